@@ -1,0 +1,26 @@
+/**
+ * A fused kernel saves one number per query, max + log(sum), and its backward rebuilds each weight
+ * as exp(score - that). With floats u apart near the maximum, weights are off by up to exp(c·u).
+ */
+import { PRECISION, scoreDtype, spacingAt } from '../../model/precision';
+import type { Fault } from '../fault';
+import { dtypeOf } from '../specimen';
+
+/** A bound on c. CPU flash reaches 9 at head dimension 128. */
+const SPACINGS_LOST = 16;
+
+export function peakScore({ call, replay }: Fault): number {
+  return Math.abs(replay?.peak.score ?? call.scores?.largest ?? 0);
+}
+
+export function scoreSpacing(fault: Fault): number {
+  return spacingAt(peakScore(fault), scoreDtype(dtypeOf(fault.call)));
+}
+
+export function logsumexpExplains(fault: Fault): boolean {
+  const { call, kind, role, replay } = fault;
+  if (role === 'out' || call.backend === undefined || call.backend === 'math') return false;
+  const exponent = SPACINGS_LOST * scoreSpacing(fault);
+  if (kind === 'produced') return exponent > Math.log(PRECISION[dtypeOf(call)].largest);
+  return replay !== undefined && replay.error <= Math.expm1(exponent);
+}

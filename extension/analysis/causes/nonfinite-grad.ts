@@ -1,0 +1,38 @@
+import type { Origin } from '../../capture/schema';
+import { isUnderLossScale } from '../fault';
+import type { Cause } from './cause';
+import { fixForOrigin } from './origin-fix';
+import { amountOf, describeOrigin, faultFigures, valueName } from './wording';
+
+/** Too large a loss scale makes Inf in float16, and never touches the forward pass. */
+function isIndependentOfLossScale(origin: Origin | undefined): boolean {
+  if (!origin) return false;
+  return (
+    origin.kind !== 'backward' ||
+    (origin.value === 'nan' && origin.dtype !== 'float16' && !origin.custom)
+  );
+}
+
+export const nonfiniteGrad: Cause = {
+  code: 'nonfinite-grad',
+
+  explains: (fault) =>
+    fault.kind === 'arrived' &&
+    (!isUnderLossScale(fault) || isIndependentOfLossScale(fault.call.origin)),
+
+  account({ first }) {
+    const { origin } = first.call;
+    return {
+      title: `${valueName(first)} arrives from downstream at step ${first.step}`,
+      message: [
+        `grad_output holds ${amountOf(first)} at step ${first.step}, while attention's own inputs and output are finite, so the cause is downstream.`,
+        ...(origin ? [describeOrigin(origin)] : []),
+      ].join(' '),
+      fix: origin
+        ? fixForOrigin(origin)
+        : 'Check the loss, the targets and any gradient hooks after this call with torch.isfinite.',
+      location: origin?.location,
+      figures: faultFigures(first),
+    };
+  },
+};

@@ -1,0 +1,135 @@
+/** What was seen and compared, and what was not. */
+import type { Call, Capture, Site } from '../capture/capture';
+import { counted, formatError } from '../model/format';
+import { TENSOR_NAMES } from '../protocol/heatmap';
+import type { CallSite, Coverage, SiteCoverage } from '../protocol/report';
+import { describeOrigin } from './causes/wording';
+import { firstNonfinite } from './fault';
+import { type Judgement, nameOf, placeOf } from './findings';
+import { gridOf } from './specimen';
+import type { CallSurvey } from './survey';
+
+export const UNREADABLE: Record<NonNullable<Site['unreadable']>, string> = {
+  nested: 'calls on nested tensors are not recorded',
+  'tensor-type':
+    'calls on tensor subclasses, under torch.func transforms or in other dtypes are not recorded',
+  empty: 'calls on empty tensors are not recorded',
+};
+
+export function callsBySite(capture: Capture): Call[][] {
+  const bySite = capture.sites.map((): Call[] => []);
+  for (const call of capture.calls) bySite[call.site.id].push(call);
+  return bySite;
+}
+
+export function listSites(capture: Capture): CallSite[] {
+  return callsBySite(capture).map((calls, id) => {
+    const { module = null, location } = capture.sites[id];
+    const q = calls.at(0)?.tensors.q;
+    const backend = calls.find((call) => call.backend)?.backend;
+    return {
+      site: id,
+      ...placeOf(location),
+      module,
+      count: calls.length,
+      dtype: q?.dtype,
+      shape: q?.shape,
+      backend,
+    };
+  });
+}
+
+export function coverageOf(
+  capture: Capture,
+  surveys: CallSurvey[],
+  judgement: Judgement,
+): Coverage {
+  const { processes, manifest } = capture;
+  const stoppedFor = processes.find((process) => process.stoppedFor)?.stoppedFor;
+  const completed = Math.max(0, ...processes.map(({ steps }) => steps));
+  return {
+    steps: capture.calls.reduce(
+      (steps, { backward }) => Math.max(steps, (backward?.step ?? -1) + 1),
+      completed,
+    ),
+    skippedSteps: Math.max(0, ...processes.map(({ skippedSteps }) => skippedSteps)),
+    stoppedAt: stoppedFor ?? (manifest.exit?.code === 0 ? 'end' : 'failure'),
+    sites: callsBySite(capture).map((calls, id) =>
+      siteCoverage(
+        capture.sites[id],
+        calls,
+        surveys.filter(({ call }) => call.site.id === id),
+      ),
+    ),
+    notes: notesOn(capture, judgement),
+  };
+}
+
+function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCoverage {
+  const compared = surveys.filter((survey) => survey.compared !== 'nothing');
+  const sum = (of: (survey: CallSurvey) => number): number =>
+    compared.reduce((total, survey) => total + of(survey), 0);
+  const headsCompared = sum((survey) => survey.headsCompared);
+  const heads = sum(({ call }) => gridOf(call).all().length);
+  const unsettled = sum((survey) => survey.unsettled);
+  const hasGradients = compared.some((survey) => survey.compared === 'gradients');
+  const differentiated = calls.filter((call) => call.backward);
+  const reasons: [boolean, string][] = [
+    [Boolean(site.unreadable), UNREADABLE[site.unreadable ?? 'empty']],
+    [
+      calls.some((call) => call.dropout > 0),
+      'calls with dropout are checked for NaN and Inf only; set dropout to 0 to compare their numbers',
+    ],
+    [calls.length > 0 && differentiated.length === 0, 'no backward pass reached it'],
+    [
+      differentiated.length > 0 && differentiated.every(firstNonfinite),
+      'it had no finite gradients to compare',
+    ],
+    [
+      calls.some((call) => call.overBudget),
+      "some calls' tensors did not fit the capture's budget; try a smaller batch",
+    ],
+    [
+      headsCompared < heads,
+      `${headsCompared} of ${counted(heads, 'head')} fitted the time budget, the riskiest first`,
+    ],
+    [
+      unsettled > 0,
+      `${counted(unsettled, 'head')} differed from the float32 replay but could not be settled in float64`,
+    ],
+  ];
+  return {
+    site: site.id,
+    compared: hasGradients ? 'gradients' : (compared.at(0)?.compared ?? 'nothing'),
+    callsCompared: compared.length,
+    headsCompared,
+    ...(compared.length
+      ? { largestError: Math.max(...compared.map((survey) => survey.largestError)) }
+      : {}),
+    skipped: reasons.filter(([applies]) => applies).map(([, reason]) => reason),
+  };
+}
+
+function notesOn(
+  { processes, calls }: Capture,
+  { findings, ignored, excused }: Judgement,
+): string[] {
+  const notes = ignored.map(
+    ({ code, line }) => `A ${code} finding on line ${line} is silenced by a comment.`,
+  );
+  if (calls.length > 0 && processes.some((process) => process.usedCompile)) {
+    notes.push('Attention inside torch.compile is not seen.');
+  }
+  const poisoning = processes.find((process) => process.poisonedWeights)?.poisonedWeights;
+  if (poisoning && findings.length + ignored.length === 0) {
+    notes.push(
+      `Gradients outside attention are not finite at step ${poisoning.step}. ${describeOrigin(poisoning)}`,
+    );
+  }
+  for (const { call, role, step, replay } of excused.slice(0, 1)) {
+    notes.push(
+      `${nameOf(call.site)}: ${TENSOR_NAMES[role]} is off by ${formatError(replay?.error ?? NaN)} at step ${step}, which the rounding of its scores can explain.`,
+    );
+  }
+  return notes;
+}

@@ -1,0 +1,29 @@
+import type { Capture } from '../capture/capture';
+import type { Overview } from '../protocol/heatmap';
+import type { Report } from '../protocol/report';
+import { coverageOf, listSites } from './coverage';
+import { judge } from './findings';
+import { overviewOf } from './overview';
+import { problemOf } from './problems';
+import { surveyCapture, type SurveyOptions } from './survey';
+
+export async function diagnose(
+  capture: Capture,
+  options: SurveyOptions,
+): Promise<{ report: Omit<Report, 'version' | 'engine'>; overview: Overview }> {
+  const surveys = await surveyCapture(capture, options);
+  const judgement = judge(capture, surveys);
+  const problem = problemOf(capture, surveys);
+  const verdictWithoutFindings = problem ? 'unchecked' : 'clean';
+  return {
+    report: {
+      verdict: judgement.findings.length > 0 ? 'faulty' : verdictWithoutFindings,
+      capture: capture.path,
+      calls: listSites(capture),
+      coverage: coverageOf(capture, surveys, judgement),
+      findings: judgement.findings,
+      problem,
+    },
+    overview: overviewOf(capture, surveys, judgement),
+  };
+}

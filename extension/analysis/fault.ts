@@ -1,0 +1,87 @@
+/** Something observed to be wrong in one call, before any cause is named. */
+import { largestSize } from '../../kernels/range';
+import type { Call } from '../capture/capture';
+import type { Role } from '../capture/schema';
+import type { HeadIndex } from '../model/heads';
+import { difference, indexOfWorst, rowNorms } from '../model/matrix';
+import { GRADIENT_ROLES } from '../protocol/heatmap';
+import type { Comparison, Measure } from './compare';
+import { findPeak, isMaskedRow, type Peak } from './peak';
+import { gridOf, isByQuery } from './specimen';
+
+export interface Fault extends HeadIndex {
+  call: Call;
+  /** NaN or Inf came in an `input`, `arrived` in grad_output, or was `produced` here. */
+  kind: 'input' | 'arrived' | 'produced' | 'inaccurate';
+  role: Role;
+  row: number;
+  step: number;
+  time: number;
+  /** Present where the head was replayed. */
+  replay?: Pick<Measure, 'error' | 'noise' | 'plainError'> & {
+    peak: Peak;
+    /** The size of the largest value that the tensor should have held. */
+    largest: number;
+    inMaskedRow: boolean;
+  };
+}
+
+const IN_ORDER: [Fault['kind'], readonly Role[]][] = [
+  ['input', ['q', 'k', 'v', 'mask']],
+  ['produced', ['out']],
+  ['arrived', ['gradOut']],
+  ['produced', GRADIENT_ROLES],
+];
+
+/** The first of a call's tensors to hold NaN or Inf, from the probe's statistics alone. */
+export function firstNonfinite(call: Call): Fault | undefined {
+  for (const [kind, roles] of IN_ORDER) {
+    for (const role of roles) {
+      const facts = call.tensors[role];
+      if (!facts?.nonfinite) continue;
+      const { first } = facts.nonfinite;
+      const index = gridOf(call).headAt(facts.shape, first);
+      return { call, kind, role, ...index, row: first.at(-2) ?? 0, ...whenOf(call, role) };
+    }
+  }
+  return undefined;
+}
+
+export function faultOf(call: Call, comparison: Comparison, measure: Measure): Fault {
+  const { role, members, columns, measured, replayed, error, noise, plainError } = measure;
+  const isFinite = measure.state !== 'nonfinite';
+  const { index, head } = comparison.specimen.heads[members[0]];
+  const row = indexOfWorst(rowNorms(isFinite ? difference(measured, replayed) : measured, columns));
+  return {
+    call,
+    kind: isFinite ? 'inaccurate' : 'produced',
+    role,
+    ...index,
+    row: comparison.specimen.rows?.[row] ?? row,
+    ...whenOf(call, role),
+    replay: {
+      ...{ error, noise, plainError },
+      peak: findPeak(comparison, members, isFinite && role !== 'out'),
+      largest: largestSize(replayed),
+      inMaskedRow: isByQuery(role) && isMaskedRow(head, row),
+    },
+  };
+}
+
+export function isInBackward(role: Role): boolean {
+  return role === 'gradOut' || GRADIENT_ROLES.some((gradient) => gradient === role);
+}
+
+/** Whether an overflow here could be a GradScaler finding its level. */
+export function isUnderLossScale({ call, role }: Fault): boolean {
+  return isInBackward(role) && (call.backward?.lossScale ?? 1) > 1;
+}
+
+export function byTime(a: Fault, b: Fault): number {
+  return a.step - b.step || a.time - b.time;
+}
+
+function whenOf(call: Call, role: Role): Pick<Fault, 'step' | 'time'> {
+  const { step, time } = isInBackward(role) ? (call.backward ?? call) : call;
+  return { step, time };
+}

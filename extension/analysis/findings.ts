@@ -1,0 +1,137 @@
+/** Faults in, findings out: one per cause and line, the earliest first. */
+import type { Capture, Site } from '../capture/capture';
+import type { SourceLine } from '../capture/schema';
+import type { Finding, Place } from '../protocol/report';
+import { CAUSES } from './causes';
+import type { Cause } from './causes/cause';
+import { byTime, type Fault, firstNonfinite } from './fault';
+import type { CallSurvey } from './survey';
+
+export interface Judgement {
+  findings: Finding[];
+  /** Findings that a comment in the script silences. */
+  ignored: Finding[];
+  /** Errors that were measured, but that rounding alone could produce. */
+  excused: Fault[];
+  /** The call that shows the first finding at its worst. */
+  focus: number | undefined;
+}
+
+export function placeOf(location: SourceLine | undefined): Place {
+  return { file: location?.file ?? '', line: location?.line ?? 0 };
+}
+
+export function judge(capture: Capture, surveys: CallSurvey[]): Judgement {
+  const judgement: Judgement = { findings: [], ignored: [], excused: [], focus: undefined };
+  const groups = new Map<string, { cause: Cause; faults: Fault[] }>();
+  for (const fault of rootFaults(capture, surveys)) {
+    const cause = causeOf(fault);
+    if (!cause) {
+      judgement.excused.push(fault);
+      continue;
+    }
+    const key = JSON.stringify([cause.code, placeOf(fault.call.site.location)]);
+    groups.set(key, { cause, faults: [...(groups.get(key)?.faults ?? []), fault] });
+  }
+  for (const { cause, faults } of groups.values()) {
+    const { finding, worst, lines } = toFinding(cause, faults, capture, surveys);
+    if (lines.some((line) => ignores(line, cause.code))) {
+      judgement.ignored.push(finding);
+    } else {
+      judgement.findings.push(finding);
+      judgement.focus ??= worst.call.id;
+    }
+  }
+  return judgement;
+}
+
+function causeOf(fault: Fault): Cause | undefined {
+  return CAUSES.find((cause) => cause.explains(fault));
+}
+
+/** Every inaccuracy, but only the first NaN or Inf that is a fault: the rest follow from it. */
+function rootFaults(capture: Capture, surveys: CallSurvey[]): Fault[] {
+  const replayed = new Map(surveys.map(({ call, fault }) => [call, fault]));
+  const faults = capture.calls
+    .map((call) => replayed.get(call) ?? firstNonfinite(call))
+    .filter((fault) => fault !== undefined)
+    .sort(byTime);
+  const root = faults.find((fault) => fault.kind !== 'inaccurate' && causeOf(fault));
+  return faults.filter((fault) => fault.kind === 'inaccurate' || fault === root);
+}
+
+function toFinding(
+  cause: Cause,
+  faults: Fault[],
+  capture: Capture,
+  surveys: CallSurvey[],
+): { finding: Finding; worst: Fault; lines: (SourceLine | undefined)[] } {
+  const { site } = (faults.find(({ kind }) => kind !== 'inaccurate') ?? faults[0]).call;
+  const own = faults.filter(({ call }) => call.site === site);
+  const size = ({ kind, replay }: Fault): number =>
+    kind === 'inaccurate' ? (replay?.error ?? 0) : Infinity;
+  const [first] = own;
+  const worst = own.reduce((a, b) => (size(b) > size(a) ? b : a));
+  const account = cause.account({
+    first,
+    worst,
+    capture,
+    onsetKnown: isOnset(first, capture, surveys),
+  });
+
+  const blamed = placeOf(account.location ?? site.location);
+  const callPlace = placeOf(site.location);
+  const elsewhere = blamed.file !== callPlace.file || blamed.line !== callPlace.line;
+  const alsoIn = [...new Set(faults.map(({ call }) => call.site))]
+    .filter((other) => other !== site)
+    .map(nameOf);
+  const others = alsoIn.length ? ` and ${alsoIn.length} more` : '';
+  const finding: Finding = {
+    code: cause.code,
+    severity: 'error',
+    ...blamed,
+    title: `${nameOf(site)}: ${account.title}`,
+    message: `${nameOf(site)}${others}: ${account.message}`,
+    evidence: {
+      call: first.call.id,
+      step: first.step,
+      module: site.module ?? null,
+      sample: first.sample,
+      head: first.head,
+      row: account.row ?? first.row,
+      tensor: account.row === undefined ? first.role : 'mask',
+      figures: account.figures,
+      ...(alsoIn.length ? { alsoIn } : {}),
+    },
+    related:
+      elsewhere && site.location
+        ? [{ ...callPlace, message: 'The attention call that received it.' }]
+        : [],
+    fix: { summary: account.fix, verified: false },
+  };
+  return { finding, worst, lines: [site.location, account.location] };
+}
+
+export function nameOf(site: Site): string {
+  return site.module ?? 'scaled_dot_product_attention';
+}
+
+function isOnset({ call }: Fault, capture: Capture, surveys: CallSurvey[]): boolean {
+  const previous = capture.calls.findLast(
+    (other) => other.site === call.site && other.step < call.step,
+  );
+  return (
+    !previous ||
+    surveys.some(
+      (survey) =>
+        survey.call.site === call.site &&
+        survey.call.step === previous.step &&
+        survey.compared === 'gradients',
+    )
+  );
+}
+
+function ignores(line: SourceLine | undefined, code: string): boolean {
+  const codes = /#\s*attnscope:\s*ignore\s*\[([^\]]*)\]/i.exec(line?.text ?? '')?.[1];
+  return codes?.split(',').some((each) => each.trim() === code) ?? false;
+}

@@ -1,0 +1,52 @@
+/** The row of a head whose maximum is hardest for a saved logsumexp to hold. */
+import { type Head, HIDING_BIAS } from '../../kernels/attention';
+import type { HeadIndex } from '../model/heads';
+import { rowNorms } from '../model/matrix';
+import type { Comparison } from './compare';
+
+export interface Peak extends HeadIndex {
+  row: number;
+  /** The row's largest score, mask included. */
+  score: number;
+  /** Whether the mask hides all the row's keys, and how many rows of its head are like that. */
+  masked: boolean;
+  maskedRows: number;
+  /** What the row's weights add up to when rebuilt from a float32 logsumexp. It should be 1. */
+  rebuiltSum: number;
+}
+
+export function isMaskedRow({ bias, causal, keys }: Head, row: number): boolean {
+  const start = row * (bias?.rowStride ?? 0);
+  const seen = causal ? Math.min(keys, row + 1) : keys;
+  return bias?.values.subarray(start, start + seen).every((value) => value <= HIDING_BIAS) ?? false;
+}
+
+/** A row with no incoming gradient cannot make a finite error, though it can make 0 × Inf. */
+export function findPeak(
+  { specimen, replays }: Comparison,
+  members: number[],
+  needsGradient: boolean,
+): Peak {
+  let peak = { member: members[0], row: 0, size: -1 };
+  for (const member of members) {
+    const { gradOut, valueDim } = specimen.heads[member].head;
+    const incoming = needsGradient && gradOut ? rowNorms(gradOut, valueDim) : undefined;
+    replays[member].rowMax.forEach((max, row) => {
+      if (Math.abs(max) > peak.size && incoming?.[row] !== 0)
+        peak = { member, row, size: Math.abs(max) };
+    });
+  }
+  const { index, head } = specimen.heads[peak.member];
+  const score = replays[peak.member].rowMax[peak.row];
+  const sum = replays[peak.member].rowSum[peak.row];
+  const roundedScore = Math.fround(score);
+  const rows = Array.from({ length: head.queries }, (_, row) => row);
+  return {
+    ...index,
+    row: specimen.rows?.[peak.row] ?? peak.row,
+    score,
+    masked: isMaskedRow(head, peak.row),
+    maskedRows: rows.filter((row) => isMaskedRow(head, row)).length,
+    rebuiltSum: sum * Math.exp(roundedScore - Math.fround(roundedScore + Math.log(sum))),
+  };
+}

@@ -1,0 +1,148 @@
+/** Why a capture cannot support a clean verdict. */
+import type { Capture, Process } from '../capture/capture';
+import type { ScriptException } from '../capture/schema';
+import { counted } from '../model/format';
+import type { Problem } from '../protocol/report';
+import { UNREADABLE } from './coverage';
+import { nameOf } from './findings';
+import type { CallSurvey } from './survey';
+
+export function problemOf(capture: Capture, surveys: CallSurvey[]): Problem | undefined {
+  return runProblem(capture) ?? probeProblem(capture) ?? coverageProblem(capture, surveys);
+}
+
+function runProblem({
+  manifest: { exit, command },
+  processes,
+  calls,
+}: Capture): Problem | undefined {
+  if (processes.some((process) => process.stoppedFor)) return undefined;
+  if (!exit) {
+    return {
+      code: 'cancelled',
+      message: 'The run was stopped before it finished.',
+      nextStep: 'Check again and let it finish, or lower the number of steps.',
+    };
+  }
+  if (processes.length === 0) {
+    return {
+      code: 'no-python',
+      message: `${command[0]} ran without loading the probe.`,
+      nextStep: 'Use Python 3.9 or newer, without -I, -E or -S, and let it inherit PYTHONPATH.',
+    };
+  }
+  const old = processes.find((process) => process.torch?.unsupported);
+  if (old?.torch) {
+    return {
+      code: 'no-torch',
+      message: `PyTorch ${old.torch.version} is too old for the probe.`,
+      nextStep: 'Use PyTorch 2.5 or newer.',
+    };
+  }
+  if (exit.code === 0) return undefined;
+  // A launcher's own exception only repeats that a worker failed.
+  const failed = processes.findLast((process) => process.exception);
+  if (failed?.exception) return exceptionProblem(failed.exception, failed, calls.length > 0);
+  const last = calls.at(-1);
+  const inFlight =
+    last && !last.tensors.out && !last.raised ? `, inside attention in ${nameOf(last.site)}` : '';
+  return {
+    code: 'script-failed',
+    message: `The script ${exit.signal ? `was ended by ${exit.signal}` : `exited with status ${exit.code ?? 'unknown'}`}${inFlight}.`,
+    nextStep:
+      exit.signal === 'SIGKILL'
+        ? 'It may have run out of memory: try a smaller batch.'
+        : "Read the script's output, fix the cause and check again.",
+  };
+}
+
+function exceptionProblem(
+  exception: ScriptException,
+  process: Process,
+  sawAttention: boolean,
+): Problem {
+  const { type, message, location, missingModule } = exception;
+  const place = location && { file: location.file, line: location.line };
+  const python = process.python ?? 'The interpreter';
+  if (missingModule === 'torch') {
+    return {
+      code: 'no-torch',
+      message: `${python} has no PyTorch.`,
+      nextStep: 'Choose the interpreter that you train with, or install torch in this one.',
+    };
+  }
+  if (['SyntaxError', 'IndentationError', 'TabError'].includes(type)) {
+    return {
+      code: 'syntax-error',
+      message: `The script has a syntax error: ${message}.`,
+      nextStep: 'Fix that line and check again.',
+      ...place,
+    };
+  }
+  const summary = [type, message.split('\n')[0]].filter(Boolean).join(': ').replace(/\.$/, '');
+  return {
+    code: 'script-failed',
+    message: `The script failed ${sawAttention ? `at step ${process.steps}` : 'before any attention call'} with ${summary}.`,
+    nextStep: missingModule
+      ? `Install ${missingModule} for ${python}, or choose the interpreter that you train with.`
+      : "Fix that error and check again; the traceback is in the script's output.",
+    ...place,
+  };
+}
+
+function probeProblem({ processes, path }: Capture): Problem | undefined {
+  const trace = processes.flatMap((process) => process.probeErrors).at(0);
+  if (trace === undefined) return undefined;
+  return {
+    code: 'probe-failed',
+    message: `The probe could not record everything: ${trace.trim().split('\n').at(-1) ?? ''}.`,
+    nextStep: `Check that the disk has room. Otherwise report this, with the probe-error event in ${path}.`,
+  };
+}
+
+function coverageProblem(
+  { calls, sites, processes }: Capture,
+  surveys: CallSurvey[],
+): Problem | undefined {
+  const notCompared = (message: string, nextStep: string): Problem => ({
+    code: 'not-compared',
+    message,
+    nextStep,
+  });
+  if (!calls.some((call) => call.tensors.out)) {
+    const unreadable = sites.find((site) => site.unreadable)?.unreadable;
+    if (unreadable) {
+      return notCompared(
+        `Attention was called, but ${UNREADABLE[unreadable]}.`,
+        'Check a run on ordinary, padded tensors.',
+      );
+    }
+    return {
+      code: 'no-attention',
+      message: 'The script ran, but no call of scaled_dot_product_attention was seen.',
+      nextStep: processes.some((process) => process.usedCompile)
+        ? 'Attention inside torch.compile is not seen: check again without it, or with TORCH_COMPILE_DISABLE=1.'
+        : 'Check the script that runs the model. nn.MultiheadAttention calls it only with need_weights=False, and hand-written attention is not seen.',
+    };
+  }
+  const trained = processes.find(({ steps, skippedSteps }) => steps > 0 && steps === skippedSteps);
+  if (trained) {
+    return notCompared(
+      `Loss scaling skipped all ${counted(trained.steps, 'step')}.`,
+      "Check more steps, or lower the GradScaler's init_scale.",
+    );
+  }
+  if (surveys.some(({ unsettled, fault }) => unsettled > 0 && !fault)) {
+    return notCompared(
+      'Some heads differ from the float32 replay, but are too long to settle in float64.',
+      'Check again with shorter sequences.',
+    );
+  }
+  if (surveys.length === 0) {
+    return notCompared(
+      "No call's tensors fitted the capture's budget.",
+      'Check again with a smaller batch.',
+    );
+  }
+  return undefined;
+}

@@ -1,0 +1,71 @@
+/** A capture in memory: everything but the tensors' values, which `TensorSource` reads on demand. */
+import type { Floats } from '../model/matrix';
+import type {
+  EventOf,
+  Manifest,
+  Origin,
+  Role,
+  ScriptException,
+  SourceLine,
+  TensorFacts,
+} from './schema';
+
+export class CaptureError extends Error {}
+
+export interface Site {
+  id: number;
+  module?: string | undefined;
+  location?: SourceLine | undefined;
+  unreadable?: EventOf<'unreadable'>['reason'];
+}
+
+export interface StoredTensor {
+  path: string;
+  key: string;
+  /** The storage element that the entry begins with. */
+  start: number;
+}
+
+export interface Call extends Pick<
+  EventOf<'call'>,
+  'id' | 'step' | 'device' | 'scale' | 'causal' | 'dropout' | 'reducedMatmul' | 'scores'
+> {
+  site: Site;
+  /** Orders the events of one step. */
+  time: number;
+  tensors: Record<'q' | 'k' | 'v', TensorFacts> & { [R in Role]?: TensorFacts | undefined };
+  stored: Partial<Record<Role, StoredTensor>>;
+  overBudget?: boolean;
+  backend?: string | undefined;
+  backward?: { step: number; time: number; lossScale?: number | undefined };
+  raised?: EventOf<'raise'>;
+  origin?: Origin;
+}
+
+export interface Process {
+  python?: string;
+  pythonVersion?: string;
+  torch?: EventOf<'torch'>;
+  steps: number;
+  skippedSteps: number;
+  usedCompile: boolean;
+  stoppedFor?: EventOf<'stop'>['reason'];
+  exception?: ScriptException | undefined;
+  probeErrors: string[];
+  /** The first backward that put NaN or Inf in weights' gradients without passing it to attention. */
+  poisonedWeights?: Origin;
+}
+
+export interface TensorSource {
+  /** `count` storage elements from element `first`. A boolean is 0 or 1. */
+  read(stored: StoredTensor, dtype: TensorFacts['dtype'], first: number, count: number): Floats;
+}
+
+export interface Capture {
+  path: string;
+  manifest: Manifest;
+  processes: Process[];
+  sites: Site[];
+  calls: Call[];
+  source: TensorSource;
+}

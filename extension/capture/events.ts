@@ -1,0 +1,113 @@
+import { join } from 'node:path';
+import * as z from 'zod';
+import { type Call, type Capture, CaptureError, type Process, type Site } from './capture';
+import { type CaptureEvent, eventSchema, ROLES } from './schema';
+
+export const EVENTS_FILE = 'events.jsonl';
+
+/** A last line with no newline was cut off by a crash, or is still being written. */
+export function parseEvents(text: string, file: string): CaptureEvent[] {
+  return text
+    .split('\n')
+    .slice(0, -1)
+    .flatMap((line, index) =>
+      line.trim() ? [parseJson(eventSchema, line, `${file}, line ${index + 1}`)] : [],
+    );
+}
+
+export function parseJson<T>(schema: z.ZodType<T>, text: string, where: string): T {
+  try {
+    return schema.parse(JSON.parse(text));
+  } catch (error) {
+    const issue = error instanceof z.ZodError ? error.issues[0] : undefined;
+    const cause = issue ? `${issue.path.join('.')}: ${issue.message}` : 'not valid JSON';
+    throw new CaptureError(`${where} is damaged (${cause}).`);
+  }
+}
+
+/** Adds one process's events to a capture. Its site and call ids are renumbered to be unique. */
+export function foldEvents(events: CaptureEvent[], folder: string, capture: Capture): void {
+  const process: Process = { steps: 0, skippedSteps: 0, usedCompile: false, probeErrors: [] };
+  const sites = new Map<number, Site>();
+  const calls = new Map<number, Call>();
+  const known = <T>(items: Map<number, T>, id: number): T => {
+    const item = items.get(id);
+    if (!item)
+      throw new CaptureError(`${join(folder, EVENTS_FILE)} is damaged (unknown id ${id}).`);
+    return item;
+  };
+
+  events.forEach((event, time) => {
+    switch (event.event) {
+      case 'start':
+        process.python = event.python;
+        process.pythonVersion = event.pythonVersion;
+        break;
+      case 'torch':
+        process.torch = event;
+        break;
+      case 'compiled':
+        process.usedCompile = true;
+        break;
+      case 'site': {
+        const site = { id: capture.sites.length, module: event.module, location: event.location };
+        sites.set(event.id, site);
+        capture.sites.push(site);
+        break;
+      }
+      case 'unreadable':
+        known(sites, event.site).unreadable = event.reason;
+        break;
+      case 'call': {
+        const site = known(sites, event.site);
+        const call = { ...event, id: capture.calls.length, site, time, stored: {} };
+        calls.set(event.id, call);
+        capture.calls.push(call);
+        break;
+      }
+      case 'return': {
+        const call = known(calls, event.call);
+        call.backend = event.backend;
+        call.tensors.out = event.tensors.out;
+        break;
+      }
+      case 'backward': {
+        const call = known(calls, event.call);
+        call.backward = { step: event.step, time, lossScale: event.lossScale };
+        Object.assign(call.tensors, event.tensors);
+        break;
+      }
+      case 'raise':
+        known(calls, event.call).raised = event;
+        break;
+      case 'stored':
+        for (const role of ROLES) {
+          const entry = event.tensors[role];
+          if (entry)
+            known(calls, event.call).stored[role] = { ...entry, path: join(folder, event.file) };
+        }
+        break;
+      case 'over-budget':
+        known(calls, event.call).overBudget = true;
+        break;
+      case 'origin':
+        if (event.call === undefined) process.poisonedWeights ??= event;
+        else known(calls, event.call).origin = event;
+        break;
+      case 'step':
+        process.steps = event.step + 1;
+        process.skippedSteps += Number(event.skipped);
+        break;
+      case 'stop':
+        process.stoppedFor = event.reason;
+        break;
+      case 'probe-error':
+        process.probeErrors.push(event.message);
+        break;
+      case 'end':
+        process.exception = event.exception;
+        break;
+    }
+  });
+  capture.processes.push(process);
+}

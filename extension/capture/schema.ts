@@ -1,0 +1,138 @@
+/** The capture format, as docs/capture-format.md describes it. Unknown fields are ignored. */
+import * as z from 'zod';
+import { FLOAT_DTYPES } from '../model/precision';
+
+export const FORMAT = 'attnscope-capture';
+export const FORMAT_VERSION = 1;
+
+const count = z.int().nonnegative();
+
+export const manifestSchema = z.object({
+  format: z.literal(FORMAT),
+  version: z.int(),
+  command: z.array(z.string()),
+  cwd: z.string(),
+  /** Absent while the script runs, and after a cancelled check. */
+  exit: z.object({ code: z.int().nullable(), signal: z.string().nullable() }).optional(),
+});
+
+const location = z.object({ file: z.string(), line: count, text: z.string() });
+
+const exception = z.object({
+  type: z.string(),
+  message: z.string(),
+  location: location.optional(),
+  missingModule: z.string().optional(),
+});
+
+const tensor = z
+  .object({
+    dtype: z.enum([...FLOAT_DTYPES, 'bool']),
+    shape: z.array(count),
+    strides: z.array(count),
+    storageOffset: count,
+    largest: z.number().optional(),
+    norm: z.number().optional(),
+    nonfinite: z.object({ nan: count, inf: count, first: z.array(count) }).optional(),
+  })
+  .refine(({ shape, strides }) => shape.length === strides.length, 'one stride per axis');
+
+export const ROLES = ['q', 'k', 'v', 'mask', 'out', 'gradOut', 'dq', 'dk', 'dv'] as const;
+const role = z.enum(ROLES);
+
+const origin = z.object({
+  event: z.literal('origin'),
+  step: count,
+  call: count.optional(),
+  of: z.enum(['input', 'gradOut', 'weights']),
+  kind: z.enum(['leaf', 'operand', 'result', 'backward']),
+  operation: z.string(),
+  custom: z.boolean(),
+  value: z.enum(['nan', 'inf']),
+  dtype: z.string(),
+  location: location.optional(),
+  parameter: z.string().optional(),
+});
+
+export const eventSchema = z.discriminatedUnion('event', [
+  z.object({ event: z.literal('start'), python: z.string(), pythonVersion: z.string() }),
+  z.object({ event: z.literal('torch'), version: z.string(), unsupported: z.boolean().optional() }),
+  z.object({ event: z.literal('compiled') }),
+  z.object({
+    event: z.literal('site'),
+    id: count,
+    module: z.string().optional(),
+    location: location.optional(),
+  }),
+  z.object({
+    event: z.literal('unreadable'),
+    site: count,
+    reason: z.enum(['nested', 'tensor-type', 'empty']),
+  }),
+  z.object({
+    event: z.literal('call'),
+    id: count,
+    site: count,
+    step: count,
+    device: z.string(),
+    scale: z.number(),
+    causal: z.boolean(),
+    dropout: z.number(),
+    reducedMatmul: z.boolean(),
+    tensors: z.object({ q: tensor, k: tensor, v: tensor, mask: tensor.optional() }),
+    scores: z
+      .object({
+        largest: z.number(),
+        largestIn: count,
+        sampled: z.boolean(),
+        maskedRowsIn: count.optional(),
+      })
+      .optional(),
+  }),
+  z.object({
+    event: z.literal('return'),
+    call: count,
+    backend: z.string().optional(),
+    tensors: z.object({ out: tensor }),
+  }),
+  z.object({
+    event: z.literal('backward'),
+    call: count,
+    step: count,
+    lossScale: z.number().optional(),
+    tensors: z.object({
+      gradOut: tensor,
+      dq: tensor.optional(),
+      dk: tensor.optional(),
+      dv: tensor.optional(),
+    }),
+  }),
+  z.object({
+    event: z.literal('raise'),
+    call: count,
+    phase: z.enum(['forward', 'backward']),
+    exception,
+  }),
+  z.object({
+    event: z.literal('stored'),
+    call: count,
+    reason: z.string(),
+    file: z.string().regex(/^[\w-]+\.safetensors$/),
+    tensors: z.partialRecord(role, z.object({ key: z.string(), start: count })),
+  }),
+  z.object({ event: z.literal('over-budget'), call: count, bytes: count }),
+  origin,
+  z.object({ event: z.literal('step'), step: count, skipped: z.boolean() }),
+  z.object({ event: z.literal('stop'), reason: z.enum(['steps', 'nonfinite']) }),
+  z.object({ event: z.literal('probe-error'), message: z.string() }),
+  z.object({ event: z.literal('end'), exception: exception.optional() }),
+]);
+
+export type Manifest = z.infer<typeof manifestSchema>;
+export type CaptureEvent = z.infer<typeof eventSchema>;
+export type EventOf<Name> = Extract<CaptureEvent, { event: Name }>;
+export type Role = z.infer<typeof role>;
+export type TensorFacts = z.infer<typeof tensor>;
+export type SourceLine = z.infer<typeof location>;
+export type ScriptException = z.infer<typeof exception>;
+export type Origin = z.infer<typeof origin>;

@@ -1,0 +1,166 @@
+/** The `attnscope` command. */
+import { dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { Command, CommanderError, InvalidArgumentError } from 'commander';
+import envPaths from 'env-paths';
+import { version } from '../../package.json';
+import { EngineClient, NO_PYTHON, pythonOnPath } from '../engine/client';
+import type { CheckRequest } from '../protocol/engine-messages';
+import { CheckProblem, type Report, uncheckedReport } from '../protocol/report';
+import { formatDoctor, formatReport } from '../protocol/text';
+
+const EXIT_STATUS: Record<Report['verdict'], number> = { clean: 0, faulty: 1, unchecked: 2 };
+
+interface Options {
+  python?: string;
+  steps?: number;
+  out?: string;
+  json?: boolean;
+}
+
+async function withEngine<T>(
+  json: boolean | undefined,
+  use: (engine: EngineClient) => Promise<T>,
+): Promise<T> {
+  const engine = new EngineClient({
+    dist: dirname(fileURLToPath(import.meta.url)),
+    node: process.execPath,
+    output: { stdout: json ? process.stderr.fd : process.stdout.fd },
+  });
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'])
+    process.on(signal, () => void engine.stop());
+  try {
+    return await use(engine);
+  } finally {
+    await engine.stop();
+  }
+}
+
+function print(report: Report, json: boolean | undefined): void {
+  process.stdout.write(
+    json ? `${JSON.stringify(report, null, 2)}\n` : formatReport(report) + hintFor(report),
+  );
+  process.exitCode = EXIT_STATUS[report.verdict];
+}
+
+function hintFor({ problem, capture, engine }: Report): string {
+  switch (problem?.code) {
+    case 'no-python':
+    case 'no-torch':
+      return '  Name an interpreter with --python EXE.\n';
+    case 'cancelled':
+    case 'engine-stopped':
+      return capture && engine.kind === 'none' ? `  Run attnscope report on ${capture}\n` : '';
+    default:
+      return '';
+  }
+}
+
+function targetOf(operands: string[], options: Options): CheckRequest['target'] {
+  if (process.argv.at(-operands.length - 1) === '--') {
+    if (!options.python) return { command: operands };
+    throw new CheckProblem({
+      code: 'usage',
+      message: '--python has no effect on a command after --.',
+      nextStep: 'Name the interpreter in the command.',
+    });
+  }
+  const python = options.python ?? pythonOnPath();
+  if (!python) throw new CheckProblem(NO_PYTHON);
+  return { python, script: operands[0], args: operands.slice(1) };
+}
+
+function positiveInteger(text: string): number {
+  if (!/^[1-9]\d{0,14}$/.test(text))
+    throw new InvalidArgumentError('Give a whole number, 1 or more.');
+  return Number(text);
+}
+
+const PYTHON_OPTION = [
+  '--python <exe>',
+  'the interpreter that you train with (default: the one on PATH)',
+] as const;
+const JSON_OPTION = ['--json', 'print only JSON on standard output'] as const;
+
+const program = new Command('attnscope')
+  .description("Finds out why attention's backward pass goes NaN or is silently wrong.")
+  .version(version)
+  .enablePositionalOptions()
+  .exitOverride()
+  .addHelpText('after', '\nExit status: 0 no fault found, 1 a fault found, 2 could not check.');
+
+program
+  .command('check')
+  .description('run a script unchanged, replay its attention calls and diagnose them')
+  .usage('[options] SCRIPT [ARG...]\n       attnscope check [options] -- COMMAND...')
+  .argument('<script...>', 'a Python file and its arguments, or a whole command after --')
+  .option(...PYTHON_OPTION)
+  .option(
+    '--steps <n>',
+    'stop after this many optimizer steps (default: run to the end)',
+    positiveInteger,
+  )
+  .option('--out <dir>', 'a new or empty folder for the capture')
+  .option(...JSON_OPTION)
+  .passThroughOptions()
+  .action(async (operands: string[], options: Options) => {
+    const request: CheckRequest = {
+      target: targetOf(operands, options),
+      cwd: process.cwd(),
+      steps: options.steps,
+      destination: options.out
+        ? { folder: options.out }
+        : { store: join(envPaths('attnscope', { suffix: '' }).cache, 'captures') },
+    };
+    const { report } = await withEngine(options.json, (engine) =>
+      engine.diagnose('check', request),
+    );
+    if (!options.json && report.capture) process.stdout.write('\n');
+    print(report, options.json);
+  });
+
+program
+  .command('report')
+  .description('diagnose a capture that an earlier check wrote; needs no Python')
+  .argument('<capture>', "the capture's folder")
+  .option(...JSON_OPTION)
+  .action(async (capture: string, { json }: Options) => {
+    print(
+      (await withEngine(json, (engine) => engine.diagnose('report', { capture }))).report,
+      json,
+    );
+  });
+
+program
+  .command('doctor')
+  .description('try the interpreter, PyTorch and the GPU replay')
+  .option(...PYTHON_OPTION)
+  .option(...JSON_OPTION)
+  .action(async ({ json, python = pythonOnPath() }: Options) => {
+    const doctor = await withEngine(json, (engine) => engine.request('doctor', { python }));
+    process.stdout.write(json ? `${JSON.stringify(doctor, null, 2)}\n` : formatDoctor(doctor));
+    process.exitCode = doctor.checks.some(({ status }) => status === 'failed')
+      ? EXIT_STATUS.unchecked
+      : 0;
+  });
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  const json = process.argv.includes('--json');
+  if (error instanceof CheckProblem) {
+    print(uncheckedReport(error.problem), json);
+  } else if (!(error instanceof CommanderError)) {
+    // Node's own status for an uncaught error is 1, which here means "a fault was found".
+    console.error(error);
+    process.exitCode = EXIT_STATUS.unchecked;
+  } else if (error.exitCode !== 0) {
+    const problem = {
+      code: 'usage',
+      message: error.message,
+      nextStep: 'See attnscope --help.',
+    } as const;
+    if (json) print(uncheckedReport(problem), json);
+    process.exitCode = EXIT_STATUS.unchecked;
+  }
+}

@@ -1,0 +1,116 @@
+import * as vscode from 'vscode';
+import { CheckProblem } from '../protocol/report';
+import { formatDoctor } from '../protocol/text';
+import { Checks } from './checks';
+import { showInProblems } from './diagnostics';
+import { Engines, requireTrust } from './engines';
+import { EntryScripts } from './entry-scripts';
+import { findInterpreter } from './interpreter';
+import { Lenses } from './lenses';
+import { showProblem } from './notifications';
+import { HeatmapPanel } from './panel';
+import { type Result, Results } from './results';
+import { showEngineInStatusBar } from './status';
+
+export function activate(context: vscode.ExtensionContext): void {
+  const dist = vscode.Uri.joinPath(context.extensionUri, 'dist');
+  const output = vscode.window.createOutputChannel('Attnscope');
+  const results = new Results();
+  const engines = new Engines(dist.fsPath, output);
+  const entryScripts = new EntryScripts(context.workspaceState);
+  const checks = new Checks(context, engines, results, output);
+  const panel = new HeatmapPanel(dist, engines);
+
+  const present = (result: Result | undefined): Result['report'] | undefined => {
+    if (!result) return undefined;
+    const { problem, findings, engine, capture } = result.report;
+    if (problem) void showProblem(problem, engine.kind === 'none' ? capture : null);
+    if (findings.length > 0 || panel.isOpen) panel.show(result);
+    return result.report;
+  };
+
+  const commands: Record<string, (uri?: vscode.Uri) => unknown> = {
+    async check(uri) {
+      requireTrust();
+      const script = await entryScripts.scriptFor(pythonFile(uri));
+      return present(script && (await checks.check(script)));
+    },
+    async openCapture(uri) {
+      const options = { canSelectFolders: true, canSelectFiles: false, openLabel: 'Open Capture' };
+      const folder = uri ?? (await vscode.window.showOpenDialog(options))?.[0];
+      const result = folder && (await checks.openCapture(folder));
+      if (result?.overview.calls.length) panel.show(result);
+      return present(result);
+    },
+    showHeatmap(uri) {
+      const result = uri ? results.of(uri) : results.all.at(0);
+      if (!result)
+        throw usage(
+          'There is no result to show yet.',
+          'Click "Check backward pass" in a training script.',
+        );
+      panel.show(result);
+    },
+    async doctor() {
+      const engine = engines.create();
+      const python = await findInterpreter(vscode.window.activeTextEditor?.document.uri);
+      const options = {
+        location: vscode.ProgressLocation.Window,
+        title: 'Attnscope: checking the set-up',
+      };
+      const doctor = await vscode.window.withProgress(options, () =>
+        engine.request('doctor', { python }).finally(() => engine.stop()),
+      );
+      output.append(`\n${formatDoctor(doctor)}`);
+      output.show(true);
+      return doctor;
+    },
+    chooseEntryScript: (uri) => entryScripts.choose(pythonFile(uri)),
+    cancel: () => checks.cancel(),
+    showOutput() {
+      output.show(true);
+    },
+    clear() {
+      results.clear();
+      panel.dispose();
+    },
+  };
+
+  context.subscriptions.push(
+    output,
+    results,
+    checks,
+    panel,
+    showInProblems(results),
+    showEngineInStatusBar(results, engines),
+    vscode.languages.registerCodeLensProvider(
+      { language: 'python', scheme: 'file' },
+      new Lenses(results, entryScripts),
+    ),
+    ...Object.entries(commands).map(([name, run]) =>
+      vscode.commands.registerCommand(`attnscope.${name}`, async (uri?: vscode.Uri) => {
+        try {
+          return await run(uri);
+        } catch (error) {
+          if (!(error instanceof CheckProblem)) throw error;
+          void showProblem(error.problem);
+          return undefined;
+        }
+      }),
+    ),
+  );
+}
+
+function pythonFile(given: vscode.Uri | undefined): vscode.Uri {
+  const active = vscode.window.activeTextEditor?.document;
+  const uri = given ?? (active?.languageId === 'python' ? active.uri : undefined);
+  if (uri?.scheme === 'file') return uri;
+  throw usage(
+    'There is no saved Python file to check.',
+    'Open your training script, or save this one.',
+  );
+}
+
+function usage(message: string, nextStep: string): CheckProblem {
+  return new CheckProblem({ code: 'usage', message, nextStep });
+}

@@ -1,0 +1,107 @@
+import * as vscode from 'vscode';
+import { counted, formatError } from '../model/format';
+import type { Place } from '../protocol/report';
+import { describeClean } from '../protocol/summary';
+import type { EntryScripts } from './entry-scripts';
+import { plainText } from './plain-text';
+import { outlineOf } from './python/outline';
+import { locate, type Result, type Results } from './results';
+
+export class Lenses implements vscode.CodeLensProvider {
+  readonly onDidChangeCodeLenses: vscode.Event<void>;
+
+  constructor(
+    private readonly results: Results,
+    private readonly entryScripts: EntryScripts,
+  ) {
+    this.onDidChangeCodeLenses = results.onDidChange;
+  }
+
+  provideCodeLenses(document: vscode.TextDocument): vscode.CodeLens[] {
+    const { uri } = document;
+    const { targets } = outlineOf(document.getText());
+    const script = this.entryScripts.remembered(uri) ?? uri;
+    const isRunning = this.results.running?.toString() === script.toString();
+    const action: vscode.Command = isRunning
+      ? { title: '$(loading~spin) Checking… Cancel', command: 'attnscope.cancel' }
+      : {
+          title: 'Check backward pass',
+          tooltip: 'Run the script and check its attention calls',
+          command: 'attnscope.check',
+          arguments: [uri],
+        };
+
+    const verdicts = this.verdictsIn(uri);
+    const result = this.results.of(script);
+    const byLine = new Map<number, vscode.Command[]>();
+    for (const { kind, offset } of targets) {
+      const { line } = document.positionAt(offset);
+      const overall = result && kind === 'training' ? [overallVerdict(result)] : [];
+      byLine.set(line, [action, ...(verdicts.get(line) ?? overall)]);
+    }
+    for (const [line, commands] of verdicts) {
+      if (!byLine.has(line) && line < document.lineCount) byLine.set(line, commands);
+    }
+    return [...byLine].flatMap(([line, commands]) =>
+      commands.map((command) => new vscode.CodeLens(new vscode.Range(line, 0, line, 0), command)),
+    );
+  }
+
+  /** By line, from the newest result that says anything of it. */
+  private verdictsIn(uri: vscode.Uri): Map<number, vscode.Command[]> {
+    const verdicts = new Map<number, vscode.Command[]>();
+    for (const result of this.results.all) {
+      const add = (place: Place, title: string, tooltip?: string): void => {
+        const location = locate(place, result);
+        const { line } = location.range.start;
+        if (!place.file || location.uri.toString() !== uri.toString() || verdicts.has(line)) return;
+        verdicts.set(line, [heatmapCommand(title, result, tooltip)]);
+      };
+      const { findings, calls, coverage, verdict } = result.report;
+      for (const finding of findings)
+        add(finding, `$(error) ${plainText(finding.title)}`, finding.message);
+      if (verdict !== 'clean') continue;
+      for (const call of calls) {
+        const sites = calls
+          .filter(({ file, line }) => file === call.file && line === call.line)
+          .map(({ site }) => coverage.sites[site]);
+        const error = Math.max(...sites.map(({ largestError = 0 }) => largestError));
+        const count = sites.reduce((sum, { callsCompared }) => sum + callsCompared, 0);
+        const skipped = [...new Set(sites.flatMap((site) => site.skipped))].join('\n');
+        if (sites.every(({ compared }) => compared === 'gradients')) {
+          add(
+            call,
+            `$(pass) Within ${formatError(error)} of the replay in ${counted(count, 'call')}`,
+            skipped,
+          );
+        } else {
+          add(call, `$(info) Gradients not compared: ${skipped.split(/[;\n]/)[0]}`, skipped);
+        }
+      }
+    }
+    return verdicts;
+  }
+}
+
+function overallVerdict(result: Result): vscode.Command {
+  const { findings, problem } = result.report;
+  const first = findings.at(0);
+  if (first) {
+    const more = findings.length > 1 ? ` (and ${findings.length - 1} more)` : '';
+    return heatmapCommand(
+      `$(error) ${plainText(first.title)}${more}`,
+      result,
+      `${first.message}\n\nFix: ${first.fix.summary}`,
+    );
+  }
+  if (!problem) return heatmapCommand(`$(pass) ${describeClean(result.report)}`, result);
+  return {
+    title: `$(warning) Could not check: ${plainText(problem.message)}`,
+    tooltip: problem.nextStep,
+    command: 'attnscope.showOutput',
+  };
+}
+
+function heatmapCommand(title: string, { subject }: Result, tooltip?: string): vscode.Command {
+  return { title, tooltip, command: 'attnscope.showHeatmap', arguments: [subject] };
+}

@@ -1,0 +1,127 @@
+/** Hosts the gradient heatmap, and fetches the heads that it asks for. */
+import { basename } from 'node:path';
+import * as vscode from 'vscode';
+import type { EngineClient } from '../engine/client';
+import { messageOf } from '../model/format';
+import type { HeadRequest } from '../protocol/heatmap';
+import type { FromWebview, ToWebview } from '../protocol/webview-messages';
+import type { Engines } from './engines';
+import { locate, type Result } from './results';
+
+/** After this long without a request, the engine lets go of the GPU. */
+const IDLE_MS = 60_000;
+
+export class HeatmapPanel implements vscode.Disposable {
+  private panel: vscode.WebviewPanel | undefined;
+  private engine: EngineClient | undefined;
+  private idle: NodeJS.Timeout | undefined;
+  private result: Result | undefined;
+
+  constructor(
+    private readonly dist: vscode.Uri,
+    private readonly engines: Engines,
+  ) {}
+
+  get isOpen(): boolean {
+    return this.panel !== undefined;
+  }
+
+  show(result: Result): void {
+    const isNew = result !== this.result;
+    this.result = result;
+    if (this.panel) this.panel.reveal(undefined, true);
+    else this.panel = this.create();
+    this.panel.title = `Gradients: ${basename(result.subject.fsPath)}`;
+    if (isNew) this.sendDiagnosis();
+  }
+
+  dispose(): void {
+    this.panel?.dispose();
+  }
+
+  private create(): vscode.WebviewPanel {
+    const panel = vscode.window.createWebviewPanel(
+      'attnscope.heatmap',
+      'Gradients',
+      { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true },
+      { enableScripts: true, localResourceRoots: [this.dist], retainContextWhenHidden: true },
+    );
+    panel.webview.html = this.html(panel.webview);
+    panel.webview.onDidReceiveMessage((message: FromWebview) => this.receive(message));
+    panel.onDidDispose(() => {
+      this.panel = undefined;
+      clearTimeout(this.idle);
+      void this.engine?.stop();
+      this.engine = undefined;
+    });
+    return panel;
+  }
+
+  private async receive(message: FromWebview): Promise<void> {
+    switch (message.type) {
+      case 'ready':
+        this.sendDiagnosis();
+        break;
+      case 'get-head':
+        await this.sendHead(message.request);
+        break;
+      case 'reveal-finding': {
+        const finding = this.result?.report.findings.at(message.index);
+        if (!finding || !this.result) break;
+        const { uri, range } = locate(finding, this.result);
+        await vscode.window.showTextDocument(uri, {
+          selection: range,
+          viewColumn: vscode.ViewColumn.One,
+        });
+        break;
+      }
+    }
+  }
+
+  private sendDiagnosis(): void {
+    if (!this.result) return;
+    const { report, overview } = this.result;
+    this.post({ type: 'diagnosis', diagnosis: { report, overview } });
+  }
+
+  private async sendHead(request: HeadRequest): Promise<void> {
+    const { result } = this;
+    let reply: ToWebview;
+    clearTimeout(this.idle);
+    try {
+      this.engine ??= this.engines.create();
+      reply = {
+        type: 'head',
+        picture: await this.engine.request('head', {
+          ...request,
+          capture: result?.report.capture ?? '',
+        }),
+      };
+    } catch (error) {
+      reply = { type: 'head-failed', request, message: messageOf(error) };
+    }
+    this.idle = setTimeout(() => void this.engine?.stop(), IDLE_MS);
+    if (result === this.result) this.post(reply);
+  }
+
+  private post(message: ToWebview): void {
+    void this.panel?.webview.postMessage(message);
+  }
+
+  private html(webview: vscode.Webview): string {
+    const address = (file: string): string =>
+      webview.asWebviewUri(vscode.Uri.joinPath(this.dist, file)).toString();
+    const policy = `default-src 'none'; style-src ${webview.cspSource}; script-src ${webview.cspSource}`;
+    return `<!doctype html>
+      <html lang="en">
+        <head>
+          <meta charset="utf-8">
+          <meta http-equiv="Content-Security-Policy" content="${policy}">
+          <meta name="viewport" content="width=device-width, initial-scale=1">
+          <link rel="stylesheet" href="${address('webview.css')}">
+          <title>Gradients</title>
+        </head>
+        <body><script src="${address('webview.js')}"></script></body>
+      </html>`;
+  }
+}

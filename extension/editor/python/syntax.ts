@@ -1,0 +1,118 @@
+/** Names in a Python file, and what imports and assignments bind them to. */
+import type { SyntaxNode, Tree } from '@lezer/common';
+import { parser } from '@lezer/python';
+
+export interface Binding {
+  /** A dotted path such as `torch.nn.functional`. */
+  path: string;
+  /** Whether the name holds the result of calling `path`, rather than `path` itself. */
+  isInstance: boolean;
+}
+
+export class PythonSource {
+  readonly tree: Tree;
+  private readonly bindings = new Map<string, Binding>();
+  private readonly starImports: string[] = [];
+  /** Every module named in an import, and every `module.name` taken from one. */
+  readonly imports: string[] = [];
+
+  constructor(private readonly text: string) {
+    this.tree = parser.parse(text);
+    this.tree.iterate({
+      enter: ({ name, node }) => {
+        if (name === 'ImportStatement') this.bindImport(node);
+        if (name === 'AssignStatement') this.bindAssignment(node);
+      },
+    });
+  }
+
+  textOf(node: SyntaxNode): string {
+    return this.text.slice(node.from, node.to);
+  }
+
+  /** `a.b.c` as written, or undefined for any other expression. */
+  dottedName(node: SyntaxNode | null): string | undefined {
+    if (node?.name === 'VariableName') return this.textOf(node);
+    if (node?.name !== 'MemberExpression' || node.lastChild?.name !== 'PropertyName')
+      return undefined;
+    const owner = this.dottedName(node.firstChild);
+    return owner && `${owner}.${this.textOf(node.lastChild)}`;
+  }
+
+  /** What an expression refers to, with aliases followed. */
+  resolve(node: SyntaxNode | null): Binding | undefined {
+    if (node?.name === 'CallExpression') {
+      const callee = node.firstChild;
+      // `Module(...).to(device)` is still that module.
+      const isChained =
+        callee?.name === 'MemberExpression' && callee.firstChild?.name === 'CallExpression';
+      const made = this.resolve(isChained ? callee.firstChild : callee);
+      return made && (isChained || !made.isInstance)
+        ? { path: made.path, isInstance: true }
+        : undefined;
+    }
+    const name = this.dottedName(node);
+    if (!node || !name) return undefined;
+    const bound = this.bindings.get(this.keyOf(name, node));
+    if (bound) return bound;
+    const [first, ...rest] = name.split('.');
+    const root = this.bindings.get(first);
+    if (root && !root.isInstance)
+      return { path: [root.path, ...rest].join('.'), isInstance: false };
+    const star = this.starImports.find((module) => module.startsWith('torch'));
+    return { path: star && rest.length === 0 ? `${star}.${name}` : name, isInstance: false };
+  }
+
+  /** `self.attention` means something else in each class. */
+  private keyOf(name: string, node: SyntaxNode): string {
+    return name.startsWith('self.')
+      ? `${enclosing(node, 'ClassDefinition')?.from ?? ''}:${name}`
+      : name;
+  }
+
+  private bindImport(statement: SyntaxNode): void {
+    const tokens = childrenOf(statement)
+      .filter(({ name }) => !['(', ')', 'Comment'].includes(name))
+      .map((token) => ({ kind: token.name, text: this.textOf(token) }));
+    const keyword = tokens.findIndex(({ kind }) => kind === 'import');
+    const from = tokens
+      .slice(1, keyword)
+      .map(({ text }) => text)
+      .join('');
+    const clauses = tokens
+      .slice(keyword + 1)
+      .map(({ kind, text }) => (kind === 'as' ? ' ' : text))
+      .join('');
+    if (from) this.imports.push(from);
+    for (const clause of clauses.split(',').filter(Boolean)) {
+      const [name, alias] = clause.split(' ') as [string, string?];
+      const path = from ? `${from}.${name}` : name;
+      this.imports.push(path);
+      if (name === '*') this.starImports.push(from);
+      else if (from || alias) this.bindings.set(alias ?? name, { path, isInstance: false });
+    }
+  }
+
+  private bindAssignment(statement: SyntaxNode): void {
+    const parts = childrenOf(statement).filter(
+      ({ name }) => name !== 'TypeDef' && name !== 'Comment',
+    );
+    if (parts.length !== 3) return;
+    const name = this.dottedName(parts[0]);
+    const value = this.resolve(parts[2]);
+    if (name && value) this.bindings.set(this.keyOf(name, statement), value);
+  }
+}
+
+export function childrenOf(node: SyntaxNode): SyntaxNode[] {
+  const children: SyntaxNode[] = [];
+  for (let child = node.firstChild; child; child = child.nextSibling) children.push(child);
+  return children;
+}
+
+export function enclosing(node: SyntaxNode, ...kinds: string[]): SyntaxNode | undefined {
+  for (let parent = node.parent; parent; parent = parent.parent) {
+    if (kinds.includes(parent.name)) return parent;
+  }
+  return undefined;
+}

@@ -1,0 +1,170 @@
+/** Starts an engine process and talks to it. The editor and the command line see only this. */
+import { type ChildProcess, spawn } from 'node:child_process';
+import { join } from 'node:path';
+import type { Readable } from 'node:stream';
+import {
+  type Diagnosis,
+  type EngineMethods,
+  type FromEngine,
+  type Method,
+  type Progress,
+  SCRIPT_STDERR,
+} from '../protocol/engine-messages';
+import { CheckProblem, type Problem, uncheckedReport } from '../protocol/report';
+import { endProcessTree } from './process-tree';
+
+export { NO_PYTHON, pythonOnPath } from './python';
+export { chooseRuntime, type Runtime } from './runtime';
+
+const CHATTER_KEPT = 4000;
+
+export interface ClientOptions {
+  dist: string;
+  node: string;
+  env?: NodeJS.ProcessEnv;
+  /** The script shares the engine's streams: a terminal's descriptors, or a listener for its text. */
+  output: { stdout: number } | { onText: (text: string) => void };
+  onProgress?: (progress: Progress) => void;
+}
+
+interface Pending {
+  resolve: (result: never) => void;
+  reject: (problem: CheckProblem) => void;
+}
+
+export class EngineClient {
+  private engine: ChildProcess | undefined;
+  private readonly pending = new Map<number, Pending>();
+  private nextId = 0;
+  private runningScript: number | undefined;
+  private capture: string | null = null;
+
+  constructor(private readonly options: ClientOptions) {}
+
+  request<M extends Method>(
+    method: M,
+    params: EngineMethods[M]['params'],
+  ): Promise<EngineMethods[M]['result']> {
+    const engine = (this.engine ??= this.start());
+    const id = this.nextId++;
+    return new Promise((resolve, reject) => {
+      this.pending.set(id, { resolve, reject });
+      // A failed send means a dead engine, which its exit reports.
+      engine.send({ id, method, params }, () => undefined);
+    });
+  }
+
+  /** As `request`, with a failure turned into a report that says "could not check". */
+  async diagnose<M extends 'check' | 'report'>(
+    method: M,
+    params: EngineMethods[M]['params'],
+  ): Promise<Diagnosis> {
+    try {
+      return await this.request(method, params);
+    } catch (error) {
+      if (!(error instanceof CheckProblem)) throw error;
+      return {
+        report: uncheckedReport(error.problem, this.capture),
+        overview: { calls: [], history: [] },
+      };
+    }
+  }
+
+  /** Ends the engine and any script that it runs. A later request starts a new one. */
+  stop(): Promise<void> {
+    return this.end({
+      code: 'cancelled',
+      message: 'The check was cancelled.',
+      nextStep: 'What was captured until then can still be diagnosed.',
+    });
+  }
+
+  private start(): ChildProcess {
+    const { dist, node, env, output } = this.options;
+    const [stdin, stdout, stderr] =
+      'stdout' in output
+        ? (['inherit', output.stdout, process.stderr.fd] as const)
+        : (['ignore', 'pipe', 'pipe'] as const);
+    const engine = spawn(node, [join(dist, 'engine.js')], {
+      // Drivers chatter on the engine's own stderr, so the script's is a descriptor apart.
+      stdio: [stdin, stdout, 'pipe', stderr, 'ipc'],
+      // Its own group, so that Ctrl+C reaches only the client, which ends things in order.
+      detached: process.platform !== 'win32',
+      windowsHide: true,
+      env: { ...process.env, ELECTRON_RUN_AS_NODE: '1', ATTNSCOPE_HOST: process.execPath, ...env },
+    });
+    const show = 'onText' in output ? output.onText : (text: string) => process.stderr.write(text);
+    for (const stream of [engine.stdout, engine.stdio[SCRIPT_STDERR] as Readable | null]) {
+      stream?.setEncoding('utf8').on('data', show);
+    }
+    let chatter = '';
+    engine.stderr
+      ?.setEncoding('utf8')
+      .on('data', (text: string) => (chatter = (chatter + text).slice(-CHATTER_KEPT)));
+    const onGone = (how: string): void => {
+      if (this.engine !== engine) return;
+      show(chatter);
+      void this.end({
+        code: 'engine-stopped',
+        message: `The engine stopped unexpectedly (${how}).`,
+        nextStep:
+          'Check again. If a GPU driver keeps crashing it, set attnscope.engine or ATTNSCOPE_ENGINE to cpu.',
+      });
+    };
+    engine.on('message', (message: FromEngine) => {
+      this.receive(message);
+    });
+    engine.on('error', (error) => {
+      onGone(error.message);
+    });
+    engine.on('exit', (code, signal) => {
+      onGone(signal ?? `exit status ${code ?? 'unknown'}`);
+    });
+    return engine;
+  }
+
+  private receive(message: FromEngine): void {
+    switch (message.type) {
+      case 'result':
+      case 'problem': {
+        const pending = this.pending.get(message.id);
+        this.pending.delete(message.id);
+        if (message.type === 'result') pending?.resolve(message.result as never);
+        else pending?.reject(new CheckProblem(message.problem));
+        break;
+      }
+      case 'progress':
+        this.options.onProgress?.(message.progress);
+        break;
+      case 'script-started':
+        this.runningScript = message.pid;
+        this.capture = message.capture;
+        break;
+      case 'script-ended':
+        this.runningScript = undefined;
+        break;
+    }
+  }
+
+  private async end(problem: Problem): Promise<void> {
+    const { engine, runningScript } = this;
+    const pending = [...this.pending.values()];
+    this.engine = this.runningScript = undefined;
+    this.pending.clear();
+    if (
+      runningScript === undefined &&
+      pending.length > 0 &&
+      this.capture === null &&
+      engine?.connected
+    ) {
+      // It may be starting the script at this moment, and only it would know the pid.
+      engine.disconnect();
+      setTimeout(() => engine.kill('SIGKILL'), 3000).unref();
+    } else {
+      // It may be deep in a replay, where it would not notice a request to stop.
+      engine?.kill('SIGKILL');
+    }
+    if (runningScript !== undefined) await endProcessTree(runningScript);
+    for (const { reject } of pending) reject(new CheckProblem(problem));
+  }
+}

@@ -1,0 +1,14 @@
+import which from 'which';
+import type { Problem } from '../protocol/report';
+
+export const NO_PYTHON: Problem = {
+  code: 'no-python',
+  message: 'No Python interpreter was found.',
+  nextStep: 'Install Python with PyTorch, or choose the interpreter that you train with.',
+};
+
+export function pythonOnPath(): string | undefined {
+  // On Windows, python3 is usually the Store's placeholder.
+  const names = process.platform === 'win32' ? ['python', 'python3'] : ['python3', 'python'];
+  return names.map((name) => which.sync(name, { nothrow: true })).find((path) => path !== null);
+}

@@ -1,0 +1,28 @@
+/** Figures as a person would write them in a sentence: 4e8, 0.0625, 32. */
+export function formatNumber(value: number, digits = 2): string {
+  if (Number.isNaN(value)) return 'NaN';
+  if (!Number.isFinite(value)) return value > 0 ? 'Inf' : '-Inf';
+  const size = Math.abs(value);
+  if (size !== 0 && (size >= 1e4 || size < 1e-3)) {
+    return value.toExponential(digits - 1).replace(/\.?0*e\+?/, 'e');
+  }
+  return String(size >= 10 ** digits ? Math.round(value) : Number(value.toPrecision(digits)));
+}
+
+/** A relative error, as a percentage until that stops being readable. */
+export function formatError(relative: number): string {
+  if (relative >= 10) return `${formatNumber(relative)}×`;
+  return relative < 1e-4 ? formatNumber(relative) : `${formatNumber(relative * 100)}%`;
+}
+
+export function counted(count: number, noun: string): string {
+  return `${count.toLocaleString('en')} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+export function listed(items: string[]): string {
+  return new Intl.ListFormat('en-GB').format(items);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

@@ -1,0 +1,88 @@
+/**
+ * Attention tensors are [...leading, rows, columns]. Here the leading axes become (sample, head),
+ * through broadcasting and grouped heads.
+ */
+
+export interface Layout {
+  shape: number[];
+  strides: number[];
+}
+
+export interface HeadIndex {
+  sample: number;
+  head: number;
+}
+
+export class HeadGrid {
+  readonly samples: number;
+  readonly heads: number;
+  private readonly leading: number[];
+
+  /** From the shapes of q, k and v. With a single leading axis, that axis is the samples. */
+  constructor(shapes: number[][]) {
+    const rank = Math.max(...shapes.map((shape) => shape.length)) - 2;
+    this.leading = Array.from({ length: rank }, (_, axis) =>
+      Math.max(...shapes.map((shape) => shape[axis + shape.length - 2 - rank] ?? 1)),
+    );
+    this.heads = rank > 1 ? this.leading[rank - 1] : 1;
+    this.samples = this.leading.reduce((product, size) => product * size, 1) / this.heads;
+  }
+
+  all(): HeadIndex[] {
+    return Array.from({ length: this.samples * this.heads }, (_, flat) => this.fromFlat(flat));
+  }
+
+  /** The leading indices of the matrix that this head uses, in a tensor of this shape. */
+  indicesIn(shape: number[], { sample, head }: HeadIndex): number[] {
+    const own = shape.slice(0, -2);
+    let remainder = sample * this.heads + head;
+    for (let back = 1; back <= own.length; back++) {
+      const full = this.leading.at(-back) ?? 1;
+      own[own.length - back] = Math.floor(((remainder % full) * own[own.length - back]) / full);
+      remainder = Math.floor(remainder / full);
+    }
+    return own;
+  }
+
+  /** The first head that uses the element at these indices of a tensor of this shape. */
+  headAt(shape: number[], indices: number[]): HeadIndex {
+    const skipped = shape.length - 2 - this.leading.length;
+    const flat = this.leading.reduce((sum, full, axis) => {
+      const own = axis + skipped;
+      return sum * full + (own < 0 ? 0 : (indices[own] * full) / shape[own]);
+    }, 0);
+    return this.fromFlat(flat);
+  }
+
+  /**
+   * Splits the heads into the smallest groups that share no matrix of these tensors with another
+   * group. A shared matrix's gradient is a sum over its group.
+   */
+  groups(shapes: number[][]): HeadIndex[][] {
+    const period = this.leading.map((full, axis) =>
+      Math.max(
+        ...shapes.map(
+          (shape) => full / (shape[axis + shape.length - 2 - this.leading.length] ?? 1),
+        ),
+      ),
+    );
+    const coarsest = [...this.leading.map((full, axis) => full / period[axis]), 1, 1];
+    const groups = new Map<string, HeadIndex[]>();
+    for (const index of this.all()) {
+      const key = this.indicesIn(coarsest, index).join();
+      const group = groups.get(key) ?? [];
+      group.push(index);
+      groups.set(key, group);
+    }
+    return [...groups.values()];
+  }
+
+  fromFlat(flat: number): HeadIndex {
+    return { sample: Math.floor(flat / this.heads), head: flat % this.heads };
+  }
+}
+
+/** Elements from the first to one past the last that a layout reaches. */
+export function extentOf({ shape, strides }: Layout): number {
+  return shape.reduce((extent, size, axis) => extent + (size - 1) * strides[axis], 1);
+}

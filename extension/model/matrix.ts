@@ -1,0 +1,54 @@
+export type Floats = Float32Array | Float64Array;
+
+/** A dense copy of a strided matrix. */
+export function gather(
+  storage: Floats,
+  [rows, columns]: number[],
+  [rowStride, columnStride]: number[],
+): Floats {
+  const size = rows * columns;
+  const dense = storage instanceof Float64Array ? new Float64Array(size) : new Float32Array(size);
+  for (let row = 0; row < rows; row++) {
+    for (let column = 0; column < columns; column++) {
+      dense[row * columns + column] = storage[row * rowStride + column * columnStride];
+    }
+  }
+  return dense;
+}
+
+export function rowNorms(values: Floats, width: number): Float64Array {
+  const norms = new Float64Array(values.length / width);
+  for (let i = 0; i < values.length; i++) norms[Math.floor(i / width)] += values[i] ** 2;
+  return norms.map(Math.sqrt);
+}
+
+export function normOf(values: Floats): number {
+  return rowNorms(values, values.length)[0];
+}
+
+export function difference(a: Floats, b: Floats): Float64Array {
+  const result = new Float64Array(a.length);
+  for (let i = 0; i < a.length; i++) result[i] = a[i] - b[i];
+  return result;
+}
+
+/** Orders values by how alarming they are: NaN, then infinities, then by size. */
+export function severityOf(value: number): number {
+  return Number.isNaN(value) ? Infinity : Math.min(Math.abs(value), Number.MAX_VALUE);
+}
+
+export function indexOfWorst(values: ArrayLike<number>): number {
+  let worst = 0;
+  for (let i = 1; i < values.length; i++) {
+    if (severityOf(values[i]) > severityOf(values[worst])) worst = i;
+  }
+  return worst;
+}
+
+export function selectRows(values: Floats, width: number, rows: number[]): Floats {
+  const selected = values.slice(0, rows.length * width);
+  rows.forEach((row, index) => {
+    selected.set(values.subarray(row * width, (row + 1) * width), index * width);
+  });
+  return selected;
+}

@@ -1,0 +1,159 @@
+"""One recorded attention call, from its inputs to its gradients."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from torch import Tensor
+
+from attnscope.locations import describe_exception
+from attnscope.log import Json
+from attnscope.origins import earliest_forward_trace
+from attnscope.recorder import Recorder
+from attnscope.request import Request, reduces_float32_matmul
+from attnscope.scores import measure_scores
+from attnscope.storage import TensorFile
+from attnscope.tensors import describe
+
+
+def describe_all(tensors: dict[str, Tensor]) -> dict[str, Json]:
+    return {role: describe(tensor, is_mask=role == "mask") for role, tensor in tensors.items()}
+
+
+def nonfinite_roles(described: dict[str, Json]) -> list[str]:
+    return [role for role, facts in described.items() if "nonfinite" in facts]
+
+
+def _version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+class RecordedCall:
+    """Holds its tensors until backward, since only then is it known whether they are wanted."""
+
+    def __init__(self, recorder: Recorder, site: int, request: Request) -> None:
+        self._recorder = recorder
+        self._held: dict[str, tuple[Tensor, int]] = {}
+        self._stored: set[str] = set()
+        self._kept_for: str | None = None
+        self._site = site
+        self.id = next(recorder.call_ids)
+        inputs = request.kernel_inputs()
+        self.hold(inputs)
+        self.inputs = describe_all(inputs)
+        bad_inputs = nonfinite_roles(self.inputs)
+        self._forward_is_finite = not bad_inputs
+        scores = None
+        if not bad_inputs:
+            # Shapes that disagree are for the real call to refuse, in PyTorch's words.
+            with suppress(RuntimeError, IndexError):
+                scores = measure_scores(
+                    inputs["q"], inputs["k"], inputs.get("mask"), request.scale, request.causal
+                )
+        recorder.log.write(
+            "call",
+            id=self.id,
+            site=site,
+            step=recorder.steps.current,
+            device=str(inputs["q"].device),
+            scale=request.scale,
+            causal=bool(request.causal),
+            dropout=float(request.dropout),
+            reducedMatmul=reduces_float32_matmul(),
+            tensors=self.inputs,
+            scores=scores,
+        )
+        if bad_inputs:
+            self._on_nonfinite_inputs([request.tensors[role] for role in bad_inputs])
+        elif scores is not None:
+            self._keep_if_routine(request, scores)
+
+    def _on_nonfinite_inputs(self, tensors: list[Tensor]) -> None:
+        if self._on_nonfinite("input"):
+            origin = earliest_forward_trace(tensors, self._recorder.sites.parameter_name)
+            if origin is not None:
+                step = self._recorder.steps.current
+                self._recorder.log.write("origin", step=step, call=self.id, of="input", **origin)
+
+    def _keep_if_routine(self, request: Request, scores: Json) -> None:
+        layouts = [(facts["dtype"], facts["shape"], facts["strides"]) for facts in self.inputs.values()]
+        layout = repr((layouts, request.causal, request.dropout > 0))
+        has_backward = bool(request.differentiated)
+        self._kept_for = self._recorder.policy.routine_reason(
+            self._site, has_backward, layout, scores
+        )
+        self._store()
+
+    def hold(self, tensors: dict[str, Tensor]) -> None:
+        self._held.update((role, (t.detach(), _version(t))) for role, t in tensors.items())
+
+    def release(self) -> None:
+        self._held.clear()
+
+    def on_return(self, out: Tensor, backend: str | None) -> None:
+        self.hold({"out": out})
+        described = describe_all({"out": out})
+        self._recorder.log.write("return", call=self.id, backend=backend, tensors=described)
+        if self._forward_is_finite and nonfinite_roles(described):
+            self._forward_is_finite = False
+            self._on_nonfinite("output")
+        self._store()
+
+    def on_backward(self, gradients: dict[str, Tensor], error: BaseException | None) -> bool:
+        """Returns whether a non-finite grad_output reached a call that was finite until then."""
+        steps = self._recorder.steps
+        self.hold(gradients)
+        described = describe_all(gradients)
+        self._recorder.log.write(
+            "backward",
+            call=self.id,
+            step=steps.current,
+            lossScale=steps.loss_scale,
+            tensors=described,
+        )
+        bad = nonfinite_roles(described)
+        if bad and self._forward_is_finite:
+            if self._kept_for and steps.loss_is_scaled:
+                self._recorder.policy.start_over(self._site)
+            self._on_nonfinite("arrived" if "gradOut" in bad else "born")
+        if error is not None:
+            self.on_raise("backward", error)
+        self._store()
+        self.release()
+        return "gradOut" in bad and self._forward_is_finite
+
+    def on_raise(self, phase: str, error: BaseException) -> None:
+        exception = describe_exception(error)
+        self._recorder.log.write("raise", call=self.id, phase=phase, exception=exception)
+        if self._recorder.policy.wants_failure("raised"):
+            self._kept_for = "raised"
+            self._store()
+
+    def _on_nonfinite(self, kind: str) -> bool:
+        steps = self._recorder.steps
+        steps.went_nonfinite = True
+        wanted = self._recorder.policy.wants_failure((kind, steps.loss_is_scaled))
+        if wanted:
+            self._kept_for = "nonfinite"
+            self._store()
+        return wanted
+
+    def _store(self) -> None:
+        # A tensor overwritten since the call is no longer what the kernel saw.
+        fresh = {
+            role: tensor
+            for role, (tensor, version) in self._held.items()
+            if role not in self._stored and _version(tensor) == version
+        }
+        if self._kept_for is None or not fresh:
+            return
+        log = self._recorder.log
+        file = TensorFile(fresh)
+        if not self._recorder.policy.spend(self._kept_for, file.byte_count):
+            log.write("over-budget", call=self.id, bytes=file.byte_count)
+            self._kept_for = None
+            return
+        name = f"call-{self.id}-{len(self._stored)}.safetensors"
+        entries = file.write(log.folder / name)
+        log.write("stored", call=self.id, reason=self._kept_for, file=name, tensors=entries)
+        self._stored.update(fresh)

@@ -1,0 +1,66 @@
+"""Which calls have their tensors kept. The probe cannot see a silent fault, only its conditions."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from attnscope.log import Json
+
+# Routine calls and failures have a budget each, so that the first never crowd out the second.
+BUDGET_BYTES = 2 * 2**30
+FAILURES = {"nonfinite", "raised"}
+FAILURES_OF_A_KIND = 2
+LAYOUTS_PER_SITE = 8
+MASKED_CALLS_PER_SITE = 3
+SCORE_RISE = 2.0
+# Under this, float32 resolves a score to 1.5e-5 and its size cannot matter.
+HARMLESS_SCORE = 256.0
+
+
+@dataclass
+class _SiteHistory:
+    layouts: set[Hashable] = field(default_factory=set)
+    masked_calls: int = 0
+    kept_score: float = 0.0
+
+
+class KeepingPolicy:
+    def __init__(self) -> None:
+        # Apart for calls with and without gradients: validation must not use up training's share.
+        self._sites: defaultdict[tuple[int, bool], _SiteHistory] = defaultdict(_SiteHistory)
+        self._failures: Counter[Hashable] = Counter()
+        self._spent: Counter[bool] = Counter()
+
+    def routine_reason(
+        self, site: int, has_backward: bool, layout: Hashable, scores: Json
+    ) -> str | None:
+        history = self._sites[site, has_backward]
+        if layout not in history.layouts and len(history.layouts) < LAYOUTS_PER_SITE:
+            reason = "new-layout" if history.layouts else "first-call"
+            history.layouts.add(layout)
+        elif scores["largest"] > max(HARMLESS_SCORE, SCORE_RISE * history.kept_score):
+            reason = "score-rise"
+        elif "maskedRowsIn" in scores and history.masked_calls < MASKED_CALLS_PER_SITE:
+            reason = "masked-row"
+        else:
+            return None
+        history.kept_score = max(history.kept_score, scores["largest"])
+        history.masked_calls += "maskedRowsIn" in scores
+        return reason
+
+    def start_over(self, site: int) -> None:
+        """Loss scaling spoiled a kept call's gradients, so the site needs another."""
+        self._sites.pop((site, True), None)
+
+    def wants_failure(self, kind: Hashable) -> bool:
+        self._failures[kind] += 1
+        return self._failures[kind] <= FAILURES_OF_A_KIND
+
+    def spend(self, reason: str, byte_count: int) -> bool:
+        is_failure = reason in FAILURES
+        if self._spent[is_failure] + byte_count > BUDGET_BYTES:
+            return False
+        self._spent[is_failure] += byte_count
+        return True

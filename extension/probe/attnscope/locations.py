@@ -1,0 +1,66 @@
+"""Tells the user's code from libraries, and names lines in it."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from functools import cache
+from types import FrameType
+
+from attnscope.log import Json
+
+Line = tuple[str, int]
+
+_PROBE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+_TEXT_LIMIT = 2000
+
+
+@cache
+def is_user_file(file: str) -> bool:
+    if file.startswith("<") or _PACKAGE_FOLDERS.intersection(file.split(os.sep)):
+        return False
+    return not file.startswith((_PROBE_FOLDER + os.sep, sysconfig.get_path("stdlib") + os.sep))
+
+
+def is_user_frame(frame: FrameType) -> bool:
+    # A torch built from source lives outside site-packages.
+    package = frame.f_globals.get("__package__") or ""
+    return is_user_file(frame.f_code.co_filename) and package.partition(".")[0] != "torch"
+
+
+def outward(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def user_line(innermost: FrameType | None) -> Line | None:
+    frame = next(filter(is_user_frame, outward(innermost)), None)
+    return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
+def describe_line(line: Line | None) -> Json | None:
+    if line is None:
+        return None
+    file, number = line
+    text = linecache.getline(file, number).strip()[:_TEXT_LIMIT]
+    return {"file": os.path.abspath(file), "line": number, "text": text}
+
+
+def describe_exception(error: BaseException) -> Json:
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [(f.f_code.co_filename, number) for f, number in frames if is_user_frame(f)]
+    message = str(error)
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        lines.append((error.filename, error.lineno))
+        message = error.msg
+    described: Json = {"type": type(error).__name__, "message": message[:_TEXT_LIMIT]}
+    if lines:
+        described["location"] = describe_line(lines[-1])
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        described["missingModule"] = error.name
+    return described

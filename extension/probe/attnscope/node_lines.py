@@ -1,0 +1,45 @@
+"""The user's line behind each autograd node.
+
+Anomaly mode asks `torch.fx.traceback.format_stack` for a trace whenever a node is made. With its
+NaN check off and a one-line answer, that is cheap and touches no number.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+
+import torch
+import torch.fx.traceback
+
+from attnscope.graph import Node
+from attnscope.locations import Line, user_line
+
+_ENTRY = re.compile(r'  File "(.*)", line (\d+)\n')
+
+
+def install() -> None:
+    original = torch.fx.traceback.format_stack
+
+    def format_stack() -> list[str]:
+        if torch.fx.traceback.has_preserved_node_meta():
+            return original()
+        line = user_line(sys._getframe())
+        entries = [] if line is None else [f'  File "{line[0]}", line {line[1]}\n']
+        # The script turned anomaly mode on itself, and expects the whole trace.
+        return original()[:-1] + entries if torch.is_anomaly_check_nan_enabled() else entries
+
+    torch.fx.traceback.format_stack = format_stack
+    keep_enabled()
+
+
+def keep_enabled() -> None:
+    """Scripts often call `set_detect_anomaly(False)`."""
+    if not torch.is_anomaly_enabled():
+        torch.set_anomaly_enabled(True, False)
+
+
+def line_of(node: Node) -> Line | None:
+    entries = node.metadata.get("traceback_")
+    match = _ENTRY.fullmatch(entries[-1]) if entries else None
+    return None if match is None else (match[1], int(match[2]))

@@ -1,0 +1,81 @@
+"""The largest score and the fully masked rows of a call, in bounded memory."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from attnscope.log import Json
+from attnscope.tensors import without_broadcast
+
+# A bias this low is meant to hide a key. The same value is HIDING_BIAS in kernels/attention.ts.
+HIDING_BIAS = -1000.0
+SCORES_PER_CALL = 2**26
+SCORES_AT_ONCE = 2**22
+
+
+def measure_scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Json:
+    """`largest` is the greatest size of a row's maximum: what a saved logsumexp has to hold."""
+    if q.dim() > 2 and k.dim() > 2 and 1 < k.size(-3) < q.size(-3):
+        k = k.repeat_interleave(q.size(-3) // k.size(-3), dim=-3)
+    queries, keys = q.size(-2), k.size(-2)
+    leading = [max(pair) for pair in zip(_padded(q, k.dim()), _padded(k, q.dim()))]
+    per_row = math.prod(leading) * keys
+    every = min(queries, math.ceil(per_row * queries / SCORES_PER_CALL))
+    rows = torch.arange((queries - 1) % every, queries, every, device=q.device)
+
+    def largest_by_head(dtype: torch.dtype) -> Tensor:
+        keys_transposed = k.to(dtype).mT
+        peaks = []
+        for chunk in rows.split(max(1, SCORES_AT_ONCE // per_row)):
+            scores = (q[..., chunk, :].to(dtype) * scale) @ keys_transposed
+            bias = _bias(mask, causal, chunk, (queries, keys))
+            if bias is None:
+                peaks.append(scores.amax(-1).abs().amax(-1))
+            else:
+                sizes = (scores + bias).amax(-1).abs()
+                peaks.append(sizes.masked_fill(bias.amax(-1) <= HIDING_BIAS, 0).amax(-1))
+        return torch.stack(peaks).amax(0).flatten()
+
+    by_head = largest_by_head(torch.promote_types(q.dtype, torch.float32))
+    if not by_head.isfinite().all():
+        by_head = largest_by_head(torch.float64).nan_to_num(torch.finfo(torch.float64).max)
+    measured: Json = {
+        "largest": float(by_head.amax()),
+        "largestIn": int(by_head.argmax()),
+        "sampled": every > 1,
+    }
+    if mask is not None:
+        counts = _masked_rows(mask, causal, (queries, keys)).sum(-1).expand(leading).flatten()
+        if counts.any():
+            measured["maskedRowsIn"] = int(counts.argmax())
+    return measured
+
+
+def _padded(tensor: Tensor, rank: int) -> list[int]:
+    return [1] * (rank - tensor.dim()) + list(tensor.shape[:-2])
+
+
+def _bias(mask: Tensor | None, causal: bool, rows: Tensor, size: tuple[int, int]) -> Tensor | None:
+    """The mask and the causal triangle as one additive tensor, for some rows."""
+    bias = None
+    if mask is not None:
+        compact = without_broadcast(mask)
+        bias = compact.expand(*compact.shape[:-2], *size)[..., rows, :]
+        if bias.dtype == torch.bool:
+            bias = torch.where(bias, 0.0, -math.inf)
+    if causal:
+        future = torch.arange(size[1], device=rows.device) > rows[:, None]
+        bias = torch.where(future, -math.inf, 0.0 if bias is None else bias)
+    return bias
+
+
+def _masked_rows(mask: Tensor, causal: bool, size: tuple[int, int]) -> Tensor:
+    compact = torch.atleast_2d(without_broadcast(mask))
+    visible = compact if compact.dtype == torch.bool else compact > HIDING_BIAS
+    if causal:
+        visible = visible.expand(*visible.shape[:-2], *size).tril()
+    masked: Tensor = ~visible.any(-1)
+    return masked

@@ -1,0 +1,88 @@
+"""Call sites: which module, on which of the user's lines, made an attention call."""
+
+from __future__ import annotations
+
+import weakref
+from itertools import takewhile
+from types import FrameType
+
+import torch
+from torch import nn
+
+from attnscope.locations import Line, describe_line, is_user_frame, outward, user_line
+from attnscope.log import EventLog
+
+
+class Sites:
+    """Reads modules off the Python stack, because global module hooks disturb torch.compile."""
+
+    def __init__(self, log: EventLog) -> None:
+        self._log = log
+        self._ids: dict[tuple[str | None, int, Line | None], int] = {}
+        self._paths: dict[int, str] = {}
+        self._latest_site: dict[int, int] = {}
+        self._roots: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
+
+    def identify(self, caller: FrameType) -> int:
+        # A checkpoint's recompute has backward() beneath it, not the model.
+        frames = list(takewhile(lambda frame: not _starts_backward(frame), outward(caller)))
+        modules = [module for module in map(_module_of, frames) if module is not None]
+        owner = id(modules[0]) if modules else 0
+        if owner in self._latest_site and not any(map(is_user_frame, frames)):
+            return self._latest_site[owner]
+        path = self._path(modules) if modules else None
+        line = user_line(caller)
+        key = (path, owner, line)
+        if key not in self._ids:
+            self._ids[key] = len(self._ids)
+            self._log.write("site", id=self._ids[key], module=path, location=describe_line(line))
+        self._latest_site[owner] = self._ids[key]
+        return self._ids[key]
+
+    def parameter_name(self, tensor: torch.Tensor) -> str | None:
+        named = (pair for root in list(self._roots.values()) for pair in root.named_parameters())
+        return next((name for name, parameter in named if parameter is tensor), None)
+
+    def _path(self, modules: list[nn.Module]) -> str:
+        owner = modules[0]
+        if id(owner) not in self._paths:
+            root, path = next(
+                (root, path)
+                for root in reversed(modules)
+                for path, module in root.named_modules()
+                if module is owner
+            )
+            self._roots[id(root)] = root
+            self._paths[id(owner)] = _readable_path(root, path)
+            weakref.finalize(owner, self._paths.pop, id(owner), None)
+        return self._paths[id(owner)]
+
+
+def _readable_path(root: nn.Module, path: str) -> str:
+    if not path or path[0].isdigit():
+        return ".".join(filter(None, [type(root).__name__, path]))
+    return path
+
+
+def _module_of(frame: FrameType) -> nn.Module | None:
+    if frame.f_code.co_varnames[:1] != ("self",):
+        return None
+    owner = frame.f_locals.get("self")
+    return owner if isinstance(owner, nn.Module) else None
+
+
+def _starts_backward(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "_engine_run_backward"
+
+
+def checkpoint_phase(caller: FrameType) -> str | None:
+    """'forward' or 'recompute' inside a non-reentrant checkpoint."""
+    for frame in outward(caller):
+        if _starts_backward(frame):
+            break
+        if frame.f_globals.get("__name__") == "torch.utils.checkpoint":
+            if frame.f_code.co_name == "recompute_fn":
+                return "recompute"
+            if frame.f_code.co_name == "checkpoint" and torch.is_grad_enabled():
+                return "forward"
+    return None

@@ -1,0 +1,79 @@
+"""Writes tensors' storage bytes, gaps and all, as a safetensors file."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from attnscope.log import Json
+
+SAFETENSORS_DTYPES = {
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.float16: "F16",
+    torch.bfloat16: "BF16",
+    torch.bool: "BOOL",
+}
+
+
+@dataclass
+class _Span:
+    """The elements of one storage that some tensors reach."""
+
+    tensor: Tensor
+    start: int
+    end: int
+
+    @property
+    def byte_count(self) -> int:
+        return (self.end - self.start) * self.tensor.element_size()
+
+
+class TensorFile:
+    """Tensors that share a storage, such as a packed q, k and v, are written once."""
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        self._spans: dict[str, _Span] = {}
+        self._keys: dict[str, str] = {}
+        first_role: dict[tuple[int, torch.dtype], str] = {}
+        for role, tensor in tensors.items():
+            key = first_role.setdefault((tensor.untyped_storage().data_ptr(), tensor.dtype), role)
+            start = int(tensor.storage_offset())
+            end = start + 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride()))
+            span = self._spans.setdefault(key, _Span(tensor, start, end))
+            span.start, span.end = min(span.start, start), max(span.end, end)
+            self._keys[role] = key
+
+    @property
+    def byte_count(self) -> int:
+        return sum(span.byte_count for span in self._spans.values())
+
+    def write(self, path: Path) -> Json:
+        """Returns, by role, the entry that holds its storage and the element that it starts at."""
+        # Widest first keeps every entry aligned to its element size.
+        spans = sorted(self._spans.items(), key=lambda item: -item[1].tensor.element_size())
+        header: Json = {}
+        offset = 0
+        for key, span in spans:
+            header[key] = {
+                "dtype": SAFETENSORS_DTYPES[span.tensor.dtype],
+                "shape": [span.end - span.start],
+                "data_offsets": [offset, offset + span.byte_count],
+            }
+            offset += span.byte_count
+        encoded = json.dumps(header).encode()
+        encoded += b" " * (-len(encoded) % 8)
+        with path.open("wb") as file:
+            file.write(struct.pack("<Q", len(encoded)) + encoded)
+            for _, span in spans:
+                flat = span.tensor.as_strided([span.end - span.start], [1], span.start).cpu()
+                file.write((ctypes.c_char * span.byte_count).from_address(flat.data_ptr()))
+        return {
+            role: {"key": key, "start": self._spans[key].start} for role, key in self._keys.items()
+        }

@@ -1,0 +1,85 @@
+"""A tensor's layout and cheap statistics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from attnscope.log import Json
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Hides the probe's own arithmetic from autograd, autocast and the script's modes.
+
+    Selective checkpointing counts matrix products, and would hand the probe's to the model.
+    """
+    with (
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableTorchDispatch(),
+        torch._C._DisableAutocast(),
+        torch.no_grad(),
+    ):
+        yield
+
+
+def is_plain(value: object) -> bool:
+    """Whether this is an ordinary dense tensor whose numbers can be read."""
+    return (
+        isinstance(value, Tensor)
+        and type(value) in (Tensor, nn.Parameter)
+        and value.layout == torch.strided
+        and not (value.is_nested or value.is_meta)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+    )
+
+
+def dtype_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def without_broadcast(tensor: Tensor) -> Tensor:
+    sizes = [min(n, 1) if step == 0 else n for n, step in zip(tensor.shape, tensor.stride())]
+    return tensor.as_strided(sizes, tensor.stride())
+
+
+def describe(tensor: Tensor, *, is_mask: bool = False) -> Json:
+    described: Json = {
+        "dtype": dtype_name(tensor),
+        "shape": list(tensor.shape),
+        "strides": list(tensor.stride()),
+        "storageOffset": tensor.storage_offset(),
+    }
+    if not tensor.is_floating_point() or tensor.numel() == 0:
+        return described
+    values = without_broadcast(tensor) if is_mask else tensor
+    low, high = torch.stack(torch.aminmax(values)).tolist()
+    if is_mask and high < math.inf:
+        return described
+    if not (math.isfinite(low) and math.isfinite(high)):
+        return {**described, "nonfinite": _count_nonfinite(values, is_mask)}
+    largest = max(-low, high)
+    return {**described, "largest": largest, "norm": _norm(values, largest)}
+
+
+def _norm(tensor: Tensor, largest: float) -> float:
+    wide = torch.promote_types(tensor.dtype, torch.float32)
+    if largest == 0 or 1e-12 < largest < 1e12:
+        return float(torch.linalg.vector_norm(tensor, dtype=wide))
+    # The squares would leave float32's range.
+    return largest * float(torch.linalg.vector_norm(tensor.cpu().double() / largest))
+
+
+def _count_nonfinite(tensor: Tensor, is_mask: bool) -> Json:
+    nan = tensor.isnan()
+    infinite = tensor.isposinf() if is_mask else tensor.isinf()  # -inf is how a mask hides a key
+    remainder = int((nan | infinite).flatten().byte().argmax())
+    first: list[int] = []
+    for size in reversed(tensor.shape):
+        remainder, index = divmod(remainder, size)
+        first.insert(0, index)
+    return {"nan": int(nan.sum()), "inf": int(infinite.sum()), "first": first}

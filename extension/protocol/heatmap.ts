@@ -1,0 +1,74 @@
+/** What the gradient heatmap is drawn from. */
+import type { HeadIndex } from '../model/heads';
+
+export const GRADIENT_ROLES = ['dq', 'dk', 'dv'] as const;
+export type GradientRole = (typeof GRADIENT_ROLES)[number];
+
+export const TENSOR_NAMES = {
+  q: 'q',
+  k: 'k',
+  v: 'v',
+  mask: 'the mask',
+  out: 'the output',
+  gradOut: 'grad_output',
+  dq: 'dQ',
+  dk: 'dK',
+  dv: 'dV',
+};
+
+export interface HeadRequest extends HeadIndex {
+  call: number;
+}
+
+/** A call whose tensors were kept through its backward pass. */
+export interface KeptCall {
+  call: number;
+  site: number;
+  step: number;
+  samples: number;
+  heads: number;
+  dtype: string;
+  backend?: string | undefined;
+  state: 'nonfinite' | 'wrong' | 'agrees' | 'not-compared';
+  worst: HeadIndex & { role: GradientRole };
+}
+
+export interface StepPoint {
+  step: number;
+  /** Null where the step's values were NaN or Inf; absent where there were none. */
+  largestScore?: number | null;
+  /** Of dQ, dK and dV together, with any loss scale divided out. */
+  gradientNorm?: number | null;
+}
+
+export interface Overview {
+  calls: KeptCall[];
+  /** The call that shows the first finding at its worst. */
+  focus?: number | undefined;
+  /** By site. */
+  history: StepPoint[][];
+}
+
+/** Float64 values in base64, since JSON has no NaN or Inf. */
+export type PackedFloats = string;
+
+export interface GradientPicture {
+  rows: number;
+  columns: number;
+  measured: PackedFloats;
+  /** Absent where the call cannot be replayed. */
+  replayed?: PackedFloats;
+  state: KeptCall['state'];
+  error?: number | undefined;
+  plainError?: number | undefined;
+  /** The true values are smaller than a correct kernel's rounding, which `error` is then relative to. */
+  underNoise: boolean;
+}
+
+export interface HeadPicture {
+  request: HeadRequest;
+  gradients: Partial<Record<GradientRole, GradientPicture>>;
+  replayedBy?: 'engine' | 'reference';
+  /** Why there is no replay, or what to know when reading it. */
+  remarks: string[];
+}

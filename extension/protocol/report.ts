@@ -1,0 +1,135 @@
+/** The report. Its fields are a contract: add to them, never rename or remove. */
+import type { TENSOR_NAMES } from './heatmap';
+
+export type FindingCode =
+  | 'logit-range'
+  | 'masked-row'
+  | 'nonfinite-input'
+  | 'nonfinite-grad'
+  | 'half-overflow'
+  | 'wrong-output'
+  | 'wrong-gradient';
+
+export type Severity = 'error' | 'warning' | 'note';
+
+export interface Place {
+  file: string;
+  line: number;
+}
+
+export interface Figure {
+  label: string;
+  /** A string for what JSON has no number for: "NaN", "Inf". */
+  value: number | string;
+  /** `measured` in the user's process, `replayed` from its tensors, or `derived` from those. */
+  basis: 'measured' | 'replayed' | 'derived';
+}
+
+export interface Evidence {
+  /** The call that shows the fault best, as the heatmap numbers them. */
+  call: number;
+  step: number;
+  module: string | null;
+  sample: number;
+  head: number;
+  row: number;
+  tensor: keyof typeof TENSOR_NAMES;
+  figures: Figure[];
+  /** Other modules with the same fault on the same line. */
+  alsoIn?: string[];
+}
+
+export interface Finding extends Place {
+  code: FindingCode;
+  severity: Severity;
+  /** Fits a code lens. */
+  title: string;
+  message: string;
+  evidence: Evidence;
+  related: (Place & { message: string })[];
+  fix: { summary: string; verified: boolean };
+}
+
+export interface CallSite extends Place {
+  site: number;
+  module: string | null;
+  count: number;
+  dtype?: string;
+  shape?: number[];
+  backend?: string | undefined;
+}
+
+export interface SiteCoverage {
+  site: number;
+  compared: 'gradients' | 'output' | 'nothing';
+  callsCompared: number;
+  headsCompared: number;
+  /** The largest relative error of a tensor that is more than rounding noise. */
+  largestError?: number;
+  /** What was left out, and why. */
+  skipped: string[];
+}
+
+export interface Coverage {
+  steps: number;
+  skippedSteps: number;
+  stoppedAt: 'end' | 'steps' | 'nonfinite' | 'failure';
+  sites: SiteCoverage[];
+  notes: string[];
+}
+
+export type ProblemCode =
+  | 'usage'
+  | 'untrusted'
+  | 'no-python'
+  | 'no-torch'
+  | 'no-script'
+  | 'syntax-error'
+  | 'script-failed'
+  | 'no-attention'
+  | 'not-compared'
+  | 'probe-failed'
+  | 'bad-capture'
+  | 'engine-stopped'
+  | 'cancelled';
+
+/** Why a check could not be made or finished. */
+export interface Problem extends Partial<Place> {
+  code: ProblemCode;
+  message: string;
+  nextStep: string;
+}
+
+export type EngineInfo =
+  { kind: 'dawn'; adapter: string; headsOnGpu?: number } | { kind: 'cpu'; reason: string };
+
+export interface Report {
+  version: 1;
+  verdict: 'clean' | 'faulty' | 'unchecked';
+  engine: EngineInfo | { kind: 'none'; reason: string };
+  capture: string | null;
+  calls: CallSite[];
+  coverage: Coverage;
+  findings: Finding[];
+  problem?: Problem | undefined;
+}
+
+export function uncheckedReport(problem: Problem, capture: string | null = null): Report {
+  return {
+    version: 1,
+    verdict: 'unchecked',
+    engine: { kind: 'none', reason: 'nothing was replayed' },
+    capture,
+    calls: [],
+    coverage: { steps: 0, skippedSteps: 0, stoppedAt: 'failure', sites: [], notes: [] },
+    findings: [],
+    problem,
+  };
+}
+
+/** Thrown where a check cannot go on; it becomes the report's `problem`. */
+export class CheckProblem extends Error {
+  constructor(readonly problem: Problem) {
+    super(problem.message);
+  }
+}

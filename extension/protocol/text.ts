@@ -1,0 +1,94 @@
+/** Reports as plain text, for a terminal and the editor's output channel. */
+import { counted, formatError } from '../model/format';
+import type { DoctorReport } from './engine-messages';
+import type { Finding, Place, Report, SiteCoverage } from './report';
+import { describeClean, describeEngine, describeWhere, figureValue } from './summary';
+
+const SITES_LISTED = 12;
+
+export function formatReport(report: Report): string {
+  const { findings, problem, verdict } = report;
+  const blocks = findings.map(formatFinding);
+  if (verdict === 'clean') blocks.push([`${describeClean(report)}.`]);
+  if (problem) {
+    const heading = verdict === 'faulty' ? 'The check did not finish' : 'Could not check';
+    const place = formatPlace({ file: problem.file ?? '', line: problem.line ?? 0 });
+    blocks.push([
+      `${heading}: ${place && `${place}: `}${problem.message}`,
+      `  ${problem.nextStep}`,
+    ]);
+  }
+  if (report.calls.length > 0) blocks.push(formatCoverage(report));
+  return plain(blocks.map((lines) => lines.join('\n')).join('\n\n'));
+}
+
+export function formatDoctor({ checks }: DoctorReport): string {
+  return plain(
+    checks
+      .map(
+        ({ name, status, detail, nextStep }) =>
+          `${status.padEnd(8)}${name.padEnd(8)}${detail}${nextStep ? `\n${' '.repeat(16)}${nextStep}` : ''}`,
+      )
+      .join('\n'),
+  );
+}
+
+function formatFinding(finding: Finding): string[] {
+  const { severity, code, message, evidence, related, fix } = finding;
+  return [
+    `${[formatPlace(finding), severity].filter(Boolean).join(': ')} [${code}]`,
+    `  ${message}`,
+    ...related.map((place) => `  ${formatPlace(place)}: ${place.message}`),
+    '',
+    `  First seen at ${describeWhere(evidence)}.`,
+    ...evidence.figures.map(
+      (figure) => `  ${figureValue(figure).padStart(10)}  ${figure.label} (${figure.basis})`,
+    ),
+    '',
+    `  Fix${fix.verified ? ' (verified)' : ''}: ${fix.summary}`,
+  ];
+}
+
+function formatCoverage({ calls, coverage, engine, capture }: Report): string[] {
+  const endings = {
+    end: 'to the end of the script',
+    steps: 'as asked',
+    nonfinite: 'to the first NaN or Inf',
+    failure: 'until the run ended',
+  };
+  const skipped = coverage.skippedSteps
+    ? ` (${coverage.skippedSteps} skipped by loss scaling)`
+    : '';
+  const sites = calls.slice(0, SITES_LISTED).flatMap((site) => {
+    const covered = coverage.sites[site.site];
+    const name = [site.module, formatPlace(site)].filter(Boolean).join(' at ');
+    return [
+      `  ${name}: ${counted(site.count, 'call')}, ${describeCompared(covered)}`,
+      ...covered.skipped.map((reason) => `    ${reason}`),
+    ];
+  });
+  return [
+    `Watched ${counted(coverage.steps, 'step')}${skipped}, ${endings[coverage.stoppedAt]}. Only scaled_dot_product_attention is seen.`,
+    ...sites,
+    ...(calls.length > SITES_LISTED
+      ? [`  and ${calls.length - SITES_LISTED} more, listed by --json`]
+      : []),
+    ...coverage.notes,
+    `Engine: ${describeEngine(engine)}`,
+    `Capture: ${capture ?? 'none'}`,
+  ];
+}
+
+function describeCompared({ compared, callsCompared, largestError = 0 }: SiteCoverage): string {
+  if (compared === 'nothing') return 'none compared';
+  return `${compared} of ${callsCompared} compared, largest error ${formatError(largestError)}`;
+}
+
+function formatPlace({ file, line }: Place): string {
+  return file && `${file}:${line}`;
+}
+
+/** Names and messages come from the script, and must not drive the terminal. */
+function plain(text: string): string {
+  return `${text.replace(/[^\P{Cc}\n]/gu, ' ')}\n`;
+}

@@ -1,0 +1,47 @@
+import { cpSync, rmSync } from 'node:fs';
+import { build, type BuildOptions } from 'esbuild';
+
+const shared: BuildOptions = {
+  bundle: true,
+  sourcemap: true,
+  logLevel: 'warning',
+  loader: { '.wgsl': 'text' },
+};
+const onNode: BuildOptions = { ...shared, platform: 'node', target: 'node20' };
+// Bundled CommonJS libraries call require(), which an ES module lacks.
+const withRequire =
+  "import { createRequire } from 'node:module'; const require = createRequire(import.meta.url);";
+
+rmSync('dist', { recursive: true, force: true });
+cpSync('extension/probe', 'dist/probe', {
+  recursive: true,
+  filter: (path) => !path.includes('__pycache__'),
+});
+await Promise.all([
+  build({
+    ...onNode,
+    entryPoints: {
+      cli: 'extension/cli/main.ts',
+      engine: 'extension/engine/main.ts',
+      'try-adapter': 'extension/engine/try-adapter.ts',
+    },
+    outdir: 'dist',
+    format: 'esm',
+    // Dawn's loader finds its binary beside itself.
+    external: ['webgpu'],
+    banner: { js: `#!/usr/bin/env node\n${withRequire}` },
+  }),
+  build({
+    ...onNode,
+    entryPoints: ['extension/editor/extension.ts'],
+    outfile: 'dist/extension.cjs',
+    external: ['vscode'],
+  }),
+  build({
+    ...shared,
+    entryPoints: { webview: 'webview/main.tsx' },
+    outdir: 'dist',
+    target: 'es2022',
+    minify: true,
+  }),
+]);

@@ -1,0 +1,68 @@
+import { execFileSync } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { delimiter, join } from 'node:path';
+import { pythonOnPath } from '../../extension/engine/python';
+import { condaClient, condaCreate, installOnce } from './conda';
+import { ROOT, run, succeeds } from './run';
+
+const TORCH_VERSION = '2.14.1';
+
+/** ATTNSCOPE_PYTHON, else the Python on PATH if it has a recent torch, else one in `.tools`. */
+export function ensurePython(): string {
+  if (process.env.ATTNSCOPE_PYTHON) return process.env.ATTNSCOPE_PYTHON;
+  const onPath = pythonOnPath();
+  if (onPath && succeeds(onPath, ['-c', 'import torch; assert torch.__version__ >= (2, 5)']))
+    return onPath;
+  return interpreterIn(
+    installOnce('python', (prefix) => {
+      const conda = condaClient();
+      if (conda) {
+        condaCreate(conda, prefix, [`pytorch-cpu=${TORCH_VERSION}`, 'pip']);
+        return;
+      }
+      if (!onPath)
+        throw new Error('Install Python 3.10 or newer, or a conda client such as micromamba.');
+      run(onPath, ['-m', 'venv', prefix]);
+      run(interpreterIn(prefix), [
+        '-m',
+        'pip',
+        'install',
+        '--quiet',
+        `torch==${TORCH_VERSION}`,
+        'numpy',
+      ]);
+    }),
+  );
+}
+
+/** The environment in which `python -m` finds pytest, mypy and ruff. The interpreter stays untouched. */
+export function withPythonTools(python: string): NodeJS.ProcessEnv {
+  const tag = execFileSync(python, ['-c', 'import sys; print(sys.implementation.cache_tag)'], {
+    encoding: 'utf8',
+  }).trim();
+  const folder = installOnce(`lint-${tag}`, (target) => {
+    const requirements = join(ROOT, 'test', 'requirements.txt');
+    run(python, [
+      '-m',
+      'pip',
+      'install',
+      '--quiet',
+      '--root-user-action=ignore',
+      '--target',
+      target,
+      '-r',
+      requirements,
+    ]);
+  });
+  return {
+    ...process.env,
+    PYTHONPATH: [folder, process.env.PYTHONPATH].filter(Boolean).join(delimiter),
+  };
+}
+
+function interpreterIn(prefix: string): string {
+  const candidates = ['bin/python', 'python.exe', 'Scripts/python.exe'].map((path) =>
+    join(prefix, path),
+  );
+  return candidates.find((path) => existsSync(path)) ?? candidates[0];
+}

@@ -1,0 +1,31 @@
+import { defineConfig } from 'vitest/config';
+
+const project = (name: string, include: string[], options = {}) => ({
+  extends: true as const,
+  test: { name, include, ...options },
+});
+const slow = { testTimeout: 180_000, hookTimeout: 240_000 };
+
+export default defineConfig({
+  plugins: [
+    {
+      name: 'wgsl',
+      transform: (source, id) =>
+        id.endsWith('.wgsl') ? `export default ${JSON.stringify(source)};` : null,
+    },
+  ],
+  test: {
+    projects: [
+      project('unit', ['test/{model,capture,analysis,engine,editor,webview}/**/*.test.ts'], {
+        testTimeout: 30_000,
+      }),
+      project('kernels', ['test/kernels/*.test.ts'], slow),
+      project('cli', ['test/cli/*.test.ts'], { ...slow, maxConcurrency: 2 }),
+      project('browser', ['test/browser/*.test.ts'], {
+        ...slow,
+        fileParallelism: false,
+        expect: { poll: { timeout: 90_000 } },
+      }),
+    ],
+  },
+});

@@ -1,0 +1,61 @@
+import type { JSX } from 'preact';
+import './toolkit';
+
+interface ChoiceProps<T extends string | number> {
+  label: string;
+  value: T;
+  options: { value: T; text: string; disabled?: boolean }[];
+  onChange: (value: T) => void;
+}
+
+/** The toolkit also fires `change` while it sets itself up, with values that nobody chose. */
+function changeHandler<T extends string | number>({ value, options, onChange }: ChoiceProps<T>) {
+  return ({ currentTarget }: { currentTarget: HTMLElement & { value: string } }): void => {
+    const chosen = options.find((option) => String(option.value) === currentTarget.value);
+    if (chosen && chosen.value !== value && currentTarget.matches(':focus-within'))
+      onChange(chosen.value);
+  };
+}
+
+export function Dropdown<T extends string | number>(props: ChoiceProps<T>): JSX.Element {
+  const { label, value, options } = props;
+  return (
+    <div class={`field field-${label.toLowerCase()}`}>
+      <span class="field-label">{label}</span>
+      {/* It keeps a stale selection when its options change, so new options make a new one. */}
+      <vscode-dropdown
+        key={options.map(({ text }) => text).join()}
+        aria-label={label}
+        value={String(value)}
+        onChange={changeHandler(props)}
+      >
+        {options.map((option) => (
+          <vscode-option value={String(option.value)} selected={option.value === value}>
+            {option.text}
+          </vscode-option>
+        ))}
+      </vscode-dropdown>
+    </div>
+  );
+}
+
+export function Radios<T extends string>(props: ChoiceProps<T>): JSX.Element {
+  const { label, value, options } = props;
+  return (
+    <div class="field">
+      <span class="field-label">{label}</span>
+      <vscode-radio-group aria-label={label} value={value} onChange={changeHandler(props)}>
+        {options.map((option) => (
+          <vscode-radio
+            key={option.value}
+            value={option.value}
+            checked={option.value === value}
+            disabled={option.disabled}
+          >
+            {option.text}
+          </vscode-radio>
+        ))}
+      </vscode-radio-group>
+    </div>
+  );
+}

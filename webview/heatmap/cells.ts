@@ -1,0 +1,75 @@
+/** From a gradient and its replay to the cells that are drawn. */
+import { difference, severityOf } from '../../extension/model/matrix';
+import type { GradientPicture } from '../../extension/protocol/heatmap';
+
+export type Layer = 'measured' | 'replayed' | 'error';
+
+export interface Matrix {
+  rows: number;
+  columns: number;
+  layers: { measured: Float64Array } & Partial<Record<Layer, Float64Array>>;
+}
+
+export function unpack({ rows, columns, measured, replayed }: GradientPicture): Matrix {
+  const decode = (packed: string): Float64Array =>
+    new Float64Array(Uint8Array.from(atob(packed), (byte) => byte.charCodeAt(0)).buffer);
+  const layers: Matrix['layers'] = { measured: decode(measured) };
+  if (replayed !== undefined) {
+    layers.replayed = decode(replayed);
+    layers.error = difference(layers.measured, layers.replayed);
+  }
+  return { rows, columns, layers };
+}
+
+export interface Grid {
+  rows: number;
+  columns: number;
+  /** For each cell, the index of the value that it shows. */
+  sources: Int32Array;
+}
+
+/** Where values outnumber pixels, a cell shows its most alarming one, so a lone NaN stays visible. */
+export function pool(
+  values: Float64Array,
+  matrix: Pick<Matrix, 'rows' | 'columns'>,
+  maxRows: number,
+  maxColumns: number,
+): Grid {
+  const rows = Math.max(1, Math.min(matrix.rows, maxRows));
+  const columns = Math.max(1, Math.min(matrix.columns, maxColumns));
+  const sources = new Int32Array(rows * columns).fill(-1);
+  values.forEach((value, index) => {
+    const row = Math.floor((Math.floor(index / matrix.columns) * rows) / matrix.rows);
+    const cell = row * columns + Math.floor(((index % matrix.columns) * columns) / matrix.columns);
+    if (sources[cell] < 0 || severityOf(value) > severityOf(values[sources[cell]]))
+      sources[cell] = index;
+  });
+  return { rows, columns, sources };
+}
+
+export interface Census {
+  /** The size of the largest finite value. */
+  largest: number;
+  nan: number;
+  inf: number;
+}
+
+export function censusOf(values: Float64Array): Census {
+  const census = { largest: 0, nan: 0, inf: 0 };
+  for (const value of values) {
+    if (Number.isFinite(value)) census.largest = Math.max(census.largest, Math.abs(value));
+    else census[Number.isNaN(value) ? 'nan' : 'inf']++;
+  }
+  return census;
+}
+
+/** The shortest digits that identify the value in its own precision. */
+export function exactly(value: number): string {
+  if (!Number.isFinite(value)) return Number.isNaN(value) ? 'NaN' : `${value > 0 ? '+' : '-'}Inf`;
+  const isFloat32 = Math.fround(value) === value;
+  const shortened = Array.from({ length: 9 }, (_, digits) => Number(value.toPrecision(digits + 1)));
+  const shortest =
+    (isFloat32 && shortened.find((candidate) => Math.fround(candidate) === value)) || value;
+  const size = Math.abs(shortest);
+  return size !== 0 && (size < 1e-3 || size >= 1e7) ? shortest.toExponential() : String(shortest);
+}

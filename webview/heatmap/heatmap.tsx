@@ -1,0 +1,183 @@
+import { scaleLinear } from 'd3-scale';
+import type { JSX } from 'preact';
+import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
+import { useLightTheme, useWidth } from '../hooks';
+import { censusOf, exactly, type Layer, type Matrix, pool } from './cells';
+import { colourScale } from './colours';
+import { Legend } from './legend';
+
+export const LAYER_NAMES: Record<Layer, string> = {
+  measured: 'PyTorch',
+  replayed: 'Replay',
+  error: 'Error',
+};
+
+const MARGIN = { left: 52, right: 8, top: 4, bottom: 38 };
+const ARROWS: Partial<Record<string, [number, number]>> = {
+  ArrowUp: [-1, 0],
+  ArrowDown: [1, 0],
+  ArrowLeft: [0, -1],
+  ArrowRight: [0, 1],
+};
+
+interface Props {
+  matrix: Matrix;
+  layer: Layer;
+  name: string;
+  rowsAre: 'query' | 'key';
+}
+
+export function Heatmap({ matrix, layer, name, rowsAre }: Props): JSX.Element {
+  const [frame, frameWidth] = useWidth();
+  const canvas = useRef<HTMLCanvasElement>(null);
+  const isLight = useLightTheme();
+  const [cursor, setCursor] = useState<{ row: number; column: number }>();
+  const width = Math.max(1, frameWidth - MARGIN.left - MARGIN.right);
+  const height = matrix.rows <= 64 ? matrix.rows * Math.min(24, Math.ceil(200 / matrix.rows)) : 320;
+  const values = matrix.layers[layer] ?? matrix.layers.measured;
+  const census = useMemo(() => censusOf(values), [values]);
+  const grid = useMemo(() => pool(values, matrix, height, width), [values, matrix, height, width]);
+
+  useLayoutEffect(() => {
+    const colourOf = colourScale(census.largest, isLight);
+    const image = new ImageData(grid.columns, grid.rows);
+    grid.sources.forEach((source, cell) => {
+      const { r, g, b } = colourOf(values[source]);
+      image.data.set([r, g, b, 255], 4 * cell);
+    });
+    canvas.current?.getContext('2d')?.putImageData(image, 0, 0);
+  }, [grid, values, census, isLight]);
+
+  const moveTo = (row: number, column: number): void => {
+    const within = (index: number, count: number): number =>
+      Math.max(0, Math.min(count - 1, Math.floor(index)));
+    setCursor({ row: within(row, grid.rows), column: within(column, grid.columns) });
+  };
+  const leave = (): void => {
+    setCursor(undefined);
+  };
+  const [cellWidth, cellHeight] = [width / grid.columns, height / grid.rows];
+  const source = cursor && grid.sources.at(cursor.row * grid.columns + cursor.column);
+  const isPooled = grid.sources.length < values.length;
+
+  return (
+    <figure class="heatmap">
+      <div ref={frame} class="plot" style={{ height: height + MARGIN.top + MARGIN.bottom }}>
+        <canvas
+          ref={canvas}
+          width={grid.columns}
+          height={grid.rows}
+          style={{ left: MARGIN.left, top: MARGIN.top, width, height }}
+          tabIndex={0}
+          role="img"
+          aria-label={`${name}, ${LAYER_NAMES[layer]}: ${matrix.rows} by ${matrix.columns}. Arrow keys read its values.`}
+          onPointerMove={({ offsetX, offsetY }) => {
+            moveTo(offsetY / cellHeight, offsetX / cellWidth);
+          }}
+          onPointerLeave={leave}
+          onBlur={leave}
+          onKeyDown={(event) => {
+            const step = ARROWS[event.key];
+            if (!step) return;
+            event.preventDefault();
+            moveTo(cursor ? cursor.row + step[0] : 0, cursor ? cursor.column + step[1] : 0);
+          }}
+        />
+        <svg width="100%" height="100%">
+          <g transform={`translate(${MARGIN.left} ${MARGIN.top})`}>
+            <Axes matrix={matrix} width={width} height={height} rowsAre={rowsAre} />
+            {cursor && (
+              <rect
+                class="cursor"
+                x={cursor.column * cellWidth}
+                y={cursor.row * cellHeight}
+                width={cellWidth}
+                height={cellHeight}
+              />
+            )}
+          </g>
+        </svg>
+        {cursor && source !== undefined && (
+          <div
+            class="tooltip"
+            role="status"
+            style={{
+              top: MARGIN.top + (cursor.row + 1) * cellHeight + 8,
+              ...(cursor.column < grid.columns / 2
+                ? { left: MARGIN.left + cursor.column * cellWidth }
+                : { right: MARGIN.right + width - (cursor.column + 1) * cellWidth }),
+            }}
+          >
+            <strong>
+              {name}: {rowsAre} {Math.floor(source / matrix.columns)}, dim {source % matrix.columns}
+            </strong>
+            <Values matrix={matrix} index={source} />
+          </div>
+        )}
+      </div>
+      <Legend census={census} isLight={isLight} />
+      {isPooled && (
+        <p class="remark">Values outnumber pixels, so each pixel shows its largest, or its NaN.</p>
+      )}
+    </figure>
+  );
+}
+
+function Values({ matrix, index }: { matrix: Matrix; index: number }): JSX.Element {
+  return (
+    <table>
+      {(['measured', 'replayed', 'error'] as const).map((layer) => {
+        const value = matrix.layers[layer]?.[index];
+        return value === undefined ? null : (
+          <tr>
+            <td>{LAYER_NAMES[layer]}</td>
+            <td class="number">{exactly(value)}</td>
+          </tr>
+        );
+      })}
+    </table>
+  );
+}
+
+function Axes({
+  matrix,
+  width,
+  height,
+  rowsAre,
+}: Pick<Props, 'matrix' | 'rowsAre'> & Record<'width' | 'height', number>): JSX.Element {
+  const ticks = (count: number, pixels: number, spacing: number): { index: number; at: number }[] =>
+    scaleLinear([0, count - 1], [0, 1])
+      .ticks(Math.max(1, pixels / spacing))
+      .filter(Number.isInteger)
+      .map((index) => ({ index, at: ((index + 0.5) * pixels) / count }));
+  return (
+    <g class="axes">
+      <rect x={-0.5} y={-0.5} width={width + 1} height={height + 1} />
+      {ticks(matrix.columns, width, 60).map(({ index, at }) => (
+        <g transform={`translate(${at} ${height})`}>
+          <line y2={4} />
+          <text y={16} text-anchor="middle">
+            {index}
+          </text>
+        </g>
+      ))}
+      {ticks(matrix.rows, height, 40).map(({ index, at }) => (
+        <g transform={`translate(0 ${at})`}>
+          <line x2={-4} />
+          <text x={-7} dy="0.32em" text-anchor="end">
+            {index}
+          </text>
+        </g>
+      ))}
+      <text x={width / 2} y={height + 32} text-anchor="middle">
+        head dimension
+      </text>
+      <text
+        transform={`translate(${10 - MARGIN.left} ${height / 2}) rotate(-90)`}
+        text-anchor="middle"
+      >
+        {rowsAre}
+      </text>
+    </g>
+  );
+}

@@ -1,0 +1,35 @@
+import type { RefObject } from 'preact';
+import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
+
+export function useWidth(): [RefObject<HTMLDivElement>, number] {
+  const element = useRef<HTMLDivElement>(null);
+  const [width, setWidth] = useState(0);
+  useLayoutEffect(() => {
+    const observer = new ResizeObserver(([entry]) => {
+      setWidth(Math.floor(entry.contentRect.width));
+    });
+    if (element.current) observer.observe(element.current);
+    return () => {
+      observer.disconnect();
+    };
+  }, []);
+  return [element, width];
+}
+
+function isLightTheme(): boolean {
+  return document.body.matches('.vscode-light, .vscode-high-contrast-light');
+}
+
+export function useLightTheme(): boolean {
+  const [isLight, setIsLight] = useState(isLightTheme);
+  useEffect(() => {
+    const observer = new MutationObserver(() => {
+      setIsLight(isLightTheme());
+    });
+    observer.observe(document.body, { attributeFilter: ['class'] });
+    return () => {
+      observer.disconnect();
+    };
+  }, []);
+  return isLight;
+}

@@ -1,0 +1,12 @@
+import { render } from 'preact';
+import { App } from './app';
+import { listen, send } from './host';
+import './style.css';
+
+const root = document.body.appendChild(document.createElement('main'));
+let shown = 0;
+listen((message) => {
+  // A new key starts the selection afresh, on the new diagnosis's worst head.
+  if (message.type === 'diagnosis') render(<App key={shown++} {...message.diagnosis} />, root);
+});
+send({ type: 'ready' });

@@ -1,0 +1,86 @@
+import type { JSX } from 'preact';
+import { counted } from '../../extension/model/format';
+import type { Finding, Report } from '../../extension/protocol/report';
+import {
+  describeClean,
+  describeEngine,
+  describeWhere,
+  figureValue,
+} from '../../extension/protocol/summary';
+import { send } from '../host';
+import '../toolkit';
+
+export function Verdict({ report }: { report: Report }): JSX.Element {
+  const { findings, problem, verdict } = report;
+  return (
+    <section aria-label="Verdict">
+      {findings.map((finding, index) => (
+        <FindingCard finding={finding} index={index} />
+      ))}
+      {verdict === 'clean' && (
+        <div class="card clean">
+          <h1>{describeClean(report)}</h1>
+        </div>
+      )}
+      {problem && (
+        <div class="card warning">
+          <h1>{verdict === 'faulty' ? 'The check did not finish' : 'Could not check'}</h1>
+          <p>
+            {problem.message} {problem.nextStep}
+          </p>
+        </div>
+      )}
+    </section>
+  );
+}
+
+function FindingCard({ finding, index }: { finding: Finding; index: number }): JSX.Element {
+  const { code, severity, file, line, message, evidence, fix } = finding;
+  const reveal = (): void => {
+    send({ type: 'reveal-finding', index });
+  };
+  return (
+    <div class={`card ${severity}`}>
+      <header>
+        <h1>{code}</h1>
+        {file && (
+          <vscode-link href="#" onClick={reveal}>
+            {file.split(/[\\/]/).at(-1)}:{line}
+          </vscode-link>
+        )}
+      </header>
+      <p>{message}</p>
+      <p>
+        <strong>Fix:</strong> {fix.summary}
+      </p>
+      <details>
+        <summary>Evidence: first seen at {describeWhere(evidence)}</summary>
+        <table>
+          {evidence.figures.map((figure) => (
+            <tr>
+              <td class="number">{figureValue(figure)}</td>
+              <td>{figure.label}</td>
+              <td class="quiet">{figure.basis}</td>
+            </tr>
+          ))}
+        </table>
+      </details>
+    </div>
+  );
+}
+
+export function Coverage({ report: { coverage, engine } }: { report: Report }): JSX.Element {
+  const skipped = [...new Set(coverage.sites.flatMap((site) => site.skipped))];
+  return (
+    <footer>
+      <p>
+        Watched {counted(coverage.steps, 'step')} at {counted(coverage.sites.length, 'call site')}{' '}
+        of scaled_dot_product_attention. Replayed by {describeEngine(engine)}.
+      </p>
+      {skipped.length > 0 && <p>Not everything was compared: {skipped.join('; ')}.</p>}
+      {coverage.notes.map((note) => (
+        <p>{note}</p>
+      ))}
+    </footer>
+  );
+}
