@@ -59,3 +59,24 @@ export function Radios<T extends string>(props: ChoiceProps<T>): JSX.Element {
     </div>
   );
 }
+
+interface CheckboxProps {
+  label: string;
+  title: string;
+  checked: boolean;
+  onChange: (checked: boolean) => void;
+}
+
+export function Checkbox({ label, title, checked, onChange }: CheckboxProps): JSX.Element {
+  return (
+    <vscode-checkbox
+      title={title}
+      checked={checked}
+      onChange={({ currentTarget }) => {
+        onChange(currentTarget.checked);
+      }}
+    >
+      {label}
+    </vscode-checkbox>
+  );
+}

@@ -1,6 +1,7 @@
 /** The only module that imports the toolkit, which is archived upstream and may need swapping. */
 import {
   provideVSCodeDesignSystem,
+  vsCodeCheckbox,
   vsCodeDropdown,
   vsCodeLink,
   vsCodeOption,
@@ -11,6 +12,7 @@ import {
 import type { HTMLAttributes } from 'preact';
 
 provideVSCodeDesignSystem().register(
+  vsCodeCheckbox(),
   vsCodeDropdown(),
   vsCodeLink(),
   vsCodeOption(),
@@ -19,7 +21,7 @@ provideVSCodeDesignSystem().register(
   vsCodeRadioGroup(),
 );
 
-export type ValueElement = HTMLElement & { value: string };
+type ValueElement = HTMLElement & { value: string; checked: boolean };
 type Control = HTMLAttributes<ValueElement> & {
   value?: string;
   checked?: boolean;
@@ -32,6 +34,7 @@ declare module 'preact' {
   // eslint-disable-next-line @typescript-eslint/no-namespace -- how JSX's elements are extended
   namespace JSX {
     interface IntrinsicElements {
+      'vscode-checkbox': Control;
       'vscode-dropdown': Control;
       'vscode-option': Control;
       'vscode-radio-group': Control;

@@ -57,6 +57,7 @@ export function loadSpecimen(call: Call, source: TensorSource, group: HeadIndex[
   const { tensors, stored, scale, causal } = call;
   const [queries, headDim] = tensors.q.shape.slice(-2);
   const [keys, valueDim] = tensors.v.shape.slice(-2);
+  requireAgreeingShapes(call);
   const heads = group.map((index) => {
     const read = (role: Role): Floats => readMatrix(call, source, role, index);
     const head: Head = {
@@ -70,6 +71,38 @@ export function loadSpecimen(call: Call, source: TensorSource, group: HeadIndex[
     return { index, head };
   });
   return { dtype: dtypeOf(call), heads, results: loadResults(call, source, group) };
+}
+
+function requireAgreeingShapes({ tensors, id }: Call): void {
+  const [queries, headDim] = tensors.q.shape.slice(-2);
+  const [keys, valueDim] = tensors.v.shape.slice(-2);
+  const expected: [Role[], number[]][] = [
+    [
+      ['q', 'dq'],
+      [queries, headDim],
+    ],
+    [
+      ['k', 'dk'],
+      [keys, headDim],
+    ],
+    [
+      ['v', 'dv'],
+      [keys, valueDim],
+    ],
+    [
+      ['out', 'gradOut'],
+      [queries, valueDim],
+    ],
+  ];
+  for (const [roles, size] of expected) {
+    const odd = roles.find(
+      (role) => (tensors[role]?.shape.slice(-2) ?? size).join() !== size.join(),
+    );
+    if (odd)
+      throw new CaptureError(
+        `The shapes in call ${id} disagree: ${odd} should end in [${size.join(', ')}].`,
+      );
+  }
 }
 
 export function loadResults(call: Call, source: TensorSource, group: HeadIndex[]): Result[] {

@@ -98,7 +98,7 @@ export class Checks implements vscode.Disposable {
         return work(this.engine);
       });
       this.output.append(`\n${formatReport(diagnosis.report)}`);
-      return (result = { ...diagnosis, subject });
+      return (result = { ...diagnosis, subject, isStale: false });
     } finally {
       // An idle engine would hold on to the GPU that the user trains with.
       await this.cancel();

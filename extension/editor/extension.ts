@@ -81,6 +81,7 @@ export function activate(context: vscode.ExtensionContext): void {
     results,
     checks,
     panel,
+    vscode.workspace.onDidChangeTextDocument(results.noteEdit.bind(results)),
     showInProblems(results),
     showEngineInStatusBar(results, engines),
     vscode.languages.registerCodeLensProvider(

@@ -4,7 +4,7 @@ import type { Place } from '../protocol/report';
 import { describeClean } from '../protocol/summary';
 import type { EntryScripts } from './entry-scripts';
 import { plainText } from './plain-text';
-import { outlineOf } from './python/outline';
+import { outlineOf, type Target } from './python/outline';
 import { locate, type Result, type Results } from './results';
 
 export class Lenses implements vscode.CodeLensProvider {
@@ -34,23 +34,30 @@ export class Lenses implements vscode.CodeLensProvider {
     const verdicts = this.verdictsIn(uri);
     const result = this.results.of(script);
     const byLine = new Map<number, vscode.Command[]>();
-    for (const { kind, offset } of targets) {
-      const { line } = document.positionAt(offset);
-      const overall = result && kind === 'training' ? [overallVerdict(result)] : [];
+    const lineOf = ({ offset }: Target): number => document.positionAt(offset).line;
+    const training = new Set(targets.filter(({ kind }) => kind === 'training').map(lineOf));
+    for (const line of targets.map(lineOf)) {
+      // A model file has no training lens to say that its script could not be checked.
+      const speaksForRun = training.has(line) || (training.size === 0 && result?.report.problem);
+      const overall = result && speaksForRun ? [dated(overallVerdict(result), result)] : [];
       byLine.set(line, [action, ...(verdicts.get(line) ?? overall)]);
     }
     for (const [line, commands] of verdicts) {
       if (!byLine.has(line) && line < document.lineCount) byLine.set(line, commands);
     }
     return [...byLine].flatMap(([line, commands]) =>
-      commands.map((command) => new vscode.CodeLens(new vscode.Range(line, 0, line, 0), command)),
+      commands.map((command) => {
+        // A lens drops an ordinary space after an icon.
+        const title = command.title.replace(/^(\$\(\S+\)) /, '$1\u00a0');
+        return new vscode.CodeLens(new vscode.Range(line, 0, line, 0), { ...command, title });
+      }),
     );
   }
 
   /** By line, from the newest result that says anything of it. */
   private verdictsIn(uri: vscode.Uri): Map<number, vscode.Command[]> {
     const verdicts = new Map<number, vscode.Command[]>();
-    for (const result of this.results.all) {
+    for (const result of this.results.all.filter(({ isStale }) => !isStale)) {
       const add = (place: Place, title: string, tooltip?: string): void => {
         const location = locate(place, result);
         const { line } = location.range.start;
@@ -100,6 +107,11 @@ function overallVerdict(result: Result): vscode.Command {
     tooltip: problem.nextStep,
     command: 'attnscope.showOutput',
   };
+}
+
+function dated(command: vscode.Command, { isStale }: Result): vscode.Command {
+  if (!isStale) return command;
+  return { ...command, title: command.title.replace(/^\S+\s/, '$(history) Before your edit: ') };
 }
 
 function heatmapCommand(title: string, { subject }: Result, tooltip?: string): vscode.Command {

@@ -5,6 +5,8 @@ import type { Place } from '../protocol/report';
 export interface Result extends Diagnosis {
   /** The script that ran, or the capture that was opened. */
   subject: vscode.Uri;
+  /** Whether Python source has changed since, so that its lines may have moved. */
+  isStale: boolean;
 }
 
 /** The latest result of each script, and the check in progress. */
@@ -32,6 +34,12 @@ export class Results implements vscode.Disposable {
   finish(result: Result | undefined): void {
     if (result) this.bySubject.set(result.subject.toString(), result);
     this.setRunning(undefined);
+  }
+
+  /** An edit brings new lenses by itself, and the Problems panel moves its own marks. */
+  noteEdit({ document, contentChanges }: vscode.TextDocumentChangeEvent): void {
+    if (contentChanges.length === 0 || document.languageId !== 'python') return;
+    for (const result of this.all) result.isStale = true;
   }
 
   clear(): void {

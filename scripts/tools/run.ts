@@ -7,7 +7,9 @@ export const TOOLS = join(ROOT, '.tools');
 
 export function run(program: string, args: string[], options: SpawnSyncOptions = {}): void {
   const { status, error } = spawnSync(program, args, { stdio: 'inherit', ...options });
-  if (status !== 0) throw new Error(`${[program, ...args].join(' ')} failed`, { cause: error });
+  if (status === 0) return;
+  console.error(`\nFailed: ${[program, ...args].join(' ')}${error ? ` (${error.message})` : ''}`);
+  process.exit(status ?? 1);
 }
 
 export function succeeds(program: string, args: string[], options: SpawnSyncOptions = {}): boolean {

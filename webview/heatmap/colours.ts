@@ -1,30 +1,49 @@
 import { rgb, type RGBColor } from 'd3-color';
-import { scaleLinear } from 'd3-scale';
+import { scaleLinear, scaleSymlog } from 'd3-scale';
 
-/** Blue against orange survives colour blindness, and leaves magenta and green for NaN and Inf. */
-const RAMPS = {
-  light: ['#08468b', '#5ba3d0', '#f2f2f2', '#f0a04b', '#9c3d04'],
-  dark: ['#a5d8ff', '#2f7fc1', '#26282c', '#c9701c', '#ffd8a0'],
-};
-
-export const NAN_COLOUR = '#e0249a';
-export const INF_COLOUR = '#19c37d';
-
-const LEVELS = 127;
-
-export function rampOf(isLight: boolean): string[] {
-  return RAMPS[isLight ? 'light' : 'dark'];
+export interface Palette {
+  /** From the most negative value to the most positive, with zero close to the background. */
+  ramp: string[];
+  nan: string;
+  inf: string;
 }
 
-/** Colours for -largest to largest, with zero close to the editor's background. */
-export function colourScale(largest: number, isLight: boolean): (value: number) => RGBColor {
-  const blend = scaleLinear([-1, -0.5, 0, 0.5, 1], rampOf(isLight));
+export const NAN_COLOUR = '#e0249a';
+
+/** Blue against orange survives colour blindness, and leaves magenta, black and white free. */
+export const PALETTES = {
+  light: {
+    ramp: ['#1565b8', '#74b3dd', '#f2f2f2', '#f5b05f', '#c2510a'],
+    nan: NAN_COLOUR,
+    inf: '#000000',
+  },
+  dark: {
+    ramp: ['#62b6ff', '#2a6aa3', '#26282c', '#a8601c', '#ffab40'],
+    nan: NAN_COLOUR,
+    inf: '#ffffff',
+  },
+} satisfies Record<string, Palette>;
+
+const LEVELS = 127;
+const LOG_DECADES = 6;
+
+/** Takes -largest to -1 and largest to 1. */
+export type Position = ((value: number) => number) & { invert(position: number): number };
+
+export function positionScale(largest: number, isLog: boolean): Position {
+  const end = largest || 1;
+  const scale = isLog ? scaleSymlog().constant(end / 10 ** LOG_DECADES) : scaleLinear();
+  return scale.domain([-end, end]).range([-1, 1]);
+}
+
+export function colourScale(position: Position, palette: Palette): (value: number) => RGBColor {
+  const blend = scaleLinear([-1, -0.5, 0, 0.5, 1], palette.ramp);
   const levels = Array.from({ length: 2 * LEVELS + 1 }, (_, level) =>
     rgb(blend(level / LEVELS - 1)),
   );
-  const [nan, inf] = [rgb(NAN_COLOUR), rgb(INF_COLOUR)];
+  const [nan, inf] = [rgb(palette.nan), rgb(palette.inf)];
   return (value) => {
     if (!Number.isFinite(value)) return Number.isNaN(value) ? nan : inf;
-    return levels[LEVELS + Math.round((LEVELS * value) / (largest || 1))];
+    return levels[LEVELS + Math.round(LEVELS * position(value))];
   };
 }

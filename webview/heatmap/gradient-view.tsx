@@ -10,7 +10,7 @@ import {
   TENSOR_NAMES,
 } from '../../extension/protocol/heatmap';
 import type { Report } from '../../extension/protocol/report';
-import { Dropdown, Radios } from '../controls';
+import { Checkbox, Dropdown, Radios } from '../controls';
 import { listen, send } from '../host';
 import { type Layer, unpack } from './cells';
 import { Heatmap, LAYER_NAMES } from './heatmap';
@@ -35,6 +35,7 @@ export function GradientView({ report, calls, call, onCall }: Props): JSX.Elemen
   const selection = choice.call === call ? choice : { call, ...call.worst };
   const { sample, head } = selection;
   const [chosenLayer, setLayer] = useState<Layer>(call.state === 'wrong' ? 'error' : 'measured');
+  const [isLog, setIsLog] = useState(false);
   const { picture, failure, isLoading } = useHead({ call: call.call, sample, head });
 
   const available = GRADIENT_ROLES.filter((each) => !picture || picture.gradients[each]);
@@ -103,6 +104,12 @@ export function GradientView({ report, calls, call, onCall }: Props): JSX.Elemen
           }))}
           onChange={setLayer}
         />
+        <Checkbox
+          label="Log"
+          title="Colours on a logarithmic scale, six decades each way"
+          checked={isLog}
+          onChange={setIsLog}
+        />
         {isLoading && <vscode-progress-ring aria-label="Replaying" />}
       </div>
       {failure && <p class="card warning">{failure}</p>}
@@ -114,6 +121,7 @@ export function GradientView({ report, calls, call, onCall }: Props): JSX.Elemen
           <Heatmap
             matrix={matrix}
             layer={layer}
+            isLog={isLog}
             name={TENSOR_NAMES[role]}
             rowsAre={role === 'dq' ? 'query' : 'key'}
           />
@@ -139,7 +147,7 @@ function caption(
       ? 'the float32 replay on Dawn'
       : 'the float64 replay';
   if (state === 'nonfinite')
-    return `${subject} holds NaN or Inf.${replayedBy ? ` Replay shows ${replay}.` : ''}`;
+    return `${subject} holds NaN or Inf.${replayedBy ? ` Choose Replay for what it should hold, from ${replay}.` : ''}`;
   if (error === undefined) return `${subject}.`;
   if (underNoise) {
     const verdict =
@@ -149,7 +157,9 @@ function caption(
     return `${subject} is close to zero in ${replay}, and its error is ${verdict}.`;
   }
   const plain =
-    plainError === undefined ? '' : ` (a plain softmax of float32 scores: ${formatError(plainError)})`;
+    plainError === undefined
+      ? ''
+      : ` (a plain softmax of float32 scores: ${formatError(plainError)})`;
   return `${subject} ${state === 'wrong' ? 'is wrong: it differs' : 'differs'} from ${replay} by ${formatError(error)}${plain}.`;
 }
 

@@ -3,7 +3,7 @@ import type { JSX } from 'preact';
 import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
 import { useLightTheme, useWidth } from '../hooks';
 import { censusOf, exactly, type Layer, type Matrix, pool } from './cells';
-import { colourScale } from './colours';
+import { colourScale, PALETTES, positionScale } from './colours';
 import { Legend } from './legend';
 
 export const LAYER_NAMES: Record<Layer, string> = {
@@ -23,30 +23,32 @@ const ARROWS: Partial<Record<string, [number, number]>> = {
 interface Props {
   matrix: Matrix;
   layer: Layer;
+  isLog: boolean;
   name: string;
   rowsAre: 'query' | 'key';
 }
 
-export function Heatmap({ matrix, layer, name, rowsAre }: Props): JSX.Element {
+export function Heatmap({ matrix, layer, isLog, name, rowsAre }: Props): JSX.Element {
   const [frame, frameWidth] = useWidth();
   const canvas = useRef<HTMLCanvasElement>(null);
-  const isLight = useLightTheme();
+  const palette = PALETTES[useLightTheme() ? 'light' : 'dark'];
   const [cursor, setCursor] = useState<{ row: number; column: number }>();
   const width = Math.max(1, frameWidth - MARGIN.left - MARGIN.right);
   const height = matrix.rows <= 64 ? matrix.rows * Math.min(24, Math.ceil(200 / matrix.rows)) : 320;
   const values = matrix.layers[layer] ?? matrix.layers.measured;
   const census = useMemo(() => censusOf(values), [values]);
+  const position = useMemo(() => positionScale(census.largest, isLog), [census, isLog]);
   const grid = useMemo(() => pool(values, matrix, height, width), [values, matrix, height, width]);
 
   useLayoutEffect(() => {
-    const colourOf = colourScale(census.largest, isLight);
+    const colourOf = colourScale(position, palette);
     const image = new ImageData(grid.columns, grid.rows);
     grid.sources.forEach((source, cell) => {
       const { r, g, b } = colourOf(values[source]);
       image.data.set([r, g, b, 255], 4 * cell);
     });
     canvas.current?.getContext('2d')?.putImageData(image, 0, 0);
-  }, [grid, values, census, isLight]);
+  }, [grid, values, position, palette]);
 
   const moveTo = (row: number, column: number): void => {
     const within = (index: number, count: number): number =>
@@ -115,7 +117,7 @@ export function Heatmap({ matrix, layer, name, rowsAre }: Props): JSX.Element {
           </div>
         )}
       </div>
-      <Legend census={census} isLight={isLight} />
+      <Legend census={census} palette={palette} position={position} />
       {isPooled && (
         <p class="remark">Values outnumber pixels, so each pixel shows its largest, or its NaN.</p>
       )}

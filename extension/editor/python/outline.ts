@@ -24,11 +24,16 @@ const DEFINITIONS = ['FunctionDefinition', 'ClassDefinition'];
 export function outlineOf(text: string): Outline {
   const source = new PythonSource(text);
   const targets: Target[] = [];
-  const defined = new Set(
-    childrenOf(source.tree.topNode)
-      .flatMap((node) => (node.name === 'DecoratedStatement' ? childrenOf(node) : [node]))
-      .filter(({ name }) => name === 'FunctionDefinition')
-      .flatMap((node) => node.getChildren('VariableName').map((name) => source.textOf(name))),
+  const topLevel = childrenOf(source.tree.topNode).flatMap((node) =>
+    node.name === 'DecoratedStatement' ? childrenOf(node) : [node],
+  );
+  const [functions, classes] = DEFINITIONS.map(
+    (kind) =>
+      new Set(
+        topLevel
+          .flatMap((node) => (node.name === kind ? node.getChildren('VariableName') : []))
+          .map((name) => source.textOf(name)),
+      ),
   );
   let runs = false;
   source.tree.iterate({
@@ -42,13 +47,14 @@ export function outlineOf(text: string): Outline {
       const kind = kindOf(node.firstChild, source);
       if (kind) targets.push({ kind, offset: node.from });
       if (runs || enclosing(node, ...DEFINITIONS, 'LambdaExpression', 'Decorator')) return;
-      const isStatement = node.parent?.name === 'ExpressionStatement';
-      // `main()`, `losses = train()` and `fire.Fire(main)` all start work.
-      const names = [
-        node.firstChild,
-        ...(isStatement ? (node.getChild('ArgList')?.getChildren('VariableName') ?? []) : []),
-      ];
-      runs = kind !== undefined || names.some((each) => defined.has(source.textOf(each)));
+      const callee = node.firstChild;
+      const isFunction = (name: SyntaxNode): boolean => functions.has(source.textOf(name));
+      // `fire.Fire(main)` and `Experiment().run()`, but not `config = Config()`.
+      const startsWork =
+        node.parent?.name === 'ExpressionStatement' &&
+        ((node.getChild('ArgList')?.getChildren('VariableName') ?? []).some(isFunction) ||
+          classes.has(source.resolve(callee.firstChild)?.path ?? ''));
+      runs = kind !== undefined || isFunction(callee) || startsWork;
     },
   });
   return { targets, runs, imports: source.imports };

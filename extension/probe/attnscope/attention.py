@@ -38,7 +38,8 @@ class AttentionCalls:
             return attend()
         self._thread.calls_made += 1
         node_lines.keep_enabled()
-        unreadable = request.unreadable_reason()
+        with torch._C.DisableTorchFunction():
+            unreadable = request.unreadable_reason()
         if unreadable is not None:
             return self._run_unreadable(unreadable, caller, attend)
         self._thread.inside_call = True

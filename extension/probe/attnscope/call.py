@@ -76,7 +76,9 @@ class RecordedCall:
                 self._recorder.log.write("origin", step=step, call=self.id, of="input", **origin)
 
     def _keep_if_routine(self, request: Request, scores: Json) -> None:
-        layouts = [(facts["dtype"], facts["shape"], facts["strides"]) for facts in self.inputs.values()]
+        layouts = [
+            (facts["dtype"], facts["shape"], facts["strides"]) for facts in self.inputs.values()
+        ]
         layout = repr((layouts, request.causal, request.dropout > 0))
         has_backward = bool(request.differentiated)
         self._kept_for = self._recorder.policy.routine_reason(

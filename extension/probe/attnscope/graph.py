@@ -75,5 +75,10 @@ class CallGraph:
         name = next((type(node).__name__ for node in self.nodes if is_fused_attention(node)), None)
         if name is None:
             return "math"
-        known = {"ForCpu": "cpu-flash", "Flash": "flash", "Efficient": "efficient", "Cudnn": "cudnn"}
+        known = {
+            "ForCpu": "cpu-flash",
+            "Flash": "flash",
+            "Efficient": "efficient",
+            "Cudnn": "cudnn",
+        }
         return next((backend for part, backend in known.items() if part in name), "fused")

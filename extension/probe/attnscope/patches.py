@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.fx.traceback
 import torch.jit._builtins
+from torch._C._dynamo.eval_frame import set_eval_frame
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from attnscope import node_lines
@@ -44,9 +46,14 @@ def _wrap(owner: object, name: str, around: Function) -> Function:
 
     @functools.wraps(original)
     def patched(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        if torch.compiler.is_compiling() or torch._C._is_tracing():
             return original(*args, **kwargs)
-        return around(original, *args, **kwargs)
+        # After a graph break, Dynamo would try to compile the probe's own frames.
+        compiler = set_eval_frame(None)
+        try:
+            return around(original, *args, **kwargs)
+        finally:
+            set_eval_frame(compiler)
 
     setattr(owner, name, patched)
     return patched
@@ -55,7 +62,8 @@ def _wrap(owner: object, name: str, around: Function) -> Function:
 def _patch_attention(steps: Steps, calls: AttentionCalls) -> None:
     def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         steps.exit_if_stopped()
-        request = Request.parse(args, kwargs)
+        with torch._C.DisableTorchFunction():
+            request = Request.parse(args, kwargs)
         if request is None:
             return original(*args, **kwargs)
         return calls.run(request, sys._getframe(), lambda: original(*args, **kwargs))
@@ -104,7 +112,13 @@ def _patch_optimizers(steps: Steps) -> None:
 
 def _patch_compilers(recorder: Recorder) -> None:
     def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        from torch._dynamo.eval_frame import skip_code
+
         recorder.write_once("compiled")
+        # Reached eagerly after a graph break, a patch must run rather than be compiled away.
+        # All the patches share one code object.
+        skip_code(torch.compile.__code__)
+        skip_code(torch.fx.traceback.format_stack.__code__)
         return original(*args, **kwargs)
 
     _wrap(torch, "compile", around)

@@ -37,7 +37,9 @@ class Request:
     def parse(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
         """None where PyTorch is about to refuse the arguments with its own TypeError."""
         named = {**dict(zip(_POSITIONAL, args)), **kwargs}
-        tensors = {role: named[name] for role, name in _ROLES.items() if named.get(name) is not None}
+        tensors = {
+            role: named[name] for role, name in _ROLES.items() if named.get(name) is not None
+        }
         if not {"q", "k", "v"} <= tensors.keys():
             return None
         if not all(isinstance(tensor, Tensor) for tensor in tensors.values()):

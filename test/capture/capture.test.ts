@@ -1,0 +1,76 @@
+import { appendFileSync, cpSync, readFileSync, truncateSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, expect, test } from 'vitest';
+import { diagnose } from '../../extension/analysis/diagnose';
+import { CaptureError } from '../../extension/capture/capture';
+import { readCapture } from '../../extension/capture/folder';
+import { referenceKernels } from '../../kernels/reference';
+import { scratchFolder } from '../support/files';
+
+const FIXTURE = join(import.meta.dirname, 'fixtures', 'format-1');
+const EVENTS = 'processes/1/events.jsonl';
+const scratch = scratchFolder();
+afterAll(scratch.remove);
+
+const reportOn = async (path: string) =>
+  (await diagnose(readCapture(path), { kernels: referenceKernels, now: () => 0, budgetMs: 1 }))
+    .report;
+
+let copies = 0;
+function changed(file: string, change: (path: string) => void): string {
+  const copy = join(scratch.path, String(copies++));
+  cpSync(FIXTURE, copy, { recursive: true });
+  change(join(copy, file));
+  return copy;
+}
+const replacing = (from: string | RegExp, to: string) => (path: string) =>
+  writeFileSync(path, readFileSync(path, 'utf8').replace(from, to));
+
+test('format 1 opens whole, in every dtype', async () => {
+  const { findings, coverage, calls } = await reportOn(FIXTURE);
+  expect(findings).toMatchObject([
+    { code: 'masked-row', line: 17, evidence: { step: 0, row: 4 } },
+    { code: 'nonfinite-grad', line: 18, evidence: { step: 4 } },
+  ]);
+  expect(calls.map(({ count }) => count)).toEqual([4, 1]);
+  expect(coverage.sites[0]).toMatchObject({ callsCompared: 4, headsCompared: 16 });
+});
+
+test.each([
+  ['a last line cut off by a crash', (path: string) => appendFileSync(path, '{"event": "ca')],
+  ['Windows line endings', replacing(/\n/g, '\r\n')],
+  ['a byte-order mark', replacing(/^/, '\ufeff')],
+  ['a field from a later release', replacing(/"event": "step"/g, '"event": "step", "later": 1')],
+])('%s changes nothing', async (_, change) => {
+  expect((await reportOn(changed(EVENTS, change))).findings).toEqual(
+    (await reportOn(FIXTURE)).findings,
+  );
+});
+
+test.each([
+  ['a newer format', 'manifest.json', replacing('"version": 1', '"version": 99'), /format 99/],
+  ['a damaged line', EVENTS, replacing('"causal"', 'causal'), /line \d+ is damaged/],
+  ['a file outside the folder', EVENTS, replacing('"call-0-0', '"../call-0-0'), /damaged \(file/],
+  [
+    'strides past the storage',
+    EVENTS,
+    replacing('"strides": [288', '"strides": [9000'),
+    /reaches outside/,
+  ],
+  [
+    'shapes that disagree',
+    EVENTS,
+    replacing(/("dq": \{"dtype": "float32", "shape": \[2, 2, )6/, '$15'),
+    /shapes/,
+  ],
+  [
+    'a truncated tensor file',
+    'processes/1/call-0-0.safetensors',
+    (path: string) => truncateSync(path, 600),
+    /cut short/,
+  ],
+])('%s is refused', async (_, file, change, message) => {
+  const opening = reportOn(changed(file, change));
+  await expect(opening).rejects.toThrow(CaptureError);
+  await expect(opening).rejects.toThrow(message);
+});

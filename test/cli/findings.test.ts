@@ -1,0 +1,193 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { test } from 'vitest';
+import { check, lineWith, torchScript } from '../support/cli';
+
+const LEAVES = `
+q, k, v = (torch.randn(2, 4, 20, 32, requires_grad=True) for _ in range(3))`;
+
+const TRAINING = `
+first, optimizer = (lambda layer: (layer, torch.optim.SGD(layer.parameters(), lr=0.01)))(nn.Linear(8, 8))`;
+
+interface Fault {
+  name: string;
+  /** The line to blame is marked `# here`. */
+  body: string;
+  code: string;
+  message: RegExp;
+  evidence?: object;
+}
+
+const FAULTS: Fault[] = [
+  {
+    name: 'tied large scores in one of several grouped heads',
+    body: `${LEAVES}
+shift = torch.zeros(2, 4, 1, 1); shift[1, 2:] = 4096
+attend((q + shift)[..., :16], (k * (shift == 0) + shift)[:, ::2, :, :16], v[:, ::2, :, :16], enable_gqa=True).cos().sum().backward()  # here`,
+    code: 'logit-range',
+    message: /gradients are wrong from step 0, although the inputs are finite/,
+    evidence: { sample: 1, head: 2 },
+  },
+  {
+    name: 'large scores in bfloat16, from a later step',
+    body: `${LEAVES}
+for step in range(6):
+    shift = 8192 * (step >= 3)
+    with torch.autocast("cpu", torch.bfloat16):
+        attend(q + shift, k + shift, v, scale=0.25).float().cos().sum().backward()  # here`,
+    code: 'logit-range',
+    message: /wrong by step 3/,
+  },
+  {
+    name: 'scores past float32',
+    body: `${LEAVES}
+attend(q * 1e20, k * 1e20, v).sum().backward()  # here`,
+    code: 'logit-range',
+    message: /the output is NaN at step 0.*overflow float32/,
+  },
+  {
+    name: 'rows blanked with -1e9 that first appear late',
+    body: `${LEAVES}
+for step in range(5):
+    mask = torch.zeros(2, 1, 20, 20)
+    mask[1, :, 17] = -1e9 * (step == 3)
+    attend(q, k, v, mask).cos().sum().backward()  # here`,
+    code: 'masked-row',
+    message: /query 17 of sample 1.* -1e9.* add up to 20, not 1/,
+    evidence: { step: 3, sample: 1, row: 17 },
+  },
+  {
+    name: 'NaN in the data',
+    body: `${TRAINING}
+for step in range(4):
+    x = torch.randn(3, 5, 8)
+    x[2, 4, 1] = torch.nan if step == 2 else 0
+    h = first(x)  # here
+    attend(h, h, h).sum().backward()
+    optimizer.step()`,
+    code: 'nonfinite-input',
+    message: /NaN is already in q, k and v .* at step 2 .*upstream/,
+    evidence: { step: 2, sample: 2, row: 4 },
+  },
+  {
+    name: 'a backward before attention that poisons the weights',
+    body: `${TRAINING}
+for step in range(4):
+    h = first(torch.randn(3, 5, 8))
+    h = h + (h * 0).sqrt()  # here
+    attend(h, h, h).sum().backward()
+    optimizer.step()`,
+    code: 'nonfinite-input',
+    message: /entered the weights at step 0. The backward of Sqrt/,
+  },
+  {
+    name: 'a loss that is NaN already',
+    body: `${LEAVES}
+out = attend(q, k, v)
+roots = out.sqrt()  # here
+F.mse_loss(roots, torch.ones_like(out)).backward()`,
+    code: 'nonfinite-grad',
+    message: /downstream. The earliest trace of it is the result of Sqrt/,
+  },
+  {
+    name: 'missing targets that loss scaling would skip for ever',
+    body: `${TRAINING}
+scaler = torch.amp.GradScaler("cpu", 16.0)
+for step in range(4):
+    with torch.autocast("cpu", torch.float16):
+        h = first(torch.randn(3, 5, 8))
+        out = attend(h, h, h).float()
+    target = torch.zeros(3, 5, 8); target[0, 0] = torch.nan if step == 2 else 0
+    error = (out - target) ** 2  # here
+    optimizer.zero_grad()
+    scaler.scale(error.nan_to_num().mean()).backward()
+    scaler.step(optimizer); scaler.update()`,
+    code: 'nonfinite-grad',
+    message: /at step 2.*The backward of Pow/,
+  },
+  {
+    name: 'a float16 gradient past 65504',
+    body: `${LEAVES}
+out = attend(q.half() * 0, k.half()[:, :, :2], v.half()[:, :, :2] / 100)  # here
+out.backward(torch.full_like(out, 3e4))`,
+    code: 'half-overflow',
+    message: /The true value of d[QKV] reaches/,
+  },
+  {
+    name: 'a key overwritten behind autograd’s back',
+    body: `${LEAVES}
+out = attend(q, k, v)  # here
+k.data.mul_(0.5)
+out.cos().sum().backward()`,
+    code: 'wrong-gradient',
+    message: /Neither the size of the scores nor a masked row explains it/,
+  },
+];
+
+test.concurrent.for(FAULTS)(
+  '$name is $code',
+  async ({ body, code, message, evidence = {} }, { expect }) => {
+    const script = torchScript(body);
+    const { status, report } = await check(script);
+    expect(report.findings).toMatchObject([
+      {
+        code,
+        severity: 'error',
+        line: lineWith(script, '# here'),
+        message: expect.stringMatching(message),
+        evidence,
+      },
+    ]);
+    expect([status, report.problem]).toEqual([1, undefined]);
+  },
+);
+
+test.concurrent(
+  'healthy calls of every shape, dtype and mask raise no alarm, and are all compared',
+  async ({ expect }) => {
+    const { status, report } = await check(
+      readFileSync(join(import.meta.dirname, 'healthy_calls.py')),
+    );
+    expect([status, report.findings]).toEqual([0, []]);
+    expect(report.coverage.sites.filter(({ compared }) => compared === 'gradients')).toHaveLength(
+      300,
+    );
+  },
+);
+
+test.concurrent('one fault in several layers is one finding', async ({ expect }) => {
+  const { report } = await check(
+    torchScript(`
+model = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 16, 0.0, batch_first=True), 3)
+mask = torch.zeros(6, 6); mask[2] = torch.finfo().min
+model(torch.randn(2, 6, 16), mask).cos().sum().backward()`),
+  );
+  expect(report.findings).toMatchObject([
+    { code: 'masked-row', evidence: { alsoIn: { length: 2 } } },
+  ]);
+});
+
+test.concurrent(
+  'a comment silences the code that it names, and the report says so',
+  async ({ expect }) => {
+    const silenced = (code: string) =>
+      check(
+        torchScript(
+          `${LEAVES}\nattend(q * 1e20, k * 1e20, v).sum().backward()  # attnscope: ignore[${code}]`,
+        ),
+      );
+    const { status, report } = await silenced('masked-row, logit-range');
+    expect([status, report.coverage.notes]).toEqual([0, [expect.stringContaining('silenced')]]);
+    expect((await silenced('masked-row')).status).toBe(1);
+  },
+);
+
+test.concurrent('dropout is said to rule out the comparison', async ({ expect }) => {
+  const { status, report } = await check(
+    torchScript(`${LEAVES}\nattend(q, k, v, dropout_p=0.2).sum().backward()`),
+  );
+  expect(status).toBe(0);
+  expect(report.coverage.sites).toMatchObject([
+    { compared: 'nothing', skipped: [expect.stringContaining('dropout')] },
+  ]);
+});

@@ -1,0 +1,197 @@
+/** Runs inside the extension host, whose `vscode` object it shares with the extension. */
+import assert from 'node:assert/strict';
+import { existsSync, readFileSync, rmSync } from 'node:fs';
+import { setTimeout as delay } from 'node:timers/promises';
+import Mocha from 'mocha';
+import * as vscode from 'vscode';
+import type { Report } from '../../extension/protocol/report';
+import { isRunning } from '../support/processes';
+
+const file = (name: string) => vscode.Uri.joinPath(vscode.workspace.workspaceFolders![0].uri, name);
+const check = (name: string) =>
+  vscode.commands.executeCommand<Report | undefined>('attnscope.check', file(name));
+const configure = (name: string, value: unknown) =>
+  vscode.workspace
+    .getConfiguration('attnscope')
+    .update(name, value, vscode.ConfigurationTarget.Workspace);
+
+async function lensesOf(name: string): Promise<string[]> {
+  await vscode.window.showTextDocument(file(name), { viewColumn: vscode.ViewColumn.One });
+  const lenses = await vscode.commands.executeCommand<vscode.CodeLens[]>(
+    'vscode.executeCodeLensProvider',
+    file(name),
+  );
+  return lenses.map(
+    ({ range, command }) => `${range.start.line + 1} ${command?.title.replace('\u00a0', ' ')}`,
+  );
+}
+
+async function until(condition: () => boolean): Promise<void> {
+  while (!condition()) await delay(50);
+}
+
+// Test mode refuses real dialogs, so these stand in for the user. The browser tests click them.
+const user = {
+  questions: [] as string[],
+  errors: [] as string[],
+  offers: [] as string[][],
+  answer: 'Run' as string | undefined,
+};
+Object.assign(vscode.window, {
+  showWarningMessage: async (text: string, { detail }: { detail: string }) => (
+    user.questions.push(`${text} ${detail}`),
+    user.answer
+  ),
+  showErrorMessage: async (text: string) => void user.errors.push(text),
+  showQuickPick: async (items: Promise<vscode.QuickPickItem[]>) => (
+    user.offers.push((await items).map(({ label }) => label)),
+    (await items)[0]
+  ),
+});
+
+async function startEndless() {
+  rmSync(file('pids.json').fsPath, { force: true });
+  const running = check('endless.py');
+  await until(() => existsSync(file('pids.json').fsPath));
+  const pids: Record<string, number> = JSON.parse(readFileSync(file('pids.json').fsPath, 'utf8'));
+  return { running, pids };
+}
+
+const TESTS: Record<string, () => Promise<void>> = {
+  async 'lenses stand on backward() and on the attention call'() {
+    await vscode.extensions.getExtension('attnscope.attnscope')!.activate();
+    assert.deepEqual(await lensesOf('bug.py'), [
+      '18 Check backward pass',
+      '30 Check backward pass',
+    ]);
+  },
+
+  async 'declining the warning runs nothing'() {
+    user.answer = undefined;
+    assert.equal(await check('bug.py'), undefined);
+    assert.match(user.questions[0], /really runs bug\.py.*50 steps.*checkpoints and logging/);
+    user.answer = 'Run';
+  },
+
+  async 'a fault reaches the Problems panel, the lenses and the heatmap'() {
+    await configure('pythonPath', process.env.ATTNSCOPE_PYTHON);
+    assert.equal((await check('bug.py'))?.engine.kind, 'dawn');
+    const [diagnostic, ...others] = vscode.languages.getDiagnostics(file('bug.py'));
+    assert.deepEqual(
+      [diagnostic.code, diagnostic.range.start.line + 1, others],
+      ['logit-range', 18, []],
+    );
+    assert.match(diagnostic.message, /wrong from step 0.*\nFix: .*norm_first/);
+    assert.match(
+      (await lensesOf('bug.py'))[3],
+      /^30 \$\(error\) block\.self_attn: gradients are wrong from step 0/,
+    );
+    await until(() =>
+      vscode.window.tabGroups.all.some(({ tabs }) =>
+        tabs.some(({ label }) => label === 'Gradients: bug.py'),
+      ),
+    );
+  },
+
+  async 'the repaired script is clean, for the steps that are set, with no second warning'() {
+    await configure('steps', 4);
+    user.questions.length = 0;
+    await check('fixed.py');
+    assert.deepEqual([vscode.languages.getDiagnostics(file('fixed.py')), user.questions], [[], []]);
+    const lenses = await lensesOf('fixed.py');
+    assert.match(lenses[1], /^18 \$\(pass\) Within .* of the replay/);
+    assert.equal(lenses[3], '30 $(pass) No fault found in 4 steps');
+  },
+
+  async 'an edit dates the verdict, and the next check saves and runs it'() {
+    const edit = new vscode.WorkspaceEdit();
+    edit.insert(
+      file('fixed.py'),
+      new vscode.Position(0, 0),
+      'raise ValueError("[x](command:evil) $(zap)")\n',
+    );
+    await vscode.workspace.applyEdit(edit);
+    assert.deepEqual((await lensesOf('fixed.py')).slice(1), [
+      '31 Check backward pass',
+      '31 $(history) Before your edit: No fault found in 4 steps',
+    ]);
+    assert.equal((await check('fixed.py'))?.problem?.code, 'script-failed');
+    for (const shown of [user.errors.at(-1)!, (await lensesOf('fixed.py')).at(-1)!]) {
+      assert.ok(shown.includes('[x]\u200b(command:evil) $\u200b(zap)'), shown);
+    }
+  },
+
+  async 'a model file asks for its entry script once, the importer first'() {
+    for (let time = 0; time < 2; time++)
+      assert.equal((await check('layers/model.py'))?.findings[0].code, 'masked-row');
+    assert.deepEqual(
+      user.offers.map((labels) => labels[0]),
+      ['train.py'],
+    );
+    assert.equal(
+      vscode.languages.getDiagnostics(file('layers/model.py'))[0].range.start.line + 1,
+      6,
+    );
+  },
+
+  async 'a syntax error is one message, on its line'() {
+    user.errors.length = 0;
+    await check('broken.py');
+    assert.equal(user.errors.length, 1);
+    assert.equal(vscode.languages.getDiagnostics(file('broken.py'))[0].range.start.line + 1, 2);
+    assert.match(
+      (await lensesOf('broken.py'))[1],
+      /Could not check: The script has a syntax error/,
+    );
+  },
+
+  async 'Cancel ends the script and its worker, and a second check waits its turn'() {
+    const { running, pids } = await startEndless();
+    assert.match((await lensesOf('endless.py'))[0], /Cancel/);
+    assert.equal(await check('bug.py'), undefined);
+    assert.match(user.errors.at(-1)!, /endless\.py is still being checked/);
+    await vscode.commands.executeCommand('attnscope.cancel');
+    assert.equal((await running)?.problem?.code, 'cancelled');
+    await until(() => !Object.values(pids).some(isRunning));
+  },
+
+  async 'a killed engine is reported, and its capture can be opened'() {
+    const { running, pids } = await startEndless();
+    process.kill(pids.engine, 'SIGKILL');
+    const { capture, verdict } = (await running)!;
+    assert.equal(verdict, 'unchecked');
+    assert.match(user.errors.at(-1)!, /The engine stopped unexpectedly/);
+    const opened = await vscode.commands.executeCommand<Report>(
+      'attnscope.openCapture',
+      vscode.Uri.file(capture!),
+    );
+    assert.equal(opened.calls[0].count, 1);
+  },
+
+  async 'a wrong interpreter is named'() {
+    await configure('pythonPath', '${workspaceFolder}/.venv/bin/python');
+    assert.equal((await check('bug.py'))?.problem?.code, 'no-python');
+    assert.ok(user.errors.at(-1)!.startsWith(`${file('.venv/bin/python').fsPath} was not found`));
+    assert.deepEqual(vscode.languages.getDiagnostics(file('bug.py')), []);
+  },
+
+  async 'the engine setting selects the reference, and Clear empties the Problems panel'() {
+    await configure('engine', 'cpu');
+    assert.equal(
+      (await vscode.commands.executeCommand<Report>('attnscope.doctor')).engine.kind,
+      'cpu',
+    );
+    await vscode.commands.executeCommand('attnscope.clear');
+    assert.deepEqual(vscode.languages.getDiagnostics(file('layers/model.py')), []);
+  },
+};
+
+export function run(): Promise<void> {
+  const mocha = new Mocha({ timeout: 120_000, color: false });
+  for (const [name, test] of Object.entries(TESTS)) mocha.suite.addTest(new Mocha.Test(name, test));
+  return new Promise((resolve, reject) => {
+    mocha.run((failures) =>
+      failures ? reject(new Error(`${failures} editor tests failed`)) : resolve(),
+    );
+  });
+}

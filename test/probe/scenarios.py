@@ -1,0 +1,167 @@
+"""Ways of using attention. Prints a digest of each one's results and of the random state."""
+
+import hashlib
+import io
+import json
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import scaled_dot_product_attention as imported_early
+from torch.utils import checkpoint as checkpointing
+
+
+def encoder(dropout=0.0):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, dropout, batch_first=True)
+    return nn.TransformerEncoder(layer, 2)
+
+
+def train(model, forward=None, scaler=None):
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
+    scaler = scaler or torch.amp.GradScaler("cpu", enabled=False)
+    forward = model if forward is None else forward
+    for _ in range(3):
+        loss = forward(torch.randn(3, 7, 16, requires_grad=True)).float().cos().mean()
+        optimizer.zero_grad()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    return list(model.parameters())
+
+
+def gradients(attend, shapes=((2, 2, 6, 8),) * 3):
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    out = attend(*inputs)
+    out.cos().sum().backward()
+    return [out, *(tensor.grad for tensor in inputs)]
+
+
+def under(context, function):
+    def wrapped(*args):
+        with context():
+            return function(*args)
+
+    return wrapped
+
+
+def checkpointed(**options):
+    model = encoder(0.1)
+    return train(model, lambda x: checkpointing.checkpoint(model, x, **options))
+
+
+def selective_checkpoint():
+    products = [torch.ops.aten.mm.default, torch.ops.aten.bmm.default]
+    contexts = partial(checkpointing.create_selective_checkpoint_contexts, products)
+    return checkpointed(use_reentrant=False, context_fn=contexts)
+
+
+def autocast(dtype, scaler=None):
+    model = encoder()
+    return train(model, under(partial(torch.autocast, "cpu", dtype), model), scaler)
+
+
+def jagged():
+    values = torch.randn(9, 2, 8, requires_grad=True)
+    x = torch.nested.nested_tensor_from_jagged(values, torch.tensor([0, 4, 9])).transpose(1, 2)
+    F.scaled_dot_product_attention(x, x, x).values().sum().backward()
+    return [values.grad]
+
+
+def second_order():
+    x = torch.randn(1, 2, 5, 4, requires_grad=True)
+    with sdpa_kernel(SDPBackend.MATH):
+        out = F.scaled_dot_product_attention(x, x, x)
+    (slope,) = torch.autograd.grad(out.sum(), x, create_graph=True)
+    slope.square().sum().backward()
+    return [slope, x.grad]
+
+
+def evaluation(mode):
+    with mode():
+        x = torch.randn(3, 7, 16)
+        return [encoder().eval()(x), F.scaled_dot_product_attention(x, x, x)]
+
+
+def scripted():
+    module = torch.jit.script(nn.MultiheadAttention(16, 2))
+    x = torch.randn(5, 2, 16)
+    return [module(x, x, x, need_weights=False)[0]]
+
+
+def pickled():
+    buffer = io.BytesIO()
+    torch.save(F.scaled_dot_product_attention, buffer)
+    return gradients(torch.load(io.BytesIO(buffer.getvalue()), weights_only=False))
+
+
+def compiled(backend):
+    model = encoder()
+    return train(model, torch.compile(model, backend=backend, fullgraph=True))
+
+
+def compiled_step():
+    def attend_and_backward(q, k, v):
+        out = F.scaled_dot_product_attention(q, k, v)
+        out.sum().backward(retain_graph=True)
+        return out
+
+    return gradients(torch.compile(attend_and_backward, backend="eager"))
+
+
+def per_sample_gradients():
+    slope = torch.func.grad(lambda x: F.scaled_dot_product_attention(x, x, x).sum())
+    return [torch.vmap(slope)(torch.randn(3, 2, 5, 4))]
+
+
+def anomaly_mode():
+    with torch.autograd.detect_anomaly():
+        return train(encoder())
+
+
+attend = F.scaled_dot_product_attention
+ON_MATH = partial(sdpa_kernel, SDPBackend.MATH)
+SCENARIOS = {
+    "encoder": lambda: train(encoder()),
+    "dropout": lambda: train(encoder(0.1)),
+    "imported early": lambda: gradients(imported_early),
+    "one tensor as q, k and v": lambda: gradients(lambda x: attend(x, x, x), [(2, 2, 6, 8)]),
+    "learnable mask": lambda: gradients(attend, [(2, 2, 6, 8)] * 3 + [(6, 6)]),
+    "grouped heads": lambda: gradients(
+        partial(attend, enable_gqa=True), [(1, 4, 6, 8), (1, 2, 6, 8), (1, 2, 6, 8)]
+    ),
+    "output edited in place": lambda: gradients(under(ON_MATH, lambda *x: attend(*x).mul_(2))),
+    "causal bias": lambda: gradients(
+        partial(attend, attn_mask=causal_lower_right(4, 6)),
+        [(1, 2, 4, 8), (1, 2, 6, 8), (1, 2, 6, 8)],
+    ),
+    "default device": lambda: gradients(under(partial(torch.device, "cpu"), attend)),
+    "bfloat16": lambda: autocast(torch.bfloat16),
+    "loss scaling": lambda: autocast(torch.float16, torch.amp.GradScaler("cpu", 2.0**25)),
+    "checkpoint": lambda: checkpointed(use_reentrant=False),
+    "reentrant checkpoint": lambda: checkpointed(use_reentrant=True),
+    "selective checkpoint": selective_checkpoint,
+    "jagged": jagged,
+    "second order": second_order,
+    "no grad": lambda: evaluation(torch.no_grad),
+    "inference mode": lambda: evaluation(torch.inference_mode),
+    "TorchScript": scripted,
+    "traced": lambda: gradients(
+        torch.jit.trace(lambda *x: attend(*x), [torch.ones(2, 2, 6, 8)] * 3)
+    ),
+    "pickled": pickled,
+    "compiled": lambda: compiled("aot_eager"),
+    "compiled step": compiled_step,
+    "vmap of grad": per_sample_gradients,
+    "anomaly mode": anomaly_mode,
+}
+
+if __name__ == "__main__":
+    digests = {}
+    for name, scenario in SCENARIOS.items():
+        torch.manual_seed(1)
+        tensors = [*scenario(), torch.get_rng_state()]
+        digests[name] = hashlib.sha256(repr([t.tolist() for t in tensors]).encode()).hexdigest()
+    print(json.dumps(digests))

@@ -1,0 +1,80 @@
+import { type ChildProcess, execFile } from 'node:child_process';
+import { mkdtempSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll } from 'vitest';
+import type { Report } from '../../extension/protocol/report';
+import { fromEnvironment, ROOT, scratchFolder, writeFiles } from './files';
+
+export const PYTHON = fromEnvironment('ATTNSCOPE_PYTHON');
+
+const scratch = scratchFolder();
+afterAll(scratch.remove);
+
+export interface Outcome {
+  status: number | null;
+  stdout: string;
+  stderr: string;
+  /** Standard output as JSON, which must be all that it holds. */
+  readonly report: Report;
+}
+
+export function project(files: Record<string, string | Buffer> = {}): string {
+  return writeFiles(mkdtempSync(join(scratch.path, 'project ')), files);
+}
+
+export function attnscope(
+  args: string[],
+  cwd: string,
+  env: NodeJS.ProcessEnv = {},
+): Promise<Outcome> & { child: ChildProcess } {
+  const { promise, resolve } = withResolver<Outcome>();
+  const options = {
+    cwd,
+    env: {
+      ...process.env,
+      XDG_CACHE_HOME: join(cwd, '.cache'),
+      MESA_SHADER_CACHE_DIR: join(ROOT, '.tools', 'shader-cache'),
+      OMP_NUM_THREADS: '1',
+      ...env,
+    },
+  };
+  const child = execFile(
+    process.execPath,
+    [join(ROOT, 'dist', 'cli.js'), ...args],
+    options,
+    (_, stdout, stderr) =>
+      resolve({
+        ...{ status: child.exitCode, stdout, stderr },
+        get report() {
+          return JSON.parse(stdout);
+        },
+      }),
+  );
+  return Object.assign(promise, { child });
+}
+
+function withResolver<T>() {
+  let resolve!: (value: T) => void;
+  return { promise: new Promise<T>((settle) => (resolve = settle)), resolve };
+}
+
+export function check(
+  script: string | Buffer,
+  options: string[] = [],
+  env: NodeJS.ProcessEnv = {},
+) {
+  return attnscope(
+    ['check', '--json', '--python', PYTHON, ...options, 'train.py'],
+    project({ 'train.py': script }),
+    env,
+  );
+}
+
+/** Puts the usual imports on line 1, so that a template literal's first statement is on line 2. */
+export function torchScript(body: string): string {
+  return `import torch, torch.nn.functional as F; from torch import nn; torch.manual_seed(0); attend = F.scaled_dot_product_attention${body}`;
+}
+
+export function lineWith(script: string, marker: string): number {
+  return script.split('\n').findIndex((line) => line.includes(marker)) + 1;
+}

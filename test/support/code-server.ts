@@ -1,0 +1,106 @@
+/** The real VS Code workbench, served on loopback by code-server and opened in Chromium. */
+import { execFileSync, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { delimiter, dirname, join } from 'node:path';
+import { chromium, type Page } from 'playwright-core';
+import { endProcessTree } from '../../extension/engine/process-tree';
+import { fromEnvironment, scratchFolder, writeFiles } from './files';
+
+export const QUIET_SETTINGS = {
+  'workbench.startupEditor': 'none',
+  'workbench.secondarySideBar.defaultVisibility': 'hidden',
+  'workbench.tips.enabled': false,
+  'chat.disableAIFeatures': true,
+  'editor.minimap.enabled': false,
+  'extensions.ignoreRecommendations': true,
+  'git.enabled': false,
+  'telemetry.telemetryLevel': 'off',
+};
+
+export interface EditorOptions {
+  settings?: Record<string, unknown>;
+  vsix?: string[];
+  trusted?: boolean;
+}
+
+export interface Editor {
+  page: Page;
+  authority: string;
+  userData: string;
+  open(folder: string, payload?: string[][]): Promise<void>;
+  close(): Promise<void>;
+}
+
+export async function startEditor({
+  settings = {},
+  vsix = [],
+  trusted = true,
+}: EditorOptions = {}): Promise<Editor> {
+  const executable = fromEnvironment('ATTNSCOPE_CODE_SERVER');
+  // conda-forge's launcher splits its arguments at spaces.
+  const home = scratchFolder('attnscope-editor-');
+  const json = JSON.stringify({ ...QUIET_SETTINGS, ...settings });
+  writeFiles(home.path, { 'data/User/settings.json': json, 'data/Machine/settings.json': json });
+  const folders = [
+    '--config',
+    join(home.path, 'config.yaml'),
+    '--user-data-dir',
+    join(home.path, 'data'),
+    '--extensions-dir',
+    join(home.path, 'extensions'),
+  ];
+  // That launcher also takes the first node on PATH, and needs its own.
+  const PATH = [dirname(executable), process.env.PATH].join(delimiter);
+  const env = { ...process.env, PATH, EXTENSIONS_GALLERY: '{}', VSCODE_IPC_HOOK_CLI: undefined };
+  for (const file of vsix)
+    execFileSync(executable, [...folders, '--install-extension', file], { env, stdio: 'pipe' });
+
+  const flags = [
+    '--bind-addr',
+    '127.0.0.1:0',
+    '--auth',
+    'none',
+    '--disable-telemetry',
+    '--disable-update-check',
+  ];
+  const server = spawn(
+    executable,
+    [...folders, ...flags, ...(trusted ? ['--disable-workspace-trust'] : [])],
+    { env, detached: true, stdio: ['ignore', 'pipe', 'ignore'] },
+  );
+  const authority = await Promise.race([
+    new Promise<string>((resolve) => {
+      server.stdout.on('data', (chunk) => {
+        const address = /listening on http:\/\/(127\.0\.0\.1:\d+)/.exec(String(chunk));
+        if (address) resolve(address[1]);
+      });
+    }),
+    once(server, 'exit').then(() =>
+      Promise.reject(new Error('code-server ended before it listened')),
+    ),
+  ]);
+
+  const browser = await chromium.launch({ executablePath: fromEnvironment('ATTNSCOPE_BROWSER') });
+  const page = await browser.newPage({ viewport: { width: 1500, height: 1000 } });
+  page.setDefaultTimeout(90_000);
+  // The workbench would otherwise try a few hosts of its own.
+  await page.route(
+    (url) => url.hostname !== '127.0.0.1' && !url.hostname.endsWith('.vscode-cdn.net'),
+    (route) => route.abort(),
+  );
+  return {
+    page,
+    authority,
+    userData: join(home.path, 'data'),
+    async open(folder, payload) {
+      const query = `folder=${encodeURIComponent(folder)}${payload ? `&payload=${encodeURIComponent(JSON.stringify(payload))}` : ''}`;
+      await page.goto(`http://${authority}/?${query}`);
+      await page.locator('.monaco-workbench .statusbar').waitFor();
+    },
+    async close() {
+      await browser.close();
+      await endProcessTree(server.pid!);
+      home.remove();
+    },
+  };
+}

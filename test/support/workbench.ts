@@ -1,0 +1,46 @@
+/** What a user does in the workbench. */
+import type { FrameLocator, Locator, Page } from 'playwright-core';
+
+export async function runCommand(page: Page, title: string): Promise<void> {
+  await page.locator('.statusbar').click({ position: { x: 700, y: 8 } });
+  await page.keyboard.press('F1');
+  await page.locator('.quick-input-box input').fill(`>${title}`);
+  await page.locator('.quick-input-list .monaco-list-row', { hasText: title }).first().click();
+}
+
+export async function openFile(page: Page, name: string): Promise<void> {
+  await page
+    .locator('.explorer-folders-view .monaco-list-row', { hasText: name })
+    .first()
+    .dblclick();
+  await page.locator('.tab.active', { hasText: name }).waitFor();
+}
+
+export function lens(page: Page, text: string | RegExp): Locator {
+  return page.locator('.codelens-decoration a', { hasText: text }).filter({ visible: true });
+}
+
+export function notification(page: Page, text: string | RegExp): Locator {
+  return page.locator('.notification-list-item', { hasText: text });
+}
+
+export async function agreeToRun(page: Page): Promise<string> {
+  const dialog = page.locator('.monaco-dialog-box');
+  const text = await dialog.innerText();
+  await dialog.getByRole('button', { name: 'Run' }).click();
+  return text;
+}
+
+export function webview(page: Page): FrameLocator {
+  return page.frameLocator('iframe.webview').frameLocator('#active-frame');
+}
+
+export async function choose(
+  view: FrameLocator,
+  label: string,
+  option: string | RegExp,
+): Promise<void> {
+  const dropdown = view.locator(`vscode-dropdown[aria-label="${label}"]`);
+  await dropdown.click();
+  await dropdown.locator('vscode-option', { hasText: option }).first().click();
+}
