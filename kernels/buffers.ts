@@ -1,6 +1,7 @@
 import type { Floats } from './attention';
+import { toBlocks } from './blocks';
 
-/** The GPU buffers of one replay, freed together. Rows are padded with zeros to whole vec4s. */
+/** The GPU buffers of one replay, freed together. */
 export class Buffers {
   private readonly created: GPUBuffer[] = [];
 
@@ -16,7 +17,7 @@ export class Buffers {
   }
 
   matrix(values: Floats, width: number): GPUBuffer {
-    const padded = withRowWidth(values, width, paddedWidth(width));
+    const padded = toBlocks(values, width);
     const buffer = this.zeros(padded.length);
     this.device.queue.writeBuffer(buffer, 0, padded);
     return buffer;
@@ -33,10 +34,6 @@ export class Buffers {
     return values;
   }
 
-  async readMatrix(buffer: GPUBuffer, width: number): Promise<Float32Array> {
-    return withRowWidth(await this.read(buffer), paddedWidth(width), width);
-  }
-
   destroy(): void {
     for (const buffer of this.created) buffer.destroy();
   }
@@ -46,18 +43,4 @@ export class Buffers {
     this.created.push(buffer);
     return buffer;
   }
-}
-
-function paddedWidth(width: number): number {
-  return 4 * Math.ceil(width / 4);
-}
-
-function withRowWidth(values: Floats, from: number, to: number): Float32Array<ArrayBuffer> {
-  if (from === to) return new Float32Array(values);
-  const rows = values.length / from;
-  const result = new Float32Array(rows * to);
-  for (let row = 0; row < rows; row++) {
-    result.set(values.subarray(row * from, row * from + Math.min(from, to)), row * to);
-  }
-  return result;
 }

@@ -2,22 +2,14 @@ import backwardKeys from './shaders/backward-keys.wgsl';
 import backwardQueries from './shaders/backward-queries.wgsl';
 import common from './shaders/common.wgsl';
 import forward from './shaders/forward.wgsl';
-import keyTiles from './shaders/key-tiles.wgsl';
-import type { Tiling } from './tiling';
+import tile from './shaders/tile.wgsl';
+import { GROUP, TILE_BLOCKS } from './tiling';
 
-const SOURCES = {
-  forward: [keyTiles, forward],
-  backwardQueries: [keyTiles, backwardQueries],
-  backwardKeys: [backwardKeys],
-};
+const PASSES = { forward, backwardQueries, backwardKeys };
 
-export type Pass = keyof typeof SOURCES;
+export type Pass = keyof typeof PASSES;
 
-export function shaderSource(pass: Pass, tiling: Tiling): string {
-  const constants = `
-    const HEAD_VECS = ${tiling.headVecs}u;
-    const VALUE_VECS = ${tiling.valueVecs}u;
-    const GROUP = ${tiling.group}u;
-    const TILE = ${tiling.tile}u;`;
-  return [constants, common, ...SOURCES[pass]].join('\n');
+export function shaderSource(pass: Pass): string {
+  const constants = `const GROUP = ${GROUP}u; const TILE_BLOCKS = ${TILE_BLOCKS}u;`;
+  return [constants, common, tile, PASSES[pass]].join('\n');
 }

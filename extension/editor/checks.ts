@@ -100,8 +100,7 @@ export class Checks implements vscode.Disposable {
       this.output.append(`\n${formatReport(diagnosis.report)}`);
       return (result = { ...diagnosis, subject, isStale: false });
     } finally {
-      // An idle engine would hold on to the GPU that the user trains with.
-      await this.cancel();
+      if (this.engine) this.engines.park(this.engine);
       this.engine = undefined;
       this.results.finish(result);
     }

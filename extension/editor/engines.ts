@@ -4,8 +4,12 @@ import type { Progress } from '../protocol/engine-messages';
 import { CheckProblem } from '../protocol/report';
 import { pathSetting } from './interpreter';
 
+/** An idle engine would hold on to the GPU that the user trains with. */
+const IDLE_MS = 60_000;
+
 /** The one way in which the editor starts a process, and so the place where trust is enforced. */
-export class Engines {
+export class Engines implements vscode.Disposable {
+  private parked: { engine: EngineClient; idle: NodeJS.Timeout } | undefined;
   /** The Node behind the latest engine. */
   runtime: Runtime | undefined;
 
@@ -34,6 +38,24 @@ export class Engines {
       },
       onProgress,
     });
+  }
+
+  /** Keeps an engine, with its compiled kernels, for the heatmap's next request. */
+  park(engine: EngineClient): EngineClient {
+    if (this.parked?.engine !== engine) this.dispose();
+    clearTimeout(this.parked?.idle);
+    this.parked = { engine, idle: setTimeout(this.dispose.bind(this), IDLE_MS) };
+    return engine;
+  }
+
+  warm(): EngineClient {
+    return this.park(this.parked?.engine ?? this.create());
+  }
+
+  dispose(): void {
+    clearTimeout(this.parked?.idle);
+    void this.parked?.engine.stop();
+    this.parked = undefined;
   }
 }
 

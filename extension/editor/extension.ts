@@ -79,6 +79,7 @@ export function activate(context: vscode.ExtensionContext): void {
   context.subscriptions.push(
     output,
     results,
+    engines,
     checks,
     panel,
     vscode.workspace.onDidChangeTextDocument(results.noteEdit.bind(results)),

@@ -1,20 +1,14 @@
 /** Hosts the gradient heatmap, and fetches the heads that it asks for. */
 import { basename } from 'node:path';
 import * as vscode from 'vscode';
-import type { EngineClient } from '../engine/client';
 import { messageOf } from '../model/format';
 import type { HeadRequest } from '../protocol/heatmap';
 import type { FromWebview, ToWebview } from '../protocol/webview-messages';
 import type { Engines } from './engines';
 import { locate, type Result } from './results';
 
-/** After this long without a request, the engine lets go of the GPU. */
-const IDLE_MS = 60_000;
-
 export class HeatmapPanel implements vscode.Disposable {
   private panel: vscode.WebviewPanel | undefined;
-  private engine: EngineClient | undefined;
-  private idle: NodeJS.Timeout | undefined;
   private result: Result | undefined;
 
   constructor(
@@ -50,9 +44,6 @@ export class HeatmapPanel implements vscode.Disposable {
     panel.webview.onDidReceiveMessage((message: FromWebview) => this.receive(message));
     panel.onDidDispose(() => {
       this.panel = undefined;
-      clearTimeout(this.idle);
-      void this.engine?.stop();
-      this.engine = undefined;
     });
     return panel;
   }
@@ -87,12 +78,10 @@ export class HeatmapPanel implements vscode.Disposable {
   private async sendHead(request: HeadRequest): Promise<void> {
     const { result } = this;
     let reply: ToWebview;
-    clearTimeout(this.idle);
     try {
-      this.engine ??= this.engines.create();
       reply = {
         type: 'head',
-        picture: await this.engine.request('head', {
+        picture: await this.engines.warm().request('head', {
           ...request,
           capture: result?.report.capture ?? '',
         }),
@@ -100,7 +89,6 @@ export class HeatmapPanel implements vscode.Disposable {
     } catch (error) {
       reply = { type: 'head-failed', request, message: messageOf(error) };
     }
-    this.idle = setTimeout(() => void this.engine?.stop(), IDLE_MS);
     if (result === this.result) this.post(reply);
   }
 

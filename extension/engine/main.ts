@@ -44,7 +44,10 @@ function send(message: FromEngine): void {
 
 async function diagnoseFolder(path: string): Promise<Diagnosis> {
   const kernels = await replayer;
-  const { report, overview } = await diagnose(readCapture(resolve(path)), {
+  const capture = (openCapture = readCapture(resolve(path)));
+  // Compiling is not to use up the budget, nor to delay a report that has nothing to replay.
+  if (capture.calls.length > 0) await kernels.compiled;
+  const { report, overview } = await diagnose(capture, {
     kernels,
     now: () => performance.now(),
     budgetMs: REPLAY_BUDGET_MS,

@@ -7,29 +7,39 @@ import type { OpenedDevice } from './device';
 
 /** Dawn for as long as it works, then the reference. `info` says which, and why. */
 export class Replayer implements Kernels {
-  private state: { gpu: GpuKernels; adapter: string } | { reason: string };
+  private gpu: GpuKernels | undefined;
+  /** Compiling starts at once, so that it overlaps the script's own start. */
+  readonly compiled: Promise<void>;
 
-  constructor(opened: OpenedDevice) {
-    this.state =
-      'device' in opened ? { gpu: new GpuKernels(opened.device), adapter: opened.adapter } : opened;
+  constructor(private opened: OpenedDevice) {
+    this.compiled = this.compile();
   }
 
   get info(): EngineInfo {
-    const { state } = this;
-    if ('reason' in state) return { kind: 'cpu', reason: state.reason };
-    return { kind: 'dawn', adapter: state.adapter, headsOnGpu: state.gpu.headsOnGpu };
+    if ('reason' in this.opened) return { kind: 'cpu', reason: this.opened.reason };
+    return { kind: 'dawn', adapter: this.opened.adapter, headsOnGpu: this.gpu?.headsOnGpu ?? 0 };
   }
 
   async replay(head: Head): Promise<Replay> {
-    if ('gpu' in this.state) {
-      try {
-        return await this.state.gpu.replay(head);
-      } catch (error) {
-        this.state = {
-          reason: `Dawn failed during the replay: ${messageOf(error).split('\n')[0]}`,
-        };
-      }
+    await this.compiled;
+    try {
+      if (this.gpu) return await this.gpu.replay(head);
+    } catch (error) {
+      this.giveUp(error);
     }
     return referenceKernels.replay(head);
+  }
+
+  private async compile(): Promise<void> {
+    try {
+      if ('device' in this.opened) this.gpu = await GpuKernels.compile(this.opened.device);
+    } catch (error) {
+      this.giveUp(error);
+    }
+  }
+
+  private giveUp(error: unknown): void {
+    this.gpu = undefined;
+    this.opened = { reason: `Dawn failed: ${messageOf(error).split('\n')[0]}` };
   }
 }

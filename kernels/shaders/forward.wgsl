@@ -1,53 +1,37 @@
-// Online softmax. `rows` and `out` carry each query's state from one block of keys to the next.
+// Online softmax. `rows` and `out` carry the queries' state from tile to tile and from one
+// dispatch to the next, so `out` is left undivided by the row sums.
 
-@group(0) @binding(6) var<storage, read_write> out: array<vec4f>;
+@group(0) @binding(6) var<storage, read_write> out: Matrix;
 
 @compute @workgroup_size(GROUP)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-  let first_query = block.query_start + group.x * GROUP;
-  // Threads past the end repeat the last query, since all must reach the barriers.
-  let query = min(first_query + thread, block.query_end - 1u);
+  let first_query = region.query_start + group.x * 4u * GROUP;
+  let query = first_query + 4u * thread;
+  var row = rows[query / 4u];
+  row.max = select(row.max, LOWEST, row.sum == vec4f());
 
-  var row = rows[query];
-  row.max = select(row.max, LOWEST, row.sum == 0.0);
-  var q_row: array<vec4f, HEAD_VECS>;
-  var total: array<vec4f, VALUE_VECS>;
-  for (var d = 0u; d < HEAD_VECS; d++) {
-    q_row[d] = q[query * HEAD_VECS + d];
-  }
-  for (var d = 0u; d < VALUE_VECS; d++) {
-    total[d] = out[query * VALUE_VECS + d] * row.sum;
-  }
-
-  let key_end = last_key(first_query);
-  for (var first_key = block.key_start; first_key < key_end; first_key += TILE) {
-    let count = min(TILE, key_end - first_key);
-    stage_keys(first_key, count, thread);
-    for (var j = 0u; j < count; j++) {
-      let bits = bias_bits(query, first_key + j);
-      if (!is_visible(query, first_key + j, bits)) {
-        continue;
-      }
-      var products = vec4f();
-      for (var d = 0u; d < HEAD_VECS; d++) {
-        products = fma(q_row[d], k_tile[j * HEAD_VECS + d], products);
-      }
-      let score = score_of(products, bits);
-      let new_max = max(row.max, score);
-      let kept = relative_weight(row.max, new_max);
-      let weight = relative_weight(score, new_max);
-      row.max = new_max;
-      row.sum = row.sum * kept + weight;
-      for (var d = 0u; d < VALUE_VECS; d++) {
-        total[d] = total[d] * kept + weight * v_tile[j * VALUE_VECS + d];
-      }
+  for (var key = region.key_start; key < key_limit(first_query); key += TILE) {
+    let at = Place(thread, query, key);
+    var tile = dot_rows(&q, &k, region.head_blocks, at);
+    var visible: array<vec4<bool>, TILE>;
+    var new_max = row.max;
+    for (var j = 0u; j < TILE; j++) {
+      let scores = scores_of(tile[j], query + FOUR, vec4u(key + j));
+      tile[j] = scores.values;
+      visible[j] = scores.visible;
+      new_max = max(new_max, scores.values);
     }
+    var tile_sum = vec4f();
+    for (var j = 0u; j < TILE; j++) {
+      tile[j] = weights_of(Scores(tile[j], visible[j]), new_max);
+      tile_sum += tile[j];
+    }
+    let kept = relative_weight(row.max, new_max);
+    row.max = new_max;
+    row.sum = row.sum * kept + tile_sum;
+    add_weighted_rows(&out, kept, &tile, &v, region.value_blocks, at);
   }
 
-  if (first_query + thread < block.query_end && row.sum > 0.0) {
-    rows[query] = row;
-    for (var d = 0u; d < VALUE_VECS; d++) {
-      out[query * VALUE_VECS + d] = total[d] / row.sum;
-    }
-  }
+  row.max = select(row.max, vec4f(), row.sum == vec4f());
+  rows[query / 4u] = row;
 }

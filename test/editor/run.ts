@@ -47,10 +47,9 @@ async function inCodeServer(workspace: string): Promise<number> {
   try {
     let finish!: (status: number) => void;
     const finished = new Promise<number>((resolve) => (finish = resolve));
-    await editor.page.exposeFunction('codeAutomationLog', (level: string, args: unknown[]) => {
-      // The workbench's own start-up chatter comes at the level 'info'.
-      if (level !== 'info') console.log(...args);
-    });
+    await editor.page.exposeFunction('codeAutomationLog', (_: string, args: unknown[]) =>
+      console.log(...args),
+    );
     await editor.page.exposeFunction('codeAutomationExit', finish);
     const remote = (path: string) => `vscode-remote://${editor.authority}${path}`;
     await editor.open(workspace, [

@@ -29,7 +29,7 @@ let fromTorch: Record<string, number[]>[];
 beforeAll(async () => {
   const { device, adapter } = await requestDawnDevice();
   console.log(`Dawn on ${adapter}`);
-  gpu = new GpuKernels(device);
+  gpu = await GpuKernels.compile(device);
   const input = JSON.stringify(SHAPES.map(randomHead), (_, value) =>
     ArrayBuffer.isView(value) ? Array.from(value as Float32Array) : value,
   );
@@ -74,8 +74,8 @@ test('any lengths, masks and causality agree with the reference', async () => {
   const shapes = fc.record({
     queries: fc.integer({ min: 1, max: 200 }),
     keys: fc.integer({ min: 1, max: 200 }),
-    headDim: fc.integer({ min: 5, max: 8 }),
-    valueDim: fc.integer({ min: 9, max: 12 }),
+    headDim: fc.integer({ min: 1, max: 80 }),
+    valueDim: fc.integer({ min: 1, max: 80 }),
     causal: fc.boolean(),
     mask: fc.constantFrom('none', 'bias', 'holes', 'padding', 'lowest'),
     seed: fc.nat(1000),
@@ -88,6 +88,7 @@ test('any lengths, masks and causality agree with the reference', async () => {
 
 test.each<HeadShape>([
   { queries: 1023, keys: 1100, headDim: 111, causal: true, mask: 'holes' },
+  { queries: 260, keys: 300, headDim: 1024 },
   { queries: 3, keys: 70_001, headDim: 8, valueDim: 12 },
   { queries: 70_001, keys: 3, headDim: 8, valueDim: 12 },
   { queries: 300, keys: 20_000, headDim: 8, valueDim: 12, mask: 'bias' },
@@ -138,6 +139,7 @@ test('a lost device is reported, and the reference takes over', async () => {
   const opened = await requestDawnDevice();
   const replayer = new Replayer(opened);
   const head = randomHead(SHAPES[0]);
+  await replayer.compiled;
   opened.device.destroy();
   expect(await replayer.replay(head)).toEqual(replayReference(head));
   expect(replayer.info).toEqual({ kind: 'cpu', reason: expect.stringContaining('Dawn failed') });
