@@ -3,9 +3,10 @@ import type { Call, Capture, Site } from '../capture/capture';
 import { counted, formatError } from '../model/format';
 import { TENSOR_NAMES } from '../protocol/heatmap';
 import type { CallSite, Coverage, SiteCoverage } from '../protocol/report';
-import { describeOrigin } from './causes/wording';
+import { describeOrigin } from './causes/trail';
 import { firstNonfinite } from './fault';
 import { type Judgement, nameOf, placeOf } from './findings';
+import { poisoningOf } from './loss-scale';
 import { gridOf } from './specimen';
 import type { CallSurvey } from './survey';
 
@@ -31,7 +32,7 @@ export function listSites(capture: Capture): CallSite[] {
       site: id,
       ...placeOf(location),
       module,
-      count: calls.length,
+      count: calls.filter((call) => !call.isRepeat).length,
       dtype: q?.dtype,
       shape: q?.shape,
       backend,
@@ -61,6 +62,8 @@ export function coverageOf(
         surveys.filter(({ call }) => call.site.id === id),
       ),
     ),
+    nonfiniteElsewhere:
+      judgement.findings.length + judgement.ignored.length === 0 && processes.some(poisoningOf),
     notes: notesOn(capture, judgement),
   };
 }
@@ -120,7 +123,11 @@ function notesOn(
   if (calls.length > 0 && processes.some((process) => process.usedCompile)) {
     notes.push('Attention inside torch.compile is not seen.');
   }
-  const poisoning = processes.find((process) => process.poisonedWeights)?.poisonedWeights;
+  const caught = processes.find(
+    (process) => process.backwardException && !process.exception,
+  )?.backwardException;
+  if (caught) notes.push(`A backward pass raised ${caught.type}, which the script caught.`);
+  const poisoning = processes.map(poisoningOf).find(Boolean);
   if (poisoning && findings.length + ignored.length === 0) {
     notes.push(
       `Gradients outside attention are not finite at step ${poisoning.step}. ${describeOrigin(poisoning)}`,

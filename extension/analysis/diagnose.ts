@@ -13,7 +13,7 @@ export async function diagnose(
 ): Promise<{ report: Omit<Report, 'version' | 'engine'>; overview: Overview }> {
   const surveys = await surveyCapture(capture, options);
   const judgement = judge(capture, surveys);
-  const problem = problemOf(capture, surveys);
+  const problem = problemOf(capture, surveys, judgement.findings.length > 0);
   const verdictWithoutFindings = problem ? 'unchecked' : 'clean';
   return {
     report: {

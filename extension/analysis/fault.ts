@@ -6,6 +6,7 @@ import type { HeadIndex } from '../model/heads';
 import { difference, indexOfWorst, rowNorms } from '../model/matrix';
 import { GRADIENT_ROLES } from '../protocol/heatmap';
 import type { Comparison, Measure } from './compare';
+import { scalingExcuses } from './loss-scale';
 import { findPeak, isMaskedRow, type Peak } from './peak';
 import { gridOf, isByQuery } from './specimen';
 
@@ -68,13 +69,13 @@ export function faultOf(call: Call, comparison: Comparison, measure: Measure): F
   };
 }
 
-export function isInBackward(role: Role): boolean {
+function isInBackward(role: Role): boolean {
   return role === 'gradOut' || GRADIENT_ROLES.some((gradient) => gradient === role);
 }
 
-/** Whether an overflow here could be a GradScaler finding its level. */
-export function isUnderLossScale({ call, role }: Fault): boolean {
-  return isInBackward(role) && (call.backward?.lossScale ?? 1) > 1;
+/** Whether an overflow here could be loss scaling finding its level. */
+export function isUnderLossScale({ call, role, step }: Fault): boolean {
+  return isInBackward(role) && scalingExcuses(call.process, step, call.backward?.lossScale);
 }
 
 export function byTime(a: Fault, b: Fault): number {

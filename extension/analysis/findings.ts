@@ -30,12 +30,16 @@ export function judge(capture: Capture, surveys: CallSurvey[]): Judgement {
       judgement.excused.push(fault);
       continue;
     }
-    const key = JSON.stringify([cause.code, placeOf(fault.call.site.location)]);
+    const key = JSON.stringify([
+      cause.code,
+      placeOf(fault.call.site.location),
+      isSilenced(fault, cause),
+    ]);
     groups.set(key, { cause, faults: [...(groups.get(key)?.faults ?? []), fault] });
   }
   for (const { cause, faults } of groups.values()) {
-    const { finding, worst, lines } = toFinding(cause, faults, capture, surveys);
-    if (lines.some((line) => ignores(line, cause.code))) {
+    const { finding, worst } = toFinding(cause, faults, capture, surveys);
+    if (isSilenced(worst, cause)) {
       judgement.ignored.push(finding);
     } else {
       judgement.findings.push(finding);
@@ -56,8 +60,17 @@ function rootFaults(capture: Capture, surveys: CallSurvey[]): Fault[] {
     .map((call) => replayed.get(call) ?? firstNonfinite(call))
     .filter((fault) => fault !== undefined)
     .sort(byTime);
-  const root = faults.find((fault) => fault.kind !== 'inaccurate' && causeOf(fault));
-  return faults.filter((fault) => fault.kind === 'inaccurate' || fault === root);
+  const roots = new Set<Fault>();
+  let silencedStep: number | undefined;
+  for (const fault of faults) {
+    const cause = fault.kind !== 'inaccurate' && fault.step !== silencedStep && causeOf(fault);
+    if (!cause) continue;
+    roots.add(fault);
+    // A silenced one takes its step's consequences with it, and no more.
+    if (!isSilenced(fault, cause)) break;
+    silencedStep = fault.step;
+  }
+  return faults.filter((fault) => fault.kind === 'inaccurate' || roots.has(fault));
 }
 
 function toFinding(
@@ -65,7 +78,7 @@ function toFinding(
   faults: Fault[],
   capture: Capture,
   surveys: CallSurvey[],
-): { finding: Finding; worst: Fault; lines: (SourceLine | undefined)[] } {
+): { finding: Finding; worst: Fault } {
   const { site } = (faults.find(({ kind }) => kind !== 'inaccurate') ?? faults[0]).call;
   const own = faults.filter(({ call }) => call.site === site);
   const size = ({ kind, replay }: Fault): number =>
@@ -75,7 +88,6 @@ function toFinding(
   const account = cause.account({
     first,
     worst,
-    capture,
     onsetKnown: isOnset(first, capture, surveys),
   });
 
@@ -90,7 +102,7 @@ function toFinding(
     code: cause.code,
     severity: 'error',
     ...blamed,
-    title: `${nameOf(site)}: ${account.title}`,
+    title: `${cause.code} in ${nameOf(site)}: ${account.title}`,
     message: `${nameOf(site)}${others}: ${account.message}`,
     evidence: {
       call: first.call.id,
@@ -103,13 +115,15 @@ function toFinding(
       figures: account.figures,
       ...(alsoIn.length ? { alsoIn } : {}),
     },
-    related:
-      elsewhere && site.location
+    related: [
+      ...(elsewhere && site.location
         ? [{ ...callPlace, message: 'The attention call that received it.' }]
-        : [],
+        : []),
+      ...(account.related ?? []).map(({ file, line, message }) => ({ file, line, message })),
+    ],
     fix: { summary: account.fix, verified: false },
   };
-  return { finding, worst, lines: [site.location, account.location] };
+  return { finding, worst };
 }
 
 export function nameOf(site: Site): string {
@@ -129,6 +143,11 @@ function isOnset({ call }: Fault, capture: Capture, surveys: CallSurvey[]): bool
         survey.compared === 'gradients',
     )
   );
+}
+
+function isSilenced(fault: Fault, cause: Cause): boolean {
+  const { location } = cause.account({ first: fault, worst: fault, onsetKnown: true });
+  return [fault.call.site.location, location].some((line) => ignores(line, cause.code));
 }
 
 function ignores(line: SourceLine | undefined, code: string): boolean {

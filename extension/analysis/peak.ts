@@ -8,6 +8,8 @@ export interface Peak extends HeadIndex {
   row: number;
   /** The row's largest score, mask included. */
   score: number;
+  /** The most that the mask adds to a score in the row. */
+  largestBias: number;
   /** Whether the mask hides all the row's keys, and how many rows of its head are like that. */
   masked: boolean;
   maskedRows: number;
@@ -15,10 +17,17 @@ export interface Peak extends HeadIndex {
   rebuiltSum: number;
 }
 
-export function isMaskedRow({ bias, causal, keys }: Head, row: number): boolean {
-  const start = row * (bias?.rowStride ?? 0);
+function largestBiasIn({ bias, causal, keys }: Head, row: number): number {
+  if (!bias) return 0;
+  let largest = -Infinity;
   const seen = causal ? Math.min(keys, row + 1) : keys;
-  return bias?.values.subarray(start, start + seen).every((value) => value <= HIDING_BIAS) ?? false;
+  for (let key = 0; key < seen; key++)
+    largest = Math.max(largest, bias.values[row * bias.rowStride + key]);
+  return largest;
+}
+
+export function isMaskedRow(head: Head, row: number): boolean {
+  return largestBiasIn(head, row) <= HIDING_BIAS;
 }
 
 /** A row with no incoming gradient cannot make a finite error, though it can make 0 × Inf. */
@@ -45,6 +54,7 @@ export function findPeak(
     ...index,
     row: specimen.rows?.[peak.row] ?? peak.row,
     score,
+    largestBias: largestBiasIn(head, peak.row),
     masked: isMaskedRow(head, peak.row),
     maskedRows: rows.filter((row) => isMaskedRow(head, row)).length,
     rebuiltSum: sum * Math.exp(roundedScore - Math.fround(roundedScore + Math.log(sum))),

@@ -4,11 +4,21 @@ import type { ScriptException } from '../capture/schema';
 import { counted } from '../model/format';
 import type { Problem } from '../protocol/report';
 import { UNREADABLE } from './coverage';
+import { describeOrigin } from './causes/trail';
+import { poisoningOf, stuckSince } from './loss-scale';
 import { nameOf } from './findings';
 import type { CallSurvey } from './survey';
 
-export function problemOf(capture: Capture, surveys: CallSurvey[]): Problem | undefined {
-  return runProblem(capture) ?? probeProblem(capture) ?? coverageProblem(capture, surveys);
+export function problemOf(
+  capture: Capture,
+  surveys: CallSurvey[],
+  foundFault: boolean,
+): Problem | undefined {
+  return (
+    runProblem(capture) ??
+    probeProblem(capture) ??
+    (foundFault ? undefined : coverageProblem(capture, surveys))
+  );
 }
 
 function runProblem({
@@ -79,7 +89,7 @@ function exceptionProblem(
       ...place,
     };
   }
-  const summary = [type, message.split('\n')[0]].filter(Boolean).join(': ').replace(/\.$/, '');
+  const summary = [type, message.split('\n')[0]].filter(Boolean).join(': ').replace(/[.!]$/, '');
   return {
     code: 'script-failed',
     message: `The script failed ${sawAttention ? `at step ${process.steps}` : 'before any attention call'} with ${summary}.`,
@@ -95,8 +105,8 @@ function probeProblem({ processes, path }: Capture): Problem | undefined {
   if (trace === undefined) return undefined;
   return {
     code: 'probe-failed',
-    message: `The probe could not record everything: ${trace.trim().split('\n').at(-1) ?? ''}.`,
-    nextStep: `Check that the disk has room. Otherwise report this, with the probe-error event in ${path}.`,
+    message: `The probe could not record everything: ${trace.trim().split('\n').at(-1)?.replace(/\.$/, '') ?? ''}.`,
+    nextStep: `Unless the disk is full, please report this with the probe-error event in ${path}.`,
   };
 }
 
@@ -123,6 +133,24 @@ function coverageProblem(
       nextStep: processes.some((process) => process.usedCompile)
         ? 'Attention inside torch.compile is not seen: check again without it, or with TORCH_COMPILE_DISABLE=1.'
         : 'Check the script that runs the model. nn.MultiheadAttention calls it only with need_weights=False, and hand-written attention is not seen.',
+    };
+  }
+  const caught = processes.find(({ backwardException, steps }) => backwardException && steps === 0);
+  if (caught?.backwardException) {
+    return {
+      ...exceptionProblem(caught.backwardException, caught, true),
+      nextStep: 'The script caught that error, and never finished a step. Fix it and check again.',
+    };
+  }
+  for (const process of processes) {
+    const [since, origin] = [stuckSince(process), poisoningOf(process)];
+    if (since === undefined) continue;
+    return {
+      ...notCompared(
+        `Every step from step ${since} on was skipped for its non-finite gradients, so the model stopped learning.${origin ? ` ${describeOrigin(origin)}` : ''}`,
+        'Fix the source of those gradients, which a smaller scale does not cure, and check again.',
+      ),
+      ...(origin?.location && { file: origin.location.file, line: origin.location.line }),
     };
   }
   const trained = processes.find(({ steps, skippedSteps }) => steps > 0 && steps === skippedSteps);

@@ -149,7 +149,7 @@ function mostTelling({ measures }: Comparison): Measure | undefined {
 function inOrderOfRisk(call: Call): Record<'likeliest' | 'others', HeadIndex[][]> {
   const groups = groupsOf(call);
   const grid = gridOf(call);
-  const flagged = [call.scores?.largestIn ?? 0, call.scores?.maskedRowsIn]
+  const flagged = [call.scores?.largestIn ?? 0, call.backward?.maskedRowsIn]
     .map((flat) => (flat === undefined ? undefined : groupWith(groups, grid.fromFlat(flat))))
     .filter((group) => group !== undefined);
   const likeliest = [...new Set(flagged)];

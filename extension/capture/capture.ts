@@ -31,13 +31,16 @@ export interface Call extends Pick<
   'id' | 'step' | 'device' | 'scale' | 'causal' | 'dropout' | 'reducedMatmul' | 'scores'
 > {
   site: Site;
+  process: Process;
+  /** A later backward through a retained graph, listed as a call of its own. */
+  isRepeat?: boolean;
   /** Orders the events of one step. */
   time: number;
   tensors: Record<'q' | 'k' | 'v', TensorFacts> & { [R in Role]?: TensorFacts | undefined };
   stored: Partial<Record<Role, StoredTensor>>;
   overBudget?: boolean;
   backend?: string | undefined;
-  backward?: { step: number; time: number; lossScale?: number | undefined };
+  backward?: Pick<EventOf<'backward'>, 'step' | 'lossScale' | 'maskedRowsIn'> & { time: number };
   raised?: EventOf<'raise'>;
   origin?: Origin;
 }
@@ -52,8 +55,13 @@ export interface Process {
   stoppedFor?: EventOf<'stop'>['reason'];
   exception?: ScriptException | undefined;
   probeErrors: string[];
-  /** The first backward that put NaN or Inf in weights' gradients without passing it to attention. */
-  poisonedWeights?: Origin;
+  /** Of backward passes that put NaN or Inf in weights' gradients, but none in a grad_output. */
+  weightOrigins: Origin[];
+  lastTakenStep?: number;
+  /** Steps in which the script itself threw away gradients that overflowed float16. */
+  discardedOverflows: Set<number>;
+  /** The first that a backward raised, whether or not the script caught it. */
+  backwardException?: ScriptException;
 }
 
 export interface TensorSource {

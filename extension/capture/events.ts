@@ -27,7 +27,14 @@ export function parseJson<T>(schema: z.ZodType<T>, text: string, where: string):
 
 /** Adds one process's events to a capture. Its site and call ids are renumbered to be unique. */
 export function foldEvents(events: CaptureEvent[], folder: string, capture: Capture): void {
-  const process: Process = { steps: 0, skippedSteps: 0, usedCompile: false, probeErrors: [] };
+  const process: Process = {
+    steps: 0,
+    skippedSteps: 0,
+    usedCompile: false,
+    probeErrors: [],
+    weightOrigins: [],
+    discardedOverflows: new Set(),
+  };
   const sites = new Map<number, Site>();
   const calls = new Map<number, Call>();
   const known = <T>(items: Map<number, T>, id: number): T => {
@@ -60,7 +67,7 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
         break;
       case 'call': {
         const site = known(sites, event.site);
-        const call = { ...event, id: capture.calls.length, site, time, stored: {} };
+        const call = { ...event, id: capture.calls.length, site, process, time, stored: {} };
         calls.set(event.id, call);
         capture.calls.push(call);
         break;
@@ -72,8 +79,18 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
         break;
       }
       case 'backward': {
-        const call = known(calls, event.call);
-        call.backward = { step: event.step, time, lossScale: event.lossScale };
+        let call = known(calls, event.call);
+        if (call.backward) {
+          call = repeatOf(call, capture.calls.length);
+          calls.set(event.call, call);
+          capture.calls.push(call);
+        }
+        call.backward = {
+          step: event.step,
+          time,
+          lossScale: event.lossScale,
+          maskedRowsIn: event.maskedRowsIn,
+        };
         Object.assign(call.tensors, event.tensors);
         break;
       }
@@ -91,12 +108,17 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
         known(calls, event.call).overBudget = true;
         break;
       case 'origin':
-        if (event.call === undefined) process.poisonedWeights ??= event;
+        if (event.call === undefined) process.weightOrigins.push(event);
         else known(calls, event.call).origin = event;
         break;
       case 'step':
         process.steps = event.step + 1;
         process.skippedSteps += Number(event.skipped);
+        if (!event.skipped) process.lastTakenStep = event.step;
+        if (event.discardedOverflow) process.discardedOverflows.add(event.step);
+        break;
+      case 'backward-failed':
+        process.backwardException ??= event.exception;
         break;
       case 'stop':
         process.stoppedFor = event.reason;
@@ -110,4 +132,16 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
     }
   });
   capture.processes.push(process);
+}
+
+function repeatOf(call: Call, id: number): Call {
+  const noGradients = { gradOut: undefined, dq: undefined, dk: undefined, dv: undefined };
+  return {
+    ...call,
+    id,
+    isRepeat: true,
+    origin: undefined,
+    tensors: { ...call.tensors, ...noGradients },
+    stored: { ...call.stored, ...noGradients },
+  };
 }

@@ -45,13 +45,14 @@ const origin = z.object({
   step: count,
   call: count.optional(),
   of: z.enum(['input', 'gradOut', 'weights']),
-  kind: z.enum(['leaf', 'operand', 'result', 'backward']),
+  kind: z.enum(['leaf', 'operand', 'result', 'backward', 'incoming']),
   operation: z.string(),
   custom: z.boolean(),
   value: z.enum(['nan', 'inf']),
   dtype: z.string(),
   location: location.optional(),
   parameter: z.string().optional(),
+  lossScale: z.number().optional(),
 });
 
 export const eventSchema = z.discriminatedUnion('event', [
@@ -85,7 +86,6 @@ export const eventSchema = z.discriminatedUnion('event', [
         largest: z.number(),
         largestIn: count,
         sampled: z.boolean(),
-        maskedRowsIn: count.optional(),
       })
       .optional(),
   }),
@@ -100,6 +100,7 @@ export const eventSchema = z.discriminatedUnion('event', [
     call: count,
     step: count,
     lossScale: z.number().optional(),
+    maskedRowsIn: count.optional(),
     tensors: z.object({
       gradOut: tensor,
       dq: tensor.optional(),
@@ -122,7 +123,13 @@ export const eventSchema = z.discriminatedUnion('event', [
   }),
   z.object({ event: z.literal('over-budget'), call: count, bytes: count }),
   origin,
-  z.object({ event: z.literal('step'), step: count, skipped: z.boolean() }),
+  z.object({
+    event: z.literal('step'),
+    step: count,
+    skipped: z.boolean(),
+    discardedOverflow: z.boolean().optional(),
+  }),
+  z.object({ event: z.literal('backward-failed'), exception }),
   z.object({ event: z.literal('stop'), reason: z.enum(['steps', 'nonfinite']) }),
   z.object({ event: z.literal('probe-error'), message: z.string() }),
   z.object({ event: z.literal('end'), exception: exception.optional() }),

@@ -8,14 +8,29 @@ const SEVERITIES: Record<Severity, vscode.DiagnosticSeverity> = {
   note: vscode.DiagnosticSeverity.Information,
 };
 
-/** Keeps the Problems panel equal to the results. */
+/** A collection per result, set once: the editor then moves its marks along with edits. */
 export function showInProblems(results: Results): vscode.Disposable {
-  const collection = vscode.languages.createDiagnosticCollection('attnscope');
+  const shown = new Map<Result, vscode.DiagnosticCollection>();
+  const show = (current: Result[]): void => {
+    for (const [result, collection] of shown) {
+      if (current.includes(result)) continue;
+      collection.dispose();
+      shown.delete(result);
+    }
+    for (const result of current.filter((each) => !shown.has(each))) {
+      const collection = vscode.languages.createDiagnosticCollection();
+      collection.set(diagnosticsOf(result));
+      shown.set(result, collection);
+    }
+  };
   const subscription = results.onDidChange(() => {
-    collection.clear();
-    collection.set(results.all.flatMap(diagnosticsOf));
+    show(results.all);
   });
-  return vscode.Disposable.from(collection, subscription);
+  return vscode.Disposable.from(subscription, {
+    dispose: () => {
+      show([]);
+    },
+  });
 }
 
 function diagnosticsOf(result: Result): [vscode.Uri, vscode.Diagnostic[]][] {

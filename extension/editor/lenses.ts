@@ -1,7 +1,7 @@
 import * as vscode from 'vscode';
 import { counted, formatError } from '../model/format';
 import type { Place } from '../protocol/report';
-import { describeClean } from '../protocol/summary';
+import { describeClean, isWhollyClean } from '../protocol/summary';
 import type { EntryScripts } from './entry-scripts';
 import { plainText } from './plain-text';
 import { outlineOf, type Target } from './python/outline';
@@ -101,7 +101,11 @@ function overallVerdict(result: Result): vscode.Command {
       `${first.message}\n\nFix: ${first.fix.summary}`,
     );
   }
-  if (!problem) return heatmapCommand(`$(pass) ${describeClean(result.report)}`, result);
+  if (!problem)
+    return heatmapCommand(
+      `$(${isWhollyClean(result.report) ? 'pass' : 'info'}) ${describeClean(result.report)}`,
+      result,
+    );
   return {
     title: `$(warning) Could not check: ${plainText(problem.message)}`,
     tooltip: problem.nextStep,

@@ -75,6 +75,8 @@ export interface Coverage {
   skippedSteps: number;
   stoppedAt: 'end' | 'steps' | 'nonfinite' | 'failure';
   sites: SiteCoverage[];
+  /** Gradients outside attention held NaN or Inf. A note says where. */
+  nonfiniteElsewhere?: boolean;
   notes: string[];
 }
 

@@ -11,8 +11,10 @@ export function describeEngine(engine: Report['engine']): string {
 }
 
 /** Says how far a clean verdict reaches. */
-export function describeClean({ coverage: { sites, steps } }: Report): string {
+export function describeClean({ coverage: { sites, steps, nonfiniteElsewhere } }: Report): string {
   const inSteps = steps > 0 ? ` in ${counted(steps, 'step')}` : '';
+  if (nonfiniteElsewhere)
+    return `No fault in attention${inSteps}, but other gradients are NaN or Inf`;
   const compared = sites.filter((site) => site.compared === 'gradients').length;
   if (compared === sites.length) return `No fault found${inSteps}`;
   if (compared > 0) {
@@ -27,4 +29,11 @@ export function figureValue({ value }: Figure): string {
 
 export function describeWhere({ step, sample, head, row, tensor }: Evidence): string {
   return `step ${step}, sample ${sample}, head ${head}, row ${row} of ${TENSOR_NAMES[tensor]}`;
+}
+
+/** Whether a clean verdict holds without a caveat. */
+export function isWhollyClean({ coverage }: Report): boolean {
+  return (
+    !coverage.nonfiniteElsewhere && coverage.sites.every((site) => site.compared === 'gradients')
+  );
 }

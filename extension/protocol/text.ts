@@ -56,9 +56,7 @@ function formatCoverage({ calls, coverage, engine, capture }: Report): string[] 
     nonfinite: 'to the first NaN or Inf',
     failure: 'until the run ended',
   };
-  const skipped = coverage.skippedSteps
-    ? ` (${coverage.skippedSteps} skipped by loss scaling)`
-    : '';
+  const skipped = coverage.skippedSteps ? ` (${coverage.skippedSteps} skipped)` : '';
   const sites = calls.slice(0, SITES_LISTED).flatMap((site) => {
     const covered = coverage.sites[site.site];
     const name = [site.module, formatPlace(site)].filter(Boolean).join(' at ');

@@ -51,6 +51,16 @@ test.concurrent.for([
     /no call/,
     {},
   ],
+  [
+    'a backward that always raises and is caught',
+    torchScript(`
+q = torch.randn(1, 2, 8, 8, requires_grad=True)
+try: attend(q, q, q).exp().add_(1).sum().backward()
+except RuntimeError: pass`),
+    'script-failed',
+    /inplace/,
+    { line: 3 },
+  ],
   ['an empty file', '', 'no-attention', /no call/, {}],
   [
     'shapes that PyTorch refuses',

@@ -18,7 +18,86 @@ interface Fault {
   evidence?: object;
 }
 
+const SCALED = `${TRAINING}
+def forward():
+    with torch.autocast("cpu", torch.float16):
+        h = first(torch.randn(3, 5, 8))
+        return attend(h, h, h)`;
+
 const FAULTS: Fault[] = [
+  {
+    name: 'masked rows that get a gradient only after many harmless steps',
+    body: `${LEAVES}
+mask = torch.zeros(20, 20); mask[19] = -1e9
+for step in range(9):
+    attend(q, k, v, mask)[:, :, : 19 + (step == 7)].cos().sum().backward()  # here`,
+    code: 'masked-row',
+    message: /wrong by step 7/,
+  },
+  {
+    name: 'a mask with the wrong sign',
+    body: `${LEAVES}
+attend(q, k, v, (torch.arange(20) > 12)[None] * 1e9).cos().sum().backward()  # here`,
+    code: 'logit-range',
+    message: /The mask adds 1e9/,
+  },
+  {
+    name: 'a NaN target beside a deliberate Inf',
+    body: `${LEAVES}
+out = attend(q, k, v)
+nearest = out.masked_fill(torch.eye(20, 32, dtype=torch.bool), torch.inf).amin(-1)
+F.mse_loss(nearest, torch.full_like(nearest, torch.nan)).backward()  # here`,
+    code: 'nonfinite-grad',
+    message: /an operand of MseLoss/,
+  },
+  {
+    name: 'a NaN in the second backward of one graph',
+    body: `${LEAVES}
+out = attend(q, k, v)
+out.sum().backward(retain_graph=True)
+(out * 0).sqrt().sum().backward()  # here`,
+    code: 'nonfinite-grad',
+    message: /The backward of Sqrt at train.py:5/,
+  },
+  {
+    name: "a gradient hook's Inf",
+    body: `${LEAVES}
+out = attend(q, k, v).tanh()  # here
+out.register_hook(lambda gradient: gradient / 0)
+out.sum().backward()`,
+    code: 'nonfinite-grad',
+    message: /not finite when it reached Tanh/,
+  },
+  {
+    name: 'an Inf that no loss scale cures',
+    body: `${SCALED}
+scaler = torch.amp.GradScaler("cpu", 1024.0)
+for step in range(9):
+    loss = (forward().square() * (step < 2) + 0.1 * (step < 2)).sqrt().float().mean()  # here
+    optimizer.zero_grad(); scaler.scale(loss).backward(); scaler.step(optimizer); scaler.update()`,
+    code: 'nonfinite-grad',
+    message: /at step 2.*The backward of Sqrt/,
+  },
+  {
+    name: 'a float16 overflow that the optimizer applies',
+    body: `${SCALED}
+for step in range(3):
+    loss = forward().float().sum() * 1e6  # here
+    optimizer.zero_grad(); loss.backward(); optimizer.step()`,
+    code: 'nonfinite-grad',
+    message: /at step 0.*The backward of a cast/,
+  },
+  {
+    name: 'a NaN after one that a comment silences',
+    body: `${TRAINING}
+for step in range(6):
+    h = first(torch.randn(3, 5, 8) * (torch.nan if step == 4 else 1))  # here
+    loss = (attend(h, h, h).square() * (step != 1)).sqrt().mean()  # attnscope: ignore[nonfinite-grad]
+    optimizer.zero_grad(); loss.backward()
+    if first.weight.grad.isfinite().all(): optimizer.step()`,
+    code: 'nonfinite-input',
+    message: /at step 4/,
+  },
   {
     name: 'tied large scores in one of several grouped heads',
     body: `${LEAVES}
@@ -191,3 +270,39 @@ test.concurrent('dropout is said to rule out the comparison', async ({ expect })
     { compared: 'nothing', skipped: [expect.stringContaining('dropout')] },
   ]);
 });
+
+test.concurrent(
+  'loss scaling written by hand is healthy, and its skipped steps count',
+  async ({ expect }) => {
+    const { status, report } = await check(
+      torchScript(`${SCALED}
+scale = 2.0**26
+for step in range(20):
+    optimizer.zero_grad(); (forward().float().square().mean() * scale).backward()
+    if not all(p.grad.isfinite().all() for p in first.parameters()):
+        scale /= 2; continue
+    for p in first.parameters(): p.grad /= scale
+    optimizer.step()`),
+    );
+    expect([status, report.coverage]).toMatchObject([
+      0,
+      { steps: 20, notes: [], sites: [{ compared: 'gradients' }] },
+    ]);
+    expect(report.coverage.skippedSteps).toBeGreaterThan(4);
+  },
+);
+
+test.concurrent(
+  'NaN gradients that never touch attention qualify the verdict',
+  async ({ expect }) => {
+    const { status, report } = await check(
+      torchScript(`${LEAVES}
+other = torch.zeros(3, requires_grad=True)
+(attend(q, k, v).sum() + other.sqrt().sum()).backward()`),
+    );
+    expect([status, report.coverage]).toMatchObject([
+      0,
+      { nonfiniteElsewhere: true, notes: [expect.stringContaining('Sqrt at train.py:4')] },
+    ]);
+  },
+);

@@ -84,7 +84,7 @@ const TESTS: Record<string, () => Promise<void>> = {
     assert.match(diagnostic.message, /wrong from step 0.*\nFix: .*norm_first/);
     assert.match(
       (await lensesOf('bug.py'))[3],
-      /^30 \$\(error\) block\.self_attn: gradients are wrong from step 0/,
+      /^30 \$\(error\) logit-range in block\.self_attn: gradients are wrong from step 0/,
     );
     await until(() =>
       vscode.window.tabGroups.all.some(({ tabs }) =>

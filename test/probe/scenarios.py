@@ -155,6 +155,11 @@ SCENARIOS = {
     "compiled": lambda: compiled("aot_eager"),
     "compiled step": compiled_step,
     "vmap of grad": per_sample_gradients,
+    "vectorised Jacobian": lambda: [
+        torch.autograd.functional.jacobian(
+            lambda x: attend(x, x, x), torch.randn(1, 1, 3, 4), vectorize=True
+        )
+    ],
     "anomaly mode": anomaly_mode,
 }
 

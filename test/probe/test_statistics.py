@@ -23,8 +23,12 @@ def test_the_largest_score_equals_the_whole_matrixs(seed, monkeypatch):
     measured = scores.measure_scores(q, k, additive if seed % 3 else keep, 0.3, causal)
     assert measured["largest"] == pytest.approx(float(by_head.max()), rel=1e-5)
     assert measured["largestIn"] == int(by_head.argmax())
-    assert ("maskedRowsIn" in measured) == bool((~visible.any(-1)).any())
     assert not measured["sampled"]
+
+    grad_out = torch.ones(2, 4, 9, 3) * (torch.rand(2, 4, 9, 1) > 0.7)
+    live = (~visible.any(-1) & (grad_out[..., 0] != 0)).sum(-1).flatten()
+    head = scores.head_with_live_masked_rows(additive if seed % 3 else keep, causal, 11, grad_out)
+    assert head == (int(live.argmax()) if live.any() else None)
 
 
 def test_a_large_call_samples_its_queries_and_says_so(monkeypatch):

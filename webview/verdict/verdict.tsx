@@ -6,6 +6,7 @@ import {
   describeEngine,
   describeWhere,
   figureValue,
+  isWhollyClean,
 } from '../../extension/protocol/summary';
 import { send } from '../host';
 import '../toolkit';
@@ -18,7 +19,7 @@ export function Verdict({ report }: { report: Report }): JSX.Element {
         <FindingCard finding={finding} index={index} />
       ))}
       {verdict === 'clean' && (
-        <div class="card clean">
+        <div class={`card ${isWhollyClean(report) ? 'clean' : 'warning'}`}>
           <h1>{describeClean(report)}</h1>
         </div>
       )}

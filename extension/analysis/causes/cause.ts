@@ -1,6 +1,5 @@
-import type { Capture } from '../../capture/capture';
 import type { SourceLine } from '../../capture/schema';
-import type { Figure, FindingCode } from '../../protocol/report';
+import type { Figure, Finding, FindingCode } from '../../protocol/report';
 import type { Fault } from '../fault';
 
 /** One site's faults with one cause. */
@@ -10,7 +9,6 @@ export interface Case {
   worst: Fault;
   /** Whether the step before `first` is known to be sound, or there was none. */
   onsetKnown: boolean;
-  capture: Capture;
 }
 
 export interface Account {
@@ -21,6 +19,7 @@ export interface Account {
   figures: Figure[];
   /** The line to blame, where that is not the attention call's. */
   location?: SourceLine | undefined;
+  related?: Finding['related'] | undefined;
   /** The query to look at, where that is not the first fault's row. */
   row?: number | undefined;
 }

@@ -1,14 +1,14 @@
 import type { Origin } from '../../capture/schema';
 import { isUnderLossScale } from '../fault';
 import type { Cause } from './cause';
-import { fixForOrigin } from './origin-fix';
-import { amountOf, describeOrigin, faultFigures, valueName } from './wording';
+import { trailTo } from './trail';
+import { amountOf, faultFigures, valueName } from './wording';
 
 /** Too large a loss scale makes Inf in float16, and never touches the forward pass. */
 function isIndependentOfLossScale(origin: Origin | undefined): boolean {
   if (!origin) return false;
   return (
-    origin.kind !== 'backward' ||
+    !['backward', 'incoming'].includes(origin.kind) ||
     (origin.value === 'nan' && origin.dtype !== 'float16' && !origin.custom)
   );
 }
@@ -21,17 +21,18 @@ export const nonfiniteGrad: Cause = {
     (!isUnderLossScale(fault) || isIndependentOfLossScale(fault.call.origin)),
 
   account({ first }) {
-    const { origin } = first.call;
+    const trail = trailTo(first);
     return {
       title: `${valueName(first)} arrives from downstream at step ${first.step}`,
       message: [
         `grad_output holds ${amountOf(first)} at step ${first.step}, while attention's own inputs and output are finite, so the cause is downstream.`,
-        ...(origin ? [describeOrigin(origin)] : []),
+        ...(trail?.sentences ?? []),
       ].join(' '),
-      fix: origin
-        ? fixForOrigin(origin)
-        : 'Check the loss, the targets and any gradient hooks after this call with torch.isfinite.',
-      location: origin?.location,
+      fix:
+        trail?.fix ??
+        'Check the loss, the targets and any gradient hooks after this call with torch.isfinite.',
+      location: trail?.location,
+      related: trail?.related,
       figures: faultFigures(first),
     };
   },

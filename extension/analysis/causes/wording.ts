@@ -1,5 +1,4 @@
 /** Phrases and figures that several causes share. */
-import type { Origin } from '../../capture/schema';
 import { counted, formatNumber, listed } from '../../model/format';
 import { GRADIENT_ROLES, TENSOR_NAMES } from '../../protocol/heatmap';
 import type { Figure } from '../../protocol/report';
@@ -57,19 +56,4 @@ export function amountOf({ call, role }: Fault): string {
     ...(nan ? [counted(nan, 'NaN value')] : []),
     ...(inf ? [counted(inf, 'Inf value')] : []),
   ]);
-}
-
-export function describeOrigin({ kind, operation, value, location, parameter }: Origin): string {
-  const name = value === 'nan' ? 'NaN' : 'Inf';
-  const where = location ? `${operation} on line ${location.line}` : operation;
-  switch (kind) {
-    case 'backward':
-      return `The backward of ${where} made ${name} from a finite gradient.`;
-    case 'result':
-      return `The earliest trace of it is the result of ${where}.`;
-    case 'operand':
-      return `The earliest trace of it is an operand of ${where}.`;
-    case 'leaf':
-      return `${parameter ? `The weight ${parameter}` : 'A tensor that is being trained'} already held ${name} when ${where} used it.`;
-  }
 }

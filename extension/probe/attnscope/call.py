@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from torch import Tensor
 
+from attnscope.forward_trace import forward_traces
 from attnscope.locations import describe_exception
 from attnscope.log import Json
-from attnscope.origins import earliest_forward_trace
 from attnscope.recorder import Recorder
 from attnscope.request import Request, reduces_float32_matmul
-from attnscope.scores import measure_scores
+from attnscope.scores import head_with_live_masked_rows, measure_scores
 from attnscope.storage import TensorFile
 from attnscope.tensors import describe
 
@@ -37,6 +37,9 @@ class RecordedCall:
         self._stored: set[str] = set()
         self._kept_for: str | None = None
         self._site = site
+        self._causal = bool(request.causal)
+        self._files = 0
+        self.line = recorder.sites.lines[site]
         self.id = next(recorder.call_ids)
         inputs = request.kernel_inputs()
         self.hold(inputs)
@@ -57,7 +60,7 @@ class RecordedCall:
             step=recorder.steps.current,
             device=str(inputs["q"].device),
             scale=request.scale,
-            causal=bool(request.causal),
+            causal=self._causal,
             dropout=float(request.dropout),
             reducedMatmul=reduces_float32_matmul(),
             tensors=self.inputs,
@@ -69,11 +72,17 @@ class RecordedCall:
             self._keep_if_routine(request, scores)
 
     def _on_nonfinite_inputs(self, tensors: list[Tensor]) -> None:
-        if self._on_nonfinite("input"):
-            origin = earliest_forward_trace(tensors, self._recorder.sites.parameter_name)
-            if origin is not None:
-                step = self._recorder.steps.current
-                self._recorder.log.write("origin", step=step, call=self.id, of="input", **origin)
+        steps = self._recorder.steps
+        origin: Json = {}
+        if self._keep_failure("input"):
+            _, origin = next(
+                forward_traces(tensors, self._recorder.sites.parameter_name), (None, {})
+            )
+        if origin:
+            self._recorder.log.write(
+                "origin", step=steps.current, call=self.id, of="input", **origin
+            )
+        steps.note_nonfinite([self.line, origin.get("location")], is_half_gradient=False)
 
     def _keep_if_routine(self, request: Request, scores: Json) -> None:
         layouts = [
@@ -98,26 +107,35 @@ class RecordedCall:
         self._recorder.log.write("return", call=self.id, backend=backend, tensors=described)
         if self._forward_is_finite and nonfinite_roles(described):
             self._forward_is_finite = False
-            self._on_nonfinite("output")
+            self._keep_failure("output")
+            self._recorder.steps.note_nonfinite([self.line], is_half_gradient=False)
         self._store()
 
     def on_backward(self, gradients: dict[str, Tensor], error: BaseException | None) -> bool:
         """Returns whether a non-finite grad_output reached a call that was finite until then."""
         steps = self._recorder.steps
+        self._stored -= {"gradOut", "dq", "dk", "dv"}
         self.hold(gradients)
         described = describe_all(gradients)
+        masked_head = None
+        if "mask" in self._held:
+            keys = self.inputs["k"]["shape"][-2]
+            masked_head = head_with_live_masked_rows(
+                self._held["mask"][0], self._causal, keys, gradients["gradOut"]
+            )
         self._recorder.log.write(
             "backward",
             call=self.id,
             step=steps.current,
             lossScale=steps.loss_scale,
+            maskedRowsIn=masked_head,
             tensors=described,
         )
         bad = nonfinite_roles(described)
         if bad and self._forward_is_finite:
-            if self._kept_for and steps.loss_is_scaled:
-                self._recorder.policy.start_over(self._site)
-            self._on_nonfinite("arrived" if "gradOut" in bad else "born")
+            self._on_nonfinite_gradients(arrived="gradOut" in bad)
+        elif masked_head is not None and self._recorder.policy.wants_masked_rows(self._site):
+            self._kept_for = self._kept_for or "masked-row"
         if error is not None:
             self.on_raise("backward", error)
         self._store()
@@ -131,10 +149,17 @@ class RecordedCall:
             self._kept_for = "raised"
             self._store()
 
-    def _on_nonfinite(self, kind: str) -> bool:
+    def _on_nonfinite_gradients(self, *, arrived: bool) -> None:
         steps = self._recorder.steps
-        steps.went_nonfinite = True
-        wanted = self._recorder.policy.wants_failure((kind, steps.loss_is_scaled))
+        is_half = self.inputs["q"]["dtype"] == "float16"
+        if self._kept_for and (steps.loss_is_scaled or is_half):
+            self._recorder.policy.start_over(self._site)
+        self._keep_failure("arrived" if arrived else "born")
+        if not arrived:  # an arrival is judged once the backward pass has shown its origin
+            steps.note_nonfinite([self.line], is_half_gradient=is_half)
+
+    def _keep_failure(self, kind: str) -> bool:
+        wanted = self._recorder.policy.wants_failure((kind, self._recorder.steps.loss_is_scaled))
         if wanted:
             self._kept_for = "nonfinite"
             self._store()
@@ -155,7 +180,8 @@ class RecordedCall:
             log.write("over-budget", call=self.id, bytes=file.byte_count)
             self._kept_for = None
             return
-        name = f"call-{self.id}-{len(self._stored)}.safetensors"
+        name = f"call-{self.id}-{self._files}.safetensors"
+        self._files += 1
         entries = file.write(log.folder / name)
         log.write("stored", call=self.id, reason=self._kept_for, file=name, tensors=entries)
         self._stored.update(fresh)

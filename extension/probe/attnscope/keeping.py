@@ -42,13 +42,15 @@ class KeepingPolicy:
             history.layouts.add(layout)
         elif scores["largest"] > max(HARMLESS_SCORE, SCORE_RISE * history.kept_score):
             reason = "score-rise"
-        elif "maskedRowsIn" in scores and history.masked_calls < MASKED_CALLS_PER_SITE:
-            reason = "masked-row"
         else:
             return None
         history.kept_score = max(history.kept_score, scores["largest"])
-        history.masked_calls += "maskedRowsIn" in scores
         return reason
+
+    def wants_masked_rows(self, site: int) -> bool:
+        history = self._sites[site, True]
+        history.masked_calls += 1
+        return history.masked_calls <= MASKED_CALLS_PER_SITE
 
     def start_over(self, site: int) -> None:
         """Loss scaling spoiled a kept call's gradients, so the site needs another."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
+import sys
 import sysconfig
 import traceback
 from collections.abc import Iterator
@@ -59,8 +60,9 @@ def describe_exception(error: BaseException) -> Json:
         lines.append((error.filename, error.lineno))
         message = error.msg
     described: Json = {"type": type(error).__name__, "message": message[:_TEXT_LIMIT]}
-    if lines:
-        described["location"] = describe_line(lines[-1])
+    # An error still on its way up has not reached the user's frames yet.
+    if line := lines[-1] if lines else user_line(sys._getframe()):
+        described["location"] = describe_line(line)
     if isinstance(error, ModuleNotFoundError) and error.name:
         described["missingModule"] = error.name
     return described

@@ -89,9 +89,18 @@ def _patch_optimizers(steps: Steps) -> None:
         steps.has_optimizer = True
         return original(*args, **kwargs)
 
-    def after_step(*_: object) -> None:
-        if not torch.compiler.is_compiling():
-            steps.end_step()
+    def after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        if torch.compiler.is_compiling():
+            return
+        gradients = (p.grad for group in optimizer.param_groups for p in group["params"])
+        steps.after_optimizer(
+            lambda: all(g.sum(dtype=torch.float32).isfinite() for g in gradients if g is not None)
+        )
+
+    def on_zero_grad(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        steps.after_zero_grad()
+        return result
 
     def on_scale(original: Function, scaler: Any, /, *args: Any, **kwargs: Any) -> Any:
         if scaler.is_enabled() and math.isfinite(scale := scaler.get_scale()):
@@ -106,6 +115,8 @@ def _patch_optimizers(steps: Steps) -> None:
 
     _wrap(torch.optim.Optimizer, "__init__", on_creation)
     register_optimizer_step_post_hook(after_step)
+    _wrap(torch.optim.Optimizer, "zero_grad", on_zero_grad)
+    _wrap(torch.nn.Module, "zero_grad", on_zero_grad)
     _wrap(torch.amp.GradScaler, "scale", on_scale)
     _wrap(torch.amp.GradScaler, "step", on_scaled_step)
 

@@ -42,16 +42,11 @@ def measure_scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, caus
     by_head = largest_by_head(torch.promote_types(q.dtype, torch.float32))
     if not by_head.isfinite().all():
         by_head = largest_by_head(torch.float64).nan_to_num(torch.finfo(torch.float64).max)
-    measured: Json = {
+    return {
         "largest": float(by_head.amax()),
         "largestIn": int(by_head.argmax()),
         "sampled": every > 1,
     }
-    if mask is not None:
-        counts = _masked_rows(mask, causal, (queries, keys)).sum(-1).expand(leading).flatten()
-        if counts.any():
-            measured["maskedRowsIn"] = int(counts.argmax())
-    return measured
 
 
 def _padded(tensor: Tensor, rank: int) -> list[int]:
@@ -72,10 +67,13 @@ def _bias(mask: Tensor | None, causal: bool, rows: Tensor, size: tuple[int, int]
     return bias
 
 
-def _masked_rows(mask: Tensor, causal: bool, size: tuple[int, int]) -> Tensor:
+def head_with_live_masked_rows(
+    mask: Tensor, causal: bool, keys: int, grad_out: Tensor
+) -> int | None:
+    """The head with most fully masked queries that a gradient reaches. Others can do no harm."""
     compact = torch.atleast_2d(without_broadcast(mask))
     visible = compact if compact.dtype == torch.bool else compact > HIDING_BIAS
     if causal:
-        visible = visible.expand(*visible.shape[:-2], *size).tril()
-    masked: Tensor = ~visible.any(-1)
-    return masked
+        visible = visible.expand(*visible.shape[:-2], grad_out.size(-2), keys).tril()
+    counts = (~visible.any(-1) & grad_out.ne(0).any(-1)).sum(-1).flatten()
+    return int(counts.argmax()) if counts.any() else None

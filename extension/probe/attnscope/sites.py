@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from attnscope.locations import Line, describe_line, is_user_frame, outward, user_line
-from attnscope.log import EventLog
+from attnscope.log import EventLog, Json
 
 
 class Sites:
@@ -18,6 +18,7 @@ class Sites:
 
     def __init__(self, log: EventLog) -> None:
         self._log = log
+        self.lines: list[Json | None] = []
         self._ids: dict[tuple[str | None, int, Line | None], int] = {}
         self._paths: dict[int, str] = {}
         self._latest_site: dict[int, int] = {}
@@ -35,7 +36,8 @@ class Sites:
         key = (path, owner, line)
         if key not in self._ids:
             self._ids[key] = len(self._ids)
-            self._log.write("site", id=self._ids[key], module=path, location=describe_line(line))
+            self.lines.append(describe_line(line))
+            self._log.write("site", id=self._ids[key], module=path, location=self.lines[-1])
         self._latest_site[owner] = self._ids[key]
         return self._ids[key]
 

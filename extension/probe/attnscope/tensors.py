@@ -35,6 +35,7 @@ def is_plain(value: object) -> bool:
         and value.layout == torch.strided
         and not (value.is_nested or value.is_meta)
         and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+        and not torch._C._functorch.is_legacy_batchedtensor(value)
     )
 
 

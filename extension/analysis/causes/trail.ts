@@ -1,0 +1,90 @@
+/** Where a NaN or Inf that reached a call came from, and what to do there. */
+import type { Origin } from '../../capture/schema';
+import type { Fault } from '../fault';
+import { poisoningOf } from '../loss-scale';
+import type { Account } from './cause';
+
+const MASK_FIRST =
+  'Masking a result does not protect its gradient, since 0 × NaN is NaN: select the valid elements, or replace the bad ones, before the operation.';
+
+const ADVICE: [RegExp, string][] = [
+  [
+    /^(Sqrt|Rsqrt|Std|Norm|LinalgVectorNorm)$/,
+    'Keep its argument above 0, where its derivative is infinite: add a small epsilon under the root.',
+  ],
+  [
+    /^Log(2|10|1P)?$/,
+    'Keep its argument above 0, with a clamp or a fused form such as log_softmax.',
+  ],
+  [/^(Div|Reciprocal)$/, 'Keep the divisor away from 0.'],
+  [/^(Acos|Asin|Atanh)$/, 'Clamp its argument to just inside -1 and 1.'],
+  [/^Exp$/, 'Subtract the maximum, or clamp, before the exponential.'],
+  [
+    /^Pow$/,
+    'Check its operand for NaN, such as missing targets, and for 0 under a fractional power.',
+  ],
+];
+
+/** Autograd's names for operations that the user never wrote. */
+const KNOWN_AS: [RegExp, string][] = [
+  [/^(T|Addmm|Linear)$/, 'a linear layer'],
+  [/^(Mm|Bmm|Baddbmm)$/, 'a matrix product'],
+  [/^ToCopy$/, 'a cast'],
+  [/^ScaledDotProduct/, 'attention'],
+];
+
+export function trailTo({
+  call,
+  step,
+}: Fault): (Pick<Account, 'fix' | 'location' | 'related'> & { sentences: string[] }) | undefined {
+  const seen = call.origin;
+  if (!seen) return undefined;
+  const poisoning = poisoningOf(call.process);
+  if (seen.kind !== 'leaf' || !poisoning || poisoning.step >= step) {
+    return { sentences: [describeOrigin(seen)], fix: fixFor(seen), location: seen.location };
+  }
+  const weight = seen.parameter ? `the weight ${seen.parameter}` : 'the weights';
+  return {
+    sentences: [`It entered ${weight} at step ${poisoning.step}.`, describeOrigin(poisoning)],
+    fix: fixFor(poisoning),
+    location: poisoning.location,
+    related: seen.location && [{ ...seen.location, message: 'Where the spoiled weight was used.' }],
+  };
+}
+
+export function describeOrigin({ kind, operation, value, location, parameter }: Origin): string {
+  const name = value === 'nan' ? 'NaN' : 'Inf';
+  const known =
+    KNOWN_AS.find(([pattern]) => pattern.test(operation))?.[1] ?? operation.replace(/^Native/, '');
+  const where = location
+    ? `${known} at ${location.file.split(/[\\/]/).at(-1) ?? ''}:${location.line}`
+    : known;
+  switch (kind) {
+    case 'backward':
+      return `The backward of ${where} made ${name} from a finite gradient.`;
+    case 'incoming':
+      return `The gradient was not finite when it reached ${where}, though no operation had sent it so.`;
+    case 'result':
+      return `The earliest trace of it is the result of ${where}.`;
+    case 'operand':
+      return `The earliest trace of it is an operand of ${where}.`;
+    case 'leaf':
+      return `${parameter ? `The weight ${parameter}` : 'A tensor that is being trained'} already held ${name} when ${where} used it.`;
+  }
+}
+
+function fixFor({ kind, operation, value, dtype }: Origin): string {
+  if (kind === 'leaf')
+    return 'Check how that tensor is initialised or loaded, and the update before this step.';
+  if (kind === 'incoming')
+    return 'Check gradient hooks on that result, a gradient passed to backward(), and whether its several gradients overflow when summed.';
+  if (kind === 'operand')
+    return 'Check the data that reaches that line, and what is computed just before it, with torch.isfinite.';
+  const advice = ADVICE.find(([pattern]) => pattern.test(operation))?.[1];
+  if (!advice && value === 'inf' && dtype === 'float16') {
+    return 'The gradient probably passed 65504, where float16 ends: lower the loss scale, use a GradScaler, or train in bfloat16.';
+  }
+  const check =
+    advice ?? 'Check its operands for NaN, Inf and values at which it has no derivative.';
+  return kind === 'backward' && value === 'nan' ? `${check} ${MASK_FIRST}` : check;
+}
