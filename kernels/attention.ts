@@ -51,6 +51,8 @@ export interface Kernels {
 }
 
 /** Multiply-adds in a forward and backward pass, near enough to plan by. */
-export function workOf(head: Pick<Head, 'queries' | 'keys' | 'headDim' | 'valueDim'>): number {
-  return head.queries * head.keys * 3 * (head.headDim + head.valueDim);
+export function workOf({ queries, keys, headDim, valueDim, causal }: Head): number {
+  const side = Math.min(queries, keys);
+  const pairs = causal ? side * (queries - side / 2) : queries * keys;
+  return pairs * 3 * (headDim + valueDim);
 }

@@ -126,7 +126,8 @@ async function compareHeads(
     }
 
     for (const measure of comparison.measures) {
-      if (measure.noise < 1) survey.largestError = Math.max(survey.largestError, measure.error);
+      if (measure.noise < 1 || measure.state === 'wrong')
+        survey.largestError = Math.max(survey.largestError, measure.error);
       const role = GRADIENT_ROLES.find((gradient) => gradient === measure.role);
       if (!role || measure.noise >= 1 || measure.error <= worstError) continue;
       worstError = measure.error;

@@ -58,7 +58,7 @@ export function GradientView({ report, calls, call, onCall }: Props): JSX.Elemen
           value={calls.indexOf(call)}
           options={calls.map(({ site, step, state }, value) => {
             const { module, line } = report.calls[site];
-            return { value, text: `${module ?? `line ${line}`}, step ${step}: ${STATES[state]}` };
+            return { value, text: `Step ${step}: ${STATES[state]} (${module ?? `line ${line}`})` };
           })}
           onChange={(index) => {
             onCall(calls[index]);
@@ -156,6 +156,7 @@ function caption(
         : `${formatError(error)} of what rounding allows`;
     return `${subject} is close to zero in ${replay}, and its error is ${verdict}.`;
   }
+  if (state === 'agrees') return `${subject} agrees with ${replay}, within ${formatError(error)}.`;
   const plain =
     plainError === undefined
       ? ''
