@@ -99,10 +99,10 @@ for step in range(6):
     message: /at step 4/,
   },
   {
-    name: 'tied large scores in one of several grouped heads',
+    name: 'tied large scores in one head of several',
     body: `${LEAVES}
-shift = torch.zeros(2, 4, 1, 1); shift[1, 2:] = 4096
-attend((q + shift)[..., :16], (k * (shift == 0) + shift)[:, ::2, :, :16], v[:, ::2, :, :16], enable_gqa=True).cos().sum().backward()  # here`,
+shift = torch.zeros(2, 4, 1, 1); shift[1, 2] = 4096
+attend(q + shift, k * (shift == 0) + shift, v, scale=0.25).cos().sum().backward()  # here`,
     code: 'logit-range',
     message: /gradients are wrong from step 0, although the inputs are finite/,
     evidence: { sample: 1, head: 2 },
