@@ -61,6 +61,19 @@ except RuntimeError: pass`),
     /inplace/,
     { line: 3 },
   ],
+  [
+    'a scaler that stays stuck on gradients outside attention',
+    torchScript(`
+q = nn.Parameter(torch.randn(1, 2, 8, 8))
+optimizer, scaler = torch.optim.SGD([q], lr=0.01), torch.amp.GradScaler("cpu", 1024.0)
+for step in range(9):
+    penalty = (q.square() * (step < 2)).sqrt().sum()
+    optimizer.zero_grad(); scaler.scale(attend(q, q, q).mean() + penalty).backward()
+    scaler.step(optimizer); scaler.update()`),
+    'not-compared',
+    /from step 2 on was skipped.*Sqrt/,
+    { line: 5 },
+  ],
   ['an empty file', '', 'no-attention', /no call/, {}],
   [
     'shapes that PyTorch refuses',

@@ -88,6 +88,17 @@ for step in range(3):
     message: /at step 0.*The backward of a cast/,
   },
   {
+    name: 'a weight after attention that was spoiled a step earlier',
+    body: `${TRAINING}
+q = torch.randn(3, 5, 8, requires_grad=True)
+for step in range(3):
+    penalty = (first.weight * 0).sqrt().sum()  # here
+    loss = first(attend(q, q, q)).square().mean()
+    optimizer.zero_grad(); (loss + penalty).backward(); optimizer.step()`,
+    code: 'nonfinite-grad',
+    message: /at step 1.*entered the weights at step 0. The backward of Sqrt/,
+  },
+  {
     name: 'a NaN after one that a comment silences',
     body: `${TRAINING}
 for step in range(6):
