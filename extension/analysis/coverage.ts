@@ -1,5 +1,6 @@
 /** What was seen and compared, and what was not. */
 import type { Call, Capture, Site } from '../capture/capture';
+import type { Origin } from '../capture/schema';
 import { counted, formatError } from '../model/format';
 import { TENSOR_NAMES } from '../protocol/heatmap';
 import type { CallSite, Coverage, SiteCoverage } from '../protocol/report';
@@ -47,6 +48,8 @@ export function coverageOf(
 ): Coverage {
   const { processes, manifest } = capture;
   const stoppedFor = processes.find((process) => process.stoppedFor)?.stoppedFor;
+  const isExplained = judgement.findings.length + judgement.ignored.length > 0;
+  const elsewhere = isExplained ? undefined : processes.map(poisoningOf).find(Boolean);
   const completed = Math.max(0, ...processes.map(({ steps }) => steps));
   return {
     steps: capture.calls.reduce(
@@ -62,9 +65,8 @@ export function coverageOf(
         surveys.filter(({ call }) => call.site.id === id),
       ),
     ),
-    nonfiniteElsewhere:
-      judgement.findings.length + judgement.ignored.length === 0 && processes.some(poisoningOf),
-    notes: notesOn(capture, judgement),
+    nonfiniteElsewhere: elsewhere !== undefined,
+    notes: notesOn(capture, judgement, elsewhere),
   };
 }
 
@@ -115,7 +117,8 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
 
 function notesOn(
   { processes, calls }: Capture,
-  { findings, ignored, excused }: Judgement,
+  { ignored, excused }: Judgement,
+  poisoning: Origin | undefined,
 ): string[] {
   const notes = ignored.map(
     ({ code, line }) => `A ${code} finding on line ${line} is silenced by a comment.`,
@@ -127,8 +130,7 @@ function notesOn(
     (process) => process.backwardException && !process.exception,
   )?.backwardException;
   if (caught) notes.push(`A backward pass raised ${caught.type}, which the script caught.`);
-  const poisoning = processes.map(poisoningOf).find(Boolean);
-  if (poisoning && findings.length + ignored.length === 0) {
+  if (poisoning) {
     notes.push(
       `Gradients outside attention are not finite at step ${poisoning.step}. ${describeOrigin(poisoning)}`,
     );

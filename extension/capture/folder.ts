@@ -15,7 +15,7 @@ export function writeManifest(path: string, run: Omit<Manifest, 'format' | 'vers
   renameSync(`${file}.new`, file);
 }
 
-export function isCapture(path: string): boolean {
+function isCapture(path: string): boolean {
   return existsSync(join(path, MANIFEST_FILE));
 }
 

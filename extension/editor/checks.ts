@@ -3,8 +3,8 @@ import { basename, dirname } from 'node:path';
 import * as vscode from 'vscode';
 import { type EngineClient, NO_PYTHON } from '../engine/client';
 import { counted } from '../model/format';
-import type { Diagnosis, Progress } from '../protocol/engine-messages';
-import { CheckProblem, uncheckedReport } from '../protocol/report';
+import { type Diagnosis, type Progress, uncheckedDiagnosis } from '../protocol/engine-messages';
+import { CheckProblem } from '../protocol/report';
 import { formatReport } from '../protocol/text';
 import type { Engines } from './engines';
 import { findInterpreter } from './interpreter';
@@ -35,8 +35,7 @@ export class Checks implements vscode.Disposable {
     await Promise.all(unsaved.map((document) => document.save()));
     const python = await findInterpreter(script);
     return this.run(script, steps, async (engine) => {
-      if (!python)
-        return { report: uncheckedReport(NO_PYTHON), overview: { calls: [], history: [] } };
+      if (!python) return uncheckedDiagnosis(NO_PYTHON);
       const cwd = vscode.workspace.getWorkspaceFolder(script)?.uri.fsPath ?? dirname(script.fsPath);
       this.output.appendLine(
         `Running ${script.fsPath} with ${python}, in ${cwd}, for up to ${counted(steps, 'step')}.\n`,

@@ -9,8 +9,9 @@ import {
   type Method,
   type Progress,
   SCRIPT_STDERR,
+  uncheckedDiagnosis,
 } from '../protocol/engine-messages';
-import { CheckProblem, type Problem, uncheckedReport } from '../protocol/report';
+import { CheckProblem, type Problem } from '../protocol/report';
 import { endProcessTree } from './process-tree';
 
 export { NO_PYTHON, pythonOnPath } from './python';
@@ -63,10 +64,7 @@ export class EngineClient {
       return await this.request(method, params);
     } catch (error) {
       if (!(error instanceof CheckProblem)) throw error;
-      return {
-        report: uncheckedReport(error.problem, this.capture),
-        overview: { calls: [], history: [] },
-      };
+      return uncheckedDiagnosis(error.problem, this.capture);
     }
   }
 

@@ -2,7 +2,7 @@ import { execFile } from 'node:child_process';
 import { dirname, join } from 'node:path';
 import { messageOf } from '../model/format';
 import { type DawnDevice, requestDawnDevice } from './dawn';
-import { softwareDrivers } from './drivers';
+import { environmentFor, softwareDrivers } from './drivers';
 
 export type OpenedDevice = DawnDevice | { reason: string };
 
@@ -16,8 +16,7 @@ export async function openDevice(dist: string): Promise<OpenedDevice> {
   }
   const driverIsChosen = process.env.VK_ICD_FILENAMES ?? process.env.VK_DRIVER_FILES;
   const fallbacks = (driverIsChosen ? [] : softwareDrivers(dirname(dist), process.env)).map(
-    // Mesa's device-select layer would load the system's libraries ahead of the driver's own.
-    (driver) => ({ VK_ICD_FILENAMES: driver, NODEVICE_SELECT: '1' }),
+    environmentFor,
   );
   let firstFailure: string | undefined;
   for (const env of [{}, ...fallbacks]) {

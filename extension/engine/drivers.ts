@@ -22,3 +22,8 @@ export function softwareDrivers(packageRoot: string, env: NodeJS.ProcessEnv): st
   const swiftShader = browsers.flatMap((folder) => (folder ? [join(folder, SWIFTSHADER)] : []));
   return [...lavapipe, ...swiftShader.filter((file) => existsSync(file))];
 }
+
+export function environmentFor(driver: string): NodeJS.ProcessEnv {
+  // Mesa's device-select layer would load the system's libraries ahead of the driver's own.
+  return { VK_ICD_FILENAMES: driver, NODEVICE_SELECT: '1' };
+}

@@ -26,3 +26,8 @@ export function listed(items: string[]): string {
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
+
+/** "train.py:24". A capture's paths may come from any platform. */
+export function shortPlace({ file, line }: { file: string; line: number }): string {
+  return `${file.split(/[\\/]/).at(-1) ?? ''}:${line}`;
+}

@@ -1,5 +1,5 @@
 import type { HeadPicture, HeadRequest, Overview } from './heatmap';
-import type { EngineInfo, Problem, Report } from './report';
+import { type EngineInfo, type Problem, type Report, uncheckedReport } from './report';
 
 /** The engine's descriptor for text that the user should see, and the script's stderr. */
 export const SCRIPT_STDERR = 3;
@@ -16,6 +16,10 @@ export interface CheckRequest {
 export interface Diagnosis {
   report: Report;
   overview: Overview;
+}
+
+export function uncheckedDiagnosis(problem: Problem, capture: string | null = null): Diagnosis {
+  return { report: uncheckedReport(problem, capture), overview: { calls: [], history: [] } };
 }
 
 export interface DoctorCheck {

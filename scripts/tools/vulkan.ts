@@ -1,6 +1,6 @@
 import { mkdirSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
-import { softwareDrivers } from '../../extension/engine/drivers';
+import { environmentFor, softwareDrivers } from '../../extension/engine/drivers';
 import { condaClient, condaCreate, installOnce } from './conda';
 import { ROOT, succeeds } from './run';
 
@@ -9,8 +9,7 @@ export function workingAdapters(): Map<string, NodeJS.ProcessEnv> {
   const candidates = new Map<string, NodeJS.ProcessEnv>([['default', {}]]);
   for (const driver of softwareDrivers(ROOT, process.env)) {
     const name = driver.includes('lvp_icd') ? 'lavapipe' : 'swiftshader';
-    if (!candidates.has(name))
-      candidates.set(name, { VK_ICD_FILENAMES: driver, NODEVICE_SELECT: '1' });
+    if (!candidates.has(name)) candidates.set(name, environmentFor(driver));
   }
   const trial = [join(ROOT, 'dist', 'try-adapter.js')];
   return new Map(

@@ -1,5 +1,5 @@
 import type { JSX } from 'preact';
-import { counted } from '../../extension/model/format';
+import { counted, shortPlace } from '../../extension/model/format';
 import type { Finding, Report } from '../../extension/protocol/report';
 import {
   describeClean,
@@ -36,7 +36,7 @@ export function Verdict({ report }: { report: Report }): JSX.Element {
 }
 
 function FindingCard({ finding, index }: { finding: Finding; index: number }): JSX.Element {
-  const { code, severity, file, line, message, evidence, fix } = finding;
+  const { code, severity, file, message, evidence, fix } = finding;
   const reveal = (): void => {
     send({ type: 'reveal-finding', index });
   };
@@ -46,7 +46,7 @@ function FindingCard({ finding, index }: { finding: Finding; index: number }): J
         <h1>{code}</h1>
         {file && (
           <vscode-link href="#" onClick={reveal}>
-            {file.split(/[\\/]/).at(-1)}:{line}
+            {shortPlace(finding)}
           </vscode-link>
         )}
       </header>

@@ -13,7 +13,7 @@ export function peakScore({ call, replay }: Fault): number {
   return Math.abs(replay?.peak.score ?? call.scores?.largest ?? 0);
 }
 
-export function scoreSpacing(fault: Fault): number {
+function scoreSpacing(fault: Fault): number {
   return spacingAt(peakScore(fault), scoreDtype(dtypeOf(fault.call)));
 }
 

@@ -1,5 +1,6 @@
 /** Where a NaN or Inf that reached a call came from, and what to do there. */
 import type { Origin } from '../../capture/schema';
+import { shortPlace } from '../../model/format';
 import type { Fault } from '../fault';
 import { poisoningOf } from '../loss-scale';
 import type { Account } from './cause';
@@ -56,9 +57,7 @@ export function describeOrigin({ kind, operation, value, location, parameter }: 
   const name = value === 'nan' ? 'NaN' : 'Inf';
   const known =
     KNOWN_AS.find(([pattern]) => pattern.test(operation))?.[1] ?? operation.replace(/^Native/, '');
-  const where = location
-    ? `${known} at ${location.file.split(/[\\/]/).at(-1) ?? ''}:${location.line}`
-    : known;
+  const where = location ? `${known} at ${shortPlace(location)}` : known;
   switch (kind) {
     case 'backward':
       return `The backward of ${where} made ${name} from a finite gradient.`;
