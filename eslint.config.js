@@ -22,17 +22,12 @@ const RULES = {
   'extension/protocol': { layers: ['model'], pure: true },
   'extension/capture': { layers: ['model'] },
   'extension/analysis': {
-    layers: [
-      'capture/(capture|schema)',
-      'model',
-      'protocol',
-      'kernels/(attention|reference|range)',
-    ],
+    layers: ['capture/(capture|schema)', 'model', 'protocol', 'kernels/(?!gpu/)[\\w-]+'],
     pure: true,
   },
   'extension/engine': { layers: ['kernels', 'capture', 'model', 'analysis', 'protocol'] },
   'extension/editor': { layers: ['protocol', 'model', 'engine/client'] },
-  'extension/cli': { layers: ['protocol', 'engine/client'] },
+  'extension/cli': { layers: ['protocol', 'model', 'engine/client'] },
   webview: { layers: ['protocol', 'model'], pure: true },
 };
 

@@ -19,7 +19,12 @@ export default defineConfig({
       project('unit', ['test/{model,capture,analysis,engine,editor,webview}/**/*.test.ts'], {
         testTimeout: 30_000,
       }),
-      project('kernels', ['test/kernels/*.test.ts'], slow),
+      // One process for all the files, so that they share compiled pipelines.
+      project('kernels', ['test/kernels/*.test.ts'], {
+        ...slow,
+        isolate: false,
+        fileParallelism: false,
+      }),
       project('cli', ['test/cli/*.test.ts'], { ...slow, maxConcurrency: 2 }),
       project('browser', ['test/browser/*.test.ts'], {
         ...slow,

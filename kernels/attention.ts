@@ -10,21 +10,39 @@ export interface Bias {
   values: Floats;
   /** `keys`, or 0 when every query shares one row. */
   rowStride: number;
+  wantsGradient?: boolean | undefined;
+}
+
+/** What a query may see, and what becomes of its scores, as far as no tensor spells it out. */
+export interface Form {
+  causal: boolean;
+  /** Where the diagonal starts, for causality, the window and ALiBi. The default is top-left. */
+  corner?: 'top-left' | 'bottom-right' | undefined;
+  /** How many keys a query sees on each side of the diagonal. */
+  window?: { before: number; after: number } | undefined;
+  /** A scaled product s becomes softCap * tanh(s / softCap), before any bias. */
+  softCap?: number | undefined;
+  /** Sequence i has the rows from offset i up to offset i + 1, and a diagonal of its own. */
+  packing?: { queryOffsets: number[]; keyOffsets: number[] } | undefined;
 }
 
 /** One head of one sample. Matrices are dense and row-major. */
-export interface Head {
+export interface Head extends Form {
   queries: number;
   keys: number;
   headDim: number;
   valueDim: number;
   scale: number;
-  /** Query i sees keys 0 to i: PyTorch's top-left corner. */
-  causal: boolean;
   q: Floats;
   k: Floats;
   v: Floats;
   bias?: Bias | undefined;
+  /** A score loses this much for each key between it and the diagonal. */
+  alibiSlope?: number | undefined;
+  /** The size of a block, and a row-major matrix with 0 for each block that is hidden. */
+  blocks?: { queries: number; keys: number; visible: ArrayLike<number> } | undefined;
+  /** `keep` is queries by keys, with 0 for each weight that was dropped. */
+  dropout?: { probability: number; keep: ArrayLike<number> } | undefined;
   /** Without it, only the forward pass runs. */
   gradOut?: Floats | undefined;
 }
@@ -33,6 +51,8 @@ export interface Gradients {
   dq: Floats;
   dk: Floats;
   dv: Floats;
+  /** Laid out like the bias, where that wants it. */
+  dbias?: Floats | undefined;
 }
 
 /**
@@ -46,13 +66,38 @@ export interface Replay {
   gradients?: Gradients | undefined;
 }
 
-export interface Kernels {
-  replay(head: Head): Promise<Replay>;
+export interface Range {
+  start: number;
+  end: number;
 }
 
-/** Multiply-adds in a forward and backward pass, near enough to plan by. */
-export function workOf({ queries, keys, headDim, valueDim, causal }: Head): number {
-  const side = Math.min(queries, keys);
-  const pairs = causal ? side * (queries - side / 2) : queries * keys;
-  return pairs * 3 * (headDim + valueDim);
+/**
+ * Part of an axis, cut into bins. `bin` is a power of two that divides `start`, and also `end`
+ * unless the axis ends there.
+ */
+export interface Binned extends Range {
+  bin: number;
+}
+
+/** Part of the query-by-key grid, cut into tiles. */
+export type View = Record<'queries' | 'keys', Binned>;
+
+export const MEASURES = ['score', 'mass', 'entropy', 'scoreGradient', 'visible'] as const;
+
+/**
+ * For each tile: its largest `score`, or -Infinity if it is all hidden; the sums of p (`mass`) and
+ * of -p ln p (`entropy`); the `scoreGradient` of greatest size; and how many cells are `visible`.
+ */
+export type Measures = Record<(typeof MEASURES)[number], Float64Array>;
+
+export interface Statistics {
+  /** Row-major. */
+  tiles: Measures;
+  /** For each of the view's queries, over the view's keys. */
+  rows: Measures;
+}
+
+export interface Kernels {
+  replay(heads: Head[]): Promise<Replay[]>;
+  statistics(head: Head, view: View): Promise<Statistics>;
 }

@@ -3,11 +3,17 @@ import type { Floats, Head } from './attention';
 /** Far enough under float32's maximum that adding a score to its minimum stays finite. */
 const LARGEST_SCORE = 1e30;
 const LARGEST_SUM = 1e37;
+const FLOAT32_MAX = 3.4028234663852886e38;
 
 /** NaN if any value is. */
 export function largestSize(values: Floats): number {
   let largest = 0;
-  for (let i = 0; i < values.length; i++) largest = Math.max(largest, Math.abs(values[i]));
+  for (let i = 0; i < values.length; i++) {
+    const size = Math.abs(values[i]);
+    if (size <= largest) continue;
+    if (Number.isNaN(size)) return NaN;
+    largest = size;
+  }
   return largest;
 }
 
@@ -16,13 +22,25 @@ export function largestSize(values: Floats): number {
  * so any other head belongs on the reference.
  */
 export function staysInFloat32(head: Head): boolean {
+  const { queries, keys, softCap = 0, alibiSlope = 0 } = head;
   const [q, k, v] = [head.q, head.k, head.v].map((values) => Math.max(1, largestSize(values)));
   const gradOut = Math.max(1, head.gradOut ? largestSize(head.gradOut) : 0);
   const scale = Math.max(1, Math.abs(head.scale));
-  const scoreGradient = 2 * gradOut * v * head.valueDim;
+  const kept = 1 / (1 - (head.dropout?.probability ?? 0));
+  const scoreGradient = 2 * gradOut * v * head.valueDim * kept;
+  const score = q * k * head.headDim * scale + Math.abs(alibiSlope) * (queries + keys);
   return (
-    q * k * head.headDim * scale < LARGEST_SCORE &&
-    scoreGradient * Math.max(q, k) * scale * Math.max(head.queries, head.keys) < LARGEST_SUM &&
-    (head.bias?.values.every((bias) => bias < LARGEST_SCORE) ?? true)
+    Math.max(score, softCap, softCap && score / softCap) < LARGEST_SCORE &&
+    scoreGradient * Math.max(q, k) * scale * Math.max(queries, keys) < LARGEST_SUM &&
+    (!head.bias || isInRange(head.bias.values))
   );
+}
+
+function isInRange(bias: Floats): boolean {
+  for (let i = 0; i < bias.length; i++) {
+    if (!(bias[i] < LARGEST_SCORE && (bias[i] >= -FLOAT32_MAX || bias[i] === -Infinity))) {
+      return false;
+    }
+  }
+  return true;
 }

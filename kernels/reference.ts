@@ -1,4 +1,16 @@
-import { type Floats, type Head, HIDING_BIAS, type Kernels, type Replay } from './attention';
+/** Textbook attention in float64, one query at a time. */
+import {
+  type Head,
+  HIDING_BIAS,
+  type Kernels,
+  type Range,
+  type Replay,
+  type Statistics,
+  type View,
+} from './attention';
+import { biasRow, isInVisibleBlock, keepFactor } from './masking';
+import { addRow, dotRows, dotRowsInFloat32 } from './rows';
+import { Tally } from './tally';
 
 /**
  * `float32` rounds each score as it is summed, and nothing else. That is where a plain float32
@@ -7,12 +19,12 @@ import { type Floats, type Head, HIDING_BIAS, type Kernels, type Replay } from '
 export type ScorePrecision = 'float64' | 'float32';
 
 export const referenceKernels: Kernels = {
-  replay: (head) => Promise.resolve(replayReference(head)),
+  replay: (heads) => Promise.resolve(heads.map((head) => replayReference(head))),
+  statistics: (head, view) => Promise.resolve(referenceStatistics(head, view)),
 };
 
-/** Textbook attention in float64, one query at a time. */
 export function replayReference(head: Head, precision: ScorePrecision = 'float64'): Replay {
-  const { queries, keys, headDim, valueDim, scale, q, k, v, gradOut } = head;
+  const { queries, headDim, valueDim, scale, q, k, v, bias, gradOut } = head;
   const out = new Float64Array(queries * valueDim);
   const rowMax = new Float64Array(queries);
   const rowSum = new Float64Array(queries);
@@ -20,82 +32,116 @@ export function replayReference(head: Head, precision: ScorePrecision = 'float64
     dq: new Float64Array(q.length),
     dk: new Float64Array(k.length),
     dv: new Float64Array(v.length),
+    dbias: bias?.wantsGradient ? new Float64Array(bias.values.length) : undefined,
   };
-  const weights = new Float64Array(keys);
-  const weightGradients = new Float64Array(keys);
+  const row = new Row(head, precision);
 
   for (let query = 0; query < queries; query++) {
-    const seen = head.causal ? Math.min(keys, query + 1) : keys;
-    let max = -Infinity;
-    for (let key = 0; key < seen; key++) {
-      weights[key] = score(head, query, key, precision);
-      max = Math.max(max, weights[key]);
-    }
-    if (max === -Infinity) continue;
-    let sum = 0;
-    for (let key = 0; key < seen; key++) sum += weights[key] = Math.exp(weights[key] - max);
-    rowMax[query] = max;
-    rowSum[query] = sum;
-    for (let key = 0; key < seen; key++) {
-      weights[key] /= sum;
-      addRow(out, query, v, key, valueDim, weights[key]);
-    }
-
-    if (!gradOut || !gradients) continue;
-    let expected = 0;
-    for (let key = 0; key < seen; key++) {
-      weightGradients[key] = dotRows(gradOut, query, v, key, valueDim);
-      expected += weights[key] * weightGradients[key];
-    }
-    for (let key = 0; key < seen; key++) {
-      const scoreGradient = weights[key] * (weightGradients[key] - expected) * scale;
-      addRow(gradients.dq, query, k, key, headDim, scoreGradient);
-      addRow(gradients.dk, key, q, query, headDim, scoreGradient);
-      addRow(gradients.dv, key, gradOut, query, valueDim, weights[key]);
+    const { start, end } = row.moveTo(query);
+    if (row.sum === 0) continue;
+    rowMax[query] = row.max;
+    rowSum[query] = row.sum;
+    for (let key = start; key < end; key++) {
+      if (!isInVisibleBlock(head, query, key)) continue;
+      const weight = row.weights[key] * keepFactor(head, query, key);
+      addRow(out, query, v, key, valueDim, weight);
+      if (!gradOut || !gradients) continue;
+      const productGradient = row.scoreGradients[key] * row.capSlopes[key] * scale;
+      addRow(gradients.dq, query, k, key, headDim, productGradient);
+      addRow(gradients.dk, key, q, query, headDim, productGradient);
+      addRow(gradients.dv, key, gradOut, query, valueDim, weight);
+      if (bias && gradients.dbias) {
+        gradients.dbias[query * bias.rowStride + key] += row.scoreGradients[key];
+      }
     }
   }
   return { out, rowMax, rowSum, gradients };
 }
 
-function score(head: Head, query: number, key: number, precision: ScorePrecision): number {
-  const { q, k, headDim, scale } = head;
-  const bias = head.bias ? head.bias.values[query * head.bias.rowStride + key] : 0;
-  if (precision === 'float32') {
-    return Math.fround(Math.fround(dotRowsInFloat32(q, query, k, key, headDim) * scale) + bias);
+export function referenceStatistics(head: Head, view: View): Statistics {
+  const tally = new Tally(view);
+  const row = new Row(head, 'float64');
+  for (let query = view.queries.start; query < view.queries.end; query++) {
+    const { start, end } = row.moveTo(query);
+    for (let key = Math.max(start, view.keys.start); key < Math.min(end, view.keys.end); key++) {
+      const [score, weight] = [row.scores[key], row.weights[key]];
+      if (score === -Infinity) continue;
+      const entropy = weight === 0 ? 0 : -weight * Math.log(weight);
+      tally.add(query, key, [score, weight, entropy, row.scoreGradients[key], 1], 0);
+    }
   }
-  const biased = dotRows(q, query, k, key, headDim) * scale + bias;
-  // In float32 a fill such as -1e9 swallows the score whole, and the row's weights are uniform.
-  // That is the forward pass the model ran, so it is the one to differentiate.
-  const swallowed =
-    bias <= HIDING_BIAS && q instanceof Float32Array && Math.fround(biased) === bias;
-  return swallowed ? bias : biased;
+  return tally;
 }
 
-function dotRows(a: Floats, aRow: number, b: Floats, bRow: number, width: number): number {
-  let sum = 0;
-  for (let i = aRow * width, j = bRow * width, end = i + width; i < end; i++, j++) {
-    sum += a[i] * b[j];
-  }
-  return sum;
-}
+/** One query's softmax and its gradient, by key. Only the query's span is kept up to date. */
+class Row {
+  max = 0;
+  sum = 0;
+  readonly scores: Float64Array;
+  readonly weights: Float64Array;
+  readonly scoreGradients: Float64Array;
+  /** The soft cap's derivative. */
+  readonly capSlopes: Float64Array;
 
-function dotRowsInFloat32(a: Floats, aRow: number, b: Floats, bRow: number, width: number): number {
-  let sum = 0;
-  for (let i = aRow * width, j = bRow * width, end = i + width; i < end; i++, j++) {
-    sum = Math.fround(sum + a[i] * b[j]);
+  constructor(
+    private readonly head: Head,
+    private readonly precision: ScorePrecision,
+  ) {
+    this.scores = new Float64Array(head.keys);
+    this.weights = new Float64Array(head.keys);
+    this.scoreGradients = new Float64Array(head.keys);
+    this.capSlopes = new Float64Array(head.keys).fill(1);
   }
-  return sum;
-}
 
-function addRow(
-  target: Float64Array,
-  targetRow: number,
-  source: Floats,
-  sourceRow: number,
-  width: number,
-  factor: number,
-): void {
-  for (let i = targetRow * width, j = sourceRow * width, end = i + width; i < end; i++, j++) {
-    target[i] += factor * source[j];
+  moveTo(query: number): Range {
+    const { head, scores, weights } = this;
+    const span = biasRow(head, query, scores);
+    let [max, sum] = [-Infinity, 0];
+    for (let key = span.start; key < span.end; key++) {
+      if (isInVisibleBlock(head, query, key)) scores[key] = this.score(query, key, scores[key]);
+      max = Math.max(max, scores[key]);
+    }
+    if (max !== -Infinity) {
+      for (let key = span.start; key < span.end; key++) {
+        sum += weights[key] = Math.exp(scores[key] - max);
+      }
+      for (let key = span.start; key < span.end; key++) weights[key] /= sum;
+      this.differentiate(query, span);
+    }
+    [this.max, this.sum] = [max, sum];
+    return span;
+  }
+
+  private score(query: number, key: number, bias: number): number {
+    const { q, k, headDim, scale, softCap } = this.head;
+    const isPlain = this.precision === 'float32';
+    let scaled = (isPlain ? dotRowsInFloat32 : dotRows)(q, query, k, key, headDim) * scale;
+    if (softCap) {
+      const squashed = Math.tanh(scaled / softCap);
+      this.capSlopes[key] = 1 - squashed ** 2;
+      scaled = softCap * squashed;
+    }
+    if (isPlain) return Math.fround(Math.fround(scaled) + bias);
+    // In float32 a fill such as -1e9 swallows the score whole, and the row's weights are uniform.
+    // That is the forward pass the model ran, so it is the one to differentiate.
+    const swallowed =
+      bias <= HIDING_BIAS && q instanceof Float32Array && Math.fround(scaled + bias) === bias;
+    return swallowed ? bias : scaled + bias;
+  }
+
+  private differentiate(query: number, { start, end }: Range): void {
+    const { head, weights, scoreGradients } = this;
+    const { gradOut, v, valueDim } = head;
+    if (!gradOut) return;
+    let expected = 0;
+    for (let key = start; key < end; key++) {
+      scoreGradients[key] = isInVisibleBlock(head, query, key)
+        ? dotRows(gradOut, query, v, key, valueDim) * keepFactor(head, query, key)
+        : 0;
+      expected += weights[key] * scoreGradients[key];
+    }
+    for (let key = start; key < end; key++) {
+      scoreGradients[key] = weights[key] * (scoreGradients[key] - expected);
+    }
   }
 }

@@ -2,7 +2,7 @@ import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import type { Diagnosis } from '../extension/protocol/engine-messages';
 import type { KeptCall } from '../extension/protocol/heatmap';
-import { GradientView } from './heatmap/gradient-view';
+import { HeadView } from './head-view';
 import { History } from './history/history';
 import { Coverage, Verdict } from './verdict/verdict';
 
@@ -11,6 +11,7 @@ export function App({ report, overview }: Diagnosis): JSX.Element {
   const initial =
     calls.find(({ call }) => call === focus) ??
     calls.find(({ state }) => state === 'wrong') ??
+    calls.find(({ hasBackward }) => hasBackward) ??
     calls.at(0);
   const [call, setCall] = useState<KeptCall | undefined>(initial);
   const site =
@@ -21,9 +22,9 @@ export function App({ report, overview }: Diagnosis): JSX.Element {
   return (
     <>
       <Verdict report={report} />
-      {call && <GradientView report={report} calls={calls} call={call} onCall={setCall} />}
+      {call && <HeadView report={report} calls={calls} call={call} onCall={setCall} />}
       {!call && report.calls.length > 0 && (
-        <p class="remark">There is no heatmap, because no call's gradients were kept.</p>
+        <p class="remark">There is no heatmap, because no call's tensors were kept.</p>
       )}
       {points.length > 0 && (
         <History

@@ -20,7 +20,7 @@ function changeHandler<T extends string | number>({ value, options, onChange }: 
 export function Dropdown<T extends string | number>(props: ChoiceProps<T>): JSX.Element {
   const { label, value, options } = props;
   return (
-    <div class={`field field-${label.toLowerCase()}`}>
+    <div class={`field field-${label.toLowerCase().replaceAll(' ', '-')}`}>
       <span class="field-label">{label}</span>
       {/* It keeps a stale selection when its options change, so new options make a new one. */}
       <vscode-dropdown
@@ -44,7 +44,12 @@ export function Radios<T extends string>(props: ChoiceProps<T>): JSX.Element {
   return (
     <div class="field">
       <span class="field-label">{label}</span>
-      <vscode-radio-group aria-label={label} value={value} onChange={changeHandler(props)}>
+      <vscode-radio-group
+        key={options.length}
+        aria-label={label}
+        value={value}
+        onChange={changeHandler(props)}
+      >
         {options.map((option) => (
           <vscode-radio
             key={option.value}

@@ -1,6 +1,7 @@
 /** The only module that imports the toolkit, which is archived upstream and may need swapping. */
 import {
   provideVSCodeDesignSystem,
+  vsCodeButton,
   vsCodeCheckbox,
   vsCodeDropdown,
   vsCodeLink,
@@ -12,6 +13,7 @@ import {
 import type { HTMLAttributes } from 'preact';
 
 provideVSCodeDesignSystem().register(
+  vsCodeButton(),
   vsCodeCheckbox(),
   vsCodeDropdown(),
   vsCodeLink(),
@@ -34,6 +36,7 @@ declare module 'preact' {
   // eslint-disable-next-line @typescript-eslint/no-namespace -- how JSX's elements are extended
   namespace JSX {
     interface IntrinsicElements {
+      'vscode-button': Control & { appearance?: string };
       'vscode-checkbox': Control;
       'vscode-dropdown': Control;
       'vscode-option': Control;

@@ -1,5 +1,6 @@
 /** The kernels find suspects; only the float64 reference can call one wrong. */
-import { type Kernels, type Replay, workOf } from '../../kernels/attention';
+import type { Kernels, Replay } from '../../kernels/attention';
+import { workOf } from '../../kernels/masking';
 import { replayReference } from '../../kernels/reference';
 import { difference, type Floats, normOf, rowNorms } from '../model/matrix';
 import { isByQuery, narrowToRows, type Result, type Specimen } from './specimen';
@@ -30,8 +31,14 @@ export function workOfSpecimen({ heads }: Specimen): number {
 }
 
 export async function screen(specimen: Specimen, kernels: Kernels): Promise<Comparison> {
-  const replays = await Promise.all(specimen.heads.map(({ head }) => kernels.replay(head)));
-  return measure(specimen, replays);
+  return (await screenAll([specimen], kernels))[0];
+}
+
+export async function screenAll(specimens: Specimen[], kernels: Kernels): Promise<Comparison[]> {
+  const replays = await kernels.replay(
+    specimens.flatMap(({ heads }) => heads.map(({ head }) => head)),
+  );
+  return specimens.map((specimen) => measure(specimen, replays.splice(0, specimen.heads.length)));
 }
 
 export function confirm(specimen: Specimen): Comparison {

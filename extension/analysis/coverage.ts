@@ -6,9 +6,12 @@ import { TENSOR_NAMES } from '../protocol/heatmap';
 import type { CallSite, Coverage, SiteCoverage } from '../protocol/report';
 import { describeOrigin } from './causes/trail';
 import { firstNonfinite } from './fault';
-import { type Judgement, nameOf, placeOf } from './findings';
+import type { Judgement } from './findings';
+import { nameOf, placeOf } from './places';
 import { poisoningOf } from './loss-scale';
-import { gridOf } from './specimen';
+import { gridOf } from './call-reader';
+import type { Prediction } from './prediction';
+import { comparesBiasGradient, isRepeatable } from './specimen';
 import type { CallSurvey } from './survey';
 
 export const UNREADABLE: Record<NonNullable<Site['unreadable']>, string> = {
@@ -45,6 +48,7 @@ export function coverageOf(
   capture: Capture,
   surveys: CallSurvey[],
   judgement: Judgement,
+  prediction: Prediction,
 ): Coverage {
   const { processes, manifest } = capture;
   const stoppedFor = processes.find((process) => process.stoppedFor)?.stoppedFor;
@@ -58,15 +62,16 @@ export function coverageOf(
     ),
     skippedSteps: Math.max(0, ...processes.map(({ skippedSteps }) => skippedSteps)),
     stoppedAt: stoppedFor ?? (manifest.exit?.code === 0 ? 'end' : 'failure'),
-    sites: callsBySite(capture).map((calls, id) =>
-      siteCoverage(
+    sites: callsBySite(capture).map((calls, id) => ({
+      ...siteCoverage(
         capture.sites[id],
         calls,
         surveys.filter(({ call }) => call.site.id === id),
       ),
-    ),
+      ...(prediction.backends.has(id) && { predictedFor: prediction.backends.get(id) }),
+    })),
     nonfiniteElsewhere: elsewhere !== undefined,
-    notes: notesOn(capture, judgement, elsewhere),
+    notes: [...notesOn(capture, judgement, elsewhere), ...prediction.notes],
   };
 }
 
@@ -82,8 +87,12 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
   const reasons: [boolean, string][] = [
     [Boolean(site.unreadable), UNREADABLE[site.unreadable ?? 'empty']],
     [
-      calls.some((call) => call.dropout > 0),
-      'calls with dropout are checked for NaN and Inf only; set dropout to 0 to compare their numbers',
+      surveys.some(({ call, keepMaskDiffers }) => keepMaskDiffers ?? !isRepeatable(call)),
+      "dropout's keep-mask could not be recovered, which rules out comparing the output and all gradients; NaN, Inf and scores are still checked, and dropout 0 allows the rest",
+    ],
+    [
+      compared.some(({ call }) => call.stored.dbias && !comparesBiasGradient(call)),
+      "the bias's gradient was not compared, being too large or the same for every key",
     ],
     [calls.length > 0 && differentiated.length === 0, 'no backward pass reached it'],
     [

@@ -8,7 +8,8 @@ import { GRADIENT_ROLES } from '../protocol/heatmap';
 import type { Comparison, Measure } from './compare';
 import { scalingExcuses } from './loss-scale';
 import { findPeak, isMaskedRow, type Peak } from './peak';
-import { gridOf, isByQuery } from './specimen';
+import { gridOf } from './call-reader';
+import { isByQuery } from './specimen';
 
 export interface Fault extends HeadIndex {
   call: Call;
@@ -58,7 +59,7 @@ export function faultOf(call: Call, comparison: Comparison, measure: Measure): F
     kind: isFinite ? 'inaccurate' : 'produced',
     role,
     ...index,
-    row: comparison.specimen.rows?.[row] ?? row,
+    row: (isByQuery(role) ? comparison.specimen.rows?.[row] : undefined) ?? row,
     ...whenOf(call, role),
     replay: {
       ...{ error, noise, plainError },

@@ -1,10 +1,13 @@
 /** Faults in, findings out: one per cause and line, the earliest first. */
-import type { Capture, Site } from '../capture/capture';
+import type { Capture } from '../capture/capture';
 import type { SourceLine } from '../capture/schema';
-import type { Finding, Place } from '../protocol/report';
+import type { Finding } from '../protocol/report';
 import { CAUSES } from './causes';
 import type { Cause } from './causes/cause';
 import { byTime, type Fault, firstNonfinite } from './fault';
+import { predictedFindings } from './causes/predicted';
+import { nameOf, placeOf } from './places';
+import type { PredictedFailure } from './prediction';
 import type { CallSurvey } from './survey';
 
 export interface Judgement {
@@ -17,11 +20,11 @@ export interface Judgement {
   focus: number | undefined;
 }
 
-export function placeOf(location: SourceLine | undefined): Place {
-  return { file: location?.file ?? '', line: location?.line ?? 0 };
-}
-
-export function judge(capture: Capture, surveys: CallSurvey[]): Judgement {
+export function judge(
+  capture: Capture,
+  surveys: CallSurvey[],
+  failures: PredictedFailure[],
+): Judgement {
   const judgement: Judgement = { findings: [], ignored: [], excused: [], focus: undefined };
   const groups = new Map<string, { cause: Cause; faults: Fault[] }>();
   for (const fault of rootFaults(capture, surveys)) {
@@ -44,6 +47,14 @@ export function judge(capture: Capture, surveys: CallSurvey[]): Judgement {
     } else {
       judgement.findings.push(finding);
       judgement.focus ??= worst.call.id;
+    }
+  }
+  for (const { finding, location } of predictedFindings(failures)) {
+    if (ignores(location, finding.code)) {
+      judgement.ignored.push(finding);
+    } else {
+      judgement.findings.push(finding);
+      judgement.focus ??= finding.evidence.call;
     }
   }
   return judgement;
@@ -124,10 +135,6 @@ function toFinding(
     fix: { summary: account.fix, verified: false },
   };
   return { finding, worst };
-}
-
-export function nameOf(site: Site): string {
-  return site.module ?? 'scaled_dot_product_attention';
 }
 
 function isOnset({ call }: Fault, capture: Capture, surveys: CallSurvey[]): boolean {

@@ -1,35 +1,44 @@
 /** What the panel needs before it asks for a head: the kept calls, and each site's history. */
 import type { Call, Capture } from '../capture/capture';
-import { GRADIENT_ROLES, type KeptCall, type Overview, type StepPoint } from '../protocol/heatmap';
+import { BACKENDS } from '../model/backend-choice';
+import type { KeptCall, Overview, StepPoint } from '../protocol/heatmap';
+import type { Finding } from '../protocol/report';
 import { callsBySite } from './coverage';
 import { firstNonfinite } from './fault';
 import type { Judgement } from './findings';
-import { gridOf } from './specimen';
+import { gridOf } from './call-reader';
 import type { CallSurvey } from './survey';
 
 export function overviewOf(
   capture: Capture,
   surveys: CallSurvey[],
-  { focus }: Judgement,
+  { focus, findings }: Judgement,
 ): Overview {
-  const withGradients = surveys.filter(({ call }) =>
-    GRADIENT_ROLES.some((role) => call.stored[role]),
-  );
   return {
-    calls: withGradients.map(keptCall),
+    calls: surveys.map((survey) => keptCall(survey, findings)),
     focus,
     history: callsBySite(capture).map(historyOf),
   };
 }
 
-function keptCall({ call, compared, fault, worst }: CallSurvey): KeptCall {
+function keptCall({ call, compared, fault, worst }: CallSurvey, findings: Finding[]): KeptCall {
   const { samples, heads } = gridOf(call);
+  const [queries, keys] = [call.tensors.q, call.tensors.k].map(
+    ({ shape }) => shape[shape.length - 2],
+  );
   const finiteState = compared === 'gradients' ? 'agrees' : 'not-compared';
   const faultState = firstNonfinite(call) ? 'nonfinite' : fault && 'wrong';
+  const forecast = findings.find(
+    ({ predicted, evidence }) => predicted && evidence.call === call.id,
+  );
+  const ran = BACKENDS.find((backend) => backend === call.backend) ?? 'efficient';
+  const { sample, head } = forecast && !faultState ? forecast.evidence : worst;
   return {
-    ...{ call: call.id, site: call.site.id, step: call.step, samples, heads, worst },
+    ...{ call: call.id, site: call.site.id, step: call.step, samples, heads, queries, keys },
+    worst: { sample, head, role: worst.role },
+    hasBackward: Boolean(call.stored.gradOut),
     dtype: call.tensors.q.dtype,
-    backend: call.backend,
+    backend: forecast?.predicted?.backend ?? ran,
     state: faultState ?? finiteState,
   };
 }
@@ -50,7 +59,7 @@ function historyOf(calls: Call[]): StepPoint[] {
   for (const call of calls) {
     if (call.tensors.out) add(call.step, 'largestScore', call.scores?.largest ?? null);
     if (!call.backward) continue;
-    const gradients = GRADIENT_ROLES.map((role) => call.tensors[role]);
+    const gradients = [call.tensors.dq, call.tensors.dk, call.tensors.dv];
     const norm =
       Math.hypot(...gradients.map((facts) => facts?.norm ?? 0)) / (call.backward.lossScale ?? 1);
     add(

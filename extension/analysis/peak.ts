@@ -1,5 +1,6 @@
 /** The row of a head whose maximum is hardest for a saved logsumexp to hold. */
 import { type Head, HIDING_BIAS } from '../../kernels/attention';
+import { biasRow } from '../../kernels/masking';
 import type { HeadIndex } from '../model/heads';
 import { rowNorms } from '../model/matrix';
 import type { Comparison } from './compare';
@@ -17,17 +18,16 @@ export interface Peak extends HeadIndex {
   rebuiltSum: number;
 }
 
-function largestBiasIn({ bias, causal, keys }: Head, row: number): number {
-  if (!bias) return 0;
+function largestBiasIn(head: Head, row: number, scratch = new Float64Array(head.keys)): number {
+  if (!head.bias) return 0;
+  biasRow(head, row, scratch);
   let largest = -Infinity;
-  const seen = causal ? Math.min(keys, row + 1) : keys;
-  for (let key = 0; key < seen; key++)
-    largest = Math.max(largest, bias.values[row * bias.rowStride + key]);
+  for (const bias of scratch) largest = Math.max(largest, bias);
   return largest;
 }
 
-export function isMaskedRow(head: Head, row: number): boolean {
-  return largestBiasIn(head, row) <= HIDING_BIAS;
+export function isMaskedRow(head: Head, row: number, scratch?: Float64Array<ArrayBuffer>): boolean {
+  return largestBiasIn(head, row, scratch) <= HIDING_BIAS;
 }
 
 /** A row with no incoming gradient cannot make a finite error, though it can make 0 × Inf. */
@@ -49,6 +49,7 @@ export function findPeak(
   const score = replays[peak.member].rowMax[peak.row];
   const sum = replays[peak.member].rowSum[peak.row];
   const roundedScore = Math.fround(score);
+  const scratch = new Float64Array(head.keys);
   const rows = Array.from({ length: head.queries }, (_, row) => row);
   return {
     ...index,
@@ -56,7 +57,7 @@ export function findPeak(
     score,
     largestBias: largestBiasIn(head, peak.row),
     masked: isMaskedRow(head, peak.row),
-    maskedRows: rows.filter((row) => isMaskedRow(head, row)).length,
+    maskedRows: rows.filter((row) => isMaskedRow(head, row, scratch)).length,
     rebuiltSum: sum * Math.exp(roundedScore - Math.fround(roundedScore + Math.log(sum))),
   };
 }

@@ -1,6 +1,7 @@
 /** One head's gradients beside their replay, for the heatmap. */
 import type { Kernels } from '../../kernels/attention';
-import { type Capture, CaptureError } from '../capture/capture';
+import { type Call, type Capture, CaptureError } from '../capture/capture';
+import type { HeadIndex } from '../model/heads';
 import type { Floats } from '../model/matrix';
 import {
   GRADIENT_ROLES,
@@ -16,54 +17,87 @@ import {
   screen,
   workOfSpecimen,
 } from './compare';
-import { groupsOf, groupWith, loadSpecimen, type Result, type Specimen } from './specimen';
+import { gridOf } from './call-reader';
+import {
+  groupsOf,
+  groupWith,
+  isRepeatable,
+  loadSpecimen,
+  type Result,
+  type Specimen,
+} from './specimen';
+
+export const WITHOUT_DROPOUT =
+  "Dropout's keep-mask could not be recovered, so this is the replay without dropout.";
+
+/** A larger dBias would take seconds to reach the panel, where dS shows the same. */
+const MOST_VALUES = 2 ** 22;
+
+export function callAt(capture: Capture, request: HeadRequest): { call: Call; group: HeadIndex[] } {
+  const call = capture.calls.at(request.call);
+  const group = call && groupWith(groupsOf(call), request);
+  if (!call || !group) throw new CaptureError('The capture has no such call or head.');
+  return { call, group };
+}
 
 export async function pictureOf(
   capture: Capture,
   request: HeadRequest,
   kernels: Kernels,
 ): Promise<HeadPicture> {
-  const call = capture.calls.at(request.call);
-  const group = call && groupWith(groupsOf(call), request);
-  if (!call || !group) throw new CaptureError('The capture has no such call or head.');
+  const { call, group } = callAt(capture, request);
   const specimen = loadSpecimen(call, capture.source, group);
+  const isMeasured = Boolean(call.stored.out ?? call.stored.dq ?? call.stored.dk ?? call.stored.dv);
+  if (!isMeasured) specimen.results = blankResults(call, specimen);
   const member = group.findIndex(
     ({ sample, head }) => sample === request.sample && head === request.head,
   );
-  const obstacle =
-    call.dropout > 0
-      ? 'This call used dropout, which the replay cannot repeat.'
-      : nonfiniteObstacle(specimen);
-  const picture: HeadPicture = { request, gradients: {}, remarks: obstacle ? [obstacle] : [] };
+  const obstacle = nonfiniteObstacle(specimen);
+  const lacksDropout = !isRepeatable(call);
+  const isComparable = isMeasured && !lacksDropout;
+  const picture: HeadPicture = {
+    request: { call: call.id, sample: request.sample, head: request.head },
+    gradients: {},
+    lacksDropout,
+    remarks: [],
+  };
+  if (obstacle) picture.remarks.push(obstacle);
+  else if (lacksDropout) picture.remarks.push(WITHOUT_DROPOUT);
 
   let results: (Result & Partial<Measure>)[] = specimen.results;
   if (!obstacle) {
     const screened = await screen(specimen, kernels);
-    const isOdd = hasState(screened, 'suspect') || hasState(screened, 'nonfinite');
+    const isOdd =
+      isComparable && (hasState(screened, 'suspect') || hasState(screened, 'nonfinite'));
     const isExact = isOdd && workOfSpecimen(specimen) <= REFERENCE_WORK_LIMIT;
     results = (isExact ? confirm(specimen) : screened).measures;
-    picture.replayedBy = isExact ? 'reference' : 'engine';
+    const isInFloat64 = screened.replays[member].out instanceof Float64Array;
+    picture.replayedBy = isExact || isInFloat64 ? 'reference' : 'engine';
+  }
+  const outputDiffers = results.some(({ role, state }) => role === 'out' && state === 'wrong');
+  if (call.dropout > 0 && outputDiffers) {
+    picture.lacksDropout = true;
+    picture.remarks.push(
+      "The recovered keep-mask does not give this call's output, so nothing is compared.",
+    );
   }
 
   for (const role of GRADIENT_ROLES) {
     const result = results.find((each) => each.role === role && each.members.includes(member));
-    if (!result) continue;
+    if (!result || (!isMeasured && !result.replayed)) continue;
+    const { columns, measured, replayed, members, noise = 0 } = result;
+    if (role === 'dbias' && measured.length > MOST_VALUES) continue;
     const {
-      columns,
-      measured,
-      replayed,
-      members,
       state = 'suspect',
       error,
-      noise = 0,
       plainError,
-    } = result;
+    } = isComparable && !picture.lacksDropout ? result : {};
     const finiteState = state === 'suspect' ? 'not-compared' : state;
     const isFinite = measured.every(Number.isFinite);
     picture.gradients[role] = {
       rows: measured.length / columns,
       columns,
-      measured: pack(measured),
+      measured: isMeasured ? pack(measured) : undefined,
       replayed: replayed && pack(replayed),
       state: isFinite ? finiteState : 'nonfinite',
       error: isFinite ? error : undefined,
@@ -77,6 +111,21 @@ export async function pictureOf(
     }
   }
   return picture;
+}
+
+/** For a call of which only the inputs are known: zeros, laid out as its gradients would be. */
+function blankResults(call: Call, { heads }: Specimen): Result[] {
+  const grid = gridOf(call);
+  return (['q', 'k', 'v'] as const).flatMap((input) => {
+    const { shape } = call.tensors[input];
+    const owners = heads.map(({ index }) => grid.indicesIn(shape, index).join());
+    return [...new Set(owners)].map((owner) => ({
+      role: `d${input}` as const,
+      members: [...owners.keys()].filter((member) => owners[member] === owner),
+      columns: shape[shape.length - 1],
+      measured: new Float32Array(heads[0].head[input].length),
+    }));
+  });
 }
 
 function nonfiniteObstacle({ heads }: Specimen): string | undefined {
@@ -93,6 +142,6 @@ function nonfiniteObstacle({ heads }: Specimen): string | undefined {
   );
 }
 
-function pack(values: Floats): string {
+export function pack(values: Floats): string {
   return Buffer.from(new Float64Array(values).buffer).toString('base64');
 }

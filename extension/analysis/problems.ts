@@ -6,7 +6,7 @@ import type { Problem } from '../protocol/report';
 import { UNREADABLE } from './coverage';
 import { describeOrigin } from './causes/trail';
 import { poisoningOf, stuckSince } from './loss-scale';
-import { nameOf } from './findings';
+import { nameOf } from './places';
 import type { CallSurvey } from './survey';
 
 export function problemOf(

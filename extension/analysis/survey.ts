@@ -10,13 +10,26 @@ import {
   type Measure,
   REFERENCE_WORK_LIMIT,
   screen,
+  screenAll,
   workOfSpecimen,
 } from './compare';
 import { type Fault, faultOf, firstNonfinite } from './fault';
-import { gridOf, groupsOf, groupWith, isReplayable, loadResults, loadSpecimen } from './specimen';
+import { gridOf } from './call-reader';
+import {
+  groupsOf,
+  groupWith,
+  isRepeatable,
+  isReplayable,
+  loadResults,
+  loadSpecimen,
+  type Specimen,
+} from './specimen';
 
 /** Once one head is known to be wrong, how many multiply-adds go into finding a worse one. */
 const SEARCH_WORK = 2e8;
+/** Multiply-adds that are screened together, and the least that a head counts for. */
+const BATCH_WORK = 4e8;
+const SMALLEST_WORK = 1e7;
 
 export interface SurveyOptions {
   kernels: Kernels;
@@ -34,6 +47,8 @@ export interface CallSurvey {
   largestError: number;
   worst: KeptCall['worst'];
   fault?: Fault | undefined;
+  /** The keep-mask that the probe recovered does not give the call's output. */
+  keepMaskDiffers?: boolean;
 }
 
 export async function surveyCapture(
@@ -54,7 +69,7 @@ export async function surveyCapture(
     };
     const nonfinite = firstNonfinite(call);
     if (nonfinite) await examineNonfinite(survey, nonfinite, capture.source, kernels);
-    else if (call.dropout === 0) {
+    else if (isRepeatable(call) && call.stored.out) {
       await compareHeads(survey, capture.source, kernels, () => now() < deadline);
     }
     surveys.push(survey);
@@ -99,17 +114,15 @@ async function compareHeads(
   hasTime: () => boolean,
 ): Promise<void> {
   const { call } = survey;
-  const { likeliest, others } = inOrderOfRisk(call);
   let spentOnConfirming = 0;
   let worstError = -1;
-  for (const group of [...likeliest, ...others]) {
-    if (!likeliest.includes(group) && !hasTime()) break;
-    let comparison = await screen(loadSpecimen(call, source, group), kernels);
+  for await (let comparison of screenInTime(call, source, kernels, hasTime)) {
     if (comparison.measures.length === 0) return;
     survey.compared = comparison.measures.some(({ role }) => role !== 'out')
       ? 'gradients'
       : 'output';
-    survey.headsCompared += group.length;
+    const { heads } = comparison.specimen;
+    survey.headsCompared += heads.length;
 
     if (comparison.measures.some(({ state }) => state === 'suspect')) {
       if (survey.fault && spentOnConfirming > SEARCH_WORK) continue;
@@ -119,10 +132,15 @@ async function compareHeads(
       comparison =
         (isWhole ? confirm(comparison.specimen) : confirmWorstRows(comparison)) ?? comparison;
       const wrong = mostTelling(comparison);
+      // The mask was drawn again, not observed, so only an output that agrees vouches for it.
+      if (call.dropout > 0 && wrong?.role === 'out') {
+        Object.assign(survey, { compared: 'nothing', keepMaskDiffers: true, fault: undefined });
+        return;
+      }
       if (wrong && wrong.error > (survey.fault?.replay?.error ?? 0)) {
         survey.fault = faultOf(call, comparison, wrong);
       }
-      if (!wrong && !isWhole) survey.unsettled += group.length;
+      if (!wrong && !isWhole) survey.unsettled += heads.length;
     }
 
     for (const measure of comparison.measures) {
@@ -139,6 +157,29 @@ async function compareHeads(
   if (fault) survey.worst = { sample: fault.sample, head: fault.head, role: role ?? 'dq' };
 }
 
+/** The likeliest heads come whatever the time. Small ones share a dispatch. */
+async function* screenInTime(
+  call: Call,
+  source: TensorSource,
+  kernels: Kernels,
+  hasTime: () => boolean,
+): AsyncGenerator<Comparison> {
+  const load = (group: HeadIndex[]): Specimen => loadSpecimen(call, source, group);
+  const { likeliest, others } = inOrderOfRisk(call);
+  const first = likeliest.map(load);
+  yield* await screenAll(first, kernels);
+  const work = Math.max(SMALLEST_WORK, ...first.map(workOfSpecimen));
+  const atOnce = Math.ceil(BATCH_WORK / work);
+  for (let start = 0; start < others.length && hasTime(); start += atOnce) {
+    for (const comparison of await screenAll(
+      others.slice(start, start + atOnce).map(load),
+      kernels,
+    )) {
+      if (hasTime()) yield comparison;
+    }
+  }
+}
+
 /** A wrong output comes before its consequences, and a well-conditioned result before a noisy one. */
 function mostTelling({ measures }: Comparison): Measure | undefined {
   const rank = ({ role, noise }: Measure): number => (role === 'out' ? 2 : Number(noise < 1));
@@ -147,7 +188,7 @@ function mostTelling({ measures }: Comparison): Measure | undefined {
 }
 
 /** The heads with the largest score and the most masked rows, then an even spread of the rest. */
-function inOrderOfRisk(call: Call): Record<'likeliest' | 'others', HeadIndex[][]> {
+export function inOrderOfRisk(call: Call): Record<'likeliest' | 'others', HeadIndex[][]> {
   const groups = groupsOf(call);
   const grid = gridOf(call);
   const flagged = [call.scores?.largestIn ?? 0, call.backward?.maskedRowsIn]

@@ -30,7 +30,7 @@ export function roundingNoise(
   dtype: FloatDtype,
 ): Record<ResultRole, number> {
   const { queries, keys, headDim, valueDim } = head;
-  const rounding = roundingOf(dtype, valueDim);
+  const rounding = roundingOf(dtype, valueDim) / (1 - (head.dropout?.probability ?? 0));
   const scale = Math.abs(head.scale);
   const [qNorms, kNorms] = [rowNorms(head.q, headDim), rowNorms(head.k, headDim)];
   const [vNorms, outNorms] = [rowNorms(head.v, valueDim), rowNorms(replay.out, valueDim)];
@@ -39,7 +39,7 @@ export function roundingNoise(
     (norms) => norms[indexOfWorst(norms)],
   );
 
-  const squares = { out: 0, dq: 0, dk: 0, dv: 0 };
+  const squares = { out: 0, dq: 0, dk: 0, dv: 0, dbias: 0 };
   let topWeights = 0;
   for (let row = 0; row < queries; row++) {
     const topWeight = replay.rowSum[row] > 0 ? 1 / replay.rowSum[row] : 0;
@@ -49,10 +49,12 @@ export function roundingNoise(
     squares.out += outTerms ** 2;
     squares.dq += (scale * scoreGradientTerms * largestK) ** 2;
     squares.dk += (scale * scoreGradientTerms * qNorms[row]) ** 2;
+    squares.dbias += scoreGradientTerms ** 2;
     squares.dv += topWeight * gradNorms[row] ** 2;
   }
   // Rows that favour one key can all err the same way, and then add up in its dK.
   squares.dk *= Math.max(1, topWeights);
+  if (head.bias?.rowStride === 0) squares.dbias *= Math.max(1, topWeights);
 
   const { tiny } = PRECISION[dtype === 'float64' ? 'float32' : dtype];
   const elements = Math.max(queries, keys) * Math.max(headDim, valueDim);
@@ -63,5 +65,6 @@ export function roundingNoise(
     dq: rounding * Math.sqrt(squares.dq) + underflow(Math.max(1, scale) * largestK),
     dk: rounding * Math.sqrt(squares.dk) + underflow(Math.max(1, scale) * largestQ),
     dv: rounding * Math.sqrt(squares.dv) + underflow(0),
+    dbias: rounding * Math.sqrt(squares.dbias) + underflow(1),
   };
 }

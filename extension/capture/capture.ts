@@ -26,9 +26,21 @@ export interface StoredTensor {
   start: number;
 }
 
+/** Forms of attention that scaled_dot_product_attention has no argument for. */
+export interface Variant {
+  corner?: 'top-left' | 'bottom-right' | undefined;
+  window?: { before: number; after: number } | undefined;
+  softCap?: number | undefined;
+  packing?: { queryOffsets: number[]; keyOffsets: number[] } | undefined;
+  /** By sample and head, or by head alone. */
+  alibiSlopes?: number[] | undefined;
+  /** A boolean for each square of `size` queries and keys. */
+  blocks?: { size: number; facts: TensorFacts; stored: StoredTensor } | undefined;
+}
+
 export interface Call extends Pick<
   EventOf<'call'>,
-  'id' | 'step' | 'device' | 'scale' | 'causal' | 'dropout' | 'reducedMatmul' | 'scores'
+  'id' | 'step' | 'device' | 'scale' | 'causal' | 'dropout' | 'enabled' | 'reducedMatmul' | 'scores'
 > {
   site: Site;
   process: Process;
@@ -38,11 +50,17 @@ export interface Call extends Pick<
   time: number;
   tensors: Record<'q' | 'k' | 'v', TensorFacts> & { [R in Role]?: TensorFacts | undefined };
   stored: Partial<Record<Role, StoredTensor>>;
+  variant?: Variant;
   overBudget?: boolean;
   backend?: string | undefined;
   backward?: Pick<EventOf<'backward'>, 'step' | 'lossScale' | 'maskedRowsIn'> & { time: number };
   raised?: EventOf<'raise'>;
   origin?: Origin;
+}
+
+/** The larger of a call's head dimension and value dimension. */
+export function widthOf({ q, v }: Record<'q' | 'v', TensorFacts>): number {
+  return Math.max(q.shape.at(-1) ?? 1, v.shape.at(-1) ?? 1);
 }
 
 export interface Process {
@@ -64,9 +82,17 @@ export interface Process {
   backwardException?: ScriptException;
 }
 
+/** `times` runs of `count` storage elements, which start at element `first` and lie `stride` apart. */
+export interface Runs {
+  first: number;
+  count: number;
+  times: number;
+  stride: number;
+}
+
 export interface TensorSource {
-  /** `count` storage elements from element `first`. A boolean is 0 or 1. */
-  read(stored: StoredTensor, dtype: TensorFacts['dtype'], first: number, count: number): Floats;
+  /** The runs, end to end. A boolean is 0 or 1. */
+  read(stored: StoredTensor, dtype: TensorFacts['dtype'], runs: Runs): Floats;
 }
 
 export interface Capture {

@@ -25,9 +25,8 @@ export function parseJson<T>(schema: z.ZodType<T>, text: string, where: string):
   }
 }
 
-/** Adds one process's events to a capture. Its site and call ids are renumbered to be unique. */
-export function foldEvents(events: CaptureEvent[], folder: string, capture: Capture): void {
-  const process: Process = {
+export function newProcess(): Process {
+  return {
     steps: 0,
     skippedSteps: 0,
     usedCompile: false,
@@ -35,6 +34,11 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
     weightOrigins: [],
     discardedOverflows: new Set(),
   };
+}
+
+/** Adds one process's events to a capture. Its site and call ids are renumbered to be unique. */
+export function foldEvents(events: CaptureEvent[], folder: string, capture: Capture): void {
+  const process = newProcess();
   const sites = new Map<number, Site>();
   const calls = new Map<number, Call>();
   const known = <T>(items: Map<number, T>, id: number): T => {
@@ -78,6 +82,9 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
         call.tensors.out = event.tensors.out;
         break;
       }
+      case 'dropout':
+        known(calls, event.call).tensors.keep = event.tensors.keep;
+        break;
       case 'backward': {
         let call = known(calls, event.call);
         if (call.backward) {
@@ -135,7 +142,13 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
 }
 
 function repeatOf(call: Call, id: number): Call {
-  const noGradients = { gradOut: undefined, dq: undefined, dk: undefined, dv: undefined };
+  const noGradients = {
+    gradOut: undefined,
+    dq: undefined,
+    dk: undefined,
+    dv: undefined,
+    dbias: undefined,
+  };
   return {
     ...call,
     id,

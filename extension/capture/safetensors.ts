@@ -1,18 +1,42 @@
-import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
+import {
+  closeSync,
+  fstatSync,
+  openSync,
+  readSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
 import { Float16Array } from '@petamoriken/float16';
 import * as z from 'zod';
 import { messageOf } from '../model/format';
 import type { Floats } from '../model/matrix';
-import { CaptureError, type StoredTensor, type TensorSource } from './capture';
+import { CaptureError, type Runs, type StoredTensor, type TensorSource } from './capture';
 import { parseJson } from './events';
 import type { TensorFacts } from './schema';
 
-const LARGEST_HEADER = 2 ** 20;
+const LARGEST_HEADER = 2 ** 24;
 
-const headerSchema = z.record(
-  z.string(),
-  z.object({ dtype: z.string(), data_offsets: z.tuple([z.int().nonnegative(), z.int()]) }),
-);
+const count = z.int().nonnegative();
+const entrySchema = z.object({
+  dtype: z.string(),
+  shape: z.array(count),
+  data_offsets: z.tuple([count, count]),
+});
+const headerSchema = z
+  .looseObject({})
+  .transform(
+    (header) => new Map(Object.entries(header).filter(([name]) => name !== '__metadata__')),
+  )
+  .pipe(z.map(z.string(), entrySchema));
+
+export type Entry = z.infer<typeof entrySchema>;
+
+export interface Header {
+  entries: Map<string, Entry>;
+  /** Bytes that follow the header. */
+  dataBytes: number;
+}
 
 interface Encoding {
   name: string;
@@ -20,7 +44,9 @@ interface Encoding {
   decode(buffer: ArrayBuffer): Floats;
 }
 
-const ENCODINGS: Record<TensorFacts['dtype'], Encoding> = {
+export type StoredDtype = TensorFacts['dtype'] | 'int32' | 'int64';
+
+export const ENCODINGS: Record<StoredDtype, Encoding> = {
   float64: { name: 'F64', bytes: 8, decode: (buffer) => new Float64Array(buffer) },
   float32: { name: 'F32', bytes: 4, decode: (buffer) => new Float32Array(buffer) },
   float16: {
@@ -35,46 +61,95 @@ const ENCODINGS: Record<TensorFacts['dtype'], Encoding> = {
       new Float32Array(new Uint32Array(new Uint16Array(buffer)).map((bits) => bits << 16).buffer),
   },
   bool: { name: 'BOOL', bytes: 1, decode: (buffer) => new Float32Array(new Uint8Array(buffer)) },
-};
-
-/** Reads only the bytes asked for, so that memory follows one head and not the file. */
-export const safetensorsSource: TensorSource = {
-  read(stored: StoredTensor, dtype, first, count) {
-    const encoding = ENCODINGS[dtype];
-    return withFile(stored.path, (readBytes) => {
-      const headerLength = Number(new DataView(readBytes(0, 8)).getBigUint64(0, true));
-      if (headerLength > LARGEST_HEADER) throw new Error('its header is too long');
-      const text = new TextDecoder().decode(readBytes(8, headerLength));
-      const entry = new Map(Object.entries(parseJson(headerSchema, text, stored.path))).get(
-        stored.key,
-      );
-      if (entry?.dtype !== encoding.name)
-        throw new Error(`it has no ${dtype} entry "${stored.key}"`);
-      const [entryStart, entryEnd] = entry.data_offsets;
-      const start = entryStart + (first - stored.start) * encoding.bytes;
-      const length = count * encoding.bytes;
-      if (start < entryStart || start + length > entryEnd) {
-        throw new Error(`a tensor reaches outside the entry "${stored.key}"`);
-      }
-      return encoding.decode(readBytes(8 + headerLength + start, length));
-    });
+  int32: { name: 'I32', bytes: 4, decode: (buffer) => new Float64Array(new Int32Array(buffer)) },
+  int64: {
+    name: 'I64',
+    bytes: 8,
+    decode: (buffer) => Float64Array.from(new BigInt64Array(buffer), Number),
   },
 };
 
+export function readHeader(path: string): Header {
+  return withFile(path, (header) => header);
+}
+
+/** Reads only the bytes asked for, so that memory follows one head and not the file. */
+export function readElements(stored: StoredTensor, dtype: StoredDtype, runs: Runs): Floats {
+  const encoding = ENCODINGS[dtype];
+  return withFile(stored.path, ({ entries }, readData) => {
+    const entry = entries.get(stored.key);
+    if (entry?.dtype !== encoding.name) throw new Error(`it has no ${dtype} entry "${stored.key}"`);
+    const [entryStart, entryEnd] = entry.data_offsets;
+    const start = entryStart + (runs.first - stored.start) * encoding.bytes;
+    const [length, stride] = [runs.count * encoding.bytes, runs.stride * encoding.bytes];
+    if (start < entryStart || start + (runs.times - 1) * stride + length > entryEnd) {
+      throw new Error(`a tensor reaches outside the entry "${stored.key}"`);
+    }
+    const bytes = new Uint8Array(runs.times * length);
+    for (let run = 0; run < runs.times; run++) {
+      readData(start + run * stride, bytes.subarray(run * length, (run + 1) * length));
+    }
+    return encoding.decode(bytes.buffer);
+  });
+}
+
+export const safetensorsSource: TensorSource = { read: readElements };
+
+/** The file appears whole or not at all. */
+export function writeFloat32(
+  path: string,
+  tensors: Record<string, { shape: number[]; values: Float32Array }>,
+): void {
+  let offset = 0;
+  const entries = Object.entries(tensors).map(([name, { shape, values }]): [string, Entry] => [
+    name,
+    { dtype: 'F32', shape, data_offsets: [offset, (offset += values.byteLength)] },
+  ]);
+  const json = JSON.stringify(Object.fromEntries(entries));
+  const header = json.padEnd(8 * Math.ceil(json.length / 8));
+  const partial = `${path}.${process.pid}.partial`;
+  const file = openSync(partial, 'w');
+  try {
+    try {
+      writeFileSync(file, BigUint64Array.of(BigInt(header.length)));
+      writeFileSync(file, header);
+      for (const { values } of Object.values(tensors)) writeFileSync(file, values);
+    } finally {
+      closeSync(file);
+    }
+    renameSync(partial, path);
+  } finally {
+    rmSync(partial, { force: true });
+  }
+}
+
 function withFile<T>(
   path: string,
-  use: (read: (at: number, length: number) => ArrayBuffer) => T,
+  use: (header: Header, readData: (at: number, into: Uint8Array) => void) => T,
 ): T {
   let file: number | undefined;
   try {
     const opened = (file = openSync(path, 'r'));
     const { size } = fstatSync(opened);
-    return use((at, length) => {
-      if (at + length > size) throw new Error('it is cut short');
-      const bytes = new Uint8Array(length);
-      readSync(opened, bytes, 0, length, at);
-      return bytes.buffer;
-    });
+    const read = (at: number, into: Uint8Array, where = ' in its header'): Uint8Array => {
+      if (at + into.length > size) throw new Error(`it is cut short${where}`);
+      // One read gives at most 2 GiB.
+      for (let done = 0; done < into.length; done += 2 ** 30) {
+        readSync(opened, into.subarray(done, done + 2 ** 30), { position: at + done });
+      }
+      return into;
+    };
+    const length = Number(new DataView(read(0, new Uint8Array(8)).buffer).getBigUint64(0, true));
+    if (length > LARGEST_HEADER) {
+      throw new Error(
+        'it does not start as a safetensors file does; write it with safetensors.torch.save_file',
+      );
+    }
+    const text = new TextDecoder().decode(read(8, new Uint8Array(length)));
+    const entries = parseJson(headerSchema, text, `The header of ${path}`);
+    return use({ entries, dataBytes: size - 8 - length }, (at, into) =>
+      read(8 + length + at, into, ''),
+    );
   } catch (error) {
     if (error instanceof CaptureError) throw error;
     throw new CaptureError(`${path} cannot be read: ${messageOf(error)}.`);

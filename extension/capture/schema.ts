@@ -37,7 +37,19 @@ const tensor = z
   })
   .refine(({ shape, strides }) => shape.length === strides.length, 'one stride per axis');
 
-export const ROLES = ['q', 'k', 'v', 'mask', 'out', 'gradOut', 'dq', 'dk', 'dv'] as const;
+export const ROLES = [
+  'q',
+  'k',
+  'v',
+  'mask',
+  'keep',
+  'out',
+  'gradOut',
+  'dq',
+  'dk',
+  'dv',
+  'dbias',
+] as const;
 const role = z.enum(ROLES);
 
 const origin = z.object({
@@ -79,6 +91,7 @@ export const eventSchema = z.discriminatedUnion('event', [
     scale: z.number(),
     causal: z.boolean(),
     dropout: z.number(),
+    enabled: z.array(z.string()).optional(),
     reducedMatmul: z.boolean(),
     tensors: z.object({ q: tensor, k: tensor, v: tensor, mask: tensor.optional() }),
     scores: z
@@ -95,6 +108,7 @@ export const eventSchema = z.discriminatedUnion('event', [
     backend: z.string().optional(),
     tensors: z.object({ out: tensor }),
   }),
+  z.object({ event: z.literal('dropout'), call: count, tensors: z.object({ keep: tensor }) }),
   z.object({
     event: z.literal('backward'),
     call: count,
@@ -106,6 +120,7 @@ export const eventSchema = z.discriminatedUnion('event', [
       dq: tensor.optional(),
       dk: tensor.optional(),
       dv: tensor.optional(),
+      dbias: tensor.optional(),
     }),
   }),
   z.object({

@@ -1,19 +1,22 @@
 /** The `attnscope` command. */
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { Command, CommanderError, InvalidArgumentError } from 'commander';
+import { Command, CommanderError, Option } from 'commander';
 import envPaths from 'env-paths';
 import { version } from '../../package.json';
 import { EngineClient, NO_PYTHON, pythonOnPath } from '../engine/client';
-import type { CheckRequest } from '../protocol/engine-messages';
+import { BACKENDS } from '../model/backend-choice';
+import type { CheckRequest, ReplayRequest } from '../protocol/engine-messages';
 import { CheckProblem, type Report, uncheckedReport } from '../protocol/report';
 import { formatDoctor, formatReport } from '../protocol/text';
+import { gpuName, numberWhere, positiveInteger, windowSides } from './values';
 
 const EXIT_STATUS: Record<Report['verdict'], number> = { clean: 0, faulty: 1, unchecked: 2 };
 
 interface Options {
   python?: string;
   steps?: number;
+  gpu?: string;
   out?: string;
   json?: boolean;
 }
@@ -70,15 +73,14 @@ function targetOf(operands: string[], options: Options): CheckRequest['target'] 
   return { python, script: operands[0], args: operands.slice(1) };
 }
 
-function positiveInteger(text: string): number {
-  if (!/^[1-9]\d{0,14}$/.test(text))
-    throw new InvalidArgumentError('Give a whole number, 1 or more.');
-  return Number(text);
-}
-
 const PYTHON_OPTION = [
   '--python <exe>',
   'the interpreter that you train with (default: the one on PATH)',
+] as const;
+const GPU_OPTION = [
+  '--gpu <name>',
+  "also predict how this GPU's backend would round: a100, rtx4090, sm_86, ...",
+  gpuName,
 ] as const;
 const JSON_OPTION = ['--json', 'print only JSON on standard output'] as const;
 
@@ -100,6 +102,7 @@ program
     'stop after this many optimizer steps (default: run to the end)',
     positiveInteger,
   )
+  .option(...GPU_OPTION)
   .option('--out <dir>', 'a new or empty folder for the capture')
   .option(...JSON_OPTION)
   .passThroughOptions()
@@ -108,6 +111,7 @@ program
       target: targetOf(operands, options),
       cwd: process.cwd(),
       steps: options.steps,
+      gpu: options.gpu,
       destination: options.out
         ? { folder: options.out }
         : { store: join(envPaths('attnscope', { suffix: '' }).cache, 'captures') },
@@ -123,12 +127,61 @@ program
   .command('report')
   .description('diagnose a capture that an earlier check wrote; needs no Python')
   .argument('<capture>', "the capture's folder")
+  .option(...GPU_OPTION)
   .option(...JSON_OPTION)
-  .action(async (capture: string, { json }: Options) => {
+  .action(async (capture: string, { json, gpu }: Options) => {
     print(
-      (await withEngine(json, (engine) => engine.diagnose('report', { capture }))).report,
+      (await withEngine(json, (engine) => engine.diagnose('report', { capture, gpu }))).report,
       json,
     );
+  });
+
+program
+  .command('replay')
+  .description('replay the attention call in a safetensors file; needs no Python')
+  .argument('<file>', 'q, k, v, grad_out and optionally mask, as (batch, head, sequence, dim)')
+  .option('--causal', 'a query sees no key past the diagonal')
+  .addOption(
+    new Option('--corner <corner>', 'where the diagonal starts (default: top-left)').choices([
+      'top-left',
+      'bottom-right',
+    ]),
+  )
+  .option(
+    '--scale <x>',
+    'of the scores (default: 1 / sqrt(dim))',
+    numberWhere(() => true, 'a number'),
+  )
+  .option(
+    '--window <before,after>',
+    'keys seen on each side of the diagonal; -1 for all',
+    windowSides,
+  )
+  .option(
+    '--soft-cap <c>',
+    'scores become c * tanh(score / c)',
+    numberWhere((cap) => cap > 0, 'a number above 0'),
+  )
+  .option('--block-size <n>', "of the file's block_mask (default: 128)", positiveInteger)
+  .option(
+    '--dropout <p>',
+    "the probability behind the file's keep",
+    numberWhere((p) => p >= 0 && p < 1, 'a number from 0 up to, but not including, 1'),
+  )
+  .option('--save <file>', 'write out, dq, dk and dv as float32')
+  .option('--mask-gradient', "also compute dmask, an additive mask's gradient")
+  .option(...GPU_OPTION)
+  .addOption(
+    new Option('--backend <name>', 'also predict how this backend would round')
+      .choices(BACKENDS)
+      .conflicts('gpu'),
+  )
+  .option(...JSON_OPTION)
+  .action(async (file: string, { json, ...options }: Omit<ReplayRequest, 'file'> & Options) => {
+    const { report } = await withEngine(json, (engine) =>
+      engine.diagnose('replay', { file, ...options }),
+    );
+    print(report, json);
   });
 
 program

@@ -1,9 +1,15 @@
-/** Runs one check or reads one capture at a time, with progress and Cancel. */
+/** Runs one check or reads one capture or file at a time, with progress and Cancel. */
 import { basename, dirname } from 'node:path';
 import * as vscode from 'vscode';
 import { type EngineClient, NO_PYTHON } from '../engine/client';
 import { counted } from '../model/format';
-import { type Diagnosis, type Progress, uncheckedDiagnosis } from '../protocol/engine-messages';
+import { findGpu, GPU_NAMES } from '../model/gpus';
+import {
+  type Diagnosis,
+  type Progress,
+  type ReplayRequest,
+  uncheckedDiagnosis,
+} from '../protocol/engine-messages';
 import { CheckProblem } from '../protocol/report';
 import { formatReport } from '../protocol/text';
 import type { Engines } from './engines';
@@ -28,6 +34,7 @@ export class Checks implements vscode.Disposable {
       1,
       Math.floor(vscode.workspace.getConfiguration('attnscope', script).get('steps', 50)) || 1,
     );
+    const gpu = gpuSetting(script);
     if (!(await this.hasConsent(script, steps))) return undefined;
     const unsaved = vscode.workspace.textDocuments.filter(
       (open) => open.isDirty && !open.isUntitled && open.languageId === 'python',
@@ -44,6 +51,7 @@ export class Checks implements vscode.Disposable {
         target: { python, script: script.fsPath, args: [] },
         cwd,
         steps,
+        gpu,
         destination: {
           store: vscode.Uri.joinPath(this.context.globalStorageUri, 'captures').fsPath,
         },
@@ -52,7 +60,13 @@ export class Checks implements vscode.Disposable {
   }
 
   openCapture(folder: vscode.Uri): Promise<Result> {
-    return this.run(folder, 0, (engine) => engine.diagnose('report', { capture: folder.fsPath }));
+    const request = { capture: folder.fsPath, gpu: gpuSetting(folder) };
+    return this.run(folder, 0, (engine) => engine.diagnose('report', request));
+  }
+
+  replay(file: vscode.Uri, options: Omit<ReplayRequest, 'file'>): Promise<Result> {
+    const request = { gpu: gpuSetting(file), ...options, file: file.fsPath };
+    return this.run(file, 0, (engine) => engine.diagnose('replay', request));
   }
 
   async cancel(): Promise<void> {
@@ -104,6 +118,16 @@ export class Checks implements vscode.Disposable {
       this.results.finish(result);
     }
   }
+}
+
+function gpuSetting(resource: vscode.Uri): string | undefined {
+  const name = vscode.workspace.getConfiguration('attnscope', resource).get('gpu', '').trim();
+  if (!name || findGpu(name)) return name || undefined;
+  throw new CheckProblem({
+    code: 'usage',
+    message: `attnscope.gpu names an unknown GPU, "${name}".`,
+    nextStep: `Set it to one of ${GPU_NAMES.join(', ')}, or to a target such as sm_86.`,
+  });
 }
 
 function reporter(

@@ -9,6 +9,7 @@ import { findInterpreter } from './interpreter';
 import { Lenses } from './lenses';
 import { showProblem } from './notifications';
 import { HeatmapPanel } from './panel';
+import { askReplayOptions, chooseTensorFile, type ReplayOptions } from './replay-options';
 import { type Result, Results } from './results';
 import { showEngineInStatusBar } from './status';
 
@@ -29,7 +30,7 @@ export function activate(context: vscode.ExtensionContext): void {
     return result.report;
   };
 
-  const commands: Record<string, (uri?: vscode.Uri) => unknown> = {
+  const commands: Record<string, (uri?: vscode.Uri, options?: ReplayOptions) => unknown> = {
     async check(uri) {
       requireTrust();
       const script = await entryScripts.scriptFor(pythonFile(uri));
@@ -40,6 +41,14 @@ export function activate(context: vscode.ExtensionContext): void {
       const folder = uri ?? (await vscode.window.showOpenDialog(options))?.[0];
       const result = folder && (await checks.openCapture(folder));
       if (result?.overview.calls.length) panel.show(result);
+      return present(result);
+    },
+    async replay(uri, given) {
+      requireTrust();
+      const file = uri ?? (await chooseTensorFile());
+      const options = file && (given ?? (await askReplayOptions()));
+      const result = file && options && (await checks.replay(file, options));
+      if (result?.source) panel.show(result);
       return present(result);
     },
     showHeatmap(uri) {
@@ -90,15 +99,18 @@ export function activate(context: vscode.ExtensionContext): void {
       new Lenses(results, entryScripts),
     ),
     ...Object.entries(commands).map(([name, run]) =>
-      vscode.commands.registerCommand(`attnscope.${name}`, async (uri?: vscode.Uri) => {
-        try {
-          return await run(uri);
-        } catch (error) {
-          if (!(error instanceof CheckProblem)) throw error;
-          void showProblem(error.problem);
-          return undefined;
-        }
-      }),
+      vscode.commands.registerCommand(
+        `attnscope.${name}`,
+        async (uri?: vscode.Uri, options?: ReplayOptions) => {
+          try {
+            return await run(uri, options);
+          } catch (error) {
+            if (!(error instanceof CheckProblem)) throw error;
+            void showProblem(error.problem);
+            return undefined;
+          }
+        },
+      ),
     ),
   );
 }

@@ -1,6 +1,6 @@
 import * as vscode from 'vscode';
 import { counted, formatError } from '../model/format';
-import type { Place } from '../protocol/report';
+import type { Finding, Place } from '../protocol/report';
 import { describeClean, isWhollyClean } from '../protocol/summary';
 import type { EntryScripts } from './entry-scripts';
 import { plainText } from './plain-text';
@@ -66,7 +66,7 @@ export class Lenses implements vscode.CodeLensProvider {
       };
       const { findings, calls, coverage, verdict } = result.report;
       for (const finding of findings)
-        add(finding, `$(error) ${plainText(finding.title)}`, finding.message);
+        add(finding, `${iconOf(finding)} ${plainText(finding.title)}`, finding.message);
       if (verdict !== 'clean') continue;
       for (const call of calls) {
         const sites = calls
@@ -96,7 +96,7 @@ function overallVerdict(result: Result): vscode.Command {
   if (first) {
     const more = findings.length > 1 ? ` (and ${findings.length - 1} more)` : '';
     return heatmapCommand(
-      `$(error) ${plainText(first.title)}${more}`,
+      `${iconOf(first)} ${plainText(first.title)}${more}`,
       result,
       `${first.message}\n\nFix: ${first.fix.summary}`,
     );
@@ -111,6 +111,10 @@ function overallVerdict(result: Result): vscode.Command {
     tooltip: problem.nextStep,
     command: 'attnscope.showOutput',
   };
+}
+
+function iconOf({ severity }: Finding): string {
+  return severity === 'error' ? '$(error)' : '$(warning)';
 }
 
 function dated(command: vscode.Command, { isStale }: Result): vscode.Command {

@@ -38,6 +38,7 @@ function actionsFor({ code }: Problem, undiagnosed: string | null | undefined): 
       return [...diagnose, showOutput];
     case 'usage':
     case 'bad-capture':
+    case 'bad-tensors':
       return [];
     default:
       return [showOutput];

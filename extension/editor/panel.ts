@@ -1,8 +1,7 @@
-/** Hosts the gradient heatmap, and fetches the heads that it asks for. */
+/** Hosts the gradient heatmap, and fetches the pictures that it asks for. */
 import { basename } from 'node:path';
 import * as vscode from 'vscode';
 import { messageOf } from '../model/format';
-import type { HeadRequest } from '../protocol/heatmap';
 import type { FromWebview, ToWebview } from '../protocol/webview-messages';
 import type { Engines } from './engines';
 import { locate, type Result } from './results';
@@ -53,8 +52,8 @@ export class HeatmapPanel implements vscode.Disposable {
       case 'ready':
         this.sendDiagnosis();
         break;
-      case 'get-head':
-        await this.sendHead(message.request);
+      case 'get-picture':
+        await this.sendPicture(message);
         break;
       case 'reveal-finding': {
         const finding = this.result?.report.findings.at(message.index);
@@ -75,19 +74,21 @@ export class HeatmapPanel implements vscode.Disposable {
     this.post({ type: 'diagnosis', diagnosis: { report, overview } });
   }
 
-  private async sendHead(request: HeadRequest): Promise<void> {
+  private async sendPicture({
+    id,
+    kind,
+    request,
+  }: FromWebview & { type: 'get-picture' }): Promise<void> {
     const { result } = this;
+    if (!result?.source) return;
     let reply: ToWebview;
     try {
-      reply = {
-        type: 'head',
-        picture: await this.engines.warm().request('head', {
-          ...request,
-          capture: result?.report.capture ?? '',
-        }),
-      };
+      const picture = await this.engines
+        .warm()
+        .request(kind, { ...request, source: result.source });
+      reply = { type: 'picture', id, picture };
     } catch (error) {
-      reply = { type: 'head-failed', request, message: messageOf(error) };
+      reply = { type: 'picture-failed', id, message: messageOf(error) };
     }
     if (result === this.result) this.post(reply);
   }

@@ -56,7 +56,7 @@ export class EngineClient {
   }
 
   /** As `request`, with a failure turned into a report that says "could not check". */
-  async diagnose<M extends 'check' | 'report'>(
+  async diagnose<M extends 'check' | 'report' | 'replay'>(
     method: M,
     params: EngineMethods[M]['params'],
   ): Promise<Diagnosis> {

@@ -2,6 +2,7 @@
 const instances: GPU[] = [];
 
 export interface DawnDevice {
+  gpu: GPU;
   device: GPUDevice;
   adapter: string;
 }
@@ -13,12 +14,13 @@ export async function requestDawnDevice(): Promise<DawnDevice> {
   instances.push(gpu);
   const adapter = await gpu.requestAdapter({ powerPreference: 'high-performance' });
   if (!adapter) throw new Error('it found no GPU or software Vulkan driver');
-  const { maxStorageBufferBindingSize, maxBufferSize } = adapter.limits;
+  const { maxComputeWorkgroupStorageSize, maxComputeInvocationsPerWorkgroup } = adapter.limits;
   const device = await adapter.requestDevice({
-    requiredLimits: { maxStorageBufferBindingSize, maxBufferSize },
+    requiredLimits: { maxComputeWorkgroupStorageSize, maxComputeInvocationsPerWorkgroup },
   });
   // Dawn gives the name as a slug: "nvidia-h100-80gb-hbm3".
   return {
+    gpu,
     device,
     adapter: adapter.info.device.replaceAll('-', ' ').trim() || adapter.info.description,
   };

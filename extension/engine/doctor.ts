@@ -75,7 +75,7 @@ async function checkReplay(replayer: Replayer): Promise<DoctorCheck> {
     ...{ q: wave(1), k: wave(2), v: wave(3), gradOut: wave(4) },
   };
   const [replayed, exact] = [
-    (await replayer.replay(head)).gradients,
+    (await replayer.replay([head]))[0].gradients,
     replayReference(head).gradients,
   ];
   const error = Math.max(

@@ -1,13 +1,17 @@
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
 import { join } from 'node:path';
-import { EVENTS_FILE } from '../capture/events';
+import { widthOf } from '../capture/capture';
+import { EVENTS_FILE, parseJson } from '../capture/events';
 import { processFolders } from '../capture/folder';
+import { eventSchema } from '../capture/schema';
 
-/** Reads a running capture's logs as they grow, only to say how far the script is. */
+/** Reads a running capture's logs as they grow, to say how far the script is and what to compile. */
 export class CaptureFollower {
   private readonly logs = new Map<string, { read: number; steps: number }>();
   calls = 0;
   stopped = false;
+  /** Of the calls so far. */
+  readonly widths = new Set<number>();
 
   constructor(private readonly capture: string) {}
 
@@ -25,11 +29,21 @@ export class CaptureFollower {
       closeSync(file);
       const whole = fresh.subarray(0, fresh.lastIndexOf('\n') + 1);
       log.read += whole.length;
-      for (const [, event] of whole.toString().matchAll(/^\{"event": "(\w+)"/gm)) {
+      for (const [line, event] of whole.toString().matchAll(/^\{"event": "(\w+)".*/gm)) {
         if (event === 'step') log.steps++;
-        if (event === 'call') this.calls++;
+        if (event === 'call') this.noteCall(line);
         if (event === 'stop') this.stopped = true;
       }
+    }
+  }
+
+  private noteCall(line: string): void {
+    this.calls++;
+    try {
+      const call = parseJson(eventSchema, line, EVENTS_FILE);
+      if (call.event === 'call') this.widths.add(widthOf(call.tensors));
+    } catch {
+      // Damage is reported when the capture is read.
     }
   }
 }

@@ -4,22 +4,28 @@ import { inspect } from 'node:util';
 import { dirname, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { diagnose } from '../analysis/diagnose';
+import { matrixPictureOf, rebuiltPictureOf } from '../analysis/matrix-picture';
 import { pictureOf } from '../analysis/picture';
-import { type Capture, CaptureError } from '../capture/capture';
+import { isReplayable } from '../analysis/specimen';
+import type { SurveyOptions } from '../analysis/survey';
+import { type Capture, CaptureError, widthOf } from '../capture/capture';
 import { readCapture } from '../capture/folder';
 import { messageOf } from '../model/format';
 import {
   type Diagnosis,
   type EngineMethods,
+  type Forecast,
   type FromEngine,
   type Method,
   SCRIPT_STDERR,
+  type Source,
   type ToEngine,
 } from '../protocol/engine-messages';
 import { CheckProblem, type Problem } from '../protocol/report';
 import { openDevice } from './device';
 import { runDoctor } from './doctor';
 import { endProcessTree } from './process-tree';
+import { openTensorFile, replayFile } from './replay';
 import { Replayer } from './replayer';
 import { runScript } from './script';
 
@@ -34,7 +40,7 @@ const scriptEnv = {
 };
 const replayer = openDevice(dist).then((opened) => new Replayer(opened));
 let runningScript: number | undefined;
-let openCapture: Capture | undefined;
+let shown: { key: string; capture: Capture } | undefined;
 
 function send(message: FromEngine): void {
   if (message.type === 'script-started') runningScript = message.pid;
@@ -42,35 +48,65 @@ function send(message: FromEngine): void {
   if (process.connected) process.send?.(message);
 }
 
-async function diagnoseFolder(path: string): Promise<Diagnosis> {
-  const kernels = await replayer;
-  const capture = (openCapture = readCapture(resolve(path)));
-  // Compiling is not to use up the budget, nor to delay a report that has nothing to replay.
-  if (capture.calls.length > 0) await kernels.compiled;
-  const { report, overview } = await diagnose(capture, {
-    kernels,
+async function surveyOptions(): Promise<SurveyOptions & { kernels: Replayer }> {
+  return {
+    kernels: await replayer,
     now: () => performance.now(),
     budgetMs: REPLAY_BUDGET_MS,
     onProgress: (done, total) => {
       send({ type: 'progress', progress: { phase: 'replaying', done, total } });
     },
-  });
-  return { report: { version: 1, engine: kernels.info, ...report }, overview };
+  };
+}
+
+async function diagnoseFolder(path: string, { gpu, backend }: Forecast): Promise<Diagnosis> {
+  const options = await surveyOptions();
+  const { kernels } = options;
+  const capture = readCapture(resolve(path));
+  // Compiling is not to use up the budget.
+  for (const call of capture.calls.filter(isReplayable))
+    await kernels.prepare(widthOf(call.tensors));
+  const { report, overview } = await diagnose(capture, { ...options, gpu, backend });
+  return {
+    report: { version: 1, engine: kernels.info, ...report },
+    overview,
+    source: { capture: capture.path },
+  };
+}
+
+function captureOf(source: Source): Capture {
+  const key = JSON.stringify(source);
+  if (shown?.key !== key) {
+    shown = {
+      key,
+      capture: 'file' in source ? openTensorFile(source).capture : readCapture(source.capture),
+    };
+  }
+  return shown.capture;
+}
+
+function compileFor(width: number): void {
+  void replayer.then((kernels) => kernels.prepare(width));
 }
 
 async function answer(request: ToEngine): Promise<EngineMethods[Method]['result']> {
   switch (request.method) {
-    case 'check':
-      return diagnoseFolder(
-        await runScript(request.params, { probeFolder: join(dist, 'probe'), env: scriptEnv, send }),
-      );
-    case 'report':
-      return diagnoseFolder(request.params.capture);
-    case 'head': {
-      const { capture, ...head } = request.params;
-      if (openCapture?.path !== capture) openCapture = readCapture(capture);
-      return pictureOf(openCapture, head, await replayer);
+    case 'check': {
+      // The narrowest pipelines serve nearly every model, so they need not wait for a first call.
+      compileFor(1);
+      const host = { probeFolder: join(dist, 'probe'), env: scriptEnv, send, onWidth: compileFor };
+      return diagnoseFolder(await runScript(request.params, host), request.params);
     }
+    case 'report':
+      return diagnoseFolder(request.params.capture, request.params);
+    case 'replay':
+      return replayFile(request.params, await surveyOptions());
+    case 'gradients':
+      return pictureOf(captureOf(request.params.source), request.params, await replayer);
+    case 'matrix':
+      return matrixPictureOf(captureOf(request.params.source), request.params, await replayer);
+    case 'rebuilt':
+      return rebuiltPictureOf(captureOf(request.params.source), request.params, await replayer);
     case 'doctor':
       return runDoctor(request.params.python, await replayer, scriptEnv);
   }

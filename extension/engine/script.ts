@@ -19,12 +19,14 @@ export interface ScriptHost {
   probeFolder: string;
   env: NodeJS.ProcessEnv;
   send: (message: FromEngine) => void;
+  /** Told the widths of the script's heads while it runs. */
+  onWidth: (width: number) => void;
 }
 
 /** Resolves to the capture's folder, however the script ends. */
 export async function runScript(
   request: CheckRequest,
-  { probeFolder, env, send }: ScriptHost,
+  { probeFolder, env, send, onWidth }: ScriptHost,
 ): Promise<string> {
   const { cwd, steps } = request;
   const command = commandOf(request);
@@ -54,6 +56,7 @@ export async function runScript(
   let overdue: NodeJS.Timeout | undefined;
   const polling = setInterval(() => {
     follower.poll();
+    for (const width of follower.widths) onWidth(width);
     send({
       type: 'progress',
       progress: { phase: 'running', steps: follower.steps, calls: follower.calls },

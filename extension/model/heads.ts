@@ -59,13 +59,7 @@ export class HeadGrid {
    * group. A shared matrix's gradient is a sum over its group.
    */
   groups(shapes: number[][]): HeadIndex[][] {
-    const period = this.leading.map((full, axis) =>
-      Math.max(
-        ...shapes.map(
-          (shape) => full / (shape[axis + shape.length - 2 - this.leading.length] ?? 1),
-        ),
-      ),
-    );
+    const period = this.periodOf(shapes);
     const coarsest = [...this.leading.map((full, axis) => full / period[axis]), 1, 1];
     const groups = new Map<string, HeadIndex[]>();
     for (const index of this.all()) {
@@ -75,6 +69,21 @@ export class HeadGrid {
       groups.set(key, group);
     }
     return [...groups.values()];
+  }
+
+  groupSize(shapes: number[][]): number {
+    return this.periodOf(shapes).reduce((product, period) => product * period, 1);
+  }
+
+  /** For each leading axis, how many steps along it share a matrix of some tensor. */
+  private periodOf(shapes: number[][]): number[] {
+    return this.leading.map((full, axis) =>
+      Math.max(
+        ...shapes.map(
+          (shape) => full / (shape[axis + shape.length - 2 - this.leading.length] ?? 1),
+        ),
+      ),
+    );
   }
 
   fromFlat(flat: number): HeadIndex {

@@ -1,12 +1,13 @@
 export type Floats = Float32Array | Float64Array;
 
-/** A dense copy of a strided matrix. */
+/** A strided matrix made dense. It is `storage` itself where that is dense already. */
 export function gather(
   storage: Floats,
   [rows, columns]: number[],
   [rowStride, columnStride]: number[],
 ): Floats {
   const size = rows * columns;
+  if (storage.length === size && rowStride === columns && columnStride === 1) return storage;
   const dense = storage instanceof Float64Array ? new Float64Array(size) : new Float32Array(size);
   for (let row = 0; row < rows; row++) {
     for (let column = 0; column < columns; column++) {

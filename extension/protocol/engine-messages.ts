@@ -1,10 +1,37 @@
-import type { HeadPicture, HeadRequest, Overview } from './heatmap';
+import type { Backend } from '../model/backend-choice';
+import type { Overview } from './heatmap';
+import type { Pictures } from './pictures';
 import { type EngineInfo, type Problem, type Report, uncheckedReport } from './report';
 
 /** The engine's descriptor for text that the user should see, and the script's stderr. */
 export const SCRIPT_STDERR = 3;
 
-export interface CheckRequest {
+/** What to predict for: the backend that a GPU would pick, or one by name. */
+export interface Forecast {
+  gpu?: string | undefined;
+  backend?: Backend | undefined;
+}
+
+/** A safetensors file, with what its tensors cannot say. */
+export interface TensorFile {
+  file: string;
+  causal?: boolean | undefined;
+  corner?: 'top-left' | 'bottom-right' | undefined;
+  scale?: number | undefined;
+  window?: { before: number; after: number } | undefined;
+  softCap?: number | undefined;
+  blockSize?: number | undefined;
+  dropout?: number | undefined;
+}
+
+export interface ReplayRequest extends TensorFile, Forecast {
+  save?: string | undefined;
+  maskGradient?: boolean | undefined;
+}
+
+export type Source = { capture: string } | TensorFile;
+
+export interface CheckRequest extends Forecast {
   /** A script with its interpreter, or a whole command. */
   target: { python: string; script: string; args: string[] } | { command: string[] };
   cwd: string;
@@ -16,6 +43,8 @@ export interface CheckRequest {
 export interface Diagnosis {
   report: Report;
   overview: Overview;
+  /** Where the panel's pictures come from. */
+  source?: Source | undefined;
 }
 
 export function uncheckedDiagnosis(problem: Problem, capture: string | null = null): Diagnosis {
@@ -34,10 +63,17 @@ export interface DoctorReport {
   checks: DoctorCheck[];
 }
 
-export interface EngineMethods {
+type PictureMethods = {
+  [P in keyof Pictures]: {
+    params: Pictures[P]['request'] & { source: Source };
+    result: Pictures[P]['picture'];
+  };
+};
+
+export interface EngineMethods extends PictureMethods {
   check: { params: CheckRequest; result: Diagnosis };
-  report: { params: { capture: string }; result: Diagnosis };
-  head: { params: HeadRequest & { capture: string }; result: HeadPicture };
+  report: { params: Forecast & { capture: string }; result: Diagnosis };
+  replay: { params: ReplayRequest; result: Diagnosis };
   doctor: { params: { python: string | undefined }; result: DoctorReport };
 }
 

@@ -1,7 +1,8 @@
 /** What the gradient heatmap is drawn from. */
+import type { Backend } from '../model/backend-choice';
 import type { HeadIndex } from '../model/heads';
 
-export const GRADIENT_ROLES = ['dq', 'dk', 'dv'] as const;
+export const GRADIENT_ROLES = ['dq', 'dk', 'dv', 'dbias'] as const;
 export type GradientRole = (typeof GRADIENT_ROLES)[number];
 
 export const TENSOR_NAMES = {
@@ -9,26 +10,32 @@ export const TENSOR_NAMES = {
   k: 'k',
   v: 'v',
   mask: 'the mask',
+  keep: "dropout's keep-mask",
   out: 'the output',
   gradOut: 'grad_output',
   dq: 'dQ',
   dk: 'dK',
   dv: 'dV',
+  dbias: 'dBias',
 };
 
 export interface HeadRequest extends HeadIndex {
   call: number;
 }
 
-/** A call whose tensors were kept through its backward pass. */
+/** A call whose tensors were kept. */
 export interface KeptCall {
   call: number;
   site: number;
   step: number;
   samples: number;
   heads: number;
+  queries: number;
+  keys: number;
+  hasBackward: boolean;
   dtype: string;
-  backend?: string | undefined;
+  /** Whose rounding to show: the backend that a finding predicts for, else the one that ran. */
+  backend: Backend;
   state: 'nonfinite' | 'wrong' | 'agrees' | 'not-compared';
   worst: HeadIndex & { role: GradientRole };
 }
@@ -55,9 +62,10 @@ export type PackedFloats = string;
 export interface GradientPicture {
   rows: number;
   columns: number;
-  measured: PackedFloats;
+  /** Absent where only the inputs are known. */
+  measured?: PackedFloats | undefined;
   /** Absent where the call cannot be replayed. */
-  replayed?: PackedFloats;
+  replayed?: PackedFloats | undefined;
   state: KeptCall['state'];
   error?: number | undefined;
   plainError?: number | undefined;
@@ -69,6 +77,8 @@ export interface HeadPicture {
   request: HeadRequest;
   gradients: Partial<Record<GradientRole, GradientPicture>>;
   replayedBy?: 'engine' | 'reference';
+  /** The replay lacks the call's dropout, so its difference from PyTorch means nothing. */
+  lacksDropout: boolean;
   /** Why there is no replay, or what to know when reading it. */
   remarks: string[];
 }

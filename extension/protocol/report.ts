@@ -1,4 +1,5 @@
 /** The report. Its fields are a contract: add to them, never rename or remove. */
+import type { Backend } from '../model/backend-choice';
 import type { TENSOR_NAMES } from './heatmap';
 
 export type FindingCode =
@@ -21,8 +22,11 @@ export interface Figure {
   label: string;
   /** A string for what JSON has no number for: "NaN", "Inf". */
   value: number | string;
-  /** `measured` in the user's process, `replayed` from its tensors, or `derived` from those. */
-  basis: 'measured' | 'replayed' | 'derived';
+  /**
+   * `measured` in the user's process, `replayed` from its tensors, `derived` from those, or
+   * `predicted` by a model of a backend that did not run.
+   */
+  basis: 'measured' | 'replayed' | 'derived' | 'predicted';
 }
 
 export interface Evidence {
@@ -48,6 +52,8 @@ export interface Finding extends Place {
   evidence: Evidence;
   related: (Place & { message: string })[];
   fix: { summary: string; verified: boolean };
+  /** Present where the fault did not happen in the run, but would with this backend. */
+  predicted?: { backend: Backend; gpu?: string | undefined };
 }
 
 export interface CallSite extends Place {
@@ -66,6 +72,8 @@ export interface SiteCoverage {
   headsCompared: number;
   /** The largest relative error of a tensor that is more than rounding noise. */
   largestError?: number;
+  /** The backends whose rounding was modelled for a prediction. */
+  predictedFor?: Backend[];
   /** What was left out, and why. */
   skipped: string[];
 }
@@ -92,6 +100,7 @@ export type ProblemCode =
   | 'not-compared'
   | 'probe-failed'
   | 'bad-capture'
+  | 'bad-tensors'
   | 'engine-stopped'
   | 'cancelled';
 
@@ -103,7 +112,20 @@ export interface Problem extends Partial<Place> {
 }
 
 export type EngineInfo =
-  { kind: 'dawn'; adapter: string; headsOnGpu?: number } | { kind: 'cpu'; reason: string };
+  | { kind: 'dawn'; adapter: string; headsOnGpu?: number; incidents?: string[] }
+  | { kind: 'cpu'; reason: string };
+
+export interface ReplaySummary {
+  file: string;
+  /** The call in words. */
+  description: string;
+  largestScore: number | string;
+  /** Queries that see no key. */
+  emptyRows: number;
+  /** By the name that it is saved under, each result's norm. */
+  norms: Record<string, number | string>;
+  saved?: string | undefined;
+}
 
 export interface Report {
   version: 1;
@@ -114,6 +136,10 @@ export interface Report {
   coverage: Coverage;
   findings: Finding[];
   problem?: Problem | undefined;
+  /** From `replay` alone: one warm forward and backward of every head, read-back included. */
+  replayMs?: number;
+  /** From `replay` alone. */
+  replayed?: ReplaySummary;
 }
 
 export function uncheckedReport(problem: Problem, capture: string | null = null): Report {

@@ -1,17 +1,24 @@
 /** A report's parts in words, the same in the terminal, the editor and the panel. */
 import { counted, formatNumber } from '../model/format';
 import { TENSOR_NAMES } from './heatmap';
-import type { Evidence, Figure, Report } from './report';
+import type { Evidence, Figure, ReplaySummary, Report } from './report';
 
 export function describeEngine(engine: Report['engine']): string {
-  if (engine.kind === 'dawn') return `Dawn on ${engine.adapter}`;
+  if (engine.kind === 'dawn') {
+    return `Dawn on ${engine.adapter}${engine.incidents ? ` (${engine.incidents.join('; ')})` : ''}`;
+  }
   return engine.kind === 'cpu'
     ? `the float64 reference on the CPU (${engine.reason})`
     : engine.reason;
 }
 
 /** Says how far a clean verdict reaches. */
-export function describeClean({ coverage: { sites, steps, nonfiniteElsewhere } }: Report): string {
+export function describeClean({ coverage, replayed }: Report): string {
+  if (replayed)
+    return isWhollyFinite(replayed)
+      ? 'Replayed, with no NaN or Inf'
+      : 'Replayed, but some results are too large for float32';
+  const { sites, steps, nonfiniteElsewhere } = coverage;
   const inSteps = steps > 0 ? ` in ${counted(steps, 'step')}` : '';
   if (nonfiniteElsewhere)
     return `No fault in attention${inSteps}, but other gradients are NaN or Inf`;
@@ -23,7 +30,24 @@ export function describeClean({ coverage: { sites, steps, nonfiniteElsewhere } }
   return `No NaN or Inf${inSteps}; gradients were not compared`;
 }
 
-export function figureValue({ value }: Figure): string {
+function isWhollyFinite({ norms }: ReplaySummary): boolean {
+  return Object.values(norms).every((norm) => typeof norm === 'number');
+}
+
+/** What `replay` found, a sentence each. */
+export function describeReplay(replayed: ReplaySummary, replayMs = 0): string[] {
+  const { description, largestScore, emptyRows, norms, saved } = replayed;
+  const sizes = Object.entries(norms).map(([name, value]) => `${name} ${figureValue({ value })}`);
+  return [
+    `${description}.`,
+    `Largest score ${figureValue({ value: largestScore })}. Norms: ${sizes.join(', ')}.`,
+    ...(emptyRows > 0 ? [`Queries with no visible key: ${emptyRows.toLocaleString('en')}.`] : []),
+    `Forward and backward took ${formatNumber(replayMs, 3)} ms.`,
+    ...(saved ? [`Saved to ${saved}.`] : []),
+  ];
+}
+
+export function figureValue({ value }: Pick<Figure, 'value'>): string {
   return typeof value === 'number' ? formatNumber(value, 3) : value;
 }
 
@@ -32,7 +56,8 @@ export function describeWhere({ step, sample, head, row, tensor }: Evidence): st
 }
 
 /** Whether a clean verdict holds without a caveat. */
-export function isWhollyClean({ coverage }: Report): boolean {
+export function isWhollyClean({ coverage, replayed }: Report): boolean {
+  if (replayed) return isWhollyFinite(replayed);
   return (
     !coverage.nonfiniteElsewhere && coverage.sites.every((site) => site.compared === 'gradients')
   );

@@ -2,7 +2,13 @@
 import { counted, formatError } from '../model/format';
 import type { DoctorReport } from './engine-messages';
 import type { Finding, Place, Report, SiteCoverage } from './report';
-import { describeClean, describeEngine, describeWhere, figureValue } from './summary';
+import {
+  describeClean,
+  describeEngine,
+  describeReplay,
+  describeWhere,
+  figureValue,
+} from './summary';
 
 const SITES_LISTED = 12;
 
@@ -18,7 +24,14 @@ export function formatReport(report: Report): string {
       `  ${problem.nextStep}`,
     ]);
   }
-  if (report.calls.length > 0) blocks.push(formatCoverage(report));
+  if (report.replayed) {
+    const { replayed, replayMs, coverage, engine } = report;
+    blocks.push([
+      ...describeReplay(replayed, replayMs),
+      ...coverage.notes,
+      `Engine: ${describeEngine(engine)}`,
+    ]);
+  } else if (report.calls.length > 0) blocks.push(formatCoverage(report));
   return plain(blocks.map((lines) => lines.join('\n')).join('\n\n'));
 }
 
@@ -40,7 +53,7 @@ function formatFinding(finding: Finding): string[] {
     `  ${message}`,
     ...related.map((place) => `  ${formatPlace(place)}: ${place.message}`),
     '',
-    `  First seen at ${describeWhere(evidence)}.`,
+    `  ${finding.predicted ? 'Predicted for' : 'First seen at'} ${describeWhere(evidence)}.`,
     ...evidence.figures.map(
       (figure) => `  ${figureValue(figure).padStart(10)}  ${figure.label} (${figure.basis})`,
     ),

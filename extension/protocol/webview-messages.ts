@@ -1,12 +1,17 @@
 import type { Diagnosis } from './engine-messages';
-import type { HeadPicture, HeadRequest } from './heatmap';
+import type { Pictures } from './pictures';
 
 export type ToWebview =
   | { type: 'diagnosis'; diagnosis: Diagnosis }
-  | { type: 'head'; picture: HeadPicture }
-  | { type: 'head-failed'; request: HeadRequest; message: string };
+  | { type: 'picture'; id: number; picture: Pictures[keyof Pictures]['picture'] }
+  | { type: 'picture-failed'; id: number; message: string };
 
 export type FromWebview =
   | { type: 'ready' }
-  | { type: 'get-head'; request: HeadRequest }
+  | {
+      type: 'get-picture';
+      id: number;
+      kind: keyof Pictures;
+      request: Pictures[keyof Pictures]['request'];
+    }
   | { type: 'reveal-finding'; index: number };

@@ -1,37 +1,40 @@
-// dQ = scale * dS K, where dS = P (dP - delta). Also leaves delta in `rows` for the pass on keys.
+// dQ = scale * dS K.
 
-@group(0) @binding(6) var<storage, read> grad_out: Matrix;
-@group(0) @binding(7) var<storage, read> out: Matrix;
-@group(0) @binding(8) var<storage, read_write> dq: Matrix;
+const OWNS_QUERIES = true;
 
-// Summed in the same order as dP, so that the two cancel exactly in a one-hot row.
-fn delta_of(query: u32, row_sum: vec4f) -> vec4f {
-  var sum = vec4f();
-  for (var d = 0u; d < region.value_blocks; d++) {
-    let a = grad_out[query / 4u * region.value_blocks + d];
-    let b = out[query / 4u * region.value_blocks + d];
-    sum = fma(a[3], b[3], fma(a[2], b[2], fma(a[1], b[1], fma(a[0], b[0], sum))));
-  }
-  return rounded(normalised(sum, row_sum));
-}
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) index: u32) {
+  thread = index;
+  let query = own_queries(group);
+  var q: Held;
+  var grad_out: Held;
+  hold(&q, own_matrix(group, HEAD));
+  hold(&grad_out, own_matrix(group, VALUE));
+  var dq: Totals;
 
-@compute @workgroup_size(GROUP)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-  let first_query = region.query_start + group.x * 4u * GROUP;
-  let query = first_query + 4u * thread;
-  var row = rows[query / 4u];
-  row.delta = delta_of(query, row.sum);
-  rows[query / 4u] = row;
-
-  for (var key = region.key_start; key < key_limit(first_query); key += TILE) {
-    let at = Place(thread, query, key);
-    var products = dot_rows(&q, &k, region.head_blocks, at);
-    var ds = dot_rows(&grad_out, &v, region.value_blocks, at);
-    for (var j = 0u; j < TILE; j++) {
-      let scores = scores_of(products[j], query + FOUR, vec4u(key + j));
-      let weights = normalised(weights_of(scores, row.max), row.sum);
-      ds[j] = weights * rounded(rounded(ds[j]) - row.delta) * region.scale;
+  for (var t = 0u; t < other_tiles(); t++) {
+    let tile = tile_at(group, t);
+    if (tile.bias == EMPTY) {
+      continue;
     }
-    add_weighted_rows(&dq, vec4f(1.0), &ds, &k, region.head_blocks, at);
+    let k = other_matrix(group, t, HEAD);
+    let v = other_matrix(group, t, VALUE);
+    multiply(&q, k);
+    multiply(&grad_out, v);
+    for (var j = 0u; j < SPAN; j++) {
+      let key = vec4u(other_row(j));
+      var weights = product(&q, k, j);
+      for (var r = 0u; r < QUADS; r++) { // unrolled
+        let scores = scores_of(weights[r], query[r], key, tile);
+        weights[r] = weight_of(scores.values, query[r]) * scores.cap_slope * region.scale;
+      }
+      var ds = product(&grad_out, v, j);
+      for (var r = 0u; r < QUADS; r++) { // unrolled
+        ds[r] = score_gradient(weights[r], ds[r], query[r], key, tile);
+      }
+      set_cell(j, ds);
+    }
+    add_weighted_rows(&dq, splat(1.0), k);
   }
+  add_to_result(result_matrix(group, HEAD), splat(1.0), &dq);
 }

@@ -1,45 +1,77 @@
-// Shared by the three passes. The host declares GROUP, the threads in a workgroup, and TILE_BLOCKS.
+// What every pass shares. The host declares the constants of gpu/tiling.ts.
 //
-// Every matrix is stored in 4 x 4 blocks, a column per dimension and a component per row. A thread
-// owns four rows of one side, queries or keys, while the other side goes by a tile at a time.
-// Dimensions are uniforms, so one small pipeline per pass serves every head.
+// A workgroup owns one tile of one side, queries or keys, while the other side's tiles go by. A
+// thread has QUADS vec4s of the own rows, and SPAN of the other tile's rows. LANES threads share
+// their own rows.
+//
+// Give every `var` in a loop a value: Dawn does not zero it again on the next iteration.
+
+const SPAN = TILE / LANES;
+const THREADS = TILE / (4u * QUADS) * LANES;
 
 // One dispatch covers one region of the query-by-key grid, so that none runs for long.
 struct Region {
-  query_start: u32,
-  query_end: u32,
-  key_start: u32,
-  key_end: u32,
+  query_tiles: u32,
+  key_tiles: u32,
+  first_key: u32,
+  // Widths, in vec4s.
   head_blocks: u32,
   value_blocks: u32,
-  causal: u32,
-  has_bias: u32,
-  bias_row_stride: u32,
+  has_dropout: u32,
+  // How many keys the statistics add up in one slot.
+  run: u32,
   zero: u32,
   scale: f32,
+  soft_cap: f32,
+  // 1 / (1 - p). It is applied last, so that dP and delta still cancel in a one-hot row.
+  keep_scale: f32,
 }
 
-// The softmax of four queries, with maximum and sum apart. A sum of 0 means that no key was seen.
-struct Rows {
-  max: vec4f,
-  sum: vec4f,
-  // dO . O, the weighted mean of a row's dP.
-  delta: vec4f,
+struct Query {
+  // Its first key, the key past its last, the key on its diagonal, and ALiBi's slope.
+  span: vec4f,
+  // The largest score, the sum of exp(score - that), and dO . O. The sum is 0 until a key is seen.
+  softmax: vec4f,
 }
-
-alias Matrix = array<mat4x4f>;
 
 @group(0) @binding(0) var<uniform> region: Region;
-@group(0) @binding(1) var<storage, read> q: Matrix;
-@group(0) @binding(2) var<storage, read> k: Matrix;
-@group(0) @binding(3) var<storage, read> v: Matrix;
-// This region's query rows only. Held as bits, because drivers disagree about infinities.
-@group(0) @binding(4) var<storage, read> bias: array<u32>;
-@group(0) @binding(5) var<storage, read_write> rows: array<Rows>;
+// q and dO, or k and v. gpu/layout.ts lays them out.
+@group(0) @binding(1) var<storage, read> own: array<vec4f>;
+@group(0) @binding(2) var<storage, read> other: array<vec4f>;
+@group(0) @binding(3) var<storage, read_write> queries: array<Query>;
+// gpu/masks.ts lays this out.
+@group(0) @binding(4) var<storage, read> masks: array<u32>;
+// dQ and O, or dK and dV.
+@group(0) @binding(5) var<storage, read_write> results: array<vec4f>;
 
-const NEGATIVE_INFINITY_BITS = 0xff800000u;
-const LOWEST = vec4f(-0x1.fffffep127f);
+// A value for each of a thread's own rows.
+alias Quads = array<vec4f, QUADS>;
+
 const FOUR = vec4u(0u, 1u, 2u, 3u);
+
+var<private> thread: u32;
+
+fn lane() -> u32 {
+  return thread % LANES;
+}
+
+// Which four of the own tile's rows the thread's r-th vec4 stands for.
+fn quad(r: u32) -> u32 {
+  return thread / LANES * QUADS + r;
+}
+
+// Which of the other tile's rows is the thread's j-th.
+fn other_row(j: u32) -> u32 {
+  return lane() * SPAN + j;
+}
+
+fn splat(value: f32) -> Quads {
+  var all = Quads();
+  for (var r = 0u; r < QUADS; r++) { // unrolled
+    all[r] = vec4f(value);
+  }
+  return all;
+}
 
 // Pins a rounding step. Forward and backward must compute a score to the same bit: at 4e8, one
 // fused multiply-add in only one of them changes a weight by a factor of e^16.
@@ -47,41 +79,55 @@ fn rounded(x: vec4f) -> vec4f {
   return bitcast<vec4f>(bitcast<vec4u>(x) ^ vec4u(region.zero));
 }
 
-struct Scores {
-  // LOWEST where hidden.
-  values: vec4f,
-  visible: vec4<bool>,
+// Each side has a matrix as wide as the head, and one as wide as the values.
+const HEAD = 0u;
+const VALUE = 1u;
+
+// Where a tile of a matrix starts: row by row, and again dimension by dimension.
+struct Matrix {
+  rows: u32,
+  columns: u32,
+  blocks: u32,
 }
 
-fn scores_of(products: vec4f, queries: vec4u, keys: vec4u) -> Scores {
-  var visible = (queries < vec4u(region.query_end)) & (keys < vec4u(region.key_end));
-  visible &= (keys <= queries) | vec4(region.causal == 0u);
-  var values = rounded(products * region.scale);
-  if (region.has_bias != 0u) {
-    let at = select(vec4u(), (queries - region.query_start) * region.bias_row_stride + keys, visible);
-    let bits = vec4u(bias[at.x], bias[at.y], bias[at.z], bias[at.w]);
-    visible &= bits != vec4u(NEGATIVE_INFINITY_BITS);
-    values = rounded(values + bitcast<vec4f>(select(vec4u(), bits, visible)));
+fn matrix_at(tile: u32, which: u32) -> Matrix {
+  let blocks = select(region.head_blocks, region.value_blocks, which == VALUE);
+  let start = 2u * TILE * (tile * (region.head_blocks + region.value_blocks) + which * region.head_blocks);
+  return Matrix(start, start + TILE * blocks, blocks);
+}
+
+fn other_tiles() -> u32 {
+  return select(region.query_tiles, region.key_tiles, OWNS_QUERIES);
+}
+
+// Tiles are numbered through the heads of a dispatch, which lie along y.
+fn own_tile(group: vec3u) -> u32 {
+  return group.y * select(region.key_tiles, region.query_tiles, OWNS_QUERIES) + group.x;
+}
+
+fn other_tile(group: vec3u, t: u32) -> u32 {
+  return group.y * other_tiles() + t;
+}
+
+fn own_matrix(group: vec3u, which: u32) -> Matrix {
+  return matrix_at(own_tile(group), which);
+}
+
+fn other_matrix(group: vec3u, t: u32, which: u32) -> Matrix {
+  return matrix_at(other_tile(group, t), which);
+}
+
+// Results have only the rows.
+fn result_matrix(group: vec3u, which: u32) -> Matrix {
+  let matrix = own_matrix(group, which);
+  return Matrix(matrix.rows / 2u, 0u, matrix.blocks);
+}
+
+// result = result * kept + totals, for four rows and four dimensions. A column is a dimension.
+fn add_block(result: Matrix, rows: u32, block: u32, kept: vec4f, totals: mat4x4f) {
+  let by_row = transpose(totals);
+  for (var i = 0u; i < 4u; i++) { // unrolled
+    let at = result.rows + (4u * rows + i) * result.blocks + block;
+    results[at] = results[at] * kept[i] + by_row[i];
   }
-  return Scores(select(LOWEST, values, visible), visible);
-}
-
-// exp(score - max), with the range tested first.
-fn relative_weight(score: vec4f, row_max: vec4f) -> vec4f {
-  let gap = min(score - row_max, vec4f());
-  return select(exp(max(gap, vec4f(-87.0))), vec4f(), gap < vec4f(-87.0));
-}
-
-// A row that has seen a key has a sum of at least 1.
-fn normalised(x: vec4f, row_sum: vec4f) -> vec4f {
-  return x / max(row_sum, vec4f(1.0));
-}
-
-fn weights_of(scores: Scores, row_max: vec4f) -> vec4f {
-  return select(vec4f(), relative_weight(scores.values, row_max), scores.visible);
-}
-
-// Where a workgroup of queries can stop: under a causal mask, later tiles are empty.
-fn key_limit(first_query: u32) -> u32 {
-  return select(region.key_end, min(region.key_end, first_query + 4u * GROUP), region.causal != 0u);
 }

@@ -83,7 +83,9 @@ test('a backend that gives NaN for a row of -Infinity is a masked row', async ()
 
 test('kernels that miscompute accuse nobody', async () => {
   const broken: Kernels = {
-    replay: async (head) => replayReference({ ...head, scale: 2 * head.scale }),
+    ...referenceKernels,
+    replay: async (heads) =>
+      heads.map((head) => replayReference({ ...head, scale: 2 * head.scale })),
   };
   const findingsOn = async (kernels: Kernels) =>
     (await diagnose(capture(), { kernels, now: () => 0, budgetMs: 1 })).report.findings;

@@ -236,7 +236,8 @@ test.concurrent(
   'healthy calls of every shape, dtype and mask raise no alarm, and are all compared',
   async ({ expect }) => {
     const { status, report } = await check(
-      readFileSync(join(import.meta.dirname, 'healthy_calls.py')),
+      readFileSync(join(import.meta.dirname, 'scripts', 'healthy_calls.py')),
+      ['--gpu', 'a100'],
     );
     expect([status, report.findings]).toEqual([0, []]);
     expect(report.coverage.sites.filter(({ compared }) => compared === 'gradients')).toHaveLength(
@@ -271,16 +272,6 @@ test.concurrent(
     expect((await silenced('masked-row')).status).toBe(1);
   },
 );
-
-test.concurrent('dropout is said to rule out the comparison', async ({ expect }) => {
-  const { status, report } = await check(
-    torchScript(`${LEAVES}\nattend(q, k, v, dropout_p=0.2).sum().backward()`),
-  );
-  expect(status).toBe(0);
-  expect(report.coverage.sites).toMatchObject([
-    { compared: 'nothing', skipped: [expect.stringContaining('dropout')] },
-  ]);
-});
 
 test.concurrent(
   'loss scaling written by hand is healthy, and its skipped steps count',

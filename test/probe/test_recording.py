@@ -55,10 +55,10 @@ def test_each_gradient_is_that_inputs_own_even_when_inputs_are_one_tensor(layout
     inputs = [stored[role].double().contiguous().requires_grad_() for role in "qkv"]
     mask = stored.get("mask")
     if mask is not None and mask.is_floating_point():
-        mask = mask.double()
+        mask = mask.double().requires_grad_()
     out = torch.nn.functional.scaled_dot_product_attention(*inputs, mask)
     out.backward(stored["gradOut"].double())
-    roles = "qv" if call == 4 else "qkv"
+    roles = {2: [*"qkv", "bias"], 4: "qv"}.get(call, "qkv")
     assert sorted(role for role in stored if role[0] == "d") == sorted(f"d{r}" for r in roles)
     for role in roles:
         exact = inputs["qkv".index(role)].grad

@@ -1,24 +1,25 @@
 /** From a gradient and its replay to the cells that are drawn. */
 import { difference, severityOf } from '../../extension/model/matrix';
-import type { GradientPicture } from '../../extension/protocol/heatmap';
+import type { GradientPicture, PackedFloats } from '../../extension/protocol/heatmap';
 
 export type Layer = 'measured' | 'replayed' | 'error';
 
 export interface Matrix {
   rows: number;
   columns: number;
-  layers: { measured: Float64Array } & Partial<Record<Layer, Float64Array>>;
+  layers: Partial<Record<Layer, Float64Array | undefined>>;
 }
 
-export function unpack({ rows, columns, measured, replayed }: GradientPicture): Matrix {
-  const decode = (packed: string): Float64Array =>
-    new Float64Array(Uint8Array.from(atob(packed), (byte) => byte.charCodeAt(0)).buffer);
-  const layers: Matrix['layers'] = { measured: decode(measured) };
-  if (replayed !== undefined) {
-    layers.replayed = decode(replayed);
-    layers.error = difference(layers.measured, layers.replayed);
-  }
-  return { rows, columns, layers };
+export function unpackFloats(packed: PackedFloats): Float64Array {
+  return new Float64Array(Uint8Array.from(atob(packed), (byte) => byte.charCodeAt(0)).buffer);
+}
+
+export function unpack(picture: GradientPicture, isComparable = true): Matrix {
+  const [measured, replayed] = [picture.measured, picture.replayed].map((packed) =>
+    packed === undefined ? undefined : unpackFloats(packed),
+  );
+  const error = isComparable && measured && replayed ? difference(measured, replayed) : undefined;
+  return { rows: picture.rows, columns: picture.columns, layers: { measured, replayed, error } };
 }
 
 export interface Grid {

@@ -6,6 +6,7 @@ export interface Palette {
   ramp: string[];
   nan: string;
   inf: string;
+  hidden: string;
 }
 
 export const NAN_COLOUR = '#e0249a';
@@ -16,11 +17,13 @@ export const PALETTES = {
     ramp: ['#1565b8', '#74b3dd', '#f2f2f2', '#f5b05f', '#c2510a'],
     nan: NAN_COLOUR,
     inf: '#000000',
+    hidden: '#b9bcc2',
   },
   dark: {
     ramp: ['#62b6ff', '#2a6aa3', '#26282c', '#a8601c', '#ffab40'],
     nan: NAN_COLOUR,
     inf: '#ffffff',
+    hidden: '#54575e',
   },
 } satisfies Record<string, Palette>;
 
@@ -33,7 +36,7 @@ export type Position = ((value: number) => number) & { invert(position: number):
 export function positionScale(largest: number, isLog: boolean): Position {
   const end = largest || 1;
   const scale = isLog ? scaleSymlog().constant(end / 10 ** LOG_DECADES) : scaleLinear();
-  return scale.domain([-end, end]).range([-1, 1]);
+  return scale.domain([-end, end]).range([-1, 1]).clamp(true);
 }
 
 export function colourScale(position: Position, palette: Palette): (value: number) => RGBColor {

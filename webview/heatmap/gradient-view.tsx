@@ -1,106 +1,74 @@
 import type { JSX } from 'preact';
-import { useEffect, useMemo, useState } from 'preact/hooks';
+import { useMemo, useState } from 'preact/hooks';
 import { formatError } from '../../extension/model/format';
 import {
   GRADIENT_ROLES,
   type GradientPicture,
+  type GradientRole,
   type HeadPicture,
   type HeadRequest,
   type KeptCall,
   TENSOR_NAMES,
 } from '../../extension/protocol/heatmap';
 import type { Report } from '../../extension/protocol/report';
-import { Checkbox, Dropdown, Radios } from '../controls';
-import { listen, send } from '../host';
+import { Checkbox, Radios } from '../controls';
+import { usePicture } from '../pictures';
 import { type Layer, unpack } from './cells';
 import { Heatmap, LAYER_NAMES } from './heatmap';
 
-const STATES: Record<KeptCall['state'], string> = {
-  nonfinite: 'NaN or Inf',
-  wrong: 'wrong',
-  agrees: 'agrees',
-  'not-compared': 'not compared',
-};
+const LAYERS = ['measured', 'replayed', 'error'] as const;
 
 interface Props {
   report: Report;
-  calls: KeptCall[];
   call: KeptCall;
-  onCall: (call: KeptCall) => void;
+  request: HeadRequest;
+  role: GradientRole;
+  onRole: (role: GradientRole) => void;
 }
 
-export function GradientView({ report, calls, call, onCall }: Props): JSX.Element {
-  // A choice belongs to its call: another call opens on its own worst head.
-  const [choice, setChoice] = useState({ call, ...call.worst });
-  const selection = choice.call === call ? choice : { call, ...call.worst };
-  const { sample, head } = selection;
+export function GradientView({
+  report,
+  call,
+  request,
+  role: chosenRole,
+  onRole,
+}: Props): JSX.Element {
   const [chosenLayer, setLayer] = useState<Layer>(call.state === 'wrong' ? 'error' : 'measured');
   const [isLog, setIsLog] = useState(false);
-  const { picture, failure, isLoading } = useHead({ call: call.call, sample, head });
+  const { picture, failure, isLoading } = usePicture('gradients', request);
 
-  const available = GRADIENT_ROLES.filter((each) => !picture || picture.gradients[each]);
-  const role = available.includes(selection.role) ? selection.role : available[0];
+  const available = GRADIENT_ROLES.filter((each) =>
+    picture ? picture.gradients[each] : each !== 'dbias',
+  );
+  const role = available.includes(chosenRole) ? chosenRole : (available.at(0) ?? chosenRole);
   const gradient = picture?.gradients[role];
-  const matrix = useMemo(() => gradient && unpack(gradient), [gradient]);
-  const hasReplay = !gradient || gradient.replayed !== undefined;
-  const layer = hasReplay ? chosenLayer : 'measured';
-  const numbers = (count: number): { value: number; text: string }[] =>
-    Array.from({ length: count }, (_, value) => ({ value, text: String(value) }));
-  const choose = (change: Partial<typeof choice>): void => {
-    setChoice({ ...selection, ...change });
-  };
+  const matrix = useMemo(() => gradient && unpack(gradient, !picture.lacksDropout), [gradient]);
+  const layers = LAYERS.filter((each) => !matrix || matrix.layers[each]);
+  const layer = layers.includes(chosenLayer) ? chosenLayer : layers[0];
+  const values = matrix?.layers[layer];
 
   return (
-    <section aria-label="Gradient heatmap" aria-busy={isLoading}>
-      <div class="toolbar">
-        <Dropdown
-          label="Call"
-          value={calls.indexOf(call)}
-          options={calls.map(({ site, step, state }, value) => {
-            const { module, line } = report.calls[site];
-            return { value, text: `Step ${step}: ${STATES[state]} (${module ?? `line ${line}`})` };
-          })}
-          onChange={(index) => {
-            onCall(calls[index]);
-          }}
-        />
-        <Dropdown
-          label="Sample"
-          value={sample}
-          options={numbers(call.samples)}
-          onChange={(value) => {
-            choose({ sample: value });
-          }}
-        />
-        <Dropdown
-          label="Head"
-          value={head}
-          options={numbers(call.heads)}
-          onChange={(value) => {
-            choose({ head: value });
-          }}
-        />
-      </div>
+    <div aria-busy={isLoading}>
       <div class="toolbar">
         <Radios
           label="Gradient"
           value={role}
-          options={GRADIENT_ROLES.map((value) => ({
+          options={GRADIENT_ROLES.filter(
+            (value) => value !== 'dbias' || available.includes(value),
+          ).map((value) => ({
             value,
             text: TENSOR_NAMES[value],
             disabled: !available.includes(value),
           }))}
-          onChange={(value) => {
-            choose({ role: value });
-          }}
+          onChange={onRole}
         />
         <Radios
           label="Show"
           value={layer}
-          options={(['measured', 'replayed', 'error'] as const).map((value) => ({
+          options={LAYERS.map((value) => ({
             value,
             text: LAYER_NAMES[value],
-            disabled: value !== 'measured' && !hasReplay,
+            disabled: !layers.includes(value),
           }))}
           onChange={setLayer}
         />
@@ -113,24 +81,29 @@ export function GradientView({ report, calls, call, onCall }: Props): JSX.Elemen
         {isLoading && <vscode-progress-ring aria-label="Replaying" />}
       </div>
       {failure && <p class="card warning">{failure}</p>}
-      {picture && gradient && matrix && (
+      {picture && (
         <div class={isLoading ? 'stale' : ''}>
-          <p class={`caption ${gradient.state}`}>
-            {caption(TENSOR_NAMES[role], gradient, picture, report)}
-          </p>
-          <Heatmap
-            matrix={matrix}
-            layer={layer}
-            isLog={isLog}
-            name={TENSOR_NAMES[role]}
-            rowsAre={role === 'dq' ? 'query' : 'key'}
-          />
+          {gradient && matrix && values ? (
+            <>
+              <p class={`caption ${gradient.state}`}>
+                {caption(TENSOR_NAMES[role], gradient, picture, report)}
+              </p>
+              <Heatmap
+                {...{ matrix, layer, values, isLog }}
+                name={TENSOR_NAMES[role]}
+                rowsAre={role === 'dq' || role === 'dbias' ? 'query' : 'key'}
+                columnsAre={role === 'dbias' ? 'key' : 'head dimension'}
+              />
+            </>
+          ) : (
+            <p class="caption">This head has no gradients to show.</p>
+          )}
           {picture.remarks.map((remark) => (
             <p class="remark">{remark}</p>
           ))}
         </div>
       )}
-    </section>
+    </div>
   );
 }
 
@@ -148,6 +121,7 @@ function caption(
       : 'the float64 replay';
   if (state === 'nonfinite')
     return `${subject} holds NaN or Inf.${replayedBy ? ` Choose Replay for what it should hold, from ${replay}.` : ''}`;
+  if (gradient.measured === undefined) return `${subject}, from ${replay}.`;
   if (error === undefined) return `${subject}.`;
   if (underNoise) {
     const verdict =
@@ -162,27 +136,4 @@ function caption(
       ? ''
       : ` (a plain softmax of float32 scores: ${formatError(plainError)})`;
   return `${subject} ${state === 'wrong' ? 'is wrong: it differs' : 'differs'} from ${replay} by ${formatError(error)}${plain}.`;
-}
-
-/** The last picture stays while the next is on its way, so that the page does not jump. */
-function useHead(request: HeadRequest): {
-  picture?: HeadPicture;
-  failure?: string;
-  isLoading: boolean;
-} {
-  const keyOf = ({ call, sample, head }: HeadRequest): string => [call, sample, head].join();
-  const key = keyOf(request);
-  const [answer, setAnswer] = useState<{ key?: string; picture?: HeadPicture; failure?: string }>(
-    {},
-  );
-  useEffect(() => {
-    send({ type: 'get-head', request });
-    return listen((message) => {
-      if (message.type === 'head' && keyOf(message.picture.request) === key)
-        setAnswer({ key, picture: message.picture });
-      if (message.type === 'head-failed' && keyOf(message.request) === key)
-        setAnswer({ key, failure: message.message });
-    });
-  }, [key]);
-  return { ...answer, isLoading: answer.key !== key };
 }

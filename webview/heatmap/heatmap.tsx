@@ -1,7 +1,7 @@
-import { scaleLinear } from 'd3-scale';
 import type { JSX } from 'preact';
 import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
 import { useLightTheme, useWidth } from '../hooks';
+import { Axes } from './axes';
 import { censusOf, exactly, type Layer, type Matrix, pool } from './cells';
 import { colourScale, PALETTES, positionScale } from './colours';
 import { Legend } from './legend';
@@ -13,7 +13,7 @@ export const LAYER_NAMES: Record<Layer, string> = {
 };
 
 const MARGIN = { left: 52, right: 8, top: 4, bottom: 38 };
-const ARROWS: Partial<Record<string, [number, number]>> = {
+export const ARROWS: Partial<Record<string, [number, number]>> = {
   ArrowUp: [-1, 0],
   ArrowDown: [1, 0],
   ArrowLeft: [0, -1],
@@ -23,19 +23,28 @@ const ARROWS: Partial<Record<string, [number, number]>> = {
 interface Props {
   matrix: Matrix;
   layer: Layer;
+  values: Float64Array;
   isLog: boolean;
   name: string;
   rowsAre: 'query' | 'key';
+  columnsAre: string;
 }
 
-export function Heatmap({ matrix, layer, isLog, name, rowsAre }: Props): JSX.Element {
+export function Heatmap({
+  matrix,
+  layer,
+  values,
+  isLog,
+  name,
+  rowsAre,
+  columnsAre,
+}: Props): JSX.Element {
   const [frame, frameWidth] = useWidth();
   const canvas = useRef<HTMLCanvasElement>(null);
   const palette = PALETTES[useLightTheme() ? 'light' : 'dark'];
   const [cursor, setCursor] = useState<{ row: number; column: number }>();
   const width = Math.max(1, frameWidth - MARGIN.left - MARGIN.right);
   const height = matrix.rows <= 64 ? matrix.rows * Math.min(24, Math.ceil(200 / matrix.rows)) : 320;
-  const values = matrix.layers[layer] ?? matrix.layers.measured;
   const census = useMemo(() => censusOf(values), [values]);
   const position = useMemo(() => positionScale(census.largest, isLog), [census, isLog]);
   const grid = useMemo(() => pool(values, matrix, height, width), [values, matrix, height, width]);
@@ -87,7 +96,10 @@ export function Heatmap({ matrix, layer, isLog, name, rowsAre }: Props): JSX.Ele
         />
         <svg width="100%" height="100%">
           <g transform={`translate(${MARGIN.left} ${MARGIN.top})`}>
-            <Axes matrix={matrix} width={width} height={height} rowsAre={rowsAre} />
+            <Axes
+              rows={{ name: rowsAre, start: 0, size: matrix.rows, pixels: height }}
+              columns={{ name: columnsAre, start: 0, size: matrix.columns, pixels: width }}
+            />
             {cursor && (
               <rect
                 class="cursor"
@@ -111,7 +123,8 @@ export function Heatmap({ matrix, layer, isLog, name, rowsAre }: Props): JSX.Ele
             }}
           >
             <strong>
-              {name}: {rowsAre} {Math.floor(source / matrix.columns)}, dim {source % matrix.columns}
+              {name}: {rowsAre} {Math.floor(source / matrix.columns)},{' '}
+              {columnsAre === 'key' ? 'key' : 'dim'} {source % matrix.columns}
             </strong>
             <Values matrix={matrix} index={source} />
           </div>
@@ -138,48 +151,5 @@ function Values({ matrix, index }: { matrix: Matrix; index: number }): JSX.Eleme
         );
       })}
     </table>
-  );
-}
-
-function Axes({
-  matrix,
-  width,
-  height,
-  rowsAre,
-}: Pick<Props, 'matrix' | 'rowsAre'> & Record<'width' | 'height', number>): JSX.Element {
-  const ticks = (count: number, pixels: number, spacing: number): { index: number; at: number }[] =>
-    scaleLinear([0, count - 1], [0, 1])
-      .ticks(Math.max(1, pixels / spacing))
-      .filter(Number.isInteger)
-      .map((index) => ({ index, at: ((index + 0.5) * pixels) / count }));
-  return (
-    <g class="axes">
-      <rect x={-0.5} y={-0.5} width={width + 1} height={height + 1} />
-      {ticks(matrix.columns, width, 60).map(({ index, at }) => (
-        <g transform={`translate(${at} ${height})`}>
-          <line y2={4} />
-          <text y={16} text-anchor="middle">
-            {index}
-          </text>
-        </g>
-      ))}
-      {ticks(matrix.rows, height, 40).map(({ index, at }) => (
-        <g transform={`translate(0 ${at})`}>
-          <line x2={-4} />
-          <text x={-7} dy="0.32em" text-anchor="end">
-            {index}
-          </text>
-        </g>
-      ))}
-      <text x={width / 2} y={height + 32} text-anchor="middle">
-        head dimension
-      </text>
-      <text
-        transform={`translate(${10 - MARGIN.left} ${height / 2}) rotate(-90)`}
-        text-anchor="middle"
-      >
-        {rowsAre}
-      </text>
-    </g>
   );
 }

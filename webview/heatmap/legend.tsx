@@ -1,4 +1,4 @@
-import type { JSX } from 'preact';
+import type { ComponentChildren, JSX } from 'preact';
 import { formatNumber } from '../../extension/model/format';
 import type { Census } from './cells';
 import type { Palette, Position } from './colours';
@@ -7,9 +7,21 @@ interface Props {
   census: Census;
   palette: Palette;
   position: Position;
+  /** False for values that cannot be negative. */
+  isSigned?: boolean;
+  children?: ComponentChildren;
 }
 
-export function Legend({ census: { largest, nan, inf }, palette, position }: Props): JSX.Element {
+export function Legend({
+  census: { largest, nan, inf },
+  palette,
+  position,
+  isSigned = true,
+  children,
+}: Props): JSX.Element {
+  const [ramp, ticks] = isSigned
+    ? [palette.ramp, [-1, -0.5, 0, 0.5, 1]]
+    : [palette.ramp.slice(2), [0, 0.5, 1]];
   const swatch = (name: string, colour: string, count: number): JSX.Element => (
     <span class={`swatch ${count ? '' : 'quiet'}`}>
       <i style={{ background: colour }} /> {name} ({count.toLocaleString('en')})
@@ -22,16 +34,17 @@ export function Legend({ census: { largest, nan, inf }, palette, position }: Pro
       <div
         class="colour-bar"
         role="img"
-        aria-label={`Colours from ${formatNumber(-largest)} to ${formatNumber(largest)}`}
+        aria-label={`Colours from ${formatNumber(isSigned ? -largest : 0)} to ${formatNumber(largest)}`}
       >
-        <div style={{ background: `linear-gradient(to right, ${palette.ramp.join()})` }} />
-        {[-1, -0.5, 0, 0.5, 1].map((at) => (
-          <span style={{ left: `${50 + 50 * at}%` }}>{labelAt(at)}</span>
+        <div style={{ background: `linear-gradient(to right, ${ramp.join()})` }} />
+        {ticks.map((at, index) => (
+          <span style={{ left: `${(100 * index) / (ticks.length - 1)}%` }}>{labelAt(at)}</span>
         ))}
       </div>
       <div>
         {swatch('NaN', palette.nan, nan)}
         {swatch('±Inf', palette.inf, inf)}
+        {children}
       </div>
     </div>
   );

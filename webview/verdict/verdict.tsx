@@ -4,6 +4,7 @@ import type { Finding, Report } from '../../extension/protocol/report';
 import {
   describeClean,
   describeEngine,
+  describeReplay,
   describeWhere,
   figureValue,
   isWhollyClean,
@@ -43,7 +44,10 @@ function FindingCard({ finding, index }: { finding: Finding; index: number }): J
   return (
     <div class={`card ${severity}`}>
       <header>
-        <h1>{code}</h1>
+        <h1>
+          {code}
+          {finding.predicted && ' (predicted)'}
+        </h1>
         {file && (
           <vscode-link href="#" onClick={reveal}>
             {shortPlace(finding)}
@@ -55,7 +59,10 @@ function FindingCard({ finding, index }: { finding: Finding; index: number }): J
         <strong>Fix:</strong> {fix.summary}
       </p>
       <details>
-        <summary>Evidence: first seen at {describeWhere(evidence)}</summary>
+        <summary>
+          Evidence: {finding.predicted ? 'predicted for' : 'first seen at'}{' '}
+          {describeWhere(evidence)}
+        </summary>
         <table>
           {evidence.figures.map((figure) => (
             <tr>
@@ -70,13 +77,15 @@ function FindingCard({ finding, index }: { finding: Finding; index: number }): J
   );
 }
 
-export function Coverage({ report: { coverage, engine } }: { report: Report }): JSX.Element {
+export function Coverage({ report }: { report: Report }): JSX.Element {
+  const { coverage, engine, replayed, replayMs } = report;
+  const watched = `Watched ${counted(coverage.steps, 'step')} at ${counted(coverage.sites.length, 'call site')} of scaled_dot_product_attention.`;
   const skipped = [...new Set(coverage.sites.flatMap((site) => site.skipped))];
   return (
     <footer>
       <p>
-        Watched {counted(coverage.steps, 'step')} at {counted(coverage.sites.length, 'call site')}{' '}
-        of scaled_dot_product_attention. Replayed by {describeEngine(engine)}.
+        {replayed ? describeReplay(replayed, replayMs).join(' ') : watched} Replayed by{' '}
+        {describeEngine(engine)}.
       </p>
       {skipped.length > 0 && <p>Not everything was compared: {skipped.join('; ')}.</p>}
       {coverage.notes.map((note) => (

@@ -6,6 +6,8 @@ import { dtypeOf } from '../specimen';
 import type { Cause } from './cause';
 import { caseFigures, figure, symptom } from './wording';
 
+export const WIDEN_DTYPE = 'Run attention in bfloat16 or float32, or scale the loss down.';
+
 export const halfOverflow: Cause = {
   code: 'half-overflow',
 
@@ -21,7 +23,7 @@ export const halfOverflow: Cause = {
     return {
       title: `${symptom(of)}: ${name} overflows float16`,
       message: `${symptom(of)}, although the inputs are finite. The true value of ${name} reaches ${formatNumber(largest)}, and float16 ends at 65504.`,
-      fix: 'Run attention in bfloat16 or float32, or scale the loss down.',
+      fix: WIDEN_DTYPE,
       figures: [figure(`largest true value of ${name}`, largest, 'replayed'), ...caseFigures(of)],
     };
   },

@@ -6,10 +6,13 @@ import type { Cause } from './cause';
 import { logsumexpExplains, peakScore } from './logsumexp';
 import { caseFigures, figure, symptom } from './wording';
 
-const SHRINK_SCORES =
+export const SHRINK_SCORES =
   'Keep scores small: normalise the input of attention (norm_first=True in a Transformer layer, and standardised data) or q and k themselves, and lower the learning rate if they grow in training.';
 
-const CHECK_MASK =
+export const STOPGAP =
+  'As a stopgap, sdpa_kernel(SDPBackend.MATH) keeps the softmax and has nothing to rebuild.';
+
+export const CHECK_MASK =
   'An additive mask hides a key with a large negative value: check its sign and size, or pass a boolean mask.';
 
 function overflows(fault: Fault): boolean {
@@ -38,10 +41,7 @@ export const logitRange: Cause = {
     return {
       title: `${symptom(of)}: scores reach ${formatNumber(largest)}`,
       message: `${symptom(of)}, although the inputs are finite. ${source}Scores reach ${formatNumber(largest)}, ${mechanism}.`,
-      fix:
-        overflows(worst) || isFromMask
-          ? remedy
-          : `${remedy} As a stopgap, sdpa_kernel(SDPBackend.MATH) keeps the softmax and has nothing to rebuild.`,
+      fix: overflows(worst) || isFromMask ? remedy : `${remedy} ${STOPGAP}`,
       figures: [
         ...[...new Set([first, worst])].map(({ call }) =>
           figure(`largest score at step ${call.step}`, call.scores?.largest ?? NaN, 'measured'),

@@ -7,7 +7,7 @@ import type { Fault } from '../fault';
 import { dtypeOf } from '../specimen';
 
 /** A bound on c. CPU flash reaches 9 at head dimension 128. */
-const SPACINGS_LOST = 16;
+export const SPACINGS_LOST = 16;
 
 export function peakScore({ call, replay }: Fault): number {
   return Math.abs(replay?.peak.score ?? call.scores?.largest ?? 0);

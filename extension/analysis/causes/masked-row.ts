@@ -6,6 +6,7 @@ import { logsumexpExplains } from './logsumexp';
 import { caseFigures, figure, symptom } from './wording';
 
 const UNMASK = 'Let every query see at least one key: in self-attention, unmask the diagonal.';
+export const AVOID_FINITE_FILL = `${UNMASK} Or pass a boolean mask, for which PyTorch gives such rows zeros.`;
 
 /** The mask hid the row with a finite value, which then filled the saved logsumexp. */
 function fillHidesTheSum(fault: Fault): boolean {
@@ -41,7 +42,7 @@ export const maskedRow: Cause = {
       message:
         `${symptom(of)}${amount}. The mask hides every key from query ${peak.row} of ${inHead} with the finite value ${formatNumber(peak.score)}. ` +
         `The saved logsumexp cannot hold both that and the row's sum, so backward ${sum === '1' ? 'cannot rebuild its weights' : `rebuilds weights that add up to ${sum}, not 1`}.`,
-      fix: `${UNMASK} Or pass a boolean mask, for which PyTorch gives such rows zeros.`,
+      fix: AVOID_FINITE_FILL,
       row: peak.row,
       figures: [
         figure('fully masked queries in this head', peak.maskedRows, 'measured'),

@@ -42,9 +42,12 @@ class BackwardPasses:
     def expect(self, call: RecordedCall, out: Tensor, graph: CallGraph, roles: list[str]) -> None:
         if len(graph.exits) != len(roles):
             raise RuntimeError(f"{len(graph.exits)} gradients leave a call with inputs {roles}")
-        collector = _Collector(call, [f"d{role}" for role in roles])
+        exits = {f"d{role}": edge for role, edge in zip(roles, graph.exits)}
+        if graph.mask_exit is not None:
+            exits["dbias"] = graph.mask_exit
+        collector = _Collector(call, list(exits))
         graph.nodes[0].register_prehook(partial(self._on_arrival, collector, out.output_nr))
-        for role, (node, index) in zip(collector.roles, graph.exits):
+        for role, (node, index) in exits.items():
             node.register_hook(partial(self._on_exit, collector, role, index))
 
     def _on_arrival(self, collector: _Collector, index: int, arriving: Gradients) -> None:

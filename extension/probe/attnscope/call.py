@@ -6,11 +6,12 @@ from contextlib import suppress
 
 from torch import Tensor
 
+from attnscope.dropout import DropoutDraw
 from attnscope.forward_trace import forward_traces
 from attnscope.locations import describe_exception
 from attnscope.log import Json
 from attnscope.recorder import Recorder
-from attnscope.request import Request, reduces_float32_matmul
+from attnscope.request import Request, enabled_backends, reduces_float32_matmul
 from attnscope.scores import head_with_live_masked_rows, measure_scores
 from attnscope.storage import TensorFile
 from attnscope.tensors import describe
@@ -39,6 +40,8 @@ class RecordedCall:
         self._site = site
         self._causal = bool(request.causal)
         self._files = 0
+        self._draw: DropoutDraw | None = None
+        self._backend: str | None = None
         self.line = recorder.sites.lines[site]
         self.id = next(recorder.call_ids)
         inputs = request.kernel_inputs()
@@ -62,6 +65,7 @@ class RecordedCall:
             scale=request.scale,
             causal=self._causal,
             dropout=float(request.dropout),
+            enabled=enabled_backends(),
             reducedMatmul=reduces_float32_matmul(),
             tensors=self.inputs,
             scores=scores,
@@ -70,6 +74,8 @@ class RecordedCall:
             self._on_nonfinite_inputs([request.tensors[role] for role in bad_inputs])
         elif scores is not None:
             self._keep_if_routine(request, scores)
+        if DropoutDraw.is_repeatable(inputs["q"].device, request.dropout):
+            self._draw = DropoutDraw(inputs, float(request.dropout), self._causal)
 
     def _on_nonfinite_inputs(self, tensors: list[Tensor]) -> None:
         steps = self._recorder.steps
@@ -89,7 +95,7 @@ class RecordedCall:
             (facts["dtype"], facts["shape"], facts["strides"]) for facts in self.inputs.values()
         ]
         layout = repr((layouts, request.causal, request.dropout > 0))
-        has_backward = bool(request.differentiated)
+        has_backward = bool(request.differentiated) or request.learns_mask
         self._kept_for = self._recorder.policy.routine_reason(
             self._site, has_backward, layout, scores
         )
@@ -103,6 +109,7 @@ class RecordedCall:
 
     def on_return(self, out: Tensor, backend: str | None) -> None:
         self.hold({"out": out})
+        self._backend = backend
         described = describe_all({"out": out})
         self._recorder.log.write("return", call=self.id, backend=backend, tensors=described)
         if self._forward_is_finite and nonfinite_roles(described):
@@ -114,7 +121,7 @@ class RecordedCall:
     def on_backward(self, gradients: dict[str, Tensor], error: BaseException | None) -> bool:
         """Returns whether a non-finite grad_output reached a call that was finite until then."""
         steps = self._recorder.steps
-        self._stored -= {"gradOut", "dq", "dk", "dv"}
+        self._stored -= {"gradOut", "dq", "dk", "dv", "dbias"}
         self.hold(gradients)
         described = describe_all(gradients)
         masked_head = None
@@ -145,6 +152,8 @@ class RecordedCall:
     def on_raise(self, phase: str, error: BaseException) -> None:
         exception = describe_exception(error)
         self._recorder.log.write("raise", call=self.id, phase=phase, exception=exception)
+        if phase == "forward":
+            self._draw = None
         if self._recorder.policy.wants_failure("raised"):
             self._kept_for = "raised"
             self._store()
@@ -174,14 +183,24 @@ class RecordedCall:
         }
         if self._kept_for is None or not fresh:
             return
-        log = self._recorder.log
         file = TensorFile(fresh)
-        if not self._recorder.policy.spend(self._kept_for, file.byte_count):
-            log.write("over-budget", call=self.id, bytes=file.byte_count)
+        if not self._write(file, self._kept_for):
+            self._recorder.log.write("over-budget", call=self.id, bytes=file.byte_count)
             self._kept_for = None
             return
+        self._stored.update(fresh)
+        draw, self._draw = self._draw, None
+        keep = draw.keep_mask(self._backend) if draw else None
+        if keep is not None:
+            self._recorder.log.write("dropout", call=self.id, tensors=describe_all({"keep": keep}))
+            self._write(TensorFile({"keep": keep}), self._kept_for)
+
+    def _write(self, file: TensorFile, reason: str) -> bool:
+        if not self._recorder.policy.spend(reason, file.byte_count):
+            return False
+        log = self._recorder.log
         name = f"call-{self.id}-{self._files}.safetensors"
         self._files += 1
         entries = file.write(log.folder / name)
-        log.write("stored", call=self.id, reason=self._kept_for, file=name, tensors=entries)
-        self._stored.update(fresh)
+        log.write("stored", call=self.id, reason=reason, file=name, tensors=entries)
+        return True

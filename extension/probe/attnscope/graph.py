@@ -56,6 +56,7 @@ class CallGraph:
         self.nodes: list[Node] = []
         # Depth first, which is q, k, v for the fused kernels and the math backend alike.
         self.exits: list[Edge] = []
+        self.mask_exit: Edge | None = None
         self._visit(out.grad_fn)
 
     def _visit(self, node: Node) -> None:
@@ -67,7 +68,9 @@ class CallGraph:
             shared = is_leaf(following) or _is_cast_of_leaf(following)
             if not shared and following._sequence_nr() >= self._first:
                 self._visit(following)
-            elif self._mask is None or not _leads_to(following, output, self._mask):
+            elif self._mask is not None and _leads_to(following, output, self._mask):
+                self.mask_exit = (node, index)
+            else:
                 self.exits.append((node, index))
 
     @property

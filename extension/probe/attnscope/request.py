@@ -24,6 +24,17 @@ def reduces_float32_matmul() -> bool:
         return True
 
 
+def enabled_backends() -> list[str]:
+    """What `sdpa_kernel` has left switched on. The switches work without a GPU too."""
+    switches = {
+        "flash": torch.backends.cuda.flash_sdp_enabled(),
+        "efficient": torch.backends.cuda.mem_efficient_sdp_enabled(),
+        "cudnn": torch.backends.cuda.cudnn_sdp_enabled(),
+        "math": torch.backends.cuda.math_sdp_enabled(),
+    }
+    return [name for name, is_on in switches.items() if is_on]
+
+
 @dataclass
 class Request:
     tensors: dict[str, Tensor]
@@ -64,6 +75,10 @@ class Request:
     @property
     def differentiated(self) -> list[str]:
         return [role for role in "qkv" if self.grad_enabled and self.tensors[role].requires_grad]
+
+    @property
+    def learns_mask(self) -> bool:
+        return self.grad_enabled and "mask" in self.tensors and self.tensors["mask"].requires_grad
 
     def unreadable_reason(self) -> str | None:
         tensors = self.tensors.values()

@@ -24,7 +24,7 @@ def mask_for(queries, keys, dtype):
     if kind == "boolean":
         return keep
     if kind == "bias":
-        return (torch.randn(keep.shape) * 3).to(dtype)
+        return (torch.randn(keep.shape) * 3).to(dtype).requires_grad_(random.random() < 0.7)
     if kind == "lowest":
         keep[..., 0] = True
     fill = -torch.inf if kind == "infinite" else torch.finfo(dtype).min
@@ -44,6 +44,7 @@ for site in sites:
     options = random.choice(
         [{}, {"is_causal": True}, {"attn_mask": mask_for(queries, keys, dtype)}]
     )
+    options["dropout_p"] = random.choice([0, 0, 0, 0.1, 0.6])
     backends = [SDPBackend.MATH, *([SDPBackend.FLASH_ATTENTION] if random.random() < 0.75 else [])]
     with sdpa_kernel(backends):
         out = site(q, k, v, enable_gqa=shared == (2, 2), **options)

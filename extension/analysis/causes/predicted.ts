@@ -1,0 +1,142 @@
+/** Warnings about what a backend that did not run would do. */
+import { firstOverflowingScore } from '../../../kernels/backend-replay';
+import type { Dtype } from '../../../kernels/backends';
+import type { SourceLine } from '../../capture/schema';
+import { BACKEND_NAMES } from '../../model/backend-choice';
+import { formatError, formatNumber } from '../../model/format';
+import { spacingAt } from '../../model/precision';
+import { TENSOR_NAMES } from '../../protocol/heatmap';
+import type { Figure, Finding, FindingCode } from '../../protocol/report';
+import { type Failure, REROLLS, weightsOverflowAt } from '../backend-trial';
+import { nameOf, placeOf } from '../places';
+import type { PredictedFailure } from '../prediction';
+import { dtypeOf } from '../specimen';
+import { WIDEN_DTYPE } from './half-overflow';
+import { CHECK_MASK, SHRINK_SCORES, STOPGAP } from './logit-range';
+import { AVOID_FINITE_FILL } from './masked-row';
+import { figure } from './wording';
+
+/** One per cause and line, for the site that fails worst and first. */
+export function predictedFindings(
+  failures: PredictedFailure[],
+): { finding: Finding; location: SourceLine | undefined }[] {
+  const byLine = new Map<string, { finding: Finding; location: SourceLine | undefined }>();
+  const ranked = failures
+    .flatMap((failure) => {
+      const worst = failure.nonfinite ?? failure.wrong;
+      return worst ? [{ failure, worst }] : [];
+    })
+    .sort(
+      (a, b) =>
+        Number(!a.failure.nonfinite) - Number(!b.failure.nonfinite) || a.worst.step - b.worst.step,
+    );
+  for (const { failure, worst } of ranked) {
+    const finding = toFinding(failure, worst);
+    const key = JSON.stringify([finding.code, finding.file, finding.line]);
+    const { site } = worst.fault.call;
+    const earlier = byLine.get(key)?.finding.evidence;
+    if (earlier) earlier.alsoIn = [...(earlier.alsoIn ?? []), nameOf(site)];
+    else byLine.set(key, { finding, location: site.location });
+  }
+  return [...byLine.values()];
+}
+
+function toFinding(failure: PredictedFailure, worst: Failure): Finding {
+  const { backend, gpu, wrong, nonfinite } = failure;
+  const { call, sample, head, replay } = worst.fault;
+  const { code, mechanism, fix } = causeOf(worst);
+  const from = ({ step }: Failure): string =>
+    call.process.steps > 1 ? ` from about step ${step}` : '';
+  const outcome = nonfinite ? `goes NaN${from(nonfinite)}` : `gives wrong gradients${from(worst)}`;
+  const before =
+    wrong && nonfinite && wrong.step < nonfinite.step
+      ? `, and its gradients are wrong${from(wrong)}`
+      : '';
+  const outlook = code === 'logit-range' && !nonfinite ? outlookOf(failure, worst) : '';
+  const claim = `${gpu ? `on ${gpu.name} ` : ''}${BACKEND_NAMES[backend]} ${outcome}`;
+  return {
+    code,
+    severity: 'warning',
+    ...placeOf(call.site.location),
+    title: `${code} predicted in ${nameOf(call.site)}: ${claim}`,
+    message: `${nameOf(call.site)}: predicted, not run: ${claim}${before}. ${mechanism}${outlook}`,
+    evidence: {
+      ...{ call: call.id, step: worst.step, module: call.site.module ?? null, sample, head },
+      row: replay?.peak.row ?? 0,
+      tensor: 'q',
+      figures: [wrong, nonfinite].flatMap((failure) => (failure ? figuresOf(failure) : [])),
+    },
+    related: [],
+    fix: { summary: fix, verified: false },
+    predicted: { backend, gpu: gpu?.name },
+  };
+}
+
+/** How far a run that is only wrong still has to go. */
+function outlookOf({ backend, peak }: PredictedFailure, { largestScore }: Failure): string {
+  const limit = firstOverflowingScore(backend, dtypeOf(peak) as Dtype, peak.scale);
+  const largest = peak.scores?.largest ?? 0;
+  const growth =
+    largest > 2 * largestScore
+      ? ` They grow to ${formatNumber(largest)} by step ${peak.step}.`
+      : '';
+  return (
+    growth +
+    (limit && limit > largest ? ` It goes NaN from scores of about ${formatNumber(limit)}.` : '')
+  );
+}
+
+function causeOf({ fault, largestScore }: Failure): {
+  code: FindingCode;
+  mechanism: string;
+  fix: string;
+} {
+  const { call, kind, replay } = fault;
+  const { masked = false, score = 0, largestBias = 0, row = 0 } = replay?.peak ?? {};
+  if (masked) {
+    return {
+      code: 'masked-row',
+      mechanism: `The mask hides every key from query ${row} with the finite value ${formatNumber(score)}, which leaves the saved logsumexp no room for the row's sum.`,
+      fix: AVOID_FINITE_FILL,
+    };
+  }
+  if (kind === 'produced' && !weightsOverflowAt(Math.max(Math.abs(score), largestScore), call)) {
+    return {
+      code: 'half-overflow',
+      mechanism: "It rounds the scores' gradient and its results to float16, which ends at 65504.",
+      fix: WIDEN_DTYPE,
+    };
+  }
+  const spacing = formatNumber(spacingAt(largestScore, 'float32'), 3);
+  return {
+    code: 'logit-range',
+    mechanism: `Scores reach ${formatNumber(largestScore)} there, where float32 steps by ${spacing}, so backward cannot rebuild the softmax from the saved logsumexp.`,
+    fix: largestBias > Math.abs(score) / 2 ? CHECK_MASK : `${SHRINK_SCORES} ${STOPGAP}`,
+  };
+}
+
+function figuresOf({ fault, step, largestScore, rerollsFailed }: Failure): Figure[] {
+  const { call, kind, role, replay } = fault;
+  const basis = call.stored.out ? 'measured' : 'replayed';
+  const figures = [figure(`largest score at step ${step}`, largestScore, basis)];
+  if (rerollsFailed) {
+    figures.push(
+      figure(
+        `of ${REROLLS} roundings of the riskiest rows give NaN or Inf`,
+        rerollsFailed,
+        'predicted',
+      ),
+    );
+  }
+  if (kind === 'inaccurate' && replay) {
+    const plain = formatError(replay.plainError ?? 0);
+    figures.push(
+      figure(
+        `relative error of ${TENSOR_NAMES[role]} at step ${step}, against ${plain} for a plain softmax`,
+        replay.error,
+        'predicted',
+      ),
+    );
+  }
+  return figures;
+}

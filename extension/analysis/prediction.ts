@@ -1,0 +1,134 @@
+/** Replays kept calls with the rounding of a backend that did not run them. */
+import type { Call, Capture } from '../capture/capture';
+import {
+  type Backend,
+  BACKEND_NAMES,
+  type Choice,
+  chooseBackend,
+  mayPreferCudnn,
+} from '../model/backend-choice';
+import { counted, listed } from '../model/format';
+import { findGpu, type Gpu } from '../model/gpus';
+import type { Forecast } from '../protocol/engine-messages';
+import { type Failure, isAtRisk, mayGoNonfinite, tryBackend } from './backend-trial';
+import { CallReader } from './call-reader';
+import { firstNonfinite } from './fault';
+import { isReplayable } from './specimen';
+import { inOrderOfRisk, type SurveyOptions } from './survey';
+
+/** A site's first wrong gradient and first non-finite one, of which there is at least one. */
+export interface PredictedFailure {
+  backend: Backend;
+  gpu: Gpu | undefined;
+  /** The site's call with the largest score. */
+  peak: Call;
+  wrong?: Failure | undefined;
+  nonfinite?: Failure | undefined;
+}
+
+export interface Prediction {
+  failures: PredictedFailure[];
+  /** By site. */
+  backends: Map<number, Backend[]>;
+  notes: string[];
+}
+
+export async function predict(
+  capture: Capture,
+  options: SurveyOptions & Forecast,
+): Promise<Prediction> {
+  const { kernels, now, budgetMs, backend: named } = options;
+  const gpu = options.gpu === undefined ? undefined : findGpu(options.gpu);
+  const choose = named
+    ? (): Choice => ({ backend: named })
+    : gpu && ((call: Call) => chooseBackend(call, gpu));
+  const backends = new Map<number, Backend[]>();
+  if (!choose) return { failures: [], backends, notes: [] };
+
+  const notes = new Set<string>();
+  const atRisk: { call: Call; backend: Backend }[] = [];
+  for (const call of capture.calls) {
+    if (!isReplayable(call) || !call.stored.gradOut || !hasFiniteInputs(call)) continue;
+    const choice = choose(call);
+    if ('unknown' in choice) {
+      notes.add(`Some calls have no prediction: ${choice.unknown}.`);
+      continue;
+    }
+    const { backend } = choice;
+    // What really ran is better evidence than its model.
+    if (backend === call.backend && backend !== 'math') continue;
+    if (gpu && !named && mayPreferCudnn(call, gpu)) {
+      notes.add(`On ${gpu.name}, a recent PyTorch may pick cuDNN instead, which is not modelled.`);
+    }
+    backends.set(call.site.id, [...new Set(backends.get(call.site.id)).add(backend)]);
+    if (backend !== 'math' && isAtRisk(call, reachOf(call, capture)))
+      atRisk.push({ call, backend });
+  }
+
+  const failures = new Map<string, PredictedFailure>();
+  const end = now() + budgetMs;
+  let cutShort = 0;
+  for (const [position, { call, backend }] of atRisk.entries()) {
+    const key = [call.site.id, backend].join();
+    const failure = failures.get(key) ?? { backend, gpu, peak: peakOf(call, capture) };
+    const deadline = now() + (end - now()) / (atRisk.length - position);
+    const { likeliest, others } = inOrderOfRisk(call);
+    const later = reachOf(call, capture);
+    const sure = likeliest.flat().length;
+    for (const [rank, index] of [...likeliest, ...others].flat().entries()) {
+      if (failure.nonfinite || (rank >= sure && !mayGoNonfinite(call, later))) break;
+      if (rank >= sure && now() > deadline) {
+        cutShort++;
+        break;
+      }
+      const head = new CallReader(call, capture.source).head(index);
+      const trial = { call, index, head, backend, later };
+      const found = await tryBackend(trial, kernels, !failure.wrong && rank < sure);
+      failure.wrong ??= found.wrong;
+      failure.nonfinite ??= found.nonfinite;
+    }
+    if (failure.wrong ?? failure.nonfinite) failures.set(key, failure);
+  }
+  if (cutShort > 0)
+    notes.add(
+      `The prediction had time for only the riskiest heads of ${counted(cutShort, 'call')}.`,
+    );
+  return {
+    failures: [...failures.values()],
+    backends,
+    notes: [summaryOf(backends, gpu), ...notes],
+  };
+}
+
+function hasFiniteInputs(call: Call): boolean {
+  return (
+    [undefined, 'produced'].includes(firstNonfinite(call)?.kind) && !call.tensors.gradOut?.nonfinite
+  );
+}
+
+/** A kept call stands in for those that follow it at its site, up to the next one that was kept. */
+function reachOf(call: Call, { calls }: Capture): Call[] {
+  const later = calls
+    .slice(call.id + 1)
+    .filter(({ site, backward }) => site === call.site && backward);
+  const nextKept = later.findIndex(isReplayable);
+  return nextKept < 0 ? later : later.slice(0, nextKept);
+}
+
+function peakOf(call: Call, { calls }: Capture): Call {
+  const size = ({ scores }: Call): number => scores?.largest ?? 0;
+  return calls.reduce(
+    (peak, other) => (other.site === call.site && size(other) > size(peak) ? other : peak),
+    call,
+  );
+}
+
+function summaryOf(backends: Prediction['backends'], gpu: Gpu | undefined): string {
+  const target = gpu ? ` for ${gpu.name}` : '';
+  if (backends.size === 0)
+    return `Nothing was predicted${target}: no kept backward pass needed a model.`;
+  const names = listed(
+    [...new Set([...backends.values()].flat())].map((backend) => BACKEND_NAMES[backend]),
+  );
+  return `Predicted${target} with a model of how ${names} would round, at ${counted(backends.size, 'call site')}.`;
+}

@@ -1,0 +1,36 @@
+/** Parsers for the values of options. */
+import { InvalidArgumentError } from 'commander';
+import { findGpu, GPU_NAMES } from '../model/gpus';
+
+export function positiveInteger(text: string): number {
+  if (!/^[1-9]\d{0,14}$/.test(text))
+    throw new InvalidArgumentError('Give a whole number, 1 or more.');
+  return Number(text);
+}
+
+export function numberWhere(
+  isValid: (value: number) => boolean,
+  wanted: string,
+): (text: string) => number {
+  return (text) => {
+    const value = text.trim() ? Number(text) : NaN;
+    if (Number.isFinite(value) && isValid(value)) return value;
+    throw new InvalidArgumentError(`Give ${wanted}.`);
+  };
+}
+
+/** As in flash-attn, -1 leaves a side open. */
+export function windowSides(text: string): { before: number; after: number } {
+  const sides = /^\s*(-1|\d{1,9})\s*,\s*(-1|\d{1,9})\s*$/.exec(text)?.slice(1).map(Number);
+  if (!sides)
+    throw new InvalidArgumentError(
+      'Give the keys seen before and after the diagonal, as in 256,0.',
+    );
+  const [before, after] = sides.map((keys) => (keys < 0 ? Number.MAX_SAFE_INTEGER : keys));
+  return { before, after };
+}
+
+export function gpuName(text: string): string {
+  if (findGpu(text)) return text;
+  throw new InvalidArgumentError(`Give one of ${GPU_NAMES.join(', ')}, or a target such as sm_86.`);
+}

@@ -1,0 +1,89 @@
+"""Recovers a call's keep-mask by drawing its random numbers again. The generator ends as it was."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+LARGEST_MASK = 2**28
+FUSED = {"flash": SDPBackend.FLASH_ATTENTION, "efficient": SDPBackend.EFFICIENT_ATTENTION}
+
+
+def _get_state(device: torch.device) -> Tensor:
+    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+
+
+def _set_state(device: torch.device, state: Tensor) -> None:
+    if device.type == "cuda":
+        torch.cuda.set_rng_state(state, device)
+    else:
+        torch.set_rng_state(state)
+
+
+class DropoutDraw:
+    """Made just before the call. It holds no tensor of the call's."""
+
+    def __init__(self, inputs: dict[str, Tensor], probability: float, causal: bool) -> None:
+        self._shapes = [inputs[role].shape for role in "qkv"]
+        self._dtype, self._device = inputs["q"].dtype, inputs["q"].device
+        self._probability, self._causal = probability, causal
+        self._state = _get_state(self._device)
+
+    @staticmethod
+    def is_repeatable(device: torch.device, probability: float) -> bool:
+        return 0 < probability < 1 and device.type in ("cpu", "cuda")
+
+    @property
+    def shape(self) -> list[int]:
+        """Of the weights: q's and k's leading axes together, then queries and keys."""
+        q, k, _ = self._shapes
+        padded = [[1] * (max(len(q), len(k)) - len(shape)) + list(shape[:-2]) for shape in (q, k)]
+        return [*map(max, *padded), q[-2], k[-2]]
+
+    def keep_mask(self, backend: str | None) -> Tensor | None:
+        if math.prod(self.shape) > LARGEST_MASK:
+            return None
+        try:
+            if backend == "math" or self._device.type == "cpu":
+                return self._from_dropout()
+            return self.from_attention(FUSED[backend]) if backend in FUSED else None
+        except RuntimeError:  # out of memory, most likely
+            return None
+
+    def _from_dropout(self) -> Tensor:
+        wide = torch.promote_types(self._dtype, torch.float32)
+        with self._rewound():
+            ones = torch.ones(self.shape, dtype=wide, device=self._device)
+            return torch.dropout(ones, self._probability, True) != 0
+
+    def from_attention(self, backend: SDPBackend) -> Tensor:
+        """With equal scores, and columns of the identity for values, the output is the mask."""
+        *leading, queries, keys = self.shape
+        head_dim, value_dim = self._shapes[0][-1], self._shapes[2][-1]
+        keep = torch.empty(self.shape, dtype=torch.bool, device=self._device)
+        q, k, v = (
+            keep.new_zeros([*leading, *size], dtype=self._dtype)
+            for size in ((queries, head_dim), (keys, head_dim), (keys, value_dim))
+        )
+        for first in range(0, keys, value_dim):
+            v.zero_()[..., first:, :].diagonal(dim1=-2, dim2=-1).fill_(1)
+            with self._rewound(), sdpa_kernel(backend):
+                out = torch.ops.aten.scaled_dot_product_attention(
+                    q, k, v, None, self._probability, self._causal
+                )
+            keep[..., first : first + value_dim] = out[..., : keys - first] != 0
+        return keep
+
+    @contextmanager
+    def _rewound(self) -> Iterator[None]:
+        current = _get_state(self._device)
+        _set_state(self._device, self._state)
+        try:
+            yield
+        finally:
+            _set_state(self._device, current)

@@ -1,0 +1,50 @@
+/** What the panel can ask the engine to draw. */
+import type { Backend } from '../model/backend-choice';
+import type { HeadPicture, HeadRequest, PackedFloats } from './heatmap';
+
+/** Part of an axis, in bins whose size is a power of two. It starts and ends on a bin's edge. */
+export interface Binned {
+  start: number;
+  end: number;
+  bin: number;
+}
+
+export type View = Record<'queries' | 'keys', Binned>;
+
+/** As kernels/attention.ts defines them. */
+export type Measure = 'score' | 'mass' | 'entropy' | 'scoreGradient' | 'visible';
+
+export interface Overflow {
+  query: number;
+  key: number;
+  of: 'score' | 'scoreGradient' | 'rebuilt';
+  /** In words, since JSON has no NaN or Inf. */
+  value: string;
+  dtype: string;
+}
+
+export interface MatrixPicture {
+  view: View;
+  /** Row-major. */
+  tiles: Record<Measure, PackedFloats>;
+  /** For each of the view's queries, over the view's keys. */
+  rows: Record<Measure, PackedFloats>;
+  /** The largest sizes that a score and dS can have in the call. */
+  limits: Record<'score' | 'scoreGradient', number>;
+  firstOverflow?: Overflow | undefined;
+  remarks: string[];
+}
+
+export const NOT_MODELLED = -1;
+
+export interface RebuiltPicture {
+  /** By query: what the backward pass's weights add up to, or NOT_MODELLED. */
+  sums: PackedFloats;
+  firstOverflow?: Overflow | undefined;
+}
+
+export interface Pictures {
+  gradients: { request: HeadRequest; picture: HeadPicture };
+  matrix: { request: HeadRequest & { view: View }; picture: MatrixPicture };
+  rebuilt: { request: HeadRequest & { backend: Backend }; picture: RebuiltPicture };
+}

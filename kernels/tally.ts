@@ -1,0 +1,47 @@
+import { type Binned, MEASURES, type Measures, type Statistics, type View } from './attention';
+
+export function binsIn({ start, end, bin }: Binned): number {
+  return Math.ceil((end - start) / bin);
+}
+
+/** Gathers a view's statistics from runs of keys, none of which crosses into another tile. */
+export class Tally implements Statistics {
+  readonly tiles: Measures;
+  readonly rows: Measures;
+  private readonly columns: number;
+
+  constructor(private readonly view: View) {
+    this.columns = binsIn(view.keys);
+    this.tiles = nothingSeen(binsIn(view.queries) * this.columns);
+    this.rows = nothingSeen(view.queries.end - view.queries.start);
+  }
+
+  /** `run` holds the run's measures from `at`, in the order of `MEASURES`. */
+  add(query: number, key: number, run: ArrayLike<number>, at: number): void {
+    const { queries, keys } = this.view;
+    if (query < queries.start || query >= queries.end || key < keys.start || key >= keys.end)
+      return;
+    const row = query - queries.start;
+    const column = Math.floor((key - keys.start) / keys.bin);
+    merge(this.tiles, Math.floor(row / queries.bin) * this.columns + column, run, at);
+    merge(this.rows, row, run, at);
+  }
+}
+
+function nothingSeen(count: number): Measures {
+  const measures = Object.fromEntries(MEASURES.map((name) => [name, new Float64Array(count)]));
+  measures.score.fill(-Infinity);
+  return measures as Measures;
+}
+
+/** A NaN outranks every number. */
+function merge(into: Measures, index: number, run: ArrayLike<number>, at: number): void {
+  into.score[index] = Math.max(into.score[index], run[at]);
+  into.mass[index] += run[at + 1];
+  into.entropy[index] += run[at + 2];
+  const gradient = run[at + 3];
+  if (Number.isNaN(gradient) || Math.abs(gradient) > Math.abs(into.scoreGradient[index])) {
+    into.scoreGradient[index] = gradient;
+  }
+  into.visible[index] += run[at + 4];
+}

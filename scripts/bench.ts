@@ -1,0 +1,37 @@
+/** `npm run bench [-- ADAPTER]`: the kernels beside jax-js and PyTorch, on the first adapter that works. */
+import { join } from 'node:path';
+import { build } from 'esbuild';
+import { ensurePython } from './tools/python';
+import { run, TOOLS } from './tools/run';
+import { ensureVulkan, workingAdapters } from './tools/vulkan';
+
+await import('./build');
+const python = ensurePython();
+ensureVulkan();
+const adapters = workingAdapters();
+const name = process.argv.at(2) ?? [...adapters.keys()].at(0);
+const env = adapters.get(name ?? '');
+if (!env)
+  throw new Error(`The adapters that work here are: ${[...adapters.keys()].join(', ') || 'none'}.`);
+
+const outdir = join(TOOLS, 'bench');
+await build({
+  entryPoints: ['scripts/bench/speed.ts', 'scripts/bench/memory.ts'],
+  outdir,
+  bundle: true,
+  platform: 'node',
+  format: 'esm',
+  packages: 'external',
+  loader: { '.wgsl': 'text' },
+});
+// jax-js uses iterator helpers, which Node has by default from version 22.
+const flags = Number.parseInt(process.versions.node) < 22 ? ['--harmony-iterator-helpers'] : [];
+const options = { env: { ...process.env, ...env, ATTNSCOPE_PYTHON: python } };
+run(process.execPath, [...flags, join(outdir, 'speed.js')], options);
+console.log('\nMemory that one head of dimension 64 adds, at its peak:');
+for (const length of ['4096', '8192', '16384']) {
+  run(process.execPath, [join(outdir, 'memory.js'), length], {
+    ...options,
+    stdio: ['ignore', 'inherit', 'ignore'],
+  });
+}

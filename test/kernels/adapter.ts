@@ -1,0 +1,28 @@
+import { expect } from 'vitest';
+import { requestDawnDevice } from '../../extension/engine/dawn';
+import { napping } from '../../extension/engine/napping';
+import type { Head } from '../../kernels/attention';
+import { GpuKernels } from '../../kernels/gpu/kernels';
+import { type Tiling, TILINGS, tilingFor } from '../../kernels/gpu/tiling';
+
+export const { device } = await requestDawnDevice();
+export const OWN_TILING = tilingFor(device);
+
+const compiled = new Map<Tiling, GpuKernels>();
+
+/** Shared between files, since compiling takes seconds. */
+export function kernelsWith(tiling = OWN_TILING): GpuKernels {
+  compiled.set(tiling, compiled.get(tiling) ?? new GpuKernels(device, tiling));
+  return compiled.get(tiling)!;
+}
+
+/** A software adapter also runs the tilings of real GPUs, which nothing else would test. */
+export const EVERY_TILING = Object.entries(TILINGS);
+
+/** Fails if any head went to the reference. */
+export async function onGpu(heads: Head[], gpu = kernelsWith()) {
+  const before = gpu.headsOnGpu;
+  const replays = await napping(gpu.replay(heads));
+  expect(gpu.headsOnGpu).toBe(before + heads.length);
+  return replays;
+}

@@ -1,0 +1,25 @@
+import { execFileSync } from 'node:child_process';
+import { join } from 'node:path';
+import type { Head } from '../../kernels/attention';
+import { fromEnvironment } from '../support/files';
+import type { Results } from '../support/heads';
+
+export type Job = [head: Head, method: 'plain' | 'terms' | 'math' | 'cpu-flash', dtype: string];
+
+export function inPyTorch(jobs: Job[]): Results[] {
+  const input = JSON.stringify(jobs, (_, value) =>
+    ArrayBuffer.isView(value)
+      ? Buffer.from(Float64Array.from(value as Float32Array).buffer).toString('base64')
+      : value,
+  );
+  const script = join(import.meta.dirname, 'in_pytorch.py');
+  const output = execFileSync(fromEnvironment('ATTNSCOPE_PYTHON'), [script], {
+    input,
+    maxBuffer: 2 ** 29,
+  });
+  return JSON.parse(output.toString(), (_, value) =>
+    typeof value === 'string'
+      ? new Float64Array(Uint8Array.from(Buffer.from(value, 'base64')).buffer)
+      : value,
+  );
+}

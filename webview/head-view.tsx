@@ -1,0 +1,97 @@
+/** Picks a head of a call, and shows its gradients or its attention matrix. */
+import type { JSX } from 'preact';
+import { useState } from 'preact/hooks';
+import type { KeptCall } from '../extension/protocol/heatmap';
+import type { Report } from '../extension/protocol/report';
+import { Dropdown, Radios } from './controls';
+import { GradientView } from './heatmap/gradient-view';
+import { MatrixView } from './matrix/matrix-view';
+
+const STATES: Record<KeptCall['state'], string> = {
+  nonfinite: 'NaN or Inf',
+  wrong: 'wrong',
+  agrees: 'agrees',
+  'not-compared': 'not compared',
+};
+
+interface Props {
+  report: Report;
+  calls: KeptCall[];
+  call: KeptCall;
+  onCall: (call: KeptCall) => void;
+}
+
+function numbers(count: number): { value: number; text: string }[] {
+  return Array.from({ length: count }, (_, value) => ({ value, text: String(value) }));
+}
+
+export function HeadView({ report, calls, call, onCall }: Props): JSX.Element {
+  // A choice belongs to its call: another call opens on its own worst head.
+  const [choice, setChoice] = useState({ call, ...call.worst });
+  const selection = choice.call === call ? choice : { call, ...call.worst };
+  const { sample, head, role } = selection;
+  // A predicted fault leaves the real gradients sound, and shows in the rebuilt weights.
+  const [chosenView, setView] = useState(report.findings.at(0)?.predicted ? 'matrix' : 'gradients');
+  const view = call.hasBackward ? chosenView : 'matrix';
+  const request = { call: call.call, sample, head };
+  const choose = (change: Partial<typeof choice>): void => {
+    setChoice({ ...selection, ...change });
+  };
+
+  return (
+    <section aria-label="Heatmap">
+      <div class="toolbar">
+        {!report.replayed && (
+          <Dropdown
+            label="Call"
+            value={calls.indexOf(call)}
+            options={calls.map(({ site, step, state, hasBackward }, value) => {
+              const { module, line } = report.calls[site];
+              const outcome =
+                hasBackward || state !== 'not-compared' ? STATES[state] : 'forward only';
+              return { value, text: `Step ${step}: ${outcome} (${module ?? `line ${line}`})` };
+            })}
+            onChange={(index) => {
+              onCall(calls[index]);
+            }}
+          />
+        )}
+        <Dropdown
+          label="Sample"
+          value={sample}
+          options={numbers(call.samples)}
+          onChange={(value) => {
+            choose({ sample: value });
+          }}
+        />
+        <Dropdown
+          label="Head"
+          value={head}
+          options={numbers(call.heads)}
+          onChange={(value) => {
+            choose({ head: value });
+          }}
+        />
+        <Radios
+          label="View"
+          value={view}
+          options={[
+            { value: 'gradients', text: 'Gradients', disabled: !call.hasBackward },
+            { value: 'matrix', text: 'Attention matrix' },
+          ]}
+          onChange={setView}
+        />
+      </div>
+      {view === 'matrix' ? (
+        <MatrixView call={call} request={request} />
+      ) : (
+        <GradientView
+          {...{ report, call, request, role }}
+          onRole={(value) => {
+            choose({ role: value });
+          }}
+        />
+      )}
+    </section>
+  );
+}

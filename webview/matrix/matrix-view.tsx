@@ -1,0 +1,200 @@
+/** One head's scores, probabilities and dS, from the whole matrix down to single cells. */
+import type { JSX } from 'preact';
+import { useMemo, useState } from 'preact/hooks';
+import { type Backend, BACKEND_NAMES, BACKENDS } from '../../extension/model/backend-choice';
+import { counted, formatNumber } from '../../extension/model/format';
+import type { HeadRequest, KeptCall } from '../../extension/protocol/heatmap';
+import { NOT_MODELLED, type Overflow } from '../../extension/protocol/pictures';
+import { Checkbox, Dropdown, Radios } from '../controls';
+import { unpackFloats } from '../heatmap/cells';
+import { PALETTES } from '../heatmap/colours';
+import { Legend } from '../heatmap/legend';
+import { useLightTheme, useWidth } from '../hooks';
+import { type Answer, usePicture } from '../pictures';
+import { paint, type Painting } from './draw';
+import { Plot, plotWidth } from './plot';
+import { type Layer, LAYERS, Tiles } from './tiles';
+import { CENTRE, deepestZoom, placed, viewFor, type Viewport, wholeOf, zoomedBy } from './viewport';
+
+const OVERFLOWING: Record<Overflow['of'], string> = {
+  score: 'A score',
+  scoreGradient: 'dS',
+  rebuilt: 'A rebuilt weight',
+};
+
+export function MatrixView({
+  call,
+  request,
+}: {
+  call: KeptCall;
+  request: HeadRequest;
+}): JSX.Element {
+  const [frame, frameWidth] = useWidth();
+  const palette = PALETTES[useLightTheme() ? 'light' : 'dark'];
+  const [chosenLayer, setLayer] = useState<Layer>('score');
+  const layer = chosenLayer === 'scoreGradient' && !call.hasBackward ? 'score' : chosenLayer;
+  const [isLog, setIsLog] = useState(false);
+  const [chosenBackend, setBackend] = useState<Backend>();
+  const backend = chosenBackend ?? call.backend;
+  // The zoom stays from head to head, and from call to call while the size does.
+  const everything = useMemo(
+    () => wholeOf({ queries: call.queries, keys: call.keys }),
+    [call.queries, call.keys],
+  );
+  const [moved, setViewport] = useState<Viewport>(everything);
+  const viewport = moved.size === everything.size ? moved : everything;
+
+  const width = plotWidth(frameWidth);
+  const most = width < 256 ? 128 : 256;
+  const [wholeView, view] = [everything, viewport].map((each) => viewFor(each, most));
+  const isFiner = view.queries.bin < wholeView.queries.bin || view.keys.bin < wholeView.keys.bin;
+  const whole = usePicture('matrix', frameWidth ? { ...request, view: wholeView } : undefined);
+  const detail = usePicture(
+    'matrix',
+    isFiner && !whole.isLoading ? { ...request, view } : undefined,
+  );
+  const rebuilt = usePicture(
+    'rebuilt',
+    whole.picture && !whole.isLoading ? { ...request, backend } : undefined,
+  );
+  const isOfThisHead = (answer: Answer<'matrix' | 'rebuilt'>): boolean =>
+    (['call', 'sample', 'head'] as const).every((name) => answer.request?.[name] === request[name]);
+
+  const usePainting = (picture: typeof whole.picture): Painting | undefined => {
+    const tiles = useMemo(() => picture && new Tiles(picture), [picture]);
+    return useMemo(
+      () => tiles && paint(tiles, layer, isLog, palette),
+      [tiles, layer, isLog, palette],
+    );
+  };
+  const hasThisSize =
+    whole.picture?.view.queries.end === call.queries && whole.picture.view.keys.end === call.keys;
+  const coarse = usePainting(hasThisSize ? whole.picture : undefined);
+  const fine = usePainting(isFiner && isOfThisHead(detail) ? detail.picture : undefined);
+  const paintings = useMemo(
+    () => [coarse, fine].filter((each) => each !== undefined),
+    [coarse, fine],
+  );
+  const sums = isOfThisHead(rebuilt) && !rebuilt.isLoading ? rebuilt.picture : undefined;
+  const rebuiltSums = useMemo(() => sums && unpackFloats(sums.sums), [sums]);
+  const overflow = whole.picture?.firstOverflow ?? sums?.firstOverflow;
+  const top = fine ?? coarse;
+  const failure = whole.failure ?? rebuilt.failure ?? (isFiner ? detail.failure : undefined);
+  const isLoading = whole.isLoading || detail.isLoading || rebuilt.isLoading;
+
+  const zoomButton = (text: string, title: string, to: Viewport): JSX.Element => (
+    <vscode-button
+      appearance="secondary"
+      title={title}
+      aria-label={title}
+      onClick={() => {
+        setViewport(to);
+      }}
+    >
+      {text}
+    </vscode-button>
+  );
+  return (
+    <div ref={frame} class="matrix" aria-busy={isLoading}>
+      <div class="toolbar">
+        <Radios
+          label="Show"
+          value={layer}
+          options={(Object.keys(LAYERS) as Layer[]).map((value) => ({
+            value,
+            text: LAYERS[value].name,
+            disabled: value === 'scoreGradient' && !call.hasBackward,
+          }))}
+          onChange={setLayer}
+        />
+        <Checkbox
+          label="Log"
+          title="Colours on a logarithmic scale, over six decades"
+          checked={isLog}
+          onChange={setIsLog}
+        />
+        <Dropdown
+          label="Rebuilt by"
+          value={backend}
+          options={BACKENDS.map((value) => ({ value, text: value }))}
+          onChange={setBackend}
+        />
+        <div class="zoom">
+          {zoomButton('+', 'Zoom in', zoomedBy(viewport, 2))}
+          {zoomButton('−', 'Zoom out', zoomedBy(viewport, 0.5))}
+          {zoomButton('Fit', 'Show the whole matrix', everything)}
+        </div>
+        {isLoading && <vscode-progress-ring aria-label="Replaying" />}
+      </div>
+      {failure && <p class="card warning">{failure}</p>}
+      {coarse && top && (
+        <figure class={whole.isLoading ? 'stale' : ''}>
+          <p class="caption">
+            {describeTiles(top.tiles, layer, request)}{' '}
+            {overflow && (
+              <>
+                {OVERFLOWING[overflow.of]} first leaves the range of {overflow.dtype} at{' '}
+                <vscode-link
+                  href="#"
+                  onClick={() => {
+                    const cell = { queries: overflow.query + 0.5, keys: overflow.key + 0.5 };
+                    setViewport(placed(viewport, deepestZoom(viewport) / 2, cell, CENTRE));
+                  }}
+                >
+                  query {overflow.query}, key {overflow.key}
+                </vscode-link>
+                , where it is {overflow.value}.
+              </>
+            )}
+          </p>
+          <Plot
+            label={`${LAYERS[layer].name}: ${call.queries} queries by ${call.keys} keys`}
+            {...{ width, paintings, rebuiltSums, overflow, palette, viewport }}
+            onViewport={setViewport}
+          />
+          <Legend
+            census={top.census}
+            palette={palette}
+            position={top.position}
+            isSigned={LAYERS[layer].isSigned}
+          >
+            {layer !== 'masked' && (
+              <span class="swatch">
+                <i style={{ background: palette.hidden }} /> Hidden
+              </span>
+            )}
+          </Legend>
+          <p class="remark">
+            Double-click or Ctrl+scroll to zoom, and drag to pan. The bars are whole rows.{' '}
+            {rebuiltSums && describeRebuilt(rebuiltSums, coarse.tiles, backend)}{' '}
+            {coarse.tiles.picture.remarks.join(' ')}
+          </p>
+        </figure>
+      )}
+    </div>
+  );
+}
+
+function describeTiles(
+  { view: { queries, keys } }: Tiles,
+  layer: Layer,
+  { sample, head }: HeadRequest,
+): string {
+  const subject = `${LAYERS[layer].name} of sample ${sample}, head ${head}, replayed`;
+  if (queries.bin * keys.bin === 1) return `${subject} cell by cell.`;
+  return `${subject} in tiles of ${queries.bin} × ${keys.bin}: each shows ${LAYERS[layer].ofTile}.`;
+}
+
+function describeRebuilt(sums: Float64Array, whole: Tiles, backend: Backend): string {
+  const modelled = sums.filter((sum) => sum !== NOT_MODELLED).length;
+  const live = sums
+    .filter((sum, query) => sum !== NOT_MODELLED && !whole.row(query).isHidden)
+    .sort();
+  if (live.length === 0) return '';
+  const range = [
+    ...new Set([live[0], live[live.length - 1]].map((sum) => formatNumber(sum, 3))),
+  ].join(' to ');
+  const scope =
+    modelled < sums.length ? ` in the ${counted(modelled, 'row')} with the largest scores` : '';
+  return `A row's weights should add up to 1; as ${BACKEND_NAMES[backend]} would rebuild them, they add up to ${range}${scope}.`;
+}

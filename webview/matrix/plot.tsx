@@ -1,0 +1,219 @@
+/** The matrix on screen, with its mouse and keyboard. */
+import type { JSX } from 'preact';
+import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
+import type { Overflow } from '../../extension/protocol/pictures';
+import { Axes } from '../heatmap/axes';
+import type { Palette } from '../heatmap/colours';
+import { ARROWS } from '../heatmap/heatmap';
+import { drawMatrix, drawStrips, type Painting, STRIP, stripLeft } from './draw';
+import { Readout } from './readout';
+import { stripsOf } from './strips';
+import {
+  type ByAxis,
+  byAxis,
+  clamp,
+  extentOf,
+  placed,
+  positionAt,
+  revealing,
+  type Viewport,
+  wholeOf,
+  zoomedBy,
+} from './viewport';
+
+const MARGIN = { left: 52, top: 4, bottom: 46 };
+const STRIPS_WIDTH = stripLeft(5);
+const TALLEST = 400;
+const ZOOM_KEYS: Partial<Record<string, number>> = { '+': 2, '=': 2, '-': 0.5 };
+
+export function plotWidth(frameWidth: number): number {
+  return Math.max(1, frameWidth - MARGIN.left - STRIPS_WIDTH);
+}
+
+interface Props {
+  label: string;
+  width: number;
+  /** The whole matrix first. */
+  paintings: Painting[];
+  rebuiltSums: Float64Array | undefined;
+  overflow: Overflow | undefined;
+  palette: Palette;
+  viewport: Viewport;
+  onViewport: (viewport: Viewport) => void;
+}
+
+export function Plot({
+  label,
+  width,
+  paintings,
+  rebuiltSums,
+  overflow,
+  palette,
+  viewport,
+  onViewport,
+}: Props): JSX.Element {
+  const canvas = useRef<HTMLCanvasElement>(null);
+  const grabbed = useRef<ByAxis<number>>();
+  const [cursor, setCursor] = useState<{ cell: ByAxis<number>; isOverStrips?: boolean }>();
+  const whole = paintings[0].tiles;
+  const strips = useMemo(() => stripsOf(whole, rebuiltSums), [whole, rebuiltSums]);
+  const height = Math.min(TALLEST, Math.max(256, width), 32 * viewport.size.queries);
+  const pixels = { queries: height, keys: width };
+  const extent = extentOf(viewport);
+  const ratio = window.devicePixelRatio;
+
+  useLayoutEffect(() => {
+    const context = canvas.current?.getContext('2d');
+    if (!context) return;
+    context.reset();
+    context.scale(ratio, ratio);
+    drawMatrix(context, paintings, viewport, width, height);
+    drawStrips(context, strips, viewport, width, height, palette);
+  }, [paintings, strips, viewport, width, height, palette, ratio]);
+
+  const pointOf = ({ offsetX, offsetY }: MouseEvent): ByAxis<number> => ({
+    queries: offsetY / height,
+    keys: offsetX / width,
+  });
+  const cellAt = (position: ByAxis<number>): ByAxis<number> =>
+    byAxis((axis) => clamp(Math.floor(position[axis]), 0, viewport.size[axis] - 1));
+  const onScreen = (axis: 'queries' | 'keys', position: number): number =>
+    ((position - viewport.start[axis]) * pixels[axis]) / extent[axis];
+  const tilesAt = (cell: ByAxis<number>): typeof whole =>
+    paintings.findLast(({ tiles }) => tiles.contains(cell))?.tiles ?? whole;
+
+  const onKeyDown = (event: KeyboardEvent): void => {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const [step, factor] = [ARROWS[event.key], ZOOM_KEYS[event.key]];
+    if (step) {
+      const from = cursor?.cell ?? viewport.start;
+      const { queries, keys } = tilesAt(from).view;
+      const reach = !cursor ? 0 : event.shiftKey ? 8 : 1;
+      const cell = cellAt({
+        queries: from.queries + reach * step[0] * queries.bin,
+        keys: from.keys + reach * step[1] * keys.bin,
+      });
+      setCursor({ cell });
+      onViewport(revealing(viewport, cell));
+    } else if (factor) {
+      const point =
+        cursor &&
+        byAxis((axis) => clamp(onScreen(axis, cursor.cell[axis] + 0.5) / pixels[axis], 0, 1));
+      onViewport(zoomedBy(viewport, factor, point));
+    } else if (event.key === '0') {
+      onViewport(wholeOf(viewport.size));
+    } else {
+      return;
+    }
+    event.preventDefault();
+  };
+  const leave = (): void => {
+    setCursor(undefined);
+  };
+
+  const tiles = cursor && !cursor.isOverStrips ? tilesAt(cursor.cell) : undefined;
+  const around = cursor && tiles?.around(cursor.cell);
+  const at =
+    cursor && byAxis((axis) => clamp(onScreen(axis, cursor.cell[axis] + 0.5), 0, pixels[axis]));
+  return (
+    <div class="plot" style={{ height: height + MARGIN.top + MARGIN.bottom }}>
+      <canvas
+        ref={canvas}
+        class={viewport.zoom > 1 ? 'pannable' : ''}
+        width={Math.round(ratio * (width + STRIPS_WIDTH))}
+        height={Math.round(ratio * height)}
+        style={{ left: MARGIN.left, top: MARGIN.top, width: width + STRIPS_WIDTH, height }}
+        tabIndex={0}
+        role="img"
+        aria-label={`${label}. Arrow keys read its values; plus and minus zoom, and 0 shows it whole.`}
+        onPointerDown={(event) => {
+          if (event.button !== 0) return;
+          grabbed.current = positionAt(viewport, pointOf(event));
+          event.currentTarget.setPointerCapture(event.pointerId);
+        }}
+        onLostPointerCapture={() => (grabbed.current = undefined)}
+        onPointerMove={(event) => {
+          const point = pointOf(event);
+          if (grabbed.current) onViewport(placed(viewport, viewport.zoom, grabbed.current, point));
+          setCursor(
+            grabbed.current
+              ? undefined
+              : { cell: cellAt(positionAt(viewport, point)), isOverStrips: point.keys >= 1 },
+          );
+        }}
+        onWheel={(event) => {
+          // A wheel that merely passes over the plot should still scroll the page.
+          if (!event.ctrlKey && !event.metaKey && document.activeElement !== event.currentTarget)
+            return;
+          event.preventDefault();
+          event.stopPropagation();
+          onViewport(zoomedBy(viewport, 2 ** (-event.deltaY / 200), pointOf(event)));
+        }}
+        onDblClick={(event) => {
+          onViewport(zoomedBy(viewport, event.shiftKey ? 0.25 : 4, pointOf(event)));
+        }}
+        onPointerLeave={leave}
+        onBlur={leave}
+        onKeyDown={onKeyDown}
+      />
+      <svg width="100%" height="100%">
+        <g transform={`translate(${MARGIN.left} ${MARGIN.top})`}>
+          <Axes
+            rows={{
+              name: 'query',
+              start: viewport.start.queries,
+              size: extent.queries,
+              pixels: height,
+            }}
+            columns={{ name: 'key', start: viewport.start.keys, size: extent.keys, pixels: width }}
+          />
+          <g class="axes">
+            {strips.map(({ name }, index) => (
+              <text
+                transform={`translate(${width + stripLeft(index) + STRIP.width / 2 + 4} ${height + 6}) rotate(-70)`}
+                text-anchor="end"
+              >
+                {name}
+              </text>
+            ))}
+          </g>
+          <svg width={width} height={height}>
+            {overflow && (
+              <circle
+                class="overflow"
+                cx={onScreen('keys', overflow.key + 0.5)}
+                cy={onScreen('queries', overflow.query + 0.5)}
+                r={7}
+              />
+            )}
+            {around && (
+              <rect
+                class="cursor"
+                x={onScreen('keys', around.keys.start)}
+                y={onScreen('queries', around.queries.start)}
+                width={(around.keys.size * width) / extent.keys}
+                height={(around.queries.size * height) / extent.queries}
+              />
+            )}
+          </svg>
+        </g>
+      </svg>
+      {cursor && at && (
+        <div
+          class="tooltip"
+          role="status"
+          style={{
+            ...(at.queries < height / 2
+              ? { top: at.queries + 16 }
+              : { bottom: MARGIN.bottom + height - at.queries + 12 }),
+            ...(at.keys < width / 2
+              ? { left: MARGIN.left + at.keys + 16 }
+              : { right: STRIPS_WIDTH + width - at.keys + 16 }),
+          }}
+        >
+          <Readout cell={cursor.cell} tiles={tiles} whole={whole} rebuiltSums={rebuiltSums} />
+        </div>
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,72 @@
+/** The figures of the tile under the cursor, and of its query's whole row. */
+import type { JSX } from 'preact';
+import { formatNumber } from '../../extension/model/format';
+import { NOT_MODELLED } from '../../extension/protocol/pictures';
+import { exactly } from '../heatmap/cells';
+import type { Reading, Tiles } from './tiles';
+import type { ByAxis } from './viewport';
+
+interface Props {
+  cell: ByAxis<number>;
+  /** Absent over the strips. */
+  tiles: Tiles | undefined;
+  whole: Tiles;
+  rebuiltSums: Float64Array | undefined;
+}
+
+function figuresOf(reading: Reading, isCell: boolean): [string, string][] {
+  if (reading.isHidden) return [['Hidden', '']];
+  if (isCell) {
+    return [
+      ['Score', exactly(reading.score)],
+      ['Probability', formatNumber(reading.mass, 6)],
+      ['dS', formatNumber(reading.scoreGradient, 6)],
+    ];
+  }
+  return [
+    ['Largest score', formatNumber(reading.score, 4)],
+    ['Probability mass', formatNumber(reading.mass, 4)],
+    ['Entropy', formatNumber(reading.entropy, 4)],
+    ['Largest dS', formatNumber(reading.scoreGradient, 4)],
+    ['Masked', `${formatNumber(100 * reading.masked, 3)}%`],
+  ];
+}
+
+function Part({ title, figures }: { title: string; figures: [string, string][] }): JSX.Element {
+  return (
+    <tbody>
+      <tr>
+        <th colSpan={2}>{title}</th>
+      </tr>
+      {figures.map(([label, value]) => (
+        <tr>
+          <td>{label}</td>
+          <td class="number">{value}</td>
+        </tr>
+      ))}
+    </tbody>
+  );
+}
+
+export function Readout({ cell, tiles, whole, rebuiltSums }: Props): JSX.Element {
+  const around = tiles?.around(cell);
+  const span = (
+    one: string,
+    many: string,
+    { start, size }: { start: number; size: number },
+  ): string => (size === 1 ? `${one} ${start}` : `${many} ${start}–${start + size - 1}`);
+  const row = figuresOf(whole.row(cell.queries), false);
+  const sum = rebuiltSums?.[cell.queries] ?? NOT_MODELLED;
+  if (sum !== NOT_MODELLED) row.push(['Rebuilt weights add to', formatNumber(sum, 4)]);
+  return (
+    <table>
+      {tiles && around && (
+        <Part
+          title={`${span('Query', 'Queries', around.queries)}, ${span('key', 'keys', around.keys)}`}
+          figures={figuresOf(tiles.tile(cell), around.queries.size * around.keys.size === 1)}
+        />
+      )}
+      <Part title={`Query ${cell.queries}, all keys`} figures={row} />
+    </table>
+  );
+}
