@@ -25,6 +25,14 @@ function numbers(count: number): { value: number; text: string }[] {
   return Array.from({ length: count }, (_, value) => ({ value, text: String(value) }));
 }
 
+function outcomeOf({ call, state, hasBackward }: KeptCall, { findings }: Report): string {
+  if (!hasBackward && state === 'not-compared') return 'forward only';
+  const isForecast = findings.some(
+    ({ predicted, evidence }) => predicted && evidence.call === call,
+  );
+  return isForecast ? `${STATES[state]} here, predicted to fail` : STATES[state];
+}
+
 export function HeadView({ report, calls, call, onCall }: Props): JSX.Element {
   // A choice belongs to its call: another call opens on its own worst head.
   const [choice, setChoice] = useState({ call, ...call.worst });
@@ -45,11 +53,12 @@ export function HeadView({ report, calls, call, onCall }: Props): JSX.Element {
           <Dropdown
             label="Call"
             value={calls.indexOf(call)}
-            options={calls.map(({ site, step, state, hasBackward }, value) => {
-              const { module, line } = report.calls[site];
-              const outcome =
-                hasBackward || state !== 'not-compared' ? STATES[state] : 'forward only';
-              return { value, text: `Step ${step}: ${outcome} (${module ?? `line ${line}`})` };
+            options={calls.map((kept, value) => {
+              const { module, line } = report.calls[kept.site];
+              return {
+                value,
+                text: `Step ${kept.step}: ${outcomeOf(kept, report)} (${module ?? `line ${line}`})`,
+              };
             })}
             onChange={(index) => {
               onCall(calls[index]);

@@ -10,13 +10,11 @@ import type { HeadIndex } from '../model/heads';
 import { rowNorms } from '../model/matrix';
 import { PRECISION, spacingAt } from '../model/precision';
 import { SPACINGS_LOST } from './causes/logsumexp';
-import { confirm } from './compare';
+import { confirm, MODEL_WORK } from './compare';
 import { type Fault, faultOf } from './fault';
 import { dtypeOf, type Specimen } from './specimen';
 import { ERROR_FLOOR } from './tolerance';
 
-/** Multiply-adds for one replay on the CPU: about half a second. */
-const MODEL_WORK = 1e8;
 const ROWS_REROLLED = 4;
 export const REROLLS = 32;
 

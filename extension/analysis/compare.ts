@@ -1,13 +1,17 @@
 /** The kernels find suspects; only the float64 reference can call one wrong. */
 import type { Kernels, Replay } from '../../kernels/attention';
+import { replayAs } from '../../kernels/backend-replay';
 import { workOf } from '../../kernels/masking';
 import { replayReference } from '../../kernels/reference';
+import { BACKENDS } from '../model/backend-choice';
 import { difference, type Floats, normOf, rowNorms } from '../model/matrix';
 import { isByQuery, narrowToRows, type Result, type Specimen } from './specimen';
 import { ERROR_FLOOR, PLAIN_ERROR_RATIO, roundingNoise } from './tolerance';
 
 /** Multiply-adds that the reference does in about ten seconds. Past it, only rows are confirmed. */
 export const REFERENCE_WORK_LIMIT = 4e9;
+/** Multiply-adds for one replay with a backend's rounding: about half a second. */
+export const MODEL_WORK = 1e8;
 const ROWS_CONFIRMED = 64;
 
 export interface Measure extends Result {
@@ -70,6 +74,20 @@ export function confirmWorstRows({ specimen, measures }: Comparison): Comparison
   const errors = rowNorms(difference(worst.measured, worst.replayed), worst.columns);
   const rows = [...errors.keys()].sort((a, b) => errors[b] - errors[a]).slice(0, ROWS_CONFIRMED);
   return confirm(narrowToRows(specimen, worst.members[0], rows));
+}
+
+/** The error that a model of this backend's rounding makes on the same input, where time allows. */
+export function modelledError(
+  { specimen }: Comparison,
+  measure: Measure,
+  backend: string | undefined,
+): number | undefined {
+  const { dtype, heads } = specimen;
+  const modelled = BACKENDS.find((each) => each === backend);
+  if (!modelled || dtype === 'float64' || workOfSpecimen(specimen) > MODEL_WORK) return undefined;
+  const replays = heads.map(({ head }) => replayAs(modelled, dtype, head));
+  const distanceOf = (values: Floats): number => normOf(difference(values, measure.replayed));
+  return (measure.error * distanceOf(sumOver(measure, replays))) / distanceOf(measure.measured);
 }
 
 export function hasState({ measures }: Comparison, state: Measure['state']): boolean {

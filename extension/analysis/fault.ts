@@ -21,6 +21,8 @@ export interface Fault extends HeadIndex {
   time: number;
   /** Present where the head was replayed. */
   replay?: Pick<Measure, 'error' | 'noise' | 'plainError'> & {
+    /** The error that a model of the backend makes on the same input. */
+    modelledError?: number | undefined;
     peak: Peak;
     /** The size of the largest value that the tensor should have held. */
     largest: number;

@@ -8,6 +8,7 @@ import {
   confirm,
   confirmWorstRows,
   type Measure,
+  modelledError,
   REFERENCE_WORK_LIMIT,
   screen,
   screenAll,
@@ -116,6 +117,7 @@ async function compareHeads(
   const { call } = survey;
   let spentOnConfirming = 0;
   let worstError = -1;
+  let modelFault: (() => number | undefined) | undefined;
   for await (let comparison of screenInTime(call, source, kernels, hasTime)) {
     if (comparison.measures.length === 0) return;
     survey.compared = comparison.measures.some(({ role }) => role !== 'out')
@@ -139,6 +141,7 @@ async function compareHeads(
       }
       if (wrong && wrong.error > (survey.fault?.replay?.error ?? 0)) {
         survey.fault = faultOf(call, comparison, wrong);
+        modelFault = modelledError.bind(null, comparison, wrong, call.backend);
       }
       if (!wrong && !isWhole) survey.unsettled += heads.length;
     }
@@ -153,6 +156,7 @@ async function compareHeads(
     }
   }
   const { fault } = survey;
+  if (fault?.replay) fault.replay.modelledError = modelFault?.();
   const role = GRADIENT_ROLES.find((gradient) => gradient === fault?.role);
   if (fault) survey.worst = { sample: fault.sample, head: fault.head, role: role ?? 'dq' };
 }

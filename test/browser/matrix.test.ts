@@ -98,13 +98,13 @@ test('a predicted fault is a warning, and opens on the weights that the backend 
     .waitFor();
   await view.locator('.card.warning', { hasText: 'logit-range (predicted)' }).waitFor();
   await settled();
-  expect(await view.locator('.matrix .remark').innerText()).toMatch(
+  expect(await view.locator('.rebuilt p').innerText()).toMatch(
     /the efficient backend would rebuild them, they add up to (?!1\.)/,
   );
   await shoot('predicted');
   await choose(view, 'Rebuilt by', 'math');
   await expect
-    .poll(() => view.locator('.matrix .remark').innerText())
+    .poll(() => view.locator('.rebuilt p').innerText())
     .toMatch(/math backend .* add up to 1\./);
 });
 

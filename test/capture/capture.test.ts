@@ -30,10 +30,19 @@ test('format 1 opens whole, in every dtype', async () => {
   const { findings, coverage, calls } = await reportOn(FIXTURE);
   expect(findings).toMatchObject([
     { code: 'masked-row', line: 17, evidence: { step: 0, row: 4 } },
-    { code: 'nonfinite-grad', line: 18, evidence: { step: 4 } },
+    { code: 'nonfinite-grad', line: 20, evidence: { step: 5 } },
   ]);
-  expect(calls.map(({ count }) => count)).toEqual([4, 1]);
+  expect(calls.map(({ count }) => count)).toEqual([4, 1, 1]);
+  expect(coverage.sites[1]).toMatchObject({ compared: 'gradients', skipped: [] });
   expect(coverage.sites[0]).toMatchObject({ callsCompared: 4, headsCompared: 16 });
+});
+
+test('a model of the backend that ran makes the error that was measured', async () => {
+  const { figures } = (await reportOn(FIXTURE)).findings[0].evidence;
+  const [measured, modelled] = ['against float64', 'model of the cpu-flash'].map((words) =>
+    Number(figures.find(({ label }) => label.includes(words))!.value),
+  );
+  expect(modelled / measured).toBeCloseTo(1, 4);
 });
 
 test.each([

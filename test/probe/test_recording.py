@@ -61,7 +61,7 @@ def test_each_gradient_is_that_inputs_own_even_when_inputs_are_one_tensor(layout
     roles = {2: [*"qkv", "bias"], 4: "qv"}.get(call, "qkv")
     assert sorted(role for role in stored if role[0] == "d") == sorted(f"d{r}" for r in roles)
     for role in roles:
-        exact = inputs["qkv".index(role)].grad
+        exact = dict(zip([*"qkv", "bias"], [*inputs, mask]))[role].grad
         error = (stored[f"d{role}"] - exact).norm() / exact.norm()
         assert error < (0.05 if call == 5 else 1e-5)
 

@@ -7,6 +7,7 @@ export interface Palette {
   nan: string;
   inf: string;
   hidden: string;
+  bar: string;
 }
 
 export const NAN_COLOUR = '#e0249a';
@@ -18,12 +19,14 @@ export const PALETTES = {
     nan: NAN_COLOUR,
     inf: '#000000',
     hidden: '#b9bcc2',
+    bar: '#7b818c',
   },
   dark: {
     ramp: ['#62b6ff', '#2a6aa3', '#26282c', '#a8601c', '#ffab40'],
     nan: NAN_COLOUR,
     inf: '#ffffff',
     hidden: '#54575e',
+    bar: '#9299a5',
   },
 } satisfies Record<string, Palette>;
 

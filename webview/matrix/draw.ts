@@ -81,7 +81,7 @@ export function drawStrips(
       const first = Math.floor(viewport.start.queries + y * perPixel);
       const end = Math.max(first + 1, Math.floor(viewport.start.queries + (y + 1) * perPixel));
       const length = worstOf(lengths.slice(first, end));
-      const finiteColour = palette.ramp[isAlarm ? 4 : 0];
+      const finiteColour = isAlarm ? palette.ramp[4] : palette.bar;
       context.fillStyle = Number.isFinite(length)
         ? finiteColour
         : Number.isNaN(length)

@@ -113,12 +113,6 @@ export function MatrixView({
           checked={isLog}
           onChange={setIsLog}
         />
-        <Dropdown
-          label="Rebuilt by"
-          value={backend}
-          options={BACKENDS.map((value) => ({ value, text: value }))}
-          onChange={setBackend}
-        />
         <div class="zoom">
           {zoomButton('+', 'Zoom in', zoomedBy(viewport, 2))}
           {zoomButton('−', 'Zoom out', zoomedBy(viewport, 0.5))}
@@ -164,10 +158,18 @@ export function MatrixView({
               </span>
             )}
           </Legend>
+          <div class="rebuilt">
+            <Dropdown
+              label="Rebuilt by"
+              value={backend}
+              options={BACKENDS.map((value) => ({ value, text: value }))}
+              onChange={setBackend}
+            />
+            <p>{rebuiltSums && describeRebuilt(rebuiltSums, coarse.tiles, backend)}</p>
+          </div>
           <p class="remark">
-            Double-click or Ctrl+scroll to zoom, and drag to pan. The bars are whole rows.{' '}
-            {rebuiltSums && describeRebuilt(rebuiltSums, coarse.tiles, backend)}{' '}
-            {coarse.tiles.picture.remarks.join(' ')}
+            Double-click or Ctrl+scroll to zoom, and drag to pan. The bars stand for whole rows:
+            hover for their figures. {coarse.tiles.picture.remarks.join(' ')}
           </p>
         </figure>
       )}

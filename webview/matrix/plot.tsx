@@ -54,7 +54,7 @@ export function Plot({
 }: Props): JSX.Element {
   const canvas = useRef<HTMLCanvasElement>(null);
   const grabbed = useRef<ByAxis<number>>();
-  const [cursor, setCursor] = useState<{ cell: ByAxis<number>; isOverStrips?: boolean }>();
+  const [cursor, setCursor] = useState<{ cell: ByAxis<number>; over?: 'matrix' | 'strips' }>();
   const whole = paintings[0].tiles;
   const strips = useMemo(() => stripsOf(whole, rebuiltSums), [whole, rebuiltSums]);
   const height = Math.min(TALLEST, Math.max(256, width), 32 * viewport.size.queries);
@@ -111,7 +111,7 @@ export function Plot({
     setCursor(undefined);
   };
 
-  const tiles = cursor && !cursor.isOverStrips ? tilesAt(cursor.cell) : undefined;
+  const tiles = cursor && cursor.over !== 'strips' ? tilesAt(cursor.cell) : undefined;
   const around = cursor && tiles?.around(cursor.cell);
   const at =
     cursor && byAxis((axis) => clamp(onScreen(axis, cursor.cell[axis] + 0.5), 0, pixels[axis]));
@@ -138,7 +138,10 @@ export function Plot({
           setCursor(
             grabbed.current
               ? undefined
-              : { cell: cellAt(positionAt(viewport, point)), isOverStrips: point.keys >= 1 },
+              : {
+                  cell: cellAt(positionAt(viewport, point)),
+                  over: point.keys < 1 ? 'matrix' : 'strips',
+                },
           );
         }}
         onWheel={(event) => {
@@ -211,7 +214,12 @@ export function Plot({
               : { right: STRIPS_WIDTH + width - at.keys + 16 }),
           }}
         >
-          <Readout cell={cursor.cell} tiles={tiles} whole={whole} rebuiltSums={rebuiltSums} />
+          <Readout
+            cell={cursor.cell}
+            tiles={tiles}
+            whole={cursor.over === 'matrix' ? undefined : whole}
+            rebuiltSums={rebuiltSums}
+          />
         </div>
       )}
     </div>

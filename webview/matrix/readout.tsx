@@ -10,7 +10,8 @@ interface Props {
   cell: ByAxis<number>;
   /** Absent over the strips. */
   tiles: Tiles | undefined;
-  whole: Tiles;
+  /** Absent over the matrix. The keyboard gets both. */
+  whole: Tiles | undefined;
   rebuiltSums: Float64Array | undefined;
 }
 
@@ -55,9 +56,9 @@ export function Readout({ cell, tiles, whole, rebuiltSums }: Props): JSX.Element
     many: string,
     { start, size }: { start: number; size: number },
   ): string => (size === 1 ? `${one} ${start}` : `${many} ${start}–${start + size - 1}`);
-  const row = figuresOf(whole.row(cell.queries), false);
+  const row = whole && figuresOf(whole.row(cell.queries), false);
   const sum = rebuiltSums?.[cell.queries] ?? NOT_MODELLED;
-  if (sum !== NOT_MODELLED) row.push(['Rebuilt weights add to', formatNumber(sum, 4)]);
+  if (sum !== NOT_MODELLED) row?.push(['Rebuilt weights add to', formatNumber(sum, 4)]);
   return (
     <table>
       {tiles && around && (
@@ -66,7 +67,7 @@ export function Readout({ cell, tiles, whole, rebuiltSums }: Props): JSX.Element
           figures={figuresOf(tiles.tile(cell), around.queries.size * around.keys.size === 1)}
         />
       )}
-      <Part title={`Query ${cell.queries}, all keys`} figures={row} />
+      {row && <Part title={`Query ${cell.queries}, all keys`} figures={row} />}
     </table>
   );
 }

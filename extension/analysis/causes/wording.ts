@@ -42,6 +42,15 @@ export function faultFigures(fault: Fault): Figure[] {
       replay.plainError,
       'replayed',
     ),
+    ...(replay.modelledError === undefined
+      ? []
+      : [
+          figure(
+            `the same for a model of the ${call.backend ?? ''} backend's rounding at step ${step}`,
+            replay.modelledError,
+            'replayed',
+          ),
+        ]),
   ];
 }
 
