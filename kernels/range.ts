@@ -8,11 +8,12 @@ const FLOAT32_MAX = 3.4028234663852886e38;
 /** NaN if any value is. */
 export function largestSize(values: Floats): number {
   let largest = 0;
-  for (let i = 0; i < values.length; i++) {
+  for (let i = 0, { length } = values; i < length; i++) {
     const size = Math.abs(values[i]);
-    if (size <= largest) continue;
-    if (Number.isNaN(size)) return NaN;
-    largest = size;
+    if (!(size <= largest)) {
+      if (Number.isNaN(size)) return NaN;
+      largest = size;
+    }
   }
   return largest;
 }

@@ -37,12 +37,12 @@ export class Layout {
     const { tile } = this;
     this.eachTile(pairs, band, (matrix, first, rows, width, padded, start) => {
       const [byRow, byColumn] = [2 * start, 2 * start + tile * padded];
-      for (let row = 0; row < rows; row++) {
+      const rowsAtOnce = width === padded ? rows : 1;
+      for (let row = 0; row < rows; row += rowsAtOnce) {
         const from = (first + row) * width;
-        for (let d = 0; d < width; d++) {
-          packed[byRow + row * padded + d] = packed[byColumn + d * tile + row] = matrix[from + d];
-        }
+        packed.set(matrix.subarray(from, from + rowsAtOnce * width), byRow + row * padded);
       }
+      transpose(packed, byRow, byColumn, tile, padded);
     });
   }
 
@@ -105,6 +105,28 @@ export class Layout {
           start += this.tile * this.padded[which];
         });
       }
+    }
+  }
+}
+
+/** Four columns at a time, which `columns` is a multiple of. */
+function transpose(
+  values: Float32Array,
+  from: number,
+  to: number,
+  rows: number,
+  columns: number,
+): void {
+  for (let column = 0; column < columns; column += 4) {
+    for (
+      let row = 0, source = from + column, target = to + column * rows;
+      row < rows;
+      row++, source += columns, target++
+    ) {
+      values[target] = values[source];
+      values[target + rows] = values[source + 1];
+      values[target + 2 * rows] = values[source + 2];
+      values[target + 3 * rows] = values[source + 3];
     }
   }
 }

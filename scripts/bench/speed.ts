@@ -6,6 +6,7 @@ import { workOf } from '../../kernels/masking';
 import { fmaCeiling } from './ceiling';
 import { headsOf, type Shape, tensorsOf } from './inputs';
 import { jaxRuns, startJax } from './jax';
+import { profile } from './profile';
 
 const SHAPES: Shape[] = [
   { heads: 4, length: 512, dim: 64, causal: false },
@@ -13,7 +14,7 @@ const SHAPES: Shape[] = [
   { heads: 4, length: 1024, dim: 64, causal: true },
   { heads: 4, length: 2048, dim: 64, causal: false },
 ];
-const ROUNDS = 11;
+const ROUNDS = { fewest: 3, most: 11, seconds: 45 };
 /** The kernels compute nine matrix products, where a stored score matrix needs six. */
 const PRODUCTS_COMPUTED = 9 / 6;
 
@@ -36,6 +37,7 @@ const rows: Record<string, Record<string, number>> = {};
 for (const [index, shape] of SHAPES.entries()) {
   const tensors = tensorsOf(shape);
   const heads = headsOf(shape, tensors);
+  const before = kernels.headsOnGpu;
   const peers = jaxRuns(shape, tensors);
   const ours = (await napping(kernels.replay(heads))).map(({ out, gradients }) => [
     out,
@@ -48,10 +50,14 @@ for (const [index, shape] of SHAPES.entries()) {
   // Taking turns spreads the machine's slow spells over all of them.
   const runs = [() => kernels.replay(heads), ...peers];
   const times = runs.map((): number[] => []);
-  for (let round = 0; round < ROUNDS; round++) {
+  const end = performance.now() + 1000 * ROUNDS.seconds;
+  for (let round = 0; round < (performance.now() < end ? ROUNDS.most : ROUNDS.fewest); round++) {
     for (const [at, run] of runs.entries()) times[at].push(await timed(run));
   }
-  const [ms, ...peerMs] = times.map((each) => each.sort((a, b) => a - b)[ROUNDS >> 1]);
+  const [ms, ...peerMs] = times.map((each) => each.sort((a, b) => a - b)[each.length >> 1]);
+  if (kernels.headsOnGpu - before !== (times[0].length + 1) * shape.heads) {
+    throw new Error('Some heads were replayed on the reference.');
+  }
   const gflops = (2 * PRODUCTS_COMPUTED * shape.heads * workOf(heads[0])) / ms / 1e6;
   rows[`${shape.length} x ${shape.dim}${shape.causal ? ' causal' : ''}`] = {
     'Attnscope ms': rounded(ms),
@@ -61,9 +67,6 @@ for (const [index, shape] of SHAPES.entries()) {
     '% of ceiling': Math.round((100 * gflops) / ceiling),
   };
 }
-if (kernels.headsOnGpu !== (ROUNDS + 1) * SHAPES.reduce((sum, { heads }) => sum + heads, 0)) {
-  throw new Error('Some heads were replayed on the reference.');
-}
 
 const { products, tile } = kernels.pipelines.tiling;
 console.log(
@@ -71,9 +74,14 @@ console.log(
 );
 console.log(`FMA ceiling: ${Math.round(ceiling)} GFLOP/s. ${pytorch.name}.`);
 console.log(
-  `float32 forward and backward of 4 heads, upload and read-back included; medians of ${ROUNDS}:`,
+  `float32 forward and backward of 4 heads, upload and read-back included; medians of up to ${ROUNDS.most}:`,
 );
 console.table(rows);
+const first = headsOf(SHAPES[0], tensorsOf(SHAPES[0]));
+const passes = Object.entries(await napping(profile(device, () => kernels.replay(first))));
+console.log(
+  `The first shape, in ms: ${passes.map(([name, ms]) => `${name} ${rounded(ms)}`).join(', ')}`,
+);
 process.exit(0);
 
 /** jax-js gets the core that Dawn's polling would take, just as the engine does. */
