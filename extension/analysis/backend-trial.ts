@@ -36,9 +36,10 @@ export interface Failure {
   rerollsFailed?: number;
 }
 
-/** By the mechanisms that the models have: a coarse logsumexp, or a dS past float16's end. */
-export function isAtRisk(call: Call, later: Call[]): boolean {
+/** By the mechanisms that the models have: a score past float32's end, a coarse logsumexp, or a dS past float16's end. */
+export function isAtRisk(backend: Backend, call: Call, later: Call[]): boolean {
   const dtype = dtypeOf(call);
+  if (backend === 'math' && largestOf([call]) <= PRECISION.float32.largest) return false;
   const isCoarse = lossAt(largestOf([call, ...later])) > ERROR_FLOOR[dtype];
   return (
     dtype !== 'float64' &&

@@ -61,8 +61,7 @@ export async function predict(
       notes.add(`On ${gpu.name}, a recent PyTorch may pick cuDNN instead, which is not modelled.`);
     }
     backends.set(call.site.id, [...new Set(backends.get(call.site.id)).add(backend)]);
-    if (backend !== 'math' && isAtRisk(call, reachOf(call, capture)))
-      atRisk.push({ call, backend });
+    if (isAtRisk(backend, call, reachOf(call, capture))) atRisk.push({ call, backend });
   }
 
   const failures = new Map<string, PredictedFailure>();

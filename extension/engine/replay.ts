@@ -2,6 +2,7 @@
 import { statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { diagnose } from '../analysis/diagnose';
+import { dtypeOf } from '../analysis/specimen';
 import type { SurveyOptions } from '../analysis/survey';
 import { replayWholeCall, type Tensors } from '../analysis/whole-call';
 import { type Call, type Capture, CaptureError, widthOf } from '../capture/capture';
@@ -10,6 +11,7 @@ import { writeFloat32 } from '../capture/safetensors';
 import { readTensorFile } from '../capture/tensor-file';
 import { counted, formatNumber, messageOf } from '../model/format';
 import { normOf } from '../model/matrix';
+import { PRECISION, scoreDtype } from '../model/precision';
 import type { Diagnosis, ReplayRequest, TensorFile } from '../protocol/engine-messages';
 import { CheckProblem } from '../protocol/report';
 import type { Replayer } from './replayer';
@@ -51,6 +53,11 @@ export async function replayFile(
 
   const { report, overview } = await diagnose(capture, { ...options, gpu, backend });
   report.coverage.sites[0].skipped = [];
+  if (whole.scores.largest > PRECISION[scoreDtype(dtypeOf(call))].largest) {
+    report.coverage.notes.push(
+      'The replay was in float64. In float32, as in PyTorch, these scores overflow.',
+    );
+  }
   if (unused.length > 0) report.coverage.notes.push(`The replay did not use ${someOf(unused)}.`);
   const norms = Object.entries(whole.tensors).map(
     ([name, { values }]) => [name, inJson(normOf(values))] as const,

@@ -27,6 +27,9 @@ waves = torch.cat([at.sin(), at.cos()], -1).expand(1, 2, -1, -1)
 q, k, v, grad_out = 1.5 * waves + torch.randn(waves.shape) / 2, 1.5 * waves.clone(), *torch.randn(2, *waves.shape)
 save_file({"q": q, "k": k.contiguous(), "v": v.clone(), "grad_out": grad_out.clone()}, "long.safetensors")
 save_file({"q": q}, "partial.safetensors")
+small = {name: torch.randn(1, 1, 300, 8) for name in ("q", "k", "v", "grad_out")}
+small["q"][..., 250, :] = small["k"][..., 77, :] = 1e30
+save_file(small, "overflow.safetensors")
 scores = (q[0, 1].double() @ k[0, 1].double().T / 32**0.5).requires_grad_()
 weights = scores.masked_fill(~torch.ones(scores.shape, dtype=torch.bool).tril(), -torch.inf).softmax(-1)
 (weights @ v[0, 1].double()).backward(grad_out[0, 1].double())
@@ -170,4 +173,21 @@ test('dragging pans, the keyboard steps and zooms, and Fit shows it whole', asyn
   await runCommand(page, 'Preferences: Toggle between Light/Dark Themes');
   await view.locator('body.vscode-light').waitFor();
   await shoot('probabilities');
+});
+
+test('the caption leads to the first score that leaves float32', async () => {
+  await replayFromPalette('overflow.safetensors');
+  await view.locator('.card.warning', { hasText: 'and overflow float32' }).waitFor();
+  await expect
+    .poll(caption)
+    .toMatch(/A score first leaves the range of float32 at query 250, key 77, where it is 2.83e60/);
+  await view.locator('.caption vscode-link').click();
+  await expect.poll(caption).toMatch(/cell by cell/);
+  await settled();
+  await page.mouse.move(...(await pointAt(0.5, 0.5)));
+  expect(await heading()).toBe('Query 250, key 77');
+  await shoot('overflow');
+  await page.setViewportSize({ width: 1000, height: 1000 });
+  await settled();
+  await shoot('narrow');
 });

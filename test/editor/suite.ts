@@ -168,6 +168,14 @@ const TESTS: Record<string, () => Promise<void>> = {
     assert.equal(opened.calls[0].count, 1);
   },
 
+  async 'an unknown GPU in the settings is named, and nothing runs'() {
+    await configure('gpu', 'a1000');
+    const report = await check('fixed.py');
+    await configure('gpu', undefined);
+    assert.equal(report, undefined);
+    assert.match(user.errors.at(-1)!, /unknown GPU, "a1000"/);
+  },
+
   async 'a wrong interpreter is named'() {
     await configure('pythonPath', '${workspaceFolder}/.venv/bin/python');
     assert.equal((await check('bug.py'))?.problem?.code, 'no-python');

@@ -4,7 +4,7 @@ import type { Dtype } from '../../../kernels/backends';
 import type { SourceLine } from '../../capture/schema';
 import { BACKEND_NAMES } from '../../model/backend-choice';
 import { formatError, formatNumber } from '../../model/format';
-import { spacingAt } from '../../model/precision';
+import { PRECISION, spacingAt } from '../../model/precision';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import type { Figure, Finding, FindingCode } from '../../protocol/report';
 import { type Failure, REROLLS, weightsOverflowAt } from '../backend-trial';
@@ -107,11 +107,16 @@ function causeOf({ fault, largestScore }: Failure): {
       fix: WIDEN_DTYPE,
     };
   }
+  const fix = largestBias > Math.abs(score) / 2 ? CHECK_MASK : SHRINK_SCORES;
+  const reach = `Scores reach ${formatNumber(largestScore)}`;
+  if (largestScore > PRECISION.float32.largest) {
+    return { code: 'logit-range', mechanism: `${reach} and overflow float32.`, fix };
+  }
   const spacing = formatNumber(spacingAt(largestScore, 'float32'), 3);
   return {
     code: 'logit-range',
-    mechanism: `Scores reach ${formatNumber(largestScore)} there, where float32 steps by ${spacing}, so backward cannot rebuild the softmax from the saved logsumexp.`,
-    fix: largestBias > Math.abs(score) / 2 ? CHECK_MASK : `${SHRINK_SCORES} ${STOPGAP}`,
+    mechanism: `${reach} there, where float32 steps by ${spacing}, so backward cannot rebuild the softmax from the saved logsumexp.`,
+    fix: fix === CHECK_MASK ? fix : `${fix} ${STOPGAP}`,
   };
 }
 
