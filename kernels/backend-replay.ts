@@ -155,7 +155,11 @@ interface Operands {
 function operandsOf({ q, k, scale }: Head, { prescales }: Rounding): [Operands, Operands] {
   const times = (values: Floats, factor: number): Floats =>
     Float32Array.from(values, (x) => x * f(factor));
-  const plain = { q, k, scale: f(scale) };
+  // The kernels take a row's maximum before they scale it, so the sign has to be in q.
+  const plain =
+    scale > 0
+      ? { q, k, scale: f(scale) }
+      : { q: times(q, Math.sign(scale)), k, scale: f(-scale) || 1 };
   if (prescales === 'keys in backward') return [plain, { q, k: times(k, scale), scale: 1 }];
   if (prescales === undefined) return [plain, plain];
   const root = Math.sqrt(Math.abs(scale));

@@ -36,10 +36,9 @@ export interface Failure {
   rerollsFailed?: number;
 }
 
-/** By the mechanisms that the models have: a score past float32's end, a coarse logsumexp, or a dS past float16's end. */
-export function isAtRisk(backend: Backend, call: Call, later: Call[]): boolean {
+/** By the mechanisms that the models have: a coarse logsumexp, or a dS past float16's end. */
+export function isAtRisk(call: Call, later: Call[]): boolean {
   const dtype = dtypeOf(call);
-  if (backend === 'math' && largestOf([call]) <= PRECISION.float32.largest) return false;
   const isCoarse = lossAt(largestOf([call, ...later])) > ERROR_FLOOR[dtype];
   return (
     dtype !== 'float64' &&
@@ -130,8 +129,12 @@ function failureOn(trial: Trial, rows: number[], factor: number): Failure | unde
     comparison.measures.find(({ state }) => state === 'wrong');
   if (!measure) return undefined;
   const fault = faultOf(call, comparison, measure);
-  const isExplained = measure.error <= Math.expm1(lossAt(fault.replay?.peak.score ?? 0));
-  if (fault.kind === 'inaccurate' && !isExplained) return undefined;
+  const peak = fault.replay?.peak.score ?? 0;
+  const isExplained =
+    fault.kind === 'inaccurate'
+      ? measure.error <= Math.expm1(lossAt(peak))
+      : weightsOverflowAt(peak, call) || mayOverflowHalf(call);
+  if (!isExplained) return undefined;
   const reached =
     [call, ...later].find((each) => largestOf([each]) >= 0.99 * factor * largestOf([call])) ?? call;
   return { fault, step: reached.step, largestScore: largestOf([reached]) };

@@ -62,14 +62,14 @@ export function coverageOf(
     ),
     skippedSteps: Math.max(0, ...processes.map(({ skippedSteps }) => skippedSteps)),
     stoppedAt: stoppedFor ?? (manifest.exit?.code === 0 ? 'end' : 'failure'),
-    sites: callsBySite(capture).map((calls, id) => ({
-      ...siteCoverage(
-        capture.sites[id],
-        calls,
-        surveys.filter(({ call }) => call.site.id === id),
-      ),
-      ...(prediction.backends.has(id) && { predictedFor: prediction.backends.get(id) }),
-    })),
+    sites: callsBySite(capture).map((calls, id) => {
+      const own = surveys.filter(({ call }) => call.site.id === id);
+      const covered = siteCoverage(capture.sites[id], calls, own);
+      const [predictedFor, unpredicted] = [prediction.backends.get(id), prediction.gaps.get(id)];
+      if (unpredicted) covered.skipped.push(unpredicted);
+      return { ...covered, ...(predictedFor && { predictedFor }) };
+    }),
+    ...(prediction.gaps.size > 0 && { predictionIncomplete: true }),
     nonfiniteElsewhere: elsewhere !== undefined,
     notes: [...notesOn(capture, judgement, elsewhere), ...prediction.notes],
   };

@@ -30,6 +30,8 @@ export interface Prediction {
   failures: PredictedFailure[];
   /** By site. */
   backends: Map<number, Backend[]>;
+  /** By site, why some of its calls have no prediction. */
+  gaps: Map<number, string>;
   notes: string[];
 }
 
@@ -41,9 +43,10 @@ export async function predict(
   const gpu = options.gpu === undefined ? undefined : findGpu(options.gpu);
   const choose = named
     ? (): Choice => ({ backend: named })
-    : gpu && ((call: Call) => chooseBackend(call, gpu));
+    : gpu && ((call: Call) => chooseBackend(call, gpu, call.process.torch?.version));
   const backends = new Map<number, Backend[]>();
-  if (!choose) return { failures: [], backends, notes: [] };
+  const gaps = new Map<number, string>();
+  if (!choose) return { failures: [], backends, gaps, notes: [] };
 
   const notes = new Set<string>();
   const atRisk: { call: Call; backend: Backend }[] = [];
@@ -51,7 +54,7 @@ export async function predict(
     if (!isReplayable(call) || !call.stored.gradOut || !hasFiniteInputs(call)) continue;
     const choice = choose(call);
     if ('unknown' in choice) {
-      notes.add(`Some calls have no prediction: ${choice.unknown}.`);
+      gaps.set(call.site.id, `there is no prediction: ${choice.unknown}`);
       continue;
     }
     const { backend } = choice;
@@ -60,8 +63,11 @@ export async function predict(
     if (gpu && !named && mayPreferCudnn(call, gpu)) {
       notes.add(`On ${gpu.name}, a recent PyTorch may pick cuDNN instead, which is not modelled.`);
     }
+    if (named && !wouldTake(named, call))
+      notes.add(`On a GPU, ${BACKEND_NAMES[named]} would refuse this call.`);
     backends.set(call.site.id, [...new Set(backends.get(call.site.id)).add(backend)]);
-    if (isAtRisk(backend, call, reachOf(call, capture))) atRisk.push({ call, backend });
+    if (backend !== 'math' && isAtRisk(call, reachOf(call, capture)))
+      atRisk.push({ call, backend });
   }
 
   const failures = new Map<string, PredictedFailure>();
@@ -95,6 +101,7 @@ export async function predict(
   return {
     failures: [...failures.values()],
     backends,
+    gaps,
     notes: [summaryOf(backends, gpu), ...notes],
   };
 }
@@ -124,10 +131,17 @@ function peakOf(call: Call, { calls }: Capture): Call {
 
 function summaryOf(backends: Prediction['backends'], gpu: Gpu | undefined): string {
   const target = gpu ? ` for ${gpu.name}` : '';
-  if (backends.size === 0)
-    return `Nothing was predicted${target}: no kept backward pass needed a model.`;
-  const names = listed(
-    [...new Set([...backends.values()].flat())].map((backend) => BACKEND_NAMES[backend]),
+  if (backends.size === 0) return `Nothing was predicted${target}.`;
+  const picked = [...new Set([...backends.values()].flat())];
+  const names = listed(picked.map((backend) => BACKEND_NAMES[backend]));
+  const onlyMath =
+    picked.join() === 'math' ? ' It saves its softmax, so there was nothing to model.' : '';
+  return `Predicted${target}: ${names}, at ${counted(backends.size, 'call site')}.${onlyMath}`;
+}
+
+function wouldTake(backend: Backend, call: Call): boolean {
+  if (backend !== 'flash' && backend !== 'efficient') return true;
+  return (
+    'backend' in chooseBackend({ ...call, enabled: [backend] }, { name: 'sm_80', capability: 80 })
   );
-  return `Predicted${target} with a model of how ${names} would round, at ${counted(backends.size, 'call site')}.`;
 }

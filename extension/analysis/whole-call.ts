@@ -16,6 +16,8 @@ export interface WholeCall {
   tensors: Tensors;
   ms: number;
   emptyRows: number;
+  /** The query with the largest score. */
+  largestRow: number;
   /** What the probe would have noted. */
   scores: NonNullable<Call['scores']>;
   maskedRowsIn: number | undefined;
@@ -70,12 +72,9 @@ export async function replayWholeCall(
   return { tensors, ms, ...summarise(heads, replays) };
 }
 
-function summarise(
-  heads: Head[],
-  replays: Replay[],
-): Pick<WholeCall, 'emptyRows' | 'scores' | 'maskedRowsIn'> {
+function summarise(heads: Head[], replays: Replay[]): Omit<WholeCall, 'tensors' | 'ms'> {
   const scores = { largest: 0, largestIn: 0, sampled: false };
-  let emptyRows = 0;
+  let [emptyRows, largestRow] = [0, 0];
   let maskedRowsIn: number | undefined;
   heads.forEach((head, flat) => {
     const { rowMax, rowSum } = replays[flat];
@@ -86,7 +85,8 @@ function summarise(
       if (isFilled && incoming[row] > 0) maskedRowsIn ??= flat;
       if (isFilled || severityOf(max) <= severityOf(scores.largest)) return;
       Object.assign(scores, { largest: Math.abs(max), largestIn: flat });
+      largestRow = row;
     });
   });
-  return { emptyRows, scores, maskedRowsIn };
+  return { emptyRows, largestRow, scores, maskedRowsIn };
 }

@@ -40,7 +40,16 @@ export interface Variant {
 
 export interface Call extends Pick<
   EventOf<'call'>,
-  'id' | 'step' | 'device' | 'scale' | 'causal' | 'dropout' | 'enabled' | 'reducedMatmul' | 'scores'
+  | 'id'
+  | 'step'
+  | 'device'
+  | 'scale'
+  | 'causal'
+  | 'dropout'
+  | 'grouped'
+  | 'enabled'
+  | 'reducedMatmul'
+  | 'scores'
 > {
   site: Site;
   process: Process;

@@ -91,6 +91,7 @@ export const eventSchema = z.discriminatedUnion('event', [
     scale: z.number(),
     causal: z.boolean(),
     dropout: z.number(),
+    grouped: z.boolean().optional(),
     enabled: z.array(z.string()).optional(),
     reducedMatmul: z.boolean(),
     tensors: z.object({ q: tensor, k: tensor, v: tensor, mask: tensor.optional() }),

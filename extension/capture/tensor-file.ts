@@ -50,7 +50,16 @@ export function readTensorFile(
   const process = newProcess();
   const site = { id: 0, module: 'attention' };
   const call: Call = {
-    ...{ id: 0, step: 0, time: 0, site, process, device: 'file', reducedMatmul: false },
+    ...{
+      id: 0,
+      step: 0,
+      time: 0,
+      site,
+      process,
+      device: 'file',
+      reducedMatmul: false,
+      grouped: true,
+    },
     ...{ scale, causal, dropout, variant, backward: { step: 0, time: 0 } },
     tensors: {
       q: factsOf(q),

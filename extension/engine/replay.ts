@@ -1,8 +1,8 @@
 /** `attnscope replay`: a file of tensors in, a report and perhaps a file of gradients out. */
 import { statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
+import { outOfRange } from '../analysis/causes/out-of-range';
 import { diagnose } from '../analysis/diagnose';
-import { dtypeOf } from '../analysis/specimen';
 import type { SurveyOptions } from '../analysis/survey';
 import { replayWholeCall, type Tensors } from '../analysis/whole-call';
 import { type Call, type Capture, CaptureError, widthOf } from '../capture/capture';
@@ -11,7 +11,6 @@ import { writeFloat32 } from '../capture/safetensors';
 import { readTensorFile } from '../capture/tensor-file';
 import { counted, formatNumber, messageOf } from '../model/format';
 import { normOf } from '../model/matrix';
-import { PRECISION, scoreDtype } from '../model/precision';
 import type { Diagnosis, ReplayRequest, TensorFile } from '../protocol/engine-messages';
 import { CheckProblem } from '../protocol/report';
 import type { Replayer } from './replayer';
@@ -52,12 +51,12 @@ export async function replayFile(
   call.backward = { step: 0, time: 0, maskedRowsIn: whole.maskedRowsIn };
 
   const { report, overview } = await diagnose(capture, { ...options, gpu, backend });
-  report.coverage.sites[0].skipped = [];
-  if (whole.scores.largest > PRECISION[scoreDtype(dtypeOf(call))].largest) {
-    report.coverage.notes.push(
-      'The replay was in float64. In float32, as in PyTorch, these scores overflow.',
-    );
-  }
+  const [site] = report.coverage.sites;
+  // Of the reasons to skip, only a missing prediction applies where there are no results to compare.
+  site.skipped = report.coverage.predictionIncomplete ? site.skipped.slice(-1) : [];
+  report.coverage.notes.push(...site.skipped.map((reason) => `Here ${reason}.`));
+  const overflow = report.findings.every(({ predicted }) => predicted) && outOfRange(call, whole);
+  if (overflow) Object.assign(report, { verdict: 'faulty', findings: [overflow] });
   if (unused.length > 0) report.coverage.notes.push(`The replay did not use ${someOf(unused)}.`);
   const norms = Object.entries(whole.tensors).map(
     ([name, { values }]) => [name, inJson(normOf(values))] as const,

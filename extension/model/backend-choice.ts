@@ -16,22 +16,32 @@ export interface AttentionCall {
   tensors: Record<'q' | 'k' | 'v', Layout & { dtype: string }> & { mask?: Layout | undefined };
   causal: boolean;
   dropout: number;
+  /** enable_gqa. Without it, only math lets heads share keys. */
+  grouped?: boolean | undefined;
   /** What sdpa_kernel left switched on. Absent means everything. */
   enabled?: string[] | undefined;
 }
 
 export type Choice = { backend: Backend } | { unknown: string };
 
-export function chooseBackend(call: AttentionCall, { capability, name }: Gpu): Choice {
+/** With no `torch` version, the newest rules apply. */
+export function chooseBackend(
+  call: AttentionCall,
+  { capability, name }: Gpu,
+  torch?: string,
+): Choice {
   if (capability === undefined) return { unknown: `the kernels of ${name} are not modelled` };
   const { q, k } = call.tensors;
   const isOn = (backend: string): boolean => call.enabled?.includes(backend) ?? true;
   if (isOn('flash') && suitsFused(call) && suitsFlash(call, capability))
     return { backend: 'flash' };
   if (isOn('efficient') && suitsFused(call) && suitsEfficient(call, capability)) {
-    return q.shape[1] === k.shape[1]
+    const takesGroups = !torch || torch.localeCompare('2.14', 'en', { numeric: true }) >= 0;
+    return takesGroups || q.shape[1] === k.shape[1]
       ? { backend: 'efficient' }
-      : { unknown: 'whether the efficient backend takes grouped heads depends on the release' };
+      : {
+          unknown: `whether PyTorch ${torch}'s efficient backend takes grouped heads is not known`,
+        };
   }
   return isOn('math')
     ? { backend: 'math' }
@@ -47,13 +57,14 @@ export function mayPreferCudnn(
   return isHalf && capability >= 90 && capability < 110 && (enabled?.includes('cudnn') ?? true);
 }
 
-function suitsFused({ tensors: { q, k, v, mask } }: AttentionCall): boolean {
+function suitsFused({ tensors: { q, k, v, mask }, grouped }: AttentionCall): boolean {
   const isDense = ({ shape, strides }: Layout): boolean =>
     strides.at(-1) === 1 || shape.at(-1) === 1;
   return (
     [q, k, v].every(
       (tensor) => tensor.shape.length === 4 && tensor.shape[0] === q.shape[0] && isDense(tensor),
     ) &&
+    (grouped === true || [k, v].every(({ shape }) => shape[1] === q.shape[1])) &&
     (!mask || isDense(mask))
   );
 }

@@ -85,6 +85,8 @@ export interface Coverage {
   sites: SiteCoverage[];
   /** Gradients outside attention held NaN or Inf. A note says where. */
   nonfiniteElsewhere?: boolean;
+  /** A prediction was asked for, and could not be made for every call. `skipped` says why. */
+  predictionIncomplete?: boolean;
   notes: string[];
 }
 
@@ -120,7 +122,7 @@ export interface ReplaySummary {
   /** The call in words. */
   description: string;
   largestScore: number | string;
-  /** Queries that see no key. */
+  /** Queries with every key masked, outright or by a finite fill. */
   emptyRows: number;
   /** By the name that it is saved under, each result's norm. */
   norms: Record<string, number | string>;

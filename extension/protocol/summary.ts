@@ -13,7 +13,11 @@ export function describeEngine(engine: Report['engine']): string {
 }
 
 /** Says how far a clean verdict reaches. */
-export function describeClean({ coverage, replayed }: Report): string {
+export function describeClean(report: Report): string {
+  return `${describeRun(report)}${report.coverage.predictionIncomplete ? '; the prediction could not be made in full' : ''}`;
+}
+
+function describeRun({ coverage, replayed }: Report): string {
   if (replayed)
     return isWhollyFinite(replayed)
       ? 'Replayed, with no NaN or Inf'
@@ -41,7 +45,7 @@ export function describeReplay(replayed: ReplaySummary, replayMs = 0): string[] 
   return [
     `${description}.`,
     `Largest score ${figureValue({ value: largestScore })}. Norms: ${sizes.join(', ')}.`,
-    ...(emptyRows > 0 ? [`Queries with no visible key: ${emptyRows.toLocaleString('en')}.`] : []),
+    ...(emptyRows > 0 ? [`Queries with every key masked: ${emptyRows.toLocaleString('en')}.`] : []),
     `Forward and backward took ${formatNumber(replayMs, 3)} ms.`,
     ...(saved ? [`Saved to ${saved}.`] : []),
   ];
@@ -57,6 +61,7 @@ export function describeWhere({ step, sample, head, row, tensor }: Evidence): st
 
 /** Whether a clean verdict holds without a caveat. */
 export function isWhollyClean({ coverage, replayed }: Report): boolean {
+  if (coverage.predictionIncomplete) return false;
   if (replayed) return isWhollyFinite(replayed);
   return (
     !coverage.nonfiniteElsewhere && coverage.sites.every((site) => site.compared === 'gradients')

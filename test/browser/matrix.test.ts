@@ -177,7 +177,8 @@ test('dragging pans, the keyboard steps and zooms, and Fit shows it whole', asyn
 
 test('the caption leads to the first score that leaves float32', async () => {
   await replayFromPalette('overflow.safetensors');
-  await view.locator('.card.warning', { hasText: 'and overflow float32' }).waitFor();
+  await view.locator('.card.error', { hasText: 'a score reaches 2.8e60' }).waitFor();
+  await show('Attention matrix');
   await expect
     .poll(caption)
     .toMatch(/A score first leaves the range of float32 at query 250, key 77, where it is 2.83e60/);
@@ -186,6 +187,10 @@ test('the caption leads to the first score that leaves float32', async () => {
   await settled();
   await page.mouse.move(...(await pointAt(0.5, 0.5)));
   expect(await heading()).toBe('Query 250, key 77');
+  const [tooltip, plot] = await Promise.all(
+    ['.tooltip', '.plot'].map((each) => view.locator(each).boundingBox()),
+  );
+  expect(tooltip!.x).toBeGreaterThanOrEqual(plot!.x);
   await shoot('overflow');
   await page.setViewportSize({ width: 1000, height: 1000 });
   await settled();

@@ -34,12 +34,19 @@ checkpoint(c, x, use_reentrant=True).cos().sum().backward()`),
   },
 );
 
-test.concurrent('a wrong gradient is found through dropout', async ({ expect }) => {
-  const { report } = await check(
-    torchScript(`${LEAVES}\nout = attend(q, k, v, dropout_p=0.2)${spoiling('SafeSoftmax', 0)}`),
-  );
-  expect(report.findings).toMatchObject([{ code: 'wrong-gradient' }]);
-});
+test.concurrent(
+  'a checkpoint that draws another mask for backward is found',
+  async ({ expect }) => {
+    const { report } = await check(
+      torchScript(`${LEAVES}
+from torch.utils.checkpoint import checkpoint
+checkpoint(attend, q, k, v, None, 0.2, use_reentrant=False, preserve_rng_state=False).cos().sum().backward()`),
+    );
+    expect(report.findings).toMatchObject([
+      { code: 'wrong-gradient', fix: { summary: expect.stringContaining('preserve_rng_state') } },
+    ]);
+  },
+);
 
 test.concurrent.for<[string, (events: string) => string]>([
   ['no keep-mask', (events) => events.replace(/.*"keep".*\n/g, '')],

@@ -116,13 +116,21 @@ test.concurrent.for([
     'a100',
     /silenced/,
   ],
-  [
-    "the GPU's kernels are not modelled",
-    '\nout.sum().backward()',
-    'mi250x',
-    /MI250X are not modelled/,
-  ],
 ] as const)('there is no warning where %s', async ([, rest, gpu, note], { expect }) => {
   const { status, report } = await check(torchScript(FILLED + rest), ['--gpu', gpu]);
   expect([status, report.coverage.notes.join(' ')]).toEqual([0, expect.stringMatching(note)]);
 });
+
+test.concurrent(
+  'a prediction that cannot be made is said beside the verdict',
+  async ({ expect }) => {
+    const folder = project({ 'train.py': torchScript(`${FILLED}\nout.sum().backward()`) });
+    const { stdout } = await attnscope(
+      ['check', '--python', PYTHON, '--gpu', 'mi250x', 'train.py'],
+      folder,
+    );
+    expect(stdout).toMatch(
+      /No fault found in 1 step; the prediction could not be made[^]*MI250X are not modelled/,
+    );
+  },
+);

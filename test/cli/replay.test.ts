@@ -136,3 +136,22 @@ test.concurrent.for<[string, string[]]>([
   const { report } = await replay('huge-scores', '--backend', backend);
   expect(report.findings.map(({ code }) => code)).toEqual(codes);
 });
+
+test.concurrent.for([
+  ['overflowing-scores', 'logit-range', 'q'],
+  ['overflowing-half', 'half-overflow', 'dq'],
+])('%s, which no kernel could hold, are one %s error', async ([name, code, tensor], { expect }) => {
+  const { status, report } = await replay(name, '--gpu', 'a100');
+  expect([status, report.findings]).toMatchObject([
+    1,
+    [{ code, severity: 'error', evidence: { tensor } }],
+  ]);
+});
+
+test.concurrent('a backend that would refuse the call says so', async ({ expect }) => {
+  const { status, report } = await replay('padded', '--backend', 'flash', '--scale=-2');
+  expect([status, report.coverage.notes.at(-1)]).toEqual([
+    0,
+    expect.stringContaining('would refuse'),
+  ]);
+});

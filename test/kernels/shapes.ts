@@ -3,7 +3,7 @@ import type { HeadShape } from '../support/heads';
 
 export const AWKWARD: HeadShape[] = [
   { queries: 1, keys: 1, headDim: 1 },
-  { queries: 97, keys: 113, headDim: 40, scale: -0.3 },
+  { queries: 97, keys: 113, headDim: 40, scale: -0.3, mask: 'holes' },
   { queries: 113, keys: 97, headDim: 40, causal: true },
   { queries: 113, keys: 97, headDim: 40, causal: true, corner: 'bottom-right' },
   {

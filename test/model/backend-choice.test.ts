@@ -9,6 +9,7 @@ interface Change extends Partial<Omit<AttentionCall, 'tensors'>> {
   keyHeads?: number;
   lastStride?: number;
   hasMask?: boolean;
+  torch?: string;
 }
 
 function choiceOn(
@@ -26,13 +27,19 @@ function choiceOn(
   const tensor = (...shape: number[]) => ({ dtype, shape, strides: [0, 0, 0, lastStride] });
   const [q, k] = [tensor(2, 4, 10, dim), tensor(2, keyHeads, keys, dim)];
   const tensors = { q, k, v: k, mask: hasMask ? tensor(1, 1, 10, keys) : undefined };
-  const choice = chooseBackend({ tensors, causal: false, dropout: 0, ...rest }, findGpu(gpu)!);
+  const choice = chooseBackend(
+    { tensors, causal: false, dropout: 0, ...rest },
+    findGpu(gpu)!,
+    rest.torch,
+  );
   return 'backend' in choice ? choice.backend : 'unknown';
 }
 
 test.each<[string, Change, string]>([
   ['a100', {}, 'flash'],
-  ['a100', { dim: 59, keyHeads: 2 }, 'flash'],
+  ['a100', { dim: 59, keyHeads: 2, grouped: true }, 'flash'],
+  ['a100', { keyHeads: 1 }, 'math'],
+  ['a100', { dtype: 'float32', keyHeads: 2, grouped: true, torch: '2.14.1+cpu' }, 'efficient'],
   ['a100', { dtype: 'float32' }, 'efficient'],
   ['a100', { hasMask: true }, 'efficient'],
   ['a100', { causal: true, keys: 20 }, 'efficient'],
@@ -44,7 +51,7 @@ test.each<[string, Change, string]>([
   ['a100', { dtype: 'float32', dim: 59 }, 'math'],
   ['a100', { dtype: 'float64' }, 'math'],
   ['a100', { lastStride: 2 }, 'math'],
-  ['a100', { dtype: 'float32', keyHeads: 2 }, 'unknown'],
+  ['a100', { dtype: 'float32', keyHeads: 2, grouped: true, torch: '2.9.0' }, 'unknown'],
   ['a100', { enabled: ['cudnn'] }, 'unknown'],
   ['mi250x', {}, 'unknown'],
 ])('on %s, %j picks %s', (gpu, change, backend) => {

@@ -193,9 +193,14 @@ function describeRebuilt(sums: Float64Array, whole: Tiles, backend: Backend): st
     .filter((sum, query) => sum !== NOT_MODELLED && !whole.row(query).isHidden)
     .sort();
   if (live.length === 0) return '';
+  const finite = live.filter(Number.isFinite);
+  const ends = [finite.at(0), finite.at(-1)].filter((sum) => sum !== undefined);
   const range = [
-    ...new Set([live[0], live[live.length - 1]].map((sum) => formatNumber(sum, 3))),
-  ].join(' to ');
+    [...new Set(ends.map((sum) => formatNumber(sum, 3)))].join(' to '),
+    finite.length < live.length && `NaN or Inf in ${counted(live.length - finite.length, 'row')}`,
+  ]
+    .filter(Boolean)
+    .join(', and to ');
   const scope =
     modelled < sums.length ? ` in the ${counted(modelled, 'row')} with the largest scores` : '';
   return `A row's weights should add up to 1; as ${BACKEND_NAMES[backend]} would rebuild them, they add up to ${range}${scope}.`;

@@ -209,9 +209,9 @@ export function Plot({
             ...(at.queries < height / 2
               ? { top: at.queries + 16 }
               : { bottom: MARGIN.bottom + height - at.queries + 12 }),
-            ...(at.keys < width / 2
-              ? { left: MARGIN.left + at.keys + 16 }
-              : { right: STRIPS_WIDTH + width - at.keys + 16 }),
+            // Shifted by the cursor's share of the width, it stays inside the panel.
+            left: `${(100 * at.keys) / width}%`,
+            transform: `translateX(${(-100 * at.keys) / width}%)`,
           }}
         >
           <Readout

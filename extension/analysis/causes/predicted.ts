@@ -4,7 +4,7 @@ import type { Dtype } from '../../../kernels/backends';
 import type { SourceLine } from '../../capture/schema';
 import { BACKEND_NAMES } from '../../model/backend-choice';
 import { formatError, formatNumber } from '../../model/format';
-import { PRECISION, spacingAt } from '../../model/precision';
+import { spacingAt } from '../../model/precision';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import type { Figure, Finding, FindingCode } from '../../protocol/report';
 import { type Failure, REROLLS, weightsOverflowAt } from '../backend-trial';
@@ -53,6 +53,7 @@ function toFinding(failure: PredictedFailure, worst: Failure): Finding {
       ? `, and its gradients are wrong${from(wrong)}`
       : '';
   const outlook = code === 'logit-range' && !nonfinite ? outlookOf(failure, worst) : '';
+  const figures = [wrong, nonfinite].flatMap((each) => (each ? figuresOf(each) : []));
   const claim = `${gpu ? `on ${gpu.name} ` : ''}${BACKEND_NAMES[backend]} ${outcome}`;
   return {
     code,
@@ -64,7 +65,7 @@ function toFinding(failure: PredictedFailure, worst: Failure): Finding {
       ...{ call: call.id, step: worst.step, module: call.site.module ?? null, sample, head },
       row: replay?.peak.row ?? 0,
       tensor: 'q',
-      figures: [wrong, nonfinite].flatMap((failure) => (failure ? figuresOf(failure) : [])),
+      figures: [...new Map(figures.map((each) => [each.label, each])).values()],
     },
     related: [],
     fix: { summary: fix, verified: false },
@@ -96,11 +97,11 @@ function causeOf({ fault, largestScore }: Failure): {
   if (masked) {
     return {
       code: 'masked-row',
-      mechanism: `The mask hides every key from query ${row} with the finite value ${formatNumber(score)}, which leaves the saved logsumexp no room for the row's sum.`,
+      mechanism: `The mask hides every key from query ${row} with the finite value ${formatNumber(score)}, and backward cannot rebuild that row's weights from the saved logsumexp.`,
       fix: AVOID_FINITE_FILL,
     };
   }
-  if (kind === 'produced' && !weightsOverflowAt(Math.max(Math.abs(score), largestScore), call)) {
+  if (kind === 'produced' && !weightsOverflowAt(score, call)) {
     return {
       code: 'half-overflow',
       mechanism: "It rounds the scores' gradient and its results to float16, which ends at 65504.",
@@ -108,14 +109,10 @@ function causeOf({ fault, largestScore }: Failure): {
     };
   }
   const fix = largestBias > Math.abs(score) / 2 ? CHECK_MASK : SHRINK_SCORES;
-  const reach = `Scores reach ${formatNumber(largestScore)}`;
-  if (largestScore > PRECISION.float32.largest) {
-    return { code: 'logit-range', mechanism: `${reach} and overflow float32.`, fix };
-  }
   const spacing = formatNumber(spacingAt(largestScore, 'float32'), 3);
   return {
     code: 'logit-range',
-    mechanism: `${reach} there, where float32 steps by ${spacing}, so backward cannot rebuild the softmax from the saved logsumexp.`,
+    mechanism: `Scores reach ${formatNumber(largestScore)} there, where float32 steps by ${spacing}, so backward cannot rebuild the softmax from the saved logsumexp.`,
     fix: fix === CHECK_MASK ? fix : `${fix} ${STOPGAP}`,
   };
 }

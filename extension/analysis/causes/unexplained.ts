@@ -11,6 +11,9 @@ import { caseFigures, symptom } from './wording';
 
 const SPACINGS_EXCUSED = 64;
 
+const SAME_MASK =
+  'The output is right, so backward may have used another dropout mask: keep preserve_rng_state=True in checkpoint(). If it is wrong with dropout 0 too, look for writes to the inputs through .data.';
+
 /** The plain replay rounds its scores one way; another correct kernel may be less lucky. */
 function isBeyondRounding(fault: Fault): boolean {
   const { call, kind, replay } = fault;
@@ -24,7 +27,7 @@ function isBeyondRounding(fault: Fault): boolean {
 }
 
 function account(of: Case): Account {
-  const { kind, role, replay } = of.worst;
+  const { call, kind, role, replay } = of.worst;
   const amount =
     kind === 'inaccurate' && replay
       ? ` The error of ${TENSOR_NAMES[role]} against the float64 replay is ${formatError(replay.error)}.`
@@ -35,7 +38,10 @@ function account(of: Case): Account {
   return {
     title: `${symptom(of)}, cause unknown`,
     message: `${symptom(of)}, although the inputs are finite.${amount} ${ruledOut}`,
-    fix: 'Run the call under sdpa_kernel(SDPBackend.MATH), to see whether the kernel is at fault, and look for writes to its inputs through .data before backward.',
+    fix:
+      call.dropout > 0 && kind === 'inaccurate'
+        ? SAME_MASK
+        : 'Run the call under sdpa_kernel(SDPBackend.MATH), to see whether the kernel is at fault, and look for writes to its inputs through .data before backward.',
     figures: caseFigures(of),
   };
 }

@@ -65,6 +65,7 @@ class RecordedCall:
             scale=request.scale,
             causal=self._causal,
             dropout=float(request.dropout),
+            grouped=bool(request.grouped),
             enabled=enabled_backends(),
             reducedMatmul=reduces_float32_matmul(),
             tensors=self.inputs,

@@ -40,6 +40,7 @@ class Request:
     tensors: dict[str, Tensor]
     dropout: float
     causal: bool
+    grouped: bool
     given_scale: float | None
     grad_enabled: bool
     autocast_dtype: torch.dtype | None
@@ -61,6 +62,7 @@ class Request:
             tensors,
             dropout=named.get("dropout_p", 0.0),
             causal=named.get("is_causal", False),
+            grouped=named.get("enable_gqa", False),
             given_scale=named.get("scale"),
             grad_enabled=torch.is_grad_enabled(),
             autocast_dtype=torch.get_autocast_dtype(device) if casts else None,

@@ -77,6 +77,8 @@ for name, changes in {
     "empty": {"k": good["k"][:, :, :0]},
     "overrun": {"cu_seqlens_q": torch.tensor([0, 38]), "cu_seqlens_k": torch.tensor([0, 53])},
     "misnamed-mask": {"attn_mask": padding},
+    "overflowing-scores": {"q": good["q"] * 1e30, "k": good["k"] * 1e30},
+    "overflowing-half": {n: (t * (1 if n in "qk" else 1000)).half() for n, t in good.items()},
     "nan": {"k": spoiled},
     "huge-scores": {"q": good["q"] * 4e4, "k": good["k"] * 4e4},
 }.items():
