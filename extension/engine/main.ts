@@ -92,7 +92,7 @@ function compileFor(width: number): void {
 async function answer(request: ToEngine): Promise<EngineMethods[Method]['result']> {
   switch (request.method) {
     case 'check': {
-      // The narrowest pipelines serve nearly every model, so they need not wait for a first call.
+      // The narrowest pipelines serve most models, so they do not wait for a first call.
       compileFor(1);
       const host = { probeFolder: join(dist, 'probe'), env: scriptEnv, send, onWidth: compileFor };
       return diagnoseFolder(await runScript(request.params, host), request.params);

@@ -7,7 +7,7 @@ import privateProducts from '../shaders/products-private.wgsl';
 import sharedProducts from '../shaders/products-shared.wgsl';
 import scores from '../shaders/scores.wgsl';
 import statistics from '../shaders/statistics.wgsl';
-import { NARROWEST, type Tiling } from './tiling';
+import type { Tiling } from './tiling';
 import { unroll } from './unroll';
 
 const PASSES = { forward, finish, backwardQueries, backwardKeys, statistics };
@@ -17,10 +17,10 @@ export type Pass = keyof typeof PASSES;
 
 export function shaderSource(pass: Pass, tiling: Tiling, width: number): string {
   const { products, tile, quads, lanes } = tiling;
-  // A wide head's unrolled loops would take twice as long to compile, and run no faster.
+  // Past 128, the unrolled loops would take twice as long to compile, and run no faster.
   const constants = {
     TILE: tile,
-    QUADS: width > NARROWEST ? 1 : quads,
+    QUADS: width > 128 ? 1 : quads,
     LANES: lanes,
     WIDTH: width,
   };

@@ -27,10 +27,10 @@ export function tilingFor({ adapterInfo, limits }: GPUDevice): Tiling {
   return fits ? TILINGS.shared64 : TILINGS.shared32;
 }
 
-export const NARROWEST = 128;
+const NARROWEST = 64;
 export const LARGEST_DIM = 512;
 
-/** The width of the pipelines that serve this head. */
+/** The width of the pipelines that serve this head. SwiftShader pays for all of it, used or not. */
 export function widthFor({ headDim, valueDim }: Pick<Head, 'headDim' | 'valueDim'>): number {
   return 2 ** Math.ceil(Math.log2(Math.max(NARROWEST, headDim, valueDim)));
 }

@@ -21,7 +21,7 @@ const PRODUCTS_COMPUTED = 9 / 6;
 const { gpu, device, adapter } = await requestDawnDevice();
 const kernels = new GpuKernels(device);
 await startJax(gpu);
-const compileMs = await timed(() => kernels.prepare(128));
+const compileMs = await timed(() => kernels.prepare(64));
 const ceiling = await napping(fmaCeiling(device));
 const pytorch = JSON.parse(
   execFileSync(

@@ -12,7 +12,7 @@ import {
   resultsOf,
   worstError,
 } from '../support/heads';
-import { EVERY_TILING, kernelsWith, onGpu, OWN_TILING } from './adapter';
+import { EVERY_TILING, kernelsWith, onGpu, OWN_TILING, shapesFor } from './adapter';
 import { inPyTorch, type Job } from './in-pytorch';
 import { anyShapes, AWKWARD, WIDE } from './shapes';
 
@@ -65,9 +65,10 @@ test("the reference equals PyTorch's float64", () => {
 describe.each(EVERY_TILING)(
   "%s errs at most twice as much as PyTorch's plain float32",
   (_, tiling) => {
-    test('at awkward sizes', () => expectAccurate(AWKWARD, kernelsWith(tiling)));
+    test('at awkward sizes', () => expectAccurate(shapesFor(tiling, AWKWARD), kernelsWith(tiling)));
 
-    test('on any combination of forms', () => expectAccurate(RANDOM, kernelsWith(tiling)));
+    test('on any combination of forms', () =>
+      expectAccurate(shapesFor(tiling, RANDOM), kernelsWith(tiling)));
 
     test('and cancels exactly in one-hot rows, with scores of 1e24', async () => {
       const head = randomHead({

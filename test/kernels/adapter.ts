@@ -4,6 +4,7 @@ import { napping } from '../../extension/engine/napping';
 import type { Head } from '../../kernels/attention';
 import { GpuKernels } from '../../kernels/gpu/kernels';
 import { type Tiling, TILINGS, tilingFor } from '../../kernels/gpu/tiling';
+import type { HeadShape } from '../support/heads';
 
 export const { device } = await requestDawnDevice();
 export const OWN_TILING = tilingFor(device);
@@ -18,6 +19,13 @@ export function kernelsWith(tiling = OWN_TILING): GpuKernels {
 
 /** A software adapter also runs the tilings of real GPUs, which nothing else would test. */
 export const EVERY_TILING = Object.entries(TILINGS);
+
+/** Each width takes seconds to compile, so another adapter's tiling gets only the narrowest. */
+export function shapesFor(tiling: Tiling, shapes: HeadShape[]): HeadShape[] {
+  return shapes.filter(
+    ({ headDim, valueDim = headDim }) => tiling === OWN_TILING || Math.max(headDim, valueDim) <= 64,
+  );
+}
 
 /** Fails if any head went to the reference. */
 export async function onGpu(heads: Head[], gpu = kernelsWith()) {

@@ -65,36 +65,38 @@ function maybe<T>(arbitrary: fc.Arbitrary<T>) {
 /** Every form, in any combination. */
 export function anyShapes(count: number, seed: number): HeadShape[] {
   const between = (min: number, max: number) => fc.noBias(fc.integer({ min, max }));
-  const shapes = fc.tuple(between(1, 150), between(1, 150)).chain(([queries, keys]) => {
-    const offsets = (rows: number) =>
-      fc
-        .array(between(0, rows), { minLength: 2, maxLength: 2 })
-        .map((cuts) => [0, ...cuts.sort((a, b) => a - b), rows]);
-    return fc.record({
-      queries: fc.constant(queries),
-      keys: fc.constant(keys),
-      headDim: between(1, 128),
-      valueDim: between(1, 128),
-      causal: fc.boolean(),
-      corner: maybe(fc.constant('bottom-right' as const)),
-      window: maybe(
-        fc.record({ before: between(0, 80), after: between(0, 80) }, { noNullPrototype: true }),
-      ),
-      softCap: maybe(fc.constantFrom(2, 30)),
-      alibiSlope: maybe(fc.constantFrom(0.5, 2 ** -6)),
-      packing: maybe(
-        fc.record(
-          { queryOffsets: offsets(queries), keyOffsets: offsets(keys) },
-          { noNullPrototype: true },
+  const shapes = fc
+    .tuple(between(1, 150), between(1, 150), fc.constantFrom(64, 64, 128))
+    .chain(([queries, keys, widest]) => {
+      const offsets = (rows: number) =>
+        fc
+          .array(between(0, rows), { minLength: 2, maxLength: 2 })
+          .map((cuts) => [0, ...cuts.sort((a, b) => a - b), rows]);
+      return fc.record({
+        queries: fc.constant(queries),
+        keys: fc.constant(keys),
+        headDim: between(1, widest),
+        valueDim: between(1, widest),
+        causal: fc.boolean(),
+        corner: maybe(fc.constant('bottom-right' as const)),
+        window: maybe(
+          fc.record({ before: between(0, 80), after: between(0, 80) }, { noNullPrototype: true }),
         ),
-      ),
-      blockSize: maybe(fc.tuple(between(1, 70), between(1, 70))),
-      dropout: maybe(fc.constantFrom(0.1, 0.5)),
-      mask: fc.constantFrom('none', 'none', 'bias', 'holes', 'padding', 'lowest' as const),
-      biasGradient: fc.boolean(),
-      size: fc.constantFrom(0.5, 2, 5),
-      seed: fc.nat(1000),
+        softCap: maybe(fc.constantFrom(2, 30)),
+        alibiSlope: maybe(fc.constantFrom(0.5, 2 ** -6)),
+        packing: maybe(
+          fc.record(
+            { queryOffsets: offsets(queries), keyOffsets: offsets(keys) },
+            { noNullPrototype: true },
+          ),
+        ),
+        blockSize: maybe(fc.tuple(between(1, 70), between(1, 70))),
+        dropout: maybe(fc.constantFrom(0.1, 0.5)),
+        mask: fc.constantFrom('none', 'none', 'bias', 'holes', 'padding', 'lowest' as const),
+        biasGradient: fc.boolean(),
+        size: fc.constantFrom(0.5, 2, 5),
+        seed: fc.nat(1000),
+      });
     });
-  });
   return fc.sample(shapes, { numRuns: count, seed }) as HeadShape[];
 }

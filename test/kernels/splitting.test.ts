@@ -92,8 +92,8 @@ test('replays that overlap in time do not disturb each other', async () => {
 
 test('a replay compiles the passes that it needs, and no others', async () => {
   const gpu = new GpuKernels(device);
-  await gpu.replay([{ ...randomHead({ queries: 2, keys: 2, headDim: 128 }), gradOut: undefined }]);
-  expect(gpu.pipelines.names).toEqual(['forward 128', 'finish']);
+  await gpu.replay([{ ...randomHead({ queries: 2, keys: 2, headDim: 40 }), gradOut: undefined }]);
+  expect(gpu.pipelines.names).toEqual(['forward 64', 'finish']);
 });
 
 describe('when memory runs out', () => {
