@@ -1,5 +1,6 @@
 /** Which keys a query sees, and what is added to their scores. */
 import type { Head, Range } from './attention';
+import { selectRows } from './rows';
 
 /** The keys that causality, the window and packing leave to a query. */
 export interface Span extends Range {
@@ -70,17 +71,10 @@ export function withQueries(head: Head, queries: number[]): Head {
   const { keys, headDim, valueDim, scale, softCap, k, v, dropout } = head;
   const values = new Float64Array(queries.length * keys);
   queries.forEach((query, at) => biasRow(head, query, values.subarray(at * keys, (at + 1) * keys)));
-  const select = <T extends Head['q']>(matrix: T, width: number): T => {
-    const rows = matrix.slice(0, queries.length * width) as T;
-    queries.forEach((query, at) => {
-      rows.set(matrix.subarray(query * width, (query + 1) * width), at * width);
-    });
-    return rows;
-  };
   return {
     ...{ queries: queries.length, keys, headDim, valueDim, scale, softCap, k, v, causal: false },
-    q: select(head.q, headDim),
-    gradOut: head.gradOut && select(head.gradOut, valueDim),
+    q: selectRows(head.q, headDim, queries),
+    gradOut: head.gradOut && selectRows(head.gradOut, valueDim, queries),
     bias: { values, rowStride: keys },
     dropout: dropout && {
       probability: dropout.probability,

@@ -3,7 +3,7 @@ import type { Floats, Head } from './attention';
 /** Far enough under float32's maximum that adding a score to its minimum stays finite. */
 const LARGEST_SCORE = 1e30;
 const LARGEST_SUM = 1e37;
-const FLOAT32_MAX = 3.4028234663852886e38;
+export const FLOAT32_MAX = 3.4028234663852886e38;
 
 /** NaN if any value is. */
 export function largestSize(values: Floats): number {

@@ -67,7 +67,7 @@ export function referenceStatistics(head: Head, view: View): Statistics {
       const [score, weight] = [row.scores[key], row.weights[key]];
       if (score === -Infinity) continue;
       const entropy = weight === 0 ? 0 : -weight * Math.log(weight);
-      tally.add(query, key, [score, weight, entropy, row.scoreGradients[key], 1], 0);
+      tally.add(query, key, [score, weight, entropy, row.scoreGradients[key], 1]);
     }
   }
   return tally;

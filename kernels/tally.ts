@@ -16,15 +16,15 @@ export class Tally implements Statistics {
     this.rows = nothingSeen(view.queries.end - view.queries.start);
   }
 
-  /** `run` holds the run's measures from `at`, in the order of `MEASURES`. */
-  add(query: number, key: number, run: ArrayLike<number>, at: number): void {
+  /** `run` holds the run's measures, in the order of `MEASURES`. */
+  add(query: number, key: number, run: ArrayLike<number>): void {
     const { queries, keys } = this.view;
     if (query < queries.start || query >= queries.end || key < keys.start || key >= keys.end)
       return;
     const row = query - queries.start;
     const column = Math.floor((key - keys.start) / keys.bin);
-    merge(this.tiles, Math.floor(row / queries.bin) * this.columns + column, run, at);
-    merge(this.rows, row, run, at);
+    merge(this.tiles, Math.floor(row / queries.bin) * this.columns + column, run);
+    merge(this.rows, row, run);
   }
 }
 
@@ -35,13 +35,13 @@ function nothingSeen(count: number): Measures {
 }
 
 /** A NaN outranks every number. */
-function merge(into: Measures, index: number, run: ArrayLike<number>, at: number): void {
-  into.score[index] = Math.max(into.score[index], run[at]);
-  into.mass[index] += run[at + 1];
-  into.entropy[index] += run[at + 2];
-  const gradient = run[at + 3];
+function merge(into: Measures, index: number, run: ArrayLike<number>): void {
+  into.score[index] = Math.max(into.score[index], run[0]);
+  into.mass[index] += run[1];
+  into.entropy[index] += run[2];
+  const gradient = run[3];
   if (Number.isNaN(gradient) || Math.abs(gradient) > Math.abs(into.scoreGradient[index])) {
     into.scoreGradient[index] = gradient;
   }
-  into.visible[index] += run[at + 4];
+  into.visible[index] += run[4];
 }

@@ -90,9 +90,7 @@ export class CallReader {
     shape: number[],
     decode?: (value: number) => number,
   ): Floats {
-    const first = this.grid
-      .indicesIn(facts.shape, index)
-      .reduce((offset, at, axis) => offset + at * facts.strides[axis], facts.storageOffset);
+    const first = facts.storageOffset + this.grid.offsetIn(facts, index);
     const strides = matrixStrides(facts);
     const key = [stored.path, stored.key, first, ...shape, ...strides, Boolean(decode)].join();
     let copy = this.copies.get(key);

@@ -49,7 +49,7 @@ export async function predict(
   if (!choose) return { failures: [], backends, gaps, notes: [] };
 
   const notes = new Set<string>();
-  const atRisk: { call: Call; backend: Backend }[] = [];
+  const atRisk: { call: Call; backend: Backend; later: Call[] }[] = [];
   for (const call of capture.calls) {
     if (!isReplayable(call) || !call.stored.gradOut || !hasFiniteInputs(call)) continue;
     const choice = choose(call);
@@ -66,19 +66,18 @@ export async function predict(
     if (named && !wouldTake(named, call))
       notes.add(`On a GPU, ${BACKEND_NAMES[named]} would refuse this call.`);
     backends.set(call.site.id, [...new Set(backends.get(call.site.id)).add(backend)]);
-    if (backend !== 'math' && isAtRisk(call, reachOf(call, capture)))
-      atRisk.push({ call, backend });
+    const later = reachOf(call, capture);
+    if (backend !== 'math' && isAtRisk(call, later)) atRisk.push({ call, backend, later });
   }
 
   const failures = new Map<string, PredictedFailure>();
   const end = now() + budgetMs;
   let cutShort = 0;
-  for (const [position, { call, backend }] of atRisk.entries()) {
+  for (const [position, { call, backend, later }] of atRisk.entries()) {
     const key = [call.site.id, backend].join();
     const failure = failures.get(key) ?? { backend, gpu, peak: peakOf(call, capture) };
     const deadline = now() + (end - now()) / (atRisk.length - position);
     const { likeliest, others } = inOrderOfRisk(call);
-    const later = reachOf(call, capture);
     const sure = likeliest.flat().length;
     for (const [rank, index] of [...likeliest, ...others].flat().entries()) {
       if (failure.nonfinite || (rank >= sure && !mayGoNonfinite(call, later))) break;

@@ -1,10 +1,11 @@
 /** Turns a captured call into heads that the kernels can replay, beside what PyTorch computed. */
 import type { Head } from '../../kernels/attention';
 import { withQueries } from '../../kernels/masking';
+import { selectRows } from '../../kernels/rows';
 import type { Call, TensorSource } from '../capture/capture';
 import type { Role } from '../capture/schema';
-import type { HeadIndex } from '../model/heads';
-import { type Floats, selectRows } from '../model/matrix';
+import { type HeadIndex, sizeOf } from '../model/heads';
+import type { Floats } from '../model/matrix';
 import { FLOAT_DTYPES, type FloatDtype } from '../model/precision';
 import { GRADIENT_ROLES, type GradientRole } from '../protocol/heatmap';
 import { CallReader, gridOf } from './call-reader';
@@ -43,7 +44,7 @@ export function comparesBiasGradient(call: Call): boolean {
   const { q, k, v, dbias } = call.tensors;
   if (!dbias || !call.stored.dbias || dbias.shape.at(-1) !== k.shape.at(-2)) return false;
   const sharing = gridOf(call).groupSize([q.shape, k.shape, v.shape, dbias.shape]);
-  return sharing * dbias.shape.slice(-2).reduce((a, b) => a * b) <= BIAS_GRADIENT_CELLS;
+  return sharing * sizeOf(dbias.shape.slice(-2)) <= BIAS_GRADIENT_CELLS;
 }
 
 export function groupWith(

@@ -2,6 +2,7 @@
 import { type Head, HIDING_BIAS, type Kernels, type Replay } from '../../kernels/attention';
 import type { Call, TensorSource } from '../capture/capture';
 import type { TensorFacts } from '../capture/schema';
+import { sizeOf } from '../model/heads';
 import { type Floats, rowNorms, severityOf } from '../model/matrix';
 import { CallReader, gridOf } from './call-reader';
 import { isMaskedRow } from './peak';
@@ -48,13 +49,11 @@ export async function replayWholeCall(
     partOf: (replay: Replay) => Floats | undefined,
   ): Tensors[string] => {
     const { shape = [], strides = [] } = facts ?? {};
-    const values = new Float32Array(shape.reduce((size, length) => size * length, 1));
+    const values = new Float32Array(sizeOf(shape));
     const keysPerValue =
       facts === call.tensors.mask && (shape.at(-1) ?? 1) === 1 ? heads[0].keys : 1;
     grid.all().forEach((index, flat) => {
-      const first = grid
-        .indicesIn(shape, index)
-        .reduce((offset, at, axis) => offset + at * strides[axis], 0);
+      const first = grid.offsetIn({ shape, strides }, index);
       const part = partOf(replays[flat]) ?? [];
       for (let at = 0; at < part.length; at++)
         values[first + Math.floor(at / keysPerValue)] += part[at];

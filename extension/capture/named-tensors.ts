@@ -1,5 +1,6 @@
 /** A user's safetensors file, tensor by tensor. Every refusal names the tensor and what was expected. */
 import { listed } from '../model/format';
+import { sizeOf } from '../model/heads';
 import type { Floats } from '../model/matrix';
 import { CaptureError, type StoredTensor } from './capture';
 import { ENCODINGS, type Header, readElements, readHeader, type StoredDtype } from './safetensors';
@@ -84,10 +85,6 @@ export function valuesOf(
 ): Floats {
   const count = Math.min(most, sizeOf(shape) - first);
   return readElements(stored, dtype, { first, count, times: 1, stride: 0 });
-}
-
-export function sizeOf(shape: number[]): number {
-  return shape.reduce((product, size) => product * size, 1);
 }
 
 export function formatShape(shape: (number | string)[]): string {

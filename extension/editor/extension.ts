@@ -1,5 +1,5 @@
 import * as vscode from 'vscode';
-import { CheckProblem } from '../protocol/report';
+import { CheckProblem, usage } from '../protocol/report';
 import { formatDoctor } from '../protocol/text';
 import { Checks } from './checks';
 import { showInProblems } from './diagnostics';
@@ -123,8 +123,4 @@ function pythonFile(given: vscode.Uri | undefined): vscode.Uri {
     'There is no saved Python file to check.',
     'Open your training script, or save this one.',
   );
-}
-
-function usage(message: string, nextStep: string): CheckProblem {
-  return new CheckProblem({ code: 'usage', message, nextStep });
 }

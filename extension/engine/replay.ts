@@ -12,7 +12,7 @@ import { readTensorFile } from '../capture/tensor-file';
 import { counted, formatNumber, messageOf } from '../model/format';
 import { normOf } from '../model/matrix';
 import type { Diagnosis, ReplayRequest, TensorFile } from '../protocol/engine-messages';
-import { CheckProblem } from '../protocol/report';
+import { CheckProblem, usage } from '../protocol/report';
 import type { Replayer } from './replayer';
 
 export function openTensorFile(source: TensorFile): { capture: Capture; unused: string[] } {
@@ -81,10 +81,6 @@ export async function replayFile(
     overview: { ...overview, history: [] },
     source: { ...source, file: capture.path },
   };
-}
-
-function usage(message: string, nextStep: string): CheckProblem {
-  return new CheckProblem({ code: 'usage', message, nextStep });
 }
 
 function requireDestination(save: string, input: string): void {

@@ -25,7 +25,7 @@ export class HeadGrid {
       Math.max(...shapes.map((shape) => shape[axis + shape.length - 2 - rank] ?? 1)),
     );
     this.heads = rank > 1 ? this.leading[rank - 1] : 1;
-    this.samples = this.leading.reduce((product, size) => product * size, 1) / this.heads;
+    this.samples = sizeOf(this.leading) / this.heads;
   }
 
   all(): HeadIndex[] {
@@ -42,6 +42,14 @@ export class HeadGrid {
       remainder = Math.floor(remainder / full);
     }
     return own;
+  }
+
+  /** How many elements into a tensor this head's matrix starts. */
+  offsetIn({ shape, strides }: Layout, index: HeadIndex): number {
+    return this.indicesIn(shape, index).reduce(
+      (offset, at, axis) => offset + at * strides[axis],
+      0,
+    );
   }
 
   /** The first head that uses the element at these indices of a tensor of this shape. */
@@ -72,7 +80,7 @@ export class HeadGrid {
   }
 
   groupSize(shapes: number[][]): number {
-    return this.periodOf(shapes).reduce((product, period) => product * period, 1);
+    return sizeOf(this.periodOf(shapes));
   }
 
   /** For each leading axis, how many steps along it share a matrix of some tensor. */
@@ -94,4 +102,8 @@ export class HeadGrid {
 /** Elements from the first to one past the last that a layout reaches. */
 export function extentOf({ shape, strides }: Layout): number {
   return shape.reduce((extent, size, axis) => extent + (size - 1) * strides[axis], 1);
+}
+
+export function sizeOf(shape: number[]): number {
+  return shape.reduce((product, size) => product * size, 1);
 }

@@ -45,11 +45,3 @@ export function indexOfWorst(values: ArrayLike<number>): number {
   }
   return worst;
 }
-
-export function selectRows(values: Floats, width: number, rows: number[]): Floats {
-  const selected = values.slice(0, rows.length * width);
-  rows.forEach((row, index) => {
-    selected.set(values.subarray(row * width, (row + 1) * width), index * width);
-  });
-  return selected;
-}

@@ -163,3 +163,7 @@ export class CheckProblem extends Error {
     super(problem.message);
   }
 }
+
+export function usage(message: string, nextStep: string): CheckProblem {
+  return new CheckProblem({ code: 'usage', message, nextStep });
+}

@@ -4,12 +4,13 @@
  */
 import type { Head, Range } from '../attention';
 import { isInVisibleBlock, keepFactor, spanOf } from '../masking';
+import { FLOAT32_MAX } from '../range';
 import { bandsOf, tilesIn } from './tiling';
 
 const EMPTY = 0;
 const UNBIASED = 1;
 /** float32's minimum stands for -Infinity, so a bias of that very value moves up by one step. */
-export const HIDDEN = -3.4028234663852886e38;
+export const HIDDEN = -FLOAT32_MAX;
 export const LOWEST_VISIBLE = -3.4028232635611926e38;
 
 export type Region = Record<'queries' | 'keys', Range>;

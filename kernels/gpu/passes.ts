@@ -55,7 +55,7 @@ export async function measureBatch(
               measures[field] = packed[at + 4 * field];
             if (measures[MEASURES.length - 1] === 0) continue;
             measures[0] = restoreLowest(measures[0]);
-            tally.add(band.start + row, keys.start + index * run, measures, 0);
+            tally.add(band.start + row, keys.start + index * run, measures);
           }
         }
       };

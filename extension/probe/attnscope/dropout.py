@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from attnscope.tensors import leading_axes
+
 LARGEST_MASK = 2**28
 FUSED = {"flash": SDPBackend.FLASH_ATTENTION, "efficient": SDPBackend.EFFICIENT_ATTENTION}
 
@@ -42,8 +44,7 @@ class DropoutDraw:
     def shape(self) -> list[int]:
         """Of the weights: q's and k's leading axes together, then queries and keys."""
         q, k, _ = self._shapes
-        padded = [[1] * (max(len(q), len(k)) - len(shape)) + list(shape[:-2]) for shape in (q, k)]
-        return [*map(max, *padded), q[-2], k[-2]]
+        return [*leading_axes(q, k), q[-2], k[-2]]
 
     def keep_mask(self, backend: str | None) -> Tensor | None:
         if math.prod(self.shape) > LARGEST_MASK:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from attnscope.log import Json
-from attnscope.tensors import without_broadcast
+from attnscope.tensors import leading_axes, without_broadcast
 
 # A bias this low is meant to hide a key. The same value is HIDING_BIAS in kernels/attention.ts.
 HIDING_BIAS = -1000.0
@@ -21,7 +21,7 @@ def measure_scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, caus
     if q.dim() > 2 and k.dim() > 2 and 1 < k.size(-3) < q.size(-3):
         k = k.repeat_interleave(q.size(-3) // k.size(-3), dim=-3)
     queries, keys = q.size(-2), k.size(-2)
-    leading = [max(pair) for pair in zip(_padded(q, k.dim()), _padded(k, q.dim()))]
+    leading = leading_axes(q.shape, k.shape)
     per_row = math.prod(leading) * keys
     every = min(queries, math.ceil(per_row * queries / SCORES_PER_CALL))
     rows = torch.arange((queries - 1) % every, queries, every, device=q.device)
@@ -47,10 +47,6 @@ def measure_scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, caus
         "largestIn": int(by_head.argmax()),
         "sampled": every > 1,
     }
-
-
-def _padded(tensor: Tensor, rank: int) -> list[int]:
-    return [1] * (rank - tensor.dim()) + list(tensor.shape[:-2])
 
 
 def _bias(mask: Tensor | None, causal: bool, rows: Tensor, size: tuple[int, int]) -> Tensor | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -46,6 +46,12 @@ def dtype_name(tensor: Tensor) -> str:
 def without_broadcast(tensor: Tensor) -> Tensor:
     sizes = [min(n, 1) if step == 0 else n for n, step in zip(tensor.shape, tensor.stride())]
     return tensor.as_strided(sizes, tensor.stride())
+
+
+def leading_axes(q: Sequence[int], k: Sequence[int]) -> list[int]:
+    """The scores' axes before queries and keys, from the shapes of q and k."""
+    padded = ([1] * (max(len(q), len(k)) - len(shape)) + list(shape[:-2]) for shape in (q, k))
+    return [max(pair) for pair in zip(*padded)]
 
 
 def describe(tensor: Tensor, *, is_mask: bool = False) -> Json:
