@@ -35,6 +35,9 @@ const PARTS: Record<string, () => unknown> = {
       vitest('kernels', env);
     }
   },
+  variants() {
+    vitest('variants');
+  },
   cli() {
     vitest('cli');
   },

@@ -74,11 +74,29 @@ export class CallReader {
     return this.read(facts, stored, index, size ?? [1, ...facts.shape].slice(-2), decode);
   }
 
+  /** One query's row of a tensor that broadcasts against the scores. */
+  row(role: Role, index: HeadIndex, row: number, decode?: (value: number) => number): Floats {
+    const [facts, stored] = [this.call.tensors[role], this.call.stored[role]];
+    if (!facts || !stored) throw new CaptureError(`The capture did not keep ${role} of this call.`);
+    const storageOffset = facts.storageOffset + row * matrixStrides(facts)[0];
+    const keys = this.call.tensors.k.shape.at(-2) ?? 1;
+    return this.read({ ...facts, storageOffset }, stored, index, [1, keys], decode);
+  }
+
+  biasRow(index: HeadIndex, row: number): Floats {
+    return this.row(
+      'mask',
+      index,
+      row,
+      this.call.tensors.mask?.dtype === 'bool' ? asBias : undefined,
+    );
+  }
+
   private bias(mask: TensorFacts, index: HeadIndex, queries: number, keys: number): Bias {
     const wantsGradient = this.wantsBiasGradient;
     // An expanded bias repeats its rows, but each has a gradient of its own.
     const perQuery = wantsGradient ? (mask.shape.at(-2) ?? 1) > 1 : matrixStrides(mask)[0] !== 0;
-    const decode = mask.dtype === 'bool' ? (keep: number) => (keep ? 0 : -Infinity) : undefined;
+    const decode = mask.dtype === 'bool' ? asBias : undefined;
     const values = this.matrix('mask', index, [perQuery ? queries : 1, keys], decode);
     return { values, rowStride: perQuery ? keys : 0, wantsGradient };
   }
@@ -102,6 +120,10 @@ export class CallReader {
     }
     return copy;
   }
+}
+
+function asBias(keep: number): number {
+  return keep ? 0 : -Infinity;
 }
 
 /** In a time-major layout one head's rows lie all over its tensor, so each is read on its own. */

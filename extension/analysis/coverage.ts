@@ -7,6 +7,7 @@ import type { CallSite, Coverage, SiteCoverage } from '../protocol/report';
 import { describeOrigin } from './causes/trail';
 import { firstNonfinite } from './fault';
 import type { Judgement } from './findings';
+import { slopeVerdicts } from './kernel/slopes';
 import { nameOf, placeOf } from './places';
 import { poisoningOf } from './loss-scale';
 import { gridOf } from './call-reader';
@@ -19,6 +20,9 @@ export const UNREADABLE: Record<NonNullable<Site['unreadable']>, string> = {
   'tensor-type':
     'calls on tensor subclasses, under torch.func transforms or in other dtypes are not recorded',
   empty: 'calls on empty tensors are not recorded',
+  scores: 'scores that are joined, sliced or mixed before the softmax are not followed',
+  kernel: "the kernel's axes could not be found by experiment, which also needs a single process",
+  arguments: 'calls with a paged cache, sinks or used lengths are not recorded',
 };
 
 export function callsBySite(capture: Capture): Call[][] {
@@ -29,13 +33,14 @@ export function callsBySite(capture: Capture): Call[][] {
 
 export function listSites(capture: Capture): CallSite[] {
   return callsBySite(capture).map((calls, id) => {
-    const { module = null, location } = capture.sites[id];
+    const { module = null, name, location } = capture.sites[id];
     const q = calls.at(0)?.tensors.q;
     const backend = calls.find((call) => call.backend)?.backend;
     return {
       site: id,
       ...placeOf(location),
       module,
+      name,
       count: calls.filter((call) => !call.isRepeat).length,
       dtype: q?.dtype,
       shape: q?.shape,
@@ -77,17 +82,34 @@ export function coverageOf(
 
 function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCoverage {
   const compared = surveys.filter((survey) => survey.compared !== 'nothing');
+  const bySlopes = surveys.filter(
+    (survey) =>
+      survey.compared !== 'gradients' &&
+      slopeVerdicts(survey.call).right.length ===
+        Object.keys(survey.call.slopes ?? { none: 0 }).length,
+  );
+  const departed = surveys.find(({ departure }) => departure)?.call;
   const sum = (of: (survey: CallSurvey) => number): number =>
     compared.reduce((total, survey) => total + of(survey), 0);
   const headsCompared = sum((survey) => survey.headsCompared);
   const heads = sum(({ call }) => gridOf(call).all().length);
   const unsettled = sum((survey) => survey.unsettled);
-  const hasGradients = compared.some((survey) => survey.compared === 'gradients');
+  const hasGradients =
+    compared.some((survey) => survey.compared === 'gradients') || bySlopes.length > 0;
   const differentiated = calls.filter((call) => call.backward);
   const reasons: [boolean, string][] = [
     [Boolean(site.unreadable), UNREADABLE[site.unreadable ?? 'empty']],
     [
-      surveys.some(({ call, keepMaskDiffers }) => keepMaskDiffers ?? !isRepeatable(call)),
+      departed !== undefined,
+      `it is not the plain attention that the replay computes${departed?.written?.alteredBy ? `, because of ${departed.written.alteredBy}` : ''}`,
+    ],
+    [
+      bySlopes.length > 0,
+      'its gradients were compared only with finite differences of its own forward pass',
+    ],
+    [
+      bySlopes.length === 0 &&
+        surveys.some(({ call, keepMaskDiffers }) => keepMaskDiffers ?? !isRepeatable(call)),
       "dropout's keep-mask could not be recovered, which rules out comparing the output and all gradients; NaN, Inf and scores are still checked, and dropout 0 allows the rest",
     ],
     [
@@ -112,14 +134,16 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
       `${counted(unsettled, 'head')} differed from the float32 replay but could not be settled in float64`,
     ],
   ];
+  const errors = [
+    ...compared.map(({ largestError }) => largestError),
+    ...bySlopes.flatMap(({ call }) => Object.values(call.slopes ?? {}).map(({ error }) => error)),
+  ];
   return {
     site: site.id,
     compared: hasGradients ? 'gradients' : (compared.at(0)?.compared ?? 'nothing'),
-    callsCompared: compared.length,
+    callsCompared: new Set([...compared, ...bySlopes]).size,
     headsCompared,
-    ...(compared.length
-      ? { largestError: Math.max(...compared.map((survey) => survey.largestError)) }
-      : {}),
+    ...(errors.length > 0 && { largestError: Math.max(...errors) }),
     skipped: reasons.filter(([applies]) => applies).map(([, reason]) => reason),
   };
 }

@@ -16,15 +16,13 @@ export async function diagnose(
   const surveys = await surveyCapture(capture, options);
   const prediction = await predict(capture, options);
   const judgement = judge(capture, surveys, prediction.failures);
-  const problem = problemOf(
-    capture,
-    surveys,
-    judgement.findings.some(({ predicted }) => !predicted),
-  );
+  const problem = problemOf(capture, surveys, judgement);
   const verdictWithoutFindings = problem ? 'unchecked' : 'clean';
   return {
     report: {
-      verdict: judgement.findings.length > 0 ? 'faulty' : verdictWithoutFindings,
+      verdict: judgement.findings.some(({ severity }) => severity !== 'note')
+        ? 'faulty'
+        : verdictWithoutFindings,
       capture: capture.path,
       calls: listSites(capture),
       coverage: coverageOf(capture, surveys, judgement, prediction),

@@ -5,6 +5,9 @@ import type { Role } from '../capture/schema';
 import type { HeadIndex } from '../model/heads';
 import { difference, indexOfWorst, rowNorms } from '../model/matrix';
 import { GRADIENT_ROLES } from '../protocol/heatmap';
+import type { Spot } from '../protocol/report';
+import { recipeOf, type Trouble, troubleIn } from './range-trouble';
+import { affordableRows } from './sampling';
 import type { Comparison, Measure } from './compare';
 import { scalingExcuses } from './loss-scale';
 import { findPeak, isMaskedRow, type Peak } from './peak';
@@ -15,7 +18,7 @@ export interface Fault extends HeadIndex {
   call: Call;
   /** NaN or Inf came in an `input`, `arrived` in grad_output, or was `produced` here. */
   kind: 'input' | 'arrived' | 'produced' | 'inaccurate';
-  role: Role;
+  role: Spot['tensor'];
   row: number;
   step: number;
   time: number;
@@ -27,10 +30,12 @@ export interface Fault extends HeadIndex {
     /** The size of the largest value that the tensor should have held. */
     largest: number;
     inMaskedRow: boolean;
+    /** For NaN or Inf in attention that was written out. */
+    trouble?: (Trouble & HeadIndex) | undefined;
   };
 }
 
-const IN_ORDER: [Fault['kind'], readonly Role[]][] = [
+const IN_ORDER: [Fault['kind'], readonly Fault['role'][]][] = [
   ['input', ['q', 'k', 'v', 'mask']],
   ['produced', ['out']],
   ['arrived', ['gradOut']],
@@ -45,7 +50,15 @@ export function firstNonfinite(call: Call): Fault | undefined {
       if (!facts?.nonfinite) continue;
       const { first } = facts.nonfinite;
       const index = gridOf(call).headAt(facts.shape, first);
-      return { call, kind, role, ...index, row: first.at(-2) ?? 0, ...whenOf(call, role) };
+      const isDetour = role !== 'out' && call.origin?.of === 'attention-weights';
+      return {
+        call,
+        kind: isDetour ? 'arrived' : kind,
+        role,
+        ...index,
+        row: first.at(-2) ?? 0,
+        ...whenOf(call, role),
+      };
     }
   }
   return undefined;
@@ -68,8 +81,26 @@ export function faultOf(call: Call, comparison: Comparison, measure: Measure): F
       peak: findPeak(comparison, members, isFinite && role !== 'out'),
       largest: largestSize(replayed),
       inMaskedRow: isByQuery(role) && isMaskedRow(head, row),
+      trouble: isFinite
+        ? undefined
+        : troubleOf(call, comparison, members, isByQuery(role) ? row : undefined),
     },
   };
+}
+
+function troubleOf(
+  call: Call,
+  { specimen }: Comparison,
+  members: number[],
+  row: number | undefined,
+): (Trouble & HeadIndex) | undefined {
+  const recipe = recipeOf(call);
+  for (const { head, index } of recipe ? members.map((member) => specimen.heads[member]) : []) {
+    const rows = row === undefined ? affordableRows(head) : [row];
+    const trouble = recipe && troubleIn(head, recipe, rows, call.scores?.largest);
+    if (trouble) return { ...trouble, ...index };
+  }
+  return undefined;
 }
 
 function isInBackward(role: Role): boolean {

@@ -32,7 +32,8 @@ function keptCall({ call, compared, fault, worst }: CallSurvey, findings: Findin
     ({ predicted, evidence }) => predicted && evidence.call === call.id,
   );
   const ran = BACKENDS.find((backend) => backend === call.backend) ?? 'efficient';
-  const { sample, head } = forecast && !faultState ? forecast.evidence : worst;
+  const shown = findings.find(({ evidence }) => evidence.call === call.id);
+  const { sample = worst.sample, head = worst.head } = shown && !faultState ? shown.evidence : {};
   return {
     ...{ call: call.id, site: call.site.id, step: call.step, samples, heads, queries, keys },
     worst: { sample, head, role: worst.role },

@@ -7,5 +7,10 @@ export function placeOf(location: SourceLine | undefined): Place {
 }
 
 export function nameOf(site: Site): string {
-  return site.module ?? 'scaled_dot_product_attention';
+  return site.module ?? site.name;
+}
+
+export function ignores(line: SourceLine | undefined, code: string): boolean {
+  const codes = /#\s*attnscope:\s*ignore\s*\[([^\]]*)\]/i.exec(line?.text ?? '')?.[1];
+  return codes?.split(',').some((each) => each.trim() === code) ?? false;
 }

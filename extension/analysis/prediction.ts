@@ -52,6 +52,11 @@ export async function predict(
   const atRisk: { call: Call; backend: Backend; later: Call[] }[] = [];
   for (const call of capture.calls) {
     if (!isReplayable(call) || !call.stored.gradOut || !hasFiniteInputs(call)) continue;
+    if (call.kind !== 'sdpa') {
+      if (call.kind !== 'written')
+        gaps.set(call.site.id, `there is no prediction: ${call.site.name} is not modelled`);
+      continue;
+    }
     const choice = choose(call);
     if ('unknown' in choice) {
       gaps.set(call.site.id, `there is no prediction: ${choice.unknown}`);

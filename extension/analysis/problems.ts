@@ -5,6 +5,7 @@ import { counted } from '../model/format';
 import type { Problem } from '../protocol/report';
 import { UNREADABLE } from './coverage';
 import { describeOrigin } from './causes/trail';
+import type { Judgement } from './findings';
 import { poisoningOf, stuckSince } from './loss-scale';
 import { nameOf } from './places';
 import type { CallSurvey } from './survey';
@@ -12,10 +13,11 @@ import type { CallSurvey } from './survey';
 export function problemOf(
   capture: Capture,
   surveys: CallSurvey[],
-  foundFault: boolean,
+  { findings, explainsCrash }: Judgement,
 ): Problem | undefined {
+  const foundFault = findings.some(({ predicted, severity }) => !predicted && severity !== 'note');
   return (
-    runProblem(capture) ??
+    (explainsCrash ? undefined : runProblem(capture)) ??
     probeProblem(capture) ??
     (foundFault ? undefined : coverageProblem(capture, surveys))
   );
@@ -124,15 +126,17 @@ function coverageProblem(
     if (unreadable) {
       return notCompared(
         `Attention was called, but ${UNREADABLE[unreadable]}.`,
-        'Check a run on ordinary, padded tensors.',
+        ['nested', 'tensor-type', 'empty'].includes(unreadable)
+          ? 'Check a run on ordinary, padded tensors.'
+          : 'Check a run in one process, with that feature off.',
       );
     }
     return {
       code: 'no-attention',
-      message: 'The script ran, but no call of scaled_dot_product_attention was seen.',
+      message: 'The script ran, but no attention was seen.',
       nextStep: processes.some((process) => process.usedCompile)
         ? 'Attention inside torch.compile is not seen: check again without it, or with TORCH_COMPILE_DISABLE=1.'
-        : 'Check the script that runs the model. nn.MultiheadAttention calls it only with need_weights=False, and hand-written attention is not seen.',
+        : 'Check the script that runs the model. Hand-written attention is seen if its scores and its output are both matrix products.',
     };
   }
   const caught = processes.find(({ backwardException, steps }) => backwardException && steps === 0);

@@ -48,6 +48,8 @@ export interface CallSurvey {
   largestError: number;
   worst: KeptCall['worst'];
   fault?: Fault | undefined;
+  /** Where it is not the attention that the replay computes, which its author may intend. */
+  departure?: Fault;
   /** The keep-mask that the probe recovered does not give the call's output. */
   keepMaskDiffers?: boolean;
 }
@@ -134,6 +136,13 @@ async function compareHeads(
       comparison =
         (isWhole ? confirm(comparison.specimen) : confirmWorstRows(comparison)) ?? comparison;
       const wrong = mostTelling(comparison);
+      if (wrong && mayDiffer(call, wrong)) {
+        const compared = wrong.role === 'out' ? 'nothing' : 'output';
+        const departure = faultOf(call, comparison, wrong);
+        Object.assign(survey, { compared, departure, fault: undefined, largestError: 0 });
+        survey.worst = { sample: departure.sample, head: departure.head, role: 'dq' };
+        return;
+      }
       // The mask was drawn again, not observed, so only an output that agrees vouches for it.
       if (call.dropout > 0 && wrong?.role === 'out') {
         Object.assign(survey, { compared: 'nothing', keepMaskDiffers: true, fault: undefined });
@@ -159,6 +168,13 @@ async function compareHeads(
   if (fault?.replay) fault.replay.modelledError = modelFault?.();
   const role = GRADIENT_ROLES.find((gradient) => gradient === fault?.role);
   if (fault) survey.worst = { sample: fault.sample, head: fault.head, role: role ?? 'dq' };
+}
+
+/** Autograd is right about whatever was written by hand, and a kernel's forward may be any variant. */
+function mayDiffer({ kind, isOpaque = false }: Call, { role }: Measure): boolean {
+  return (
+    kind === 'written' || (isOpaque && role === 'out') || (kind === 'kernel' && role === 'out')
+  );
 }
 
 /** The likeliest heads come whatever the time. Small ones share a dispatch. */

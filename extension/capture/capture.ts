@@ -14,6 +14,8 @@ export class CaptureError extends Error {}
 
 export interface Site {
   id: number;
+  /** Of the function or kernel that it calls. */
+  name: string;
   module?: string | undefined;
   location?: SourceLine | undefined;
   unreadable?: EventOf<'unreadable'>['reason'];
@@ -42,6 +44,7 @@ export interface Call extends Pick<
   EventOf<'call'>,
   | 'id'
   | 'step'
+  | 'kind'
   | 'device'
   | 'scale'
   | 'causal'
@@ -50,6 +53,9 @@ export interface Call extends Pick<
   | 'enabled'
   | 'reducedMatmul'
   | 'scores'
+  | 'evaluating'
+  | 'written'
+  | 'declared'
 > {
   site: Site;
   process: Process;
@@ -59,10 +65,16 @@ export interface Call extends Pick<
   time: number;
   tensors: Record<'q' | 'k' | 'v', TensorFacts> & { [R in Role]?: TensorFacts | undefined };
   stored: Partial<Record<Role, StoredTensor>>;
-  variant?: Variant;
+  variant?: Variant | undefined;
+  /** It does something to the scores that the capture does not say. */
+  isOpaque?: boolean | undefined;
+  provenance?: EventOf<'provenance'>;
+  slopes?: EventOf<'slopes'>['roles'] | undefined;
   overBudget?: boolean;
   backend?: string | undefined;
-  backward?: Pick<EventOf<'backward'>, 'step' | 'lossScale' | 'maskedRowsIn'> & { time: number };
+  backward?: Pick<EventOf<'backward'>, 'step' | 'lossScale' | 'maskedRowsIn' | 'overwritten'> & {
+    time: number;
+  };
   raised?: EventOf<'raise'>;
   origin?: Origin;
 }
@@ -70,6 +82,12 @@ export interface Call extends Pick<
 /** The larger of a call's head dimension and value dimension. */
 export function widthOf({ q, v }: Record<'q' | 'v', TensorFacts>): number {
   return Math.max(q.shape.at(-1) ?? 1, v.shape.at(-1) ?? 1);
+}
+
+/** An exception that concerns attention. */
+export interface Failure extends Omit<EventOf<'failure'>, 'site' | 'call'> {
+  site: Site;
+  call: Call | undefined;
 }
 
 export interface Process {
@@ -81,6 +99,7 @@ export interface Process {
   usedCompile: boolean;
   stoppedFor?: EventOf<'stop'>['reason'];
   exception?: ScriptException | undefined;
+  failures: Failure[];
   probeErrors: string[];
   /** Of backward passes that put NaN or Inf in weights' gradients, but none in a grad_output. */
   weightOrigins: Origin[];

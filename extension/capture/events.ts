@@ -30,6 +30,7 @@ export function newProcess(): Process {
     steps: 0,
     skippedSteps: 0,
     usedCompile: false,
+    failures: [],
     probeErrors: [],
     weightOrigins: [],
     discardedOverflows: new Set(),
@@ -61,7 +62,8 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
         process.usedCompile = true;
         break;
       case 'site': {
-        const site = { id: capture.sites.length, module: event.module, location: event.location };
+        const { name, module, location } = event;
+        const site = { id: capture.sites.length, name, module, location };
         sites.set(event.id, site);
         capture.sites.push(site);
         break;
@@ -82,9 +84,25 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
         call.tensors.out = event.tensors.out;
         break;
       }
-      case 'dropout':
-        known(calls, event.call).tensors.keep = event.tensors.keep;
+      case 'recovered': {
+        const call = known(calls, event.call);
+        Object.assign(call.tensors, event.tensors);
+        call.scale = event.scale ?? call.scale;
+        call.isOpaque = event.isOpaque;
+        if (event.softCap) call.variant = { ...call.variant, softCap: event.softCap };
         break;
+      }
+      case 'provenance':
+        known(calls, event.call).provenance = event;
+        break;
+      case 'slopes':
+        known(calls, event.call).slopes = event.roles;
+        break;
+      case 'failure': {
+        const call = event.call === undefined ? undefined : known(calls, event.call);
+        process.failures.push({ ...event, site: known(sites, event.site), call });
+        break;
+      }
       case 'backward': {
         let call = known(calls, event.call);
         if (call.backward) {
@@ -97,6 +115,7 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
           time,
           lossScale: event.lossScale,
           maskedRowsIn: event.maskedRowsIn,
+          overwritten: event.overwritten,
         };
         Object.assign(call.tensors, event.tensors);
         break;
@@ -154,6 +173,7 @@ function repeatOf(call: Call, id: number): Call {
     id,
     isRepeat: true,
     origin: undefined,
+    slopes: undefined,
     tensors: { ...call.tensors, ...noGradients },
     stored: { ...call.stored, ...noGradients },
   };

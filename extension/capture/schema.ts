@@ -1,11 +1,11 @@
 /** The capture format, as docs/capture-format.md describes it. Unknown fields are ignored. */
 import * as z from 'zod';
 import { FLOAT_DTYPES } from '../model/precision';
+import { count, location } from './common-schema';
+import { declared, provenance, variant, written } from './intent-schema';
 
 export const FORMAT = 'attnscope-capture';
 export const FORMAT_VERSION = 1;
-
-const count = z.int().nonnegative();
 
 export const manifestSchema = z.object({
   format: z.literal(FORMAT),
@@ -15,8 +15,6 @@ export const manifestSchema = z.object({
   /** Absent while the script runs, and after a cancelled check. */
   exit: z.object({ code: z.int().nullable(), signal: z.string().nullable() }).optional(),
 });
-
-const location = z.object({ file: z.string(), line: count, text: z.string() });
 
 const exception = z.object({
   type: z.string(),
@@ -37,6 +35,7 @@ const tensor = z
   })
   .refine(({ shape, strides }) => shape.length === strides.length, 'one stride per axis');
 
+export const TERM_ROLES = ['term0', 'term1', 'term2', 'term3'] as const;
 export const ROLES = [
   'q',
   'k',
@@ -49,15 +48,21 @@ export const ROLES = [
   'dk',
   'dv',
   'dbias',
+  'tokens',
+  'weights',
+  'sums',
+  ...TERM_ROLES,
 ] as const;
 const role = z.enum(ROLES);
+
+const write = z.object({ operation: z.string(), location: location.optional() });
 
 const origin = z.object({
   event: z.literal('origin'),
   step: count,
   call: count.optional(),
-  of: z.enum(['input', 'gradOut', 'weights']),
-  kind: z.enum(['leaf', 'operand', 'result', 'backward', 'incoming']),
+  of: z.enum(['input', 'gradOut', 'attention-weights', 'weights']),
+  kind: z.enum(['birth', 'leaf', 'operand', 'result', 'backward', 'incoming']),
   operation: z.string(),
   custom: z.boolean(),
   value: z.enum(['nan', 'inf']),
@@ -74,19 +79,21 @@ export const eventSchema = z.discriminatedUnion('event', [
   z.object({
     event: z.literal('site'),
     id: count,
+    name: z.string(),
     module: z.string().optional(),
     location: location.optional(),
   }),
   z.object({
     event: z.literal('unreadable'),
     site: count,
-    reason: z.enum(['nested', 'tensor-type', 'empty']),
+    reason: z.enum(['nested', 'tensor-type', 'empty', 'scores', 'kernel', 'arguments']),
   }),
   z.object({
     event: z.literal('call'),
     id: count,
     site: count,
     step: count,
+    kind: z.enum(['sdpa', 'written', 'kernel', 'flex', 'flash-attn', 'xformers']),
     device: z.string(),
     scale: z.number(),
     causal: z.boolean(),
@@ -94,6 +101,10 @@ export const eventSchema = z.discriminatedUnion('event', [
     grouped: z.boolean().optional(),
     enabled: z.array(z.string()).optional(),
     reducedMatmul: z.boolean(),
+    evaluating: z.enum(['own', 'missed']).nullish(),
+    variant: variant.optional(),
+    written: written.optional(),
+    declared: declared.optional(),
     tensors: z.object({ q: tensor, k: tensor, v: tensor, mask: tensor.optional() }),
     scores: z
       .object({
@@ -109,13 +120,42 @@ export const eventSchema = z.discriminatedUnion('event', [
     backend: z.string().optional(),
     tensors: z.object({ out: tensor }),
   }),
-  z.object({ event: z.literal('dropout'), call: count, tensors: z.object({ keep: tensor }) }),
+  z.object({
+    event: z.literal('recovered'),
+    call: count,
+    tensors: z.partialRecord(role, tensor),
+    scale: z.number().optional(),
+    softCap: z.number().optional(),
+    isOpaque: z.boolean().optional(),
+  }),
+  provenance,
+  z.object({
+    event: z.literal('slopes'),
+    call: count,
+    roles: z.partialRecord(
+      z.enum(['dq', 'dk', 'dv']),
+      z.object({ error: z.number(), uncertainty: z.number() }),
+    ),
+  }),
+  z.object({
+    event: z.literal('failure'),
+    site: count,
+    call: count.optional(),
+    step: count,
+    phase: z.enum(['forward', 'backward']),
+    exception,
+    operation: z.string().optional(),
+    location: location.optional(),
+    write: write.optional(),
+    onMath: z.object({ order: count }).optional(),
+  }),
   z.object({
     event: z.literal('backward'),
     call: count,
     step: count,
     lossScale: z.number().optional(),
     maskedRowsIn: count.optional(),
+    overwritten: write.extend({ role: z.union([role, z.literal('saved')]) }).optional(),
     tensors: z.object({
       gradOut: tensor,
       dq: tensor.optional(),

@@ -42,7 +42,7 @@ export function readTensorFile(
   const variant = readVariant(file, scores, options);
 
   const process = newProcess();
-  const site = { id: 0, module: 'attention' };
+  const site = { id: 0, name: 'attention', module: 'attention' };
   const call: Call = {
     ...{
       id: 0,
@@ -54,6 +54,7 @@ export function readTensorFile(
       reducedMatmul: false,
       grouped: true,
     },
+    kind: 'sdpa',
     ...{ scale, causal, dropout, variant, backward: { step: 0, time: 0 } },
     tensors: {
       q: factsOf(q),

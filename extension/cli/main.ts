@@ -11,6 +11,7 @@ import { CheckProblem, type Report, uncheckedReport } from '../protocol/report';
 import { formatDoctor, formatReport } from '../protocol/text';
 import { gpuName, numberWhere, positiveInteger, windowSides } from './values';
 
+const DIST = dirname(fileURLToPath(import.meta.url));
 const EXIT_STATUS: Record<Report['verdict'], number> = { clean: 0, faulty: 1, unchecked: 2 };
 
 interface Options {
@@ -26,7 +27,7 @@ async function withEngine<T>(
   use: (engine: EngineClient) => Promise<T>,
 ): Promise<T> {
   const engine = new EngineClient({
-    dist: dirname(fileURLToPath(import.meta.url)),
+    dist: DIST,
     node: process.execPath,
     output: { stdout: json ? process.stderr.fd : process.stdout.fd },
   });
@@ -41,7 +42,9 @@ async function withEngine<T>(
 
 function print(report: Report, json: boolean | undefined): void {
   process.stdout.write(
-    json ? `${JSON.stringify(report, null, 2)}\n` : formatReport(report) + hintFor(report),
+    json
+      ? `${JSON.stringify(report, null, 2)}\n`
+      : formatReport(report, dirname(DIST)) + hintFor(report),
   );
   process.exitCode = EXIT_STATUS[report.verdict];
 }

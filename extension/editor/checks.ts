@@ -110,7 +110,7 @@ export class Checks implements vscode.Disposable {
         token.onCancellationRequested(() => this.cancel());
         return work(this.engine);
       });
-      this.output.append(`\n${formatReport(diagnosis.report)}`);
+      this.output.append(`\n${formatReport(diagnosis.report, this.context.extensionPath)}`);
       return (result = { ...diagnosis, subject, isStale: false });
     } finally {
       if (this.engine) this.engines.park(this.engine);

@@ -1,5 +1,6 @@
 import * as vscode from 'vscode';
 import type { Finding, Severity } from '../protocol/report';
+import { describeFix } from '../protocol/summary';
 import { locate, type Result, type Results } from './results';
 
 const SEVERITIES: Record<Severity, vscode.DiagnosticSeverity> = {
@@ -9,7 +10,7 @@ const SEVERITIES: Record<Severity, vscode.DiagnosticSeverity> = {
 };
 
 /** A collection per result, set once: the editor then moves its marks along with edits. */
-export function showInProblems(results: Results): vscode.Disposable {
+export function showInProblems(results: Results, root: vscode.Uri): vscode.Disposable {
   const shown = new Map<Result, vscode.DiagnosticCollection>();
   const show = (current: Result[]): void => {
     for (const [result, collection] of shown) {
@@ -19,7 +20,7 @@ export function showInProblems(results: Results): vscode.Disposable {
     }
     for (const result of current.filter((each) => !shown.has(each))) {
       const collection = vscode.languages.createDiagnosticCollection();
-      collection.set(diagnosticsOf(result));
+      collection.set(diagnosticsOf(result, root));
       shown.set(result, collection);
     }
   };
@@ -33,13 +34,13 @@ export function showInProblems(results: Results): vscode.Disposable {
   });
 }
 
-function diagnosticsOf(result: Result): [vscode.Uri, vscode.Diagnostic[]][] {
+function diagnosticsOf(result: Result, root: vscode.Uri): [vscode.Uri, vscode.Diagnostic[]][] {
   const { findings, problem } = result.report;
   const entry = (
     location: vscode.Location,
     message: string,
     severity: Severity,
-    code: string,
+    code: vscode.Diagnostic['code'],
     related: Finding['related'] = [],
   ): [vscode.Uri, vscode.Diagnostic[]] => {
     const diagnostic = new vscode.Diagnostic(codeOnLine(location), message, SEVERITIES[severity]);
@@ -53,9 +54,9 @@ function diagnosticsOf(result: Result): [vscode.Uri, vscode.Diagnostic[]][] {
   const entries = findings.map((finding) =>
     entry(
       locate(finding, result),
-      `${finding.message}\nFix: ${finding.fix.summary}`,
+      `${finding.message}\n${describeFix(finding)}`,
       finding.severity,
-      finding.code,
+      { value: finding.code, target: vscode.Uri.joinPath(root, finding.docs) },
       finding.related,
     ),
   );

@@ -92,7 +92,7 @@ export function activate(context: vscode.ExtensionContext): void {
     checks,
     panel,
     vscode.workspace.onDidChangeTextDocument(results.noteEdit.bind(results)),
-    showInProblems(results),
+    showInProblems(results, context.extensionUri),
     showEngineInStatusBar(results, engines),
     vscode.languages.registerCodeLensProvider(
       { language: 'python', scheme: 'file' },

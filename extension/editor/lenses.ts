@@ -1,7 +1,7 @@
 import * as vscode from 'vscode';
 import { counted, formatError } from '../model/format';
 import type { Finding, Place } from '../protocol/report';
-import { describeClean, isWhollyClean } from '../protocol/summary';
+import { describeClean, describeFix, isWhollyClean } from '../protocol/summary';
 import type { EntryScripts } from './entry-scripts';
 import { plainText } from './plain-text';
 import { outlineOf, type Target } from './python/outline';
@@ -98,7 +98,7 @@ function overallVerdict(result: Result): vscode.Command {
     return heatmapCommand(
       `${iconOf(first)} ${plainText(first.title)}${more}`,
       result,
-      `${first.message}\n\nFix: ${first.fix.summary}`,
+      `${first.message}\n\n${describeFix(first)}`,
     );
   }
   if (!problem)
@@ -114,7 +114,7 @@ function overallVerdict(result: Result): vscode.Command {
 }
 
 function iconOf({ severity }: Finding): string {
-  return severity === 'error' ? '$(error)' : '$(warning)';
+  return `$(${severity === 'note' ? 'info' : severity})`;
 }
 
 function dated(command: vscode.Command, { isStale }: Result): vscode.Command {

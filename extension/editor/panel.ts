@@ -55,10 +55,20 @@ export class HeatmapPanel implements vscode.Disposable {
       case 'get-picture':
         await this.sendPicture(message);
         break;
+      case 'explain-finding': {
+        const page = this.result?.report.findings.at(message.index)?.docs;
+        if (!page) break;
+        await vscode.commands.executeCommand(
+          'markdown.showPreview',
+          vscode.Uri.joinPath(this.dist, '..', page),
+        );
+        break;
+      }
       case 'reveal-finding': {
         const finding = this.result?.report.findings.at(message.index);
         if (!finding || !this.result) break;
-        const { uri, range } = locate(finding, this.result);
+        const place = message.related === undefined ? finding : finding.related[message.related];
+        const { uri, range } = locate(place, this.result);
         await vscode.window.showTextDocument(uri, {
           selection: range,
           viewColumn: vscode.ViewColumn.One,

@@ -2,14 +2,28 @@
 import type { Backend } from '../model/backend-choice';
 import type { TENSOR_NAMES } from './heatmap';
 
-export type FindingCode =
-  | 'logit-range'
-  | 'masked-row'
-  | 'nonfinite-input'
-  | 'nonfinite-grad'
-  | 'half-overflow'
-  | 'wrong-output'
-  | 'wrong-gradient';
+export const FINDING_CODES = [
+  'logit-range',
+  'masked-row',
+  'half-overflow',
+  'nonfinite-input',
+  'nonfinite-grad',
+  'mask-meaning',
+  'causal-alignment',
+  'axis-order',
+  'softmax-axis',
+  'dropout-in-eval',
+  'wrong-output',
+  'wrong-gradient',
+  'inplace-modified',
+  'no-derivative',
+] as const;
+export type FindingCode = (typeof FINDING_CODES)[number];
+
+/** A code's page, from the root of the package. */
+export function pageOf(code: FindingCode): string {
+  return `docs/findings/${code}.md`;
+}
 
 export type Severity = 'error' | 'warning' | 'note';
 
@@ -29,18 +43,31 @@ export interface Figure {
   basis: 'measured' | 'replayed' | 'derived' | 'predicted';
 }
 
-export interface Evidence {
-  /** The call that shows the fault best, as the heatmap numbers them. */
-  call: number;
-  step: number;
-  module: string | null;
+/** A place in a call's tensors. */
+export interface Spot {
   sample: number;
   head: number;
   row: number;
   tensor: keyof typeof TENSOR_NAMES;
+}
+
+/** A fault of the whole call, such as an exception, has no spot. */
+export interface Evidence extends Partial<Spot> {
+  /** The call that shows the fault best, as the heatmap numbers them. */
+  call?: number | undefined;
+  step: number;
+  module: string | null;
   figures: Figure[];
   /** Other modules with the same fault on the same line. */
   alsoIn?: string[];
+}
+
+/** One figure of the captured call, without a change and with it. */
+export interface Proof {
+  change: string;
+  measure: string;
+  before: string;
+  after: string;
 }
 
 export interface Finding extends Place {
@@ -51,7 +78,10 @@ export interface Finding extends Place {
   message: string;
   evidence: Evidence;
   related: (Place & { message: string })[];
-  fix: { summary: string; verified: boolean };
+  /** `proof` is present exactly if the fix is `verified`. */
+  fix: { summary: string; verified: boolean; proof?: Proof };
+  /** The code's page, from the root of the package. */
+  docs: string;
   /** Present where the fault did not happen in the run, but would with this backend. */
   predicted?: { backend: Backend; gpu?: string | undefined };
 }
@@ -59,6 +89,8 @@ export interface Finding extends Place {
 export interface CallSite extends Place {
   site: number;
   module: string | null;
+  /** The function or kernel that it calls. */
+  name: string;
   count: number;
   dtype?: string;
   shape?: number[];

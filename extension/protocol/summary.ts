@@ -1,7 +1,7 @@
 /** A report's parts in words, the same in the terminal, the editor and the panel. */
 import { counted, formatNumber } from '../model/format';
 import { TENSOR_NAMES } from './heatmap';
-import type { Evidence, Figure, ReplaySummary, Report } from './report';
+import type { Evidence, Figure, Finding, Proof, ReplaySummary, Report } from './report';
 
 export function describeEngine(engine: Report['engine']): string {
   if (engine.kind === 'dawn') {
@@ -56,7 +56,18 @@ export function figureValue({ value }: Pick<Figure, 'value'>): string {
 }
 
 export function describeWhere({ step, sample, head, row, tensor }: Evidence): string {
-  return `step ${step}, sample ${sample}, head ${head}, row ${row} of ${TENSOR_NAMES[tensor]}`;
+  const spot =
+    tensor &&
+    `, sample ${sample ?? 0}, head ${head ?? 0}, row ${row ?? 0} of ${TENSOR_NAMES[tensor]}`;
+  return `step ${step}${spot ?? ''}`;
+}
+
+export function describeFix({ fix }: Finding): string {
+  return `Fix${fix.verified ? ' (verified)' : ''}: ${fix.summary}`;
+}
+
+export function describeProof({ change, measure, before, after }: Proof): string {
+  return `With ${change}, ${measure} goes from ${before} to ${after}.`;
 }
 
 /** Whether a clean verdict holds without a caveat. */

@@ -5,6 +5,8 @@ import type { Finding, Place, Report, SiteCoverage } from './report';
 import {
   describeClean,
   describeEngine,
+  describeFix,
+  describeProof,
   describeReplay,
   describeWhere,
   figureValue,
@@ -12,9 +14,10 @@ import {
 
 const SITES_LISTED = 12;
 
-export function formatReport(report: Report): string {
+/** `root` is the package's folder, which has the docs. */
+export function formatReport(report: Report, root: string): string {
   const { findings, problem, verdict } = report;
-  const blocks = findings.map(formatFinding);
+  const blocks = findings.map((finding) => formatFinding(finding, root));
   if (verdict === 'clean') blocks.push([`${describeClean(report)}.`]);
   if (problem) {
     const heading = verdict === 'faulty' ? 'The check did not finish' : 'Could not check';
@@ -46,7 +49,7 @@ export function formatDoctor({ checks }: DoctorReport): string {
   );
 }
 
-function formatFinding(finding: Finding): string[] {
+function formatFinding(finding: Finding, root: string): string[] {
   const { severity, code, message, evidence, related, fix } = finding;
   return [
     `${[formatPlace(finding), severity].filter(Boolean).join(': ')} [${code}]`,
@@ -58,7 +61,9 @@ function formatFinding(finding: Finding): string[] {
       (figure) => `  ${figureValue(figure).padStart(10)}  ${figure.label} (${figure.basis})`,
     ),
     '',
-    `  Fix${fix.verified ? ' (verified)' : ''}: ${fix.summary}`,
+    `  ${describeFix(finding)}`,
+    ...(fix.proof ? [`  ${describeProof(fix.proof)}`] : []),
+    `  More: ${root}/${finding.docs}`,
   ];
 }
 
@@ -72,14 +77,14 @@ function formatCoverage({ calls, coverage, engine, capture }: Report): string[] 
   const skipped = coverage.skippedSteps ? ` (${coverage.skippedSteps} skipped)` : '';
   const sites = calls.slice(0, SITES_LISTED).flatMap((site) => {
     const covered = coverage.sites[site.site];
-    const name = [site.module, formatPlace(site)].filter(Boolean).join(' at ');
+    const name = [site.module ?? site.name, formatPlace(site)].filter(Boolean).join(' at ');
     return [
       `  ${name}: ${counted(site.count, 'call')}, ${describeCompared(covered)}`,
       ...covered.skipped.map((reason) => `    ${reason}`),
     ];
   });
   return [
-    `Watched ${counted(coverage.steps, 'step')}${skipped}, ${endings[coverage.stoppedAt]}. Only scaled_dot_product_attention is seen.`,
+    `Watched ${counted(coverage.steps, 'step')}${skipped}, ${endings[coverage.stoppedAt]}.`,
     ...sites,
     ...(calls.length > SITES_LISTED
       ? [`  and ${calls.length - SITES_LISTED} more, listed by --json`]

@@ -14,4 +14,5 @@ export type FromWebview =
       kind: keyof Pictures;
       request: Pictures[keyof Pictures]['request'];
     }
-  | { type: 'reveal-finding'; index: number };
+  | { type: 'reveal-finding'; index: number; related?: number | undefined }
+  | { type: 'explain-finding'; index: number };

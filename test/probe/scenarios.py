@@ -1,8 +1,11 @@
 """Ways of using attention. Prints a digest of each one's results and of the random state."""
 
+import copy
 import hashlib
 import io
 import json
+import pickle
+import random
 from functools import partial
 
 import torch
@@ -10,6 +13,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
+from torch.nn.attention.flex_attention import flex_attention
 from torch.nn.functional import scaled_dot_product_attention as imported_early
 from torch.utils import checkpoint as checkpointing
 
@@ -121,6 +125,57 @@ def anomaly_mode():
         return train(encoder())
 
 
+def by_hand(q, k, v):
+    scores = q @ k.mT
+    scores /= 3
+    scores.masked_fill_(torch.ones(6, 6, dtype=torch.bool).triu(1), -torch.inf)
+    return F.dropout(scores.softmax(-1), 0.2) @ v
+
+
+class NoisyKernel(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, q, k, v):
+        weights = F.dropout((q @ k.mT).softmax(-1), 0.2) * (1 + random.random())
+        ctx.save_for_backward(weights)
+        return weights @ v
+
+    @staticmethod
+    def backward(ctx, incoming):
+        return incoming, incoming, ctx.saved_tensors[0].mT @ incoming
+
+
+class PlainKernel(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, q, k, v):
+        return (q @ k.mT).softmax(-1) @ v
+
+    @staticmethod
+    def backward(ctx, incoming):
+        return incoming * 2, incoming * 3, incoming * 4
+
+
+def kernel():
+    random.seed(0)
+    return [*gradients(NoisyKernel.apply), torch.tensor(random.random())]
+
+
+def default_multihead():
+    layer = nn.MultiheadAttention(16, 2, dropout=0.1)
+    return train(layer, lambda x: layer(x, x, x)[0])
+
+
+def flex(compiles):
+    function = torch.compile(flex_attention, backend="eager") if compiles else flex_attention
+    q = torch.randn(1, 2, 16, 16)
+    return [function(q, q, q, lambda score, b, h, i, j: score - (i - j).abs() / 4)]
+
+
+def copied():
+    model = copy.deepcopy(encoder())
+    x = pickle.loads(pickle.dumps(model(torch.randn(2, 3, 16)).detach()))
+    return [x, torch.tensor(len(x.__dict__))]
+
+
 attend = F.scaled_dot_product_attention
 ON_MATH = partial(sdpa_kernel, SDPBackend.MATH)
 SCENARIOS = {
@@ -161,6 +216,24 @@ SCENARIOS = {
         )
     ],
     "anomaly mode": anomaly_mode,
+    "by hand": lambda: gradients(by_hand),
+    "by hand, checkpointed": lambda: gradients(
+        partial(checkpointing.checkpoint, by_hand, use_reentrant=False)
+    ),
+    "by hand, compiled": lambda: gradients(
+        torch.compile(by_hand, backend="aot_eager", fullgraph=True)
+    ),
+    "kernel that draws random numbers": kernel,
+    "compiled kernel": lambda: gradients(
+        torch.compile(lambda *x: PlainKernel.apply(*x), backend="aot_eager", fullgraph=True)
+    ),
+    "MultiheadAttention": default_multihead,
+    "MultiheadAttention on a default device": under(
+        partial(torch.device, "cpu"), default_multihead
+    ),
+    "flex": lambda: flex(False),
+    "compiled flex": lambda: flex(True),
+    "copied and pickled": copied,
 }
 
 if __name__ == "__main__":

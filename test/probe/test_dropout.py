@@ -14,7 +14,7 @@ def test_the_recovered_mask_gives_the_output_and_leaves_the_generator(dtype, thr
     torch.manual_seed(0)
     shapes = {"q": (2, 4, 9, 8), "k": (2, 2, 21, 8), "v": (2, 2, 21, 8)}
     inputs = {role: torch.randn(shape).to(DEVICE, dtype) for role, shape in shapes.items()}
-    draw = DropoutDraw(inputs, 0.3, causal=False)
+    draw = DropoutDraw(inputs, dtype, 0.3, causal=False)
     with torch.nn.attention.sdpa_kernel(SDPBackend.MATH):
         out = F.scaled_dot_product_attention(*inputs.values(), dropout_p=0.3, enable_gqa=True)
     state = torch.get_rng_state()
@@ -29,4 +29,4 @@ def test_the_recovered_mask_gives_the_output_and_leaves_the_generator(dtype, thr
 
 def test_a_mask_too_large_to_hold_is_not_drawn():
     inputs = dict.fromkeys("qkv", torch.empty(1, 1, 1, 1).expand(1, 2, 2**14, 1))
-    assert DropoutDraw(inputs, 0.1, causal=True).keep_mask("math") is None
+    assert DropoutDraw(inputs, torch.float32, 0.1, causal=True).keep_mask("math") is None

@@ -138,6 +138,7 @@ for step in range(9):
     assert len(run.of("call")) == len(run.of("backward")) == 9
     assert {event["call"]: event["reason"] for event in run.of("stored")} == {
         0: "first-call",
+        1: "mask",
         3: "new-layout",
         5: "score-rise",
         7: "masked-row",

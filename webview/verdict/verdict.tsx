@@ -4,6 +4,7 @@ import type { Finding, Report } from '../../extension/protocol/report';
 import {
   describeClean,
   describeEngine,
+  describeProof,
   describeReplay,
   describeWhere,
   figureValue,
@@ -37,9 +38,12 @@ export function Verdict({ report }: { report: Report }): JSX.Element {
 }
 
 function FindingCard({ finding, index }: { finding: Finding; index: number }): JSX.Element {
-  const { code, severity, file, message, evidence, fix } = finding;
-  const reveal = (): void => {
-    send({ type: 'reveal-finding', index });
+  const { code, severity, file, message, evidence, related, fix } = finding;
+  const reveal = (at?: number) => (): void => {
+    send({ type: 'reveal-finding', index, related: at });
+  };
+  const explain = (): void => {
+    send({ type: 'explain-finding', index });
   };
   return (
     <div class={`card ${severity}`}>
@@ -49,15 +53,31 @@ function FindingCard({ finding, index }: { finding: Finding; index: number }): J
           {finding.predicted && ' (predicted)'}
         </h1>
         {file && (
-          <vscode-link href="#" onClick={reveal}>
+          <vscode-link href="#" onClick={reveal()}>
             {shortPlace(finding)}
           </vscode-link>
         )}
+        <vscode-link href="#" class="explain" onClick={explain}>
+          What this means
+        </vscode-link>
       </header>
       <p>{message}</p>
+      {related.map((place, at) => (
+        <p class="quiet">
+          <vscode-link href="#" onClick={reveal(at)}>
+            {shortPlace(place)}
+          </vscode-link>{' '}
+          {place.message}
+        </p>
+      ))}
       <p>
         <strong>Fix:</strong> {fix.summary}
       </p>
+      {fix.proof && (
+        <p class="proof">
+          <strong>Verified.</strong> {describeProof(fix.proof)}
+        </p>
+      )}
       <details>
         <summary>
           Evidence: {finding.predicted ? 'predicted for' : 'first seen at'}{' '}
@@ -79,7 +99,7 @@ function FindingCard({ finding, index }: { finding: Finding; index: number }): J
 
 export function Coverage({ report }: { report: Report }): JSX.Element {
   const { coverage, engine, replayed, replayMs } = report;
-  const watched = `Watched ${counted(coverage.steps, 'step')} at ${counted(coverage.sites.length, 'call site')} of scaled_dot_product_attention.`;
+  const watched = `Watched ${counted(coverage.steps, 'step')} at ${counted(coverage.sites.length, 'call site')}.`;
   const skipped = [...new Set(coverage.sites.flatMap((site) => site.skipped))];
   return (
     <footer>

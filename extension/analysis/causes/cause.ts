@@ -1,15 +1,9 @@
+import type { Call, Failure, TensorSource } from '../../capture/capture';
 import type { SourceLine } from '../../capture/schema';
-import type { Figure, Finding, FindingCode } from '../../protocol/report';
+import type { Figure, Finding, FindingCode, Proof, Severity, Spot } from '../../protocol/report';
 import type { Fault } from '../fault';
-
-/** One site's faults with one cause. */
-export interface Case {
-  first: Fault;
-  /** The non-finite fault, or else the one with the largest error. */
-  worst: Fault;
-  /** Whether the step before `first` is known to be sound, or there was none. */
-  onsetKnown: boolean;
-}
+import type { CallMask } from '../masks/call-mask';
+import type { CallSurvey } from '../survey';
 
 export interface Account {
   title: string;
@@ -20,12 +14,54 @@ export interface Account {
   /** The line to blame, where that is not the attention call's. */
   location?: SourceLine | undefined;
   related?: Finding['related'] | undefined;
-  /** The query to look at, where that is not the first fault's row. */
-  row?: number | undefined;
+  /** Where to look, if not at the first fault. */
+  spot?: Partial<Spot> | undefined;
 }
 
+/** One site's faults with one cause. */
+export interface Case {
+  first: Fault;
+  /** The non-finite fault, or else the one with the largest error. */
+  worst: Fault;
+  /** Whether the step before `first` is known to be sound, or there was none. */
+  onsetKnown: boolean;
+}
+
+/** What further replays add to an account. */
+export interface Insight {
+  sentences?: string[];
+  figures?: Figure[];
+  fix?: string | undefined;
+  proof?: Proof | undefined;
+}
+
+/** Explains numbers that were seen to be wrong. */
 export interface Cause {
   code: FindingCode;
   explains(fault: Fault): boolean;
   account(of: Case): Account;
+  /** Costly, so it is asked once per finding. */
+  investigate?(of: Case, source: TensorSource): Insight;
 }
+
+/** A fault that shows in how a call was made, or in its exception, rather than in its numbers. */
+export interface Claim extends Account {
+  code: FindingCode;
+  severity: Severity;
+  /** Codes that, at the same site, are this fault's consequences. */
+  causes?: FindingCode[];
+  prove?: () => Proof | undefined;
+}
+
+/** A kept call under inspection. */
+export interface Subject {
+  call: Call;
+  survey: CallSurvey;
+  source: TensorSource;
+  mask: CallMask;
+  /** Every kept call of its process, itself included. */
+  all: Subject[];
+}
+
+export type Inspection = (subject: Subject) => Claim | undefined;
+export type Autopsy = (failure: Failure) => Claim | undefined;

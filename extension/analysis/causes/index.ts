@@ -1,18 +1,39 @@
-import type { Cause } from './cause';
-import { halfOverflow } from './half-overflow';
-import { logitRange } from './logit-range';
+import { axisOrder } from './axis-order';
+import { causalAlignment } from './causal-alignment';
+import type { Autopsy, Cause, Inspection } from './cause';
+import { dropoutInEval } from './dropout-in-eval';
+import { fillOutOfRange, halfOverflow } from './half-overflow';
+import { overwrittenUnnoticed, refusedAfterWrite } from './inplace-modified';
+import { logitRange, lostInExp } from './logit-range';
+import { invertedMask } from './mask-meaning/inverted';
+import { leakyMask } from './mask-meaning/leaky';
+import { misplacedMask } from './mask-meaning/misplaced';
 import { maskedRow } from './masked-row';
+import { noDerivative } from './no-derivative';
 import { nonfiniteGrad } from './nonfinite-grad';
 import { nonfiniteInput } from './nonfinite-input';
-import { wrongGradient, wrongOutput } from './unexplained';
+import { softmaxAxis } from './softmax-axis';
+import { notOwnDerivative, wrongGradient } from './wrong-gradient';
+import { kernelForward, wrongOutput } from './wrong-output';
 
 /** The first cause that explains a fault takes it. */
 export const CAUSES: Cause[] = [
   nonfiniteInput,
   nonfiniteGrad,
+  overwrittenUnnoticed,
   halfOverflow,
   maskedRow,
   logitRange,
   wrongOutput,
   wrongGradient,
 ];
+
+/** Within a group, the first that finds something speaks: the later ones assume that it did not. */
+export const INSPECTIONS: Inspection[][] = [
+  [axisOrder, kernelForward, misplacedMask, invertedMask, leakyMask, causalAlignment, lostInExp],
+  [softmaxAxis],
+  [dropoutInEval],
+  [notOwnDerivative],
+];
+
+export const AUTOPSIES: Autopsy[] = [refusedAfterWrite, noDerivative, fillOutOfRange];

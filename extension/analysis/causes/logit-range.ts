@@ -2,9 +2,12 @@ import { formatNumber } from '../../model/format';
 import { PRECISION, scoreDtype, spacingAt } from '../../model/precision';
 import type { Fault } from '../fault';
 import { dtypeOf } from '../specimen';
-import type { Cause } from './cause';
+import type { Call } from '../../capture/capture';
+import { headOf, modelError, proofOf } from '../proofs';
+import { expLimit, type Trouble, troubleIn } from '../range-trouble';
+import type { Cause, Claim, Subject } from './cause';
 import { logsumexpExplains, peakScore } from './logsumexp';
-import { caseFigures, figure, symptom } from './wording';
+import { caseFigures, faultFigures, figure, symptom } from './wording';
 
 export const SHRINK_SCORES =
   'Keep scores small: normalise the input of attention (norm_first=True in a Transformer layer, and standardised data) or q and k themselves, and lower the learning rate if they grow in training.';
@@ -21,13 +24,69 @@ function overflows(fault: Fault): boolean {
   return fault.kind === 'produced' && unscaled > PRECISION[scoreDtype(dtypeOf(fault.call))].largest;
 }
 
+const SUBTRACT_MAXIMUM = "Use softmax, or subtract each row's own maximum before exp.";
+
+function leavesExp({ kind, replay }: Fault): boolean {
+  return kind === 'produced' && (replay?.trouble?.stage.startsWith('exp') ?? false);
+}
+
+function describeExp({ stage, value, dtype, row }: Trouble, { written }: Call): string {
+  const limit = formatNumber(expLimit(dtype), 3);
+  if (stage === 'exp-overflow')
+    return `Scores reach ${formatNumber(value, 3)}, and exp overflows ${dtype} at ${limit} unless the row's maximum is subtracted first.`;
+  const shifted = written?.shift ? ", after the whole tensor's maximum is subtracted," : '';
+  return `The largest score of query ${row}${shifted} is ${formatNumber(value, 3)}, so all its exponentials underflow ${dtype}.`;
+}
+
+/** An epsilon under the sum, or a sum that alone overflows, turns the NaN into zeros. */
+export function lostInExp({ call, survey: { departure }, source }: Subject): Claim | undefined {
+  const { written } = call;
+  if (!written?.isBare || written.alteredBy || departure?.role !== 'out') return undefined;
+  const found = headOf(departure, source);
+  const head = found?.head;
+  const row = found?.rows.indexOf(departure.row) ?? 0;
+  const trouble = head && troubleIn(head, written, [row], call.scores?.largest);
+  if (!head || !trouble?.stage.startsWith('exp')) return undefined;
+  return {
+    code: 'logit-range',
+    severity: 'error',
+    title: 'exp leaves its range',
+    message: `the output is wrong, with no NaN to show for it. ${describeExp({ ...trouble, row: departure.row }, call)}`,
+    fix: SUBTRACT_MAXIMUM,
+    spot: { sample: departure.sample, head: departure.head, row: departure.row, tensor: 'out' },
+    figures: faultFigures(departure),
+    prove: () => proofOf("the row's maximum subtracted", departure, modelError('math', call, head)),
+  };
+}
+
 export const logitRange: Cause = {
   code: 'logit-range',
 
-  explains: (fault) => !fault.replay?.peak.masked && (overflows(fault) || logsumexpExplains(fault)),
+  explains: (fault) =>
+    leavesExp(fault) ||
+    (!fault.replay?.peak.masked && (overflows(fault) || logsumexpExplains(fault))),
+
+  investigate({ worst }, source) {
+    const head = headOf(worst, source)?.head;
+    if (!head || (!leavesExp(worst) && worst.call.kind !== 'sdpa')) return {};
+    const change = leavesExp(worst) ? "the row's maximum subtracted" : 'the math backend';
+    return { proof: proofOf(change, worst, modelError('math', worst.call, head)) };
+  },
 
   account(of) {
     const { first, worst } = of;
+    const trouble = worst.replay?.trouble;
+    if (trouble && leavesExp(worst)) {
+      return {
+        title: `${symptom(of)}: exp ${trouble.stage === 'exp-overflow' ? 'overflows' : 'underflows'}`,
+        message: `${symptom(of)}, although the inputs are finite. ${describeExp(trouble, worst.call)}`,
+        fix: SUBTRACT_MAXIMUM,
+        figures: [
+          figure(`largest exponent in query ${trouble.row}`, trouble.value, 'replayed'),
+          ...caseFigures(of),
+        ],
+      };
+    }
     const dtype = scoreDtype(dtypeOf(worst.call));
     const largest = Math.max(peakScore(worst), worst.call.scores?.largest ?? 0);
     const spacing = spacingAt(largest, dtype);
@@ -41,7 +100,10 @@ export const logitRange: Cause = {
     return {
       title: `${symptom(of)}: scores reach ${formatNumber(largest)}`,
       message: `${symptom(of)}, although the inputs are finite. ${source}Scores reach ${formatNumber(largest)}, ${mechanism}.`,
-      fix: overflows(worst) || isFromMask ? remedy : `${remedy} ${STOPGAP}`,
+      fix:
+        overflows(worst) || isFromMask
+          ? remedy
+          : `${remedy}${worst.call.kind === 'sdpa' ? ` ${STOPGAP}` : ''}`,
       figures: [
         ...[...new Set([first, worst])].map(({ call }) =>
           figure(`largest score at step ${call.step}`, call.scores?.largest ?? NaN, 'measured'),

@@ -19,7 +19,7 @@ function scoreSpacing(fault: Fault): number {
 
 export function logsumexpExplains(fault: Fault): boolean {
   const { call, kind, role, replay } = fault;
-  if (role === 'out' || call.backend === undefined || call.backend === 'math') return false;
+  if (role === 'out' || [undefined, 'math', 'written'].includes(call.backend)) return false;
   const exponent = SPACINGS_LOST * scoreSpacing(fault);
   if (kind === 'produced') return exponent > Math.log(PRECISION[dtypeOf(call)].largest);
   return replay !== undefined && replay.error <= Math.expm1(exponent);

@@ -1,6 +1,11 @@
 import { formatError, formatNumber } from '../../model/format';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import type { Fault } from '../fault';
+import type { Head } from '../../../kernels/attention';
+import { isMaskedRow } from '../peak';
+import { backendOf, headOf, modelError, proofOf } from '../proofs';
+import { troubleIn } from '../range-trouble';
+import { whereMade } from './mask-meaning/advice';
 import type { Cause } from './cause';
 import { logsumexpExplains } from './logsumexp';
 import { caseFigures, figure, symptom } from './wording';
@@ -13,21 +18,65 @@ function fillHidesTheSum(fault: Fault): boolean {
   return fault.replay?.peak.masked === true && logsumexpExplains(fault);
 }
 
+/** A 0 / 0 in one query spreads to every key's dK. NaN in only some keys has another source. */
+function isConfined({ call, role }: Fault): boolean {
+  const { dk, dq } = call.tensors;
+  const [key, query] = [dk, dq].map((each) => each?.nonfinite?.first.at(-2));
+  return call.kind === 'kernel' && role !== 'out' && key !== undefined && key > 0 && key === query;
+}
+
 export const maskedRow: Cause = {
   code: 'masked-row',
 
-  explains: (fault) =>
-    fillHidesTheSum(fault) || (fault.kind === 'produced' && fault.replay?.inMaskedRow === true),
+  explains(fault) {
+    const { kind, call, replay } = fault;
+    if (fillHidesTheSum(fault)) return true;
+    if (isConfined(fault)) return false;
+    return (
+      kind === 'produced' &&
+      (call.written
+        ? replay?.trouble?.stage === 'empty'
+        : replay?.inMaskedRow === true || replay?.trouble?.stage === 'empty')
+    );
+  },
+
+  investigate({ first }, source) {
+    const found = headOf(first, source);
+    if (!found?.head.bias) return {};
+    const { head, rows } = found;
+    const { call } = first;
+    const shift = head.keys - (call.tensors.q.shape.at(-2) ?? 0);
+    const values = found.head.bias.values.slice();
+    rows.forEach((row, at) => {
+      if (isMaskedRow(head, at)) values[at * head.keys + Math.max(0, row + shift)] = 0;
+    });
+    const repaired = { ...head, bias: { values, rowStride: head.keys } };
+    // A model that does not fail without the change proves nothing with it.
+    const fails = (each: Head): boolean =>
+      call.written && first.kind === 'produced'
+        ? troubleIn(each, call.written, [...rows.keys()], call.scores?.largest) !== undefined
+        : !modelError(backendOf(call), call, each).isSound;
+    if (!fails(head) || fails(repaired)) return {};
+    return {
+      proof: proofOf('the diagonal unmasked', first, modelError(backendOf(call), call, repaired)),
+    };
+  },
 
   account(of) {
     const { first } = of;
     const title = `${symptom(of)}: a query has no visible key`;
     const inHead = `sample ${first.sample}, head ${first.head}`;
     if (!first.replay || !fillHidesTheSum(first)) {
+      const row = first.replay?.trouble?.row ?? first.row;
+      const isKernel = first.call.kind === 'kernel';
       return {
         title,
-        message: `${symptom(of)}, although the inputs are finite. Query ${first.row} of ${inHead} has no visible key, and this backend's softmax over nothing is 0 / 0.`,
-        fix: UNMASK,
+        message: `${symptom(of)}, although the inputs are finite. Query ${row} of ${inHead} has no visible key${isKernel ? ', or none in a tile that the kernel visits' : ''}, and a softmax over nothing is 0 / 0.${first.role === 'out' ? '' : ' Replacing the NaN afterwards does not protect the gradient.'}`,
+        fix: isKernel
+          ? `While a row's running maximum is -inf, subtract 0 instead, and do not divide by a sum of 0. ${UNMASK}`
+          : UNMASK,
+        related: whereMade(first.call),
+        spot: { row, tensor: 'mask' },
         figures: caseFigures(of),
       };
     }
@@ -43,7 +92,8 @@ export const maskedRow: Cause = {
         `${symptom(of)}${amount}. The mask hides every key from query ${peak.row} of ${inHead} with the finite value ${formatNumber(peak.score)}. ` +
         `The saved logsumexp cannot hold both that and the row's sum, so backward ${sum === '1' ? 'cannot rebuild its weights' : `rebuilds weights that add up to ${sum}, not 1`}.`,
       fix: AVOID_FINITE_FILL,
-      row: peak.row,
+      related: whereMade(first.call),
+      spot: { row: peak.row, tensor: 'mask' },
       figures: [
         figure('fully masked queries in this head', peak.maskedRows, 'measured'),
         figure('largest score in the row, mask included', peak.score, 'replayed'),

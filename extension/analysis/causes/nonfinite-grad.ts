@@ -25,7 +25,7 @@ export const nonfiniteGrad: Cause = {
     return {
       title: `${valueName(first)} arrives from downstream at step ${first.step}`,
       message: [
-        `grad_output holds ${amountOf(first)} at step ${first.step}, while attention's own inputs and output are finite, so the cause is downstream.`,
+        `${first.role === 'gradOut' ? `grad_output holds ${amountOf(first)}` : `a later use of the attention weights sends back ${valueName(first)}`} at step ${first.step}, while attention's own inputs and output are finite, so attention is innocent, and the cause is downstream.`,
         ...(trail?.sentences ?? []),
       ].join(' '),
       fix:

@@ -1,6 +1,8 @@
 import { listed } from '../../model/format';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import type { Cause } from './cause';
+import { backendOf, headOf, modelError, proofOf } from '../proofs';
+import { whereMade } from './mask-meaning/advice';
 import { trailTo } from './trail';
 import { amountOf, faultFigures, valueName } from './wording';
 
@@ -24,13 +26,29 @@ export const nonfiniteInput: Cause = {
     return {
       title: `${valueName(first)} is already in ${names} at step ${step}`,
       message: [
-        `${valueName(first)} is already in ${names} when attention is called at step ${step} (${amountOf(first)} in ${TENSOR_NAMES[role]}), so the cause is upstream.`,
+        `${valueName(first)} is already in ${names} when attention is called at step ${step} (${amountOf(first)} in ${TENSOR_NAMES[role]}), so attention is innocent, and the cause is upstream.`,
         ...(trail?.sentences ?? []),
       ].join(' '),
-      fix: trail?.fix ?? fallbackFix,
+      fix:
+        role === 'mask' && call.origin?.operation === 'mul'
+          ? MASK_FIX
+          : (trail?.fix ?? fallbackFix),
       location: trail?.location,
-      related: trail?.related,
+      related: trail?.related ?? (role === 'mask' ? whereMade(call) : undefined),
       figures: roles.flatMap((each) => faultFigures({ ...first, role: each })),
     };
+  },
+
+  investigate({ first }, source) {
+    const found =
+      first.role === 'mask' && first.call.origin?.operation === 'mul' && headOf(first, source);
+    if (!found || !found.head.bias) return {};
+    const { head } = found;
+    const values = found.head.bias.values.map((value) => (Number.isNaN(value) ? 0 : value));
+    const after = modelError(backendOf(first.call), first.call, {
+      ...head,
+      bias: { values, rowStride: head.keys },
+    });
+    return { proof: proofOf('0 where the mask has NaN', first, after) };
   },
 };

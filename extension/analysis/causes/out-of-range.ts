@@ -4,7 +4,7 @@ import { formatNumber } from '../../model/format';
 import { indexOfWorst } from '../../model/matrix';
 import { PRECISION, scoreDtype } from '../../model/precision';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
-import type { Finding } from '../../protocol/report';
+import { type Finding, pageOf } from '../../protocol/report';
 import { gridOf } from '../call-reader';
 import { dtypeOf } from '../specimen';
 import type { WholeCall } from '../whole-call';
@@ -34,6 +34,7 @@ export function outOfRange(
       figures: [figure(`true size of ${subject}`, value, 'replayed')],
     },
     fix: { summary: fix, verified: false },
+    docs: pageOf(code),
   });
 
   if (scores.largest > PRECISION[scoreDtype(dtype)].largest) {

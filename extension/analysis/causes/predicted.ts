@@ -6,7 +6,7 @@ import { BACKEND_NAMES } from '../../model/backend-choice';
 import { formatError, formatNumber } from '../../model/format';
 import { spacingAt } from '../../model/precision';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
-import type { Figure, Finding, FindingCode } from '../../protocol/report';
+import { type Figure, type Finding, type FindingCode, pageOf } from '../../protocol/report';
 import { type Failure, REROLLS, weightsOverflowAt } from '../backend-trial';
 import { nameOf, placeOf } from '../places';
 import type { PredictedFailure } from '../prediction';
@@ -69,6 +69,7 @@ function toFinding(failure: PredictedFailure, worst: Failure): Finding {
     },
     related: [],
     fix: { summary: fix, verified: false },
+    docs: pageOf(code),
     predicted: { backend, gpu: gpu?.name },
   };
 }

@@ -18,6 +18,14 @@ const ADVICE: [RegExp, string][] = [
     'Keep its argument above 0, with a clamp or a fused form such as log_softmax.',
   ],
   [/^(Div|Reciprocal)$/, 'Keep the divisor away from 0.'],
+  [
+    /^Mul$/,
+    'Zero times infinity is NaN: choose with masked_fill or torch.where, and do not multiply.',
+  ],
+  [
+    /^(Mean|Var|Softmax)$/,
+    'Make sure that it never gets an empty, single or wholly masked selection.',
+  ],
   [/^(Acos|Asin|Atanh)$/, 'Clamp its argument to just inside -1 and 1.'],
   [/^Exp$/, 'Subtract the maximum, or clamp, before the exponential.'],
   [
@@ -28,9 +36,9 @@ const ADVICE: [RegExp, string][] = [
 
 /** Autograd's names for operations that the user never wrote. */
 const KNOWN_AS: [RegExp, string][] = [
-  [/^(T|Addmm|Linear)$/, 'a linear layer'],
+  [/^(T|Addmm|[Ll]inear)$/, 'a linear layer'],
   [/^(Mm|Bmm|Baddbmm)$/, 'a matrix product'],
-  [/^ToCopy$/, 'a cast'],
+  [/^(ToCopy|to|half)$/, 'a cast'],
   [/^ScaledDotProduct/, 'attention'],
 ];
 
@@ -53,12 +61,19 @@ export function trailTo({
   };
 }
 
+export function knownAs(operation: string): string {
+  return (
+    KNOWN_AS.find(([pattern]) => pattern.test(operation))?.[1] ?? operation.replace(/^Native/, '')
+  );
+}
+
 export function describeOrigin({ kind, operation, value, location, parameter }: Origin): string {
   const name = value === 'nan' ? 'NaN' : 'Inf';
-  const known =
-    KNOWN_AS.find(([pattern]) => pattern.test(operation))?.[1] ?? operation.replace(/^Native/, '');
+  const known = knownAs(operation);
   const where = location ? `${known} at ${shortPlace(location)}` : known;
   switch (kind) {
+    case 'birth':
+      return `It was born in ${where}, which made ${name} from ${operation === 'mul' ? 'values with no NaN' : 'finite values'}.`;
     case 'backward':
       return `The backward of ${where} made ${name} from a finite gradient.`;
     case 'incoming':
@@ -79,7 +94,12 @@ function fixFor({ kind, operation, value, dtype }: Origin): string {
     return 'Check gradient hooks on that result, a gradient passed to backward(), and whether its several gradients overflow when summed.';
   if (kind === 'operand')
     return 'Check the data that reaches that line, and what is computed just before it, with torch.isfinite.';
-  const advice = ADVICE.find(([pattern]) => pattern.test(operation))?.[1];
+  const advice = ADVICE.find(
+    ([pattern]) =>
+      new RegExp(pattern, 'i').test(operation) && (kind === 'birth' || operation !== 'Mul'),
+  )?.[1];
+  if (kind === 'birth' && value === 'inf' && dtype === 'float16' && !/^(div|log)/.test(operation))
+    return 'The result passed 65504, where float16 ends: compute it in float32 or bfloat16, or scale its input down.';
   if (!advice && value === 'inf' && dtype === 'float16') {
     return 'The gradient probably passed 65504, where float16 ends: lower the loss scale, use a GradScaler, or train in bfloat16.';
   }

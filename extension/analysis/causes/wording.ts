@@ -1,7 +1,8 @@
 /** Phrases and figures that several causes share. */
+import type { SourceLine } from '../../capture/schema';
 import { counted, formatNumber, listed } from '../../model/format';
 import { GRADIENT_ROLES, TENSOR_NAMES } from '../../protocol/heatmap';
-import type { Figure } from '../../protocol/report';
+import type { Figure, Finding } from '../../protocol/report';
 import type { Fault } from '../fault';
 import type { Case } from './cause';
 
@@ -9,8 +10,14 @@ export function figure(label: string, value: number, basis: Figure['basis']): Fi
   return { label, value: Number.isFinite(value) ? value : formatNumber(value), basis };
 }
 
+export function related(line: SourceLine | undefined, message: string): Finding['related'] {
+  return line ? [{ file: line.file, line: line.line, message }] : [];
+}
+
 export function valueName({ call, role }: Fault): 'NaN' | 'Inf' {
-  const roles = GRADIENT_ROLES.some((gradient) => gradient === role) ? GRADIENT_ROLES : [role];
+  const roles: readonly Fault['role'][] = GRADIENT_ROLES.some((gradient) => gradient === role)
+    ? GRADIENT_ROLES
+    : [role];
   return roles.some((each) => call.tensors[each]?.nonfinite?.nan) ? 'NaN' : 'Inf';
 }
 

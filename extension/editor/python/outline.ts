@@ -14,8 +14,12 @@ export interface Outline {
   imports: string[];
 }
 
-const ATTENTION_FUNCTION =
-  /^torch\.(nn\.functional|_C\._nn)\.(scaled_dot_product_attention|multi_head_attention_forward)$/;
+const ATTENTION_FUNCTIONS = [
+  /^torch\.(nn\.functional|_C\._nn)\.(scaled_dot_product_attention|multi_head_attention_forward)$/,
+  /^torch\.nn\.attention\.flex_attention\.flex_attention$/,
+  /^flash_attn[\w.]*\.flash_attn_\w*func$/,
+  /^xformers\.ops\.(fmha\.)?memory_efficient_attention$/,
+];
 const ATTENTION_MODULE =
   /^torch\.nn\.(modules\.\w+\.)?(MultiheadAttention|Transformer((En|De)coder(Layer)?)?)$/;
 const OTHER_FRAMEWORKS = /^(sklearn|scipy|statsmodels|xgboost|lightgbm|catboost|tensorflow|umap)\./;
@@ -68,8 +72,8 @@ export function isEntryScript({ targets, runs }: Outline): boolean {
 
 function kindOf(callee: SyntaxNode, source: PythonSource): Target['kind'] | undefined {
   const called = source.resolve(callee);
-  if (called && (called.isInstance ? ATTENTION_MODULE : ATTENTION_FUNCTION).test(called.path))
-    return 'attention';
+  const patterns = called?.isInstance ? [ATTENTION_MODULE] : ATTENTION_FUNCTIONS;
+  if (called && patterns.some((pattern) => pattern.test(called.path))) return 'attention';
   if (called?.path === 'torch.autograd.backward') return 'training';
   if (callee.name !== 'MemberExpression' || callee.lastChild?.name !== 'PropertyName')
     return undefined;

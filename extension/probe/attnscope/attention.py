@@ -1,11 +1,13 @@
-"""Records a call of `scaled_dot_product_attention` around the real one."""
+"""Records an attention call around the real one."""
 
 from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,17 +15,24 @@ from torch import Tensor
 from attnscope import node_lines
 from attnscope.backward import BackwardPasses
 from attnscope.call import RecordedCall, describe_all
-from attnscope.graph import CallGraph
+from attnscope.failures import record_forward_failure
+from attnscope.graph import CallGraph, next_sequence_number
+from attnscope.locations import Line
 from attnscope.recorder import Recorder
-from attnscope.request import Request
-from attnscope.sites import checkpoint_phase
+from attnscope.request import Request, Unreadable
+from attnscope.sites import checkpoint_phase, evaluation_mode
 from attnscope.tensors import is_plain
 
 
 class _ThreadState(threading.local):
-    # Modes and tensor subclasses dispatch back into the patched function.
+    # Modes and tensor subclasses dispatch back into a patched function, and one kernel may wrap another.
     inside_call = False
     calls_made = 0
+
+
+def output_of(returned: object) -> Tensor | None:
+    first = returned[0] if isinstance(returned, tuple) and returned else returned
+    return first if isinstance(first, Tensor) and is_plain(first) else None
 
 
 class AttentionCalls:
@@ -33,69 +42,125 @@ class AttentionCalls:
         self._thread = _ThreadState()
         self._checkpointed: weakref.WeakSet[RecordedCall] = weakref.WeakSet()
 
-    def run(self, request: Request, caller: FrameType, attend: Callable[[], Tensor]) -> Tensor:
+    @property
+    def inside_call(self) -> bool:
+        return self._thread.inside_call
+
+    @property
+    def calls_made(self) -> int:
+        return self._thread.calls_made
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        was_inside, self._thread.inside_call = self._thread.inside_call, True
+        try:
+            yield
+        finally:
+            self._thread.inside_call = was_inside
+
+    def run(
+        self,
+        name: str,
+        read: Callable[[], Request | None],
+        caller: FrameType,
+        attend: Callable[[], Any],
+    ) -> Any:
         if self._thread.inside_call:
             return attend()
-        self._thread.calls_made += 1
-        node_lines.keep_enabled()
-        with torch._C.DisableTorchFunction():
-            unreadable = request.unreadable_reason()
-        if unreadable is not None:
-            return self._run_unreadable(unreadable, caller, attend)
-        self._thread.inside_call = True
+        request = None
         try:
-            return self._run_recorded(request, caller, attend)
-        finally:
-            self._thread.inside_call = False
+            with torch._C.DisableTorchFunction():
+                request = read()
+        except Unreadable as reason:
+            return self._run_unreadable(name, str(reason), caller, attend)
+        except Exception:
+            self._recorder.note_own_failure()
+        if request is None:
+            return attend()
+        call = self.begin(request, caller)
+        first_sequence_number = next_sequence_number(each.tensor for each in request.sources)
+        try:
+            with self.entered():
+                returned = attend()
+        except Exception as error:
+            if call is not None:
+                with self._recorder.recording():
+                    call.on_raise("forward", error)
+                    record_forward_failure(self._recorder, error, call.site, call)
+            raise
+        self.finish(call, request, caller, returned, first_sequence_number)
+        return returned
 
     def _run_unreadable(
-        self, reason: str, caller: FrameType, attend: Callable[[], Tensor]
-    ) -> Tensor:
+        self, name: str, reason: str, caller: FrameType, attend: Callable[[], Any]
+    ) -> Any:
         # A subclass such as CausalBias may call again with plain tensors, which are recorded.
         calls_before = self._thread.calls_made
         try:
             return attend()
+        except Exception as error:
+            self.note_failure(name, error, caller)
+            raise
         finally:
             if self._thread.calls_made == calls_before:
-                with self._recorder.recording():
-                    site = self._recorder.sites.identify(caller)
-                    self._recorder.write_once("unreadable", site=site, reason=reason)
+                self.note_unreadable(name, reason, caller)
 
-    def _run_recorded(
-        self, request: Request, caller: FrameType, attend: Callable[[], Tensor]
-    ) -> Tensor:
-        phase = checkpoint_phase(caller)
-        call = None
+    def note_unreadable(
+        self, name: str, reason: str, caller: FrameType, line: Line | None = None
+    ) -> None:
+        self._thread.calls_made += 1
         with self._recorder.recording():
-            if phase == "recompute":
+            site = self._recorder.sites.identify(caller, name, line)
+            self._recorder.write_once("unreadable", site=site, reason=reason)
+
+    def note_failure(self, name: str, error: BaseException, caller: FrameType) -> None:
+        """For a call that raised before it could be read."""
+        with self._recorder.recording():
+            site = self._recorder.sites.identify(caller, name)
+            record_forward_failure(self._recorder, error, site, None)
+
+    def begin(self, request: Request, caller: FrameType) -> RecordedCall | None:
+        self._thread.calls_made += 1
+        node_lines.keep_enabled()
+        with self._recorder.recording():
+            if checkpoint_phase(caller) == "recompute":
                 self._restore_checkpointed(request)
-            else:
-                call = RecordedCall(self._recorder, self._recorder.sites.identify(caller), request)
+                return None
+            if request.dropout > 0 and request.kind != "written":
+                request.facts["evaluating"] = evaluation_mode(caller)
+            site = self._recorder.sites.identify(caller, request.name, request.line)
+            return RecordedCall(self._recorder, site, request)
+        return None
+
+    def finish(
+        self,
+        call: RecordedCall | None,
+        request: Request,
+        caller: FrameType,
+        returned: object,
+        first_sequence_number: int,
+    ) -> None:
         if call is None:
-            return attend()
-        first_sequence_number = torch._C._autograd._get_sequence_nr()
-        try:
-            out = attend()
-        except Exception as error:
-            with self._recorder.recording():
-                call.on_raise("forward", error)
-            raise
+            return
         with self._recorder.recording():
-            if out.grad_fn is not None and is_plain(out):
-                graph = CallGraph(out, first_sequence_number, request.tensors.get("mask"))
-                call.on_return(out, graph.backend)
-                self._passes.expect(call, out, graph, request.differentiated)
-            elif is_plain(out):
-                call.on_return(out, None)
-        if phase == "forward":
+            out = output_of(returned)
+            if out is None:
+                return
+            graph = CallGraph(out.grad_fn, first_sequence_number) if out.grad_fn else None
+            backend = request.kind if request.kind != "sdpa" else graph and graph.backend
+            call.on_return(out, request.arrange_out(out.detach()), backend)
+            if graph is not None:
+                self._passes.expect(call, request, out, graph)
+                if request.kind != "written":
+                    self._recorder.latest_differentiated = call.stand_in()
+        if checkpoint_phase(caller) == "forward":
             # Holding on would undo the memory that checkpointing saves.
             call.release()
             self._checkpointed.add(call)
-        return out
 
     def _restore_checkpointed(self, request: Request) -> None:
         inputs = request.kernel_inputs()
         described = describe_all(inputs)
         for call in [call for call in self._checkpointed if call.inputs == described]:
-            call.hold(inputs)
+            call.restore(inputs, request)
             self._checkpointed.discard(call)

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from attnscope.backward_trace import BackwardTrace, Gradients
-from attnscope.call import RecordedCall
+from attnscope.call import GRADIENT_ROLES, RecordedCall
+from attnscope.failures import record_backward_failure
 from attnscope.forward_trace import forward_traces
 from attnscope.graph import CallGraph, Node
-from attnscope.locations import describe_exception
 from attnscope.log import Json
+from attnscope.origins import has_values
 from attnscope.recorder import Recorder
+from attnscope.request import Arrange, Request
 from attnscope.tensors import is_plain, unobserved
 
 Result = TypeVar("Result")
@@ -24,31 +26,42 @@ Result = TypeVar("Result")
 class _Collector:
     """Gathers one call's gradients."""
 
-    def __init__(self, call: RecordedCall, roles: list[str]) -> None:
+    def __init__(self, call: RecordedCall, exits: int, arrange_out: Arrange) -> None:
         self.call = call
-        self.roles = roles
-        self.awaited: set[str] = set()
+        self.exits = exits
+        self.arrange_out = arrange_out
+        self.awaited = 0
         self.gradients: dict[str, Tensor] = {}
         self.has_run = False
+        self.has_other_gradients = False
+
+
+class _Spoiled(NamedTuple):
+    """The first call of a pass whose gradients are not finite, and the nodes to trace back from."""
+
+    call: RecordedCall
+    arrival: Node
+    has_bad_arrival: bool
+    exits: list[Node]
 
 
 class BackwardPasses:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._trace: BackwardTrace | None = None
-        self._open: dict[_Collector, Node] = {}
-        self._first_bad_arrival: tuple[RecordedCall, Node] | None = None
+        self._open: dict[_Collector, list[Node]] = {}
+        self._spoiled: _Spoiled | None = None
 
-    def expect(self, call: RecordedCall, out: Tensor, graph: CallGraph, roles: list[str]) -> None:
-        if len(graph.exits) != len(roles):
-            raise RuntimeError(f"{len(graph.exits)} gradients leave a call with inputs {roles}")
-        exits = {f"d{role}": edge for role, edge in zip(roles, graph.exits)}
-        if graph.mask_exit is not None:
-            exits["dbias"] = graph.mask_exit
-        collector = _Collector(call, list(exits))
+    def expect(self, call: RecordedCall, request: Request, out: Tensor, graph: CallGraph) -> None:
+        sources = request.differentiated
+        if graph.backend == "math":  # which adds the mask before it comes to v
+            sources.sort(key=lambda source: list(source.views) == ["v"])
+        edges = [(each, each.exit or graph.take_exit(each.tensor)) for each in sources]
+        exits = [(source.views, edge) for source, edge in edges if edge is not None]
+        collector = _Collector(call, len(exits), request.arrange_out)
         graph.nodes[0].register_prehook(partial(self._on_arrival, collector, out.output_nr))
-        for role, (node, index) in exits.items():
-            node.register_hook(partial(self._on_exit, collector, role, index))
+        for views, (node, index) in exits:
+            node.register_hook(partial(self._on_exit, collector, views, index))
 
     def _on_arrival(self, collector: _Collector, index: int, arriving: Gradients) -> None:
         gradient = arriving[index]
@@ -59,29 +72,43 @@ class BackwardPasses:
             # second-order pass, the call's nodes also get gradients that bypass its output.
             if collector.has_run and gradient.isfinite().all():
                 return
+            collector.gradients = {"gradOut": collector.arrange_out(gradient)}
+            others = (each for at, each in enumerate(arriving) if at != index and has_values(each))
+            collector.has_other_gradients = any(each is not None and each.any() for each in others)
         collector.has_run = True
-        collector.awaited = set(collector.roles)
-        collector.gradients = {"gradOut": gradient}
-        self._open[collector] = torch._C._current_autograd_node()
+        collector.awaited = collector.exits
+        self._open[collector] = [torch._C._current_autograd_node()]
 
     def _on_exit(
-        self, collector: _Collector, role: str, index: int, produced: Gradients, _: object
+        self,
+        collector: _Collector,
+        views: dict[str, Arrange],
+        index: int,
+        produced: Gradients,
+        _: object,
     ) -> None:
         if collector not in self._open:
             return
+        self._open[collector].append(torch._C._current_autograd_node())
         # Holding a gradient also stops autograd from accumulating into it in place.
-        if (gradient := produced[index]) is not None:
-            collector.gradients[role] = gradient
-        collector.awaited.discard(role)
-        if not collector.awaited:
+        gradient = produced[index]
+        if gradient is not None and not collector.has_other_gradients:
+            with self._recorder.recording():
+                for role, arrange in views.items():
+                    # An input that was expanded on its way in has one gradient for all its copies.
+                    if (arranged := arrange(gradient)).numel() <= gradient.numel():
+                        collector.gradients[GRADIENT_ROLES[role]] = arranged
+        collector.awaited -= 1
+        if collector.awaited == 0:
             self._close(collector, None)
 
     def _close(self, collector: _Collector, error: BaseException | None) -> None:
-        node = self._open.pop(collector)
+        arrival, *exits = self._open.pop(collector)
         gradients, collector.gradients = collector.gradients, {}
         with self._recorder.recording():
-            if collector.call.on_backward(gradients, error) and self._first_bad_arrival is None:
-                self._first_bad_arrival = (collector.call, node)
+            if collector.call.on_backward(gradients, error) and self._spoiled is None:
+                has_bad_arrival = not gradients["gradOut"].isfinite().all()
+                self._spoiled = _Spoiled(collector.call, arrival, has_bad_arrival, exits)
 
     def run(self, outputs: object, backward: Callable[[], Result]) -> Result:
         listed = outputs if isinstance(outputs, (list, tuple)) else [outputs]
@@ -90,13 +117,16 @@ class BackwardPasses:
             with self._recorder.recording():
                 self._trace.watch([root.grad_fn for root in roots])
             return backward()
+        self._recorder.catch_up()
         trace = self._trace = BackwardTrace()
         in_forward: list[tuple[Node, Json]] = []
         failure = None
         with self._recorder.recording():
             # Done first: backward frees the saved tensors, and its own first NaN is only a victim.
             bad = [root for root in roots if is_plain(root) and not root.isfinite().all()]
-            in_forward += forward_traces(bad, self._recorder.sites.parameter_name)
+            birth = next(filter(None, map(self._recorder.follower.births.get, bad)), None)
+            traces = forward_traces(bad, self._recorder.sites.parameter_name)
+            in_forward += [(node, birth or seen) for node, seen in traces]
             trace.watch([root.grad_fn for root in roots])
         try:
             result = backward()
@@ -105,22 +135,24 @@ class BackwardPasses:
             raise
         finally:
             self._trace = None
+            interrupted = [each.call for each in self._open if failure is not None]
             for collector in list(self._open):
                 self._close(collector, failure)
             with self._recorder.recording():
                 if failure is not None:
-                    self._recorder.write_once(
-                        "backward-failed", exception=describe_exception(failure)
-                    )
+                    record_backward_failure(self._recorder, failure, trace.running, interrupted)
                 self._record_origin(trace, in_forward)
         self._recorder.steps.after_backward()
         return result
 
     def _record_origin(self, trace: BackwardTrace, in_forward: list[tuple[Node, Json]]) -> None:
-        arrival, self._first_bad_arrival = self._first_bad_arrival, None
+        spoiled, self._spoiled = self._spoiled, None
         trace.finish()
         steps = self._recorder.steps
-        origin = trace.birth_behind(arrival[1]) if arrival else trace.birth_behind_weights()
+        arrival = spoiled if spoiled and spoiled.has_bad_arrival else None
+        if spoiled and not arrival and spoiled.call.kind == "written":
+            self._record_detour(trace, spoiled)
+        origin = trace.birth_behind(arrival.arrival) if arrival else trace.birth_behind_weights()
         # A value that sent no bad gradient is not the cause, however alarming it looks.
         origin = next(
             (seen for node, seen in in_forward if node in trace.senders_of_nonfinite), origin
@@ -129,10 +161,24 @@ class BackwardPasses:
         found = origin or {}
         is_half = found.get("kind") in ("backward", "incoming") and found["dtype"] == "float16"
         if arrival is not None:
-            steps.note_nonfinite([arrival[0].line, found.get("location")], is_half_gradient=is_half)
+            steps.note_nonfinite(
+                [arrival.call.line, found.get("location")], is_half_gradient=is_half
+            )
             if origin:
-                write(call=arrival[0].id, of="gradOut", **origin)
+                write(call=arrival.call.id, of="gradOut", **origin)
         elif origin:
             write(of="weights", lossScale=steps.loss_scale, **origin)
             if is_half:
                 steps.note_overflow_elsewhere()
+
+    def _record_detour(self, trace: BackwardTrace, spoiled: _Spoiled) -> None:
+        """Hand-written attention's weights can be used again, as by an entropy penalty."""
+        last = spoiled.arrival._sequence_nr()
+        for node in spoiled.exits:
+            origin = trace.birth_behind(node, after=last)
+            if origin is not None:
+                step = self._recorder.steps.current
+                self._recorder.log.write(
+                    "origin", step=step, call=spoiled.call.id, of="attention-weights", **origin
+                )
+                return

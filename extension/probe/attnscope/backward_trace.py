@@ -30,6 +30,8 @@ class BackwardTrace:
         self._sources: dict[Node, tuple[Node, Tensor]] = {}
         self._arrived_bad: set[Node] = set()
         self.senders_of_nonfinite: set[Node] = set()
+        # If the pass raises, this is the node that did.
+        self.running: Node | None = None
 
     def watch(self, roots: list[Node]) -> None:
         # A reentrant checkpoint starts a backward pass inside a node of the outer one.
@@ -37,9 +39,14 @@ class BackwardTrace:
         self._enclosing.update((root, enclosing) for root in roots if enclosing is not None)
         for node in reachable(roots):
             if not is_leaf(node):
+                self._handles.append(node.register_prehook(partial(self._start, node)))
                 self._handles.append(node.register_hook(partial(self._note, node)))
 
+    def _start(self, node: Node, _: Gradients) -> None:
+        self.running = node
+
     def _note(self, node: Node, produced: Gradients, received: Gradients) -> None:
+        self.running = None
         with unobserved():
             sent_address = self._sent_address.pop(node, None)
             for gradient in received:
@@ -71,12 +78,12 @@ class BackwardTrace:
                 self._sources.setdefault(receiver, (sender, high))
                 self.senders_of_nonfinite.add(sender)
 
-    def birth_behind(self, receiver: Node) -> Json | None:
-        """Follows non-finite gradients back to the first node that sent one."""
+    def birth_behind(self, receiver: Node, after: int = -1) -> Json | None:
+        """Follows non-finite gradients back to the first node that sent one, if made `after`."""
         birth = None
         while source := self._sources.get(receiver) or self._enclosing_source(receiver):
             birth, receiver = source, source[0]
-        if birth is None:
+        if birth is None or birth[0]._sequence_nr() <= after:
             return None
         node, highest = birth
         return describe_origin(

@@ -4,29 +4,39 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+import torch
 from torch import Tensor
 
-from attnscope.dropout import DropoutDraw
 from attnscope.forward_trace import forward_traces
 from attnscope.locations import describe_exception
 from attnscope.log import Json
+from attnscope.provenance import Provenance
 from attnscope.recorder import Recorder
-from attnscope.request import Request, enabled_backends, reduces_float32_matmul
+from attnscope.request import Recovered, Request, StandIn
 from attnscope.scores import head_with_live_masked_rows, measure_scores
 from attnscope.storage import TensorFile
-from attnscope.tensors import describe
+from attnscope.tensors import describe, leading_axes, storage_id, version_of
+
+GRADIENT_ROLES = {"q": "dq", "k": "dk", "v": "dv", "mask": "dbias"}
 
 
 def describe_all(tensors: dict[str, Tensor]) -> dict[str, Json]:
-    return {role: describe(tensor, is_mask=role == "mask") for role, tensor in tensors.items()}
+    return {
+        role: describe(tensor, is_mask=role.startswith(("mask", "term")))
+        for role, tensor in tensors.items()
+    }
 
 
 def nonfinite_roles(described: dict[str, Json]) -> list[str]:
     return [role for role, facts in described.items() if "nonfinite" in facts]
 
 
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+def reduces_float32_matmul() -> bool:
+    """Whether float32 products may run in TensorFloat-32 or bfloat16."""
+    try:
+        return torch.get_float32_matmul_precision() != "highest"
+    except RuntimeError:  # set per backend, through the newer API
+        return True
 
 
 class RecordedCall:
@@ -37,10 +47,15 @@ class RecordedCall:
         self._held: dict[str, tuple[Tensor, int]] = {}
         self._stored: set[str] = set()
         self._kept_for: str | None = None
-        self._site = site
-        self._causal = bool(request.causal)
+        self._scale, self._causal = request.scale, request.causal
         self._files = 0
-        self._draw: DropoutDraw | None = None
+        self._recover, self._examine = request.recover, request.examine
+        self._late_facts = request.late_facts
+        self._has_returned = self._has_extras = False
+        self._first_write = recorder.follower.writes.count
+        self._storages = {storage_id(tensor): "saved" for tensor in request.saved}
+        self._provenance = Provenance(recorder.follower.lineages, request)
+        self.site, self.kind = site, request.kind
         self._backend: str | None = None
         self.line = recorder.sites.lines[site]
         self.id = next(recorder.call_ids)
@@ -53,8 +68,9 @@ class RecordedCall:
         if not bad_inputs:
             # Shapes that disagree are for the real call to refuse, in PyTorch's words.
             with suppress(RuntimeError, IndexError):
+                is_top_left = request.causal and "variant" not in request.facts
                 scores = measure_scores(
-                    inputs["q"], inputs["k"], inputs.get("mask"), request.scale, request.causal
+                    inputs["q"], inputs["k"], inputs.get("mask"), request.scale, is_top_left
                 )
         recorder.log.write(
             "call",
@@ -64,27 +80,28 @@ class RecordedCall:
             device=str(inputs["q"].device),
             scale=request.scale,
             causal=self._causal,
-            dropout=float(request.dropout),
-            grouped=bool(request.grouped),
-            enabled=enabled_backends(),
+            dropout=request.dropout,
+            grouped=request.grouped,
+            kind=request.kind,
             reducedMatmul=reduces_float32_matmul(),
             tensors=self.inputs,
             scores=scores,
+            **request.facts,
         )
         if bad_inputs:
-            self._on_nonfinite_inputs([request.tensors[role] for role in bad_inputs])
+            self._on_nonfinite_inputs(request, bad_inputs)
         elif scores is not None:
             self._keep_if_routine(request, scores)
-        if DropoutDraw.is_repeatable(inputs["q"].device, request.dropout):
-            self._draw = DropoutDraw(inputs, float(request.dropout), self._causal)
 
-    def _on_nonfinite_inputs(self, tensors: list[Tensor]) -> None:
+    def _on_nonfinite_inputs(self, request: Request, roles: list[str]) -> None:
         steps = self._recorder.steps
+        sources = [source.tensor for source in map(request.source_of, roles) if source]
+        tensors = sources + (request.saved if "mask" in roles else [])
         origin: Json = {}
         if self._keep_failure("input"):
-            _, origin = next(
-                forward_traces(tensors, self._recorder.sites.parameter_name), (None, {})
-            )
+            births = filter(None, map(self._recorder.follower.births.get, tensors))
+            traces = forward_traces(tensors, self._recorder.sites.parameter_name)
+            origin = next(births, None) or next(traces, (None, {}))[1]
         if origin:
             self._recorder.log.write(
                 "origin", step=steps.current, call=self.id, of="input", **origin
@@ -95,22 +112,48 @@ class RecordedCall:
         layouts = [
             (facts["dtype"], facts["shape"], facts["strides"]) for facts in self.inputs.values()
         ]
-        layout = repr((layouts, request.causal, request.dropout > 0))
-        has_backward = bool(request.differentiated) or request.learns_mask
+        switches = (
+            request.facts.get("evaluating"),
+            request.facts.get("declared", {}).get("causal"),
+        )
+        layout = repr((layouts, request.causal, request.dropout > 0, switches))
         self._kept_for = self._recorder.policy.routine_reason(
-            self._site, has_backward, layout, scores
+            self.site, bool(request.differentiated), layout, scores, "mask" in self.inputs
         )
         self._store()
 
     def hold(self, tensors: dict[str, Tensor]) -> None:
-        self._held.update((role, (t.detach(), _version(t))) for role, t in tensors.items())
+        self._held.update((role, (t.detach(), version_of(t))) for role, t in tensors.items())
+
+    def _watch(self) -> None:
+        self._storages.update((storage_id(t), role) for role, (t, _) in self._held.items())
+
+    def restore(self, inputs: dict[str, Tensor], request: Request) -> None:
+        """A checkpoint has computed the call's inputs again."""
+        self.hold(inputs)
+        self._recover, self._examine = request.recover, request.examine
+
+    def stand_in(self) -> StandIn:
+        """The call as scaled_dot_product_attention would take it."""
+        inputs = {role: t for role, (t, _) in self._held.items() if role in GRADIENT_ROLES}
+        recovered = None if self._has_returned or not self._recover else self._recover(None)
+        if recovered is None:
+            return StandIn(self.site, inputs, self._scale, self._causal, self.kind == "sdpa")
+        is_same = not recovered.facts.keys() & {"softCap", "isOpaque"}
+        scale = recovered.facts.get("scale", self._scale)
+        return StandIn(self.site, {**inputs, **recovered.tensors}, scale, self._causal, is_same)
 
     def release(self) -> None:
         self._held.clear()
+        self._storages.clear()
+        self._recover = self._examine = None
 
-    def on_return(self, out: Tensor, backend: str | None) -> None:
+    def on_return(self, returned: Tensor, out: Tensor, backend: str | None) -> None:
+        """`out` is what was `returned`, arranged."""
         self.hold({"out": out})
-        self._backend = backend
+        self._watch()
+        self._provenance.pass_on(returned, out)
+        self._backend, self._has_returned = backend, True
         described = describe_all({"out": out})
         self._recorder.log.write("return", call=self.id, backend=backend, tensors=described)
         if self._forward_is_finite and nonfinite_roles(described):
@@ -120,9 +163,9 @@ class RecordedCall:
         self._store()
 
     def on_backward(self, gradients: dict[str, Tensor], error: BaseException | None) -> bool:
-        """Returns whether a non-finite grad_output reached a call that was finite until then."""
+        """Returns whether a gradient is non-finite in a call that was finite until then."""
         steps = self._recorder.steps
-        self._stored -= {"gradOut", "dq", "dk", "dv", "dbias"}
+        self._stored -= {"gradOut", *GRADIENT_ROLES.values()}
         self.hold(gradients)
         described = describe_all(gradients)
         masked_head = None
@@ -131,30 +174,32 @@ class RecordedCall:
             masked_head = head_with_live_masked_rows(
                 self._held["mask"][0], self._causal, keys, gradients["gradOut"]
             )
+        write = self._recorder.follower.writes.first_to(self._storages, self._first_write)
         self._recorder.log.write(
             "backward",
             call=self.id,
             step=steps.current,
             lossScale=steps.loss_scale,
             maskedRowsIn=masked_head,
+            overwritten=write and {"role": self._storages[write.storage], **write.describe()},
             tensors=described,
         )
         bad = nonfinite_roles(described)
         if bad and self._forward_is_finite:
             self._on_nonfinite_gradients(arrived="gradOut" in bad)
-        elif masked_head is not None and self._recorder.policy.wants_masked_rows(self._site):
+        elif masked_head is not None and self._recorder.policy.wants_masked_rows(self.site):
             self._kept_for = self._kept_for or "masked-row"
         if error is not None:
             self.on_raise("backward", error)
         self._store()
+        if self._kept_for and self._examine and not bad and (slopes := self._examine(gradients)):
+            self._recorder.log.write("slopes", call=self.id, roles=slopes)
         self.release()
-        return "gradOut" in bad and self._forward_is_finite
+        return bool(bad) and self._forward_is_finite
 
     def on_raise(self, phase: str, error: BaseException) -> None:
         exception = describe_exception(error)
         self._recorder.log.write("raise", call=self.id, phase=phase, exception=exception)
-        if phase == "forward":
-            self._draw = None
         if self._recorder.policy.wants_failure("raised"):
             self._kept_for = "raised"
             self._store()
@@ -163,7 +208,7 @@ class RecordedCall:
         steps = self._recorder.steps
         is_half = self.inputs["q"]["dtype"] == "float16"
         if self._kept_for and (steps.loss_is_scaled or is_half):
-            self._recorder.policy.start_over(self._site)
+            self._recorder.policy.start_over(self.site)
         self._keep_failure("arrived" if arrived else "born")
         if not arrived:  # an arrival is judged once the backward pass has shown its origin
             steps.note_nonfinite([self.line], is_half_gradient=is_half)
@@ -180,7 +225,7 @@ class RecordedCall:
         fresh = {
             role: tensor
             for role, (tensor, version) in self._held.items()
-            if role not in self._stored and _version(tensor) == version
+            if role not in self._stored and version_of(tensor) == version
         }
         if self._kept_for is None or not fresh:
             return
@@ -190,11 +235,25 @@ class RecordedCall:
             self._kept_for = None
             return
         self._stored.update(fresh)
-        draw, self._draw = self._draw, None
-        keep = draw.keep_mask(self._backend) if draw else None
-        if keep is not None:
-            self._recorder.log.write("dropout", call=self.id, tensors=describe_all({"keep": keep}))
-            self._write(TensorFile({"keep": keep}), self._kept_for)
+        if self._has_returned and not self._has_extras:
+            self._store_extras(self._kept_for)
+
+    def _store_extras(self, reason: str) -> None:
+        self._has_extras = True
+        log = self._recorder.log
+        recovered = (self._recover and self._recover(self._backend)) or Recovered({})
+        leading = leading_axes(self.inputs["q"]["shape"], self.inputs["k"]["shape"])
+        if (tokens := self._provenance.tokens(leading)) is not None:
+            recovered.tensors["tokens"] = tokens
+        if recovered.tensors or recovered.facts:
+            described = describe_all(recovered.tensors)
+            log.write("recovered", call=self.id, tensors=described, **recovered.facts)
+        if recovered.tensors:
+            self._write(TensorFile(recovered.tensors), reason)
+        call, provenance, late_facts = self.id, self._provenance, self._late_facts
+        self._recorder.postpone(
+            lambda: log.write("provenance", call=call, **provenance.describe(), **late_facts())
+        )
 
     def _write(self, file: TensorFile, reason: str) -> bool:
         if not self._recorder.policy.spend(reason, file.byte_count):

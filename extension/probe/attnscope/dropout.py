@@ -3,38 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from attnscope.random_state import RandomState
+from attnscope.request import Recovered
 from attnscope.tensors import leading_axes
 
 LARGEST_MASK = 2**28
 FUSED = {"flash": SDPBackend.FLASH_ATTENTION, "efficient": SDPBackend.EFFICIENT_ATTENTION}
 
 
-def _get_state(device: torch.device) -> Tensor:
-    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
-
-
-def _set_state(device: torch.device, state: Tensor) -> None:
-    if device.type == "cuda":
-        torch.cuda.set_rng_state(state, device)
-    else:
-        torch.set_rng_state(state)
-
-
 class DropoutDraw:
     """Made just before the call. It holds no tensor of the call's."""
 
-    def __init__(self, inputs: dict[str, Tensor], probability: float, causal: bool) -> None:
+    def __init__(
+        self, inputs: dict[str, Tensor], dtype: torch.dtype, probability: float, causal: bool
+    ) -> None:
         self._shapes = [inputs[role].shape for role in "qkv"]
-        self._dtype, self._device = inputs["q"].dtype, inputs["q"].device
+        self._dtype, self._device = dtype, inputs["q"].device
         self._probability, self._causal = probability, causal
-        self._state = _get_state(self._device)
+        self._state = RandomState(self._device)
 
     @staticmethod
     def is_repeatable(device: torch.device, probability: float) -> bool:
@@ -45,6 +36,10 @@ class DropoutDraw:
         """Of the weights: q's and k's leading axes together, then queries and keys."""
         q, k, _ = self._shapes
         return [*leading_axes(q, k), q[-2], k[-2]]
+
+    def recover(self, backend: str | None) -> Recovered | None:
+        keep = self.keep_mask(backend)
+        return None if keep is None else Recovered({"keep": keep})
 
     def keep_mask(self, backend: str | None) -> Tensor | None:
         if math.prod(self.shape) > LARGEST_MASK:
@@ -58,7 +53,7 @@ class DropoutDraw:
 
     def _from_dropout(self) -> Tensor:
         wide = torch.promote_types(self._dtype, torch.float32)
-        with self._rewound():
+        with self._state.rewound():
             ones = torch.ones(self.shape, dtype=wide, device=self._device)
             return torch.dropout(ones, self._probability, True) != 0
 
@@ -73,18 +68,9 @@ class DropoutDraw:
         )
         for first in range(0, keys, value_dim):
             v.zero_()[..., first:, :].diagonal(dim1=-2, dim2=-1).fill_(1)
-            with self._rewound(), sdpa_kernel(backend):
+            with self._state.rewound(), sdpa_kernel(backend):
                 out = torch.ops.aten.scaled_dot_product_attention(
                     q, k, v, None, self._probability, self._causal
                 )
             keep[..., first : first + value_dim] = out[..., : keys - first] != 0
         return keep
-
-    @contextmanager
-    def _rewound(self) -> Iterator[None]:
-        current = _get_state(self._device)
-        _set_state(self._device, self._state)
-        try:
-            yield
-        finally:
-            _set_state(self._device, current)

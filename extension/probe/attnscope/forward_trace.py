@@ -41,7 +41,7 @@ def _in_leaves(node: Node, parameter_name: Callable[[Tensor], str | None]) -> Js
 
 
 def _in_saved_tensors(node: Node) -> Json | None:
-    if is_fused_attention(node):
+    if is_fused_attention(node) or isinstance(node, torch.autograd.function.BackwardCFunction):
         return None
     for kind, tensor in sorted(_saved_tensors(node), key=lambda saved: saved[0]):
         low, high = torch.aminmax(tensor)

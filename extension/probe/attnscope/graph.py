@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 
 # Autograd's node classes are generated in C++ and share no Python type.
@@ -36,42 +37,52 @@ def _is_cast_of_leaf(node: Node) -> bool:
 
 
 def _leads_to(node: Node, output: int, tensor: Tensor) -> bool:
+    if node is tensor.grad_fn:
+        return output == tensor.output_nr
     if _is_cast_of_leaf(node):
         node = node.next_functions[0][0]
-    if is_leaf(node):
-        return node.variable is tensor
-    return node is tensor.grad_fn and output == tensor.output_nr
+    return is_leaf(node) and node.variable is tensor
+
+
+def next_sequence_number(inputs: Iterable[Tensor]) -> int:
+    # A view of a tensor that was written to gets its node only when asked, and it is not the call's.
+    for tensor in inputs if torch.is_grad_enabled() else ():
+        _ = tensor.grad_fn
+    return int(torch._C._autograd._get_sequence_nr())
 
 
 class CallGraph:
-    """The nodes that one attention call added, and the edges by which its gradients leave.
+    """The nodes that one operation added, and the edges by which its gradients leave.
 
     A tensor hook would give the sum over all of a tensor's consumers, and aliasing the inputs to
     separate them changes bits. Hooks on these edges do neither.
     """
 
-    def __init__(self, out: Tensor, first_sequence_number: int, mask: Tensor | None) -> None:
+    def __init__(self, last: Node, first_sequence_number: int) -> None:
         self._first = first_sequence_number
-        self._mask = mask
         self.nodes: list[Node] = []
-        # Depth first, which is q, k, v for the fused kernels and the math backend alike.
-        self.exits: list[Edge] = []
-        self.mask_exit: Edge | None = None
-        self._visit(out.grad_fn)
+        self._exits: list[Edge] = []
+        self._visit(last)
 
     def _visit(self, node: Node) -> None:
         self.nodes.append(node)
-        for index, (following, output) in enumerate(node.next_functions):
+        for index, (following, _) in enumerate(node.next_functions):
             if following is None or following in self.nodes:
                 continue
             # Autocast caches a leaf's cast, and so shares it among q, k, v and other calls.
             shared = is_leaf(following) or _is_cast_of_leaf(following)
             if not shared and following._sequence_nr() >= self._first:
                 self._visit(following)
-            elif self._mask is not None and _leads_to(following, output, self._mask):
-                self.mask_exit = (node, index)
             else:
-                self.exits.append((node, index))
+                self._exits.append((node, index))
+
+    def take_exit(self, tensor: Tensor) -> Edge | None:
+        """Where one tensor is several inputs, their edges come depth first, which is in order."""
+        for edge in self._exits:
+            if _leads_to(*edge[0].next_functions[edge[1]], tensor):
+                self._exits.remove(edge)
+                return edge
+        return None
 
     @property
     def backend(self) -> str:

@@ -14,6 +14,8 @@ FAILURES = {"nonfinite", "raised"}
 FAILURES_OF_A_KIND = 2
 LAYOUTS_PER_SITE = 8
 MASKED_CALLS_PER_SITE = 3
+# One batch may happen to have no padding, and so hide a fault in its mask.
+MASKS_PER_SITE = 2
 SCORE_RISE = 2.0
 # Under this, float32 resolves a score to 1.5e-5 and its size cannot matter.
 HARMLESS_SCORE = 256.0
@@ -22,6 +24,7 @@ HARMLESS_SCORE = 256.0
 @dataclass
 class _SiteHistory:
     layouts: set[Hashable] = field(default_factory=set)
+    kept: int = 0
     masked_calls: int = 0
     kept_score: float = 0.0
 
@@ -34,7 +37,7 @@ class KeepingPolicy:
         self._spent: Counter[bool] = Counter()
 
     def routine_reason(
-        self, site: int, has_backward: bool, layout: Hashable, scores: Json
+        self, site: int, has_backward: bool, layout: Hashable, scores: Json, is_masked: bool
     ) -> str | None:
         history = self._sites[site, has_backward]
         if layout not in history.layouts and len(history.layouts) < LAYOUTS_PER_SITE:
@@ -42,8 +45,11 @@ class KeepingPolicy:
             history.layouts.add(layout)
         elif scores["largest"] > max(HARMLESS_SCORE, SCORE_RISE * history.kept_score):
             reason = "score-rise"
+        elif is_masked and history.kept < MASKS_PER_SITE:
+            reason = "mask"
         else:
             return None
+        history.kept += 1
         history.kept_score = max(history.kept_score, scores["largest"])
         return reason
 

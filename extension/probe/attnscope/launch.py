@@ -3,46 +3,16 @@
 from __future__ import annotations
 
 import atexit
-import importlib.abc
 import os
 import sys
 import traceback
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
 
+from attnscope.imports import after_import
 from attnscope.locations import describe_exception
 from attnscope.log import EventLog
 
 _FIRST_PROCESS = "ATTNSCOPE_FIRST_PROCESS"
-
-
-class _AfterImport(importlib.abc.MetaPathFinder):
-    """Waits for the script's own import: it may set CUDA_VISIBLE_DEVICES or threads before it."""
-
-    def __init__(self, name: str, callback: Callable[[], None]) -> None:
-        self._name = name
-        self._callback = callback
-
-    def find_spec(
-        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if fullname != self._name:
-            return None
-        others = (finder for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, (finder.find_spec(fullname, path) for finder in others)), None)
-        if spec is None or spec.loader is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_then_call(module: ModuleType) -> None:
-            execute(module)
-            sys.meta_path.remove(self)
-            self._callback()
-
-        spec.loader.exec_module = execute_then_call  # type: ignore[method-assign]
-        return spec
 
 
 def start_from_environment() -> None:
@@ -53,7 +23,7 @@ def start_from_environment() -> None:
     if _FIRST_PROCESS not in os.environ:
         os.environ[_FIRST_PROCESS] = str(os.getpid())
         log.open()
-    sys.meta_path.insert(0, _AfterImport("torch", lambda: _attach_to_torch(log)))
+    after_import("torch", lambda _: _attach_to_torch(log))
     atexit.register(_record_end, log)
 
 

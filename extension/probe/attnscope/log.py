@@ -13,6 +13,10 @@ from typing import Any
 Json = dict[str, Any]
 
 
+def present(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 class EventLog:
     """Writes each event as one whole line, unbuffered, so that a crash leaves the log readable."""
 
@@ -45,7 +49,6 @@ class EventLog:
             return self._descriptor
 
     def write(self, event: str, **fields: object) -> None:
-        present = {name: value for name, value in fields.items() if value is not None}
-        line = json.dumps({"event": event, **present}, allow_nan=False) + "\n"
+        line = json.dumps({"event": event, **present(fields)}, allow_nan=False) + "\n"
         with self._lock:
             os.write(self.open(), line.encode())

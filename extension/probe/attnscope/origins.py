@@ -10,7 +10,7 @@ from torch import Tensor
 
 from attnscope.graph import Node
 from attnscope.locations import describe_line
-from attnscope.log import Json
+from attnscope.log import Json, present
 from attnscope.node_lines import line_of
 from attnscope.tensors import dtype_name, is_plain
 
@@ -38,4 +38,4 @@ def describe_origin(node: Node, kind: str, highest: Tensor) -> Json:
         "dtype": dtype_name(highest),
         "location": describe_line(line_of(node)),
     }
-    return {name: value for name, value in described.items() if value is not None}
+    return present(described)

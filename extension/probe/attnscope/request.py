@@ -1,101 +1,125 @@
-"""The arguments of one `scaled_dot_product_attention` call, as its kernel receives them."""
+"""An attention call, however it was written, in (..., sequence, dim) order."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from attnscope.graph import Edge
+from attnscope.locations import Line
+from attnscope.log import Json
 from attnscope.storage import SAFETENSORS_DTYPES
 from attnscope.tensors import is_plain
 
-_POSITIONAL = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
-_ROLES = {"q": "query", "k": "key", "v": "value", "mask": "attn_mask"}
+Arrange = Callable[[Tensor], Tensor]
 
 
-def reduces_float32_matmul() -> bool:
-    """Whether float32 products may run in TensorFloat-32 or bfloat16."""
-    try:
-        return torch.get_float32_matmul_precision() != "highest"
-    except RuntimeError:  # set per backend, through the newer API
-        return True
+def as_it_is(tensor: Tensor) -> Tensor:
+    return tensor
 
 
-def enabled_backends() -> list[str]:
-    """What `sdpa_kernel` has left switched on. The switches work without a GPU too."""
-    switches = {
-        "flash": torch.backends.cuda.flash_sdp_enabled(),
-        "efficient": torch.backends.cuda.mem_efficient_sdp_enabled(),
-        "cudnn": torch.backends.cuda.cudnn_sdp_enabled(),
-        "math": torch.backends.cuda.math_sdp_enabled(),
-    }
-    return [name for name, is_on in switches.items() if is_on]
+class Unreadable(Exception):
+    """Attention that cannot be recorded. The argument is the reason's name in the capture."""
+
+
+class Source(NamedTuple):
+    """One of the script's tensors. The same views arrange it and its gradient."""
+
+    tensor: Tensor
+    views: dict[str, Arrange]
+    # Where its gradient leaves the call, if that is in an earlier operation than the last.
+    exit: Edge | None = None
+
+
+@dataclass
+class Recovered:
+    """What is too costly to find out for every call, and is found for those that are kept."""
+
+    tensors: dict[str, Tensor]
+    facts: Json = field(default_factory=dict)
+
+
+class StandIn(NamedTuple):
+    site: int
+    inputs: dict[str, Tensor]
+    scale: float
+    causal: bool
+    # Whether these arguments say all that the call did.
+    is_faithful: bool
 
 
 @dataclass
 class Request:
-    tensors: dict[str, Tensor]
-    dropout: float
-    causal: bool
-    grouped: bool
-    given_scale: float | None
-    grad_enabled: bool
-    autocast_dtype: torch.dtype | None
+    kind: str
+    name: str
+    sources: list[Source]
+    scale: float
+    causal: bool = False
+    dropout: float = 0.0
+    grouped: bool = False
+    arrange_out: Arrange = as_it_is
+    # In place of a source's, where the reader had to build the mask.
+    mask: Tensor | None = None
+    autocast_dtype: torch.dtype | None = None
+    facts: Json = field(default_factory=dict)
+    line: Line | None = None
+    # Given the backend's name. Neither may hold the script's autograd graph.
+    recover: Callable[[str | None], Recovered | None] | None = None
+    examine: Callable[[dict[str, Tensor]], Json | None] | None = None
+    # Facts that the rest of the forward pass may still change.
+    late_facts: Callable[[], Json] = dict
+    # Other tensors that backward reads.
+    saved: list[Tensor] = field(default_factory=list)
+    grad_enabled: bool = field(default_factory=torch.is_grad_enabled)
 
-    @classmethod
-    def parse(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
-        """None where PyTorch is about to refuse the arguments with its own TypeError."""
-        named = {**dict(zip(_POSITIONAL, args)), **kwargs}
-        tensors = {
-            role: named[name] for role, name in _ROLES.items() if named.get(name) is not None
-        }
-        if not {"q", "k", "v"} <= tensors.keys():
-            return None
-        if not all(isinstance(tensor, Tensor) for tensor in tensors.values()):
-            return None
-        device = tensors["q"].device.type
-        casts = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-        return cls(
-            tensors,
-            dropout=named.get("dropout_p", 0.0),
-            causal=named.get("is_causal", False),
-            grouped=named.get("enable_gqa", False),
-            given_scale=named.get("scale"),
-            grad_enabled=torch.is_grad_enabled(),
-            autocast_dtype=torch.get_autocast_dtype(device) if casts else None,
-        )
+    def source_of(self, role: str) -> Source | None:
+        return next((source for source in self.sources if role in source.views), None)
 
     @property
-    def scale(self) -> float:
-        if self.given_scale is None:
-            return 1 / math.sqrt(self.tensors["q"].size(-1))
-        return float(self.given_scale)
-
-    @property
-    def differentiated(self) -> list[str]:
-        return [role for role in "qkv" if self.grad_enabled and self.tensors[role].requires_grad]
-
-    @property
-    def learns_mask(self) -> bool:
-        return self.grad_enabled and "mask" in self.tensors and self.tensors["mask"].requires_grad
-
-    def unreadable_reason(self) -> str | None:
-        tensors = self.tensors.values()
-        if any(tensor.is_nested for tensor in tensors):
-            return "nested"
-        if not all(is_plain(t) and t.dtype in SAFETENSORS_DTYPES for t in tensors):
-            return "tensor-type"
-        if any(t.numel() == 0 for t in tensors) or any(self.tensors[r].dim() < 2 for r in "qkv"):
-            return "empty"
-        return None
+    def differentiated(self) -> list[Source]:
+        return [each for each in self.sources if self.grad_enabled and each.tensor.requires_grad]
 
     def kernel_inputs(self) -> dict[str, Tensor]:
-        """The patch sees tensors before autocast does, so it applies the same cast."""
-        return {role: self._cast(tensor.detach()) for role, tensor in self.tensors.items()}
+        """The probe sees tensors before autocast does, so it applies the same cast."""
+        inputs = {
+            role: arrange(self._cast(source.tensor.detach()))
+            for source in self.sources
+            for role, arrange in source.views.items()
+        }
+        ordered = {role: inputs[role] for role in ("q", "k", "v", "mask") if role in inputs}
+        return ordered if self.mask is None else {**ordered, "mask": self.mask}
 
     def _cast(self, tensor: Tensor) -> Tensor:
         eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
         return tensor.to(self.autocast_dtype) if self.autocast_dtype and eligible else tensor
+
+
+def sources_of(tensors: dict[str, Tensor], arrange: Arrange = as_it_is) -> list[Source]:
+    return [
+        Source(tensor, {role: as_it_is if role == "mask" else arrange})
+        for role, tensor in tensors.items()
+    ]
+
+
+def require_readable(tensors: dict[str, Tensor]) -> None:
+    if any(tensor.is_nested for tensor in tensors.values()):
+        raise Unreadable("nested")
+    if not all(is_plain(t) and t.dtype in SAFETENSORS_DTYPES for t in tensors.values()):
+        raise Unreadable("tensor-type")
+    if any(t.numel() == 0 or (t.dim() < 2 and role != "mask") for role, t in tensors.items()):
+        raise Unreadable("empty")
+
+
+def autocast_dtype_for(tensor: Tensor) -> torch.dtype | None:
+    device = tensor.device.type
+    casts = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if casts else None
+
+
+def scale_or_default(scale: float | None, q: Tensor) -> float:
+    return 1 / math.sqrt(q.size(-1)) if scale is None else float(scale)

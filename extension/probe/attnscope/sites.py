@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import weakref
 from itertools import takewhile
 from types import FrameType
@@ -20,26 +21,34 @@ class Sites:
         self._log = log
         self.lines: list[Json | None] = []
         self._ids: dict[tuple[str | None, int, Line | None], int] = {}
+        self._surroundings: list[set[Line]] = []
         self._paths: dict[int, str] = {}
         self._latest_site: dict[int, int] = {}
         self._roots: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
 
-    def identify(self, caller: FrameType) -> int:
-        # A checkpoint's recompute has backward() beneath it, not the model.
-        frames = list(takewhile(lambda frame: not _starts_backward(frame), outward(caller)))
+    def identify(self, caller: FrameType, name: str, line: Line | None = None) -> int:
+        frames = _forward_frames(caller)
         modules = [module for module in map(_module_of, frames) if module is not None]
         owner = id(modules[0]) if modules else 0
         if owner in self._latest_site and not any(map(is_user_frame, frames)):
             return self._latest_site[owner]
         path = self._path(modules) if modules else None
-        line = user_line(caller)
+        line = line or user_line(caller)
         key = (path, owner, line)
         if key not in self._ids:
             self._ids[key] = len(self._ids)
             self.lines.append(describe_line(line))
-            self._log.write("site", id=self._ids[key], module=path, location=self.lines[-1])
+            self._surroundings.append(_surroundings(frames))
+            self._log.write(
+                "site", id=self._ids[key], name=name, module=path, location=self.lines[-1]
+            )
         self._latest_site[owner] = self._ids[key]
         return self._ids[key]
+
+    def near(self, line: Line | None) -> int | None:
+        """The latest site with this line in its function, or on the way to it."""
+        sites = reversed(range(len(self._surroundings)))
+        return next((site for site in sites if line in self._surroundings[site]), None)
 
     def parameter_name(self, tensor: torch.Tensor) -> str | None:
         named = (pair for root in list(self._roots.values()) for pair in root.named_parameters())
@@ -58,6 +67,29 @@ class Sites:
             self._paths[id(owner)] = _readable_path(root, path)
             weakref.finalize(owner, self._paths.pop, id(owner), None)
         return self._paths[id(owner)]
+
+
+def _forward_frames(caller: FrameType) -> list[FrameType]:
+    """A checkpoint's recompute has backward() beneath it, not the model."""
+    return list(takewhile(lambda frame: not _starts_backward(frame), outward(caller)))
+
+
+def _surroundings(frames: list[FrameType]) -> set[Line]:
+    own = list(filter(is_user_frame, frames))
+    lines = {(frame.f_code.co_filename, frame.f_lineno) for frame in own}
+    for code in (frame.f_code for frame in own[:1]):
+        lines.update((code.co_filename, line) for _, line in dis.findlinestarts(code) if line)
+    return lines
+
+
+def evaluation_mode(caller: FrameType) -> str | None:
+    """'own' if the innermost module is in eval mode, 'missed' if eval() could not reach it."""
+    modules = [module for module in map(_module_of, _forward_frames(caller)) if module is not None]
+    if not modules or not modules[0].training:
+        return "own" if modules else None
+    outer = next((module for module in modules if not module.training), None)
+    # A module that the outer one holds was put back in training on purpose, as for MC dropout.
+    return "missed" if outer is not None and modules[0] not in outer.modules() else None
 
 
 def _readable_path(root: nn.Module, path: str) -> str:

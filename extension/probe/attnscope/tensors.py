@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -78,7 +79,8 @@ def _norm(tensor: Tensor, largest: float) -> float:
     if largest == 0 or 1e-12 < largest < 1e12:
         return float(torch.linalg.vector_norm(tensor, dtype=wide))
     # The squares would leave float32's range.
-    return largest * float(torch.linalg.vector_norm(tensor.cpu().double() / largest))
+    norm = largest * float(torch.linalg.vector_norm(tensor.cpu().double() / largest))
+    return min(norm, sys.float_info.max)
 
 
 def _count_nonfinite(tensor: Tensor, is_mask: bool) -> Json:
@@ -90,3 +92,11 @@ def _count_nonfinite(tensor: Tensor, is_mask: bool) -> Json:
         remainder, index = divmod(remainder, size)
         first.insert(0, index)
     return {"nan": int(nan.sum()), "inf": int(infinite.sum()), "first": first}
+
+
+def version_of(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def storage_id(tensor: Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)

@@ -5,28 +5,44 @@ import { TENSOR_NAMES } from '../../protocol/heatmap';
 import { type Fault, isUnderLossScale } from '../fault';
 import { dtypeOf } from '../specimen';
 import { roundingOf } from '../tolerance';
-import type { Account, Case, Cause } from './cause';
+import type { Account, Case } from './cause';
 import { peakScore } from './logsumexp';
 import { caseFigures, symptom } from './wording';
 
 const SPACINGS_EXCUSED = 64;
+const KERNEL_SPACINGS_EXCUSED = 2;
 
 const SAME_MASK =
-  'The output is right, so backward may have used another dropout mask: keep preserve_rng_state=True in checkpoint(). If it is wrong with dropout 0 too, look for writes to the inputs through .data.';
+  'The output is right, so backward may have used another dropout mask: keep preserve_rng_state=True in checkpoint().';
+
+const NEXT_STEP = {
+  sdpa: 'Run the call under sdpa_kernel(SDPBackend.MATH), to see whether the kernel is at fault.',
+  other:
+    'Try scaled_dot_product_attention in its place, to see whether this implementation is at fault.',
+};
 
 /** The plain replay rounds its scores one way; another correct kernel may be less lucky. */
-function isBeyondRounding(fault: Fault): boolean {
+export function isBeyondRounding(fault: Fault): boolean {
   const { call, kind, replay } = fault;
   if (kind === 'produced') return !isUnderLossScale(fault);
   if (kind !== 'inaccurate' || !replay) return false;
   const dtype = dtypeOf(call);
   const productDtype = call.reducedMatmul && dtype === 'float32' ? 'bfloat16' : 'float32';
-  const weightError = SPACINGS_EXCUSED * spacingAt(Math.max(1, peakScore(fault)), productDtype);
+  const peak = Math.max(1, peakScore(fault));
+  // A script's own kernel may keep its scores in the dtype of its inputs.
+  const weightError = Math.max(
+    call.kind === 'kernel' && !call.reducedMatmul
+      ? 0
+      : SPACINGS_EXCUSED * spacingAt(peak, productDtype),
+    call.kind === 'kernel'
+      ? KERNEL_SPACINGS_EXCUSED * spacingAt(peak, dtype === 'float64' ? 'float32' : dtype)
+      : 0,
+  );
   const cancellation = replay.noise / roundingOf(dtype, call.tensors.v.shape.at(-1) ?? 1);
-  return replay.error > weightError * (1 + cancellation);
+  return replay.error > weightError * (call.kind === 'kernel' ? 1 : 1 + cancellation);
 }
 
-function account(of: Case): Account {
+export function unexplained(of: Case): Account {
   const { call, kind, role, replay } = of.worst;
   const amount =
     kind === 'inaccurate' && replay
@@ -41,19 +57,7 @@ function account(of: Case): Account {
     fix:
       call.dropout > 0 && kind === 'inaccurate'
         ? SAME_MASK
-        : 'Run the call under sdpa_kernel(SDPBackend.MATH), to see whether the kernel is at fault, and look for writes to its inputs through .data before backward.',
+        : NEXT_STEP[call.kind === 'sdpa' ? 'sdpa' : 'other'],
     figures: caseFigures(of),
   };
 }
-
-export const wrongOutput: Cause = {
-  code: 'wrong-output',
-  explains: (fault) => fault.role === 'out' && isBeyondRounding(fault),
-  account,
-};
-
-export const wrongGradient: Cause = {
-  code: 'wrong-gradient',
-  explains: (fault) => fault.role !== 'out' && isBeyondRounding(fault),
-  account,
-};

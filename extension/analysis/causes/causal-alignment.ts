@@ -1,0 +1,106 @@
+import { counted } from '../../model/format';
+import { CallReader } from '../call-reader';
+import type { Mask } from '../masks/call-mask';
+import { diagonalOf } from '../masks/pattern';
+import { proveRepair } from '../masks/repair';
+import type { Claim, Subject } from './cause';
+import { whereMade } from './mask-meaning/advice';
+import { figure } from './wording';
+
+export function causalAlignment(subject: Subject): Claim | undefined {
+  const { call, mask } = subject;
+  const { queries, keys } = mask.shape;
+  if (queries === keys || call.variant?.packing) return undefined;
+  const offset = offsetOf(mask);
+  if (offset === undefined) return undefined;
+  if (offset >= 0 && offset < keys - queries) return stopsShort(subject, offset);
+  const isBottomRight = offset === keys - queries && call.variant?.corner === 'bottom-right';
+  if (isBottomRight && (queries > keys || isUnfilled(subject, queries))) return startsLate(subject);
+  return undefined;
+}
+
+/** The key that query 0 lines up with, if every head's mask is that one triangle. */
+function offsetOf(mask: Mask): number | undefined {
+  const patterns = mask.allPatterns;
+  if (mask.shape.queries === 1) return patterns.every(({ end }) => end === 1) ? 0 : undefined;
+  const offsets = new Set(patterns.map(diagonalOf).filter((each) => each !== undefined));
+  const [offset] = offsets;
+  const isWithin = patterns.every(({ live }) =>
+    live.every(({ row, end }) => end <= row + offset + 1),
+  );
+  return offsets.size === 1 && isWithin ? offset : undefined;
+}
+
+/** The keys from `first` on are all the same: a cache's empty slots, or padding. */
+function isUnfilled({ call, source, mask }: Subject, first: number): boolean {
+  const reader = new CallReader(call, source);
+  const dim = call.tensors.k.shape.at(-1) ?? 1;
+  const tails = mask.shape.grid
+    .all()
+    .filter(({ head }) => head === 0)
+    .map((index) => reader.matrix('k', index).subarray(first * dim));
+  const isOne = tails[0].length === dim;
+  return tails.every((tail) => tail.every((value, at) => value === (isOne ? 0 : tail[at % dim])));
+}
+
+function stopsShort(subject: Subject, offset: number): Claim | undefined {
+  const { call, mask, all } = subject;
+  const { queries, keys } = mask.shape;
+  // Queries taken a chunk at a time, against all the keys, move their triangle along.
+  const isChunk = all.some(
+    (other) =>
+      other.call.step === call.step &&
+      other.call.site.module === call.site.module &&
+      other.mask.shape.keys === keys &&
+      (offsetOf(other.mask) ?? offset) !== offset,
+  );
+  if (isChunk || call.provenance?.inputs.k?.isBuffer || isUnfilled(subject, queries + offset))
+    return undefined;
+  const unseen = keys - queries - offset;
+  return claim(subject, keys - queries, {
+    title: `${counted(unseen, 'key')} hidden from every query`,
+    message: `with ${counted(queries, 'query').replace('querys', 'queries')} and ${keys} keys, the causal triangle lines query 0 up with key ${offset}, so no query sees the last ${counted(unseen, 'key')}. If the queries are the newest tokens, they cannot see themselves.`,
+    fix: call.causal
+      ? 'Anchor the triangle at the bottom right: pass attn_mask=causal_lower_right(queries, keys), from torch.nn.attention.bias, in place of is_causal. For cross-attention, drop the flag.'
+      : 'Anchor the triangle at the bottom right: tril(diagonal=keys - queries), or the last rows of the full triangle.',
+    figures: [figure('keys that no query sees', unseen, 'measured')],
+  });
+}
+
+function startsLate(subject: Subject): Claim {
+  const { queries, keys } = subject.mask.shape;
+  const effect =
+    queries > keys
+      ? `the first ${queries - keys} queries see no key`
+      : 'every query sees later tokens, and the empty end of the cache';
+  return claim(subject, 0, {
+    title: 'the causal triangle starts at the bottom right',
+    message: `with ${queries} queries and ${keys} keys, this kernel lines the last query up with the last key, so ${effect}.`,
+    fix: 'Pass only the keys that are filled, as many as the queries need, or an explicit mask anchored at the top left.',
+    figures: [figure('keys by which the triangle is shifted', keys - queries, 'measured')],
+  });
+}
+
+function claim(
+  subject: Subject,
+  offset: number,
+  account: Pick<Claim, 'title' | 'message' | 'fix' | 'figures'>,
+): Claim {
+  const { call, mask } = subject;
+  const [index] = mask.distinct;
+  const old = offsetOf(mask) ?? 0;
+  // Padding inside the old triangle stays hidden.
+  const moved = mask.showing((_, row, key, was) => key <= row + offset && (was || key > row + old));
+  return {
+    ...{ code: 'causal-alignment', severity: 'warning', causes: ['masked-row'], ...account },
+    related: whereMade(call),
+    spot: { ...index, row: 0, tensor: 'mask' },
+    prove: () =>
+      proveRepair(subject, {
+        change: 'the triangle at the other corner',
+        mask: moved,
+        index,
+        finds: (repaired) => (offsetOf(repaired) ?? offset) !== offset,
+      }),
+  };
+}

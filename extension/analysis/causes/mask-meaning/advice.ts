@@ -1,0 +1,17 @@
+import type { Call } from '../../../capture/capture';
+import type { Finding, FindingCode } from '../../../protocol/report';
+import { related } from '../wording';
+
+/** A wrong mask may also leave a query with no key, or make the scores huge. */
+export const MASK_CONSEQUENCES: FindingCode[] = ['masked-row', 'logit-range', 'half-overflow'];
+
+export function whereMade({ provenance, written }: Call): Finding['related'] {
+  return [
+    ...related(provenance?.maskMadeAt, 'Where the mask was last computed.'),
+    ...(written?.terms ?? []).flatMap(({ location }) => related(location, 'A mask is applied.')),
+  ];
+}
+
+/** The two conventions, between which most masks are inverted. */
+export const CONVENTIONS =
+  'True means "attend" for scaled_dot_product_attention, but "hide" for nn.MultiheadAttention, the Transformer layers and masked_fill.';

@@ -1,0 +1,232 @@
+/** Masks that mark the right cells, with a value or at a moment that does not hide them. */
+import { HIDING_BIAS } from '../../../../kernels/attention';
+import { formatError, formatNumber } from '../../../model/format';
+import type { HeadIndex } from '../../../model/heads';
+import { indexOfWorst, rowNorms } from '../../../model/matrix';
+import { CallReader } from '../../call-reader';
+import { isVisible, Mask, type Term } from '../../masks/call-mask';
+import { diagonalOf, isUnbroken, type Pattern, vary } from '../../masks/pattern';
+import { proveRepair } from '../../masks/repair';
+import { actualWeights, massOn, weightsUnder } from '../../masks/weights';
+import { affordableRows, spread } from '../../sampling';
+import type { Claim, Subject } from '../cause';
+import { figure } from '../wording';
+import { MASK_CONSEQUENCES, whereMade } from './advice';
+
+const LEAST_LEAK = 0.01;
+/** A fill this low hides a key from scores of any ordinary size. */
+const ORDINARY_FILL = -30;
+const HEADS_WEIGHED = 16;
+
+/** A term's marked cells, and what they get. */
+interface Marking {
+  value: number;
+  isMarked: (index: HeadIndex, row: number) => (key: number) => boolean;
+}
+
+interface Leak extends HeadIndex {
+  row: number;
+  share: number;
+}
+
+export function leakyMask(subject: Subject): Claim | undefined {
+  if (subject.call.written?.alteredBy ?? subject.call.isOpaque) return undefined;
+  for (const term of subject.mask.terms.filter(({ isLearned }) => !isLearned)) {
+    for (const marking of term.how === 'add' ? markingsOf(term, subject) : [filled(term)]) {
+      const claim = inspect(subject, term, marking);
+      if (claim) return claim;
+    }
+  }
+  return undefined;
+}
+
+function filled({ value, row }: Term): Marking {
+  return {
+    value,
+    isMarked: (index, at) => {
+      const cells = row(index, at);
+      return (key) => cells[key] !== 0;
+    },
+  };
+}
+
+/** An added tensor is a mask if it has finite fills or, apart from fills, only 0 and one value. */
+function markingsOf(term: Term, { mask }: Subject): Marking[] {
+  const added = (index: HeadIndex, row: number): number[] =>
+    Array.from(term.row(index, row), (value) => value * term.value);
+  const levels = new Set<number>();
+  let weakestFill = -Infinity;
+  for (const index of mask.distinct) {
+    for (const row of mask.shape.rows) {
+      for (const given of term.row(index, row)) {
+        const value = given * term.value;
+        if (!isVisible(value)) weakestFill = Math.max(weakestFill, value);
+        else if (levels.size <= 3) levels.add(value + 0);
+      }
+    }
+  }
+  const marking = (value: number, has: (cell: number) => boolean): Marking => ({
+    value,
+    isMarked: (index, row) => {
+      const cells = added(index, row);
+      return (key) => has(cells[key]);
+    },
+  });
+  const markings =
+    weakestFill > -Infinity ? [marking(weakestFill, (cell) => !isVisible(cell))] : [];
+  const [value, ...more] = [...levels].filter(Boolean).sort((a, b) => Math.abs(a) - Math.abs(b));
+  // Two masks of the same kind may have been summed.
+  if (!levels.has(0) || levels.size === 1 || more.some((each) => each !== 2 * value))
+    return markings;
+  const marksKept = value > 0 && keptLevel(mask, added) !== 0;
+  return [...markings, marking(value, (cell) => isVisible(cell) && (cell === 0) === marksKept)];
+}
+
+/** Some query sees every key, as the last does of a causal mask. Failing that, the first sees itself. */
+function keptLevel(mask: Mask, added: (index: HeadIndex, row: number) => number[]): number {
+  const [first] = mask.distinct;
+  const corners = mask.distinct.map((index) => added(index, mask.shape.queries - 1));
+  const isSame = mask.distinct.map((index) => added(index, 0).join()).join() === corners.join();
+  const full = corners.find((cells) => cells.every((cell) => cell === cells[0]));
+  return isSame && full ? full[0] : (added(first, 0).find(isVisible) ?? 0);
+}
+
+function inspect(subject: Subject, term: Term, { value, isMarked }: Marking): Claim | undefined {
+  if (value === -Infinity || Number.isNaN(value)) return undefined;
+  const { call, mask } = subject;
+  if (value <= HIDING_BIAS && !mayReach(subject, value)) return undefined;
+  // A row that is marked from end to end has nothing better to attend to.
+  const meant = new Mask(mask.shape, (index, row) => {
+    const [bias, marked] = [mask.row(index, row), isMarked(index, row)];
+    const isAll = bias.every((each, key) => marked(key) || !isVisible(each));
+    const shift = term.how === 'add' && value > 0 && !marked(bias.indexOf(value)) ? value : 0;
+    return isAll ? bias : bias.map((each, key) => (marked(key) ? -Infinity : each - shift));
+  });
+  const leak = worstLeak(subject, meant, value, false);
+  const isWrongSign = term.how !== 'zero' && value >= -HIDING_BIAS;
+  if (!leak || (leak.share < LEAST_LEAK && !isWrongSign)) return undefined;
+  const certainty = certaintyOf(term, value, meant.allPatterns, subject);
+  if (!certainty) return undefined;
+
+  const isOvertaken = term.how !== 'zero' && value <= ORDINARY_FILL;
+  const [fault, fix] = describe(term, value, isOvertaken);
+  const share = formatError(leak.share);
+  return {
+    code: isOvertaken ? 'logit-range' : 'mask-meaning',
+    severity: isOvertaken ? 'error' : certainty,
+    causes: certainty === 'note' ? [] : MASK_CONSEQUENCES,
+    title: isOvertaken
+      ? `scores defeat a mask of ${formatNumber(value)}`
+      : 'the mask hides nothing',
+    message: `${fault}${isWrongSign && leak.share < LEAST_LEAK ? '' : ` Query ${leak.row} of sample ${leak.sample}, head ${leak.head} gives those keys ${share} of its weight.`}${certainty === 'note' ? ' The pattern is not a usual mask, so this may be a bonus that you intend.' : ''}`,
+    fix,
+    location: term.location,
+    related: call.written ? [] : whereMade(call),
+    spot: { sample: leak.sample, head: leak.head, row: leak.row, tensor: 'mask' },
+    figures: [
+      figure("share of that query's weight on keys that the mask marks", leak.share, 'replayed'),
+      ...(isOvertaken ? [figure('largest score', call.scores?.largest ?? NaN, 'measured')] : []),
+    ],
+    prove: () =>
+      proveRepair(subject, {
+        change: 'those scores set to -inf',
+        mask: meant,
+        index: leak,
+        finds: (repaired) => (worstLeak(subject, repaired, value, true)?.share ?? 0) >= LEAST_LEAK,
+      }),
+  };
+}
+
+/** Whether any score could come near the fill, by the largest values alone. */
+function mayReach({ call: { tensors, scale } }: Subject, fill: number): boolean {
+  const { q, k } = tensors;
+  return (
+    2 * Math.abs(scale) * (q.largest ?? 0) * (k.largest ?? 0) * (q.shape.at(-1) ?? 1) > -fill / 2
+  );
+}
+
+function worstLeak(
+  subject: Subject,
+  meant: Mask,
+  value: number,
+  isRepaired: boolean,
+): Leak | undefined {
+  const { call, source, mask } = subject;
+  const { grid } = mask.shape;
+  const heads = grid.all();
+  const riskiest = grid.fromFlat(call.scores?.largestIn ?? 0);
+  let worst: Leak | undefined;
+  for (const index of [riskiest, ...spread(heads.length, HEADS_WEIGHED).map((at) => heads[at])]) {
+    const head = new CallReader(call, source).head(index);
+    const [q, k] = [head.q, head.k].map((each) => rowNorms(each, head.headDim));
+    if (
+      value <= HIDING_BIAS &&
+      2 * Math.abs(head.scale) * q[indexOfWorst(q)] * k[indexOfWorst(k)] < -value / 2
+    )
+      continue;
+    for (const row of affordableRows(head).filter((_, at) => at % 4 === 0 || head.queries <= 64)) {
+      const bias = meant.row(index, row);
+      if (!bias.some(isVisible)) continue;
+      const weights = isRepaired
+        ? weightsUnder(head, row, bias)
+        : actualWeights(subject, head, index, row);
+      const share = massOn(weights, (key) => !isVisible(bias[key]));
+      if (!worst || share > worst.share) worst = { ...index, row, share };
+    }
+  }
+  return worst;
+}
+
+/** A fill says that it means to hide. An added value has to show it, by its size or its pattern. */
+function certaintyOf(
+  term: Term,
+  value: number,
+  patterns: Pattern[],
+  { call }: Subject,
+): 'warning' | 'note' | undefined {
+  const hasRuns = patterns.every(({ rows }) => rows.every(isUnbroken));
+  const isSelfOnly = patterns.every(({ rows }) => rows.every(({ count }) => count <= 1));
+  if (term.how === 'zero') return hasRuns && !call.provenance?.sumsOverKeys ? 'warning' : undefined;
+  const size = Math.abs(value);
+  if (term.how === 'fill' || size < 1e-3 || size >= -HIDING_BIAS) return 'warning';
+  if (value === 1) return hasRuns && !isSelfOnly ? 'warning' : 'note';
+  const isOwn = call.kind !== 'written' || call.written?.terms.length === 1;
+  const isUsual =
+    vary(patterns) ||
+    patterns.every(
+      (each) =>
+        diagonalOf(each) !== undefined && each.live.every(({ start }) => start === each.start),
+    );
+  return (hasRuns && isUsual && isOwn && !call.causal) || value <= ORDINARY_FILL
+    ? 'warning'
+    : undefined;
+}
+
+function describe({ how }: Term, value: number, isOvertaken: boolean): [string, string] {
+  const number = formatNumber(value);
+  const hide = "Hide keys with masked_fill(hidden, float('-inf')) before the softmax";
+  if (how === 'zero') {
+    return [
+      'the mask zeroes weights after the softmax, so hidden keys have already taken their share and still steer the rest.',
+      `${hide}.`,
+    ];
+  }
+  if (isOvertaken) {
+    return [
+      `the mask hides keys with ${number}, but the scores are large enough for hidden keys to win anyway.`,
+      `${hide}, or with torch.finfo(dtype).min.`,
+    ];
+  }
+  if (how === 'fill') {
+    const slip =
+      value !== 0 && Math.abs(value) < 1e-3 ? ' (mind the exponent: -1e9, not -1e-9)' : '';
+    return [
+      `masked scores are set to ${number}, which is ${value >= -HIDING_BIAS ? 'the largest score, not the smallest' : 'an ordinary score and hides nothing'}.`,
+      `${hide}${slip}.`,
+    ];
+  }
+  return [
+    `the mask holds only 0 and ${number} and is added to the scores, so the keys that it should hide ${value >= -HIDING_BIAS ? 'are not pushed down: the sign is wrong' : 'stay visible'}.`,
+    'A float mask is added, not obeyed: pass it as booleans, or as 0 and -inf.',
+  ];
+}

@@ -1,0 +1,76 @@
+import type { Head } from '../../../kernels/attention';
+import { keepFactor, workOf } from '../../../kernels/masking';
+import { addRow } from '../../../kernels/rows';
+import { formatError } from '../../model/format';
+import { difference, normOf } from '../../model/matrix';
+import type { Proof } from '../../protocol/report';
+import { CallReader } from '../call-reader';
+import { MODEL_WORK } from '../compare';
+import { scoresOf, softmax } from '../masks/weights';
+import { modelError, withRows } from '../proofs';
+import { affordableRows } from '../sampling';
+import { dtypeOf } from '../specimen';
+import { ERROR_FLOOR } from '../tolerance';
+import type { Claim, Subject } from './cause';
+import { figure } from './wording';
+
+export function softmaxAxis(subject: Subject): Claim | undefined {
+  const { written, provenance } = subject.call;
+  // Slot attention lets queries compete for each key, and then normalises over the keys as well.
+  if (!written || written.over === 'keys' || provenance?.sumsOverKeys !== false) return undefined;
+  const axis = written.over === 'queries' ? 'the queries' : 'the heads or samples';
+  const error = subject.survey.departure?.replay?.error;
+  return {
+    code: 'softmax-axis',
+    severity: 'warning',
+    causes: ['masked-row'],
+    title: `softmax runs over ${axis}, not the keys`,
+    message: `the scores are normalised over ${axis}, but the product with v sums over the keys, so a query's weights do not add up to 1.`,
+    fix: 'Give softmax the dim that the product with v sums over, or transpose the weights in that product.',
+    figures:
+      error === undefined
+        ? []
+        : [figure("relative distance of the output from attention's", error, 'replayed')],
+    prove: () => prove(subject),
+  };
+}
+
+/** The axis must be all that is wrong: a softmax over queries has to give the call's output. */
+function prove({ call, source, mask, survey }: Subject): Proof | undefined {
+  const { departure } = survey;
+  if (!departure?.replay) return undefined;
+  const reader = new CallReader(call, source);
+  const head = reader.head(departure);
+  if (workOf(head) > MODEL_WORK) return undefined;
+  const measured = reader.matrix('out', departure);
+  const modelled = overQueries(head, (row) => mask.row(departure, row));
+  if (!(normOf(difference(measured, modelled)) <= ERROR_FLOOR[dtypeOf(call)] * normOf(measured)))
+    return undefined;
+  const after = modelError(
+    'math',
+    call,
+    withRows(head, affordableRows(head), (row) => mask.row(departure, row)),
+  );
+  if (!after.isSound) return undefined;
+  return {
+    change: 'the softmax over the keys',
+    measure: "the output's distance from attention's",
+    before: formatError(departure.replay.error),
+    after: formatError(after.of('out')),
+  };
+}
+
+function overQueries(head: Head, biasOf: (row: number) => ArrayLike<number>): Float64Array {
+  const { queries, keys, valueDim, v } = head;
+  const scores = Array.from({ length: queries }, (_, row) => {
+    const bias = biasOf(row);
+    return scoresOf(head, row).map((score, key) => score + bias[key]);
+  });
+  const out = new Float64Array(queries * valueDim);
+  for (let key = 0; key < keys; key++) {
+    softmax(Float64Array.from(scores, (row) => row[key])).forEach((weight, row) => {
+      addRow(out, row, v, key, valueDim, weight * keepFactor(head, row, key));
+    });
+  }
+  return out;
+}

@@ -1,0 +1,68 @@
+import type { Call } from '../../capture/capture';
+import { TENSOR_NAMES } from '../../protocol/heatmap';
+import type { Figure } from '../../protocol/report';
+import { investigateBackward, nameRoles } from '../kernel/backward';
+import { slopeVerdicts } from '../kernel/slopes';
+import { isBeyondRounding, unexplained } from './beyond-rounding';
+import type { Cause, Claim, Subject } from './cause';
+import { caseFigures, figure, related, symptom } from './wording';
+
+const COMPARE = 'Compare its backward with torch.autograd.gradcheck on a small input in float64.';
+
+function slopeFigures(call: Call): Figure[] {
+  return slopeVerdicts(call).wrong.map((role) =>
+    figure(
+      `relative error of ${TENSOR_NAMES[role]} against differences of its own forward`,
+      call.slopes?.[role]?.error ?? NaN,
+      'measured',
+    ),
+  );
+}
+
+export const wrongGradient: Cause = {
+  code: 'wrong-gradient',
+
+  // What the kernel's own forward pass vouches for is right, whatever the replay makes of it.
+  explains: (fault) =>
+    fault.role !== 'out' &&
+    isBeyondRounding(fault) &&
+    !slopeVerdicts(fault.call).exact.some(
+      (role) => role === fault.role && (fault.replay?.error ?? 0) > 0.01,
+    ),
+
+  account(of) {
+    const { call } = of.first;
+    if (call.kind !== 'kernel') return unexplained(of);
+    return {
+      title: `${symptom(of)}: backward is not the forward's derivative`,
+      message: `${symptom(of)}, although the output is ${of.first.kind === 'inaccurate' ? 'right' : 'finite'}.`,
+      fix: COMPARE,
+      related: related(call.declared?.backward, "The kernel's backward pass."),
+      figures: [...caseFigures(of), ...slopeFigures(call)],
+    };
+  },
+
+  investigate: ({ first }, source) =>
+    first.replay && first.call.kind !== 'written' && first.call.dropout === 0
+      ? investigateBackward(first, source)
+      : {},
+};
+
+/** For a kernel whose forward pass the replay does not know. */
+export function notOwnDerivative({ call, survey }: Subject): Claim | undefined {
+  const { wrong, right } = slopeVerdicts(call);
+  if (survey.compared === 'gradients' || wrong.length === 0) return undefined;
+  const written = call.backward?.overwritten;
+  return {
+    code: written ? 'inplace-modified' : 'wrong-gradient',
+    severity: 'error',
+    title: "backward is not the forward's derivative",
+    message: `${nameRoles(wrong)} not the slope of the kernel's own forward pass, measured by finite differences.${right.length > 0 ? ` ${nameRoles(right)} right.` : ''}${written ? ' A tensor that it reads was overwritten between the two.' : ''}`,
+    fix: written
+      ? 'Write it out of place, or keep a clone for backward.'
+      : `${call.dropout > 0 ? "Make backward use the forward pass's dropout mask and its scaling. " : ''}${COMPARE}`,
+    location: written?.location,
+    related: related(call.declared?.backward, "The kernel's backward pass."),
+    figures: slopeFigures(call),
+  };
+}

@@ -1,0 +1,109 @@
+"""Records an exception that concerns attention, with what the live process knows about it."""
+
+from __future__ import annotations
+
+import re
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from attnscope.call import RecordedCall
+from attnscope.graph import Node
+from attnscope.locations import describe_exception, describe_line
+from attnscope.log import Json
+from attnscope.node_lines import line_of
+from attnscope.origins import operation_of
+from attnscope.recorder import Recorder
+from attnscope.request import StandIn
+
+_NAMES_ATTENTION = re.compile(r"attention|attn", re.IGNORECASE)
+_LACKS_DERIVATIVE = re.compile(r"derivative for|forward AD|not support backward")
+# The stand-in holds every score several times over.
+_MOST_SCORES = 2**24
+
+
+def record_backward_failure(
+    recorder: Recorder, error: BaseException, node: Node | None, interrupted: list[RecordedCall]
+) -> None:
+    exception = describe_exception(error)
+    recorder.write_once("backward-failed", exception=exception)
+    if node is None:
+        return
+    message, line = str(error), line_of(node)
+    write = recorder.follower.writes.behind(message, node._sequence_nr())
+    sites = [
+        *(call.site for call in interrupted[-1:]),
+        recorder.sites.near(line),
+        recorder.sites.near(write.line) if write else None,
+        # A second derivative's node is made during the first backward, far from the call.
+        recorder.latest_differentiated.site
+        if recorder.latest_differentiated and _is_about_attention(message, node)
+        else None,
+    ]
+    site = next((each for each in sites if each is not None), None)
+    if site is None:
+        return
+    latest = recorder.latest_differentiated
+    can_try = latest is not None and latest.site == site and _LACKS_DERIVATIVE.search(message)
+    recorder.log.write(
+        "failure",
+        site=site,
+        call=interrupted[-1].id if interrupted else None,
+        step=recorder.steps.current,
+        phase="backward",
+        exception=exception,
+        operation=operation_of(node),
+        location=describe_line(line),
+        write=write and write.describe(),
+        onMath=try_on_math(latest) if latest and can_try else None,
+    )
+
+
+def _is_about_attention(message: str, node: Node) -> bool:
+    return "differentiate twice" in message or bool(_NAMES_ATTENTION.search(message + node.name()))
+
+
+def record_forward_failure(
+    recorder: Recorder, error: BaseException, site: int, call: RecordedCall | None
+) -> None:
+    can_try = call is not None and _LACKS_DERIVATIVE.search(str(error))
+    recorder.log.write(
+        "failure",
+        site=site,
+        call=call and call.id,
+        step=recorder.steps.current,
+        phase="forward",
+        exception=describe_exception(error),
+        onMath=try_on_math(call.stand_in()) if call and can_try else None,
+    )
+
+
+def try_on_math(call: StandIn) -> Json | None:
+    """How many derivatives of the same call, up to two, the math backend gives."""
+    _, inputs, scale, causal, is_faithful = call
+    q, k, v = (inputs[role].detach().clone().requires_grad_() for role in "qkv")
+    if not is_faithful or q.numel() // q.size(-1) * k.size(-2) > _MOST_SCORES:
+        return None
+    mask = inputs.get("mask")
+    if mask is not None and mask.is_floating_point():
+        mask = mask.to(q.dtype)
+    grouped = q.dim() > 2 and k.dim() > 2 and q.size(-3) != k.size(-3)
+    try:
+        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+            out = torch.ops.aten.scaled_dot_product_attention(
+                q, k, v, mask, 0.0, causal, scale=scale, enable_gqa=grouped
+            )
+            first = _gradients([out], [q, k, v])
+            second = _gradients(first, [q, k, v])
+    except RuntimeError:
+        return {"order": 0}
+    finite = [all(bool(each.isfinite().all()) for each in order) for order in (first, second)]
+    return {"order": finite.index(False) if False in finite else 2}
+
+
+def _gradients(outputs: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
+    # The patched torch.autograd.grad would count this as one of the script's passes.
+    grad = getattr(torch.autograd.grad, "__wrapped__", torch.autograd.grad)
+    total = sum(each.float().sin().sum() for each in outputs)
+    return list(grad(total, inputs, create_graph=True))

@@ -1,0 +1,1 @@
+"""Follows the script's own tensor operations: what made a tensor, and what its axes mean."""

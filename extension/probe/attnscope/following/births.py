@@ -1,0 +1,70 @@
+"""The operation that first made a NaN or Inf in the forward pass, inside autograd or not."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from attnscope.following.operation import Operation
+from attnscope.following.table import TensorTable
+from attnscope.locations import describe_line
+from attnscope.log import Json, present
+from attnscope.origins import has_values
+from attnscope.tensors import dtype_name
+
+# Looking at every result would double the work, and these are the ones with a domain or a range.
+_RISKY = {
+    *("div", "rdiv", "reciprocal", "sqrt", "rsqrt", "pow", "rpow", "exp", "expm1", "normalize"),
+    *("log", "log2", "log10", "log1p", "logit", "acos", "asin", "atanh", "acosh"),
+    *("std", "var", "mean", "softmax", "log_softmax"),
+}
+
+
+def _range(tensor: Tensor) -> tuple[float, float]:
+    low, high = torch.aminmax(tensor.detach())
+    return float(low), float(high)
+
+
+def _is_finite(tensor: Tensor) -> bool:
+    return all(map(math.isfinite, _range(tensor)))
+
+
+class Births(TensorTable[Json]):
+    def note(self, op: Operation, result: Tensor) -> None:
+        inherited = next(filter(None, map(self.get, op.tensors)), None)
+        if not (inherited or self._is_risky(op, result)) or not has_values(result):
+            return
+        low, high = _range(result)
+        if math.isfinite(low) and math.isfinite(high):
+            self.discard(result)
+            return
+        # A bare -inf is how masks are written, so what later turns it into NaN is to blame.
+        is_hiding = high < math.inf and op.name != "log"
+        if inherited is not None:
+            self.set(result, inherited)
+        elif not is_hiding and not self._came_with_operands(op, result):
+            birth = {
+                "kind": "birth",
+                "operation": op.name.removeprefix("r") if op.name in ("rdiv", "rpow") else op.name,
+                "custom": False,
+                "value": "nan" if math.isnan(high) else "inf",
+                "dtype": dtype_name(result),
+                "location": describe_line(op.line),
+            }
+            self.set(result, present(birth))
+
+    @staticmethod
+    def _is_risky(op: Operation, result: Tensor) -> bool:
+        if op.name in _RISKY:
+            return True
+        if op.name == "mul":
+            is_infinite = any(isinstance(each, float) and math.isinf(each) for each in op.args)
+            return is_infinite or not result.requires_grad or result.dtype == torch.float16
+        return result.dtype == torch.float16 and op.name in ("linear", "to", "half", "add")
+
+    @staticmethod
+    def _came_with_operands(op: Operation, result: Tensor) -> bool:
+        operands = (t for t in op.tensors if has_values(t))
+        return any(t is result or not _range(t)[1] < math.inf for t in operands)

@@ -1,0 +1,28 @@
+"""Notes on tensors, kept beside them: an attribute would be pickled with the script's data."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Generic, TypeVar
+
+from torch import Tensor
+
+Note = TypeVar("Note")
+
+
+class TensorTable(Generic[Note]):
+    """Several times faster than PyTorch's WeakIdKeyDictionary, and asked at every operation."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[weakref.ref[Tensor], Note]] = {}
+
+    def get(self, tensor: object) -> Note | None:
+        entry = self._entries.get(id(tensor))
+        return None if entry is None else entry[1]
+
+    def set(self, tensor: Tensor, note: Note) -> None:
+        key, entries = id(tensor), self._entries
+        entries[key] = (weakref.ref(tensor, lambda _: entries.pop(key, None)), note)
+
+    def discard(self, tensor: object) -> None:
+        self._entries.pop(id(tensor), None)

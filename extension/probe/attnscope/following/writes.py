@@ -1,0 +1,74 @@
+"""Recent writes in place, so that one which spoils a backward pass can be named."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import deque
+from collections.abc import Container
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from attnscope.locations import Line, describe_line
+from attnscope.log import Json, present
+from attnscope.tensors import storage_id, version_of
+
+WRITES_KEPT = 4096
+_COMPLAINT = re.compile(r"\[([\d, ]*)\]\].* is at version \d+; expected version (\d+)", re.DOTALL)
+
+
+class Write(NamedTuple):
+    count: int
+    # Autograd's count of nodes at the time.
+    sequence_number: int
+    operation: str
+    line: Line | None
+    storage: int = 0
+    elements: int = 0
+    # Before the write.
+    version: int = -1
+
+    def describe(self) -> Json:
+        return present({"operation": self.operation, "location": describe_line(self.line)})
+
+
+class Writes:
+    def __init__(self) -> None:
+        self._recent: deque[Write] = deque(maxlen=WRITES_KEPT)
+        self.count = 0
+
+    def note(self, operation: str, line: Line | None, target: Tensor, version: int) -> None:
+        if version_of(target) != version:
+            elements = target.untyped_storage().nbytes() // target.element_size()
+            self._add(operation, line, storage_id(target), elements, version)
+
+    def note_optimizer(self, line: Line | None) -> None:
+        self._add("optimizer.step", line)
+
+    def _add(self, operation: str, line: Line | None, *target: int) -> None:
+        now = torch._C._autograd._get_sequence_nr()
+        self._recent.append(Write(self.count, now, operation, line, *target))
+        self.count += 1
+
+    def first_to(self, storages: Container[int], since: int) -> Write | None:
+        found = None
+        for write in reversed(self._recent):
+            if write.count < since:
+                break
+            if write.storage in storages:
+                found = write
+        return found
+
+    def behind(self, complaint: str, sequence_number: int) -> Write | None:
+        """PyTorch's message gives the saved tensor's shape and version, and no more."""
+        match = _COMPLAINT.search(complaint)
+        if match is None:
+            return None
+        elements = math.prod(int(size) for size in re.findall(r"\d+", match[1]))
+        later = [write for write in self._recent if write.sequence_number > sequence_number]
+        fitting = [w for w in later if w.version == int(match[2]) and w.elements >= elements]
+        if fitting:
+            return next((write for write in fitting if write.elements == elements), fitting[0])
+        return next((write for write in later if write.version < 0), None)

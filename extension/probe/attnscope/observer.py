@@ -1,0 +1,51 @@
+"""Hands each of the script's operations to the parts of the probe that follow it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from attnscope.attention import AttentionCalls
+from attnscope.following.follower import results_of
+from attnscope.following.operation import Operation
+from attnscope.readers.kernel import Kernels
+from attnscope.readers.written import WrittenAttention
+from attnscope.recorder import Recorder
+from attnscope.tensors import is_plain, version_of
+
+
+class Observer:
+    def __init__(self, recorder: Recorder, calls: AttentionCalls, kernels: Kernels) -> None:
+        self._recorder, self._calls, self._kernels = recorder, calls, kernels
+        self._written = WrittenAttention(recorder, calls)
+
+    def __call__(self, op: Operation, compute: Callable[[], Any]) -> Any:
+        if not all(map(is_plain, op.tensors)):
+            return compute()
+        if op.may_write and op.tensors:
+            compute = partial(self._write, op, compute)
+        if self._kernels.operations is not None:
+            self._kernels.operations.add(op.name)
+        # In backward, only a checkpoint's second forward pass runs with gradients on.
+        in_backward = torch._C._current_graph_task_id() != -1 and not torch.is_grad_enabled()
+        if self._calls.inside_call or in_backward:
+            return compute()
+        calls_before = self._calls.calls_made
+        returned = self._written.run(op, compute) if self._written.concerns(op) else compute()
+        if self._calls.calls_made == calls_before:
+            try:
+                self._recorder.follower.note(op, results_of(op, returned))
+            except Exception:
+                self._recorder.note_own_failure()
+        return returned
+
+    def _write(self, op: Operation, compute: Callable[[], Any]) -> Any:
+        target = op.kwargs.get("out")
+        target = target if isinstance(target, torch.Tensor) else op.tensors[0]
+        version = version_of(target)
+        returned = compute()
+        self._recorder.follower.writes.note(op.name, op.line, target, version)
+        return returned

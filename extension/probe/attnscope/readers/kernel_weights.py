@@ -1,0 +1,123 @@
+"""Measures a kernel's attention weights. It is linear in v, so with an identity for v it returns them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from attnscope.log import Json
+from attnscope.readers.kernel_box import KernelBox
+from attnscope.readers.kernel_layout import Layout
+from attnscope.request import Recovered
+
+_MOST_CELLS = 2**26
+_ROWS_FITTED = 64
+
+
+class Weights:
+    def __init__(self, box: KernelBox, layout: Layout) -> None:
+        self._box, self._layout = box, layout
+        self._q, self._k, self._v = (layout.arrange(box.given(role)) for role in "qkv")
+        self._epsilon = torch.finfo(self._q.dtype).eps
+
+    @property
+    def runs(self) -> int:
+        return 2 * math.ceil(self._v.size(-2) / self._v.size(-1)) + 2
+
+    def _run(self, **replaced: Tensor) -> Tensor:
+        out = self._box.run(**replaced)
+        self._epsilon = max(self._epsilon, torch.finfo(out.dtype).eps)
+        return self._layout.arrange_out(self._layout.out_shape(self._box), out).float()
+
+    def _columns(self, **replaced: Tensor) -> Iterator[Tensor]:
+        keys, width = self._v.shape[-2:]
+        for first in range(0, keys, width):
+            v = torch.zeros_like(self._box.given("v"))
+            self._layout.arrange(v)[..., first:, :].diagonal(dim1=-2, dim2=-1).fill_(1)
+            yield self._run(v=v, **replaced)[..., : keys - first]
+
+    def measure(self, numbers: Sequence[float]) -> Recovered:
+        """With q at zero the weights are the mask, whatever arguments or constants made it."""
+        blank, ones = torch.zeros_like(self._box.given("q")), torch.ones_like(self._box.given("v"))
+        parts: list[Tensor] = []
+        for part in self._columns(q=blank):
+            parts.append(_without_repeats(part.nan_to_num(0, 0, 0)))
+            if sum(each.numel() for each in parts) > _MOST_CELLS:
+                return Recovered({}, {"isOpaque": True})
+        leading = [max(sizes) for sizes in zip(*(part.shape[:-1] for part in parts))]
+        base = torch.cat([part.expand(*leading, -1) for part in parts], -1).clamp(min=0)
+        bias = (base / base.amax(-1, keepdim=True)).log().nan_to_num(-math.inf, neginf=-math.inf)
+        first = (0,) * (base.dim() - 2)
+        weights = torch.cat([part[first] for part in self._columns()], -1)
+        sums = torch.stack([self._run(v=ones)[..., 0], self._run(q=blank, v=ones)[..., 0]], -1)
+        tensors = {"weights": weights, "sums": sums}
+        is_boolean = bias.masked_fill(base == 0, 0).amin() > -4 * self._epsilon
+        if is_boolean:
+            bias = torch.where(base > 0, 0.0, -math.inf)
+        if not is_boolean or not base.all():
+            tensors["mask"] = base > 0 if is_boolean else bias
+        products = self._q[first].double() @ self._k[first].double().mT
+        logits = weights.double().log() - bias[first]
+        usable = (weights > 1e3 * torch.finfo(self._q.dtype).tiny) & logits.isfinite()
+        rows = slice(-_ROWS_FITTED, None)
+        fit = _Fit(products[rows].cpu(), logits[rows].cpu(), usable[rows].cpu(), self._epsilon)
+        return Recovered(tensors, fit.facts([*numbers, self._q.size(-1) ** -0.5, 1.0]))
+
+
+def _without_repeats(tensor: Tensor) -> Tensor:
+    for dim in range(tensor.dim() - 2):
+        if (tensor == tensor.narrow(dim, 0, 1)).all():
+            tensor = tensor.narrow(dim, 0, 1).clone()
+    return tensor
+
+
+class _Fit:
+    """Finds the scale and soft cap from neighbouring keys, so that a fault between tiles cannot bend them."""
+
+    def __init__(self, products: Tensor, logits: Tensor, usable: Tensor, epsilon: float) -> None:
+        pairs = usable[:, 1:] & usable[:, :-1]
+        self._left, self._right = products[:, :-1][pairs], products[:, 1:][pairs]
+        self._rises = logits.diff()[pairs]
+        self._epsilon = epsilon
+
+    def _predicted(self, scale: float, cap: float | None) -> Tensor:
+        if cap is None:
+            return scale * (self._right - self._left)
+        return cap * ((self._right * scale / cap).tanh() - (self._left * scale / cap).tanh())
+
+    def _misfit(self, scale: float, cap: float | None = None) -> float:
+        return float((self._predicted(scale, cap) - self._rises).abs().quantile(0.8))
+
+    def facts(self, likely: list[float]) -> Json:
+        gaps = self._right - self._left
+        if gaps.numel() < 4 or not gaps.any():
+            return {}
+        wide = gaps.abs() >= gaps[gaps != 0].abs().median()
+        scale = float((self._rises[wide] / gaps[wide]).median())
+        noise = 2 * self._epsilon * (1 + abs(scale) * float(self._right.abs().quantile(0.8)))
+        best = min([*likely, scale], key=lambda each: max(self._misfit(each), noise))
+        if self._misfit(best) <= noise:
+            return {"scale": best}
+        capped = min(
+            ((each, self._best_cap(each)) for each in likely if each > 0),
+            key=lambda pair: self._misfit(*pair),
+        )
+        if self._misfit(*capped) <= 2 * noise:
+            return {"scale": capped[0], "softCap": capped[1]}
+        if self._misfit(best) <= 4 * noise:
+            return {"scale": best}
+        return {"scale": best, "isOpaque": True}
+
+    def _best_cap(self, scale: float) -> float:
+        low, high = math.log(0.25), math.log(4096)
+        for _ in range(8):
+            grid = [low + (high - low) * at / 8 for at in range(9)]
+            errors = [
+                (self._predicted(scale, math.exp(each)) - self._rises).norm() for each in grid
+            ]
+            best, width = grid[int(torch.stack(errors).argmin())], (high - low) / 8
+            low, high = best - width, best + width
+        return float(f"{math.exp(best):.4g}")

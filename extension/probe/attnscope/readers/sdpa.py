@@ -1,0 +1,59 @@
+"""`F.scaled_dot_product_attention`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attnscope.dropout import DropoutDraw
+from attnscope.request import (
+    Request,
+    autocast_dtype_for,
+    require_readable,
+    scale_or_default,
+    sources_of,
+)
+
+NAME = "scaled_dot_product_attention"
+_POSITIONAL = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+_ROLES = {"q": "query", "k": "key", "v": "value", "mask": "attn_mask"}
+
+
+def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
+    """None where PyTorch is about to refuse the arguments with its own TypeError."""
+    named = {**dict(zip(_POSITIONAL, args)), **kwargs}
+    tensors = {role: named[name] for role, name in _ROLES.items() if named.get(name) is not None}
+    if not {"q", "k", "v"} <= tensors.keys():
+        return None
+    if not all(isinstance(tensor, Tensor) for tensor in tensors.values()):
+        return None
+    require_readable(tensors)
+    q = tensors["q"]
+    request = Request(
+        "sdpa",
+        NAME,
+        sources_of(tensors),
+        scale_or_default(named.get("scale"), q),
+        causal=bool(named.get("is_causal", False)),
+        dropout=float(named.get("dropout_p", 0.0)),
+        grouped=bool(named.get("enable_gqa", False)),
+        autocast_dtype=autocast_dtype_for(q),
+        facts={"enabled": _enabled_backends()},
+    )
+    if DropoutDraw.is_repeatable(q.device, request.dropout):
+        dtype = q.dtype if q.dtype == torch.float64 else request.autocast_dtype or q.dtype
+        request.recover = DropoutDraw(tensors, dtype, request.dropout, request.causal).recover
+    return request
+
+
+def _enabled_backends() -> list[str]:
+    """What `sdpa_kernel` has left switched on. The switches work without a GPU too."""
+    switches = {
+        "flash": torch.backends.cuda.flash_sdp_enabled(),
+        "efficient": torch.backends.cuda.mem_efficient_sdp_enabled(),
+        "cudnn": torch.backends.cuda.cudnn_sdp_enabled(),
+        "math": torch.backends.cuda.math_sdp_enabled(),
+    }
+    return [name for name, is_on in switches.items() if is_on]

@@ -1,0 +1,162 @@
+"""Finds hand-written attention: a product, a softmax of it, and a product of that with v."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, Union
+
+from torch import Tensor
+
+from attnscope.attention import AttentionCalls
+from attnscope.following.operation import Operation
+from attnscope.following.products import Product
+from attnscope.following.table import TensorTable
+from attnscope.graph import CallGraph, next_sequence_number
+from attnscope.readers import written_request
+from attnscope.readers.written_state import Reduced, Scores, Start, Unnormalised
+from attnscope.readers.written_steps import Step, advance, advance_reduced, normalised
+from attnscope.recorder import Recorder
+from attnscope.request import Request
+from attnscope.tensors import dtype_name, is_plain, unobserved
+
+State = Union[Scores, Reduced, Unnormalised]
+
+
+class WrittenAttention:
+    def __init__(self, recorder: Recorder, calls: AttentionCalls) -> None:
+        self._recorder = recorder
+        self._calls = calls
+        # In a list, which `.data` and `.detach()` share with their source.
+        self._states: TensorTable[list[State | None]] = TensorTable()
+
+    def state_of(self, tensor: object) -> State | None:
+        box = self._states.get(tensor)
+        return None if box is None else box[0]
+
+    def concerns(self, op: Operation) -> bool:
+        return Product.is_one(op) or any(self._states.get(tensor) for tensor in op.tensors)
+
+    def run(self, op: Operation, compute: Callable[[], Any]) -> Any:
+        states = [self.state_of(tensor) for tensor in op.tensors]
+        product = Product.parse(op) if all(map(is_plain, op.tensors)) else None
+        weights = product and self._with_weights_left(product)
+        request = None
+        if weights is not None and weights[0].stage == "weights":
+            request = self._read(*weights)
+        if request is not None:
+            name = written_request.NAME
+            return self._calls.run(name, lambda: request, sys._getframe(), compute)
+        first_sequence_number = next_sequence_number(op.tensors)
+        try:
+            returned = compute()
+        except Exception as error:
+            if any(isinstance(state, Scores) for state in states) and "overflow" in str(error):
+                self._calls.note_failure(written_request.NAME, error, sys._getframe())
+            raise
+        result = op.args[0] if op.name == "setitem" else returned
+        result = result[0] if op.name == "max" and isinstance(result, tuple) else result
+        if is_plain(result) and result.is_floating_point() and result.numel() > 0:
+            try:
+                self._follow(op, result, product, weights, first_sequence_number)
+            except Exception:
+                self._recorder.note_own_failure()
+        return returned
+
+    def _with_weights_left(self, product: Product) -> tuple[Scores, Product] | None:
+        for each in (product, product.swapped()):
+            state = self.state_of(each.left)
+            if isinstance(state, Scores) and state.stage in ("weights", "exponentials"):
+                return state, each
+        return None
+
+    def _read(self, scores: Scores, mixing: Product) -> Request | None:
+        lineages = self._recorder.follower.lineages
+        if scores.is_lost:
+            if lineages.of(mixing.right).kind != "weight":
+                name = written_request.NAME
+                self._calls.note_unreadable(name, "scores", sys._getframe(), scores.line)
+            return None
+        try:
+            return written_request.read(lineages, scores, mixing)
+        except Exception:
+            self._recorder.note_own_failure()
+            return None
+
+    def _follow(
+        self,
+        op: Operation,
+        result: Tensor,
+        product: Product | None,
+        weights: tuple[Scores, Product] | None,
+        first_sequence_number: int,
+    ) -> None:
+        state: State | None = None
+        if weights is not None and weights[0].stage == "exponentials":
+            state = Unnormalised(*weights, result.grad_fn, first_sequence_number)
+        elif product is not None:
+            state = None if weights else self._start(op, product, result, first_sequence_number)
+        elif isinstance(pending := self.state_of(op.tensors[0]), Unnormalised):
+            self._finish_late(op, pending, result, first_sequence_number)
+        else:
+            with unobserved():
+                state = self._advance(op, result)
+        box = self._states.get(op.tensors[0])
+        if box is not None and (result is op.tensors[0] or op.name in ("data", "detach")):
+            box[0] = state
+            self._states.set(result, box)
+        elif state is not None:
+            self._states.set(result, [state])
+
+    def _start(self, op: Operation, product: Product, result: Tensor, first: int) -> Scores | None:
+        left, right = (
+            self._recorder.follower.lineages.of(t).kind for t in (product.left, product.right)
+        )
+        is_layer = right == "weight" and left != "weight" and product.right.squeeze().dim() > 1
+        spelled = set(product.left_letters) & set(product.right_letters)
+        if is_layer or len(product.summed) != 1 or product.summed not in spelled:
+            return None
+        scale = float(op.kwargs.get("alpha", 1))
+        start = Start(product, result.grad_fn, first, op.line, dtype_name(result), scale)
+        scores = Scores(start, tuple(result.shape), scale=scale)
+        beta = float(op.kwargs.get("beta", 1))
+        if op.name != "baddbmm" or beta == 0:
+            return scores
+        bias = op.tensors[0]
+        return scores._replace(
+            terms=(Step(op, result, result, None).term("add", bias, beta, bias),)
+        )
+
+    def _advance(self, op: Operation, result: Tensor) -> State | None:
+        followed = [(tensor, self.state_of(tensor)) for tensor in op.tensors]
+        reductions = [(t, state) for t, state in followed if isinstance(state, Reduced)]
+        # Of two sums of products, the one further along is the scores, and the other a bias.
+        all_scores = [(t, state) for t, state in followed if isinstance(state, Scores)]
+        if all_scores:
+            subject, scores = max(
+                all_scores, key=lambda pair: (pair[1].stage != "scores", not pair[1].is_lost)
+            )
+            reduced = next((state for _, state in reductions if state.start is scores.start), None)
+            return advance(scores, Step(op, subject, result, reduced))
+        if reductions:
+            return advance_reduced(reductions[0][1], Step(op, reductions[0][0], result, None))
+        return None
+
+    def _finish_late(self, op: Operation, pending: Unnormalised, out: Tensor, first: int) -> None:
+        total = self.state_of(op.tensors[-1])
+        divides = isinstance(total, Reduced) and (op.name, total.kind) in _DIVISIONS
+        if not divides or not isinstance(total, Reduced) or total.start is not pending.scores.start:
+            return
+        scores = normalised(pending.scores, total.side, total.epsilon)
+        request = scores and self._read(scores, pending.product)
+        if request is None:
+            return
+        if pending.node is not None:
+            graph = CallGraph(pending.node, pending.first_sequence_number)
+            v = request.sources[2]
+            request.sources[2] = v._replace(exit=graph.take_exit(v.tensor))
+        caller = sys._getframe()
+        self._calls.finish(self._calls.begin(request, caller), request, caller, out, first)
+
+
+_DIVISIONS = {("div", "sum"), ("mul", "inverse-sum")}

@@ -1,0 +1,191 @@
+"""Turns weights that are about to be multiplied by v into a request."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from attnscope.following.axes import is_features, size_of
+from attnscope.following.lineage import Lineages
+from attnscope.following.products import Product, spelled_as
+from attnscope.graph import CallGraph, Edge
+from attnscope.locations import describe_line
+from attnscope.log import Json, present
+from attnscope.provenance import input_of
+from attnscope.readers.written_state import Scores, Term, lined_up
+from attnscope.request import Arrange, Recovered, Request, Source
+from attnscope.tensors import without_broadcast
+
+NAME = "hand-written attention"
+TERMS_KEPT = 4
+# Stands for a query or value dimension that the script left out.
+_ABSENT = "_"
+
+
+def read(lineages: Lineages, scores: Scores, mixing: Product) -> Request | None:
+    """`mixing` has the weights on its left. None if this is not attention."""
+    first, sides, letters = scores.start.product, scores.sides, mixing.left_letters
+    own = [c for c in mixing.right_letters if c not in letters]
+    if len(mixing.summed) != 1 or len(own) > 1 or not set(mixing.summed) <= set(letters):
+        return None
+    key = letters.index(mixing.summed)
+    if sides[key] == "both" or mixing.summed not in mixing.right_letters or scores.shape[key] < 2:
+        return None
+    queries = [at for at, side in enumerate(sides) if side not in ("both", sides[key])]
+    query = queries[-1] if queries else None
+    if query is not None and letters[query] in mixing.right_letters:
+        return None
+    if sides[key] == "left":
+        first = first.swapped()
+    # Scores against a table of weights choose a class or an expert.
+    if lineages.of(first.right).kind == "weight" and lineages.of(first.left).kind != "weight":
+        return None
+
+    leading = "".join(c for at, c in enumerate(letters) if at not in (query, key))
+    row, column = _ABSENT if query is None else letters[query], letters[key]
+    value = own[0] if own else "~"
+
+    def operand(spelling: str, along: str) -> Arrange:
+        across, product = (column if along == row else row), first.letters + first.summed
+        moves, wanted = scores.moves, leading + across + along + "~"
+        return lambda t: spelled_as(
+            lined_up(t, spelling, product, moves), letters + "~", wanted
+        ).squeeze(-3)
+
+    views: dict[str, Arrange] = {
+        "q": operand(first.left_letters, row),
+        "k": operand(first.right_letters, column),
+        "v": partial(spelled_as, letters=mixing.right_letters, wanted=leading + column + value),
+        "out": partial(spelled_as, letters=mixing.letters, wanted=leading + row + value),
+        "scores": partial(spelled_as, letters=letters, wanted=leading + row + column),
+    }
+    if split := _heads_in_batch(lineages, first.left, views["q"]):
+        views = {role: partial(_split, arrange, *split) for role, arrange in views.items()}
+
+    terms = [term._replace(tensor=views["scores"](term.tensor)) for term in scores.terms]
+    q_exit, k_exit = _exits(scores, first)
+    drops = scores.dropout > 0 or any(term.how == "zero" for term in terms)
+    start, side = scores.start, sides[key]
+    return Request(
+        "written",
+        NAME,
+        [
+            Source(first.left, {"q": views["q"]}, q_exit),
+            Source(first.right, {"k": views["k"]}, k_exit),
+            Source(mixing.right, {"v": views["v"]}),
+        ],
+        scores.scale,
+        dropout=scores.dropout,
+        arrange_out=views["out"],
+        mask=_bias_of(terms, first.left.dtype),
+        autocast_dtype=getattr(torch, start.dtype) if _was_cast(first.left, start.dtype) else None,
+        facts=present(
+            {
+                "written": _recipe(scores, terms, over_keys=scores.normalised == side),
+                "variant": scores.soft_cap and {"softCap": scores.soft_cap},
+                "evaluating": scores.evaluating,
+            }
+        ),
+        line=scores.line,
+        recover=partial(
+            _recover,
+            [term.tensor for term in terms[:TERMS_KEPT]],
+            views["scores"](mixing.left.detach()) if drops else None,
+        ),
+        late_facts=partial(_late_facts, start.summed, side),
+        saved=[term.given for term in terms],
+    )
+
+
+def _was_cast(operand: Tensor, dtype: str) -> bool:
+    return operand.dtype != getattr(torch, dtype)
+
+
+def _late_facts(summed: set[str], side: str) -> Json:
+    return {"sumsOverKeys": side in summed}
+
+
+def _exits(scores: Scores, first: Product) -> tuple[Edge | None, Edge | None]:
+    start = scores.start
+    if start.node is None:
+        return None, None
+    graph = CallGraph(start.node, start.first_sequence_number)
+    left, right = graph.take_exit(start.product.left), graph.take_exit(start.product.right)
+    return (left, right) if first is start.product else (right, left)
+
+
+def _heads_in_batch(lineages: Lineages, q: Tensor, arrange: Arrange) -> tuple[int, bool] | None:
+    """For bmm, samples and heads share a dimension. Gives the heads, and whether they are outer."""
+    view = arrange(q.detach())
+    found = input_of(lineages, q, view) if view.dim() == 3 else None
+    if found is None or len(found.leading) != 1 or size_of(found.leading[0]) != view.size(0):
+        return None
+    kinds = list(map(is_features, found.leading[0]))
+    if not any(kinds) or kinds not in (sorted(kinds), sorted(kinds, reverse=True)):
+        return None
+    return size_of(list(filter(is_features, found.leading[0]))), kinds[0] and not kinds[-1]
+
+
+def _split(arrange: Arrange, heads: int, heads_are_outer: bool, tensor: Tensor) -> Tensor:
+    view = arrange(tensor)
+    if view.size(0) == 1:
+        return view[None]
+    if heads_are_outer:
+        return view.unflatten(0, (heads, -1)).transpose(0, 1)
+    return view.unflatten(0, (-1, heads))
+
+
+def _bias_of(terms: list[Term], dtype: torch.dtype) -> Tensor | None:
+    """All the masks as one. A fill is added like the rest, which hides what it was meant to."""
+    bias = None
+    wide = torch.promote_types(dtype, torch.float32)
+    for term in (term for term in terms if term.how != "zero"):
+        tensor = without_broadcast(term.tensor)
+        before = tensor.new_zeros((), dtype=wide) if bias is None else bias
+        if term.how == "add":
+            bias = before + tensor.to(wide) * term.value
+        else:
+            bias = torch.where(tensor, term.value, before)
+    return bias
+
+
+def _recipe(scores: Scores, terms: list[Term], *, over_keys: bool) -> Json:
+    start = scores.start
+    other = "queries" if scores.normalised in ("left", "right") else "other"
+    return present(
+        {
+            "product": present(
+                {"dtype": start.dtype, "scale": start.scale, "location": describe_line(start.line)}
+            ),
+            "dtype": scores.dtype,
+            "isBare": scores.is_bare,
+            "shift": scores.shift,
+            "epsilon": scores.epsilon,
+            "over": "keys" if over_keys else other,
+            "alteredBy": scores.altered_by,
+            "dropoutAt": describe_line(scores.dropout_line),
+            "terms": [
+                present(
+                    {
+                        "how": term.how,
+                        "value": term.value if math.isfinite(term.value) else str(term.value),
+                        "isLearned": term.given.requires_grad,
+                        "location": describe_line(term.line),
+                    }
+                )
+                for term in terms[:TERMS_KEPT]
+            ],
+        }
+    )
+
+
+def _recover(terms: list[Tensor], weights: Tensor | None, _: str | None) -> Recovered:
+    tensors = {
+        f"term{at}": without_broadcast(term if term.dtype == torch.bool else term.float())
+        for at, term in enumerate(terms)
+    }
+    # Where a weight was 0 anyway, it does not matter whether it was dropped.
+    return Recovered(tensors if weights is None else {**tensors, "keep": weights != 0})

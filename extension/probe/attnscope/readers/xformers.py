@@ -1,0 +1,58 @@
+"""xformers' `memory_efficient_attention`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attnscope.request import Recovered, Request, require_readable, scale_or_default, sources_of
+from attnscope.tensors import is_plain
+
+NAME = "memory_efficient_attention"
+_POSITIONAL = ("query", "key", "value", "attn_bias", "p", "scale")
+_MOST_CELLS = 2**28
+
+
+def _arrange(tensor: Tensor) -> Tensor:
+    """From (batch, sequence, [groups,] [heads,] dim)."""
+    return tensor.movedim(1, -2)
+
+
+def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
+    named = {**dict(zip(_POSITIONAL, args)), **kwargs}
+    given = dict(zip("qkv", map(named.get, _POSITIONAL)))
+    tensors = {role: t for role, t in given.items() if isinstance(t, Tensor) and t.dim() > 2}
+    if len(tensors) < 3:
+        return None
+    bias = named.get("attn_bias")
+    if bias is not None and is_plain(bias):
+        tensors["mask"] = bias
+    require_readable(tensors)
+    q, k = tensors["q"], tensors["k"]
+    request = Request(
+        "xformers",
+        NAME,
+        sources_of(tensors, _arrange),
+        scale_or_default(named.get("scale"), q),
+        dropout=float(named.get("p") or 0),
+        arrange_out=_arrange,
+    )
+    if type(bias).__name__ == "LowerTriangularMask":
+        request.causal = True
+    elif bias is not None and "mask" not in tensors:
+        size = (*_arrange(q).shape[:-1], k.size(1))
+        request.recover = partial(_materialise, bias, size, q.device)
+    return request
+
+
+def _materialise(
+    bias: Any, size: tuple[int, ...], device: torch.device, _: str | None
+) -> Recovered:
+    """Only a bias that holds a tensor differs from head to head."""
+    shape = size if "TensorBias" in type(bias).__name__ else size[-2:]
+    if torch.Size(shape).numel() > _MOST_CELLS or "Paged" in type(bias).__name__:
+        return Recovered({}, {"isOpaque": True})
+    return Recovered({"mask": bias.materialize(shape, device=device).float()})

@@ -1,0 +1,46 @@
+import torch
+from torch.nn.attention.bias import causal_lower_right
+
+from parts import INF, attend, future, learn, leaves
+
+
+def faulty_flag_while_decoding():
+    """no query sees the last 11 keys"""
+    with torch.no_grad():
+        attend(*leaves(1, 12), is_causal=True)  # here, verified
+
+
+def faulty_corner_of_a_stored_triangle():
+    """no query sees the last 7 keys"""
+    q, k, v = leaves(5, 12)
+    learn((q @ k.mT).masked_fill(future(20)[:5, :12], -INF).softmax(-1) @ v)  # here, verified
+
+
+def faulty_latents_taken_from_the_end():
+    """lines query 0 up with key 0"""
+    q, k, v = leaves()
+    learn(attend(q[:, :, -4:], k, v, is_causal=True))  # here, verified
+
+
+def faulty_offset_that_forgets_a_prefix():
+    """lines query 0 up with key 4"""
+    learn(attend(*leaves(5, 12), torch.ones(5, 12, dtype=torch.bool).tril(4)))  # here, verified
+
+
+def healthy_bottom_right():
+    learn(attend(*leaves(5, 12), causal_lower_right(5, 12)))
+    learn(attend(*leaves(1, 12)))
+
+
+def healthy_first_fill_of_a_static_cache():
+    q, k, v = leaves(5)
+    for make in (torch.zeros, torch.empty):
+        keys, values = make(3, 2, 12, 8).zero_(), make(3, 2, 12, 8).zero_()
+        keys[:, :, :5], values[:, :, :5] = k, v
+        learn(attend(q, keys, values, is_causal=True))
+
+
+def healthy_queries_in_chunks():
+    q, k, v = leaves()
+    chunks = [attend(q[:, :, at : at + 4], k, v, ~future()[at : at + 4]) for at in (0, 4, 8)]
+    learn(torch.cat(chunks, 2))

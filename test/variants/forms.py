@@ -1,0 +1,117 @@
+"""Ways of writing attention. A healthy one must have its gradients compared, or what it names."""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.nn.attention import flex_attention as flex
+from torch.utils.checkpoint import checkpoint
+
+import flash_attn
+from kernels import kernel
+from parts import INF, embed, future, learn, leaves, padded_ids
+
+
+def by_hand(q, k, v):
+    return F.dropout((q @ k.mT / 3).masked_fill(future(), -INF).softmax(-1), 0.2) @ v
+
+
+def healthy_multihead():
+    ids = padded_ids([12, 7, 9])
+    x, layer = embed(ids), nn.MultiheadAttention(16, 4, 0.1, batch_first=True, add_bias_kv=True)
+    learn(layer(x, x, x, ids == 0, attn_mask=future())[0])
+    x = torch.randn(5, 16)
+    with torch.device("cpu"):
+        learn(layer(x, x, x)[0])
+
+
+def healthy_autocast():
+    with torch.autocast("cpu", torch.bfloat16):
+        learn(by_hand(*leaves()))
+        learn(kernel().apply(*(x.bfloat16() for x in leaves())))
+
+
+def healthy_checkpoint():
+    for step in (by_hand, kernel().apply):
+        learn(checkpoint(step, *leaves(), use_reentrant=False))
+
+
+def healthy_reentrant_checkpoint():
+    class Block(nn.Module):
+        def forward(self, *inputs):
+            return by_hand(*inputs)
+
+    learn(checkpoint(Block(), *leaves(), use_reentrant=True))
+
+
+def healthy_products():
+    q, k, v = leaves(5, 9)
+    flat = [x.flatten(0, 1) for x in (q, k, v)]
+    scores = torch.baddbmm(torch.empty(6, 5, 9), flat[0], flat[1].mT, beta=0, alpha=0.3)
+    scores = (scores.view(3, 2, 5, 9) + torch.randn(3, 1, 5, 9)).view(-1, 9)
+    learn(scores.softmax(1).view(6, 5, 9).bmm(v.flatten(0, 1)))
+    learn(torch.mm(q[0, 0].mm(k[0, 0].t()).log_softmax(1).exp(), v[0, 0]))
+    scores = torch.einsum("... i d, ... j d -> ... i j", [q, k[:, :1]])
+    learn((5 * (scores / 5).tanh()).softmax(-1, dtype=torch.float64).float() @ v[:, :1])
+    grouped = torch.einsum("bghid,bgjd->bghij", q.unflatten(1, (2, 1)).expand(3, 2, 4, 5, 8), k)
+    learn(torch.einsum("bghij,bgjd->bighd", grouped.softmax(-1), v))
+
+
+def healthy_one_query():
+    x = torch.randn(3, 9, 8, requires_grad=True)
+    learn(torch.einsum("bn,bnd->bd", (x @ nn.Parameter(torch.randn(8))).softmax(1), x))
+    state = torch.randn(3, 8, 1, requires_grad=True)
+    learn(torch.bmm(x, state).squeeze(2).softmax(1).unsqueeze(1).bmm(x))
+
+
+def healthy_one_tensor_as_everything():
+    x = torch.randn(3, 9, 9, requires_grad=True)
+    learn(torch.einsum("bid,bjd->bij", x, x).softmax(-1) @ x)
+    learn(F.scaled_dot_product_attention(x, x, x, x))
+
+
+def healthy_relative_positions():
+    q, k, v = leaves()
+    shifted = F.pad(q @ torch.randn(8, 12), (1, 0)).view(3, 2, 13, 12)[:, :, 1:]
+    learn(((q @ k.mT + shifted) / 3).softmax(-1) @ v)
+
+
+def healthy_flex():
+    """output"""
+    q, k, v = (x.detach() for x in leaves(dim=16))
+    slopes = torch.tensor([0.5, 0.1])
+    blocks = flex.create_block_mask(lambda b, h, i, j: i >= j, None, None, 12, 12, device="cpu")
+
+    def capped(score, b, h, i, j):
+        return 3 * torch.tanh(score / 3) - slopes[h] * (i - j)
+
+    flex.flex_attention(q, k[:, :1], v[:, :1], capped, blocks, enable_gqa=True)
+
+
+def faulty_flex_mask():
+    """mask-meaning: a causal mask transposed"""
+    blocks = flex.create_block_mask(lambda b, h, i, j: i <= j, None, None, 12, 12, device="cpu")
+    flex.flex_attention(*(x.detach() for x in leaves(dim=16)), None, blocks)  # here, verified
+
+
+def tokens_first(*arguments, **options):
+    return [x.transpose(1, 2) for x in leaves(*arguments, **options)]
+
+
+def healthy_flash_attn():
+    q, (_, k, v) = tokens_first(5, heads=4)[0], tokens_first(9)
+    learn(flash_attn.FlashAttnFunc.apply(q, k, v, 0, 0.2, True, (3, -1), 4.0, torch.rand(4)))
+    learn(flash_attn.FlashAttnKVPackedFunc.apply(q, torch.stack([k, v], 2), 0, None, False))
+    qkv, offsets = torch.randn(12, 3, 2, 8, requires_grad=True), torch.tensor([0, 5, 6, 12])
+    learn(flash_attn.FlashAttnVarlenQKVPackedFunc.apply(qkv, offsets, 6, 0, None, True))
+
+
+def faulty_flash_attn_given_heads_first():
+    """axis-order: the tokens are treated as a batch"""
+    q, k, v = nn.Linear(4, 48)(torch.randn(3, 9, 4)).view(3, 9, 3, 2, 8).permute(2, 0, 3, 1, 4)
+    learn(flash_attn.FlashAttnFunc.apply(q, k, v, 0, None, False, (-1, -1), 0, None))  # here
+
+
+def faulty_flash_attn_with_more_queries():
+    """causal-alignment: the first 4 queries see no key"""
+    form = (0, None, True, (-1, -1), 0, None)
+    learn(flash_attn.FlashAttnFunc.apply(*tokens_first(9, 5), *form))  # here, verified

@@ -1,0 +1,44 @@
+import torch
+from torch import nn
+
+from parts import INF, attend, future, learn, leaves, project
+
+
+def faulty_constant_feature_standardised():
+    """born in div"""
+    x = torch.randn(3, 12, 16) * (torch.arange(16) > 0)
+    x = (x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True)  # here
+    learn(attend(*project(nn.LayerNorm(16)(x))))
+
+
+def faulty_log_of_a_count():
+    """born in log"""
+    x = torch.randint(0, 5, (12, 3, 16)).float().log()  # here
+    learn(nn.MultiheadAttention(16, 2)(x, x, x)[0])
+
+
+def faulty_zero_key_normalised():
+    """born in div"""
+    q, k, v = leaves()
+    k = k * (torch.arange(12) < 9)[:, None]
+    k = k / k.norm(dim=-1, keepdim=True)  # here
+    learn((q @ k.mT).softmax(-1) @ v)
+
+
+def faulty_mask_times_infinity():
+    """already in the mask"""
+    q, k, v = leaves()
+    bias = future() * -INF  # here, verified
+    learn((q @ k.mT + bias[None]).softmax(-1) @ v)
+
+
+def faulty_projection_past_float16():
+    """already in"""
+    x = torch.randn(3, 12, 16).half() * 1e4
+    x = x * x  # here
+    learn(attend(x, x, x.requires_grad_()))
+
+
+def healthy_nan_cleaned_before_use():
+    x = (torch.randn(3, 12, 16).relu() / torch.randn(3, 12, 16).relu()).nan_to_num(0, 0).tanh()
+    learn(attend(*project(x), (~future()).float().log()))

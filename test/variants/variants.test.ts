@@ -1,0 +1,93 @@
+/**
+ * Each code has a module of scripts. In a `faulty_` one the docstring matches the message, and
+ * `# here` marks the line, with `verified` if the fix must be. A `healthy_` one must be clean.
+ */
+import { execFile } from 'node:child_process';
+import { mkdirSync, readFileSync, renameSync } from 'node:fs';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { diagnose } from '../../extension/analysis/diagnose';
+import { readCapture, writeManifest } from '../../extension/capture/folder';
+import { FINDING_CODES } from '../../extension/protocol/report';
+import { referenceKernels } from '../../kernels/reference';
+import { fromEnvironment, ROOT, scratchFolder } from '../support/files';
+
+const here = import.meta.dirname;
+const scratch = scratchFolder();
+afterAll(scratch.remove);
+
+const MODULES = [...FINDING_CODES.map((code) => code.replaceAll('-', '_')), 'forms'];
+const ran: Record<string, { pid: number; status: number }> = {};
+let errors = '';
+
+beforeAll(async () => {
+  const halves = [0, 1].map((half) => MODULES.filter((_, at) => at % 2 === half));
+  const env = {
+    ...process.env,
+    PYTHONPATH: [join(ROOT, 'extension', 'probe'), process.env.PYTHONPATH].join(':'),
+    ATTNSCOPE_CAPTURE: scratch.path,
+    OMP_NUM_THREADS: '1',
+  };
+  const python = fromEnvironment('ATTNSCOPE_PYTHON');
+  for (const { stdout, stderr } of await Promise.all(
+    halves.map((modules) =>
+      promisify(execFile)(python, [join(here, 'run.py'), ...modules], { env }),
+    ),
+  )) {
+    Object.assign(ran, JSON.parse(stdout));
+    errors += stderr;
+  }
+});
+
+async function reportOf(name: string) {
+  const { pid, status } = ran[name];
+  const capture = join(scratch.path, name);
+  mkdirSync(join(capture, 'processes'), { recursive: true });
+  renameSync(join(scratch.path, 'processes', String(pid)), join(capture, 'processes', '1'));
+  writeManifest(capture, { command: ['python'], cwd: here, exit: { code: status, signal: null } });
+  const options = { kernels: referenceKernels, now: () => 0, budgetMs: 1 };
+  return (await diagnose(readCapture(capture), options)).report;
+}
+
+describe.each(MODULES)('%s', (module) => {
+  const source = readFileSync(join(here, `${module}.py`), 'utf8');
+  const variants = [...source.matchAll(/^def ((faulty|healthy)_\w+)\(\):\n((?: .*\n|\n)*)/gm)];
+
+  test('has both kinds of script', () => {
+    expect(new Set(variants.map((match) => match[2])).size).toBe(2);
+  });
+
+  test.each(variants.map((match) => [match[1], match] as const))('%s', async (name, match) => {
+    const { findings, problem, verdict, coverage } = await reportOf(`${module}.${name}`);
+    expect(problem, problem && errors.slice(-3000)).toBeUndefined();
+    const [, docstring = ''] = /"""(.*)"""/.exec(match[3]) ?? [];
+    if (match[2] === 'healthy') {
+      expect([verdict, findings.map(({ line, message }) => `${line}: ${message}`)]).toEqual([
+        'clean',
+        [],
+      ]);
+      if (module === 'forms') {
+        const skipped = coverage.sites.filter(
+          ({ compared }) => compared !== (docstring || 'gradients'),
+        );
+        expect(skipped).toEqual([]);
+      }
+      return;
+    }
+    const marker = /# here(, verified)?/.exec(match[0])!;
+    const [, code = module.replaceAll('_', '-'), message] = /^(?:([a-z-]+): )?(.*)/.exec(
+      docstring,
+    )!;
+    expect(findings.map((each) => [each.code, each.line, each.fix.verified, each.message])).toEqual(
+      [
+        [
+          code,
+          source.slice(0, match.index + marker.index).split('\n').length,
+          Boolean(marker[1]),
+          expect.stringMatching(new RegExp(message.replaceAll('\\\\', '\\'))),
+        ],
+      ],
+    );
+  });
+});

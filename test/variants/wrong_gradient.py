@@ -1,0 +1,113 @@
+import torch
+from torch.nn import functional as F
+
+from kernels import kernel
+from parts import INF, future, learn, leaves
+
+
+def faulty_scale_missing_from_dk():
+    """dK is wrong by a constant factor of 2.828. dQ and dV are right"""
+    learn(kernel(spoil=lambda dq, dk, dv: (dq, dk * 8**0.5, dv)).apply(*leaves()))  # here, verified
+
+
+def faulty_last_partial_tile():
+    """dK and dV are wrong only in keys 16 to 20, the last partial tile"""
+    kept = (torch.arange(21) < 16)[:, None]
+    function = kernel(spoil=lambda dq, dk, dv: (dq, dk * kept, dv * kept))
+    learn(function.apply(*leaves(21)))  # here, verified
+
+
+def faulty_one_head():
+    """dV is wrong only in head 1"""
+    function = kernel(spoil=lambda dq, dk, dv: (dq, dk, dv[:, [0, 0, 2]]))
+    learn(function.apply(*leaves(heads=3)))  # here
+
+
+def faulty_soft_cap_forgotten():
+    """leaves out the soft cap's derivative"""
+    learn(kernel(cap=4).apply(*leaves()))  # here, verified
+
+
+def faulty_groups_not_summed():
+    """only the first of the 2 heads that share them"""
+
+    class Grouped(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, q, k, v):
+            ctx.inputs = [q, k.repeat_interleave(2, 1), v.repeat_interleave(2, 1)]
+            return F.scaled_dot_product_attention(*ctx.inputs)
+
+        @staticmethod
+        def backward(ctx, incoming):
+            dq, dk, dv = torch.func.vjp(F.scaled_dot_product_attention, *ctx.inputs)[1](incoming)
+            return dq, dk[:, ::2], dv[:, ::2]
+
+    learn(Grouped.apply(leaves(heads=4)[0], *leaves()[1:]))  # here, verified
+
+
+def faulty_packed_without_the_row_term():
+    """leaves out the row term"""
+
+    class Packed(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, qkv, causal):
+            ctx.inputs = q, k, v = qkv.permute(2, 0, 3, 1, 4)
+            ctx.weights = (q @ k.mT).masked_fill(future() & causal, -INF).softmax(-1)
+            return (ctx.weights @ v).transpose(1, 2).flatten(2)
+
+        @staticmethod
+        def backward(ctx, incoming):
+            (q, k, v), incoming = ctx.inputs, incoming.unflatten(2, (2, 8)).transpose(1, 2)
+            ds = ctx.weights * (incoming @ v.mT)
+            gradients = torch.stack([ds @ k, ds.mT @ q, ctx.weights.mT @ incoming])
+            return gradients.permute(1, 3, 0, 2, 4), None
+
+    learn(Packed.apply(torch.randn(3, 12, 3, 2, 8, requires_grad=True), True))  # here, verified
+
+
+def faulty_sigmoid_with_the_backward_of_softmax():
+    """dQ and dK are not the slope of the kernel's own forward.* dV is right"""
+    learn(kernel(weigh=torch.sigmoid).apply(*leaves()))  # here
+
+
+def faulty_rows_never_written():
+    """which take no part in attention and should get zeros"""
+    used = torch.arange(12) < 9
+    function = kernel(
+        weigh=lambda s: s.masked_fill(~used, -INF).softmax(-1) * used[:, None],
+        spoil=lambda *gradients: tuple(x.masked_fill(~used[:, None], torch.nan) for x in gradients),
+    )
+    learn(function.apply(*leaves()))  # here
+
+
+def dropping(redraws):
+    class Dropping(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, q, k, v, dropout):
+            ctx.weights = (q @ k.mT).softmax(-1)
+            ctx.keep, ctx.inputs = F.dropout(torch.ones_like(ctx.weights), dropout), (q, k, v)
+            return ctx.weights * ctx.keep @ v
+
+        @staticmethod
+        def backward(ctx, incoming):
+            (q, k, v), weights = ctx.inputs, ctx.weights
+            keep = F.dropout(torch.ones_like(weights), 0.2) if redraws else ctx.keep
+            dp = incoming @ v.mT * keep
+            ds = weights * (dp - (dp * weights).sum(-1, keepdim=True))
+            return ds @ k, ds.mT @ q, (weights * keep).mT @ incoming, None
+
+    return Dropping
+
+
+def faulty_dropout_drawn_again():
+    """dQ, dK and dV are not the slope"""
+    learn(dropping(redraws=True).apply(*leaves(), 0.2))  # here
+
+
+def healthy_dropout():
+    learn(dropping(redraws=False).apply(*leaves(), 0.2))
+
+
+def healthy_at_every_size():
+    for size in (0.01, 1, 5, 30):
+        learn(kernel().apply(*leaves(size=size)))
