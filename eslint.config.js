@@ -22,7 +22,12 @@ const RULES = {
   'extension/protocol': { layers: ['model'], pure: true },
   'extension/capture': { layers: ['model'] },
   'extension/analysis': {
-    layers: ['capture/(capture|schema)', 'model', 'protocol', 'kernels/(?!gpu/)[\\w-]+'],
+    layers: [
+      'capture/(capture|schema|intent-schema)',
+      'model',
+      'protocol',
+      'kernels/(?!gpu/)[\\w-]+',
+    ],
     pure: true,
   },
   'extension/engine': { layers: ['kernels', 'capture', 'model', 'analysis', 'protocol'] },

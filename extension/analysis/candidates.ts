@@ -104,7 +104,7 @@ export function faultCandidates(
   }
   const candidates = [...groups.values()].map(({ cause, faults }): Candidate => {
     const of = caseOf(faults, capture, surveys);
-    const { call, step, time, sample, head, row, role } = of.first;
+    const { call, step, sample, head, row, role } = of.first;
     const account = cause.account(of);
     return {
       ...{ ...account, code: cause.code, severity: 'error', site: call.site, call: call.id },

@@ -6,12 +6,12 @@ import type { HeadIndex } from '../model/heads';
 import { difference, indexOfWorst, rowNorms } from '../model/matrix';
 import { GRADIENT_ROLES } from '../protocol/heatmap';
 import type { Spot } from '../protocol/report';
-import { recipeOf, type Trouble, troubleIn } from './range-trouble';
-import { affordableRows } from './sampling';
+import { gridOf } from './call-reader';
 import type { Comparison, Measure } from './compare';
 import { scalingExcuses } from './loss-scale';
 import { findPeak, isMaskedRow, type Peak } from './peak';
-import { gridOf } from './call-reader';
+import { recipeOf, type Trouble, troubleIn } from './range-trouble';
+import { affordableRows } from './sampling';
 import { isByQuery } from './specimen';
 
 export interface Fault extends HeadIndex {

@@ -3,10 +3,10 @@ import type { Call, Capture } from '../capture/capture';
 import { BACKENDS } from '../model/backend-choice';
 import type { KeptCall, Overview, StepPoint } from '../protocol/heatmap';
 import type { Finding } from '../protocol/report';
+import { gridOf } from './call-reader';
 import { callsBySite } from './coverage';
 import { firstNonfinite } from './fault';
 import type { Judgement } from './findings';
-import { gridOf } from './call-reader';
 import type { CallSurvey } from './survey';
 
 export function overviewOf(

@@ -25,6 +25,9 @@ export type Recipe = Pick<Written, 'dtype' | 'isBare' | 'shift'> & {
 export function recipeOf(call: Call): Recipe | undefined {
   const dtype = dtypeOf(call);
   const fragile = { dtype, isBare: true, product: { dtype, scale: 1 } };
+  // The math backend stays in float16 if allow_fp16_bf16_reduction_math_sdp is on.
+  if (call.backend === 'math' && dtype === 'float16' && call.tensors.out?.nonfinite)
+    return { dtype, isBare: false, product: { dtype, scale: call.scale } };
   return call.written ?? (call.kind === 'kernel' ? fragile : undefined);
 }
 

@@ -60,6 +60,15 @@ export function dtypeOf(call: Call): FloatDtype {
   return FLOAT_DTYPES.find((dtype) => dtype === call.tensors.q.dtype) ?? 'float32';
 }
 
+/** The coarsest dtype that the call may have rounded to, which sets how much error is rounding. */
+export function precisionOf(call: Call): FloatDtype {
+  const { kind, device, tensors, declared } = call;
+  // Triton multiplies float32 as TensorFloat-32, which has float16's digits.
+  const inner = kind === 'kernel' && device.startsWith('cuda') ? 'float16' : undefined;
+  const used = [dtypeOf(call), tensors.v.dtype, tensors.out?.dtype, declared?.innerDtype, inner];
+  return FLOAT_DTYPES.findLast((dtype) => used.includes(dtype)) ?? 'float32';
+}
+
 /** Whether the call returned and all its inputs were kept. */
 export function isReplayable({ tensors, stored }: Call): boolean {
   return Boolean(tensors.out && stored.q && stored.k && stored.v && (!tensors.mask || stored.mask));
@@ -73,7 +82,7 @@ export function isRepeatable({ dropout, stored }: Call): boolean {
 export function loadSpecimen(call: Call, source: TensorSource, group: HeadIndex[]): Specimen {
   const reader = new CallReader(call, source, comparesBiasGradient(call));
   const heads = group.map((index) => ({ index, head: reader.head(index) }));
-  return { dtype: dtypeOf(call), heads, results: loadResults(call, source, group) };
+  return { dtype: precisionOf(call), heads, results: loadResults(call, source, group) };
 }
 
 export function loadResults(call: Call, source: TensorSource, group: HeadIndex[]): Result[] {

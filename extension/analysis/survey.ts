@@ -3,6 +3,7 @@ import type { Kernels } from '../../kernels/attention';
 import type { Call, Capture, TensorSource } from '../capture/capture';
 import type { HeadIndex } from '../model/heads';
 import { GRADIENT_ROLES, type KeptCall } from '../protocol/heatmap';
+import { gridOf } from './call-reader';
 import {
   type Comparison,
   confirm,
@@ -15,7 +16,6 @@ import {
   workOfSpecimen,
 } from './compare';
 import { type Fault, faultOf, firstNonfinite } from './fault';
-import { gridOf } from './call-reader';
 import {
   groupsOf,
   groupWith,

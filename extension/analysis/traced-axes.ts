@@ -58,6 +58,7 @@ export class TracedAxes {
     const leaves = [...new Set(this.leavesOf(inner))];
     const rest = outer.filter((piece) => !this.isFeatures(this.of([piece])[0]));
     if (leaves.length !== 2 || leaves.some(({ kind }) => kind !== 'data')) return undefined;
+    if (!leaves.some(({ position }) => position === 0)) return undefined;
     const sizes = (values: number[]): string => values.toSorted((a, b) => a - b).join();
     const isSwap =
       sizes(leaves.map(({ size }) => size)) === sizes([this.size(inner), this.size(rest)]);

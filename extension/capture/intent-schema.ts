@@ -14,7 +14,7 @@ export const variant = z.object({
 const INFINITIES = { inf: Infinity, '-inf': -Infinity, nan: NaN };
 
 const term = z.object({
-  how: z.enum(['add', 'fill', 'zero']),
+  how: z.enum(['add', 'fill', 'zero', 'discarded']),
   value: z.union([
     z.number(),
     z.enum(['inf', '-inf', 'nan']).transform((name) => INFINITIES[name]),
@@ -35,6 +35,7 @@ export const written = z.object({
   epsilon: z.number(),
   over: z.enum(['keys', 'queries', 'other']),
   alteredBy: z.string().optional(),
+  detachedAt: location.optional(),
   dropoutAt: location.optional(),
   terms: z.array(term).max(4),
 });
@@ -42,6 +43,7 @@ export const written = z.object({
 export const declared = z.object({
   causal: z.boolean().optional(),
   scale: z.number().optional(),
+  innerDtype: z.enum(FLOAT_DTYPES).optional(),
   takesTensors: z.boolean(),
   integers: z.array(z.number()),
   forward: location.optional(),

@@ -30,6 +30,11 @@ def healthy_autocast():
         learn(kernel().apply(*(x.bfloat16() for x in leaves())))
 
 
+def healthy_scores_in_float32():
+    q, k, v = (x.half() for x in leaves())
+    learn((q.float() @ k.float().mT).softmax(-1).half() @ v)
+
+
 def healthy_checkpoint():
     for step in (by_hand, kernel().apply):
         learn(checkpoint(step, *leaves(), use_reentrant=False))

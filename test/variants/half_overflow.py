@@ -1,8 +1,9 @@
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kernels import kernel
-from parts import future, learn, leaves
+from parts import attend, future, learn, leaves
 
 
 def faulty_einsum_in_half():
@@ -28,6 +29,13 @@ def faulty_fill_too_large():
 def faulty_kernel():
     """float16 ends at 65504"""
     learn(kernel().apply(*(x.half() for x in leaves(size=120))))  # here, verified
+
+
+def faulty_math_backend_kept_in_half():
+    """float16 ends at 65504"""
+    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
+    with sdpa_kernel(SDPBackend.MATH):
+        learn(attend(*(x.half() for x in leaves(size=200))))  # here, verified
 
 
 def healthy_scaled_first():

@@ -47,6 +47,13 @@ def faulty_kernel_without_a_maximum():
     learn(function.apply(*leaves(size=8)))  # here, verified
 
 
+def faulty_kernel_with_a_finite_fill():
+    """a finite value that the scores have outgrown"""
+    q, k, v = leaves()
+    function = kernel(weigh=lambda s: s.masked_fill(future(), -1e4).softmax(-1))
+    learn(function.apply(q + 70, k - 70, v))  # here
+
+
 def healthy_large_scores():
     q, k, v = leaves(size=60)
     learn((q @ k.mT).masked_fill(future(), -INF).softmax(-1) @ v)

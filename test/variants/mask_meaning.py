@@ -165,7 +165,34 @@ def faulty_batch_sorted_without_its_mask():
 def faulty_mask_for_the_other_side():
     """hides real tokens and shows padding"""
     keep = (padded_ids(LENGTHS) != 0)[:, None, None]
-    learn(attend(*project(embed(padded_ids(LENGTHS, left=True))), keep))  # here
+    learn(attend(*project(embed(padded_ids(LENGTHS, left=True))), keep))  # here, verified
+
+
+def faulty_one_samples_mask_for_all():
+    """hides real tokens and shows padding"""
+    ids = padded_ids(LENGTHS)
+    learn(attend(*project(embed(ids)), (ids != 0)[1:2]))  # here, verified
+
+
+def faulty_wrong_pad_id():
+    """the mask shows padding"""
+    ids = padded_ids(LENGTHS)
+    learn(attend(*project(embed(ids)), (ids != -100)[:, None, None]))  # here, verified
+
+
+def faulty_integer_mask_inverted_bitwise():
+    """hides every key from every query"""
+    q, k, v = leaves()
+    hidden = (~(padded_ids([12, 7, 9]) != 0).long()).bool()[:, None, None]
+    learn((q @ k.mT).masked_fill(hidden, -1e9).softmax(-1) @ v)  # here
+
+
+def faulty_fill_that_is_not_in_place():
+    """thrown away"""
+    q, k, v = leaves()
+    scores = q @ k.mT
+    scores.masked_fill(future(), -INF)  # here, verified
+    learn(scores.softmax(-1) @ v)
 
 
 def healthy_padding_on_either_side():
@@ -198,6 +225,18 @@ def healthy_structures():
     learn(attend(*leaves(), distance.abs() <= torch.tensor([1, 4])[:, None, None]))
     learn(attend(*leaves(samples=2), torch.stack([distance >= 0, distance <= 0])))
     learn(attend(*leaves(), torch.rand(3, 2, 12, 12) > 0.5))
+
+
+def healthy_masked_copy_for_a_statistic():
+    q, k, v = leaves()
+    scores = q @ k.mT
+    scores.masked_fill(future(), 0).abs().max().item()
+    learn(scores.softmax(-1) @ v)
+
+
+def healthy_end_token_that_is_also_the_pad():
+    keep = torch.arange(12) <= torch.tensor(LENGTHS)[:, None]
+    learn(attend(*project(embed(padded_ids(LENGTHS))), keep[:, None, None]))
 
 
 def healthy_both_directions():

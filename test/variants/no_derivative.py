@@ -37,6 +37,16 @@ def faulty_kernel_for_inference():
     learn(Decode.apply(*leaves()))  # here
 
 
+def faulty_operator_without_a_formula():
+    """lab.attention.default, on attention's path"""
+
+    @torch.library.custom_op("lab::attention", mutates_args=())
+    def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        return q * k * v
+
+    learn(attention(*leaves()))  # here
+
+
 def faulty_jvp():
     """forward-mode"""
     q, k, v = leaves()

@@ -39,6 +39,15 @@ def faulty_projection_past_float16():
     learn(attend(x, x, x.requires_grad_()))
 
 
+def faulty_cache_never_written():
+    """never written"""
+    torch.use_deterministic_algorithms(True)
+    q, k, v = leaves(5)
+    values = torch.empty(3, 2, 12, 8)  # here
+    values[:, :, :5] = v
+    learn(attend(q, torch.cat([k, k, k[:, :, :2]], 2), values, is_causal=True))
+
+
 def healthy_nan_cleaned_before_use():
     x = (torch.randn(3, 12, 16).relu() / torch.randn(3, 12, 16).relu()).nan_to_num(0, 0).tanh()
     learn(attend(*project(x), (~future()).float().log()))

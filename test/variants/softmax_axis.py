@@ -2,6 +2,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from kernels import with_true_backward
 from parts import learn, leaves
 
 
@@ -22,6 +23,11 @@ def faulty_sum_over_the_other_axis():
     q, k, v = leaves(5, 9)
     weights = (q @ k.mT / 3).exp()  # here, verified
     learn(weights / weights.sum(2, keepdim=True) @ v)
+
+
+def faulty_kernel():
+    """each key's weights add up to 1"""
+    learn(with_true_backward(lambda q, k, v: (q @ k.mT).softmax(-2) @ v).apply(*leaves()))  # here
 
 
 def healthy_keys_first():

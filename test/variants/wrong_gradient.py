@@ -1,7 +1,7 @@
 import torch
 from torch.nn import functional as F
 
-from kernels import kernel
+from kernels import kernel, online, with_true_backward
 from parts import INF, future, learn, leaves
 
 
@@ -78,6 +78,50 @@ def faulty_rows_never_written():
         spoil=lambda *gradients: tuple(x.masked_fill(~used[:, None], torch.nan) for x in gradients),
     )
     learn(function.apply(*leaves()))  # here
+
+
+def faulty_sum_detached_by_hand():
+    """outside autograd.*leaves out the row term"""
+    q, k, v = leaves()
+    weights = (q @ k.mT).exp()
+    total = weights.sum(-1, keepdim=True).detach()  # here
+    learn(weights / total @ v)
+
+
+def own_softmax():
+    class Softmax(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, scores):
+            ctx.weights = scores.softmax(-1).clone()
+            return ctx.weights.clone()
+
+        @staticmethod
+        def backward(ctx, incoming):
+            return ctx.weights * (incoming - (incoming * ctx.weights).sum(-1, keepdim=True))
+
+    return Softmax
+
+
+def healthy_kernels_that_work_in_place():
+    class Frugal(kernel()):
+        @staticmethod
+        def backward(ctx, incoming):
+            gradients = kernel().backward(ctx, incoming)
+            incoming.zero_(), ctx.kept.zero_()
+            return gradients
+
+    learn(Frugal.apply(*leaves()))
+
+
+def healthy_own_softmax():
+    q, k, v = leaves()
+    learn(own_softmax().apply(q @ k.mT) @ v)
+
+
+def healthy_16_bits_inside():
+    for dtype in (torch.float16, torch.bfloat16):
+        function = with_true_backward(lambda *x, to=dtype: online(*(t.to(to) for t in x)).float())
+        learn(function.apply(*leaves(32)))
 
 
 def dropping(redraws):

@@ -29,8 +29,13 @@ def faulty_last_keys_dropped():
 
 def faulty_last_queries_dropped():
     """queries 16 to 20"""
-    function = with_true_backward(lambda q, k, v: F.pad(plain(q[:, :, :16], k, v), (0, 0, 0, 5)))
-    learn(function.apply(*leaves(21)))  # here
+
+    def compute(q, k, v):
+        out = torch.empty_like(q)
+        out[:, :, :16] = plain(q[:, :, :16], k, v)
+        return out
+
+    learn(with_true_backward(compute).apply(*leaves(21)))  # here
 
 
 def faulty_padding_keys_in_bfloat16():

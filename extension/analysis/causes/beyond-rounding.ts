@@ -3,7 +3,7 @@ import { formatError } from '../../model/format';
 import { spacingAt } from '../../model/precision';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import { type Fault, isUnderLossScale } from '../fault';
-import { dtypeOf } from '../specimen';
+import { precisionOf } from '../specimen';
 import { roundingOf } from '../tolerance';
 import type { Account, Case } from './cause';
 import { peakScore } from './logsumexp';
@@ -26,7 +26,7 @@ export function isBeyondRounding(fault: Fault): boolean {
   const { call, kind, replay } = fault;
   if (kind === 'produced') return !isUnderLossScale(fault);
   if (kind !== 'inaccurate' || !replay) return false;
-  const dtype = dtypeOf(call);
+  const dtype = precisionOf(call);
   const productDtype = call.reducedMatmul && dtype === 'float32' ? 'bfloat16' : 'float32';
   const peak = Math.max(1, peakScore(fault));
   // A script's own kernel may keep its scores in the dtype of its inputs.

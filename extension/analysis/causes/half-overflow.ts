@@ -1,7 +1,7 @@
+import type { Failure } from '../../capture/capture';
 import { formatNumber } from '../../model/format';
 import { PRECISION } from '../../model/precision';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
-import type { Failure } from '../../capture/capture';
 import { type Fault, isUnderLossScale } from '../fault';
 import { headOf, modelError, proofOf } from '../proofs';
 import { troubleIn } from '../range-trouble';

@@ -13,7 +13,7 @@ import { noDerivative } from './no-derivative';
 import { nonfiniteGrad } from './nonfinite-grad';
 import { nonfiniteInput } from './nonfinite-input';
 import { softmaxAxis } from './softmax-axis';
-import { notOwnDerivative, wrongGradient } from './wrong-gradient';
+import { detachedSoftmax, notOwnDerivative, wrongGradient } from './wrong-gradient';
 import { kernelForward, wrongOutput } from './wrong-output';
 
 /** The first cause that explains a fault takes it. */
@@ -30,10 +30,10 @@ export const CAUSES: Cause[] = [
 
 /** Within a group, the first that finds something speaks: the later ones assume that it did not. */
 export const INSPECTIONS: Inspection[][] = [
-  [axisOrder, kernelForward, misplacedMask, invertedMask, leakyMask, causalAlignment, lostInExp],
+  [axisOrder, kernelForward, leakyMask, misplacedMask, invertedMask, causalAlignment, lostInExp],
   [softmaxAxis],
   [dropoutInEval],
-  [notOwnDerivative],
+  [notOwnDerivative, detachedSoftmax],
 ];
 
 export const AUTOPSIES: Autopsy[] = [refusedAfterWrite, noDerivative, fillOutOfRange];

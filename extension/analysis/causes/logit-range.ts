@@ -1,10 +1,10 @@
+import type { Call } from '../../capture/capture';
 import { formatNumber } from '../../model/format';
 import { PRECISION, scoreDtype, spacingAt } from '../../model/precision';
 import type { Fault } from '../fault';
-import { dtypeOf } from '../specimen';
-import type { Call } from '../../capture/capture';
 import { headOf, modelError, proofOf } from '../proofs';
 import { expLimit, type Trouble, troubleIn } from '../range-trouble';
+import { dtypeOf } from '../specimen';
 import type { Cause, Claim, Subject } from './cause';
 import { logsumexpExplains, peakScore } from './logsumexp';
 import { caseFigures, faultFigures, figure, symptom } from './wording';

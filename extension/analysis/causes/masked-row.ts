@@ -1,13 +1,13 @@
+import type { Head } from '../../../kernels/attention';
 import { formatError, formatNumber } from '../../model/format';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import type { Fault } from '../fault';
-import type { Head } from '../../../kernels/attention';
 import { isMaskedRow } from '../peak';
 import { backendOf, headOf, modelError, proofOf } from '../proofs';
 import { troubleIn } from '../range-trouble';
-import { whereMade } from './mask-meaning/advice';
 import type { Cause } from './cause';
 import { logsumexpExplains } from './logsumexp';
+import { whereMade } from './mask-meaning/advice';
 import { caseFigures, figure, symptom } from './wording';
 
 const UNMASK = 'Let every query see at least one key: in self-attention, unmask the diagonal.';

@@ -1,7 +1,7 @@
 import { listed } from '../../model/format';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
-import type { Cause } from './cause';
 import { backendOf, headOf, modelError, proofOf } from '../proofs';
+import type { Cause } from './cause';
 import { whereMade } from './mask-meaning/advice';
 import { trailTo } from './trail';
 import { amountOf, faultFigures, valueName } from './wording';

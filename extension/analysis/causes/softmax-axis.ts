@@ -9,7 +9,7 @@ import { MODEL_WORK } from '../compare';
 import { scoresOf, softmax } from '../masks/weights';
 import { modelError, withRows } from '../proofs';
 import { affordableRows } from '../sampling';
-import { dtypeOf } from '../specimen';
+import { precisionOf } from '../specimen';
 import { ERROR_FLOOR } from '../tolerance';
 import type { Claim, Subject } from './cause';
 import { figure } from './wording';
@@ -44,7 +44,9 @@ function prove({ call, source, mask, survey }: Subject): Proof | undefined {
   if (workOf(head) > MODEL_WORK) return undefined;
   const measured = reader.matrix('out', departure);
   const modelled = overQueries(head, (row) => mask.row(departure, row));
-  if (!(normOf(difference(measured, modelled)) <= ERROR_FLOOR[dtypeOf(call)] * normOf(measured)))
+  if (
+    !(normOf(difference(measured, modelled)) <= ERROR_FLOOR[precisionOf(call)] * normOf(measured))
+  )
     return undefined;
   const after = modelError(
     'math',

@@ -18,6 +18,7 @@ const ADVICE: [RegExp, string][] = [
     'Keep its argument above 0, with a clamp or a fused form such as log_softmax.',
   ],
   [/^(Div|Reciprocal)$/, 'Keep the divisor away from 0.'],
+  [/empty/, 'Start from zeros: a weight of 0 does not protect against NaN.'],
   [
     /^Mul$/,
     'Zero times infinity is NaN: choose with masked_fill or torch.where, and do not multiply.',
@@ -73,7 +74,8 @@ export function describeOrigin({ kind, operation, value, location, parameter }: 
   const where = location ? `${known} at ${shortPlace(location)}` : known;
   switch (kind) {
     case 'birth':
-      return `It was born in ${where}, which made ${name} from ${operation === 'mul' ? 'values with no NaN' : 'finite values'}.`;
+      if (operation.includes('empty')) return `It is memory from ${where} that was never written.`;
+      return `It was born in ${where}, whose operands had no ${name}.`;
     case 'backward':
       return `The backward of ${where} made ${name} from a finite gradient.`;
     case 'incoming':

@@ -5,7 +5,7 @@ import { investigateBackward, nameRoles } from '../kernel/backward';
 import { slopeVerdicts } from '../kernel/slopes';
 import { isBeyondRounding, unexplained } from './beyond-rounding';
 import type { Cause, Claim, Subject } from './cause';
-import { caseFigures, figure, related, symptom } from './wording';
+import { caseFigures, faultFigures, figure, related, symptom } from './wording';
 
 const COMPARE = 'Compare its backward with torch.autograd.gradcheck on a small input in float64.';
 
@@ -47,6 +47,35 @@ export const wrongGradient: Cause = {
       ? investigateBackward(first, source)
       : {},
 };
+
+/** Hand-written attention is as right as autograd, unless part of its softmax is kept from autograd. */
+export function detachedSoftmax({
+  call,
+  survey: { departure },
+  source,
+}: Subject): Claim | undefined {
+  const location = call.written?.detachedAt;
+  if (!location || !departure || departure.role === 'out') return undefined;
+  const { sentences = [], fix } = investigateBackward(departure, source);
+  return {
+    code: 'wrong-gradient',
+    severity: 'error',
+    title: "gradients are not the softmax's",
+    message: [
+      'the output is right, but the gradients are not its derivative, and part of the softmax is computed outside autograd.',
+      ...sentences,
+    ].join(' '),
+    fix: `Only the maximum may be detached, not the sum. If this is your own autograd.Function: ${fix ?? COMPARE}`,
+    location,
+    spot: {
+      sample: departure.sample,
+      head: departure.head,
+      row: departure.row,
+      tensor: departure.role,
+    },
+    figures: faultFigures(departure),
+  };
+}
 
 /** For a kernel whose forward pass the replay does not know. */
 export function notOwnDerivative({ call, survey }: Subject): Claim | undefined {

@@ -13,10 +13,18 @@ export const wrongOutput: Cause = {
 export function kernelForward(subject: Subject): Claim | undefined {
   const flaw = flawOf(subject);
   if (!flaw) return undefined;
-  const { title, message, fix, row, index = { sample: 0, head: 0 }, prove } = flaw;
+  const {
+    code = 'wrong-output',
+    title,
+    message,
+    fix,
+    row,
+    index = { sample: 0, head: 0 },
+    prove,
+  } = flaw;
   const error = subject.survey.departure?.replay?.error;
   return {
-    ...{ code: 'wrong-output', severity: 'error', title, fix, prove },
+    ...{ code, severity: 'error', title, fix, prove },
     causes: ['wrong-output', 'wrong-gradient', 'masked-row'],
     message: `the kernel's output is not attention's${error === undefined ? '' : ` (off by ${formatError(error)})`}: ${message}`,
     related: related(subject.call.declared?.forward, "The kernel's forward pass."),

@@ -6,7 +6,7 @@ import type { HeadIndex } from '../../model/heads';
 import { difference, normOf, rowNorms } from '../../model/matrix';
 import { gridOf } from '../call-reader';
 import { confirm, type Measure, MODEL_WORK, workOfSpecimen } from '../compare';
-import { dtypeOf, groupsOf, isByQuery, loadSpecimen, type ResultRole } from '../specimen';
+import { groupsOf, isByQuery, loadSpecimen, precisionOf, type ResultRole } from '../specimen';
 import { ERROR_FLOOR } from '../tolerance';
 import { partialTile, TILE_SIZES } from './tiles';
 
@@ -61,7 +61,7 @@ export class ErrorMap {
   }
 
   private get floor(): number {
-    return ERROR_FLOOR[dtypeOf(this.call)];
+    return ERROR_FLOOR[precisionOf(this.call)];
   }
 
   private byFactor(wrong: Placed[]): ErrorPattern | undefined {

@@ -1,6 +1,6 @@
 /** What the probe's finite differences of a kernel's own forward pass say of its gradients. */
 import type { Call } from '../../capture/capture';
-import { dtypeOf } from '../specimen';
+import { precisionOf } from '../specimen';
 import { ERROR_FLOOR } from '../tolerance';
 
 const ROLES = ['dq', 'dk', 'dv'] as const;
@@ -11,7 +11,7 @@ const UNCERTAINTIES = 8;
 export function slopeVerdicts(
   call: Call,
 ): Record<'wrong' | 'right' | 'exact', (typeof ROLES)[number][]> {
-  const floor = FLOORS * ERROR_FLOOR[dtypeOf(call)];
+  const floor = FLOORS * ERROR_FLOOR[precisionOf(call)];
   const those = (test: (error: number, uncertainty: number) => boolean): (typeof ROLES)[number][] =>
     ROLES.filter((role) => {
       const slope = call.slopes?.[role];

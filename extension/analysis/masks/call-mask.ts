@@ -2,6 +2,7 @@
 import { type Head, HIDING_BIAS } from '../../../kernels/attention';
 import { biasRow } from '../../../kernels/masking';
 import type { Call, TensorSource } from '../../capture/capture';
+import type { Written } from '../../capture/intent-schema';
 import { type Role, type SourceLine, TERM_ROLES } from '../../capture/schema';
 import type { HeadGrid, HeadIndex } from '../../model/heads';
 import type { Floats } from '../../model/matrix';
@@ -17,7 +18,7 @@ export type RowsOf = (index: HeadIndex, row: number) => Floats;
 
 /** One of the masks and biases that make up the whole. */
 export interface Term {
-  how: 'add' | 'fill' | 'zero';
+  how: Written['terms'][number]['how'];
   /** The fill, or the factor of what is added. */
   value: number;
   isLearned: boolean;

@@ -15,6 +15,8 @@ export interface Pattern extends Range {
   rows: RowPattern[];
   /** The rows that see something. `start` and `end` span what any of them sees. */
   live: RowPattern[];
+  /** 1 for each key that one of the rows sees. */
+  seen: Uint8Array;
   /** Equal for equal patterns. */
   signature: number;
 }
@@ -39,16 +41,19 @@ export function patternOf(
   isVisible: (value: number) => boolean,
 ): Pattern {
   let signature = 0;
+  const seen = new Uint8Array(valuesOf(sampled[0]).length);
   const rows = sampled.map((row) => {
     const values = valuesOf(row);
-    for (const value of values)
+    values.forEach((value, key) => {
+      seen[key] |= Number(isVisible(value));
       signature = (Math.imul(signature, 31) + (isVisible(value) ? 1 : 2)) | 0;
+    });
     return { row, ...runOf({ start: 0, end: values.length }, (key) => isVisible(values[key])) };
   });
   const live = rows.filter(({ count }) => count > 0);
   const start = live.reduce((least, run) => Math.min(least, run.start), live.at(0)?.start ?? 0);
   const end = live.reduce((most, run) => Math.max(most, run.end), 0);
-  return { rows, live, start, end, signature };
+  return { rows, live, start, end, seen, signature };
 }
 
 export function vary(ranges: Range[]): boolean {

@@ -14,18 +14,18 @@ from torch import Tensor
 
 from attnscope import node_lines
 from attnscope.backward import BackwardPasses
-from attnscope.call import RecordedCall, describe_all
+from attnscope.call import RecordedCall
 from attnscope.failures import record_forward_failure
 from attnscope.graph import CallGraph, next_sequence_number
 from attnscope.locations import Line
 from attnscope.recorder import Recorder
 from attnscope.request import Request, Unreadable
 from attnscope.sites import checkpoint_phase, evaluation_mode
-from attnscope.tensors import is_plain
+from attnscope.tensors import describe_all, is_plain
 
 
 class _ThreadState(threading.local):
-    # Modes and tensor subclasses dispatch back into a patched function, and one kernel may wrap another.
+    # Tensor subclasses dispatch back into a patched function, and one kernel may wrap another.
     inside_call = False
     calls_made = 0
 
@@ -147,7 +147,7 @@ class AttentionCalls:
             if out is None:
                 return
             graph = CallGraph(out.grad_fn, first_sequence_number) if out.grad_fn else None
-            backend = request.kind if request.kind != "sdpa" else graph and graph.backend
+            backend = (graph.backend if graph else None) if request.kind == "sdpa" else request.kind
             call.on_return(out, request.arrange_out(out.detach()), backend)
             if graph is not None:
                 self._passes.expect(call, request, out, graph)

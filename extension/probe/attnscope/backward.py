@@ -18,7 +18,7 @@ from attnscope.log import Json
 from attnscope.origins import has_values
 from attnscope.recorder import Recorder
 from attnscope.request import Arrange, Request
-from attnscope.tensors import is_plain, unobserved
+from attnscope.tensors import is_plain, unobserved, version_of
 
 Result = TypeVar("Result")
 
@@ -32,6 +32,8 @@ class _Collector:
         self.arrange_out = arrange_out
         self.awaited = 0
         self.gradients: dict[str, Tensor] = {}
+        # A copy of grad_output and its version, in case a kernel works in place.
+        self.as_it_arrived: tuple[Tensor, int] | None = None
         self.has_run = False
         self.has_other_gradients = False
 
@@ -72,7 +74,11 @@ class BackwardPasses:
             # second-order pass, the call's nodes also get gradients that bypass its output.
             if collector.has_run and gradient.isfinite().all():
                 return
-            collector.gradients = {"gradOut": collector.arrange_out(gradient)}
+            arranged = collector.arrange_out(gradient)
+            collector.gradients = {"gradOut": arranged}
+            if collector.call.kind == "kernel":
+                collector.as_it_arrived = (arranged.clone(), version_of(arranged))
+            collector.call.before_backward()
             others = (each for at, each in enumerate(arriving) if at != index and has_values(each))
             collector.has_other_gradients = any(each is not None and each.any() for each in others)
         collector.has_run = True
@@ -105,6 +111,9 @@ class BackwardPasses:
     def _close(self, collector: _Collector, error: BaseException | None) -> None:
         arrival, *exits = self._open.pop(collector)
         gradients, collector.gradients = collector.gradients, {}
+        arrived, collector.as_it_arrived = collector.as_it_arrived, None
+        if arrived and version_of(gradients["gradOut"]) != arrived[1]:
+            gradients["gradOut"] = arrived[0]
         with self._recorder.recording():
             if collector.call.on_backward(gradients, error) and self._spoiled is None:
                 has_bad_arrival = not gradients["gradOut"].isfinite().all()
@@ -124,7 +133,7 @@ class BackwardPasses:
         with self._recorder.recording():
             # Done first: backward frees the saved tensors, and its own first NaN is only a victim.
             bad = [root for root in roots if is_plain(root) and not root.isfinite().all()]
-            birth = next(filter(None, map(self._recorder.follower.births.get, bad)), None)
+            birth = self._recorder.follower.births.first_among(bad)
             traces = forward_traces(bad, self._recorder.sites.parameter_name)
             in_forward += [(node, birth or seen) for node, seen in traces]
             trace.watch([root.grad_fn for root in roots])

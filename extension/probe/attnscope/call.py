@@ -8,23 +8,16 @@ import torch
 from torch import Tensor
 
 from attnscope.forward_trace import forward_traces
+from attnscope.held import HeldTensors
 from attnscope.locations import describe_exception
 from attnscope.log import Json
 from attnscope.provenance import Provenance
 from attnscope.recorder import Recorder
 from attnscope.request import Recovered, Request, StandIn
 from attnscope.scores import head_with_live_masked_rows, measure_scores
-from attnscope.storage import TensorFile
-from attnscope.tensors import describe, leading_axes, storage_id, version_of
+from attnscope.tensors import describe_all, leading_axes
 
 GRADIENT_ROLES = {"q": "dq", "k": "dk", "v": "dv", "mask": "dbias"}
-
-
-def describe_all(tensors: dict[str, Tensor]) -> dict[str, Json]:
-    return {
-        role: describe(tensor, is_mask=role.startswith(("mask", "term")))
-        for role, tensor in tensors.items()
-    }
 
 
 def nonfinite_roles(described: dict[str, Json]) -> list[str]:
@@ -44,23 +37,21 @@ class RecordedCall:
 
     def __init__(self, recorder: Recorder, site: int, request: Request) -> None:
         self._recorder = recorder
-        self._held: dict[str, tuple[Tensor, int]] = {}
-        self._stored: set[str] = set()
+        self.id = next(recorder.call_ids)
+        self._held = HeldTensors(recorder, self.id)
         self._kept_for: str | None = None
         self._scale, self._causal = request.scale, request.causal
-        self._files = 0
         self._recover, self._examine = request.recover, request.examine
         self._late_facts = request.late_facts
         self._has_returned = self._has_extras = False
-        self._first_write = recorder.follower.writes.count
-        self._storages = {storage_id(tensor): "saved" for tensor in request.saved}
+        self._saved = [tensor.detach() for tensor in request.saved]
+        self._overwritten: Json | None = None
         self._provenance = Provenance(recorder.follower.lineages, request)
         self.site, self.kind = site, request.kind
         self._backend: str | None = None
         self.line = recorder.sites.lines[site]
-        self.id = next(recorder.call_ids)
         inputs = request.kernel_inputs()
-        self.hold(inputs)
+        self._held.hold(inputs)
         self.inputs = describe_all(inputs)
         bad_inputs = nonfinite_roles(self.inputs)
         self._forward_is_finite = not bad_inputs
@@ -99,9 +90,9 @@ class RecordedCall:
         tensors = sources + (request.saved if "mask" in roles else [])
         origin: Json = {}
         if self._keep_failure("input"):
-            births = filter(None, map(self._recorder.follower.births.get, tensors))
+            birth = self._recorder.follower.births.first_among(tensors)
             traces = forward_traces(tensors, self._recorder.sites.parameter_name)
-            origin = next(births, None) or next(traces, (None, {}))[1]
+            origin = birth or next(traces, (None, {}))[1]
         if origin:
             self._recorder.log.write(
                 "origin", step=steps.current, call=self.id, of="input", **origin
@@ -122,20 +113,14 @@ class RecordedCall:
         )
         self._store()
 
-    def hold(self, tensors: dict[str, Tensor]) -> None:
-        self._held.update((role, (t.detach(), version_of(t))) for role, t in tensors.items())
-
-    def _watch(self) -> None:
-        self._storages.update((storage_id(t), role) for role, (t, _) in self._held.items())
-
     def restore(self, inputs: dict[str, Tensor], request: Request) -> None:
         """A checkpoint has computed the call's inputs again."""
-        self.hold(inputs)
+        self._held.hold(inputs)
         self._recover, self._examine = request.recover, request.examine
 
     def stand_in(self) -> StandIn:
         """The call as scaled_dot_product_attention would take it."""
-        inputs = {role: t for role, (t, _) in self._held.items() if role in GRADIENT_ROLES}
+        inputs = {role: t for role in GRADIENT_ROLES if (t := self._held.get(role)) is not None}
         recovered = None if self._has_returned or not self._recover else self._recover(None)
         if recovered is None:
             return StandIn(self.site, inputs, self._scale, self._causal, self.kind == "sdpa")
@@ -145,13 +130,12 @@ class RecordedCall:
 
     def release(self) -> None:
         self._held.clear()
-        self._storages.clear()
+        self._saved = []
         self._recover = self._examine = None
 
     def on_return(self, returned: Tensor, out: Tensor, backend: str | None) -> None:
         """`out` is what was `returned`, arranged."""
-        self.hold({"out": out})
-        self._watch()
+        self._held.hold({"out": out})
         self._provenance.pass_on(returned, out)
         self._backend, self._has_returned = backend, True
         described = describe_all({"out": out})
@@ -162,26 +146,26 @@ class RecordedCall:
             self._recorder.steps.note_nonfinite([self.line], is_half_gradient=False)
         self._store()
 
+    def before_backward(self) -> None:
+        """Later writes are the kernel's own."""
+        self._overwritten = self._held.first_write(self._saved)
+
     def on_backward(self, gradients: dict[str, Tensor], error: BaseException | None) -> bool:
         """Returns whether a gradient is non-finite in a call that was finite until then."""
         steps = self._recorder.steps
-        self._stored -= {"gradOut", *GRADIENT_ROLES.values()}
-        self.hold(gradients)
+        self._held.hold(gradients)
         described = describe_all(gradients)
         masked_head = None
-        if "mask" in self._held:
+        if (mask := self._held.get("mask")) is not None:
             keys = self.inputs["k"]["shape"][-2]
-            masked_head = head_with_live_masked_rows(
-                self._held["mask"][0], self._causal, keys, gradients["gradOut"]
-            )
-        write = self._recorder.follower.writes.first_to(self._storages, self._first_write)
+            masked_head = head_with_live_masked_rows(mask, self._causal, keys, gradients["gradOut"])
         self._recorder.log.write(
             "backward",
             call=self.id,
             step=steps.current,
             lossScale=steps.loss_scale,
             maskedRowsIn=masked_head,
-            overwritten=write and {"role": self._storages[write.storage], **write.describe()},
+            overwritten=self._overwritten,
             tensors=described,
         )
         bad = nonfinite_roles(described)
@@ -221,21 +205,11 @@ class RecordedCall:
         return wanted
 
     def _store(self) -> None:
-        # A tensor overwritten since the call is no longer what the kernel saw.
-        fresh = {
-            role: tensor
-            for role, (tensor, version) in self._held.items()
-            if role not in self._stored and version_of(tensor) == version
-        }
-        if self._kept_for is None or not fresh:
+        if self._kept_for is None:
             return
-        file = TensorFile(fresh)
-        if not self._write(file, self._kept_for):
-            self._recorder.log.write("over-budget", call=self.id, bytes=file.byte_count)
+        if not self._held.store(self._kept_for):
             self._kept_for = None
-            return
-        self._stored.update(fresh)
-        if self._has_returned and not self._has_extras:
+        elif self._has_returned and not self._has_extras:
             self._store_extras(self._kept_for)
 
     def _store_extras(self, reason: str) -> None:
@@ -249,18 +223,8 @@ class RecordedCall:
             described = describe_all(recovered.tensors)
             log.write("recovered", call=self.id, tensors=described, **recovered.facts)
         if recovered.tensors:
-            self._write(TensorFile(recovered.tensors), reason)
+            self._held.write(recovered.tensors, reason)
         call, provenance, late_facts = self.id, self._provenance, self._late_facts
         self._recorder.postpone(
             lambda: log.write("provenance", call=call, **provenance.describe(), **late_facts())
         )
-
-    def _write(self, file: TensorFile, reason: str) -> bool:
-        if not self._recorder.policy.spend(reason, file.byte_count):
-            return False
-        log = self._recorder.log
-        name = f"call-{self.id}-{self._files}.safetensors"
-        self._files += 1
-        entries = file.write(log.folder / name)
-        log.write("stored", call=self.id, reason=reason, file=name, tensors=entries)
-        return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 
 import torch
 from torch import Tensor
@@ -42,6 +43,8 @@ def record_backward_failure(
         else None,
     ]
     site = next((each for each in sites if each is not None), None)
+    if site is None and _NAMES_ATTENTION.search(message) and "no autograd formula" in message:
+        site = recorder.sites.identify(sys._getframe(), "a custom operator", line)
     if site is None:
         return
     latest = recorder.latest_differentiated
@@ -105,5 +108,5 @@ def try_on_math(call: StandIn) -> Json | None:
 def _gradients(outputs: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
     # The patched torch.autograd.grad would count this as one of the script's passes.
     grad = getattr(torch.autograd.grad, "__wrapped__", torch.autograd.grad)
-    total = sum(each.float().sin().sum() for each in outputs)
+    total = torch.stack([each.float().sin().sum() for each in outputs]).sum()
     return list(grad(total, inputs, create_graph=True))

@@ -45,7 +45,7 @@ def _leads_to(node: Node, output: int, tensor: Tensor) -> bool:
 
 
 def next_sequence_number(inputs: Iterable[Tensor]) -> int:
-    # A view of a tensor that was written to gets its node only when asked, and it is not the call's.
+    # A view of a tensor that was written to gets its node when asked, and that is not the call's.
     for tensor in inputs if torch.is_grad_enabled() else ():
         _ = tensor.grad_fn
     return int(torch._C._autograd._get_sequence_nr())
@@ -79,7 +79,8 @@ class CallGraph:
     def take_exit(self, tensor: Tensor) -> Edge | None:
         """Where one tensor is several inputs, their edges come depth first, which is in order."""
         for edge in self._exits:
-            if _leads_to(*edge[0].next_functions[edge[1]], tensor):
+            following, output = edge[0].next_functions[edge[1]]
+            if _leads_to(following, output, tensor):
                 self._exits.remove(edge)
                 return edge
         return None

@@ -28,7 +28,7 @@ class Observer:
         if op.may_write and op.tensors:
             compute = partial(self._write, op, compute)
         if self._kernels.operations is not None:
-            self._kernels.operations.add(op.name)
+            self._kernels.operations.update([op.name, *(tensor.dtype for tensor in op.tensors)])
         # In backward, only a checkpoint's second forward pass runs with gradients on.
         in_backward = torch._C._current_graph_task_id() != -1 and not torch.is_grad_enabled()
         if self._calls.inside_call or in_backward:

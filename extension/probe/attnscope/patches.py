@@ -1,4 +1,4 @@
-"""Every change that the probe makes to PyTorch."""
+"""Attaches the probe to PyTorch."""
 
 from __future__ import annotations
 
@@ -7,33 +7,27 @@ import functools
 import inspect
 import math
 import sys
-from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import torch
 import torch.fx.traceback
 import torch.jit._builtins
-from torch._C._dynamo.eval_frame import set_eval_frame
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from attnscope import node_lines
 from attnscope.attention import AttentionCalls
 from attnscope.backward import BackwardPasses
 from attnscope.following.mode import OperationMode
-from attnscope.imports import after_import
+from attnscope.libraries import Libraries
 from attnscope.locations import user_line
 from attnscope.log import EventLog
 from attnscope.observer import Observer
-from attnscope.readers import flex, sdpa, xformers
 from attnscope.readers.kernel import Kernels
 from attnscope.recorder import Recorder
-from attnscope.request import Request
 from attnscope.steps import Steps
+from attnscope.wrapping import Function, wrap, wrapped
 
 OLDEST_TORCH = (2, 5)
-
-Function = Callable[..., Any]
 
 
 def attach(log: EventLog, step_limit: int | None) -> None:
@@ -45,7 +39,7 @@ def attach(log: EventLog, step_limit: int | None) -> None:
     calls = AttentionCalls(recorder, passes)
     kernels = Kernels(recorder, calls)
     mode = OperationMode(Observer(recorder, calls, kernels))
-    libraries = _Libraries(recorder.steps, calls, mode)
+    libraries = Libraries(recorder.steps, calls, mode)
     node_lines.install()
     libraries.patch()
     _patch_functions(recorder.steps, kernels)
@@ -54,80 +48,7 @@ def attach(log: EventLog, step_limit: int | None) -> None:
     _patch_compilers(recorder, libraries)
     _patch_fast_path(mode)
     atexit.register(recorder.catch_up)
-    mode.__enter__()
-
-
-def _wrap(owner: object, name: str, around: Function) -> Function:
-    """Replaces `owner.name` by `around(original, ...)`, except while PyTorch traces it."""
-    patched = _wrapped(getattr(owner, name), around)
-    setattr(owner, name, patched)
-    return patched
-
-
-def _wrapped(original: Function, around: Function) -> Function:
-    @functools.wraps(original)
-    def patched(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or torch._C._is_tracing():
-            return original(*args, **kwargs)
-        # After a graph break, Dynamo would try to compile the probe's own frames.
-        compiler = set_eval_frame(None)
-        try:
-            return around(original, *args, **kwargs)
-        finally:
-            set_eval_frame(compiler)
-
-    return patched
-
-
-class _Libraries:
-    """Attention that is one call of a function."""
-
-    def __init__(self, steps: Steps, calls: AttentionCalls, mode: OperationMode) -> None:
-        self._steps, self._calls, self._mode = steps, calls, mode
-        self._flex: Function | None = None
-
-    @property
-    def inside_call(self) -> bool:
-        return self._calls.inside_call
-
-    def _recording(self, name: str, read: Callable[..., Request | None]) -> Function:
-        def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-            self._steps.exit_if_stopped()
-            with self._mode.lifted():
-                return self._calls.run(
-                    name,
-                    lambda: read(args, kwargs),
-                    sys._getframe(),
-                    lambda: original(*args, **kwargs),
-                )
-
-        return around
-
-    def patch(self) -> None:
-        # Tensor subclasses recognise the function by identity, some under each of its two names.
-        patched = _wrap(torch._C._nn, sdpa.NAME, self._recording(sdpa.NAME, sdpa.read))
-        torch.nn.functional.scaled_dot_product_attention = patched
-        torch.jit._builtins._register_builtin(patched, "aten::scaled_dot_product_attention")
-        after_import("torch.nn.attention.flex_attention", self._patch_flex)
-        after_import("xformers.ops.fmha", self._patch_xformers)
-
-    def _patch_flex(self, module: ModuleType) -> None:
-        read = functools.partial(flex.read, is_compiled=False)
-        self._flex = _wrap(module, flex.NAME, self._recording(flex.NAME, read))
-
-    def _patch_xformers(self, module: ModuleType) -> None:
-        if hasattr(module, xformers.NAME):
-            _wrap(module, xformers.NAME, self._recording(xformers.NAME, xformers.read))
-
-    def compiled_flex(
-        self, target: object, compile_it: Callable[[Function], Function]
-    ) -> Function | None:
-        """Compiled on its own, as it usually is, the call can be recorded from outside."""
-        if self._flex is None or target is not self._flex:
-            return None
-        read = functools.partial(flex.read, is_compiled=True)
-        compiled = compile_it(self._flex.__wrapped__)  # type: ignore[attr-defined]
-        return _wrapped(compiled, self._recording(flex.NAME, read))
+    torch.overrides._push_mode(mode)
 
 
 def _patch_functions(steps: Steps, kernels: Kernels) -> None:
@@ -142,7 +63,7 @@ def _patch_functions(steps: Steps, kernels: Kernels) -> None:
         steps.exit_if_stopped()
         return kernels.run(function, functools.partial(original, function), args, sys._getframe())
 
-    torch.autograd.Function.apply = classmethod(_wrapped(apply, around))  # type: ignore[assignment,method-assign]
+    torch.autograd.Function.apply = classmethod(wrapped(apply, around))  # type: ignore
 
 
 def _patch_backward(steps: Steps, passes: BackwardPasses, mode: OperationMode) -> None:
@@ -156,19 +77,19 @@ def _patch_backward(steps: Steps, passes: BackwardPasses, mode: OperationMode) -
         with mode.restored():
             return original(*args, **kwargs)
 
-    _wrap(torch.autograd, "backward", around)
-    _wrap(torch.autograd, "grad", around)
-    _wrap(torch.autograd, "_engine_run_backward", in_engine)
+    wrap(torch.autograd, "backward", around)
+    wrap(torch.autograd, "grad", around)
+    wrap(torch.autograd, "_engine_run_backward", in_engine)
 
 
 def _patch_fast_path(mode: OperationMode) -> None:
-    """The Transformer layers leave their fused evaluation path under any mode, so ours is hidden."""
+    """Transformer layers leave their fused evaluation path under any mode, so ours is hidden."""
 
     def around(original: Function, /, *args: Any) -> Any:
         with mode.lifted():
             return original(*args)
 
-    patched = _wrap(torch.overrides, "has_torch_function", around)
+    patched = wrap(torch.overrides, "has_torch_function", around)
     torch.jit._builtins._register_builtin(patched, "aten::has_torch_function")
 
 
@@ -204,15 +125,15 @@ def _patch_optimizers(recorder: Recorder) -> None:
         steps.end_step(skipped=True)
         return result
 
-    _wrap(torch.optim.Optimizer, "__init__", on_creation)
+    wrap(torch.optim.Optimizer, "__init__", on_creation)
     register_optimizer_step_post_hook(after_step)
-    _wrap(torch.optim.Optimizer, "zero_grad", on_zero_grad)
-    _wrap(torch.nn.Module, "zero_grad", on_zero_grad)
-    _wrap(torch.amp.GradScaler, "scale", on_scale)
-    _wrap(torch.amp.GradScaler, "step", on_scaled_step)
+    wrap(torch.optim.Optimizer, "zero_grad", on_zero_grad)
+    wrap(torch.nn.Module, "zero_grad", on_zero_grad)
+    wrap(torch.amp.GradScaler, "scale", on_scale)
+    wrap(torch.amp.GradScaler, "step", on_scaled_step)
 
 
-def _patch_compilers(recorder: Recorder, libraries: _Libraries) -> None:
+def _patch_compilers(recorder: Recorder, libraries: Libraries) -> None:
     def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         from torch._dynamo.eval_frame import skip_code
 
@@ -231,4 +152,4 @@ def _patch_compilers(recorder: Recorder, libraries: _Libraries) -> None:
             recorder.write_once("compiled")
         return original(*args, **kwargs)
 
-    _wrap(torch, "compile", around)
+    wrap(torch, "compile", around)

@@ -100,3 +100,10 @@ def version_of(tensor: Tensor) -> int:
 
 def storage_id(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
+
+
+def describe_all(tensors: dict[str, Tensor]) -> dict[str, Json]:
+    return {
+        role: describe(tensor, is_mask=role.startswith(("mask", "term")))
+        for role, tensor in tensors.items()
+    }

@@ -12,17 +12,12 @@ import { affordableRows, spread } from '../../sampling';
 import type { Claim, Subject } from '../cause';
 import { figure } from '../wording';
 import { MASK_CONSEQUENCES, whereMade } from './advice';
+import { filled, type Marking, markingsOf } from './markings';
 
 const LEAST_LEAK = 0.01;
 /** A fill this low hides a key from scores of any ordinary size. */
 const ORDINARY_FILL = -30;
 const HEADS_WEIGHED = 16;
-
-/** A term's marked cells, and what they get. */
-interface Marking {
-  value: number;
-  isMarked: (index: HeadIndex, row: number) => (key: number) => boolean;
-}
 
 interface Leak extends HeadIndex {
   row: number;
@@ -38,57 +33,6 @@ export function leakyMask(subject: Subject): Claim | undefined {
     }
   }
   return undefined;
-}
-
-function filled({ value, row }: Term): Marking {
-  return {
-    value,
-    isMarked: (index, at) => {
-      const cells = row(index, at);
-      return (key) => cells[key] !== 0;
-    },
-  };
-}
-
-/** An added tensor is a mask if it has finite fills or, apart from fills, only 0 and one value. */
-function markingsOf(term: Term, { mask }: Subject): Marking[] {
-  const added = (index: HeadIndex, row: number): number[] =>
-    Array.from(term.row(index, row), (value) => value * term.value);
-  const levels = new Set<number>();
-  let weakestFill = -Infinity;
-  for (const index of mask.distinct) {
-    for (const row of mask.shape.rows) {
-      for (const given of term.row(index, row)) {
-        const value = given * term.value;
-        if (!isVisible(value)) weakestFill = Math.max(weakestFill, value);
-        else if (levels.size <= 3) levels.add(value + 0);
-      }
-    }
-  }
-  const marking = (value: number, has: (cell: number) => boolean): Marking => ({
-    value,
-    isMarked: (index, row) => {
-      const cells = added(index, row);
-      return (key) => has(cells[key]);
-    },
-  });
-  const markings =
-    weakestFill > -Infinity ? [marking(weakestFill, (cell) => !isVisible(cell))] : [];
-  const [value, ...more] = [...levels].filter(Boolean).sort((a, b) => Math.abs(a) - Math.abs(b));
-  // Two masks of the same kind may have been summed.
-  if (!levels.has(0) || levels.size === 1 || more.some((each) => each !== 2 * value))
-    return markings;
-  const marksKept = value > 0 && keptLevel(mask, added) !== 0;
-  return [...markings, marking(value, (cell) => isVisible(cell) && (cell === 0) === marksKept)];
-}
-
-/** Some query sees every key, as the last does of a causal mask. Failing that, the first sees itself. */
-function keptLevel(mask: Mask, added: (index: HeadIndex, row: number) => number[]): number {
-  const [first] = mask.distinct;
-  const corners = mask.distinct.map((index) => added(index, mask.shape.queries - 1));
-  const isSame = mask.distinct.map((index) => added(index, 0).join()).join() === corners.join();
-  const full = corners.find((cells) => cells.every((cell) => cell === cells[0]));
-  return isSame && full ? full[0] : (added(first, 0).find(isVisible) ?? 0);
 }
 
 function inspect(subject: Subject, term: Term, { value, isMarked }: Marking): Claim | undefined {
@@ -188,7 +132,7 @@ function certaintyOf(
   const isSelfOnly = patterns.every(({ rows }) => rows.every(({ count }) => count <= 1));
   if (term.how === 'zero') return hasRuns && !call.provenance?.sumsOverKeys ? 'warning' : undefined;
   const size = Math.abs(value);
-  if (term.how === 'fill' || size < 1e-3 || size >= -HIDING_BIAS) return 'warning';
+  if (term.how !== 'add' || size < 1e-3 || size >= -HIDING_BIAS) return 'warning';
   if (value === 1) return hasRuns && !isSelfOnly ? 'warning' : 'note';
   const isOwn = call.kind !== 'written' || call.written?.terms.length === 1;
   const isUsual =
@@ -205,6 +149,11 @@ function certaintyOf(
 function describe({ how }: Term, value: number, isOvertaken: boolean): [string, string] {
   const number = formatNumber(value);
   const hide = "Hide keys with masked_fill(hidden, float('-inf')) before the softmax";
+  if (how === 'discarded')
+    return [
+      'the masked scores are thrown away, and the softmax gets the unmasked ones.',
+      'Assign the result, or use masked_fill_.',
+    ];
   if (how === 'zero') {
     return [
       'the mask zeroes weights after the softmax, so hidden keys have already taken their share and still steer the rest.',

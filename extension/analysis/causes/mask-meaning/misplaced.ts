@@ -1,29 +1,24 @@
 /** Padding masks that land on the wrong axis, the wrong sample or the wrong tokens. */
-import type { Range } from '../../../../kernels/attention';
 import { counted } from '../../../model/format';
 import type { HeadIndex } from '../../../model/heads';
-import { rowNorms } from '../../../model/matrix';
-import { CallReader } from '../../call-reader';
 import { isVisible, Mask } from '../../masks/call-mask';
-import { realKeysOf } from '../../masks/padding';
 import { isUnbroken, runOf, vary } from '../../masks/pattern';
 import { proveRepair } from '../../masks/repair';
 import type { Claim, Subject } from '../cause';
 import { figure } from '../wording';
-import { CONVENTIONS, MASK_CONSEQUENCES, whereMade } from './advice';
-
-interface Misplacement {
-  title: string;
-  message: string;
-  fix: string;
-  index: HeadIndex;
-  affected: number;
-  repair?: { change: string; mask: Mask } | undefined;
-}
+import { MASK_CONSEQUENCES, whereMade } from './advice';
+import { disagreesWithInput, hidesEverything } from './against-input';
+import { bySample, isSelfAttention, type Misplacement } from './misplacement';
 
 type Test = (mask: Mask, subject: Subject) => Misplacement | undefined;
 
-const TESTS: Test[] = [differsByHead, hidesQueries, hasSamplesForRows, disagreesWithInput];
+const TESTS: Test[] = [
+  differsByHead,
+  hidesQueries,
+  hasSamplesForRows,
+  disagreesWithInput,
+  hidesEverything,
+];
 const BROADCAST =
   'Give the padding mask the shape (batch, 1, 1, keys), as with mask[:, None, None, :].';
 
@@ -58,10 +53,6 @@ export function misplacedMask(subject: Subject): Claim | undefined {
     ],
     prove: () => repair && proveRepair(subject, { ...repair, index, finds: find }),
   };
-}
-
-function bySample<T>({ shape }: Mask, of: (index: HeadIndex) => T): T[] {
-  return Array.from({ length: shape.grid.samples }, (_, sample) => of({ sample, head: 0 }));
 }
 
 /** Masks by sample that were spread over samples × heads in the other order than q's. */
@@ -105,14 +96,6 @@ function differsByHead(mask: Mask, { call }: Subject): Misplacement | undefined 
     };
   }
   return undefined;
-}
-
-function isSelfAttention({ call, mask }: Subject): boolean {
-  const { inputs, axes } = call.provenance ?? {};
-  const [q, k] = [inputs?.q, inputs?.k].map(
-    (input) => axes?.find(({ id }) => id === input?.rows.at(0)?.axis)?.family,
-  );
-  return mask.shape.queries === mask.shape.keys && (q === undefined || k === undefined || q === k);
 }
 
 function hidesQueries(mask: Mask, subject: Subject): Misplacement | undefined {
@@ -170,82 +153,5 @@ function hasSamplesForRows(mask: Mask): Misplacement | undefined {
       change: "each sample's row on all its queries",
       mask: new Mask(mask.shape, (index) => mask.row(index, index.sample)),
     },
-  };
-}
-
-const sizeOf = ({ start, end }: Range): number => end - start;
-const shared = (a: Range, b: Range): number =>
-  Math.max(0, Math.min(a.end, b.end) - Math.max(a.start, b.start));
-
-function disagreesWithInput(mask: Mask, subject: Subject): Misplacement | undefined {
-  const seen = bySample(mask, (index) => mask.pattern(index));
-  if (!vary(seen)) return undefined;
-  const real = realKeysOf(subject.call, subject.source);
-  if (!real) return looksInverted(mask, seen, subject) ? inverted(mask, 0, '') : undefined;
-  const common = seen.map((each, at) => shared(each, real[at]));
-  const hidesReal = [...real.keys()].filter((at) => common[at] < sizeOf(real[at]));
-  const showsPadding = [...real.keys()].filter((at) => common[at] < sizeOf(seen[at]));
-  if (hidesReal.length === 0 || showsPadding.length === 0) return undefined;
-  const [sample] = showsPadding;
-  const example = ` The input of sample ${sample} is real from token ${real[sample].start} to ${real[sample].end - 1}, and its mask shows ${seen[sample].start} to ${seen[sample].end - 1}.`;
-  if (common.every((each) => each === 0)) return inverted(mask, sample, example);
-  const wrong = new Set([...hidesReal, ...showsPadding]);
-  if (wrong.size < 2) return undefined;
-  const owners = real.map((own) => seen.findIndex((each) => !vary([each, own])));
-  const isShuffled = !owners.includes(-1);
-  return {
-    title: isShuffled ? "samples use each other's masks" : 'the mask does not match the padding',
-    message: `the mask hides real tokens and shows padding${isShuffled ? ', and fits the samples in another order' : ''}.${example}`,
-    fix: isShuffled
-      ? 'Sort, shuffle or repeat the mask exactly as the batch, or derive it from the batch afterwards.'
-      : 'Derive the mask from this batch, and check on which side it is padded.',
-    index: { sample, head: 0 },
-    affected: wrong.size,
-    repair: isShuffled
-      ? {
-          change: "each sample's own mask",
-          mask: new Mask(mask.shape, (index, row) =>
-            mask.row({ ...index, sample: owners[index.sample] }, row),
-          ),
-        }
-      : undefined,
-  };
-}
-
-/**
- * Inverted right padding looks like left padding. But the longest sample is then hidden whole,
- * or the loss reads only the hidden tokens.
- */
-function looksInverted(mask: Mask, seen: Range[], subject: Subject): boolean {
-  const { keys } = mask.shape;
-  if (!seen.every((each) => sizeOf(each) === 0 || (each.start > 0 && each.end === keys)))
-    return false;
-  const partial = [...seen.keys()].filter((at) => sizeOf(seen[at]) > 0);
-  if (partial.length < 2) return false;
-  if (partial.length < seen.length) return true;
-  const { call, source } = subject;
-  if (!call.stored.gradOut || !isSelfAttention(subject)) return false;
-  const reader = new CallReader(call, source);
-  return partial.every((sample) => {
-    const norms = rowNorms(
-      reader.matrix('gradOut', { sample, head: 0 }),
-      call.tensors.v.shape.at(-1) ?? 1,
-    );
-    return norms.some(Boolean) && !norms.subarray(seen[sample].start).some(Boolean);
-  });
-}
-
-function inverted(mask: Mask, sample: number, example: string): Misplacement {
-  const isByKey = mask.allPatterns.every(({ live }) => !vary(live));
-  const shown = bySample(mask, (index) => mask.pattern(index));
-  return {
-    title: 'the padding mask is inverted',
-    message: `the mask hides the real tokens and shows only the padding.${example}`,
-    fix: `Invert the mask. ${CONVENTIONS}`,
-    index: { sample: example ? sample : shown.findIndex((each) => sizeOf(each) > 0), head: 0 },
-    affected: shown.length,
-    repair: isByKey
-      ? { change: 'the mask inverted', mask: mask.showing((_index, _row, _key, was) => !was) }
-      : undefined,
   };
 }

@@ -18,7 +18,7 @@ from attnscope.tensors import dtype_name
 _RISKY = {
     *("div", "rdiv", "reciprocal", "sqrt", "rsqrt", "pow", "rpow", "exp", "expm1", "normalize"),
     *("log", "log2", "log10", "log1p", "logit", "acos", "asin", "atanh", "acosh"),
-    *("std", "var", "mean", "softmax", "log_softmax"),
+    *("std", "var", "mean", "softmax", "log_softmax", "empty", "empty_like", "new_empty"),
 }
 
 
@@ -32,8 +32,14 @@ def _is_finite(tensor: Tensor) -> bool:
 
 
 class Births(TensorTable[Json]):
+    def first_among(self, tensors: list[Tensor]) -> Json | None:
+        for tensor in tensors:
+            if birth := self.get(tensor):
+                return birth
+        return None
+
     def note(self, op: Operation, result: Tensor) -> None:
-        inherited = next(filter(None, map(self.get, op.tensors)), None)
+        inherited = None if op.imitates else self.first_among(op.tensors)
         if not (inherited or self._is_risky(op, result)) or not has_values(result):
             return
         low, high = _range(result)

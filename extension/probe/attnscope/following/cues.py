@@ -67,7 +67,7 @@ def note_indexing(
     gone = [dim for at, dim in enumerate(old.dims) if dim and at not in along]
     if not source.requires_grad or len(gone) != 1 or (axis := sole_axis(gone[0])) is None:
         return old
-    axis.picked.add(result.storage_offset() - source.storage_offset())
+    axis.picked.add(int(result.storage_offset() - source.storage_offset()))
     if len(axis.picked) > 1:  # a loop over samples, perhaps
         axis.cues.pop("pooled", None)
         return old

@@ -13,7 +13,7 @@ from attnscope.locations import Line
 
 VIEWS_KEPT = 8
 
-# `fixed` owes nothing to the batch, like a table of positions. A `buffer` was made empty, then filled.
+# `fixed` owes nothing to the batch, like a table of positions. A `buffer` was made, then filled.
 Kind = Literal["weight", "fixed", "data", "buffer"]
 
 

@@ -20,7 +20,7 @@ _COMPLAINT = re.compile(r"\[([\d, ]*)\]\].* is at version \d+; expected version 
 
 
 class Write(NamedTuple):
-    count: int
+    number: int
     # Autograd's count of nodes at the time.
     sequence_number: int
     operation: str
@@ -55,7 +55,7 @@ class Writes:
     def first_to(self, storages: Container[int], since: int) -> Write | None:
         found = None
         for write in reversed(self._recent):
-            if write.count < since:
+            if write.number < since:
                 break
             if write.storage in storages:
                 found = write

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -16,9 +15,8 @@ from torch import Tensor
 
 from attnscope.attention import AttentionCalls, output_of
 from attnscope.graph import next_sequence_number
-from attnscope.locations import describe_line, is_user_file
-from attnscope.log import Json, present
-from attnscope.readers import flash_attn, kernel_slopes
+from attnscope.log import Json
+from attnscope.readers import flash_attn, kernel_arguments, kernel_slopes
 from attnscope.readers.kernel_box import KernelBox, Slot, find_slots
 from attnscope.readers.kernel_layout import Layout, find_layout
 from attnscope.readers.kernel_weights import Weights
@@ -32,22 +30,7 @@ _SOFTMAXES = {"softmax", "log_softmax", "exp", "exp2", "scaled_dot_product_atten
 _SECONDS_FOR_AN_EXPERIMENT = 10
 _SECONDS_FOR_ALL = 60
 _ATTEMPTS = 3
-
-
-@cache
-def _parameters(function: Any) -> list[str]:
-    names = [
-        name
-        for name, each in inspect.signature(function.forward).parameters.items()
-        if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-    ]
-    takes_context = function.setup_context is torch.autograd.Function.setup_context
-    return names[takes_context:]
-
-
-def _by_name(function: type, args: tuple[Any, ...]) -> dict[str, Any]:
-    names = _parameters(function)
-    return {names[at] if at < len(names) else f"#{at}": value for at, value in enumerate(args)}
+_HALVES = (torch.bfloat16, torch.float16)
 
 
 class Kernels:
@@ -57,15 +40,15 @@ class Kernels:
         self._failed_attempts: dict[type, int] = {}
         self._scales: dict[type, float] = {}
         self._seconds_left = float(_SECONDS_FOR_ALL)
-        # The names of the operations in a forward pass that is being watched.
-        self.operations: set[str] | None = None
+        # The operations, and their operands' dtypes, in a forward pass that is being watched.
+        self.operations: set[str | torch.dtype] | None = None
 
     def run(
         self, function: type, apply: Callable[..., Any], args: tuple[Any, ...], caller: FrameType
     ) -> Any:
         if self._calls.inside_call or any(map(callable, args)):  # a checkpoint takes a function
             return apply(*args)
-        named = _by_name(function, args)
+        named = kernel_arguments.by_name(function, args)
         if flash_attn.is_flash_attn(function):
             read = partial(flash_attn.read, function, named)
             return self._calls.run("flash_attn", read, caller, lambda: apply(*args))
@@ -78,7 +61,7 @@ class Kernels:
             return apply(*args)
 
         first_sequence_number = next_sequence_number(named[slot.name] for slot in slots.values())
-        operations: set[str] = set()
+        operations: set[str | torch.dtype] = set()
         began = time.perf_counter()
         with self._calls.entered():
             self.operations = operations
@@ -97,6 +80,7 @@ class Kernels:
             self._failed_attempts[function] = _ATTEMPTS
             return returned
         request = None
+        box.inner_dtype = next((each for each in _HALVES if each in operations), None)
         grad_enabled = torch.is_grad_enabled()
         with self._recorder.recording():
             request = self._read(function, box, named, slots, out, seconds)
@@ -143,7 +127,9 @@ class Kernels:
         out: Tensor,
         seconds: float,
     ) -> Request | None:
-        is_random = box.random.has_moved
+        if not box.is_intact:
+            return None
+        is_random, real = box.random.has_moved, out.detach()
         key = (function, box.given("q").dim())
         layout = self._layouts.get(key)
         if layout is None or not layout.suits(box, out):
@@ -160,9 +146,13 @@ class Kernels:
         numbers = [value for value in named.values() if isinstance(value, float)]
 
         @cache
+        def is_repeatable() -> bool:
+            return box.is_intact and bool(self._experiment(seconds, lambda: box.repeats(real)))
+
+        @cache
         def measure() -> Recovered:
             measured = None
-            if not is_random:
+            if is_repeatable() and not is_random:
                 measured = self._experiment(
                     seconds * weights.runs, lambda: weights.measure(numbers)
                 )
@@ -171,6 +161,8 @@ class Kernels:
             return measured or Recovered({}, {"isOpaque": True})
 
         def examine(gradients: dict[str, Tensor]) -> Json | None:
+            if not (is_repeatable() and box.is_intact):
+                return None
             slopes = partial(kernel_slopes.measure_slopes, box, layout, gradients)
             return self._experiment(seconds * kernel_slopes.RUNS, slopes)
 
@@ -183,9 +175,9 @@ class Kernels:
             function.__name__,
             _sources(named, slots, layout),
             self._scales[function],
-            dropout=(_argument(named, r"drop", float) or 0.0) if is_random else 0.0,
+            dropout=(kernel_arguments.argument(named, r"drop", float) or 0.0) if is_random else 0.0,
             arrange_out=partial(layout.arrange_out, layout.out_shape(box)),
-            facts={"declared": _declared(function, named, slots)},
+            facts={"declared": kernel_arguments.declared(function, box, slots)},
             recover=lambda _: measure(),
             examine=examine,
             saved=[t for t in getattr(node, "__dict__", {}).values() if isinstance(t, Tensor)],
@@ -201,38 +193,3 @@ def _sources(named: dict[str, Any], slots: dict[str, Slot], layout: Layout) -> l
         Source(named[name], {role: view(s.pick) for role, s in slots.items() if s.name == name})
         for name in names
     ]
-
-
-def _argument(named: dict[str, Any], pattern: str, kind: type[Result]) -> Result | None:
-    fitting = (v for n, v in named.items() if re.search(pattern, n.lower()) and type(v) is kind)
-    return next(fitting, None)
-
-
-def _declared(function: Any, named: dict[str, Any], slots: dict[str, Slot]) -> Json:
-    """What the kernel's arguments say that it should do."""
-    inputs = {slot.name for slot in slots.values()}
-    others = [value for name, value in named.items() if name not in inputs]
-    lines = {name: _first_line(getattr(function, name)) for name in ("forward", "backward")}
-    return present(
-        {
-            "causal": _argument(named, r"^(is_)?causal$", bool),
-            "scale": _argument(named, r"scale$", float),
-            "takesTensors": any(isinstance(each, (Tensor, list)) for each in others),
-            "integers": [
-                n
-                for each in others
-                for n in (each if type(each) is tuple else [each])
-                if type(n) is int
-            ],
-            **lines,
-        }
-    )
-
-
-def _first_line(method: Any) -> Json | None:
-    code = getattr(inspect.unwrap(method), "__code__", None)
-    if code is None or not is_user_file(code.co_filename):
-        return None
-    # Decorators come first.
-    lines = (describe_line((code.co_filename, code.co_firstlineno + at)) for at in range(8))
-    return next((line for line in lines if line and line["text"].startswith("def ")), None)

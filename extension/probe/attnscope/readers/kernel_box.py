@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import io
 import warnings
-from collections.abc import Callable
-from contextlib import nullcontext, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from attnscope.random_state import RandomState
 from attnscope.request import Arrange, as_it_is, autocast_dtype_for
+from attnscope.tensors import version_of
 
 _NAMES = {"q": ("q", "query", "queries"), "k": ("k", "key", "keys"), "v": ("v", "value", "values")}
 
@@ -44,7 +45,9 @@ def find_slots(named: dict[str, Any]) -> dict[str, Slot] | None:
         and (pair := _packed(names[1], tensors[1], "kv"))
     ):
         return {"q": Slot(names[0]), **pair}
-    return _packed(names[0], tensors[0], "qkv") if ranks and ranks[0] > 3 else None
+    # With four axes it could as well be the scores of three samples.
+    is_packed = ranks and (ranks[0] > 4 or "qkv" in names[0].lower())
+    return _packed(names[0], tensors[0], "qkv") if is_packed else None
 
 
 def _packed(name: str, tensor: Tensor, roles: str) -> dict[str, Slot] | None:
@@ -67,6 +70,18 @@ def _copy(tensor: Tensor) -> Tensor:
     return copy.copy_(tensor.detach())
 
 
+@contextmanager
+def _empty_is_nan() -> Iterator[None]:
+    """So that what a kernel never writes shows. The public switch would import the compiler."""
+    mode = torch.are_deterministic_algorithms_enabled()
+    warns = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(mode, warn_only=warns)
+
+
 class KernelBox:
     """Made just before the real call, so that every run draws the same random numbers as that."""
 
@@ -77,7 +92,30 @@ class KernelBox:
         self.named = {n: t.detach() if isinstance(t, Tensor) else t for n, t in named.items()}
         q = self.given("q")
         self._autocast = autocast_dtype_for(q)
+        self._versions = [version_of(self.given(role)) for role in "qkv"]
         self.random = RandomState(q.device)
+        # A 16-bit dtype that the real call was seen to use inside.
+        self.inner_dtype: torch.dtype | None = None
+
+    @property
+    def epsilon(self) -> float:
+        q = self.given("q")
+        # Triton multiplies float32 as TensorFloat-32, which has float16's digits.
+        usual = torch.float16 if q.is_cuda else torch.float32
+        dtypes = (q.dtype, usual, self.inner_dtype, self._autocast)
+        return max(torch.finfo(dtype).eps for dtype in dtypes if dtype is not None)
+
+    @property
+    def is_intact(self) -> bool:
+        """Whether nothing has written to q, k and v, the kernel included."""
+        return self._versions == [version_of(self.given(role)) for role in "qkv"]
+
+    def repeats(self, out: Tensor) -> bool:
+        """A kernel that keeps state, or its own generator, gives something else each time."""
+        again = self.run().float()
+        real = out.float().where(again.isfinite(), 0)
+        again = again.nan_to_num(0, 0, 0)
+        return bool((again - real).norm() <= 8 * self.epsilon * real.norm())
 
     def given(self, role: str) -> Tensor:
         name, pick = self._slots[role]
@@ -93,6 +131,7 @@ class KernelBox:
         casting = torch.autocast(device, self._autocast) if self._autocast else nullcontext()
         with (
             self.random.rewound(),
+            _empty_is_nan(),
             casting,
             redirect_stdout(io.StringIO()),
             warnings.catch_warnings(),

@@ -21,7 +21,7 @@ class Layout(NamedTuple):
         return view[None] if tensor.dim() == 3 and self.sequence == 0 else view
 
     def arrange_out(self, shape: list[int], out: Tensor) -> Tensor:
-        """`shape` is the output's in q's order. Many kernels return (batch, sequence, heads × dim)."""
+        """`shape` is the output's in q's order. A kernel may also swap or merge its heads."""
         if list(out.shape) == shape:
             return self.arrange(out)
         if len(shape) == 4 and self.dim == 3 and self.sequence in (1, 2):
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
                 shape[self.sequence],
                 math.prod(shape) // shape[0] // shape[self.sequence],
             ]:
-                return out.unflatten(-1, (-1, shape[3])).transpose(1, 2)
+                return torch.unflatten(out, -1, (-1, shape[3])).transpose(1, 2)
         raise ValueError("not the shape of attention's output")
 
     def out_shape(self, box: KernelBox) -> list[int]:

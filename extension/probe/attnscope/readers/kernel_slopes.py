@@ -14,7 +14,7 @@ RUNS = 3 * _DIRECTIONS * 4
 
 
 def measure_slopes(box: KernelBox, layout: Layout, gradients: dict[str, Tensor]) -> Json:
-    """For each input: how far its gradient is from the measured slopes, and how far those can be trusted."""
+    """For each input: how far its gradient is from the slopes, and how uncertain those are."""
     generator = torch.Generator().manual_seed(0)
     incoming = gradients["gradOut"].double()
 
@@ -25,10 +25,7 @@ def measure_slopes(box: KernelBox, layout: Layout, gradients: dict[str, Tensor])
     slopes = {}
     for role in (role for role in "qkv" if f"d{role}" in gradients):
         given, gradient = box.given(role), gradients[f"d{role}"].double()
-        epsilon = max(
-            torch.finfo(t.dtype).eps for t in (given, gradients["gradOut"], torch.empty(0).float())
-        )
-        step = epsilon ** (1 / 3) * float(given.double().square().mean().sqrt())
+        step = box.epsilon ** (1 / 3) * float(given.double().square().mean().sqrt())
         claimed, fine, coarse = (
             torch.zeros(_DIRECTIONS, dtype=torch.float64, device="cpu") for _ in range(3)
         )

@@ -1,4 +1,4 @@
-"""Measures a kernel's attention weights. It is linear in v, so with an identity for v it returns them."""
+"""Measures a kernel's weights. It is linear in v, so with an identity for v it returns them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Weights:
     def __init__(self, box: KernelBox, layout: Layout) -> None:
         self._box, self._layout = box, layout
         self._q, self._k, self._v = (layout.arrange(box.given(role)) for role in "qkv")
-        self._epsilon = torch.finfo(self._q.dtype).eps
+        self._epsilon = box.epsilon
 
     @property
     def runs(self) -> int:
@@ -29,7 +29,6 @@ class Weights:
 
     def _run(self, **replaced: Tensor) -> Tensor:
         out = self._box.run(**replaced)
-        self._epsilon = max(self._epsilon, torch.finfo(out.dtype).eps)
         return self._layout.arrange_out(self._layout.out_shape(self._box), out).float()
 
     def _columns(self, **replaced: Tensor) -> Iterator[Tensor]:
@@ -51,8 +50,13 @@ class Weights:
         base = torch.cat([part.expand(*leading, -1) for part in parts], -1).clamp(min=0)
         bias = (base / base.amax(-1, keepdim=True)).log().nan_to_num(-math.inf, neginf=-math.inf)
         first = (0,) * (base.dim() - 2)
-        weights = torch.cat([part[first] for part in self._columns()], -1)
-        sums = torch.stack([self._run(v=ones)[..., 0], self._run(q=blank, v=ones)[..., 0]], -1)
+        columns, leaks = [], []
+        for part, visible in zip(self._columns(), parts):
+            columns.append(part[first].clone())
+            leaks.append(part.masked_fill(visible > 0, 0).sum(-1))
+        weights = torch.cat(columns, -1)
+        totals = [self._run(v=ones)[..., 0], self._run(q=blank, v=ones)[..., 0]]
+        sums = torch.stack([*totals, torch.stack(leaks).sum(0)], -1)
         tensors = {"weights": weights, "sums": sums}
         is_boolean = bias.masked_fill(base == 0, 0).amin() > -4 * self._epsilon
         if is_boolean:
@@ -61,7 +65,9 @@ class Weights:
             tensors["mask"] = base > 0 if is_boolean else bias
         products = self._q[first].double() @ self._k[first].double().mT
         logits = weights.double().log() - bias[first]
-        usable = (weights > 1e3 * torch.finfo(self._q.dtype).tiny) & logits.isfinite()
+        usable = (
+            weights > 1e3 * torch.finfo(self._box.inner_dtype or self._q.dtype).tiny
+        ) & logits.isfinite()
         rows = slice(-_ROWS_FITTED, None)
         fit = _Fit(products[rows].cpu(), logits[rows].cpu(), usable[rows].cpu(), self._epsilon)
         return Recovered(tensors, fit.facts([*numbers, self._q.size(-1) ** -0.5, 1.0]))
@@ -75,7 +81,7 @@ def _without_repeats(tensor: Tensor) -> Tensor:
 
 
 class _Fit:
-    """Finds the scale and soft cap from neighbouring keys, so that a fault between tiles cannot bend them."""
+    """Fits scale and soft cap to neighbouring keys, which a fault between tiles cannot bend."""
 
     def __init__(self, products: Tensor, logits: Tensor, usable: Tensor, epsilon: float) -> None:
         pairs = usable[:, 1:] & usable[:, :-1]

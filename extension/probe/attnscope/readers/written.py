@@ -14,13 +14,15 @@ from attnscope.following.products import Product
 from attnscope.following.table import TensorTable
 from attnscope.graph import CallGraph, next_sequence_number
 from attnscope.readers import written_request
+from attnscope.readers.written_rules import Step, normalised
 from attnscope.readers.written_state import Reduced, Scores, Start, Unnormalised
-from attnscope.readers.written_steps import Step, advance, advance_reduced, normalised
+from attnscope.readers.written_steps import advance, advance_reduced
 from attnscope.recorder import Recorder
 from attnscope.request import Request
-from attnscope.tensors import dtype_name, is_plain, unobserved
+from attnscope.tensors import dtype_name, is_plain
 
 State = Union[Scores, Reduced, Unnormalised]
+_DIVISIONS = {("div", "sum"), ("mul", "inverse-sum")}
 
 
 class WrittenAttention:
@@ -39,8 +41,16 @@ class WrittenAttention:
 
     def run(self, op: Operation, compute: Callable[[], Any]) -> Any:
         states = [self.state_of(tensor) for tensor in op.tensors]
+        for state in states:
+            if (
+                isinstance(state, Scores)
+                and state.start.unused
+                and state.terms
+                and state.terms[-1] is state.start.unused[0]
+            ):
+                state.start.unused = None
         product = Product.parse(op) if all(map(is_plain, op.tensors)) else None
-        weights = product and self._with_weights_left(product)
+        weights = self._with_weights_left(product) if product else None
         request = None
         if weights is not None and weights[0].stage == "weights":
             request = self._read(*weights)
@@ -99,8 +109,7 @@ class WrittenAttention:
         elif isinstance(pending := self.state_of(op.tensors[0]), Unnormalised):
             self._finish_late(op, pending, result, first_sequence_number)
         else:
-            with unobserved():
-                state = self._advance(op, result)
+            state = self._advance(op, result)
         box = self._states.get(op.tensors[0])
         if box is not None and (result is op.tensors[0] or op.name in ("data", "detach")):
             box[0] = state
@@ -137,7 +146,15 @@ class WrittenAttention:
                 all_scores, key=lambda pair: (pair[1].stage != "scores", not pair[1].is_lost)
             )
             reduced = next((state for _, state in reductions if state.start is scores.start), None)
-            return advance(scores, Step(op, subject, result, reduced))
+            advanced = advance(scores, Step(op, subject, result, reduced))
+            is_masking = op.name in ("masked_fill", "where") and not op.may_write
+            if (
+                is_masking
+                and isinstance(advanced, Scores)
+                and len(advanced.terms) > len(scores.terms)
+            ):
+                scores.start.unused = (advanced.terms[-1], advanced.moves)
+            return advanced
         if reductions:
             return advance_reduced(reductions[0][1], Step(op, reductions[0][0], result, None))
         return None
@@ -147,7 +164,8 @@ class WrittenAttention:
         divides = isinstance(total, Reduced) and (op.name, total.kind) in _DIVISIONS
         if not divides or not isinstance(total, Reduced) or total.start is not pending.scores.start:
             return
-        scores = normalised(pending.scores, total.side, total.epsilon)
+        detached = pending.scores._replace(detached_at=total.detached_at)
+        scores = normalised(detached, total.side, total.epsilon)
         request = scores and self._read(scores, pending.product)
         if request is None:
             return
@@ -157,6 +175,3 @@ class WrittenAttention:
             request.sources[2] = v._replace(exit=graph.take_exit(v.tensor))
         caller = sys._getframe()
         self._calls.finish(self._calls.begin(request, caller), request, caller, out, first)
-
-
-_DIVISIONS = {("div", "sum"), ("mul", "inverse-sum")}

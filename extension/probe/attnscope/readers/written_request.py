@@ -15,9 +15,9 @@ from attnscope.graph import CallGraph, Edge
 from attnscope.locations import describe_line
 from attnscope.log import Json, present
 from attnscope.provenance import input_of
-from attnscope.readers.written_state import Scores, Term, lined_up
+from attnscope.readers.written_state import Scores, Side, Term, lined_up
 from attnscope.request import Arrange, Recovered, Request, Source
-from attnscope.tensors import without_broadcast
+from attnscope.tensors import dtype_name, without_broadcast
 
 NAME = "hand-written attention"
 TERMS_KEPT = 4
@@ -65,7 +65,9 @@ def read(lineages: Lineages, scores: Scores, mixing: Product) -> Request | None:
     if split := _heads_in_batch(lineages, first.left, views["q"]):
         views = {role: partial(_split, arrange, *split) for role, arrange in views.items()}
 
-    terms = [term._replace(tensor=views["scores"](term.tensor)) for term in scores.terms]
+    terms = [
+        t._replace(tensor=views["scores"](t.tensor)) for t in (*scores.terms, *_discarded(scores))
+    ]
     q_exit, k_exit = _exits(scores, first)
     drops = scores.dropout > 0 or any(term.how == "zero" for term in terms)
     start, side = scores.start, sides[key]
@@ -81,7 +83,9 @@ def read(lineages: Lineages, scores: Scores, mixing: Product) -> Request | None:
         dropout=scores.dropout,
         arrange_out=views["out"],
         mask=_bias_of(terms, first.left.dtype),
-        autocast_dtype=getattr(torch, start.dtype) if _was_cast(first.left, start.dtype) else None,
+        autocast_dtype=None
+        if dtype_name(first.left) == start.dtype
+        else getattr(torch, start.dtype),
         facts=present(
             {
                 "written": _recipe(scores, terms, over_keys=scores.normalised == side),
@@ -100,11 +104,15 @@ def read(lineages: Lineages, scores: Scores, mixing: Product) -> Request | None:
     )
 
 
-def _was_cast(operand: Tensor, dtype: str) -> bool:
-    return operand.dtype != getattr(torch, dtype)
+def _discarded(scores: Scores) -> list[Term]:
+    """A `masked_fill` that was meant to be `masked_fill_`."""
+    term, moves = scores.start.unused or (None, None)
+    if term is None or term.how != "fill" or moves != scores.moves:
+        return []
+    return [term._replace(how="discarded", value=0.0)]
 
 
-def _late_facts(summed: set[str], side: str) -> Json:
+def _late_facts(summed: set[Side], side: Side) -> Json:
     return {"sumsOverKeys": side in summed}
 
 
@@ -134,15 +142,15 @@ def _split(arrange: Arrange, heads: int, heads_are_outer: bool, tensor: Tensor) 
     if view.size(0) == 1:
         return view[None]
     if heads_are_outer:
-        return view.unflatten(0, (heads, -1)).transpose(0, 1)
-    return view.unflatten(0, (-1, heads))
+        return torch.unflatten(view, 0, (heads, -1)).transpose(0, 1)
+    return torch.unflatten(view, 0, (-1, heads))
 
 
 def _bias_of(terms: list[Term], dtype: torch.dtype) -> Tensor | None:
     """All the masks as one. A fill is added like the rest, which hides what it was meant to."""
     bias = None
     wide = torch.promote_types(dtype, torch.float32)
-    for term in (term for term in terms if term.how != "zero"):
+    for term in (term for term in terms if term.how in ("add", "fill")):
         tensor = without_broadcast(term.tensor)
         before = tensor.new_zeros((), dtype=wide) if bias is None else bias
         if term.how == "add":
@@ -166,6 +174,7 @@ def _recipe(scores: Scores, terms: list[Term], *, over_keys: bool) -> Json:
             "epsilon": scores.epsilon,
             "over": "keys" if over_keys else other,
             "alteredBy": scores.altered_by,
+            "detachedAt": describe_line(scores.detached_at),
             "dropoutAt": describe_line(scores.dropout_line),
             "terms": [
                 present(

@@ -26,7 +26,7 @@ class Move(NamedTuple):
     order: Shape | None = None
 
     def apply(self, tensor: Tensor) -> Tensor:
-        """To a tensor that broadcasts against the scores, and may have more dimensions at its end."""
+        """To a tensor that broadcasts against the scores, perhaps with more at its end."""
         rank = len(self.before)
         if self.order is not None:
             return tensor.permute(*self.order, *range(rank, tensor.dim()))
@@ -40,7 +40,7 @@ class Move(NamedTuple):
         return tensor.expand(*full, *rest).reshape(*shape, *rest)
 
     def groups(self) -> list[tuple[range, range]]:
-        """The runs of dimensions that hold the same elements before and after, found from the end."""
+        """The runs of dimensions that hold the same elements before and after."""
         groups = []
         old, new = len(self.before), len(self.after)
         while old > 0 or new > 0:
@@ -66,9 +66,9 @@ class Move(NamedTuple):
 
 
 class Term(NamedTuple):
-    """A mask or a bias. For `fill` and `zero`, the tensor is true where the score or weight goes."""
+    """A mask or a bias. Unless it is added, the tensor is true where it hides."""
 
-    how: Literal["add", "fill", "zero"]
+    how: Literal["add", "fill", "zero", "discarded"]
     tensor: Tensor
     # An added tensor's factor, or the fill.
     value: float
@@ -89,6 +89,8 @@ class Start:
     scale: float = 1.0
     # The sides along which the script has summed the weights.
     summed: set[Side] = field(default_factory=set)
+    # The latest masking, with the moves before it, until its result is used.
+    unused: tuple[Term, tuple[Move, ...]] | None = None
 
 
 class Scores(NamedTuple):
@@ -106,6 +108,8 @@ class Scores(NamedTuple):
     shift: Literal["row", "global"] | None = None
     is_bare: bool = False
     epsilon: float = 0.0
+    # Where part of the softmax was computed outside autograd.
+    detached_at: Line | None = None
     normalised: Side | None = None
     line: Line | None = None
     dtype: str = ""
@@ -155,6 +159,7 @@ class Reduced(NamedTuple):
     kind: Literal["max", "sum", "inverse-sum", "logsumexp"]
     side: Side | None
     epsilon: float = 0.0
+    detached_at: Line | None = None
 
 
 class Unnormalised(NamedTuple):

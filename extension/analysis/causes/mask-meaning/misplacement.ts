@@ -1,0 +1,27 @@
+import type { HeadIndex } from '../../../model/heads';
+import type { Mask } from '../../masks/call-mask';
+import { TracedAxes } from '../../traced-axes';
+import type { Subject } from '../cause';
+
+export interface Misplacement {
+  title: string;
+  message: string;
+  fix: string;
+  index: HeadIndex;
+  affected: number;
+  repair?: { change: string; mask: Mask } | undefined;
+}
+
+export function bySample<T>({ shape }: Mask, of: (index: HeadIndex) => T): T[] {
+  return Array.from({ length: shape.grid.samples }, (_, sample) => of({ sample, head: 0 }));
+}
+
+/** Square, unless q and k were projected from different sequences. */
+export function isSelfAttention({ call: { provenance }, mask }: Subject): boolean {
+  if (mask.shape.queries !== mask.shape.keys) return false;
+  const { q, k } = provenance?.inputs ?? {};
+  if (!provenance || !q || !k) return true;
+  const axes = new TracedAxes(provenance);
+  const isProjected = axes.of(k.columns).some((axis) => axes.isFeatures(axis));
+  return !isProjected || axes.of(q.rows).at(0)?.family === axes.of(k.rows).at(0)?.family;
+}

@@ -1,0 +1,60 @@
+"""One call's tensors, from when they appear until they are stored or let go."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from attnscope.log import Json
+from attnscope.recorder import Recorder
+from attnscope.storage import TensorFile
+from attnscope.tensors import storage_id, version_of
+
+
+class HeldTensors:
+    def __init__(self, recorder: Recorder, call: int) -> None:
+        self._recorder, self._call = recorder, call
+        self._tensors: dict[str, tuple[Tensor, int]] = {}
+        self._stored: set[str] = set()
+        self._files = 0
+        self._writes_before = recorder.follower.writes.count
+
+    def hold(self, tensors: dict[str, Tensor]) -> None:
+        if "gradOut" in tensors:  # a later backward replaces the first's
+            self._stored -= tensors.keys()
+        self._tensors.update((role, (t.detach(), version_of(t))) for role, t in tensors.items())
+
+    def get(self, role: str) -> Tensor | None:
+        return self._tensors[role][0] if role in self._tensors else None
+
+    def clear(self) -> None:
+        self._tensors.clear()
+
+    def first_write(self, others: list[Tensor]) -> Json | None:
+        """To these tensors or the others, since the call."""
+        roles = {storage_id(tensor): "saved" for tensor in others}
+        roles.update((storage_id(tensor), role) for role, (tensor, _) in self._tensors.items())
+        write = self._recorder.follower.writes.first_to(roles, self._writes_before)
+        return None if write is None else {"role": roles[write.storage], **write.describe()}
+
+    def store(self, reason: str) -> bool:
+        """Writes those that are new. False if they are over the budget."""
+        # A tensor overwritten since the call is no longer what the kernel saw.
+        fresh = {
+            role: tensor
+            for role, (tensor, version) in self._tensors.items()
+            if role not in self._stored and version_of(tensor) == version
+        }
+        fits = not fresh or self.write(fresh, reason)
+        self._stored.update(fresh if fits else ())
+        return fits
+
+    def write(self, tensors: dict[str, Tensor], reason: str) -> bool:
+        file, log = TensorFile(tensors), self._recorder.log
+        if not self._recorder.policy.spend(reason, file.byte_count):
+            log.write("over-budget", call=self._call, bytes=file.byte_count)
+            return False
+        name = f"call-{self._call}-{self._files}.safetensors"
+        self._files += 1
+        entries = file.write(log.folder / name)
+        log.write("stored", call=self._call, reason=reason, file=name, tensors=entries)
+        return True

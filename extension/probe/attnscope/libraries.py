@@ -1,0 +1,70 @@
+"""Patches attention that is one call of a library's function."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch.fx.traceback
+import torch.jit._builtins
+
+from attnscope.attention import AttentionCalls
+from attnscope.following.mode import OperationMode
+from attnscope.imports import after_import
+from attnscope.readers import flex, sdpa, xformers
+from attnscope.request import Request
+from attnscope.steps import Steps
+from attnscope.wrapping import Function, wrap, wrapped
+
+
+class Libraries:
+    def __init__(self, steps: Steps, calls: AttentionCalls, mode: OperationMode) -> None:
+        self._steps, self._calls, self._mode = steps, calls, mode
+        self._flex: Function | None = None
+
+    @property
+    def inside_call(self) -> bool:
+        return self._calls.inside_call
+
+    def _recording(self, name: str, read: Callable[..., Request | None]) -> Function:
+        def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+            self._steps.exit_if_stopped()
+            with self._mode.lifted():
+                return self._calls.run(
+                    name,
+                    lambda: read(args, kwargs),
+                    sys._getframe(),
+                    lambda: original(*args, **kwargs),
+                )
+
+        return around
+
+    def patch(self) -> None:
+        # Tensor subclasses recognise the function by identity, some under each of its two names.
+        patched = wrap(torch._C._nn, sdpa.NAME, self._recording(sdpa.NAME, sdpa.read))
+        torch.nn.functional.scaled_dot_product_attention = patched
+        torch.jit._builtins._register_builtin(patched, "aten::scaled_dot_product_attention")
+        after_import("torch.nn.attention.flex_attention", self._patch_flex)
+        after_import("xformers.ops.fmha", self._patch_xformers)
+
+    def _patch_flex(self, module: ModuleType) -> None:
+        read = functools.partial(flex.read, is_compiled=False)
+        self._flex = wrap(module, flex.NAME, self._recording(flex.NAME, read))
+
+    def _patch_xformers(self, module: ModuleType) -> None:
+        if hasattr(module, xformers.NAME):
+            wrap(module, xformers.NAME, self._recording(xformers.NAME, xformers.read))
+
+    def compiled_flex(
+        self, target: object, compile_it: Callable[[Function], Function]
+    ) -> Function | None:
+        """Compiled on its own, as it usually is, the call can be recorded from outside."""
+        if self._flex is None or target is not self._flex:
+            return None
+        read = functools.partial(flex.read, is_compiled=True)
+        compiled = compile_it(self._flex.__wrapped__)  # type: ignore[attr-defined]
+        return wrapped(compiled, self._recording(flex.NAME, read))

@@ -1,0 +1,69 @@
+"""What the names of a kernel's arguments say that it should do."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from attnscope.locations import describe_line, is_user_file
+from attnscope.log import Json, present
+from attnscope.readers.kernel_box import KernelBox, Slot
+
+Result = TypeVar("Result")
+
+
+def argument(named: dict[str, Any], pattern: str, kind: type[Result]) -> Result | None:
+    fitting = (v for n, v in named.items() if re.search(pattern, n.lower()) and type(v) is kind)
+    return next(fitting, None)
+
+
+def declared(function: Any, box: KernelBox, slots: dict[str, Slot]) -> Json:
+    named = box.named
+    inputs = {slot.name for slot in slots.values()}
+    others = [value for name, value in named.items() if name not in inputs]
+    lines = {name: _first_line(getattr(function, name)) for name in ("forward", "backward")}
+    return present(
+        {
+            "causal": argument(named, r"^(is_)?causal$", bool),
+            "scale": argument(named, r"scale$", float),
+            "innerDtype": box.inner_dtype and str(box.inner_dtype).removeprefix("torch."),
+            "takesTensors": any(isinstance(each, (Tensor, list)) for each in others),
+            "integers": [
+                n
+                for each in others
+                for n in (each if type(each) is tuple else [each])
+                if type(n) is int
+            ],
+            **lines,
+        }
+    )
+
+
+def _first_line(method: Any) -> Json | None:
+    code = getattr(inspect.unwrap(method), "__code__", None)
+    if code is None or not is_user_file(code.co_filename):
+        return None
+    # Decorators come first.
+    lines = (describe_line((code.co_filename, code.co_firstlineno + at)) for at in range(8))
+    return next((line for line in lines if line and line["text"].startswith("def ")), None)
+
+
+@cache
+def _parameters(function: Any) -> list[str]:
+    names = [
+        name
+        for name, each in inspect.signature(function.forward).parameters.items()
+        if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+    ]
+    takes_context = function.setup_context is torch.autograd.Function.setup_context
+    return names[takes_context:]
+
+
+def by_name(function: type, args: tuple[Any, ...]) -> dict[str, Any]:
+    names = _parameters(function)
+    return {names[at] if at < len(names) else f"#{at}": value for at, value in enumerate(args)}
