@@ -30,9 +30,11 @@ test('format 1 opens whole, in every dtype', async () => {
   const { findings, coverage, calls } = await reportOn(FIXTURE);
   expect(findings).toMatchObject([
     { code: 'masked-row', line: 17, evidence: { step: 0, row: 4 } },
-    { code: 'nonfinite-grad', line: 20, evidence: { step: 5 } },
+    { code: 'wrong-gradient', line: 33, fix: { verified: true } },
+    { code: 'nonfinite-grad', line: 36, evidence: { step: 7 } },
+    { code: 'mask-meaning', line: 35, fix: { verified: true } },
   ]);
-  expect(calls.map(({ count }) => count)).toEqual([4, 1, 1]);
+  expect(calls.map(({ count }) => count)).toEqual([4, 1, 1, 1, 1]);
   expect(coverage.sites[1]).toMatchObject({ compared: 'gradients', skipped: [] });
   expect(coverage.sites[0]).toMatchObject({ callsCompared: 4, headsCompared: 16 });
 });

@@ -48,7 +48,7 @@ test.concurrent.for([
     'no attention',
     torchScript('\ntorch.ones(2, requires_grad=True).sum().backward()'),
     'no-attention',
-    /no call/,
+    /no attention was seen/,
     {},
   ],
   [
@@ -74,7 +74,7 @@ for step in range(9):
     /from step 2 on was skipped.*Sqrt/,
     { line: 5 },
   ],
-  ['an empty file', '', 'no-attention', /no call/, {}],
+  ['an empty file', '', 'no-attention', /no attention was seen/, {}],
   [
     'shapes that PyTorch refuses',
     torchScript('\nattend(torch.ones(2, 3, 4), torch.ones(5, 3, 6), torch.ones(2, 3, 4))'),

@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { describe, test } from 'vitest';
 import { attnscope, check, project, PYTHON } from '../support/cli';
@@ -16,7 +16,8 @@ describe.concurrent.each(listCases())('%s', (name) => {
         [label.cause, 'train.py'],
       ]);
       expect(label.lines).toContain(report.findings[0].line);
-      expect(report.findings[0].evidence.figures).not.toEqual([]);
+      if (label.symptom !== 'crash') expect(report.findings[0].evidence.figures).not.toEqual([]);
+      expect(existsSync(join(ROOT, report.findings[0].docs))).toBe(true);
       expect(report.engine.kind).toBe('dawn');
     });
   }

@@ -35,9 +35,9 @@ for step in range(9):
     message: /wrong by step 7/,
   },
   {
-    name: 'a mask with the wrong sign',
+    name: 'a bias that is huge',
     body: `${LEAVES}
-attend(q, k, v, (torch.arange(20) > 12)[None] * 1e9).cos().sum().backward()  # here`,
+attend(q, k, v, (torch.arange(20) // 7)[None].square() * 2.5e8).cos().sum().backward()  # here`,
     code: 'logit-range',
     message: /The mask adds 1e9/,
   },
@@ -177,7 +177,7 @@ out = attend(q, k, v)
 roots = out.sqrt()  # here
 F.mse_loss(roots, torch.ones_like(out)).backward()`,
     code: 'nonfinite-grad',
-    message: /downstream. The earliest trace of it is the result of Sqrt/,
+    message: /downstream. It was born in sqrt at train.py:4/,
   },
   {
     name: 'missing targets that loss scaling would skip for ever',
@@ -204,10 +204,10 @@ out.backward(torch.full_like(out, 3e4))`,
     message: /The true value of d[QKV] reaches/,
   },
   {
-    name: 'a key overwritten behind autograd’s back',
+    name: 'a key overwritten where the probe cannot see',
     body: `${LEAVES}
 out = attend(q, k, v)  # here
-k.data.mul_(0.5)
+k.detach().numpy()[:] *= 0.5
 out.cos().sum().backward()`,
     code: 'wrong-gradient',
     message: /Neither the size of the scores nor a masked row explains it/,

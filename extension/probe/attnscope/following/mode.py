@@ -46,7 +46,7 @@ class OperationMode(TorchFunctionMode):
                 return func(*args, **named)
         if (
             name in _UNOBSERVED
-            or any(each is not torch.Tensor for each in subclasses)
+            or any(each not in (torch.Tensor, torch.nn.Parameter) for each in subclasses)
             or torch._C._is_tracing()
             or sys._getframe(1).f_globals.get("__package__") == "torch.optim"
         ):
