@@ -1,6 +1,7 @@
-/** `npm run bench [-- ADAPTER]`: the kernels beside jax-js and PyTorch, on the first adapter that works. */
+/** `npm run bench [-- ADAPTER]`: a check's cost, and the kernels beside jax-js and PyTorch. */
 import { join } from 'node:path';
 import { build } from 'esbuild';
+import { benchChecks } from './bench/check';
 import { ensurePython } from './tools/python';
 import { run, TOOLS } from './tools/run';
 import { ensureVulkan, workingAdapters } from './tools/vulkan';
@@ -13,6 +14,9 @@ const name = process.argv.at(2) ?? [...adapters.keys()].at(0);
 const env = adapters.get(name ?? '');
 if (!env)
   throw new Error(`The adapters that work here are: ${[...adapters.keys()].join(', ') || 'none'}.`);
+
+console.log('A check beside the script alone:');
+benchChecks(python, { ...process.env, ...env });
 
 const outdir = join(TOOLS, 'bench');
 await build({

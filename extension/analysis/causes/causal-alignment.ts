@@ -1,3 +1,4 @@
+import type { Call } from '../../capture/capture';
 import { counted } from '../../model/format';
 import { CallReader } from '../call-reader';
 import type { Mask } from '../masks/call-mask';
@@ -6,6 +7,12 @@ import { proveRepair } from '../masks/repair';
 import type { Claim, Subject } from './cause';
 import { whereMade } from './mask-meaning/advice';
 import { figure } from './wording';
+
+const INSTEAD_OF_THE_FLAG: Partial<Record<Call['kind'], string>> = {
+  sdpa: 'pass attn_mask=causal_lower_right(queries, keys), from torch.nn.attention.bias, in place of is_causal',
+  xformers: 'pass LowerTriangularFromBottomRightMask',
+  'flash-attn': 'flash-attn does so from version 2.1',
+};
 
 export function causalAlignment(subject: Subject): Claim | undefined {
   const { call, mask } = subject;
@@ -59,10 +66,8 @@ function stopsShort(subject: Subject, offset: number): Claim | undefined {
   const unseen = keys - queries - offset;
   return claim(subject, keys - queries, {
     title: `${counted(unseen, 'key')} hidden from every query`,
-    message: `with ${counted(queries, 'query').replace('querys', 'queries')} and ${keys} keys, the causal triangle lines query 0 up with key ${offset}, so no query sees the last ${counted(unseen, 'key')}. If the queries are the newest tokens, they cannot see themselves.`,
-    fix: call.causal
-      ? 'Anchor the triangle at the bottom right: pass attn_mask=causal_lower_right(queries, keys), from torch.nn.attention.bias, in place of is_causal. For cross-attention, drop the flag.'
-      : 'Anchor the triangle at the bottom right: tril(diagonal=keys - queries), or the last rows of the full triangle.',
+    message: `with ${queries} ${queries === 1 ? 'query' : 'queries'} and ${keys} keys, the causal triangle lines query 0 up with key ${offset}, so no query sees the last ${counted(unseen, 'key')}. If the queries are the newest tokens, they cannot see themselves.`,
+    fix: `Anchor the triangle at the bottom right: ${(call.causal ? INSTEAD_OF_THE_FLAG[call.kind] : undefined) ?? 'tril(diagonal=keys - queries), or the last rows of the full triangle'}. Cross-attention needs no triangle.`,
     figures: [figure('keys that no query sees', unseen, 'measured')],
   });
 }
