@@ -29,6 +29,7 @@ beforeAll(async () => {
   const workspace = writeFiles(join(scratch.path, 'forecast'), {
     'bug.py': caseFile('logit-growth/bug.py'),
     'fixed.py': caseFile('logit-growth/fixed.py'),
+    'kernel.py': caseFile('ring-shards/bug.py'),
     'endless.py': ENDLESS_SCRIPT,
     'named.py': `${caseFile('chat-left-padding/bug.py').replace('model = ChatModel()', `ChatModel.__name__ = "${MARKUP}"\nmodel = ChatModel()`)}`,
   });
@@ -180,6 +181,19 @@ test("a module's name stays text", async () => {
   expect(await view.locator('img').count()).toBe(0);
   await expect.poll(caption).toMatch(/is wrong/);
   await page.screenshot({ path: join(SCREENSHOTS, 'masked.png') });
+});
+
+test("a kernel's finding shows its proof, and links to its backward and to its page", async () => {
+  await openFile(page, 'kernel.py');
+  await runCommand(page, 'Attnscope: Check Backward Pass');
+  await view.locator('.card.error', { hasText: 'dQ and dK are wrong. dV is right.' }).waitFor();
+  expect(await view.locator('.proof').innerText()).toMatch(/^Verified.* from \d+% to [\d.]+e-\d/);
+  await expect.poll(caption).toMatch(/is wrong/);
+  await view.locator('vscode-link', { hasText: 'kernel.py:25' }).click();
+  await page.locator('.statusbar-item', { hasText: 'Ln 25,' }).waitFor();
+  await page.screenshot({ path: join(SCREENSHOTS, 'kernel.png') });
+  await view.locator('vscode-link', { hasText: 'What this means' }).click();
+  await page.locator('.tab.active', { hasText: 'Preview wrong-gradient.md' }).waitFor();
 });
 
 test('progress counts steps, and Cancel stops the run', async () => {

@@ -42,6 +42,17 @@ test('training calls', () => check(TRAINING));
 test('Windows line endings, tabs and a byte-order mark', () =>
   check(`\ufeff${TRAINING.replaceAll('\n', '\r\n').replaceAll('    ', '\t')}`));
 
+test("other libraries' attention", () =>
+  check(`
+from torch.nn.attention.flex_attention import flex_attention as flex, create_block_mask
+from flash_attn import flash_attn_varlen_func
+import xformers.ops as xops
+flex(q, k, v, block_mask=create_block_mask(causal, 1, 1, 8, 8))  # attention
+flash_attn_varlen_func(q, k, v)  # attention
+xops.memory_efficient_attention(q, k, v)  # attention
+xops.unbind(qkv, 2)
+`));
+
 test('attention functions under any alias', () =>
   check(`
 import torch as th, torch.nn.functional as Fn

@@ -78,7 +78,7 @@ const TESTS: Record<string, () => Promise<void>> = {
     assert.equal((await check('bug.py'))?.engine.kind, 'dawn');
     const [diagnostic, ...others] = vscode.languages.getDiagnostics(file('bug.py'));
     assert.deepEqual(
-      [diagnostic.code, diagnostic.range.start.line + 1, others],
+      [(diagnostic.code as { value: string }).value, diagnostic.range.start.line + 1, others],
       ['logit-range', 18, []],
     );
     assert.match(diagnostic.message, /wrong from step 0.*\nFix: .*norm_first/);

@@ -11,7 +11,7 @@ import { spread } from '../sampling';
 import { type Pattern, patternOf } from './pattern';
 
 /** Cells that are read of one call's mask. Past this, an even spread of rows stands for all. */
-const MOST_CELLS = 2 ** 21;
+const MOST_CELLS = 2 ** 19;
 const FEWEST_ROWS = 4;
 
 export type RowsOf = (index: HeadIndex, row: number) => Floats;

@@ -10,8 +10,8 @@ const FEWEST_QUERIES = 3;
 
 export function invertedMask(subject: Subject): Claim | undefined {
   const { call, mask, all } = subject;
-  const form = formOf(mask);
-  if (!form || call.kind === 'kernel') return undefined;
+  const form = call.tensors.mask && call.kind !== 'kernel' && formOf(mask);
+  if (!form) return undefined;
   // A model that reads both ways has a triangle for each direction.
   const partner = { future: -1, backward: 0, far: undefined }[form];
   const hasPartner = all.some((other) =>

@@ -110,12 +110,22 @@ class WrittenAttention:
             self._finish_late(op, pending, result, first_sequence_number)
         else:
             state = self._advance(op, result)
+        if isinstance(state, Scores):
+            self._end_chains(state)
         box = self._states.get(op.tensors[0])
         if box is not None and (result is op.tensors[0] or op.name in ("data", "detach")):
             box[0] = state
             self._states.set(result, box)
         elif state is not None:
             self._states.set(result, [state])
+
+    def _end_chains(self, scores: Scores) -> None:
+        """A state holds its operands. If theirs lived on, a recurrence would hold all its past."""
+        product = scores.start.product
+        for tensor in (product.left, product.right, *(term.given for term in scores.terms[-1:])):
+            state = self.state_of(tensor)
+            if isinstance(state, Scores) and state.stage == "scores":
+                self._states.discard(tensor)
 
     def _start(self, op: Operation, product: Product, result: Tensor, first: int) -> Scores | None:
         left, right = (

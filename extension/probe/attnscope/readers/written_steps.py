@@ -12,6 +12,7 @@ from attnscope.readers.written_state import Move, Reduced, Scores
 from attnscope.tensors import storage_id
 
 _LONGEST_CHAIN = 32
+_MOST_TERMS = 8
 _HARMLESS = {
     *("to", "float", "half", "bfloat16", "double", "type", "type_as", "contiguous", "clone"),
     *("detach", "data", "nan_to_num", "requires_grad", "cpu", "cuda"),
@@ -28,7 +29,8 @@ _ENDINGS = {"linear", "layer_norm", "group_norm", "batch_norm", "rms_norm", "con
 
 def advance(scores: Scores, step: Step) -> Scores | Reduced | None:
     op, result = step.op, step.result
-    if scores.length > _LONGEST_CHAIN or op.imitates or op.name in _ENDINGS:
+    is_too_long = scores.length > _LONGEST_CHAIN or len(scores.terms) > _MOST_TERMS
+    if is_too_long or op.imitates or op.name in _ENDINGS:
         return None
     scores = scores._replace(length=scores.length + 1)
     if op.name in _HARMLESS:
