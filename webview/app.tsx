@@ -24,7 +24,7 @@ export function App({ report, overview }: Diagnosis): JSX.Element {
       <Verdict report={report} />
       {call && <HeadView report={report} calls={calls} call={call} onCall={setCall} />}
       {!call && report.calls.length > 0 && (
-        <p class="remark">There is no heatmap, because no call's tensors were kept.</p>
+        <p class="remark">There is no heatmap, because no finished call was kept.</p>
       )}
       {points.length > 0 && (
         <History

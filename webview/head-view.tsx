@@ -38,8 +38,11 @@ export function HeadView({ report, calls, call, onCall }: Props): JSX.Element {
   const [choice, setChoice] = useState({ call, ...call.worst });
   const selection = choice.call === call ? choice : { call, ...call.worst };
   const { sample, head, role } = selection;
-  // A predicted fault leaves the real gradients sound, and shows in the rebuilt weights.
-  const [chosenView, setView] = useState(report.findings.at(0)?.predicted ? 'matrix' : 'gradients');
+  // A predicted fault or a wrong mask leaves the real gradients sound, and shows in the weights.
+  const first = report.findings.at(0);
+  const isInWeights =
+    first?.predicted ?? (first?.evidence.tensor === 'mask' && call.state !== 'wrong');
+  const [chosenView, setView] = useState(isInWeights ? 'matrix' : 'gradients');
   const view = call.hasBackward ? chosenView : 'matrix';
   const request = { call: call.call, sample, head };
   const choose = (change: Partial<typeof choice>): void => {

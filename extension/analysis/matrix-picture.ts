@@ -1,6 +1,7 @@
 /** One head's query-by-key matrix, recomputed for the part and the zoom that the panel shows. */
 import {
   type Head,
+  HIDING_BIAS,
   type Kernels,
   MEASURES,
   type Measures,
@@ -8,7 +9,7 @@ import {
 } from '../../kernels/attention';
 import { BackendRow } from '../../kernels/backend-replay';
 import { referenceStatistics } from '../../kernels/reference';
-import type { Capture } from '../capture/capture';
+import type { Call, Capture } from '../capture/capture';
 import { formatNumber } from '../model/format';
 import { severityOf } from '../model/matrix';
 import { type FloatDtype, PRECISION, scoreDtype } from '../model/precision';
@@ -26,6 +27,12 @@ import { dtypeOf, isRepeatable } from './specimen';
 
 /** Multiply-adds for the rebuilt weights, on the CPU: about half a second. */
 const REBUILD_WORK = 3e8;
+
+function isApproximated({ isOpaque = false, written }: Call): boolean {
+  if (!written) return isOpaque;
+  const isReplaced = written.terms.some(({ how, value }) => how === 'fill' && value > HIDING_BIAS);
+  return isReplaced || written.over !== 'keys' || written.alteredBy !== undefined;
+}
 
 export async function matrixPictureOf(
   capture: Capture,
@@ -54,6 +61,11 @@ export async function matrixPictureOf(
       .find(Boolean),
     remarks: [
       ...(isRepeatable(call) ? [] : [WITHOUT_DROPOUT]),
+      ...(isApproximated(call)
+        ? [
+            'This is a softmax over the keys with every mask added, which is not quite what the call does.',
+          ]
+        : []),
       ...(head.dropout ? ['Probabilities are those before dropout.'] : []),
     ],
   };

@@ -23,6 +23,7 @@ import {
   groupWith,
   isRepeatable,
   loadSpecimen,
+  mayDiffer,
   type Result,
   type Specimen,
 } from './specimen';
@@ -75,7 +76,12 @@ export async function pictureOf(
     picture.replayedBy = isExact || isInFloat64 ? 'reference' : 'engine';
   }
   const outputDiffers = results.some(({ role, state }) => role === 'out' && state === 'wrong');
-  if (call.dropout > 0 && outputDiffers) {
+  const departs = results.some(({ role, state }) => state === 'wrong' && mayDiffer(call, role));
+  if (departs) {
+    picture.remarks.push(
+      'This call is not the plain attention that the replay computes, so a difference is no fault in itself.',
+    );
+  } else if (call.dropout > 0 && outputDiffers) {
     picture.lacksDropout = true;
     picture.remarks.push(
       "The recovered keep-mask does not give this call's output, so nothing is compared.",
@@ -91,7 +97,7 @@ export async function pictureOf(
       state = 'suspect',
       error,
       plainError,
-    } = isComparable && !picture.lacksDropout ? result : {};
+    } = isComparable && !picture.lacksDropout && !departs ? result : {};
     const finiteState = state === 'suspect' ? 'not-compared' : state;
     const isFinite = measured.every(Number.isFinite);
     picture.gradients[role] = {

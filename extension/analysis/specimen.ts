@@ -79,6 +79,11 @@ export function isRepeatable({ dropout, stored }: Call): boolean {
   return dropout === 0 || Boolean(stored.keep);
 }
 
+/** Autograd is right about whatever was written by hand, and a kernel's forward may be any variant. */
+export function mayDiffer({ kind, isOpaque = false }: Call, role: ResultRole): boolean {
+  return kind === 'written' || (role === 'out' && (isOpaque || kind === 'kernel'));
+}
+
 export function loadSpecimen(call: Call, source: TensorSource, group: HeadIndex[]): Specimen {
   const reader = new CallReader(call, source, comparesBiasGradient(call));
   const heads = group.map((index) => ({ index, head: reader.head(index) }));

@@ -23,6 +23,7 @@ import {
   isReplayable,
   loadResults,
   loadSpecimen,
+  mayDiffer,
   type Specimen,
 } from './specimen';
 
@@ -136,7 +137,7 @@ async function compareHeads(
       comparison =
         (isWhole ? confirm(comparison.specimen) : confirmWorstRows(comparison)) ?? comparison;
       const wrong = mostTelling(comparison);
-      if (wrong && mayDiffer(call, wrong)) {
+      if (wrong && mayDiffer(call, wrong.role)) {
         const compared = wrong.role === 'out' ? 'nothing' : 'output';
         const departure = faultOf(call, comparison, wrong);
         Object.assign(survey, { compared, departure, fault: undefined, largestError: 0 });
@@ -168,13 +169,6 @@ async function compareHeads(
   if (fault?.replay) fault.replay.modelledError = modelFault?.();
   const role = GRADIENT_ROLES.find((gradient) => gradient === fault?.role);
   if (fault) survey.worst = { sample: fault.sample, head: fault.head, role: role ?? 'dq' };
-}
-
-/** Autograd is right about whatever was written by hand, and a kernel's forward may be any variant. */
-function mayDiffer({ kind, isOpaque = false }: Call, { role }: Measure): boolean {
-  return (
-    kind === 'written' || (isOpaque && role === 'out') || (kind === 'kernel' && role === 'out')
-  );
 }
 
 /** The likeliest heads come whatever the time. Small ones share a dispatch. */

@@ -78,21 +78,25 @@ function FindingCard({ finding, index }: { finding: Finding; index: number }): J
           <strong>Verified.</strong> {describeProof(fix.proof)}
         </p>
       )}
-      <details>
-        <summary>
-          Evidence: {finding.predicted ? 'predicted for' : 'first seen at'}{' '}
-          {describeWhere(evidence)}
-        </summary>
-        <table>
-          {evidence.figures.map((figure) => (
-            <tr>
-              <td class="number">{figureValue(figure)}</td>
-              <td>{figure.label}</td>
-              <td class="quiet">{figure.basis}</td>
-            </tr>
-          ))}
-        </table>
-      </details>
+      {evidence.figures.length === 0 ? (
+        <p class="quiet">At {describeWhere(evidence)}.</p>
+      ) : (
+        <details>
+          <summary>
+            Evidence: {finding.predicted ? 'predicted for' : 'first seen at'}{' '}
+            {describeWhere(evidence)}
+          </summary>
+          <table>
+            {evidence.figures.map((figure) => (
+              <tr>
+                <td class="number">{figureValue(figure)}</td>
+                <td>{figure.label}</td>
+                <td class="quiet">{figure.basis}</td>
+              </tr>
+            ))}
+          </table>
+        </details>
+      )}
     </div>
   );
 }
