@@ -1,6 +1,6 @@
 /** Everything that the causes have to say about a capture, before it is put in order. */
 import type { Capture, Site } from '../capture/capture';
-import { AUTOPSIES, CAUSES, INSPECTIONS } from './causes';
+import { AUTOPSIES, CAUSES, INSPECTIONS, SITE_INSPECTIONS } from './causes';
 import type { Case, Cause, Claim, Insight, Subject } from './causes/cause';
 import { symptom } from './causes/wording';
 import { byTime, type Fault, firstNonfinite } from './fault';
@@ -23,7 +23,7 @@ export interface Candidate extends Claim {
 }
 
 export function claimedCandidates(
-  { processes, source }: Capture,
+  { processes, sites, calls, source }: Capture,
   surveys: CallSurvey[],
 ): Candidate[] {
   const candidates: Candidate[] = [];
@@ -39,6 +39,10 @@ export function claimedCandidates(
         investigate: () => ({ proof: claim.prove?.() }),
       });
   };
+  for (const site of sites) {
+    for (const inspect of SITE_INSPECTIONS)
+      add(inspect(site), { site, call: undefined, step: site.step ?? 0, time: 0 });
+  }
   for (const process of processes) {
     const all: Subject[] = [];
     for (const survey of surveys) {
@@ -51,7 +55,7 @@ export function claimedCandidates(
         firstNonfinite(call)?.kind === 'input'
       )
         continue;
-      all.push({ call, survey, source, all, mask: new CallMask(call, source) });
+      all.push({ call, survey, source, all, calls, mask: new CallMask(call, source) });
     }
     for (const inspections of INSPECTIONS) {
       const spoken = new Set<Site>();

@@ -22,6 +22,7 @@ export const UNREADABLE: Record<NonNullable<Site['unreadable']>, string> = {
   empty: 'calls on empty tensors are not recorded',
   scores: 'scores that are joined, sliced or mixed before the softmax are not followed',
   kernel: "the kernel's axes could not be found by experiment, which also needs a single process",
+  unpaired: 'its einsum does not pair the weights with v',
   arguments: 'calls with a paged cache, sinks or used lengths are not recorded',
 };
 
@@ -115,6 +116,12 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
     [
       compared.some(({ call }) => call.stored.dbias && !comparesBiasGradient(call)),
       "the bias's gradient was not compared, being too large or the same for every key",
+    ],
+    [
+      differentiated.some(
+        ({ written, tensors }) => written?.detachedAt && !tensors.dq && !tensors.dk,
+      ),
+      'its weights are detached, so q and k get no gradient from it',
     ],
     [calls.length > 0 && differentiated.length === 0, 'no backward pass reached it'],
     [

@@ -10,7 +10,7 @@ import { gridOf } from './call-reader';
 import type { Comparison, Measure } from './compare';
 import { scalingExcuses } from './loss-scale';
 import { findPeak, isMaskedRow, type Peak } from './peak';
-import { recipeOf, type Trouble, troubleIn } from './range-trouble';
+import { expLimit, recipeOf, type Trouble, troubleIn } from './range-trouble';
 import { affordableRows } from './sampling';
 import { isByQuery } from './specimen';
 
@@ -95,6 +95,16 @@ function troubleOf(
   row: number | undefined,
 ): (Trouble & HeadIndex) | undefined {
   const recipe = recipeOf(call);
+  const { alteredBy, exponent = 0, dtype = 'float32' } = call.written ?? {};
+  // The replay lacks a step of this call's, so the probe's own reading of the exponent stands.
+  if (alteredBy && exponent > expLimit(dtype))
+    return {
+      stage: 'exp-overflow',
+      dtype,
+      value: exponent,
+      row: row ?? 0,
+      ...specimen.heads[members[0]].index,
+    };
   for (const { head, index } of recipe ? members.map((member) => specimen.heads[member]) : []) {
     const rows = row === undefined ? affordableRows(head) : [row];
     const trouble = recipe && troubleIn(head, recipe, rows, call.scores?.largest);

@@ -34,7 +34,7 @@ export function headOf(
   fault: Fault,
   source: TensorSource,
 ): { head: Head; rows: number[] } | undefined {
-  if (!isReplayable(fault.call)) return undefined;
+  if (!isReplayable(fault.call) || fault.call.written?.alteredBy) return undefined;
   const { peak = fault, trouble } = fault.replay ?? {};
   const head = new CallReader(fault.call, source).head(trouble ?? peak);
   const faulty = [peak.row, trouble?.row ?? 0, fault.row].filter((row) => row < head.queries);

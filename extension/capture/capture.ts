@@ -18,6 +18,8 @@ export interface Site {
   name: string;
   module?: string | undefined;
   location?: SourceLine | undefined;
+  /** Of its first call that could not be read. */
+  step?: number;
   unreadable?: EventOf<'unreadable'>['reason'];
 }
 

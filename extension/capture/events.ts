@@ -69,7 +69,7 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
         break;
       }
       case 'unreadable':
-        known(sites, event.site).unreadable = event.reason;
+        Object.assign(known(sites, event.site), { unreadable: event.reason, step: process.steps });
         break;
       case 'call': {
         const site = known(sites, event.site);

@@ -51,6 +51,7 @@ export const ROLES = [
   'tokens',
   'weights',
   'sums',
+  'leaks',
   ...TERM_ROLES,
 ] as const;
 const role = z.enum(ROLES);
@@ -86,7 +87,7 @@ export const eventSchema = z.discriminatedUnion('event', [
   z.object({
     event: z.literal('unreadable'),
     site: count,
-    reason: z.enum(['nested', 'tensor-type', 'empty', 'scores', 'kernel', 'arguments']),
+    reason: z.enum(['nested', 'tensor-type', 'empty', 'scores', 'kernel', 'arguments', 'unpaired']),
   }),
   z.object({
     event: z.literal('call'),

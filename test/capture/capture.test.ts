@@ -30,7 +30,7 @@ test('format 1 opens whole, in every dtype', async () => {
   const { findings, coverage, calls } = await reportOn(FIXTURE);
   expect(findings).toMatchObject([
     { code: 'masked-row', line: 17, evidence: { step: 0, row: 4 } },
-    { code: 'wrong-gradient', line: 33, fix: { verified: true } },
+    { code: 'wrong-gradient', line: 33, message: expect.stringContaining('factor of 2') },
     { code: 'nonfinite-grad', line: 36, evidence: { step: 7 } },
     { code: 'mask-meaning', line: 35, fix: { verified: true } },
   ]);

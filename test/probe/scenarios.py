@@ -176,6 +176,17 @@ def copied():
     return [x, torch.tensor(len(x.__dict__))]
 
 
+def swapped():
+    model = encoder()
+    train(model)
+    for parameter in model.parameters():
+        parameter.grad.mul_(2)
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    model.double()
+    torch.__future__.set_swap_module_params_on_conversion(False)
+    return list(model.parameters())
+
+
 attend = F.scaled_dot_product_attention
 ON_MATH = partial(sdpa_kernel, SDPBackend.MATH)
 SCENARIOS = {
@@ -233,6 +244,7 @@ SCENARIOS = {
     ),
     "flex": lambda: flex(False),
     "compiled flex": lambda: flex(True),
+    "swapped": swapped,
     "copied and pickled": copied,
 }
 

@@ -96,6 +96,18 @@ def faulty_time_major_into_batch_first():
     learn(encoder(batch_first=True)(x))  # here
 
 
+def faulty_einsum_with_two_letters_for_the_keys():
+    """each is summed on its own"""
+    q, k, v = map(heads, projected())
+    learn(torch.einsum("bhqk,bhvd->bhqd", (q @ k.mT).softmax(-1), v))  # here
+
+
+def healthy_choice_among_a_tokens_experts():
+    x = torch.randn(3, 10, 5)
+    experts, q = nn.Linear(5, 24)(x).view(3, 10, 3, 8), nn.Linear(5, 8)(x)[:, :, None]
+    learn(attend(q, experts, experts))
+
+
 def healthy_time_major():
     ids = torch.randint(0, 16, (9, 4))
     x = nn.Embedding(16, 16)(ids[:-1]) + nn.Embedding(8, 16)(torch.arange(8))[:, None]

@@ -1,7 +1,7 @@
 import torch
 from torch.nn.attention.bias import causal_lower_right
 
-from parts import INF, attend, future, learn, leaves
+from parts import INF, attend, future, learn, leaves, project
 
 
 def faulty_flag_while_decoding():
@@ -25,6 +25,23 @@ def faulty_latents_taken_from_the_end():
 def faulty_offset_that_forgets_a_prefix():
     """lines query 0 up with key 4"""
     learn(attend(*leaves(5, 12), torch.ones(5, 12, dtype=torch.bool).tril(4)))  # here, verified
+
+
+def faulty_flag_on_every_chunk():
+    """3 chunks against the same keys"""
+    q, k, v = leaves()
+    learn(torch.cat([attend(chunk, k, v, is_causal=True) for chunk in q.split(4, 2)], 2))  # here
+
+
+def faulty_bottom_right_on_every_chunk():
+    """each chunk's triangle starts at key 8"""
+    (q, k, v), corner = leaves(), causal_lower_right(4, 12)
+    learn(torch.cat([attend(chunk, k, v, corner) for chunk in q.split(4, 2)], 2))  # here
+
+
+def healthy_cross_attention_that_waits():
+    q, k = (project(torch.randn(3, length, 16))[0] for length in (5, 12))
+    learn(attend(q, k, k, torch.ones(5, 12, dtype=torch.bool).tril(2)))
 
 
 def healthy_bottom_right():

@@ -68,6 +68,13 @@ def healthy_one_query():
     learn(torch.bmm(x, state).squeeze(2).softmax(1).unsqueeze(1).bmm(x))
 
 
+def healthy_weighted_sum():
+    q, k, v = leaves(5, 9)
+    learn(((q @ k.mT).softmax(-1)[..., None] * v[:, :, None]).sum(3))
+    x = k[0]
+    learn((x * x.bmm(q[0, :, :1].mT).softmax(1)).sum(dim=-2))
+
+
 def healthy_one_tensor_as_everything():
     x = torch.randn(3, 9, 9, requires_grad=True)
     learn(torch.einsum("bid,bjd->bij", x, x).softmax(-1) @ x)

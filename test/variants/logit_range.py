@@ -54,6 +54,13 @@ def faulty_kernel_with_a_finite_fill():
     learn(function.apply(q + 70, k - 70, v))  # here
 
 
+def faulty_temperature_by_head():
+    """exp overflows float32"""
+    q, k, v = leaves()
+    weights = (q @ k.mT * torch.tensor([1.0, 30.0])[:, None, None]).exp()  # here
+    learn(weights / weights.sum(-1, keepdim=True) @ v)
+
+
 def healthy_large_scores():
     q, k, v = leaves(size=60)
     learn((q @ k.mT).masked_fill(future(), -INF).softmax(-1) @ v)

@@ -195,6 +195,44 @@ def faulty_fill_that_is_not_in_place():
     learn(scores.softmax(-1) @ v)
 
 
+def faulty_cap_after_the_mask():
+    """also pass through tanh"""
+    q, k, v = leaves()
+    scores = (q @ k.mT).masked_fill(future(), -INF)
+    learn((2 * (scores / 2).tanh()).softmax(-1) @ v)  # here
+
+
+def faulty_tril_of_the_scores():
+    """set to 0"""
+    q, k, v = leaves()
+    scores = (q @ k.mT).tril()  # here, verified
+    learn(scores.softmax(-1) @ v)
+
+
+def faulty_masks_joined_with_or():
+    """both in the future and padding"""
+    ids = padded_ids(LENGTHS)
+    learn(attend(*project(embed(ids)), ~future() | (ids != 0)[:, None, None]))  # here, verified
+
+
+def healthy_bias_over_repeated_inputs():
+    inputs = project(embed(padded_ids(LENGTHS)))
+    learn(attend(*inputs, nn.Parameter(torch.zeros(2, 12, 12))))
+    learn(attend(*(x.detach().requires_grad_() for x in inputs), torch.randn(12, 12)))
+
+
+def healthy_left_padding_before_a_run_of_mask_tokens():
+    ids = padded_ids([12, 11, 10, 12], left=True)
+    ids[torch.arange(12) >= torch.tensor([8, 6, 9, 7])[:, None]] = 1
+    learn(attend(*project(embed(ids)), (ids != 0)[:, None, None]))
+
+
+def healthy_top_scores_and_a_temperature():
+    q, k, v = project(embed(padded_ids(LENGTHS)))
+    scores = q @ k.mT * nn.Parameter(torch.rand(2, 1, 1))
+    learn(scores.masked_fill(scores < scores.topk(3).values[..., -1:], -INF).softmax(-1) @ v)
+
+
 def healthy_padding_on_either_side():
     for left in (False, True):
         ids = padded_ids(LENGTHS, left=left)

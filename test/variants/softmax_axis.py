@@ -30,6 +30,28 @@ def faulty_kernel():
     learn(with_true_backward(lambda q, k, v: (q @ k.mT).softmax(-2) @ v).apply(*leaves()))  # here
 
 
+def faulty_although_the_sums_are_logged():
+    """normalised over the queries"""
+    q, k, v = leaves()
+    weights = (q @ k.mT).softmax(-2)  # here, verified
+    weights.sum(-1).mean().item()
+    learn(weights @ v)
+
+
+def faulty_sum_without_keepdim():
+    """another row's sum"""
+    q, k, v = (x[0, 0] for x in leaves())
+    weights = (q @ k.T).exp()  # here
+    learn(weights / weights.sum(1) @ v)
+
+
+def faulty_pooling_over_the_batch():
+    """normalised over the heads or samples"""
+    states, (last,) = nn.GRU(4, 8, batch_first=True)(torch.randn(5, 9, 4))
+    weights = states.bmm(last[..., None]).softmax(0)  # here
+    learn((weights * states).sum(1))
+
+
 def healthy_keys_first():
     q, k, v = leaves(5, 9)
     learn((k @ q.mT).softmax(-2).mT @ v)

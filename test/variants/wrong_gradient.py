@@ -17,6 +17,11 @@ def faulty_last_partial_tile():
     learn(function.apply(*leaves(21)))  # here, verified
 
 
+def faulty_none_for_dk():
+    """dK is wrong everywhere: it is all zeros"""
+    learn(kernel(spoil=lambda dq, dk, dv: (dq, None, dv)).apply(*leaves()))  # here
+
+
 def faulty_one_head():
     """dV is wrong only in head 1"""
     function = kernel(spoil=lambda dq, dk, dv: (dq, dk, dv[:, [0, 0, 2]]))

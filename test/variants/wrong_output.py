@@ -3,7 +3,7 @@ from functools import partial
 import torch
 from torch.nn import functional as F
 
-from kernels import online, with_true_backward
+from kernels import kernel, online, with_true_backward
 from parts import INF, future, learn, leaves
 
 
@@ -72,6 +72,22 @@ def faulty_one_head_reads_another():
     """only in head 2"""
     function = with_true_backward(lambda q, k, v: plain(q, k[:, [0, 1, 1]], v))
     learn(function.apply(*leaves(heads=3)))  # here
+
+
+def faulty_forward_that_its_backward_belies():
+    """the fault is in the forward pass"""
+
+    class Stale(kernel()):
+        @staticmethod
+        def forward(ctx, q, k, v):
+            kernel().forward(ctx, q, k, v)
+            return plain(q, k, v.roll(1, 2))
+
+    learn(Stale.apply(*leaves()))  # here
+
+
+def healthy_scale_that_divides():
+    learn(with_true_backward(plain).apply(*leaves(), False, 8**0.5))
 
 
 def healthy_variants():

@@ -1,4 +1,5 @@
 /** Reads the axes that the probe traced through the script's views. */
+import type { Site } from '../../capture/capture';
 import type { Axis, Dim, InputAxes, Provenance, TensorView } from '../../capture/intent-schema';
 import { sizeOf } from '../../model/heads';
 import { TracedAxes } from '../traced-axes';
@@ -38,6 +39,20 @@ export function axisOrder(subject: Subject): Claim | undefined {
   );
 }
 
+/** Such a call is not attention, so there is a site and no call. */
+export function unpairedKeys({ unreadable }: Site): Claim | undefined {
+  if (unreadable !== 'unpaired') return undefined;
+  return {
+    code: 'axis-order',
+    severity: 'warning',
+    title: 'einsum does not pair the weights with v',
+    message:
+      'the keys have one letter in the weights and another in v, so each is summed on its own, and the output is the sum of v whatever the weights are.',
+    fix: 'Use one letter for the keys in both operands.',
+    figures: [],
+  };
+}
+
 const shapeOf = ({ shape }: TensorView): string => `[${shape.join(', ')}]`;
 
 function badSplit({ inputs }: Provenance, axes: TracedAxes): Finding | undefined {
@@ -61,7 +76,7 @@ function badSplit({ inputs }: Provenance, axes: TracedAxes): Finding | undefined
         figures,
       };
     }
-    if (role !== 'q' && runsOverFeatures(input, axes)) {
+    if (role !== 'q' && runsOverFeatures(input, inputs.q, axes)) {
       return {
         title: 'attention runs over heads, not tokens',
         message: `the axis of ${role} that is attended along is a piece of its features, and the tokens are treated as a batch, so no token sees another.`,
@@ -75,7 +90,11 @@ function badSplit({ inputs }: Provenance, axes: TracedAxes): Finding | undefined
 }
 
 /** A layer may make tokens out of one vector, but not out of a tensor that already has tokens. */
-function runsOverFeatures({ rows, columns }: InputAxes, axes: TracedAxes): boolean {
+function runsOverFeatures(
+  { rows, columns }: InputAxes,
+  q: InputAxes | undefined,
+  axes: TracedAxes,
+): boolean {
   const own = axes.of(rows);
   const isCutFromHeadDim = own.some(
     (axis) => axes.isFeatures(axis) && axis.rank > 2 && axes.of(columns).includes(axis),
@@ -85,7 +104,9 @@ function runsOverFeatures({ rows, columns }: InputAxes, axes: TracedAxes): boole
     own[0].kind === 'channels' &&
     rows[0].size < own[0].size &&
     axes.of(columns).every((axis) => axes.isFeatures(axis));
-  return isCutFromHeadDim || isPartOfChannels;
+  // One query may well choose among several vectors that a layer made for its token.
+  const isChoice = q?.rows.length === 0 && axes.of(columns).every((axis) => axes.isFeatures(axis));
+  return (isCutFromHeadDim && !isChoice) || isPartOfChannels;
 }
 
 function cueOf(axis: Axis, cues: Record<string, string>): Axis['cues'][number] | undefined {

@@ -48,9 +48,12 @@ export function unexplained(of: Case): Account {
     kind === 'inaccurate' && replay
       ? ` The error of ${TENSOR_NAMES[role]} against the float64 replay is ${formatError(replay.error)}.`
       : '';
-  const ruledOut = replay
-    ? 'Neither the size of the scores nor a masked row explains it.'
-    : 'Its tensors were not kept, so it could not be replayed.';
+  const altered = call.written?.alteredBy ?? (call.isOpaque ? 'steps' : undefined);
+  const ruledOut = altered
+    ? `Its scores pass through ${altered} that the replay lacks.`
+    : replay
+      ? 'Neither the size of the scores nor a masked row explains it.'
+      : 'Its tensors were not kept, so it could not be replayed.';
   return {
     title: `${symptom(of)}, cause unknown`,
     message: `${symptom(of)}, although the inputs are finite.${amount} ${ruledOut}`,

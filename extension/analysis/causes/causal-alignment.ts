@@ -6,6 +6,7 @@ import { diagonalOf } from '../masks/pattern';
 import { proveRepair } from '../masks/repair';
 import type { Claim, Subject } from './cause';
 import { whereMade } from './mask-meaning/advice';
+import { isCross } from './mask-meaning/misplacement';
 import { figure } from './wording';
 
 const INSTEAD_OF_THE_FLAG: Partial<Record<Call['kind'], string>> = {
@@ -20,6 +21,7 @@ export function causalAlignment(subject: Subject): Claim | undefined {
   if (queries === keys || call.variant?.packing) return undefined;
   const offset = offsetOf(mask);
   if (offset === undefined) return undefined;
+  if (isSameForEveryChunk(subject, offset)) return chunksAtOneCorner(subject, offset);
   if (offset >= 0 && offset < keys - queries) return stopsShort(subject, offset);
   const isBottomRight = offset === keys - queries && call.variant?.corner === 'bottom-right';
   if (isBottomRight && (queries > keys || isUnfilled(subject, queries))) return startsLate(subject);
@@ -50,6 +52,43 @@ function isUnfilled({ call, source, mask }: Subject, first: number): boolean {
   return tails.every((tail) => tail.every((value, at) => value === (isOne ? 0 : tail[at % dim])));
 }
 
+/** The calls of this site and step that have these very keys, and between them as many queries. */
+function chunksOf({ call, calls, mask }: Subject): Call[] {
+  const same = calls.filter(
+    ({ site, step, isRepeat, tensors }) =>
+      site === call.site &&
+      step === call.step &&
+      !isRepeat &&
+      tensors.k.norm === call.tensors.k.norm,
+  );
+  const queries = same.reduce((sum, { tensors }) => sum + (tensors.q.shape.at(-2) ?? 0), 0);
+  const differ = new Set(same.map(({ tensors }) => tensors.q.norm)).size === same.length;
+  return differ && same.length > 1 && queries === mask.shape.keys ? same : [];
+}
+
+function isSameForEveryChunk(subject: Subject, offset: number): boolean {
+  const chunks = chunksOf(subject);
+  const kept = subject.all.filter(({ call }) => chunks.includes(call));
+  const isByFlag = chunks.every(({ causal, tensors }) => causal && !tensors.mask);
+  const isEven = kept.every(({ mask }) => mask.shape.queries === subject.mask.shape.queries);
+  return isByFlag
+    ? kept.length > 0
+    : kept.length > 1 && isEven && kept.every(({ mask }) => offsetOf(mask) === offset);
+}
+
+function chunksAtOneCorner(subject: Subject, offset: number): Claim {
+  return {
+    code: 'causal-alignment',
+    severity: 'warning',
+    title: 'every chunk of queries has the same triangle',
+    message: `the queries come in ${chunksOf(subject).length} chunks against the same keys, and each chunk's triangle starts at key ${offset}, wherever the chunk does.`,
+    fix: "Move the triangle with the chunk: tril(diagonal=start), or the chunk's own rows of the full triangle.",
+    related: whereMade(subject.call),
+    spot: { sample: 0, head: 0, row: 0, tensor: 'mask' },
+    figures: [figure('chunks', chunksOf(subject).length, 'measured')],
+  };
+}
+
 function stopsShort(subject: Subject, offset: number): Claim | undefined {
   const { call, mask, all } = subject;
   const { queries, keys } = mask.shape;
@@ -63,6 +102,8 @@ function stopsShort(subject: Subject, offset: number): Claim | undefined {
   );
   if (isChunk || call.provenance?.inputs.k?.isBuffer || isUnfilled(subject, queries + offset))
     return undefined;
+  // Cross-attention that waits for some keys, as in simultaneous translation, has chosen its offset.
+  if (offset > 0 && isCross(subject)) return undefined;
   const unseen = keys - queries - offset;
   return claim(subject, keys - queries, {
     title: `${counted(unseen, 'key')} hidden from every query`,

@@ -61,6 +61,8 @@ export interface Subject {
   mask: CallMask;
   /** Every kept call of its process, itself included. */
   all: Subject[];
+  /** Kept or not. */
+  calls: Call[];
 }
 
 export type Inspection = (subject: Subject) => Claim | undefined;

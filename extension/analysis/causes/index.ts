@@ -1,4 +1,4 @@
-import { axisOrder } from './axis-order';
+import { axisOrder, unpairedKeys } from './axis-order';
 import { causalAlignment } from './causal-alignment';
 import type { Autopsy, Cause, Inspection } from './cause';
 import { dropoutInEval } from './dropout-in-eval';
@@ -8,6 +8,7 @@ import { logitRange, lostInExp } from './logit-range';
 import { invertedMask } from './mask-meaning/inverted';
 import { leakyMask } from './mask-meaning/leaky';
 import { misplacedMask } from './mask-meaning/misplaced';
+import { undoneMask } from './mask-meaning/undone';
 import { maskedRow } from './masked-row';
 import { noDerivative } from './no-derivative';
 import { nonfiniteGrad } from './nonfinite-grad';
@@ -30,10 +31,21 @@ export const CAUSES: Cause[] = [
 
 /** Within a group, the first that finds something speaks: the later ones assume that it did not. */
 export const INSPECTIONS: Inspection[][] = [
-  [axisOrder, kernelForward, leakyMask, misplacedMask, invertedMask, causalAlignment, lostInExp],
+  [
+    axisOrder,
+    kernelForward,
+    leakyMask,
+    undoneMask,
+    misplacedMask,
+    invertedMask,
+    causalAlignment,
+    lostInExp,
+  ],
   [softmaxAxis],
   [dropoutInEval],
   [notOwnDerivative, detachedSoftmax],
 ];
+
+export const SITE_INSPECTIONS = [unpairedKeys];
 
 export const AUTOPSIES: Autopsy[] = [refusedAfterWrite, noDerivative, fillOutOfRange];

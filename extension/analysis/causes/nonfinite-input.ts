@@ -7,7 +7,7 @@ import { trailTo } from './trail';
 import { amountOf, faultFigures, valueName } from './wording';
 
 const MASK_FIX =
-  'Build the mask with masked_fill or torch.where, or pass it as booleans. Multiplying a 0/1 mask by -inf gives NaN wherever it is 0.';
+  'Build the mask with masked_fill or torch.where, or pass it as booleans. Multiplying a 0/1 mask by -inf gives NaN wherever it is 0, and in float16 -1e9 is -inf.';
 const DATA_FIX = 'Check the batch and the layers before this call with torch.isfinite.';
 
 export const nonfiniteInput: Cause = {

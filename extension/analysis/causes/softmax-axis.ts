@@ -18,6 +18,17 @@ export function softmaxAxis(subject: Subject): Claim | undefined {
   const { written, provenance } = subject.call;
   // Slot attention lets queries compete for each key, and then normalises over the keys as well.
   if (!written || written.over === 'keys' || provenance?.sumsOverKeys !== false) return undefined;
+  if (written.over === 'misaligned') {
+    return {
+      code: 'softmax-axis',
+      severity: 'warning',
+      title: "weights are divided by other rows' sums",
+      message:
+        "the sum broadcasts along the wrong axis, so each weight is divided by another row's sum.",
+      fix: 'Sum with keepdim=True.',
+      figures: [],
+    };
+  }
   const axis = written.over === 'queries' ? 'the queries' : 'the heads or samples';
   const error = subject.survey.departure?.replay?.error;
   return {

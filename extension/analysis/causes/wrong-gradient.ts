@@ -1,4 +1,5 @@
 import type { Call } from '../../capture/capture';
+import { formatNumber } from '../../model/format';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import type { Figure } from '../../protocol/report';
 import { investigateBackward, nameRoles } from '../kernel/backward';
@@ -35,7 +36,7 @@ export const wrongGradient: Cause = {
     if (call.kind !== 'kernel') return unexplained(of);
     return {
       title: `${symptom(of)}: backward is not the forward's derivative`,
-      message: `${symptom(of)}, although the output is ${of.first.kind === 'inaccurate' ? 'right' : 'finite'}.`,
+      message: `${symptom(of)}, although the output is ${of.first.kind === 'inaccurate' ? `attention's, with scale ${formatNumber(call.scale, 4)}` : 'finite'}.`,
       fix: COMPARE,
       related: related(call.declared?.backward, "The kernel's backward pass."),
       figures: [...caseFigures(of), ...slopeFigures(call)],
@@ -86,7 +87,7 @@ export function notOwnDerivative({ call, survey }: Subject): Claim | undefined {
     code: written ? 'inplace-modified' : 'wrong-gradient',
     severity: 'error',
     title: "backward is not the forward's derivative",
-    message: `${nameRoles(wrong)} not the slope of the kernel's own forward pass, measured by finite differences.${right.length > 0 ? ` ${nameRoles(right)} right.` : ''}${written ? ' A tensor that it reads was overwritten between the two.' : ''}`,
+    message: `${nameRoles(wrong)} not the slope of the kernel's own forward pass, measured by finite differences.${survey.departure ? ' That forward pass is not plain attention, so the fault may be in either.' : ''}${right.length > 0 ? ` ${nameRoles(right)} right.` : ''}${written ? ' A tensor that it reads was overwritten between the two.' : ''}`,
     fix: written
       ? 'Write it out of place, or keep a clone for backward.'
       : `${call.dropout > 0 ? "Make backward use the forward pass's dropout mask and its scaling. " : ''}${COMPARE}`,

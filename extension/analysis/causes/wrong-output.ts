@@ -15,6 +15,7 @@ export function kernelForward(subject: Subject): Claim | undefined {
   if (!flaw) return undefined;
   const {
     code = 'wrong-output',
+    severity = 'error',
     title,
     message,
     fix,
@@ -24,7 +25,7 @@ export function kernelForward(subject: Subject): Claim | undefined {
   } = flaw;
   const error = subject.survey.departure?.replay?.error;
   return {
-    ...{ code, severity: 'error', title, fix, prove },
+    ...{ code, severity, title, fix, prove },
     causes: ['wrong-output', 'wrong-gradient', 'masked-row'],
     message: `the kernel's output is not attention's${error === undefined ? '' : ` (off by ${formatError(error)})`}: ${message}`,
     related: related(subject.call.declared?.forward, "The kernel's forward pass."),

@@ -15,6 +15,8 @@ export interface Mistake {
   /** What stands for the row's sum of weight × dP: nothing, or the sum over one tile of keys. */
   delta?: 'none' | { tile: number; isNormalised: boolean };
   ignoresCap?: boolean;
+  /** It subtracts the row's maximum where the logsumexp belongs. */
+  isUnnormalised?: boolean;
 }
 
 export type Gradients = Record<'dq' | 'dk' | 'dv', Float64Array>;
@@ -66,6 +68,11 @@ export function mistakesFor({ queries, keys, scale, softCap }: Head, members: nu
       fix: 'Use dS = P × (dP - delta).',
       delta: 'none',
     },
+    {
+      does: "rebuilds the weights from the row's maximum alone",
+      fix: 'Save max + log(sum), not the maximum.',
+      isUnnormalised: true,
+    },
     ...(softCap
       ? [
           {
@@ -87,13 +94,13 @@ export function mistakesFor({ queries, keys, scale, softCap }: Head, members: nu
         delta: { tile, isNormalised },
       })),
       {
-        does: `keeps only the last tile of ${tile} keys`,
+        does: `keeps only its last tile, keys ${lastTile(keys, tile)} to ${keys - 1}`,
         fix: accumulate,
         counts: (_, key) => key >= lastTile(keys, tile),
       },
     ]),
     ...cutsOf(queries).map((tile): Mistake => ({
-      does: `keeps only the last tile of ${tile} queries`,
+      does: `keeps only its last tile, queries ${lastTile(queries, tile)} to ${queries - 1}`,
       fix: accumulate,
       counts: (row) => row >= lastTile(queries, tile),
     })),
@@ -130,6 +137,7 @@ export class BackwardModel {
   private readonly rows: {
     scores: Float64Array;
     bias: Float64Array;
+    max: number;
     logsumexp: number;
     dp: Float64Array;
   }[];
@@ -145,7 +153,7 @@ export class BackwardModel {
         0,
       );
       const dp = scores.map((_score, key) => dotRows(gradOut, row, v, key, valueDim));
-      return { scores, bias, logsumexp: max + Math.log(sum), dp };
+      return { scores, bias, max, logsumexp: max + Math.log(sum), dp };
     });
   }
 
@@ -162,7 +170,7 @@ export class BackwardModel {
       gradOut = new Float64Array(),
     } = this.head;
     const [dq, dk, dv] = [q, k, v].map(({ length }) => new Float64Array(length));
-    this.rows.forEach(({ scores, bias, logsumexp, dp }, row) => {
+    this.rows.forEach(({ scores, bias, max, logsumexp, dp }, row) => {
       if (Number.isNaN(logsumexp)) return;
       const weights = scores.map((score, key) => Math.exp(score + bias[key] - logsumexp));
       const { tile = keys, isNormalised = false } =
@@ -180,7 +188,7 @@ export class BackwardModel {
           if (mistake.counts?.(row, key, member) === false) continue;
           const weight = mistake.rebuild
             ? Math.exp(mistake.rebuild(scores[key], bias[key]) - logsumexp)
-            : weights[key];
+            : weights[key] * (mistake.isUnnormalised ? Math.exp(logsumexp - max) : 1);
           const slope = softCap && !mistake.ignoresCap ? 1 - (scores[key] / softCap) ** 2 : 1;
           const gradient = weight * (dp[key] - delta) * slope * scale;
           addRow(dq, row, k, key, headDim, gradient);

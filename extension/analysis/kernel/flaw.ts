@@ -9,6 +9,8 @@ import { ERROR_FLOOR } from '../tolerance';
 export interface Flaw {
   /** Where it has a more telling name than wrong-output. */
   code?: FindingCode;
+  /** Where it may be a convention. */
+  severity?: 'warning';
   title: string;
   message: string;
   fix: string;

@@ -113,7 +113,7 @@ export function wrongScale(subject: Subject): Flaw | undefined {
   const usual = dim ** -0.5;
   const given = declared?.scale;
   const meant = given ?? usual;
-  if (is(meant)) return undefined;
+  if (is(meant) || is(1 / meant)) return undefined;
   const padded = [
     2 ** Math.ceil(Math.log2(dim)),
     Math.ceil(dim / 8) * 8,

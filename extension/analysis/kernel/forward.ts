@@ -7,6 +7,7 @@ import type { Subject } from '../causes/cause';
 import type { Flaw } from './flaw';
 import { brokenPromise, droppedTile, phantomKeys, wrongScale } from './form-flaws';
 import {
+  belied,
   fillOvertaken,
   overQueries,
   tilesOutOfStep,
@@ -27,6 +28,7 @@ export function flawOf(subject: Subject): Flaw | undefined {
     unnormalised,
     tilesOutOfStep,
     wrongHeads,
+    belied,
   ];
   return tests.reduce<Flaw | undefined>((found, test) => found ?? test(subject), undefined);
 }

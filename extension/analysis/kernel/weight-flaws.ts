@@ -12,6 +12,7 @@ import { modelError, withRows } from '../proofs';
 import { affordableRows } from '../sampling';
 import { ErrorMap } from './error-map';
 import { FIRST, type Flaw, floorOf, sumsOf } from './flaw';
+import { slopeVerdicts } from './slopes';
 import { cutsOf } from './tiles';
 
 /** Of a row's weight. */
@@ -139,6 +140,7 @@ export function wrongHeads(subject: Subject): Flaw | undefined {
         withRows(whole, rows, (row) => mask.row(departure, row)),
       );
       return {
+        severity: 'warning',
         title: 'heads read the wrong group of keys',
         message: `head h reads key head h % ${keyHeads}, where PyTorch and flash-attention read h // ${heads / keyHeads}. Weights trained with one do not work with the other.`,
         fix: 'Find the key head by dividing: repeat_interleave, not repeat.',
@@ -164,6 +166,23 @@ export function wrongHeads(subject: Subject): Flaw | undefined {
     title: 'the output is wrong in part',
     message: `its output is attention's elsewhere, and differs ${pattern.where}.`,
     fix: pattern.advice,
+    row: departure.row,
+    index: departure,
+  };
+}
+
+/** Its backward is plain attention's, which shows what its forward was meant to be. */
+export function belied({ call, source, survey: { departure } }: Subject): Flaw | undefined {
+  if (!departure || slopeVerdicts(call).wrong.length === 0) return undefined;
+  const map = new ErrorMap(call, source, departure);
+  if (map.of('dv').length === 0 || map.wrong('dv').length > 0) return undefined;
+  const pattern = map.patternOf('out');
+  return {
+    title: 'forward is not attention, although backward is',
+    message: `its dV is that of plain attention, so the fault is in the forward pass${pattern ? `, which differs ${pattern.where}` : ''}.`,
+    fix:
+      pattern?.advice ??
+      "Check that each tile's weights meet that tile of v, and that the result is divided by the sum.",
     row: departure.row,
     index: departure,
   };

@@ -10,8 +10,7 @@ const FEWEST_REPEATS = 3;
 const MOST_INSIDE = 0.05;
 
 /** By sample, the keys that are real. Nothing if the input shows no padding. */
-export function realKeysOf(call: Call, source: TensorSource): Range[] | undefined {
-  const tokens = tokensOf(call, source);
+export function realKeysOf(tokens: number[][]): Range[] | undefined {
   const repeats = new Map<string, { value: number; isAtEnd: boolean; count: number }>();
   for (const sample of tokens) {
     for (const isAtEnd of [true, false]) {
@@ -40,7 +39,7 @@ function runLength(sample: number[], value: number, isAtEnd: boolean): number {
 }
 
 /** Without the input, k stands in: with no positions added, padding's keys are all the same. */
-function tokensOf(call: Call, source: TensorSource): number[][] {
+export function tokensOf(call: Call, source: TensorSource): number[][] {
   const reader = new CallReader(call, source);
   const [keys, dim] = call.tensors.k.shape.slice(-2);
   const mixer = Float64Array.from({ length: dim }, (_, at) => at + 1);

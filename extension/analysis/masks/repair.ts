@@ -24,6 +24,7 @@ export function proveRepair(subject: Subject, repair: Repair): Proof | undefined
   const losesRows = mask.distinct.some(
     (each) => mask.pattern(each).live.length < subject.mask.pattern(each).live.length,
   );
+  if (subject.call.written?.alteredBy) return undefined;
   if (losesRows || finds(mask)) return undefined;
   const head = new CallReader(subject.call, subject.source).head(index);
   const rows = affordableRows(head).filter((row) => mask.row(index, row).some(isVisible));

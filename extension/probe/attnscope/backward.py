@@ -98,6 +98,13 @@ class BackwardPasses:
         self._open[collector].append(torch._C._current_autograd_node())
         # Holding a gradient also stops autograd from accumulating into it in place.
         gradient = produced[index]
+        if (
+            gradient is None
+            and collector.call.kind == "kernel"
+            and not collector.has_other_gradients
+        ):
+            with self._recorder.recording():
+                collector.gradients.update(collector.call.zero_gradients(list(views)))
         if gradient is not None and not collector.has_other_gradients:
             with self._recorder.recording():
                 for role, arrange in views.items():

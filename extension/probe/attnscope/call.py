@@ -146,6 +146,11 @@ class RecordedCall:
             self._recorder.steps.note_nonfinite([self.line], is_half_gradient=False)
         self._store()
 
+    def zero_gradients(self, roles: list[str]) -> dict[str, Tensor]:
+        """What a gradient of None comes to."""
+        held = {GRADIENT_ROLES[role]: self._held.get(role) for role in roles}
+        return {role: torch.zeros_like(t) for role, t in held.items() if t is not None}
+
     def before_backward(self) -> None:
         """Later writes are the kernel's own."""
         self._overwritten = self._held.first_write(self._saved)

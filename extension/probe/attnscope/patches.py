@@ -18,6 +18,7 @@ from attnscope import node_lines
 from attnscope.attention import AttentionCalls
 from attnscope.backward import BackwardPasses
 from attnscope.following.mode import OperationMode
+from attnscope.following.table import TensorTable
 from attnscope.libraries import Libraries
 from attnscope.locations import user_line
 from attnscope.log import EventLog
@@ -47,6 +48,7 @@ def attach(log: EventLog, step_limit: int | None) -> None:
     _patch_optimizers(recorder)
     _patch_compilers(recorder, libraries)
     _patch_fast_path(mode)
+    _patch_swapping()
     atexit.register(recorder.catch_up)
     torch.overrides._push_mode(mode)
 
@@ -91,6 +93,17 @@ def _patch_fast_path(mode: OperationMode) -> None:
 
     patched = wrap(torch.overrides, "has_torch_function", around)
     torch.jit._builtins._register_builtin(patched, "aten::has_torch_function")
+
+
+def _patch_swapping() -> None:
+    """PyTorch refuses to swap a tensor to which there is a weak reference."""
+
+    def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        for tensor in (*args, *kwargs.values()):
+            TensorTable.forget(tensor)
+        return original(*args, **kwargs)
+
+    wrap(torch.utils, "swap_tensors", around)
 
 
 def _patch_optimizers(recorder: Recorder) -> None:

@@ -2,6 +2,10 @@ import type { Call } from '../../../capture/capture';
 import type { Finding, FindingCode } from '../../../protocol/report';
 import { related } from '../wording';
 
+export const LEAST_LEAK = 0.01;
+/** A fill this low hides a key from scores of any ordinary size. */
+export const ORDINARY_FILL = -30;
+
 /** A wrong mask may also leave a query with no key, or make the scores huge. */
 export const MASK_CONSEQUENCES: FindingCode[] = ['masked-row', 'logit-range', 'half-overflow'];
 

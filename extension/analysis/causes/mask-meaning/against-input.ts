@@ -3,8 +3,8 @@ import type { Range } from '../../../../kernels/attention';
 import { rowNorms } from '../../../model/matrix';
 import { CallReader } from '../../call-reader';
 import { Mask } from '../../masks/call-mask';
-import { realKeysOf } from '../../masks/padding';
-import { type Pattern, vary } from '../../masks/pattern';
+import { realKeysOf, tokensOf } from '../../masks/padding';
+import { isUnbroken, type Pattern, vary } from '../../masks/pattern';
 import type { Subject } from '../cause';
 import { CONVENTIONS } from './advice';
 import { bySample, isSelfAttention, type Misplacement } from './misplacement';
@@ -21,11 +21,66 @@ function isByKey(mask: Mask): boolean {
   );
 }
 
+/** It hides nothing, and has values or is being learned. */
+function isOnlyBias(mask: Mask, { mask: { terms } }: Subject): boolean {
+  const { keys } = mask.shape;
+  if (terms.some(({ how }) => how !== 'add')) return false;
+  if (!mask.allPatterns.every(({ rows }) => rows.every(({ count }) => count === keys)))
+    return false;
+  return (
+    terms.some(({ isLearned }) => isLearned) ||
+    mask.distinct.some((index) => mask.row(index, 0).some(Boolean))
+  );
+}
+
+/** Such a mask knows what the padding is, better than a guess from the input does. */
+function hidesOneToken(seen: Pattern[], tokens: number[][]): boolean {
+  const valuesWhere = (isSeen: boolean): Set<number> =>
+    new Set(
+      tokens.flatMap((sample, at) =>
+        sample.filter((_, key) => (key >= seen[at].start && key < seen[at].end) === isSeen),
+      ),
+    );
+  const [hidden, ...others] = valuesWhere(false) as Set<number | undefined>;
+  return hidden !== undefined && others.length === 0 && !valuesWhere(true).has(hidden);
+}
+
+/** A prefix model has this shape too, but its prefixes do not end where the padding starts. */
+function isCausalOnlyInPadding({ shape }: Mask, seen: Pattern[], real: Range[]): boolean {
+  return (
+    real.filter(({ end }) => end < shape.keys - 1).length > 1 &&
+    seen.every(({ rows }, at) =>
+      rows.every(({ row, end }) => end === Math.max(real[at].end, row + 1)),
+    )
+  );
+}
+
+function joinedWithOr(mask: Mask, real: Range[]): Misplacement {
+  return {
+    title: 'the causal and padding masks cancel',
+    message:
+      'the mask hides a key only if it is both in the future and padding, so every real token sees the future.',
+    fix: 'Join masks that say "attend" with &, and masks that say "hide" with |.',
+    index: { sample: 0, head: 0 },
+    affected: real.length,
+    repair: {
+      change: 'the two masks joined the other way',
+      mask: mask.showing(({ sample }, row, key) => key <= row && key < real[sample].end),
+    },
+  };
+}
+
 export function disagreesWithInput(mask: Mask, subject: Subject): Misplacement | undefined {
   const seen = bySample(mask, (index) => mask.pattern(index));
   const isPadding = isByKey(mask);
-  if (seen.length < 2 || (!isPadding && !vary(seen))) return undefined;
-  const real = realKeysOf(subject.call, subject.source);
+  // A mask with gaps that differ by row follows the scores or a graph, not the padding.
+  const hasRuns = seen.every(({ rows }) => rows.every(isUnbroken));
+  if (seen.length < 2 || (!isPadding && !hasRuns) || isOnlyBias(mask, subject)) return undefined;
+  const tokens = tokensOf(subject.call, subject.source);
+  if (hidesOneToken(seen, tokens)) return undefined;
+  const real = realKeysOf(tokens);
+  if (real && isCausalOnlyInPadding(mask, seen, real)) return joinedWithOr(mask, real);
+  if (!isPadding && !vary(seen)) return undefined;
   if (!real)
     return vary(seen) && looksInverted(mask, seen, subject) ? inverted(mask, 0, '') : undefined;
   // Where rows differ, only the first and last key that is seen can be trusted.

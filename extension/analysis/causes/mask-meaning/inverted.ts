@@ -13,9 +13,13 @@ export function invertedMask(subject: Subject): Claim | undefined {
   const form = call.tensors.mask && call.kind !== 'kernel' && formOf(mask);
   if (!form) return undefined;
   // A model that reads both ways has a triangle for each direction.
-  const partner = { future: -1, backward: 0, far: undefined }[form];
-  const hasPartner = all.some((other) =>
-    other.mask.allPatterns.every((each) => partner !== undefined && diagonalOf(each) === partner),
+  const partners = { future: [-1, 0], backward: [0], far: [] as number[] }[form];
+  const hasPartner = all.some(
+    (other) =>
+      (form === 'backward' ||
+        other.call.site.location?.line === call.site.location?.line ||
+        other.call.site.module === call.site.module) &&
+      other.mask.allPatterns.every((each) => partners.includes(diagonalOf(each) ?? NaN)),
   );
   if (hasPartner) return undefined;
   const { queries, keys } = mask.shape;

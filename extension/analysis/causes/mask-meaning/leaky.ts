@@ -11,12 +11,9 @@ import { actualWeights, massOn, weightsUnder } from '../../masks/weights';
 import { affordableRows, spread } from '../../sampling';
 import type { Claim, Subject } from '../cause';
 import { figure } from '../wording';
-import { MASK_CONSEQUENCES, whereMade } from './advice';
+import { LEAST_LEAK, MASK_CONSEQUENCES, ORDINARY_FILL, whereMade } from './advice';
 import { filled, type Marking, markingsOf } from './markings';
 
-const LEAST_LEAK = 0.01;
-/** A fill this low hides a key from scores of any ordinary size. */
-const ORDINARY_FILL = -30;
 const HEADS_WEIGHED = 16;
 
 interface Leak extends HeadIndex {

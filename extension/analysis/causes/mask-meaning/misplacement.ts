@@ -16,12 +16,15 @@ export function bySample<T>({ shape }: Mask, of: (index: HeadIndex) => T): T[] {
   return Array.from({ length: shape.grid.samples }, (_, sample) => of({ sample, head: 0 }));
 }
 
-/** Square, unless q and k were projected from different sequences. */
-export function isSelfAttention({ call: { provenance }, mask }: Subject): boolean {
-  if (mask.shape.queries !== mask.shape.keys) return false;
+/** Whether q and k were projected from different sequences. */
+export function isCross({ call: { provenance } }: Subject): boolean {
   const { q, k } = provenance?.inputs ?? {};
-  if (!provenance || !q || !k) return true;
+  if (!provenance || !q || !k) return false;
   const axes = new TracedAxes(provenance);
   const isProjected = axes.of(k.columns).some((axis) => axes.isFeatures(axis));
-  return !isProjected || axes.of(q.rows).at(0)?.family === axes.of(k.rows).at(0)?.family;
+  return isProjected && axes.of(q.rows).at(0)?.family !== axes.of(k.rows).at(0)?.family;
+}
+
+export function isSelfAttention(subject: Subject): boolean {
+  return subject.mask.shape.queries === subject.mask.shape.keys && !isCross(subject);
 }

@@ -117,7 +117,9 @@ def _layer(operands: list[Lineage], op: Operation, result: Tensor) -> Lineage | 
         return _projected(old._replace(raw=None), op, dims, raw)
     if source.dim() != result.dim() or source.dim() == 0:
         return None
-    if op.name in ("linear", "addmm") or (op.name in _RECURRENT and source.dim() == 3):
+    if op.name in ("linear", "addmm") or (
+        op.name in _RECURRENT and source.dim() == 3 and source.shape[:2] == result.shape[:2]
+    ):
         cues.note_recurrence(old, op, op.name in _RECURRENT)
         dims = (
             *map(resized, old.dims[:-1], result.shape),

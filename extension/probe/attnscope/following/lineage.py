@@ -57,7 +57,6 @@ class Lineages(TensorTable[Lineage]):
     def of(self, tensor: Tensor) -> Lineage:
         """A tensor that was made out of sight starts a lineage of its own."""
         if is_weight(tensor):
-            # Never noted: a weak reference would stop Module.to from swapping it.
             return Lineage(fresh_dims(tensor.shape, "unknown"), "weight")
         known = self.get(tensor)
         if known is None or len(known.dims) != tensor.dim():

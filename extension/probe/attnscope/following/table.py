@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from typing import Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor
 
@@ -13,7 +13,15 @@ Note = TypeVar("Note")
 class TensorTable(Generic[Note]):
     """Several times faster than PyTorch's WeakIdKeyDictionary, and asked at every operation."""
 
+    _all: ClassVar[weakref.WeakSet[TensorTable[Any]]] = weakref.WeakSet()
+
+    @classmethod
+    def forget(cls, tensor: object) -> None:
+        for table in cls._all:
+            table.discard(tensor)
+
     def __init__(self) -> None:
+        self._all.add(self)
         self._entries: dict[int, tuple[weakref.ref[Tensor], Note]] = {}
 
     def get(self, tensor: object) -> Note | None:

@@ -70,7 +70,7 @@ class Weights:
         ) & logits.isfinite()
         rows = slice(-_ROWS_FITTED, None)
         fit = _Fit(products[rows].cpu(), logits[rows].cpu(), usable[rows].cpu(), self._epsilon)
-        return Recovered(tensors, fit.facts([*numbers, self._q.size(-1) ** -0.5, 1.0]))
+        return Recovered(tensors, fit.facts(numbers, self._q.size(-1) ** -0.5))
 
 
 def _without_repeats(tensor: Tensor) -> Tensor:
@@ -97,7 +97,8 @@ class _Fit:
     def _misfit(self, scale: float, cap: float | None = None) -> float:
         return float((self._predicted(scale, cap) - self._rises).abs().quantile(0.8))
 
-    def facts(self, likely: list[float]) -> Json:
+    def facts(self, arguments: Sequence[float], usual: float) -> Json:
+        likely = [*arguments, usual, 1.0]
         gaps = self._right - self._left
         if gaps.numel() < 4 or not gaps.any():
             return {}
@@ -115,7 +116,8 @@ class _Fit:
             return {"scale": capped[0], "softCap": capped[1]}
         if self._misfit(best) <= 4 * noise:
             return {"scale": best}
-        return {"scale": best, "isOpaque": True}
+        explains_much = self._misfit(best) < self._misfit(0) / 4
+        return {"scale": best if explains_much else usual, "isOpaque": True}
 
     def _best_cap(self, scale: float) -> float:
         low, high = math.log(0.25), math.log(4096)

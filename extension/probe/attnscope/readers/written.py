@@ -12,16 +12,16 @@ from attnscope.attention import AttentionCalls
 from attnscope.following.operation import Operation
 from attnscope.following.products import Product
 from attnscope.following.table import TensorTable
-from attnscope.graph import CallGraph, next_sequence_number
+from attnscope.graph import CallGraph, Node, next_sequence_number
 from attnscope.readers import written_request
 from attnscope.readers.written_rules import Step, normalised
-from attnscope.readers.written_state import Reduced, Scores, Start, Unnormalised
+from attnscope.readers.written_state import Reduced, Scores, Start, Unnormalised, Weighted
 from attnscope.readers.written_steps import advance, advance_reduced
 from attnscope.recorder import Recorder
 from attnscope.request import Request
 from attnscope.tensors import dtype_name, is_plain
 
-State = Union[Scores, Reduced, Unnormalised]
+State = Union[Scores, Reduced, Unnormalised, Weighted]
 _DIVISIONS = {("div", "sum"), ("mul", "inverse-sum")}
 
 
@@ -29,7 +29,7 @@ class WrittenAttention:
     def __init__(self, recorder: Recorder, calls: AttentionCalls) -> None:
         self._recorder = recorder
         self._calls = calls
-        # In a list, which `.data` and `.detach()` share with their source.
+        # In a list, which `.data` shares with its source.
         self._states: TensorTable[list[State | None]] = TensorTable()
 
     def state_of(self, tensor: object) -> State | None:
@@ -42,13 +42,8 @@ class WrittenAttention:
     def run(self, op: Operation, compute: Callable[[], Any]) -> Any:
         states = [self.state_of(tensor) for tensor in op.tensors]
         for state in states:
-            if (
-                isinstance(state, Scores)
-                and state.start.unused
-                and state.terms
-                and state.terms[-1] is state.start.unused[0]
-            ):
-                state.start.unused = None
+            if isinstance(state, Scores):
+                state.note_use()
         product = Product.parse(op) if all(map(is_plain, op.tensors)) else None
         weights = self._with_weights_left(product) if product else None
         request = None
@@ -87,6 +82,9 @@ class WrittenAttention:
                 name = written_request.NAME
                 self._calls.note_unreadable(name, "scores", sys._getframe(), scores.line)
             return None
+        if written_request.is_unpaired(mixing):
+            self._calls.note_unreadable(written_request.NAME, "unpaired", sys._getframe())
+            return None
         try:
             return written_request.read(lineages, scores, mixing)
         except Exception:
@@ -108,12 +106,14 @@ class WrittenAttention:
             state = None if weights else self._start(op, product, result, first_sequence_number)
         elif isinstance(pending := self.state_of(op.tensors[0]), Unnormalised):
             self._finish_late(op, pending, result, first_sequence_number)
+        elif isinstance(pending, Weighted):
+            self._finish_weighted(op, pending, result, first_sequence_number)
         else:
-            state = self._advance(op, result)
+            state = self._weighted(op, result, first_sequence_number) or self._advance(op, result)
         if isinstance(state, Scores):
             self._end_chains(state)
         box = self._states.get(op.tensors[0])
-        if box is not None and (result is op.tensors[0] or op.name in ("data", "detach")):
+        if box is not None and (result is op.tensors[0] or op.name == "data"):
             box[0] = state
             self._states.set(result, box)
         elif state is not None:
@@ -165,6 +165,9 @@ class WrittenAttention:
             ):
                 scores.start.unused = (advanced.terms[-1], advanced.moves)
             return advanced
+        if reductions and (op.name, reductions[0][1].kind) in _DIVISIONS:
+            # The output is normalised, in place of the weights.
+            reductions[0][1].start.summed.add(reductions[0][1].side or "both")
         if reductions:
             return advance_reduced(reductions[0][1], Step(op, reductions[0][0], result, None))
         return None
@@ -176,12 +179,42 @@ class WrittenAttention:
             return
         detached = pending.scores._replace(detached_at=total.detached_at)
         scores = normalised(detached, total.side, total.epsilon)
-        request = scores and self._read(scores, pending.product)
+        if scores is not None:
+            self._finish(
+                self._read(scores, pending.product),
+                pending.node,
+                pending.first_sequence_number,
+                out,
+                first,
+            )
+
+    def _weighted(self, op: Operation, result: Tensor, first: int) -> Weighted | None:
+        if op.name != "mul" or len(op.tensors) != 2:
+            return None
+        for weights, values in (op.tensors, op.tensors[::-1]):
+            scores = self.state_of(weights)
+            if isinstance(scores, Scores) and scores.stage == "weights" and not scores.is_lost:
+                grown = [at for at, size in enumerate(weights.shape) if size != result.size(at)]
+                if weights.dim() == result.dim() and len(grown) == 1:
+                    return Weighted(scores, weights, values, grown[0], result.grad_fn, first)
+        return None
+
+    def _finish_weighted(self, op: Operation, pending: Weighted, out: Tensor, first: int) -> None:
+        dim = op.argument(1, "dim", "axis")
+        if op.name != "sum" or not isinstance(dim, int) or out.dim() == pending.weights.dim():
+            return
+        if dim % pending.weights.dim() != pending.value_dim:
+            request = self._read(*written_request.as_product(pending, dim))
+            self._finish(request, pending.node, pending.first_sequence_number, out, first)
+
+    def _finish(
+        self, request: Request | None, mixed: Node | None, mixed_from: int, out: Tensor, first: int
+    ) -> None:
+        """Records a call whose last operation came after the one in which v was `mixed` in."""
         if request is None:
             return
-        if pending.node is not None:
-            graph = CallGraph(pending.node, pending.first_sequence_number)
+        if mixed is not None:
             v = request.sources[2]
-            request.sources[2] = v._replace(exit=graph.take_exit(v.tensor))
+            request.sources[2] = v._replace(exit=CallGraph(mixed, mixed_from).take_exit(v.tensor))
         caller = sys._getframe()
         self._calls.finish(self._calls.begin(request, caller), request, caller, out, first)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import string
 from functools import partial
 
 import torch
@@ -15,8 +16,9 @@ from attnscope.graph import CallGraph, Edge
 from attnscope.locations import describe_line
 from attnscope.log import Json, present
 from attnscope.provenance import input_of
-from attnscope.readers.written_state import Scores, Side, Term, lined_up
+from attnscope.readers.written_state import Move, Scores, Side, Term, Weighted, lined_up
 from attnscope.request import Arrange, Recovered, Request, Source
+from attnscope.scores import HIDING_BIAS
 from attnscope.tensors import dtype_name, without_broadcast
 
 NAME = "hand-written attention"
@@ -36,7 +38,8 @@ def read(lineages: Lineages, scores: Scores, mixing: Product) -> Request | None:
         return None
     queries = [at for at, side in enumerate(sides) if side not in ("both", sides[key])]
     query = queries[-1] if queries else None
-    if query is not None and letters[query] in mixing.right_letters:
+    sizes = dict(zip(mixing.right_letters, mixing.right.shape))
+    if query is not None and sizes.get(letters[query], 1) > 1:
         return None
     if sides[key] == "left":
         first = first.swapped()
@@ -46,7 +49,7 @@ def read(lineages: Lineages, scores: Scores, mixing: Product) -> Request | None:
 
     leading = "".join(c for at, c in enumerate(letters) if at not in (query, key))
     row, column = _ABSENT if query is None else letters[query], letters[key]
-    value = own[0] if own else "~"
+    value, v_letters = own[0] if own else "~", mixing.right_letters
 
     def operand(spelling: str, along: str) -> Arrange:
         across, product = (column if along == row else row), first.letters + first.summed
@@ -58,7 +61,7 @@ def read(lineages: Lineages, scores: Scores, mixing: Product) -> Request | None:
     views: dict[str, Arrange] = {
         "q": operand(first.left_letters, row),
         "k": operand(first.right_letters, column),
-        "v": partial(spelled_as, letters=mixing.right_letters, wanted=leading + column + value),
+        "v": lambda t: spelled_as(t, v_letters, leading + row + column + value).squeeze(-3),
         "out": partial(spelled_as, letters=mixing.letters, wanted=leading + row + value),
         "scores": partial(spelled_as, letters=letters, wanted=leading + row + column),
     }
@@ -70,6 +73,7 @@ def read(lineages: Lineages, scores: Scores, mixing: Product) -> Request | None:
     ]
     q_exit, k_exit = _exits(scores, first)
     drops = scores.dropout > 0 or any(term.how == "zero" for term in terms)
+    bias = _bias_of(terms, first.left.dtype)
     start, side = scores.start, sides[key]
     return Request(
         "written",
@@ -82,7 +86,7 @@ def read(lineages: Lineages, scores: Scores, mixing: Product) -> Request | None:
         scores.scale,
         dropout=scores.dropout,
         arrange_out=views["out"],
-        mask=_bias_of(terms, first.left.dtype),
+        mask=bias,
         autocast_dtype=None
         if dtype_name(first.left) == start.dtype
         else getattr(torch, start.dtype),
@@ -96,8 +100,10 @@ def read(lineages: Lineages, scores: Scores, mixing: Product) -> Request | None:
         line=scores.line,
         recover=partial(
             _recover,
-            [term.tensor for term in terms[:TERMS_KEPT]],
-            views["scores"](mixing.left.detach()) if drops else None,
+            [term._replace(given=term.tensor) for term in terms],
+            views["scores"](mixing.left.detach()) if drops or scores.altered_by else None,
+            drops,
+            bias if scores.altered_by else None,
         ),
         late_facts=partial(_late_facts, start.summed, side),
         saved=[term.given for term in terms],
@@ -162,7 +168,8 @@ def _bias_of(terms: list[Term], dtype: torch.dtype) -> Tensor | None:
 
 def _recipe(scores: Scores, terms: list[Term], *, over_keys: bool) -> Json:
     start = scores.start
-    other = "queries" if scores.normalised in ("left", "right") else "other"
+    others = {"left": "queries", "right": "queries", "misaligned": "misaligned"}
+    other = others.get(scores.normalised or "", "other")
     return present(
         {
             "product": present(
@@ -170,6 +177,7 @@ def _recipe(scores: Scores, terms: list[Term], *, over_keys: bool) -> Json:
             ),
             "dtype": scores.dtype,
             "isBare": scores.is_bare,
+            "exponent": scores.exponent,
             "shift": scores.shift,
             "epsilon": scores.epsilon,
             "over": "keys" if over_keys else other,
@@ -191,10 +199,48 @@ def _recipe(scores: Scores, terms: list[Term], *, over_keys: bool) -> Json:
     )
 
 
-def _recover(terms: list[Tensor], weights: Tensor | None, _: str | None) -> Recovered:
+def _recover(
+    terms: list[Term], weights: Tensor | None, drops: bool, bias: Tensor | None, _: str | None
+) -> Recovered:
+    """`bias` is given where the replay cannot tell what the masks came to, so that is measured."""
     tensors = {
-        f"term{at}": without_broadcast(term if term.dtype == torch.bool else term.float())
-        for at, term in enumerate(terms)
+        f"term{at}": without_broadcast(t if t.dtype == torch.bool else t.float())
+        for at, t in enumerate(term.tensor for term in terms[:TERMS_KEPT])
     }
-    # Where a weight was 0 anyway, it does not matter whether it was dropped.
-    return Recovered(tensors if weights is None else {**tensors, "keep": weights != 0})
+    if weights is not None and drops:
+        # Where a weight was 0 anyway, it does not matter whether it was dropped.
+        tensors["keep"] = weights != 0
+    if weights is not None and bias is not None:
+        marked = bias <= HIDING_BIAS
+        for term in terms:
+            marked = marked | term.tensor if term.how == "fill" else marked
+        marked = marked & ~marked.all(-1, keepdim=True)
+        leaks = weights.float().masked_fill(~marked, 0).sum(-1, keepdim=True)
+        tensors["leaks"] = leaks.nan_to_num(0, 0, 0)
+    return Recovered(tensors)
+
+
+def as_product(pending: Weighted, key_dim: int) -> tuple[Scores, Product]:
+    """`(weights * v).sum(key_dim)`, as an einsum."""
+    scores, weights, values, value_dim = pending[:4]
+    letters = string.ascii_letters[: weights.dim()]
+    squeezed = weights.squeeze(value_dim)
+    return scores.moved(Move(scores.shape, tuple(squeezed.shape))), Product(
+        squeezed,
+        values,
+        letters.replace(letters[value_dim], ""),
+        letters[-values.dim() :],
+        letters.replace(letters[key_dim], ""),
+    )
+
+
+def is_unpaired(mixing: Product) -> bool:
+    """An einsum that gives the keys one letter in the weights and another in v."""
+    only = [
+        [tensor.size(spelling.index(c)) for c in mixing.summed if c in spelling and c not in other]
+        for tensor, spelling, other in (
+            (mixing.left, mixing.left_letters, mixing.right_letters),
+            (mixing.right, mixing.right_letters, mixing.left_letters),
+        )
+    ]
+    return len(mixing.summed) == 2 and len(only[0]) == 1 and only[0] == only[1] and only[0][0] > 1

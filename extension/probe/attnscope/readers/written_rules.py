@@ -75,6 +75,23 @@ def _hidden(
     return scores._replace(terms=(*scores.terms, step.term("zero", where, 0, given)))
 
 
+def _divided(scores: Scores, step: Step, total: Reduced) -> Scores | None:
+    """Without keepdim, a row's sum broadcasts along the columns of a square matrix."""
+    divisor = step.other.expand(scores.shape)
+    own = [
+        at for at, side in enumerate(scores.sides) if side == total.side and scores.shape[at] > 1
+    ]
+    if own and total.side != "both" and all(divisor.stride(at) != 0 for at in own):
+        return scores._replace(stage="weights", normalised="misaligned")
+    return normalised(scores, total.side, total.epsilon)
+
+
+def _triangle(scores: Scores, step: Step) -> Scores | None:
+    kept = getattr(torch.ones(scores.shape[-2:], device=step.result.device), step.op.name)
+    hidden = kept(step.op.argument(1, "diagonal", default=0)) == 0
+    return _hidden(scores, step, hidden, 0.0, hidden)
+
+
 def normalised(scores: Scores, side: Side | None, epsilon: float) -> Scores | None:
     if scores.stage not in ("exponentials", "weights"):
         return None
@@ -92,7 +109,7 @@ def normalised(scores: Scores, side: Side | None, epsilon: float) -> Scores | No
 def _multiply(scores: Scores, step: Step) -> Scores | None:
     other = step.other
     if step.reduced and step.reduced.kind == "inverse-sum":
-        return normalised(scores, step.reduced.side, step.reduced.epsilon)
+        return _divided(scores, step, step.reduced)
     if (factor := number(other)) is not None:
         return scores if factor == 1 else _scaled(scores, factor)
     if (
@@ -106,7 +123,7 @@ def _multiply(scores: Scores, step: Step) -> Scores | None:
 
 def _divide(scores: Scores, step: Step) -> Scores | None:
     if step.reduced and step.reduced.kind == "sum":
-        return normalised(scores, step.reduced.side, step.reduced.epsilon)
+        return _divided(scores, step, step.reduced)
     divisor = number(step.other)
     return _scaled(scores, 1 / divisor) if step.is_first and divisor else None
 
@@ -193,8 +210,14 @@ def _exp(scores: Scores, step: Step) -> Scores | None:
         return scores._replace(stage="weights")
     if scores.stage != "scores":
         return None
+    # In place, the argument is gone.
+    top = step.result.detach().amax().log() if step.op.may_write else step.subject.detach().amax()
     return scores._replace(
-        stage="exponentials", is_bare=True, line=step.op.line, dtype=dtype_name(step.result)
+        exponent=float(top) if top.isfinite() else None,
+        stage="exponentials",
+        is_bare=True,
+        line=step.op.line,
+        dtype=dtype_name(step.result),
     )
 
 
@@ -227,6 +250,7 @@ RULES: dict[str, Callable[[Scores, Step], Scores | None]] = {
     "masked_fill": _masked_fill,
     "where": _where,
     "setitem": _assign,
+    **dict.fromkeys(("tril", "triu"), _triangle),
     **dict.fromkeys(("clamp", "clamp_min", "max", "maximum"), _floor),
     "tanh": _tanh,
     **dict.fromkeys(("softmax", "log_softmax", "safe_softmax", "special_softmax"), _softmax_call),

@@ -87,7 +87,7 @@ class Start:
     dtype: str
     # What baddbmm applies before it rounds.
     scale: float = 1.0
-    # The sides along which the script has summed the weights.
+    # The sides along which the script has divided by a sum of the weights.
     summed: set[Side] = field(default_factory=set)
     # The latest masking, with the moves before it, until its result is used.
     unused: tuple[Term, tuple[Move, ...]] | None = None
@@ -110,7 +110,9 @@ class Scores(NamedTuple):
     epsilon: float = 0.0
     # Where part of the softmax was computed outside autograd.
     detached_at: Line | None = None
-    normalised: Side | None = None
+    normalised: Side | Literal["misaligned"] | None = None
+    # The largest argument of a bare exp.
+    exponent: float | None = None
     line: Line | None = None
     dtype: str = ""
     dropout: float = 0.0
@@ -133,6 +135,10 @@ class Scores(NamedTuple):
         for move in self.moves:
             sides = move.sides(sides)
         return sides
+
+    def note_use(self) -> None:
+        if self.start.unused and self.terms and self.terms[-1] is self.start.unused[0]:
+            self.start.unused = None
 
     def moved(self, move: Move) -> Scores:
         terms = tuple(term._replace(tensor=move.apply(term.tensor)) for term in self.terms)
@@ -168,5 +174,17 @@ class Unnormalised(NamedTuple):
     scores: Scores
     # Its left operand is the exponentials.
     product: Product
+    node: Node | None
+    first_sequence_number: int
+
+
+class Weighted(NamedTuple):
+    """Weights times v, element by element, still to be summed over the keys."""
+
+    scores: Scores
+    weights: Tensor
+    values: Tensor
+    # The dimension that only v has.
+    value_dim: int
     node: Node | None
     first_sequence_number: int

@@ -33,6 +33,8 @@ def advance(scores: Scores, step: Step) -> Scores | Reduced | None:
     if is_too_long or op.imitates or op.name in _ENDINGS:
         return None
     scores = scores._replace(length=scores.length + 1)
+    if op.name == "detach" and step.subject.requires_grad:
+        return scores._replace(detached_at=op.line)
     if op.name in _HARMLESS:
         return scores if step.is_first else None
     if scores.is_lost:
@@ -93,8 +95,6 @@ def _move(scores: Scores, step: Step) -> Scores | None:
 def _reduce(scores: Scores, step: Step) -> Reduced:
     side = step.side(scores, step.op.argument(1, "dim", "axis"))
     kind: Any = _REDUCTIONS[step.op.name]
-    if kind == "sum" and scores.stage == "weights" and side is not None:
-        scores.start.summed.add(side)
     return Reduced(
         scores.start, kind, side, detached_at=None if kind == "max" else detached_at(scores, step)
     )
