@@ -217,7 +217,7 @@ def faulty_masks_joined_with_or():
 
 def healthy_bias_over_repeated_inputs():
     inputs = project(embed(padded_ids(LENGTHS)))
-    learn(attend(*inputs, nn.Parameter(torch.zeros(2, 12, 12))))
+    learn(attend(*inputs, torch.zeros(2, 12, 12)))
     learn(attend(*(x.detach().requires_grad_() for x in inputs), torch.randn(12, 12)))
 
 

@@ -21,15 +21,12 @@ function isByKey(mask: Mask): boolean {
   );
 }
 
-/** It hides nothing, and has values or is being learned. */
+/** What is only added, and hides nothing, does not claim to be a mask. */
 function isOnlyBias(mask: Mask, { mask: { terms } }: Subject): boolean {
-  const { keys } = mask.shape;
-  if (terms.some(({ how }) => how !== 'add')) return false;
-  if (!mask.allPatterns.every(({ rows }) => rows.every(({ count }) => count === keys)))
-    return false;
   return (
-    terms.some(({ isLearned }) => isLearned) ||
-    mask.distinct.some((index) => mask.row(index, 0).some(Boolean))
+    terms.length > 0 &&
+    terms.every(({ how }) => how === 'add') &&
+    mask.allPatterns.every(({ rows }) => rows.every(({ count }) => count === mask.shape.keys))
   );
 }
 
