@@ -81,7 +81,10 @@ const TESTS: Record<string, () => Promise<void>> = {
       [(diagnostic.code as { value: string }).value, diagnostic.range.start.line + 1, others],
       ['logit-range', 18, []],
     );
-    assert.match(diagnostic.message, /wrong from step 0.*\nFix: .*norm_first/);
+    assert.match(
+      diagnostic.message,
+      /wrong from step 0.*\nFix \(verified\): As a stopgap.*norm_first/,
+    );
     assert.match(
       (await lensesOf('bug.py'))[3],
       /^30 \$\(error\) logit-range in block\.self_attn: gradients are wrong from step 0/,
@@ -123,7 +126,7 @@ const TESTS: Record<string, () => Promise<void>> = {
 
   async 'a model file asks for its entry script once, the importer first'() {
     for (let time = 0; time < 2; time++)
-      assert.equal((await check('layers/model.py'))?.findings[0].code, 'masked-row');
+      assert.equal((await check('layers/model.py'))?.findings[0].code, 'mask-meaning');
     assert.deepEqual(
       user.offers.map((labels) => labels[0]),
       ['train.py'],

@@ -26,6 +26,10 @@ function overflows(fault: Fault): boolean {
 
 const SUBTRACT_MAXIMUM = "Use softmax, or subtract each row's own maximum before exp.";
 
+function comesFromMask(fault: Fault): boolean {
+  return (fault.replay?.peak.largestBias ?? 0) > peakScore(fault) / 2;
+}
+
 function leavesExp({ kind, replay }: Fault): boolean {
   return kind === 'produced' && (replay?.trouble?.stage.startsWith('exp') ?? false);
 }
@@ -70,7 +74,13 @@ export const logitRange: Cause = {
     const head = headOf(worst, source)?.head;
     if (!head || (!leavesExp(worst) && worst.call.kind !== 'sdpa')) return {};
     const change = leavesExp(worst) ? "the row's maximum subtracted" : 'the math backend';
-    return { proof: proofOf(change, worst, modelError('math', worst.call, head)) };
+    const proof = proofOf(change, worst, modelError('math', worst.call, head));
+    if (!proof || leavesExp(worst)) return { proof };
+    const cure = comesFromMask(worst) ? CHECK_MASK : SHRINK_SCORES;
+    return {
+      proof,
+      fix: `${STOPGAP} The lasting cure lies before the call, and was not replayed. ${cure}`,
+    };
   },
 
   account(of) {
@@ -94,7 +104,7 @@ export const logitRange: Cause = {
       ? `and overflow ${dtype}`
       : `where ${dtype} steps by ${formatNumber(spacing, 3)}, so backward cannot rebuild the softmax`;
     const bias = worst.replay?.peak.largestBias ?? 0;
-    const isFromMask = bias > peakScore(worst) / 2;
+    const isFromMask = comesFromMask(worst);
     const source = isFromMask ? `The mask adds ${formatNumber(bias)} to some scores. ` : '';
     const remedy = isFromMask ? CHECK_MASK : SHRINK_SCORES;
     return {
