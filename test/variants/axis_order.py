@@ -108,6 +108,22 @@ def healthy_choice_among_a_tokens_experts():
     learn(attend(q, experts, experts))
 
 
+def rotated(x):
+    turns = torch.polar(torch.ones(10, 1, 4), torch.randn(10, 1, 4))
+    return torch.view_as_real(torch.view_as_complex(x.reshape(3, 10, 2, 4, 2)) * turns).flatten(3)
+
+
+def faulty_no_transpose_after_complex_rotation():
+    """the tokens are treated as a batch"""
+    q, k, v = projected()
+    learn(attend(rotated(q), rotated(k), rotated(v)))  # here
+
+
+def healthy_complex_rotation():
+    out = attend(*(rotated(x).transpose(1, 2) for x in projected()))
+    learn(out.transpose(1, 2).reshape(3, 10, 16))
+
+
 def healthy_time_major():
     ids = torch.randint(0, 16, (9, 4))
     x = nn.Embedding(16, 16)(ids[:-1]) + nn.Embedding(8, 16)(torch.arange(8))[:, None]

@@ -14,7 +14,7 @@ class Block(nn.Module):
         return self.drop((q @ k.mT).softmax(-1)) @ v
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def validate(model):
     model.eval()(*leaves())
 

@@ -61,6 +61,13 @@ def healthy_products():
     learn(torch.einsum("bghij,bgjd->bighd", grouped.softmax(-1), v))
 
 
+def healthy_keywords():
+    q, k, v = leaves()
+    scores = torch.add(other=torch.randn(12, 12), input=torch.matmul(other=k.mT, input=q))
+    scores = torch.where(other=-INF, input=scores, condition=~future())
+    learn(torch.softmax(input=scores, dim=-1).matmul(other=v))
+
+
 def healthy_one_query():
     x = torch.randn(3, 9, 8, requires_grad=True)
     learn(torch.einsum("bn,bnd->bd", (x @ nn.Parameter(torch.randn(8))).softmax(1), x))

@@ -84,6 +84,9 @@ def _reshape(old: Lineage, op: Operation, source: Tensor, result: Tensor) -> Lin
 
 
 def _view(old: Lineage, op: Operation, source: Tensor, result: Tensor) -> Lineage:
+    if result.dtype != source.dtype:  # as for complex rotary embeddings, whose strides differ
+        last = old.dims[-1:] * (result.dim() - source.dim())
+        return old._replace(dims=tuple(map(resized, (*old.dims, *last), result.shape)))
     along = source_dims(source, result)
     dims = tuple(
         resized(() if at is None else old.dims[at], n) for at, n in zip(along, result.shape)

@@ -13,6 +13,7 @@ from attnscope.locations import Line, user_line
 RESHAPES = {"view", "reshape", "flatten", "unflatten", "view_as", "reshape_as", "ravel"}
 # These take no more than a shape or a dtype from their tensor.
 _IMITATIONS = ("new_", "zeros_like", "ones_like", "full_like", "empty_like", "rand", "new")
+_FIRST_ARGUMENTS = ("condition", "input", "tensors")
 _SYNONYMS = {
     "multiply": "mul",
     "rmul": "mul",
@@ -30,6 +31,8 @@ class Operation:
     def __init__(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         bare = name.strip("_")
         self.name = _SYNONYMS.get(bare, bare)
+        if not args and (first := next((n for n in _FIRST_ARGUMENTS if n in kwargs), None)):
+            args, kwargs = (kwargs[first],), {n: v for n, v in kwargs.items() if n != first}
         self.args = args
         self.kwargs = kwargs
         self.may_write = (
