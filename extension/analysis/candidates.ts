@@ -102,7 +102,7 @@ export function faultCandidates(
     const key = JSON.stringify([
       cause.code,
       placeOf(fault.call.site.location),
-      isSilenced(fault, cause),
+      isFaultSilenced(fault, cause),
     ]);
     groups.set(key, { cause, faults: [...(groups.get(key)?.faults ?? []), fault] });
   }
@@ -139,7 +139,7 @@ function rootFaults(capture: Capture, surveys: CallSurvey[]): Fault[] {
     if (!cause) continue;
     roots.add(fault);
     // A silenced one takes its step's consequences with it, and no more.
-    if (!isSilenced(fault, cause)) break;
+    if (!isFaultSilenced(fault, cause)) break;
     silencedStep = fault.step;
   }
   return faults.filter((fault) => fault.kind === 'inaccurate' || roots.has(fault));
@@ -170,7 +170,15 @@ function isOnset({ call }: Fault, capture: Capture, surveys: CallSurvey[]): bool
   );
 }
 
-function isSilenced(fault: Fault, cause: Cause): boolean {
+export function isSilenced({
+  code,
+  site,
+  location,
+}: Pick<Candidate, 'code' | 'site' | 'location'>): boolean {
+  return [site.location, location].some((line) => ignores(line, code));
+}
+
+function isFaultSilenced(fault: Fault, cause: Cause): boolean {
   const { location } = cause.account({ first: fault, worst: fault, onsetKnown: true });
-  return [fault.call.site.location, location].some((line) => ignores(line, cause.code));
+  return isSilenced({ code: cause.code, site: fault.call.site, location });
 }

@@ -1,7 +1,7 @@
 /** Faults and claims in, findings out: one per cause and line, the root cause first. */
 import type { Capture, Site } from '../capture/capture';
 import { type Finding, pageOf } from '../protocol/report';
-import { type Candidate, claimedCandidates, faultCandidates } from './candidates';
+import { type Candidate, claimedCandidates, faultCandidates, isSilenced } from './candidates';
 import { predictedFindings } from './causes/predicted';
 import type { Fault } from './fault';
 import { ignores, nameOf, placeOf } from './places';
@@ -51,10 +51,6 @@ export function judge(
     }
   }
   return judgement;
-}
-
-function isSilenced({ code, site, location }: Candidate): boolean {
-  return [site.location, location].some((line) => ignores(line, code));
 }
 
 const isSameLine = (a: Site, b: Site): boolean =>
@@ -116,7 +112,7 @@ function toFinding(group: Candidate[]): Finding {
     message: [`${nameOf(site)}${others}: ${first.message}`, ...(insight.sentences ?? [])].join(' '),
     evidence: {
       ...{ call, step, module: site.module ?? null, ...first.spot },
-      figures: [...first.figures, ...(insight.figures ?? [])],
+      figures: first.figures,
       ...(alsoIn.length ? { alsoIn } : {}),
     },
     related,

@@ -7,7 +7,7 @@ import { type Backend, BACKENDS } from '../model/backend-choice';
 import { formatError } from '../model/format';
 import type { Floats } from '../model/matrix';
 import type { FloatDtype } from '../model/precision';
-import { TENSOR_NAMES } from '../protocol/heatmap';
+import { QKV_GRADIENTS, TENSOR_NAMES } from '../protocol/heatmap';
 import type { Proof } from '../protocol/report';
 import { CallReader } from './call-reader';
 import { confirm } from './compare';
@@ -80,7 +80,7 @@ export function proofOf(
   after: ReturnType<typeof modelError>,
 ): Proof | undefined {
   if (!after.isSound) return undefined;
-  const shown = (['dq', 'dk', 'dv'] as const).find((each) => each === role) ?? 'out';
+  const shown = QKV_GRADIENTS.find((each) => each === role) ?? 'out';
   const nonfinite = call.tensors[role]?.nonfinite?.nan ? 'NaN' : 'Inf';
   return {
     change,

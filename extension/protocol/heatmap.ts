@@ -2,7 +2,8 @@
 import type { Backend } from '../model/backend-choice';
 import type { HeadIndex } from '../model/heads';
 
-export const GRADIENT_ROLES = ['dq', 'dk', 'dv', 'dbias'] as const;
+export const QKV_GRADIENTS = ['dq', 'dk', 'dv'] as const;
+export const GRADIENT_ROLES = [...QKV_GRADIENTS, 'dbias'] as const;
 export type GradientRole = (typeof GRADIENT_ROLES)[number];
 
 export const TENSOR_NAMES = {

@@ -30,7 +30,6 @@ export interface Case {
 /** What further replays add to an account. */
 export interface Insight {
   sentences?: string[];
-  figures?: Figure[];
   fix?: string | undefined;
   proof?: Proof | undefined;
 }

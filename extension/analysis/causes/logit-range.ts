@@ -26,7 +26,7 @@ function overflows(fault: Fault): boolean {
 
 const SUBTRACT_MAXIMUM = "Use softmax, or subtract each row's own maximum before exp.";
 
-function comesFromMask(fault: Fault): boolean {
+export function comesFromMask(fault: Fault): boolean {
   return (fault.replay?.peak.largestBias ?? 0) > peakScore(fault) / 2;
 }
 

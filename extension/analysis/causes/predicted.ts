@@ -12,7 +12,7 @@ import { nameOf, placeOf } from '../places';
 import type { PredictedFailure } from '../prediction';
 import { dtypeOf } from '../specimen';
 import { WIDEN_DTYPE } from './half-overflow';
-import { CHECK_MASK, SHRINK_SCORES, STOPGAP } from './logit-range';
+import { CHECK_MASK, comesFromMask, SHRINK_SCORES, STOPGAP } from './logit-range';
 import { AVOID_FINITE_FILL } from './masked-row';
 import { figure } from './wording';
 
@@ -94,7 +94,7 @@ function causeOf({ fault, largestScore }: Failure): {
   fix: string;
 } {
   const { call, kind, replay } = fault;
-  const { masked = false, score = 0, largestBias = 0, row = 0 } = replay?.peak ?? {};
+  const { masked = false, score = 0, row = 0 } = replay?.peak ?? {};
   if (masked) {
     return {
       code: 'masked-row',
@@ -109,7 +109,7 @@ function causeOf({ fault, largestScore }: Failure): {
       fix: WIDEN_DTYPE,
     };
   }
-  const fix = largestBias > Math.abs(score) / 2 ? CHECK_MASK : SHRINK_SCORES;
+  const fix = comesFromMask(fault) ? CHECK_MASK : SHRINK_SCORES;
   const spacing = formatNumber(spacingAt(largestScore, 'float32'), 3);
   return {
     code: 'logit-range',

@@ -2,7 +2,7 @@
 import type { TensorSource } from '../../capture/capture';
 import { formatError, listed } from '../../model/format';
 import { difference, normOf } from '../../model/matrix';
-import { TENSOR_NAMES } from '../../protocol/heatmap';
+import { QKV_GRADIENTS, TENSOR_NAMES } from '../../protocol/heatmap';
 import type { Proof } from '../../protocol/report';
 import type { Insight } from '../causes/cause';
 import { confirm, type Measure, MODEL_WORK, workOfSpecimen } from '../compare';
@@ -12,20 +12,19 @@ import { ERROR_FLOOR } from '../tolerance';
 import { BackwardModel, type Mistake, mistakesFor } from './backward-mistakes';
 import { ErrorMap } from './error-map';
 
-const ROLES = ['dq', 'dk', 'dv'] as const;
 const MISTAKES_WORK = 20 * MODEL_WORK;
 
-export function nameRoles(roles: readonly (typeof ROLES)[number][]): string {
+export function nameRoles(roles: readonly (typeof QKV_GRADIENTS)[number][]): string {
   return `${listed(roles.map((role) => TENSOR_NAMES[role]))} ${roles.length > 1 ? 'are' : 'is'}`;
 }
 
 export function investigateBackward(fault: Fault, source: TensorSource): Insight {
   const { call } = fault;
   const map = new ErrorMap(call, source, fault);
-  const wrong = ROLES.filter((role) => map.wrong(role).length > 0);
+  const wrong = QKV_GRADIENTS.filter((role) => map.wrong(role).length > 0);
   const group = groupWith(groupsOf(call), fault);
   if (wrong.length === 0 || !group) return {};
-  const right = ROLES.filter((role) => map.of(role).length > 0 && !wrong.includes(role));
+  const right = QKV_GRADIENTS.filter((role) => map.of(role).length > 0 && !wrong.includes(role));
   const patterns = wrong.map((role) => ({ role, pattern: map.patternOf(role) }));
   const sentences = [...new Set(patterns.map(({ pattern }) => pattern?.where))].map((where) => {
     const roles = patterns
@@ -72,7 +71,7 @@ function matchingMistake(
   for (const mistake of mistakes) {
     const gradients = models.map((model, member) => model.gradients(mistake, member));
     const modelled = ({ role, members, measured }: Measure): Float64Array => {
-      const own = ROLES.find((each) => each === role) ?? 'dq';
+      const own = QKV_GRADIENTS.find((each) => each === role) ?? 'dq';
       return Float64Array.from(measured, (_, at) =>
         members.reduce((sum, member) => sum + gradients[member][own][at], 0),
       );

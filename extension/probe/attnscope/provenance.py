@@ -68,7 +68,7 @@ class Provenance:
         pieces = [piece for dim in q.leading for piece in dim]
         if size_of(pieces) * size_of(q.rows) * view.size(-1) != view.numel():
             return
-        arranged = (*reshaped(q.leading, sizes, None), q.rows, whole(self._output.values))
+        arranged = (*reshaped(q.leading, sizes), q.rows, whole(self._output.values))
         # Each of the output's dimensions is one or several of the view's.
         by_step = sorted(zip(view.stride(), arranged), key=lambda pair: -pair[0])
         dims = tuple(

@@ -25,7 +25,6 @@ class Axis:
     position: int = -1
     rank: int = 0
     parts: tuple[Piece, ...] = ()
-    line: Line | None = None
     # Signs of whether it counts samples or positions. Slices of an axis share these, and `family`.
     cues: dict[str, Line | None] = field(default_factory=dict)
     picked: set[int] = field(default_factory=set)
@@ -80,7 +79,7 @@ def resized(dim: Dim, size: int) -> Dim:
     return whole(Axis("data", size, old.position, old.rank, cues=old.cues, family=old.family))
 
 
-def reshaped(dims: Dims, shape: Sequence[int], line: Line | None) -> Dims:
+def reshaped(dims: Dims, shape: Sequence[int]) -> Dims:
     pending = _joined([piece for dim in dims for piece in dim])
     result = []
     for size in shape:
@@ -97,15 +96,15 @@ def reshaped(dims: Dims, shape: Sequence[int], line: Line | None) -> Dims:
                 parts = [piece]
                 while size_of(parts) % needed:
                     parts.append(pending.pop(0))
-                pending.insert(0, _mixed(parts, line))
+                pending.insert(0, _mixed(parts))
         result.append(tuple(dim))
     return tuple(result)
 
 
-def _mixed(parts: list[Piece], line: Line | None) -> Piece:
+def _mixed(parts: list[Piece]) -> Piece:
     if all(map(is_features, parts)):
         return Piece(parts[0].axis, size_of(parts))
-    return whole(Axis("mixed", size_of(parts), parts=tuple(parts), line=line))[0]
+    return whole(Axis("mixed", size_of(parts), parts=tuple(parts)))[0]
 
 
 def _joined(pieces: list[Piece]) -> list[Piece]:

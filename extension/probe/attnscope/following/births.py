@@ -27,10 +27,6 @@ def _range(tensor: Tensor) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _is_finite(tensor: Tensor) -> bool:
-    return all(map(math.isfinite, _range(tensor)))
-
-
 class Births(TensorTable[Json]):
     def first_among(self, tensors: list[Tensor]) -> Json | None:
         for tensor in tensors:

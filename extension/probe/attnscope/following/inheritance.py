@@ -80,7 +80,7 @@ def _with_view(old: Lineage, op: Operation, result: Tensor, dims: Dims) -> Linea
 def _reshape(old: Lineage, op: Operation, source: Tensor, result: Tensor) -> Lineage | None:
     if not _fits(old, source) or result.dtype != source.dtype:
         return None
-    return _with_view(old, op, result, reshaped(old.dims, result.shape, op.line))
+    return _with_view(old, op, result, reshaped(old.dims, result.shape))
 
 
 def _view(old: Lineage, op: Operation, source: Tensor, result: Tensor) -> Lineage:

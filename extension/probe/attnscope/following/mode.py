@@ -13,8 +13,8 @@ from torch._C._dynamo.eval_frame import set_eval_frame
 from torch.overrides import TorchFunctionMode
 
 from attnscope.following.operation import Operation
+from attnscope.wrapping import Function
 
-Function = Callable[..., Any]
 Observer = Callable[[Operation, Callable[[], Any]], Any]
 
 _VIEW_PROPERTIES = {"T", "mT", "H", "mH", "data"}

@@ -11,7 +11,7 @@ Note = TypeVar("Note")
 
 
 class TensorTable(Generic[Note]):
-    """Several times faster than PyTorch's WeakIdKeyDictionary, and asked at every operation."""
+    """Asked at every operation, so a lookup makes no weak reference of its own."""
 
     _all: ClassVar[weakref.WeakSet[TensorTable[Any]]] = weakref.WeakSet()
 

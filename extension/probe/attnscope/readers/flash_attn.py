@@ -18,7 +18,7 @@ from attnscope.request import (
     scale_or_default,
 )
 
-_PACKED = {"q": "q", "k": "k", "v": "v", "qkv": "qkv", "kv": "kv"}
+_INPUTS = ("q", "k", "v", "qkv", "kv")
 # Arguments of later releases that change the result in ways that the replay lacks.
 _UNMODELLED = ("block_table", "page_table", "qv", "seqused_q", "seqused_k", "learnable_sink")
 
@@ -30,7 +30,7 @@ def is_flash_attn(function: type) -> bool:
 
 
 def read(function: type, named: dict[str, Any]) -> Request | None:
-    tensors = {name: named[name] for name in _PACKED if isinstance(named.get(name), Tensor)}
+    tensors = {name: named[name] for name in _INPUTS if isinstance(named.get(name), Tensor)}
     if sorted("".join(tensors)) != ["k", "q", "v"]:
         return None
     require_readable(tensors)

@@ -19,6 +19,7 @@ from attnscope.request import (
     scale_or_default,
     sources_of,
 )
+from attnscope.scores import HIDING_BIAS
 from attnscope.tensors import without_broadcast
 
 NAME = "flex_attention"
@@ -95,7 +96,7 @@ def _read_score_mod(
         return evaluate(lambda b, h, i, j: score_mod(given, b, h, i, j)).double()
 
     bias = at(0.0)
-    visible = bias > -1000
+    visible = bias > HIDING_BIAS
 
     def rise(score: float) -> Tensor:
         return (at(score) - bias).masked_select(visible)
