@@ -1,0 +1,104 @@
+/** What the backend rules are asked, and what they answer. */
+
+export interface TensorLayout {
+  dtype: string;
+  shape: number[];
+  strides: number[];
+  storageOffset: number;
+}
+
+/** An attention call without its values. Tensors are in (..., sequence, dim) order. */
+export interface CallForm {
+  tensors: Record<'q' | 'k' | 'v', TensorLayout> & {
+    [Role in 'mask' | 'out' | 'gradOut']?: TensorLayout | undefined;
+  };
+  causal: boolean;
+  dropout: number;
+  /** enable_gqa, or a library that groups heads unasked. */
+  grouped?: boolean | undefined;
+  /** The inputs that require a gradient. Empty under no_grad. */
+  learned: ('q' | 'k' | 'v' | 'mask')[];
+  /** What sdpa_kernel left switched on. Absent means everything. */
+  enabled?: string[] | undefined;
+  deterministic?: boolean | undefined;
+  variant?:
+    | {
+        corner?: 'top-left' | 'bottom-right' | undefined;
+        window?: { before: number; after: number } | undefined;
+        softCap?: number | undefined;
+        alibiSlopes?: number[] | undefined;
+      }
+    | undefined;
+  /** Items of several lengths. The shapes then hold the number of items and the longest. */
+  ragged?:
+    | {
+        layout: 'strided' | 'jagged' | 'cu_seqlens';
+        /** As is_contiguous() says of q, k and v together. */
+        isContiguous: boolean;
+        shortest: { query: number; key: number };
+      }
+    | undefined;
+}
+
+/** As each library reports it. Absent where it was not loaded. */
+export interface Versions {
+  torch?: string | undefined;
+  flashAttn?: string | undefined;
+  xformers?: string | undefined;
+}
+
+export type KernelId =
+  | 'flash'
+  | 'efficient'
+  | 'cudnn'
+  | 'cpu-flash'
+  | 'math'
+  | 'flash-attn'
+  | 'flash-attn-rocm'
+  | 'xformers-flash'
+  | 'xformers-cutlass';
+
+/** A rule that a call breaks. */
+export interface Breach {
+  /** Stable, as in "head-dim-multiple". */
+  rule: string;
+  /** `refuses` before it runs, `fails` at launch or with a wrong index, or `copies` and goes on. */
+  effect: 'refuses' | 'fails' | 'copies';
+  /** With this call's figures: "the head dimension, 43, is not a multiple of 8". */
+  reason: string;
+  /** The smallest change that meets the rule, as a sentence. */
+  change: string;
+  /** The upstream file and the releases in which the rule was found. */
+  source: string;
+  /** For a rule of size: which kind, the call's figure and the most that is allowed. */
+  limit?: { kind: 'grid' | 'index'; value: number; most: number } | undefined;
+}
+
+export interface PassVerdict {
+  /** `unknown` where the release, the GPU or a rule is not known, and `why` says which. */
+  state: 'takes' | 'refuses' | 'fails' | 'unknown';
+  breaches: Breach[];
+  why?: string | undefined;
+}
+
+export interface BackendRow {
+  id: KernelId;
+  library: 'torch' | 'flash-attn' | 'xformers';
+  name: string;
+  /** The release whose rules were applied, and whether that is the script's own. */
+  version: { text: string; basis: 'installed' | 'assumed' | 'unknown' };
+  forward: PassVerdict;
+  /** Forward and backward, as in training, whether or not the call had gradients. */
+  backward: PassVerdict;
+  /** By sdpa_kernel. The verdicts still say what it would do. */
+  isSwitchedOff: boolean;
+  /** Its library would choose it for the call as it was made. */
+  isPicked: boolean;
+}
+
+export interface BackendTable {
+  /** A GPU's name, or "CPU". */
+  device: string;
+  rows: BackendRow[];
+  notes: string[];
+}
