@@ -1,6 +1,11 @@
-/** Which backend scaled_dot_product_attention would pick on a GPU, after PyTorch's sdp_utils.cpp. */
+/** Which backend with a model of its rounding scaled_dot_product_attention would pick on a GPU. */
+import { cudaOrder, isSwitchedOff } from './backends/picking';
+import { releaseOf } from './backends/releases';
+import { judge } from './backends/rule';
+import { TORCH_CHECKED } from './backends/rules/torch-shared';
+import { INPUTS, subjectOf } from './backends/subject';
+import type { CallForm, KernelId } from './backends/types';
 import type { Gpu } from './gpus';
-import type { Layout } from './heads';
 
 export const BACKENDS = ['math', 'cpu-flash', 'flash', 'efficient'] as const;
 export type Backend = (typeof BACKENDS)[number];
@@ -12,86 +17,36 @@ export const BACKEND_NAMES: Record<Backend, string> = {
   efficient: 'the efficient backend',
 };
 
-export interface AttentionCall {
-  tensors: Record<'q' | 'k' | 'v', Layout & { dtype: string }> & { mask?: Layout | undefined };
-  causal: boolean;
-  dropout: number;
-  /** enable_gqa. Without it, only math lets heads share keys. */
-  grouped?: boolean | undefined;
-  /** What sdpa_kernel left switched on. Absent means everything. */
-  enabled?: string[] | undefined;
+/** Without `learned`, q, k and v are. */
+export type AttentionCall = Omit<CallForm, 'learned'> & Partial<Pick<CallForm, 'learned'>>;
+
+/** `caveat` is a sentence, given where the rules are those of another release. */
+export type Choice = { backend: Backend; caveat?: string | undefined } | { unknown: string };
+
+/** Passes over cuDNN, whose kernels are closed. With no `torch` version, the newest rules apply. */
+export function chooseBackend(call: AttentionCall, gpu: Gpu, torch?: string): Choice {
+  if (gpu.capability === undefined)
+    return { unknown: `the kernels of ${gpu.name} are not modelled` };
+  const { number, doubt } = releaseOf('PyTorch', torch, TORCH_CHECKED);
+  const backend = takers(call, gpu, number).find(isBackend);
+  if (!backend) return { unknown: 'no modelled backend would take the call' };
+  return { backend, caveat: doubt && `${doubt}, so the backend was chosen as ${number} would.` };
 }
 
-export type Choice = { backend: Backend } | { unknown: string };
-
-/** With no `torch` version, the newest rules apply. */
-export function chooseBackend(
-  call: AttentionCall,
-  { capability, name }: Gpu,
-  torch?: string,
-): Choice {
-  if (capability === undefined) return { unknown: `the kernels of ${name} are not modelled` };
-  const { q, k } = call.tensors;
-  const isOn = (backend: string): boolean => call.enabled?.includes(backend) ?? true;
-  if (isOn('flash') && suitsFused(call) && suitsFlash(call, capability))
-    return { backend: 'flash' };
-  if (isOn('efficient') && suitsFused(call) && suitsEfficient(call, capability)) {
-    const takesGroups = !torch || torch.localeCompare('2.14', 'en', { numeric: true }) >= 0;
-    return takesGroups || q.shape[1] === k.shape[1]
-      ? { backend: 'efficient' }
-      : {
-          unknown: `whether PyTorch ${torch}'s efficient backend takes grouped heads is not known`,
-        };
-  }
-  return isOn('math')
-    ? { backend: 'math' }
-    : { unknown: 'no modelled backend would take the call' };
+export function mayPreferCudnn(call: AttentionCall, gpu: Gpu, torch?: string): boolean {
+  return takers(call, gpu, releaseOf('PyTorch', torch, TORCH_CHECKED).number)[0] === 'cudnn';
 }
 
-/** Recent releases try cuDNN first on these cards, and its kernels are closed. */
-export function mayPreferCudnn(
-  { tensors, enabled }: AttentionCall,
-  { capability = 0 }: Gpu,
-): boolean {
-  const isHalf = ['float16', 'bfloat16'].includes(tensors.q.dtype);
-  return isHalf && capability >= 90 && capability < 110 && (enabled?.includes('cudnn') ?? true);
+/** In the order in which they are tried. */
+function takers(call: AttentionCall, gpu: Gpu, release: string): KernelId[] {
+  const form = { ...call, learned: call.learned ?? [...INPUTS] };
+  const subject = subjectOf(form, gpu, form.learned.length > 0 ? 'backward' : 'forward');
+  return cudaOrder(subject, release)
+    .filter((kernel) => !isSwitchedOff(form, kernel))
+    .filter((kernel) => judge(kernel, subject, release).state !== 'refuses')
+    .map(({ id }) => id);
 }
 
-function suitsFused({ tensors: { q, k, v, mask }, grouped }: AttentionCall): boolean {
-  const isDense = ({ shape, strides }: Layout): boolean =>
-    strides.at(-1) === 1 || shape.at(-1) === 1;
-  return (
-    [q, k, v].every(
-      (tensor) => tensor.shape.length === 4 && tensor.shape[0] === q.shape[0] && isDense(tensor),
-    ) &&
-    (grouped === true || [k, v].every(({ shape }) => shape[1] === q.shape[1])) &&
-    (!mask || isDense(mask))
-  );
-}
-
-function suitsFlash(
-  { tensors: { q, k, v, mask }, causal, dropout }: AttentionCall,
-  capability: number,
-): boolean {
-  const dim = q.shape[3];
-  const hasLittleSharedMemory = [86, 89, 120].includes(capability);
-  return (
-    capability >= 80 &&
-    ['float16', 'bfloat16'].includes(q.dtype) &&
-    !mask &&
-    dim === v.shape[3] &&
-    dim <= 256 &&
-    (!causal || q.shape[2] === k.shape[2]) &&
-    !(hasLittleSharedMemory && dim > 192 && (dim <= 224 || dropout > 0))
-  );
-}
-
-function suitsEfficient({ tensors: { q, v } }: AttentionCall, capability: number): boolean {
-  const alignments: Partial<Record<string, number>> = {
-    float32: capability >= 80 ? 4 : 1,
-    float16: 8,
-    bfloat16: capability >= 80 ? 8 : undefined,
-  };
-  const alignment = alignments[q.dtype];
-  return alignment !== undefined && q.shape[3] % alignment === 0 && v.shape[3] % alignment === 0;
+function isBackend(id: string): id is Backend {
+  return BACKENDS.some((backend) => backend === id);
 }

@@ -24,7 +24,12 @@ function choiceOn(
     ...rest
   }: Change,
 ) {
-  const tensor = (...shape: number[]) => ({ dtype, shape, strides: [0, 0, 0, lastStride] });
+  const tensor = (...shape: number[]) => ({
+    dtype,
+    shape,
+    strides: [0, 0, 0, lastStride],
+    storageOffset: 0,
+  });
   const [q, k] = [tensor(2, 4, 10, dim), tensor(2, keyHeads, keys, dim)];
   const tensors = { q, k, v: k, mask: hasMask ? tensor(1, 1, 10, keys) : undefined };
   const choice = chooseBackend(
@@ -38,7 +43,7 @@ function choiceOn(
 test.each<[string, Change, string]>([
   ['a100', {}, 'flash'],
   ['a100', { dim: 59, keyHeads: 2, grouped: true }, 'flash'],
-  ['a100', { keyHeads: 1 }, 'math'],
+  ['a100', { keyHeads: 1, torch: '2.10.0' }, 'math'],
   ['a100', { dtype: 'float32', keyHeads: 2, grouped: true, torch: '2.14.1+cpu' }, 'efficient'],
   ['a100', { dtype: 'float32' }, 'efficient'],
   ['a100', { hasMask: true }, 'efficient'],
@@ -51,7 +56,7 @@ test.each<[string, Change, string]>([
   ['a100', { dtype: 'float32', dim: 59 }, 'math'],
   ['a100', { dtype: 'float64' }, 'math'],
   ['a100', { lastStride: 2 }, 'math'],
-  ['a100', { dtype: 'float32', keyHeads: 2, grouped: true, torch: '2.9.0' }, 'unknown'],
+  ['a100', { dtype: 'float32', keyHeads: 2, grouped: true, torch: '2.9.0' }, 'math'],
   ['a100', { enabled: ['cudnn'] }, 'unknown'],
   ['mi250x', {}, 'unknown'],
 ])('on %s, %j picks %s', (gpu, change, backend) => {

@@ -58,6 +58,25 @@ export type KernelId =
   | 'xformers-flash'
   | 'xformers-cutlass';
 
+export type Role = keyof CallForm['tensors'];
+
+/** A change to a call, as data. `edited` applies it. */
+export type Edit =
+  | { kind: 'cast'; roles: Role[]; dtype: string }
+  /** Into fresh contiguous storage, whose rows are a multiple of `rowMultiple` long. */
+  | { kind: 'copy'; roles: Role[]; rowMultiple?: number }
+  | { kind: 'pad-dims'; dim: number; valueDim: number }
+  /** To (batch, head, sequence, dim). */
+  | { kind: 'four-axes' }
+  /** k and v get q's heads, and all three one batch size. */
+  | { kind: 'expand-inputs' }
+  | { kind: 'expand-mask' }
+  | { kind: 'match-grad-output' }
+  /** One of the smaller calls that replace this one. */
+  | { kind: 'split'; axis: 'batch' | 'heads'; most: number }
+  | { kind: 'into-mask'; feature: 'causal' | 'window' | 'alibiSlopes' }
+  | { kind: 'set'; fields: Partial<Omit<CallForm, 'tensors'>> };
+
 /** A rule that a call breaks. */
 export interface Breach {
   /** Stable, as in "head-dim-multiple". */
@@ -68,6 +87,8 @@ export interface Breach {
   reason: string;
   /** The smallest change that meets the rule, as a sentence. */
   change: string;
+  /** The same change as data. Absent where it takes other hardware, or another computation. */
+  edit?: Edit | undefined;
   /** The upstream file and the releases in which the rule was found. */
   source: string;
   /** For a rule of size: which kind, the call's figure and the most that is allowed. */
@@ -79,6 +100,8 @@ export interface PassVerdict {
   state: 'takes' | 'refuses' | 'fails' | 'unknown';
   breaches: Breach[];
   why?: string | undefined;
+  /** For a release that was not checked, which has no breaches: the nearest release's verdict. */
+  nearest?: PassVerdict | undefined;
 }
 
 export interface BackendRow {
