@@ -1,7 +1,7 @@
 /** `npm test [-- PART...]`: sets up what is missing, then runs every check or the parts named. */
 import { ensureBrowser } from './tools/browser';
 import { ensureCodeServer } from './tools/code-server';
-import { ensurePython, withPythonTools } from './tools/python';
+import { ensurePython, ensureXformers, withPythonTools } from './tools/python';
 import { announce, run } from './tools/run';
 import { ensureVulkan, workingAdapters } from './tools/vulkan';
 
@@ -16,6 +16,10 @@ function vitest(project: string, env: NodeJS.ProcessEnv = {}): void {
 
 function withEditor(): NodeJS.ProcessEnv {
   return { ATTNSCOPE_BROWSER: ensureBrowser(), ATTNSCOPE_CODE_SERVER: ensureCodeServer() };
+}
+
+function withXformers(): NodeJS.ProcessEnv {
+  return { ATTNSCOPE_XFORMERS: ensureXformers(python) };
 }
 
 const PARTS: Record<string, () => unknown> = {
@@ -36,10 +40,10 @@ const PARTS: Record<string, () => unknown> = {
     }
   },
   variants() {
-    vitest('variants');
+    vitest('variants', withXformers());
   },
   cli() {
-    vitest('cli');
+    vitest('cli', withXformers());
   },
   editor() {
     run(process.execPath, ['--import', 'tsx', 'test/editor/run.ts'], {

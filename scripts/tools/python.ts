@@ -6,6 +6,7 @@ import { condaClient, condaCreate, installOnce } from './conda';
 import { ROOT, run, succeeds } from './run';
 
 const TORCH_VERSION = '2.14.1';
+const XFORMERS_VERSION = '0.0.34';
 
 /** ATTNSCOPE_PYTHON, else the Python on PATH if it has a recent torch, else one in `.tools`. */
 export function ensurePython(): string {
@@ -41,23 +42,30 @@ export function withPythonTools(python: string): NodeJS.ProcessEnv {
     encoding: 'utf8',
   }).trim();
   const folder = installOnce(`lint-${tag}`, (target) => {
-    const requirements = join(ROOT, 'test', 'requirements.txt');
-    run(python, [
-      '-m',
-      'pip',
-      'install',
-      '--quiet',
-      '--root-user-action=ignore',
-      '--target',
-      target,
-      '-r',
-      requirements,
-    ]);
+    pipInstall(python, target, ['-r', join(ROOT, 'test', 'requirements.txt')]);
   });
   return {
     ...process.env,
     PYTHONPATH: [folder, process.env.PYTHONPATH].filter(Boolean).join(delimiter),
   };
+}
+
+/** A folder for PYTHONPATH that holds xformers alone. Its Python code runs on a CPU build of torch. */
+export function ensureXformers(python: string): string {
+  return installOnce(`xformers-${XFORMERS_VERSION}`, (target) => {
+    installXformers(python, target, XFORMERS_VERSION);
+  });
+}
+
+/** Linux's wheel on every platform, since some have none and the compiled part is not needed. */
+export function installXformers(python: string, target: string, version: string): void {
+  const wheel = ['--platform=manylinux_2_28_x86_64', '--python-version=3.12'];
+  pipInstall(python, target, ['--no-deps', '--no-compile', ...wheel, `xformers==${version}`]);
+}
+
+export function pipInstall(python: string, target: string, args: string[]): void {
+  const options = ['--quiet', '--root-user-action=ignore', '--target', target];
+  run(python, ['-m', 'pip', 'install', ...options, ...args]);
 }
 
 function interpreterIn(prefix: string): string {
