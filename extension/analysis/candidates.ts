@@ -1,90 +1,25 @@
-/** Everything that the causes have to say about a capture, before it is put in order. */
+/** What may become a finding, and the candidates that come from wrong numbers. */
 import type { Capture, Site } from '../capture/capture';
-import { AUTOPSIES, CAUSES, INSPECTIONS, SITE_INSPECTIONS } from './causes';
-import type { Case, Cause, Claim, Insight, Subject } from './causes/cause';
+import type { LayoutFocus } from '../protocol/layouts';
+import { CAUSES } from './causes';
+import type { Case, Cause, Claim, Insight, LayoutClaim } from './causes/cause';
 import { symptom } from './causes/wording';
 import { byTime, type Fault, firstNonfinite } from './fault';
-import { CallMask } from './masks/call-mask';
 import { ignores, placeOf } from './places';
 import type { CallSurvey } from './survey';
 
-export interface Candidate extends Claim {
+export interface Candidate extends Claim, Pick<LayoutClaim, 'isCrash' | 'predicted'> {
   site: Site;
   alsoAt?: Site[];
   call: number | undefined;
   /** The call that shows it at its worst. */
   focus: number | undefined;
+  layout?: LayoutFocus;
   step: number;
   time: number;
   /** For a fault in the numbers: "gradients are NaN at step 2". */
   symptom?: string;
-  isCrash?: boolean;
   investigate: () => Insight;
-}
-
-export function claimedCandidates(
-  { processes, sites, calls, source }: Capture,
-  surveys: CallSurvey[],
-): Candidate[] {
-  const candidates: Candidate[] = [];
-  const add = (
-    claim: Claim | undefined,
-    at: Pick<Candidate, 'site' | 'call' | 'step' | 'time' | 'isCrash'>,
-  ): void => {
-    if (claim)
-      candidates.push({
-        ...claim,
-        ...at,
-        focus: at.call,
-        investigate: () => ({ proof: claim.prove?.() }),
-      });
-  };
-  for (const site of sites) {
-    for (const inspect of SITE_INSPECTIONS)
-      add(inspect(site), { site, call: undefined, step: site.step ?? 0, time: 0 });
-  }
-  for (const process of processes) {
-    const all: Subject[] = [];
-    for (const survey of surveys) {
-      const { call } = survey;
-      // With no output it is a file of tensors, whose options say what is meant.
-      if (
-        !call.stored.out ||
-        call.process !== process ||
-        call.isRepeat ||
-        firstNonfinite(call)?.kind === 'input'
-      )
-        continue;
-      all.push({ call, survey, source, all, calls, mask: new CallMask(call, source) });
-    }
-    for (const inspections of INSPECTIONS) {
-      const spoken = new Set<Site>();
-      for (const subject of all) {
-        const { site, id, step, time } = subject.call;
-        if (spoken.has(site)) continue;
-        const claim = inspections.reduce<Claim | undefined>(
-          (found, inspect) => found ?? inspect(subject),
-          undefined,
-        );
-        if (claim && claim.severity !== 'note') spoken.add(site);
-        add(claim, { site, call: id, step, time });
-      }
-    }
-    // One that the script caught, to fall back on something else, is its own business.
-    const fatal = process.failures.findLast(
-      ({ exception }) => exception.message === process.exception?.message,
-    );
-    if (!fatal) continue;
-    const claim = AUTOPSIES.map((autopsy) => autopsy(fatal)).find(Boolean);
-    add(claim, {
-      site: fatal.site,
-      call: fatal.call?.id,
-      step: fatal.step,
-      time: Infinity,
-      isCrash: true,
-    });
-  }
-  return candidates;
 }
 
 export function faultCandidates(

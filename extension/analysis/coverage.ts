@@ -16,13 +16,15 @@ import { comparesBiasGradient, isRepeatable } from './specimen';
 import type { CallSurvey } from './survey';
 
 export const UNREADABLE: Record<NonNullable<Site['unreadable']>, string> = {
-  nested: 'calls on nested tensors are not recorded',
+  nested:
+    'nested tensors are recorded only if q, k and v are all nested, ragged in their sequence, and have no mask',
   'tensor-type':
     'calls on tensor subclasses, under torch.func transforms or in other dtypes are not recorded',
   empty: 'calls on empty tensors are not recorded',
   scores: 'scores that are joined, sliced or mixed before the softmax are not followed',
   kernel: "the kernel's axes could not be found by experiment, which also needs a single process",
   unpaired: 'its einsum does not pair the weights with v',
+  'gradient-edge': "an input's gradient could not be told from others', and was left out",
   arguments: 'calls with a paged cache, sinks or used lengths are not recorded',
 };
 

@@ -15,7 +15,7 @@ export async function diagnose(
 ): Promise<{ report: Omit<Report, 'version' | 'engine'>; overview: Overview }> {
   const surveys = await surveyCapture(capture, options);
   const prediction = await predict(capture, options);
-  const judgement = judge(capture, surveys, prediction.failures);
+  const judgement = judge(capture, surveys, prediction.failures, options.gpu);
   const problem = problemOf(capture, surveys, judgement);
   const verdictWithoutFindings = problem ? 'unchecked' : 'clean';
   return {
@@ -29,6 +29,6 @@ export async function diagnose(
       findings: judgement.findings,
       problem,
     },
-    overview: overviewOf(capture, surveys, judgement),
+    overview: { ...overviewOf(capture, surveys, judgement), gpu: options.gpu },
   };
 }

@@ -1,8 +1,10 @@
 /** Faults and claims in, findings out: one per cause and line, the root cause first. */
 import type { Capture, Site } from '../capture/capture';
+import { findGpu } from '../model/gpus';
 import { type Finding, pageOf } from '../protocol/report';
-import { type Candidate, claimedCandidates, faultCandidates, isSilenced } from './candidates';
+import { type Candidate, faultCandidates, isSilenced } from './candidates';
 import { predictedFindings } from './causes/predicted';
+import { claimedCandidates } from './claims';
 import type { Fault } from './fault';
 import { ignores, nameOf, placeOf } from './places';
 import type { PredictedFailure } from './prediction';
@@ -22,24 +24,29 @@ export interface Judgement {
 
 const SEVERITIES = ['error', 'warning', 'note'];
 
+function bySeverity(a: Pick<Finding, 'severity'>, b: Pick<Finding, 'severity'>): number {
+  return SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity);
+}
+
 export function judge(
   capture: Capture,
   surveys: CallSurvey[],
   failures: PredictedFailure[],
+  gpu: string | undefined,
 ): Judgement {
   const { candidates, excused } = faultCandidates(capture, surveys);
-  const all = [...claimedCandidates(capture, surveys), ...candidates];
+  const all = [
+    ...claimedCandidates(capture, surveys, gpu === undefined ? undefined : findGpu(gpu)),
+    ...candidates,
+  ];
   const heard = withoutConsequences(all.filter((each) => !isSilenced(each))).sort(
-    (a, b) =>
-      SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity) ||
-      a.step - b.step ||
-      a.time - b.time,
+    (a, b) => bySeverity(a, b) || a.step - b.step || a.time - b.time,
   );
   const judgement: Judgement = {
     findings: merged(heard),
     ignored: merged(all.filter(isSilenced)),
     excused,
-    focus: heard.at(0)?.focus,
+    focus: heard.find(({ severity }) => severity !== 'note')?.focus,
     explainsCrash: heard.some(({ isCrash }) => isCrash),
   };
   for (const { finding, location } of predictedFindings(failures)) {
@@ -50,6 +57,7 @@ export function judge(
       judgement.focus ??= finding.evidence.call;
     }
   }
+  judgement.findings.sort(bySeverity);
   return judgement;
 }
 
@@ -91,7 +99,7 @@ function merged(candidates: Candidate[]): Finding[] {
 
 function toFinding(group: Candidate[]): Finding {
   const [first] = group;
-  const { code, severity, site, step, call } = first;
+  const { code, severity, site, step, call, layout, predicted } = first;
   const insight = first.investigate();
   const sites = new Set(group.flatMap((each) => [each.site, ...(each.alsoAt ?? [])]));
   const alsoIn = [...new Set([...sites].map(nameOf))].filter((name) => name !== nameOf(site));
@@ -108,11 +116,12 @@ function toFinding(group: Candidate[]): Finding {
   );
   return {
     ...{ code, severity, ...blamed },
-    title: `${code} in ${nameOf(site)}: ${first.title}`,
+    title: `${code}${predicted ? ' predicted' : ''} in ${nameOf(site)}: ${first.title}`,
     message: [`${nameOf(site)}${others}: ${first.message}`, ...(insight.sentences ?? [])].join(' '),
     evidence: {
       ...{ call, step, module: site.module ?? null, ...first.spot },
       figures: first.figures,
+      ...(layout && { layout }),
       ...(alsoIn.length ? { alsoIn } : {}),
     },
     related,
@@ -122,5 +131,6 @@ function toFinding(group: Candidate[]): Finding {
       ...(insight.proof && { proof: insight.proof }),
     },
     docs: pageOf(code),
+    ...(predicted && { predicted }),
   };
 }

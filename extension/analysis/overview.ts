@@ -7,6 +7,7 @@ import { gridOf } from './call-reader';
 import { callsBySite } from './coverage';
 import { firstNonfinite } from './fault';
 import type { Judgement } from './findings';
+import { summaryOf } from './layouts/picture';
 import type { CallSurvey } from './survey';
 
 export function overviewOf(
@@ -17,6 +18,7 @@ export function overviewOf(
   return {
     calls: surveys.map((survey) => keptCall(survey, findings)),
     focus,
+    layouts: capture.layouts.map(summaryOf),
     history: callsBySite(capture).map(historyOf),
   };
 }
@@ -39,7 +41,7 @@ function keptCall({ call, compared, fault, worst }: CallSurvey, findings: Findin
     worst: { sample, head, role: worst.role },
     hasBackward: Boolean(call.stored.gradOut),
     dtype: call.tensors.q.dtype,
-    backend: forecast?.predicted?.backend ?? ran,
+    backend: BACKENDS.find((backend) => backend === forecast?.predicted?.backend) ?? ran,
     state: faultState ?? finiteState,
   };
 }

@@ -136,7 +136,7 @@ function coverageProblem(
       message: 'The script ran, but no attention was seen.',
       nextStep: processes.some((process) => process.usedCompile)
         ? 'Attention inside torch.compile is not seen: check again without it, or with TORCH_COMPILE_DISABLE=1.'
-        : 'Check the script that runs the model. Hand-written attention is seen if its scores and its output are both matrix products.',
+        : 'Check the script that runs the model. Hand-written attention is seen if its scores are a matrix product, and its output a product or a weighted sum.',
     };
   }
   const caught = processes.find(({ backwardException, steps }) => backwardException && steps === 0);

@@ -6,6 +6,7 @@ import type { Call, TensorSource } from '../capture/capture';
 import type { Role } from '../capture/schema';
 import { type HeadIndex, sizeOf } from '../model/heads';
 import type { Floats } from '../model/matrix';
+import { staysInside } from '../model/packing';
 import { FLOAT_DTYPES, type FloatDtype } from '../model/precision';
 import { GRADIENT_ROLES, type GradientRole } from '../protocol/heatmap';
 import { CallReader, gridOf } from './call-reader';
@@ -69,9 +70,20 @@ export function precisionOf(call: Call): FloatDtype {
   return FLOAT_DTYPES.findLast((dtype) => used.includes(dtype)) ?? 'float32';
 }
 
-/** Whether the call returned and all its inputs were kept. */
-export function isReplayable({ tensors, stored }: Call): boolean {
-  return Boolean(tensors.out && stored.q && stored.k && stored.v && (!tensors.mask || stored.mask));
+/** Whether the call returned, all its inputs were kept, and any offsets can be followed. */
+export function isReplayable(call: Call): boolean {
+  const { tensors, stored } = call;
+  const isKept = stored.q && stored.k && stored.v && (!tensors.mask || stored.mask);
+  return Boolean(tensors.out && isKept) && hasSoundOffsets(call);
+}
+
+function hasSoundOffsets({ variant: { packing } = {}, tensors: { q, k } }: Call): boolean {
+  return (
+    !packing ||
+    (packing.queryOffsets.length === packing.keyOffsets.length &&
+      staysInside(packing.queryOffsets, q.shape.at(-2) ?? 0) &&
+      staysInside(packing.keyOffsets, k.shape.at(-2) ?? 0))
+  );
 }
 
 /** Whether the replay is the call that ran, dropout included. */

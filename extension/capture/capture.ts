@@ -18,7 +18,7 @@ export interface Site {
   name: string;
   module?: string | undefined;
   location?: SourceLine | undefined;
-  /** Of its first call that could not be read. */
+  /** Of its latest call that could not be read. */
   step?: number;
   unreadable?: EventOf<'unreadable'>['reason'];
 }
@@ -53,6 +53,8 @@ export interface Call extends Pick<
   | 'dropout'
   | 'grouped'
   | 'enabled'
+  | 'learned'
+  | 'deterministic'
   | 'reducedMatmul'
   | 'scores'
   | 'evaluating'
@@ -70,6 +72,7 @@ export interface Call extends Pick<
   variant?: Variant | undefined;
   /** It does something to the scores that the capture does not say. */
   isOpaque?: boolean | undefined;
+  layout?: CallLayout;
   provenance?: EventOf<'provenance'>;
   slopes?: EventOf<'slopes'>['roles'] | undefined;
   overBudget?: boolean;
@@ -86,6 +89,14 @@ export function widthOf({ q, v }: Record<'q' | 'v', TensorFacts>): number {
   return Math.max(q.shape.at(-1) ?? 1, v.shape.at(-1) ?? 1);
 }
 
+/** It has no call where a kernel raised, or could not be read, before its axes were known. */
+export interface CallLayout extends Omit<EventOf<'layout'>, 'site' | 'call'> {
+  site: Site;
+  call: Call | undefined;
+  process: Process;
+  time: number;
+}
+
 /** An exception that concerns attention. */
 export interface Failure extends Omit<EventOf<'failure'>, 'site' | 'call'> {
   site: Site;
@@ -96,6 +107,7 @@ export interface Process {
   python?: string;
   pythonVersion?: string;
   torch?: EventOf<'torch'>;
+  environment?: Omit<EventOf<'environment'>, 'event'>;
   steps: number;
   skippedSteps: number;
   usedCompile: boolean;
@@ -131,5 +143,6 @@ export interface Capture {
   processes: Process[];
   sites: Site[];
   calls: Call[];
+  layouts: CallLayout[];
   source: TensorSource;
 }

@@ -1,7 +1,14 @@
 import { join } from 'node:path';
 import * as z from 'zod';
-import { type Call, type Capture, CaptureError, type Process, type Site } from './capture';
-import { type CaptureEvent, eventSchema, ROLES } from './schema';
+import {
+  type Call,
+  type CallLayout,
+  type Capture,
+  CaptureError,
+  type Process,
+  type Site,
+} from './capture';
+import { type CaptureEvent, type EventOf, eventSchema, ROLES } from './schema';
 
 export const EVENTS_FILE = 'events.jsonl';
 
@@ -42,6 +49,7 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
   const process = newProcess();
   const sites = new Map<number, Site>();
   const calls = new Map<number, Call>();
+  const layouts = new Map<number, CallLayout>();
   const known = <T>(items: Map<number, T>, id: number): T => {
     const item = items.get(id);
     if (!item)
@@ -95,6 +103,23 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
       case 'provenance':
         known(calls, event.call).provenance = event;
         break;
+      case 'environment':
+        process.environment = { ...process.environment, ...event };
+        break;
+      case 'layout': {
+        const earlier = layouts.get(event.id);
+        if (earlier) {
+          extend(earlier, event);
+          break;
+        }
+        const call = event.call === undefined ? undefined : known(calls, event.call);
+        const site = known(sites, event.site);
+        const layout = { ...event, id: capture.layouts.length, site, call, process, time };
+        if (call) call.layout = layout;
+        layouts.set(event.id, layout);
+        capture.layouts.push(layout);
+        break;
+      }
       case 'slopes':
         known(calls, event.call).slopes = event.roles;
         break;
@@ -158,6 +183,13 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
     }
   });
   capture.processes.push(process);
+}
+
+/** A later backward's gradient takes the place of the first's. */
+function extend(layout: CallLayout, { tensors, trials }: EventOf<'layout'>): void {
+  const kept = layout.tensors.filter(({ name }) => tensors.every((added) => added.name !== name));
+  layout.tensors = [...kept, ...tensors];
+  layout.trials = trials ?? layout.trials;
 }
 
 function repeatOf(call: Call, id: number): Call {

@@ -40,6 +40,7 @@ export function readCapture(path: string): Capture {
     processes: [],
     sites: [],
     calls: [],
+    layouts: [],
     source: safetensorsSource,
   };
   for (const folder of processFolders(path)) {

@@ -33,7 +33,6 @@ export const written = z.object({
   isBare: z.boolean(),
   shift: z.enum(['row', 'global']).optional(),
   exponent: z.number().optional(),
-  epsilon: z.number(),
   over: z.enum(['keys', 'queries', 'misaligned', 'other']),
   alteredBy: z.string().optional(),
   detachedAt: location.optional(),

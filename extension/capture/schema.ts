@@ -1,8 +1,9 @@
 /** The capture format, as docs/capture-format.md describes it. Unknown fields are ignored. */
 import * as z from 'zod';
 import { FLOAT_DTYPES } from '../model/precision';
-import { count, location } from './common-schema';
+import { count, location, slopes } from './common-schema';
 import { declared, provenance, variant, written } from './intent-schema';
+import { environment, layout } from './layout-schema';
 
 export const FORMAT = 'attnscope-capture';
 export const FORMAT_VERSION = 1;
@@ -52,6 +53,7 @@ export const ROLES = [
   'weights',
   'sums',
   'leaks',
+  'outIfContiguous',
   ...TERM_ROLES,
 ] as const;
 const role = z.enum(ROLES);
@@ -87,7 +89,16 @@ export const eventSchema = z.discriminatedUnion('event', [
   z.object({
     event: z.literal('unreadable'),
     site: count,
-    reason: z.enum(['nested', 'tensor-type', 'empty', 'scores', 'kernel', 'arguments', 'unpaired']),
+    reason: z.enum([
+      'nested',
+      'tensor-type',
+      'empty',
+      'scores',
+      'kernel',
+      'arguments',
+      'unpaired',
+      'gradient-edge',
+    ]),
   }),
   z.object({
     event: z.literal('call'),
@@ -101,6 +112,8 @@ export const eventSchema = z.discriminatedUnion('event', [
     dropout: z.number(),
     grouped: z.boolean().optional(),
     enabled: z.array(z.string()).optional(),
+    learned: z.array(z.enum(['q', 'k', 'v', 'mask'])).optional(),
+    deterministic: z.boolean().optional(),
     reducedMatmul: z.boolean(),
     evaluating: z.enum(['own', 'missed']).nullish(),
     variant: variant.optional(),
@@ -130,13 +143,12 @@ export const eventSchema = z.discriminatedUnion('event', [
     isOpaque: z.boolean().optional(),
   }),
   provenance,
+  layout,
+  environment,
   z.object({
     event: z.literal('slopes'),
     call: count,
-    roles: z.partialRecord(
-      z.enum(['dq', 'dk', 'dv']),
-      z.object({ error: z.number(), uncertainty: z.number() }),
-    ),
+    roles: slopes,
   }),
   z.object({
     event: z.literal('failure'),

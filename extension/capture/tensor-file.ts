@@ -84,6 +84,7 @@ export function readTensorFile(
       processes: [process],
       sites: [site],
       calls: [call],
+      layouts: [],
       source: safetensorsSource,
     },
     unused: file.untaken,

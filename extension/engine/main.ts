@@ -4,6 +4,7 @@ import { inspect } from 'node:util';
 import { dirname, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { diagnose } from '../analysis/diagnose';
+import { layoutPictureOf } from '../analysis/layouts/picture';
 import { matrixPictureOf, rebuiltPictureOf } from '../analysis/matrix-picture';
 import { pictureOf } from '../analysis/picture';
 import { isReplayable } from '../analysis/specimen';
@@ -107,6 +108,8 @@ async function answer(request: ToEngine): Promise<EngineMethods[Method]['result'
       return matrixPictureOf(captureOf(request.params.source), request.params, await replayer);
     case 'rebuilt':
       return rebuiltPictureOf(captureOf(request.params.source), request.params, await replayer);
+    case 'layout':
+      return layoutPictureOf(captureOf(request.params.source), request.params.layout);
     case 'doctor':
       return runDoctor(request.params.python, await replayer, scriptEnv);
   }

@@ -48,7 +48,10 @@ export interface Diagnosis {
 }
 
 export function uncheckedDiagnosis(problem: Problem, capture: string | null = null): Diagnosis {
-  return { report: uncheckedReport(problem, capture), overview: { calls: [], history: [] } };
+  return {
+    report: uncheckedReport(problem, capture),
+    overview: { calls: [], layouts: [], history: [] },
+  };
 }
 
 export interface DoctorCheck {

@@ -1,6 +1,7 @@
 /** What the gradient heatmap is drawn from. */
 import type { Backend } from '../model/backend-choice';
 import type { HeadIndex } from '../model/heads';
+import type { LayoutSummary } from './layouts';
 
 export const QKV_GRADIENTS = ['dq', 'dk', 'dv'] as const;
 export const GRADIENT_ROLES = [...QKV_GRADIENTS, 'dbias'] as const;
@@ -53,6 +54,9 @@ export interface Overview {
   calls: KeptCall[];
   /** The call that shows the first finding at its worst. */
   focus?: number | undefined;
+  layouts: LayoutSummary[];
+  /** The GPU that the check was asked about. */
+  gpu?: string | undefined;
   /** By site. */
   history: StepPoint[][];
 }

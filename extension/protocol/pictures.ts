@@ -1,6 +1,7 @@
 /** What the panel can ask the engine to draw. */
 import type { Backend } from '../model/backend-choice';
 import type { HeadPicture, HeadRequest, PackedFloats } from './heatmap';
+import type { LayoutPicture } from './layouts';
 
 /** Part of an axis, in bins whose size is a power of two. It starts and ends on a bin's edge. */
 export interface Binned {
@@ -46,5 +47,6 @@ export interface RebuiltPicture {
 export interface Pictures {
   gradients: { request: HeadRequest; picture: HeadPicture };
   matrix: { request: HeadRequest & { view: View }; picture: MatrixPicture };
+  layout: { request: { layout: number }; picture: LayoutPicture };
   rebuilt: { request: HeadRequest & { backend: Backend }; picture: RebuiltPicture };
 }

@@ -1,6 +1,8 @@
 /** The report. Its fields are a contract: add to them, never rename or remove. */
+import type { KernelId } from '../model/backends/types';
 import type { Backend } from '../model/backend-choice';
 import type { TENSOR_NAMES } from './heatmap';
+import type { LayoutFocus } from './layouts';
 
 export const FINDING_CODES = [
   'logit-range',
@@ -16,7 +18,12 @@ export const FINDING_CODES = [
   'wrong-output',
   'wrong-gradient',
   'inplace-modified',
+  'stride-mismatch',
+  'bias-alignment',
+  'nested-offsets',
   'no-derivative',
+  'no-backend',
+  'launch-limit',
 ] as const;
 export type FindingCode = (typeof FINDING_CODES)[number];
 
@@ -34,7 +41,7 @@ export interface Place {
 
 export interface Figure {
   label: string;
-  /** A string for what JSON has no number for: "NaN", "Inf". */
+  /** A string for what JSON has no number for: "NaN", "Inf", or strides. */
   value: number | string;
   /**
    * `measured` in the user's process, `replayed` from its tensors, `derived` from those, or
@@ -58,6 +65,8 @@ export interface Evidence extends Partial<Spot> {
   step: number;
   module: string | null;
   figures: Figure[];
+  /** For a fault of layout: the view and the tensors that show it. */
+  layout?: LayoutFocus;
   /** Other modules with the same fault on the same line. */
   alsoIn?: string[];
 }
@@ -83,7 +92,7 @@ export interface Finding extends Place {
   /** The code's page, from the root of the package. */
   docs: string;
   /** Present where the fault did not happen in the run, but would with this backend. */
-  predicted?: { backend: Backend; gpu?: string | undefined };
+  predicted?: { backend: KernelId; gpu?: string | undefined };
 }
 
 export interface CallSite extends Place {

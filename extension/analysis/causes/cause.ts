@@ -1,5 +1,7 @@
-import type { Call, Failure, TensorSource } from '../../capture/capture';
+import type { Call, CallLayout, Failure, TensorSource } from '../../capture/capture';
 import type { SourceLine } from '../../capture/schema';
+import type { Gpu } from '../../model/gpus';
+import type { LayoutFocus } from '../../protocol/layouts';
 import type { Figure, Finding, FindingCode, Proof, Severity, Spot } from '../../protocol/report';
 import type { Fault } from '../fault';
 import type { CallMask } from '../masks/call-mask';
@@ -64,5 +66,26 @@ export interface Subject {
   calls: Call[];
 }
 
+/** A call's layout under inspection. Its values may not have been kept. */
+export interface LayoutSubject {
+  layout: CallLayout;
+  call: Call | undefined;
+  survey: CallSurvey | undefined;
+  source: TensorSource;
+  /** The exception that ended the script, if it is this call's. */
+  failure: Failure | undefined;
+  /** Every call at its site. */
+  siblings: Call[];
+  /** The one to predict for. */
+  gpu: Gpu | undefined;
+}
+
+export interface LayoutClaim extends Claim {
+  shows: Omit<LayoutFocus, 'id'>;
+  isCrash?: boolean;
+  predicted?: Finding['predicted'];
+}
+
+export type LayoutInspection = (subject: LayoutSubject) => LayoutClaim | undefined;
 export type Inspection = (subject: Subject) => Claim | undefined;
 export type Autopsy = (failure: Failure) => Claim | undefined;

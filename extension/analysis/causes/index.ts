@@ -1,19 +1,26 @@
 import { axisOrder, unpairedKeys } from './axis-order';
+import { biasRefused, biasWouldBeCopied } from './bias-alignment';
 import { causalAlignment } from './causal-alignment';
-import type { Autopsy, Cause, Inspection } from './cause';
+import type { Autopsy, Cause, Inspection, LayoutInspection } from './cause';
 import { dropoutInEval } from './dropout-in-eval';
 import { fillOutOfRange, halfOverflow } from './half-overflow';
 import { overwrittenUnnoticed, refusedAfterWrite } from './inplace-modified';
+import { launchLimit } from './launch-limit';
 import { logitRange, lostInExp } from './logit-range';
 import { invertedMask } from './mask-meaning/inverted';
 import { leakyMask } from './mask-meaning/leaky';
 import { misplacedMask } from './mask-meaning/misplaced';
 import { undoneMask } from './mask-meaning/undone';
 import { maskedRow } from './masked-row';
-import { noDerivative } from './no-derivative';
+import { givenOffsets } from './nested-offsets/given';
+import { ignoredSlice, nestedTensor } from './nested-offsets/nested';
+import { noBackend, wouldBeRefused } from './no-backend';
+import { nestedView, noDerivative } from './no-derivative';
 import { nonfiniteGrad } from './nonfinite-grad';
 import { nonfiniteInput } from './nonfinite-input';
 import { softmaxAxis } from './softmax-axis';
+import { misreadGradient, permutedNestedGradient, refusedOnRocm } from './stride-mismatch/gradient';
+import { misreadInputs } from './stride-mismatch/inputs';
 import { detachedSoftmax, notOwnDerivative, wrongGradient } from './wrong-gradient';
 import { kernelForward, wrongOutput } from './wrong-output';
 
@@ -44,6 +51,25 @@ export const INSPECTIONS: Inspection[][] = [
   [softmaxAxis],
   [dropoutInEval],
   [notOwnDerivative, detachedSoftmax],
+];
+
+/** Grouped in the same way. A crash that one of these explains gets no autopsy. */
+export const LAYOUT_INSPECTIONS: LayoutInspection[][] = [
+  [
+    ignoredSlice,
+    nestedTensor,
+    givenOffsets,
+    nestedView,
+    misreadInputs,
+    misreadGradient,
+    biasRefused,
+    noBackend,
+    refusedOnRocm,
+    wouldBeRefused,
+  ],
+  [permutedNestedGradient],
+  [launchLimit],
+  [biasWouldBeCopied],
 ];
 
 export const SITE_INSPECTIONS = [unpairedKeys];

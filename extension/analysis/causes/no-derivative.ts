@@ -1,9 +1,14 @@
 import type { Failure } from '../../capture/capture';
-import type { Claim } from './cause';
+import { operationName, titleOf } from '../../protocol/layouts';
+import { packingsOf } from '../layouts/records';
+import type { Claim, LayoutClaim, LayoutSubject } from './cause';
+import { proveRebuilt, rewriteFor } from './nested-offsets/rewrites';
 import { related } from './wording';
 
 const ON_MATH =
   'Run this forward pass under sdpa_kernel(SDPBackend.MATH), which is made of differentiable operations.';
+
+const LACKS_NESTED_BACKWARD = /derivative for|INTERNAL ASSERT|nested ?tensor/i;
 
 interface Form {
   complaint: RegExp;
@@ -91,4 +96,34 @@ export function noDerivative({
     };
   }
   return undefined;
+}
+
+/** The node that raised is a view of a nested q, k or v. */
+export function nestedView({ layout, failure }: LayoutSubject): LayoutClaim | undefined {
+  const at = failure?.phase === 'backward' ? failure.location : undefined;
+  if (!at || !LACKS_NESTED_BACKWARD.test(failure?.exception.message ?? '')) return undefined;
+  for (const { name, steps } of packingsOf(layout)) {
+    const step = steps.findIndex(
+      ({ location, operation, lacksDerivative }) =>
+        location?.file === at.file &&
+        location.line === at.line &&
+        (lacksDerivative ?? isNodeOf(operation, failure?.operation)),
+    );
+    if (step < 0) continue;
+    const { packing } = steps[step];
+    return {
+      ...{ code: 'no-derivative', severity: 'error', isCrash: true, location: at, figures: [] },
+      title: `${operationName(steps[step])} of a nested tensor has no backward`,
+      message: `backward raises: ${titleOf(name)} comes from ${operationName(steps[step])} of a ${packing.kind} nested tensor, a view that PyTorch cannot differentiate.`,
+      fix: rewriteFor(packing, steps[step].operation),
+      shows: { view: 'nested', tensor: name, step },
+      prove: () => proveRebuilt(layout),
+    };
+  }
+  return undefined;
+}
+
+/** As split_with_sizes leaves SplitWithSizesBackward. */
+function isNodeOf(operation: string, node = ''): boolean {
+  return node.toLowerCase().startsWith(operation.replaceAll('_', ''));
 }

@@ -3,7 +3,7 @@
  * the differences that no variant of attention has.
  */
 import type { Subject } from '../causes/cause';
-
+import { firstFound } from '../first-found';
 import type { Flaw } from './flaw';
 import { brokenPromise, droppedTile, phantomKeys, wrongScale } from './form-flaws';
 import {
@@ -30,5 +30,5 @@ export function flawOf(subject: Subject): Flaw | undefined {
     wrongHeads,
     belied,
   ];
-  return tests.reduce<Flaw | undefined>((found, test) => found ?? test(subject), undefined);
+  return firstFound(tests, subject);
 }

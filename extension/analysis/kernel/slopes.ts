@@ -10,13 +10,14 @@ const UNCERTAINTIES = 8;
 
 export function slopeVerdicts(
   call: Call,
+  slopes = call.slopes,
 ): Record<'wrong' | 'right' | 'exact', (typeof QKV_GRADIENTS)[number][]> {
   const floor = FLOORS * ERROR_FLOOR[precisionOf(call)];
   const those = (
     test: (error: number, uncertainty: number) => boolean,
   ): (typeof QKV_GRADIENTS)[number][] =>
     QKV_GRADIENTS.filter((role) => {
-      const slope = call.slopes?.[role];
+      const slope = slopes?.[role];
       return slope && test(slope.error, slope.uncertainty);
     });
   return {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,8 +17,12 @@ from attnscope import node_lines
 from attnscope.backward import BackwardPasses
 from attnscope.call import RecordedCall
 from attnscope.failures import record_forward_failure
+from attnscope.following.trails import has_items
 from attnscope.graph import CallGraph, next_sequence_number
 from attnscope.locations import Line
+from attnscope.log import Json
+from attnscope.nested import packed
+from attnscope.random_state import RandomState
 from attnscope.recorder import Recorder
 from attnscope.request import Request, Unreadable
 from attnscope.sites import checkpoint_phase, evaluation_mode
@@ -32,7 +37,7 @@ class _ThreadState(threading.local):
 
 def output_of(returned: object) -> Tensor | None:
     first = returned[0] if isinstance(returned, tuple) and returned else returned
-    return first if isinstance(first, Tensor) and is_plain(first) else None
+    return first if isinstance(first, Tensor) and (is_plain(first) or has_items(first)) else None
 
 
 class AttentionCalls:
@@ -84,12 +89,29 @@ class AttentionCalls:
                 returned = attend()
         except Exception as error:
             if call is not None:
+                trials = self._retry(call, request)
                 with self._recorder.recording():
+                    call.note_trials(trials)
                     call.on_raise("forward", error)
                     record_forward_failure(self._recorder, error, call.site, call)
             raise
+        if call is not None and call.is_backward_in_doubt:
+            call.note_trials(self._retry(call, request))
         self.finish(call, request, caller, returned, first_sequence_number)
         return returned
+
+    def _retry(self, call: RecordedCall, request: Request) -> list[Json]:
+        """Not `unobserved`, under which jagged tensors cannot compute."""
+        if request.retry is None or not self._recorder.policy.wants_failure(("retry", call.site)):
+            return []
+        try:
+            state = RandomState(request.sources[0].tensor.device)
+            with self.entered(), state.rewound(), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return request.retry()
+        except Exception:
+            self._recorder.note_own_failure()
+            return []
 
     def _run_unreadable(
         self, name: str, reason: str, caller: FrameType, attend: Callable[[], Any]
@@ -148,7 +170,7 @@ class AttentionCalls:
                 return
             graph = CallGraph(out.grad_fn, first_sequence_number) if out.grad_fn else None
             backend = (graph.backend if graph else None) if request.kind == "sdpa" else request.kind
-            call.on_return(out, request.arrange_out(out.detach()), backend)
+            call.on_return(out, request.arrange_out(packed(out)), backend)
             if graph is not None:
                 self._passes.expect(call, request, out, graph)
                 if request.kind != "written":

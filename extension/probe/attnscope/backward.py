@@ -11,10 +11,12 @@ from torch import Tensor
 
 from attnscope.backward_trace import BackwardTrace, Gradients
 from attnscope.call import GRADIENT_ROLES, RecordedCall
-from attnscope.failures import record_backward_failure
+from attnscope.failures import record_backward_failure, record_misreads
+from attnscope.following.trails import Step, has_items, placement_of
 from attnscope.forward_trace import forward_traces
 from attnscope.graph import CallGraph, Node
 from attnscope.log import Json
+from attnscope.nested import packed
 from attnscope.origins import has_values
 from attnscope.recorder import Recorder
 from attnscope.request import Arrange, Request
@@ -60,6 +62,8 @@ class BackwardPasses:
             sources.sort(key=lambda source: list(source.views) == ["v"])
         edges = [(each, each.exit or graph.take_exit(each.tensor)) for each in sources]
         exits = [(source.views, edge) for source, edge in edges if edge is not None]
+        if len(exits) < len(edges):
+            self._recorder.write_once("unreadable", site=call.site, reason="gradient-edge")
         collector = _Collector(call, len(exits), request.arrange_out)
         graph.nodes[0].register_prehook(partial(self._on_arrival, collector, out.output_nr))
         for views, (node, index) in exits:
@@ -68,22 +72,27 @@ class BackwardPasses:
     def _on_arrival(self, collector: _Collector, index: int, arriving: Gradients) -> None:
         gradient = arriving[index]
         with unobserved():
-            if gradient is None or not is_plain(gradient):
+            if gradient is None or not (is_plain(gradient) or has_items(gradient)):
                 return
+            incoming = packed(gradient)
             # A later pass matters only for its NaN. Its numbers cannot be compared: in a
             # second-order pass, the call's nodes also get gradients that bypass its output.
-            if collector.has_run and gradient.isfinite().all():
+            if collector.has_run and incoming.isfinite().all():
                 return
-            arranged = collector.arrange_out(gradient)
+            arranged = collector.arrange_out(incoming)
             collector.gradients = {"gradOut": arranged}
             if collector.call.kind == "kernel":
                 collector.as_it_arrived = (arranged.clone(), version_of(arranged))
-            collector.call.before_backward()
+            node = torch._C._current_autograd_node()
+            trail = self._trace.trails.of(node, index, gradient) if self._trace else None
+            with self._recorder.recording():
+                given = (Step("given", None, placement_of(gradient)),)
+                collector.call.before_backward(incoming, trail or given)
             others = (each for at, each in enumerate(arriving) if at != index and has_values(each))
             collector.has_other_gradients = any(each is not None and each.any() for each in others)
         collector.has_run = True
         collector.awaited = collector.exits
-        self._open[collector] = [torch._C._current_autograd_node()]
+        self._open[collector] = [node]
 
     def _on_exit(
         self,
@@ -107,6 +116,7 @@ class BackwardPasses:
                 collector.gradients.update(collector.call.zero_gradients(list(views)))
         if gradient is not None and not collector.has_other_gradients:
             with self._recorder.recording():
+                gradient = packed(gradient)
                 for role, arrange in views.items():
                     # An input that was expanded on its way in has one gradient for all its copies.
                     if (arranged := arrange(gradient)).numel() <= gradient.numel():
@@ -158,6 +168,7 @@ class BackwardPasses:
                 if failure is not None:
                     record_backward_failure(self._recorder, failure, trace.running, interrupted)
                 self._record_origin(trace, in_forward)
+                record_misreads(self._recorder, trace.trails.misreads)
         self._recorder.steps.after_backward()
         return result
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
+from attnscope.gradient_trails import GradientTrails
 from attnscope.graph import Node, is_leaf, reachable
 from attnscope.log import Json
 from attnscope.origins import describe_origin, has_values
@@ -30,6 +31,7 @@ class BackwardTrace:
         self._sources: dict[Node, tuple[Node, Tensor]] = {}
         self._arrived_bad: set[Node] = set()
         self.senders_of_nonfinite: set[Node] = set()
+        self.trails = GradientTrails()
         # If the pass raises, this is the node that did.
         self.running: Node | None = None
 
@@ -48,6 +50,7 @@ class BackwardTrace:
     def _note(self, node: Node, produced: Gradients, received: Gradients) -> None:
         self.running = None
         with unobserved():
+            self.trails.note(node, produced, received)
             sent_address = self._sent_address.pop(node, None)
             for gradient in received:
                 if (

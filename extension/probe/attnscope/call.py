@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from contextlib import suppress
 
 import torch
 from torch import Tensor
 
+from attnscope.call_layout import CallLayout
+from attnscope.following.trails import Trail
 from attnscope.forward_trace import forward_traces
 from attnscope.held import HeldTensors
+from attnscope.layouts import limits_passed
 from attnscope.locations import describe_exception
 from attnscope.log import Json
 from attnscope.provenance import Provenance
 from attnscope.recorder import Recorder
-from attnscope.request import Recovered, Request, StandIn
+from attnscope.request import Backward, Recovered, Request, StandIn
 from attnscope.scores import head_with_live_masked_rows, measure_scores
 from attnscope.tensors import describe_all, leading_axes
 
 GRADIENT_ROLES = {"q": "dq", "k": "dk", "v": "dv", "mask": "dbias"}
+# Autograd and PyTorch's own kernels take a gradient with any strides.
+_MAY_MISREAD = ("kernel", "flash-attn", "xformers")
 
 
 def nonfinite_roles(described: dict[str, Json]) -> list[str]:
@@ -47,6 +53,10 @@ class RecordedCall:
         self._saved = [tensor.detach() for tensor in request.saved]
         self._overwritten: Json | None = None
         self._provenance = Provenance(recorder.follower.lineages, request)
+        self._layout = CallLayout(recorder, site, self.id, request)
+        self.is_backward_in_doubt = self._layout.is_backward_in_doubt
+        self._incoming: Tensor | None = None
+        self._is_plain_sdpa = request.kind == "sdpa" and "variant" not in request.facts
         self.site, self.kind = site, request.kind
         self._backend: str | None = None
         self.line = recorder.sites.lines[site]
@@ -74,6 +84,8 @@ class RecordedCall:
             dropout=request.dropout,
             grouped=request.grouped,
             kind=request.kind,
+            learned=[role for source in request.differentiated for role in source.views],
+            deterministic=torch.are_deterministic_algorithms_enabled() or None,
             reducedMatmul=reduces_float32_matmul(),
             tensors=self.inputs,
             scores=scores,
@@ -83,6 +95,14 @@ class RecordedCall:
             self._on_nonfinite_inputs(request, bad_inputs)
         elif scores is not None:
             self._keep_if_routine(request, scores)
+        self._keep_if_novel(
+            (request.novelty, self.is_backward_in_doubt, limits_passed(inputs.values()))
+        )
+
+    def _keep_if_novel(self, trait: Hashable) -> None:
+        if self._recorder.policy.is_novel(self.site, trait):
+            self._kept_for = self._kept_for or "new-layout"
+            self._store()
 
     def _on_nonfinite_inputs(self, request: Request, roles: list[str]) -> None:
         steps = self._recorder.steps
@@ -123,7 +143,7 @@ class RecordedCall:
         inputs = {role: t for role in GRADIENT_ROLES if (t := self._held.get(role)) is not None}
         recovered = None if self._has_returned or not self._recover else self._recover(None)
         if recovered is None:
-            return StandIn(self.site, inputs, self._scale, self._causal, self.kind == "sdpa")
+            return StandIn(self.site, inputs, self._scale, self._causal, self._is_plain_sdpa)
         is_same = not recovered.facts.keys() & {"softCap", "isOpaque"}
         scale = recovered.facts.get("scale", self._scale)
         return StandIn(self.site, {**inputs, **recovered.tensors}, scale, self._causal, is_same)
@@ -131,12 +151,13 @@ class RecordedCall:
     def release(self) -> None:
         self._held.clear()
         self._saved = []
-        self._recover = self._examine = None
+        self._recover = self._examine = self._incoming = None
 
     def on_return(self, returned: Tensor, out: Tensor, backend: str | None) -> None:
         """`out` is what was `returned`, arranged."""
         self._held.hold({"out": out})
         self._provenance.pass_on(returned, out)
+        self._layout.on_return(returned)
         self._backend, self._has_returned = backend, True
         described = describe_all({"out": out})
         self._recorder.log.write("return", call=self.id, backend=backend, tensors=described)
@@ -151,9 +172,14 @@ class RecordedCall:
         held = {GRADIENT_ROLES[role]: self._held.get(role) for role in roles}
         return {role: torch.zeros_like(t) for role, t in held.items() if t is not None}
 
-    def before_backward(self) -> None:
+    def before_backward(self, incoming: Tensor, trail: Trail) -> None:
         """Later writes are the kernel's own."""
         self._overwritten = self._held.first_write(self._saved)
+        self._incoming = incoming
+        self._layout.on_arrival(trail)
+
+    def note_trials(self, trials: list[Json] | None) -> None:
+        self._layout.note_trials(trials)
 
     def on_backward(self, gradients: dict[str, Tensor], error: BaseException | None) -> bool:
         """Returns whether a gradient is non-finite in a call that was finite until then."""
@@ -180,18 +206,32 @@ class RecordedCall:
             self._kept_for = self._kept_for or "masked-row"
         if error is not None:
             self.on_raise("backward", error)
+        if self.kind in _MAY_MISREAD:
+            self._keep_if_novel(("gradient", self._layout.gradient_pattern))
         self._store()
-        if self._kept_for and self._examine and not bad and (slopes := self._examine(gradients)):
-            self._recorder.log.write("slopes", call=self.id, roles=slopes)
+        if self._kept_for and self._forward_is_finite and "gradOut" not in bad:
+            self._run_experiments(gradients, has_failed=bool(bad) or error is not None)
         self.release()
         return bool(bad) and self._forward_is_finite
+
+    def _run_experiments(self, gradients: dict[str, Tensor], *, has_failed: bool) -> None:
+        if self._examine is None or self._incoming is None:
+            return
+        backward = Backward(gradients, self._incoming, self._layout.out_strides, has_failed)
+        slopes, trials = self._examine(backward)
+        if slopes:
+            self._recorder.log.write("slopes", call=self.id, roles=slopes)
+        self.note_trials(trials)
+        self._layout.write()
 
     def on_raise(self, phase: str, error: BaseException) -> None:
         exception = describe_exception(error)
         self._recorder.log.write("raise", call=self.id, phase=phase, exception=exception)
         if self._recorder.policy.wants_failure("raised"):
             self._kept_for = "raised"
-            self._store()
+        # However many the script has caught, this one may end it.
+        self._layout.write()
+        self._store()
 
     def _on_nonfinite_gradients(self, *, arrived: bool) -> None:
         steps = self._recorder.steps
@@ -210,6 +250,8 @@ class RecordedCall:
         return wanted
 
     def _store(self) -> None:
+        if self._kept_for is not None or self._layout.is_written:
+            self._layout.write()
         if self._kept_for is None:
             return
         if not self._held.store(self._kept_for):

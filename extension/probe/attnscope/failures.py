@@ -6,20 +6,24 @@ import re
 import sys
 
 import torch
-from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from attnscope.call import RecordedCall
+from attnscope.following.trails import Step
+from attnscope.gradient_trails import Misread
 from attnscope.graph import Node
+from attnscope.layouts import LayoutRecord
 from attnscope.locations import describe_exception, describe_line
-from attnscope.log import Json
+from attnscope.log import Json, present
 from attnscope.node_lines import line_of
 from attnscope.origins import operation_of
 from attnscope.recorder import Recorder
 from attnscope.request import StandIn
+from attnscope.trials import gradients_of
 
 _NAMES_ATTENTION = re.compile(r"attention|attn", re.IGNORECASE)
 _LACKS_DERIVATIVE = re.compile(r"derivative for|forward AD|not support backward")
+_LACKS_BACKEND = re.compile(r"No available kernel|No viable backend|No operator found")
 # The stand-in holds every score several times over.
 _MOST_SCORES = 2**24
 
@@ -63,6 +67,17 @@ def record_backward_failure(
     )
 
 
+def record_misreads(recorder: Recorder, misreads: list[Misread]) -> None:
+    for node, placement, error in misreads:
+        line = line_of(node)
+        site = recorder.sites.near(line)
+        if site is not None and recorder.policy.is_novel(site, ("misread", line)):
+            record = LayoutRecord(recorder, site, None)
+            record.add("nestedGradient", (Step("attention", None, placement),))
+            record.note(misread=present({"location": describe_line(line), "error": error}))
+            record.write()
+
+
 def _is_about_attention(message: str, node: Node) -> bool:
     return "differentiate twice" in message or bool(_NAMES_ATTENTION.search(message + node.name()))
 
@@ -70,7 +85,7 @@ def _is_about_attention(message: str, node: Node) -> bool:
 def record_forward_failure(
     recorder: Recorder, error: BaseException, site: int, call: RecordedCall | None
 ) -> None:
-    can_try = call is not None and _LACKS_DERIVATIVE.search(str(error))
+    can_try = _LACKS_DERIVATIVE.search(str(error)) or _LACKS_BACKEND.search(str(error))
     recorder.log.write(
         "failure",
         site=site,
@@ -85,9 +100,9 @@ def record_forward_failure(
 def try_on_math(call: StandIn) -> Json | None:
     """How many derivatives of the same call, up to two, the math backend gives."""
     _, inputs, scale, causal, is_faithful = call
-    q, k, v = (inputs[role].detach().clone().requires_grad_() for role in "qkv")
-    if not is_faithful or q.numel() // q.size(-1) * k.size(-2) > _MOST_SCORES:
+    if not is_faithful or inputs["q"].shape[:-1].numel() * inputs["k"].size(-2) > _MOST_SCORES:
         return None
+    q, k, v = (inputs[role].detach().clone().requires_grad_() for role in "qkv")
     mask = inputs.get("mask")
     if mask is not None and mask.is_floating_point():
         mask = mask.to(q.dtype)
@@ -97,16 +112,9 @@ def try_on_math(call: StandIn) -> Json | None:
             out = torch.ops.aten.scaled_dot_product_attention(
                 q, k, v, mask, 0.0, causal, scale=scale, enable_gqa=grouped
             )
-            first = _gradients([out], [q, k, v])
-            second = _gradients(first, [q, k, v])
+            first = gradients_of([out], [q, k, v], create_graph=True)
+            second = gradients_of(first, [q, k, v])
     except RuntimeError:
         return {"order": 0}
     finite = [all(bool(each.isfinite().all()) for each in order) for order in (first, second)]
     return {"order": finite.index(False) if False in finite else 2}
-
-
-def _gradients(outputs: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
-    # The patched torch.autograd.grad would count this as one of the script's passes.
-    grad = getattr(torch.autograd.grad, "__wrapped__", torch.autograd.grad)
-    total = torch.stack([each.float().sin().sum() for each in outputs]).sum()
-    return list(grad(total, inputs, create_graph=True))

@@ -12,6 +12,9 @@ from torch import Tensor
 Node = Any
 Edge = tuple[Node, int]
 
+# Jagged tensors go straight to the kernels.
+_FUSED_NODES = ("ScaledDotProduct", "FlashAttention", "EfficientAttention", "CudnnAttention")
+
 
 def reachable(roots: Iterable[Node]) -> Iterator[Node]:
     seen = set()
@@ -29,7 +32,7 @@ def is_leaf(node: Node) -> bool:
 
 
 def is_fused_attention(node: Node) -> bool:
-    return type(node).__name__.startswith("ScaledDotProduct")
+    return type(node).__name__.startswith(_FUSED_NODES)
 
 
 def _is_cast_of_leaf(node: Node) -> bool:

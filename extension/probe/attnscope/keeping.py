@@ -13,6 +13,7 @@ BUDGET_BYTES = 2 * 2**30
 FAILURES = {"nonfinite", "raised"}
 FAILURES_OF_A_KIND = 2
 LAYOUTS_PER_SITE = 8
+NOVELTIES_PER_SITE = 12
 MASKED_CALLS_PER_SITE = 3
 # One batch may happen to have no padding, and so hide a fault in its mask.
 MASKS_PER_SITE = 2
@@ -33,6 +34,7 @@ class KeepingPolicy:
     def __init__(self) -> None:
         # Apart for calls with and without gradients: validation must not use up training's share.
         self._sites: defaultdict[tuple[int, bool], _SiteHistory] = defaultdict(_SiteHistory)
+        self._novelties: defaultdict[int, set[Hashable]] = defaultdict(set)
         self._failures: Counter[Hashable] = Counter()
         self._spent: Counter[bool] = Counter()
 
@@ -52,6 +54,14 @@ class KeepingPolicy:
         history.kept += 1
         history.kept_score = max(history.kept_score, scores["largest"])
         return reason
+
+    def is_novel(self, site: int, trait: Hashable) -> bool:
+        """Counted apart from shapes, of which a run with varying lengths soon has too many."""
+        seen = self._novelties[site]
+        is_new = trait not in seen and len(seen) < NOVELTIES_PER_SITE
+        if is_new:
+            seen.add(trait)
+        return is_new
 
     def wants_masked_rows(self, site: int) -> bool:
         history = self._sites[site, True]

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from attnscope.attention import AttentionCalls
-from attnscope.following.follower import results_of
 from attnscope.following.operation import Operation
+from attnscope.following.trails import has_items
 from attnscope.readers.kernel import Kernels
 from attnscope.readers.written import WrittenAttention
 from attnscope.recorder import Recorder
@@ -24,7 +24,7 @@ class Observer:
 
     def __call__(self, op: Operation, compute: Callable[[], Any]) -> Any:
         if not all(map(is_plain, op.tensors)):
-            return compute()
+            return self._on_nested(op, compute())
         if op.may_write and op.tensors:
             compute = partial(self._write, op, compute)
         if self._kernels.operations is not None:
@@ -36,11 +36,22 @@ class Observer:
         calls_before = self._calls.calls_made
         returned = self._written.run(op, compute) if self._written.concerns(op) else compute()
         if self._calls.calls_made == calls_before:
-            try:
-                self._recorder.follower.note(op, results_of(op, returned))
-            except Exception:
-                self._recorder.note_own_failure()
+            self._follow(op, returned)
         return returned
+
+    def _on_nested(self, op: Operation, returned: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            is_followed = all(is_plain(each) or has_items(each) for each in op.tensors)
+        if is_followed and not self._calls.inside_call:
+            self._follow(op, returned)
+        return returned
+
+    def _follow(self, op: Operation, returned: Any) -> None:
+        try:
+            with torch._C.DisableTorchFunction():
+                self._recorder.follower.note(op, returned)
+        except Exception:
+            self._recorder.note_own_failure()
 
     def _write(self, op: Operation, compute: Callable[[], Any]) -> Any:
         target = op.kwargs.get("out")

@@ -21,7 +21,7 @@ from attnscope.following.lineage import Lineage, Lineages, OutputViews, View
 from attnscope.locations import describe_line
 from attnscope.log import Json, present
 from attnscope.request import Request
-from attnscope.tensors import storage_id
+from attnscope.tensors import is_plain, storage_id
 
 
 class Input(NamedTuple):
@@ -51,7 +51,8 @@ class Provenance:
         self._inputs: dict[str, Input] = {}
         for role in "qkv":
             source = request.source_of(role)
-            assert source is not None
+            if source is None or not is_plain(source.tensor):
+                continue
             found = input_of(lineages, source.tensor, source.views[role](source.tensor.detach()))
             if found is not None:
                 self._inputs[role] = found

@@ -28,6 +28,7 @@ class Recorder:
         self.policy = KeepingPolicy()
         self.follower = Follower()
         self.call_ids = itertools.count()
+        self.layout_ids = itertools.count()
         # One call is held on to, in case a derivative of it turns out not to exist.
         self.latest_differentiated: StandIn | None = None
         self._postponed: list[Callable[[], None]] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from attnscope.graph import Edge
 from attnscope.locations import Line
 from attnscope.log import Json
+from attnscope.nested import is_nested, packed
 from attnscope.storage import SAFETENSORS_DTYPES
 from attnscope.tensors import is_plain
 
@@ -44,6 +45,26 @@ class Recovered:
     facts: Json = field(default_factory=dict)
 
 
+class Backward(NamedTuple):
+    """A kernel's backward pass, once it has ended."""
+
+    # Arranged.
+    gradients: dict[str, Tensor]
+    # grad_output as the kernel got it.
+    incoming: Tensor
+    out_strides: Sequence[int]
+    # It raised, or made a NaN or Inf.
+    has_failed: bool
+
+
+class Examined(NamedTuple):
+    slopes: Json | None = None
+    trials: list[Json] | None = None
+
+
+Examine = Callable[[Backward], Examined]
+
+
 class StandIn(NamedTuple):
     site: int
     inputs: dict[str, Tensor]
@@ -70,11 +91,19 @@ class Request:
     line: Line | None = None
     # Given the backend's name. Neither may hold the script's autograd graph.
     recover: Callable[[str | None], Recovered | None] | None = None
-    examine: Callable[[dict[str, Tensor]], Json | None] | None = None
+    examine: Examine | None = None
     # Facts that the rest of the forward pass may still change.
     late_facts: Callable[[], Json] = dict
     # Other tensors that backward reads.
     saved: list[Tensor] = field(default_factory=list)
+    # A kernel's tensors besides q, k and v, and its cu_seqlens by side.
+    others: dict[str, Tensor] = field(default_factory=dict)
+    offsets: dict[str, Json] = field(default_factory=dict)
+    # A call is kept if this is new at its site.
+    novelty: Hashable = ()
+    # Changes that have been tried, and those to try if the call raises.
+    trials: list[Json] = field(default_factory=list)
+    retry: Callable[[], list[Json]] | None = None
     grad_enabled: bool = field(default_factory=torch.is_grad_enabled)
 
     def source_of(self, role: str) -> Source | None:
@@ -87,7 +116,7 @@ class Request:
     def kernel_inputs(self) -> dict[str, Tensor]:
         """The probe sees tensors before autocast does, so it applies the same cast."""
         inputs = {
-            role: arrange(self._cast(source.tensor.detach()))
+            role: arrange(self._cast(packed(source.tensor)))
             for source in self.sources
             for role, arrange in source.views.items()
         }
@@ -107,7 +136,7 @@ def sources_of(tensors: dict[str, Tensor], arrange: Arrange = as_it_is) -> list[
 
 
 def require_readable(tensors: dict[str, Tensor]) -> None:
-    if any(tensor.is_nested for tensor in tensors.values()):
+    if any(map(is_nested, tensors.values())):
         raise Unreadable("nested")
     if not all(is_plain(t) and t.dtype in SAFETENSORS_DTYPES for t in tensors.values()):
         raise Unreadable("tensor-type")
@@ -122,4 +151,4 @@ def autocast_dtype_for(tensor: Tensor) -> torch.dtype | None:
 
 
 def scale_or_default(scale: float | None, q: Tensor) -> float:
-    return 1 / math.sqrt(q.size(-1)) if scale is None else float(scale)
+    return 1 / math.sqrt(packed(q).size(-1)) if scale is None else float(scale)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import weakref
+from collections.abc import Iterable
 from itertools import takewhile
 from types import FrameType
 
@@ -49,6 +50,13 @@ class Sites:
         """The latest site with this line in its function, or on the way to it."""
         sites = reversed(range(len(self._surroundings)))
         return next((site for site in sites if line in self._surroundings[site]), None)
+
+    def line_of(self, site: int) -> Line | None:
+        described = self.lines[site]
+        return None if described is None else (described["file"], described["line"])
+
+    def surround(self, site: int, lines: Iterable[Line]) -> None:
+        self._surroundings[site].update(lines)
 
     def parameter_name(self, tensor: torch.Tensor) -> str | None:
         named = (pair for root in list(self._roots.values()) for pair in root.named_parameters())

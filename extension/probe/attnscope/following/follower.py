@@ -10,17 +10,18 @@ from attnscope.following.births import Births
 from attnscope.following.inheritance import inherit
 from attnscope.following.lineage import Lineages, is_weight
 from attnscope.following.operation import Operation
+from attnscope.following.trails import Trails, has_items
 from attnscope.following.writes import Writes
 from attnscope.tensors import is_plain
 
 _RESULTS_FOLLOWED = 8
 
 
-def results_of(op: Operation, returned: Any) -> list[Tensor]:
+def _results_of(op: Operation, returned: Any) -> list[Tensor]:
     if op.name == "setitem":
         returned = op.args[0]
     listed = returned[:_RESULTS_FOLLOWED] if isinstance(returned, (tuple, list)) else [returned]
-    return [each for each in listed if is_plain(each) and each.numel() > 0]
+    return [each for each in listed if (each.numel() > 0 if is_plain(each) else has_items(each))]
 
 
 class Follower:
@@ -28,10 +29,15 @@ class Follower:
         self.lineages = Lineages()
         self.births = Births()
         self.writes = Writes()
+        self.trails = Trails()
 
-    def note(self, op: Operation, results: list[Tensor]) -> None:
-        for result in results:
+    def note(self, op: Operation, returned: Any) -> None:
+        is_dense = all(map(is_plain, op.tensors))
+        for result in _results_of(op, returned):
             if is_weight(result):
+                continue
+            self.trails.note(op, result)
+            if not (is_dense and is_plain(result)):
                 continue
             self.births.note(op, result)
             lineage = inherit(self.lineages, op, result)

@@ -13,10 +13,12 @@ from torch._C._dynamo.eval_frame import set_eval_frame
 from torch.overrides import TorchFunctionMode
 
 from attnscope.following.operation import Operation
+from attnscope.nested import is_jagged_type
 from attnscope.wrapping import Function
 
 Observer = Callable[[Operation, Callable[[], Any]], Any]
 
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _VIEW_PROPERTIES = {"T", "mT", "H", "mH", "data"}
 _UNOBSERVED = {
     *("size", "dim", "numel", "stride", "item", "tolist", "is_floating_point", "is_contiguous"),
@@ -46,7 +48,7 @@ class OperationMode(TorchFunctionMode):
                 return func(*args, **named)
         if (
             name in _UNOBSERVED
-            or any(each not in (torch.Tensor, torch.nn.Parameter) for each in subclasses)
+            or not all(each in _PLAIN or is_jagged_type(each) for each in subclasses)
             or torch._C._is_tracing()
             or sys._getframe(1).f_globals.get("__package__") == "torch.optim"
         ):

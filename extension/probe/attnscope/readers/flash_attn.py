@@ -9,6 +9,8 @@ from typing import Any
 from torch import Tensor
 
 from attnscope.log import Json, present
+from attnscope.readers.kernel_box import KernelBox
+from attnscope.readers.kernel_layout import Layout
 from attnscope.request import (
     Arrange,
     Request,
@@ -27,6 +29,11 @@ def is_flash_attn(function: type) -> bool:
     return function.__module__.startswith("flash_attn") and function.__name__.startswith(
         "FlashAttn"
     )
+
+
+def layout_of(box: KernelBox) -> Layout:
+    rank = box.given("q").dim()
+    return Layout(rank - 3, rank - 1)
 
 
 def read(function: type, named: dict[str, Any]) -> Request | None:

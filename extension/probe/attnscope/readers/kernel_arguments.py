@@ -12,7 +12,7 @@ from torch import Tensor
 
 from attnscope.locations import describe_line, is_user_file
 from attnscope.log import Json, present
-from attnscope.readers.kernel_box import KernelBox, Slot
+from attnscope.readers.kernel_box import KernelBox
 
 Result = TypeVar("Result")
 
@@ -22,10 +22,9 @@ def argument(named: dict[str, Any], pattern: str, kind: type[Result]) -> Result 
     return next(fitting, None)
 
 
-def declared(function: Any, box: KernelBox, slots: dict[str, Slot]) -> Json:
+def declared(function: Any, box: KernelBox) -> Json:
     named = box.named
-    inputs = {slot.name for slot in slots.values()}
-    others = [value for name, value in named.items() if name not in inputs]
+    others = [value for name, value in named.items() if name not in box.inputs]
     lines = {name: _first_line(getattr(function, name)) for name in ("forward", "backward")}
     return present(
         {

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,8 +15,10 @@ from torch import Tensor
 
 from attnscope.random_state import RandomState
 from attnscope.request import Arrange, as_it_is, autocast_dtype_for
-from attnscope.tensors import version_of
+from attnscope.tensors import is_plain, version_of
+from attnscope.trials import differentiate
 
+_LARGEST_REPLICA_BYTES = 2**30
 _NAMES = {"q": ("q", "query", "queries"), "k": ("k", "key", "keys"), "v": ("v", "value", "values")}
 
 
@@ -64,10 +67,23 @@ def _copy(tensor: Tensor) -> Tensor:
     """With the same strides, on which a kernel may insist."""
     if any(step == 0 and size > 1 for size, step in zip(tensor.shape, tensor.stride())):
         return tensor.detach().contiguous()
-    copy = torch.empty_strided(
+    empty = torch.empty_strided(
         tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device
     )
-    return copy.copy_(tensor.detach())
+    return empty.copy_(tensor.detach())
+
+
+def replica(tensor: Tensor) -> Tensor:
+    """With what lies in its gaps too, since a kernel with the wrong strides reads that."""
+    storage = tensor.untyped_storage()
+    if storage.nbytes() > _LARGEST_REPLICA_BYTES:
+        return _copy(tensor)
+    return tensor.new_empty(0).set_(
+        storage.clone(),  # type: ignore[no-untyped-call]
+        tensor.storage_offset(),
+        tensor.shape,
+        tensor.stride(),
+    )
 
 
 @contextmanager
@@ -88,8 +104,10 @@ class KernelBox:
     def __init__(
         self, apply: Callable[..., Any], named: dict[str, Any], slots: dict[str, Slot]
     ) -> None:
-        self._apply, self._slots = apply, slots
+        self._apply, self.slots = apply, slots
+        self.inputs = list(dict.fromkeys(slot.name for slot in slots.values()))
         self.named = {n: t.detach() if isinstance(t, Tensor) else t for n, t in named.items()}
+        self._learned = [name for name in self.inputs if named[name].requires_grad]
         q = self.given("q")
         self._autocast = autocast_dtype_for(q)
         self._versions = [version_of(self.given(role)) for role in "qkv"]
@@ -118,26 +136,74 @@ class KernelBox:
         return bool((again - real).norm() <= 8 * self.epsilon * real.norm())
 
     def given(self, role: str) -> Tensor:
-        name, pick = self._slots[role]
+        name, pick = self.slots[role]
         return pick(self.named[name])
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """By argument of two or more axes: "q" or "kv", say, or else its own name."""
+        return {
+            name: "".join(role for role, slot in self.slots.items() if slot.name == name) or name
+            for name, value in self.named.items()
+            if is_plain(value) and value.dim() > 1 and value.numel() > 0
+        }
+
+    def roles_of(self, arguments: Iterable[str]) -> list[str]:
+        return [self.roles[name] for name in arguments]
+
+    @property
+    def strided_arguments(self) -> list[str]:
+        return [name for name in self.roles if not self.named[name].is_contiguous()]
+
+    def with_arguments(self, changed: dict[str, Any]) -> KernelBox:
+        box = copy.copy(self)
+        box.named = {**self.named, **changed}
+        box._versions = [version_of(box.given(role)) for role in "qkv"]
+        return box
+
+    def with_contiguous(self, arguments: Iterable[str]) -> KernelBox:
+        return self.with_arguments({name: self.named[name].contiguous() for name in arguments})
 
     def run(self, **replaced: Tensor) -> Tensor:
         """On copies, since a kernel may write to its arguments."""
-        named = {n: _copy(t) if isinstance(t, Tensor) else t for n, t in self.named.items()}
+        named = self._copies(_copy)
         for role, values in replaced.items():
-            name, pick = self._slots[role]
+            name, pick = self.slots[role]
             pick(named[name]).copy_(values)
+        with self._apart():
+            # A kernel may hand out the same workspace every time.
+            return self._output(named).clone()
+
+    def run_exactly(self) -> Tensor:
+        named = self._copies(replica)
+        with self._apart():
+            return self._output(named).clone()
+
+    def gradients(self, incoming: Tensor) -> dict[str, Tensor]:
+        """By role, from a fresh forward pass."""
+        named = self._copies(replica)
+        leaves = [named[name].requires_grad_() for name in self._learned]
+        with self._apart():
+            found = dict(zip(self._learned, differentiate(self._output(named), leaves, incoming)))
+        return {role: s.pick(found[s.name]) for role, s in self.slots.items() if s.name in found}
+
+    def _copies(self, of: Arrange) -> dict[str, Any]:
+        return {n: of(t) if is_plain(t) else t for n, t in self.named.items()}
+
+    def _output(self, named: dict[str, Any]) -> Tensor:
         device = self.given("q").device.type
-        casting = torch.autocast(device, self._autocast) if self._autocast else nullcontext()
+        with torch.autocast(device, self._autocast) if self._autocast else nullcontext():
+            returned = self._apply(*named.values())
+        out: Tensor = returned[0] if isinstance(returned, tuple) else returned
+        return out
+
+    @contextmanager
+    def _apart(self) -> Iterator[None]:
         with (
             self.random.rewound(),
             _empty_is_nan(),
-            casting,
             redirect_stdout(io.StringIO()),
             warnings.catch_warnings(),
         ):
             warnings.simplefilter("ignore")
-            returned = self._apply(*named.values())
-        out: Tensor = returned[0] if isinstance(returned, tuple) else returned
-        # A kernel may hand out the same workspace every time.
-        return out.clone()
+            yield

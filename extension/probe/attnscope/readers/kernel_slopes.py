@@ -44,3 +44,8 @@ def measure_slopes(box: KernelBox, layout: Layout, gradients: dict[str, Tensor])
                 "uncertainty": float((coarse - fine).norm()) / size,
             }
     return slopes
+
+
+def look_wrong(slopes: Json) -> bool:
+    """Generous, since it only decides whether more experiments are made."""
+    return any(each["error"] > max(1e-3, 2 * each["uncertainty"]) for each in slopes.values())

@@ -38,7 +38,7 @@ class Weights:
             self._layout.arrange(v)[..., first:, :].diagonal(dim1=-2, dim2=-1).fill_(1)
             yield self._run(v=v, **replaced)[..., : keys - first]
 
-    def measure(self, numbers: Sequence[float]) -> Recovered:
+    def measure(self) -> Recovered:
         """With q at zero the weights are the mask, whatever arguments or constants made it."""
         blank, ones = torch.zeros_like(self._box.given("q")), torch.ones_like(self._box.given("v"))
         parts: list[Tensor] = []
@@ -70,6 +70,7 @@ class Weights:
         ) & logits.isfinite()
         rows = slice(-_ROWS_FITTED, None)
         fit = _Fit(products[rows].cpu(), logits[rows].cpu(), usable[rows].cpu(), self._epsilon)
+        numbers = [value for value in self._box.named.values() if isinstance(value, float)]
         return Recovered(tensors, fit.facts(numbers, self._q.size(-1) ** -0.5))
 
 

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from attnscope.dropout import DropoutDraw
+from attnscope.nested import is_nested
+from attnscope.readers import nested
 from attnscope.request import (
     Request,
     autocast_dtype_for,
@@ -29,7 +31,8 @@ def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
         return None
     if not all(isinstance(tensor, Tensor) for tensor in tensors.values()):
         return None
-    require_readable(tensors)
+    has_items = any(map(is_nested, tensors.values()))
+    (nested.require_packable if has_items else require_readable)(tensors)
     q = tensors["q"]
     request = Request(
         "sdpa",
@@ -42,7 +45,9 @@ def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
         autocast_dtype=autocast_dtype_for(q),
         facts={"enabled": _enabled_backends()},
     )
-    if DropoutDraw.is_repeatable(q.device, request.dropout):
+    if has_items:
+        nested.pack(request, tensors)
+    elif DropoutDraw.is_repeatable(q.device, request.dropout):
         dtype = q.dtype if q.dtype == torch.float64 else request.autocast_dtype or q.dtype
         request.recover = DropoutDraw(tensors, dtype, request.dropout, request.causal).recover
     return request

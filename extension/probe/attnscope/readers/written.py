@@ -178,7 +178,7 @@ class WrittenAttention:
         if not divides or not isinstance(total, Reduced) or total.start is not pending.scores.start:
             return
         detached = pending.scores._replace(detached_at=total.detached_at)
-        scores = normalised(detached, total.side, total.epsilon)
+        scores = normalised(detached, total.side)
         if scores is not None:
             self._finish(
                 self._read(scores, pending.product),

@@ -179,7 +179,6 @@ def _recipe(scores: Scores, terms: list[Term], *, over_keys: bool) -> Json:
             "isBare": scores.is_bare,
             "exponent": scores.exponent,
             "shift": scores.shift,
-            "epsilon": scores.epsilon,
             "over": "keys" if over_keys else other,
             "alteredBy": scores.altered_by,
             "detachedAt": describe_line(scores.detached_at),

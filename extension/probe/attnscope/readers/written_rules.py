@@ -83,7 +83,7 @@ def _divided(scores: Scores, step: Step, total: Reduced) -> Scores | None:
     ]
     if own and total.side != "both" and all(divisor.stride(at) != 0 for at in own):
         return scores._replace(stage="weights", normalised="misaligned")
-    return normalised(scores, total.side, total.epsilon)
+    return normalised(scores, total.side)
 
 
 def _triangle(scores: Scores, step: Step) -> Scores | None:
@@ -92,7 +92,7 @@ def _triangle(scores: Scores, step: Step) -> Scores | None:
     return _hidden(scores, step, hidden, 0.0, hidden)
 
 
-def normalised(scores: Scores, side: Side | None, epsilon: float) -> Scores | None:
+def normalised(scores: Scores, side: Side | None) -> Scores | None:
     if scores.stage not in ("exponentials", "weights"):
         return None
     if scores.stage == "weights" and scores.normalised != side:
@@ -103,7 +103,7 @@ def normalised(scores: Scores, side: Side | None, epsilon: float) -> Scores | No
         term._replace(how="fill", value=-torch.inf) if term.how == "zero" else term
         for term in scores.terms
     )
-    return scores._replace(stage="weights", normalised=side, epsilon=epsilon, terms=terms)
+    return scores._replace(stage="weights", normalised=side, terms=terms)
 
 
 def _multiply(scores: Scores, step: Step) -> Scores | None:
@@ -225,7 +225,7 @@ def _normalize(scores: Scores, step: Step) -> Scores | None:
     if step.op.argument(1, "p") != 1:
         return None
     side = step.side(scores, step.op.argument(2, "dim", default=1))
-    return normalised(scores, side, float(step.op.argument(3, "eps", default=1e-12)))
+    return normalised(scores, side)
 
 
 def _dropout(scores: Scores, step: Step) -> Scores | None:

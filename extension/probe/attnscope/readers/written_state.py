@@ -107,7 +107,6 @@ class Scores(NamedTuple):
     is_lost: bool = False
     shift: Literal["row", "global"] | None = None
     is_bare: bool = False
-    epsilon: float = 0.0
     # Where part of the softmax was computed outside autograd.
     detached_at: Line | None = None
     normalised: Side | Literal["misaligned"] | None = None
@@ -164,7 +163,6 @@ class Reduced(NamedTuple):
     start: Start
     kind: Literal["max", "sum", "inverse-sum", "logsumexp"]
     side: Side | None
-    epsilon: float = 0.0
     detached_at: Line | None = None
 
 

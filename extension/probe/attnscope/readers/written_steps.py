@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from attnscope.following.axes import source_dims
 from attnscope.following.operation import RESHAPES
-from attnscope.readers.written_rules import RULES, Step, detached_at, number
+from attnscope.readers.written_rules import RULES, Step, detached_at
 from attnscope.readers.written_state import Move, Reduced, Scores
 from attnscope.tensors import storage_id
 
@@ -18,6 +17,7 @@ _HARMLESS = {
     *("detach", "data", "nan_to_num", "requires_grad", "cpu", "cuda"),
 }
 _REDUCTIONS = {"max": "max", "amax": "max", "sum": "sum", "logsumexp": "logsumexp"}
+_GUARDS_OF_A_SUM = {"add", "clamp", "clamp_min", "masked_fill", "where", "maximum"}
 _KEEP_A_REDUCTION = {
     *("unsqueeze", "getitem", "expand", "expand_as", "transpose", "permute", "T", "t", "mT"),
     *("clamp", "clamp_min", "masked_fill", "where", "maximum", "repeat"),
@@ -62,13 +62,10 @@ def advance_reduced(reduced: Reduced, step: Step) -> Reduced | None:
     name = step.op.name
     if name in ("detach", "data") and reduced.kind != "max" and step.subject.requires_grad:
         return reduced._replace(detached_at=step.op.line)
-    if name in ("add", "clamp", "clamp_min") and reduced.kind == "sum":
-        amount = number(step.op.argument(1, "other", "min"))
-        return reduced._replace(epsilon=amount or 0.0)
+    if name in _GUARDS_OF_A_SUM and reduced.kind == "sum":
+        return reduced
     if name in ("reciprocal", "rdiv") and reduced.kind == "sum":
         return reduced._replace(kind="inverse-sum")
-    if name in ("masked_fill", "where", "maximum") and reduced.kind == "sum":
-        return reduced._replace(epsilon=sys.float_info.min)
     is_kept = name in _HARMLESS or name in RESHAPES or name in _KEEP_A_REDUCTION
     return reduced if is_kept else None
 

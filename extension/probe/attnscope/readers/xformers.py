@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from attnscope.log import Json
+from attnscope.nested import JaggedItems, condition_of
 from attnscope.request import Recovered, Request, require_readable, scale_or_default, sources_of
 from attnscope.tensors import is_plain
+from attnscope.trials import attempt, gradients_of
 
 NAME = "memory_efficient_attention"
 _POSITIONAL = ("query", "key", "value", "attn_bias", "p", "scale")
@@ -45,7 +49,34 @@ def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
     elif bias is not None and "mask" not in tensors:
         size = (*_arrange(q).shape[:-1], k.size(1))
         request.recover = partial(_materialise, bias, size, q.device)
+        _note_blocks(request, bias, {"q": q.size(1), "k": k.size(1)})
+    elif "mask" in tensors:
+        request.retry = partial(_with_padded_bias, named)
     return request
+
+
+def _note_blocks(request: Request, bias: Any, rows: dict[str, int]) -> None:
+    for side, total in rows.items():
+        info = getattr(bias, f"{side}_seqinfo", None)
+        # Its subclasses describe padded or scattered keys, which leave gaps on purpose.
+        if info is not None and type(info).__name__ == "_SeqLenInfo":
+            items = JaggedItems(info.seqstart, None, total, info.max_seqlen, "cu_seqlens")
+            request.offsets[side] = {"name": f"{side}_seqinfo", "packing": items.describe()}
+    request.novelty = tuple(condition_of(each["packing"]) for each in request.offsets.values())
+
+
+def _with_padded_bias(named: dict[str, Any]) -> list[Json]:
+    def call() -> Json:
+        inputs = {name: named[name].detach().requires_grad_() for name in _POSITIONAL[:3]}
+        bias = named["attn_bias"].detach().requires_grad_(named["attn_bias"].requires_grad)
+        keys = bias.size(-1)
+        padded = torch.nn.functional.pad(bias, (0, -keys % 8 or 8))[..., :keys]
+        attend = getattr(sys.modules["xformers.ops.fmha"], NAME)
+        out = attend(**{**named, **inputs, "attn_bias": padded})
+        gradients = gradients_of([out], list(inputs.values()))
+        return {} if all(each.isfinite().all() for each in gradients) else {"nonfinite": True}
+
+    return [attempt("padded-bias", call)]
 
 
 def _materialise(

@@ -1,0 +1,192 @@
+/** A backward pass that assumes a layout of its incoming gradient. */
+import type { Call } from '../../../capture/capture';
+import type { Trial } from '../../../capture/layout-schema';
+import { formatError } from '../../../model/format';
+import { contiguousStrides, differingAxes, isContiguous } from '../../../model/strides';
+import { AS_CONTIGUOUS, lastOf, type TracedTensor } from '../../../protocol/layouts';
+import { slopeVerdicts } from '../../kernel/slopes';
+import { ownBackends } from '../../layouts/own-backends';
+import { onsetIn, ranThrough, tensorIn, trialIn } from '../../layouts/records';
+import { isSound, proveByTrial, worstSlope } from '../../layouts/trials';
+import type { LayoutClaim, LayoutSubject } from '../cause';
+import { proveRebuilt } from '../nested-offsets/rewrites';
+import { figure, related } from '../wording';
+import { inputsClaim } from './inputs';
+import {
+  CONSEQUENCES,
+  describeDifference,
+  describeSteps,
+  relatedSteps,
+  strideFigure,
+  tuple,
+} from './wording';
+
+const CANNOT_VIEW = /view size is not compatible/;
+const NAMES_LAYOUT = /stride|contiguous/i;
+/** A change has cured a silent fault if it leaves this share of the error, or less. */
+const REMAINDER = 0.25;
+
+export function misreadGradient(subject: LayoutSubject): LayoutClaim | undefined {
+  const { layout, call, failure } = subject;
+  const [gradient, out] = [tensorIn(layout, 'gradOut'), tensorIn(layout, 'out')];
+  if (!call || !gradient || !out) return undefined;
+  const complaint = call.raised?.phase === 'backward' ? failure?.exception.message : undefined;
+  if (call.raised && complaint === undefined) return undefined;
+  const unchanged = trialIn(layout, 'none');
+  const cure = cureOf(subject, call, unchanged);
+  const isRuledOut = unchanged?.raised !== undefined;
+  const isNamed = CANNOT_VIEW.test(complaint ?? '') || NAMES_LAYOUT.test(complaint ?? '');
+  if (!cure && (isRuledOut || !isNamed || ['sdpa', 'written'].includes(call.kind)))
+    return undefined;
+
+  const isCrash = complaint !== undefined;
+  const prove = (change: string) => () => cure && proveByTrial(change, call, unchanged, cure);
+  if (cure?.change === 'all-contiguous') {
+    const outcome = isCrash ? 'backward raises' : 'gradients are wrong';
+    const claim = inputsClaim(subject, cure.tensors ?? [], outcome, 'backward');
+    return claim && { ...claim, isCrash, prove: prove('contiguous inputs') };
+  }
+  const likeOutput = cure ? cure.change === 'gradient-like-output' : isContiguous(lastOf(gradient));
+  const claim = gradientClaim(subject, gradient, out, likeOutput, outcomeOf(complaint, cure));
+  if (!claim) return undefined;
+  const excuse = isCrash ? whyOthersPass(subject, call, gradient, out) : [];
+  return {
+    ...claim,
+    message: [claim.message, ...excuse].join(' '),
+    isCrash,
+    causes: [...CONSEQUENCES],
+    shows: { ...claim.shows, isMisread: !CANNOT_VIEW.test(complaint ?? '') },
+    prove: prove(`grad_output made ${likeOutput ? 'like the output' : 'contiguous'}`),
+  };
+}
+
+/** The trial that took the fault away, provided that an unchanged one brought it back. */
+function cureOf(
+  { layout, survey }: LayoutSubject,
+  call: Call,
+  unchanged: Trial | undefined,
+): Trial | undefined {
+  const sound = ['contiguous-gradient', 'gradient-like-output', 'all-contiguous']
+    .map((change) => trialIn(layout, change))
+    .filter((trial) => isSound(call, trial));
+  if (!unchanged) return undefined;
+  if (!ranThrough(unchanged)) return sound.at(0);
+  if (!survey?.fault && slopeVerdicts(call).wrong.length === 0) return undefined;
+  const before = worstSlope(call.slopes) ?? Infinity;
+  return sound.find(({ slopes }) => (worstSlope(slopes) ?? Infinity) < REMAINDER * before);
+}
+
+function outcomeOf(complaint: string | undefined, cure: Trial | undefined): string {
+  if (complaint === undefined) {
+    const size = cure?.difference
+      ? `, so gradients are off by ${formatError(cure.difference)}`
+      : '';
+    return `backward reads the wrong elements of grad_output${size}`;
+  }
+  return CANNOT_VIEW.test(complaint)
+    ? 'backward raises, because it cannot view() grad_output'
+    : 'backward raises on the layout of grad_output';
+}
+
+function gradientClaim(
+  { call }: LayoutSubject,
+  gradient: TracedTensor,
+  out: TracedTensor,
+  likeOutput: boolean,
+  outcome: string,
+): LayoutClaim | undefined {
+  const [arrived, made] = [lastOf(gradient), lastOf(out)];
+  const isBesideOutput = likeOutput || isContiguous(made);
+  const expected = isBesideOutput ? made.strides : contiguousStrides(arrived.shape);
+  if (differingAxes(arrived, expected).length === 0) return undefined;
+  const step = onsetIn(gradient.steps, (each) => !isContiguous(each));
+  const after = describeSteps(gradient.steps.slice(step ?? Infinity).reverse());
+  const copy = likeOutput ? 'torch.empty_like(out).copy_(grad)' : 'grad.contiguous()';
+  return {
+    code: 'stride-mismatch',
+    severity: 'error',
+    title: `grad_output's strides are not ${isBesideOutput ? "the output's" : 'contiguous'}`,
+    message:
+      `${outcome}. It arrives with strides ${tuple(arrived.strides)}, and the output has ${tuple(made.strides)}: ${describeDifference(gradient, expected)}.` +
+      (after && ` It gets them from the code after the call: ${after}.`),
+    fix: `Begin the kernel's backward with grad = ${copy}, or put out.register_hook(lambda grad: ${copy}) after the call.${likeOutput ? '' : ' Calling .contiguous() on the output does not help, because its gradient passes through uncopied.'}`,
+    location: step === undefined ? undefined : gradient.steps[step].location,
+    related: [
+      ...relatedSteps(gradient, step ?? Infinity),
+      ...related(call?.declared?.backward, "The kernel's backward pass."),
+    ],
+    figures: [strideFigure(gradient), strideFigure(out)],
+    shows: {
+      view: 'strides',
+      tensor: 'gradOut',
+      step,
+      beside: isBesideOutput ? 'out' : AS_CONTIGUOUS,
+    },
+  };
+}
+
+function whyOthersPass(
+  { siblings }: LayoutSubject,
+  call: Call,
+  gradient: TracedTensor,
+  out: TracedTensor,
+): string[] {
+  const { shape, strides } = lastOf(gradient);
+  const [sample, token] = ['sample', 'token'].map((name) => gradient.axes?.indexOf(name) ?? -1);
+  const samples = shape[sample] ?? 1;
+  const isTimeMajor = samples > 1 && strides[token] === samples * lastOf(out).strides[token];
+  const single = siblings.find(
+    (other) => other.backward && !other.raised && other.tensors.q.shape[0] === 1,
+  );
+  const sentences = [];
+  if (isTimeMajor) {
+    sentences.push(
+      `A batch of 1 gets through${single ? `, as at step ${single.step},` : ''} because that token stride is the output's times the batch size.`,
+    );
+  }
+  if (strides.at(-1) === 1 && (isTimeMajor || call.kind === 'flash-attn')) {
+    sentences.push(
+      'A head dimension that the kernel pads, as flash-attn does to a multiple of 8, gets through because padding copies the gradient.',
+    );
+  }
+  return sentences;
+}
+
+export function refusedOnRocm(subject: LayoutSubject): LayoutClaim | undefined {
+  const { layout, call, gpu } = subject;
+  const [gradient, out] = [tensorIn(layout, 'gradOut'), tensorIn(layout, 'out')];
+  if (!call || call.raised || !gpu || !gradient || !out) return undefined;
+  const backend = ownBackends(call, gpu).find(({ verdict }) =>
+    verdict.breaches.some(
+      ({ rule, effect }) => rule === 'grad-output-stride' && effect !== 'copies',
+    ),
+  );
+  if (!backend) return undefined;
+  const outcome = `predicted, not run: on ${gpu.name}, ${backend.name} needs grad_output laid out like the output`;
+  const claim = gradientClaim(subject, gradient, out, !isContiguous(lastOf(out)), outcome);
+  return (
+    claim && { ...claim, severity: 'warning', predicted: { backend: backend.id, gpu: gpu.name } }
+  );
+}
+
+/** PyTorch's own backward of as_nested_tensor(dense) takes its gradient for contiguous. */
+export function permutedNestedGradient({
+  layout,
+  siblings,
+}: LayoutSubject): LayoutClaim | undefined {
+  const gradient = tensorIn(layout, 'nestedGradient');
+  if (!layout.misread || !gradient) return undefined;
+  const { error, location } = layout.misread;
+  const tried = siblings.find((call) => call.layout?.trials)?.layout;
+  return {
+    code: 'stride-mismatch',
+    severity: 'error',
+    title: 'a gradient is permuted on its way out of a nested tensor',
+    message: `the output is right, but the gradient that reaches the dense tensor on this line is off by ${formatError(error)}. It comes with strides ${tuple(lastOf(gradient).strides)} in its first item, and PyTorch's backward of as_nested_tensor(dense) reads it as contiguous.`,
+    fix: 'Nest a Python list, as in torch.nested.as_nested_tensor(list(dense)), or call attention on the dense tensor itself.',
+    location,
+    figures: [figure('relative error of that gradient', error, 'measured'), strideFigure(gradient)],
+    shows: { view: 'strides', tensor: gradient.name, beside: AS_CONTIGUOUS, isMisread: true },
+    prove: () => tried && proveRebuilt(tried, formatError(error)),
+  };
+}

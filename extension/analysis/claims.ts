@@ -1,0 +1,131 @@
+/** The candidates that come from how calls were made, and from the exception that ended the script. */
+import type { CallLayout, Capture, Failure, Process, Site } from '../capture/capture';
+import type { Gpu } from '../model/gpus';
+import type { Candidate } from './candidates';
+import { AUTOPSIES, INSPECTIONS, LAYOUT_INSPECTIONS, SITE_INSPECTIONS } from './causes';
+import type { Claim, LayoutSubject, Subject } from './causes/cause';
+import { callsBySite } from './coverage';
+import { firstNonfinite } from './fault';
+import { firstFound } from './first-found';
+import { CallMask } from './masks/call-mask';
+import type { CallSurvey } from './survey';
+
+type Occasion = Pick<Candidate, 'site' | 'call' | 'step' | 'time'>;
+
+export function claimedCandidates(
+  capture: Capture,
+  surveys: CallSurvey[],
+  gpu: Gpu | undefined,
+): Candidate[] {
+  const ofSites = capture.sites.flatMap((site) =>
+    SITE_INSPECTIONS.flatMap((inspect) =>
+      asCandidate(inspect(site), { site, call: undefined, step: site.step ?? 0, time: 0 }),
+    ),
+  );
+  const ofProcesses = capture.processes.flatMap((process) => {
+    // One that the script caught, to fall back on something else, is its own business.
+    const fatal = process.failures.findLast(
+      ({ exception }) => exception.message === process.exception?.message,
+    );
+    const ofLayouts = inspectLayouts(layoutSubjects(capture, process, surveys, fatal, gpu));
+    const isExplained = ofLayouts.some(({ isCrash }) => isCrash);
+    return [
+      ...ofLayouts,
+      ...inspectCalls(capture, process, surveys),
+      ...(fatal && !isExplained ? autopsy(fatal) : []),
+    ];
+  });
+  return [...ofSites, ...ofProcesses];
+}
+
+function asCandidate(claim: Claim | undefined, at: Occasion & Partial<Candidate>): Candidate[] {
+  if (!claim) return [];
+  return [{ ...claim, ...at, focus: at.call, investigate: () => ({ proof: claim.prove?.() }) }];
+}
+
+/** In each group a site is heard until it has said something graver than a note. */
+function inspect<Each, Found extends Claim>(
+  groups: ((subject: Each) => Found | undefined)[][],
+  subjects: Each[],
+  siteOf: (subject: Each) => Site,
+): [Each, Found][] {
+  return groups.flatMap((inspections) => {
+    const spoken = new Set<Site>();
+    return subjects.flatMap((subject): [Each, Found][] => {
+      const claim = spoken.has(siteOf(subject)) ? undefined : firstFound(inspections, subject);
+      if (claim && claim.severity !== 'note') spoken.add(siteOf(subject));
+      return claim ? [[subject, claim]] : [];
+    });
+  });
+}
+
+function inspectCalls(
+  { calls, source }: Capture,
+  process: Process,
+  surveys: CallSurvey[],
+): Candidate[] {
+  const all: Subject[] = [];
+  for (const survey of surveys) {
+    const { call } = survey;
+    // With no output it is a file of tensors, whose options say what is meant.
+    const isOwn = call.stored.out && call.process === process && !call.isRepeat;
+    if (isOwn && firstNonfinite(call)?.kind !== 'input')
+      all.push({ call, survey, source, all, calls, mask: new CallMask(call, source) });
+  }
+  return inspect(INSPECTIONS, all, ({ call }) => call.site).flatMap(([{ call }, claim]) =>
+    asCandidate(claim, { site: call.site, call: call.id, step: call.step, time: call.time }),
+  );
+}
+
+/** The one that crashed comes first, then those whose numbers are wrong. */
+function layoutSubjects(
+  capture: Capture,
+  process: Process,
+  surveys: CallSurvey[],
+  fatal: Failure | undefined,
+  gpu: Gpu | undefined,
+): LayoutSubject[] {
+  const layouts = capture.layouts.filter((layout) => layout.process === process);
+  const crashed = fatal && layoutOf(fatal, layouts);
+  const bySite = callsBySite(capture);
+  const urgency = ({ failure, survey }: LayoutSubject): number =>
+    failure ? 2 : Number(Boolean(survey?.fault));
+  return layouts
+    .map((layout) => ({
+      ...{ layout, call: layout.call, source: capture.source, gpu },
+      survey: surveys.find(({ call }) => call === layout.call),
+      failure: layout === crashed ? fatal : undefined,
+      siblings: bySite[layout.site.id],
+    }))
+    .sort((a, b) => urgency(b) - urgency(a));
+}
+
+/** A failure in backward can come from a node before the call, and then names only the site. */
+function layoutOf(
+  { call, site, phase, step }: Failure,
+  layouts: CallLayout[],
+): CallLayout | undefined {
+  if (call) return call.layout;
+  return layouts.findLast(
+    (layout) =>
+      layout.site === site &&
+      (phase === 'backward' ? layout.call : !layout.call && layout.step === step),
+  );
+}
+
+function inspectLayouts(subjects: LayoutSubject[]): Candidate[] {
+  return inspect(LAYOUT_INSPECTIONS, subjects, ({ layout }) => layout.site).flatMap(
+    ([{ layout, failure }, claim]) =>
+      asCandidate(claim, {
+        ...{ site: layout.site, call: layout.call?.id, time: layout.time },
+        step: failure?.step ?? layout.step,
+        layout: { id: layout.id, ...claim.shows },
+      }),
+  );
+}
+
+function autopsy(fatal: Failure): Candidate[] {
+  const { site, call, step } = fatal;
+  const at = { site, call: call?.id, step, time: Infinity, isCrash: true };
+  return asCandidate(firstFound(AUTOPSIES, fatal), at);
+}

@@ -1,0 +1,49 @@
+/** The rows of the backend table that a call could really go to. */
+import type { Call } from '../../capture/capture';
+import { backendTable } from '../../model/backends/table';
+import type { BackendRow, Breach, PassVerdict } from '../../model/backends/types';
+import { findGpu, type Gpu } from '../../model/gpus';
+import { questionOf } from '../call-form';
+import type { LayoutSubject } from '../causes/cause';
+
+const LIBRARIES: Partial<Record<Call['kind'], BackendRow['library']>> = {
+  sdpa: 'torch',
+  'flash-attn': 'flash-attn',
+  xformers: 'xformers',
+};
+
+/** What notes on portability are about, when no GPU is named. */
+const COMMON_GPU = 'A100';
+
+export interface OwnBackend extends Pick<BackendRow, 'id' | 'name' | 'isSwitchedOff' | 'isPicked'> {
+  /** On the passes that the call needs. */
+  verdict: PassVerdict;
+}
+
+export function ownBackends(call: Call, device: Gpu | 'cpu' | undefined): OwnBackend[] {
+  if (!device || !LIBRARIES[call.kind]) return [];
+  const { form, versions } = questionOf(call);
+  return backendTable(form, device, versions)
+    .rows.filter(({ library }) => library === LIBRARIES[call.kind])
+    .map((row) => ({ ...row, verdict: form.learned.length > 0 ? row.backward : row.forward }));
+}
+
+export function deviceOf(call: Call): Gpu | 'cpu' | undefined {
+  const { ranOn } = questionOf(call);
+  return ranOn === 'cpu' ? 'cpu' : findGpu(ranOn);
+}
+
+export function breachesOf({ verdict }: OwnBackend, effect: Breach['effect']): Breach[] {
+  return verdict.breaches.filter((breach) => breach.effect === effect);
+}
+
+/** The GPU that was named gives a warning. With none, a run on the CPU gets a note. */
+export function outlookOf({
+  call,
+  gpu,
+}: LayoutSubject): { gpu: Gpu; severity: 'warning' | 'note' } | undefined {
+  if (!call || call.raised) return undefined;
+  if (gpu) return { gpu, severity: 'warning' };
+  const common = call.device === 'cpu' ? findGpu(COMMON_GPU) : undefined;
+  return common && { gpu: common, severity: 'note' };
+}

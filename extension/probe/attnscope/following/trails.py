@@ -1,0 +1,128 @@
+"""The views and copies by which each tensor came to lie in memory as it does."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from attnscope.following.operation import RESHAPES, Operation
+from attnscope.following.products import PRODUCTS
+from attnscope.following.table import TensorTable
+from attnscope.locations import Line, describe_line
+from attnscope.log import Json, present
+from attnscope.nested import JaggedItems, StridedItems, is_jagged_type, is_nested, items_of
+from attnscope.tensors import storage_id
+
+STEPS_KEPT = 12
+# Their results owe nothing of their layout to an operand's.
+_FRESH_STARTS = {"linear", "addmm", "embedding", "layer_norm", "rms_norm", *PRODUCTS}
+
+
+class Placement(NamedTuple):
+    """Where a tensor lies in its storage. Of a strided nested tensor, where its first item does."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    storage_size: int
+    storage: int
+
+    @property
+    def has_padded_rows(self) -> bool:
+        return len(self.shape) > 1 and self.strides[-1] == 1 and self.strides[-2] > self.shape[-1]
+
+
+def placement_of(tensor: Any) -> Placement:
+    if is_jagged_type(type(tensor)):
+        tensor = tensor._values
+    if tensor.is_nested:
+        shape = tuple(tensor._nested_tensor_size()[0].tolist())
+        strides = tuple(tensor._nested_tensor_strides()[0].tolist())
+        offset = int(tensor._nested_tensor_storage_offsets()[0])
+    else:
+        shape, strides, offset = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+    elements = tensor.untyped_storage().nbytes() // tensor.element_size()
+    return Placement(tensor.dtype, shape, strides, offset, elements, storage_id(tensor))
+
+
+class Step(NamedTuple):
+    operation: str
+    line: Line | None
+    placement: Placement
+    is_view: bool = False
+    items: StridedItems | JaggedItems | None = None
+    lacks_derivative: bool = False
+
+    def describe(self) -> Json:
+        dtype, shape, strides, offset, storage_size, _ = self.placement
+        return present(
+            {
+                "operation": self.operation,
+                "location": describe_line(self.line),
+                "dtype": str(dtype).removeprefix("torch."),
+                "shape": shape,
+                "strides": strides,
+                "storageOffset": offset,
+                "storageSize": storage_size,
+                "isView": self.is_view,
+                "packing": self.items and self.items.describe(),
+                "lacksDerivative": self.lacks_derivative or None,
+            }
+        )
+
+
+Trail = tuple[Step, ...]
+
+
+def has_items(tensor: Any) -> bool:
+    return is_nested(tensor) and (is_jagged_type(type(tensor)) or tensor.size(0) > 0)
+
+
+class Trails(TensorTable[Trail]):
+    def of(self, tensor: Tensor) -> Trail:
+        """A tensor that was made or moved out of sight starts a trail of its own."""
+        known, placement = self.get(tensor), placement_of(tensor)
+        if known is not None and known[-1].placement == placement:
+            return known
+        origin = "parameter" if isinstance(tensor, nn.Parameter) else "given"
+        return (
+            Step(origin, None, placement, items=items_of(tensor) if is_nested(tensor) else None),
+        )
+
+    def note(self, op: Operation, result: Tensor) -> None:
+        placement = placement_of(result)
+        known = self.get(result)
+        if known is not None and known[-1].placement == placement:
+            return
+        items = items_of(result) if is_nested(result) else None
+        before = self._trail_behind(op, result, placement)
+        is_view = bool(before) and before[-1].placement.storage == placement.storage
+        node = result.grad_fn if items else None
+        lacks_derivative = node is not None and node.name().endswith("NotImplemented")
+        step = Step(op.name, op.line, placement, is_view, items, lacks_derivative)
+        self.set(result, (*before[1 - STEPS_KEPT :], step))
+
+    def _trail_behind(self, op: Operation, result: Tensor, placement: Placement) -> Trail:
+        if not op.tensors or op.imitates or op.name in _FRESH_STARTS:
+            return self.of(op.tensors[0]) if op.tensors and has_items(op.tensors[0]) else ()
+        first = self.of(op.tensors[0])
+        if first[-1].placement.storage == placement.storage or op.name in (*RESHAPES, "pad"):
+            return first
+        if is_nested(result):
+            return first if any(step.items for step in first) else ()
+        # Of several operands, the one whose padding is being lost is the one to follow.
+        trails = [first, *(self.of(t) for t in op.tensors[1:3] if not is_nested(t))]
+        alike = [t for t in trails if _broadcasts(t[-1].placement.shape, placement.shape)]
+        return max(
+            alike,
+            key=lambda trail: any(step.placement.has_padded_rows for step in trail),
+            default=(),
+        )
+
+
+def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    fits = all(size in (1, full) for size, full in zip(reversed(shape), reversed(to)))
+    return fits and 0 < len(shape) <= len(to) and shape[-1] == to[-1]

@@ -1,0 +1,38 @@
+"""The time that may go into running a script's kernels again."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+
+from attnscope.attention import AttentionCalls
+
+Result = TypeVar("Result")
+
+_SECONDS_FOR_ONE = 10
+_SECONDS_FOR_ALL = 60
+
+
+class Experiments:
+    def __init__(self, calls: AttentionCalls) -> None:
+        self._calls = calls
+        self._seconds_left = float(_SECONDS_FOR_ALL)
+
+    def run(self, seconds: float, work: Callable[[], Result]) -> Result | None:
+        """Never among several ranks, where a kernel that communicates would hang on its own."""
+        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        if is_distributed and torch.distributed.get_world_size() > 1:
+            return None
+        if seconds > min(_SECONDS_FOR_ONE, self._seconds_left):
+            return None
+        began = time.perf_counter()
+        try:
+            with self._calls.entered():
+                return work()
+        except Exception:  # the kernel's own, most likely
+            return None
+        finally:
+            self._seconds_left -= time.perf_counter() - began

@@ -1,0 +1,89 @@
+"""The `cu_seqlens` and `max_seqlen` among a kernel's arguments."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from attnscope.following.trails import Trails
+from attnscope.locations import describe_line
+from attnscope.log import Json, present
+from attnscope.nested import JaggedItems, condition_of
+from attnscope.readers.kernel_box import KernelBox
+from attnscope.tensors import is_plain
+
+_OFFSETS = re.compile(r"cu_?(seq|len)|cum_?seq|(seq|doc|segment)_?(starts?|offsets)")
+# These may as well be positions, so they count only once they have fitted the tokens exactly.
+_PERHAPS_OFFSETS = re.compile(r"offsets|bound|starts|ptr")
+_LONGEST = re.compile(r"^(\w+_)?max_?(seq_?len|len|length|s|q|k|kv)(_\w+)?$")
+_SIDES = {"q": re.compile(r"(^|_)(q|query)(_|$)"), "k": re.compile(r"(^|_)(k|kv|key)(_|$)")}
+_CONVERSIONS = {"to", "int", "long", "type", "cuda", "cpu", "contiguous", "clone", "pin_memory"}
+
+
+class Offsets(NamedTuple):
+    argument: str
+    longest_argument: str | None
+    packing: Json
+    location: Json | None
+
+    @property
+    def condition(self) -> tuple[str, ...]:
+        return condition_of(self.packing)
+
+    def describe(self) -> Json:
+        return present({"name": self.argument, "packing": self.packing, "location": self.location})
+
+
+def _for_side(names: list[str], side: str) -> str | None:
+    other = _SIDES["k" if side == "q" else "q"]
+    own = (name for name in names if _SIDES[side].search(name.lower()))
+    return next(own, None) or next((name for name in names if not other.search(name.lower())), None)
+
+
+def _as_offsets(value: Any) -> Tensor | None:
+    if isinstance(value, (list, tuple)) and all(type(each) is int for each in value):
+        value = torch.tensor(value, dtype=torch.int64, device="cpu")
+    is_index = is_plain(value) and value.dtype in (torch.int32, torch.int64)
+    return value if is_index and value.dim() == 1 and len(value) > 1 else None
+
+
+class OffsetFinder:
+    def __init__(self, trails: Trails) -> None:
+        self._trails = trails
+        self._proven: set[tuple[type, str]] = set()
+
+    def find(
+        self, function: type, box: KernelBox, given: dict[str, Any], token_axis: int | None
+    ) -> dict[str, Offsets]:
+        """By side, q or k. Until an experiment tells, three axes are (token, head, dim)."""
+        q = box.given("q")
+        axis = 0 if token_axis is None and q.dim() == 3 else token_axis
+        if axis is None or (axis > 0 and q.size(0) > 1 and q.dim() > 3):
+            return {}
+        listed = {n: t for n, value in box.named.items() if (t := _as_offsets(value)) is not None}
+        for name, offsets in listed.items():
+            if _PERHAPS_OFFSETS.search(name.lower()) and _covers(offsets, q.size(axis)):
+                self._proven.add((function, name))
+        names = [n for n in listed if _OFFSETS.search(n.lower()) or (function, n) in self._proven]
+        limits = [n for n, v in box.named.items() if type(v) is int and _LONGEST.match(n.lower())]
+        found = {}
+        for side in "qk":
+            if argument := _for_side(names, side):
+                limit = _for_side(limits, side)
+                rows, longest = box.given(side).size(axis), int(box.named[limit]) if limit else None
+                items = JaggedItems(listed[argument], None, rows, longest, "cu_seqlens")
+                made_at = self._made_at(given[argument])
+                found[side] = Offsets(argument, limit, items.describe(), made_at)
+        return found
+
+    def _made_at(self, value: object) -> Json | None:
+        trail = self._trails.of(value) if isinstance(value, Tensor) else ()
+        steps = (step for step in reversed(trail) if step.operation not in _CONVERSIONS)
+        return describe_line(next((step.line for step in steps), None))
+
+
+def _covers(offsets: Tensor, rows: int) -> bool:
+    return bool(offsets[0] == 0 and offsets[-1] == rows and (offsets.diff() >= 0).all())

@@ -1,0 +1,163 @@
+"""Turns a kernel's call into a request, with the experiments that are made if it is kept."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Hashable
+from functools import cache, partial
+from typing import Any
+
+from torch import Tensor
+
+from attnscope.layouts import pattern_of
+from attnscope.log import Json
+from attnscope.readers import kernel_arguments, kernel_slopes
+from attnscope.readers.experiments import Experiments
+from attnscope.readers.kernel_box import KernelBox
+from attnscope.readers.kernel_layout import Layout, find_layout
+from attnscope.readers.kernel_offsets import OffsetFinder, Offsets
+from attnscope.readers.kernel_trials import BackwardTrials, inputs_trial
+from attnscope.readers.kernel_weights import Weights
+from attnscope.request import Arrange, Backward, Examine, Examined, Recovered, Request, Source
+
+
+def with_offsets(request: Request, offsets: dict[str, Offsets]) -> Request:
+    request.offsets = {side: each.describe() for side, each in offsets.items()}
+    request.novelty = tuple(each.condition for each in offsets.values())
+    return request
+
+
+def _reach_outside(offsets: dict[str, Offsets]) -> bool:
+    """Another run would then read and write other tensors' memory again."""
+    return any("outside" in each.condition for each in offsets.values())
+
+
+class KernelReader:
+    def __init__(self, experiments: Experiments, offsets: OffsetFinder) -> None:
+        self._experiment, self._offsets = experiments.run, offsets
+        self._layouts: dict[tuple[type, int], Layout] = {}
+        self._scales: dict[type, float] = {}
+        self._misreadings: dict[Hashable, Json | None] = {}
+
+    def knows(self, function: type) -> bool:
+        return function in self._scales
+
+    def read(
+        self, function: type, box: KernelBox, named: dict[str, Any], out: Tensor, seconds: float
+    ) -> Request | None:
+        if not box.is_intact or _reach_outside(self._offsets.find(function, box, named, None)):
+            return None
+        is_random, real = box.random.has_moved, out.detach()
+        misreading = None if is_random else self._misreading(function, box, real)
+        if misreading:
+            box = box.with_contiguous(box.strided_arguments)
+        key = (function, box.given("q").dim())
+        layout = self._layouts.get(key)
+        if layout is None or not layout.suits(box, out):
+            layout = self._experiment(0, partial(find_layout, box, out))
+            if layout is None:
+                return None
+            self._layouts[key] = layout
+            # The first call may have spent its time compiling.
+            began = time.perf_counter()
+            self._experiment(0, box.run)
+            seconds = time.perf_counter() - began
+        offsets = self._offsets.find(function, box, named, layout.sequence)
+        weights, arrange_out = (
+            Weights(box, layout),
+            partial(layout.arrange_out, layout.out_shape(box)),
+        )
+
+        @cache
+        def is_repeatable() -> bool:
+            if not box.is_intact or _reach_outside(offsets):
+                return False
+            return bool(misreading or self._experiment(seconds, lambda: box.repeats(real)))
+
+        @cache
+        def measure() -> Recovered:
+            measured = None
+            if is_repeatable() and not is_random:
+                measured = self._experiment(seconds * weights.runs, weights.measure)
+            if measured and "scale" in measured.facts:
+                self._scales[function] = measured.facts["scale"]
+            if (
+                measured
+                and misreading
+                and (again := self._experiment(seconds, box.run)) is not None
+            ):
+                measured.tensors["outIfContiguous"] = arrange_out(again)
+            return measured or Recovered({}, {"isOpaque": True})
+
+        def slopes(gradients: dict[str, Tensor]) -> Json | None:
+            work = partial(kernel_slopes.measure_slopes, box, layout, gradients)
+            return self._experiment(seconds * kernel_slopes.RUNS, work) if is_repeatable() else None
+
+        try_changes = self.examiner(box, layout, offsets, seconds)
+
+        def examine(backward: Backward) -> Examined:
+            if misreading or not box.is_intact:
+                return Examined()
+            found = None if backward.has_failed else slopes(backward.gradients)
+            is_suspect = backward.has_failed or kernel_slopes.look_wrong(found or {})
+            return try_changes(backward._replace(has_failed=is_suspect))._replace(slopes=found)
+
+        if function not in self._scales:
+            self._scales[function] = layout.arrange(box.given("q")).size(-1) ** -0.5
+            measure()
+        node = out.grad_fn
+        request = Request(
+            "kernel",
+            function.__name__,
+            _sources(named, box, layout),
+            self._scales[function],
+            dropout=(kernel_arguments.argument(named, r"drop", float) or 0.0) if is_random else 0.0,
+            arrange_out=arrange_out,
+            facts={"declared": kernel_arguments.declared(function, box)},
+            recover=lambda _: measure(),
+            examine=examine,
+            saved=[t for t in getattr(node, "__dict__", {}).values() if isinstance(t, Tensor)],
+            others={name: named[name] for name in box.roles if name not in box.inputs},
+            trials=[misreading] if misreading else [],
+        )
+        return with_offsets(request, offsets)
+
+    def examiner(
+        self, box: KernelBox, layout: Layout, offsets: dict[str, Offsets], seconds: float = 0
+    ) -> Examine:
+        def examine(backward: Backward) -> Examined:
+            if not box.is_intact or _reach_outside(offsets):
+                return Examined()
+            trials = BackwardTrials(box, layout, backward.incoming)
+            strides = backward.out_strides if backward.has_failed else None
+            work = partial(trials.run, offsets, strides)
+            return Examined(trials=self._experiment(seconds * kernel_slopes.RUNS, work))
+
+        return examine
+
+    def _misreading(self, function: type, box: KernelBox, real: Tensor) -> Json | None:
+        """Where contiguous inputs give another output, and that one has attention's weights."""
+
+        def find() -> Json | None:
+            trial = inputs_trial(box, real)
+            dense = box.with_contiguous(box.strided_arguments)
+            layout = trial and find_layout(dense, real)
+            is_attention = layout and "isOpaque" not in Weights(dense, layout).measure().facts
+            return trial if is_attention else None
+
+        strided = [(name, box.named[name]) for name in box.strided_arguments]
+        key = (function, *((name, pattern_of(t.shape, t.stride())) for name, t in strided))
+        if strided and key not in self._misreadings:
+            self._misreadings[key] = self._experiment(0, find)
+        return self._misreadings.get(key)
+
+
+def _sources(named: dict[str, Any], box: KernelBox, layout: Layout) -> list[Source]:
+    def view(pick: Arrange) -> Arrange:
+        return lambda tensor: layout.arrange(pick(tensor))
+
+    slots = box.slots
+    return [
+        Source(named[name], {role: view(s.pick) for role, s in slots.items() if s.name == name})
+        for name in box.inputs
+    ]

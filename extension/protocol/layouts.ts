@@ -1,0 +1,103 @@
+/** What the strides, nested offsets and backend views are drawn from. It holds no tensor's values. */
+import type { CallForm, Versions } from '../model/backends/types';
+import type { Packing } from '../model/packing';
+import type { Placement } from '../model/strides';
+
+export type LayoutView = 'strides' | 'nested' | 'backends';
+
+/** An operation, and where its result lay. Of a strided nested tensor, where its first item did. */
+export interface LayoutStep extends Placement {
+  operation: string;
+  location?: { file: string; line: number; text: string } | undefined;
+  storageSize: number;
+  /** It shares the storage of the step before it. */
+  isView: boolean;
+  packing?: Packing | undefined;
+  lacksDerivative?: boolean | undefined;
+}
+
+export interface TracedTensor {
+  name: string;
+  /** Of the last step. */
+  axes?: string[] | undefined;
+  /** The last is the tensor itself. A gradient's come in the order of backward. */
+  steps: LayoutStep[];
+}
+
+/** Offsets, as each operation left them. */
+export interface TracedPacking {
+  name: string;
+  steps: (Pick<LayoutStep, 'operation' | 'location' | 'lacksDerivative'> & { packing: Packing })[];
+}
+
+/** What shows a finding best. */
+export interface LayoutFocus {
+  id: number;
+  view: LayoutView;
+  tensor?: string | undefined;
+  /** The index of the step to blame. */
+  step?: number | undefined;
+  /** Another tensor's name, or a layout that `tensor` should have had. */
+  beside?: string | undefined;
+  /** The kernel was seen to read `tensor` as if it lay like the one beside it. */
+  isMisread?: boolean | undefined;
+}
+
+export const AS_CONTIGUOUS = '(contiguous)';
+export const AS_PADDED = '(padded)';
+
+export interface LayoutSummary {
+  id: number;
+  site: number;
+  step: number;
+  call?: number | undefined;
+  views: LayoutView[];
+}
+
+export interface BackendQuestion {
+  form: CallForm;
+  versions: Versions;
+  /** Where the call ran: "cpu", or a GPU's name or target. */
+  ranOn: string;
+}
+
+export interface LayoutPicture {
+  tensors: TracedTensor[];
+  packings: TracedPacking[];
+  backends?: BackendQuestion | undefined;
+}
+
+const TITLES = new Map([
+  ['mask', 'the bias'],
+  ['out', 'the output'],
+  ['gradOut', 'grad_output'],
+  ['nestedGradient', 'the nested gradient'],
+]);
+
+export function titleOf(name: string): string {
+  return TITLES.get(name) ?? name;
+}
+
+export function lastOf<Step>({ steps }: { steps: Step[] }): Step {
+  return steps[steps.length - 1];
+}
+
+export function axisName({ axes }: Pick<TracedTensor, 'axes'>, axis: number): string {
+  const name = axes?.[axis];
+  return name && name !== 'part' && axes.indexOf(name) === axes.lastIndexOf(name)
+    ? name
+    : `axis ${axis}`;
+}
+
+/** Steps that the probe did not see have no line, and say what the tensor is instead. */
+const OPERATIONS = new Map([
+  ['getitem', 'indexing'],
+  ['given', 'as first seen'],
+  ['nested_tensor_from_tensor_list', 'nesting a list'],
+  ['nested_view_from_buffer', 'nesting a dense tensor'],
+  ['nested_view_from_jagged', 'nesting by offsets'],
+]);
+
+export function operationName({ operation }: { operation: string }): string {
+  return OPERATIONS.get(operation) ?? operation;
+}
