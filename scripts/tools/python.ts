@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { existsSync } from 'node:fs';
+import { existsSync, rmSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { pythonOnPath } from '../../extension/engine/python';
 import { condaClient, condaCreate, installOnce } from './conda';
@@ -61,6 +61,8 @@ export function ensureXformers(python: string): string {
 export function installXformers(python: string, target: string, version: string): void {
   const wheel = ['--platform=manylinux_2_28_x86_64', '--python-version=3.12'];
   pipInstall(python, target, ['--no-deps', '--no-compile', ...wheel, `xformers==${version}`]);
+  // Without CUDA's libraries, this optional part makes the import fail.
+  rmSync(join(target, 'xformers', 'flash_attn_3', '_C.so'), { force: true });
 }
 
 export function pipInstall(python: string, target: string, args: string[]): void {
