@@ -2,6 +2,7 @@ import { render } from 'preact';
 import { App } from './app';
 import { listen, send } from './host';
 import './style.css';
+import './layout.css';
 
 const root = document.body.appendChild(document.createElement('main'));
 let shown = 0;

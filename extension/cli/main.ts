@@ -6,9 +6,10 @@ import envPaths from 'env-paths';
 import { version } from '../../package.json';
 import { EngineClient, NO_PYTHON, pythonOnPath } from '../engine/client';
 import { BACKENDS } from '../model/backend-choice';
+import type { Versions } from '../model/backends/types';
 import type { CheckRequest, ReplayRequest } from '../protocol/engine-messages';
 import { CheckProblem, type Report, uncheckedReport } from '../protocol/report';
-import { formatDoctor, formatReport } from '../protocol/text';
+import { formatBackends, formatDoctor, formatReport } from '../protocol/text';
 import { gpuName, numberWhere, positiveInteger, windowSides } from './values';
 
 const DIST = dirname(fileURLToPath(import.meta.url));
@@ -82,7 +83,7 @@ const PYTHON_OPTION = [
 ] as const;
 const GPU_OPTION = [
   '--gpu <name>',
-  "also predict how this GPU's backend would round: a100, rtx4090, sm_86, ...",
+  "also predict what this GPU's backend would do: a100, rtx4090, sm_86, ...",
   gpuName,
 ] as const;
 const JSON_OPTION = ['--json', 'print only JSON on standard output'] as const;
@@ -185,6 +186,28 @@ program
       engine.diagnose('replay', { file, ...options }),
     );
     print(report, json);
+  });
+
+program
+  .command('backends')
+  .description("list which backends would take a capture's calls, and why the others would not")
+  .argument('<capture>', "the capture's folder")
+  .option('--gpu <name>', 'a100, rtx4090, sm_86, ... (default: where the call ran)', gpuName)
+  .option(
+    '--call <n>',
+    'one call, as evidence.call numbers them (default: each that differs)',
+    numberWhere((id) => Number.isInteger(id) && id >= 0, 'a whole number from 0 on'),
+  )
+  .option('--torch <version>', "judge by this release, in place of the script's")
+  .option('--flash-attn <version>', 'the same for flash-attn')
+  .option('--xformers <version>', 'the same for xformers')
+  .option(...JSON_OPTION)
+  .action(async (capture: string, options: Options & Versions & { call?: number }) => {
+    const { json, gpu, call, ...versions } = options;
+    const report = await withEngine(json, (engine) =>
+      engine.request('backends', { capture, gpu, call, versions }),
+    );
+    process.stdout.write(json ? `${JSON.stringify(report, null, 2)}\n` : formatBackends(report));
   });
 
 program

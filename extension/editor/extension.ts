@@ -40,7 +40,7 @@ export function activate(context: vscode.ExtensionContext): void {
       const options = { canSelectFolders: true, canSelectFiles: false, openLabel: 'Open Capture' };
       const folder = uri ?? (await vscode.window.showOpenDialog(options))?.[0];
       const result = folder && (await checks.openCapture(folder));
-      if (result?.overview.calls.length) panel.show(result);
+      if (result && hasPictures(result)) panel.show(result);
       return present(result);
     },
     async replay(uri, given) {
@@ -123,4 +123,8 @@ function pythonFile(given: vscode.Uri | undefined): vscode.Uri {
     'There is no saved Python file to check.',
     'Open your training script, or save this one.',
   );
+}
+
+function hasPictures({ overview }: Result): boolean {
+  return overview.calls.length + overview.layouts.length > 0;
 }

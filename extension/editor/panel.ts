@@ -1,4 +1,4 @@
-/** Hosts the gradient heatmap, and fetches the pictures that it asks for. */
+/** Hosts the verdict and its views, and fetches the pictures that it asks for. */
 import { basename } from 'node:path';
 import * as vscode from 'vscode';
 import { messageOf } from '../model/format';
@@ -24,7 +24,7 @@ export class HeatmapPanel implements vscode.Disposable {
     this.result = result;
     if (this.panel) this.panel.reveal(undefined, true);
     else this.panel = this.create();
-    this.panel.title = `Gradients: ${basename(result.subject.fsPath)}`;
+    this.panel.title = `Attnscope: ${basename(result.subject.fsPath)}`;
     if (isNew) this.sendDiagnosis();
   }
 
@@ -35,7 +35,7 @@ export class HeatmapPanel implements vscode.Disposable {
   private create(): vscode.WebviewPanel {
     const panel = vscode.window.createWebviewPanel(
       'attnscope.heatmap',
-      'Gradients',
+      'Attnscope',
       { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true },
       { enableScripts: true, localResourceRoots: [this.dist], retainContextWhenHidden: true },
     );
@@ -64,11 +64,9 @@ export class HeatmapPanel implements vscode.Disposable {
         );
         break;
       }
-      case 'reveal-finding': {
-        const finding = this.result?.report.findings.at(message.index);
-        if (!finding || !this.result) break;
-        const place = message.related === undefined ? finding : finding.related[message.related];
-        const { uri, range } = locate(place, this.result);
+      case 'reveal': {
+        if (!this.result) break;
+        const { uri, range } = locate(message.place, this.result);
         await vscode.window.showTextDocument(uri, {
           selection: range,
           viewColumn: vscode.ViewColumn.One,
@@ -118,7 +116,7 @@ export class HeatmapPanel implements vscode.Disposable {
           <meta http-equiv="Content-Security-Policy" content="${policy}">
           <meta name="viewport" content="width=device-width, initial-scale=1">
           <link rel="stylesheet" href="${address('webview.css')}">
-          <title>Gradients</title>
+          <title>Attnscope</title>
         </head>
         <body><script src="${address('webview.js')}"></script></body>
       </html>`;

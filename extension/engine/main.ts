@@ -4,6 +4,7 @@ import { inspect } from 'node:util';
 import { dirname, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { diagnose } from '../analysis/diagnose';
+import { backendReportOf } from '../analysis/layouts/backend-report';
 import { layoutPictureOf } from '../analysis/layouts/picture';
 import { matrixPictureOf, rebuiltPictureOf } from '../analysis/matrix-picture';
 import { pictureOf } from '../analysis/picture';
@@ -110,6 +111,8 @@ async function answer(request: ToEngine): Promise<EngineMethods[Method]['result'
       return rebuiltPictureOf(captureOf(request.params.source), request.params, await replayer);
     case 'layout':
       return layoutPictureOf(captureOf(request.params.source), request.params.layout);
+    case 'backends':
+      return backendReportOf(readCapture(resolve(request.params.capture)), request.params);
     case 'doctor':
       return runDoctor(request.params.python, await replayer, scriptEnv);
   }

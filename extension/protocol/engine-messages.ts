@@ -1,5 +1,6 @@
 import type { Backend } from '../model/backend-choice';
 import type { Overview } from './heatmap';
+import type { BackendReport, BackendsRequest } from './layouts';
 import type { Pictures } from './pictures';
 import { type EngineInfo, type Problem, type Report, uncheckedReport } from './report';
 
@@ -77,6 +78,7 @@ export interface EngineMethods extends PictureMethods {
   check: { params: CheckRequest; result: Diagnosis };
   report: { params: Forecast & { capture: string }; result: Diagnosis };
   replay: { params: ReplayRequest; result: Diagnosis };
+  backends: { params: BackendsRequest; result: BackendReport };
   doctor: { params: { python: string | undefined }; result: DoctorReport };
 }
 

@@ -1,5 +1,5 @@
 /** What the strides, nested offsets and backend views are drawn from. It holds no tensor's values. */
-import type { CallForm, Versions } from '../model/backends/types';
+import type { BackendTable, CallForm, Versions } from '../model/backends/types';
 import type { Packing } from '../model/packing';
 import type { Placement } from '../model/strides';
 
@@ -59,6 +59,28 @@ export interface BackendQuestion {
   versions: Versions;
   /** Where the call ran: "cpu", or a GPU's name or target. */
   ranOn: string;
+}
+
+export interface BackendsRequest {
+  capture: string;
+  gpu?: string | undefined;
+  call?: number | undefined;
+  /** In place of those that the script had. */
+  versions: Versions;
+}
+
+/** Its fields are a contract, like the report's. */
+export interface BackendReport {
+  version: 1;
+  calls: {
+    call: number;
+    step: number;
+    name: string;
+    file: string;
+    line: number;
+    form: CallForm;
+    table: BackendTable;
+  }[];
 }
 
 export interface LayoutPicture {

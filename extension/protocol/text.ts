@@ -1,6 +1,15 @@
 /** Reports as plain text, for a terminal and the editor's output channel. */
 import { counted, formatError } from '../model/format';
+import {
+  breachesIn,
+  describeForm,
+  describeRelease,
+  describeStanding,
+  describeVerdict,
+  doubtsIn,
+} from './backend-text';
 import type { DoctorReport } from './engine-messages';
+import type { BackendReport } from './layouts';
 import type { Finding, Place, Report, SiteCoverage } from './report';
 import {
   describeClean,
@@ -46,6 +55,37 @@ export function formatDoctor({ checks }: DoctorReport): string {
           `${status.padEnd(8)}${name.padEnd(8)}${detail}${nextStep ? `\n${' '.repeat(16)}${nextStep}` : ''}`,
       )
       .join('\n'),
+  );
+}
+
+export function formatBackends({ calls }: BackendReport): string {
+  const line = (name: string, forward: string, backward: string, standing = ''): string =>
+    `  ${name.padEnd(44)}${forward.padEnd(14)}${backward.padEnd(14)}${standing}`.trimEnd();
+  const blocks = calls.map(({ call, step, name, form, table, ...place }) => [
+    `${formatPlace(place)}: ${name}, call ${call}, step ${step}`,
+    `  ${describeForm(form)}`,
+    '',
+    line(`On ${table.device}, predicted`, 'forward', 'backward'),
+    ...table.rows.flatMap((row) => [
+      line(
+        `${row.name} ${describeRelease(row)}`,
+        describeVerdict(row.forward),
+        describeVerdict(row.backward),
+        describeStanding(row),
+      ),
+      ...breachesIn(row).map(
+        ({ inBackward, rule, reason, change }) =>
+          `      ${inBackward ? 'in backward, ' : ''}${reason}. ${change} [${rule}]`,
+      ),
+      ...doubtsIn(row).map((why) => `      ${why}.`),
+    ]),
+  ]);
+  const notes = [...new Set(calls.flatMap(({ table }) => table.notes))];
+  return plain(
+    [...blocks, notes]
+      .map((lines) => lines.join('\n'))
+      .join('\n\n')
+      .trimEnd(),
   );
 }
 

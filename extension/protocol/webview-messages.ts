@@ -1,5 +1,6 @@
 import type { Diagnosis } from './engine-messages';
 import type { Pictures } from './pictures';
+import type { Place } from './report';
 
 export type ToWebview =
   | { type: 'diagnosis'; diagnosis: Diagnosis }
@@ -14,5 +15,5 @@ export type FromWebview =
       kind: keyof Pictures;
       request: Pictures[keyof Pictures]['request'];
     }
-  | { type: 'reveal-finding'; index: number; related?: number | undefined }
+  | { type: 'reveal'; place: Place }
   | { type: 'explain-finding'; index: number };

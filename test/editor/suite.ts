@@ -91,7 +91,7 @@ const TESTS: Record<string, () => Promise<void>> = {
     );
     await until(() =>
       vscode.window.tabGroups.all.some(({ tabs }) =>
-        tabs.some(({ label }) => label === 'Gradients: bug.py'),
+        tabs.some(({ label }) => label === 'Attnscope: bug.py'),
       ),
     );
   },

@@ -1,5 +1,5 @@
 import type { JSX } from 'preact';
-import { counted, shortPlace } from '../../extension/model/format';
+import { counted } from '../../extension/model/format';
 import type { Finding, Report } from '../../extension/protocol/report';
 import {
   describeClean,
@@ -11,14 +11,20 @@ import {
   isWhollyClean,
 } from '../../extension/protocol/summary';
 import { send } from '../host';
+import { LineLink } from '../line-link';
 import '../toolkit';
 
-export function Verdict({ report }: { report: Report }): JSX.Element {
+interface Props {
+  report: Report;
+  onShow: (finding: Finding) => void;
+}
+
+export function Verdict({ report, onShow }: Props): JSX.Element {
   const { findings, problem, verdict } = report;
   return (
     <section aria-label="Verdict">
       {findings.map((finding, index) => (
-        <FindingCard finding={finding} index={index} />
+        <FindingCard {...{ finding, index }} onShow={findings.length > 1 ? onShow : undefined} />
       ))}
       {verdict === 'clean' && (
         <div class={`card ${isWhollyClean(report) ? 'clean' : 'warning'}`}>
@@ -37,11 +43,14 @@ export function Verdict({ report }: { report: Report }): JSX.Element {
   );
 }
 
-function FindingCard({ finding, index }: { finding: Finding; index: number }): JSX.Element {
+interface CardProps {
+  finding: Finding;
+  index: number;
+  onShow: Props['onShow'] | undefined;
+}
+
+function FindingCard({ finding, index, onShow }: CardProps): JSX.Element {
   const { code, severity, file, message, evidence, related, fix } = finding;
-  const reveal = (at?: number) => (): void => {
-    send({ type: 'reveal-finding', index, related: at });
-  };
   const explain = (): void => {
     send({ type: 'explain-finding', index });
   };
@@ -52,9 +61,15 @@ function FindingCard({ finding, index }: { finding: Finding; index: number }): J
           {code}
           {finding.predicted && ' (predicted)'}
         </h1>
-        {file && (
-          <vscode-link href="#" onClick={reveal()}>
-            {shortPlace(finding)}
+        {file && <LineLink place={finding} />}
+        {onShow && (evidence.layout ?? evidence.call) !== undefined && (
+          <vscode-link
+            href="#"
+            onClick={() => {
+              onShow(finding);
+            }}
+          >
+            Show it
           </vscode-link>
         )}
         <vscode-link href="#" class="explain" onClick={explain}>
@@ -62,12 +77,9 @@ function FindingCard({ finding, index }: { finding: Finding; index: number }): J
         </vscode-link>
       </header>
       <p>{message}</p>
-      {related.map((place, at) => (
+      {related.map((place) => (
         <p class="quiet">
-          <vscode-link href="#" onClick={reveal(at)}>
-            {shortPlace(place)}
-          </vscode-link>{' '}
-          {place.message}
+          <LineLink place={place} /> {place.message}
         </p>
       ))}
       <p>

@@ -1,0 +1,62 @@
+/** The backend table in words, the same in the terminal and the panel. */
+import type { BackendRow, Breach, CallForm, PassVerdict } from '../model/backends/types';
+
+const STATES: Record<PassVerdict['state'], string> = {
+  takes: 'takes it',
+  refuses: 'refuses',
+  fails: 'fails',
+  unknown: 'unknown',
+};
+
+export function describeVerdict({ state, breaches }: PassVerdict): string {
+  return state === 'takes' && breaches.length > 0 ? 'takes a copy' : STATES[state];
+}
+
+export function describeStanding({ isPicked, isSwitchedOff }: BackendRow): string {
+  return isPicked ? 'picked' : isSwitchedOff ? 'switched off' : '';
+}
+
+export function describeRelease({ version: { text, basis } }: BackendRow): string {
+  return basis === 'installed'
+    ? text
+    : `${text} (${basis === 'assumed' ? 'assumed' : 'not checked'})`;
+}
+
+/** Each rule once, marked if only backward breaks it. */
+export function breachesIn({
+  forward,
+  backward,
+}: BackendRow): (Breach & { inBackward: boolean })[] {
+  const isNew = ({ rule }: Breach): boolean => forward.breaches.every((each) => each.rule !== rule);
+  return [
+    ...forward.breaches.map((breach) => ({ ...breach, inBackward: false })),
+    ...backward.breaches.filter(isNew).map((breach) => ({ ...breach, inBackward: true })),
+  ];
+}
+
+export function doubtsIn({ forward, backward }: BackendRow): string[] {
+  return [...new Set([forward.why, backward.why])].filter((why) => why !== undefined);
+}
+
+export function describeForm({
+  tensors: { q, k, v, mask },
+  causal,
+  dropout,
+  ragged,
+  learned,
+}: CallForm): string {
+  const shapes = Object.entries({ q, k, v }).map(
+    ([name, { shape }]) => `${name} [${shape.join(', ')}]`,
+  );
+  return [
+    `${q.dtype} ${shapes.join(', ')}`,
+    mask &&
+      `${learned.includes('mask') ? 'learned ' : ''}${mask.dtype} mask [${mask.shape.join(', ')}]`,
+    ragged && `items of several lengths (${ragged.layout})`,
+    causal && 'causal',
+    dropout > 0 && `dropout ${dropout}`,
+    learned.length === 0 && 'no gradients',
+  ]
+    .filter(Boolean)
+    .join('; ');
+}

@@ -1,0 +1,103 @@
+import type { JSX } from 'preact';
+import { useState } from 'preact/hooks';
+import { backendTable } from '../../extension/model/backends/table';
+import type { BackendRow } from '../../extension/model/backends/types';
+import { findGpu, GPU_NAMES } from '../../extension/model/gpus';
+import {
+  breachesIn,
+  describeForm,
+  describeRelease,
+  describeStanding,
+  describeVerdict,
+  doubtsIn,
+} from '../../extension/protocol/backend-text';
+import type { BackendQuestion } from '../../extension/protocol/layouts';
+import { Dropdown } from '../controls';
+
+const MARKS = { takes: '✓', refuses: '✗', fails: '✗', unknown: '?' };
+
+interface Props {
+  question: BackendQuestion;
+  /** The device to begin with. */
+  gpu: string | undefined;
+  callChoice: JSX.Element;
+}
+
+export function BackendsView({
+  question: { form, versions, ranOn },
+  gpu,
+  callChoice,
+}: Props): JSX.Element {
+  const first = gpu === 'cpu' ? 'CPU' : (findGpu(gpu ?? ranOn)?.name ?? 'A100');
+  const [device, setDevice] = useState(first);
+  const names = new Set(['CPU', ...GPU_NAMES.flatMap((name) => findGpu(name)?.name ?? []), first]);
+  const { rows, notes } = backendTable(form, findGpu(device) ?? 'cpu', versions);
+  return (
+    <div class="backends">
+      <div class="toolbar">
+        {callChoice}
+        <Dropdown
+          label="Device"
+          value={device}
+          options={[...names].map((value) => ({ value, text: value }))}
+          onChange={setDevice}
+        />
+      </div>
+      <p class="remark">{describeForm(form)}. Predicted from each library's rules, not run.</p>
+      <table>
+        <thead>
+          <tr>
+            <th scope="col">Backend</th>
+            <th scope="col">Forward</th>
+            <th scope="col">Backward</th>
+          </tr>
+        </thead>
+        {rows.map((row) => (
+          <Row row={row} />
+        ))}
+      </table>
+      {notes.map((note) => (
+        <p class="remark">{note}</p>
+      ))}
+    </div>
+  );
+}
+
+function Row({ row }: { row: BackendRow }): JSX.Element {
+  const standing = describeStanding(row);
+  return (
+    <tbody class={row.isPicked ? 'picked' : undefined}>
+      <tr>
+        <th scope="row">
+          {row.name} <span class="quiet">{describeRelease(row)}</span>{' '}
+          {standing && <span class="badge">{standing}</span>}
+        </th>
+        {[row.forward, row.backward].map((verdict) => (
+          <td class={`verdict ${verdict.state}`}>
+            {MARKS[verdict.state]} {describeVerdict(verdict)}
+          </td>
+        ))}
+      </tr>
+      {breachesIn(row).map(({ inBackward, reason, change, source, rule }) => (
+        <tr>
+          <td colSpan={3} class="breach">
+            <details>
+              <summary>
+                {inBackward && 'In backward, '}
+                {reason}. <em>{change}</em>
+              </summary>
+              Rule {rule}, from {source}.
+            </details>
+          </td>
+        </tr>
+      ))}
+      {doubtsIn(row).map((why) => (
+        <tr>
+          <td colSpan={3} class="breach quiet">
+            {why}.
+          </td>
+        </tr>
+      ))}
+    </tbody>
+  );
+}

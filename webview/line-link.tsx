@@ -1,0 +1,17 @@
+import type { JSX } from 'preact';
+import { shortPlace } from '../extension/model/format';
+import type { Place } from '../extension/protocol/report';
+import { send } from './host';
+import './toolkit';
+
+export function LineLink({ place: { file, line } }: { place: Place }): JSX.Element {
+  const reveal = (event: Event): void => {
+    event.stopPropagation();
+    send({ type: 'reveal', place: { file, line } });
+  };
+  return (
+    <vscode-link href="#" onClick={reveal}>
+      {shortPlace({ file, line })}
+    </vscode-link>
+  );
+}

@@ -1,0 +1,201 @@
+import type { JSX } from 'preact';
+import { useMemo, useState } from 'preact/hooks';
+import type { CallForm } from '../../extension/model/backends/types';
+import { counted } from '../../extension/model/format';
+import { flawsOf, lengthsOf, type Packing, unitOf } from '../../extension/model/packing';
+import {
+  lastOf,
+  type LayoutFocus,
+  operationName,
+  type TracedPacking,
+} from '../../extension/protocol/layouts';
+import { Hatches, Key } from '../hatches';
+import { useWidth } from '../hooks';
+import { LineLink } from '../line-link';
+import { Bar, Ruler } from './bar';
+import { Blocks } from './blocks';
+import { around, reachOf, type Span } from './spans';
+
+interface Props {
+  packings: TracedPacking[];
+  form: CallForm | undefined;
+  focus: LayoutFocus | undefined;
+  callChoice: JSX.Element;
+}
+
+/** The steps that moved the items, and the blamed one with the one before it. */
+function historyOf({ steps }: TracedPacking, blamed = -1): number[] {
+  const spans = ({
+    packing: { bufferSize, starts, sizes },
+  }: TracedPacking['steps'][number]): string => JSON.stringify([bufferSize, starts, sizes]);
+  const telling = [...steps.keys()].filter(
+    (at) => at === 0 || at === blamed || spans(steps[at]) !== spans(steps[at - 1]),
+  );
+  return telling.length > 1 ? telling : [];
+}
+
+function describeItem(name: string, packing: Packing, item: number): string {
+  const [start, size] = [packing.starts.at(item), packing.sizes[item]];
+  if (start === undefined) return `${name} has none`;
+  const span = `${unitOf(packing)}s ${start.toLocaleString('en')} to ${(start + size - 1).toLocaleString('en')}`;
+  return `${name} has ${counted(lengthsOf(packing)[item], 'token')}${size > 0 ? `, in ${span}` : ''}`;
+}
+
+export function NestedView({ packings, form, focus, callChoice }: Props): JSX.Element {
+  const [element, width] = useWidth();
+  const inputs = packings.filter(({ name }) => ['q', 'k', 'v'].includes(name));
+  const traced = packings.find(({ name }) => name === focus?.tensor) ?? packings[0];
+  const { history, reach, flaws } = useMemo(() => {
+    const steps = historyOf(traced, focus?.step);
+    const atCall = inputs.map((each) => lastOf(each).packing);
+    const byStart = new Map(atCall.flatMap(flawsOf).map((flaw) => [flaw.start, flaw]));
+    return {
+      history: steps,
+      reach: reachOf([...steps.map((at) => traced.steps[at].packing), ...atCall]),
+      flaws: [...byStart.values()].sort((a, b) => a.start - b.start),
+    };
+  }, [packings]);
+  const [zoomed, setZoomed] = useState<Span>();
+  const [flaw, setFlaw] = useState(-1);
+  const [hovered, onHover] = useState<number>();
+  const [chosen, setChosen] = useState<number>();
+  const view = zoomed ?? reach;
+  const [centre, length] = [(view[0] + view[1]) / 2, view[1] - view[0]];
+  const moveTo = (middle: number, size: number): void => {
+    setZoomed(size >= reach[1] - reach[0] ? undefined : around(middle, size, reach));
+  };
+  const { packing: own } = lastOf(traced);
+  const typical = (reach[1] - reach[0]) / own.starts.length;
+  const actions: Record<string, (() => void) | false> = {
+    '+': () => {
+      moveTo(centre, length / 4);
+    },
+    '−':
+      zoomed !== undefined &&
+      (() => {
+        moveTo(centre, length * 4);
+      }),
+    '←':
+      zoomed !== undefined &&
+      (() => {
+        moveTo(centre - length / 2, length);
+      }),
+    '→':
+      zoomed !== undefined &&
+      (() => {
+        moveTo(centre + length / 2, length);
+      }),
+    Fit:
+      zoomed !== undefined &&
+      (() => {
+        setZoomed(undefined);
+      }),
+    'Next fault':
+      flaws.length > 0 &&
+      (() => {
+        const next = (flaw + 1) % flaws.length;
+        const { start, end } = flaws[next];
+        setFlaw(next);
+        moveTo((start + end) / 2, Math.max(3 * (end - start), 6 * typical));
+      }),
+  };
+  const active = hovered ?? chosen;
+  const bar = {
+    view,
+    width,
+    active,
+    onHover,
+    onPick: (unit: number): void => {
+      moveTo(unit, length / 4);
+    },
+  };
+  const packingOf = (side: string): Packing | undefined => {
+    const found = inputs.find(({ name }) => name === side);
+    return found && lastOf(found).packing;
+  };
+  const [queries, keys] = [packingOf('q'), packingOf('k')];
+  const caption = (step: TracedPacking['steps'][number]): JSX.Element => (
+    <>
+      {operationName(step)} {step.location && <LineLink place={step.location} />}
+      {step.lacksDerivative && <span class="fault"> has no derivative</span>}
+    </>
+  );
+  return (
+    <div class="nested" ref={element}>
+      <Hatches />
+      <div class="toolbar">
+        {callChoice}
+        <label class="field">
+          <span class="field-label">Item</span>
+          <input
+            type="number"
+            min={0}
+            max={own.starts.length - 1}
+            onInput={({ currentTarget: { valueAsNumber: item } }) => {
+              const isItem = Number.isInteger(item) && item >= 0 && item < own.starts.length;
+              setChosen(isItem ? item : undefined);
+              if (isItem)
+                moveTo(
+                  own.starts[item] + own.sizes[item] / 2,
+                  Math.max(12 * typical, 3 * own.sizes[item]),
+                );
+            }}
+          />
+        </label>
+        <div class="zoom">
+          {Object.entries(actions).map(([text, act]) => (
+            <vscode-button
+              appearance="secondary"
+              aria-label={LABELS[text] ?? text}
+              disabled={!act}
+              onClick={act || undefined}
+            >
+              {text}
+            </vscode-button>
+          ))}
+        </div>
+      </div>
+      <p class="remark">
+        The items lie end to end in one buffer, and the offsets say where each begins.
+      </p>
+      {width > 0 && (
+        <>
+          <Ruler {...{ view, width }} unit={unitOf(own)} />
+          {history.length > 0 && <h2>How {traced.name} got its offsets</h2>}
+          {history.map((at, rank) => (
+            <Bar {...bar} packing={traced.steps[at].packing}>
+              <strong>{rank === 0 ? 'Before' : 'After'}</strong> {rank === 0 && '— '}
+              {caption(traced.steps[at])}
+            </Bar>
+          ))}
+          <h2>At the call</h2>
+          {inputs.map((each) => (
+            <Bar {...bar} packing={lastOf(each).packing}>
+              <strong>{each.name === 'k' && !packingOf('v') ? 'k and v' : each.name}</strong>{' '}
+              {history.length === 0 &&
+                caption(each.steps[each === traced ? (focus?.step ?? 0) : 0])}
+            </Bar>
+          ))}
+        </>
+      )}
+      <p class="readout" aria-live="polite">
+        {active === undefined
+          ? 'Point at an item, or click to zoom in.'
+          : `Item ${active}: ${inputs.map((each) => describeItem(each.name, lastOf(each).packing, active)).join('; ')}.`}
+      </p>
+      <p class="keys">
+        <Key kind="item-0">an item</Key>
+        <Key kind="buffer">the buffer</Key>
+        <Key kind="flaw">uncovered, overlapping, or out of bounds</Key>
+      </p>
+      {queries && keys && <Blocks {...{ queries, keys, form, active, onHover }} view={zoomed} />}
+    </div>
+  );
+}
+
+const LABELS: Partial<Record<string, string>> = {
+  '+': 'Zoom in',
+  '−': 'Zoom out',
+  '←': 'Move left',
+  '→': 'Move right',
+};

@@ -1,0 +1,127 @@
+/** One tensor: its rows, its storage, and the sum that leads from one to the other. */
+import type { JSX } from 'preact';
+import { useState } from 'preact/hooks';
+import { extentOf } from '../../extension/model/heads';
+import { addressOf, alignmentOf, indicesAt } from '../../extension/model/strides';
+import { axisName } from '../../extension/protocol/layouts';
+import { useWidth } from '../hooks';
+import { cellAt } from './cells';
+import { Grid } from './grid';
+import { Storage } from './storage';
+import { type Frame, indexIn, rowsOf } from './window';
+import { addressSum, describeAddress, figure, indexText, type Shown, traitsOf } from './wording';
+
+/** From this width on, the storage is beside the rows and not under them. */
+const TWO_COLUMNS = 560;
+
+interface Props {
+  tensor: Shown;
+  frame: Frame;
+  hovered: number[] | undefined;
+  /** The strides by which a kernel reads it. */
+  assumed?: number[] | undefined;
+  showsAlignment: boolean;
+  onHover: (index: number[] | undefined) => void;
+  onPick: (index: number[]) => void;
+}
+
+export function TensorCard(props: Props): JSX.Element {
+  const { tensor, frame, hovered, assumed, showsAlignment, onHover, onPick } = props;
+  const [element, fullWidth] = useWidth();
+  const [vacant, setVacant] = useState<number>();
+  const width = fullWidth >= TWO_COLUMNS ? fullWidth / 2 - 4 : fullWidth;
+  const rows = rowsOf(tensor, frame);
+  const rowAxis = tensor.shape.length + frame.rowAxis;
+  const nameOf = (row: number): string =>
+    rowAxis < 0
+      ? ''
+      : `${axisName(tensor, rowAxis).replace(/^axis \d+/, 'row')} ${rows[row][0][rowAxis]}`;
+  const active = indexIn(tensor, hovered ?? frame.cursor);
+  const soughtAt = (index: number[]): number =>
+    addressOf({ ...tensor, strides: assumed ?? tensor.strides }, index);
+  const isMisread = (index: number[]): boolean => soughtAt(index) !== addressOf(tensor, index);
+  const isMisaligned = (row: number): boolean =>
+    addressOf(tensor, rows[row][0].with(-1, 0)) % alignmentOf(tensor.dtype) !== 0;
+  const grid = {
+    width,
+    rows,
+    nameOf,
+    active: vacant === undefined ? active : undefined,
+    onHover,
+    onPick,
+  };
+  const end = tensor.storageOffset + extentOf(tensor);
+  return (
+    <div class="tensor-card" ref={element}>
+      <h2>{tensor.title}</h2>
+      <p class="remark traits">
+        {tensor.dtype} {indexText(tensor.shape)}; {traitsOf(tensor).join('; ')}
+      </p>
+      {width > 0 && (
+        <div class="pictures">
+          <figure>
+            <figcaption>As the code sees it</figcaption>
+            <Grid
+              {...grid}
+              label={`Rows of ${tensor.title}`}
+              cellOf={(_, row) => ({ kind: 'own', rows: [row], isShared: false })}
+              isWrong={showsAlignment ? isMisaligned : () => false}
+            />
+            {assumed && (
+              <>
+                <figcaption class="fault">What the kernel would read in its place</figcaption>
+                <Grid
+                  {...grid}
+                  label="What the kernel would read"
+                  namesCells
+                  cellOf={(index) => cellAt(tensor, soughtAt(index), rows)}
+                  isWrong={(row) => rows[row].some(isMisread)}
+                />
+              </>
+            )}
+          </figure>
+          <figure>
+            <figcaption>
+              In memory, from {figure(tensor.storageOffset)} to {figure(end - 1)} of{' '}
+              {figure(tensor.storageSize)}
+            </figcaption>
+            <Storage
+              {...{ tensor, width, rows, nameOf }}
+              active={vacant ?? addressOf(tensor, active)}
+              sought={vacant === undefined && isMisread(active) ? soughtAt(active) : undefined}
+              alsoShown={rows.map(([first]) => soughtAt(first))}
+              marksRowStarts={showsAlignment}
+              onHover={(address) => {
+                const index = address === undefined ? undefined : ownerOf(tensor, address, active);
+                setVacant(index ? undefined : address);
+                onHover(index);
+              }}
+              onPick={(address) => {
+                const index = ownerOf(tensor, address, active);
+                if (index) onPick(index);
+              }}
+            />
+          </figure>
+        </div>
+      )}
+      <p class="sum" aria-live="polite">
+        {vacant === undefined
+          ? addressSum(tensor, active)
+          : `${figure(vacant)} is ${describeAddress(tensor, vacant)}.`}
+        {vacant === undefined && isMisread(active) && (
+          <span class="fault">
+            {' '}
+            The kernel looks at {figure(soughtAt(active))}, which is{' '}
+            {describeAddress(tensor, soughtAt(active))}.
+          </span>
+        )}
+      </p>
+    </div>
+  );
+}
+
+/** Along a broadcast axis every index is there, so the current one stays. */
+function ownerOf(tensor: Shown, address: number, current: number[]): number[] | undefined {
+  const index = indicesAt(tensor, address, 1).at(0);
+  return index?.map((at, axis) => (tensor.strides[axis] === 0 ? current[axis] : at));
+}
