@@ -25,7 +25,7 @@ export default defineConfig({
         isolate: false,
         fileParallelism: false,
       }),
-      project('variants', ['test/variants/*.test.ts'], slow),
+      project('variants', ['test/{variants,layouts}/*.test.ts'], slow),
       project('cli', ['test/cli/*.test.ts'], { ...slow, maxConcurrency: 2 }),
       project('browser', ['test/browser/*.test.ts'], {
         ...slow,

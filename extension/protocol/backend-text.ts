@@ -1,4 +1,5 @@
 /** The backend table in words, the same in the terminal and the panel. */
+import { LIBRARY_NAMES } from '../model/backends/rule';
 import type { BackendRow, Breach, CallForm, PassVerdict } from '../model/backends/types';
 
 const STATES: Record<PassVerdict['state'], string> = {
@@ -12,8 +13,8 @@ export function describeVerdict({ state, breaches }: PassVerdict): string {
   return state === 'takes' && breaches.length > 0 ? 'takes a copy' : STATES[state];
 }
 
-export function describeStanding({ isPicked, isSwitchedOff }: BackendRow): string {
-  return isPicked ? 'picked' : isSwitchedOff ? 'switched off' : '';
+export function describeStanding({ isPicked, isSwitchedOff, library }: BackendRow): string {
+  return isPicked ? `picked by ${LIBRARY_NAMES[library]}` : isSwitchedOff ? 'switched off' : '';
 }
 
 export function describeRelease({ version: { text, basis } }: BackendRow): string {

@@ -39,7 +39,7 @@ export interface LayoutFocus {
   step?: number | undefined;
   /** Another tensor's name, or a layout that `tensor` should have had. */
   beside?: string | undefined;
-  /** The kernel was seen to read `tensor` as if it lay like the one beside it. */
+  /** The kernel needs `tensor` to lie like the one beside it. */
   isMisread?: boolean | undefined;
 }
 

@@ -52,7 +52,9 @@ export function describeReplay(replayed: ReplaySummary, replayMs = 0): string[] 
 }
 
 export function figureValue({ value }: Pick<Figure, 'value'>): string {
-  return typeof value === 'number' ? formatNumber(value, 3) : value;
+  if (typeof value === 'string') return value;
+  const isCount = Number.isInteger(value) && value >= 1e4 && value < 1e6;
+  return isCount ? value.toLocaleString('en') : formatNumber(value, 3);
 }
 
 export function describeWhere({ step, sample, head, row, tensor }: Evidence): string {

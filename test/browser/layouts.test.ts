@@ -65,7 +65,7 @@ afterAll(async () => {
 const shoot = (name: string) => page.screenshot({ path: join(SCREENSHOTS, `${name}.png`) });
 const texts = (selector: string) => view.locator(selector).allInnerTexts();
 const sums = () => texts('.sum');
-const press = (name: string) => view.locator(`vscode-button[aria-label="${name}"]`).click();
+const press = (name: string) => view.getByRole('button', { name }).click();
 const currentLine = () => page.locator('.statusbar-item', { hasText: /^Ln \d+/ }).innerText();
 
 async function check(script: string, code: string, isFirst = false) {
@@ -96,7 +96,7 @@ test('a stride fault opens on both tensors, with the offending strides marked', 
   await expect
     .poll(sums)
     .toEqual([
-      '[0, 1, 0, 0] is at 0 + 0×48 + 1×96 + 0×16 + 0×1 = 96, on a 16-byte boundary. The kernel looks at 48, which is [1, 0, 0, 0].',
+      "[0, 1, 0, 0] is at 0 + 0×48 + 1×96 + 0×16 + 0×1 = 96, on a 16-byte boundary. The other's strides lead to 48, which is [1, 0, 0, 0].",
       '[0, 1, 0, 0] is at 0 + 0×960 + 1×48 + 0×16 + 0×1 = 48, on a 16-byte boundary.',
     ]);
   const [left, right] = await Promise.all(

@@ -31,10 +31,12 @@ test('format 1 opens whole, in every dtype', async () => {
   expect(findings).toMatchObject([
     { code: 'masked-row', line: 17, evidence: { step: 0, row: 4 } },
     { code: 'wrong-gradient', line: 33, message: expect.stringContaining('factor of 2') },
-    { code: 'nonfinite-grad', line: 36, evidence: { step: 7 } },
+    { code: 'nonfinite-grad', line: 39, evidence: { step: 8 } },
     { code: 'mask-meaning', line: 35, fix: { verified: true } },
+    { code: 'nested-offsets', line: 37, message: expect.stringContaining('max_seqlen is 3') },
+    { code: 'bias-alignment', line: 19 },
   ]);
-  expect(calls.map(({ count }) => count)).toEqual([4, 1, 1, 1, 1]);
+  expect(calls.map(({ count }) => count)).toEqual([4, 1, 1, 1, 1, 1]);
   expect(coverage.sites[1]).toMatchObject({ compared: 'gradients', skipped: [] });
   expect(coverage.sites[0]).toMatchObject({ callsCompared: 4, headsCompared: 16 });
 });
@@ -67,6 +69,12 @@ test.each([
     EVENTS,
     replacing('"strides": [288', '"strides": [9000'),
     /reaches outside/,
+  ],
+  [
+    'items without sizes',
+    EVENTS,
+    replacing('"sizes": [2, 4]', '"sizes": [2]'),
+    /one size per item/,
   ],
   [
     'shapes that disagree',

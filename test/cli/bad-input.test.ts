@@ -83,8 +83,10 @@ for step in range(9):
     { line: 2 },
   ],
   [
-    'only nested tensors',
-    torchScript('\nx = torch.nested.nested_tensor([torch.ones(2, 3, 8)]); attend(x, x, x)'),
+    'only nested tensors that are ragged in their heads',
+    torchScript(
+      '\nx = torch.nested.nested_tensor([torch.ones(2, 3, 8), torch.ones(1, 3, 8)]); attend(x, x, x)',
+    ),
     'not-compared',
     /nested/,
     {},

@@ -3,15 +3,17 @@ import { existsSync, readFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { describe, test } from 'vitest';
 import { attnscope, check, project, PYTHON } from '../support/cli';
-import { caseFile, listCases, ROOT } from '../support/files';
+import { caseFile, listCases, ROOT, withXformers } from '../support/files';
 
 describe.concurrent.each(listCases())('%s', (name) => {
   const label = JSON.parse(caseFile(`${name}/case.json`));
+  const run = (script: string) =>
+    check(caseFile(`${name}/${script}`), [], label.needs ? withXformers() : {});
 
   if (label.cause) {
     test(`bug.py is named ${label.cause}, once, on Dawn`, async ({ expect }) => {
-      const { status, report } = await check(caseFile(`${name}/bug.py`));
-      expect(status).toBe(1);
+      const { status, report } = await run('bug.py');
+      expect(status).toBe(label.severity === 'note' ? 0 : 1);
       expect(report.findings.map(({ code, file }) => [code, basename(file)])).toEqual([
         [label.cause, 'train.py'],
       ]);
@@ -23,7 +25,7 @@ describe.concurrent.each(listCases())('%s', (name) => {
   }
 
   test('fixed.py raises no alarm', async ({ expect }) => {
-    const { status, report } = await check(caseFile(`${name}/fixed.py`));
+    const { status, report } = await run('fixed.py');
     expect([status, report.findings]).toEqual([label.exit ?? 0, []]);
   });
 });

@@ -27,7 +27,10 @@ class Run:
         """A call's tensors, rebuilt with the strides that they had."""
         own = [e for e in self.events if e.get("call") == call] + [self.of("call")[call]]
         facts = {
-            r: t for e in own if e["event"] != "stored" for r, t in e.get("tensors", {}).items()
+            r: t
+            for e in own
+            if e["event"] not in ("stored", "layout")
+            for r, t in e.get("tensors", {}).items()
         }
         tensors = {}
         for event in (e for e in own if e["event"] == "stored"):

@@ -6,6 +6,7 @@ import io
 import json
 import pickle
 import random
+from contextlib import suppress
 from functools import partial
 
 import torch
@@ -72,6 +73,26 @@ def jagged():
     x = torch.nested.nested_tensor_from_jagged(values, torch.tensor([0, 4, 9])).transpose(1, 2)
     F.scaled_dot_product_attention(x, x, x).values().sum().backward()
     return [values.grad]
+
+
+def nested():
+    dense = torch.randn(3, 2, 5, 8, requires_grad=True)
+    x = torch.nested.as_nested_tensor(dense)
+    torch.stack(attend(x, x, x, dropout_p=0.1).unbind()).sin().sum().backward()
+    with suppress(RuntimeError):
+        attend(*[x.narrow(0, 0, 2)] * 3)
+    return [dense.grad]
+
+
+class MisreadingKernel(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, q, k, v):
+        return (q @ k.mT).softmax(-1) @ v
+
+    @staticmethod
+    def backward(ctx, incoming):
+        read = incoming.as_strided(incoming.shape, torch.empty(incoming.shape).stride())
+        return read + torch.rand(()), read * 3, read * 4
 
 
 def second_order():
@@ -210,6 +231,10 @@ SCENARIOS = {
     "reentrant checkpoint": lambda: checkpointed(use_reentrant=True),
     "selective checkpoint": selective_checkpoint,
     "jagged": jagged,
+    "nested": nested,
+    "kernel whose backward is tried again": lambda: gradients(
+        lambda *x: MisreadingKernel.apply(*x).transpose(1, 2).flatten(2)
+    ),
     "second order": second_order,
     "no grad": lambda: evaluation(torch.no_grad),
     "inference mode": lambda: evaluation(torch.inference_mode),

@@ -19,6 +19,10 @@ export function fromEnvironment(name: string): string {
   return value;
 }
 
+export function withXformers(): NodeJS.ProcessEnv {
+  return { PYTHONPATH: fromEnvironment('ATTNSCOPE_XFORMERS') };
+}
+
 /** The name has a space and accents, so that every test also covers such paths. */
 export function scratchFolder(prefix = 'attnscope été '): { path: string; remove: () => void } {
   const path = realpathSync(mkdtempSync(join(tmpdir(), prefix)));

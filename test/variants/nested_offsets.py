@@ -101,6 +101,13 @@ def faulty_chunks_of_a_fused_projection():
     learn_items(attend(q.contiguous(), k.contiguous(), v.contiguous()))
 
 
+def faulty_slice_of_a_dense_tensor():
+    """begins at element 80 of its storage, and the nested one at element 0"""
+    x = as_nested_tensor(torch.randn(4, 5, 2, 8)[1:3])  # here
+    x = x.transpose(1, 2).contiguous()
+    attend(x, x, x)
+
+
 def faulty_jagged_with_a_tail():
     """no item holds rows 13 to 17 of 18"""
     x = nested_tensor_from_jagged(tokens()[0], offsets(LENGTHS[:3]))  # here, verified

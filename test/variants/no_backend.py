@@ -54,6 +54,17 @@ def faulty_transposed_nested_tensor():
     attend(x, x, x)  # here
 
 
+def jagged_keys():
+    fused = torch.randn(8, 3, 2, 8, requires_grad=True)
+    return torch.nested.nested_tensor_from_jagged(fused[:, 1], torch.tensor([0, 3, 8]))
+
+
+def faulty_jagged_slice_of_a_fused_projection():
+    """math.* refuses: .*contiguous"""
+    x = jagged_keys().transpose(1, 2)
+    attend(x, x, x)  # here
+
+
 def faulty_float32_on_a_gpu():
     """predicted, not run: on A100 .*float32"""
     with sdpa_kernel(FLASH):
@@ -81,3 +92,8 @@ def healthy_refusal_that_is_caught():
 def healthy_nested_tensor_made_contiguous():
     x = nested(torch.strided).contiguous()
     learn(torch.cat(attend(x, x, x).unbind(), 1))
+
+
+def healthy_jagged_slice_made_contiguous():
+    x = jagged_keys().contiguous().transpose(1, 2)
+    learn(attend(x, x, x).values())

@@ -75,7 +75,7 @@ def rocm_flash(samples):
 
 
 def faulty_merged_heads_read_as_the_output():
-    """reads the wrong elements of grad_output.*its head stride is 8, not 96"""
+    """reads the wrong elements of grad_output.*its head stride is 8 .not 96"""
     out = strided_kernel(like)(*leaves())
     out = out.transpose(1, 2)  # here, verified
     learn(nn.Linear(16, 4)(out.flatten(2)))
@@ -101,7 +101,7 @@ def faulty_gradient_of_a_sum_is_one_number():
 
 
 def faulty_contiguous_gradient_of_a_strided_output():
-    """its head stride is 96, not 8"""
+    """its head stride is 96 .not 8"""
     learn(strided_kernel(like, emit=token_major)(*leaves()))  # here, verified
 
 
@@ -128,7 +128,7 @@ def faulty_forward_reads_inputs_as_dense():
 
 
 def faulty_forward_reads_a_slice_as_dense():
-    """only with v contiguous.*its token stride is 16, not 8"""
+    """only with v contiguous.*its token stride is 16 .not 8"""
     q, k, _ = leaves()
     v = leaves(dim=16)[0][..., :8]  # here, verified
     learn(strided_kernel(load=as_dense)(q, k, v))

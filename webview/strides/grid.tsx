@@ -8,8 +8,8 @@ interface Props {
   rows: number[][][];
   cellOf: (index: number[], row: number) => Cell;
   nameOf: (row: number) => string;
-  /** Whether the cells say whose they are, which the row's own label otherwise does. */
-  namesCells?: boolean;
+  /** Given where the cells are not the row's own, and so have to say whose they are. */
+  strayName?: (row: number) => string;
   isWrong?: (row: number) => boolean;
   active: number[] | undefined;
   onHover: (index: number[] | undefined) => void;
@@ -17,8 +17,7 @@ interface Props {
 }
 
 export function Grid(props: Props): JSX.Element {
-  const { label, width, rows, cellOf, nameOf, namesCells, isWrong, active, onHover, onPick } =
-    props;
+  const { label, width, rows, cellOf, nameOf, strayName, isWrong, active, onHover, onPick } = props;
   const columns = rows[0].length;
   const cellWidth = Math.min(16, (width - GUTTER - 14) / columns);
   const indexUnder = (event: MouseEvent): number[] | undefined => {
@@ -58,9 +57,14 @@ export function Grid(props: Props): JSX.Element {
             <CellRow
               {...{ y, cellWidth }}
               cells={indices.map((index) => cellOf(index, row))}
-              nameOf={namesCells ? nameOf : () => ''}
+              nameOf={strayName ? nameOf : () => ''}
             />
-            {!namesCells && <path class="dividers" d={dividers.join('')} />}
+            {!strayName && <path class="dividers" d={dividers.join('')} />}
+            {strayName && cellOf(indices[0], row).rows.length === 0 && (
+              <text class="stray" x={GUTTER + 14} y={y + 10}>
+                {strayName(row)}
+              </text>
+            )}
             {isWrong?.(row) && (
               <text class="cross" x={right + 3} y={y + 11}>
                 ✗

@@ -14,7 +14,7 @@ interface Props {
   rows: number[][][];
   nameOf: (row: number) => string;
   active: number | undefined;
-  /** Where a kernel looks for the active element, if that is elsewhere. */
+  /** Where other strides would put the active element. */
   sought: number | undefined;
   /** Addresses to keep in view, so that the picture stays still under the pointer. */
   alsoShown: number[];

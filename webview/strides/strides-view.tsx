@@ -163,7 +163,7 @@ export function StridesView({ tensors: all, focus, callChoice }: Props): JSX.Ele
           <TensorCard
             {...{ frame, hovered, showsAlignment, onHover, onPick }}
             tensor={each}
-            assumed={each === first && isFault && focus.isMisread ? second?.strides : undefined}
+            assumed={isFault && focus.isMisread ? second : undefined}
           />
         ))}
       </div>
@@ -175,7 +175,7 @@ export function StridesView({ tensors: all, focus, callChoice }: Props): JSX.Ele
         <Key kind="shared">overlap</Key>
         <Key kind="beyond">outside it</Key>
         {showsAlignment && <Key kind="misaligned">row starts off a boundary</Key>}
-        {isFault && focus.isMisread && <Key kind="sought">where the kernel looks</Key>}
+        {isFault && focus.isMisread && <Key kind="sought">where the other's strides lead</Key>}
         <span class="key">
           Upright lines are 16 bytes apart. Stripes are rows that share memory.
         </span>

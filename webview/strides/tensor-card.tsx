@@ -18,8 +18,8 @@ interface Props {
   tensor: Shown;
   frame: Frame;
   hovered: number[] | undefined;
-  /** The strides by which a kernel reads it. */
-  assumed?: number[] | undefined;
+  /** The tensor whose layout a kernel needs. */
+  assumed?: Shown | undefined;
   showsAlignment: boolean;
   onHover: (index: number[] | undefined) => void;
   onPick: (index: number[]) => void;
@@ -38,7 +38,7 @@ export function TensorCard(props: Props): JSX.Element {
       : `${axisName(tensor, rowAxis).replace(/^axis \d+/, 'row')} ${rows[row][0][rowAxis]}`;
   const active = indexIn(tensor, hovered ?? frame.cursor);
   const soughtAt = (index: number[]): number =>
-    addressOf({ ...tensor, strides: assumed ?? tensor.strides }, index);
+    addressOf({ ...tensor, strides: (assumed ?? tensor).strides }, index);
   const isMisread = (index: number[]): boolean => soughtAt(index) !== addressOf(tensor, index);
   const isMisaligned = (row: number): boolean =>
     addressOf(tensor, rows[row][0].with(-1, 0)) % alignmentOf(tensor.dtype) !== 0;
@@ -69,12 +69,15 @@ export function TensorCard(props: Props): JSX.Element {
             />
             {assumed && (
               <>
-                <figcaption class="fault">What the kernel would read in its place</figcaption>
+                <figcaption class={assumed === tensor ? undefined : 'fault'}>
+                  Read with{' '}
+                  {assumed === tensor ? 'its own strides' : `the strides of ${assumed.title}`}
+                </figcaption>
                 <Grid
                   {...grid}
-                  label="What the kernel would read"
-                  namesCells
+                  label={`Read with the strides of ${assumed.title}`}
                   cellOf={(index) => cellAt(tensor, soughtAt(index), rows)}
+                  strayName={(row) => strayName(tensor, soughtAt(rows[row][0]))}
                   isWrong={(row) => rows[row].some(isMisread)}
                 />
               </>
@@ -111,13 +114,19 @@ export function TensorCard(props: Props): JSX.Element {
         {vacant === undefined && isMisread(active) && (
           <span class="fault">
             {' '}
-            The kernel looks at {figure(soughtAt(active))}, which is{' '}
+            The other's strides lead to {figure(soughtAt(active))}, which is{' '}
             {describeAddress(tensor, soughtAt(active))}.
           </span>
         )}
       </p>
     </div>
   );
+}
+
+/** For a row that is not among those shown. */
+function strayName(tensor: Shown, address: number): string {
+  const index = indicesAt(tensor, address, 1).at(0);
+  return index ? `from ${indexText(index)}` : '';
 }
 
 /** Along a broadcast axis every index is there, so the current one stays. */

@@ -33,7 +33,9 @@ export function traitsOf(tensor: Shown): string[] {
       `stored in the order ${named(order).join(', ')}`,
     broadcast.length > 0 && `broadcast along ${listed(named(broadcast))}`,
     padding > 0 && `${counted(padding, 'element')} of padding after each row`,
-    gaps > 0 && `${formatNumber((100 * gaps) / extentOf(tensor))}% of its span is not its own`,
+    gaps > 0 &&
+      padding === 0 &&
+      `${formatNumber((100 * gaps) / extentOf(tensor))}% of its span is not its own`,
     isOverlapping && 'overlaps itself',
     isOverlapping === undefined && 'may overlap itself',
   ].filter((trait) => typeof trait === 'string');

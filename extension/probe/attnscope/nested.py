@@ -58,6 +58,8 @@ class JaggedItems(NamedTuple):
     buffer_size: int
     longest: int | None
     kind: str = "jagged"
+    # With its rows first, as it was before the heads were moved in front of them.
+    is_contiguous: bool = True
 
     def describe(self) -> Json:
         sizes = self.offsets.diff() if self.lengths is None else self.lengths
@@ -68,15 +70,16 @@ class JaggedItems(NamedTuple):
                 "starts": self.offsets[:-1].tolist(),
                 "sizes": sizes.tolist(),
                 "maxSeqlen": self.longest,
-                "isContiguous": self.lengths is None,
+                "isContiguous": self.is_contiguous and self.lengths is None,
             }
         )
 
 
 def items_of(tensor: Any) -> StridedItems | JaggedItems:
     if is_jagged_type(type(tensor)):
-        rows = tensor._values.size(tensor._ragged_idx - 1)
-        return JaggedItems(tensor._offsets, tensor._lengths, rows, tensor._maybe_max_seqlen)
+        values = packed(tensor).transpose(0, tensor._ragged_idx - 1)
+        offsets, lengths, longest = tensor._offsets, tensor._lengths, tensor._maybe_max_seqlen
+        return JaggedItems(offsets, lengths, len(values), longest, "jagged", values.is_contiguous())
     return StridedItems(
         tensor._nested_tensor_size(),
         tensor._nested_tensor_strides(),

@@ -37,7 +37,8 @@ export const TITLES: Record<PackingFlaw['kind'], string> = {
 };
 
 export const MEND: Record<PackingFlaw['kind'], string> = {
-  decreasing: 'Offsets are running totals, not lengths: F.pad(lengths.cumsum(0), (1, 0)).',
+  decreasing:
+    'Give running totals of the lengths, none of them negative: F.pad(lengths.cumsum(0), (1, 0)).',
   outside:
     'Compute the offsets from the lengths that were really packed, after any truncation, so that the last is the number of rows.',
   overlap: "End each item at or before the next one's offset.",

@@ -26,7 +26,7 @@ export function describeDifference(tensor: TracedTensor, expected: number[]): st
   const { strides } = lastOf(tensor);
   return listed(
     differingAxes(lastOf(tensor), expected).map(
-      (axis) => `its ${axisName(tensor, axis)} stride is ${strides[axis]}, not ${expected[axis]}`,
+      (axis) => `its ${axisName(tensor, axis)} stride is ${strides[axis]} (not ${expected[axis]})`,
     ),
   );
 }

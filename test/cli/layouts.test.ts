@@ -1,0 +1,103 @@
+import { test } from 'vitest';
+import type { BackendReport } from '../../extension/protocol/layouts';
+import { attnscope, check, lineWith, project, PYTHON, torchScript } from '../support/cli';
+import { caseFile, withXformers } from '../support/files';
+
+test.concurrent(
+  'the hook that stride-mismatch suggests cures the crash, and contiguous() does not',
+  async ({ expect }) => {
+    const bug = caseFile('grad-output-strides/bug.py');
+    const call = 'y = PackedAttention.apply(q, k, v)';
+    const copied = await check(bug.replace(call, `${call}.contiguous()`));
+    expect(copied.report.findings).toMatchObject([
+      {
+        code: 'stride-mismatch',
+        message: expect.stringMatching(
+          /\(48, 96, 16, 1\), and the output has \(960, 48, 16, 1\).*A batch of 1 gets through, as at step 0/,
+        ),
+        evidence: { step: 2, layout: { view: 'strides', tensor: 'gradOut', beside: 'out' } },
+      },
+    ]);
+    const hook = /out(\.register_hook\(.*\)) after/.exec(copied.report.findings[0].fix.summary)![1];
+    const { status, report } = await check(bug.replace(call, `${call}; y${hook}`));
+    expect([status, report.findings, report.coverage.steps]).toEqual([0, [], 10]);
+  },
+);
+
+test.concurrent(
+  'the padding that bias-alignment suggests satisfies xformers',
+  async ({ expect }) => {
+    const bug = caseFile('bias-alignment-xformers/bug.py');
+    const [{ fix }] = (await check(bug, [], withXformers())).report.findings;
+    const padding = /F\.pad\(bias.*?:43\]/.exec(fix.summary)![0];
+    const { status, report } = await check(
+      bug.replace('v, bias, op=', `v, ${padding}, op=`),
+      [],
+      withXformers(),
+    );
+    expect([fix.verified, status, report.findings]).toEqual([true, 0, []]);
+  },
+);
+
+test.concurrent(
+  'where xformers has another reason too, alignment is not blamed',
+  async ({ expect }) => {
+    const script = torchScript(`
+from xformers.ops import fmha
+q = torch.randn(1, 43, 2, 8)
+fmha.memory_efficient_attention(q, q, q, torch.randn(1, 2, 43, 43), op=(fmha.cutlass.FwOp, None))`);
+    expect((await check(script, [], withXformers())).report.findings).toMatchObject([
+      { code: 'no-backend', line: 4, message: expect.stringContaining('says: device=cpu') },
+    ]);
+  },
+);
+
+const FLASH_ONLY = torchScript(`
+from torch.nn.attention import SDPBackend, sdpa_kernel
+q = torch.randn(2, 2, 6, 8, dtype=torch.bfloat16, requires_grad=True)
+with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+    attend(q, q, q).float().cos().sum().backward()  # call`);
+
+test.concurrent(
+  'a capture is judged for any GPU and release, after the run',
+  async ({ expect }) => {
+    const folder = project({ 'train.py': FLASH_ONLY });
+    const run = (...args: string[]) => attnscope(args, folder, { ATTNSCOPE_ENGINE: 'cpu' });
+    expect((await run('check', '--python', PYTHON, '--out', 'kept', 'train.py')).status).toBe(0);
+
+    const { status, report } = await run('report', '--json', '--gpu', 'v100', 'kept');
+    expect([status, report.findings]).toMatchObject([
+      1,
+      [
+        {
+          code: 'no-backend',
+          severity: 'warning',
+          line: lineWith(FLASH_ONLY, '# call'),
+          predicted: { gpu: 'V100' },
+        },
+      ],
+    ]);
+
+    const flashOn = async (...options: string[]) => {
+      const { calls }: BackendReport = JSON.parse(
+        (await run('backends', '--json', ...options, 'kept')).stdout,
+      );
+      return calls.map(({ table }) => table.rows[0]);
+    };
+    expect(await flashOn()).toMatchObject([{ id: 'cpu-flash', isPicked: true }]);
+    expect(await flashOn('--gpu', 'a100', '--torch', '2.10.0')).toMatchObject([
+      { id: 'flash', isPicked: true, backward: { state: 'takes' } },
+    ]);
+    expect(await flashOn('--gpu', 'a100', '--torch', '9.0')).toMatchObject([
+      { isPicked: false, forward: { state: 'unknown' } },
+    ]);
+    expect((await run('backends', '--gpu', 't4', 'kept')).stdout).toMatch(
+      /PyTorch flash \S+ +refuses +refuses\n {6}\S.* \[[a-z-]+\]/,
+    );
+    const missing = await run('backends', '--call', '7', 'kept');
+    expect([missing.status, missing.stdout]).toEqual([
+      2,
+      expect.stringContaining('Its calls are 0 to 0'),
+    ]);
+  },
+);
