@@ -37,7 +37,8 @@ def view():
     )
     compact = tensor[tuple(slice(None) if n else slice(1) for n in tensor.stride())]
     width = tensor.size(-1)
-    wider = torch.nn.functional.pad(compact.contiguous(), (0, -width % 8)).contiguous()
+    rows = compact.expand(*compact.shape[:-1], width)
+    wider = torch.nn.functional.pad(rows, (0, -width % 8)).contiguous()
     return {
         "dtype": str(dtype).removeprefix("torch."),
         "shape": tensor.shape,
@@ -63,7 +64,8 @@ def jagged():
         starts[0] = 0
         sizes = [end - start for start, end in zip(starts, [*starts[1:], rows])]
     else:
-        sizes = [draw.randint(0, rows - start) for start in starts]
+        # PyTorch refuses items that add up to more than the buffer.
+        sizes = [draw.randint(0, min(rows - start, rows // count)) for start in starts]
     nested = torch.nested.nested_tensor_from_jagged(
         torch.arange(rows)[:, None].float(), torch.tensor([*starts, rows]), torch.tensor(sizes)
     )
