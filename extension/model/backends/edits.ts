@@ -74,6 +74,7 @@ export function edited(call: CallForm, edit: Edit): CallForm {
         ...call,
         tensors: { ...tensors, mask: contiguous(dtype, scoreShape(tensors)) },
       };
+      if (!edit.feature) return masked;
       return edit.feature === 'causal'
         ? { ...masked, causal: false }
         : { ...masked, variant: { ...call.variant, [edit.feature]: undefined } };

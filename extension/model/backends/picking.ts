@@ -6,24 +6,29 @@ import { CUDNN } from './rules/torch-cudnn';
 import { EFFICIENT } from './rules/torch-efficient';
 import { FLASH } from './rules/torch-flash';
 import { MATH } from './rules/torch-math';
-import { isLowerRight } from './rules/torch-shared';
+import { isJagged, isLowerRight } from './rules/torch-shared';
 import type { Subject } from './subject';
 import type { CallForm, KernelId } from './types';
 
-/** Where PyPI's build tries cuDNN first, after priority_order in sdp_utils.cpp. */
-const CUDNN_FIRST: (Range & { capabilities: number[] })[] = [
-  { before: '2.5.1', capabilities: [90] },
-  { since: '2.11', capabilities: [90, 100] },
+const USUAL = [FLASH, EFFICIENT, MATH, CUDNN];
+const CUDNN_FIRST = [CUDNN, FLASH, EFFICIENT, MATH];
+
+/** Where PyPI's build departs from the usual order, after priority_order in sdp_utils.cpp. */
+const ORDERS: (Range & { capabilities: number[]; order: Kernel[] })[] = [
+  { before: '2.5.1', capabilities: [90], order: CUDNN_FIRST },
+  { before: '2.5.1', capabilities: [80, 86, 89], order: [FLASH, CUDNN, EFFICIENT, MATH] },
+  { since: '2.11', capabilities: [90, 100], order: CUDNN_FIRST },
 ];
 
 export const CPU_ORDER = [CPU_FLASH, MATH];
 
 export function cudaOrder(subject: Subject, release: string): Kernel[] {
-  const isCudnnFirst = CUDNN_FIRST.some(
-    (row) => isWithin(release, row) && row.capabilities.includes(subject.capability),
-  );
-  if (!isCudnnFirst) return [FLASH, EFFICIENT, MATH, CUDNN];
-  return isLowerRight(subject) ? [FLASH, EFFICIENT, CUDNN, MATH] : [CUDNN, FLASH, EFFICIENT, MATH];
+  if (isJagged(subject)) return USUAL;
+  const { order = USUAL } =
+    ORDERS.find((row) => isWithin(release, row) && row.capabilities.includes(subject.capability)) ??
+    {};
+  const triesTwoFirst = isLowerRight(subject) && subject.q.shape.length === 4;
+  return triesTwoFirst ? [...new Set([FLASH, EFFICIENT, ...order])] : order;
 }
 
 export function isSwitchedOff({ enabled }: CallForm, { id, library }: Kernel): boolean {

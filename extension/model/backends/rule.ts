@@ -33,6 +33,13 @@ export function foundIn(source: string, rules: Omit<Rule, 'source'>[]): Rule[] {
   return rules.map((rule) => ({ ...rule, source }));
 }
 
+export function withRemark(check: Check, remark: string): Check {
+  return (subject) => {
+    const fault = check(subject);
+    return fault && { ...fault, reason: `${fault.reason}, ${remark}` };
+  };
+}
+
 export function faultOf(rule: Rule, subject: Subject, release: string): Fault | undefined {
   if (rule.inTraining && subject.learned.length === 0) return undefined;
   if (!isWithin(release, rule) || rule.when?.(subject) === false) return undefined;

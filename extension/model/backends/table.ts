@@ -9,7 +9,8 @@ import { CUDNN } from './rules/torch-cudnn';
 import { EFFICIENT } from './rules/torch-efficient';
 import { FLASH } from './rules/torch-flash';
 import { MATH } from './rules/torch-math';
-import { XFORMERS_CUTLASS, XFORMERS_FLASH } from './rules/xformers';
+import { XFORMERS_CUTLASS } from './rules/xformers-cutlass';
+import { XFORMERS_FLASH } from './rules/xformers-flash';
 import { type Pass, subjectOf } from './subject';
 import type { BackendRow, BackendTable, CallForm, PassVerdict, Versions } from './types';
 
@@ -17,6 +18,8 @@ const XFORMERS = [XFORMERS_FLASH, XFORMERS_CUTLASS];
 const ON_NVIDIA = [FLASH, EFFICIENT, CUDNN, MATH, FLASH_ATTN, ...XFORMERS];
 const ON_AMD = [FLASH, EFFICIENT, MATH, FLASH_ATTN_ROCM, ...XFORMERS];
 const MODELLED_ON_AMD = [MATH, FLASH_ATTN_ROCM];
+
+export const KERNELS = [...new Set([...ON_NVIDIA, ...ON_AMD, ...CPU_ORDER])];
 
 const WOULD = {
   takes: 'would take the call',

@@ -74,7 +74,7 @@ export type Edit =
   | { kind: 'match-grad-output' }
   /** One of the smaller calls that replace this one. */
   | { kind: 'split'; axis: 'batch' | 'heads'; most: number }
-  | { kind: 'into-mask'; feature: 'causal' | 'window' | 'alibiSlopes' }
+  | { kind: 'into-mask'; feature?: 'causal' | 'window' | 'alibiSlopes' }
   | { kind: 'set'; fields: Partial<Omit<CallForm, 'tensors'>> };
 
 /** A rule that a call breaks. */

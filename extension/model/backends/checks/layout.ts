@@ -1,6 +1,6 @@
 /** Checks of strides and addresses. */
 import { sizeOf } from '../../heads';
-import type { Check } from '../rule';
+import { type Check, withRemark } from '../rule';
 import { bytesOf, INPUTS, roundedUp, type Subject } from '../subject';
 import type { TensorLayout } from '../types';
 import { tuple } from './wording';
@@ -59,7 +59,7 @@ export const inputsAligned =
     if (odd.length === 0) return false;
     const { strides, storageOffset } = subject[odd[0]];
     return {
-      reason: `${odd[0]} starts at element ${storageOffset} with strides ${tuple(strides)}, so not every row starts at a multiple of ${multiple}`,
+      reason: `${odd[0]} starts at element ${storageOffset} with strides ${tuple(strides)}, which are not all multiples of ${multiple}`,
       change: `Copy ${odd.join(', ')} with .clone(memory_format=torch.contiguous_format).`,
       edit: { kind: 'copy', roles: odd },
     };
@@ -70,13 +70,15 @@ export const rowStarts = (tensor: TensorLayout): number[] => [
   ...steppedStrides(tensor),
 ];
 
+export const mayMisread = (check: Check): Check =>
+  withRemark(check, 'so the kernel may raise or misread it');
+
 /** For kernels that load whole vectors while nothing on the host checks that they can. */
 export const uncheckedAlignment: Check = (subject) => {
   const isCopied = (tensor: TensorLayout): boolean => tensor.strides.at(-1) !== 1;
   const figuresOf = (tensor: TensorLayout): number[] =>
     isCopied(tensor) || sizeOf(tensor.shape) === 0 ? [] : rowStarts(tensor);
-  const fault = inputsAligned(figuresOf, () => 8)(subject);
-  return fault && { ...fault, reason: `${fault.reason}, and the kernel may misread it` };
+  return mayMisread(inputsAligned(figuresOf, () => 8))(subject);
 };
 
 export const biasStridesAligned =
@@ -94,16 +96,3 @@ export const biasStridesAligned =
       }
     );
   };
-
-export const biasStartAligned: Check = (subject) => {
-  const { mask } = subject;
-  const multiple = gemmAlignment(subject);
-  return (
-    mask &&
-    mask.storageOffset % multiple !== 0 && {
-      reason: `the bias starts at element ${mask.storageOffset}, which is not a multiple of ${multiple}`,
-      change: 'Slice the bias from the start of its rows, or copy it.',
-      edit: { kind: 'copy', roles: ['mask'], rowMultiple: 8 },
-    }
-  );
-};

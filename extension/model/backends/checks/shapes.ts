@@ -4,6 +4,7 @@ import { INPUTS, roundedUp, scoreShape, type Subject } from '../subject';
 import { eitherOf, tuple } from './wording';
 
 export const HALVES = ['bfloat16', 'float16'];
+export const FLOATS = ['float32', 'float64', ...HALVES];
 
 export const oneDtype: Check = ({ q, k, v }) =>
   (k.dtype !== q.dtype || v.dtype !== q.dtype) && {
@@ -71,8 +72,10 @@ export const oneBatchSize: Check = ({ q, k, v }) => {
   );
 };
 
-export const hasEqualHeads = ({ q, k, v }: Subject): boolean =>
-  k.heads === q.heads && v.heads === q.heads;
+export const broadcast = (sizes: number[]): boolean =>
+  new Set(sizes.filter((size) => size !== 1)).size <= 1;
+
+const hasEqualHeads = ({ q, k, v }: Subject): boolean => k.heads === q.heads && v.heads === q.heads;
 export const hasDividingHeads = ({ q, k, v }: Subject): boolean =>
   q.heads % k.heads === 0 && q.heads % v.heads === 0;
 export const hasGroups = (subject: Subject): boolean =>

@@ -6,7 +6,7 @@ import * as features from '../checks/features';
 import { gridHolds, strideFits } from '../checks/limits';
 import * as shapes from '../checks/shapes';
 import { figure, tuple } from '../checks/wording';
-import { type Check, type Fault, foundIn, type Kernel } from '../rule';
+import { type Check, type Fault, foundIn, type Kernel, withRemark } from '../rule';
 import { isDense, type Subject } from '../subject';
 import type { TensorLayout } from '../types';
 import { INTERFACE_RULES, SHAPE_RULES } from './flash-attn';
@@ -50,18 +50,11 @@ const sameOtherStrides: Check = (subject) => {
   );
 };
 
-const ignoredSoftCap: Check = (subject) => {
-  const fault = features.noSoftCap(subject);
-  return fault && { ...fault, reason: `${fault.reason}, and ignores the argument without a word` };
-};
-
-const unreadGrid: Check = (subject) => {
-  const fault = gridHolds('batch')(subject) || gridHolds('heads')(subject);
-  return (
-    fault && { ...fault, reason: `${fault.reason} on NVIDIA, and AMD's limit was not checked` }
-  );
-};
-
+const ignoredSoftCap = withRemark(features.noSoftCap, 'and ignores the argument without a word');
+const unreadGrid = withRemark(
+  (subject) => gridHolds('batch')(subject) || gridHolds('heads')(subject),
+  "on NVIDIA's GPUs, and the limit of AMD's kernels was not checked",
+);
 const sampleStride = strideFits('samples', -4, 'Split the heads over several calls, as copies.');
 
 export const FLASH_ATTN_ROCM: Kernel = {

@@ -1,68 +1,149 @@
-/** PyTorch's memory-efficient kernel, on NVIDIA GPUs. */
+/** PyTorch's memory-efficient backend, on NVIDIA GPUs. */
 import * as features from '../checks/features';
 import * as layout from '../checks/layout';
 import * as limits from '../checks/limits';
 import * as shapes from '../checks/shapes';
 import { type Check, foundIn, type Kernel } from '../rule';
-import { isDense } from '../subject';
-import {
-  ANY_FUSED,
-  CUDA_CHECKS,
-  ENTRY,
-  hasOneKeyHead,
-  isGrouped,
-  isStrided,
-  TORCH_CHECKED,
-} from './torch-shared';
-
-export const LAUNCH = 'aten/src/ATen/native/transformers/cuda/attention.cu';
-export const KERNEL = 'aten/src/ATen/native/transformers/cuda/mem_eff_attention/kernel_forward.h';
-
-const sharedHeads = shapes.headsMatch((call) => isGrouped(call) || hasOneKeyHead(call));
+import { isDense, type Subject } from '../subject';
+import * as kernel from './efficient-kernel';
+import * as torch from './torch-shared';
 
 const noStridedTraining: Check = ({ call: { ragged } }) =>
-  ragged && {
+  ragged?.layout === 'strided' && {
     reason: 'it does not train on strided nested tensors',
     change: 'Build them with layout=torch.jagged.',
     edit: { kind: 'set', fields: { ragged: { ...ragged, layout: 'jagged' } } },
   };
 
+const maskSpansKeys: Check = ({ mask, k }) =>
+  mask?.shape.at(-1) === 1 &&
+  k.length > 1 && {
+    reason: `the mask has one column for ${k.length} keys`,
+    change: 'Give the mask a column for each key, with expand() and then contiguous().',
+    edit: { kind: 'into-mask' },
+  };
+
+const biasStrides = layout.biasStridesAligned(() => 8);
+const biasStart = kernel.biasStart(({ storageOffset }) => storageOffset);
+const biasDtype = features.maskDtypeAmong(({ q }) => ['bool', q.dtype]);
+const inputStarts = layout.inputsAligned(({ storageOffset }) => [storageOffset]);
+const inputRows = layout.inputsAligned(layout.rowStarts);
+const gridBatch = limits.gridHolds('batch');
+
+/** A boolean mask is turned into a new bias, whatever its layout. */
+const hasBias = ({ mask }: Subject): boolean => mask?.dtype !== 'bool';
+const keepsBias = (subject: Subject): boolean => hasBias(subject) && !biasStrides(subject);
+const cannotBeCut = ({ call, learned }: Subject): boolean =>
+  call.dropout > 0 || learned.includes('mask');
+/** These go straight to the kernel, past the code that cuts a large batch into several launches. */
+const isDirect = (subject: Subject): boolean => torch.isLowerRight(subject) || !isDense(subject);
+
 export const EFFICIENT: Kernel = {
   id: 'efficient',
   library: 'torch',
   name: 'PyTorch efficient',
-  checked: TORCH_CHECKED,
+  checked: torch.TORCH_CHECKED,
   rules: [
-    ...ANY_FUSED,
-    ...foundIn(CUDA_CHECKS, [
+    ...torch.ANY_FUSED,
+    ...torch.NESTED,
+    ...foundIn(torch.CUDA_CHECKS, [
       { id: 'capability', check: shapes.capabilityUpTo(90), before: '2.7' },
       { id: 'dtype', check: shapes.dtypeAmong(['float32', ...shapes.HALVES]) },
       { id: 'dtype', check: shapes.bfloat16NeedsAmpere },
       { id: 'head-dim-multiple', check: shapes.headDimMultiple(layout.gemmAlignment) },
-      { id: 'heads', check: shapes.headsMatch(), before: '2.14' },
-      { id: 'heads', check: sharedHeads, since: '2.14' },
+      { id: 'batch-size', check: shapes.oneBatchSize },
+      { id: 'heads', check: torch.equalHeads, when: isDense, before: '2.14' },
+      { id: 'heads', check: torch.groupedOrSingleHeads, when: isDense, since: '2.14' },
       { id: 'last-stride', check: layout.unitLastStride() },
       { id: 'mask-stride', check: layout.maskLastStride() },
-      { id: 'nested-training', check: noStridedTraining, inTraining: true, when: isStrided },
-    ]),
-    ...foundIn(ENTRY, [
-      { id: 'bias-alignment', check: layout.biasStridesAligned(() => 8), effect: 'copies' },
-    ]),
-    ...foundIn(LAUNCH, [
+      { id: 'nested-training', check: noStridedTraining, inTraining: true, before: '2.13' },
       {
-        id: 'bias-dtype',
-        check: features.maskDtypeAmong(({ q }) => ['bool', q.dtype]),
+        id: 'nested-training',
+        check: noStridedTraining,
+        inTraining: true,
         effect: 'fails',
+        since: '2.13',
+        before: '2.14',
       },
-      { id: 'grid-batch', check: limits.gridHolds('batch'), effect: 'fails', before: '2.8' },
-      { id: 'grid-heads', check: limits.gridHolds('heads'), effect: 'fails', before: '2.16' },
-    ]),
-    ...foundIn(KERNEL, [
+      { id: 'nested-training', check: noStridedTraining, inTraining: true, since: '2.14' },
       {
         id: 'alignment',
-        check: layout.inputsAligned(layout.rowStarts),
+        check: inputStarts,
+        when: kernel.isAlignedOnly,
+        since: '2.13',
+        before: '2.16',
+      },
+      { id: 'alignment', check: inputRows, when: kernel.isAlignedOnly, since: '2.16' },
+    ]),
+    ...foundIn(torch.ENTRY, [
+      { id: 'bias-alignment', check: biasStrides, effect: 'copies', when: hasBias },
+      { id: 'bias-only', check: kernel.learnsMoreThanBias, effect: 'fails', before: '2.14' },
+    ]),
+    ...foundIn(kernel.LAUNCH, [
+      { id: 'bias-dtype', check: biasDtype, effect: 'fails' },
+      { id: 'mask-width', check: maskSpansKeys, effect: 'fails' },
+      { id: 'bias-start', check: layout.mayMisread(biasStart), effect: 'unknown', when: keepsBias },
+      { id: 'grid-batch', check: gridBatch, effect: 'fails', before: '2.8' },
+      {
+        id: 'grid-batch',
+        check: gridBatch,
+        effect: 'fails',
+        when: isDirect,
+        since: '2.8',
+        before: '2.15',
+      },
+      {
+        id: 'grid-batch',
+        check: gridBatch,
+        effect: 'fails',
+        when: cannotBeCut,
+        since: '2.8',
+        before: '2.15',
+      },
+      { id: 'grid-heads', check: limits.gridHolds('heads'), effect: 'fails', before: '2.15' },
+    ]),
+    ...kernel.EFFICIENT_KERNEL,
+    // Releases before 2.8 ship no header of the kernel to read these in.
+    ...foundIn(kernel.KERNEL, [
+      {
+        id: 'head-index',
+        check: limits.headOffsetFits,
         effect: 'fails',
         when: isDense,
+        since: '2.8',
+        before: '2.16',
+      },
+      {
+        id: 'head-index',
+        check: limits.headOffsetFits,
+        effect: 'unknown',
+        when: isDense,
+        before: '2.8',
+      },
+      {
+        id: 'bias-index',
+        check: limits.biasRowFits,
+        effect: 'fails',
+        since: '2.8',
+        before: '2.13',
+      },
+      { id: 'bias-index', check: limits.biasRowFits, effect: 'unknown', before: '2.8' },
+      {
+        id: 'dropout-index',
+        check: limits.dropoutOffsetFits,
+        effect: 'fails',
+        inTraining: true,
+        when: isDense,
+        since: '2.8',
+        before: '2.14',
+      },
+      {
+        id: 'dropout-index',
+        check: limits.dropoutOffsetFits,
+        effect: 'unknown',
+        inTraining: true,
+        when: isDense,
+        before: '2.8',
       },
     ]),
   ],

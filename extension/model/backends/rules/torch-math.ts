@@ -4,16 +4,12 @@ import * as shapes from '../checks/shapes';
 import { tuple } from '../checks/wording';
 import { type Check, foundIn, type Kernel } from '../rule';
 import { isRagged } from '../subject';
-import { ANY_BACKEND, ENTRY, TORCH_CHECKED } from './torch-shared';
-
-function broadcast(sizes: number[]): boolean {
-  return new Set(sizes.filter((size) => size !== 1)).size <= 1;
-}
+import { ANY_BACKEND, ENTRY, equalHeads, isStrided, TORCH_CHECKED } from './torch-shared';
 
 const batchesBroadcast: Check = ({ q, k, v }) => {
   const batches = [q, k, v].map(({ shape }) => shape.slice(0, -3));
   const disagree = (_: number, axis: number, own: number[]): boolean =>
-    !broadcast(batches.map((batch) => batch.at(axis - own.length) ?? 1));
+    !shapes.broadcast(batches.map((batch) => batch.at(axis - own.length) ?? 1));
   return (
     batches.some((batch) => batch.some(disagree)) && {
       reason: `the batches of q, k and v, ${batches.map(tuple).join(', ')}, do not broadcast`,
@@ -24,8 +20,21 @@ const batchesBroadcast: Check = ({ q, k, v }) => {
 
 const headsBroadcast = shapes.headsMatch((subject) => {
   const { q, k, v, call } = subject;
-  return call.grouped ? shapes.hasDividingHeads(subject) : broadcast([q.heads, k.heads, v.heads]);
+  return call.grouped
+    ? shapes.hasDividingHeads(subject)
+    : shapes.broadcast([q.heads, k.heads, v.heads]);
 });
+
+const groupsCanBeRepeated: Check = ({ q, k, v, call }) => {
+  return (
+    call.grouped &&
+    [q, k, v].some(({ shape }) => shape.length < 3) && {
+      reason: 'enable_gqa is on, and an input has no axis of heads',
+      change: 'Pass enable_gqa=False.',
+      edit: { kind: 'set', fields: { grouped: false } },
+    }
+  );
+};
 
 const contiguousItems: Check = ({ call: { ragged } }) =>
   ragged?.isContiguous === false && {
@@ -49,12 +58,14 @@ export const MATH: Kernel = {
   rules: [
     ...ANY_BACKEND,
     ...foundIn(ENTRY, [
-      { id: 'dtype', check: shapes.dtypeAmong(['float32', 'float64', ...shapes.HALVES]) },
+      { id: 'dtype', check: shapes.dtypeAmong(shapes.FLOATS) },
       { id: 'batch-size', check: batchesBroadcast },
       { id: 'heads', check: headsBroadcast },
+      { id: 'heads', check: equalHeads, when: isRagged },
+      { id: 'grouping', check: groupsCanBeRepeated },
       { id: 'value-count', check: shapes.valuesMatchKeys },
       { id: 'mask-with-causal', check: features.noMaskWithCausal },
-      { id: 'nested-contiguous', check: contiguousItems },
+      { id: 'nested-contiguous', check: contiguousItems, when: isStrided },
       { id: 'nested-causal', check: notCausal, when: isRagged },
     ]),
   ],
