@@ -1,8 +1,8 @@
 import { render } from 'preact';
 import { App } from './app';
 import { listen, send } from './host';
-import './style.css';
 import './layout.css';
+import './style.css';
 
 const root = document.body.appendChild(document.createElement('main'));
 let shown = 0;

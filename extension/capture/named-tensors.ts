@@ -1,5 +1,5 @@
 /** A user's safetensors file, tensor by tensor. Every refusal names the tensor and what was expected. */
-import { listed } from '../model/format';
+import { formatShape, listed } from '../model/format';
 import { sizeOf } from '../model/heads';
 import type { Floats } from '../model/matrix';
 import { CaptureError, type StoredTensor } from './capture';
@@ -85,10 +85,6 @@ export function valuesOf(
 ): Floats {
   const count = Math.min(most, sizeOf(shape) - first);
   return readElements(stored, dtype, { first, count, times: 1, stride: 0 });
-}
-
-export function formatShape(shape: (number | string)[]): string {
-  return `[${shape.join(', ')}]`;
 }
 
 export function wrongShape({ name, shape }: NamedTensor, expectation: string): CaptureError {

@@ -1,9 +1,10 @@
 /** Reads q, k, v and grad_out from a safetensors file, as a capture of one call with no results. */
+import { formatShape } from '../model/format';
 import { sizeOf } from '../model/heads';
 import { FLOAT_DTYPES } from '../model/precision';
 import { type Call, type Capture, CaptureError, type Variant } from './capture';
 import { newProcess } from './events';
-import { formatShape, type NamedTensor, NamedTensors, valuesOf, wrongShape } from './named-tensors';
+import { type NamedTensor, NamedTensors, valuesOf, wrongShape } from './named-tensors';
 import { safetensorsSource } from './safetensors';
 import { FORMAT, FORMAT_VERSION, type Role, type TensorFacts } from './schema';
 

@@ -1,8 +1,8 @@
 /** The `attnscope` command. */
-import { dirname, join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { Command, CommanderError, Option } from 'commander';
 import envPaths from 'env-paths';
+import { dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { version } from '../../package.json';
 import { EngineClient, NO_PYTHON, pythonOnPath } from '../engine/client';
 import { BACKENDS } from '../model/backend-choice';

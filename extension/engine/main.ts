@@ -1,8 +1,8 @@
 /** The engine process: owns the GPU device and the script, and answers its one client. */
 import { writeSync } from 'node:fs';
-import { inspect } from 'node:util';
 import { dirname, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { inspect } from 'node:util';
 import { diagnose } from '../analysis/diagnose';
 import { backendReportOf } from '../analysis/layouts/backend-report';
 import { layoutPictureOf } from '../analysis/layouts/picture';

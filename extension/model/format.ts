@@ -15,6 +15,10 @@ export function formatError(relative: number): string {
   return relative < 1e-4 ? formatNumber(relative) : `${formatNumber(relative * 100)}%`;
 }
 
+export function formatShape(shape: (number | string)[]): string {
+  return `[${shape.join(', ')}]`;
+}
+
 export function counted(count: number, noun: string): string {
   return `${count.toLocaleString('en')} ${noun}${count === 1 ? '' : 's'}`;
 }

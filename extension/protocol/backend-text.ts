@@ -1,6 +1,7 @@
 /** The backend table in words, the same in the terminal and the panel. */
 import { LIBRARY_NAMES } from '../model/backends/rule';
 import type { BackendRow, Breach, CallForm, PassVerdict } from '../model/backends/types';
+import { formatShape } from '../model/format';
 
 const STATES: Record<PassVerdict['state'], string> = {
   takes: 'takes it',
@@ -47,12 +48,12 @@ export function describeForm({
   learned,
 }: CallForm): string {
   const shapes = Object.entries({ q, k, v }).map(
-    ([name, { shape }]) => `${name} [${shape.join(', ')}]`,
+    ([name, { shape }]) => `${name} ${formatShape(shape)}`,
   );
   return [
     `${q.dtype} ${shapes.join(', ')}`,
     mask &&
-      `${learned.includes('mask') ? 'learned ' : ''}${mask.dtype} mask [${mask.shape.join(', ')}]`,
+      `${learned.includes('mask') ? 'learned ' : ''}${mask.dtype} mask ${formatShape(mask.shape)}`,
     ragged && `items of several lengths (${ragged.layout})`,
     causal && 'causal',
     dropout > 0 && `dropout ${dropout}`,

@@ -1,6 +1,6 @@
 /** The report. Its fields are a contract: add to them, never rename or remove. */
-import type { KernelId } from '../model/backends/types';
 import type { Backend } from '../model/backend-choice';
+import type { KernelId } from '../model/backends/types';
 import type { TENSOR_NAMES } from './heatmap';
 import type { LayoutFocus } from './layouts';
 

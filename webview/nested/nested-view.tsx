@@ -15,6 +15,7 @@ import { LineLink } from '../line-link';
 import { Bar, Ruler } from './bar';
 import { Blocks } from './blocks';
 import { around, reachOf, type Span } from './spans';
+import { ZOOM, Zoom } from './zoom';
 
 interface Props {
   packings: TracedPacking[];
@@ -56,49 +57,14 @@ export function NestedView({ packings, form, focus, callChoice }: Props): JSX.El
     };
   }, [packings]);
   const [zoomed, setZoomed] = useState<Span>();
-  const [flaw, setFlaw] = useState(-1);
   const [hovered, onHover] = useState<number>();
   const [chosen, setChosen] = useState<number>();
   const view = zoomed ?? reach;
-  const [centre, length] = [(view[0] + view[1]) / 2, view[1] - view[0]];
   const moveTo = (middle: number, size: number): void => {
     setZoomed(size >= reach[1] - reach[0] ? undefined : around(middle, size, reach));
   };
   const { packing: own } = lastOf(traced);
   const typical = (reach[1] - reach[0]) / own.starts.length;
-  const actions: Record<string, (() => void) | false> = {
-    '+': () => {
-      moveTo(centre, length / 4);
-    },
-    '−':
-      zoomed !== undefined &&
-      (() => {
-        moveTo(centre, length * 4);
-      }),
-    '←':
-      zoomed !== undefined &&
-      (() => {
-        moveTo(centre - length / 2, length);
-      }),
-    '→':
-      zoomed !== undefined &&
-      (() => {
-        moveTo(centre + length / 2, length);
-      }),
-    Fit:
-      zoomed !== undefined &&
-      (() => {
-        setZoomed(undefined);
-      }),
-    'Next fault':
-      flaws.length > 0 &&
-      (() => {
-        const next = (flaw + 1) % flaws.length;
-        const { start, end } = flaws[next];
-        setFlaw(next);
-        moveTo((start + end) / 2, Math.max(3 * (end - start), 6 * typical));
-      }),
-  };
   const active = hovered ?? chosen;
   const bar = {
     view,
@@ -106,7 +72,7 @@ export function NestedView({ packings, form, focus, callChoice }: Props): JSX.El
     active,
     onHover,
     onPick: (unit: number): void => {
-      moveTo(unit, length / 4);
+      moveTo(unit, (view[1] - view[0]) / ZOOM);
     },
   };
   const packingOf = (side: string): Packing | undefined => {
@@ -142,18 +108,7 @@ export function NestedView({ packings, form, focus, callChoice }: Props): JSX.El
             }}
           />
         </label>
-        <div class="zoom">
-          {Object.entries(actions).map(([text, act]) => (
-            <vscode-button
-              appearance="secondary"
-              aria-label={LABELS[text] ?? text}
-              disabled={!act}
-              onClick={act || undefined}
-            >
-              {text}
-            </vscode-button>
-          ))}
-        </div>
+        <Zoom {...{ view, flaws, typical, moveTo }} isWhole={!zoomed} />
       </div>
       <p class="remark">
         The items lie end to end in one buffer, and the offsets say where each begins.
@@ -192,10 +147,3 @@ export function NestedView({ packings, form, focus, callChoice }: Props): JSX.El
     </div>
   );
 }
-
-const LABELS: Partial<Record<string, string>> = {
-  '+': 'Zoom in',
-  '−': 'Zoom out',
-  '←': 'Move left',
-  '→': 'Move right',
-};

@@ -1,8 +1,8 @@
 /** The operations that gave a tensor its layout. Choosing one draws the tensor as it was then. */
 import type { JSX } from 'preact';
+import { formatShape } from '../../extension/model/format';
 import { operationName, titleOf, type TracedTensor } from '../../extension/protocol/layouts';
 import { LineLink } from '../line-link';
-import { indexText } from './wording';
 
 interface Props {
   tensor: TracedTensor;
@@ -32,7 +32,7 @@ export function Chain({ tensor: { name, steps }, current, blamed, onStep }: Prop
               {operationName(step)}
             </button>
             <span class="number">
-              {indexText(step.shape)} by ({step.strides.join(', ')})
+              {formatShape(step.shape)} by ({step.strides.join(', ')})
             </span>
             <span class="quiet">{step.isView ? 'same memory' : at > 0 && 'new memory'}</span>
             {step.location && <LineLink place={step.location} />}

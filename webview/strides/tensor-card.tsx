@@ -1,6 +1,7 @@
 /** One tensor: its rows, its storage, and the sum that leads from one to the other. */
 import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
+import { formatShape } from '../../extension/model/format';
 import { extentOf } from '../../extension/model/heads';
 import { addressOf, alignmentOf, indicesAt } from '../../extension/model/strides';
 import { axisName } from '../../extension/protocol/layouts';
@@ -9,7 +10,7 @@ import { cellAt } from './cells';
 import { Grid } from './grid';
 import { Storage } from './storage';
 import { type Frame, indexIn, rowsOf } from './window';
-import { addressSum, describeAddress, figure, indexText, type Shown, traitsOf } from './wording';
+import { addressSum, describeAddress, figure, type Shown, traitsOf } from './wording';
 
 /** From this width on, the storage is beside the rows and not under them. */
 const TWO_COLUMNS = 560;
@@ -55,7 +56,7 @@ export function TensorCard(props: Props): JSX.Element {
     <div class="tensor-card" ref={element}>
       <h2>{tensor.title}</h2>
       <p class="remark traits">
-        {tensor.dtype} {indexText(tensor.shape)}; {traitsOf(tensor).join('; ')}
+        {tensor.dtype} {formatShape(tensor.shape)}; {traitsOf(tensor).join('; ')}
       </p>
       {width > 0 && (
         <div class="pictures">
@@ -126,7 +127,7 @@ export function TensorCard(props: Props): JSX.Element {
 /** For a row that is not among those shown. */
 function strayName(tensor: Shown, address: number): string {
   const index = indicesAt(tensor, address, 1).at(0);
-  return index ? `from ${indexText(index)}` : '';
+  return index ? `from ${formatShape(index)}` : '';
 }
 
 /** Along a broadcast axis every index is there, so the current one stays. */

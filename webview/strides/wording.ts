@@ -1,4 +1,4 @@
-import { counted, formatNumber, listed } from '../../extension/model/format';
+import { counted, formatNumber, formatShape, listed } from '../../extension/model/format';
 import { extentOf } from '../../extension/model/heads';
 import {
   addressOf,
@@ -20,7 +20,6 @@ export interface Shown extends Stored {
 }
 
 export const figure = (value: number): string => value.toLocaleString('en');
-export const indexText = (index: number[]): string => `[${index.join(', ')}]`;
 
 export function traitsOf(tensor: Shown): string[] {
   if (isContiguous(tensor)) return ['contiguous'];
@@ -47,7 +46,7 @@ export function addressSum(tensor: Stored, index: number[]): string {
   const terms = index.map((at, axis) => `${at}×${tensor.strides[axis]}`);
   const past = (address * bytesOf(tensor.dtype)) % ALIGNMENT_BYTES;
   const boundary = past === 0 ? 'on a' : `${counted(past, 'byte')} past a`;
-  return `${indexText(index)} is at ${[tensor.storageOffset, ...terms].join(' + ')} = ${figure(address)}, ${boundary} 16-byte boundary.`;
+  return `${formatShape(index)} is at ${[tensor.storageOffset, ...terms].join(' + ')} = ${figure(address)}, ${boundary} 16-byte boundary.`;
 }
 
 const NOT_OWN: Record<Exclude<Content['kind'], 'own'>, string> = {
@@ -59,5 +58,5 @@ const NOT_OWN: Record<Exclude<Content['kind'], 'own'>, string> = {
 
 export function describeAddress(tensor: Stored, address: number): string {
   const content = contentAt(tensor, address);
-  return content.kind === 'own' ? listed(content.indices.map(indexText)) : NOT_OWN[content.kind];
+  return content.kind === 'own' ? listed(content.indices.map(formatShape)) : NOT_OWN[content.kind];
 }

@@ -1,6 +1,7 @@
 /** Reads the axes that the probe traced through the script's views. */
 import type { Site } from '../../capture/capture';
 import type { Axis, Dim, InputAxes, Provenance, TensorView } from '../../capture/intent-schema';
+import { formatShape } from '../../model/format';
 import { sizeOf } from '../../model/heads';
 import { TracedAxes } from '../traced-axes';
 import type { Claim, Subject } from './cause';
@@ -53,8 +54,6 @@ export function unpairedKeys({ unreadable }: Site): Claim | undefined {
   };
 }
 
-const shapeOf = ({ shape }: TensorView): string => `[${shape.join(', ')}]`;
-
 function badSplit({ inputs }: Provenance, axes: TracedAxes): Finding | undefined {
   for (const role of ['k', 'v', 'q'] as const) {
     const input = inputs[role];
@@ -70,7 +69,7 @@ function badSplit({ inputs }: Provenance, axes: TracedAxes): Finding | undefined
       const view = input.views.find(({ dims }) => dims.some((dim) => axes.isScrambled(dim)));
       return {
         title: `a reshape scrambles tokens and features in ${role}`,
-        message: `${view ? `${view.operation} to ${shapeOf(view)}` : 'an earlier reshape'} moves no data, so it cuts across tokens and features: each row of ${role} is a slice of some token's features, and a head holds only some of the tokens.`,
+        message: `${view ? `${view.operation} to ${formatShape(view.shape)}` : 'an earlier reshape'} moves no data, so it cuts across tokens and features: each row of ${role} is a slice of some token's features, and a head holds only some of the tokens.`,
         fix: SPLIT_HEADS,
         location: view?.location,
         figures,
@@ -199,7 +198,7 @@ function badMerge({ inputs: { q }, output }: Provenance, axes: TracedAxes): Find
   return (
     view && {
       title: "a reshape scrambles attention's output",
-      message: `${view.operation} to ${shapeOf(view)} moves no data, so it cuts across the output's heads and tokens: a row of the result is not one token's features.`,
+      message: `${view.operation} to ${formatShape(view.shape)} moves no data, so it cuts across the output's heads and tokens: a row of the result is not one token's features.`,
       fix: 'Move the axes back before merging them: out.transpose(1, 2).reshape(batch, tokens, heads * dim).',
       location: view.location,
       figures: [figure('queries', count, 'measured')],

@@ -19,8 +19,9 @@ import { nestedView, noDerivative } from './no-derivative';
 import { nonfiniteGrad } from './nonfinite-grad';
 import { nonfiniteInput } from './nonfinite-input';
 import { softmaxAxis } from './softmax-axis';
-import { misreadGradient, permutedNestedGradient, refusedOnRocm } from './stride-mismatch/gradient';
+import { misreadGradient, refusedOnRocm } from './stride-mismatch/gradient';
 import { misreadInputs } from './stride-mismatch/inputs';
+import { permutedNestedGradient } from './stride-mismatch/nested';
 import { detachedSoftmax, notOwnDerivative, wrongGradient } from './wrong-gradient';
 import { kernelForward, wrongOutput } from './wrong-output';
 

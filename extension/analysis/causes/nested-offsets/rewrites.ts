@@ -4,8 +4,8 @@ import { formatError } from '../../../model/format';
 import type { Packing } from '../../../model/packing';
 import type { Proof } from '../../../protocol/report';
 import { trialIn } from '../../layouts/records';
-import { ERROR_FLOOR } from '../../tolerance';
 import { dtypeOf } from '../../specimen';
+import { ERROR_FLOOR } from '../../tolerance';
 
 export function rewriteFor({ kind }: Packing, operation: string): string {
   if (kind === 'jagged')

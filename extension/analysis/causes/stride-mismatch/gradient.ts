@@ -9,8 +9,7 @@ import { ownBackends } from '../../layouts/own-backends';
 import { onsetIn, ranThrough, tensorIn, trialIn } from '../../layouts/records';
 import { isSound, proveByTrial, worstSlope } from '../../layouts/trials';
 import type { LayoutClaim, LayoutSubject } from '../cause';
-import { proveRebuilt } from '../nested-offsets/rewrites';
-import { figure, related } from '../wording';
+import { related } from '../wording';
 import { inputsClaim } from './inputs';
 import {
   CONSEQUENCES,
@@ -167,26 +166,4 @@ export function refusedOnRocm(subject: LayoutSubject): LayoutClaim | undefined {
   return (
     claim && { ...claim, severity: 'warning', predicted: { backend: backend.id, gpu: gpu.name } }
   );
-}
-
-/** PyTorch's own backward of as_nested_tensor(dense) takes its gradient for contiguous. */
-export function permutedNestedGradient({
-  layout,
-  siblings,
-}: LayoutSubject): LayoutClaim | undefined {
-  const gradient = tensorIn(layout, 'nestedGradient');
-  if (!layout.misread || !gradient) return undefined;
-  const { error, location } = layout.misread;
-  const tried = siblings.find((call) => call.layout?.trials)?.layout;
-  return {
-    code: 'stride-mismatch',
-    severity: 'error',
-    title: 'a gradient is permuted on its way out of a nested tensor',
-    message: `the output is right, but the gradient that reaches the dense tensor on this line is off by ${formatError(error)}. It comes with strides ${tuple(lastOf(gradient).strides)} in its first item, and PyTorch's backward of as_nested_tensor(dense) reads it as contiguous.`,
-    fix: 'Nest a Python list, as in torch.nested.as_nested_tensor(list(dense)), or call attention on the dense tensor itself.',
-    location,
-    figures: [figure('relative error of that gradient', error, 'measured'), strideFigure(gradient)],
-    shows: { view: 'strides', tensor: gradient.name, beside: AS_CONTIGUOUS, isMisread: true },
-    prove: () => tried && proveRebuilt(tried, formatError(error)),
-  };
 }
