@@ -19,6 +19,18 @@ export function expanded(tensor: TensorLayout, shape: number[]): TensorLayout {
   return { ...tensor, shape, strides };
 }
 
+/** Several axes of batch are folded into one first. */
+function cut(tensor: TensorLayout, axis: 'batch' | 'heads', most: number): TensorLayout {
+  const shape =
+    tensor.shape.length > 4 ? [sizesOf(tensor).batch, ...tensor.shape.slice(-3)] : tensor.shape;
+  const cutAt = shape.length - (axis === 'batch' ? 4 : 3);
+  return {
+    ...tensor,
+    shape: shape.map((size, at) => (at === cutAt ? Math.min(size, most) : size)),
+    strides: tensor.strides.slice(-4),
+  };
+}
+
 export function edited(call: CallForm, edit: Edit): CallForm {
   const { tensors } = call;
   const mapped = (
@@ -53,20 +65,16 @@ export function edited(call: CallForm, edit: Edit): CallForm {
       });
     case 'expand-inputs':
       return mapped(INPUTS, ({ dtype, shape }) =>
-        contiguous(dtype, [...[batch, heads].slice(shape.length > 3 ? 0 : 1), ...shape.slice(-2)]),
+        contiguous(dtype, [batch, heads, ...shape.slice(-2)]),
       );
     case 'expand-mask':
       return mapped(['mask'], (mask) => expanded(mask, scoreShape(tensors)));
     case 'match-grad-output':
       return mapped(['gradOut'], (gradOut) => ({ ...(tensors.out ?? gradOut), storageOffset: 0 }));
     case 'split':
-      return mapped([...INPUTS, 'mask', 'out', 'gradOut'], (tensor) => {
-        const axis = tensor.shape.length - (edit.axis === 'batch' ? 4 : 3);
-        const shape = tensor.shape.map((size, at) =>
-          at === axis ? Math.min(size, edit.most) : size,
-        );
-        return { ...tensor, shape };
-      });
+      return mapped([...INPUTS, 'mask', 'out', 'gradOut'], (tensor) =>
+        cut(tensor, edit.axis, edit.most),
+      );
     case 'into-mask': {
       const dtype =
         edit.feature === 'alibiSlopes' ? tensors.q.dtype : (tensors.mask?.dtype ?? 'bool');

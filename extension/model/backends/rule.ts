@@ -29,8 +29,19 @@ export interface Kernel {
 
 export const LIBRARY_NAMES = { torch: 'PyTorch', 'flash-attn': 'flash-attn', xformers: 'xformers' };
 
-export function foundIn(source: string, rules: Omit<Rule, 'source'>[]): Rule[] {
-  return rules.map((rule) => ({ ...rule, source }));
+export type Row = Omit<Rule, 'source'>;
+
+export function foundIn(source: string, rows: Row[]): Rule[] {
+  return rows.map((row) => ({ ...row, source }));
+}
+
+/** Gives the rows what they have in common. */
+export function all(shared: Partial<Row>, rows: Row[]): Row[] {
+  return rows.map((row) => ({
+    ...shared,
+    ...row,
+    when: (subject) => [shared, row].every(({ when }) => when?.(subject) !== false),
+  }));
 }
 
 export function withRemark(check: Check, remark: string): Check {
@@ -55,7 +66,7 @@ export function judge(kernel: Kernel, subject: Subject, release: string): PassVe
     const { id, effect = 'refuses' } = rule;
     const range = describeRange(rule, kernel.checked);
     const source = `${rule.source} (${LIBRARY_NAMES[kernel.library]} ${range})`;
-    if (effect === 'unknown') why ??= fault.reason;
+    if (effect === 'unknown') why ??= `${fault.reason}, and what the kernel then does is not known`;
     else if (!found.some((other) => other.rule === id && other.effect === effect))
       found.push({ rule: id, effect, ...fault, source });
   }

@@ -33,7 +33,7 @@ export interface CallForm {
   ragged?:
     | {
         layout: 'strided' | 'jagged' | 'cu_seqlens';
-        /** As is_contiguous() says of q, k and v together. */
+        /** As is_contiguous() says of q, k and v together; of jagged ones, with their rows first. */
         isContiguous: boolean;
         shortest: { query: number; key: number };
       }

@@ -1,6 +1,6 @@
 /** Checks of strides and addresses. */
 import { sizeOf } from '../../heads';
-import { type Check, withRemark } from '../rule';
+import type { Check } from '../rule';
 import { bytesOf, INPUTS, roundedUp, type Subject } from '../subject';
 import type { TensorLayout } from '../types';
 import { tuple } from './wording';
@@ -70,15 +70,12 @@ export const rowStarts = (tensor: TensorLayout): number[] => [
   ...steppedStrides(tensor),
 ];
 
-export const mayMisread = (check: Check): Check =>
-  withRemark(check, 'so the kernel may raise or misread it');
-
 /** For kernels that load whole vectors while nothing on the host checks that they can. */
 export const uncheckedAlignment: Check = (subject) => {
   const isCopied = (tensor: TensorLayout): boolean => tensor.strides.at(-1) !== 1;
   const figuresOf = (tensor: TensorLayout): number[] =>
     isCopied(tensor) || sizeOf(tensor.shape) === 0 ? [] : rowStarts(tensor);
-  return mayMisread(inputsAligned(figuresOf, () => 8))(subject);
+  return inputsAligned(figuresOf, () => 8)(subject);
 };
 
 export const biasStridesAligned =

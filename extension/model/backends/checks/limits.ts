@@ -4,14 +4,14 @@ import type { Check, Fault } from '../rule';
 import { INPUTS, roundedUp, type Subject } from '../subject';
 import { figure } from './wording';
 
-export const GRID_MOST = 65_535;
+const GRID_MOST = 65_535;
 const INT32_MOST = 2 ** 31 - 1;
 const UINT32_MOST = 2 ** 32 - 1;
 
 export const gridHolds =
-  (axis: 'batch' | 'heads', sizeOf = ({ q }: Subject) => q[axis]): Check =>
-  (subject) => {
-    const value = sizeOf(subject);
+  (axis: 'batch' | 'heads'): Check =>
+  ({ q }) => {
+    const value = q[axis];
     const calls = Math.ceil(value / GRID_MOST);
     return (
       value > GRID_MOST && {
@@ -49,8 +49,9 @@ export const strideFits =
       change,
     );
 
-export const HEADS_INSIDE =
-  'Store q, k and v as (batch, sequence, head, dim) and pass transposed views.';
+const HEADS_INSIDE = 'Store q, k and v as (batch, sequence, head, dim) and pass transposed views.';
+
+export const headStrideFits = strideFits('heads', -3, HEADS_INSIDE);
 
 export const headOffsetFits: Check = (subject) =>
   overflow(

@@ -67,7 +67,7 @@ export const oneBatchSize: Check = ({ q, k, v }) => {
     sizes.some((size) => size !== most) && {
       reason: `the batch sizes of q, k and v are ${q.batch}, ${k.batch} and ${v.batch}`,
       change: `Give all three a batch of ${most}, with expand() where it is 1.`,
-      edit: { kind: 'expand-inputs' },
+      edit: broadcast(sizes) ? { kind: 'expand-inputs' } : undefined,
     }
   );
 };
@@ -94,11 +94,11 @@ export const headsMatch =
         change: 'Pass enable_gqa=True.',
         edit: { kind: 'set', fields: { grouped: true } },
       };
+    if (!hasDividingHeads(subject))
+      return { reason, change: 'Give all three the same number of heads.' };
     return {
-      reason: `${reason}, which it cannot share out`,
-      change: hasDividingHeads(subject)
-        ? `Repeat the heads of k and v up to ${q.heads}, with repeat_interleave.`
-        : 'Give all three the same number of heads.',
+      reason: `${reason}, and it does not share them in this way`,
+      change: `Repeat the heads of k and v up to ${q.heads}, with repeat_interleave.`,
       edit: { kind: 'expand-inputs' },
     };
   };

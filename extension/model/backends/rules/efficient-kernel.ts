@@ -1,9 +1,8 @@
 /** What goes wrong inside PyTorch's memory-efficient kernel, which xformers' cutlass runs too. */
 import * as layout from '../checks/layout';
 import * as limits from '../checks/limits';
-import { type Check, foundIn } from '../rule';
+import { type Check, foundIn, type Row } from '../rule';
 import { bytesOf, isDense, type Subject } from '../subject';
-import type { TensorLayout } from '../types';
 
 const FOLDER = 'aten/src/ATen/native/transformers/cuda';
 export const LAUNCH = `${FOLDER}/attention.cu`;
@@ -13,36 +12,30 @@ export const KERNEL = `${FOLDER}/mem_eff_attention/kernel_forward.h`;
 export const isAlignedOnly = (subject: Subject): boolean =>
   isDense(subject) && subject.capability >= 80;
 
-/** Forward checks q and k. It holds their addresses in bytes to a multiple meant for elements. */
-const checkedInForward = layout.inputsAligned((tensor, role) =>
-  role === 'v'
-    ? []
-    : [
-        tensor.storageOffset * bytesOf(tensor.dtype),
-        ...layout
-          .steppedStrides(tensor)
-          .slice(tensor.shape.length > 3 && tensor.shape[0] > 1 ? 1 : 0),
-      ],
-);
+/** Forward checks the heads and rows of q and k, and their addresses in bytes as if in elements. */
+const checkedInForward = layout.inputsAligned((tensor, role) => {
+  const { shape, strides, storageOffset, dtype } = tensor;
+  const inner = { ...tensor, shape: shape.slice(-3), strides: strides.slice(-3) };
+  return role === 'v' ? [] : [storageOffset * bytesOf(dtype), ...layout.steppedStrides(inner)];
+});
 const checkedInBackward = layout.inputsAligned(layout.steppedStrides, () => 4);
-const anyMisaligned = layout.mayMisread(
-  layout.inputsAligned(({ storageOffset, strides }) => [storageOffset, ...strides.slice(0, -1)]),
-);
+const anyMisaligned = layout.inputsAligned(({ storageOffset, strides }) => [
+  storageOffset,
+  ...strides.slice(0, -1),
+]);
 
-export const biasStart =
-  (figureOf: (mask: TensorLayout) => number): Check =>
-  (subject) => {
-    const { mask } = subject;
-    const multiple = layout.gemmAlignment(subject);
-    return (
-      mask &&
-      figureOf(mask) % multiple !== 0 && {
-        reason: `the bias starts at element ${mask.storageOffset}, which is not a multiple of ${multiple}`,
-        change: 'Slice the bias from the start of its rows.',
-        edit: { kind: 'copy', roles: ['mask'], rowMultiple: 8 },
-      }
-    );
-  };
+export const biasStart: Check = (subject) => {
+  const { mask } = subject;
+  const multiple = layout.gemmAlignment(subject);
+  return (
+    mask &&
+    mask.storageOffset % multiple !== 0 && {
+      reason: `the bias starts at element ${mask.storageOffset}, which is not a multiple of ${multiple}`,
+      change: 'Slice the bias from the start of its rows.',
+      edit: { kind: 'copy', roles: ['mask'], rowMultiple: 8 },
+    }
+  );
+};
 
 /** Backward then reads a logsumexp that forward did not save. */
 export const learnsMoreThanBias: Check = ({ learned }) =>
@@ -54,14 +47,6 @@ export const learnsMoreThanBias: Check = ({ learned }) =>
 
 /** The same in every release. */
 export const EFFICIENT_KERNEL = [
-  ...foundIn(LAUNCH, [
-    {
-      id: 'stride-index',
-      check: limits.strideFits('heads', -3, limits.HEADS_INSIDE),
-      effect: 'fails',
-      when: isDense,
-    },
-  ]),
   ...foundIn(KERNEL, [
     { id: 'alignment', check: checkedInForward, effect: 'fails', when: isAlignedOnly },
     { id: 'alignment', check: anyMisaligned, effect: 'unknown', when: isDense },
@@ -75,4 +60,17 @@ export const EFFICIENT_KERNEL = [
       inTraining: true,
     },
   ]),
+];
+
+/** Offsets that wrap around inside the kernel, until the PyTorch release that widens each. */
+export const WRAPPING: Row[] = [
+  { id: 'bias-index', check: limits.biasRowFits, before: '2.13' },
+  {
+    id: 'dropout-index',
+    check: limits.dropoutOffsetFits,
+    inTraining: true,
+    when: isDense,
+    before: '2.14',
+  },
+  { id: 'head-index', check: limits.headOffsetFits, when: isDense, before: '2.16' },
 ];

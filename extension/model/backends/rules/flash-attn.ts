@@ -3,7 +3,7 @@ import * as features from '../checks/features';
 import { uncheckedAlignment, unitLastStride } from '../checks/layout';
 import { elementOffsetFits, gridHolds } from '../checks/limits';
 import * as shapes from '../checks/shapes';
-import { type Check, foundIn, type Kernel, type Rule } from '../rule';
+import { type Check, foundIn, type Kernel, type Row } from '../rule';
 import { isDense, type Subject } from '../subject';
 
 const INTERFACE = 'flash_attn/flash_attn_interface.py';
@@ -25,7 +25,7 @@ export const INTERFACE_RULES = foundIn(INTERFACE, [
 ]);
 
 /** What every build checks on its way into C++. */
-export const SHAPE_RULES: Omit<Rule, 'source'>[] = [
+export const SHAPE_RULES: Row[] = [
   { id: 'dtype', check: shapes.dtypeAmong(shapes.HALVES) },
   { id: 'one-dtype', check: shapes.oneDtype },
   { id: 'rank', check: shapes.rankAmong([4]) },
@@ -50,12 +50,6 @@ const wideHead = {
   inTraining: true as const,
   when: ({ capability }: Subject) => [86, 89].includes(capability),
 };
-
-/** In decoding, the heads of a group are launched as the rows of one head. */
-export const launchedHeads = ({ q, k, call, learned }: Subject): number =>
-  q.length === 1 && q.dim % 8 === 0 && call.dropout === 0 && learned.length === 0
-    ? k.heads
-    : q.heads;
 
 export const FLASH_ATTN: Kernel = {
   id: 'flash-attn',
@@ -87,7 +81,7 @@ export const FLASH_ATTN: Kernel = {
     ]),
     ...foundIn('csrc/flash_attn/src/flash_fwd_launch_template.h', [
       { id: 'grid-batch', check: gridHolds('batch'), effect: 'fails' },
-      { id: 'grid-heads', check: gridHolds('heads', launchedHeads), effect: 'fails' },
+      { id: 'grid-heads', check: gridHolds('heads'), effect: 'fails' },
     ]),
     ...foundIn('csrc/flash_attn/src/kernel_traits.h', [
       {

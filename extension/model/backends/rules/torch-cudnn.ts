@@ -3,10 +3,10 @@
  * on cuDNN's version, and stand here under the PyTorch release whose PyPI build ships it.
  */
 import * as features from '../checks/features';
-import { maskLastStride, unitLastStride } from '../checks/layout';
+import { maskLastStride, uncheckedAlignment, unitLastStride } from '../checks/layout';
 import { gridHolds } from '../checks/limits';
 import * as shapes from '../checks/shapes';
-import { type Check, foundIn, type Kernel, type Rule } from '../rule';
+import { all, type Check, foundIn, type Kernel, type Row } from '../rule';
 import { isDense, type Subject } from '../subject';
 import * as torch from './torch-shared';
 
@@ -72,15 +72,6 @@ const [upTo128, upTo256] = [shapes.headDimUpTo(128), shapes.headDimUpTo(256)];
 const dividingHeads = (subject: Subject): boolean =>
   subject.call.grouped === true && shapes.hasDividingHeads(subject);
 
-type Row = Omit<Rule, 'source'>;
-
-function only(applies: (subject: Subject) => boolean, rules: Row[]): Row[] {
-  return rules.map((rule) => ({
-    ...rule,
-    when: (subject) => applies(subject) && rule.when?.(subject) !== false,
-  }));
-}
-
 const DENSE: Row[] = [
   { id: 'head-dim', check: upTo128, before: '2.8' },
   { id: 'head-dim', check: upTo128, when: (subject) => !isDataCentre(subject), since: '2.8' },
@@ -122,6 +113,7 @@ const DENSE: Row[] = [
     before: '2.15',
   },
   { id: 'last-stride', check: unitLastStride() },
+  { id: 'alignment', check: uncheckedAlignment, effect: 'unknown' },
   { id: 'mask-stride', check: maskLastStride() },
   { id: 'grid-batch', check: gridHolds('batch'), since: '2.13' },
   { id: 'grid-heads', check: gridHolds('heads'), since: '2.13' },
@@ -141,6 +133,7 @@ const JAGGED: Row[] = [
   },
   { id: 'head-dim', check: upTo256, since: '2.8', before: '2.9' },
   { id: 'head-dim-multiple', check: shapes.headDimMultiple(() => 8), since: '2.7', before: '2.9' },
+  { id: 'causal-corner', check: features.diagonalFrom('top-left') },
   { id: 'ragged-length', check: longQueries, since: '2.14' },
   { id: 'head-dim', check: upTo128, since: '2.14' },
   { id: 'head-dim-multiple', check: shapes.headDimMultiple(() => 8), since: '2.14' },
@@ -165,8 +158,8 @@ export const CUDNN: Kernel = {
       { id: 'ragged', check: features.noRagged, when: torch.isStrided },
       { id: 'deterministic', check: features.notDeterministic },
       { id: 'dropout', check: dropoutInSixteenths, since: '2.12' },
-      ...only(isDense, DENSE),
+      ...all({ when: isDense }, DENSE),
     ]),
-    ...foundIn(torch.JAGGED, only(torch.isJagged, JAGGED)),
+    ...foundIn(torch.JAGGED, all({ when: torch.isJagged }, JAGGED)),
   ],
 };

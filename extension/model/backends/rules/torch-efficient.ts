@@ -3,8 +3,8 @@ import * as features from '../checks/features';
 import * as layout from '../checks/layout';
 import * as limits from '../checks/limits';
 import * as shapes from '../checks/shapes';
-import { type Check, foundIn, type Kernel } from '../rule';
-import { isDense, type Subject } from '../subject';
+import { all, type Check, foundIn, type Kernel, type Row } from '../rule';
+import { isDense, isRagged, type Subject } from '../subject';
 import * as kernel from './efficient-kernel';
 import * as torch from './torch-shared';
 
@@ -23,8 +23,8 @@ const maskSpansKeys: Check = ({ mask, k }) =>
     edit: { kind: 'into-mask' },
   };
 
+const nestedTraining: Row = { id: 'nested-training', check: noStridedTraining, inTraining: true };
 const biasStrides = layout.biasStridesAligned(() => 8);
-const biasStart = kernel.biasStart(({ storageOffset }) => storageOffset);
 const biasDtype = features.maskDtypeAmong(({ q }) => ['bool', q.dtype]);
 const inputStarts = layout.inputsAligned(({ storageOffset }) => [storageOffset]);
 const inputRows = layout.inputsAligned(layout.rowStarts);
@@ -36,7 +36,7 @@ const keepsBias = (subject: Subject): boolean => hasBias(subject) && !biasStride
 const cannotBeCut = ({ call, learned }: Subject): boolean =>
   call.dropout > 0 || learned.includes('mask');
 /** These go straight to the kernel, past the code that cuts a large batch into several launches. */
-const isDirect = (subject: Subject): boolean => torch.isLowerRight(subject) || !isDense(subject);
+const isDirect = (subject: Subject): boolean => torch.isLowerRight(subject) || isRagged(subject);
 
 export const EFFICIENT: Kernel = {
   id: 'efficient',
@@ -56,24 +56,14 @@ export const EFFICIENT: Kernel = {
       { id: 'heads', check: torch.groupedOrSingleHeads, when: isDense, since: '2.14' },
       { id: 'last-stride', check: layout.unitLastStride() },
       { id: 'mask-stride', check: layout.maskLastStride() },
-      { id: 'nested-training', check: noStridedTraining, inTraining: true, before: '2.13' },
-      {
-        id: 'nested-training',
-        check: noStridedTraining,
-        inTraining: true,
-        effect: 'fails',
-        since: '2.13',
-        before: '2.14',
-      },
-      { id: 'nested-training', check: noStridedTraining, inTraining: true, since: '2.14' },
-      {
-        id: 'alignment',
-        check: inputStarts,
-        when: kernel.isAlignedOnly,
-        since: '2.13',
-        before: '2.16',
-      },
-      { id: 'alignment', check: inputRows, when: kernel.isAlignedOnly, since: '2.16' },
+      { id: 'causal-corner', check: features.diagonalFrom('top-left'), when: isRagged },
+      { ...nestedTraining, before: '2.13' },
+      { ...nestedTraining, effect: 'fails', since: '2.13', before: '2.14' },
+      { ...nestedTraining, since: '2.14' },
+      ...all({ when: kernel.isAlignedOnly }, [
+        { id: 'alignment', check: inputStarts, since: '2.13', before: '2.16' },
+        { id: 'alignment', check: inputRows, since: '2.16' },
+      ]),
     ]),
     ...foundIn(torch.ENTRY, [
       { id: 'bias-alignment', check: biasStrides, effect: 'copies', when: hasBias },
@@ -82,69 +72,20 @@ export const EFFICIENT: Kernel = {
     ...foundIn(kernel.LAUNCH, [
       { id: 'bias-dtype', check: biasDtype, effect: 'fails' },
       { id: 'mask-width', check: maskSpansKeys, effect: 'fails' },
-      { id: 'bias-start', check: layout.mayMisread(biasStart), effect: 'unknown', when: keepsBias },
+      { id: 'bias-start', check: kernel.biasStart, effect: 'unknown', when: keepsBias },
       { id: 'grid-batch', check: gridBatch, effect: 'fails', before: '2.8' },
-      {
-        id: 'grid-batch',
-        check: gridBatch,
-        effect: 'fails',
-        when: isDirect,
-        since: '2.8',
-        before: '2.15',
-      },
-      {
-        id: 'grid-batch',
-        check: gridBatch,
-        effect: 'fails',
-        when: cannotBeCut,
-        since: '2.8',
-        before: '2.15',
-      },
+      ...all({ effect: 'fails', since: '2.8', before: '2.15' }, [
+        { id: 'grid-batch', check: gridBatch, when: isDirect },
+        { id: 'grid-batch', check: gridBatch, when: cannotBeCut },
+      ]),
+      { id: 'stride-index', check: limits.headStrideFits, effect: 'fails', when: isDense },
       { id: 'grid-heads', check: limits.gridHolds('heads'), effect: 'fails', before: '2.15' },
     ]),
     ...kernel.EFFICIENT_KERNEL,
-    // Releases before 2.8 ship no header of the kernel to read these in.
     ...foundIn(kernel.KERNEL, [
-      {
-        id: 'head-index',
-        check: limits.headOffsetFits,
-        effect: 'fails',
-        when: isDense,
-        since: '2.8',
-        before: '2.16',
-      },
-      {
-        id: 'head-index',
-        check: limits.headOffsetFits,
-        effect: 'unknown',
-        when: isDense,
-        before: '2.8',
-      },
-      {
-        id: 'bias-index',
-        check: limits.biasRowFits,
-        effect: 'fails',
-        since: '2.8',
-        before: '2.13',
-      },
-      { id: 'bias-index', check: limits.biasRowFits, effect: 'unknown', before: '2.8' },
-      {
-        id: 'dropout-index',
-        check: limits.dropoutOffsetFits,
-        effect: 'fails',
-        inTraining: true,
-        when: isDense,
-        since: '2.8',
-        before: '2.14',
-      },
-      {
-        id: 'dropout-index',
-        check: limits.dropoutOffsetFits,
-        effect: 'unknown',
-        inTraining: true,
-        when: isDense,
-        before: '2.8',
-      },
+      ...all({ effect: 'fails', since: '2.8' }, kernel.WRAPPING),
+      // Earlier releases ship no header of the kernel to read.
+      ...kernel.WRAPPING.map((row): Row => ({ ...row, effect: 'unknown', before: '2.8' })),
     ]),
   ],
 };

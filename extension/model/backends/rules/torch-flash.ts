@@ -50,6 +50,12 @@ export const FLASH: Kernel = {
     ...foundIn(FLASH_LAUNCH, [
       { id: 'grid-batch', check: gridHolds('batch'), effect: 'fails' },
       { id: 'grid-heads', check: gridHolds('heads'), effect: 'fails' },
+      {
+        id: 'causal-corner',
+        check: features.diagonalFrom('bottom-right'),
+        effect: 'unknown',
+        when: isRagged,
+      },
       { id: 'value-count', check: shapes.valuesMatchKeys, effect: 'fails' },
       { id: 'alignment', check: uncheckedAlignment, effect: 'unknown', when: isDense },
     ]),

@@ -4,7 +4,7 @@ import * as shapes from '../checks/shapes';
 import { tuple } from '../checks/wording';
 import { type Check, foundIn, type Kernel } from '../rule';
 import { isRagged } from '../subject';
-import { ANY_BACKEND, ENTRY, equalHeads, isStrided, TORCH_CHECKED } from './torch-shared';
+import { ANY_BACKEND, ENTRY, equalHeads, TORCH_CHECKED } from './torch-shared';
 
 const batchesBroadcast: Check = ({ q, k, v }) => {
   const batches = [q, k, v].map(({ shape }) => shape.slice(0, -3));
@@ -39,7 +39,10 @@ const groupsCanBeRepeated: Check = ({ q, k, v, call }) => {
 const contiguousItems: Check = ({ call: { ragged } }) =>
   ragged?.isContiguous === false && {
     reason: 'the nested tensors are not contiguous',
-    change: 'Build them again from a list of their items.',
+    change:
+      ragged.layout === 'jagged'
+        ? 'Call .contiguous() on q, k and v before their heads are moved to the front.'
+        : 'Call .contiguous() on q, k and v, or build them from a list of their items.',
     edit: { kind: 'set', fields: { ragged: { ...ragged, isContiguous: true } } },
   };
 
@@ -65,7 +68,7 @@ export const MATH: Kernel = {
       { id: 'grouping', check: groupsCanBeRepeated },
       { id: 'value-count', check: shapes.valuesMatchKeys },
       { id: 'mask-with-causal', check: features.noMaskWithCausal },
-      { id: 'nested-contiguous', check: contiguousItems, when: isStrided },
+      { id: 'nested-contiguous', check: contiguousItems },
       { id: 'nested-causal', check: notCausal, when: isRagged },
     ]),
   ],

@@ -22,11 +22,9 @@ const fullMask: Check = ({ mask, call }) => {
 };
 
 const biasDtype = features.maskDtypeAmong(({ q }) => [q.dtype]);
-const biasStart = kernel.biasStart(({ storageOffset }) => storageOffset);
 const window = features.onlyAsMask('window');
+const hasHeads = (subject: Subject): boolean => isDense(subject) && subject.q.shape.length > 3;
 const hasBias = ({ mask }: Subject): boolean => mask?.dtype.includes('float') === true;
-const checksMaskShape = ({ q, mask, learned }: Subject): boolean =>
-  q.shape.length === 4 || mask?.shape.length === 1 || learned.includes('mask');
 const hasBackwardForWindow = ({ call, corner }: Subject): boolean =>
   call.ragged !== undefined && corner !== 'bottom-right';
 
@@ -60,7 +58,7 @@ export const XFORMERS_CUTLASS: Kernel = {
         inTraining: true,
       },
       { id: 'bias-dtype', check: biasDtype, when: (subject) => !hasBias(subject) },
-      { id: 'mask-shape', check: fullMask, when: checksMaskShape },
+      { id: 'mask-shape', check: fullMask },
       { id: 'bias-alignment', check: layout.biasStridesAligned(layout.vectorOf), when: hasBias },
       { id: 'mask-stride', check: layout.maskLastStride(xformers.atMostOne) },
       { id: 'mask-with-causal', check: features.noMaskWithCausal, inTraining: true },
@@ -76,25 +74,18 @@ export const XFORMERS_CUTLASS: Kernel = {
       { id: 'capability', check: shapes.capabilityUpTo(90), effect: 'fails', before: '0.0.30' },
       { id: 'last-stride', check: layout.unitLastStride(), effect: 'fails' },
       { id: 'mask-stride', check: layout.maskLastStride(), effect: 'fails' },
-      { id: 'mask-shape', check: fullMask, effect: 'fails' },
       { id: 'bias-dtype', check: biasDtype, effect: 'fails' },
       { id: 'bias-only', check: kernel.learnsMoreThanBias, effect: 'fails' },
-      { id: 'bias-start', check: layout.mayMisread(biasStart), effect: 'unknown' },
+      { id: 'bias-start', check: kernel.biasStart, effect: 'unknown' },
+      { id: 'stride-index', check: limits.headStrideFits, effect: 'fails', when: hasHeads },
       { id: 'grid-batch', check: limits.gridHolds('batch'), effect: 'fails' },
       { id: 'grid-heads', check: limits.gridHolds('heads'), effect: 'fails' },
     ]),
     ...kernel.EFFICIENT_KERNEL,
-    // Whether these overflow depends on the release of PyTorch.
-    ...foundIn(kernel.KERNEL, [
-      { id: 'head-index', check: limits.headOffsetFits, effect: 'unknown', when: isDense },
-      { id: 'bias-index', check: limits.biasRowFits, effect: 'unknown' },
-      {
-        id: 'dropout-index',
-        check: limits.dropoutOffsetFits,
-        effect: 'unknown',
-        inTraining: true,
-        when: isDense,
-      },
-    ]),
+    // Whether these wrap depends on the release of PyTorch.
+    ...foundIn(
+      kernel.KERNEL,
+      kernel.WRAPPING.map((row) => ({ ...row, effect: 'unknown', before: undefined })),
+    ),
   ],
 };
