@@ -25,6 +25,7 @@ export default defineConfig({
         isolate: false,
         fileParallelism: false,
       }),
+      project('backends', ['test/backends/*.test.ts'], slow),
       project('variants', ['test/variants/*.test.ts'], slow),
       project('cli', ['test/cli/*.test.ts'], { ...slow, maxConcurrency: 2 }),
       project('browser', ['test/browser/*.test.ts'], {

@@ -39,6 +39,9 @@ const PARTS: Record<string, () => unknown> = {
       vitest('kernels', env);
     }
   },
+  backends() {
+    vitest('backends', withXformers());
+  },
   variants() {
     vitest('variants', withXformers());
   },

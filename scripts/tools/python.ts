@@ -61,8 +61,9 @@ export function ensureXformers(python: string): string {
 export function installXformers(python: string, target: string, version: string): void {
   const wheel = ['--platform=manylinux_2_28_x86_64', '--python-version=3.12'];
   pipInstall(python, target, ['--no-deps', '--no-compile', ...wheel, `xformers==${version}`]);
-  // Without CUDA's libraries, this optional part makes the import fail.
-  rmSync(join(target, 'xformers', 'flash_attn_3', '_C.so'), { force: true });
+  // FlashAttention-3 is optional, and fails the import without CUDA or on another Python.
+  for (const library of ['flash_attn_3/_C.so', '_C_flashattention3.so'])
+    rmSync(join(target, 'xformers', library), { force: true });
 }
 
 export function pipInstall(python: string, target: string, args: string[]): void {

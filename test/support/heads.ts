@@ -3,7 +3,7 @@ import { difference, normOf } from '../../extension/model/matrix';
 
 export const RESULTS = ['out', 'dq', 'dk', 'dv'] as const;
 
-function seededRandom(seed: number): () => number {
+export function seededRandom(seed: number): () => number {
   let state = seed * 7919 + 1;
   return () => (state = (state * 48271) % 2147483647) / 2147483647;
 }

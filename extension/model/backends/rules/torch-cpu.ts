@@ -22,7 +22,7 @@ export const CPU_FLASH: Kernel = {
       { id: 'heads', check: torch.equalHeads, before: '2.9' },
       { id: 'heads', check: torch.groupedHeads, since: '2.9', before: '2.14' },
       { id: 'heads', check: torch.groupedOrSingleHeads, since: '2.14' },
-      { id: 'mask-stride', check: maskLastStride(), before: '2.6' },
+      { id: 'mask-stride', check: maskLastStride(), before: '2.8' },
       { id: 'last-stride', check: unitLastStride() },
     ]),
   ],

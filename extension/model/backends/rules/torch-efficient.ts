@@ -5,6 +5,7 @@ import * as limits from '../checks/limits';
 import * as shapes from '../checks/shapes';
 import { all, type Check, foundIn, type Kernel, type Row } from '../rule';
 import { isDense, isRagged, type Subject } from '../subject';
+import type { TensorLayout } from '../types';
 import * as kernel from './efficient-kernel';
 import * as torch from './torch-shared';
 
@@ -33,6 +34,9 @@ const gridBatch = limits.gridHolds('batch');
 /** A boolean mask is turned into a new bias, whatever its layout. */
 const hasBias = ({ mask }: Subject): boolean => mask?.dtype !== 'bool';
 const keepsBias = (subject: Subject): boolean => hasBias(subject) && !biasStrides(subject);
+const isExpanded = (tensor: TensorLayout): boolean =>
+  tensor.shape.some((size, axis) => size > 1 && tensor.strides[axis] === 0);
+const hasExpandedInput = ({ q, k, v }: Subject): boolean => [q, k, v].some(isExpanded);
 const cannotBeCut = ({ call, learned }: Subject): boolean =>
   call.dropout > 0 || learned.includes('mask');
 /** These go straight to the kernel, past the code that cuts a large batch into several launches. */
@@ -77,6 +81,13 @@ export const EFFICIENT: Kernel = {
       ...all({ effect: 'fails', since: '2.8', before: '2.15' }, [
         { id: 'grid-batch', check: gridBatch, when: isDirect },
         { id: 'grid-batch', check: gridBatch, when: cannotBeCut },
+        {
+          id: 'grid-batch',
+          check: gridBatch,
+          when: hasExpandedInput,
+          inTraining: true,
+          before: '2.13',
+        },
       ]),
       { id: 'stride-index', check: limits.headStrideFits, effect: 'fails', when: isDense },
       { id: 'grid-heads', check: limits.gridHolds('heads'), effect: 'fails', before: '2.15' },

@@ -64,7 +64,7 @@ export const XFORMERS_FLASH: Kernel = {
         check: features.wideHeadFits((dim) => dim > 192 && dim <= 224),
         effect: 'fails',
         inTraining: true,
-        when: hasLittleSharedMemory,
+        when: ({ capability }) => capability === 86 || capability === 89,
         before: '0.0.33',
       },
       { id: 'last-stride', check: layout.unitLastStride(), effect: 'fails' },
