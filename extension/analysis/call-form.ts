@@ -3,7 +3,7 @@ import type { Call, CallLayout } from '../capture/capture';
 import type { CallForm } from '../model/backends/types';
 import { findGpu } from '../model/gpus';
 import { lengthsOf, longestOf, type Packing } from '../model/packing';
-import type { Placement } from '../model/strides';
+import { padded, type Placement } from '../model/strides';
 import { type BackendQuestion, lastOf } from '../protocol/layouts';
 import { packingsOf } from './layouts/records';
 
@@ -18,8 +18,9 @@ export function questionOf(call: Call): BackendQuestion {
 }
 
 export function formOf(call: Call): CallForm {
-  const { causal, dropout, enabled, deterministic, variant, tensors, kind, layout } = call;
-  const { q, k, v, mask, out, gradOut } = tensors;
+  const { dropout, enabled, deterministic, tensors, kind, layout } = call;
+  const { q, k, v, out, gradOut } = tensors;
+  const { mask, causal, variant } = maskingOf(call);
   const form: CallForm = {
     ...{ causal, dropout, enabled, deterministic, variant },
     // Only scaled_dot_product_attention has to be told that heads share keys.
@@ -28,6 +29,31 @@ export function formOf(call: Call): CallForm {
     tensors: { q, k, v, mask, out, gradOut },
   };
   return layout ? withItems(form, layout) : form;
+}
+
+/** A mask that the probe measured or built was never passed, so no backend is to refuse it. */
+function maskingOf(
+  call: Call,
+): Pick<CallForm, 'causal' | 'variant'> & { mask?: Placement | undefined } {
+  const {
+    causal,
+    variant,
+    declared,
+    biasClass,
+    layout,
+    tensors: { q, mask },
+  } = call;
+  if (biasClass) {
+    return {
+      causal: /Causal|Triangular/.test(biasClass),
+      variant: { corner: biasClass.includes('BottomRight') ? 'bottom-right' : 'top-left' },
+      mask:
+        mask && biasClass.includes('TensorBias') ? padded({ ...mask, dtype: q.dtype }) : undefined,
+    };
+  }
+  const takesMore = declared?.takesTensors && !layout?.offsets;
+  const isFlagged = declared?.causal && !takesMore && mask?.dtype === 'bool';
+  return isFlagged ? { causal: true, variant } : { causal, variant, mask };
 }
 
 /** A packed call is stored as one long sample, and a backend sees it as many. */

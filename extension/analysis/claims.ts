@@ -7,6 +7,7 @@ import type { Claim, LayoutSubject, Subject } from './causes/cause';
 import { callsBySite } from './coverage';
 import { firstNonfinite } from './fault';
 import { firstFound } from './first-found';
+import { tensorIn } from './layouts/records';
 import { CallMask } from './masks/call-mask';
 import type { CallSurvey } from './survey';
 
@@ -106,11 +107,14 @@ function layoutOf(
   layouts: CallLayout[],
 ): CallLayout | undefined {
   if (call) return call.layout;
-  return layouts.findLast(
+  const own = layouts.filter((layout) => layout.site === site);
+  const uncalled = own.findLast(
     (layout) =>
-      layout.site === site &&
-      (phase === 'backward' ? layout.call : !layout.call && layout.step === step),
+      !layout.call &&
+      layout.step === step &&
+      (phase === 'backward') === Boolean(tensorIn(layout, 'gradOut')),
   );
+  return uncalled ?? (phase === 'backward' ? own.findLast((layout) => layout.call) : undefined);
 }
 
 function inspectLayouts(subjects: LayoutSubject[]): Candidate[] {

@@ -26,6 +26,7 @@ export function problemOf(
 function runProblem({
   manifest: { exit, command },
   processes,
+  sites,
   calls,
 }: Capture): Problem | undefined {
   if (processes.some((process) => process.stoppedFor)) return undefined;
@@ -54,7 +55,7 @@ function runProblem({
   if (exit.code === 0) return undefined;
   // A launcher's own exception only repeats that a worker failed.
   const failed = processes.findLast((process) => process.exception);
-  if (failed?.exception) return exceptionProblem(failed.exception, failed, calls.length > 0);
+  if (failed?.exception) return exceptionProblem(failed.exception, failed, sites.length > 0);
   const last = calls.at(-1);
   const inFlight =
     last && !last.tensors.out && !last.raised ? `, inside attention in ${nameOf(last.site)}` : '';

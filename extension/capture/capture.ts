@@ -55,6 +55,7 @@ export interface Call extends Pick<
   | 'enabled'
   | 'learned'
   | 'deterministic'
+  | 'biasClass'
   | 'reducedMatmul'
   | 'scores'
   | 'evaluating'

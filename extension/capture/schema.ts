@@ -113,6 +113,7 @@ export const eventSchema = z.discriminatedUnion('event', [
     grouped: z.boolean().optional(),
     enabled: z.array(z.string()).optional(),
     learned: z.array(z.enum(['q', 'k', 'v', 'mask'])).optional(),
+    biasClass: z.string().optional(),
     deterministic: z.boolean().optional(),
     reducedMatmul: z.boolean(),
     evaluating: z.enum(['own', 'missed']).nullish(),

@@ -7,6 +7,9 @@ export interface Placement extends Layout {
 }
 
 export const ALIGNMENT_BYTES = 16;
+/** It takes the strides at once, because scripts go on to give `out` to another tensor. */
+export const HOOK_LIKE_OUTPUT =
+  'out.register_hook(lambda grad, s=out.stride(): grad.new_empty_strided(grad.shape, s).copy_(grad))';
 /** Steps of the search for what lies at an address. Only overlapping layouts come near it. */
 const SEARCH_STEPS = 20_000;
 

@@ -24,16 +24,14 @@ export function describeRelease({ version: { text, basis } }: BackendRow): strin
     : `${text} (${basis === 'assumed' ? 'assumed' : 'not checked'})`;
 }
 
-/** Each rule once, marked if only backward breaks it. */
+/** Each reason once, marked if only backward has it. */
 export function breachesIn({
   forward,
   backward,
 }: BackendRow): (Breach & { inBackward: boolean })[] {
-  const isNew = ({ rule }: Breach): boolean => forward.breaches.every((each) => each.rule !== rule);
-  return [
-    ...forward.breaches.map((breach) => ({ ...breach, inBackward: false })),
-    ...backward.breaches.filter(isNew).map((breach) => ({ ...breach, inBackward: true })),
-  ];
+  return [...forward.breaches, ...backward.breaches]
+    .map((breach, at) => ({ ...breach, inBackward: at >= forward.breaches.length }))
+    .filter(({ reason }, at, all) => all.findIndex((each) => each.reason === reason) === at);
 }
 
 export function doubtsIn({ forward, backward }: BackendRow): string[] {

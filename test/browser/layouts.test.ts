@@ -107,7 +107,7 @@ test('a stride fault opens on both tensors, with the offending strides marked', 
 });
 
 test('pointing at an element marks it in both storages, and pointing at storage names the element', async () => {
-  await pointAt(view.locator('.grid').first().locator('.row-3'), 5.5 / 16);
+  await pointAt(view.getByRole('img', { name: 'Rows of grad_output' }).locator('.row-3'), 5.5 / 16);
   await expect
     .poll(sums)
     .toEqual([

@@ -141,7 +141,7 @@ export function NestedView({ packings, form, focus, callChoice }: Props): JSX.El
       <p class="keys">
         <Key kind="item-0">an item</Key>
         <Key kind="buffer">the buffer</Key>
-        <Key kind="flaw">uncovered, overlapping, or out of bounds</Key>
+        <Key kind="flaw">uncovered, overlapping, outside the buffer, or past max_seqlen</Key>
       </p>
       {queries && keys && <Blocks {...{ queries, keys, form, active, onHover }} view={zoomed} />}
     </div>

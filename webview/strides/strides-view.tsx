@@ -153,10 +153,6 @@ export function StridesView({ tensors: all, focus, callChoice }: Props): JSX.Ele
           />
         )}
       </div>
-      <p class="remark">
-        Memory is one long line of numbers. A stride says how far along it the next index of an axis
-        is.
-      </p>
       <StrideTable {...{ offending, isFault, cursor }} tensors={shown} onCursor={onPick} />
       <div class="tensor-cards">
         {shown.map((each) => (
@@ -167,6 +163,10 @@ export function StridesView({ tensors: all, focus, callChoice }: Props): JSX.Ele
           />
         ))}
       </div>
+      <p class="remark">
+        Memory is one long line of numbers. A stride says how far along it the next index of an axis
+        is.
+      </p>
       <p class="keys">
         <Key kind="row-1">a row shown</Key>
         <Key kind="elsewhere">its other rows</Key>

@@ -1,8 +1,7 @@
 /** One tensor: its rows, its storage, and the sum that leads from one to the other. */
 import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
-import { formatShape } from '../../extension/model/format';
-import { extentOf } from '../../extension/model/heads';
+import { counted, formatShape } from '../../extension/model/format';
 import { addressOf, alignmentOf, indicesAt } from '../../extension/model/strides';
 import { axisName } from '../../extension/protocol/layouts';
 import { useWidth } from '../hooks';
@@ -51,7 +50,6 @@ export function TensorCard(props: Props): JSX.Element {
     onHover,
     onPick,
   };
-  const end = tensor.storageOffset + extentOf(tensor);
   return (
     <div class="tensor-card" ref={element}>
       <h2>{tensor.title}</h2>
@@ -61,13 +59,6 @@ export function TensorCard(props: Props): JSX.Element {
       {width > 0 && (
         <div class="pictures">
           <figure>
-            <figcaption>As the code sees it</figcaption>
-            <Grid
-              {...grid}
-              label={`Rows of ${tensor.title}`}
-              cellOf={(_, row) => ({ kind: 'own', rows: [row], isShared: false })}
-              isWrong={showsAlignment ? isMisaligned : () => false}
-            />
             {assumed && (
               <>
                 <figcaption class={assumed === tensor ? undefined : 'fault'}>
@@ -83,12 +74,16 @@ export function TensorCard(props: Props): JSX.Element {
                 />
               </>
             )}
+            <figcaption>As the code sees it</figcaption>
+            <Grid
+              {...grid}
+              label={`Rows of ${tensor.title}`}
+              cellOf={(_, row) => ({ kind: 'own', rows: [row], isShared: false })}
+              isWrong={showsAlignment ? isMisaligned : () => false}
+            />
           </figure>
           <figure>
-            <figcaption>
-              In memory, from {figure(tensor.storageOffset)} to {figure(end - 1)} of{' '}
-              {figure(tensor.storageSize)}
-            </figcaption>
+            <figcaption>In memory, within {counted(tensor.storageSize, 'element')}</figcaption>
             <Storage
               {...{ tensor, width, rows, nameOf }}
               active={vacant ?? addressOf(tensor, active)}

@@ -25,6 +25,7 @@ export function traitsOf(tensor: Shown): string[] {
   if (isContiguous(tensor)) return ['contiguous'];
   const named = (axes: number[]): string[] => axes.map((axis) => axisName(tensor, axis));
   const [order, broadcast] = [memoryOrder(tensor), broadcastAxes(tensor)];
+  if (order.length === 0) return ['one number in memory, which stands for every element'];
   const [padding, isOverlapping] = [rowPaddingOf(tensor), overlaps(tensor)];
   const gaps = isOverlapping === false ? gapsIn(tensor) : 0;
   return [

@@ -1,5 +1,4 @@
 /** Memory-efficient kernels load a bias 16 bytes at a time, so each of its rows must start on a boundary. */
-import { HIDING_BIAS } from '../../../kernels/attention';
 import type { Call, TensorSource } from '../../capture/capture';
 import {
   alignmentOf,
@@ -95,12 +94,13 @@ function steppedAxes(bias: Placement): number[] {
   return misalignedAxes(bias).filter((axis) => bias.shape[axis] > 1);
 }
 
+/** A mask has two values, whatever the second is. */
 function carriesValues(call: Call, source: TensorSource): boolean {
   if (call.learned?.includes('mask')) return true;
   if (!isReplayable(call)) return false;
   const lastQuery = (call.tensors.q.shape.at(-2) ?? 1) - 1;
   const row = new CallReader(call, source).biasRow({ sample: 0, head: 0 }, lastQuery);
-  return row.some((value) => value !== 0 && value > HIDING_BIAS);
+  return new Set(row).size > 2;
 }
 
 /** The step that lost a padding which an earlier one had. */
@@ -127,9 +127,11 @@ function claimOf({ layout, call }: LayoutSubject, outcome: string): LayoutClaim 
   const what = axis === undefined ? 'storage offset' : `${axisName(traced, axis)} stride`;
   const step = undoingOf(traced);
   const undoing = step === undefined ? undefined : traced.steps[step];
-  const isCast = lastOf(traced).dtype !== bias.dtype && steppedAxes(lastOf(traced)).length === 0;
   const full = paddedWidth(width);
-  const padLast = `F.pad(bias, (0, ${full - width || 8}))[..., :${width}]`;
+  const isAutocast = lastOf(traced).dtype !== bias.dtype;
+  const isPermuted = (bias.strides.at(-1) ?? 1) > 1;
+  const source = `bias${isAutocast ? `.to(torch.${bias.dtype})` : ''}${isPermuted ? '.contiguous()' : ''}`;
+  const padLast = `F.pad(${source}, (0, ${full - width || 8}))[..., :${width}]`;
   let [history, fix] = [
     '',
     `Make the bias ${full} wide and slice it last, as bias[..., :${width}], or pass ${padLast}. Any copy after the slice, such as .contiguous() or arithmetic, undoes the padding.`,
@@ -137,10 +139,13 @@ function claimOf({ layout, call }: LayoutSubject, outcome: string): LayoutClaim 
   if (undoing) {
     history = ` It was padded, but ${operationName(undoing)}${undoing.location ? ` on line ${undoing.location.line}` : ''} made a new tensor without the padding.`;
     fix = `Apply ${operationName(undoing)} to the padded tensor, and slice [..., :${width}] after it. Or pass ${padLast}.`;
-  } else if (isCast) {
+  } else if (isAutocast && steppedAxes(lastOf(traced)).length === 0) {
     history = ` It was aligned as ${lastOf(traced).dtype}, but autocast's copy has no padding.`;
-    fix = `Cast the bias to ${bias.dtype} yourself, and slice it from a width of ${full} after that.`;
   }
+  if (isAutocast)
+    fix = `Pass ${padLast}. Cast it first, since autocast's own copy would undo the padding.`;
+  else if (isPermuted) fix = `Pass ${padLast}.`;
+  if (isPermuted) history = ` Nor are its keys side by side, as they must be.${history}`;
   return {
     code: 'bias-alignment',
     severity: 'error',

@@ -80,6 +80,15 @@ export interface LayoutSubject {
   gpu: Gpu | undefined;
 }
 
+/** What memory that was misread, or never written, can look like. */
+export const FROM_STRAY_MEMORY: FindingCode[] = [
+  'wrong-output',
+  'wrong-gradient',
+  'masked-row',
+  'logit-range',
+  'half-overflow',
+];
+
 export interface LayoutClaim extends Claim {
   shows: Omit<LayoutFocus, 'id'>;
   isCrash?: boolean;

@@ -1,15 +1,14 @@
 /** A CUDA grid holds 65,535 blocks along y and z, and a signed 32-bit index ends at 2^31. */
 import type { Call } from '../../capture/capture';
+import { GRID_MOST, INT32_MOST } from '../../model/backends/checks/limits';
 import type { Breach } from '../../model/backends/types';
 import type { Gpu } from '../../model/gpus';
 import { extentOf, sizeOf } from '../../model/heads';
-import { lastOf, titleOf } from '../../protocol/layouts';
+import { lastOf, titleOf, type TracedTensor } from '../../protocol/layouts';
 import { deviceOf, outlookOf, type OwnBackend, ownBackends } from '../layouts/own-backends';
 import type { LayoutClaim, LayoutSubject } from './cause';
 import { figure } from './wording';
 
-const MOST_BLOCKS = 65_535;
-const MOST_INDEX = 2 ** 31 - 1;
 const COMPLAINTS = {
   grid: /invalid configuration argument|(CUDA|HIP)\]?( error)?: invalid argument|65535/,
   index: /illegal memory access|Memory access fault|32-?bit ind/i,
@@ -71,7 +70,7 @@ function ofOwnKernel(
   complaint: string,
 ): LayoutClaim | undefined {
   const inputs = layout.tensors.filter(({ name }) => !['out', 'gradOut'].includes(name));
-  const largest = inputs.find((tensor) => extentOf(lastOf(tensor)) - 1 > MOST_INDEX);
+  const largest = inputs.find((tensor) => extentOf(lastOf(tensor)) - 1 > INT32_MOST);
   if (largest) {
     const reach = extentOf(lastOf(largest)) - 1;
     const isCrash = COMPLAINTS.index.test(complaint);
@@ -86,15 +85,23 @@ function ofOwnKernel(
   }
   const first = inputs.at(0);
   if (!failure || !first || !COMPLAINTS.grid.test(complaint)) return undefined;
-  const { shape } = call?.tensors.q ?? lastOf(first);
-  const blocks = sizeOf(shape.slice(0, -2));
-  if (blocks <= MOST_BLOCKS) return undefined;
+  const blocks = call ? sizeOf(call.tensors.q.shape.slice(0, -2)) : fewestHeadsOf(first);
+  if (blocks <= GRID_MOST) return undefined;
   return {
     ...{ code: 'launch-limit', severity: 'error', isCrash: true },
     title: 'a grid dimension passes 65,535',
-    message: `the launch is refused, and the leading axes of ${titleOf(first.name)} come to ${blocks.toLocaleString('en')}. A grid holds at most 65,535 blocks in its second and third dimension, where kernels usually put samples × heads.`,
+    message: `the launch is refused, and samples × heads come to at least ${blocks.toLocaleString('en')}. A grid holds at most 65,535 blocks in its second and third dimension, where kernels usually put them.`,
     fix: "Put samples × heads in the grid's first dimension, or split the batch.",
-    figures: [figure('product of the leading axes', blocks, 'derived')],
+    figures: [figure('samples × heads', blocks, 'derived')],
     shows: { view: 'strides', tensor: first.name },
   };
+}
+
+/** Where the tokens' axis is not known, the longest that could be is taken for it. */
+function fewestHeadsOf(tensor: TracedTensor): number {
+  const { shape } = lastOf(tensor);
+  const tokens = shape[tensor.axes?.indexOf('token') ?? -1] as number | undefined;
+  const candidates = shape.slice(shape.length > 3 ? 1 : 0, -1);
+  const parts = tensor.name === 'qkv' ? 3 : 1;
+  return sizeOf(shape.slice(0, -1)) / (tokens ?? Math.max(...candidates)) / parts;
 }

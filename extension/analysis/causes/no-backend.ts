@@ -23,7 +23,7 @@ export function noBackend({ call, failure }: LayoutSubject): LayoutClaim | undef
   const isUnchecked = allowed.some(({ verdict }) => verdict.nearest);
   const reasons = reasonsOf(call, failure, backends, isRefused);
   const math = backends.find(({ id }) => id === 'math');
-  const worksOnMath = math?.isSwitchedOff && (failure.onMath?.order ?? 0) > 0;
+  const worksOnMath = math && wouldHelp(math) && (failure.onMath?.order ?? 0) > 0;
   return {
     ...{ code: 'no-backend', severity: 'error', isCrash: true, figures: [] },
     title: 'every allowed backend refuses the call',
@@ -52,14 +52,25 @@ export function wouldBeRefused(subject: LayoutSubject): LayoutClaim | undefined 
   const allowed = backends.filter(({ isSwitchedOff }) => !isSwitchedOff);
   if (allowed.length === 0 || allowed.some(({ verdict }) => verdict.state !== 'refuses'))
     return undefined;
+  const mayBeCast =
+    call.device === 'cpu' &&
+    call.tensors.q.dtype === 'float32' &&
+    allowed.some((each) => refusalsOf(each).every(({ rule }) => rule === 'dtype'));
+  const caveat = mayBeCast
+    ? ' That is no matter under autocast("cuda"), which is off without a GPU.'
+    : '';
   return {
-    ...{ code: 'no-backend', severity, figures: [] },
+    ...{ code: 'no-backend', severity: mayBeCast ? 'note' : severity, figures: [] },
     title: `on ${gpu.name} every allowed backend refuses the call`,
-    message: `predicted, not run: on ${gpu.name} the call raises. ${describeRefusals(backends)}`,
+    message: `predicted, not run: on ${gpu.name} the call raises. ${describeRefusals(backends)}${caveat}`,
     fix: fixOf(backends, true),
     shows: { view: 'backends' },
     predicted: { backend: allowed[0].id, gpu: gpu.name },
   };
+}
+
+function wouldHelp({ isSwitchedOff, verdict }: OwnBackend): boolean {
+  return isSwitchedOff && (verdict.nearest ?? verdict).state === 'takes';
 }
 
 function refusalsOf({ verdict }: OwnBackend): Breach[] {
@@ -100,9 +111,7 @@ function describeRefusals(backends: OwnBackend[]): string {
 
 /** Allowing a backend changes no number, so it comes before changing the call. */
 function fixOf(backends: OwnBackend[], isRefused: boolean): string {
-  const willing = backends.filter(
-    ({ isSwitchedOff, verdict }) => isSwitchedOff && (verdict.nearest ?? verdict).state === 'takes',
-  );
+  const willing = backends.filter(wouldHelp);
   const nearest = backends
     .filter((each) => isRefused && !each.isSwitchedOff)
     .sort((a, b) => refusalsOf(a).length - refusalsOf(b).length)
@@ -115,7 +124,7 @@ function fixOf(backends: OwnBackend[], isRefused: boolean): string {
     `${allow ? 'Or, for' : 'For'} ${nearest.name}: ${[...new Set(refusalsOf(nearest).map((breach) => breach.change))].join(' ')}`;
   return (
     [allow, change].filter(Boolean).join(' ') ||
-    'Meet one of those conditions, or use scaled_dot_product_attention with every backend allowed.'
+    "The library's error and warnings, in the script's output, have its own reasons."
   );
 }
 

@@ -37,7 +37,10 @@ export function backendReportOf(capture: Capture, request: BackendsRequest): Bac
 
 function chosenCalls({ calls }: Capture, id: number | undefined): Call[] {
   if (calls.length === 0)
-    throw usage('The capture holds no attention call.', 'Run attnscope report on it to see why.');
+    throw usage(
+      'The capture holds no attention call that could be read.',
+      'Run attnscope report on it to see why.',
+    );
   if (id === undefined) return calls.filter(({ layout }) => layout);
   if (id < calls.length) return [calls[id]];
   throw usage(`The capture has no call ${id}.`, `Its calls are 0 to ${calls.length - 1}.`);

@@ -1,7 +1,7 @@
 /** The rows of the backend table that a call could really go to. */
 import type { Call } from '../../capture/capture';
 import { backendTable } from '../../model/backends/table';
-import type { BackendRow, Breach, PassVerdict } from '../../model/backends/types';
+import type { BackendRow, PassVerdict } from '../../model/backends/types';
 import { findGpu, type Gpu } from '../../model/gpus';
 import { questionOf } from '../call-form';
 import type { LayoutSubject } from '../causes/cause';
@@ -23,18 +23,15 @@ export interface OwnBackend extends Pick<BackendRow, 'id' | 'name' | 'isSwitched
 export function ownBackends(call: Call, device: Gpu | 'cpu' | undefined): OwnBackend[] {
   if (!device || !LIBRARIES[call.kind]) return [];
   const { form, versions } = questionOf(call);
-  return backendTable(form, device, versions)
-    .rows.filter(({ library }) => library === LIBRARIES[call.kind])
-    .map((row) => ({ ...row, verdict: form.learned.length > 0 ? row.backward : row.forward }));
+  return backendTable(form, device, versions, LIBRARIES[call.kind]).rows.map((row) => ({
+    ...row,
+    verdict: form.learned.length > 0 ? row.backward : row.forward,
+  }));
 }
 
 export function deviceOf(call: Call): Gpu | 'cpu' | undefined {
   const { ranOn } = questionOf(call);
   return ranOn === 'cpu' ? 'cpu' : findGpu(ranOn);
-}
-
-export function breachesOf({ verdict }: OwnBackend, effect: Breach['effect']): Breach[] {
-  return verdict.breaches.filter((breach) => breach.effect === effect);
 }
 
 /** The GPU that was named gives a warning. With none, a run on the CPU gets a note. */

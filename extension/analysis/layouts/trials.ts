@@ -27,7 +27,7 @@ export function proveByTrial(
   const { right } = slopeVerdicts(call, trial.slopes ?? {});
   if (after === undefined || right.length < Object.keys(trial.slopes ?? {}).length)
     return undefined;
-  const measured = formatError(Math.max(worstSlope(call.slopes) ?? 0, trial.difference ?? 0));
+  const measured = formatError(worstSlope(call.slopes) ?? NaN);
   const failure = unchanged?.nonfinite ? 'NaN' : 'an exception';
   return {
     change: `${change} and the kernel run again in the script's process`,

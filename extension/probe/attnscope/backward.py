@@ -166,7 +166,7 @@ class BackwardPasses:
                 self._close(collector, failure)
             with self._recorder.recording():
                 if failure is not None:
-                    record_backward_failure(self._recorder, failure, trace.running, interrupted)
+                    record_backward_failure(self._recorder, failure, trace, interrupted)
                 self._record_origin(trace, in_forward)
                 record_misreads(self._recorder, trace.trails.misreads)
         self._recorder.steps.after_backward()

@@ -56,6 +56,7 @@ class RecordedCall:
         self._layout = CallLayout(recorder, site, self.id, request)
         self.is_backward_in_doubt = self._layout.is_backward_in_doubt
         self._incoming: Tensor | None = None
+        self._empties_before = 0
         self._is_plain_sdpa = request.kind == "sdpa" and "variant" not in request.facts
         self.site, self.kind = site, request.kind
         self._backend: str | None = None
@@ -84,7 +85,7 @@ class RecordedCall:
             dropout=request.dropout,
             grouped=request.grouped,
             kind=request.kind,
-            learned=[role for source in request.differentiated for role in source.views],
+            learned=request.learned,
             deterministic=torch.are_deterministic_algorithms_enabled() or None,
             reducedMatmul=reduces_float32_matmul(),
             tensors=self.inputs,
@@ -176,6 +177,7 @@ class RecordedCall:
         """Later writes are the kernel's own."""
         self._overwritten = self._held.first_write(self._saved)
         self._incoming = incoming
+        self._empties_before = self._recorder.follower.empties_in_backward
         self._layout.on_arrival(trail)
 
     def note_trials(self, trials: list[Json] | None) -> None:
@@ -217,7 +219,9 @@ class RecordedCall:
     def _run_experiments(self, gradients: dict[str, Tensor], *, has_failed: bool) -> None:
         if self._examine is None or self._incoming is None:
             return
-        backward = Backward(gradients, self._incoming, self._layout.out_strides, has_failed)
+        allocates = self._recorder.follower.empties_in_backward > self._empties_before
+        strides = self._layout.out_strides
+        backward = Backward(gradients, self._incoming, strides, has_failed, allocates)
         slopes, trials = self._examine(backward)
         if slopes:
             self._recorder.log.write("slopes", call=self.id, roles=slopes)

@@ -6,8 +6,10 @@ import re
 import sys
 
 import torch
+from torch.autograd.function import BackwardCFunction
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from attnscope.backward_trace import BackwardTrace
 from attnscope.call import RecordedCall
 from attnscope.following.trails import Step
 from attnscope.gradient_trails import Misread
@@ -19,18 +21,17 @@ from attnscope.node_lines import line_of
 from attnscope.origins import operation_of
 from attnscope.recorder import Recorder
 from attnscope.request import StandIn
-from attnscope.trials import gradients_of
+from attnscope.trials import MOST_SCORES, gradients_of
 
 _NAMES_ATTENTION = re.compile(r"attention|attn", re.IGNORECASE)
 _LACKS_DERIVATIVE = re.compile(r"derivative for|forward AD|not support backward")
 _LACKS_BACKEND = re.compile(r"No available kernel|No viable backend|No operator found")
-# The stand-in holds every score several times over.
-_MOST_SCORES = 2**24
 
 
 def record_backward_failure(
-    recorder: Recorder, error: BaseException, node: Node | None, interrupted: list[RecordedCall]
+    recorder: Recorder, error: BaseException, trace: BackwardTrace, interrupted: list[RecordedCall]
 ) -> None:
+    node = trace.running
     exception = describe_exception(error)
     recorder.write_once("backward-failed", exception=exception)
     if node is None:
@@ -51,6 +52,11 @@ def record_backward_failure(
         site = recorder.sites.identify(sys._getframe(), "a custom operator", line)
     if site is None:
         return
+    is_kernel = isinstance(node, BackwardCFunction) and line == recorder.sites.line_of(site)
+    if is_kernel and not interrupted and (trail := trace.trails.sent_to(node)):
+        record = LayoutRecord(recorder, site, None)
+        record.add("gradOut", trail)
+        record.write()
     latest = recorder.latest_differentiated
     can_try = latest is not None and latest.site == site and _LACKS_DERIVATIVE.search(message)
     recorder.log.write(
@@ -100,7 +106,7 @@ def record_forward_failure(
 def try_on_math(call: StandIn) -> Json | None:
     """How many derivatives of the same call, up to two, the math backend gives."""
     _, inputs, scale, causal, is_faithful = call
-    if not is_faithful or inputs["q"].shape[:-1].numel() * inputs["k"].size(-2) > _MOST_SCORES:
+    if not is_faithful or inputs["q"].shape[:-1].numel() * inputs["k"].size(-2) > MOST_SCORES:
         return None
     q, k, v = (inputs[role].detach().clone().requires_grad_() for role in "qkv")
     mask = inputs.get("mask")

@@ -16,7 +16,7 @@ from attnscope.origins import operation_of
 from attnscope.tensors import is_plain
 
 # The operations that scripts call, for the nodes that they leave.
-_CALLED = {"unsafe_view": "reshape", "reshape_alias": "reshape", "addmm": "linear"}
+_CALLED = {"unsafe_view": "reshape", "reshape_alias": "reshape", "addmm": "linear", "to_copy": "to"}
 
 
 class _Hop(NamedTuple):
@@ -48,7 +48,8 @@ class GradientTrails:
         for edge, gradient in zip(node.next_functions, produced):
             if is_plain(gradient):
                 placement = placement_of(gradient)
-                self._sent[edge] = _Hop(node, placement, by_storage.get(placement.storage))
+                before = by_storage.get(placement.storage) or _kept_order(hops, placement)
+                self._sent[edge] = _Hop(node, placement, before)
         if type(node).__name__.startswith("NestedViewFromBuffer"):
             self._compare(node, produced[0], received[0])
 
@@ -65,12 +66,27 @@ class GradientTrails:
         hop = self._sent.get((receiver, index))
         if hop is None or hop.placement != placement:
             return (Step("given" if hop is None else "sum or hook", None, placement),)
+        return self.sent_to(receiver, index)
+
+    def sent_to(self, receiver: Node, index: int = 0) -> Trail:
+        hop = self._sent.get((receiver, index))
         steps: list[Step] = []
         while hop is not None and len(steps) < STEPS_KEPT:
-            is_view = hop.before is not None
+            is_view = (
+                hop.before is not None and hop.before.placement.storage == hop.placement.storage
+            )
             steps.append(Step(_name_of(hop.sender), line_of(hop.sender), hop.placement, is_view))
             hop = hop.before
         return tuple(reversed(steps))
+
+
+def _kept_order(hops: list[_Hop | None], made: Placement) -> _Hop | None:
+    """An elementwise operation allocates its result in the order of its operand."""
+    hop = hops[0] if len(hops) == 1 else None
+    if hop is None or hop.placement.shape != made.shape:
+        return None
+    order = made.order
+    return hop if order == hop.placement.order and order != sorted(order) else None
 
 
 def _name_of(node: Node) -> str:

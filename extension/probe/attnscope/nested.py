@@ -78,7 +78,10 @@ class JaggedItems(NamedTuple):
 def items_of(tensor: Any) -> StridedItems | JaggedItems:
     if is_jagged_type(type(tensor)):
         values = packed(tensor).transpose(0, tensor._ragged_idx - 1)
-        offsets, lengths, longest = tensor._offsets, tensor._lengths, tensor._maybe_max_seqlen
+        offsets, lengths = tensor._offsets, tensor._lengths
+        # PyTorch keeps the figure as a tensor's length.
+        cached = tensor._metadata_cache.get("max_seqlen")
+        longest = None if cached is None else len(cached)
         return JaggedItems(offsets, lengths, len(values), longest, "jagged", values.is_contiguous())
     return StridedItems(
         tensor._nested_tensor_size(),

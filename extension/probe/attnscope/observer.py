@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from attnscope.attention import AttentionCalls
-from attnscope.following.operation import Operation
+from attnscope.following.operation import UNINITIALISED, Operation
 from attnscope.following.trails import has_items
 from attnscope.readers.kernel import Kernels
 from attnscope.readers.written import WrittenAttention
@@ -31,6 +31,8 @@ class Observer:
             self._kernels.operations.update([op.name, *(tensor.dtype for tensor in op.tensors)])
         # In backward, only a checkpoint's second forward pass runs with gradients on.
         in_backward = torch._C._current_graph_task_id() != -1 and not torch.is_grad_enabled()
+        if in_backward and op.name in UNINITIALISED:
+            self._recorder.follower.empties_in_backward += 1
         if self._calls.inside_call or in_backward:
             return compute()
         calls_before = self._calls.calls_made

@@ -55,6 +55,7 @@ class Backward(NamedTuple):
     out_strides: Sequence[int]
     # It raised, or made a NaN or Inf.
     has_failed: bool
+    allocates_empty: bool
 
 
 class Examined(NamedTuple):
@@ -112,6 +113,12 @@ class Request:
     @property
     def differentiated(self) -> list[Source]:
         return [each for each in self.sources if self.grad_enabled and each.tensor.requires_grad]
+
+    @property
+    def learned(self) -> list[str]:
+        """Backends ask whether a mask requires a gradient even under no_grad."""
+        roles = (role for each in self.sources if each.tensor.requires_grad for role in each.views)
+        return [role for role in roles if self.grad_enabled or role == "mask"]
 
     def kernel_inputs(self) -> dict[str, Tensor]:
         """The probe sees tensors before autocast does, so it applies the same cast."""

@@ -10,6 +10,9 @@ from torch import Tensor
 from attnscope.locations import describe_exception
 from attnscope.log import Json
 
+# A trial on the math backend holds every score several times over.
+MOST_SCORES = 2**24
+
 
 def attempt(change: str, work: Callable[[], Json]) -> Json:
     try:

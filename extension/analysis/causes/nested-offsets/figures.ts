@@ -36,13 +36,12 @@ export const TITLES: Record<PackingFlaw['kind'], string> = {
   uncovered: 'the items do not cover their buffer',
 };
 
-export const MEND: Record<PackingFlaw['kind'], string> = {
+export const MEND: Record<Exclude<PackingFlaw['kind'], 'overlap'>, string> = {
   decreasing:
     'Give running totals of the lengths, none of them negative: F.pad(lengths.cumsum(0), (1, 0)).',
   outside:
     'Compute the offsets from the lengths that were really packed, after any truncation, so that the last is the number of rows.',
-  overlap: "End each item at or before the next one's offset.",
   'too-long': 'Compute it for each batch: int(offsets.diff().max()).',
   uncovered:
-    'Make the offsets run from 0 to the number of rows: list any padding as one more item, or cut it off before the call.',
+    'Make the offsets run from 0 to the number of rows: list any padding as one more item, and count it in max_seqlen if there is one. Or cut the padding off before the call.',
 };

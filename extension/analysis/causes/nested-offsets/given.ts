@@ -1,13 +1,15 @@
 /** The cu_seqlens and max_seqlen that a kernel was given. */
 import type { Call, TensorSource } from '../../../capture/capture';
 import { counted, formatError } from '../../../model/format';
-import { flawsOf, type Packing, type PackingFlaw } from '../../../model/packing';
-import { CallReader, gridOf } from '../../call-reader';
+import { amountOf, flawsOf, type PackingFlaw } from '../../../model/packing';
+import { lastOf } from '../../../protocol/layouts';
+import type { Proof } from '../../../protocol/report';
+import { CallReader } from '../../call-reader';
 import { firstNonfinite } from '../../fault';
-import { ranThrough, trialIn } from '../../layouts/records';
+import { packingsOf, ranThrough, trialIn } from '../../layouts/records';
 import { isSound, proveByTrial } from '../../layouts/trials';
 import { isByQuery, isReplayable } from '../../specimen';
-import type { LayoutClaim, LayoutSubject } from '../cause';
+import { FROM_STRAY_MEMORY, type LayoutClaim, type LayoutSubject } from '../cause';
 import { related } from '../wording';
 import { describeFlaws, MEND, packingFigures, TITLES } from './figures';
 
@@ -21,7 +23,8 @@ export function givenOffsets(subject: LayoutSubject): LayoutClaim | undefined {
     const all = flawsOf(packing);
     for (const kind of new Set(all.map((flaw) => flaw.kind))) {
       const flaws = all.filter((flaw) => flaw.kind === kind);
-      const verdict = judge(subject, side, flaws);
+      // Running totals overlap only where they also decrease.
+      const verdict = kind !== 'overlap' && judge(subject, side, flaws);
       if (!verdict) continue;
       return {
         code: 'nested-offsets',
@@ -33,9 +36,9 @@ export function givenOffsets(subject: LayoutSubject): LayoutClaim | undefined {
         location: kind === 'too-long' ? undefined : location,
         related: related(location, `Where ${name} is made.`),
         figures: packingFigures(packing, all),
-        causes: verdict.isMeasured ? ['wrong-gradient', 'wrong-output', 'masked-row'] : [],
+        causes: verdict.isMeasured ? FROM_STRAY_MEMORY : [],
         shows: { view: 'nested', tensor: side, step: 0 },
-        prove: () => prove(subject),
+        prove: () => prove(subject, amountOf(flaws, kind)),
       };
     }
   }
@@ -56,26 +59,25 @@ function judge(subject: LayoutSubject, side: string, flaws: PackingFlaw[]): Verd
   if (failure && raisedAgain && ranThrough(mended))
     return { severity: 'error', effect: 'The kernel raises.' };
   const leavesUnwritten = unchanged?.nonfinite && ranThrough(mended);
-  if (leavesUnwritten || isFaultIn(subject, side, flaws)) {
+  if (leavesUnwritten || (!mended && isFaultIn(subject, side, flaws))) {
     const effect =
       'The kernel never writes those rows of its results, which keep whatever the memory held.';
     return { severity: kind === 'too-long' ? 'error' : 'warning', effect, isMeasured: true };
   }
   if (kind === 'too-long') {
-    return ranThrough(mended) && mended.difference
-      ? {
-          severity: 'error',
-          effect: `The kernel leaves those rows out, so its gradients are off by ${formatError(mended.difference)}.`,
-          isMeasured: true,
-        }
-      : {
-          severity: 'warning',
-          effect:
-            'A kernel launches work for no more rows than that, but for rounding up to its tiles.',
-        };
+    if (ranThrough(mended) && mended.difference) {
+      const effect = `The kernel leaves those rows out, so its gradients are off by ${formatError(mended.difference)}.`;
+      return { severity: 'error', effect, isMeasured: true };
+    }
+    // The script's own kernel may not use the figure at all.
+    const isHarmless = call?.kind === 'kernel' && ranThrough(mended);
+    return {
+      severity: isHarmless ? 'note' : 'warning',
+      effect: `${isHarmless ? 'It changes nothing in this call, but a' : 'A'} kernel that sizes its grid by max_seqlen leaves out the rows past its last tile.`,
+    };
   }
   // Padding that the loss ignores and the kernel zeroes does no harm.
-  return side === 'q' && call && isReachedByGradient(call, source, flaws)
+  return side === 'q' && call && isStarved(call, source, flaws)
     ? {
         severity: 'warning',
         effect: 'Those rows attend to nothing, yet the loss depends on their output.',
@@ -92,43 +94,47 @@ function isFaultIn({ call, survey }: LayoutSubject, side: string, flaws: Packing
   );
 }
 
-function isReachedByGradient(call: Call, source: TensorSource, flaws: PackingFlaw[]): boolean {
-  if (!isReplayable(call) || !call.stored.gradOut) return false;
-  const gradient = new CallReader(call, source).matrix('gradOut', gridOf(call).fromFlat(0));
+/** If the rows have an output after all, the kernel reads its offsets in some other way. */
+function isStarved(call: Call, source: TensorSource, flaws: PackingFlaw[]): boolean {
+  if (!isReplayable(call) || !call.stored.gradOut || !call.stored.out) return false;
+  const reader = new CallReader(call, source);
   const columns = call.tensors.v.shape.at(-1) ?? 1;
-  return flaws.some(({ start, end }) =>
-    gradient.subarray(start * columns, end * columns).some((value) => Math.abs(value) > 0),
-  );
+  const holdsValues = (role: 'out' | 'gradOut', { start, end }: PackingFlaw): boolean =>
+    reader
+      .matrix(role, { sample: 0, head: 0 })
+      .subarray(start * columns, end * columns)
+      .some((value) => Math.abs(value) > 0);
+  return flaws.some((flaw) => holdsValues('gradOut', flaw) && !holdsValues('out', flaw));
 }
 
-function prove({ layout, call }: LayoutSubject): ReturnType<typeof proveByTrial> {
-  const mended = trialIn(layout, 'mended-offsets');
-  const change = 'offsets and a max_seqlen that cover every row,';
-  if (call)
-    return isSound(call, mended)
-      ? proveByTrial(change, call, trialIn(layout, 'none'), mended)
-      : undefined;
-  return ranThrough(mended)
-    ? {
-        change: change.slice(0, -1),
-        measure: "the kernel's result",
-        before: 'an exception',
-        after: 'an output',
-      }
-    : undefined;
+function prove({ layout, call }: LayoutSubject, rows: number): Proof | undefined {
+  const [unchanged, mended] = [trialIn(layout, 'none'), trialIn(layout, 'mended-offsets')];
+  const change = 'every row covered by the offsets and by max_seqlen';
+  if (!call) {
+    const result = { measure: "the kernel's result", before: 'an exception', after: 'an output' };
+    return ranThrough(mended) ? { change, ...result } : undefined;
+  }
+  const proof = isSound(call, mended) ? proveByTrial(change, call, unchanged, mended) : undefined;
+  // A kernel that skips the same rows in both passes agrees with its own slopes throughout.
+  return proof && ranThrough(unchanged)
+    ? { ...proof, measure: 'the number of rows left out', before: String(rows), after: '0' }
+    : proof;
 }
 
-function unequalCounts({ layout: { offsets }, failure }: LayoutSubject): LayoutClaim | undefined {
-  const count = ({ starts }: Packing): number => starts.length;
-  if (!offsets?.q || !offsets.k || count(offsets.q.packing) === count(offsets.k.packing))
-    return undefined;
-  const { q, k } = offsets;
+function unequalCounts({ layout, failure }: LayoutSubject): LayoutClaim | undefined {
+  const packings = packingsOf(layout);
+  const [q, k] = ['q', 'k'].map((side) => packings.find(({ name }) => name === side));
+  if (!q || !k) return undefined;
+  const [queries, keys] = [q, k].map((each) => lastOf(each).packing.starts.length);
+  if (queries === keys) return undefined;
   return {
     ...{ code: 'nested-offsets', severity: 'error', isCrash: failure !== undefined, figures: [] },
     title: 'queries and keys have different numbers of items',
-    message: `${q.name} has ${counted(count(q.packing), 'item')} and ${k.name} has ${count(k.packing)}, so they cannot be paired.`,
-    fix: 'Give every item of queries its own item of keys, even an empty one.',
-    location: k.location,
+    message: `q has ${counted(queries, 'item')} and k has ${keys}, so they cannot be paired.`,
+    fix: 'Give every item of queries its own item of keys.',
+    related: [q, k].flatMap(({ name, steps }) =>
+      related(steps[0].location, `Where ${name} gets its offsets.`),
+    ),
     shows: { view: 'nested', tensor: 'k', step: 0 },
   };
 }

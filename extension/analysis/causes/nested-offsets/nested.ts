@@ -3,7 +3,7 @@ import { counted } from '../../../model/format';
 import { flawsOf, type PackingFlaw } from '../../../model/packing';
 import { lastOf, operationName, titleOf, type TracedPacking } from '../../../protocol/layouts';
 import { onsetIn, packingsOf, ranThrough, trialIn } from '../../layouts/records';
-import type { LayoutClaim, LayoutSubject } from '../cause';
+import { FROM_STRAY_MEMORY, type LayoutClaim, type LayoutSubject } from '../cause';
 import { figure } from '../wording';
 import { describeFlaws, MEND, packingFigures, TITLES } from './figures';
 import { proveRebuilt, rewriteFor } from './rewrites';
@@ -34,7 +34,7 @@ export function nestedTensor(subject: LayoutSubject): LayoutClaim | undefined {
     if (isBroken || isUnchecked) {
       const claim = claimOf(traced, misfits, 'the kernel follows offsets that do not fit');
       const severity = isBroken ? 'error' : 'warning';
-      return { ...claim, severity, causes: ['wrong-gradient', 'wrong-output', 'masked-row'] };
+      return { ...claim, severity, causes: FROM_STRAY_MEMORY };
     }
     if (flaws.length > misfits.length && !call?.raised) {
       const effect =
@@ -43,8 +43,11 @@ export function nestedTensor(subject: LayoutSubject): LayoutClaim | undefined {
           : 'the kernel launches work for no more rows than max_seqlen';
       const tooLong = flaws.filter(({ kind }) => kind === 'too-long');
       const claim = claimOf(traced, tooLong, effect);
-      const causes = call?.backend === 'math' ? [] : (['wrong-output', 'wrong-gradient'] as const);
-      return { ...claim, severity: 'warning', causes: [...causes] };
+      return {
+        ...claim,
+        severity: 'warning',
+        causes: call?.backend === 'math' ? [] : FROM_STRAY_MEMORY,
+      };
     }
   }
   return undefined;
@@ -76,8 +79,7 @@ function claimOf(
   const next = steps.some(({ lacksDerivative }) => lacksDerivative)
     ? ' That view has no derivative either, so backward would raise next.'
     : '';
-  const isByView = step > 0 || packing.kind === 'strided' || packing.isContiguous === false;
-  const needsRewrite = isByView && (kind === 'uncovered' || kind === 'overlap');
+  const needsRewrite = kind === 'uncovered' || kind === 'overlap';
   return {
     code: 'nested-offsets',
     severity: 'error',

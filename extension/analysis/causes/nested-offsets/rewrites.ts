@@ -9,7 +9,7 @@ import { ERROR_FLOOR } from '../../tolerance';
 
 export function rewriteFor({ kind }: Packing, operation: string): string {
   if (kind === 'jagged')
-    return 'Nest a Python list of the wanted items: torch.nested.as_nested_tensor(items, layout=torch.jagged).';
+    return 'Nest a Python list of the wanted items: torch.nested.as_nested_tensor(items, layout=torch.jagged). Rows after the last item can also be cut off, as values[: offsets[-1]].';
   const choice = /chunk|split/.test(operation)
     ? 'Split each item while it is dense, and nest a Python list of the parts with torch.nested.as_nested_tensor.'
     : 'Choose the items before nesting them: torch.nested.as_nested_tensor(items[a:b]) on a Python list, such as list(full.unbind()).';

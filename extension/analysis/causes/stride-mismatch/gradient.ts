@@ -1,42 +1,39 @@
 /** A backward pass that assumes a layout of its incoming gradient. */
 import type { Call } from '../../../capture/capture';
 import type { Trial } from '../../../capture/layout-schema';
-import { formatError } from '../../../model/format';
-import { contiguousStrides, differingAxes, isContiguous } from '../../../model/strides';
+import {
+  contiguousStrides,
+  differingAxes,
+  HOOK_LIKE_OUTPUT,
+  isContiguous,
+} from '../../../model/strides';
 import { AS_CONTIGUOUS, lastOf, type TracedTensor } from '../../../protocol/layouts';
 import { slopeVerdicts } from '../../kernel/slopes';
 import { ownBackends } from '../../layouts/own-backends';
-import { onsetIn, ranThrough, tensorIn, trialIn } from '../../layouts/records';
+import { onsetIn, tensorIn, trialIn } from '../../layouts/records';
 import { isSound, proveByTrial, worstSlope } from '../../layouts/trials';
-import type { LayoutClaim, LayoutSubject } from '../cause';
+import { FROM_STRAY_MEMORY, type LayoutClaim, type LayoutSubject } from '../cause';
 import { related } from '../wording';
 import { inputsClaim } from './inputs';
-import {
-  CONSEQUENCES,
-  describeDifference,
-  describeSteps,
-  relatedSteps,
-  strideFigure,
-  tuple,
-} from './wording';
+import { describeDifference, describeSteps, relatedSteps, strideFigure, tuple } from './wording';
 
 const CANNOT_VIEW = /view size is not compatible/;
-const NAMES_LAYOUT = /stride|contiguous/i;
+const NAMES_LAYOUT = /\b(\w+_)?strides?\b|contiguous/i;
 /** A change has cured a silent fault if it leaves this share of the error, or less. */
 const REMAINDER = 0.25;
 
 export function misreadGradient(subject: LayoutSubject): LayoutClaim | undefined {
   const { layout, call, failure } = subject;
   const [gradient, out] = [tensorIn(layout, 'gradOut'), tensorIn(layout, 'out')];
-  if (!call || !gradient || !out) return undefined;
+  if (!gradient) return undefined;
+  if (!call || !out) return ofUnreadKernel(subject, gradient);
   const complaint = call.raised?.phase === 'backward' ? failure?.exception.message : undefined;
   if (call.raised && complaint === undefined) return undefined;
   const unchanged = trialIn(layout, 'none');
   const cure = cureOf(subject, call, unchanged);
-  const isRuledOut = unchanged?.raised !== undefined;
-  const isNamed = CANNOT_VIEW.test(complaint ?? '') || NAMES_LAYOUT.test(complaint ?? '');
-  if (!cure && (isRuledOut || !isNamed || ['sdpa', 'written'].includes(call.kind)))
-    return undefined;
+  // Trials that found no cure outweigh whatever the exception says.
+  const isOnlyNamed = !unchanged && NAMES_LAYOUT.test(complaint ?? '');
+  if (!cure && (!isOnlyNamed || ['sdpa', 'written'].includes(call.kind))) return undefined;
 
   const isCrash = complaint !== undefined;
   const prove = (change: string) => () => cure && proveByTrial(change, call, unchanged, cure);
@@ -46,17 +43,25 @@ export function misreadGradient(subject: LayoutSubject): LayoutClaim | undefined
     return claim && { ...claim, isCrash, prove: prove('contiguous inputs') };
   }
   const likeOutput = cure ? cure.change === 'gradient-like-output' : isContiguous(lastOf(gradient));
-  const claim = gradientClaim(subject, gradient, out, likeOutput, outcomeOf(complaint, cure));
+  const claim = gradientClaim(subject, gradient, out, likeOutput, outcomeOf(complaint));
   if (!claim) return undefined;
   const excuse = isCrash ? whyOthersPass(subject, call, gradient, out) : [];
   return {
     ...claim,
     message: [claim.message, ...excuse].join(' '),
     isCrash,
-    causes: [...CONSEQUENCES],
+    causes: FROM_STRAY_MEMORY,
     shows: { ...claim.shows, isMisread: !CANNOT_VIEW.test(complaint ?? '') },
     prove: prove(`grad_output made ${likeOutput ? 'like the output' : 'contiguous'}`),
   };
+}
+
+/** Nothing could be tried on it, so the exception has to name grad_output's layout itself. */
+function ofUnreadKernel(subject: LayoutSubject, gradient: TracedTensor): LayoutClaim | undefined {
+  const { type, message = '' } = subject.failure?.exception ?? {};
+  const isRefusal = type === 'RuntimeError' || type === 'AssertionError' || type === 'ValueError';
+  const claim = gradientClaim(subject, gradient, undefined, false, outcomeOf(message));
+  return isRefusal && NAMES_LAYOUT.test(message) && claim ? { ...claim, isCrash: true } : undefined;
 }
 
 /** The trial that took the fault away, provided that an unchanged one brought it back. */
@@ -69,19 +74,15 @@ function cureOf(
     .map((change) => trialIn(layout, change))
     .filter((trial) => isSound(call, trial));
   if (!unchanged) return undefined;
-  if (!ranThrough(unchanged)) return sound.at(0);
+  if (call.raised) return unchanged.raised === undefined ? undefined : sound.at(0);
+  if (unchanged.nonfinite) return sound.at(0);
   if (!survey?.fault && slopeVerdicts(call).wrong.length === 0) return undefined;
   const before = worstSlope(call.slopes) ?? Infinity;
   return sound.find(({ slopes }) => (worstSlope(slopes) ?? Infinity) < REMAINDER * before);
 }
 
-function outcomeOf(complaint: string | undefined, cure: Trial | undefined): string {
-  if (complaint === undefined) {
-    const size = cure?.difference
-      ? `, so gradients are off by ${formatError(cure.difference)}`
-      : '';
-    return `backward reads the wrong elements of grad_output${size}`;
-  }
+function outcomeOf(complaint: string | undefined): string {
+  if (complaint === undefined) return 'backward is right only with another layout of grad_output';
   return CANNOT_VIEW.test(complaint)
     ? 'backward raises, because it cannot view() grad_output'
     : 'backward raises on the layout of grad_output';
@@ -90,31 +91,32 @@ function outcomeOf(complaint: string | undefined, cure: Trial | undefined): stri
 function gradientClaim(
   { call }: LayoutSubject,
   gradient: TracedTensor,
-  out: TracedTensor,
+  out: TracedTensor | undefined,
   likeOutput: boolean,
   outcome: string,
 ): LayoutClaim | undefined {
-  const [arrived, made] = [lastOf(gradient), lastOf(out)];
-  const isBesideOutput = likeOutput || isContiguous(made);
+  const [arrived, made] = [lastOf(gradient), out && lastOf(out)];
+  const isBesideOutput = made && (likeOutput || isContiguous(made));
   const expected = isBesideOutput ? made.strides : contiguousStrides(arrived.shape);
   if (differingAxes(arrived, expected).length === 0) return undefined;
   const step = onsetIn(gradient.steps, (each) => !isContiguous(each));
   const after = describeSteps(gradient.steps.slice(step ?? Infinity).reverse());
-  const copy = likeOutput ? 'torch.empty_like(out).copy_(grad)' : 'grad.contiguous()';
   return {
     code: 'stride-mismatch',
     severity: 'error',
     title: `grad_output's strides are not ${isBesideOutput ? "the output's" : 'contiguous'}`,
     message:
-      `${outcome}. It arrives with strides ${tuple(arrived.strides)}, and the output has ${tuple(made.strides)}: ${describeDifference(gradient, expected)}.` +
+      `${outcome}. It arrives with strides ${tuple(arrived.strides)}${made ? `, and the output has ${tuple(made.strides)}` : ''}: ${describeDifference(gradient, expected)}.` +
       (after && ` It gets them from the code after the call: ${after}.`),
-    fix: `Begin the kernel's backward with grad = ${copy}, or put out.register_hook(lambda grad: ${copy}) after the call.${likeOutput ? '' : ' Calling .contiguous() on the output does not help, because its gradient passes through uncopied.'}`,
+    fix: likeOutput
+      ? `Begin the kernel's backward with grad = torch.empty_like(out).copy_(grad), or put ${HOOK_LIKE_OUTPUT} after the call.`
+      : "Begin the kernel's backward with grad = grad.contiguous(), or put out.register_hook(lambda grad: grad.contiguous()) after the call. Calling .contiguous() on the output does not help, because its gradient passes through uncopied.",
     location: step === undefined ? undefined : gradient.steps[step].location,
     related: [
       ...relatedSteps(gradient, step ?? Infinity),
       ...related(call?.declared?.backward, "The kernel's backward pass."),
     ],
-    figures: [strideFigure(gradient), strideFigure(out)],
+    figures: (out ? [gradient, out] : [gradient]).map(strideFigure),
     shows: {
       view: 'strides',
       tensor: 'gradOut',
@@ -157,7 +159,7 @@ export function refusedOnRocm(subject: LayoutSubject): LayoutClaim | undefined {
   if (!call || call.raised || !gpu || !gradient || !out) return undefined;
   const backend = ownBackends(call, gpu).find(({ verdict }) =>
     verdict.breaches.some(
-      ({ rule, effect }) => rule === 'grad-output-stride' && effect !== 'copies',
+      ({ rule, effect }) => rule.startsWith('grad-output-') && effect !== 'copies',
     ),
   );
   if (!backend) return undefined;

@@ -6,16 +6,9 @@ import { AS_CONTIGUOUS, lastOf, titleOf } from '../../../protocol/layouts';
 import { confirm, REFERENCE_WORK_LIMIT, workOfSpecimen } from '../../compare';
 import { onsetIn, tensorIn, trialIn } from '../../layouts/records';
 import { groupsOf, isReplayable, loadSpecimen } from '../../specimen';
-import type { LayoutClaim, LayoutSubject } from '../cause';
+import { FROM_STRAY_MEMORY, type LayoutClaim, type LayoutSubject } from '../cause';
 import { figure, related } from '../wording';
-import {
-  CONSEQUENCES,
-  describeDifference,
-  describeSteps,
-  relatedSteps,
-  strideFigure,
-  tuple,
-} from './wording';
+import { describeDifference, describeSteps, relatedSteps, strideFigure, tuple } from './wording';
 
 export function misreadInputs(subject: LayoutSubject): LayoutClaim | undefined {
   const { layout, call, failure, source } = subject;
@@ -29,7 +22,7 @@ export function misreadInputs(subject: LayoutSubject): LayoutClaim | undefined {
   // Contiguous inputs may as well be the layout that the kernel gets wrong.
   const after = difference === undefined ? undefined : errorIfContiguous(call, source);
   if (difference === undefined || after === undefined) return undefined;
-  const outcome = `the kernel reads the wrong elements, so its output is off by ${formatError(difference)}`;
+  const outcome = `the kernel's output is off by ${formatError(difference)}`;
   const claim = inputsClaim(subject, tensors, outcome, 'forward');
   const errors = { before: formatError(difference), after: formatError(after) };
   return (
@@ -87,7 +80,7 @@ export function inputsClaim(
       ...related(call?.declared?.[pass], `The kernel's ${pass} pass.`),
     ],
     figures: tensors.map(strideFigure),
-    causes: [...CONSEQUENCES],
+    causes: FROM_STRAY_MEMORY,
     shows: { view: 'strides', tensor: first.name, step, beside: AS_CONTIGUOUS, isMisread: true },
   };
 }

@@ -9,8 +9,6 @@ import {
 } from '../../../protocol/layouts';
 import type { Figure, Finding } from '../../../protocol/report';
 
-export const CONSEQUENCES = ['wrong-output', 'wrong-gradient', 'masked-row'] as const;
-
 export function tuple(values: number[]): string {
   return `(${values.join(', ')})`;
 }

@@ -30,6 +30,7 @@ class Follower:
         self.births = Births()
         self.writes = Writes()
         self.trails = Trails()
+        self.empties_in_backward = 0
 
     def note(self, op: Operation, returned: Any) -> None:
         is_dense = all(map(is_plain, op.tensors))

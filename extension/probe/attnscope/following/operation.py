@@ -11,6 +11,7 @@ from torch import Tensor
 from attnscope.locations import Line, user_line
 
 RESHAPES = {"view", "reshape", "flatten", "unflatten", "view_as", "reshape_as", "ravel"}
+UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 # These take no more than a shape or a dtype from their tensor.
 _IMITATIONS = ("new_", "zeros_like", "ones_like", "full_like", "empty_like", "rand", "new")
 _FIRST_ARGUMENTS = ("condition", "input", "tensors")

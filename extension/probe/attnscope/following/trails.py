@@ -31,6 +31,12 @@ class Placement(NamedTuple):
     storage: int
 
     @property
+    def order(self) -> list[int]:
+        """The axes that are stepped along, the slowest in memory first."""
+        axes = (at for at, size in enumerate(self.shape) if size > 1)
+        return sorted(axes, key=lambda at: -self.strides[at])
+
+    @property
     def has_padded_rows(self) -> bool:
         return len(self.shape) > 1 and self.strides[-1] == 1 and self.strides[-2] > self.shape[-1]
 

@@ -21,6 +21,12 @@ class Experiments:
         self._calls = calls
         self._seconds_left = float(_SECONDS_FOR_ALL)
 
+    def seconds_for(self, work: Callable[[], object]) -> float:
+        """The script's own call may have spent its time compiling."""
+        began = time.perf_counter()
+        self.run(0, work)
+        return time.perf_counter() - began
+
     def run(self, seconds: float, work: Callable[[], Result]) -> Result | None:
         """Never among several ranks, where a kernel that communicates would hang on its own."""
         is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()

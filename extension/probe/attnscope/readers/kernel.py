@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from attnscope.attention import AttentionCalls, output_of
+from attnscope.following.operation import UNINITIALISED
 from attnscope.graph import next_sequence_number
 from attnscope.layouts import LayoutRecord
 from attnscope.readers import flash_attn, kernel_arguments
@@ -72,6 +73,7 @@ class Kernels:
             return returned
         request = None
         box.inner_dtype = next((each for each in _HALVES if each in operations), None)
+        box.allocates_empty = bool(operations & UNINITIALISED)
         grad_enabled = torch.is_grad_enabled()
         with self._recorder.recording():
             request = self._reader.read(function, box, named, out, seconds)
@@ -114,6 +116,7 @@ class Kernels:
         request = flash_attn.read(function, named)
         if request is None or box is None:
             return request
+        box.allocates_empty = True
         layout = flash_attn.layout_of(box)
         offsets = self._offsets.find(function, box, named, layout.sequence)
         request.examine = self._reader.examiner(box, layout, offsets)
@@ -140,9 +143,12 @@ class Kernels:
         caller: FrameType,
         error: Exception | None,
     ) -> None:
-        """Of a call whose axes are not known."""
+        """Of a call that raised, or that could not be read."""
         site = self._recorder.sites.identify(caller, function.__name__)
-        offsets = self._offsets.find(function, box, named, None)
+        layout = self._reader.known_layout(function, box)
+        offsets = self._offsets.find(
+            function, box, named, None if layout is None else layout.sequence
+        )
         conditions = tuple(each.condition for each in offsets.values())
         if not (self._recorder.policy.is_novel(site, ("unread", conditions)) or error):
             return
@@ -151,7 +157,8 @@ class Kernels:
             trials = self._experiments.run(0, partial(trials_after_raise, box, offsets))
         record = LayoutRecord(self._recorder, site, None)
         for name, role in box.roles.items():
-            record.add(role, self._recorder.follower.trails.of(named[name]))
+            arrange = layout.arrange if layout and role in ("q", "k", "v") else None
+            record.add(role, self._recorder.follower.trails.of(named[name]), arrange)
         described = {side: each.describe() for side, each in offsets.items()}
         record.note(offsets=described, trials=trials)
         record.write()

@@ -107,13 +107,15 @@ class KernelBox:
         self._apply, self.slots = apply, slots
         self.inputs = list(dict.fromkeys(slot.name for slot in slots.values()))
         self.named = {n: t.detach() if isinstance(t, Tensor) else t for n, t in named.items()}
-        self._learned = [name for name in self.inputs if named[name].requires_grad]
+        self._learned = [n for n, t in named.items() if is_plain(t) and t.requires_grad]
         q = self.given("q")
         self._autocast = autocast_dtype_for(q)
         self._versions = [version_of(self.given(role)) for role in "qkv"]
         self.random = RandomState(q.device)
         # A 16-bit dtype that the real call was seen to use inside.
         self.inner_dtype: torch.dtype | None = None
+        # Whether the real call may hand out memory that it never wrote.
+        self.allocates_empty = False
 
     @property
     def epsilon(self) -> float:
@@ -184,8 +186,11 @@ class KernelBox:
         named = self._copies(replica)
         leaves = [named[name].requires_grad_() for name in self._learned]
         with self._apart():
-            found = dict(zip(self._learned, differentiate(self._output(named), leaves, incoming)))
-        return {role: s.pick(found[s.name]) for role, s in self.slots.items() if s.name in found}
+            found = differentiate(self._output(named), leaves, incoming, allow_unused=True)
+        by_name = {name: each for name, each in zip(self._learned, found) if each is not None}
+        return {
+            role: s.pick(by_name[s.name]) for role, s in self.slots.items() if s.name in by_name
+        }
 
     def _copies(self, of: Arrange) -> dict[str, Any]:
         return {n: of(t) if is_plain(t) else t for n, t in self.named.items()}

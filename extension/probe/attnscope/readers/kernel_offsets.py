@@ -15,9 +15,9 @@ from attnscope.nested import JaggedItems, condition_of
 from attnscope.readers.kernel_box import KernelBox
 from attnscope.tensors import is_plain
 
-_OFFSETS = re.compile(r"cu_?(seq|len)|cum_?seq|(seq|doc|segment)_?(starts?|offsets)")
+_OFFSETS = re.compile(r"cu_?(seq|len)|cum_?seq|seqstart")
 # These may as well be positions, so they count only once they have fitted the tokens exactly.
-_PERHAPS_OFFSETS = re.compile(r"offsets|bound|starts|ptr")
+_PERHAPS_OFFSETS = re.compile(r"offsets|bound|start|ptr|^cum?(_|$)")
 _LONGEST = re.compile(r"^(\w+_)?max_?(seq_?len|len|length|s|q|k|kv)(_\w+)?$")
 _SIDES = {"q": re.compile(r"(^|_)(q|query)(_|$)"), "k": re.compile(r"(^|_)(k|kv|key)(_|$)")}
 _CONVERSIONS = {"to", "int", "long", "type", "cuda", "cpu", "contiguous", "clone", "pin_memory"}
@@ -32,6 +32,15 @@ class Offsets(NamedTuple):
     @property
     def condition(self) -> tuple[str, ...]:
         return condition_of(self.packing)
+
+    def starves(self, gradients: dict[str, Tensor]) -> bool:
+        """Whether the loss depends on uncovered queries that get no gradient."""
+        starts, sizes = self.packing["starts"], self.packing["sizes"]
+        if "dq" not in gradients:
+            return False
+        parts = (slice(starts[0]), slice(starts[-1] + sizes[-1], None))
+        incoming, dq = gradients["gradOut"], gradients["dq"]
+        return any(incoming[..., p, :].any() and not dq[..., p, :].any() for p in parts)
 
     def describe(self) -> Json:
         return present({"name": self.argument, "packing": self.packing, "location": self.location})
@@ -50,6 +59,19 @@ def _as_offsets(value: Any) -> Tensor | None:
     return value if is_index and value.dim() == 1 and len(value) > 1 else None
 
 
+def _is_limit(value: Any) -> bool:
+    """Kernels take 0 or -1 to mean that they should find it out."""
+    is_scalar = is_plain(value) and value.dim() == 0 and not value.is_floating_point()
+    return (type(value) is int or is_scalar) and int(value) > 0
+
+
+def _likely_token_axis(q: Tensor) -> int | None:
+    """Packed tensors are (token, head, dim), or one sample with more tokens than heads."""
+    if q.dim() == 4:
+        return 1 if q.size(1) >= q.size(2) else 2
+    return 0 if q.dim() == 3 else None
+
+
 class OffsetFinder:
     def __init__(self, trails: Trails) -> None:
         self._trails = trails
@@ -58,17 +80,19 @@ class OffsetFinder:
     def find(
         self, function: type, box: KernelBox, given: dict[str, Any], token_axis: int | None
     ) -> dict[str, Offsets]:
-        """By side, q or k. Until an experiment tells, three axes are (token, head, dim)."""
+        """By side, q or k. With no `token_axis`, it is guessed."""
         q = box.given("q")
-        axis = 0 if token_axis is None and q.dim() == 3 else token_axis
+        axis = _likely_token_axis(q) if token_axis is None else token_axis
         if axis is None or (axis > 0 and q.size(0) > 1 and q.dim() > 3):
             return {}
         listed = {n: t for n, value in box.named.items() if (t := _as_offsets(value)) is not None}
         for name, offsets in listed.items():
-            if _PERHAPS_OFFSETS.search(name.lower()) and _covers(offsets, q.size(axis)):
+            is_candidate = _PERHAPS_OFFSETS.search(name.lower()) or _OFFSETS.search(name.lower())
+            if is_candidate and _covers(offsets, q.size(axis)):
                 self._proven.add((function, name))
         names = [n for n in listed if _OFFSETS.search(n.lower()) or (function, n) in self._proven]
-        limits = [n for n, v in box.named.items() if type(v) is int and _LONGEST.match(n.lower())]
+        names.sort(key=lambda name: (function, name) not in self._proven)
+        limits = [n for n, v in box.named.items() if _LONGEST.match(n.lower()) and _is_limit(v)]
         found = {}
         for side in "qk":
             if argument := _for_side(names, side):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Hashable
 from functools import cache, partial
 from typing import Any
@@ -34,7 +33,8 @@ def _reach_outside(offsets: dict[str, Offsets]) -> bool:
 
 class KernelReader:
     def __init__(self, experiments: Experiments, offsets: OffsetFinder) -> None:
-        self._experiment, self._offsets = experiments.run, offsets
+        self._experiment, self._seconds_for = experiments.run, experiments.seconds_for
+        self._offsets = offsets
         self._layouts: dict[tuple[type, int], Layout] = {}
         self._scales: dict[type, float] = {}
         self._misreadings: dict[Hashable, Json | None] = {}
@@ -42,31 +42,31 @@ class KernelReader:
     def knows(self, function: type) -> bool:
         return function in self._scales
 
+    def known_layout(self, function: type, box: KernelBox) -> Layout | None:
+        return self._layouts.get((function, box.given("q").dim()))
+
     def read(
         self, function: type, box: KernelBox, named: dict[str, Any], out: Tensor, seconds: float
     ) -> Request | None:
-        if not box.is_intact or _reach_outside(self._offsets.find(function, box, named, None)):
+        layout = self.known_layout(function, box)
+        token_axis = None if layout is None else layout.sequence
+        if not box.is_intact or _reach_outside(
+            self._offsets.find(function, box, named, token_axis)
+        ):
             return None
         is_random, real = box.random.has_moved, out.detach()
         misreading = None if is_random else self._misreading(function, box, real)
         if misreading:
             box = box.with_contiguous(box.strided_arguments)
-        key = (function, box.given("q").dim())
-        layout = self._layouts.get(key)
         if layout is None or not layout.suits(box, out):
             layout = self._experiment(0, partial(find_layout, box, out))
             if layout is None:
                 return None
-            self._layouts[key] = layout
-            # The first call may have spent its time compiling.
-            began = time.perf_counter()
-            self._experiment(0, box.run)
-            seconds = time.perf_counter() - began
+            self._layouts[function, box.given("q").dim()] = layout
+            seconds = self._seconds_for(box.run)
         offsets = self._offsets.find(function, box, named, layout.sequence)
-        weights, arrange_out = (
-            Weights(box, layout),
-            partial(layout.arrange_out, layout.out_shape(box)),
-        )
+        weights = Weights(box, layout)
+        arrange_out = partial(layout.arrange_out, layout.out_shape(box))
 
         @cache
         def is_repeatable() -> bool:
@@ -93,7 +93,7 @@ class KernelReader:
             work = partial(kernel_slopes.measure_slopes, box, layout, gradients)
             return self._experiment(seconds * kernel_slopes.RUNS, work) if is_repeatable() else None
 
-        try_changes = self.examiner(box, layout, offsets, seconds)
+        try_changes = self.examiner(box, layout, offsets)
 
         def examine(backward: Backward) -> Examined:
             if misreading or not box.is_intact:
@@ -122,16 +122,24 @@ class KernelReader:
         )
         return with_offsets(request, offsets)
 
-    def examiner(
-        self, box: KernelBox, layout: Layout, offsets: dict[str, Offsets], seconds: float = 0
-    ) -> Examine:
+    def examiner(self, box: KernelBox, layout: Layout, offsets: dict[str, Offsets]) -> Examine:
+        """Backward may have side effects, so it is run again only on a sign of trouble."""
+
         def examine(backward: Backward) -> Examined:
             if not box.is_intact or _reach_outside(offsets):
                 return Examined()
+            conditions = {name for each in offsets.values() for name in each.condition}
+            may_harm = box.allocates_empty or backward.allocates_empty
+            starves = "q" in offsets and offsets["q"].starves(backward.gradients)
+            is_harmed = "too-long" in conditions or (conditions and (may_harm or starves))
+            if not (backward.has_failed or is_harmed):
+                return Examined()
             trials = BackwardTrials(box, layout, backward.incoming)
-            strides = backward.out_strides if backward.has_failed else None
-            work = partial(trials.run, offsets, strides)
-            return Examined(trials=self._experiment(seconds * kernel_slopes.RUNS, work))
+            work = partial(
+                trials.run, offsets, backward.out_strides if backward.has_failed else None
+            )
+            seconds = self._seconds_for(box.run) * kernel_slopes.RUNS
+            return Examined(trials=self._experiment(seconds, work))
 
         return examine
 
@@ -139,16 +147,21 @@ class KernelReader:
         """Where contiguous inputs give another output, and that one has attention's weights."""
 
         def find() -> Json | None:
-            trial = inputs_trial(box, real)
-            dense = box.with_contiguous(box.strided_arguments)
-            layout = trial and find_layout(dense, real)
-            is_attention = layout and "isOpaque" not in Weights(dense, layout).measure().facts
-            return trial if is_attention else None
+            trial = self._experiment(0, partial(inputs_trial, box, real))
+            dense = box.with_contiguous(box.strided_arguments) if trial else box
+            layout = self._experiment(0, partial(find_layout, dense, real)) if trial else None
+            if layout is None:
+                return None
+            weights = Weights(dense, layout)
+            measured = self._experiment(
+                self._seconds_for(dense.run) * weights.runs, weights.measure
+            )
+            return trial if measured and "isOpaque" not in measured.facts else None
 
         strided = [(name, box.named[name]) for name in box.strided_arguments]
         key = (function, *((name, pattern_of(t.shape, t.stride())) for name, t in strided))
         if strided and key not in self._misreadings:
-            self._misreadings[key] = self._experiment(0, find)
+            self._misreadings[key] = find()
         return self._misreadings.get(key)
 
 

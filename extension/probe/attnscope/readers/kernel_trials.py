@@ -72,7 +72,7 @@ def trials_after_raise(box: KernelBox, offsets: dict[str, Offsets]) -> list[Json
 
 
 class BackwardTrials:
-    """The first trial changes nothing, to show that the fault comes again in a fresh call."""
+    """One trial changes nothing, to show that the fault comes again in a fresh call."""
 
     def __init__(self, box: KernelBox, layout: Layout, incoming: Tensor) -> None:
         self._box, self._layout, self._incoming = box, layout, incoming
@@ -85,10 +85,10 @@ class BackwardTrials:
             changes.append(("mended-offsets", mended, self._incoming))
         if not changes:
             return []
-        return [
-            attempt("none", self._repeat),
-            *(attempt(name, partial(self._try, box, sent)) for name, box, sent in changes),
-        ]
+        unchanged = attempt("none", self._repeat)
+        trials = [attempt(name, partial(self._try, box, sent)) for name, box, sent in changes]
+        # An exception may have gone by itself meanwhile, as when memory was short.
+        return [*trials, attempt("none", self._repeat) if "raised" in unchanged else unchanged]
 
     def _other_layouts(self, out_strides: Sequence[int]) -> Iterator[tuple[str, KernelBox, Tensor]]:
         box, incoming = self._box, self._incoming
@@ -137,6 +137,10 @@ def _with_mended_offsets(box: KernelBox, offsets: dict[str, Offsets]) -> KernelB
         mended[each.argument] = given.new_tensor(bounds) if isinstance(given, Tensor) else bounds
         if each.longest_argument:
             longest = max(after - before for before, after in zip(bounds, bounds[1:]))
-            mended[each.longest_argument] = max(longest, box.named[each.longest_argument])
+            limit = box.named[each.longest_argument]
+            longest = max(longest, int(limit))
+            mended[each.longest_argument] = (
+                limit.new_tensor(longest) if isinstance(limit, Tensor) else longest
+            )
     is_mendable = len(counts) == 1 and any(each.condition for each in offsets.values())
     return box.with_arguments(mended) if is_mendable else None

@@ -14,10 +14,9 @@ from attnscope.log import Json
 from attnscope.nested import condition_of, is_jagged_type, is_nested, items_of
 from attnscope.request import Request, Unreadable, sources_of
 from attnscope.storage import SAFETENSORS_DTYPES
-from attnscope.trials import attempt, gradients_of
+from attnscope.trials import MOST_SCORES, attempt, gradients_of
 
 _MOST_ITEMS_TRIED = 16
-_MOST_SCORES_TRIED = 2**24
 
 
 def require_packable(tensors: dict[str, Tensor]) -> None:
@@ -77,7 +76,7 @@ def _rebuild(
 ) -> list[Json]:
     """The same items, nested again from lists, against dense attention on each."""
     q, k, v = (_items(tensors[role], packings[role]) for role in "qkv")
-    if sum(math.prod(a.shape[:-1]) * b.size(-2) for a, b in zip(q, k)) > _MOST_SCORES_TRIED:
+    if sum(math.prod(a.shape[:-1]) * b.size(-2) for a, b in zip(q, k)) > MOST_SCORES:
         return []
     attend = partial(
         torch.nn.functional.scaled_dot_product_attention, scale=scale, is_causal=causal

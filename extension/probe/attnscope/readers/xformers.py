@@ -49,6 +49,7 @@ def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
     elif bias is not None and "mask" not in tensors:
         size = (*_arrange(q).shape[:-1], k.size(1))
         request.recover = partial(_materialise, bias, size, q.device)
+        request.facts["biasClass"] = type(bias).__name__
         _note_blocks(request, bias, {"q": q.size(1), "k": k.size(1)})
     elif "mask" in tensors:
         request.retry = partial(_with_padded_bias, named)
@@ -70,7 +71,7 @@ def _with_padded_bias(named: dict[str, Any]) -> list[Json]:
         inputs = {name: named[name].detach().requires_grad_() for name in _POSITIONAL[:3]}
         bias = named["attn_bias"].detach().requires_grad_(named["attn_bias"].requires_grad)
         keys = bias.size(-1)
-        padded = torch.nn.functional.pad(bias, (0, -keys % 8 or 8))[..., :keys]
+        padded = torch.nn.functional.pad(bias.contiguous(), (0, -keys % 8 or 8))[..., :keys]
         attend = getattr(sys.modules["xformers.ops.fmha"], NAME)
         out = attend(**{**named, **inputs, "attn_bias": padded})
         gradients = gradients_of([out], list(inputs.values()))
