@@ -80,8 +80,7 @@ export function compare(
   for (const [index, question] of questions.entries()) {
     const { call, capability } = question;
     const device = onCpu ? 'cpu' : { name: `sm_${capability}`, capability };
-    const table = backendTable(call, device, { [library]: version });
-    const rows = table.rows.filter((row) => row.library === library);
+    const { rows } = backendTable(call, device, { [library]: version }, library);
     const answer = answers[index];
     const disagree = (what: string) => result.disagreements.push({ question, what });
     for (const [position, row] of rows.entries()) {

@@ -21,7 +21,19 @@ export interface Release {
 /** Post-releases and local tags such as +cu128 keep the rules. Anything else is a prerelease. */
 const VERSION = /^v?(\d+\.\d+)(\.\d+)?(?:\.post\d+)?([^+]*)/;
 
-const compare = new Intl.Collator('en', { numeric: true }).compare;
+/** Every rule compares releases on every call, so each is parsed once. */
+const ranks = new Map<string, number>();
+
+function rankOf(number: string): number {
+  let rank = ranks.get(number);
+  if (rank === undefined) {
+    const [major, minor, patch = 0] = number.split('.').map(Number);
+    ranks.set(number, (rank = (major * 1e4 + minor) * 1e4 + patch));
+  }
+  return rank;
+}
+
+const compare = (one: string, other: string): number => rankOf(one) - rankOf(other);
 
 export function isWithin(number: string, { since, before }: Range): boolean {
   return (!since || compare(number, since) >= 0) && (!before || compare(number, before) < 0);

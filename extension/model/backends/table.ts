@@ -28,13 +28,16 @@ const WOULD = {
   unknown: 'has no sure answer either',
 };
 
+/** With `only`, the table has that library's rows alone. */
 export function backendTable(
   call: CallForm,
   device: Gpu | 'cpu',
   versions: Versions,
+  only?: BackendRow['library'],
 ): BackendTable {
   const isAmd = device !== 'cpu' && device.capability === undefined;
-  const kernels = device === 'cpu' ? CPU_ORDER : isAmd ? ON_AMD : ON_NVIDIA;
+  const available = device === 'cpu' ? CPU_ORDER : isAmd ? ON_AMD : ON_NVIDIA;
+  const kernels = available.filter(({ library }) => library === (only ?? library));
   const isModelled = (kernel: Kernel): boolean => !isAmd || MODELLED_ON_AMD.includes(kernel);
   const subjects = {
     forward: subjectOf(call, device, 'forward'),
@@ -79,7 +82,7 @@ export function backendTable(
   return { device: subjects.forward.device, rows, notes: notesOn(rows, device) };
 }
 
-export function releaseFor({ library, checked }: Kernel, versions: Versions): Release {
+function releaseFor({ library, checked }: Kernel, versions: Versions): Release {
   const text = versions[library === 'flash-attn' ? 'flashAttn' : library];
   return releaseOf(LIBRARY_NAMES[library], text, checked);
 }

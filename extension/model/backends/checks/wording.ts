@@ -1,4 +1,6 @@
-export const figure = (value: number): string => value.toLocaleString('en');
+const numbers = new Intl.NumberFormat('en');
+
+export const figure = (value: number): string => numbers.format(value);
 
 export const tuple = (values: number[]): string => `(${values.join(', ')})`;
 

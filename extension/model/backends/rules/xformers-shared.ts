@@ -20,8 +20,10 @@ export const headStrideOf =
 export const hasTwoSidedWindow = ({ call }: Subject): boolean =>
   !call.causal && (call.variant?.window?.after ?? 0) > 0;
 
-const needsMaskClass = ({ call, corner }: Subject): boolean =>
-  corner === 'bottom-right' || call.variant?.window !== undefined;
+const needsMaskClass = ({ call, corner, mask }: Subject): boolean =>
+  (call.causal && mask !== undefined) ||
+  corner === 'bottom-right' ||
+  call.variant?.window !== undefined;
 
 const enoughKeys: Check = ({ q, k, call, corner }) => {
   const { window } = call.variant ?? {};
