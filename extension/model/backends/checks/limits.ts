@@ -4,8 +4,8 @@ import type { Check, Fault } from '../rule';
 import { INPUTS, roundedUp, type Subject } from '../subject';
 import { figure } from './wording';
 
-const GRID_MOST = 65_535;
-const INT32_MOST = 2 ** 31 - 1;
+export const GRID_MOST = 65_535;
+export const INT32_MOST = 2 ** 31 - 1;
 const UINT32_MOST = 2 ** 32 - 1;
 
 export const gridHolds =
