@@ -11,6 +11,7 @@ import { counted, listed } from '../model/format';
 import { findGpu, type Gpu } from '../model/gpus';
 import type { Forecast } from '../protocol/engine-messages';
 import { type Failure, isAtRisk, mayGoNonfinite, tryBackend } from './backend-trial';
+import { formOf } from './call-form';
 import { CallReader } from './call-reader';
 import { firstNonfinite } from './fault';
 import { isReplayable } from './specimen';
@@ -43,7 +44,7 @@ export async function predict(
   const gpu = options.gpu === undefined ? undefined : findGpu(options.gpu);
   const choose = named
     ? (): Choice => ({ backend: named })
-    : gpu && ((call: Call) => chooseBackend(call, gpu, call.process.torch?.version));
+    : gpu && ((call: Call) => chooseBackend(formOf(call), gpu, call.process.torch?.version));
   const backends = new Map<number, Backend[]>();
   const gaps = new Map<number, string>();
   if (!choose) return { failures: [], backends, gaps, notes: [] };
@@ -62,11 +63,12 @@ export async function predict(
       gaps.set(call.site.id, `there is no prediction: ${choice.unknown}`);
       continue;
     }
-    const { backend } = choice;
+    const { backend, caveat } = choice;
+    if (caveat) notes.add(caveat);
     // What really ran is better evidence than its model.
     if (backend === call.backend && backend !== 'math') continue;
-    if (gpu && !named && mayPreferCudnn(call, gpu)) {
-      notes.add(`On ${gpu.name}, a recent PyTorch may pick cuDNN instead, which is not modelled.`);
+    if (gpu && !named && mayPreferCudnn(formOf(call), gpu, call.process.torch?.version)) {
+      notes.add(`On ${gpu.name}, this PyTorch would pick cuDNN instead, which is not modelled.`);
     }
     if (named && !wouldTake(named, call))
       notes.add(`On a GPU, ${BACKEND_NAMES[named]} would refuse this call.`);
@@ -146,6 +148,7 @@ function summaryOf(backends: Prediction['backends'], gpu: Gpu | undefined): stri
 function wouldTake(backend: Backend, call: Call): boolean {
   if (backend !== 'flash' && backend !== 'efficient') return true;
   return (
-    'backend' in chooseBackend({ ...call, enabled: [backend] }, { name: 'sm_80', capability: 80 })
+    'backend' in
+    chooseBackend({ ...formOf(call), enabled: [backend] }, { name: 'sm_80', capability: 80 })
   );
 }

@@ -3,7 +3,7 @@ import { cudaOrder, isSwitchedOff } from './backends/picking';
 import { releaseOf } from './backends/releases';
 import { judge } from './backends/rule';
 import { TORCH_CHECKED } from './backends/rules/torch-shared';
-import { INPUTS, subjectOf } from './backends/subject';
+import { subjectOf } from './backends/subject';
 import type { CallForm, KernelId } from './backends/types';
 import type { Gpu } from './gpus';
 
@@ -17,14 +17,11 @@ export const BACKEND_NAMES: Record<Backend, string> = {
   efficient: 'the efficient backend',
 };
 
-/** Without `learned`, q, k and v are. */
-export type AttentionCall = Omit<CallForm, 'learned'> & Partial<Pick<CallForm, 'learned'>>;
-
 /** `caveat` is a sentence, given where the rules are those of another release. */
 export type Choice = { backend: Backend; caveat?: string | undefined } | { unknown: string };
 
 /** Passes over cuDNN, whose kernels are closed. With no `torch` version, the newest rules apply. */
-export function chooseBackend(call: AttentionCall, gpu: Gpu, torch?: string): Choice {
+export function chooseBackend(call: CallForm, gpu: Gpu, torch?: string): Choice {
   if (gpu.capability === undefined)
     return { unknown: `the kernels of ${gpu.name} are not modelled` };
   const { number, doubt } = releaseOf('PyTorch', torch, TORCH_CHECKED);
@@ -33,13 +30,12 @@ export function chooseBackend(call: AttentionCall, gpu: Gpu, torch?: string): Ch
   return { backend, caveat: doubt && `${doubt}, so the backend was chosen as ${number} would.` };
 }
 
-export function mayPreferCudnn(call: AttentionCall, gpu: Gpu, torch?: string): boolean {
+export function mayPreferCudnn(call: CallForm, gpu: Gpu, torch?: string): boolean {
   return takers(call, gpu, releaseOf('PyTorch', torch, TORCH_CHECKED).number)[0] === 'cudnn';
 }
 
 /** In the order in which they are tried. */
-function takers(call: AttentionCall, gpu: Gpu, release: string): KernelId[] {
-  const form = { ...call, learned: call.learned ?? [...INPUTS] };
+function takers(form: CallForm, gpu: Gpu, release: string): KernelId[] {
   const subject = subjectOf(form, gpu, form.learned.length > 0 ? 'backward' : 'forward');
   return cudaOrder(subject, release)
     .filter((kernel) => !isSwitchedOff(form, kernel))

@@ -25,6 +25,28 @@ test.concurrent(
 );
 
 test.concurrent(
+  'the hook for a strided output still works once `out` names another tensor',
+  async ({ expect }) => {
+    const script = (hook: string) =>
+      caseFile('two-branch-kernel/bug.py')
+        .replace('o = p @ v', 'o = (p @ v).mT.contiguous().mT')
+        .replace(
+          'wide = Attend.apply(q, k, v).squeeze(1)',
+          `out = Attend.apply(q, k, v); ${hook}; wide = out = out.squeeze(1)`,
+        );
+    const [{ fix }] = (await check(script('pass'), ['--steps', '1'])).report.findings;
+    const { status, report } = await check(
+      script(/out\.register_hook.*\)(?= after)/.exec(fix.summary)![0]),
+    );
+    expect([fix.verified, status, report.coverage.sites[0].compared]).toEqual([
+      true,
+      0,
+      'gradients',
+    ]);
+  },
+);
+
+test.concurrent(
   'the padding that bias-alignment suggests satisfies xformers',
   async ({ expect }) => {
     const bug = caseFile('bias-alignment-xformers/bug.py');
@@ -48,6 +70,30 @@ q = torch.randn(1, 43, 2, 8)
 fmha.memory_efficient_attention(q, q, q, torch.randn(1, 2, 43, 43), op=(fmha.cutlass.FwOp, None))`);
     expect((await check(script, [], withXformers())).report.findings).toMatchObject([
       { code: 'no-backend', line: 4, message: expect.stringContaining('says: device=cpu') },
+    ]);
+  },
+);
+
+test.concurrent(
+  "xformers' mask classes are judged as classes, and their offsets are checked",
+  async ({ expect }) => {
+    const script =
+      caseFile('bias-alignment-xformers/fixed.py').split('class PoseBlock')[0] +
+      `
+class Forward(HostForward):
+    @classmethod
+    def apply(cls, inp, needs_gradient):
+        dense = inp.attn_bias.materialize((8, 8))
+        return super().apply(fmha.common.Inputs(inp.query, inp.key, inp.value, dense), False)
+
+q = torch.randn(1, 8, 2, 8)
+blocks = fmha.attn_bias.BlockDiagonalCausalMask.from_seqlens([3, 5])
+fmha.memory_efficient_attention(q, q, q, blocks, op=(Forward, None))
+blocks.q_seqinfo.max_seqlen = 4
+fmha.memory_efficient_attention(q, q, q, blocks, op=(Forward, None))  # stale
+`;
+    expect((await check(script, ['--gpu', 'a100'], withXformers())).report.findings).toMatchObject([
+      { code: 'nested-offsets', line: lineWith(script, '# stale') },
     ]);
   },
 );

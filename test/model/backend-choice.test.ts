@@ -1,8 +1,9 @@
 import { expect, test } from 'vitest';
-import { type AttentionCall, chooseBackend } from '../../extension/model/backend-choice';
+import { chooseBackend } from '../../extension/model/backend-choice';
+import type { CallForm } from '../../extension/model/backends/types';
 import { findGpu } from '../../extension/model/gpus';
 
-interface Change extends Partial<Omit<AttentionCall, 'tensors'>> {
+interface Change extends Partial<Omit<CallForm, 'tensors'>> {
   dtype?: string;
   dim?: number;
   keys?: number;
@@ -33,7 +34,7 @@ function choiceOn(
   const [q, k] = [tensor(2, 4, 10, dim), tensor(2, keyHeads, keys, dim)];
   const tensors = { q, k, v: k, mask: hasMask ? tensor(1, 1, 10, keys) : undefined };
   const choice = chooseBackend(
-    { tensors, causal: false, dropout: 0, ...rest },
+    { tensors, causal: false, learned: ['q', 'k', 'v'], dropout: 0, ...rest },
     findGpu(gpu)!,
     rest.torch,
   );

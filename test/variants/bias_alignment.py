@@ -49,6 +49,11 @@ def healthy_padded_last():
     learn(attend(*leaves(43), pad(learned(43) * 2, (0, 5))[..., :43]))
 
 
+def healthy_cast_and_then_padded():
+    with torch.autocast("cpu", torch.bfloat16):
+        learn(attend(*leaves(43), pad(learned(43).to(torch.bfloat16), (0, 5))[..., :43]))
+
+
 def healthy_scaled_before_the_slice():
     with torch.autocast("cpu", torch.bfloat16):
         learn(attend(*leaves(43), (learned(48) * 2).bfloat16()[..., :43]))
@@ -56,7 +61,7 @@ def healthy_scaled_before_the_slice():
 
 def healthy_masks_of_any_width():
     learn(attend(*leaves(43), ~future(43)))
-    learn(attend(*leaves(43), torch.zeros(43, 43).masked_fill(future(43), -torch.inf)))
+    learn(attend(*leaves(43), torch.zeros(43, 43).masked_fill(future(43), -100)))
 
 
 def healthy_bias_added_by_hand():

@@ -28,8 +28,8 @@ def far_apart():
 
 
 def faulty_windows_times_heads():
-    """leading axes of q come to 66,000"""
-    launched("invalid argument", by_head)(*leaves(2, samples=22000, heads=3, dim=2))  # here
+    """heads come to at least 66,000"""
+    launched("invalid argument", by_head)(*leaves(4, samples=22000, heads=3, dim=2))  # here
 
 
 def faulty_index_of_a_long_cache():
@@ -53,3 +53,7 @@ def healthy_largest_batch():
 
 def healthy_kernel_within_the_grid():
     learn(launched("invalid argument", by_head)(*leaves()))
+
+
+def unexplained_launch_with_many_tokens():
+    launched("invalid argument", lambda _: True)(*leaves(2, samples=32, heads=4096, dim=2))

@@ -165,6 +165,21 @@ def faulty_max_seqlen_of_another_batch():
     learn(varlen_kernel(torch.zeros_like)(*tokens(), offsets(), 4))  # here, verified
 
 
+def faulty_max_seqlen_as_a_tensor():
+    """max_seqlen is 4"""
+    kernel = varlen_kernel(torch.zeros_like)
+    learn(kernel(*tokens(), offsets(), torch.tensor(4)))  # here, verified
+
+
+def faulty_keys_of_other_items():
+    """q has 4 items and k has 2"""
+    q, k = (
+        nested_tensor_from_jagged(tokens()[0], offsets(each)).transpose(1, 2)
+        for each in (LENGTHS, [9, 9])
+    )
+    attend(q, k, k)  # here
+
+
 def faulty_flash_attn_past_the_end():
     """outside a buffer of 16. The kernel raises"""
     qkv = torch.stack(tokens(16), 1)
@@ -232,3 +247,23 @@ def healthy_offsets_that_are_not_of_items():
         backward = flash_attn.Base.backward
 
     learn(Dilated.apply(*tokens(), [0, 1, 4, 64]))
+
+
+def healthy_ends_under_the_name_of_offsets():
+    class ByEnds(flash_attn.Base):
+        @staticmethod
+        def forward(ctx, q, k, v, cu_seqlens, max_seqlen):
+            def compute(*inputs):
+                parts = (x.tensor_split(cu_seqlens[:-1].tolist()) for x in inputs)
+                return torch.cat(list(map(item_attention, *parts)))
+
+            return flash_attn.run(ctx, compute, q, k, v)
+
+    learn(ByEnds.apply(*tokens(), offsets()[1:], 0))
+
+
+def healthy_padding_does_not_repeat_backward():
+    allocations = []
+    kernel = varlen_kernel(lambda like: allocations.append(like) or torch.zeros_like(like))
+    learn(kernel(*tokens(24), offsets(), 6)[:18])
+    assert len(allocations) == 3

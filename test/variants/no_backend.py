@@ -36,6 +36,13 @@ def faulty_transposed_keys():
         attend(q, k.mT.contiguous().mT, v)  # here, verified
 
 
+def faulty_groups_that_math_refuses_too():
+    """enable_gqa is off"""
+    q, _, _ = leaves(heads=4)
+    with sdpa_kernel(FLASH):
+        attend(q, q[:, :2], q[:, :2])  # here
+
+
 def faulty_backend_of_another_device():
     """sdpa_kernel allows efficient, and this device has only"""
     with sdpa_kernel(EFFICIENT):

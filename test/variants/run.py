@@ -1,4 +1,4 @@
-"""Runs each `faulty_` and `healthy_` function of a module in a process of its own.
+"""Runs each `faulty_`, `healthy_` and `unexplained_` function of a module in a process of its own.
 
 Forking spares each the import of torch. Prints every function's process id and exit status.
 """
@@ -33,7 +33,7 @@ warnings.simplefilter("ignore")
 ran = {}
 for module in sys.argv[1:]:
     for name, variant in vars(importlib.import_module(module)).items():
-        if name.startswith(("faulty_", "healthy_")):
+        if name.startswith(("faulty_", "healthy_", "unexplained_")):
             pid = os.fork() or run(variant)
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             ran[f"{module}.{name}"] = {"pid": pid, "status": status}

@@ -1,5 +1,6 @@
 import torch
 from torch import nn
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import flash_attn
 from parts import attend, learn, leaves
@@ -75,7 +76,7 @@ def rocm_flash(samples):
 
 
 def faulty_merged_heads_read_as_the_output():
-    """reads the wrong elements of grad_output.*its head stride is 8 .not 96"""
+    """right only with another layout of grad_output.*its head stride is 8 .not 96"""
     out = strided_kernel(like)(*leaves())
     out = out.transpose(1, 2)  # here, verified
     learn(nn.Linear(16, 4)(out.flatten(2)))
@@ -86,6 +87,24 @@ def faulty_contiguous_output_does_not_help():
     out = strided_kernel(like)(*leaves())
     out = out.transpose(1, 2).contiguous()  # here, verified
     learn(out)
+
+
+def faulty_gate_keeps_the_order_of_a_later_transpose():
+    """mul on line \\d+, then transpose on line"""
+    out = strided_kernel(like)(*leaves()) * 2
+    out = out.transpose(1, 2)  # here, verified
+    learn(out.flatten(2))
+
+
+def faulty_kernel_that_cannot_be_run_again():
+    """backward raises on the layout of grad_output"""
+
+    def insist(grad, _):
+        assert grad.is_contiguous(), "dout must be contiguous"
+
+    torch.distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    out = strided_kernel(insist)(*leaves())
+    learn(out.transpose(1, 2).flatten(2))  # here
 
 
 def faulty_backward_cannot_view():
@@ -174,7 +193,9 @@ def healthy_gradient_copied_by_a_hook():
 
 def healthy_gradient_made_like_the_output():
     out = strided_kernel(like, emit=token_major)(*leaves())
-    out.register_hook(lambda grad: torch.empty_like(out).copy_(grad))
+    strides = out.stride()
+    out.register_hook(lambda grad: grad.new_empty_strided(grad.shape, strides).copy_(grad))
+    out = out.permute(2, 0, 1, 3).flatten(2)
     learn(out)
 
 
@@ -198,3 +219,18 @@ def healthy_strided_gradients_under_pytorch():
     out = attend(*split_heads())
     learn(merged(torch.cat([out, out], 2)))
     attend(*leaves()).sum().backward()
+
+
+def unexplained_exception_that_does_not_come_again():
+    failures = [RuntimeError("compiling _bwd(Q, stride_qz) failed: the cache is locked")] * 2
+
+    def fail_at_first(grad, _):
+        if failures:
+            raise failures.pop()
+        return grad
+
+    learn(merged(strided_kernel(fail_at_first)(*leaves())))
+
+
+def unexplained_view_of_another_tensor():
+    learn(merged(strided_kernel(lambda grad, out: flattened(token_major(out)))(*leaves())))

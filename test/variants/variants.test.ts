@@ -1,6 +1,7 @@
 /**
  * Each code has a module of scripts. In a `faulty_` one the docstring matches the message, and
  * `# here` marks the line, with `verified` if the fix must be. A `healthy_` one must be clean.
+ * An `unexplained_` one raises for some other reason, and must not be given a finding.
  */
 import { execFile } from 'node:child_process';
 import { mkdirSync, readFileSync, renameSync } from 'node:fs';
@@ -52,14 +53,22 @@ async function reportOf(name: string) {
 
 describe.each(MODULES)('%s', (module) => {
   const source = readFileSync(join(here, `${module}.py`), 'utf8');
-  const variants = [...source.matchAll(/^def ((faulty|healthy)_\w+)\(\):\n((?: .*\n|\n)*)/gm)];
+  const variants = [
+    ...source.matchAll(/^def ((faulty|healthy|unexplained)_\w+)\(\):\n((?: .*\n|\n)*)/gm),
+  ];
 
   test('has both kinds of script', () => {
-    expect(new Set(variants.map((match) => match[2])).size).toBe(2);
+    expect(variants.map((match) => match[2])).toEqual(
+      expect.arrayContaining(['faulty', 'healthy']),
+    );
   });
 
   test.each(variants.map((match) => [match[1], match] as const))('%s', async (name, match) => {
     const { findings, problem, verdict, coverage } = await reportOf(`${module}.${name}`);
+    if (match[2] === 'unexplained') {
+      expect([findings, problem?.code]).toEqual([[], 'script-failed']);
+      return;
+    }
     expect(problem, problem && errors.slice(-3000)).toBeUndefined();
     const [, docstring = ''] = /"""(.*)"""/.exec(match[3]) ?? [];
     if (match[2] === 'healthy') {

@@ -114,6 +114,8 @@ function fixOf(backends: OwnBackend[], isRefused: boolean): string {
   const willing = backends.filter(wouldHelp);
   const nearest = backends
     .filter((each) => isRefused && !each.isSwitchedOff)
+    // Of those with as few refusals, the later is the more general, and asks for less.
+    .reverse()
     .sort((a, b) => refusalsOf(a).length - refusalsOf(b).length)
     .at(0);
   const allow =

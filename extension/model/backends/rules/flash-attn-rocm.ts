@@ -2,6 +2,7 @@
  * The flash-attn package, on AMD GPUs: AMD's fork, which calls itself 2.0.4, and the Composable
  * Kernel build that upstream has had since 2.6.2.
  */
+import { HOOK_LIKE_OUTPUT } from '../../strides';
 import { extentOf, sizeOf } from '../../heads';
 import * as features from '../checks/features';
 import { gridHolds, strideFits } from '../checks/limits';
@@ -16,8 +17,7 @@ const FORK = { before: '2.0.5' };
 const UPSTREAM = { since: '2.6.2' };
 
 const MATCH_GRAD_OUTPUT: Pick<Fault, 'change' | 'edit'> = {
-  change:
-    'Give the gradient the layout of the output: out.register_hook(lambda grad: torch.empty_like(out).copy_(grad)).',
+  change: `Give the gradient the layout of the output: ${HOOK_LIKE_OUTPUT}.`,
   edit: { kind: 'match-grad-output' },
 };
 

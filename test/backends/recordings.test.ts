@@ -2,8 +2,8 @@
 import { describe, expect, test } from 'vitest';
 import { TORCH_CHECKED } from '../../extension/model/backends/rules/torch-shared';
 import { XFORMERS_CHECKED } from '../../extension/model/backends/rules/xformers-shared';
-import { compare } from '../backends/answers';
-import { loadRecording, type Survey, SURVEYS } from '../backends/recording';
+import { compare } from './answers';
+import { loadRecording, type Survey, SURVEYS } from './recording';
 
 describe.each(Object.keys(SURVEYS) as Survey[])('%s', (survey) => {
   const { library, device } = SURVEYS[survey];
