@@ -47,7 +47,9 @@ async function reportOf(name: string) {
   mkdirSync(join(capture, 'processes'), { recursive: true });
   renameSync(join(scratch.path, 'processes', String(pid)), join(capture, 'processes', '1'));
   writeManifest(capture, { command: ['python'], cwd: here, exit: { code: status, signal: null } });
-  const options = { kernels: referenceKernels, now: () => 0, budgetMs: 1 };
+  // Time stands still, so that every head is compared, unless there are tens of thousands.
+  const now = name.startsWith('launch_limit') ? () => performance.now() : () => 0;
+  const options = { kernels: referenceKernels, now, budgetMs: 1 };
   return (await diagnose(readCapture(capture), options)).report;
 }
 
