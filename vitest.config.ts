@@ -31,6 +31,8 @@ export default defineConfig({
       project('browser', ['test/browser/*.test.ts'], {
         ...slow,
         fileParallelism: false,
+        // Each test starts from the last one's screen, and would wait out its own timeout.
+        bail: 1,
         expect: { poll: { timeout: 90_000 } },
       }),
     ],

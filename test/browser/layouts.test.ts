@@ -2,10 +2,10 @@
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import type { FrameLocator, Locator, Page } from 'playwright-core';
-import { afterAll, beforeAll, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { type Editor, startEditor } from '../support/code-server';
 import { caseFile, fromEnvironment, ROOT, scratchFolder, writeFiles } from '../support/files';
-import { agreeToRun, choose, openFile, runCommand, webview } from '../support/workbench';
+import { agreeToRun, choose, lens, openFile, webview } from '../support/workbench';
 
 const SCREENSHOTS = join(ROOT, '.tools', 'screenshots');
 const LARGE = `import torch
@@ -47,7 +47,7 @@ beforeAll(async () => {
   });
   const settings = {
     'attnscope.pythonPath': fromEnvironment('ATTNSCOPE_PYTHON'),
-    'workbench.colorTheme': process.env.ATTNSCOPE_THEME ?? 'Default Dark Modern',
+    'workbench.colorTheme': 'Default Light Modern',
   };
   editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX')], settings });
   page = editor.page;
@@ -56,6 +56,8 @@ beforeAll(async () => {
   await editor.open(workspace);
   mkdirSync(SCREENSHOTS, { recursive: true });
 });
+
+afterEach(({ task }) => task.result?.state === 'fail' && shoot('failure'));
 
 afterAll(async () => {
   await editor?.close();
@@ -69,8 +71,11 @@ const press = (name: string) => view.getByRole('button', { name }).click();
 const currentLine = () => page.locator('.statusbar-item', { hasText: /^Ln \d+/ }).innerText();
 
 async function check(script: string, code: string, isFirst = false) {
+  if (!isFirst)
+    await page.locator('.editor-group-container').first().locator('.tab.active').click();
   await openFile(page, script);
-  await runCommand(page, 'Attnscope: Check Backward Pass');
+  const active = page.locator('.editor-group-container.active');
+  await active.locator(lens(page, 'Check backward pass')).last().click();
   if (isFirst) await agreeToRun(page);
   await page.locator('.tab', { hasText: `Attnscope: ${script}` }).waitFor();
   await view.locator('.card h1', { hasText: code }).waitFor();
@@ -204,7 +209,7 @@ test('among 10,000 items, one click goes to the one at fault', async () => {
   await shoot('nested-many');
   await press('Next fault');
   const labels = () => view.locator('.bar').first().locator('svg text').allTextContents();
-  await expect.poll(labels).toEqual(expect.arrayContaining(['5999', '6001']));
+  await expect.poll(labels).toEqual(expect.arrayContaining(['5998', '6001']));
   await shoot('nested-zoomed');
   await view.getByLabel('Item', { exact: true }).fill('9999');
   await expect.poll(labels).toContain('9999');

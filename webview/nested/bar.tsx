@@ -4,7 +4,7 @@ import type { ComponentChildren, JSX } from 'preact';
 import { useMemo } from 'preact/hooks';
 import { counted } from '../../extension/model/format';
 import { describeFlaw, flawsOf, type Packing, unitOf } from '../../extension/model/packing';
-import { boxes, itemsIn, type Span } from './spans';
+import { boxes, displaced, itemsIn, type Span } from './spans';
 
 const HEIGHT = 26;
 const FLAWS_LISTED = 2;
@@ -32,32 +32,30 @@ export function Bar({
   const x = scaleLinear(view, [1, width - 1]).clamp(true);
   const flaws = useMemo(() => flawsOf(packing), [packing]);
   const spanOf = (item: number): Span => [x(starts[item]), x(starts[item] + sizes[item])];
-  // Overlapping items would hide each other, so neighbours then take a lane each.
-  const hasLanes = flaws.some(({ kind }) => kind === 'overlap');
-  const laneOf = (rank: number): [number, number] =>
-    hasLanes ? [2 + (rank % 2) * (HEIGHT / 2 - 1), HEIGHT / 2 - 3] : [2, HEIGHT - 4];
   const drawing = useMemo(() => {
     const items = itemsIn(packing, view);
     const filled = [...sizes.keys()].filter((item) => sizes[item] > 0);
     const rankOf = new Map(filled.map((item, rank) => [item, rank]));
+    const below = displaced(packing, items);
+    const laneOf = (isBelow: boolean): [y: number, height: number] =>
+      below.size > 0 ? [isBelow ? HEIGHT / 2 + 1 : 2, HEIGHT / 2 - 3] : [2, HEIGHT - 4];
+    const pathOf = (parity: number, isBelow: boolean): string => {
+      const own = items.filter(
+        (item) => (rankOf.get(item) ?? 0) % 2 === parity && below.has(item) === isBelow,
+      );
+      return boxes(own.map(spanOf), ...laneOf(isBelow), 0);
+    };
     const marked = flaws.filter(({ start, end }) => end > view[0] && start < view[1]);
     const spans = (of: typeof marked): Span[] => of.map(({ start, end }) => [x(start), x(end)]);
     return (
       <>
         <path class="buffer" d={boxes([[x(0), x(bufferSize)]], 0.5, HEIGHT - 1, 0)} />
         {[0, 1].map((parity) => (
-          <path
-            class={`item-${parity}`}
-            d={boxes(
-              items.filter((item) => (rankOf.get(item) ?? 0) % 2 === parity).map(spanOf),
-              ...laneOf(parity),
-              0,
-            )}
-          />
+          <path class={`item-${parity}`} d={pathOf(parity, false) + pathOf(parity, true)} />
         ))}
         <path class="flaw" d={boxes(spans(marked), 1, HEIGHT - 2, 3)} />
         {items.map((item) => {
-          const [[left, right], [y, height]] = [spanOf(item), laneOf(rankOf.get(item) ?? 0)];
+          const [[left, right], [y, height]] = [spanOf(item), laneOf(below.has(item))];
           return (
             right - left > String(item).length * 6 + 5 && (
               <text class="on-colour" x={left + 3} y={y + height / 2 + 3.5}>

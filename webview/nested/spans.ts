@@ -30,6 +30,17 @@ export function itemsIn({ starts, sizes }: Packing, [low, high]: Span): number[]
   );
 }
 
+/** The items that would cover an earlier one, and so are drawn in a second lane. */
+export function displaced({ starts, sizes }: Packing, items: number[]): Set<number> {
+  const below = new Set<number>();
+  let end = -Infinity;
+  for (const item of items.toSorted((a, b) => starts[a] - starts[b])) {
+    if (starts[item] < end) below.add(item);
+    else end = starts[item] + sizes[item];
+  }
+  return below;
+}
+
 /** A strided tensor's buffer counts elements, of which every row has as many. */
 export function inRows(packing: Packing): { rows: Packing; unitsPerRow: number } {
   const lengths = lengthsOf(packing);

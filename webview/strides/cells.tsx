@@ -51,8 +51,8 @@ export function CellRow({ cells, y, cellWidth, nameOf }: Props): JSX.Element {
           />
         ))}
         {isShared && <rect class="shared" {...{ x, y, width, height }} />}
-        {name && width > name.length * 6 + 6 && (
-          <text class="on-colour" x={x + 3} y={y + 10}>
+        {name && width > name.length * 6 + cellWidth && (
+          <text class="on-colour" x={x + cellWidth + 2} y={y + 10}>
             {name}
           </text>
         )}

@@ -61,7 +61,7 @@ export function Grid(props: Props): JSX.Element {
             />
             {!strayName && <path class="dividers" d={dividers.join('')} />}
             {strayName && cellOf(indices[0], row).rows.length === 0 && (
-              <text class="stray" x={GUTTER + 14} y={y + 10}>
+              <text class="stray" x={GUTTER + cellWidth + 2} y={y + 10}>
                 {strayName(row)}
               </text>
             )}
