@@ -122,7 +122,8 @@ export function TensorCard(props: Props): JSX.Element {
 /** For a row that is not among those shown. */
 function strayName(tensor: Shown, address: number): string {
   const index = indicesAt(tensor, address, 1).at(0);
-  return index ? `from ${formatShape(index)}` : '';
+  if (index) return `from ${formatShape(index)}`;
+  return address < tensor.storageSize ? "another tensor's numbers" : 'past the end of the storage';
 }
 
 /** Along a broadcast axis every index is there, so the current one stays. */
