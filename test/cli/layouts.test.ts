@@ -1,7 +1,9 @@
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { test } from 'vitest';
 import type { BackendReport } from '../../extension/protocol/layouts';
 import { attnscope, check, lineWith, project, PYTHON, torchScript } from '../support/cli';
-import { caseFile, withXformers } from '../support/files';
+import { caseFile, ROOT, withXformers } from '../support/files';
 
 test.concurrent(
   'the hook that stride-mismatch suggests cures the crash, and contiguous() does not',
@@ -94,6 +96,66 @@ fmha.memory_efficient_attention(q, q, q, blocks, op=(Forward, None))  # stale
 `;
     expect((await check(script, ['--gpu', 'a100'], withXformers())).report.findings).toMatchObject([
       { code: 'nested-offsets', line: lineWith(script, '# stale') },
+    ]);
+  },
+);
+
+test.concurrent(
+  "a gradient that AMD's fork would refuse is predicted, for that GPU alone",
+  async ({ expect }) => {
+    const script = torchScript(`
+import flash_attn
+flash_attn.__version__ = "2.0.4"
+q = torch.randn(2, 6, 2, 8, dtype=torch.bfloat16, requires_grad=True)
+out = flash_attn.FlashAttnFunc.apply(q, q, q, 0.0, None, False, (-1, -1), 0, None)
+out.transpose(0, 1).contiguous().float().cos().sum().backward()  # time-major`);
+    const { report } = await check(script, ['--gpu', 'mi250x'], {
+      PYTHONPATH: join(ROOT, 'test', 'variants'),
+    });
+    expect(report.findings).toMatchObject([
+      { code: 'stride-mismatch', severity: 'warning', predicted: { backend: 'flash-attn-rocm' } },
+    ]);
+    expect((await attnscope(['report', '--gpu', 'a100', report.capture!], project())).status).toBe(
+      0,
+    );
+  },
+);
+
+test.concurrent('a bias that xformers would refuse on a GPU is predicted', async ({ expect }) => {
+  const lenient = caseFile('bias-alignment-xformers/bug.py').replaceAll(
+    'SUPPORTED_DEVICES = {"cpu"}',
+    'not_supported_reasons = classmethod(lambda *_: [])',
+  );
+  expect(
+    (await check(lenient, ['--gpu', 'a100', '--steps', '1'], withXformers())).report.findings,
+  ).toMatchObject([
+    { code: 'bias-alignment', severity: 'warning', predicted: { backend: 'xformers-cutlass' } },
+  ]);
+});
+
+test.concurrent(
+  "a GPU's late launch error is traced to the call that was too large",
+  async ({ expect }) => {
+    const script = torchScript(`
+q = torch.randn(70000, 1, 2, 8, dtype=torch.bfloat16)
+attend(q, q, q, dropout_p=1.0)  # call, which that dropout keeps from being replayed
+raise RuntimeError("CUDA error: invalid configuration argument")`);
+    const { status, report } = await check(script);
+    expect([status, report.findings[0].severity]).toEqual([2, 'note']);
+    // The same capture, as an A100 would have left it.
+    const processes = join(report.capture!, 'processes');
+    const events = join(processes, readdirSync(processes)[0], 'events.jsonl');
+    const onGpu = readFileSync(events, 'utf8')
+      .replace('"device": "cpu"', '"device": "cuda:0"')
+      .replace(
+        '"environment"',
+        '"environment", "gpu": {"name": "NVIDIA A100-SXM4-80GB", "target": "sm_80"}',
+      );
+    writeFileSync(events, onGpu);
+    const again = (await attnscope(['report', '--json', report.capture!], project())).report;
+    expect([again.problem, again.findings]).toMatchObject([
+      undefined,
+      [{ code: 'launch-limit', severity: 'error', line: lineWith(script, '# call') }],
     ]);
   },
 );

@@ -2,8 +2,8 @@
  * The flash-attn package, on AMD GPUs: AMD's fork, which calls itself 2.0.4, and the Composable
  * Kernel build that upstream has had since 2.6.2.
  */
-import { HOOK_LIKE_OUTPUT } from '../../strides';
 import { extentOf, sizeOf } from '../../heads';
+import { HOOK_LIKE_OUTPUT } from '../../strides';
 import * as features from '../checks/features';
 import { gridHolds, strideFits } from '../checks/limits';
 import * as shapes from '../checks/shapes';
