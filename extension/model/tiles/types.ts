@@ -1,0 +1,119 @@
+/** What decides a kernel's tiles and its shared memory. */
+
+export const DIRECTIONS = ['forward', 'backward'] as const;
+export type Direction = (typeof DIRECTIONS)[number];
+
+export const TILE_DTYPES = ['bf16', 'f16', 'f32'] as const;
+export type TileDtype = (typeof TILE_DTYPES)[number];
+export const ELEMENT_BYTES: Record<TileDtype, number> = { bf16: 2, f16: 2, f32: 4 };
+
+/** A tensor that `score_mod` or `mask_mod` reads. Those indexed by batch or head alone cost nothing. */
+export interface Captured {
+  by: 'pair' | 'query' | 'key';
+  /** Of one element. */
+  bytes: number;
+  learned?: boolean | undefined;
+}
+
+export type KernelOptions = Record<string, number | boolean | string>;
+
+export interface TileCall {
+  /** As `torch.__version__` gives it. Absent means the newest release in the data. */
+  torch?: string | undefined;
+  dtype: TileDtype;
+  qkDim: number;
+  vDim: number;
+  queries: number;
+  keys: number;
+  captured: Captured[];
+  /** The block mask's, by query and key. Absent without one. */
+  blockSize?: [number, number] | undefined;
+  /** The lengths are symbolic, so the compiler cannot assume alignment. */
+  isDynamic?: boolean | undefined;
+  /** float32 products may use TF32. */
+  tf32?: boolean | undefined;
+  maxAutotune?: boolean | undefined;
+  /** FlashAttention-2 picks its tiles by these two. */
+  causal?: boolean | undefined;
+  dropout?: boolean | undefined;
+  /** As the user gave them, prefixes included. */
+  options: KernelOptions;
+}
+
+interface Launch {
+  num_stages: number;
+  num_warps: number;
+}
+
+export interface ForwardTiles extends Launch {
+  BLOCK_M: number;
+  BLOCK_N: number;
+}
+
+/** Phase 1 holds N1 keys and streams M1 queries. Phase 2 holds M2 queries and streams N2 keys. */
+export interface BackwardTiles extends Launch {
+  BLOCK_M1: number;
+  BLOCK_N1: number;
+  BLOCK_M2: number;
+  BLOCK_N2: number;
+}
+
+export type Tiles = ForwardTiles | BackwardTiles;
+
+export const isForward = (tiles: Tiles): tiles is ForwardTiles => 'BLOCK_M' in tiles;
+
+export interface FlexKernel {
+  call: TileCall;
+  /** As in sm_86 or gfx942. */
+  target: string;
+  tiles: Tiles;
+}
+
+export interface SharedBuffer {
+  name: 'Q' | 'K' | 'V' | 'dO' | 'P' | 'dS' | 'bias' | 'rows' | 'scratch';
+  bytes: number;
+  /** Which copy of a pipelined buffer, from 1. Absent for one that is held once. */
+  stage?: number;
+}
+
+export interface Footprint {
+  bytes: number;
+  /** The range in which the compiler's figure lies. Both equal `bytes` where that is known. */
+  low: number;
+  high: number;
+  /**
+   * The `compiler`'s figure in the user's process, a `recorded` compile of this very
+   * configuration, the `model`, or arithmetic on a hand-written kernel's `source`.
+   */
+  basis: 'compiler' | 'recorded' | 'model' | 'source';
+  /** What is live at the peak. They add up to `bytes`. */
+  buffers: SharedBuffer[];
+  /** By thread, where a full compile gave them. */
+  registers?: number | undefined;
+  /** Blackwell's second limit, in columns. */
+  tensorMemory?: { low: number; high: number } | undefined;
+  /** Whole sentences on why the range is wider than usual. */
+  doubts: string[];
+}
+
+/** Why the compiler would build no kernel, whatever the memory. */
+export interface Refusal {
+  /** `illegal`: the options break a rule. `discarded`: the release drops every candidate itself. */
+  kind: 'illegal' | 'discarded';
+  /** A whole sentence that names the rule, with this call's numbers. */
+  rule: string;
+  /** A whole sentence on what meets it. */
+  cure: string;
+}
+
+/** What Inductor would try to compile. */
+export type Choice =
+  | { refusal: Refusal; /** The tiles that it refused, where it got that far. */ tiles?: Tiles }
+  | {
+      /** The default first. More than one only under max-autotune, where any that fits will do. */
+      candidates: Tiles[];
+      /** A short query goes to the decoding kernel, whose tiles and memory are not modelled. */
+      isDecoding: boolean;
+      /** Whole sentences, as on options that this release ignores. */
+      remarks: string[];
+    };
