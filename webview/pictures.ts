@@ -28,7 +28,7 @@ export function usePicture<P extends keyof Pictures>(
     () =>
       listen((message) => {
         const question = asked.current;
-        if (message.type === 'diagnosis' || message.id !== question?.id) return;
+        if (!('id' in message) || message.id !== question?.id) return;
         asked.current = undefined;
         const outcome =
           message.type === 'picture' ? { picture: message.picture } : { failure: message.message };

@@ -19,6 +19,8 @@ export function overviewOf(
     calls: surveys.map((survey) => keptCall(survey, findings)),
     focus,
     layouts: capture.layouts.map(summaryOf),
+    tilings: [],
+    ownKernels: [],
     history: callsBySite(capture).map(historyOf),
   };
 }

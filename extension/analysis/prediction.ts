@@ -8,7 +8,7 @@ import {
   mayPreferCudnn,
 } from '../model/backend-choice';
 import { counted, listed } from '../model/format';
-import { findGpu, type Gpu } from '../model/gpus';
+import { COMMON_GPU, type Gpu } from '../model/gpus';
 import type { Forecast } from '../protocol/engine-messages';
 import { type Failure, isAtRisk, mayGoNonfinite, tryBackend } from './backend-trial';
 import { formOf } from './call-form';
@@ -40,8 +40,7 @@ export async function predict(
   capture: Capture,
   options: SurveyOptions & Forecast,
 ): Promise<Prediction> {
-  const { kernels, now, budgetMs, backend: named } = options;
-  const gpu = options.gpu === undefined ? undefined : findGpu(options.gpu);
+  const { kernels, now, budgetMs, backend: named, gpu } = options;
   const choose = named
     ? (): Choice => ({ backend: named })
     : gpu && ((call: Call) => chooseBackend(formOf(call), gpu, call.process.torch?.version));
@@ -55,7 +54,7 @@ export async function predict(
     if (!isReplayable(call) || !call.stored.gradOut || !hasFiniteInputs(call)) continue;
     if (call.kind !== 'sdpa') {
       if (call.kind !== 'written')
-        gaps.set(call.site.id, `there is no prediction: ${call.site.name} is not modelled`);
+        gaps.set(call.site.id, `there is no prediction: the rounding of ${call.site.name} is not modelled`);
       continue;
     }
     const choice = choose(call);
@@ -147,8 +146,5 @@ function summaryOf(backends: Prediction['backends'], gpu: Gpu | undefined): stri
 
 function wouldTake(backend: Backend, call: Call): boolean {
   if (backend !== 'flash' && backend !== 'efficient') return true;
-  return (
-    'backend' in
-    chooseBackend({ ...formOf(call), enabled: [backend] }, { name: 'sm_80', capability: 80 })
-  );
+  return 'backend' in chooseBackend({ ...formOf(call), enabled: [backend] }, COMMON_GPU);
 }

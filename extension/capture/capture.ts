@@ -61,6 +61,7 @@ export interface Call extends Pick<
   | 'evaluating'
   | 'written'
   | 'declared'
+  | 'flex'
 > {
   site: Site;
   process: Process;
@@ -112,6 +113,9 @@ export interface Process {
   steps: number;
   skippedSteps: number;
   usedCompile: boolean;
+  /** How the latest model or function was handed to Inductor. */
+  compilation?: EventOf<'compiled'>['inductor'];
+  kernels: EventOf<'triton'>[];
   stoppedFor?: EventOf<'stop'>['reason'];
   exception?: ScriptException | undefined;
   failures: Failure[];

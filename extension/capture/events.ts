@@ -38,6 +38,7 @@ export function newProcess(): Process {
     skippedSteps: 0,
     usedCompile: false,
     failures: [],
+    kernels: [],
     probeErrors: [],
     weightOrigins: [],
     discardedOverflows: new Set(),
@@ -68,6 +69,10 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
         break;
       case 'compiled':
         process.usedCompile = true;
+        process.compilation = event.inductor ?? process.compilation;
+        break;
+      case 'triton':
+        process.kernels.push(event);
         break;
       case 'site': {
         const { name, module, location } = event;

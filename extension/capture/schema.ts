@@ -4,6 +4,7 @@ import { FLOAT_DTYPES } from '../model/precision';
 import { count, location, slopes } from './common-schema';
 import { declared, provenance, variant, written } from './intent-schema';
 import { environment, layout } from './layout-schema';
+import { compilation, flex, triton } from './tile-schema';
 
 export const FORMAT = 'attnscope-capture';
 export const FORMAT_VERSION = 1;
@@ -78,7 +79,8 @@ const origin = z.object({
 export const eventSchema = z.discriminatedUnion('event', [
   z.object({ event: z.literal('start'), python: z.string(), pythonVersion: z.string() }),
   z.object({ event: z.literal('torch'), version: z.string(), unsupported: z.boolean().optional() }),
-  z.object({ event: z.literal('compiled') }),
+  z.object({ event: z.literal('compiled'), inductor: compilation.optional() }),
+  triton,
   z.object({
     event: z.literal('site'),
     id: count,
@@ -120,6 +122,7 @@ export const eventSchema = z.discriminatedUnion('event', [
     variant: variant.optional(),
     written: written.optional(),
     declared: declared.optional(),
+    flex: flex.optional(),
     tensors: z.object({ q: tensor, k: tensor, v: tensor, mask: tensor.optional() }),
     scores: z
       .object({

@@ -14,6 +14,7 @@ import {
 import { CheckProblem, type Problem } from '../protocol/report';
 import { endProcessTree } from './process-tree';
 
+export { gpuNamed, localGpu } from './local-gpu';
 export { NO_PYTHON, pythonOnPath } from './python';
 export { chooseRuntime, type Runtime } from './runtime';
 

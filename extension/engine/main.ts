@@ -30,6 +30,7 @@ import { endProcessTree } from './process-tree';
 import { openTensorFile, replayFile } from './replay';
 import { Replayer } from './replayer';
 import { runScript } from './script';
+import { workgroupReportOf } from './workgroups';
 
 const REPLAY_BUDGET_MS = 30_000;
 
@@ -40,7 +41,8 @@ const scriptEnv = {
   ELECTRON_RUN_AS_NODE: undefined,
   ATTNSCOPE_FIRST_PROCESS: undefined,
 };
-const replayer = openDevice(dist).then((opened) => new Replayer(opened));
+const device = openDevice(dist);
+const replayer = device.then((opened) => new Replayer(opened));
 let runningScript: number | undefined;
 let shown: { key: string; capture: Capture } | undefined;
 
@@ -113,6 +115,8 @@ async function answer(request: ToEngine): Promise<EngineMethods[Method]['result'
       return layoutPictureOf(captureOf(request.params.source), request.params.layout);
     case 'backends':
       return backendReportOf(readCapture(resolve(request.params.capture)), request.params);
+    case 'workgroups':
+      return workgroupReportOf(await device);
     case 'doctor':
       return runDoctor(request.params.python, await replayer, scriptEnv);
   }

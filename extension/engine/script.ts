@@ -42,6 +42,7 @@ export async function runScript(
       PYTHONUNBUFFERED: '1',
       ATTNSCOPE_CAPTURE: capture,
       ATTNSCOPE_STEPS: String(steps ?? ''),
+      ATTNSCOPE_FOR_GPU: request.gpu ? '1' : '',
     },
   });
   const exited = once(child, 'exit') as Promise<[number | null, string | null]>;

@@ -1,36 +1,94 @@
-/** The GPUs that a prediction can be made for. */
+/** The GPUs that a prediction can be made for, and what one multiprocessor of each can hold. */
 
-const CARDS: Record<string, string[]> = {
-  sm_70: ['V100'],
-  sm_75: ['T4'],
-  sm_80: ['A100'],
-  sm_86: ['A10', 'RTX 3090'],
-  sm_89: ['L4', 'RTX 4090'],
-  sm_90: ['H100', 'H200'],
-  sm_100: ['B200'],
-  sm_120: ['RTX 5090'],
-  gfx90a: ['MI250X'],
-  gfx942: ['MI300X'],
-};
+export interface GpuLimits {
+  /** In bytes: the most that a kernel may ask for. */
+  sharedPerBlock: number;
+  sharedPerSm: number;
+  /** What the driver adds to each block's shared memory, and the step that it rounds up to. */
+  sharedReserved: number;
+  sharedGranule: number;
+  registersPerSm: number;
+  warpsPerSm: number;
+  blocksPerSm: number;
+}
 
 export interface Gpu {
   name: string;
+  /** As in sm_86 or gfx942. */
+  target: string;
   /** NVIDIA's compute capability, as in sm_86. AMD's cards have none. */
   capability?: number | undefined;
+  limits: GpuLimits;
 }
+
+function limits(kib: number, reserved: number, warps: number, blocks: number): GpuLimits {
+  return {
+    ...{ sharedPerSm: kib * 1024, sharedPerBlock: kib * 1024 - reserved },
+    ...{ sharedReserved: reserved, sharedGranule: reserved ? 128 : 256 },
+    ...{ registersPerSm: 65_536, warpsPerSm: warps, blocksPerSm: blocks },
+  };
+}
+
+const CDNA = { ...limits(64, 0, 32, 16), sharedGranule: 512, registersPerSm: 131_072 };
+
+const TARGETS: [target: string, cards: string[], GpuLimits][] = [
+  ['sm_70', ['V100'], limits(96, 0, 64, 32)],
+  ['sm_75', ['T4'], limits(64, 0, 32, 16)],
+  ['sm_80', ['A100'], limits(164, 1024, 64, 32)],
+  ['sm_86', ['A10', 'RTX 3090'], limits(100, 1024, 48, 16)],
+  ['sm_89', ['L4', 'RTX 4090'], limits(100, 1024, 48, 24)],
+  ['sm_90', ['H100', 'H200'], limits(228, 1024, 64, 32)],
+  ['sm_100', ['B200'], limits(228, 1024, 64, 32)],
+  ['sm_120', ['RTX 5090'], limits(100, 1024, 48, 24)],
+  ['sm_121', ['GB10'], limits(100, 1024, 48, 24)],
+  ['gfx90a', ['MI250X'], CDNA],
+  ['gfx942', ['MI300X'], CDNA],
+];
+
+function gpuOf(name: string, target: string, limits: GpuLimits): Gpu {
+  const capability = target.startsWith('sm_') ? Number(target.slice(3)) : undefined;
+  return { name, target, capability, limits };
+}
+
+export const GPUS = TARGETS.flatMap(([target, cards, limits]) =>
+  cards.map((card) => gpuOf(card, target, limits)),
+);
+/** What notes on portability are about, when no GPU is named. */
+export const [COMMON_GPU] = GPUS.filter(({ name }) => name === 'A100');
+const BY_TARGET = TARGETS.map(([target, , limits]) => gpuOf(target, target, limits));
 
 function simplified(name: string): string {
   return name.toLowerCase().replace(/^\s*(nvidia|amd)|[\s_-]/g, '');
 }
 
-export const GPU_NAMES = Object.values(CARDS).flat().map(simplified);
+export const KNOWN_GPUS = `${GPUS.map(({ name }) => simplified(name)).join(', ')}, or a target such as sm_86`;
 
-/** By card or by target, in any case and with any spacing. */
-export function findGpu(text: string): Gpu | undefined {
-  for (const [target, cards] of Object.entries(CARDS)) {
-    const name = [target, ...cards].find((each) => simplified(each) === simplified(text));
-    if (name)
-      return { name, capability: target.startsWith('sm_') ? Number(target.slice(3)) : undefined };
-  }
-  return undefined;
+/** By card or by target, in any case and with any spacing. The user's own come first. */
+export function findGpu(text: string, own: Gpu[] = []): Gpu | undefined {
+  return [...own, ...GPUS, ...BY_TARGET].find(({ name }) => simplified(name) === simplified(text));
+}
+
+/** A card as its driver names it. Its target settles the limits. */
+export function gpuOfDevice({ name, target }: Pick<Gpu, 'name' | 'target'>): Gpu | undefined {
+  const known = findGpu(target);
+  return known && { ...known, name: name.replace(/^(NVIDIA|AMD) (GeForce |Instinct )?/, '') };
+}
+
+export const LIMIT_NAMES = Object.keys(CDNA) as (keyof GpuLimits)[];
+
+/** Of the two figures for shared memory, one that is left out follows the other. */
+export function withLimits(like: Gpu, name: string, given: Partial<GpuLimits>): Gpu {
+  const { sharedReserved, ...limits } = { ...like.limits, ...given };
+  if (given.sharedPerBlock) limits.sharedPerSm = given.sharedPerSm ?? given.sharedPerBlock + sharedReserved;
+  else limits.sharedPerBlock = Math.max(0, limits.sharedPerSm - sharedReserved);
+  return { ...like, name, limits: { ...limits, sharedReserved } };
+}
+
+/** What is wrong with a limit as the user gave it. */
+export function faultInLimit(name: string, value: unknown): string | undefined {
+  if (!LIMIT_NAMES.some((known) => known === name))
+    return `There is no limit "${name}". The limits are ${LIMIT_NAMES.join(', ')}.`;
+  const least = name === 'sharedReserved' ? 0 : 1;
+  const isValid = typeof value === 'number' && Number.isSafeInteger(value) && value >= least;
+  return isValid ? undefined : `${name} must be a whole number, ${least} or more.`;
 }

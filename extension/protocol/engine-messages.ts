@@ -1,4 +1,5 @@
 import type { Backend } from '../model/backend-choice';
+import type { Gpu } from '../model/gpus';
 import type { Overview } from './heatmap';
 import type { BackendReport, BackendsRequest } from './layouts';
 import type { Pictures } from './pictures';
@@ -9,7 +10,7 @@ export const SCRIPT_STDERR = 3;
 
 /** What to predict for: the backend that a GPU would pick, or one by name. */
 export interface Forecast {
-  gpu?: string | undefined;
+  gpu?: Gpu | undefined;
   backend?: Backend | undefined;
 }
 
@@ -51,7 +52,7 @@ export interface Diagnosis {
 export function uncheckedDiagnosis(problem: Problem, capture: string | null = null): Diagnosis {
   return {
     report: uncheckedReport(problem, capture),
-    overview: { calls: [], layouts: [], history: [] },
+    overview: { calls: [], layouts: [], tilings: [], ownKernels: [], history: [] },
   };
 }
 
@@ -69,7 +70,7 @@ export interface DoctorReport {
 
 type PictureMethods = {
   [P in keyof Pictures]: {
-    params: Pictures[P]['request'] & { source: Source };
+    params: Pictures[P]['request'] & (P extends 'workgroups' ? object : { source: Source });
     result: Pictures[P]['picture'];
   };
 };

@@ -1,7 +1,9 @@
 /** What the gradient heatmap is drawn from. */
 import type { Backend } from '../model/backend-choice';
+import type { Gpu } from '../model/gpus';
 import type { HeadIndex } from '../model/heads';
 import type { LayoutSummary } from './layouts';
+import type { OwnKernel, TileSubject } from './tiles';
 
 export const QKV_GRADIENTS = ['dq', 'dk', 'dv'] as const;
 export const GRADIENT_ROLES = [...QKV_GRADIENTS, 'dbias'] as const;
@@ -55,8 +57,10 @@ export interface Overview {
   /** The call that shows the first finding at its worst. */
   focus?: number | undefined;
   layouts: LayoutSummary[];
+  tilings: TileSubject[];
+  ownKernels: OwnKernel[];
   /** The GPU that the check was asked about. */
-  gpu?: string | undefined;
+  gpu?: Gpu | undefined;
   /** By site. */
   history: StepPoint[][];
 }

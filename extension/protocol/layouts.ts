@@ -1,5 +1,6 @@
 /** What the strides, nested offsets and backend views are drawn from. It holds no tensor's values. */
 import type { BackendTable, CallForm, Versions } from '../model/backends/types';
+import type { Gpu } from '../model/gpus';
 import type { Packing } from '../model/packing';
 import type { Placement } from '../model/strides';
 
@@ -63,7 +64,7 @@ export interface BackendQuestion {
 
 export interface BackendsRequest {
   capture: string;
-  gpu?: string | undefined;
+  gpu?: Gpu | undefined;
   call?: number | undefined;
   /** In place of those that the script had. */
   versions: Versions;

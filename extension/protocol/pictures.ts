@@ -2,6 +2,7 @@
 import type { Backend } from '../model/backend-choice';
 import type { HeadPicture, HeadRequest, PackedFloats } from './heatmap';
 import type { LayoutPicture } from './layouts';
+import type { WorkgroupReport } from './tiles';
 
 /** Part of an axis, in bins whose size is a power of two. It starts and ends on a bin's edge. */
 export interface Binned {
@@ -48,5 +49,6 @@ export interface Pictures {
   gradients: { request: HeadRequest; picture: HeadPicture };
   matrix: { request: HeadRequest & { view: View }; picture: MatrixPicture };
   layout: { request: { layout: number }; picture: LayoutPicture };
+  workgroups: { request: object; picture: WorkgroupReport };
   rebuilt: { request: HeadRequest & { backend: Backend }; picture: RebuiltPicture };
 }

@@ -3,6 +3,7 @@ import type { Backend } from '../model/backend-choice';
 import type { KernelId } from '../model/backends/types';
 import type { TENSOR_NAMES } from './heatmap';
 import type { LayoutFocus } from './layouts';
+import type { TileFocus } from './tiles';
 
 export const FINDING_CODES = [
   'logit-range',
@@ -23,6 +24,8 @@ export const FINDING_CODES = [
   'nested-offsets',
   'no-derivative',
   'no-backend',
+  'shared-memory',
+  'no-kernel-config',
   'launch-limit',
 ] as const;
 export type FindingCode = (typeof FINDING_CODES)[number];
@@ -67,6 +70,8 @@ export interface Evidence extends Partial<Spot> {
   figures: Figure[];
   /** For a fault of layout: the view and the tensors that show it. */
   layout?: LayoutFocus;
+  /** For a fault of tiles: the call or kernel that shows it. */
+  tiles?: TileFocus;
   /** Other modules with the same fault on the same line. */
   alsoIn?: string[];
 }
@@ -92,7 +97,7 @@ export interface Finding extends Place {
   /** The code's page, from the root of the package. */
   docs: string;
   /** Present where the fault did not happen in the run, but would with this backend. */
-  predicted?: { backend: KernelId; gpu?: string | undefined };
+  predicted?: { backend: KernelId | 'flex' | 'triton'; gpu?: string | undefined };
 }
 
 export interface CallSite extends Place {

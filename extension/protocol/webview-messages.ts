@@ -1,9 +1,12 @@
 import type { Diagnosis } from './engine-messages';
 import type { Pictures } from './pictures';
 import type { Place } from './report';
+import type { GpuChoices, TileSubject } from './tiles';
 
 export type ToWebview =
-  | { type: 'diagnosis'; diagnosis: Diagnosis }
+  | { type: 'diagnosis'; diagnosis: Diagnosis; gpus: GpuChoices }
+  /** The tile views alone, with no run behind them. */
+  | { type: 'tiles'; subject: TileSubject; gpus: GpuChoices }
   | { type: 'picture'; id: number; picture: Pictures[keyof Pictures]['picture'] }
   | { type: 'picture-failed'; id: number; message: string };
 
@@ -15,5 +18,6 @@ export type FromWebview =
       kind: keyof Pictures;
       request: Pictures[keyof Pictures]['request'];
     }
+  | { type: 'copy'; text: string }
   | { type: 'reveal'; place: Place }
   | { type: 'explain-finding'; index: number };

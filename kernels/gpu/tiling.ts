@@ -15,16 +15,36 @@ export const TILINGS = {
   shared32: { products: 'shared', tile: 32, quads: 1, lanes: 8 },
 } as const satisfies Record<string, Tiling>;
 
-export function workgroupBytes({ products, tile, lanes }: Tiling): number {
-  return products === 'shared' ? 16 * (tile * lanes + 2 * lanes ** 2) : 0;
+export function threadsOf({ tile, quads, lanes }: Tiling): number {
+  return (tile / (4 * quads)) * lanes;
 }
 
-export function tilingFor({ adapterInfo, limits }: GPUDevice): Tiling {
-  if (adapterInfo.isFallbackAdapter) return TILINGS.private64;
-  const fits =
-    workgroupBytes(TILINGS.shared64) <= limits.maxComputeWorkgroupStorageSize &&
-    TILINGS.shared64.lanes ** 2 <= limits.maxComputeInvocationsPerWorkgroup;
-  return fits ? TILINGS.shared64 : TILINGS.shared32;
+const VEC4_BYTES = 16;
+
+/** The `var<workgroup>` arrays of products-shared.wgsl. */
+export function workgroupBuffers(tiling: Tiling): { name: string; bytes: number }[] {
+  if (tiling.products === 'private') return [];
+  return [
+    { name: 'scores', bytes: VEC4_BYTES * tiling.tile * tiling.lanes },
+    { name: 'held rows', bytes: VEC4_BYTES * threadsOf(tiling) },
+    { name: 'streamed rows', bytes: VEC4_BYTES * threadsOf(tiling) },
+  ];
+}
+
+export function workgroupBytes(tiling: Tiling): number {
+  return workgroupBuffers(tiling).reduce((sum, { bytes }) => sum + bytes, 0);
+}
+
+export function fitsDevice(tiling: Tiling, { limits }: GPUDevice): boolean {
+  return (
+    workgroupBytes(tiling) <= limits.maxComputeWorkgroupStorageSize &&
+    threadsOf(tiling) <= limits.maxComputeInvocationsPerWorkgroup
+  );
+}
+
+export function tilingFor(device: GPUDevice): Tiling {
+  if (device.adapterInfo.isFallbackAdapter) return TILINGS.private64;
+  return fitsDevice(TILINGS.shared64, device) ? TILINGS.shared64 : TILINGS.shared32;
 }
 
 const NARROWEST = 64;

@@ -1,7 +1,6 @@
 /** `attnscope backends`: the backend table of a capture's calls. */
 import type { Call, Capture } from '../../capture/capture';
 import { backendTable } from '../../model/backends/table';
-import { findGpu } from '../../model/gpus';
 import type { BackendReport, BackendsRequest } from '../../protocol/layouts';
 import { usage } from '../../protocol/report';
 import { questionOf } from '../call-form';
@@ -11,7 +10,7 @@ import { deviceOf } from './own-backends';
 export function backendReportOf(capture: Capture, request: BackendsRequest): BackendReport {
   const entries = new Map<string, BackendReport['calls'][number]>();
   for (const call of chosenCalls(capture, request.call)) {
-    const device = request.gpu === undefined ? deviceOf(call) : findGpu(request.gpu);
+    const device = request.gpu ?? deviceOf(call);
     if (!device)
       throw usage(`The rules do not cover ${questionOf(call).ranOn}.`, 'Name a GPU with --gpu.');
     const { form, versions } = questionOf(call);

@@ -2,7 +2,7 @@
 import type { Call } from '../../capture/capture';
 import { backendTable } from '../../model/backends/table';
 import type { BackendRow, PassVerdict } from '../../model/backends/types';
-import { findGpu, type Gpu } from '../../model/gpus';
+import { COMMON_GPU, findGpu, type Gpu } from '../../model/gpus';
 import { questionOf } from '../call-form';
 import type { LayoutSubject } from '../causes/cause';
 
@@ -11,9 +11,6 @@ const LIBRARIES: Partial<Record<Call['kind'], BackendRow['library']>> = {
   'flash-attn': 'flash-attn',
   xformers: 'xformers',
 };
-
-/** What notes on portability are about, when no GPU is named. */
-const COMMON_GPU = 'A100';
 
 export interface OwnBackend extends Pick<BackendRow, 'id' | 'name' | 'isSwitchedOff' | 'isPicked'> {
   /** On the passes that the call needs. */
@@ -41,6 +38,5 @@ export function outlookOf({
 }: LayoutSubject): { gpu: Gpu; severity: 'warning' | 'note' } | undefined {
   if (!call || call.raised) return undefined;
   if (gpu) return { gpu, severity: 'warning' };
-  const common = call.device === 'cpu' ? findGpu(COMMON_GPU) : undefined;
-  return common && { gpu: common, severity: 'note' };
+  return call.device === 'cpu' ? { gpu: COMMON_GPU, severity: 'note' } : undefined;
 }

@@ -117,3 +117,13 @@ export type Choice =
       /** Whole sentences, as on options that this release ignores. */
       remarks: string[];
     };
+
+/** What the compiler made of a call in the user's own process. */
+export interface CompilerFigure {
+  target: string;
+  tiles: Tiles;
+  bytes: number;
+  registers?: number | undefined;
+}
+
+export const directionOf = (tiles: Tiles): Direction => (isForward(tiles) ? 'forward' : 'backward');

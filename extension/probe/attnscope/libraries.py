@@ -13,18 +13,19 @@ import torch.fx.traceback
 import torch.jit._builtins
 
 from attnscope.attention import AttentionCalls
+from attnscope.flex_calls import FlexCalls
 from attnscope.following.mode import OperationMode
 from attnscope.imports import after_import
 from attnscope.readers import flex, sdpa, xformers
 from attnscope.request import Request
 from attnscope.steps import Steps
-from attnscope.wrapping import Function, wrap, wrapped
+from attnscope.wrapping import Function, wrap
 
 
 class Libraries:
     def __init__(self, steps: Steps, calls: AttentionCalls, mode: OperationMode) -> None:
         self._steps, self._calls, self._mode = steps, calls, mode
-        self._flex: Function | None = None
+        self._flex: FlexCalls | None = None
 
     @property
     def inside_call(self) -> bool:
@@ -52,19 +53,13 @@ class Libraries:
         after_import("xformers.ops.fmha", self._patch_xformers)
 
     def _patch_flex(self, module: ModuleType) -> None:
-        read = functools.partial(flex.read, is_compiled=False)
-        self._flex = wrap(module, flex.NAME, self._recording(flex.NAME, read))
+        self._flex = FlexCalls(module, functools.partial(self._recording, flex.NAME))
 
     def _patch_xformers(self, module: ModuleType) -> None:
         if hasattr(module, xformers.NAME):
             wrap(module, xformers.NAME, self._recording(xformers.NAME, xformers.read))
 
     def compiled_flex(
-        self, target: object, compile_it: Callable[[Function], Function]
+        self, target: object, arguments: dict[str, Any], compile_it: Callable[[Function], Function]
     ) -> Function | None:
-        """Compiled on its own, as it usually is, the call can be recorded from outside."""
-        if self._flex is None or target is not self._flex:
-            return None
-        read = functools.partial(flex.read, is_compiled=True)
-        compiled = compile_it(self._flex.__wrapped__)  # type: ignore[attr-defined]
-        return wrapped(compiled, self._recording(flex.NAME, read))
+        return self._flex and self._flex.compiled(target, arguments, compile_it)

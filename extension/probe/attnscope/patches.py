@@ -23,9 +23,11 @@ from attnscope.libraries import Libraries
 from attnscope.locations import user_line
 from attnscope.log import EventLog
 from attnscope.observer import Observer
+from attnscope.readers.flex_form import describe_compilation
 from attnscope.readers.kernel import Kernels
 from attnscope.recorder import Recorder
 from attnscope.steps import Steps
+from attnscope.triton_kernels import TritonKernels
 from attnscope.wrapping import Function, wrap, wrapped
 
 OLDEST_TORCH = (2, 5)
@@ -43,6 +45,7 @@ def attach(log: EventLog, step_limit: int | None) -> None:
     libraries = Libraries(recorder.steps, calls, mode)
     node_lines.install()
     libraries.patch()
+    TritonKernels(recorder).patch()
     _patch_functions(recorder.steps, kernels)
     _patch_backward(recorder.steps, passes, mode)
     _patch_optimizers(recorder)
@@ -155,14 +158,12 @@ def _patch_compilers(recorder: Recorder, libraries: Libraries) -> None:
         skip_code(torch.compile.__code__)
         skip_code(torch.fx.traceback.format_stack.__code__)
         skip_code(OperationMode.__torch_function__.__code__)
-        if args and (
-            flex_call := libraries.compiled_flex(
-                args[0], lambda f: original(f, *args[1:], **kwargs)
-            )
-        ):
+        if libraries.inside_call:  # eager flex_attention compiles itself
+            return original(*args, **kwargs)
+        target = args[0] if args else None
+        if flex_call := libraries.compiled_flex(target, kwargs, lambda f: original(f, **kwargs)):
             return flex_call
-        if not libraries.inside_call:  # eager flex_attention compiles itself
-            recorder.write_once("compiled")
+        recorder.write_once("compiled", inductor=describe_compilation(kwargs))
         return original(*args, **kwargs)
 
     wrap(torch, "compile", around)

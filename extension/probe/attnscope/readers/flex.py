@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from attnscope.log import Json
+from attnscope.readers.flex_form import describe_form
 from attnscope.request import (
     Recovered,
     Request,
@@ -23,7 +24,7 @@ from attnscope.scores import HIDING_BIAS
 from attnscope.tensors import without_broadcast
 
 NAME = "flex_attention"
-_POSITIONAL = ("query", "key", "value", "score_mod", "block_mask", "scale", "enable_gqa")
+_POSITIONAL = ("query", "key", "value", "score_mod", "block_mask", "scale", "enable_gqa", "return_lse", "kernel_options")
 _MOST_CELLS = 2**28
 _TRIAL_SCORES = (0.7, -2.9, 37.0)
 _HUGE_SCORE = 2.0**20
@@ -31,7 +32,10 @@ _HUGE_SCORE = 2.0**20
 Evaluate = Callable[[Callable[..., Tensor]], Tensor]
 
 
-def read(args: tuple[Any, ...], kwargs: dict[str, Any], *, is_compiled: bool) -> Request | None:
+def read(
+    args: tuple[Any, ...], kwargs: dict[str, Any], *, compilation: Json | None, is_unfused: bool
+) -> Request | None:
+    """`is_unfused` if the call runs eagerly, in place of the kernel that it would have on a GPU."""
     named = {**dict(zip(_POSITIONAL, args)), **kwargs}
     tensors = dict(zip("qkv", map(named.get, _POSITIONAL)))
     readable = {role: t for role, t in tensors.items() if isinstance(t, Tensor) and t.dim() == 4}
@@ -42,6 +46,8 @@ def read(args: tuple[Any, ...], kwargs: dict[str, Any], *, is_compiled: bool) ->
     scale = scale_or_default(named.get("scale"), q)
     size = (*q.shape[:3], readable["k"].size(2))
     mods = (named.get("score_mod"), named.get("block_mask"))
+    is_compiled = compilation is not None and not is_unfused
+    form = describe_form(named, q.device, compilation)
     return Request(
         "flex",
         NAME,
@@ -49,6 +55,7 @@ def read(args: tuple[Any, ...], kwargs: dict[str, Any], *, is_compiled: bool) ->
         scale,
         grouped=bool(named.get("enable_gqa", False)),
         autocast_dtype=autocast_dtype_for(q),
+        facts={"flex": {**form, **({"unfused": True} if is_unfused else {})}},
         recover=partial(_recover, *mods, size, q.device, scale, is_compiled),
     )
 

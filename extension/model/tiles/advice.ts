@@ -1,0 +1,97 @@
+/** Other tiles that the release accepts and the GPU has room for. */
+import { isKnownToCrash } from './estimate';
+import { type Fit, flexFit, sameTiles } from './fit';
+import { optionsFor } from './pasting';
+import { planTiles, type TileQuestion } from './plan';
+import { chooseTiles } from './choice';
+import { type Direction, isForward, type KernelOptions, type Tiles } from './types';
+
+export const SIDES = [16, 32, 64, 128];
+export const STAGES = [1, 2, 3, 4, 5];
+const WARPS = [4, 8];
+
+export const RANKING =
+  'Ranked by how little they change, then by tile size. Nothing was timed, so any may be the fastest.';
+
+export interface Alternative extends Fit {
+  /** The whole of `kernel_options`, with the user's own. */
+  options: KernelOptions;
+}
+
+/** In backward, `queries` is what phase 1 streams and `keys` what it holds. Phase 2 mirrors it. */
+export function tilesOf(
+  direction: Direction,
+  [queries, keys]: [number, number],
+  num_stages: number,
+  num_warps: number,
+): Tiles {
+  const launch = { num_stages, num_warps };
+  return direction === 'forward'
+    ? { BLOCK_M: queries, BLOCK_N: keys, ...launch }
+    : { BLOCK_M1: queries, BLOCK_N1: keys, BLOCK_M2: keys, BLOCK_N2: queries, ...launch };
+}
+
+export function sidesOf(tiles: Tiles): number[] {
+  return isForward(tiles)
+    ? [tiles.BLOCK_M, tiles.BLOCK_N]
+    : [tiles.BLOCK_M1, tiles.BLOCK_N1, tiles.BLOCK_M2, tiles.BLOCK_N2];
+}
+
+/** Best first. Each surely fits, and where the other direction does not, its options cure that too. */
+export function alternativesFor(question: TileQuestion, most = 5): Alternative[] {
+  if (question.kernel !== 'flex') return [];
+  const direction = question.direction === 'forward' ? 'backward' : 'forward';
+  const other = { ...question, direction } as const;
+  const before = planTiles(other).outcome;
+  const isSound = before === 'fits' || before === 'unknown';
+  const cure = isSound ? undefined : ranked(other).next().value;
+  const call = { ...question.call, options: cure?.options ?? question.call.options };
+  const found: Alternative[] = [];
+  for (const alternative of ranked({ ...question, call })) {
+    // Older releases have one num_stages and one num_warps for both directions.
+    const after = planTiles({ ...other, call: { ...call, options: alternative.options } }).outcome;
+    if (after === 'fits' || (!cure && after === before)) found.push(alternative);
+    if (found.length === most) break;
+  }
+  return found;
+}
+
+function* ranked(question: TileQuestion): Generator<Alternative, undefined> {
+  const { call, gpu, direction, figures } = question;
+  const present = chooseTiles(call, gpu.target, direction);
+  if ('isDecoding' in present && present.isDecoding) return;
+  const asked = 'refusal' in present ? present.tiles : present.candidates[0];
+  const from = asked ?? tilesOf(direction, [64, 64], 2, 4);
+  const all = SIDES.flatMap((queries) =>
+    SIDES.flatMap((keys) =>
+      STAGES.flatMap((stages) =>
+        WARPS.map((warps) => tilesOf(direction, [queries, keys], stages, warps)),
+      ),
+    ),
+  );
+  const area = (tiles: Tiles): number => sidesOf(tiles)[0] * sidesOf(tiles)[1];
+  all.sort(
+    (a, b) =>
+      distance(a, from) - distance(b, from) || area(b) - area(a) || sidesOf(b)[0] - sidesOf(a)[0],
+  );
+  for (const tiles of all) {
+    const isPresent = 'candidates' in present && sameTiles(tiles, from);
+    if (isPresent || isKnownToCrash({ call, target: gpu.target, tiles })) continue;
+    const options = optionsFor(tiles, call, gpu.target);
+    if (!options || 'refusal' in chooseTiles({ ...call, options }, gpu.target, direction)) continue;
+    const fit = flexFit(call, gpu, tiles, figures);
+    if (fit.fits) yield { ...fit, options };
+  }
+}
+
+/** PyTorch tuned its defaults, so the least change is the best guess. A halved side or a stage is 1. */
+function distance(one: Tiles, other: Tiles): number {
+  const halvings = (a: number, b: number): number => Math.abs(Math.log2(Math.max(a, 1) / Math.max(b, 1)));
+  const [ours, theirs] = [sidesOf(one), sidesOf(other)];
+  const ofSides = ours.reduce((sum, side, at) => sum + halvings(side, theirs[at]), 0);
+  return (
+    (2 * ofSides) / ours.length +
+    Math.abs(one.num_stages - other.num_stages) +
+    halvings(one.num_warps, other.num_warps)
+  );
+}

@@ -1,0 +1,71 @@
+/** Will this call's kernel launch on that GPU? */
+import type { Gpu } from '../gpus';
+import { chooseTiles } from './choice';
+import { type Fit, fitOf, flexFit } from './fit';
+import { flashKernel } from './flash-attn';
+import { flexRelease } from './releases';
+import type { CompilerFigure, Direction, Refusal, TileCall } from './types';
+
+export const KERNEL_FAMILIES = ['flex', 'flash-attn'] as const;
+export type KernelFamily = (typeof KERNEL_FAMILIES)[number];
+
+export interface TileQuestion {
+  kernel: KernelFamily;
+  call: TileCall;
+  gpu: Gpu;
+  direction: Direction;
+  /** Of this very call. They no longer hold once anything but its options or the GPU changes. */
+  figures?: CompilerFigure[] | undefined;
+}
+
+export type TilePlan = { /** Whole sentences. */ remarks: string[] } & (
+  | { outcome: 'fits' | 'borderline' | 'overflows'; fit: Fit; refusal?: undefined }
+  /** `fit` is of the tiles that were discarded. */
+  | { outcome: 'refused'; fit?: Fit | undefined; refusal: Refusal }
+  /** The first remark says why. */
+  | { outcome: 'unknown'; fit?: undefined; refusal?: undefined }
+);
+
+export function planTiles(question: TileQuestion): TilePlan {
+  return question.kernel === 'flex' ? planFlex(question) : planFlash(question);
+}
+
+function planFlex({ call, gpu, direction, figures }: TileQuestion): TilePlan {
+  const { doubt } = flexRelease(call.torch);
+  const doubts = doubt ? [doubt] : [];
+  const choice = chooseTiles(call, gpu.target, direction);
+  if ('refusal' in choice) {
+    const { refusal, tiles } = choice;
+    const fit = refusal.kind === 'discarded' ? tiles && flexFit(call, gpu, tiles, figures) : undefined;
+    return { outcome: 'refused', refusal, fit, remarks: doubts };
+  }
+  const remarks = [...doubts, ...choice.remarks];
+  if (choice.isDecoding) {
+    const why = `With ${call.queries} queries, forward goes to the decoding kernel, which is not modelled.`;
+    return { outcome: 'unknown', remarks: [why, ...remarks] };
+  }
+  const tried = choice.candidates.map((tiles) => flexFit(call, gpu, tiles, figures));
+  const fitting = tried.filter(({ fits }) => fits);
+  if (tried.length > 1) {
+    remarks.push(
+      `max-autotune times ${tried.length} configurations, and skips those that do not fit. ${fitting.length} surely do.`,
+    );
+  }
+  const smallest = tried.reduce((a, b) => (b.footprint.bytes < a.footprint.bytes ? b : a));
+  return planOf(fitting.at(0) ?? tried.find(({ fits }) => fits === null) ?? smallest, remarks);
+}
+
+function planFlash({ call, gpu, direction }: TileQuestion): TilePlan {
+  if (gpu.capability === undefined)
+    return { outcome: 'unknown', remarks: ["FlashAttention's ROCm kernels are not modelled."] };
+  const built = flashKernel(call, gpu, direction);
+  if ('refusal' in built) return { outcome: 'refused', refusal: built.refusal, remarks: [] };
+  return planOf(fitOf(built.tiles, built.footprint, gpu), [
+    'FlashAttention-2 picks its own tiles, from the head dim and the GPU. Its split-key forward for decoding is not modelled.',
+  ]);
+}
+
+function planOf(fit: Fit, remarks: string[]): TilePlan {
+  const outcome = fit.fits === null ? 'borderline' : fit.fits ? 'fits' : 'overflows';
+  return { outcome, fit, remarks: [...remarks, ...fit.footprint.doubts] };
+}
