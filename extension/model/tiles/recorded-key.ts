@@ -1,0 +1,29 @@
+/** When two kernels count as the very same configuration. */
+import { ELEMENT_BYTES, type FlexKernel, isForward, type TileCall } from './types';
+
+/** Lengths decide which loads are masked and how wide they may be. */
+function alignmentOf({ queries, keys, isDynamic }: TileCall): string {
+  if (isDynamic) return 'dynamic';
+  return [queries, keys].map((length) => Math.min(length & -length, 128)).join('/');
+}
+
+export function recordedKey({ call, target, tiles }: FlexKernel): { call: string; tiles: string } {
+  const captured = call.captured.map(
+    ({ by, bytes, learned }) => `${by.charAt(0)}${bytes}${learned ? 'g' : ''}`,
+  );
+  const sides = isForward(tiles)
+    ? [tiles.BLOCK_M, tiles.BLOCK_N]
+    : [tiles.BLOCK_M1, tiles.BLOCK_N1, tiles.BLOCK_M2, tiles.BLOCK_N2];
+  return {
+    call: [
+      call.torch?.split('.', 2).join('.'),
+      target,
+      call.dtype === 'f32' && call.tf32 ? 'tf32' : 8 * ELEMENT_BYTES[call.dtype],
+      `${call.qkDim}/${call.vDim}`,
+      alignmentOf(call),
+      call.blockSize?.join('x') ?? '-',
+      ...captured.sort(),
+    ].join(' '),
+    tiles: `${sides.join('x')}/${tiles.num_stages}/${tiles.num_warps}`,
+  };
+}

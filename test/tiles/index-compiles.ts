@@ -1,0 +1,12 @@
+/** `npx tsx test/tiles/index-compiles.ts`: rebuilds what the extension ships from the compiles. */
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { ROOT } from '../support/files';
+import { readCompiles } from './compiles';
+import { indexOf } from './recorded-index';
+
+function save(name: string, value: unknown): void {
+  writeFileSync(join(ROOT, 'extension/model/tiles', name), `${JSON.stringify(value, null, 2)}\n`);
+}
+
+save('recorded.json', indexOf(readCompiles()));
