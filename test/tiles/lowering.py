@@ -19,6 +19,7 @@ SIDES = {
     "forward": ["BLOCK_M", "BLOCK_N"],
     "backward": ["BLOCK_M1", "BLOCK_N1", "BLOCK_M2", "BLOCK_N2"],
 }
+RETURNS_CHOICE = torch.__version__ >= (2, 12)
 
 
 class _Lowered(BaseException):
@@ -109,11 +110,6 @@ def lower_graph(graph, inputs, settings, direction, wants_code):
         except Exception as error:
             return error_of(error)
     raise AssertionError("Inductor finished without lowering the graph.")
-
-
-RETURNS_CHOICE = "tuple" in str(
-    select_algorithm.AlgorithmSelectorCache.__call__.__annotations__.get("return", "")
-)
 
 
 def lower(call):

@@ -10,6 +10,7 @@ import os
 import types
 
 import torch
+import torch.utils._triton
 
 WARP_SIZES = {"cuda": 32, "hip": 64}
 _device = types.SimpleNamespace(
