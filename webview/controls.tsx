@@ -1,4 +1,5 @@
 import type { JSX } from 'preact';
+import { useState } from 'preact/hooks';
 import './toolkit';
 
 interface ChoiceProps<T extends string | number> {
@@ -62,6 +63,59 @@ export function Radios<T extends string>(props: ChoiceProps<T>): JSX.Element {
         ))}
       </vscode-radio-group>
     </div>
+  );
+}
+
+export function plainOptions<T extends string | number>(values: readonly T[]): { value: T; text: string }[] {
+  return values.map((value) => ({ value, text: String(value) }));
+}
+
+interface NumberProps {
+  label: string;
+  value: number;
+  least?: number;
+  most: number;
+  onChange: (value: number) => void;
+}
+
+/** Takes each valid value as it is typed, and leaves what is half typed alone. */
+export function NumberField({ label, value, least = 1, most, onChange }: NumberProps): JSX.Element {
+  const [draft, setDraft] = useState<string>();
+  return (
+    <label class="field">
+      <span class="field-label">{label}</span>
+      <input
+        {...{ type: 'number', min: least, max: most, required: true, value: draft ?? value }}
+        onInput={({ currentTarget }) => {
+          setDraft(currentTarget.value);
+          if (currentTarget.validity.valid) onChange(currentTarget.valueAsNumber);
+        }}
+        onBlur={() => {
+          setDraft(undefined);
+        }}
+      />
+    </label>
+  );
+}
+
+interface ButtonProps {
+  title: string;
+  disabled?: boolean;
+  onClick: () => void;
+  children: string;
+}
+
+export function Button({ title, disabled, onClick, children }: ButtonProps): JSX.Element {
+  return (
+    <vscode-button
+      {...{ appearance: 'secondary', title, disabled }}
+      aria-label={children.length > 1 ? undefined : title}
+      onClick={() => {
+        if (!disabled) onClick();
+      }}
+    >
+      {children}
+    </vscode-button>
   );
 }
 

@@ -6,6 +6,7 @@ import type { Report } from '../extension/protocol/report';
 import { Dropdown, Radios } from './controls';
 import { GradientView } from './heatmap/gradient-view';
 import { MatrixView } from './matrix/matrix-view';
+import type { Region } from './matrix/viewport';
 
 const STATES: Record<KeptCall['state'], string> = {
   nonfinite: 'NaN or Inf',
@@ -19,6 +20,8 @@ interface Props {
   calls: KeptCall[];
   call: KeptCall;
   onCall: (call: KeptCall) => void;
+  /** A tile to open on. */
+  region: Region | undefined;
 }
 
 function numbers(count: number): { value: number; text: string }[] {
@@ -33,16 +36,16 @@ function outcomeOf({ call, state, hasBackward }: KeptCall, { findings }: Report)
   return isForecast ? `${STATES[state]} here, predicted to fail` : STATES[state];
 }
 
-export function HeadView({ report, calls, call, onCall }: Props): JSX.Element {
+export function HeadView({ report, calls, call, onCall, region }: Props): JSX.Element {
   // A choice belongs to its call: another call opens on its own worst head.
-  const [choice, setChoice] = useState({ call, ...call.worst });
+  const [choice, setChoice] = useState({ call, ...call.worst, ...(region && { sample: region.sample, head: region.head }) });
   const selection = choice.call === call ? choice : { call, ...call.worst };
   const { sample, head, role } = selection;
   // A predicted fault or a wrong mask leaves the real gradients sound, and shows in the weights.
   const first = report.findings.at(0);
   const isInWeights =
     first?.predicted ?? (first?.evidence.tensor === 'mask' && call.state !== 'wrong');
-  const [chosenView, setView] = useState(isInWeights ? 'matrix' : 'gradients');
+  const [chosenView, setView] = useState((region ?? isInWeights) ? 'matrix' : 'gradients');
   const view = call.hasBackward ? chosenView : 'matrix';
   const request = { call: call.call, sample, head };
   const choose = (change: Partial<typeof choice>): void => {
@@ -95,7 +98,7 @@ export function HeadView({ report, calls, call, onCall }: Props): JSX.Element {
         />
       </div>
       {view === 'matrix' ? (
-        <MatrixView call={call} request={request} />
+        <MatrixView call={call} request={request} region={region?.call === call.call ? region : undefined} />
       ) : (
         <GradientView
           {...{ report, call, request, role }}

@@ -53,7 +53,8 @@ export function LayoutViews({ report, overview, view, id, finding, onLayout }: P
         <BackendsView
           {...{ key, callChoice }}
           question={picture.backends}
-          gpu={about ? (about.predicted?.gpu ?? picture.backends.ranOn) : overview.gpu}
+          gpu={about ? (about.predicted?.gpu ?? picture.backends.ranOn) : overview.gpu?.name}
+ own={overview.gpu ? [overview.gpu] : []}
         />
       )}
     </section>

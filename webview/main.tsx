@@ -3,11 +3,14 @@ import { App } from './app';
 import { listen, send } from './host';
 import './layout.css';
 import './style.css';
+import './tiles.css';
+import { Planner } from './tiles/planner';
 
 const root = document.body.appendChild(document.createElement('main'));
 let shown = 0;
 listen((message) => {
   // A new key starts the selection afresh, on the new diagnosis's worst head.
-  if (message.type === 'diagnosis') render(<App key={shown++} {...message.diagnosis} />, root);
+  if (message.type === 'diagnosis') render(<App key={shown++} {...message} />, root);
+  if (message.type === 'tiles') render(<Planner key={shown++} {...message} />, root);
 });
 send({ type: 'ready' });

@@ -1,6 +1,7 @@
 /** What may become a finding, and the candidates that come from wrong numbers. */
 import type { Capture, Site } from '../capture/capture';
 import type { LayoutFocus } from '../protocol/layouts';
+import type { TileFocus } from '../protocol/tiles';
 import { CAUSES } from './causes';
 import type { Case, Cause, Claim, Insight, LayoutClaim } from './causes/cause';
 import { symptom } from './causes/wording';
@@ -15,6 +16,7 @@ export interface Candidate extends Claim, Pick<LayoutClaim, 'isCrash' | 'predict
   /** The call that shows it at its worst. */
   focus: number | undefined;
   layout?: LayoutFocus;
+  tiles?: TileFocus | undefined;
   step: number;
   time: number;
   /** For a fault in the numbers: "gradients are NaN at step 2". */

@@ -1,5 +1,5 @@
 /** The candidates that come from how calls were made, and from the exception that ended the script. */
-import type { CallLayout, Capture, Failure, Process, Site } from '../capture/capture';
+import { type CallLayout, type Capture, type Failure, fatalFailureOf, type Process, type Site } from '../capture/capture';
 import type { Gpu } from '../model/gpus';
 import type { Candidate } from './candidates';
 import { AUTOPSIES, INSPECTIONS, LAYOUT_INSPECTIONS, SITE_INSPECTIONS } from './causes';
@@ -24,10 +24,7 @@ export function claimedCandidates(
     ),
   );
   const ofProcesses = capture.processes.flatMap((process) => {
-    // One that the script caught, to fall back on something else, is its own business.
-    const fatal = process.failures.findLast(
-      ({ exception }) => exception.message === process.exception?.message,
-    );
+    const fatal = fatalFailureOf(process);
     const ofLayouts = inspectLayouts(layoutSubjects(capture, process, surveys, fatal, gpu));
     const isExplained = ofLayouts.some(({ isCrash }) => isCrash);
     return [
@@ -39,7 +36,7 @@ export function claimedCandidates(
   return [...ofSites, ...ofProcesses];
 }
 
-function asCandidate(claim: Claim | undefined, at: Occasion & Partial<Candidate>): Candidate[] {
+export function asCandidate(claim: Claim | undefined, at: Occasion & Partial<Candidate>): Candidate[] {
   if (!claim) return [];
   return [{ ...claim, ...at, focus: at.call, investigate: () => ({ proof: claim.prove?.() }) }];
 }

@@ -2,12 +2,14 @@ import type { Capture } from '../capture/capture';
 import type { Forecast } from '../protocol/engine-messages';
 import type { Overview } from '../protocol/heatmap';
 import type { Report } from '../protocol/report';
+import { claimedCandidates } from './claims';
 import { coverageOf, listSites } from './coverage';
 import { judge } from './findings';
 import { overviewOf } from './overview';
 import { predict } from './prediction';
 import { problemOf } from './problems';
 import { surveyCapture, type SurveyOptions } from './survey';
+import { tilingsOf } from './tiles/candidates';
 
 export async function diagnose(
   capture: Capture,
@@ -15,7 +17,9 @@ export async function diagnose(
 ): Promise<{ report: Omit<Report, 'version' | 'engine'>; overview: Overview }> {
   const surveys = await surveyCapture(capture, options);
   const prediction = await predict(capture, options);
-  const judgement = judge(capture, surveys, prediction.failures, options.gpu);
+  const { tiled, compiled, candidates, notes } = tilingsOf(capture, options.gpu);
+  const claimed = [...claimedCandidates(capture, surveys, options.gpu), ...candidates];
+  const judgement = judge(capture, surveys, prediction.failures, claimed);
   const problem = problemOf(capture, surveys, judgement);
   const verdictWithoutFindings = problem ? 'unchecked' : 'clean';
   return {
@@ -25,10 +29,10 @@ export async function diagnose(
         : verdictWithoutFindings,
       capture: capture.path,
       calls: listSites(capture),
-      coverage: coverageOf(capture, surveys, judgement, prediction),
+      coverage: coverageOf(capture, surveys, judgement, { ...prediction, notes: [...prediction.notes, ...notes] }),
       findings: judgement.findings,
       problem,
     },
-    overview: { ...overviewOf(capture, surveys, judgement), gpu: options.gpu },
+    overview: { ...overviewOf(capture, surveys, judgement), gpu: options.gpu, tilings: tiled.map(({ subject }) => subject), ownKernels: compiled.map(({ own }) => own) },
   };
 }

@@ -1,10 +1,8 @@
 /** Faults and claims in, findings out: one per cause and line, the root cause first. */
 import type { Capture, Site } from '../capture/capture';
-import { findGpu } from '../model/gpus';
 import { type Finding, pageOf } from '../protocol/report';
 import { type Candidate, faultCandidates, isSilenced } from './candidates';
 import { predictedFindings } from './causes/predicted';
-import { claimedCandidates } from './claims';
 import type { Fault } from './fault';
 import { ignores, nameOf, placeOf } from './places';
 import type { PredictedFailure } from './prediction';
@@ -32,13 +30,10 @@ export function judge(
   capture: Capture,
   surveys: CallSurvey[],
   failures: PredictedFailure[],
-  gpu: string | undefined,
+  claimed: Candidate[],
 ): Judgement {
   const { candidates, excused } = faultCandidates(capture, surveys);
-  const all = [
-    ...claimedCandidates(capture, surveys, gpu === undefined ? undefined : findGpu(gpu)),
-    ...candidates,
-  ];
+  const all = [...claimed, ...candidates];
   const heard = withoutConsequences(all.filter((each) => !isSilenced(each))).sort(
     (a, b) => bySeverity(a, b) || a.step - b.step || a.time - b.time,
   );
@@ -99,7 +94,7 @@ function merged(candidates: Candidate[]): Finding[] {
 
 function toFinding(group: Candidate[]): Finding {
   const [first] = group;
-  const { code, severity, site, step, call, layout, predicted } = first;
+  const { code, severity, site, step, call, layout, tiles, predicted } = first;
   const insight = first.investigate();
   const sites = new Set(group.flatMap((each) => [each.site, ...(each.alsoAt ?? [])]));
   const alsoIn = [...new Set([...sites].map(nameOf))].filter((name) => name !== nameOf(site));
@@ -122,6 +117,7 @@ function toFinding(group: Candidate[]): Finding {
       ...{ call, step, module: site.module ?? null, ...first.spot },
       figures: first.figures,
       ...(layout && { layout }),
+      ...(tiles && { tiles }),
       ...(alsoIn.length ? { alsoIn } : {}),
     },
     related,

@@ -14,13 +14,11 @@ export function overviewOf(
   capture: Capture,
   surveys: CallSurvey[],
   { focus, findings }: Judgement,
-): Overview {
+): Pick<Overview, 'calls' | 'focus' | 'layouts' | 'history'> {
   return {
     calls: surveys.map((survey) => keptCall(survey, findings)),
     focus,
     layouts: capture.layouts.map(summaryOf),
-    tilings: [],
-    ownKernels: [],
     history: callsBySite(capture).map(historyOf),
   };
 }

@@ -136,7 +136,7 @@ function peakOf(call: Call, { calls }: Capture): Call {
 
 function summaryOf(backends: Prediction['backends'], gpu: Gpu | undefined): string {
   const target = gpu ? ` for ${gpu.name}` : '';
-  if (backends.size === 0) return `Nothing was predicted${target}.`;
+  if (backends.size === 0) return `No backend's rounding was predicted${target}.`;
   const picked = [...new Set([...backends.values()].flat())];
   const names = listed(picked.map((backend) => BACKEND_NAMES[backend]));
   const onlyMath =

@@ -129,6 +129,11 @@ export interface Process {
   backwardException?: ScriptException;
 }
 
+/** One that the script caught, to fall back on something else, is its own business. */
+export function fatalFailureOf({ failures, exception }: Process): Failure | undefined {
+  return failures.findLast((each) => each.exception.message === exception?.message);
+}
+
 /** `times` runs of `count` storage elements, which start at element `first` and lie `stride` apart. */
 export interface Runs {
   first: number;

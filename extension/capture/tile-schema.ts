@@ -30,7 +30,7 @@ export const triton = z.object({
   location: location.optional(),
   definition: location.optional(),
   target: z.string(),
-  flexDtype: z.string().optional(),
+  flex: z.object({ dtype: z.string(), direction: z.enum(['forward', 'backward']) }).optional(),
   constants: z.record(z.string(), z.number()),
   stages: count,
   warps: z.int().positive(),

@@ -4,13 +4,17 @@ import envPaths from 'env-paths';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { version } from '../../package.json';
-import { EngineClient, NO_PYTHON, pythonOnPath } from '../engine/client';
+import { EngineClient, gpuNamed, NO_PYTHON, pythonOnPath } from '../engine/client';
 import { BACKENDS } from '../model/backend-choice';
 import type { Versions } from '../model/backends/types';
+import type { Gpu } from '../model/gpus';
 import type { CheckRequest, ReplayRequest } from '../protocol/engine-messages';
 import { CheckProblem, type Report, uncheckedReport } from '../protocol/report';
 import { formatBackends, formatDoctor, formatReport } from '../protocol/text';
-import { gpuName, numberWhere, positiveInteger, windowSides } from './values';
+import { tilesReport } from '../protocol/tile-report';
+import { formatTiles, formatWorkgroups } from '../protocol/tile-text';
+import { questionFrom, type TileOptions, withTileOptions } from './tiles';
+import { numberWhere, positiveInteger, windowSides } from './values';
 
 const DIST = dirname(fileURLToPath(import.meta.url));
 const EXIT_STATUS: Record<Report['verdict'], number> = { clean: 0, faulty: 1, unchecked: 2 };
@@ -41,10 +45,12 @@ async function withEngine<T>(
   }
 }
 
+const asJson = (value: object): string => `${JSON.stringify(value, null, 2)}\n`;
+
 function print(report: Report, json: boolean | undefined): void {
   process.stdout.write(
     json
-      ? `${JSON.stringify(report, null, 2)}\n`
+      ? asJson(report)
       : formatReport(report, dirname(DIST)) + hintFor(report),
   );
   process.exitCode = EXIT_STATUS[report.verdict];
@@ -61,6 +67,10 @@ function hintFor({ problem, capture, engine }: Report): string {
     default:
       return '';
   }
+}
+
+async function gpuIn({ gpu }: Pick<Options, 'gpu'>): Promise<Gpu | undefined> {
+  return gpu === undefined ? undefined : gpuNamed(gpu);
 }
 
 function targetOf(operands: string[], options: Options): CheckRequest['target'] {
@@ -83,8 +93,7 @@ const PYTHON_OPTION = [
 ] as const;
 const GPU_OPTION = [
   '--gpu <name>',
-  "also predict what this GPU's backend would do: a100, rtx4090, sm_86, ...",
-  gpuName,
+  "also predict what this GPU's backend would do: a100, rtx4090, sm_86, local, ...",
 ] as const;
 const JSON_OPTION = ['--json', 'print only JSON on standard output'] as const;
 
@@ -115,7 +124,7 @@ program
       target: targetOf(operands, options),
       cwd: process.cwd(),
       steps: options.steps,
-      gpu: options.gpu,
+      gpu: await gpuIn(options),
       destination: options.out
         ? { folder: options.out }
         : { store: join(envPaths('attnscope', { suffix: '' }).cache, 'captures') },
@@ -133,7 +142,8 @@ program
   .argument('<capture>', "the capture's folder")
   .option(...GPU_OPTION)
   .option(...JSON_OPTION)
-  .action(async (capture: string, { json, gpu }: Options) => {
+  .action(async (capture: string, options: Options) => {
+    const [{ json }, gpu] = [options, await gpuIn(options)];
     print(
       (await withEngine(json, (engine) => engine.diagnose('report', { capture, gpu }))).report,
       json,
@@ -181,9 +191,10 @@ program
       .conflicts('gpu'),
   )
   .option(...JSON_OPTION)
-  .action(async (file: string, { json, ...options }: Omit<ReplayRequest, 'file'> & Options) => {
+  .action(async (file: string, { json, ...options }: Omit<ReplayRequest, 'file' | 'gpu'> & Options) => {
+    const gpu = await gpuIn(options);
     const { report } = await withEngine(json, (engine) =>
-      engine.diagnose('replay', { file, ...options }),
+      engine.diagnose('replay', { file, ...options, gpu }),
     );
     print(report, json);
   });
@@ -192,7 +203,7 @@ program
   .command('backends')
   .description("list which backends would take a capture's calls, and why the others would not")
   .argument('<capture>', "the capture's folder")
-  .option('--gpu <name>', 'a100, rtx4090, sm_86, ... (default: where the call ran)', gpuName)
+  .option('--gpu <name>', 'a100, rtx4090, sm_86, ... (default: where the call ran)')
   .option(
     '--call <n>',
     'one call, as evidence.call numbers them (default: each that differs)',
@@ -203,11 +214,28 @@ program
   .option('--xformers <version>', 'the same for xformers')
   .option(...JSON_OPTION)
   .action(async (capture: string, options: Options & Versions & { call?: number }) => {
-    const { json, gpu, call, ...versions } = options;
+    const { json, gpu: name, call, ...versions } = options;
+    const gpu = await gpuIn({ gpu: name });
     const report = await withEngine(json, (engine) =>
       engine.request('backends', { capture, gpu, call, versions }),
     );
-    process.stdout.write(json ? `${JSON.stringify(report, null, 2)}\n` : formatBackends(report));
+    process.stdout.write(json ? asJson(report) : formatBackends(report));
+  });
+
+withTileOptions(program.command('tiles'))
+  .description('say whether a kernel fits a GPU, and which tiles do; needs no Python and no GPU')
+  .option(...JSON_OPTION)
+  .action(async (options: TileOptions) => {
+    const { kernel, json } = options;
+    if (kernel === 'attnscope') {
+      const own = await withEngine(json, (engine) => engine.request('workgroups', {}));
+      process.stdout.write(json ? asJson({ version: 1, ...own }) : formatWorkgroups(own));
+      return;
+    }
+    const report = tilesReport(await questionFrom(kernel, options));
+    process.stdout.write(json ? asJson(report) : formatTiles(report, dirname(DIST)));
+    const isFaulty = report.findings.some(({ severity }) => severity !== 'note');
+    process.exitCode = EXIT_STATUS[report.problem ? 'unchecked' : isFaulty ? 'faulty' : 'clean'];
   });
 
 program
@@ -217,7 +245,7 @@ program
   .option(...JSON_OPTION)
   .action(async ({ json, python = pythonOnPath() }: Options) => {
     const doctor = await withEngine(json, (engine) => engine.request('doctor', { python }));
-    process.stdout.write(json ? `${JSON.stringify(doctor, null, 2)}\n` : formatDoctor(doctor));
+    process.stdout.write(json ? asJson(doctor) : formatDoctor(doctor));
     process.exitCode = doctor.checks.some(({ status }) => status === 'failed')
       ? EXIT_STATUS.unchecked
       : 0;

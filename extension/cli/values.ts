@@ -1,6 +1,5 @@
 /** Parsers for the values of options. */
 import { InvalidArgumentError } from 'commander';
-import { findGpu, GPU_NAMES } from '../model/gpus';
 
 export function positiveInteger(text: string): number {
   if (!/^[1-9]\d{0,14}$/.test(text))
@@ -28,9 +27,4 @@ export function windowSides(text: string): { before: number; after: number } {
     );
   const [before, after] = sides.map((keys) => (keys < 0 ? Number.MAX_SAFE_INTEGER : keys));
   return { before, after };
-}
-
-export function gpuName(text: string): string {
-  if (findGpu(text)) return text;
-  throw new InvalidArgumentError(`Give one of ${GPU_NAMES.join(', ')}, or a target such as sm_86.`);
 }

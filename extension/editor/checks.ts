@@ -3,18 +3,18 @@ import { basename, dirname } from 'node:path';
 import * as vscode from 'vscode';
 import { type EngineClient, NO_PYTHON } from '../engine/client';
 import { counted } from '../model/format';
-import { findGpu, GPU_NAMES } from '../model/gpus';
 import {
   type Diagnosis,
   type Progress,
-  type ReplayRequest,
   uncheckedDiagnosis,
 } from '../protocol/engine-messages';
 import { CheckProblem } from '../protocol/report';
 import { formatReport } from '../protocol/text';
 import type { Engines } from './engines';
+import { gpuSetting } from './gpus';
 import { findInterpreter } from './interpreter';
 import { plainText } from './plain-text';
+import type { ReplayOptions } from './replay-options';
 import type { Result, Results } from './results';
 
 const CONSENT = 'toldThatScriptRuns';
@@ -34,7 +34,7 @@ export class Checks implements vscode.Disposable {
       1,
       Math.floor(vscode.workspace.getConfiguration('attnscope', script).get('steps', 50)) || 1,
     );
-    const gpu = gpuSetting(script);
+    const gpu = await gpuSetting(script);
     if (!(await this.hasConsent(script, steps))) return undefined;
     const unsaved = vscode.workspace.textDocuments.filter(
       (open) => open.isDirty && !open.isUntitled && open.languageId === 'python',
@@ -59,13 +59,13 @@ export class Checks implements vscode.Disposable {
     });
   }
 
-  openCapture(folder: vscode.Uri): Promise<Result> {
-    const request = { capture: folder.fsPath, gpu: gpuSetting(folder) };
+  async openCapture(folder: vscode.Uri): Promise<Result> {
+    const request = { capture: folder.fsPath, gpu: await gpuSetting(folder) };
     return this.run(folder, 0, (engine) => engine.diagnose('report', request));
   }
 
-  replay(file: vscode.Uri, options: Omit<ReplayRequest, 'file'>): Promise<Result> {
-    const request = { gpu: gpuSetting(file), ...options, file: file.fsPath };
+  async replay(file: vscode.Uri, options: ReplayOptions): Promise<Result> {
+    const request = { ...options, gpu: await gpuSetting(file, options.gpu), file: file.fsPath };
     return this.run(file, 0, (engine) => engine.diagnose('replay', request));
   }
 
@@ -118,16 +118,6 @@ export class Checks implements vscode.Disposable {
       this.results.finish(result);
     }
   }
-}
-
-function gpuSetting(resource: vscode.Uri): string | undefined {
-  const name = vscode.workspace.getConfiguration('attnscope', resource).get('gpu', '').trim();
-  if (!name || findGpu(name)) return name || undefined;
-  throw new CheckProblem({
-    code: 'usage',
-    message: `attnscope.gpu names an unknown GPU, "${name}".`,
-    nextStep: `Set it to one of ${GPU_NAMES.join(', ')}, or to a target such as sm_86.`,
-  });
 }
 
 function reporter(

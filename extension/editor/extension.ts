@@ -1,17 +1,22 @@
 import * as vscode from 'vscode';
-import { CheckProblem, usage } from '../protocol/report';
+import { CheckProblem, type Place, usage } from '../protocol/report';
 import { formatDoctor } from '../protocol/text';
+import type { TileFocus } from '../protocol/tiles';
 import { Checks } from './checks';
 import { showInProblems } from './diagnostics';
 import { Engines, requireTrust } from './engines';
 import { EntryScripts } from './entry-scripts';
+import { gpuChoices } from './gpus';
 import { findInterpreter } from './interpreter';
 import { Lenses } from './lenses';
 import { showProblem } from './notifications';
-import { HeatmapPanel } from './panel';
+import { Panel } from './panel';
 import { askReplayOptions, chooseTensorFile, type ReplayOptions } from './replay-options';
 import { type Result, Results } from './results';
 import { showEngineInStatusBar } from './status';
+import { tileSubjectAt } from './tile-subjects';
+
+type CommandOptions = ReplayOptions & { offset?: number };
 
 export function activate(context: vscode.ExtensionContext): void {
   const dist = vscode.Uri.joinPath(context.extensionUri, 'dist');
@@ -20,17 +25,21 @@ export function activate(context: vscode.ExtensionContext): void {
   const engines = new Engines(dist.fsPath, output);
   const entryScripts = new EntryScripts(context.workspaceState);
   const checks = new Checks(context, engines, results, output);
-  const panel = new HeatmapPanel(dist, engines);
+  const panel = new Panel('attnscope.heatmap', dist, engines);
+  const planner = new Panel('attnscope.tiles', dist, engines);
 
-  const present = (result: Result | undefined): Result['report'] | undefined => {
+  const show = async (result: Result, opening?: TileFocus): Promise<void> => {
+    panel.show(result, await gpuChoices(result.subject), opening);
+  };
+  const present = async (result: Result | undefined): Promise<Result['report'] | undefined> => {
     if (!result) return undefined;
     const { problem, findings, engine, capture } = result.report;
     if (problem) void showProblem(problem, engine.kind === 'none' ? capture : null);
-    if (findings.length > 0 || panel.isOpen) panel.show(result);
+    if (findings.length > 0 || panel.isOpen) await show(result);
     return result.report;
   };
 
-  const commands: Record<string, (uri?: vscode.Uri, options?: ReplayOptions) => unknown> = {
+  const commands: Record<string, (uri?: vscode.Uri, options?: CommandOptions) => unknown> = {
     async check(uri) {
       requireTrust();
       const script = await entryScripts.scriptFor(pythonFile(uri));
@@ -40,7 +49,7 @@ export function activate(context: vscode.ExtensionContext): void {
       const options = { canSelectFolders: true, canSelectFiles: false, openLabel: 'Open Capture' };
       const folder = uri ?? (await vscode.window.showOpenDialog(options))?.[0];
       const result = folder && (await checks.openCapture(folder));
-      if (result && hasPictures(result)) panel.show(result);
+      if (result && hasPictures(result)) await show(result);
       return present(result);
     },
     async replay(uri, given) {
@@ -48,17 +57,26 @@ export function activate(context: vscode.ExtensionContext): void {
       const file = uri ?? (await chooseTensorFile());
       const options = file && (given ?? (await askReplayOptions()));
       const result = file && options && (await checks.replay(file, options));
-      if (result?.source) panel.show(result);
+      if (result?.source) await show(result);
       return present(result);
     },
-    showHeatmap(uri) {
+    async showHeatmap(uri) {
       const result = uri ? results.of(uri) : results.all.at(0);
       if (!result)
         throw usage(
           'There is no result to show yet.',
           'Click "Check backward pass" in a training script.',
         );
-      panel.show(result);
+      await show(result);
+    },
+    async showTiles(uri, options) {
+      const subject = await tileSubjectAt(uri, options?.offset);
+      // A run knows what the source leaves open.
+      for (const result of results.all.filter(({ isStale }) => !isStale)) {
+        const at = result.overview.tilings.findIndex(({ place }) => isSamePlace(place, subject.place));
+        if (at >= 0) return show(result, { subject: at, direction: 'backward' });
+      }
+      planner.showTiles(subject, await gpuChoices(uri));
     },
     async doctor() {
       const engine = engines.create();
@@ -91,6 +109,7 @@ export function activate(context: vscode.ExtensionContext): void {
     engines,
     checks,
     panel,
+    planner,
     vscode.workspace.onDidChangeTextDocument(results.noteEdit.bind(results)),
     showInProblems(results, context.extensionUri),
     showEngineInStatusBar(results, engines),
@@ -101,7 +120,7 @@ export function activate(context: vscode.ExtensionContext): void {
     ...Object.entries(commands).map(([name, run]) =>
       vscode.commands.registerCommand(
         `attnscope.${name}`,
-        async (uri?: vscode.Uri, options?: ReplayOptions) => {
+        async (uri?: vscode.Uri, options?: CommandOptions) => {
           try {
             return await run(uri, options);
           } catch (error) {
@@ -125,6 +144,10 @@ function pythonFile(given: vscode.Uri | undefined): vscode.Uri {
   );
 }
 
+function isSamePlace(one: Place | undefined, other: Place | undefined): boolean {
+  return one !== undefined && one.line === other?.line && vscode.Uri.file(one.file).fsPath === other.file;
+}
+
 function hasPictures({ overview }: Result): boolean {
-  return overview.calls.length + overview.layouts.length > 0;
+  return overview.calls.length + overview.layouts.length + overview.tilings.length + overview.ownKernels.length > 0;
 }

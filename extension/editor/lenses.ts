@@ -40,7 +40,9 @@ export class Lenses implements vscode.CodeLensProvider {
       // A model file has no training lens to say that its script could not be checked.
       const speaksForRun = training.has(line) || (training.size === 0 && result?.report.problem);
       const overall = result && speaksForRun ? [dated(overallVerdict(result), result)] : [];
-      byLine.set(line, [action, ...(verdicts.get(line) ?? overall)]);
+      const flex = targets.find((target) => target.isFlex && lineOf(target) === line);
+      const tiles = flex ? [tilesCommand(uri, flex)] : [];
+      byLine.set(line, [action, ...tiles, ...(verdicts.get(line) ?? overall)]);
     }
     for (const [line, commands] of verdicts) {
       if (!byLine.has(line) && line < document.lineCount) byLine.set(line, commands);
@@ -88,6 +90,15 @@ export class Lenses implements vscode.CodeLensProvider {
     }
     return verdicts;
   }
+}
+
+function tilesCommand(uri: vscode.Uri, { offset }: Target): vscode.Command {
+  return {
+    title: 'Tiles and shared memory',
+    tooltip: 'See whether its kernels fit a GPU, without running anything',
+    command: 'attnscope.showTiles',
+    arguments: [uri, { offset }],
+  };
 }
 
 function overallVerdict(result: Result): vscode.Command {

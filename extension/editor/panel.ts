@@ -1,16 +1,19 @@
-/** Hosts the verdict and its views, and fetches the pictures that it asks for. */
+/** Hosts the verdict and its views, or the tile views alone, and fetches the pictures that it asks for. */
 import { basename } from 'node:path';
 import * as vscode from 'vscode';
 import { messageOf } from '../model/format';
+import type { GpuChoices, TileFocus, TileSubject } from '../protocol/tiles';
 import type { FromWebview, ToWebview } from '../protocol/webview-messages';
 import type { Engines } from './engines';
 import { locate, type Result } from './results';
 
-export class HeatmapPanel implements vscode.Disposable {
+export class Panel implements vscode.Disposable {
   private panel: vscode.WebviewPanel | undefined;
   private result: Result | undefined;
+  private content: ToWebview | undefined;
 
   constructor(
+    private readonly viewType: string,
     private readonly dist: vscode.Uri,
     private readonly engines: Engines,
   ) {}
@@ -19,22 +22,34 @@ export class HeatmapPanel implements vscode.Disposable {
     return this.panel !== undefined;
   }
 
-  show(result: Result): void {
-    const isNew = result !== this.result;
+  show(result: Result, gpus: GpuChoices, opening?: TileFocus): void {
+    const { report, overview, subject } = result;
+    const isNew = result !== this.result || opening !== undefined;
     this.result = result;
-    if (this.panel) this.panel.reveal(undefined, true);
-    else this.panel = this.create();
-    this.panel.title = `Attnscope: ${basename(result.subject.fsPath)}`;
-    if (isNew) this.sendDiagnosis();
+    this.content = { type: 'diagnosis', diagnosis: { report, overview }, gpus, opening };
+    this.reveal(basename(subject.fsPath));
+    if (isNew) this.post(this.content);
+  }
+
+  showTiles(subject: TileSubject, gpus: GpuChoices): void {
+    this.content = { type: 'tiles', subject, gpus };
+    this.reveal('Tiles');
+    this.post(this.content);
   }
 
   dispose(): void {
     this.panel?.dispose();
   }
 
+  private reveal(title: string): void {
+    if (this.panel) this.panel.reveal(undefined, true);
+    else this.panel = this.create();
+    this.panel.title = `Attnscope: ${title}`;
+  }
+
   private create(): vscode.WebviewPanel {
     const panel = vscode.window.createWebviewPanel(
-      'attnscope.heatmap',
+      this.viewType,
       'Attnscope',
       { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true },
       { enableScripts: true, localResourceRoots: [this.dist], retainContextWhenHidden: true },
@@ -50,7 +65,10 @@ export class HeatmapPanel implements vscode.Disposable {
   private async receive(message: FromWebview): Promise<void> {
     switch (message.type) {
       case 'ready':
-        this.sendDiagnosis();
+        if (this.content) this.post(this.content);
+        break;
+      case 'copy':
+        await vscode.env.clipboard.writeText(message.text);
         break;
       case 'get-picture':
         await this.sendPicture(message);
@@ -65,8 +83,8 @@ export class HeatmapPanel implements vscode.Disposable {
         break;
       }
       case 'reveal': {
-        if (!this.result) break;
-        const { uri, range } = locate(message.place, this.result);
+        const subject = this.result?.subject ?? vscode.Uri.file(message.place.file);
+        const { uri, range } = locate(message.place, { subject });
         await vscode.window.showTextDocument(uri, {
           selection: range,
           viewColumn: vscode.ViewColumn.One,
@@ -76,24 +94,17 @@ export class HeatmapPanel implements vscode.Disposable {
     }
   }
 
-  private sendDiagnosis(): void {
-    if (!this.result) return;
-    const { report, overview } = this.result;
-    this.post({ type: 'diagnosis', diagnosis: { report, overview } });
-  }
-
   private async sendPicture({
     id,
     kind,
     request,
   }: FromWebview & { type: 'get-picture' }): Promise<void> {
     const { result } = this;
-    if (!result?.source) return;
     let reply: ToWebview;
     try {
       const picture = await this.engines
         .warm()
-        .request(kind, { ...request, source: result.source });
+        .request(kind, { ...request, source: result?.source });
       reply = { type: 'picture', id, picture };
     } catch (error) {
       reply = { type: 'picture-failed', id, message: messageOf(error) };

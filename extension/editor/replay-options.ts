@@ -2,7 +2,7 @@
 import * as vscode from 'vscode';
 import type { ReplayRequest } from '../protocol/engine-messages';
 
-export type ReplayOptions = Omit<ReplayRequest, 'file'>;
+export type ReplayOptions = Omit<ReplayRequest, 'file' | 'gpu'> & { gpu?: string };
 
 const CAUSALITY: (vscode.QuickPickItem & { options: ReplayOptions })[] = [
   { label: 'Not causal', options: {} },

@@ -15,7 +15,7 @@ import { CheckProblem, type Problem } from '../protocol/report';
 import { endProcessTree } from './process-tree';
 
 export { gpuNamed, localGpu } from './local-gpu';
-export { NO_PYTHON, pythonOnPath } from './python';
+export { NO_PYTHON, pythonOnPath, torchVersionIn } from './python';
 export { chooseRuntime, type Runtime } from './runtime';
 
 const CHATTER_KEPT = 4000;

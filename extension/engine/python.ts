@@ -1,3 +1,4 @@
+import { execFile } from 'node:child_process';
 import which from 'which';
 import type { Problem } from '../protocol/report';
 
@@ -11,4 +12,14 @@ export function pythonOnPath(): string | undefined {
   // On Windows, python3 is usually the Store's placeholder.
   const names = process.platform === 'win32' ? ['python', 'python3'] : ['python3', 'python'];
   return names.map((name) => which.sync(name, { nothrow: true })).find((path) => path !== null);
+}
+
+/** From its metadata, since importing it takes seconds. Undefined where there is none. */
+export function torchVersionIn(python: string): Promise<string | undefined> {
+  const code = 'import importlib.metadata as m; print(m.version("torch"))';
+  return new Promise((resolve) => {
+    execFile(python, ['-c', code], { timeout: 5000, windowsHide: true }, (error, stdout) => {
+      resolve(error ? undefined : stdout.trim());
+    });
+  });
 }

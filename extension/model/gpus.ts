@@ -74,6 +74,13 @@ export function gpuOfDevice({ name, target }: Pick<Gpu, 'name' | 'target'>): Gpu
   return known && { ...known, name: name.replace(/^(NVIDIA|AMD) (GeForce |Instinct )?/, '') };
 }
 
+/** Triton lays out shared memory in the same way within each of these. */
+const FAMILIES = [/^sm_(8\d|12\d)$/, /^gfx(90a|942)$/];
+
+export function compilesAlike(target: string, other: string): boolean {
+  return target === other || FAMILIES.some((each) => each.test(target) && each.test(other));
+}
+
 export const LIMIT_NAMES = Object.keys(CDNA) as (keyof GpuLimits)[];
 
 /** Of the two figures for shared memory, one that is left out follows the other. */

@@ -97,7 +97,7 @@ export interface Finding extends Place {
   /** The code's page, from the root of the package. */
   docs: string;
   /** Present where the fault did not happen in the run, but would with this backend. */
-  predicted?: { backend: KernelId | 'flex' | 'triton'; gpu?: string | undefined };
+  predicted?: { backend: KernelId | 'flex' | 'triton'; gpu?: string | undefined } | undefined;
 }
 
 export interface CallSite extends Place {

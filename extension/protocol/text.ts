@@ -145,6 +145,6 @@ function formatPlace({ file, line }: Place): string {
 }
 
 /** Names and messages come from the script, and must not drive the terminal. */
-function plain(text: string): string {
+export function plain(text: string): string {
   return `${text.replace(/[^\P{Cc}\n]/gu, ' ')}\n`;
 }

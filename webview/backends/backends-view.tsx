@@ -2,7 +2,7 @@ import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import { backendTable } from '../../extension/model/backends/table';
 import type { BackendRow } from '../../extension/model/backends/types';
-import { findGpu, GPU_NAMES } from '../../extension/model/gpus';
+import { findGpu, type Gpu, GPUS } from '../../extension/model/gpus';
 import {
   breachesIn,
   describeForm,
@@ -20,18 +20,21 @@ interface Props {
   question: BackendQuestion;
   /** The device to begin with. */
   gpu: string | undefined;
+  /** Those that are not in the table of GPUs. */
+  own: Gpu[];
   callChoice: JSX.Element;
 }
 
 export function BackendsView({
   question: { form, versions, ranOn },
   gpu,
+  own,
   callChoice,
 }: Props): JSX.Element {
-  const first = gpu === 'cpu' ? 'CPU' : (findGpu(gpu ?? ranOn)?.name ?? 'A100');
+  const first = gpu === 'cpu' ? 'CPU' : (findGpu(gpu ?? ranOn, own)?.name ?? 'A100');
   const [device, setDevice] = useState(first);
-  const names = new Set(['CPU', ...GPU_NAMES.flatMap((name) => findGpu(name)?.name ?? []), first]);
-  const { rows, notes } = backendTable(form, findGpu(device) ?? 'cpu', versions);
+  const names = new Set(['CPU', ...GPUS.map(({ name }) => name), first]);
+  const { rows, notes } = backendTable(form, findGpu(device, own) ?? 'cpu', versions);
   return (
     <div class="backends">
       <div class="toolbar">

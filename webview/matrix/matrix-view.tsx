@@ -14,7 +14,7 @@ import { type Answer, usePicture } from '../pictures';
 import { paint, type Painting } from './draw';
 import { Plot, plotWidth } from './plot';
 import { type Layer, LAYERS, Tiles } from './tiles';
-import { CENTRE, deepestZoom, placed, viewFor, type Viewport, wholeOf, zoomedBy } from './viewport';
+import { CENTRE, deepestZoom, framing, placed, type Region, viewFor, type Viewport, wholeOf, zoomedBy } from './viewport';
 
 const OVERFLOWING: Record<Overflow['of'], string> = {
   score: 'A score',
@@ -25,9 +25,12 @@ const OVERFLOWING: Record<Overflow['of'], string> = {
 export function MatrixView({
   call,
   request,
+  region,
 }: {
   call: KeptCall;
   request: HeadRequest;
+  /** To begin with, and to outline. */
+  region: Region | undefined;
 }): JSX.Element {
   const [frame, frameWidth] = useWidth();
   const palette = PALETTES[useLightTheme() ? 'light' : 'dark'];
@@ -41,7 +44,7 @@ export function MatrixView({
     () => wholeOf({ queries: call.queries, keys: call.keys }),
     [call.queries, call.keys],
   );
-  const [moved, setViewport] = useState<Viewport>(everything);
+  const [moved, setViewport] = useState(region ? framing(everything, region) : everything);
   const viewport = moved.size === everything.size ? moved : everything;
 
   const width = plotWidth(frameWidth);
@@ -143,7 +146,7 @@ export function MatrixView({
           </p>
           <Plot
             label={`${LAYERS[layer].name}: ${call.queries} queries by ${call.keys} keys`}
-            {...{ width, paintings, rebuiltSums, overflow, palette, viewport }}
+            {...{ width, paintings, rebuiltSums, overflow, region, palette, viewport }}
             onViewport={setViewport}
           />
           <Legend

@@ -15,6 +15,7 @@ import {
   extentOf,
   placed,
   positionAt,
+  type Region,
   revealing,
   type Viewport,
   wholeOf,
@@ -37,6 +38,7 @@ interface Props {
   paintings: Painting[];
   rebuiltSums: Float64Array | undefined;
   overflow: Overflow | undefined;
+  region: Region | undefined;
   palette: Palette;
   viewport: Viewport;
   onViewport: (viewport: Viewport) => void;
@@ -48,6 +50,7 @@ export function Plot({
   paintings,
   rebuiltSums,
   overflow,
+  region,
   palette,
   viewport,
   onViewport,
@@ -187,6 +190,15 @@ export function Plot({
                 cx={onScreen('keys', overflow.key + 0.5)}
                 cy={onScreen('queries', overflow.query + 0.5)}
                 r={7}
+              />
+            )}
+            {region && (
+              <rect
+                class="region"
+                x={onScreen('keys', region.start.keys)}
+                y={onScreen('queries', region.start.queries)}
+                width={(region.size.keys * width) / extent.keys}
+                height={(region.size.queries * height) / extent.queries}
               />
             )}
             {around && (

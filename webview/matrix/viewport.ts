@@ -1,4 +1,5 @@
 /** Which part of the matrix is on screen, and which tiles to ask for. */
+import type { HeadRequest } from '../../extension/protocol/heatmap';
 import type { Binned, View } from '../../extension/protocol/pictures';
 
 export type ByAxis<T> = Record<'queries' | 'keys', T>;
@@ -8,6 +9,12 @@ export interface Viewport {
   size: ByAxis<number>;
   zoom: number;
   start: ByAxis<number>;
+}
+
+/** Part of one head's matrix. */
+export interface Region extends HeadRequest {
+  start: ByAxis<number>;
+  size: ByAxis<number>;
 }
 
 /** Zooming in stops at this many cells. */
@@ -58,6 +65,13 @@ export const CENTRE = { queries: 0.5, keys: 0.5 };
 
 export function zoomedBy(viewport: Viewport, factor: number, point = CENTRE): Viewport {
   return placed(viewport, viewport.zoom * factor, positionAt(viewport, point), point);
+}
+
+/** With a little of its surroundings. */
+export function framing(viewport: Viewport, { start, size }: Region): Viewport {
+  const zooms = byAxis((axis) => viewport.size[axis] / size[axis] / 1.25);
+  const centre = byAxis((axis) => start[axis] + size[axis] / 2);
+  return placed(viewport, Math.min(zooms.queries, zooms.keys), centre, CENTRE);
 }
 
 /** Pans no further than it takes to show this cell. */

@@ -62,7 +62,7 @@ function FindingCard({ finding, index, onShow }: CardProps): JSX.Element {
           {finding.predicted && ' (predicted)'}
         </h1>
         {file && <LineLink place={finding} />}
-        {onShow && (evidence.layout ?? evidence.call) !== undefined && (
+        {onShow && (evidence.layout ?? evidence.tiles ?? evidence.call) !== undefined && (
           <vscode-link
             href="#"
             onClick={() => {

@@ -5,6 +5,7 @@ import { childrenOf, enclosing, PythonSource } from './syntax';
 export interface Target {
   kind: 'training' | 'attention';
   offset: number;
+  isFlex: boolean;
 }
 
 export interface Outline {
@@ -14,9 +15,10 @@ export interface Outline {
   imports: string[];
 }
 
+const FLEX = /^torch\.nn\.attention\.flex_attention\.flex_attention$/;
 const ATTENTION_FUNCTIONS = [
   /^torch\.(nn\.functional|_C\._nn)\.(scaled_dot_product_attention|multi_head_attention_forward)$/,
-  /^torch\.nn\.attention\.flex_attention\.flex_attention$/,
+  FLEX,
   /^flash_attn[\w.]*\.flash_attn_\w*func$/,
   /^xformers\.ops\.(fmha\.)?memory_efficient_attention$/,
 ];
@@ -49,7 +51,10 @@ export function outlineOf(text: string): Outline {
       }
       if (name !== 'CallExpression' || !node.firstChild) return;
       const kind = kindOf(node.firstChild, source);
-      if (kind) targets.push({ kind, offset: node.from });
+      if (kind) {
+ const isFlex = FLEX.test(source.resolve(node.firstChild)?.path ?? '');
+ targets.push({ kind, offset: node.from, isFlex });
+}
       if (runs || enclosing(node, ...DEFINITIONS, 'LambdaExpression', 'Decorator')) return;
       const callee = node.firstChild;
       const isFunction = (name: SyntaxNode): boolean => functions.has(source.textOf(name));

@@ -9,9 +9,14 @@ export interface Binding {
   isInstance: boolean;
 }
 
+/** What they return is called in place of their first argument. */
+const WRAPPERS = ['torch.compile', 'functools.partial'];
+
 export class PythonSource {
   readonly tree: Tree;
   private readonly bindings = new Map<string, Binding>();
+  /** What each name was given. Null if that happened more than once. */
+  private readonly values = new Map<string, SyntaxNode | null>();
   private readonly starImports: string[] = [];
   /** Every module named in an import, and every `module.name` taken from one. */
   readonly imports: string[] = [];
@@ -39,10 +44,20 @@ export class PythonSource {
     return owner && `${owner}.${this.textOf(node.lastChild)}`;
   }
 
+  /** The expression behind a name that is assigned once, or else the node itself. */
+  valueOf(node: SyntaxNode): SyntaxNode {
+    const name = this.dottedName(node);
+    return (name ? this.values.get(this.keyOf(name, node)) : undefined) ?? node;
+  }
+
   /** What an expression refers to, with aliases followed. */
   resolve(node: SyntaxNode | null): Binding | undefined {
     if (node?.name === 'CallExpression') {
       const callee = node.firstChild;
+      if (WRAPPERS.includes(this.resolve(callee)?.path ?? '')) {
+        const wrapped = this.resolve(node.getChild('ArgList')?.firstChild?.nextSibling ?? null);
+        if (wrapped?.path.startsWith('torch.')) return wrapped;
+      }
       // `Module(...).to(device)` is still that module.
       const isChained =
         callee?.name === 'MemberExpression' && callee.firstChild?.name === 'CallExpression';
@@ -100,7 +115,10 @@ export class PythonSource {
     if (parts.length !== 3) return;
     const name = this.dottedName(parts[0]);
     const value = this.resolve(parts[2]);
-    if (name && value) this.bindings.set(this.keyOf(name, statement), value);
+    if (!name) return;
+    const key = this.keyOf(name, statement);
+    if (value) this.bindings.set(key, value);
+    this.values.set(key, this.values.has(key) ? null : parts[2]);
   }
 }
 

@@ -57,7 +57,7 @@ export function alternativesFor(question: TileQuestion, most = 5): Alternative[]
 }
 
 function* ranked(question: TileQuestion): Generator<Alternative, undefined> {
-  const { call, gpu, direction, figures } = question;
+  const { call, gpu, direction } = question;
   const present = chooseTiles(call, gpu.target, direction);
   if ('isDecoding' in present && present.isDecoding) return;
   const asked = 'refusal' in present ? present.tiles : present.candidates[0];
@@ -76,12 +76,18 @@ function* ranked(question: TileQuestion): Generator<Alternative, undefined> {
   );
   for (const tiles of all) {
     const isPresent = 'candidates' in present && sameTiles(tiles, from);
-    if (isPresent || isKnownToCrash({ call, target: gpu.target, tiles })) continue;
-    const options = optionsFor(tiles, call, gpu.target);
-    if (!options || 'refusal' in chooseTiles({ ...call, options }, gpu.target, direction)) continue;
-    const fit = flexFit(call, gpu, tiles, figures);
-    if (fit.fits) yield { ...fit, options };
+    const alternative = isPresent ? undefined : considered(question, tiles);
+    if (alternative?.fits) yield alternative;
   }
+}
+
+/** Undefined where the release cannot be made to build these tiles. */
+export function considered(question: TileQuestion, tiles: Tiles): Alternative | undefined {
+  const { call, gpu, direction, figures } = question;
+  if (isKnownToCrash({ call, target: gpu.target, tiles })) return undefined;
+  const options = optionsFor(tiles, call, gpu.target);
+  if (!options || 'refusal' in chooseTiles({ ...call, options }, gpu.target, direction)) return undefined;
+  return { ...flexFit(call, gpu, tiles, figures), options };
 }
 
 /** PyTorch tuned its defaults, so the least change is the best guess. A halved side or a stage is 1. */

@@ -1,10 +1,11 @@
 /** Will this call's kernel launch on that GPU? */
+import { isWithin } from '../backends/releases';
 import type { Gpu } from '../gpus';
 import { chooseTiles } from './choice';
 import { type Fit, fitOf, flexFit } from './fit';
 import { flashKernel } from './flash-attn';
 import { flexRelease } from './releases';
-import type { CompilerFigure, Direction, Refusal, TileCall } from './types';
+import type { CompilerFigure, Direction, Refusal, TileCall, Tiles } from './types';
 
 export const KERNEL_FAMILIES = ['flex', 'flash-attn'] as const;
 export type KernelFamily = (typeof KERNEL_FAMILIES)[number];
@@ -18,12 +19,17 @@ export interface TileQuestion {
   figures?: CompilerFigure[] | undefined;
 }
 
-export type TilePlan = { /** Whole sentences. */ remarks: string[] } & (
-  | { outcome: 'fits' | 'borderline' | 'overflows'; fit: Fit; refusal?: undefined }
+export type TilePlan = {
+/** Those that were asked for, legal or not. */
+tiles?: Tiles | undefined;
+ /** Whole sentences. */
+ remarks: string[] } & (
+  /** `fallback` is what PyTorch compiles next, if `fit` does not load. */
+  | { outcome: 'fits' | 'borderline' | 'overflows'; fit: Fit; fallback?: Fit | undefined; refusal?: undefined }
   /** `fit` is of the tiles that were discarded. */
-  | { outcome: 'refused'; fit?: Fit | undefined; refusal: Refusal }
+  | { outcome: 'refused'; fit?: Fit | undefined; fallback?: undefined; refusal: Refusal }
   /** The first remark says why. */
-  | { outcome: 'unknown'; fit?: undefined; refusal?: undefined }
+  | { outcome: 'unknown'; fit?: undefined; fallback?: undefined; refusal?: undefined }
 );
 
 export function planTiles(question: TileQuestion): TilePlan {
@@ -37,7 +43,7 @@ function planFlex({ call, gpu, direction, figures }: TileQuestion): TilePlan {
   if ('refusal' in choice) {
     const { refusal, tiles } = choice;
     const fit = refusal.kind === 'discarded' ? tiles && flexFit(call, gpu, tiles, figures) : undefined;
-    return { outcome: 'refused', refusal, fit, remarks: doubts };
+    return { outcome: 'refused', refusal, tiles, fit, remarks: doubts };
   }
   const remarks = [...doubts, ...choice.remarks];
   if (choice.isDecoding) {
@@ -52,7 +58,15 @@ function planFlex({ call, gpu, direction, figures }: TileQuestion): TilePlan {
     );
   }
   const smallest = tried.reduce((a, b) => (b.footprint.bytes < a.footprint.bytes ? b : a));
-  return planOf(fitting.at(0) ?? tried.find(({ fits }) => fits === null) ?? smallest, remarks);
+  const fit = fitting.at(0) ?? tried.find(({ fits }) => fits === null) ?? smallest;
+  const retried = fit.fits ? undefined : withOneStage(fit.tiles, call);
+  return planOf(fit, remarks, retried && flexFit(call, gpu, retried, figures));
+}
+
+/** From 2.13 on, Inductor drops the pipelining of a kernel that does not load, and tries again. */
+export function withOneStage(tiles: Tiles, { torch }: TileCall): Tiles | undefined {
+  const retries = isWithin(flexRelease(torch).series, { since: '2.13' });
+  return retries && tiles.num_stages > 1 ? { ...tiles, num_stages: 1 } : undefined;
 }
 
 function planFlash({ call, gpu, direction }: TileQuestion): TilePlan {
@@ -65,7 +79,7 @@ function planFlash({ call, gpu, direction }: TileQuestion): TilePlan {
   ]);
 }
 
-function planOf(fit: Fit, remarks: string[]): TilePlan {
+function planOf(fit: Fit, remarks: string[], fallback?: Fit): TilePlan {
   const outcome = fit.fits === null ? 'borderline' : fit.fits ? 'fits' : 'overflows';
-  return { outcome, fit, remarks: [...remarks, ...fit.footprint.doubts] };
+  return { outcome, tiles: fit.tiles, fit, fallback, remarks: [...remarks, ...fit.footprint.doubts] };
 }

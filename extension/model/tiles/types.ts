@@ -15,6 +15,11 @@ export interface Captured {
   learned?: boolean | undefined;
 }
 
+/** What a length is taken to be where none is given. */
+export const USUAL_LENGTH = 1024;
+export const LONGEST = 2 ** 24;
+export const WIDEST = 4096;
+
 export type KernelOptions = Record<string, number | boolean | string>;
 
 export interface TileCall {

@@ -3,13 +3,22 @@ import { counted, listed } from '../format';
 import type { Gpu } from '../gpus';
 import { type Fit, TENSOR_MEMORY_COLUMNS } from './fit';
 import type { Occupancy } from './occupancy';
-import type { KernelFamily, TileQuestion } from './plan';
+import type { KernelFamily, TilePlan, TileQuestion } from './plan';
 import { flexRelease } from './releases';
 import { type Footprint, isForward, type KernelOptions, type Tiles } from './types';
 
 export const KERNEL_NAMES: Record<KernelFamily, string> = {
   flex: 'FlexAttention',
   'flash-attn': 'FlashAttention-2',
+};
+
+/** Each follows the kernel's name. */
+export const OUTCOMES: Record<TilePlan['outcome'], string> = {
+  fits: 'fits',
+  borderline: 'is borderline',
+  overflows: 'does not fit',
+  refused: 'gets no kernel',
+  unknown: 'cannot be judged',
 };
 
 export const grouped = (count: number): string => count.toLocaleString('en');
@@ -21,6 +30,10 @@ export function describeTiles(tiles: Tiles): string {
   const { BLOCK_M1: m1, BLOCK_N1: n1, BLOCK_M2: m2, BLOCK_N2: n2 } = tiles;
   const isAlike = (m1 === n2 && n1 === m2) || (m1 === m2 && n1 === n2);
   return `${m1}×${n1}${isAlike ? '' : ` and ${m2}×${n2}`} tiles, ${launch}`;
+}
+
+export function describeConstants(constants: Record<string, number>): string {
+  return Object.entries(constants).map(([name, value]) => `${name}=${value}`).join(', ');
 }
 
 export function describeQuestion({ kernel, call, direction }: TileQuestion): string {
@@ -37,13 +50,18 @@ export function describeQuestion({ kernel, call, direction }: TileQuestion): str
   ].join(', ');
 }
 
-export function describeBasis({ basis, low, high }: Footprint): string {
+export function describeBasis({ basis, low, high }: Pick<Footprint, 'basis' | 'low' | 'high'>): string {
   return {
     compiler: "the compiler's own figure",
     recorded: 'a recorded compile of this configuration',
     model: `the model's estimate, between ${grouped(low)} and ${grouped(high)}`,
     source: "computed from the kernel's source",
   }[basis];
+}
+
+/** "at most 90,112 bytes (model)" */
+export function describeBriefly({ basis, low, high }: Pick<Footprint, 'basis' | 'low' | 'high'>): string {
+  return `${low < high ? 'at most ' : ''}${grouped(high)} bytes (${basis})`;
 }
 
 /** "131,074 bytes of shared memory (a recorded compile…), and RTX 4090 allows 101,376" */

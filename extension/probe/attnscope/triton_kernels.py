@@ -22,6 +22,7 @@ _MOST_KERNELS = 500
 _MOST_TRIALS = 4
 # Inductor writes a template's constants into its text.
 _CONSTANT = re.compile(r"^\s+(\w+) ?: tl\.constexpr = (\d+)$", re.MULTILINE)
+_IS_SIZE = re.compile(r"^BLOCK_|_HEAD_DIM$|_BLOCK_SIZE$")
 _OVERFLOW = re.compile(r"out of resource: ([^,]*?),? Required: (\d+),? Hardware limit: ?(\d+)")
 
 
@@ -136,10 +137,12 @@ class TritonKernels:
             launcher = tuner.launchers[0]
             config = launcher.config
             figures = {"bytes": launcher.shared, "registers": launcher.n_regs}
+        is_decoding = "SPLIT_KV" in constants
+        direction = "backward" if "arg_DO" in tuner.fn.arg_names else "forward"
         self._write(
-            name="flex_attention",
-            flexDtype=pointer.lstrip("*"),
-            constants=constants,
+            name="flex_decoding" if is_decoding else "flex_attention",
+            flex=None if is_decoding else {"dtype": pointer.lstrip("*"), "direction": direction},
+            constants={name: value for name, value in constants.items() if _IS_SIZE.search(name)},
             stages=config.num_stages,
             warps=config.num_warps,
             **figures,

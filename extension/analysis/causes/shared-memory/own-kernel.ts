@@ -1,0 +1,83 @@
+/** A Triton kernel that is not modelled, judged by the compiler's own figure. */
+import type { Process } from '../../../capture/capture';
+import type { TritonKernel } from '../../../capture/tile-schema';
+import { counted } from '../../../model/format';
+import { compilesAlike, type Gpu } from '../../../model/gpus';
+import { overflowIn } from '../../../model/tiles/errors';
+import { describeConstants, grouped } from '../../../model/tiles/wording';
+import { type Compiled, configurationOf } from '../../tiles/kernels';
+import type { Claim, LayoutClaim } from '../cause';
+import { figure, related } from '../wording';
+
+type KernelClaim = Claim & Pick<LayoutClaim, 'isCrash' | 'predicted'>;
+
+const SHRINK =
+  'Lower num_stages, since each stage holds another copy of the streamed tiles, or halve a block size.';
+
+/** With no `kernel`, all that is known is in the error. */
+export function overflowCrash(
+  { exception }: Process,
+  kernel: TritonKernel | undefined,
+): KernelClaim | undefined {
+  const overflow = overflowIn(exception?.message ?? '');
+  if (!overflow) return undefined;
+  const { resource, required, limit } = overflow;
+  const unit = resource === 'shared memory' ? 'bytes' : 'columns';
+  const cure = kernel?.trials?.find(({ bytes }) => bytes <= limit);
+  const least = kernel?.trials?.at(-1);
+  const subject = kernel ? `with ${describeConstants(configurationOf(kernel))}, it` : 'it';
+  const fewer = least
+    ? `Halve a block size: even ${counted(least.stages, 'stage')} needs ${grouped(least.bytes)} bytes.`
+    : kernel?.stages === 1
+      ? 'Halve a block size: it has only one stage already.'
+      : SHRINK;
+  const where = kernel?.autotuned ? 'Add a triton.Config with' : 'Launch it with';
+  const isInductors = kernel?.name.startsWith('flex_');
+  return {
+    ...{ code: 'shared-memory', severity: 'error', isCrash: true },
+    title: `it does not fit in ${resource}`,
+    message: `${kernel?.autotuned ? 'no configuration of the autotuner fits: ' : ''}${subject} needs ${grouped(required)} ${unit} of ${resource} (the compiler's own figure), and the GPU allows ${grouped(limit)}.`,
+    fix: cure
+      ? `${where} num_stages=${cure.stages}.`
+      : `${fewer}${isInductors ? ' Both are set in kernel_options.' : ''}`,
+    figures: [
+      figure(`${unit} of ${resource}`, required, 'measured'),
+      figure('the most that the GPU allows', limit, 'measured'),
+    ],
+    related: related(kernel?.definition, 'The kernel.'),
+    prove: () =>
+      cure && {
+        change: `num_stages=${cure.stages}, compiled in the script's process`,
+        measure: 'its shared memory',
+        before: `${grouped(required)} bytes`,
+        after: `${grouped(cure.bytes)}, which fits`,
+      },
+  };
+}
+
+/** `siblings` are its other compiles, of which an autotuner needs only one to fit. */
+export function overflowElsewhere(
+  { own, kernel }: Compiled,
+  siblings: Compiled[],
+  gpu: Gpu,
+): KernelClaim | undefined {
+  const limit = gpu.limits.sharedPerBlock;
+  const hasChoice = kernel.autotuned && siblings.some((each) => each.own.bytes <= limit);
+  if (kernel.overflow ?? (own.bytes <= limit || hasChoice)) return undefined;
+  const isAlike = compilesAlike(own.target, gpu.target);
+  const doubt = isAlike
+    ? 'This holds unless the script picks other constants there.'
+    : `For ${gpu.target} the compiler may need more or less.`;
+  return {
+    ...{ code: 'shared-memory', severity: isAlike ? 'warning' : 'note' },
+    title: `it ${isAlike ? 'does' : 'may'} not fit in shared memory`,
+    message: `predicted, not run: with ${describeConstants(own.configuration)}, it needs ${grouped(own.bytes)} bytes of shared memory on ${own.target} (the compiler's own figure), and ${gpu.name} allows ${grouped(limit)}. ${doubt}`,
+    fix: SHRINK,
+    figures: [
+      figure(`bytes of shared memory on ${own.target}`, own.bytes, 'measured'),
+      figure(`the most that ${gpu.name} allows`, limit, 'derived'),
+    ],
+    related: related(kernel.definition, 'The kernel.'),
+    predicted: { backend: 'triton', gpu: gpu.name },
+  };
+}

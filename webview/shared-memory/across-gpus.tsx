@@ -1,0 +1,71 @@
+/** One configuration against every GPU's limit. */
+import type { JSX } from 'preact';
+import type { Gpu } from '../../extension/model/gpus';
+import { flexFit } from '../../extension/model/tiles/fit';
+import { planTiles, type TileQuestion } from '../../extension/model/tiles/plan';
+import type { Tiles } from '../../extension/model/tiles/types';
+import { grouped } from '../../extension/model/tiles/wording';
+import { inKib, markOf } from './marks';
+
+export interface GpuRow {
+  gpu: Gpu;
+  bytes: number;
+  fits: boolean | null;
+  /** Where the figure comes from. */
+  basis: string;
+}
+
+export function rowsAcross(question: TileQuestion, tiles: Tiles, gpus: Gpu[]): GpuRow[] {
+  const { kernel, call, figures } = question;
+  return gpus.flatMap((gpu) => {
+    const fit =
+      kernel === 'flex' ? flexFit(call, gpu, tiles, figures) : planTiles({ ...question, gpu }).fit;
+    return fit ? [{ gpu, fits: fit.fits, ...fit.footprint }] : [];
+  });
+}
+
+interface Props {
+  title: string;
+  rows: GpuRow[];
+  current?: Gpu | undefined;
+  onGpu?: (gpu: Gpu) => void;
+}
+
+export function AcrossGpus({ title, rows, current, onGpu }: Props): JSX.Element {
+  const most = Math.max(...rows.flatMap(({ gpu, bytes }) => [bytes, gpu.limits.sharedPerBlock]));
+  const share = (bytes: number): string => `${(100 * bytes) / most}%`;
+  return (
+    <figure class="across">
+      <h2>
+        {title} <span class="quiet">in KiB</span>
+      </h2>
+      <table>
+        {rows.map(({ gpu, bytes, fits, basis }) => {
+          const { mark, word, kind } = markOf(fits);
+          const limit = gpu.limits.sharedPerBlock;
+          return (
+            <tr class={kind} title={`${gpu.target}: ${grouped(bytes)} of ${grouped(limit)} bytes (${basis})`}>
+              <th scope="row">
+                <button aria-pressed={gpu.name === current?.name} disabled={!onGpu} onClick={() => onGpu?.(gpu)}>
+                  {gpu.name}
+                </button>
+              </th>
+              <td class="gauge">
+                <div>
+                  <span class="room" style={{ width: share(limit) }} />
+                  <span class="need" style={{ width: share(bytes) }} />
+                </div>
+              </td>
+              <td class="number">
+                {Math.round(Number(inKib(bytes)))}/{inKib(limit)}
+              </td>
+              <td class="mark" aria-label={word}>
+                {mark}
+              </td>
+            </tr>
+          );
+        })}
+      </table>
+    </figure>
+  );
+}

@@ -1,0 +1,76 @@
+/** Block size by stages, with what fits. */
+import type { JSX } from 'preact';
+import { useMemo } from 'preact/hooks';
+import { considered, SIDES, STAGES, tilesOf } from '../../extension/model/tiles/advice';
+import { sameTiles } from '../../extension/model/tiles/fit';
+import type { TileQuestion } from '../../extension/model/tiles/plan';
+import type { KernelOptions, Tiles } from '../../extension/model/tiles/types';
+import { describeNeed, describeTiles } from '../../extension/model/tiles/wording';
+import { inKib, markOf } from './marks';
+
+interface Props {
+  question: TileQuestion;
+  tiles: Tiles;
+  onOptions: (options: KernelOptions) => void;
+}
+
+export function FitMap({ question, tiles, onOptions }: Props): JSX.Element | null {
+  const { direction, gpu } = question;
+  const rows = useMemo(
+    () =>
+      SIDES.flatMap((queries) => SIDES.map((keys): [number, number] => [queries, keys]))
+        .map((sides) => ({
+          name: sides.join('×'),
+          cells: STAGES.map((stages) =>
+            considered(question, tilesOf(direction, sides, stages, tiles.num_warps)),
+          ),
+        }))
+        .filter(({ cells }) => cells.some(Boolean)),
+    [question, tiles],
+  );
+  if (rows.length === 0) return null;
+  return (
+    <figure class="fit-map">
+      <h2>
+        Block size by stages <span class="quiet">in KiB, with {tiles.num_warps} warps</span>
+      </h2>
+      <table>
+        <thead>
+          <tr>
+            <th scope="col">{direction === 'forward' ? 'M×N' : 'M1×N1'}</th>
+            {STAGES.map((stages) => (
+              <th scope="col">{stages}</th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {rows.map(({ name, cells }) => (
+            <tr>
+              <th scope="row">{name}</th>
+              {cells.map((cell) => {
+                if (!cell) return <td class="quiet">–</td>;
+                const { mark, word, kind } = markOf(cell.fits);
+                return (
+                  <td>
+                    <button
+                      class={kind}
+                      aria-label={`${describeTiles(cell.tiles)}: ${word}`}
+                      aria-pressed={sameTiles(cell.tiles, tiles)}
+                      title={describeNeed(cell, gpu)}
+                      onClick={() => {
+                        onOptions(cell.options);
+                      }}
+                    >
+                      {mark} {Math.round(Number(inKib(cell.footprint.bytes)))}
+                    </button>
+                  </td>
+                );
+              })}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+      <p class="remark">✓ fits, ? borderline, ✗ does not fit, – this release cannot be given it.</p>
+    </figure>
+  );
+}

@@ -1,0 +1,53 @@
+/** Where a kernel's shared memory goes, and what else would fit. */
+import type { JSX } from 'preact';
+import type { Gpu } from '../../extension/model/gpus';
+import type { TilePlan, TileQuestion } from '../../extension/model/tiles/plan';
+import { type TileState, withCall } from '../tiles/state';
+import { AcrossGpus, rowsAcross } from './across-gpus';
+import { Advice } from './advice';
+import { BufferBar } from './buffer-bar';
+import { FitMap } from './fit-map';
+import { Residents } from './residents';
+
+interface Props {
+  state: TileState;
+  onChange: (state: TileState) => void;
+  question: TileQuestion;
+  plan: TilePlan;
+  gpus: Gpu[];
+}
+
+export function MemoryView({ state, onChange, question, plan, gpus }: Props): JSX.Element {
+  const { fit, tiles, refusal } = plan;
+  const { gpu, kernel } = question;
+  const onOptions = (options: TileState['call']['options']): void => {
+    onChange(withCall(state, { options }));
+  };
+  return (
+    <>
+      {fit && (
+        <figure>
+          <h2>Buffers and pipeline stages</h2>
+          <BufferBar footprint={fit.footprint} limit={gpu.limits.sharedPerBlock} owner={gpu.name} />
+        </figure>
+      )}
+      {fit && fit.fits !== false && <Residents {...{ fit, gpu }} />}
+      {plan.outcome !== 'fits' && <Advice {...{ question, onOptions }} />}
+      <div class="pair">
+        {kernel === 'flex' && tiles && refusal?.kind !== 'discarded' && (
+          <FitMap {...{ question, tiles, onOptions }} />
+        )}
+        {fit && (
+          <AcrossGpus
+            title={kernel === 'flex' ? 'These tiles on each GPU' : 'Its own tiles on each GPU'}
+            rows={rowsAcross(question, fit.tiles, gpus)}
+            current={gpu}
+            onGpu={(chosen) => {
+              onChange({ ...state, gpu: chosen });
+            }}
+          />
+        )}
+      </div>
+    </>
+  );
+}

@@ -1,0 +1,44 @@
+import type { JSX } from 'preact';
+import type { TilePlan, TileQuestion } from '../../extension/model/tiles/plan';
+import {
+  describeNeed,
+  describeTiles,
+  formatOptions,
+  KERNEL_NAMES,
+  OUTCOMES,
+} from '../../extension/model/tiles/wording';
+import { describeFallback } from '../../extension/protocol/tile-account';
+import { Copy } from './copy';
+
+const ACCENTS: Record<TilePlan['outcome'], string> = {
+  fits: 'clean',
+  borderline: 'warning',
+  overflows: 'error',
+  refused: 'error',
+  unknown: 'note',
+};
+
+export function PlanCard({ question, plan }: { question: TileQuestion; plan: TilePlan }): JSX.Element {
+  const { kernel, direction, gpu, call } = question;
+  const { outcome, fit, fallback, refusal } = plan;
+  const hasOptions = kernel === 'flex' && Object.keys(call.options).length > 0;
+  return (
+    <div class={`card plan ${fallback?.fits ? 'warning' : ACCENTS[outcome]}`} role="status">
+      <h2>
+        On {gpu.name}, {KERNEL_NAMES[kernel]}'s {direction} {OUTCOMES[outcome]}
+      </h2>
+      {refusal && (
+        <p>
+          {refusal.rule} {refusal.cure}
+        </p>
+      )}
+      {fit && (
+        <p>
+          Its {describeTiles(fit.tiles)} {refusal && 'would '}need {describeNeed(fit, gpu)}.{' '}
+          {fallback && describeFallback(fallback)}
+        </p>
+      )}
+      {hasOptions && <Copy text={formatOptions(call.options)} />}
+    </div>
+  );
+}

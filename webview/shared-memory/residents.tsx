@@ -1,0 +1,37 @@
+/** The blocks that share one multiprocessor. */
+import type { JSX } from 'preact';
+import type { Gpu } from '../../extension/model/gpus';
+import type { Fit } from '../../extension/model/tiles/fit';
+import type { Limiter } from '../../extension/model/tiles/occupancy';
+import { describeOccupancy, grouped } from '../../extension/model/tiles/wording';
+
+export function Residents({ fit, gpu }: { fit: Pick<Fit, 'occupancy'> & { footprint: { bytes: number } }; gpu: Gpu }): JSX.Element {
+  const { blocks, allowedBy, limitedBy } = fit.occupancy;
+  const { sharedPerSm, sharedReserved } = gpu.limits;
+  const share = Math.min(1 / blocks, (fit.footprint.bytes + sharedReserved) / sharedPerSm);
+  return (
+    <figure class="residents">
+      <h2>Blocks per SM</h2>
+      <div class="sm" role="img" aria-label={`${blocks} in ${grouped(sharedPerSm)} bytes`}>
+        {Array.from({ length: blocks }, (_, at) => (
+          <span style={{ width: `${100 * share}%` }}>{blocks <= 8 && `block ${at + 1}`}</span>
+        ))}
+      </div>
+      <figcaption>
+        An SM has {grouped(sharedPerSm)} bytes, and runs {describeOccupancy(fit.occupancy)}.{' '}
+        <span class="quiet">
+          Each limit alone allows:{' '}
+          {(Object.entries(allowedBy) as [Limiter, number][]).map(([name, count], at) => (
+            <>
+              {at > 0 && ', '}
+              <span class={limitedBy.includes(name) ? 'binding' : undefined}>
+                {name} {count}
+              </span>
+            </>
+          ))}
+          .
+        </span>
+      </figcaption>
+    </figure>
+  );
+}

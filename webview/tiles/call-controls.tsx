@@ -1,0 +1,191 @@
+/** The call, the GPU and the tiles, as controls. */
+import type { JSX } from 'preact';
+import type { Gpu } from '../../extension/model/gpus';
+import { SIDES, STAGES } from '../../extension/model/tiles/advice';
+import { KERNEL_FAMILIES } from '../../extension/model/tiles/plan';
+import { FLEX_SERIES, flexRelease } from '../../extension/model/tiles/releases';
+import {
+  type Captured,
+  LONGEST,
+  TILE_DTYPES,
+  type TileCall,
+  type Tiles,
+  WIDEST,
+} from '../../extension/model/tiles/types';
+import { KERNEL_NAMES } from '../../extension/model/tiles/wording';
+import { Button, Checkbox, Dropdown, NumberField, plainOptions } from '../controls';
+import { type TileState, withCall, withTiles } from './state';
+
+interface Props {
+  state: TileState;
+  onChange: (state: TileState) => void;
+}
+
+const BIASES = [
+  { value: 0, text: 'none' },
+  { value: 1, text: 'bool' },
+  { value: 2, text: '16-bit' },
+  { value: 4, text: '32-bit' },
+  { value: 8, text: '64-bit' },
+];
+const DOCUMENT_IDS = (['query', 'key'] as const).map((by): Captured => ({ by, bytes: 8 }));
+const BLOCK_SIZES = [32, 64, 128, 256];
+
+/** With the present value among them, whatever it is. */
+const including = (values: number[], value: number): number[] =>
+  [...new Set([...values, value])].sort((a, b) => a - b);
+
+export function CallControls({
+  state,
+  onChange,
+  gpus,
+  local,
+}: Props & { gpus: Gpu[]; local: Gpu | undefined }): JSX.Element {
+  const { call, gpu, kernel } = state;
+  const set =
+    <Name extends keyof TileCall>(name: Name) =>
+    (value: TileCall[Name]): void => {
+      onChange(withCall(state, { [name]: value }));
+    };
+  const tick = (label: string, name: 'maxAutotune' | 'isDynamic' | 'tf32' | 'causal' | 'dropout', title: string): JSX.Element => (
+    <Checkbox {...{ label, title }} checked={Boolean(call[name])} onChange={set(name)} />
+  );
+  const pairs = call.captured.filter(({ by }) => by === 'pair');
+  const vectors = call.captured.filter(({ by }) => by !== 'pair');
+  const isFlex = kernel === 'flex';
+  return (
+    <>
+      <div class="toolbar">
+        <Dropdown
+          label="GPU"
+          value={gpu.name}
+          options={gpus.map(({ name }) => ({
+            value: name,
+            text: name === local?.name ? `${name} (this machine)` : name,
+          }))}
+          onChange={(chosen) => {
+            onChange({ ...state, gpu: gpus.find(({ name }) => name === chosen) ?? gpu });
+          }}
+        />
+        <Dropdown
+          label="Kernel"
+          value={kernel}
+          options={KERNEL_FAMILIES.map((value) => ({ value, text: KERNEL_NAMES[value] }))}
+          onChange={(value) => {
+            onChange({ ...state, kernel: value });
+          }}
+        />
+        {isFlex && (
+          <Dropdown
+            label="PyTorch"
+            value={flexRelease(call.torch).series}
+            options={plainOptions(FLEX_SERIES)}
+            onChange={set('torch')}
+          />
+        )}
+        <Dropdown label="Dtype" value={call.dtype} options={plainOptions(TILE_DTYPES)} onChange={set('dtype')} />
+        <NumberField
+          label="Head dim"
+          value={call.qkDim}
+          most={WIDEST}
+          onChange={(qkDim) => {
+            onChange(withCall(state, { qkDim, vDim: call.vDim === call.qkDim ? qkDim : call.vDim }));
+          }}
+        />
+        {isFlex && (
+          <Dropdown
+            label="Bias"
+            value={pairs.at(0)?.bytes ?? 0}
+            options={BIASES}
+            onChange={(bytes) => {
+              const bias: Captured[] = bytes ? [{ ...pairs.at(0), by: 'pair', bytes }] : [];
+              set('captured')([...bias, ...vectors]);
+            }}
+          />
+        )}
+        {!isFlex && tick('Causal', 'causal', 'causal=True')}
+        {!isFlex && tick('Dropout', 'dropout', 'dropout_p above 0')}
+      </div>
+      <details class="more">
+        <summary>More about the call</summary>
+        <div class="toolbar">
+          <NumberField label="Value dim" value={call.vDim} most={WIDEST} onChange={set('vDim')} />
+          <NumberField label="Queries" value={call.queries} most={LONGEST} onChange={set('queries')} />
+          <NumberField label="Keys" value={call.keys} most={LONGEST} onChange={set('keys')} />
+          {isFlex && (
+            <>
+              <Dropdown
+                label="Mask block"
+                value={call.blockSize?.[0] ?? 0}
+                options={including([0, ...BLOCK_SIZES], call.blockSize?.[0] ?? 0).map((value) => ({
+                  value,
+                  text: value ? String(value) : 'no mask',
+                }))}
+                onChange={(size) => {
+                  set('blockSize')(size ? [size, size] : undefined);
+                }}
+              />
+              <Checkbox
+                label="Document ids"
+                title="The mask reads an int64 for each query and each key"
+                checked={vectors.length > 0}
+                onChange={(isOn) => {
+                  set('captured')([...pairs, ...(isOn ? DOCUMENT_IDS : [])]);
+                }}
+              />
+              {pairs.length > 0 && (
+                <Checkbox
+                  label="Learned bias"
+                  title="The bias needs a gradient"
+                  checked={pairs.some(({ learned }) => learned)}
+                  onChange={(learned) => {
+                    set('captured')([...pairs.map((each) => ({ ...each, learned })), ...vectors]);
+                  }}
+                />
+              )}
+              {tick('max-autotune', 'maxAutotune', 'Compiled in that mode')}
+              {tick('Dynamic', 'isDynamic', 'The lengths are compiled as symbols')}
+              {call.dtype === 'f32' && tick('TF32', 'tf32', 'float32 products may use TF32')}
+            </>
+          )}
+        </div>
+      </details>
+    </>
+  );
+}
+
+const CHOICES: Partial<Record<string, [label: string, values: number[]]>> = {
+  num_stages: ['Stages', STAGES],
+  num_warps: ['Warps', [2, 4, 8]],
+};
+
+export function TileControls({ state, onChange, tiles }: Props & { tiles: Tiles | undefined }): JSX.Element {
+  const settings = Object.entries(tiles ?? {}) as [keyof Tiles, number][];
+  return (
+    <>
+      {tiles &&
+        settings.map(([name, value]) => {
+          const [label, values] = CHOICES[name] ?? [name, SIDES];
+          return (
+            <Dropdown
+              {...{ key: name, label, value }}
+              options={plainOptions(including(values, value))}
+              onChange={(chosen) => {
+                onChange(withTiles(state, tiles, { [name]: chosen }));
+              }}
+            />
+          );
+        })}
+      {Object.keys(state.call.options).length > 0 && (
+        <Button
+          title="Take every kernel option away"
+          onClick={() => {
+            onChange(withCall(state, { options: {} }));
+          }}
+        >
+          Default tiles
+        </Button>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,78 @@
+/** The controls that the tiling and shared-memory views share, above one of the two. */
+import type { JSX } from 'preact';
+import { useMemo } from 'preact/hooks';
+import { planTiles } from '../../extension/model/tiles/plan';
+import { DIRECTIONS } from '../../extension/model/tiles/types';
+import type { KeptCall } from '../../extension/protocol/heatmap';
+import type { GpuChoices, TileSubject } from '../../extension/protocol/tiles';
+import { Dropdown, Radios } from '../controls';
+import { Hatches } from '../hatches';
+import type { Region } from '../matrix/viewport';
+import { MemoryView } from '../shared-memory/memory-view';
+import { PlanCard } from '../shared-memory/plan-card';
+import { TilingView } from '../tiling/tiling-view';
+import { CallControls, TileControls } from './call-controls';
+import { gpusFor, questionOf, stateFor, type TileState } from './state';
+
+export const TILE_TABS = [
+  { value: 'tiling', text: 'Tiling' },
+  { value: 'memory', text: 'Shared memory' },
+] as const;
+export type TileView = (typeof TILE_TABS)[number]['value'];
+
+interface Props {
+  view: TileView;
+  state: TileState;
+  onChange: (state: TileState) => void;
+  gpus: GpuChoices;
+  subjects?: TileSubject[];
+  /** The subject's, where its tensors were kept. */
+  kept?: KeptCall | undefined;
+  onOpen?: (region: Region) => void;
+}
+
+export function TileViews(props: Props): JSX.Element {
+  const { view, state, onChange, subjects = [], kept, onOpen } = props;
+  const { subject, kernel, direction } = state;
+  const question = useMemo(() => questionOf(state), [state]);
+  const plan = useMemo(() => planTiles(question), [question]);
+  const gpus = gpusFor(state, props.gpus);
+  return (
+    <section class="layout tile-views">
+      <Hatches />
+      {subjects.length > 1 && (
+        <div class="toolbar">
+          <Dropdown
+            label="Call"
+            value={subjects.indexOf(subject)}
+            options={subjects.map(({ title }, value) => ({ value, text: title }))}
+            onChange={(at) => {
+              onChange(stateFor(subjects[at], state.gpu, direction));
+            }}
+          />
+        </div>
+      )}
+      <CallControls {...{ state, onChange, gpus }} local={props.gpus.local} />
+      <div class="toolbar">
+        <Radios
+          label="Pass"
+          value={direction}
+          options={DIRECTIONS.map((value) => ({ value, text: value }))}
+          onChange={(value) => {
+            onChange({ ...state, direction: value });
+          }}
+        />
+        {kernel === 'flex' && <TileControls {...{ state, onChange }} tiles={plan.tiles} />}
+      </div>
+      <PlanCard {...{ question, plan }} />
+      {view === 'memory' ? (
+        <MemoryView {...{ state, onChange, question, plan, gpus }} />
+      ) : (
+        plan.fit && <TilingView {...{ state, onChange, kept, onOpen }} tiles={plan.fit.tiles} />
+      )}
+      {[...plan.remarks, ...subject.remarks].map((remark) => (
+        <p class="remark">{remark}</p>
+      ))}
+    </section>
+  );
+}

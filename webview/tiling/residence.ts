@@ -1,0 +1,24 @@
+/** What a program has in shared memory at one step. */
+import {
+  type Axis,
+  type GridTile,
+  heldIn,
+  OPERANDS,
+  type Phase,
+} from '../../extension/model/tiles/schedule';
+
+export function operandsOf(axis: Axis, phase: Phase): string[] {
+  return OPERANDS[axis].filter((name) => name !== 'dO' || phase !== 'forward');
+}
+
+/** The tiles that the pipeline is already loading. It looks no further than its own loop. */
+export function aheadOf(visits: GridTile[], at: number, phase: Phase, stages: number): GridTile[] {
+  const [held, current] = [heldIn(phase), visits.at(at)];
+  return visits
+    .slice(at + 1, at + stages)
+    .filter((each) => each[held] === current?.[held] && each.work === current.work);
+}
+
+export function rowsOf(start: number, size: number, length: number): string {
+  return `${start} to ${Math.min(start + size, length) - 1}`;
+}
