@@ -41,8 +41,10 @@ def block_mask_of(call, mask_mod):
         counts = torch.zeros(1, 1, rows, dtype=torch.int32)
         return counts, torch.arange(columns, dtype=torch.int32).repeat(1, 1, rows, 1)
 
-    exact = {"seq_lengths": lengths} if torch.__version__ >= (2, 6) else {}
-    mask = BlockMask.from_kv_blocks(*blocks(), *blocks(), sizes, mask_mod, **exact)
+    if torch.__version__ >= (2, 6):
+        mask = BlockMask.from_kv_blocks(*blocks(), *blocks(), sizes, mask_mod, seq_lengths=lengths)
+    else:  # 2.5 keeps the keys' size first, as its create_block_mask stores it.
+        mask = BlockMask.from_kv_blocks(*blocks(), *blocks(), sizes[::-1], mask_mod)
     return mask.to("cuda")
 
 

@@ -14,6 +14,7 @@ from torch.nn.attention.flex_attention import flex_attention
 
 import flex_call
 import kernel_source
+import triton_check
 
 SIDES = {
     "forward": ["BLOCK_M", "BLOCK_N"],
@@ -112,6 +113,16 @@ def lower_graph(graph, inputs, settings, direction, wants_code):
     raise AssertionError("Inductor finished without lowering the graph.")
 
 
+def check(candidates, direction, stage):
+    """One compile stands for all candidates with the same sides."""
+    failures = {}
+    for candidate in candidates:
+        sides = tuple(candidate["tiles"][side] for side in SIDES[direction])
+        if sides not in failures:
+            failures[sides] = triton_check.failure_of(candidate["source"], stage)
+        candidate["failure"] = failures[sides]
+
+
 def lower(call):
     """Returns, by direction, the error or the kernel's name and candidates."""
     answers = {}
@@ -138,7 +149,9 @@ def lower(call):
         except Exception as error:
             for direction in directions:
                 answers.setdefault(direction, {**error_of(error), "stage": "front end"})
-    for answer in answers.values():
+    for direction, answer in answers.items():
+        if call.get("checkUntil"):
+            check(answer.get("candidates", []), direction, call["checkUntil"])
         for candidate in answer.get("candidates", []):
             source = candidate.pop("source")
             if wants_source:

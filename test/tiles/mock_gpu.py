@@ -55,6 +55,8 @@ def install(target):
     torch.cuda.init()
     if backend_of(target) == "hip":
         torch.version.hip, torch.version.cuda = "6.4.0", None
+        # Triton 3.1 and 3.2 ask ROCm's linker for its version before they compile anything.
+        os.environ.setdefault("TRITON_HIP_LLD_PATH", "/bin/true")
     torch.cuda.get_device_properties = lambda device=None: _device
     _describe(target)
 

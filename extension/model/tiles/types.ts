@@ -30,6 +30,10 @@ export interface TileCall {
   blockSize?: [number, number] | undefined;
   /** The lengths are symbolic, so the compiler cannot assume alignment. */
   isDynamic?: boolean | undefined;
+  /** Compiled with `dynamic=True`, so the batch and the mask's block size are symbolic too. */
+  isFullyDynamic?: boolean | undefined;
+  /** Query heads for each key head. Only the decoding kernel's tiles depend on it. */
+  groupSize?: number | undefined;
   /** float32 products may use TF32. */
   tf32?: boolean | undefined;
   maxAutotune?: boolean | undefined;
@@ -104,6 +108,8 @@ export interface Refusal {
   rule: string;
   /** A whole sentence on what meets it. */
   cure: string;
+  /** The release does not check this rule. It builds a kernel that is wrong or cannot launch. */
+  isUnchecked?: boolean | undefined;
 }
 
 /** What Inductor would try to compile. */
@@ -114,6 +120,8 @@ export type Choice =
       candidates: Tiles[];
       /** A short query goes to the decoding kernel, whose tiles and memory are not modelled. */
       isDecoding: boolean;
+      /** The options ask for this `BACKEND`, which is not Triton. The candidates are not used. */
+      otherBackend?: string | undefined;
       /** Whole sentences, as on options that this release ignores. */
       remarks: string[];
     };
