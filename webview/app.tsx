@@ -61,11 +61,15 @@ export function App({ diagnosis: { report, overview }, gpus, opening }: Props): 
   const tilesFor = (focus: TileFocus | undefined): TileState | undefined => {
     const { subject: at = 0, direction } = focus && 'subject' in focus ? focus : {};
     const subject = tilings.at(at);
-    const isPredicted = report.findings.every(({ evidence, predicted }) => !focus || evidence.tiles !== focus || predicted);
-    const gpu = (isPredicted ? overview.gpu : undefined) ?? subject?.gpu ?? (focus ? undefined : gpus.local);
+    const isPredicted = report.findings.every(
+      ({ evidence, predicted }) => !focus || evidence.tiles !== focus || predicted,
+    );
+    const gpu =
+      (isPredicted ? overview.gpu : undefined) ?? subject?.gpu ?? (focus ? undefined : gpus.local);
     return subject && stateFor(subject, gpu, direction);
   };
-  const kernelFor = (focus?: TileFocus): number => (focus && 'ownKernel' in focus ? focus.ownKernel : 0);
+  const kernelFor = (focus?: TileFocus): number =>
+    focus && 'ownKernel' in focus ? focus.ownKernel : 0;
   const [call, setCall] = useState(firstCall(overview));
   const [finding, setFinding] = useState(first);
   const [layout, setLayout] = useState(first?.evidence.layout?.id);

@@ -66,7 +66,9 @@ export function Radios<T extends string>(props: ChoiceProps<T>): JSX.Element {
   );
 }
 
-export function plainOptions<T extends string | number>(values: readonly T[]): { value: T; text: string }[] {
+export function plainOptions<T extends string | number>(
+  values: readonly T[],
+): { value: T; text: string }[] {
   return values.map((value) => ({ value, text: String(value) }));
 }
 

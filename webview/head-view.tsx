@@ -38,7 +38,11 @@ function outcomeOf({ call, state, hasBackward }: KeptCall, { findings }: Report)
 
 export function HeadView({ report, calls, call, onCall, region }: Props): JSX.Element {
   // A choice belongs to its call: another call opens on its own worst head.
-  const [choice, setChoice] = useState({ call, ...call.worst, ...(region && { sample: region.sample, head: region.head }) });
+  const [choice, setChoice] = useState({
+    call,
+    ...call.worst,
+    ...(region && { sample: region.sample, head: region.head }),
+  });
   const selection = choice.call === call ? choice : { call, ...call.worst };
   const { sample, head, role } = selection;
   // A predicted fault or a wrong mask leaves the real gradients sound, and shows in the weights.
@@ -98,7 +102,11 @@ export function HeadView({ report, calls, call, onCall, region }: Props): JSX.El
         />
       </div>
       {view === 'matrix' ? (
-        <MatrixView call={call} request={request} region={region?.call === call.call ? region : undefined} />
+        <MatrixView
+          call={call}
+          request={request}
+          region={region?.call === call.call ? region : undefined}
+        />
       ) : (
         <GradientView
           {...{ report, call, request, role }}

@@ -54,7 +54,7 @@ export function LayoutViews({ report, overview, view, id, finding, onLayout }: P
           {...{ key, callChoice }}
           question={picture.backends}
           gpu={about ? (about.predicted?.gpu ?? picture.backends.ranOn) : overview.gpu?.name}
- own={overview.gpu ? [overview.gpu] : []}
+          own={overview.gpu ? [overview.gpu] : []}
         />
       )}
     </section>

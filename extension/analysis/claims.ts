@@ -1,5 +1,12 @@
 /** The candidates that come from how calls were made, and from the exception that ended the script. */
-import { type CallLayout, type Capture, type Failure, fatalFailureOf, type Process, type Site } from '../capture/capture';
+import {
+  type CallLayout,
+  type Capture,
+  type Failure,
+  fatalFailureOf,
+  type Process,
+  type Site,
+} from '../capture/capture';
 import type { Gpu } from '../model/gpus';
 import type { Candidate } from './candidates';
 import { AUTOPSIES, INSPECTIONS, LAYOUT_INSPECTIONS, SITE_INSPECTIONS } from './causes';
@@ -36,7 +43,10 @@ export function claimedCandidates(
   return [...ofSites, ...ofProcesses];
 }
 
-export function asCandidate(claim: Claim | undefined, at: Occasion & Partial<Candidate>): Candidate[] {
+export function asCandidate(
+  claim: Claim | undefined,
+  at: Occasion & Partial<Candidate>,
+): Candidate[] {
   if (!claim) return [];
   return [{ ...claim, ...at, focus: at.call, investigate: () => ({ proof: claim.prove?.() }) }];
 }

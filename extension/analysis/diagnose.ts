@@ -29,10 +29,18 @@ export async function diagnose(
         : verdictWithoutFindings,
       capture: capture.path,
       calls: listSites(capture),
-      coverage: coverageOf(capture, surveys, judgement, { ...prediction, notes: [...prediction.notes, ...notes] }),
+      coverage: coverageOf(capture, surveys, judgement, {
+        ...prediction,
+        notes: [...prediction.notes, ...notes],
+      }),
       findings: judgement.findings,
       problem,
     },
-    overview: { ...overviewOf(capture, surveys, judgement), gpu: options.gpu, tilings: tiled.map(({ subject }) => subject), ownKernels: compiled.map(({ own }) => own) },
+    overview: {
+      ...overviewOf(capture, surveys, judgement),
+      gpu: options.gpu,
+      tilings: tiled.map(({ subject }) => subject),
+      ownKernels: compiled.map(({ own }) => own),
+    },
   };
 }

@@ -54,7 +54,10 @@ export async function predict(
     if (!isReplayable(call) || !call.stored.gradOut || !hasFiniteInputs(call)) continue;
     if (call.kind !== 'sdpa') {
       if (call.kind !== 'written')
-        gaps.set(call.site.id, `there is no prediction: the rounding of ${call.site.name} is not modelled`);
+        gaps.set(
+          call.site.id,
+          `there is no prediction: the rounding of ${call.site.name} is not modelled`,
+        );
       continue;
     }
     const choice = choose(call);

@@ -216,3 +216,4 @@ export type TensorFacts = z.infer<typeof tensor>;
 export type SourceLine = z.infer<typeof location>;
 export type ScriptException = z.infer<typeof exception>;
 export type Origin = z.infer<typeof origin>;
+export type TritonKernel = z.infer<typeof triton>;

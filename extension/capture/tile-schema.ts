@@ -40,5 +40,3 @@ export const triton = z.object({
   overflow: z.object({ resource: z.string(), required: count, limit: count }).optional(),
   trials: z.array(z.object({ stages: count, bytes: count })).optional(),
 });
-
-export type TritonKernel = z.infer<typeof triton>;

@@ -49,9 +49,7 @@ const asJson = (value: object): string => `${JSON.stringify(value, null, 2)}\n`;
 
 function print(report: Report, json: boolean | undefined): void {
   process.stdout.write(
-    json
-      ? asJson(report)
-      : formatReport(report, dirname(DIST)) + hintFor(report),
+    json ? asJson(report) : formatReport(report, dirname(DIST)) + hintFor(report),
   );
   process.exitCode = EXIT_STATUS[report.verdict];
 }
@@ -191,13 +189,15 @@ program
       .conflicts('gpu'),
   )
   .option(...JSON_OPTION)
-  .action(async (file: string, { json, ...options }: Omit<ReplayRequest, 'file' | 'gpu'> & Options) => {
-    const gpu = await gpuIn(options);
-    const { report } = await withEngine(json, (engine) =>
-      engine.diagnose('replay', { file, ...options, gpu }),
-    );
-    print(report, json);
-  });
+  .action(
+    async (file: string, { json, ...options }: Omit<ReplayRequest, 'file' | 'gpu'> & Options) => {
+      const gpu = await gpuIn(options);
+      const { report } = await withEngine(json, (engine) =>
+        engine.diagnose('replay', { file, ...options, gpu }),
+      );
+      print(report, json);
+    },
+  );
 
 program
   .command('backends')

@@ -72,7 +72,10 @@ function pairIn(text: string, example: string): [string, string] {
 function kernelOption(text: string, earlier: KernelOptions = {}): KernelOptions {
   const [name, value] = pairIn(text, 'BLOCK_M1=32');
   const truth = { true: true, false: false }[value.toLowerCase() as 'true'] as boolean | undefined;
-  return { ...earlier, [name]: /^-?\d{1,9}(\.\d+)?$/.test(value) ? Number(value) : (truth ?? value) };
+  return {
+    ...earlier,
+    [name]: /^-?\d{1,9}(\.\d+)?$/.test(value) ? Number(value) : (truth ?? value),
+  };
 }
 
 function limit(text: string, earlier: Partial<GpuLimits> = {}): Partial<GpuLimits> {
@@ -106,7 +109,11 @@ export function withTileOptions(command: Command): Command {
     )
     .option('--head-dim <d>', 'of q and k', upTo(WIDEST))
     .option('--value-dim <d>', 'of v (default: the head dim)', upTo(WIDEST))
-    .option('--torch <version>', 'the release that you train with (default: the newest known)', version)
+    .option(
+      '--torch <version>',
+      'the release that you train with (default: the newest known)',
+      version,
+    )
     .option('--option <key=value>', 'one of kernel_options; may be repeated', kernelOption)
     .option('--bias <dtype>', 'a captured [query, key] tensor; may be repeated', captured('pair'))
     .option('--learned-bias', 'that tensor needs a gradient')

@@ -3,11 +3,7 @@ import { basename, dirname } from 'node:path';
 import * as vscode from 'vscode';
 import { type EngineClient, NO_PYTHON } from '../engine/client';
 import { counted } from '../model/format';
-import {
-  type Diagnosis,
-  type Progress,
-  uncheckedDiagnosis,
-} from '../protocol/engine-messages';
+import { type Diagnosis, type Progress, uncheckedDiagnosis } from '../protocol/engine-messages';
 import { CheckProblem } from '../protocol/report';
 import { formatReport } from '../protocol/text';
 import type { Engines } from './engines';

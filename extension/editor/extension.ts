@@ -73,7 +73,9 @@ export function activate(context: vscode.ExtensionContext): void {
       const subject = await tileSubjectAt(uri, options?.offset);
       // A run knows what the source leaves open.
       for (const result of results.all.filter(({ isStale }) => !isStale)) {
-        const at = result.overview.tilings.findIndex(({ place }) => isSamePlace(place, subject.place));
+        const at = result.overview.tilings.findIndex(({ place }) =>
+          isSamePlace(place, subject.place),
+        );
         if (at >= 0) return show(result, { subject: at, direction: 'backward' });
       }
       planner.showTiles(subject, await gpuChoices(uri));
@@ -145,9 +147,17 @@ function pythonFile(given: vscode.Uri | undefined): vscode.Uri {
 }
 
 function isSamePlace(one: Place | undefined, other: Place | undefined): boolean {
-  return one !== undefined && one.line === other?.line && vscode.Uri.file(one.file).fsPath === other.file;
+  return (
+    one !== undefined && one.line === other?.line && vscode.Uri.file(one.file).fsPath === other.file
+  );
 }
 
 function hasPictures({ overview }: Result): boolean {
-  return overview.calls.length + overview.layouts.length + overview.tilings.length + overview.ownKernels.length > 0;
+  return (
+    overview.calls.length +
+      overview.layouts.length +
+      overview.tilings.length +
+      overview.ownKernels.length >
+    0
+  );
 }

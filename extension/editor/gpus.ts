@@ -16,7 +16,9 @@ function customGpus(resource?: vscode.Uri): Gpu[] {
     const where = `In attnscope.customGpus, "${name}"`;
     const known = typeof like === 'string' ? findGpu(like) : undefined;
     if (!known) throw usage(`${where} is not "like" a known GPU.`, `Name one of ${KNOWN_GPUS}.`);
-    const fault = Object.entries(limits).map(([key, value]) => faultInLimit(key, value)).find(Boolean);
+    const fault = Object.entries(limits)
+      .map(([key, value]) => faultInLimit(key, value))
+      .find(Boolean);
     if (fault) throw usage(`${where} has a bad limit.`, fault);
     return withLimits(known, name, limits);
   });

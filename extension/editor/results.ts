@@ -59,7 +59,10 @@ export class Results implements vscode.Disposable {
 }
 
 /** A place with no file had none of the user's code beneath it, and falls to the subject. */
-export function locate({ file, line = 0 }: Partial<Place>, { subject }: Pick<Result, 'subject'>): vscode.Location {
+export function locate(
+  { file, line = 0 }: Partial<Place>,
+  { subject }: Pick<Result, 'subject'>,
+): vscode.Location {
   const row = Math.max(0, line - 1);
   return new vscode.Location(file ? vscode.Uri.file(file) : subject, new vscode.Position(row, 0));
 }

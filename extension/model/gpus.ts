@@ -86,7 +86,8 @@ export const LIMIT_NAMES = Object.keys(CDNA) as (keyof GpuLimits)[];
 /** Of the two figures for shared memory, one that is left out follows the other. */
 export function withLimits(like: Gpu, name: string, given: Partial<GpuLimits>): Gpu {
   const { sharedReserved, ...limits } = { ...like.limits, ...given };
-  if (given.sharedPerBlock) limits.sharedPerSm = given.sharedPerSm ?? given.sharedPerBlock + sharedReserved;
+  if (given.sharedPerBlock)
+    limits.sharedPerSm = given.sharedPerSm ?? given.sharedPerBlock + sharedReserved;
   else limits.sharedPerBlock = Math.max(0, limits.sharedPerSm - sharedReserved);
   return { ...like, name, limits: { ...limits, sharedReserved } };
 }

@@ -3,7 +3,13 @@ import { type Alternative, RANKING } from '../model/tiles/advice';
 import type { Fit } from '../model/tiles/fit';
 import type { TilePlan, TileQuestion } from '../model/tiles/plan';
 import type { Footprint } from '../model/tiles/types';
-import { describeBriefly, describeNeed, describeTiles, formatOptions, grouped } from '../model/tiles/wording';
+import {
+  describeBriefly,
+  describeNeed,
+  describeTiles,
+  formatOptions,
+  grouped,
+} from '../model/tiles/wording';
 import type { Figure } from './report';
 
 export interface TileAccount {
@@ -48,7 +54,7 @@ export function accountOf(
   const { fit, fallback, outcome } = plan;
   const need = `${direction}'s ${describeTiles(fit.tiles)} need ${describeNeed(fit, gpu)}.`;
   const isRescued = fallback?.fits === true;
-  const isFailure = outcome === 'overflows' && (fallback?.fits ?? false) === false;
+  const isFailure = outcome === 'overflows' && (!fallback || fallback.fits === false);
   const sequel = [
     ...(outcome === 'borderline' ? ['That is borderline: only a compile can tell.'] : []),
     ...(fallback ? [describeFallback(fallback)] : []),
@@ -81,6 +87,10 @@ function figuresOf({ footprint }: Fit, { gpu, direction }: TileQuestion): Figure
       label: `bytes of shared memory in ${direction}`,
       ...{ value: footprint.bytes, basis: BASES[footprint.basis] },
     },
-    { label: `the most that ${gpu.name} allows`, value: gpu.limits.sharedPerBlock, basis: 'derived' },
+    {
+      label: `the most that ${gpu.name} allows`,
+      value: gpu.limits.sharedPerBlock,
+      basis: 'derived',
+    },
   ];
 }

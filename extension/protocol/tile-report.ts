@@ -45,7 +45,16 @@ export type TilesReport = (FitReport | NoKernel) & {
 
 function fitReport({ tiles, footprint, fits, occupancy }: Fit): FitReport {
   const { bytes, low, high, basis, buffers, tensorMemory } = footprint;
-  return { tiles, sharedBytes: bytes, range: [low, high], basis, fits, buffers, tensorMemory, occupancy };
+  return {
+    tiles,
+    sharedBytes: bytes,
+    range: [low, high],
+    basis,
+    fits,
+    buffers,
+    tensorMemory,
+    occupancy,
+  };
 }
 
 export function tilesReport(question: TileQuestion): TilesReport {

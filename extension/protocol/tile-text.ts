@@ -25,7 +25,9 @@ export function formatTiles(report: TilesReport, root: string): string {
     ...findings.map(({ severity, code, message, fix, docs }) => [
       `${severity} [${code}]`,
       `  ${message}`,
-      ...(code === 'no-kernel-config' || alternatives.length === 0 ? [`  Fix: ${fix.summary}`] : []),
+      ...(code === 'no-kernel-config' || alternatives.length === 0
+        ? [`  Fix: ${fix.summary}`]
+        : []),
       `  More: ${root}/${docs}`,
     ]),
     alternatives.length === 0
@@ -52,7 +54,8 @@ function formatFit(report: FitReport & { limitBytes: number }): string[] {
   const row = (name: string, text: string): string => `  ${name.padEnd(15)}${text}`;
   const evidence = describeBasis({ basis, low: range[0], high: range[1] });
   const parts = byName(buffers).map(
-    ({ name, bytes, copies }) => `${name} ${grouped(bytes)}${copies > 1 ? ` (${copies} stages)` : ''}`,
+    ({ name, bytes, copies }) =>
+      `${name} ${grouped(bytes)}${copies > 1 ? ` (${copies} stages)` : ''}`,
   );
   return [
     row('Tiles', describeTiles(tiles)),

@@ -14,7 +14,17 @@ import { type Answer, usePicture } from '../pictures';
 import { paint, type Painting } from './draw';
 import { Plot, plotWidth } from './plot';
 import { type Layer, LAYERS, Tiles } from './tiles';
-import { CENTRE, deepestZoom, framing, placed, type Region, viewFor, type Viewport, wholeOf, zoomedBy } from './viewport';
+import {
+  CENTRE,
+  deepestZoom,
+  framing,
+  placed,
+  type Region,
+  viewFor,
+  type Viewport,
+  wholeOf,
+  zoomedBy,
+} from './viewport';
 
 const OVERFLOWING: Record<Overflow['of'], string> = {
   score: 'A score',

@@ -44,9 +44,16 @@ export function AcrossGpus({ title, rows, current, onGpu }: Props): JSX.Element 
           const { mark, word, kind } = markOf(fits);
           const limit = gpu.limits.sharedPerBlock;
           return (
-            <tr class={kind} title={`${gpu.target}: ${grouped(bytes)} of ${grouped(limit)} bytes (${basis})`}>
+            <tr
+              class={kind}
+              title={`${gpu.target}: ${grouped(bytes)} of ${grouped(limit)} bytes (${basis})`}
+            >
               <th scope="row">
-                <button aria-pressed={gpu.name === current?.name} disabled={!onGpu} onClick={() => onGpu?.(gpu)}>
+                <button
+                  aria-pressed={gpu.name === current?.name}
+                  disabled={!onGpu}
+                  onClick={() => onGpu?.(gpu)}
+                >
                   {gpu.name}
                 </button>
               </th>

@@ -53,7 +53,13 @@ export function BufferBar({ footprint, limit, owner }: Props): JSX.Element {
           );
         })}
         {bytes > limit && (
-          <rect class="flaw" x={x(limit)} y={TOP + HEIGHT - 9} width={x(bytes) - x(limit)} height={9} />
+          <rect
+            class="flaw"
+            x={x(limit)}
+            y={TOP + HEIGHT - 9}
+            width={x(bytes) - x(limit)}
+            height={9}
+          />
         )}
         {low < high && (
           <path class="range" d={`M${x(low)} ${TOP + HEIGHT + 2}v6m0 -3H${x(high)}m0 -3v6`} />

@@ -1,7 +1,7 @@
 /** Block size by stages, with what fits. */
 import type { JSX } from 'preact';
 import { useMemo } from 'preact/hooks';
-import { considered, SIDES, STAGES, tilesOf } from '../../extension/model/tiles/advice';
+import { considered, SIDE_ROWS, STAGES, tilesOf } from '../../extension/model/tiles/advice';
 import { sameTiles } from '../../extension/model/tiles/fit';
 import type { TileQuestion } from '../../extension/model/tiles/plan';
 import type { KernelOptions, Tiles } from '../../extension/model/tiles/types';
@@ -18,7 +18,7 @@ export function FitMap({ question, tiles, onOptions }: Props): JSX.Element | nul
   const { direction, gpu } = question;
   const rows = useMemo(
     () =>
-      SIDES.flatMap((queries) => SIDES.map((keys): [number, number] => [queries, keys]))
+      SIDE_ROWS.flatMap((queries) => SIDE_ROWS.map((keys): [number, number] => [queries, keys]))
         .map((sides) => ({
           name: sides.join('×'),
           cells: STAGES.map((stages) =>

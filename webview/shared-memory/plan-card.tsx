@@ -18,7 +18,13 @@ const ACCENTS: Record<TilePlan['outcome'], string> = {
   unknown: 'note',
 };
 
-export function PlanCard({ question, plan }: { question: TileQuestion; plan: TilePlan }): JSX.Element {
+export function PlanCard({
+  question,
+  plan,
+}: {
+  question: TileQuestion;
+  plan: TilePlan;
+}): JSX.Element {
   const { kernel, direction, gpu, call } = question;
   const { outcome, fit, fallback, refusal } = plan;
   const hasOptions = kernel === 'flex' && Object.keys(call.options).length > 0;

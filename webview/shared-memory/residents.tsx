@@ -5,7 +5,13 @@ import type { Fit } from '../../extension/model/tiles/fit';
 import type { Limiter } from '../../extension/model/tiles/occupancy';
 import { describeOccupancy, grouped } from '../../extension/model/tiles/wording';
 
-export function Residents({ fit, gpu }: { fit: Pick<Fit, 'occupancy'> & { footprint: { bytes: number } }; gpu: Gpu }): JSX.Element {
+export function Residents({
+  fit,
+  gpu,
+}: {
+  fit: Pick<Fit, 'occupancy'> & { footprint: { bytes: number } };
+  gpu: Gpu;
+}): JSX.Element {
   const { blocks, allowedBy, limitedBy } = fit.occupancy;
   const { sharedPerSm, sharedReserved } = gpu.limits;
   const share = Math.min(1 / blocks, (fit.footprint.bytes + sharedReserved) / sharedPerSm);

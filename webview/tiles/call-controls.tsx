@@ -1,7 +1,7 @@
 /** The call, the GPU and the tiles, as controls. */
 import type { JSX } from 'preact';
 import type { Gpu } from '../../extension/model/gpus';
-import { SIDES, STAGES } from '../../extension/model/tiles/advice';
+import { SIDE_ROWS, STAGES } from '../../extension/model/tiles/advice';
 import { KERNEL_FAMILIES } from '../../extension/model/tiles/plan';
 import { FLEX_SERIES, flexRelease } from '../../extension/model/tiles/releases';
 import {
@@ -47,7 +47,11 @@ export function CallControls({
     (value: TileCall[Name]): void => {
       onChange(withCall(state, { [name]: value }));
     };
-  const tick = (label: string, name: 'maxAutotune' | 'isDynamic' | 'tf32' | 'causal' | 'dropout', title: string): JSX.Element => (
+  const tick = (
+    label: string,
+    name: 'maxAutotune' | 'isDynamic' | 'tf32' | 'causal' | 'dropout',
+    title: string,
+  ): JSX.Element => (
     <Checkbox {...{ label, title }} checked={Boolean(call[name])} onChange={set(name)} />
   );
   const pairs = call.captured.filter(({ by }) => by === 'pair');
@@ -83,13 +87,20 @@ export function CallControls({
             onChange={set('torch')}
           />
         )}
-        <Dropdown label="Dtype" value={call.dtype} options={plainOptions(TILE_DTYPES)} onChange={set('dtype')} />
+        <Dropdown
+          label="Dtype"
+          value={call.dtype}
+          options={plainOptions(TILE_DTYPES)}
+          onChange={set('dtype')}
+        />
         <NumberField
           label="Head dim"
           value={call.qkDim}
           most={WIDEST}
           onChange={(qkDim) => {
-            onChange(withCall(state, { qkDim, vDim: call.vDim === call.qkDim ? qkDim : call.vDim }));
+            onChange(
+              withCall(state, { qkDim, vDim: call.vDim === call.qkDim ? qkDim : call.vDim }),
+            );
           }}
         />
         {isFlex && (
@@ -110,7 +121,12 @@ export function CallControls({
         <summary>More about the call</summary>
         <div class="toolbar">
           <NumberField label="Value dim" value={call.vDim} most={WIDEST} onChange={set('vDim')} />
-          <NumberField label="Queries" value={call.queries} most={LONGEST} onChange={set('queries')} />
+          <NumberField
+            label="Queries"
+            value={call.queries}
+            most={LONGEST}
+            onChange={set('queries')}
+          />
           <NumberField label="Keys" value={call.keys} most={LONGEST} onChange={set('keys')} />
           {isFlex && (
             <>
@@ -159,13 +175,17 @@ const CHOICES: Partial<Record<string, [label: string, values: number[]]>> = {
   num_warps: ['Warps', [2, 4, 8]],
 };
 
-export function TileControls({ state, onChange, tiles }: Props & { tiles: Tiles | undefined }): JSX.Element {
+export function TileControls({
+  state,
+  onChange,
+  tiles,
+}: Props & { tiles: Tiles | undefined }): JSX.Element {
   const settings = Object.entries(tiles ?? {}) as [keyof Tiles, number][];
   return (
     <>
       {tiles &&
         settings.map(([name, value]) => {
-          const [label, values] = CHOICES[name] ?? [name, SIDES];
+          const [label, values] = CHOICES[name] ?? [name, SIDE_ROWS];
           return (
             <Dropdown
               {...{ key: name, label, value }}

@@ -8,7 +8,13 @@ import { Tabs } from '../tabs';
 import { stateFor } from './state';
 import { TILE_TABS, type TileView, TileViews } from './tile-views';
 
-export function Planner({ subject, gpus }: { subject: TileSubject; gpus: GpuChoices }): JSX.Element {
+export function Planner({
+  subject,
+  gpus,
+}: {
+  subject: TileSubject;
+  gpus: GpuChoices;
+}): JSX.Element {
   const [view, setView] = useState<TileView>('memory');
   const [state, setState] = useState(stateFor(subject, subject.gpu ?? gpus.local));
   return (

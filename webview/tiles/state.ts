@@ -20,7 +20,9 @@ export function stateFor(
 
 /** The compiler's figures are of the call as it was. */
 export function questionOf({ subject, ...question }: TileState): TileQuestion {
-  const [now, then] = [question, subject].map(({ call }) => JSON.stringify({ ...call, options: {} }));
+  const [now, then] = [question, subject].map(({ call }) =>
+    JSON.stringify({ ...call, options: {} }),
+  );
   return { ...question, figures: now === then ? subject.figures : [] };
 }
 
@@ -33,7 +35,9 @@ export function withTiles(state: TileState, tiles: Tiles, change: Partial<Tiles>
   const { call, gpu, direction } = state;
   const prefix = direction === 'forward' ? 'fwd_' : 'bwd_';
   const options = optionsFor({ ...tiles, ...change }, call, gpu.target);
-  const others = Object.entries(call.options).filter(([key]) => !(key.replace(prefix, '') in change));
+  const others = Object.entries(call.options).filter(
+    ([key]) => !(key.replace(prefix, '') in change),
+  );
   return withCall(state, { options: options ?? { ...Object.fromEntries(others), ...change } });
 }
 

@@ -52,7 +52,8 @@ export function Grid(props: Props): JSX.Element {
   const height = Math.round(clamp((width * cells.queries) / cells.keys, width / 3, width));
   const pixels = { queries: height, keys: width };
   const side = byAxis((axis) => pixels[axis] / count[axis]);
-  const place = (axis: Axis, cell: number): number => ((cell - start[axis]) * pixels[axis]) / cells[axis];
+  const place = (axis: Axis, cell: number): number =>
+    ((cell - start[axis]) * pixels[axis]) / cells[axis];
   const box = (each: Sizes): Record<'x' | 'y' | 'width' | 'height', number> => ({
     ...{ x: place('keys', each.keys), y: place('queries', each.queries) },
     ...{ width: side.keys, height: side.queries },
@@ -71,7 +72,9 @@ export function Grid(props: Props): JSX.Element {
     () =>
       Object.keys(KINDS).map((kind) => {
         const own = grid.filter((each) => kindOf(each) === kind).map(box);
-        const outline = own.map(({ x, y }) => `M${x} ${y}h${side.keys}v${side.queries}h${-side.keys}z`);
+        const outline = own.map(
+          ({ x, y }) => `M${x} ${y}h${side.keys}v${side.queries}h${-side.keys}z`,
+        );
         return <path class={`tile-${kind}`} d={outline.join('')} />;
       }),
     [grid, width, height],
@@ -94,7 +97,8 @@ export function Grid(props: Props): JSX.Element {
     return (
       <g class={`operand operand-${name}`}>
         <rect class="buffer" {...band(0, pixels[axis])} />
-        {axis !== held && ahead.map((each) => <rect class={`buffer-${name} ahead`} {...part(each)} />)}
+        {axis !== held &&
+          ahead.map((each) => <rect class={`buffer-${name} ahead`} {...part(each)} />)}
         {current && <rect class={`buffer-${name} present`} {...part(current)} />}
         <text
           class="label"
@@ -107,13 +111,18 @@ export function Grid(props: Props): JSX.Element {
     );
   };
 
-  const tileAt = (index: Sizes): GridTile | undefined => grid.at(index.queries * count.keys + index.keys);
+  const tileAt = (index: Sizes): GridTile | undefined =>
+    grid.at(index.queries * count.keys + index.keys);
   const moveTo = (index: Sizes): Sizes => {
     const inside = byAxis((axis) => clamp(Math.floor(index[axis]), 0, count[axis] - 1));
     setCursor(inside);
     return inside;
   };
-  const pointTo = ({ clientX, clientY, currentTarget }: MouseEvent & { currentTarget: Element }): Sizes => {
+  const pointTo = ({
+    clientX,
+    clientY,
+    currentTarget,
+  }: MouseEvent & { currentTarget: Element }): Sizes => {
     const { left, top } = currentTarget.getBoundingClientRect();
     return moveTo({ queries: (clientY - top) / side.queries, keys: (clientX - left) / side.keys });
   };
@@ -123,7 +132,11 @@ export function Grid(props: Props): JSX.Element {
   };
   const onKeyDown = (event: KeyboardEvent): void => {
     const step = ARROWS[event.key];
-    if (step) moveTo({ queries: (cursor?.queries ?? -step[0]) + step[0], keys: (cursor?.keys ?? -step[1]) + step[1] });
+    if (step)
+      moveTo({
+        queries: (cursor?.queries ?? -step[0]) + step[0],
+        keys: (cursor?.keys ?? -step[1]) + step[1],
+      });
     else if (event.key === 'Enter') pick(cursor);
     else return;
     event.preventDefault();
@@ -144,11 +157,16 @@ export function Grid(props: Props): JSX.Element {
         <svg width="100%" height="100%">
           <g transform={`translate(${MARGIN.left} ${MARGIN.top})`}>
             {!painting && shapes}
-            {Math.min(side.queries, side.keys) >= 5 && <path class="tile-edges" d={rulings(tile)} />}
+            {Math.min(side.queries, side.keys) >= 5 && (
+              <path class="tile-edges" d={rulings(tile)} />
+            )}
             {unit && pixels.keys * unit.keys >= 10 * cells.keys && (
               <path class="unit-edges" d={rulings(unit)} />
             )}
-            <path class="gap" d={`M${limit.keys} 0H${width}V${height}H0V${limit.queries}H${limit.keys}z`} />
+            <path
+              class="gap"
+              d={`M${limit.keys} 0H${width}V${height}H0V${limit.queries}H${limit.keys}z`}
+            />
             <Axes
               rows={{ name: 'query', start: start.queries, size: cells.queries, pixels: height }}
               columns={{ name: 'key', start: start.keys, size: cells.keys, pixels: width }}
@@ -203,6 +221,8 @@ function describe(
   return [
     `Queries ${rows.queries}, keys ${rows.keys}: ${KINDS[kindOf(pointed)]}${isRagged ? ', ragged' : ''}.`,
     `${visible.toLocaleString('en')} of ${cells.toLocaleString('en')} cells are visible.`,
-    ...(layer && value !== undefined && visible > 0 ? [`${LAYERS[layer].name}: ${formatNumber(value, 3)}.`] : []),
+    ...(layer && value !== undefined && visible > 0
+      ? [`${LAYERS[layer].name}: ${formatNumber(value, 3)}.`]
+      : []),
   ].join(' ');
 }

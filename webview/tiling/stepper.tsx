@@ -38,7 +38,9 @@ export function Stepper({ visits, at, onStep, phase, tile, call, stages }: Props
   }, [isPlaying, at, visits]);
   const current = visits.at(at);
   const held = heldIn(phase);
-  const nextProgram = visits.findIndex((each, index) => index > at && each[held] !== current?.[held]);
+  const nextProgram = visits.findIndex(
+    (each, index) => index > at && each[held] !== current?.[held],
+  );
   const move = (text: string, title: string, to: number): JSX.Element => (
     <Button
       title={title}

@@ -68,7 +68,11 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
   const tile = tileIn(phase, tiles);
   const unit = unitOf(kernel, tile, call.blockSize, Boolean(call.causal));
   const window = windowOf(call, tile, unit, first);
-  const view = byAxis((axis) => ({ start: window.start[axis], end: window.end[axis], bin: tile[axis] }));
+  const view = byAxis((axis) => ({
+    start: window.start[axis],
+    end: window.end[axis],
+    bin: tile[axis],
+  }));
   const answer = usePicture('matrix', isReal ? { call: kept.call, ...head, view } : undefined);
   const picture = isReal && !answer.isLoading ? answer.picture : undefined;
   const layout = JSON.stringify([window, unit, phase, kernel, isReal, pattern, span]);
@@ -84,7 +88,8 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
     setStep({ layout, at: to });
   };
   const palette = PALETTES[useLightTheme() ? 'light' : 'dark'];
-  const layer = overlay === 'none' || (overlay === 'scoreGradient' && !kept?.hasBackward) ? undefined : overlay;
+  const layer =
+    overlay === 'none' || (overlay === 'scoreGradient' && !kept?.hasBackward) ? undefined : overlay;
   const painting = useMemo(
     () => picture && layer && paint(new Statistics(picture), layer, false, palette),
     [picture, layer, palette],
@@ -144,7 +149,13 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
           .filter((axis) => window.end[axis] - window.start[axis] < call[axis])
           .map((axis) => (
             <NumberField
-              {...{ key: axis, label: FIRST[axis], value: first[axis], least: 0, most: call[axis] - 1 }}
+              {...{
+                key: axis,
+                label: FIRST[axis],
+                value: first[axis],
+                least: 0,
+                most: call[axis] - 1,
+              }}
               onChange={(value) => {
                 setFirst({ ...first, [axis]: value });
               }}

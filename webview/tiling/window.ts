@@ -14,5 +14,9 @@ export function windowOf(size: Sizes, tile: Sizes, unit: Sizes | undefined, firs
     const start = clamp(step * Math.floor(first[axis] / step), 0, last);
     return { start, end: Math.min(size[axis], start + reach) };
   });
-  return { tile, start: byAxis((axis) => edges[axis].start), end: byAxis((axis) => edges[axis].end) };
+  return {
+    tile,
+    start: byAxis((axis) => edges[axis].start),
+    end: byAxis((axis) => edges[axis].end),
+  };
 }

@@ -10,7 +10,8 @@ export function markCrash(process: Process, flex: Tiled[]): void {
   const complaint = process.exception?.message ?? '';
   const [overflow, lowering] = [overflowIn(complaint), failedLoweringIn(complaint)];
   const failure = fatalFailureOf(process);
-  const kernel = overflow && process.kernels.findLast((each) => each.overflow?.required === overflow.required);
+  const kernel =
+    overflow && process.kernels.findLast((each) => each.overflow?.required === overflow.required);
   if (kernel && !kernel.flex) return;
   const tiled =
     flex.find(({ calls }) => calls.some((call) => call === failure?.call)) ??

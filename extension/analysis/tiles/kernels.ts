@@ -1,6 +1,6 @@
 /** The Triton kernels that the probe saw, as the tile model and the panel take them. */
 import type { Capture, Process } from '../../capture/capture';
-import type { TritonKernel } from '../../capture/tile-schema';
+import type { TritonKernel } from '../../capture/schema';
 import { findGpu, type Gpu, gpuOfDevice, withLimits } from '../../model/gpus';
 import type { Tiles } from '../../model/tiles/types';
 import type { OwnKernel } from '../../protocol/tiles';
@@ -18,7 +18,11 @@ export function tilesOfKernel({ constants, stages, warps, flex }: TritonKernel):
     : { BLOCK_M, BLOCK_N, ...launch };
 }
 
-export function configurationOf({ constants, stages, warps }: TritonKernel): Record<string, number> {
+export function configurationOf({
+  constants,
+  stages,
+  warps,
+}: TritonKernel): Record<string, number> {
   return { ...constants, num_stages: stages, num_warps: warps };
 }
 
@@ -40,7 +44,10 @@ export function ownKernelsOf({ processes }: Capture): Compiled[] {
       const own: OwnKernel = {
         ...{ name, place: placeOf(location), target, bytes, warps, registers },
         configuration: configurationOf(kernel),
-        gpu: known && isShared ? withLimits(known, known.name, { sharedPerBlock: overflow.limit }) : known,
+        gpu:
+          known && isShared
+            ? withLimits(known, known.name, { sharedPerBlock: overflow.limit })
+            : known,
       };
       const key = JSON.stringify([name, own.place, target, own.configuration, bytes]);
       if (!found.has(key) || kernel.trials) found.set(key, { own, kernel, process });

@@ -1,15 +1,15 @@
 /** A capture's calls, as the tile model takes them. */
 import type { Call, Capture, Process, Site } from '../../capture/capture';
-import type { TritonKernel } from '../../capture/tile-schema';
+import type { TritonKernel } from '../../capture/schema';
 import { chooseTiles } from '../../model/tiles/choice';
 import { DTYPES_IN_TORCH, failedLoweringIn } from '../../model/tiles/errors';
 import { sameTiles } from '../../model/tiles/fit';
 import { optionsFor } from '../../model/tiles/pasting';
 import { withOneStage } from '../../model/tiles/plan';
+import { directionOf } from '../../model/tiles/sides';
 import {
   type CompilerFigure,
   type Direction,
-  directionOf,
   ELEMENT_BYTES,
   type TileCall,
   type TileDtype,
@@ -62,20 +62,28 @@ export function tiledOf(capture: Capture): Tiled[] {
 
 /** Lengths matter only by whether they are short, and whether blocks divide them. */
 function formKey({ queries, keys, ...rest }: TileCall): string {
-  return JSON.stringify([rest, queries < MASK_BLOCK, queries % MASK_BLOCK > 0, keys % MASK_BLOCK > 0]);
+  return JSON.stringify([
+    rest,
+    queries < MASK_BLOCK,
+    queries % MASK_BLOCK > 0,
+    keys % MASK_BLOCK > 0,
+  ]);
 }
 
 /** Each form of a flex call, and one call of any other. */
 function formsAt(all: Call[]): Tiled[] {
   const calls = all.filter(({ isRepeat }) => !isRepeat);
-  const lengths = new Set(calls.map(({ tensors: { q, k } }) => [q, k].map((t) => t.shape.at(-2)).join()));
+  const lengths = new Set(
+    calls.map(({ tensors: { q, k } }) => [q, k].map((t) => t.shape.at(-2)).join()),
+  );
   const groups = new Map<string, Call[]>();
   for (const call of calls) {
     const key = call.flex ? formKey(tileCallOf(call, lengths.size > 1)) : '';
     if (groups.get(key)?.push(call) === undefined) groups.set(key, [call]);
   }
   return [...groups.values()].map((group) => {
-    const kept = group.find((each) => isReplayable(each) && each.backward) ?? group.find(isReplayable);
+    const kept =
+      group.find((each) => isReplayable(each) && each.backward) ?? group.find(isReplayable);
     const shown = kept ?? group[0];
     const { site, process } = shown;
     const call = tileCallOf(shown, lengths.size > 1);
@@ -108,6 +116,8 @@ function tileCallOf(call: Call, haveLengthsChanged: boolean): TileCall {
       ...{ ...shared, options: flex.options, blockSize: flex.blockSize },
       ...{ captured: flex.captured ?? [], maxAutotune: compilation?.maxAutotune },
       isDynamic: compilation?.dynamic ?? haveLengthsChanged,
+      isFullyDynamic: compilation?.dynamic ?? false,
+      groupSize: q.shape[1] / k.shape[1],
     };
   }
   const isBias = mask && mask.dtype !== 'bool' && call.kind === 'sdpa';
@@ -126,12 +136,18 @@ function remarksOn({ flex, site, tensors }: Call): string[] {
   ];
 }
 
-const DTYPES_IN_TRITON: Partial<Record<string, TileDtype>> = { bf16: 'bf16', fp16: 'f16', fp32: 'f32' };
+const DTYPES_IN_TRITON: Partial<Record<string, TileDtype>> = {
+  bf16: 'bf16',
+  fp16: 'f16',
+  fp32: 'f32',
+};
 
 function mayBeOf({ constants, flex }: TritonKernel, call: TileCall): boolean {
   const { QK_HEAD_DIM, V_HEAD_DIM } = constants;
   return (
-    DTYPES_IN_TRITON[flex?.dtype ?? ''] === call.dtype && QK_HEAD_DIM === call.qkDim && V_HEAD_DIM === call.vDim
+    DTYPES_IN_TRITON[flex?.dtype ?? ''] === call.dtype &&
+    QK_HEAD_DIM === call.qkDim &&
+    V_HEAD_DIM === call.vDim
   );
 }
 
@@ -160,7 +176,8 @@ function addHidden(kernel: TritonKernel, process: Process, hidden: Tiled[]): voi
   const choice = chooseTiles(call, target, directionOf(tiles));
   const retried = (each: Tiles): Tiles[] => [each, withOneStage(each, call) ?? each];
   const isChosen =
-    'candidates' in choice && choice.candidates.flatMap(retried).some((each) => sameTiles(each, tiles));
+    'candidates' in choice &&
+    choice.candidates.flatMap(retried).some((each) => sameTiles(each, tiles));
   if (!isChosen) call.options = optionsFor(tiles, call, target) ?? call.options;
   attach(kernel, tiled);
 }
@@ -187,5 +204,12 @@ function hiddenCall(
     ...{ place: placeOf(location), kernel: 'flex', call, gpu: gpuOf(process) },
     ...{ figures: [], remarks: [HIDDEN] },
   };
-  return { subject, site: { id: -1, name: 'flex_attention', location }, process, calls: [], kernels: [], isFlex: true };
+  return {
+    subject,
+    site: { id: -1, name: 'flex_attention', location },
+    process,
+    calls: [],
+    kernels: [],
+    isFlex: true,
+  };
 }

@@ -19,8 +19,11 @@ export function flexCallAt(text: string, offset: number): WrittenCall {
   const outer = call?.parent?.name === 'CallExpression' ? call.parent : call;
   const makers = outer ? [outer, ...makersOf(outer.firstChild, source)] : [];
   const argument = (name: keyof typeof POSITIONS): SyntaxNode | undefined =>
-    makers.map((each) => argumentOf(each, name, source, each === outer ? POSITIONS[name] : -1)).find(Boolean);
-  const isGiven = (node?: SyntaxNode): node is SyntaxNode => node !== undefined && node.name !== 'None';
+    makers
+      .map((each) => argumentOf(each, name, source, each === outer ? POSITIONS[name] : -1))
+      .find(Boolean);
+  const isGiven = (node?: SyntaxNode): node is SyntaxNode =>
+    node !== undefined && node.name !== 'None';
   const written = argument('kernel_options');
   const entries = isGiven(written) ? entriesOf(source.valueOf(written), source) : [];
   return {
@@ -35,7 +38,10 @@ export function flexCallAt(text: string, offset: number): WrittenCall {
 function makersOf(callee: SyntaxNode | null, source: PythonSource, depth = 4): SyntaxNode[] {
   const maker = callee && source.valueOf(callee);
   if (maker?.name !== 'CallExpression' || depth === 0) return [];
-  return [maker, ...makersOf(itemsOf(maker.getChild('ArgList')).at(0)?.[0] ?? null, source, depth - 1)];
+  return [
+    maker,
+    ...makersOf(itemsOf(maker.getChild('ArgList')).at(0)?.[0] ?? null, source, depth - 1),
+  ];
 }
 
 /** The tokens between the commas of an argument list or a dictionary. */
@@ -48,7 +54,12 @@ function itemsOf(list: SyntaxNode | null): SyntaxNode[][] {
   return items.filter((item) => item.length > 0);
 }
 
-function argumentOf(call: SyntaxNode, name: string, source: PythonSource, position: number): SyntaxNode | undefined {
+function argumentOf(
+  call: SyntaxNode,
+  name: string,
+  source: PythonSource,
+  position: number,
+): SyntaxNode | undefined {
   return itemsOf(call.getChild('ArgList'))
     .find((item, at) => (item.length === 3 ? source.textOf(item[0]) === name : at === position))
     ?.at(-1);
@@ -72,6 +83,7 @@ function literalOf(written: SyntaxNode, source: PythonSource): Entry[1] | undefi
   const node = source.valueOf(written);
   const text = source.textOf(node);
   if (node.name === 'Boolean') return text === 'True';
-  if (node.name === 'Number') return /^[\d_]+$/.test(text) ? Number(text.replaceAll('_', '')) : undefined;
+  if (node.name === 'Number')
+    return /^[\d_]+$/.test(text) ? Number(text.replaceAll('_', '')) : undefined;
   return node.name === 'String' ? /^(["'])(\w*)\1$/.exec(text)?.[2] : undefined;
 }

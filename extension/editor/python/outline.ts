@@ -52,9 +52,9 @@ export function outlineOf(text: string): Outline {
       if (name !== 'CallExpression' || !node.firstChild) return;
       const kind = kindOf(node.firstChild, source);
       if (kind) {
- const isFlex = FLEX.test(source.resolve(node.firstChild)?.path ?? '');
- targets.push({ kind, offset: node.from, isFlex });
-}
+        const isFlex = FLEX.test(source.resolve(node.firstChild)?.path ?? '');
+        targets.push({ kind, offset: node.from, isFlex });
+      }
       if (runs || enclosing(node, ...DEFINITIONS, 'LambdaExpression', 'Decorator')) return;
       const callee = node.firstChild;
       const isFunction = (name: SyntaxNode): boolean => functions.has(source.textOf(name));

@@ -1,12 +1,13 @@
 /** Other tiles that the release accepts and the GPU has room for. */
+import { chooseTiles } from './choice';
 import { isKnownToCrash } from './estimate';
 import { type Fit, flexFit, sameTiles } from './fit';
 import { optionsFor } from './pasting';
 import { planTiles, type TileQuestion } from './plan';
-import { chooseTiles } from './choice';
-import { type Direction, isForward, type KernelOptions, type Tiles } from './types';
+import { backwardTiles, forwardTiles, sidesOf } from './sides';
+import type { Direction, KernelOptions, Tiles } from './types';
 
-export const SIDES = [16, 32, 64, 128];
+export const SIDE_ROWS = [16, 32, 64, 128];
 export const STAGES = [1, 2, 3, 4, 5];
 const WARPS = [4, 8];
 
@@ -22,20 +23,13 @@ export interface Alternative extends Fit {
 export function tilesOf(
   direction: Direction,
   [queries, keys]: [number, number],
-  num_stages: number,
-  num_warps: number,
+  stages: number,
+  warps: number,
 ): Tiles {
-  const launch = { num_stages, num_warps };
-  return direction === 'forward'
-    ? { BLOCK_M: queries, BLOCK_N: keys, ...launch }
-    : { BLOCK_M1: queries, BLOCK_N1: keys, BLOCK_M2: keys, BLOCK_N2: queries, ...launch };
+  return (direction === 'forward' ? forwardTiles : backwardTiles)(queries, keys, stages, warps);
 }
 
-export function sidesOf(tiles: Tiles): number[] {
-  return isForward(tiles)
-    ? [tiles.BLOCK_M, tiles.BLOCK_N]
-    : [tiles.BLOCK_M1, tiles.BLOCK_N1, tiles.BLOCK_M2, tiles.BLOCK_N2];
-}
+const rowsOf = (tiles: Tiles): number[] => sidesOf(tiles).map(([, rows]) => rows);
 
 /** Best first. Each surely fits, and where the other direction does not, its options cure that too. */
 export function alternativesFor(question: TileQuestion, most = 5): Alternative[] {
@@ -59,20 +53,20 @@ export function alternativesFor(question: TileQuestion, most = 5): Alternative[]
 function* ranked(question: TileQuestion): Generator<Alternative, undefined> {
   const { call, gpu, direction } = question;
   const present = chooseTiles(call, gpu.target, direction);
-  if ('isDecoding' in present && present.isDecoding) return;
+  if ('candidates' in present && (present.isDecoding || present.otherBackend)) return;
   const asked = 'refusal' in present ? present.tiles : present.candidates[0];
   const from = asked ?? tilesOf(direction, [64, 64], 2, 4);
-  const all = SIDES.flatMap((queries) =>
-    SIDES.flatMap((keys) =>
+  const all = SIDE_ROWS.flatMap((queries) =>
+    SIDE_ROWS.flatMap((keys) =>
       STAGES.flatMap((stages) =>
         WARPS.map((warps) => tilesOf(direction, [queries, keys], stages, warps)),
       ),
     ),
   );
-  const area = (tiles: Tiles): number => sidesOf(tiles)[0] * sidesOf(tiles)[1];
+  const area = (tiles: Tiles): number => rowsOf(tiles)[0] * rowsOf(tiles)[1];
   all.sort(
     (a, b) =>
-      distance(a, from) - distance(b, from) || area(b) - area(a) || sidesOf(b)[0] - sidesOf(a)[0],
+      distance(a, from) - distance(b, from) || area(b) - area(a) || rowsOf(b)[0] - rowsOf(a)[0],
   );
   for (const tiles of all) {
     const isPresent = 'candidates' in present && sameTiles(tiles, from);
@@ -83,17 +77,17 @@ function* ranked(question: TileQuestion): Generator<Alternative, undefined> {
 
 /** Undefined where the release cannot be made to build these tiles. */
 export function considered(question: TileQuestion, tiles: Tiles): Alternative | undefined {
-  const { call, gpu, direction, figures } = question;
+  const { call, gpu, figures } = question;
   if (isKnownToCrash({ call, target: gpu.target, tiles })) return undefined;
   const options = optionsFor(tiles, call, gpu.target);
-  if (!options || 'refusal' in chooseTiles({ ...call, options }, gpu.target, direction)) return undefined;
-  return { ...flexFit(call, gpu, tiles, figures), options };
+  return options && { ...flexFit(call, gpu, tiles, figures), options };
 }
 
 /** PyTorch tuned its defaults, so the least change is the best guess. A halved side or a stage is 1. */
 function distance(one: Tiles, other: Tiles): number {
-  const halvings = (a: number, b: number): number => Math.abs(Math.log2(Math.max(a, 1) / Math.max(b, 1)));
-  const [ours, theirs] = [sidesOf(one), sidesOf(other)];
+  const halvings = (a: number, b: number): number =>
+    Math.abs(Math.log2(Math.max(a, 1) / Math.max(b, 1)));
+  const [ours, theirs] = [rowsOf(one), rowsOf(other)];
   const ofSides = ours.reduce((sum, side, at) => sum + halvings(side, theirs[at]), 0);
   return (
     (2 * ofSides) / ours.length +

@@ -2,6 +2,7 @@
 import type { Gpu } from '../gpus';
 import { buffersFor, footprintOf } from './estimate';
 import { type Occupancy, occupancyOf } from './occupancy';
+import { shorthandOf } from './sides';
 import type { CompilerFigure, Footprint, TileCall, Tiles } from './types';
 
 export const TENSOR_MEMORY_COLUMNS = 512;
@@ -16,10 +17,7 @@ export interface Fit {
   occupancy: Occupancy;
 }
 
-export function sameTiles(one: Tiles, other: Tiles): boolean {
-  const theirs = new Map<string, unknown>(Object.entries(other));
-  return Object.entries(one).every(([name, value]) => theirs.get(name) === value);
-}
+export const sameTiles = (one: Tiles, other: Tiles): boolean => shorthandOf(one) === shorthandOf(other);
 
 /** `figures` are of this very call. */
 export function flexFit(
@@ -76,6 +74,9 @@ export function fitOf(tiles: Tiles, footprint: Footprint, gpu: Gpu): Fit {
 }
 
 /** Triton refuses only what is larger than the limit. */
-export function within({ low, high }: Pick<Footprint, 'low' | 'high'>, limit: number): boolean | null {
+function within(
+  { low, high }: Pick<Footprint, 'low' | 'high'>,
+  limit: number,
+): boolean | null {
   return high <= limit ? true : low > limit ? false : null;
 }

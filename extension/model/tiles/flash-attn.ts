@@ -18,8 +18,10 @@ export function flashKernel(
   });
   const width = WIDTHS.find((each) => each >= call.qkDim);
   const elsewhere = 'Use scaled_dot_product_attention, which picks another backend.';
-  if ((gpu.capability ?? 0) < 80) return refuse(`needs sm_80 or newer, not ${gpu.target}`, elsewhere);
-  if (call.dtype === 'f32') return refuse('takes 16-bit types only', 'Cast to bfloat16 or float16.');
+  if ((gpu.capability ?? 0) < 80)
+    return refuse(`needs sm_80 or newer, not ${gpu.target}`, elsewhere);
+  if (call.dtype === 'f32')
+    return refuse('takes 16-bit types only', 'Cast to bfloat16 or float16.');
   if (!width) return refuse(`takes head dims up to 256, not ${call.qkDim}`, elsewhere);
   if (call.vDim !== call.qkDim)
     return refuse("needs v's head dim to equal q's", 'Pad the narrower with zeros.');

@@ -20,17 +20,24 @@ export interface TileQuestion {
 }
 
 export type TilePlan = {
-/** Those that were asked for, legal or not. */
-tiles?: Tiles | undefined;
- /** Whole sentences. */
- remarks: string[] } & (
+  /** Those that were asked for, legal or not. */
+  tiles?: Tiles | undefined;
+  /** Whole sentences. */
+  remarks: string[];
+} &
   /** `fallback` is what PyTorch compiles next, if `fit` does not load. */
-  | { outcome: 'fits' | 'borderline' | 'overflows'; fit: Fit; fallback?: Fit | undefined; refusal?: undefined }
-  /** `fit` is of the tiles that were discarded. */
-  | { outcome: 'refused'; fit?: Fit | undefined; fallback?: undefined; refusal: Refusal }
-  /** The first remark says why. */
-  | { outcome: 'unknown'; fit?: undefined; fallback?: undefined; refusal?: undefined }
-);
+  (
+    | {
+        outcome: 'fits' | 'borderline' | 'overflows';
+        fit: Fit;
+        fallback?: Fit | undefined;
+        refusal?: undefined;
+      }
+    /** `fit` is of the tiles that were discarded. */
+    | { outcome: 'refused'; fit?: Fit | undefined; fallback?: undefined; refusal: Refusal }
+    /** The first remark says why. */
+    | { outcome: 'unknown'; fit?: undefined; fallback?: undefined; refusal?: undefined }
+  );
 
 export function planTiles(question: TileQuestion): TilePlan {
   return question.kernel === 'flex' ? planFlex(question) : planFlash(question);
@@ -42,10 +49,13 @@ function planFlex({ call, gpu, direction, figures }: TileQuestion): TilePlan {
   const choice = chooseTiles(call, gpu.target, direction);
   if ('refusal' in choice) {
     const { refusal, tiles } = choice;
-    const fit = refusal.kind === 'discarded' ? tiles && flexFit(call, gpu, tiles, figures) : undefined;
+    const fit =
+      refusal.kind === 'discarded' ? tiles && flexFit(call, gpu, tiles, figures) : undefined;
     return { outcome: 'refused', refusal, tiles, fit, remarks: doubts };
   }
   const remarks = [...doubts, ...choice.remarks];
+  if (choice.otherBackend)
+    return { outcome: 'unknown', remarks: ['The call does not go to the Triton kernel.', ...remarks] };
   if (choice.isDecoding) {
     const why = `With ${call.queries} queries, forward goes to the decoding kernel, which is not modelled.`;
     return { outcome: 'unknown', remarks: [why, ...remarks] };
@@ -81,5 +91,11 @@ function planFlash({ call, gpu, direction }: TileQuestion): TilePlan {
 
 function planOf(fit: Fit, remarks: string[], fallback?: Fit): TilePlan {
   const outcome = fit.fits === null ? 'borderline' : fit.fits ? 'fits' : 'overflows';
-  return { outcome, tiles: fit.tiles, fit, fallback, remarks: [...remarks, ...fit.footprint.doubts] };
+  return {
+    outcome,
+    tiles: fit.tiles,
+    fit,
+    fallback,
+    remarks: [...remarks, ...fit.footprint.doubts],
+  };
 }

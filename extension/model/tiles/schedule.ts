@@ -65,7 +65,8 @@ export function gridOf(window: Window, visible: ArrayLike<number>, unit?: Sizes)
   const tiles = Array.from(visible, (seen, at) => {
     const queries = start.queries + Math.floor(at / columns) * tile.queries;
     const keys = start.keys + (at % columns) * tile.keys;
-    const cells = Math.min(tile.queries, end.queries - queries) * Math.min(tile.keys, end.keys - keys);
+    const cells =
+      Math.min(tile.queries, end.queries - queries) * Math.min(tile.keys, end.keys - keys);
     const total = units.get(unitAt({ queries, keys })) ?? { visible: 0, cells: 0 };
     units.set(unitAt({ queries, keys }), total);
     total.visible += seen;
@@ -103,7 +104,10 @@ export function visitsOf(grid: GridTile[], phase: Phase, kernel: KernelFamily): 
 export const MASK_PATTERNS = {
   none: (): [number, number] => [0, Infinity],
   causal: (query: number): [number, number] => [0, query + 1],
-  'sliding window': (query: number, span: number): [number, number] => [query + 1 - span, query + 1],
+  'sliding window': (query: number, span: number): [number, number] => [
+    query + 1 - span,
+    query + 1,
+  ],
   documents: (query: number, span: number): [number, number] => [query - (query % span), query + 1],
 };
 export type MaskPattern = keyof typeof MASK_PATTERNS;

@@ -138,5 +138,3 @@ export interface CompilerFigure {
   bytes: number;
   registers?: number | undefined;
 }
-
-export const directionOf = (tiles: Tiles): Direction => (isForward(tiles) ? 'forward' : 'backward');

@@ -33,7 +33,9 @@ export function describeTiles(tiles: Tiles): string {
 }
 
 export function describeConstants(constants: Record<string, number>): string {
-  return Object.entries(constants).map(([name, value]) => `${name}=${value}`).join(', ');
+  return Object.entries(constants)
+    .map(([name, value]) => `${name}=${value}`)
+    .join(', ');
 }
 
 export function describeQuestion({ kernel, call, direction }: TileQuestion): string {
@@ -45,12 +47,16 @@ export function describeQuestion({ kernel, call, direction }: TileQuestion): str
     ...(kernel === 'flex' ? [`torch ${torch ?? flexRelease(torch).series}`] : []),
     dtype,
     qkDim === vDim ? `head dim ${qkDim}` : `head dims ${qkDim} and ${vDim}`,
-    ...(biases ? [`${counted(biases, 'query-by-key tensor')}`] : []),
+    ...(biases ? [counted(biases, 'query-by-key tensor')] : []),
     ...(vectors ? [counted(vectors, 'per-token tensor')] : []),
   ].join(', ');
 }
 
-export function describeBasis({ basis, low, high }: Pick<Footprint, 'basis' | 'low' | 'high'>): string {
+export function describeBasis({
+  basis,
+  low,
+  high,
+}: Pick<Footprint, 'basis' | 'low' | 'high'>): string {
   return {
     compiler: "the compiler's own figure",
     recorded: 'a recorded compile of this configuration',
@@ -60,7 +66,11 @@ export function describeBasis({ basis, low, high }: Pick<Footprint, 'basis' | 'l
 }
 
 /** "at most 90,112 bytes (model)" */
-export function describeBriefly({ basis, low, high }: Pick<Footprint, 'basis' | 'low' | 'high'>): string {
+export function describeBriefly({
+  basis,
+  low,
+  high,
+}: Pick<Footprint, 'basis' | 'low' | 'high'>): string {
   return `${low < high ? 'at most ' : ''}${grouped(high)} bytes (${basis})`;
 }
 
@@ -77,7 +87,9 @@ export function describeNeed({ footprint, exceeds }: Fit, gpu: Gpu): string {
 export function describeOccupancy(occupancy: Occupancy): string {
   const { blocks, warps, warpsPerSm, limitedBy, isUpperBound } = occupancy;
   const resident = `${counted(blocks, 'block')} and ${warps} of ${warpsPerSm} warps per SM, limited by ${listed(limitedBy)}`;
-  return isUpperBound ? `at most ${resident} (an upper bound: the registers are unknown)` : resident;
+  return isUpperBound
+    ? `at most ${resident} (an upper bound: the registers are unknown)`
+    : resident;
 }
 
 /** As Python, to paste into the call. */

@@ -62,4 +62,4 @@ class Libraries:
     def compiled_flex(
         self, target: object, arguments: dict[str, Any], compile_it: Callable[[Function], Function]
     ) -> Function | None:
-        return self._flex and self._flex.compiled(target, arguments, compile_it)
+        return self._flex.compiled(target, arguments, compile_it) if self._flex else None

@@ -125,7 +125,9 @@ class TritonKernels:
 
     def _note_template(self, tuner: Any, overflow: Json | None) -> None:
         constants = {name: int(value) for name, value in _CONSTANT.findall(tuner.fn.src)}
-        if "SPARSE_KV_BLOCK_SIZE" not in constants or not self._is_new(hash((tuner.fn.src, tuner.filename))):
+        if "SPARSE_KV_BLOCK_SIZE" not in constants or not self._is_new(
+            hash((tuner.fn.src, tuner.filename))
+        ):
             return
         pointer = next(iter(tuner.triton_meta["signature"].values()))
         if overflow:

@@ -10,6 +10,7 @@ import torch
 import torch.fx.traceback
 import torch.jit._builtins
 from torch._C._dynamo.eval_frame import set_eval_frame
+from torch._guards import CompileContext
 
 Function = Callable[..., Any]
 
@@ -25,6 +26,9 @@ def wrapped(original: Function, around: Function) -> Function:
     @functools.wraps(original)
     def patched(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or torch._C._is_tracing():
+            return original(*args, **kwargs)
+        # Inductor traces patterns of its own, backward included, and older releases do not say so.
+        if CompileContext.try_get() is not None:
             return original(*args, **kwargs)
         # After a graph break, Dynamo would try to compile the probe's own frames.
         compiler = set_eval_frame(None)

@@ -43,7 +43,9 @@ function refusalBehind(complaint: string, question: TileQuestion): TileAccount |
   // Under max-autotune, tiles that overflow are dropped one by one until none is left.
   if (plan.refusal ?? (question.call.maxAutotune && expected?.isFailure)) return expected;
   const { direction, gpu } = question;
-  const memory = plan.fit ? ` The tiles that it should have tried need ${describeNeed(plan.fit, gpu)}.` : '';
+  const memory = plan.fit
+    ? ` The tiles that it should have tried need ${describeNeed(plan.fit, gpu)}.`
+    : '';
   return {
     ...{ code: 'no-kernel-config', isFailure: true, figures: [] },
     title: `no ${direction} kernel can be built`,
@@ -97,7 +99,8 @@ export function flexForecast(tiled: Tiled, named: Gpu | undefined): FlexClaim[] 
     return {
       ...{ ...gravest, direction, figures: own.flatMap(({ figures }) => figures) },
       severity: named && isCompiled && gravest.isFailure ? 'warning' : 'note',
-      message: opening + own.map(({ message }, at) => (at ? capitalised(message) : message)).join(' '),
+      message:
+        opening + own.map(({ message }, at) => (at ? capitalised(message) : message)).join(' '),
       predicted: hasRun ? undefined : { backend: 'flex', gpu: gpu.name },
     };
   });

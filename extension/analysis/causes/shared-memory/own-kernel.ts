@@ -1,6 +1,6 @@
 /** A Triton kernel that is not modelled, judged by the compiler's own figure. */
 import type { Process } from '../../../capture/capture';
-import type { TritonKernel } from '../../../capture/tile-schema';
+import type { TritonKernel } from '../../../capture/schema';
 import { counted } from '../../../model/format';
 import { compilesAlike, type Gpu } from '../../../model/gpus';
 import { overflowIn } from '../../../model/tiles/errors';

@@ -24,7 +24,17 @@ from attnscope.scores import HIDING_BIAS
 from attnscope.tensors import without_broadcast
 
 NAME = "flex_attention"
-_POSITIONAL = ("query", "key", "value", "score_mod", "block_mask", "scale", "enable_gqa", "return_lse", "kernel_options")
+_POSITIONAL = (
+    "query",
+    "key",
+    "value",
+    "score_mod",
+    "block_mask",
+    "scale",
+    "enable_gqa",
+    "return_lse",
+    "kernel_options",
+)
 _MOST_CELLS = 2**28
 _TRIAL_SCORES = (0.7, -2.9, 37.0)
 _HUGE_SCORE = 2.0**20
