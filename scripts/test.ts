@@ -1,7 +1,7 @@
 /** `npm test [-- PART...]`: sets up what is missing, then runs every check or the parts named. */
 import { ensureBrowser } from './tools/browser';
 import { ensureCodeServer } from './tools/code-server';
-import { ensurePython, ensureXformers, withPythonTools } from './tools/python';
+import { ensurePython, ensureTriton, ensureXformers, withPythonTools } from './tools/python';
 import { announce, run } from './tools/run';
 import { ensureVulkan, workingAdapters } from './tools/vulkan';
 
@@ -18,8 +18,8 @@ function withEditor(): NodeJS.ProcessEnv {
   return { ATTNSCOPE_BROWSER: ensureBrowser(), ATTNSCOPE_CODE_SERVER: ensureCodeServer() };
 }
 
-function withXformers(): NodeJS.ProcessEnv {
-  return { ATTNSCOPE_XFORMERS: ensureXformers(python) };
+function withLibraries(): NodeJS.ProcessEnv {
+  return { ATTNSCOPE_XFORMERS: ensureXformers(python), ATTNSCOPE_TRITON: ensureTriton(python) };
 }
 
 const PARTS: Record<string, () => unknown> = {
@@ -40,13 +40,13 @@ const PARTS: Record<string, () => unknown> = {
     }
   },
   backends() {
-    vitest('backends', withXformers());
+    vitest('backends', withLibraries());
   },
   variants() {
-    vitest('variants', withXformers());
+    vitest('variants', withLibraries());
   },
   cli() {
-    vitest('cli', withXformers());
+    vitest('cli', withLibraries());
   },
   editor() {
     run(process.execPath, ['--import', 'tsx', 'test/editor/run.ts'], {
@@ -55,7 +55,7 @@ const PARTS: Record<string, () => unknown> = {
   },
   async browser() {
     const { vsix } = await import('./package');
-    vitest('browser', { ...withEditor(), ATTNSCOPE_VSIX: vsix });
+    vitest('browser', { ...withEditor(), ...withLibraries(), ATTNSCOPE_VSIX: vsix });
   },
 };
 

@@ -6,6 +6,7 @@ import { condaClient, condaCreate, installOnce } from './conda';
 import { ROOT, run, succeeds } from './run';
 
 const TORCH_VERSION = '2.14.1';
+const TRITON_VERSION = '3.8.0';
 const XFORMERS_VERSION = '0.0.34';
 
 /** ATTNSCOPE_PYTHON, else the Python on PATH if it has a recent torch, else one in `.tools`. */
@@ -54,6 +55,13 @@ export function withPythonTools(python: string): NodeJS.ProcessEnv {
 export function ensureXformers(python: string): string {
   return installOnce(`xformers-${XFORMERS_VERSION}`, (target) => {
     installXformers(python, target, XFORMERS_VERSION);
+  });
+}
+
+/** A folder for PYTHONPATH that holds Triton alone. It compiles without a GPU, on Linux only. */
+export function ensureTriton(python: string): string {
+  return installOnce(`triton-${TRITON_VERSION}`, (target) => {
+    pipInstall(python, target, ['--no-deps', '--no-compile', `triton==${TRITON_VERSION}`]);
   });
 }
 

@@ -1,5 +1,7 @@
 """A driver for the real Triton, which then compiles for a GPU, checks its limit and runs nothing."""
 
+import os
+import sys
 import types
 
 REGISTERS = 96
@@ -43,6 +45,8 @@ class Driver:
 
 
 def install(capability, shared_bytes):
+    if "ATTNSCOPE_TRITON" in os.environ:
+        sys.path.append(os.environ["ATTNSCOPE_TRITON"])
     from triton.runtime import driver
 
     driver.set_active(Driver(capability, shared_bytes))

@@ -83,15 +83,18 @@ export function considered(question: TileQuestion, tiles: Tiles): Alternative | 
   return options && { ...flexFit(call, gpu, tiles, figures), options };
 }
 
-/** PyTorch tuned its defaults, so the least change is the best guess. A halved side or a stage is 1. */
-function distance(one: Tiles, other: Tiles): number {
-  const halvings = (a: number, b: number): number =>
-    Math.abs(Math.log2(Math.max(a, 1) / Math.max(b, 1)));
-  const [ours, theirs] = [rowsOf(one), rowsOf(other)];
-  const ofSides = ours.reduce((sum, side, at) => sum + halvings(side, theirs[at]), 0);
+/**
+ * PyTorch tuned its defaults, so the least change is the best guess. A halved side, one stage fewer
+ * or other warps each count 1. Growth counts double, as it cures nothing.
+ */
+function distance(tiles: Tiles, from: Tiles): number {
+  const weighed = (step: number): number => (step > 0 ? 2 * step : -step);
+  const doublings = (now: number, was: number): number => Math.log2(now / Math.max(was, 1));
+  const [ours, theirs] = [rowsOf(tiles), rowsOf(from)];
+  const ofSides = ours.reduce((sum, rows, at) => sum + weighed(doublings(rows, theirs[at])), 0);
   return (
     (2 * ofSides) / ours.length +
-    Math.abs(one.num_stages - other.num_stages) +
-    halvings(one.num_warps, other.num_warps)
+    weighed(tiles.num_stages - from.num_stages) +
+    Number(tiles.num_warps !== from.num_warps)
   );
 }

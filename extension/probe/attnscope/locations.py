@@ -28,9 +28,10 @@ def is_user_file(file: str) -> bool:
 
 
 def is_user_frame(frame: FrameType) -> bool:
-    # A torch built from source lives outside site-packages, as does the code that Inductor writes.
+    # A build from source lives outside site-packages, as does the code that Inductor writes.
     package = frame.f_globals.get("__package__") or frame.f_globals.get("__name__") or ""
-    return is_user_file(frame.f_code.co_filename) and package.partition(".")[0] != "torch"
+    is_library = package.partition(".")[0] in ("torch", "triton")
+    return not is_library and is_user_file(frame.f_code.co_filename)
 
 
 def outward(frame: FrameType | None) -> Iterator[FrameType]:
