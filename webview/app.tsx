@@ -88,6 +88,8 @@ export function App({ diagnosis: { report, overview }, gpus, opening }: Props): 
     setLayout(evidence.layout?.id);
     setRegion(undefined);
     showCall(evidence.call);
+    // The cards can fill the panel, and the view has its height only once it is drawn.
+    requestAnimationFrame(() => document.querySelector('.tabs')?.scrollIntoView());
     if (!evidence.tiles) return;
     setTiles(tilesFor(evidence.tiles));
     setKernel(kernelFor(evidence.tiles));

@@ -72,6 +72,11 @@ export function plainOptions<T extends string | number>(
   return values.map((value) => ({ value, text: String(value) }));
 }
 
+/** With the present value among them, whatever it is. */
+export function including(values: number[], value: number): number[] {
+  return [...new Set([...values, value])].sort((a, b) => a - b);
+}
+
 interface NumberProps {
   label: string;
   value: number;

@@ -1,11 +1,12 @@
 /** A plan that is not a plain fit, in the words of a finding. */
-import { type Alternative, RANKING } from '../model/tiles/advice';
+import type { Alternative } from '../model/tiles/advice';
 import type { Fit } from '../model/tiles/fit';
 import type { TilePlan, TileQuestion } from '../model/tiles/plan';
 import type { Footprint } from '../model/tiles/types';
 import {
   describeBriefly,
   describeNeed,
+  describeRanking,
   describeTiles,
   formatOptions,
   grouped,
@@ -78,7 +79,7 @@ function fixFrom(alternatives: Alternative[]): string {
   if (!best)
     return 'No tiles that this release accepts are sure to fit. Use a smaller head dim, a 16-bit dtype, fewer captured tensors or a newer PyTorch.';
   const { options, footprint } = best;
-  return `Pass ${formatOptions(options)}, which needs ${describeBriefly(footprint)}. ${RANKING}`;
+  return `Pass ${formatOptions(options)}, which needs ${describeBriefly(footprint)}. ${describeRanking(alternatives)}`;
 }
 
 function figuresOf({ footprint }: Fit, { gpu, direction }: TileQuestion): Figure[] {

@@ -1,11 +1,11 @@
 /** `attnscope tiles`. The report's fields are a contract, like those of a check's. */
-import { type Alternative, alternativesFor, RANKING } from '../model/tiles/advice';
+import { type Alternative, alternativesFor } from '../model/tiles/advice';
 import type { Fit } from '../model/tiles/fit';
 import type { Occupancy } from '../model/tiles/occupancy';
 import { planTiles, type TilePlan, type TileQuestion } from '../model/tiles/plan';
 import { flexRelease } from '../model/tiles/releases';
 import type { Footprint, KernelOptions, SharedBuffer, Tiles } from '../model/tiles/types';
-import { describeQuestion } from '../model/tiles/wording';
+import { describeQuestion, describeRanking } from '../model/tiles/wording';
 import { type Finding, pageOf, type Problem } from './report';
 import { accountOf } from './tile-account';
 
@@ -73,7 +73,7 @@ export function tilesReport(question: TileQuestion): TilesReport {
     limitBytes: gpu.limits.sharedPerBlock,
     fallback: plan.fallback && fitReport(plan.fallback),
     alternatives: alternatives.map((each) => ({ options: each.options, ...fitReport(each) })),
-    rankedBy: RANKING,
+    rankedBy: describeRanking(alternatives),
     findings: findingsOf(question, plan, alternatives),
     notes: plan.remarks,
     problem: problemOf(question, plan),

@@ -25,7 +25,7 @@ export function formatTiles(report: TilesReport, root: string): string {
     ...findings.map(({ severity, code, message, fix, docs }) => [
       `${severity} [${code}]`,
       `  ${message}`,
-      ...(code === 'no-kernel-config' || alternatives.length === 0
+      ...(alternatives.length === 0
         ? [`  Fix: ${fix.summary}`]
         : []),
       `  More: ${root}/${docs}`,

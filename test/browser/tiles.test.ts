@@ -43,6 +43,7 @@ beforeAll(async () => {
   const settings = {
     'attnscope.pythonPath': fromEnvironment('ATTNSCOPE_PYTHON'),
     'attnscope.gpu': 'rtx4090',
+    'workbench.colorTheme': 'Default Dark Modern',
     'attnscope.customGpus': { '<b>Slice</b>': { like: 'a100', sharedPerBlock: 49152 } },
   };
   editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX')], settings });
@@ -70,12 +71,12 @@ const widthOf = async (selector: string) => (await view.locator(selector).first(
 
 test('the palette opens it with no script, and tells the two failures apart', async () => {
   await runCommand(page, 'Attnscope: Show Tiles and Shared Memory');
-  await choose(view, 'PyTorch', /^2\.6$/);
+  await choose(view, 'PyTorch', '2.6');
   await choose(view, 'GPU', 'A100');
   await expect.poll(plan).toMatch(/gets no kernel[^]*8 warps[^]*max-autotune[^]*allows 166,912/);
   expect(await view.locator('.advice').count()).toBe(0);
 
-  await choose(view, 'PyTorch', /^2\.5$/);
+  await choose(view, 'PyTorch', '2.5');
   await choose(view, 'GPU', 'RTX 4090');
   await expect.poll(plan).toMatch(/does not fit[^]*131,074 bytes.*recorded.*allows 101,376/);
   const [over, room] = await Promise.all(['.flaw', '.buffer'].map((each) => widthOf(`.buffer-bar ${each}`)));
@@ -136,7 +137,7 @@ test("a check shows the compiler's figure for the user's kernel, and a predictio
   await shoot('triton-kernel');
   await view.locator('.card', { hasText: '(predicted)' }).getByText('Show it').click();
   await expect.poll(plan).toMatch(/On RTX 4090, FlexAttention's backward does not fit/);
-  expect(await view.getByLabel('Head dim').inputValue()).toBe('256');
+  expect(await text('.more summary')).toMatch(/bf16, head dim 256, 2 per-token tensors$/);
 });
 
 test('the real mask is tiled, and each phase holds its own operands', async () => {

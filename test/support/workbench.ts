@@ -1,11 +1,16 @@
 /** What a user does in the workbench. */
 import type { FrameLocator, Locator, Page } from 'playwright-core';
 
-export async function runCommand(page: Page, title: string): Promise<void> {
+/** The palette lists only what was registered when it opened, and a new window takes a moment. */
+export async function runCommand(page: Page, title: string, attempts = 15): Promise<void> {
   await page.locator('.statusbar').click({ position: { x: 700, y: 8 } });
   await page.keyboard.press('F1');
   await page.locator('.quick-input-box input').fill(`>${title}`);
-  await page.locator('.quick-input-list .monaco-list-row', { hasText: title }).first().click();
+  const row = page.locator('.quick-input-list .monaco-list-row', { hasText: title }).first();
+  await row.click({ timeout: 4000 }).catch((error) => {
+    if (attempts === 1) throw error;
+    return runCommand(page, title, attempts - 1);
+  });
 }
 
 export async function openFile(page: Page, name: string): Promise<void> {

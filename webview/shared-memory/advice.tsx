@@ -1,9 +1,9 @@
 import type { JSX } from 'preact';
 import { useMemo } from 'preact/hooks';
-import { alternativesFor, RANKING } from '../../extension/model/tiles/advice';
+import { alternativesFor } from '../../extension/model/tiles/advice';
 import type { TileQuestion } from '../../extension/model/tiles/plan';
 import type { KernelOptions } from '../../extension/model/tiles/types';
-import { describeBriefly, describeTiles, formatOptions } from '../../extension/model/tiles/wording';
+import { describeBriefly, describeRanking, describeTiles, formatOptions } from '../../extension/model/tiles/wording';
 import { Button } from '../controls';
 import { Copy } from './copy';
 
@@ -38,7 +38,7 @@ export function Advice({ question, onOptions }: Props): JSX.Element | null {
           </li>
         ))}
       </ol>
-      <p class="remark">{RANKING}</p>
+      <p class="remark">{describeRanking(alternatives)}</p>
     </figure>
   );
 }

@@ -18,13 +18,13 @@ const ACCENTS: Record<TilePlan['outcome'], string> = {
   unknown: 'note',
 };
 
-export function PlanCard({
-  question,
-  plan,
-}: {
+interface Props {
   question: TileQuestion;
   plan: TilePlan;
-}): JSX.Element {
+  isBrief: boolean;
+}
+
+export function PlanCard({ question, plan, isBrief }: Props): JSX.Element {
   const { kernel, direction, gpu, call } = question;
   const { outcome, fit, fallback, refusal } = plan;
   const hasOptions = kernel === 'flex' && Object.keys(call.options).length > 0;
@@ -32,19 +32,20 @@ export function PlanCard({
     <div class={`card plan ${fallback?.fits ? 'warning' : ACCENTS[outcome]}`} role="status">
       <h2>
         On {gpu.name}, {KERNEL_NAMES[kernel]}'s {direction} {OUTCOMES[outcome]}
+{fallback?.fits && ', but launches with one stage'}
       </h2>
       {refusal && (
         <p>
           {refusal.rule} {refusal.cure}
         </p>
       )}
-      {fit && (
+      {fit && !isBrief && (
         <p>
           Its {describeTiles(fit.tiles)} {refusal && 'would '}need {describeNeed(fit, gpu)}.{' '}
           {fallback && describeFallback(fallback)}
         </p>
       )}
-      {hasOptions && <Copy text={formatOptions(call.options)} />}
+      {hasOptions && !isBrief && <Copy text={formatOptions(call.options)} />}
     </div>
   );
 }

@@ -1,20 +1,19 @@
-/** The call, the GPU and the tiles, as controls. */
+/** The GPU, the release and the call, as controls. */
 import type { JSX } from 'preact';
 import type { Gpu } from '../../extension/model/gpus';
-import { SIDE_ROWS, STAGES } from '../../extension/model/tiles/advice';
 import { KERNEL_FAMILIES } from '../../extension/model/tiles/plan';
 import { FLEX_SERIES, flexRelease } from '../../extension/model/tiles/releases';
 import {
   type Captured,
+  DIRECTIONS,
   LONGEST,
   TILE_DTYPES,
   type TileCall,
-  type Tiles,
   WIDEST,
 } from '../../extension/model/tiles/types';
-import { KERNEL_NAMES } from '../../extension/model/tiles/wording';
-import { Button, Checkbox, Dropdown, NumberField, plainOptions } from '../controls';
-import { type TileState, withCall, withTiles } from './state';
+import { describeQuestion, KERNEL_NAMES } from '../../extension/model/tiles/wording';
+import { Checkbox, Dropdown, including, NumberField, plainOptions, Radios } from '../controls';
+import { type TileState, withCall } from './state';
 
 interface Props {
   state: TileState;
@@ -31,16 +30,14 @@ const BIASES = [
 const DOCUMENT_IDS = (['query', 'key'] as const).map((by): Captured => ({ by, bytes: 8 }));
 const BLOCK_SIZES = [32, 64, 128, 256];
 
-/** With the present value among them, whatever it is. */
-const including = (values: number[], value: number): number[] =>
-  [...new Set([...values, value])].sort((a, b) => a - b);
-
+/** A call that was seen has its controls folded away, since they are seldom to be changed. */
 export function CallControls({
   state,
   onChange,
   gpus,
   local,
-}: Props & { gpus: Gpu[]; local: Gpu | undefined }): JSX.Element {
+  isAssumed,
+}: Props & { gpus: Gpu[]; local: Gpu | undefined; isAssumed: boolean }): JSX.Element {
   const { call, gpu, kernel } = state;
   const set =
     <Name extends keyof TileCall>(name: Name) =>
@@ -57,20 +54,7 @@ export function CallControls({
   const pairs = call.captured.filter(({ by }) => by === 'pair');
   const vectors = call.captured.filter(({ by }) => by !== 'pair');
   const isFlex = kernel === 'flex';
-  return (
-    <>
-      <div class="toolbar">
-        <Dropdown
-          label="GPU"
-          value={gpu.name}
-          options={gpus.map(({ name }) => ({
-            value: name,
-            text: name === local?.name ? `${name} (this machine)` : name,
-          }))}
-          onChange={(chosen) => {
-            onChange({ ...state, gpu: gpus.find(({ name }) => name === chosen) ?? gpu });
-          }}
-        />
+  const main = (<>
         <Dropdown
           label="Kernel"
           value={kernel}
@@ -79,14 +63,6 @@ export function CallControls({
             onChange({ ...state, kernel: value });
           }}
         />
-        {isFlex && (
-          <Dropdown
-            label="PyTorch"
-            value={flexRelease(call.torch).series}
-            options={plainOptions(FLEX_SERIES)}
-            onChange={set('torch')}
-          />
-        )}
         <Dropdown
           label="Dtype"
           value={call.dtype}
@@ -116,10 +92,43 @@ export function CallControls({
         )}
         {!isFlex && tick('Causal', 'causal', 'causal=True')}
         {!isFlex && tick('Dropout', 'dropout', 'dropout_p above 0')}
+</>);
+  return (
+    <>
+      <div class="toolbar">
+        <Dropdown
+          label="GPU"
+          value={gpu.name}
+          options={gpus.map(({ name }) => ({
+            value: name,
+            text: name === local?.name ? `${name} (this machine)` : name,
+          }))}
+          onChange={(chosen) => {
+            onChange({ ...state, gpu: gpus.find(({ name }) => name === chosen) ?? gpu });
+          }}
+        />
+        {isFlex && (
+          <Dropdown
+            label="PyTorch"
+            value={flexRelease(call.torch).series}
+            options={plainOptions(FLEX_SERIES)}
+            onChange={set('torch')}
+          />
+        )}
+        <Radios
+          label="Pass"
+          value={state.direction}
+          options={plainOptions(DIRECTIONS)}
+          onChange={(direction) => {
+            onChange({ ...state, direction });
+          }}
+        />
+        {isAssumed && main}
       </div>
       <details class="more">
-        <summary>More about the call</summary>
+        <summary>{isAssumed ? 'More about the call' : describeQuestion(state)}</summary>
         <div class="toolbar">
+          {!isAssumed && main}
           <NumberField label="Value dim" value={call.vDim} most={WIDEST} onChange={set('vDim')} />
           <NumberField
             label="Queries"
@@ -166,46 +175,6 @@ export function CallControls({
           )}
         </div>
       </details>
-    </>
-  );
-}
-
-const CHOICES: Partial<Record<string, [label: string, values: number[]]>> = {
-  num_stages: ['Stages', STAGES],
-  num_warps: ['Warps', [2, 4, 8]],
-};
-
-export function TileControls({
-  state,
-  onChange,
-  tiles,
-}: Props & { tiles: Tiles | undefined }): JSX.Element {
-  const settings = Object.entries(tiles ?? {}) as [keyof Tiles, number][];
-  return (
-    <>
-      {tiles &&
-        settings.map(([name, value]) => {
-          const [label, values] = CHOICES[name] ?? [name, SIDE_ROWS];
-          return (
-            <Dropdown
-              {...{ key: name, label, value }}
-              options={plainOptions(including(values, value))}
-              onChange={(chosen) => {
-                onChange(withTiles(state, tiles, { [name]: chosen }));
-              }}
-            />
-          );
-        })}
-      {Object.keys(state.call.options).length > 0 && (
-        <Button
-          title="Take every kernel option away"
-          onClick={() => {
-            onChange(withCall(state, { options: {} }));
-          }}
-        >
-          Default tiles
-        </Button>
-      )}
     </>
   );
 }

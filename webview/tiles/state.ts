@@ -1,5 +1,6 @@
 /** What the tiling and shared-memory views are both looking at. */
 import { COMMON_GPU, type Gpu, GPUS } from '../../extension/model/gpus';
+import { PREFIXES } from '../../extension/model/tiles/options';
 import { optionsFor } from '../../extension/model/tiles/pasting';
 import type { TileQuestion } from '../../extension/model/tiles/plan';
 import type { Direction, TileCall, Tiles } from '../../extension/model/tiles/types';
@@ -33,7 +34,7 @@ export function withCall(state: TileState, change: Partial<TileCall>): TileState
 /** Tiles that the release would not take are set anyway, so that it says why. */
 export function withTiles(state: TileState, tiles: Tiles, change: Partial<Tiles> = {}): TileState {
   const { call, gpu, direction } = state;
-  const prefix = direction === 'forward' ? 'fwd_' : 'bwd_';
+  const prefix = PREFIXES[direction];
   const options = optionsFor({ ...tiles, ...change }, call, gpu.target);
   const others = Object.entries(call.options).filter(
     ([key]) => !(key.replace(prefix, '') in change),

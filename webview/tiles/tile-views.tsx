@@ -2,17 +2,17 @@
 import type { JSX } from 'preact';
 import { useMemo } from 'preact/hooks';
 import { planTiles } from '../../extension/model/tiles/plan';
-import { DIRECTIONS } from '../../extension/model/tiles/types';
 import type { KeptCall } from '../../extension/protocol/heatmap';
 import type { GpuChoices, TileSubject } from '../../extension/protocol/tiles';
-import { Dropdown, Radios } from '../controls';
+import { Dropdown } from '../controls';
 import { Hatches } from '../hatches';
 import type { Region } from '../matrix/viewport';
 import { MemoryView } from '../shared-memory/memory-view';
 import { PlanCard } from '../shared-memory/plan-card';
 import { TilingView } from '../tiling/tiling-view';
-import { CallControls, TileControls } from './call-controls';
+import { CallControls } from './call-controls';
 import { gpusFor, questionOf, stateFor, type TileState } from './state';
+import { TileControls } from './tile-controls';
 
 export const TILE_TABS = [
   { value: 'tiling', text: 'Tiling' },
@@ -52,19 +52,9 @@ export function TileViews(props: Props): JSX.Element {
           />
         </div>
       )}
-      <CallControls {...{ state, onChange, gpus }} local={props.gpus.local} />
-      <div class="toolbar">
-        <Radios
-          label="Pass"
-          value={direction}
-          options={DIRECTIONS.map((value) => ({ value, text: value }))}
-          onChange={(value) => {
-            onChange({ ...state, direction: value });
-          }}
-        />
-        {kernel === 'flex' && <TileControls {...{ state, onChange }} tiles={plan.tiles} />}
-      </div>
-      <PlanCard {...{ question, plan }} />
+      <CallControls {...{ state, onChange, gpus }} local={props.gpus.local} isAssumed={subjects.length === 0} />
+      {kernel === 'flex' && <TileControls {...{ state, onChange }} planned={plan.tiles} />}
+      <PlanCard {...{ question, plan }} isBrief={view === 'tiling'} />
       {view === 'memory' ? (
         <MemoryView {...{ state, onChange, question, plan, gpus }} />
       ) : (

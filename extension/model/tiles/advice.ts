@@ -11,12 +11,11 @@ export const SIDE_ROWS = [16, 32, 64, 128];
 export const STAGES = [1, 2, 3, 4, 5];
 const WARPS = [4, 8];
 
-export const RANKING =
-  'Ranked by how little they change, then by tile size. Nothing was timed, so any may be the fastest.';
-
 export interface Alternative extends Fit {
   /** The whole of `kernel_options`, with the user's own. */
   options: KernelOptions;
+  /** The other direction, where the options have to set its tiles too. */
+  alsoCures?: Direction | undefined;
 }
 
 /** In backward, `queries` is what phase 1 streams and `keys` what it holds. Phase 2 mirrors it. */
@@ -44,7 +43,7 @@ export function alternativesFor(question: TileQuestion, most = 5): Alternative[]
   for (const alternative of ranked({ ...question, call })) {
     // Older releases have one num_stages and one num_warps for both directions.
     const after = planTiles({ ...other, call: { ...call, options: alternative.options } }).outcome;
-    if (after === 'fits' || (!cure && after === before)) found.push(alternative);
+    if (after === 'fits' || (!cure && after === before)) found.push({ ...alternative, alsoCures: cure && direction });
     if (found.length === most) break;
   }
   return found;

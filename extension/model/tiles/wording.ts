@@ -1,6 +1,7 @@
 /** Tiles and fits in words, the same in the terminal, a finding and the panel. */
 import { counted, listed } from '../format';
 import type { Gpu } from '../gpus';
+import type { Alternative } from './advice';
 import { type Fit, TENSOR_MEMORY_COLUMNS } from './fit';
 import type { Occupancy } from './occupancy';
 import type { KernelFamily, TilePlan, TileQuestion } from './plan';
@@ -90,6 +91,12 @@ export function describeOccupancy(occupancy: Occupancy): string {
   return isUpperBound
     ? `at most ${resident} (an upper bound: the registers are unknown)`
     : resident;
+}
+
+export function describeRanking(alternatives: Alternative[]): string {
+  const other = alternatives.at(0)?.alsoCures;
+  const both = other ? `The options also set ${other}'s tiles, which need it too. ` : '';
+  return `${both}Ranked by least change, then by tile size. Nothing was timed.`;
 }
 
 /** As Python, to paste into the call. */

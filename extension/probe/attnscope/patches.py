@@ -71,8 +71,15 @@ def _patch_functions(steps: Steps, kernels: Kernels) -> None:
     torch.autograd.Function.apply = classmethod(wrapped(apply, around))  # type: ignore
 
 
+def _is_being_traced() -> bool:
+    """As when eager flex_attention makes a graph of its score_mod's backward."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
 def _patch_backward(steps: Steps, passes: BackwardPasses, mode: OperationMode) -> None:
     def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if _is_being_traced():
+            return original(*args, **kwargs)
         steps.exit_if_stopped()
         outputs = args[0] if args else kwargs.get("tensors", kwargs.get("outputs"))
         with mode.lifted():

@@ -91,7 +91,9 @@ export function flexForecast(tiled: Tiled, named: Gpu | undefined): FlexClaim[] 
   return [...new Set(accounts.map(({ code }) => code))].map((code) => {
     const own = accounts.filter((each) => each.code === code);
     // Its options cure both directions.
-    const { question, hasRun, ...gravest } = own.findLast(({ isFailure }) => isFailure) ?? own[0];
+    const first = own.findLast(({ isFailure }) => isFailure) ?? own[0];
+    const { question, hasRun, ...gravest } = first;
+    const others = own.filter((each) => each !== first).map(({ title }) => ` Also, ${title}.`);
     const { gpu, direction } = question;
     const opening = hasRun
       ? ''
@@ -99,11 +101,8 @@ export function flexForecast(tiled: Tiled, named: Gpu | undefined): FlexClaim[] 
     return {
       ...{ ...gravest, direction, figures: own.flatMap(({ figures }) => figures) },
       severity: named && isCompiled && gravest.isFailure ? 'warning' : 'note',
-      message:
-        opening + own.map(({ message }, at) => (at ? capitalised(message) : message)).join(' '),
+      message: opening + gravest.message + others.join(''),
       predicted: hasRun ? undefined : { backend: 'flex', gpu: gpu.name },
     };
   });
 }
-
-const capitalised = (text: string): string => text[0].toUpperCase() + text.slice(1);
