@@ -19,8 +19,8 @@ def captured_tensor(call, captured):
     queries, keys = call["queries"], call["keys"]
     shape = {"pair": (queries, keys), "query": (queries,), "key": (keys,)}[captured["by"]]
     dtype = (MASK_DTYPES if role_of(captured) == "mask" else BIAS_DTYPES)[captured["bytes"]]
-    if dtype == torch.bfloat16 and call["dtype"] == "f16":
-        dtype = torch.float16
+    if dtype == torch.bfloat16 and call["dtype"] != "bf16":
+        dtype = torch.float16  # Inductor skips a graph that has any bfloat16, before sm_80.
     learns = bool(captured.get("learned"))
     return torch.empty(shape, dtype=dtype, device="cuda", requires_grad=learns)
 

@@ -1,6 +1,12 @@
 /** What Inductor would try to compile for a flex_attention call, by release and target. */
 import { outcomeOf } from './attempt';
-import { decodingAttempts, refusedDecoding, usesDecoding } from './decoding';
+import {
+  decodingAttempts,
+  refusedAfterDecoding,
+  refusedDecoding,
+  SHORT_QUERY,
+  usesDecoding,
+} from './decoding';
 import { refusedCall } from './legality';
 import { mainAttempts } from './main-kernel';
 import { backendOf, brokenOption, optionRemarks, optionsInEffect, rejectedOption } from './options';
@@ -18,10 +24,14 @@ export function chooseTiles(call: TileCall, target: string, direction: Direction
     rejectedOption(setting) ??
     refusedCall(setting, direction) ??
     brokenOption(setting, direction, options) ??
-    (isDecoding ? refusedDecoding(setting) : undefined);
+    (isDecoding ? refusedDecoding(setting) : undefined) ??
+    (direction === 'backward' ? refusedAfterDecoding(setting) : undefined);
   if (refusal) return { refusal };
   const backend = backendOf(setting);
-  const remarks = [...optionRemarks(setting, direction), ...doubtsOf(setting, isDecoding)];
+  const remarks = [
+    ...optionRemarks(setting, direction),
+    ...doubtsOf(setting, direction, isDecoding),
+  ];
   const attempts = isDecoding
     ? decodingAttempts(setting, options)
     : mainAttempts(setting, direction, options);
@@ -33,13 +43,22 @@ export function chooseTiles(call: TileCall, target: string, direction: Direction
   return 'refusal' in outcome ? outcome : { ...outcome, isDecoding, remarks };
 }
 
-function doubtsOf({ call, isAmd, since, target }: Setting, isDecoding: boolean): string[] {
+function doubtsOf(
+  { call, isAmd, since, target }: Setting,
+  direction: Direction,
+  isDecoding: boolean,
+): string[] {
   const doubts: string[] = [];
   if (isAmd && !CHECKED_AMD.includes(target))
     doubts.push(`The tiles of ${target} were not checked. These are those of gfx90a.`);
   if (isDecoding && since('2.7') && call.isDynamic && call.isFullyDynamic === undefined)
     doubts.push(
       'If the batch is dynamic too, the main kernel runs instead of the decoding kernel.',
+    );
+  const isShort = direction === 'forward' && call.queries < SHORT_QUERY;
+  if (isShort && !isDecoding && since('2.7') && call.isFullyDynamic)
+    doubts.push(
+      'A batch of 1, or of as many as the heads, stays static, and may go to the decoding kernel.',
     );
   return doubts;
 }

@@ -6,7 +6,7 @@ import type { Setting } from './setting';
 import { forwardTiles, isPowerOfTwo } from './sides';
 import type { ForwardTiles, KernelOptions, Refusal } from './types';
 
-const SHORT_QUERY = 128;
+export const SHORT_QUERY = 128;
 
 const groupOf = ({ call }: Setting): number => call.groupSize ?? 1;
 
@@ -35,6 +35,18 @@ export function refusedDecoding(setting: Setting): Refusal | undefined {
     kind: 'illegal',
     rule: `The decoding kernel needs a power of two of query heads for each key head, not ${groupOf(setting)}.`,
     cure: 'Add FORCE_USE_FLEX_ATTENTION=True to kernel_options, or use torch 2.9 or later.',
+  };
+}
+
+/** Only the main forward kernel makes the mask's size for queries static, and 2.6's backward needs that. */
+export function refusedAfterDecoding(setting: Setting): Refusal | undefined {
+  const { call, series } = setting;
+  if (series !== '2.6' || !call.isFullyDynamic || !call.blockSize || !usesDecoding(setting))
+    return undefined;
+  return {
+    kind: 'discarded',
+    rule: `With dynamic=True and a query of ${call.queries}, torch 2.6 cannot tell that a backward tile divides the mask's block, and discards them all.`,
+    cure: 'Add FORCE_USE_FLEX_ATTENTION=True to kernel_options, or compile without dynamic=True.',
   };
 }
 

@@ -111,6 +111,6 @@ function attempt(setting: Setting, tiles: Tiles, options: KernelOptions): Attemp
   }
   // The forward kernel asserts the rule. The backward kernel divides by it without looking.
   if (broken ?? isForward(tiles)) return { tiles, refusal: broken ?? refusal };
-  const rule = `${refusal.rule} torch ${setting.series} does not check this, and its kernel reads the wrong blocks.`;
+  const rule = `${refusal.rule} torch ${setting.series} does not check this: Triton fails, or the kernel reads the wrong blocks.`;
   return { tiles, refusal: { ...refusal, rule, isUnchecked: true } };
 }

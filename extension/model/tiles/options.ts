@@ -37,8 +37,8 @@ const DERIVED =
 const AMD_ONLY = ['kpack', 'matrix_instr_nonkdim', 'waves_per_eu'];
 /** The kernel is chosen before prefixes are removed. */
 const UNPREFIXED_ONLY = ['FORCE_USE_FLEX_ATTENTION', 'BACKEND'];
-/** Values are pasted into the kernel's source, so a string must be a literal there. */
-const LITERAL = /^('[^']*'|"[^"]*"|-?\d+(\.\d*)?|True|False|None|tl\.\w+)$/;
+/** Values are pasted into the kernel's source, so a string must mean something there. */
+const LITERAL = /^('[^']*'|"[^"]*"|-?\d+(\.\d*)?|True|False|None|triton|tl\.\w+)$/;
 
 const prefixOf = (name: string): Direction | undefined =>
   DIRECTIONS.find((direction) => name.startsWith(PREFIXES[direction]));

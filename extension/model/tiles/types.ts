@@ -108,7 +108,7 @@ export interface Refusal {
   rule: string;
   /** A whole sentence on what meets it. */
   cure: string;
-  /** The release does not check this rule. It builds a kernel that is wrong or cannot launch. */
+  /** PyTorch does not check this rule. Triton fails, or the kernel is wrong or cannot launch. */
   isUnchecked?: boolean | undefined;
 }
 
