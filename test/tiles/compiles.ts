@@ -1,7 +1,13 @@
 /** The recorded compiles: one CSV file for each experiment, one row for each kernel. */
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import type { Captured, FlexKernel, TileDtype } from '../../extension/model/tiles/types';
+import { flexRelease } from '../../extension/model/tiles/releases';
+import {
+  type Captured,
+  type FlexKernel,
+  isForward,
+  type TileDtype,
+} from '../../extension/model/tiles/types';
 
 export const COMPILES = join(import.meta.dirname, 'compiles');
 
@@ -66,9 +72,42 @@ function readGroup(file: string): Compile[] {
   });
 }
 
+function rowOf({ kernel: { call, target, tiles }, triton, bytes, columns, registers }: Compile) {
+  const sides = isForward(tiles)
+    ? [tiles.BLOCK_M, tiles.BLOCK_N]
+    : [tiles.BLOCK_M1, tiles.BLOCK_N1, tiles.BLOCK_M2, tiles.BLOCK_N2];
+  return {
+    torch: call.torch,
+    triton,
+    target,
+    dtype: call.tf32 ? 'tf32' : call.dtype,
+    qk: call.qkDim,
+    v: call.vDim,
+    queries: call.queries,
+    keys: call.keys,
+    dynamic: call.isDynamic ? 1 : '',
+    block: call.blockSize?.[0],
+    captured: call.captured
+      .map((each) => each.by[0] + each.bytes + (each.learned ? 'g' : ''))
+      .join(' '),
+    tiles: sides.join('x'),
+    stages: tiles.num_stages,
+    warps: tiles.num_warps,
+    bytes,
+    columns: columns || '',
+    registers,
+  };
+}
+
+export function saveGroup(group: string, compiles: Compile[]): void {
+  const rows = compiles.map(rowOf);
+  const lines = [Object.keys(rows[0]), ...rows.map(Object.values)];
+  writeFileSync(join(COMPILES, `${group}.csv`), lines.map((cells) => `${cells.join()}\n`).join(''));
+}
+
 /** A compile under another Triton than the release's own says nothing certain about that release. */
 export function hasOwnTriton({ kernel, triton }: Compile): boolean {
-  return !(kernel.call.torch === '2.6.0' && triton === '3.1.0');
+  return triton.startsWith(`${flexRelease(kernel.call.torch).triton}.`);
 }
 
 export function readCompiles(): Compile[] {

@@ -1,48 +1,45 @@
-/** The buffers that Triton keeps in shared memory at a FlexAttention kernel's peak. */
-import { ELEMENT_BYTES, type FlexKernel, isForward, type SharedBuffer } from './types';
+/** A FlexAttention kernel's shared memory: the buffers that Triton makes, and where it puts them. */
+import { allocatedBytes } from './formula-allocator';
+import { exchanging, VECTOR_BYTES } from './formula-conversions';
+import { alignmentOf, isRagged, type Loop } from './formula-loop';
+import { runLoop } from './formula-steps';
+import { type BufferName, Timeline } from './formula-timeline';
+import { ELEMENT_BYTES } from './types';
 
-export const totalOf = (buffers: SharedBuffer[]): number =>
-  buffers.reduce((sum, { bytes }) => sum + bytes, 0);
+const HELD: Record<Loop['result'], BufferName[]> = { out: ['Q'], dQ: ['Q', 'dO'], dKV: ['K', 'V'] };
 
-const rounded = (dim: number): number => 2 ** Math.ceil(Math.log2(dim));
+/** AMD's backend moves the held tiles on to registers. In Triton 3.2, not for a peeled step. */
+function keepsHeldTiles({ result, call, engine, triton, stages }: Loop): boolean {
+  if (engine !== 'mfma') return true;
+  return triton === 2 && (stages > 1 || (result !== 'out' && isRagged(call)));
+}
 
-const staged = (name: SharedBuffer['name'], bytes: number, count: number): SharedBuffer[] =>
-  Array.from({ length: count }, (_, index) => ({ name, bytes, stage: index + 1 }));
+function runPhase(timeline: Timeline, loop: Loop): void {
+  const { call, result, engine, held, element, qkDim, vDim } = loop;
+  const tiles = HELD[result].map((name, index) => {
+    const bytes = held * (index === 0 ? qkDim : vDim) * element;
+    return timeline.open(name, bytes, alignmentOf(loop, bytes, true));
+  });
+  // With a block mask the loop is there twice: for partial blocks, and for full ones.
+  runLoop(timeline, loop);
+  if (call.blockSize) runLoop(timeline, loop);
+  if (keepsHeldTiles(loop)) timeline.close(...tiles);
+  // AMD's backend stores results straight from the layout of the products.
+  if (engine === 'mfma') return;
+  const stored = ELEMENT_BYTES[call.dtype];
+  for (const columns of { out: [vDim], dQ: [qkDim], dKV: [vDim, qkDim] }[result])
+    timeline.scratch(exchanging(loop, { columns, element: stored, vector: VECTOR_BYTES / stored }));
+}
 
-export function modelledBuffers({ call, target, tiles }: FlexKernel): SharedBuffer[] {
-  const element = ELEMENT_BYTES[call.dtype];
-  const [qk, v] = [rounded(call.qkDim) * element, rounded(call.vDim) * element];
-  const stages = tiles.num_stages;
-  const pair = call.captured.reduce((sum, each) => sum + (each.by === 'pair' ? each.bytes : 0), 0);
-  const isWide = (rows: number): boolean => /^sm_(90|100)/.test(target) && element < 4 && rows > 63;
-  const phases: SharedBuffer[][] = [];
-  if (isForward(tiles)) {
-    const { BLOCK_M: m, BLOCK_N: n } = tiles;
-    const copies = isWide(m) ? stages : stages - 1;
-    const spills = element === 4 || (!isWide(m) && m < Math.max(n, v / element));
-    phases.push([
-      { name: 'Q', bytes: m * qk },
-      ...staged('K', n * qk, Math.max(copies, 1)),
-      ...staged('V', n * v, stages > 1 ? copies : 0),
-      ...staged('bias', m * n * pair, stages - 1),
-      { name: 'P', bytes: spills ? m * n * element : 0 },
-    ]);
-  } else {
-    for (const [held, streamed, names] of [
-      [tiles.BLOCK_N1, tiles.BLOCK_M1, ['K', 'V', 'Q', 'dO']],
-      [tiles.BLOCK_M2, tiles.BLOCK_N2, ['Q', 'dO', 'K', 'V']],
-    ] as const) {
-      const copies = isWide(held) || stages === 1 ? stages : stages - 1;
-      phases.push([
-        { name: names[0], bytes: held * qk },
-        { name: names[1], bytes: held * v },
-        ...staged(names[2], streamed * qk, copies),
-        ...staged(names[3], streamed * v, isWide(held) || element === 4 ? copies : 1),
-        ...staged('bias', held * streamed * pair, stages - 1),
-        { name: 'dS', bytes: element === 4 ? held * streamed * element : 0 },
-      ]);
-    }
-  }
-  const peak = phases.reduce((most, each) => (totalOf(each) > totalOf(most) ? each : most));
-  return peak.filter(({ bytes }) => bytes > 0);
+export function timelineOf(loops: Loop[]): Timeline {
+  const timeline = new Timeline();
+  for (const loop of loops) runPhase(timeline, loop);
+  return timeline;
+}
+
+export function modelledBytes(loops: Loop[], timeline = timelineOf(loops)): number {
+  const order = timeline.allocations.toSorted((a, b) => Number(a.isScratch) - Number(b.isScratch));
+  // From Triton 3.3 the largest buffers are placed first.
+  if (loops[0].triton >= 3) order.sort((a, b) => b.bytes - a.bytes);
+  return allocatedBytes(order);
 }

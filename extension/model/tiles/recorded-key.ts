@@ -1,4 +1,5 @@
 /** When two kernels count as the very same configuration. */
+import { flexRelease } from './releases';
 import { ELEMENT_BYTES, type FlexKernel, isForward, type TileCall } from './types';
 
 /** Lengths decide which loads are masked and how wide they may be. */
@@ -16,7 +17,7 @@ export function recordedKey({ call, target, tiles }: FlexKernel): { call: string
     : [tiles.BLOCK_M1, tiles.BLOCK_N1, tiles.BLOCK_M2, tiles.BLOCK_N2];
   return {
     call: [
-      call.torch?.split('.', 2).join('.'),
+      flexRelease(call.torch).series,
       target,
       call.dtype === 'f32' && call.tf32 ? 'tf32' : 8 * ELEMENT_BYTES[call.dtype],
       `${call.qkDim}/${call.vDim}`,

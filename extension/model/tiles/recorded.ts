@@ -1,6 +1,8 @@
 /** Compiles that were run and written down, found again by everything that could move the figure. */
+import { otherOptionsOf } from './range-doubts';
 import RECORDED from './recorded.json';
 import { recordedKey } from './recorded-key';
+import { flexRelease } from './releases';
 import type { FlexKernel } from './types';
 
 export interface RecordedCompile {
@@ -10,13 +12,26 @@ export interface RecordedCompile {
   registers: number | undefined;
 }
 
+/** By call. A value lists `tiles=bytes,columns,registers`, and is parsed only when asked for. */
 const BY_CALL: Record<string, string | undefined> = RECORDED;
 
-export function findRecorded(kernel: FlexKernel): RecordedCompile | undefined {
+/** Triton lays out shared memory alike for these. Their assemblers do not assign registers alike. */
+export const ALIKE_TARGETS = ['sm_80', 'sm_86', 'sm_89'];
+
+function lookUp(kernel: FlexKernel): RecordedCompile | undefined {
   const { call, tiles } = recordedKey(kernel);
   const entry = BY_CALL[call]?.split(' ').find((each) => each.startsWith(`${tiles}=`));
   if (!entry) return undefined;
   const [bytes, columns, registers] = entry.slice(tiles.length + 1).split(',');
   const optional = (text?: string): number | undefined => (text ? Number(text) : undefined);
   return { bytes: Number(bytes), columns: optional(columns), registers: optional(registers) };
+}
+
+export function findRecorded(kernel: FlexKernel): RecordedCompile | undefined {
+  if (flexRelease(kernel.call.torch).doubt || otherOptionsOf(kernel.call).length > 0)
+    return undefined;
+  const own = lookUp(kernel);
+  if (own || !ALIKE_TARGETS.includes(kernel.target)) return own;
+  const alike = ALIKE_TARGETS.map((target) => lookUp({ ...kernel, target })).find(Boolean);
+  return alike && { ...alike, registers: undefined };
 }

@@ -1,0 +1,56 @@
+/** How far the compiler's figure may lie from the model's, judging by the misses on like kernels. */
+import type { Loop } from './formula-loop';
+import { imposesLayout } from './formula-pipeline';
+
+/** The worst misses among the compiles with one set of traits, in the units of `unitOf`. */
+export interface Misses {
+  /** The compiler needed this much more than the model, or less. */
+  more: number;
+  less: number;
+}
+
+/** By the traits' names, joined by spaces. */
+export type MissTable = Record<string, Misses>;
+
+/** What makes a kernel harder to foresee. A kernel with more traits inherits the misses of fewer. */
+export function traitsOf(loops: Loop[]): string[] {
+  const [{ call, engine, triton }] = loops;
+  const traits = {
+    amd: engine === 'mfma',
+    blackwell: loops.some((loop) => loop.engine === 'tcgen05'),
+    tf32: call.dtype === 'f32' && engine !== 'fma' && engine !== 'mfma',
+    early: triton < 3,
+    captured: call.captured.length > 0,
+    exchanged: loops.some((loop) =>
+      call.captured.some(
+        (each) => imposesLayout(loop, each) || (each.learned && loop.result === 'dQ'),
+      ),
+    ),
+  };
+  return Object.entries(traits).flatMap(([name, isSo]) => (isSo ? [name] : []));
+}
+
+export const scoreTileBytes = (loops: Loop[]): number =>
+  Math.max(...loops.map(({ held, streamed }) => 4 * held * streamed));
+
+/** A change of layout is missed by a part of the score tile. Padding is missed by so many bytes. */
+export const unitOf = (loops: Loop[], traits: string[]): number =>
+  traits.includes('exchanged') ? scoreTileBytes(loops) : 1;
+
+/** The next miss may be worse than any so far. */
+const SAFETY = 1.25;
+/** One step of the coarsest alignment. */
+const LEAST_MARGIN_BYTES = 1024;
+
+/** In bytes. */
+export function marginsOf(loops: Loop[], table: MissTable): Misses {
+  const own = traitsOf(loops);
+  const margins = { more: LEAST_MARGIN_BYTES, less: LEAST_MARGIN_BYTES };
+  for (const [names, misses] of Object.entries(table)) {
+    const traits = names.split(' ').filter(Boolean);
+    if (!traits.every((trait) => own.includes(trait))) continue;
+    for (const side of ['more', 'less'] as const)
+      margins[side] = Math.max(margins[side], SAFETY * misses[side] * unitOf(loops, traits));
+  }
+  return margins;
+}
