@@ -25,9 +25,7 @@ export function formatTiles(report: TilesReport, root: string): string {
     ...findings.map(({ severity, code, message, fix, docs }) => [
       `${severity} [${code}]`,
       `  ${message}`,
-      ...(alternatives.length === 0
-        ? [`  Fix: ${fix.summary}`]
-        : []),
+      ...(alternatives.length === 0 ? [`  Fix: ${fix.summary}`] : []),
       `  More: ${root}/${docs}`,
     ]),
     alternatives.length === 0

@@ -67,7 +67,8 @@ const plan = () => text('.plan');
 const press = (name: string) => view.getByRole('button', { name, exact: true }).first().click();
 const openTab = (name: string) => view.getByRole('tab', { name }).click();
 const census = () => view.locator('.census .key').allInnerTexts();
-const widthOf = async (selector: string) => (await view.locator(selector).first().boundingBox())!.width;
+const widthOf = async (selector: string) =>
+  (await view.locator(selector).first().boundingBox())!.width;
 
 test('the palette opens it with no script, and tells the two failures apart', async () => {
   await runCommand(page, 'Attnscope: Show Tiles and Shared Memory');
@@ -79,7 +80,9 @@ test('the palette opens it with no script, and tells the two failures apart', as
   await choose(view, 'PyTorch', '2.5');
   await choose(view, 'GPU', 'RTX 4090');
   await expect.poll(plan).toMatch(/does not fit[^]*131,074 bytes.*recorded.*allows 101,376/);
-  const [over, room] = await Promise.all(['.flaw', '.buffer'].map((each) => widthOf(`.buffer-bar ${each}`)));
+  const [over, room] = await Promise.all(
+    ['.flaw', '.buffer'].map((each) => widthOf(`.buffer-bar ${each}`)),
+  );
   expect(over / room).toBeCloseTo(131_074 / 101_376 - 1, 1);
   const across = (name: string) => view.locator('.across tr', { hasText: name }).innerText();
   expect(await across('A100')).toMatch(/128\/163\s+✓/);
@@ -108,14 +111,19 @@ test('advice can be tried and copied, and the map and the controls follow at onc
   await shoot('shared-memory-fits');
 
   await view.getByText("Attnscope's own kernels").click();
-  await expect.poll(() => text('.workgroups')).toMatch(/shared64 64×64 tiles, 256 threads, 24,576 bytes/);
+  await expect
+    .poll(() => text('.workgroups'))
+    .toMatch(/shared64 64×64 tiles, 256 threads, 24,576 bytes/);
 });
 
 test('an example mask is tiled at a real length', async () => {
   await openTab('Tiling');
-  await expect.poll(census).toEqual(['120 full', '16 partial', '8 empty, yet computed', '112 empty, skipped', '0 ragged']);
+  await expect
+    .poll(census)
+    .toEqual(['120 full', '16 partial', '8 empty, yet computed', '112 empty, skipped', '0 ragged']);
   await view.getByText('More about the call').click();
-  for (const name of ['Queries', 'Keys']) await view.getByLabel(name, { exact: true }).fill('131072');
+  for (const name of ['Queries', 'Keys'])
+    await view.getByLabel(name, { exact: true }).fill('131072');
   await view.getByLabel('First query').fill('131071');
   await expect.poll(() => text('.tiling')).toContain('queries 122880 to 131071 and keys 0 to 8191');
   expect((await census())[0]).toBe('16,384 full');
@@ -126,14 +134,18 @@ test("the lens on a call reads its options, and the interpreter's release", asyn
   await openFile(page, 'packed.py');
   await lens(page, 'Tiles and shared memory').click();
   await expect.poll(plan).toMatch(/On RTX 4090[^]*64×128 tiles[^]*"BLOCK_N1": 128/);
-  expect(await view.locator('vscode-dropdown[aria-label="PyTorch"]').getAttribute('current-value')).toMatch(/^2\.\d+$/);
+  expect(
+    await view.locator('vscode-dropdown[aria-label="PyTorch"]').getAttribute('current-value'),
+  ).toMatch(/^2\.\d+$/);
   await page.locator('.tab', { hasText: 'Attnscope: Tiles' }).locator('.codicon-close').click();
 });
 
 test("a check shows the compiler's figure for the user's kernel, and a prediction for flex", async () => {
   await lens(page, 'Check backward pass').first().click();
   await agreeToRun(page);
-  await expect.poll(() => text('.buffer-bar')).toMatch(/allows 13,000[^]*14,336 bytes, 1,336 too many/);
+  await expect
+    .poll(() => text('.buffer-bar'))
+    .toMatch(/allows 13,000[^]*14,336 bytes, 1,336 too many/);
   await shoot('triton-kernel');
   await view.locator('.card', { hasText: '(predicted)' }).getByText('Show it').click();
   await expect.poll(plan).toMatch(/On RTX 4090, FlexAttention's backward does not fit/);
@@ -143,16 +155,26 @@ test("a check shows the compiler's figure for the user's kernel, and a predictio
 test('the real mask is tiled, and each phase holds its own operands', async () => {
   await openTab('Tiling');
   // Three documents of 256, 256 and 88 tokens, in 10 by 5 tiles.
-  await expect.poll(census).toEqual(['4 full', '10 partial', '0 empty, yet computed', '36 empty, skipped', '14 ragged']);
+  await expect
+    .poll(census)
+    .toEqual(['4 full', '10 partial', '0 empty, yet computed', '36 empty, skipped', '14 ragged']);
   const resident = () => text('.resident');
-  expect(await resident()).toMatch(/^Tile 1 of 14\. Held: K and V, rows 0 to 127\. Streamed: Q and dO, rows 0 to 63/);
+  expect(await resident()).toMatch(
+    /^Tile 1 of 14\. Held: K and V, rows 0 to 127\. Streamed: Q and dO, rows 0 to 63/,
+  );
   await press('Next tile');
-  await expect.poll(resident).toMatch(/Held: K and V, rows 0 to 127\. Streamed: Q and dO, rows 64 to 127/);
+  await expect
+    .poll(resident)
+    .toMatch(/Held: K and V, rows 0 to 127\. Streamed: Q and dO, rows 64 to 127/);
   await shoot('tiling');
   await view.getByRole('radio', { name: 'dQ' }).click();
-  await expect.poll(resident).toMatch(/Held: Q and dO, rows 0 to 127\. Streamed: K and V, rows 0 to 63/);
+  await expect
+    .poll(resident)
+    .toMatch(/Held: Q and dO, rows 0 to 127\. Streamed: K and V, rows 0 to 63/);
   await press('Next program');
-  await expect.poll(resident).toMatch(/Held: Q and dO, rows 128 to 255\. Streamed: K and V, rows 128 to 191/);
+  await expect
+    .poll(resident)
+    .toMatch(/Held: Q and dO, rows 128 to 255\. Streamed: K and V, rows 128 to 191/);
   await view.getByRole('radio', { name: 'forward' }).click();
   await expect.poll(resident).toMatch(/Held: Q, rows 0 to/);
   await view.getByRole('radio', { name: 'backward' }).click();
@@ -166,10 +188,14 @@ test('statistics are laid over the tiles, and a click opens one in the heatmap',
   const { width, height } = (await grid.boundingBox())!;
   const position = { x: (4.5 / 10) * width, y: (3.5 / 5) * height };
   await grid.hover({ position });
-  await expect.poll(() => text('.readout')).toMatch(/^Queries 384 to 511, keys 256 to 319: full\. 8,192 of 8,192 .* Probabilities: 0\.3/);
+  await expect
+    .poll(() => text('.readout'))
+    .toMatch(/^Queries 384 to 511, keys 256 to 319: full\. 8,192 of 8,192 .* Probabilities: 0\.3/);
   await shoot('tiling-overlay');
   await grid.click({ position });
-  await expect.poll(() => text('.matrix .caption')).toMatch(/sample 0, head 1, replayed cell by cell/);
+  await expect
+    .poll(() => text('.matrix .caption'))
+    .toMatch(/sample 0, head 1, replayed cell by cell/);
   const [tile, plot] = await Promise.all(['.region', '.matrix .axes rect'].map(widthOf));
   expect(tile / plot).toBeCloseTo(64 / 160, 1);
   await shoot('tile-in-heatmap');

@@ -6,7 +6,7 @@ import { GpuKernels } from '../../kernels/gpu/kernels';
 import { type Tiling, TILINGS, tilingFor } from '../../kernels/gpu/tiling';
 import type { HeadShape } from '../support/heads';
 
-export const { device } = await requestDawnDevice();
+export const { device, gpu } = await requestDawnDevice();
 export const OWN_TILING = tilingFor(device);
 
 const compiled = new Map<Tiling, GpuKernels>();

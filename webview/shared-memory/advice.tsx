@@ -3,7 +3,12 @@ import { useMemo } from 'preact/hooks';
 import { alternativesFor } from '../../extension/model/tiles/advice';
 import type { TileQuestion } from '../../extension/model/tiles/plan';
 import type { KernelOptions } from '../../extension/model/tiles/types';
-import { describeBriefly, describeRanking, describeTiles, formatOptions } from '../../extension/model/tiles/wording';
+import {
+  describeBriefly,
+  describeRanking,
+  describeTiles,
+  formatOptions,
+} from '../../extension/model/tiles/wording';
 import { Button } from '../controls';
 import { Copy } from './copy';
 

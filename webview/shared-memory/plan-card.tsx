@@ -32,7 +32,7 @@ export function PlanCard({ question, plan, isBrief }: Props): JSX.Element {
     <div class={`card plan ${fallback?.fits ? 'warning' : ACCENTS[outcome]}`} role="status">
       <h2>
         On {gpu.name}, {KERNEL_NAMES[kernel]}'s {direction} {OUTCOMES[outcome]}
-{fallback?.fits && ', but launches with one stage'}
+        {fallback?.fits && ', but launches with one stage'}
       </h2>
       {refusal && (
         <p>

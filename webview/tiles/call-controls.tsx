@@ -54,45 +54,45 @@ export function CallControls({
   const pairs = call.captured.filter(({ by }) => by === 'pair');
   const vectors = call.captured.filter(({ by }) => by !== 'pair');
   const isFlex = kernel === 'flex';
-  const main = (<>
+  const main = (
+    <>
+      <Dropdown
+        label="Kernel"
+        value={kernel}
+        options={KERNEL_FAMILIES.map((value) => ({ value, text: KERNEL_NAMES[value] }))}
+        onChange={(value) => {
+          onChange({ ...state, kernel: value });
+        }}
+      />
+      <Dropdown
+        label="Dtype"
+        value={call.dtype}
+        options={plainOptions(TILE_DTYPES)}
+        onChange={set('dtype')}
+      />
+      <NumberField
+        label="Head dim"
+        value={call.qkDim}
+        most={WIDEST}
+        onChange={(qkDim) => {
+          onChange(withCall(state, { qkDim, vDim: call.vDim === call.qkDim ? qkDim : call.vDim }));
+        }}
+      />
+      {isFlex && (
         <Dropdown
-          label="Kernel"
-          value={kernel}
-          options={KERNEL_FAMILIES.map((value) => ({ value, text: KERNEL_NAMES[value] }))}
-          onChange={(value) => {
-            onChange({ ...state, kernel: value });
+          label="Bias"
+          value={pairs.at(0)?.bytes ?? 0}
+          options={BIASES}
+          onChange={(bytes) => {
+            const bias: Captured[] = bytes ? [{ ...pairs.at(0), by: 'pair', bytes }] : [];
+            set('captured')([...bias, ...vectors]);
           }}
         />
-        <Dropdown
-          label="Dtype"
-          value={call.dtype}
-          options={plainOptions(TILE_DTYPES)}
-          onChange={set('dtype')}
-        />
-        <NumberField
-          label="Head dim"
-          value={call.qkDim}
-          most={WIDEST}
-          onChange={(qkDim) => {
-            onChange(
-              withCall(state, { qkDim, vDim: call.vDim === call.qkDim ? qkDim : call.vDim }),
-            );
-          }}
-        />
-        {isFlex && (
-          <Dropdown
-            label="Bias"
-            value={pairs.at(0)?.bytes ?? 0}
-            options={BIASES}
-            onChange={(bytes) => {
-              const bias: Captured[] = bytes ? [{ ...pairs.at(0), by: 'pair', bytes }] : [];
-              set('captured')([...bias, ...vectors]);
-            }}
-          />
-        )}
-        {!isFlex && tick('Causal', 'causal', 'causal=True')}
-        {!isFlex && tick('Dropout', 'dropout', 'dropout_p above 0')}
-</>);
+      )}
+      {!isFlex && tick('Causal', 'causal', 'causal=True')}
+      {!isFlex && tick('Dropout', 'dropout', 'dropout_p above 0')}
+    </>
+  );
   return (
     <>
       <div class="toolbar">

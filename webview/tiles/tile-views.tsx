@@ -52,7 +52,11 @@ export function TileViews(props: Props): JSX.Element {
           />
         </div>
       )}
-      <CallControls {...{ state, onChange, gpus }} local={props.gpus.local} isAssumed={subjects.length === 0} />
+      <CallControls
+        {...{ state, onChange, gpus }}
+        local={props.gpus.local}
+        isAssumed={subjects.length === 0}
+      />
       {kernel === 'flex' && <TileControls {...{ state, onChange }} planned={plan.tiles} />}
       <PlanCard {...{ question, plan }} isBrief={view === 'tiling'} />
       {view === 'memory' ? (

@@ -43,7 +43,8 @@ export function alternativesFor(question: TileQuestion, most = 5): Alternative[]
   for (const alternative of ranked({ ...question, call })) {
     // Older releases have one num_stages and one num_warps for both directions.
     const after = planTiles({ ...other, call: { ...call, options: alternative.options } }).outcome;
-    if (after === 'fits' || (!cure && after === before)) found.push({ ...alternative, alsoCures: cure && direction });
+    if (after === 'fits' || (!cure && after === before))
+      found.push({ ...alternative, alsoCures: cure && direction });
     if (found.length === most) break;
   }
   return found;
@@ -83,8 +84,8 @@ export function considered(question: TileQuestion, tiles: Tiles): Alternative | 
 }
 
 /**
- * PyTorch tuned its defaults, so the least change is the best guess. A halved side, one stage fewer
- * or other warps each count 1. Growth counts double, as it cures nothing.
+ * PyTorch tuned its defaults, so the least change is the best guess. A halved side, one stage fewer,
+ * other warps and the loss of pipelining each count 1. Growth counts double, as it cures nothing.
  */
 function distance(tiles: Tiles, from: Tiles): number {
   const weighed = (step: number): number => (step > 0 ? 2 * step : -step);
@@ -94,6 +95,7 @@ function distance(tiles: Tiles, from: Tiles): number {
   return (
     (2 * ofSides) / ours.length +
     weighed(tiles.num_stages - from.num_stages) +
+    Number(tiles.num_stages === 1 && from.num_stages > 1) +
     Number(tiles.num_warps !== from.num_warps)
   );
 }

@@ -17,7 +17,8 @@ export interface Fit {
   occupancy: Occupancy;
 }
 
-export const sameTiles = (one: Tiles, other: Tiles): boolean => shorthandOf(one) === shorthandOf(other);
+export const sameTiles = (one: Tiles, other: Tiles): boolean =>
+  shorthandOf(one) === shorthandOf(other);
 
 /** `figures` are of this very call. */
 export function flexFit(
@@ -74,9 +75,6 @@ export function fitOf(tiles: Tiles, footprint: Footprint, gpu: Gpu): Fit {
 }
 
 /** Triton refuses only what is larger than the limit. */
-function within(
-  { low, high }: Pick<Footprint, 'low' | 'high'>,
-  limit: number,
-): boolean | null {
+function within({ low, high }: Pick<Footprint, 'low' | 'high'>, limit: number): boolean | null {
   return high <= limit ? true : low > limit ? false : null;
 }

@@ -55,7 +55,10 @@ function planFlex({ call, gpu, direction, figures }: TileQuestion): TilePlan {
   }
   const remarks = [...doubts, ...choice.remarks];
   if (choice.otherBackend)
-    return { outcome: 'unknown', remarks: ['The call does not go to the Triton kernel.', ...remarks] };
+    return {
+      outcome: 'unknown',
+      remarks: ['The call does not go to the Triton kernel.', ...remarks],
+    };
   if (choice.isDecoding) {
     const why = `With ${call.queries} queries, forward goes to the decoding kernel, which is not modelled.`;
     return { outcome: 'unknown', remarks: [why, ...remarks] };

@@ -1,0 +1,49 @@
+import pytest
+import torch
+from torch.nn.attention.flex_attention import create_block_mask
+
+from attnscope.readers.flex_form import describe_compilation, describe_form
+
+CPU = torch.device("cpu")
+TABLE = torch.randn(2, 8, 8, dtype=torch.bfloat16)
+LEARNED = torch.randn(16, requires_grad=True)
+IDS = torch.zeros(2, 8, dtype=torch.int64)
+PAIR = {"by": "pair", "bytes": 2}
+
+
+@pytest.mark.parametrize(
+    ("score_mod", "captured"),
+    [
+        (lambda s, b, h, i, j: s - LEARNED[h] * (i - j), []),
+        (lambda s, b, h, i, j: s + TABLE[h, i, j], [PAIR]),
+        (lambda s, b, h, i, j: s + TABLE[h][i][j], [PAIR]),
+        (lambda s, b, h, i, j: s + TABLE[h, i, j] * TABLE[h, i, j], [PAIR]),
+        (lambda s, b, h, i, j: s + TABLE[h, i, j] * TABLE[h, j, i], [PAIR, PAIR]),
+        (
+            lambda s, b, h, i, j: s + LEARNED[(i - j).clamp(-7, 7) + 8],
+            [{"by": "pair", "bytes": 4, "learned": True}],
+        ),
+        (
+            lambda s, b, h, i, j: s + TABLE[h, IDS[b, i], IDS[b, j]],
+            [{"by": "query", "bytes": 8}, {"by": "key", "bytes": 8}, PAIR],
+        ),
+        (lambda s, b, h, i, j: s + TABLE[9, i, j], None),
+    ],
+)
+def test_captured_tensors_are_told_by_what_indexes_them(score_mod, captured):
+    assert describe_form({"score_mod": score_mod}, CPU, None).get("captured") == captured
+
+
+def test_the_mask_function_and_the_options_are_read():
+    mask = create_block_mask(lambda b, h, i, j: IDS[0, j] == 0, 1, 1, 8, 8, "cpu", BLOCK_SIZE=4)
+    named = {"block_mask": mask, "kernel_options": {"BLOCK_M": 16, "odd": object()}}
+    assert describe_form(named, CPU, describe_compilation({"mode": "max-autotune"})) == {
+        "options": {"BLOCK_M": 16},
+        "blockSize": (4, 4),
+        "captured": [{"by": "key", "bytes": 8}],
+        "compiled": {"maxAutotune": True},
+    }
+
+
+def test_another_compiler_makes_no_triton_kernel():
+    assert describe_compilation({"backend": "aot_eager"}) is None
