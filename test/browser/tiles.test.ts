@@ -17,7 +17,7 @@ attend = torch.compile(flex_attention)
 documents = torch.arange(600) // 256
 packed = lambda b, h, i, j: (i >= j) & (documents[i] == documents[j])
 mask = create_block_mask(packed, 1, 1, 600, 600, "cpu")
-q, k, v = (torch.randn(1, 2, 600, 256, dtype=torch.bfloat16, requires_grad=True) for _ in "qkv")
+q, k, v = (torch.randn(1, 2, 600, 64, dtype=torch.bfloat16, requires_grad=True) for _ in "qkv")
 out = attend(q, k, v, block_mask=mask, kernel_options=OPTIONS)
 out.backward(torch.randn_like(out))
 
@@ -42,9 +42,9 @@ beforeAll(async () => {
   });
   const settings = {
     'attnscope.pythonPath': fromEnvironment('ATTNSCOPE_PYTHON'),
-    'attnscope.gpu': 'rtx4090',
+    'attnscope.gpu': '<b>Slice</b>',
     'workbench.colorTheme': 'Default Dark Modern',
-    'attnscope.customGpus': { '<b>Slice</b>': { like: 'a100', sharedPerBlock: 49152 } },
+    'attnscope.customGpus': { '<b>Slice</b>': { like: 'a100', sharedPerBlock: 32768 } },
   };
   editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX')], settings });
   page = editor.page;
@@ -86,7 +86,7 @@ test('the palette opens it with no script, and tells the two failures apart', as
   expect(over / room).toBeCloseTo(131_074 / 101_376 - 1, 1);
   const across = (name: string) => view.locator('.across tr', { hasText: name }).innerText();
   expect(await across('A100')).toMatch(/128\/163\s+✓/);
-  expect(await across('<b>Slice</b>')).toMatch(/128\/48\s+✗/);
+  expect(await across('<b>Slice</b>')).toMatch(/128\/32\s+✗/);
   await shoot('shared-memory');
 });
 
@@ -133,7 +133,7 @@ test("the lens on a call reads its options, and the interpreter's release", asyn
   await page.locator('.tab', { hasText: 'Attnscope: Tiles' }).locator('.codicon-close').click();
   await openFile(page, 'packed.py');
   await lens(page, 'Tiles and shared memory').click();
-  await expect.poll(plan).toMatch(/On RTX 4090[^]*64×128 tiles[^]*"BLOCK_N1": 128/);
+  await expect.poll(plan).toMatch(/On <b>Slice<\/b>[^]*64×128 tiles[^]*"BLOCK_N1": 128/);
   expect(
     await view.locator('vscode-dropdown[aria-label="PyTorch"]').getAttribute('current-value'),
   ).toMatch(/^2\.\d+$/);
@@ -148,8 +148,8 @@ test("a check shows the compiler's figure for the user's kernel, and a predictio
     .toMatch(/allows 13,000[^]*14,336 bytes, 1,336 too many/);
   await shoot('triton-kernel');
   await view.locator('.card', { hasText: '(predicted)' }).getByText('Show it').click();
-  await expect.poll(plan).toMatch(/On RTX 4090, FlexAttention's backward does not fit/);
-  expect(await text('.more summary')).toMatch(/bf16, head dim 256, 2 per-token tensors$/);
+  await expect.poll(plan).toMatch(/On <b>Slice<\/b>, FlexAttention's backward does not fit/);
+  expect(await text('.more summary')).toMatch(/bf16, head dim 64, 2 per-token tensors$/);
 });
 
 test('the real mask is tiled, and each phase holds its own operands', async () => {
