@@ -25,7 +25,8 @@ export const RELEASES = [
 const minorOf = (torch: string) => Number(torch.split('.')[1]);
 
 export function defaultOrders(torch: string): Order[] {
-  const targets = ['sm_80', 'sm_86', 'sm_90', ...(minorOf(torch) < 7 ? [] : ['sm_100', 'sm_120'])];
+  const isNewest = torch === RELEASES.at(-1);
+  const targets = ['sm_80', 'sm_86', 'sm_90', ...(isNewest ? ['sm_100', 'sm_120'] : [])];
   return targets.flatMap((target) =>
     [64, 128, 256].flatMap((dim) =>
       [false, true].map((isMasked) => ({
@@ -41,7 +42,7 @@ export function defaultOrders(torch: string): Order[] {
         options: {},
         kernels: DIRECTIONS.map((direction) => ({
           direction,
-          isFull: torch === RELEASES.at(-1) && isMasked && dim < 256,
+          isFull: isNewest && isMasked && dim < 256,
         })),
       })),
     ),
@@ -154,6 +155,20 @@ export function cornerOrders(torch: string): Order[] {
     }));
     return { ...drawn[index], ...edge, kernels };
   });
+}
+
+/** Lengths that are aligned but no multiple of 128, where releases differ on pipelining a bias. */
+export function raggedOrders(torch: string): Order[] {
+  if (minorOf(torch) < 8) return [];
+  const [order] = defaultOrders(torch).filter(({ qkDim, blockSize }) => qkDim === 128 && blockSize);
+  const kernels = DIRECTIONS.map((direction) => ({ direction }));
+  return [1000, 1040].map((length) => ({
+    ...order,
+    queries: length,
+    keys: length,
+    captured: [{ by: 'pair', bytes: 2 }],
+    kernels,
+  }));
 }
 
 /** The reports that the model must meet, and the default that torch 2.6 discards. */

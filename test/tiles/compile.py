@@ -2,8 +2,8 @@
 
 It runs as lower.py does. A line in is one of lower.py's calls with `kernels`, a list of
 `{direction, tiles?, isFull?, irFile?}`. Without `tiles` a kernel keeps the release's default.
-Each kernel gives a line out: the call, `triton` and `tiles`, then `bytes`, `columns` of tensor
-memory and `registers`, or else `failure`, which is "crash", "timeout" or the error.
+A line out has `triton` and `kernels`. Each has `tiles`, `bytes`, `columns` of tensor memory and
+`registers`, or a `failure`: "crash", "timeout" or the error, without `tiles` if the lowering failed.
 """
 
 import gc
@@ -69,16 +69,14 @@ def hash_triton_once():
 def results(calls):
     for call, answer in zip(calls, lower.answers(calls)):
         hash_triton_once()
-        described = {name: value for name, value in call.items() if name != "kernels"}
-        for kernel in call["kernels"]:
-            result = compile_one(answer[kernel["direction"]], kernel)
-            yield {"call": described, "triton": answer["triton"], **result}
+        kernels = [compile_one(answer[each["direction"]], each) for each in call["kernels"]]
+        yield {"triton": answer["triton"], "kernels": kernels}
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
     with tempfile.TemporaryDirectory() as cache:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = cache
         for each in results([json.loads(line) for line in sys.stdin if line.strip()]):
             print(json.dumps(each), flush=True)

@@ -13,6 +13,10 @@ const isSwizzled = ({ triton }: Loop): boolean => triton >= 5;
 const rowsPerLoad = (loop: Loop, dim: number): number =>
   (VECTOR_BYTES * lanesOf(loop)) / (dim * loop.element);
 
+/** K in the forward loop. */
+export const turningRows = (loop: Loop, dim: number): number =>
+  Math.min(loop.streamed, 4 * rowsPerLoad(loop, dim)) * dim * loop.element;
+
 /** K or Q, loaded for the scores and needed the other way round for a gradient. */
 export function turningKeys(loop: Loop, dim: number): number {
   const { call, streamed, element } = loop;

@@ -32,8 +32,8 @@ export interface Loop {
 export const lanesOf = ({ capability, warps }: Loop): number => warps * (capability ? 32 : 64);
 
 /** Under `mma` the warps share out the longer side of a chain's result, which is `dim` wide. */
-export const splitsColumns = ({ engine, held }: Loop, dim: number): boolean =>
-  engine === 'mma' && held < dim;
+export const splitsColumns = ({ engine, held, warps }: Loop, dim: number): boolean =>
+  engine === 'mma' && held < dim && warps > 1;
 
 export const readsInPlace = ({ engine }: Loop): boolean =>
   engine === 'wgmma' || engine === 'tcgen05';

@@ -20,7 +20,8 @@ function copiesOf(loop: Loop, use: Use, isFirst: boolean): number {
   const isTf32 = engine !== 'fma' && element === 4;
   if (readsInPlace(loop)) {
     // These TF32 products cannot transpose, so such a tile takes a detour through registers.
-    if (isTf32 && (use === 'twice' || (use === 'values' && triton < 3))) return 0;
+    if (isTf32 && use === 'twice') return Number(engine === 'tcgen05' && triton >= 4);
+    if (isTf32 && use === 'values' && triton < 3) return 0;
     // One copy is read while the others fill. Blackwell's last products run into the next step.
     return stages + Number(engine === 'tcgen05' && triton >= 4 && use === 'twice');
   }
@@ -47,8 +48,8 @@ export function operandsOf(loop: Loop): [first: Operand, second: Operand] {
 
 /** How many neighbouring elements of a captured tensor a lane can load at once. */
 export function vectorOf({ call, triton }: Loop, { by, bytes }: Captured): number {
-  // From torch 2.9 a ragged call wraps its indexes in every step, and no longer just in the last.
-  if (call.isDynamic || (triton >= 5 && isRagged(call))) return 1;
+  // A ragged call wraps its indexes, and Triton 3.9 no longer sees runs of neighbours in them.
+  if (call.isDynamic || (triton >= 9 && isRagged(call))) return 1;
   const rowAlignment = by === 'pair' ? call.keys & -call.keys : Infinity;
   return Math.min(VECTOR_BYTES / bytes, rowAlignment);
 }

@@ -1,6 +1,19 @@
 /** What one loop of a FlexAttention kernel keeps in shared memory, in the order of its text. */
-import { exchanging, scattering, turningGradient, turningKeys } from './formula-conversions';
-import { alignmentOf, type Loop, readsInPlace, splitsColumns } from './formula-loop';
+import {
+  exchanging,
+  scattering,
+  turningGradient,
+  turningKeys,
+  turningRows,
+} from './formula-conversions';
+import {
+  alignmentOf,
+  isRagged,
+  lanesOf,
+  type Loop,
+  readsInPlace,
+  splitsColumns,
+} from './formula-loop';
 import {
   bytesPerStep,
   imposesLayout,
@@ -32,9 +45,17 @@ function spillsScores(loop: Loop, dim: number): boolean {
       // Both products must use the same instruction, and from Triton 3.3 split the warps alike.
       const side = (columns: number): number => (Math.min(held, columns) < 32 ? 16 : 32);
       if (side(streamed) !== side(dim)) return true;
-      return triton >= 3 && held < side(dim) * warps && (triton >= 4 || held > side(dim));
+      return triton >= 3 && held < side(dim) * warps && held > side(dim);
     }
   }
+}
+
+/** Torch 2.8 and 2.9 share a ragged call's check of bounds with its loads, in their layout. */
+function convertsBounds(loop: Loop): boolean {
+  const { call, engine, triton, streamed } = loop;
+  if (engine !== 'mma' || !isRagged(call) || (triton !== 4 && triton !== 5)) return false;
+  const hasPair = call.captured.some(({ by }) => by === 'pair');
+  return hasPair || (triton === 5 && streamed >= lanesOf(loop));
 }
 
 class Steps {
@@ -84,18 +105,27 @@ class Steps {
   }
 
   private forward(): void {
-    const { timeline, loop, first, second } = this;
-    const keys = this.load(first);
-    this.multiply(keys);
+    const { timeline, loop, second } = this;
+    const { engine, held, streamed, element, warps } = loop;
+    this.multiply(this.loadKeys());
     this.modifyScores();
-    if (loop.engine === 'fma') {
+    // The factor that rescales each row, where other warps need it than those that found it.
+    const rescale = (): void => {
+      timeline.scratch(4 * held);
+    };
+    if (engine === 'fma') {
       const weights = this.spill('P', second);
-      timeline.scratch(4 * loop.held); // The factor that rescales each row.
+      rescale();
       this.multiply(this.load(second), weights);
-    } else {
-      const values = this.load(second);
-      this.multiply(this.spill('P', second), values);
+      return;
     }
+    if (engine === 'tcgen05' && warps === 8) rescale();
+    const values = this.load(second);
+    const weights = this.spill('P', second);
+    // Float32 weights need no rounding, so they are stored before the warps have summed each row.
+    if (element === 4 && splitsColumns(loop, second.dim))
+      timeline.scratch(4 * held * Math.min(warps, streamed / 8));
+    this.multiply(weights, values);
   }
 
   private backward(): void {
@@ -119,11 +149,11 @@ class Steps {
   private backwardWithCopies(): void {
     const { timeline, loop, first, second } = this;
     const keys = this.load(first);
-    this.multiply(this.load(first));
+    this.multiply(this.copy(first));
     this.modifyScores();
     const weights = loop.result === 'dKV' ? this.spill('P', second) : undefined;
     const values = this.load(second);
-    if (loop.result === 'dKV') this.multiply(this.load(second), weights);
+    if (loop.result === 'dKV') this.multiply(this.copy(second), weights);
     timeline.close(values);
     this.multiply(this.spill('dS', first), keys);
   }
@@ -131,7 +161,7 @@ class Steps {
   /** Each operand goes on to registers at once, and frees its buffer for the next. */
   private oneAtATime(): void {
     const { timeline, loop, first, second } = this;
-    timeline.close(this.load(first));
+    timeline.close(this.loadKeys());
     this.modifyScores();
     if (loop.result !== 'dQ') timeline.close(this.spill('P', second));
     timeline.close(this.load(second));
@@ -145,6 +175,7 @@ class Steps {
     const { result, call, engine, capability, held, streamed } = loop;
     // Volta's products leave their result in a layout that nothing else accepts.
     if (engine === 'mma' && capability < 75) timeline.scratch(held * (streamed + 4) * 4);
+    if (convertsBounds(loop)) timeline.scratch(held * streamed);
     for (const captured of call.captured.filter((each) => imposesLayout(loop, each))) {
       const isPair = captured.by === 'pair';
       const vector = Math.max(vectorOf(loop, captured), isPair ? 1 : 2);
@@ -163,17 +194,31 @@ class Steps {
     return this.timeline.open(name, bytes, alignmentOf(this.loop, bytes, true), copies);
   }
 
-  private load({ name, dim, copies }: Operand): Allocation | undefined {
-    return copies > 0 ? undefined : this.open(name, this.loop.streamed * dim);
+  private copy({ name, dim }: Operand): Allocation {
+    return this.open(name, this.loop.streamed * dim);
+  }
+
+  private load(operand: Operand): Allocation | undefined {
+    return operand.copies > 0 ? undefined : this.copy(operand);
+  }
+
+  /** From torch 2.9, forward loads keys by rows, and they reach the registers a part at a time. */
+  private loadKeys(): Allocation | undefined {
+    const { timeline, loop, first } = this;
+    const isInParts =
+      loop.result === 'out' && loop.triton >= 5 && ['mma', 'mfma'].includes(loop.engine);
+    if (!isInParts || first.copies > 0) return this.load(first);
+    timeline.scratch(turningRows(loop, first.dim));
+    return undefined;
   }
 
   private spill(name: BufferName, { dim }: Operand): Allocation | undefined {
-    const { engine, triton, held, streamed, element, warps } = this.loop;
+    const { engine, triton, held, streamed, element, warps, stages } = this.loop;
     if (spillsScores(this.loop, dim)) return this.open(name, held * streamed);
     // Triton 3.1 reserves one element even where the registers already match.
     if (triton === 1) this.timeline.scratch(element);
     // Two warp groups cannot share out so few columns of tensor memory.
-    if (engine === 'tcgen05' && warps === 8 && streamed === 16 && held > 64)
+    if (engine === 'tcgen05' && warps === 8 && streamed === 16 && held > 64 && stages === 1)
       this.timeline.scratch(held * streamed * element);
     return undefined;
   }

@@ -1,5 +1,5 @@
 /** Where a kernel lies outside what was compiled, so that past misses say too little about it. */
-import type { Loop } from './formula-loop';
+import type { Engine, Loop } from './formula-loop';
 import { flexRelease } from './releases';
 import type { FlexKernel, TileCall } from './types';
 
@@ -31,6 +31,9 @@ export function doubtsAbout({ call, target }: FlexKernel, loops: Loop[]): Doubt[
   const options = otherOptionsOf(call).filter(
     (name) => LAYOUT_OPTIONS.test(name) && call.options[name],
   );
+  const isTf32On = (kind: Engine): boolean =>
+    call.dtype === 'f32' && loops.some((loop) => loop.engine === kind);
+  const fewTf32 = `Few TF32 kernels were compiled for ${target}.`;
   const doubts: [applies: boolean, share: number, sentence: string][] = [
     [
       release.doubt !== undefined,
@@ -49,13 +52,8 @@ export function doubtsAbout({ call, target }: FlexKernel, loops: Loop[]): Doubt[
       SLIGHT,
       `Few kernels were compiled for sm_70 with Triton ${release.triton}.`,
     ],
-    [
-      call.tf32 === true &&
-        call.dtype === 'f32' &&
-        loops.some((loop) => ['wgmma', 'tcgen05'].includes(loop.engine)),
-      SLIGHT,
-      `Few TF32 kernels were compiled for ${target}.`,
-    ],
+    [isTf32On('wgmma'), SLIGHT, fewTf32],
+    [isTf32On('tcgen05'), GRAVE, fewTf32],
     [
       pairs > 2 || call.captured.length > 3,
       SLIGHT,

@@ -1,5 +1,5 @@
 /** How far the compiler's figure may lie from the model's, judging by the misses on like kernels. */
-import type { Loop } from './formula-loop';
+import { isRagged, type Loop } from './formula-loop';
 import { imposesLayout } from './formula-pipeline';
 
 /** The worst misses among the compiles with one set of traits, in the units of `unitOf`. */
@@ -19,7 +19,9 @@ export function traitsOf(loops: Loop[]): string[] {
     amd: engine === 'mfma',
     blackwell: loops.some((loop) => loop.engine === 'tcgen05'),
     tf32: call.dtype === 'f32' && engine !== 'fma' && engine !== 'mfma',
+    fma: engine === 'fma',
     early: triton < 3,
+    ragged: isRagged(call),
     captured: call.captured.length > 0,
     exchanged: loops.some((loop) =>
       call.captured.some(
