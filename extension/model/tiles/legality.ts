@@ -131,5 +131,5 @@ function leastRows({ call, isAmd, since }: Setting, side: Side): number {
 }
 
 function leastStages({ isAmd, since }: Setting): number {
-  return isAmd && !since('2.8') ? 1 : -Infinity;
+  return isAmd && !since('2.10') ? 1 : -Infinity;
 }

@@ -27,7 +27,9 @@ export function optionsFor(
   for (const [side, rows] of sidesOf(tiles))
     options[hasPrefixes && prefix + side in options ? prefix + side : side] = rows;
   if (hasPrefixes) for (const name of LAUNCH) options[prefix + name] = tiles[name];
-  if (direction === 'forward' && usesDecoding(setting)) {
+  // Even a batch that is meant to be dynamic can turn out static, and then decodes.
+  const mayDecode = usesDecoding({ ...setting, call: { ...call, isFullyDynamic: false } });
+  if (direction === 'forward' && mayDecode) {
     if (setting.since('2.10')) options.BACKEND = 'TRITON';
     else options.FORCE_USE_FLEX_ATTENTION = true;
   }
