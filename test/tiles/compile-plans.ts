@@ -191,3 +191,18 @@ export function reportedOrders(torch: string): Order[] {
       kernels: [{ direction: 'backward', tiles }],
     }));
 }
+
+/** The survey covers 2.10, and each of the others ships the Triton of a release that is sampled. */
+const UNSAMPLED = ['2.10.0', '2.11.0', '2.13.0', '2.15.0'];
+
+/** By the name of the group's file. After a change to the model, `held-out` needs a new seed. */
+export const PLANS: Record<string, (torch: string) => Order[]> = {
+  defaults: (torch) => [...defaultOrders(torch), ...reportedOrders(torch)],
+  fitting: (torch) => [
+    ...(UNSAMPLED.includes(torch) ? [] : sampledOrders(torch, 1, 24, 8)),
+    ...cornerOrders(torch),
+    ...(torch === '2.15.0' ? [] : raggedOrders(torch)),
+  ],
+  'first-trial': (torch) => sampledOrders(torch, 2, 9, 4),
+  'held-out': (torch) => sampledOrders(torch, 3, 9, 4),
+};

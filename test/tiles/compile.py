@@ -3,7 +3,7 @@
 It runs as lower.py does. A line in is one of lower.py's calls with `kernels`, a list of
 `{direction, tiles?, isFull?, irFile?}`. Without `tiles` a kernel keeps the release's default.
 A line out has `triton` and `kernels`. Each has `tiles`, `bytes`, `columns` of tensor memory and
-`registers`, or a `failure`: "crash", "timeout" or the error, without `tiles` if the lowering failed.
+`registers`, or a `failure`: "crash", "timeout" or the error. A failed lowering has no `tiles`.
 """
 
 import gc

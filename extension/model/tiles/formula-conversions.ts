@@ -22,8 +22,12 @@ export function turningKeys(loop: Loop, dim: number): number {
   const { call, streamed, element } = loop;
   // A lane's share of an operand follows the narrowest type that the scores came from.
   const share = call.captured.some(({ bytes }) => bytes === 1) ? 4 : 4 / element;
-  const passes = element === 4 && isSwizzled(loop) ? Math.max(4, 2 * share) : 1;
-  const rows = Math.min(streamed, Math.max(8, 4 * share, passes * rowsPerLoad(loop, dim)));
+  const isWide = element === 4 && isSwizzled(loop);
+  const passes = isWide ? Math.max(4, 2 * share) : 1;
+  const rows = Math.min(
+    streamed,
+    Math.max(isWide ? 16 : 8, 4 * share, passes * rowsPerLoad(loop, dim)),
+  );
   return dim * (isSwizzled(loop) ? rows : rows + share) * element;
 }
 
@@ -67,6 +71,9 @@ export function exchanging(
     if (engine === 'tcgen05' && element === 4) return whole * Math.min(1, held / lanes);
     if (isTransposed || (vector === 1 && engine === 'wgmma' && triton < 7))
       return Math.min(whole, 16 * lanes);
+    // From Triton 3.7, scores that meet an unaligned load in a wide head take fewer passes.
+    if (triton >= 7 && vector === 1 && element === 4 && loop.vDim >= 128)
+      return Math.min(whole, 256 * lanes);
     return Math.min(element === 4 && vector > 1 ? whole / 2 : whole, 64 * lanes);
   }
   const [passRows, passColumns] = passOf(loop, columns);

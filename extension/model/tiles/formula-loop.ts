@@ -53,8 +53,8 @@ function engineOf(loop: Pick<Loop, 'call' | 'triton' | 'capability' | 'held' | '
   const { call, triton, capability, held, warps } = loop;
   if (capability === 0) return 'mfma';
   if (call.dtype === 'f32' && !(call.tf32 && capability >= 80)) return 'fma';
-  // Triton 3.2 dropped Volta's tensor cores, and 3.3 Turing's.
-  if (capability < 80 && triton >= (capability < 75 ? 2 : 3)) return 'fma';
+  // Triton 3.3 dropped the tensor cores of Volta and Turing.
+  if (capability < 80 && triton >= 3) return 'fma';
   // A warp group is four warps and takes 64 rows at a time.
   if (held < 64 || warps < 4) return 'mma';
   if (capability === 90) return 'wgmma';

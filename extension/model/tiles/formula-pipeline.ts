@@ -27,7 +27,7 @@ function copiesOf(loop: Loop, use: Use, isFirst: boolean): number {
   }
   // Some releases leave out a load that feeds two layouts.
   if (use === 'twice' && engine === 'mma' && triton >= 4 && (isFirst || isTf32)) return 0;
-  if (use === 'twice' && engine === 'mfma' && triton < (isFirst ? 5 : 4)) return 0;
+  if (use === 'twice' && engine === 'mfma' && triton < (isFirst && element < 4 ? 6 : 4)) return 0;
   return stages - 1;
 }
 
@@ -55,16 +55,23 @@ export function vectorOf({ call, triton }: Loop, { by, bytes }: Captured): numbe
 }
 
 /** Of the part of a captured tensor that each step reads anew. */
-export function bytesPerStep({ result, held, streamed }: Loop, { by, bytes }: Captured): number {
+function bytesPerStep({ result, held, streamed }: Loop, { by, bytes }: Captured): number {
   if (by === 'pair') return held * streamed * bytes;
   return by === (result === 'dKV' ? 'query' : 'key') ? streamed * bytes : 0;
+}
+
+/** A vector over the held rows never changes, yet its load is not always moved out of the loop. */
+export function pipelinedBytes(loop: Loop, captured: Captured): number {
+  const { call, engine, triton, held } = loop;
+  const isReloaded = engine === 'tcgen05' || (call.isDynamic === true && triton >= 3 && triton < 9);
+  return bytesPerStep(loop, captured) || (isReloaded ? held * captured.bytes : 0);
 }
 
 const SMALLEST_COPY_BYTES = 4;
 
 export function isPipelined(loop: Loop, captured: Captured): boolean {
   const { result, engine, triton, stages } = loop;
-  const { bytes, learned } = captured;
+  const { bytes } = captured;
   if (stages === 1 || engine === 'mfma' || (engine === 'wgmma' && triton < 3)) return false;
   if (bytes >= SMALLEST_COPY_BYTES) return true;
   const byLane = Math.min(
@@ -74,11 +81,15 @@ export function isPipelined(loop: Loop, captured: Captured): boolean {
   if (byLane < SMALLEST_COPY_BYTES) return false;
   // This loop reads a bias transposed, and from Triton 3.4 a 16-bit one mostly stays behind.
   if (result !== 'dKV' || bytes !== 2 || triton < 4) return true;
-  return engine === 'tcgen05' || (engine === 'wgmma' && learned === true);
+  return engine === 'tcgen05';
 }
 
 /** A load that stays in the loop keeps its own layout, unless it has too few elements to matter. */
 export function imposesLayout(loop: Loop, captured: Captured): boolean {
+  const { result, engine, triton, streamed } = loop;
+  // AMD's products take rows this short as they are loaded.
+  if (engine === 'mfma' && triton >= 6 && result !== 'dKV' && streamed * captured.bytes <= 32)
+    return false;
   const elements = bytesPerStep(loop, captured) / captured.bytes;
   return !isPipelined(loop, captured) && elements >= lanesOf(loop);
 }

@@ -15,7 +15,7 @@ import {
   splitsColumns,
 } from './formula-loop';
 import {
-  bytesPerStep,
+  pipelinedBytes,
   imposesLayout,
   isPipelined,
   type Operand,
@@ -54,8 +54,8 @@ function spillsScores(loop: Loop, dim: number): boolean {
 function convertsBounds(loop: Loop): boolean {
   const { call, engine, triton, streamed } = loop;
   if (engine !== 'mma' || !isRagged(call) || (triton !== 4 && triton !== 5)) return false;
-  const hasPair = call.captured.some(({ by }) => by === 'pair');
-  return hasPair || (triton === 5 && streamed >= lanesOf(loop));
+  if (!call.blockSize || call.isDynamic) return false;
+  return call.captured.length > 0 || (triton === 5 && streamed >= lanesOf(loop));
 }
 
 class Steps {
@@ -98,7 +98,7 @@ class Steps {
       side('rows', rowBytes),
       ...call.captured
         .filter((each) => isPipelined(loop, each))
-        .map((each) => side(each.by === 'pair' ? 'bias' : 'rows', bytesPerStep(loop, each))),
+        .map((each) => side(each.by === 'pair' ? 'bias' : 'rows', pipelinedBytes(loop, each))),
       this.open(second.name, streamed * second.dim, second.copies),
       side('rows', rowBytes),
     ];

@@ -20,9 +20,11 @@ function columnsOf(loop: Loop): { low: number; high: number } {
   const inTurn =
     triton < 4 && result === 'out' ? Math.max(accumulated, streamed) : accumulated + streamed;
   const least = triton >= 4 && stages > 1 ? all : inTurn;
-  if (held >= 128) return { low: (least * held) / 128, high: (all * held) / 128 };
+  // A block mask's second loop places both accumulators anew, which can leave a hole.
+  const most = all + (result === 'dKV' && loop.call.blockSize ? streamed : 0);
+  if (held >= 128) return { low: (least * held) / 128, high: (most * held) / 128 };
   // Two tiles of 64 rows can share columns, if the allocator pairs them.
-  return { low: Math.max(least / 2, ...sums), high: all };
+  return { low: Math.max(least / 2, ...sums), high: most };
 }
 
 export function tensorMemoryOf(loops: Loop[]): { low: number; high: number } | undefined {

@@ -14,10 +14,21 @@ function keepsHeldTiles({ result, call, engine, triton, stages }: Loop): boolean
   return triton === 2 && (stages > 1 || (result !== 'out' && isRagged(call)));
 }
 
+/** A wave then loads 16 whole rows, which is just what its 16 by 16 instruction takes. */
+function loadsIntoPlace(
+  { engine, triton, held, streamed, warps }: Loop,
+  rowBytes: number,
+): boolean {
+  return (
+    engine === 'mfma' && triton >= 3 && rowBytes === 64 && streamed === 16 && held >= 16 * warps
+  );
+}
+
 function runPhase(timeline: Timeline, loop: Loop): void {
   const { call, result, engine, held, element, qkDim, vDim } = loop;
   const tiles = HELD[result].map((name, index) => {
-    const bytes = held * (index === 0 ? qkDim : vDim) * element;
+    const rowBytes = (index === 0 ? qkDim : vDim) * element;
+    const bytes = loadsIntoPlace(loop, rowBytes) ? 0 : held * rowBytes;
     return timeline.open(name, bytes, alignmentOf(loop, bytes, true));
   });
   // With a block mask the loop is there twice: for partial blocks, and for full ones.

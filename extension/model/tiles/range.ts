@@ -22,6 +22,8 @@ export function traitsOf(loops: Loop[]): string[] {
     fma: engine === 'fma',
     early: triton < 3,
     ragged: isRagged(call),
+    // Up to torch 2.9 a ragged call gets extra steps and masks, with buffers of their own.
+    peeled: isRagged(call) && triton <= 5,
     captured: call.captured.length > 0,
     exchanged: loops.some((loop) =>
       call.captured.some(
@@ -32,12 +34,14 @@ export function traitsOf(loops: Loop[]): string[] {
   return Object.entries(traits).flatMap(([name, isSo]) => (isSo ? [name] : []));
 }
 
-export const scoreTileBytes = (loops: Loop[]): number =>
+const scoreTileBytes = (loops: Loop[]): number =>
   Math.max(...loops.map(({ held, streamed }) => 4 * held * streamed));
 
-/** A change of layout is missed by a part of the score tile. Padding is missed by so many bytes. */
+/** These miss whole buffers, which grow with the tiles. The others miss padding, which does not. */
+const MISS_BY_TILES = ['amd', 'peeled', 'exchanged'];
+
 export const unitOf = (loops: Loop[], traits: string[]): number =>
-  traits.includes('exchanged') ? scoreTileBytes(loops) : 1;
+  traits.some((trait) => MISS_BY_TILES.includes(trait)) ? scoreTileBytes(loops) : 1;
 
 /** The next miss may be worse than any so far. */
 const SAFETY = 1.25;
