@@ -9,7 +9,14 @@ import {
 } from './decoding';
 import { refusedCall } from './legality';
 import { mainAttempts } from './main-kernel';
-import { backendOf, brokenOption, optionRemarks, optionsInEffect, rejectedOption } from './options';
+import {
+  backendOf,
+  brokenOption,
+  optionRemarks,
+  optionsInEffect,
+  rejectedOption,
+  withDigitsRead,
+} from './options';
 import { type Setting, settingOf } from './setting';
 import type { Choice, Direction, TileCall } from './types';
 
@@ -18,8 +25,8 @@ const CHECKED_AMD = ['gfx90a', 'gfx942', 'gfx950'];
 /** Each direction is judged alone. Throws on a target that is not written like sm_86 or gfx942. */
 export function chooseTiles(call: TileCall, target: string, direction: Direction): Choice {
   const setting = settingOf(call, target);
-  const options = optionsInEffect(setting, direction);
   const isDecoding = direction === 'forward' && usesDecoding(setting);
+  const options = withDigitsRead(setting, optionsInEffect(setting, direction), isDecoding);
   const refusal =
     rejectedOption(setting) ??
     refusedCall(setting, direction) ??

@@ -30,6 +30,12 @@ export function refusedDecoding(setting: Setting): Refusal | undefined {
       rule: `BACKEND="TRITON_DECODE" needs fewer than ${SHORT_QUERY} queries, a static batch and a power of two of query heads for each key head.`,
       cure: 'Remove BACKEND.',
     };
+  if (setting.call.isFullyDynamic)
+    return {
+      kind: 'discarded',
+      rule: `A query of ${setting.call.queries} goes to the decoding kernel, which torch ${setting.series} cannot build for the symbolic batch of dynamic=True.`,
+      cure: 'Add FORCE_USE_FLEX_ATTENTION=True to kernel_options, or compile without dynamic=True.',
+    };
   if (isPowerOfTwo(groupOf(setting))) return undefined;
   return {
     kind: 'illegal',

@@ -7,7 +7,7 @@ const THREADS_PER_BLOCK = 1024;
 /** A call without a block mask gets one block of this size. */
 const WHOLE_SEQUENCE = 2 ** 30;
 
-const illegal = (rule: string, cure: string): Refusal => ({ kind: 'illegal', rule, cure });
+export const illegal = (rule: string, cure: string): Refusal => ({ kind: 'illegal', rule, cure });
 
 export const blockSizeOf = ({ call }: Setting): [number, number] =>
   call.blockSize ?? [WHOLE_SEQUENCE, WHOLE_SEQUENCE];

@@ -1,5 +1,6 @@
 /** How each release reads `kernel_options`: which apply, which it ignores and which it fails on. */
 import { listed } from '../format';
+import { illegal } from './legality';
 import type { Setting } from './setting';
 import { LAUNCH, SIDES } from './sides';
 import { type Direction, DIRECTIONS, type KernelOptions, type Refusal } from './types';
@@ -45,8 +46,6 @@ const prefixOf = (name: string): Direction | undefined =>
 
 const bareName = (name: string): string => (prefixOf(name) ? name.slice(4) : name);
 
-const illegal = (rule: string, cure: string): Refusal => ({ kind: 'illegal', rule, cure });
-
 /** The options that reach one direction's kernel. A prefixed one wins over a plain one. */
 export function optionsInEffect({ call, since }: Setting, direction: Direction): KernelOptions {
   if (!since('2.7')) return call.options;
@@ -57,6 +56,18 @@ export function optionsInEffect({ call, since }: Setting, direction: Direction):
       .filter(([name]) => prefixOf(name) === direction)
       .map(([name, value]) => [bareName(name), value] as const),
   ]);
+}
+
+/** A string of digits works as a side that Python only pastes into the kernel, and never divides by. */
+export function withDigitsRead(
+  { since }: Setting,
+  options: KernelOptions,
+  isDecoding: boolean,
+): KernelOptions {
+  if (since('2.14')) return options;
+  const pasted = ['BLOCK_M1', 'BLOCK_N2', ...(isDecoding || !since('2.9') ? ['BLOCK_N'] : [])];
+  const digits = pasted.filter((side) => /^\d+$/.test(String(options[side])));
+  return { ...options, ...Object.fromEntries(digits.map((side) => [side, Number(options[side])])) };
 }
 
 /** The `BACKEND` in effect. */
