@@ -47,8 +47,8 @@ export function accountOf(
     const advice = refusal.kind === 'illegal' && alternatives.length > 0;
     return {
       ...{ code: 'no-kernel-config', isFailure: true, figures },
-      title: `no ${direction} kernel can be built`,
-      message: [`${direction} gets no kernel.`, refusal.rule, ...(memory ?? [])].join(' '),
+      title: `${direction} gets no usable kernel`,
+      message: [`${direction} gets no usable kernel.`, refusal.rule, ...(memory ?? [])].join(' '),
       fix: advice ? `${refusal.cure} ${fixFrom(alternatives)}` : refusal.cure,
     };
   }

@@ -74,7 +74,9 @@ test('the palette opens it with no script, and tells the two failures apart', as
   await runCommand(page, 'Attnscope: Show Tiles and Shared Memory');
   await choose(view, 'PyTorch', '2.6');
   await choose(view, 'GPU', 'A100');
-  await expect.poll(plan).toMatch(/gets no kernel[^]*8 warps[^]*max-autotune[^]*allows 166,912/);
+  await expect
+    .poll(plan)
+    .toMatch(/gets no usable kernel[^]*8 warps[^]*max-autotune[^]*allows 166,912/);
   expect(await view.locator('.advice').count()).toBe(0);
 
   await choose(view, 'PyTorch', '2.5');
@@ -104,7 +106,7 @@ test('advice can be tried and copied, and the map and the controls follow at onc
   await press('32×32 tiles, 2 stages, 4 warps: fits');
   await expect.poll(plan).toContain('"bwd_num_stages": 2');
   await choose(view, 'BLOCK_M1', '64');
-  await expect.poll(plan).toMatch(/gets no kernel[^]*multiple/);
+  await expect.poll(plan).toMatch(/gets no usable kernel[^]*multiple/);
   await press('Default tiles');
   await view.getByLabel('Head dim').fill('64');
   await expect.poll(() => view.locator('.sm span').count()).toBe(2);

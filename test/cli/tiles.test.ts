@@ -65,6 +65,8 @@ describe.concurrent('tiles', () => {
     [`--gpu a100 ${BACKWARD} --limit shared=1`, /sharedPerBlock/],
     [`--gpu a100 ${BACKWARD} --torch newest`, /2\.6\.0/],
     ['--gpu a100 --head-dim 1e9', /1 to 4096/],
+    [`--gpu a100 ${BACKWARD} --option num_stages=1000000`, /ends at 16 stages/],
+    [`--gpu h100 ${BACKWARD} --option USE_TMA=True`, /USE_TMA .*not modelled/],
     ['--gpu a100', /--head-dim/],
   ])('%s is refused', async (args, why) => {
     const { status, problem } = await tiles(args);

@@ -35,11 +35,13 @@ def test_captured_tensors_are_told_by_what_indexes_them(score_mod, captured):
 
 
 def test_the_mask_function_and_the_options_are_read():
-    mask = create_block_mask(lambda b, h, i, j: IDS[0, j] == 0, 1, 1, 8, 8, "cpu", BLOCK_SIZE=4)
+    mask = create_block_mask(
+        lambda b, h, i, j: IDS[0, j] == 0, 1, 1, 8, 8, "cpu", BLOCK_SIZE=(4, 2)
+    )
     named = {"block_mask": mask, "kernel_options": {"BLOCK_M": 16, "odd": object()}}
     assert describe_form(named, CPU, describe_compilation({"mode": "max-autotune"})) == {
         "options": {"BLOCK_M": 16},
-        "blockSize": (4, 4),
+        "blockSize": (4, 2),
         "captured": [{"by": "key", "bytes": 8}],
         "compiled": {"maxAutotune": True},
     }

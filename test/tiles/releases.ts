@@ -37,16 +37,22 @@ function ensureMock(torch: string): string {
   return mock;
 }
 
-/** One answer for each line, in order. The release is installed into `folder` if it is not there. */
+/** The release is installed into `folder` if it is not there. */
+export function ensureRelease(folder: string, version: string) {
+  const python = pythonFor(version);
+  const torch = join(folder, `torch-${version}`);
+  if (!existsSync(torch)) pipInstall(python, torch, [`torch==${version}`, 'numpy', 'setuptools']);
+  return { python, torch, mock: ensureMock(torch) };
+}
+
+/** One answer for each line, in order. */
 export function askRelease(
   folder: string,
   version: string,
   lines: { target: string }[],
 ): unknown[] {
-  const python = pythonFor(version);
-  const torch = join(folder, `torch-${version}`);
-  if (!existsSync(torch)) pipInstall(python, torch, [`torch==${version}`, 'numpy', 'setuptools']);
-  const env = { ...process.env, PYTHONPATH: torch, LD_PRELOAD: ensureMock(torch) };
+  const { python, torch, mock } = ensureRelease(folder, version);
+  const env = { ...process.env, PYTHONPATH: torch, LD_PRELOAD: mock };
   const answers = new Map<object, unknown>();
   for (const vendor of ['sm_', 'gfx']) {
     const batch = lines.filter(({ target }) => target.startsWith(vendor));

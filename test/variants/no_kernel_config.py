@@ -12,12 +12,12 @@ def causal(size):
 
 
 def faulty_tile_that_is_no_power_of_two():
-    """on A100, forward gets no kernel. BLOCK_M=48 must be a power of two"""
+    """on A100, forward gets no usable kernel. BLOCK_M=48 must be a power of two"""
     flex_attention(*inputs(), kernel_options={"BLOCK_M": 48})  # here
 
 
 def faulty_tile_larger_than_the_masks_block():
-    """forward gets no kernel.*32"""
+    """forward gets no usable kernel.*32"""
     flex_attention(*inputs(), block_mask=causal(32), kernel_options={"BLOCK_M": 64})  # here
 
 

@@ -34,9 +34,10 @@ export function MemoryView({ state, onChange, question, plan, gpus }: Props): JS
       {fit && fit.fits !== false && <Residents {...{ fit, gpu }} />}
       {plan.outcome !== 'fits' && <Advice {...{ question, onOptions }} />}
       <div class="pair">
-        {kernel === 'flex' && tiles && refusal?.kind !== 'discarded' && (
-          <FitMap {...{ question, tiles, onOptions }} />
-        )}
+        {kernel === 'flex' &&
+          tiles &&
+          plan.outcome !== 'unknown' &&
+          refusal?.kind !== 'discarded' && <FitMap {...{ question, tiles, onOptions }} />}
         {fit && (
           <AcrossGpus
             title={kernel === 'flex' ? 'These tiles on each GPU' : 'Its own tiles on each GPU'}

@@ -52,10 +52,12 @@ export function alternativesFor(question: TileQuestion, most = 5): Alternative[]
 
 function* ranked(question: TileQuestion): Generator<Alternative, undefined> {
   const { call, gpu, direction } = question;
-  const present = chooseTiles(call, gpu.target, direction);
-  if ('candidates' in present && (present.isDecoding || present.otherBackend)) return;
-  const asked = 'refusal' in present ? present.tiles : present.candidates[0];
-  const from = asked ?? tilesOf(direction, [64, 64], 2, 4);
+  const present = planTiles(question);
+  if (present.outcome === 'unknown') return;
+  const choice = chooseTiles(call, gpu.target, direction);
+  const from =
+    ('candidates' in choice ? choice.candidates[0] : choice.tiles) ??
+    tilesOf(direction, [64, 64], 2, 4);
   const all = SIDE_ROWS.flatMap((queries) =>
     SIDE_ROWS.flatMap((keys) =>
       STAGES.flatMap((stages) =>
@@ -69,7 +71,7 @@ function* ranked(question: TileQuestion): Generator<Alternative, undefined> {
       distance(a, from) - distance(b, from) || area(b) - area(a) || rowsOf(b)[0] - rowsOf(a)[0],
   );
   for (const tiles of all) {
-    const isPresent = 'candidates' in present && sameTiles(tiles, from);
+    const isPresent = present.outcome === 'fits' && sameTiles(tiles, present.fit.tiles);
     const alternative = isPresent ? undefined : considered(question, tiles);
     if (alternative?.fits) yield alternative;
   }

@@ -27,7 +27,9 @@ export function flexFit(
   tiles: Tiles,
   figures: CompilerFigure[] = [],
 ): Fit {
-  const kernel = { call, target: gpu.target, tiles };
+  const precision = call.options.FLOAT32_PRECISION as string | undefined;
+  const tf32 = precision === undefined ? call.tf32 : precision !== "'ieee'";
+  const kernel = { call: { ...call, tf32 }, target: gpu.target, tiles };
   const expected = footprintOf(kernel);
   const figure = figures.find((each) => each.target === gpu.target && sameTiles(each.tiles, tiles));
   if (!figure) return fitOf(tiles, corrected(expected, call, figures), gpu);

@@ -152,8 +152,15 @@ export function optionRemarks(setting: Setting, direction: Direction): string[] 
   );
 }
 
+/** An option in effect that can change the kernel's buffers in a way that is not modelled. */
+export function unmodelledOption({ since }: Setting, options: KernelOptions): string | undefined {
+  const changesLoads = (name: string): boolean =>
+    ['USE_TMA', 'num_consumer_groups'].includes(name) && since('2.8') && Boolean(options[name]);
+  return Object.keys(options).find((name) => DERIVED.test(name) || changesLoads(name));
+}
+
 function remarkOn(name: string, setting: Setting, direction: Direction): string | undefined {
-  const { call, isAmd, series, since } = setting;
+  const { isAmd, series, since } = setting;
   const bare = bareName(name);
   const only = prefixOf(name);
   const first = FIRST_READ.get(bare);
@@ -165,11 +172,8 @@ function remarkOn(name: string, setting: Setting, direction: Direction): string 
   const owner = DIRECTIONS.find((each) => SIDES[each].some((side) => side === bare));
   if (only && owner && only !== owner) return `${ignores}: ${bare} is a side of the ${owner} tile.`;
   if (only && only !== direction) return undefined;
-  if (!first) return `${name} overwrites a value that follows from the call. This is not modelled.`;
   if (AMD_ONLY.includes(bare) && !isAmd) return `${ignores} on NVIDIA's GPUs.`;
   if (AMD_ONLY.includes(bare) && since('2.8')) return `${ignores}, and sets its own value.`;
-  if (['USE_TMA', 'num_consumer_groups'].includes(bare) && call.options[name])
-    return `${name} can change the kernel's buffers. This is not modelled.`;
   return undefined;
 }
 

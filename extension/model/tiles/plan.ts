@@ -4,8 +4,11 @@ import type { Gpu } from '../gpus';
 import { chooseTiles } from './choice';
 import { type Fit, fitOf, flexFit } from './fit';
 import { flashKernel } from './flash-attn';
+import { optionsInEffect, unmodelledOption } from './options';
 import { flexRelease } from './releases';
-import type { CompilerFigure, Direction, Refusal, TileCall, Tiles } from './types';
+import { settingOf } from './setting';
+import { sidesOf } from './sides';
+import type { Choice, CompilerFigure, Direction, Refusal, TileCall, Tiles } from './types';
 
 export const KERNEL_FAMILIES = ['flex', 'flash-attn'] as const;
 export type KernelFamily = (typeof KERNEL_FAMILIES)[number];
@@ -43,7 +46,8 @@ export function planTiles(question: TileQuestion): TilePlan {
   return question.kernel === 'flex' ? planFlex(question) : planFlash(question);
 }
 
-function planFlex({ call, gpu, direction, figures }: TileQuestion): TilePlan {
+function planFlex(question: TileQuestion): TilePlan {
+  const { call, gpu, direction, figures } = question;
   const { doubt } = flexRelease(call.torch);
   const doubts = doubt ? [doubt] : [];
   const choice = chooseTiles(call, gpu.target, direction);
@@ -54,15 +58,8 @@ function planFlex({ call, gpu, direction, figures }: TileQuestion): TilePlan {
     return { outcome: 'refused', refusal, tiles, fit, remarks: doubts };
   }
   const remarks = [...doubts, ...choice.remarks];
-  if (choice.otherBackend)
-    return {
-      outcome: 'unknown',
-      remarks: ['The call does not go to the Triton kernel.', ...remarks],
-    };
-  if (choice.isDecoding) {
-    const why = `With ${call.queries} queries, forward goes to the decoding kernel, which is not modelled.`;
-    return { outcome: 'unknown', remarks: [why, ...remarks] };
-  }
+  const why = beyondModel(choice, question);
+  if (why) return { outcome: 'unknown', tiles: choice.candidates[0], remarks: [why, ...remarks] };
   const tried = choice.candidates.map((tiles) => flexFit(call, gpu, tiles, figures));
   const fitting = tried.filter(({ fits }) => fits);
   if (tried.length > 1) {
@@ -74,6 +71,26 @@ function planFlex({ call, gpu, direction, figures }: TileQuestion): TilePlan {
   const fit = fitting.at(0) ?? tried.find(({ fits }) => fits === null) ?? smallest;
   const retried = fit.fits ? undefined : withOneStage(fit.tiles, call);
   return planOf(fit, remarks, retried && flexFit(call, gpu, retried, figures));
+}
+
+const MOST_STAGES = 16;
+const MOST_ROWS = 1024;
+
+function beyondModel(
+  { candidates, isDecoding, otherBackend }: Extract<Choice, { candidates: Tiles[] }>,
+  { call, gpu, direction }: TileQuestion,
+): string | undefined {
+  if (otherBackend) return 'The call does not go to the Triton kernel.';
+  if (isDecoding)
+    return `With ${call.queries} queries, forward goes to the decoding kernel, which is not modelled.`;
+  const setting = settingOf(call, gpu.target);
+  const option = unmodelledOption(setting, optionsInEffect(setting, direction));
+  if (option) return `${option} can change the kernel's buffers, which is not modelled.`;
+  const isHuge = (tiles: Tiles): boolean =>
+    tiles.num_stages > MOST_STAGES || sidesOf(tiles).some(([, rows]) => rows > MOST_ROWS);
+  return candidates.some(isHuge)
+    ? `The model ends at ${MOST_STAGES} stages, and at sides of ${MOST_ROWS}.`
+    : undefined;
 }
 
 /** From 2.13 on, Inductor drops the pipelining of a kernel that does not load, and tries again. */

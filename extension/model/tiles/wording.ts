@@ -18,7 +18,7 @@ export const OUTCOMES: Record<TilePlan['outcome'], string> = {
   fits: 'fits',
   borderline: 'is borderline',
   overflows: 'does not fit',
-  refused: 'gets no kernel',
+  refused: 'gets no usable kernel',
   unknown: 'cannot be judged',
 };
 

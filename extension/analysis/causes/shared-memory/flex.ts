@@ -48,7 +48,7 @@ function refusalBehind(complaint: string, question: TileQuestion): TileAccount |
     : '';
   return {
     ...{ code: 'no-kernel-config', isFailure: true, figures: [] },
-    title: `no ${direction} kernel can be built`,
+    title: `${direction} gets no usable kernel`,
     message: `Inductor is left with no configuration for ${direction}, and no known rule says why.${memory}`,
     fix: 'Run with TORCH_LOGS=+inductor to see why each was dropped, and compile with mode="max-autotune-no-cudagraphs", which tries more.',
   };

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from attnscope.log import Json
-from attnscope.readers.flex_form import describe_form
+from attnscope.readers.flex_form import block_size_of, describe_form
 from attnscope.request import (
     Recovered,
     Request,
@@ -95,7 +95,7 @@ def _recover(
     if block_mask is not None:
         visible = evaluate(lambda b, h, i, j: block_mask.mask_mod(b, h, i, j)).bool()
         if is_compiled:  # only the compiled kernel skips blocks
-            rows, columns = block_mask.BLOCK_SIZE
+            rows, columns = block_size_of(block_mask)
             blocks = block_mask.to_dense().bool()
             blocks = blocks[..., torch.arange(size[2], device=device) // rows, :]
             visible = visible & blocks[..., torch.arange(size[3], device=device) // columns]

@@ -29,9 +29,16 @@ def describe_compilation(arguments: dict[str, Any]) -> Json | None:
     return present({"dynamic": arguments.get("dynamic"), "maxAutotune": is_tuned or None})
 
 
+def block_size_of(block_mask: Any) -> tuple[int, int]:
+    """By query and key. PyTorch 2.5 keeps them the other way round."""
+    first, second = block_mask.BLOCK_SIZE
+    is_swapped = torch.__version__ < (2, 6)  # type: ignore[operator]
+    return (second, first) if is_swapped else (first, second)
+
+
 def describe_form(named: dict[str, Any], device: torch.device, compilation: Json | None) -> Json:
     score_mod, block_mask = named.get("score_mod"), named.get("block_mask")
-    block_size = getattr(block_mask, "BLOCK_SIZE", None)
+    block_size = block_size_of(block_mask) if hasattr(block_mask, "BLOCK_SIZE") else None
     options = named.get("kernel_options") or {}
     return present(
         {
