@@ -32,12 +32,13 @@ const limitsOf = (target: string) =>
 
 const keyOf = ({ kernel }: Compile) => Object.values(recordedKey(kernel)).join(' ');
 
-/** Without the rows that happen to repeat a configuration that was seen. */
+/** With the ranges as they were frozen, and without rows that repeat a seen configuration. */
 export function unseenTrials(compiles: Compile[], group: string): Trial[] {
   const seen = new Set(compiles.filter(isSeen).map(keyOf));
+  const frozen = tableOf(compiles.filter(isSeen).filter(isScorable).map(missOf));
   return compiles
     .filter((each) => each.group === group && isScorable(each) && !seen.has(keyOf(each)))
-    .map((compile) => ({ compile, footprint: modelledFootprint(compile.kernel) }));
+    .map((compile) => ({ compile, footprint: modelledFootprint(compile.kernel, frozen) }));
 }
 
 /** Each range comes from the other folds. Kernels of one call miss alike, so they share a fold. */

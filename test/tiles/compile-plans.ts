@@ -203,6 +203,8 @@ export const PLANS: Record<string, (torch: string) => Order[]> = {
     ...cornerOrders(torch),
     ...(torch === '2.15.0' ? [] : raggedOrders(torch)),
   ],
-  'first-trial': (torch) => sampledOrders(torch, 2, 9, 4),
-  'held-out': (torch) => sampledOrders(torch, 3, 9, 4),
+  // Once held out, until the model learned from them.
+  'earlier-trials': (torch) =>
+    (minorOf(torch) < 7 ? [2, 3] : [2]).flatMap((seed) => sampledOrders(torch, seed, 9, 4)),
+  'held-out': (torch) => sampledOrders(torch, minorOf(torch) < 7 ? 4 : 3, 9, 4),
 };

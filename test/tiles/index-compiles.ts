@@ -3,7 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { ROOT } from '../support/files';
 import { readCompiles } from './compiles';
-import { isScorable, isSeen, missOf, tableOf } from './misses';
+import { isScorable, missOf, tableOf } from './misses';
 import { indexOf } from './recorded-index';
 
 function save(name: string, value: unknown): void {
@@ -12,4 +12,4 @@ function save(name: string, value: unknown): void {
 
 const compiles = readCompiles();
 save('recorded.json', indexOf(compiles));
-save('range-misses.json', tableOf(compiles.filter(isSeen).filter(isScorable).map(missOf)));
+save('range-misses.json', tableOf(compiles.filter(isScorable).map(missOf)));

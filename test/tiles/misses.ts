@@ -5,7 +5,8 @@ import { type MissTable, traitsOf, unitOf } from '../../extension/model/tiles/ra
 import { type Compile, groupBy, hasOwnTriton } from './compiles';
 
 /** The groups that were in view while the model was written. */
-export const isSeen = ({ group }: Compile) => ['survey', 'fitting', 'first-trial'].includes(group);
+export const isSeen = ({ group }: Compile) =>
+  ['survey', 'fitting', 'earlier-trials'].includes(group);
 
 export const isScorable = (compile: Compile) =>
   compile.bytes !== undefined && hasOwnTriton(compile);

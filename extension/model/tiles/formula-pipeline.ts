@@ -73,6 +73,7 @@ export function isPipelined(loop: Loop, captured: Captured): boolean {
   const { result, engine, triton, stages } = loop;
   const { bytes } = captured;
   if (stages === 1 || engine === 'mfma' || (engine === 'wgmma' && triton < 3)) return false;
+  if (captured.by !== 'pair' && triton < 3) return false;
   if (bytes >= SMALLEST_COPY_BYTES) return true;
   const byLane = Math.min(
     vectorOf(loop, captured) * bytes,

@@ -1,5 +1,5 @@
 /** Kernels on which the compiler itself died, widened to all that share the likely cause. */
-import { type Loop, loopsOf } from './formula-loop';
+import { isRagged, type Loop, loopsOf } from './formula-loop';
 import { findRecorded } from './recorded';
 import type { FlexKernel } from './types';
 
@@ -8,8 +8,9 @@ function crashes(loop: Loop): boolean {
   // Triton 3.1 cannot convert the scores when the second warp group has no rows of its own.
   if (triton === 1 && engine === 'wgmma')
     return held < 16 * warps && (result === 'out' || call.isDynamic === true);
-  // With a block mask, 14 of 15 such kernels crashed Triton 3.2.
-  if (triton === 2 && engine === 'mfma') return stages === 2 && call.blockSize !== undefined;
+  // With a second loop or a peeled step, all but one such kernel crashed Triton 3.2.
+  if (triton === 2 && engine === 'mfma')
+    return stages === 2 && (call.blockSize !== undefined || isRagged(call));
   // Triton 3.2 cannot slice Volta's layout for a captured tensor.
   if (triton === 2 && engine === 'mma' && capability < 75)
     return call.captured.length > 0 && warps >= 4;
