@@ -22,6 +22,8 @@ const RUNS: [version: string, target: string, dim: number, scope: string, option
 ];
 /** The mock computes nothing, so values are left out. */
 const OF_VALUES = ['stored', 'recovered', 'provenance', 'layout'];
+/** Triton's errors go on to quote PyTorch's template. */
+const QUOTED_SOURCE = /(at \d+:\d+:)(?:[^"\\]|\\.)*/g;
 
 const [folder, ...only] = process.argv.slice(2);
 const scratch = mkdtempSync(join(tmpdir(), 'attnscope-'));
@@ -62,6 +64,7 @@ function eventsOf({ capture }: Report): string {
     .split('\n')
     .filter((line) => !OF_VALUES.some((event) => line.startsWith(`{"event": "${event}"`)))
     .join('\n')
+    .replace(QUOTED_SOURCE, '$1')
     .replace(/(?<![\w.])\/(?:[\w.-]+\/)+/g, '');
 }
 

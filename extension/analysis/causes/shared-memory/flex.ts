@@ -30,7 +30,7 @@ export function flexCrash({ subject, process, crash }: Tiled): FlexClaim | undef
         ...{ outcome: 'overflows', remarks: [] },
         fit: flexFit(call, gpu, overflowing, figures),
       })
-    : refusalBehind(process.exception?.message ?? '', question);
+    : refusalBehind([process.exception?.type, process.exception?.message].join(': '), question);
   return account && { ...account, severity: 'error', direction, isCrash: true };
 }
 
