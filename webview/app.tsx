@@ -142,7 +142,7 @@ export function App({ diagnosis: { report, overview }, gpus, opening }: Props): 
       {tab === 'kernels' && (
         <OwnKernels kernels={ownKernels} at={kernel} onKernel={setKernel} custom={gpus.custom} />
       )}
-      {report.calls.length > 0 && <Coverage report={report} />}
+      {report.calls.length + tilings.length > 0 && <Coverage report={report} />}
     </>
   );
 }

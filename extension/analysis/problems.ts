@@ -132,6 +132,12 @@ function coverageProblem(
           : 'Check a run in one process, with that feature off.',
       );
     }
+    if (processes.some(({ kernels }) => kernels.some(({ flex }) => flex))) {
+      return notCompared(
+        'flex_attention ran inside a compiled model, where its tiles are seen but not its numbers.',
+        'To compare those, check again with TORCH_COMPILE_DISABLE=1.',
+      );
+    }
     return {
       code: 'no-attention',
       message: 'The script ran, but no attention was seen.',

@@ -16,10 +16,12 @@ export const flex = z.object({
         by: z.enum(['pair', 'query', 'key']),
         bytes: count,
         learned: z.boolean().optional(),
+        isScattered: z.boolean().optional(),
       }),
     )
     .optional(),
   compiled: compilation.optional(),
+  autocast: z.string().optional(),
   unfused: z.boolean().optional(),
 });
 
@@ -36,7 +38,7 @@ export const triton = z.object({
   warps: z.int().positive(),
   bytes: count.optional(),
   registers: count.optional(),
-  autotuned: z.boolean().optional(),
+  tuned: z.array(z.string()).optional(),
   overflow: z.object({ resource: z.string(), required: count, limit: count }).optional(),
   trials: z.array(z.object({ stages: count, bytes: count })).optional(),
 });

@@ -58,20 +58,45 @@ export const [COMMON_GPU] = GPUS.filter(({ name }) => name === 'A100');
 const BY_TARGET = TARGETS.map(([target, , limits]) => gpuOf(target, target, limits));
 
 function simplified(name: string): string {
-  return name.toLowerCase().replace(/^\s*(nvidia|amd)|[\s_-]/g, '');
+  return name.toLowerCase().replace(/nvidia|amd|geforce|tesla|instinct|[\s_-]/g, '');
 }
+
+/** Other cards, and other ways to write the listed ones. */
+const OTHER_NAMES: [RegExp, target: string][] = [
+  [/^v100s?$/, 'sm_70'],
+  [/^(rtx)?20[678]0(ti|super)?$/, 'sm_75'],
+  [/^a(100|800|30)$/, 'sm_80'],
+  [/^(a10g|a40|(rtx)?a[456]000|(rtx)?30[5-9]0(ti)?)$/, 'sm_86'],
+  [/^(l40s?|(rtx)?40[5-9]0(ti)?(super)?|rtx6000ada(generation)?)$/, 'sm_89'],
+  [/^(g?h200|h100|h800|h20)$/, 'sm_90'],
+  [/^g?b200$/, 'sm_100'],
+  [/^(rtx)?50[5-9]0(ti)?$/, 'sm_120'],
+  [/^mi2[15]0$/, 'gfx90a'],
+  [/^mi3(00a|25x)$/, 'gfx942'],
+];
+/** As in A100-SXM4-80GB. */
+const BOARD = /[\s_-](sxm\d?|pcie|nvl|hbm\w*|\d+ ?gb)\b/gi;
 
 export const KNOWN_GPUS = `${GPUS.map(({ name }) => simplified(name)).join(', ')}, or a target such as sm_86`;
 
 /** By card or by target, in any case and with any spacing. The user's own come first. */
 export function findGpu(text: string, own: Gpu[] = []): Gpu | undefined {
-  return [...own, ...GPUS, ...BY_TARGET].find(({ name }) => simplified(name) === simplified(text));
+  const listed = [...own, ...GPUS, ...BY_TARGET];
+  const named = (name: string): Gpu | undefined =>
+    listed.find((each) => simplified(each.name) === simplified(name));
+  const card = text.replace(BOARD, '').trim();
+  const [, target] = OTHER_NAMES.find(([pattern]) => pattern.test(simplified(card))) ?? [];
+  return (
+    named(text) ??
+    named(card) ??
+    (target ? gpuOfDevice({ name: card.toUpperCase(), target }) : undefined)
+  );
 }
 
 /** A card as its driver names it. Its target settles the limits. */
 export function gpuOfDevice({ name, target }: Pick<Gpu, 'name' | 'target'>): Gpu | undefined {
   const known = findGpu(target);
-  return known && { ...known, name: name.replace(/^(NVIDIA|AMD) (GeForce |Instinct )?/, '') };
+  return known && { ...known, name: name.replace(/^(NVIDIA|AMD) (GeForce |Instinct )?/i, '') };
 }
 
 /** Triton lays out shared memory in the same way within each of these. */

@@ -44,6 +44,7 @@ export function formatReport(report: Report, root: string): string {
       `Engine: ${describeEngine(engine)}`,
     ]);
   } else if (report.calls.length > 0) blocks.push(formatCoverage(report));
+  else if (report.coverage.notes.length > 0) blocks.push(report.coverage.notes);
   return plain(blocks.map((lines) => lines.join('\n')).join('\n\n'));
 }
 

@@ -49,7 +49,7 @@ export function accountOf(
       ...{ code: 'no-kernel-config', isFailure: true, figures },
       title: `${direction} gets no usable kernel`,
       message: [`${direction} gets no usable kernel.`, refusal.rule, ...(memory ?? [])].join(' '),
-      fix: advice ? `${refusal.cure} ${fixFrom(alternatives)}` : refusal.cure,
+      fix: advice ? `${refusal.cure} ${fixFrom(alternatives, question)}` : refusal.cure,
     };
   }
   const { fit, fallback, outcome } = plan;
@@ -62,7 +62,7 @@ export function accountOf(
   ];
   const unsure = isRescued && outcome === 'overflows' ? 'loses its pipelining' : 'is borderline';
   return {
-    ...{ code: 'shared-memory', isFailure, figures, fix: fixFrom(alternatives) },
+    ...{ code: 'shared-memory', isFailure, figures, fix: fixFrom(alternatives, question) },
     title: `${direction} ${isFailure ? `does not fit in ${fit.exceeds ?? ''}` : unsure}`,
     message: [need, ...sequel].join(' '),
   };
@@ -74,12 +74,14 @@ export function describeFallback({ fits, footprint: { bytes, basis } }: Fit): st
   return `Where tiles do not fit, this PyTorch silently compiles them again with one stage, which needs ${need} and ${outcome}.`;
 }
 
-function fixFrom(alternatives: Alternative[]): string {
+function fixFrom(alternatives: Alternative[], { kernel, direction }: TileQuestion): string {
+  if (kernel !== 'flex')
+    return 'Its tiles cannot be set. Use a smaller head dim, or another kernel.';
   const best = alternatives.at(0);
   if (!best)
     return 'No tiles that this release accepts are sure to fit. Use a smaller head dim, a 16-bit dtype, fewer captured tensors or a newer PyTorch.';
   const { options, footprint } = best;
-  return `Pass ${formatOptions(options)}, which needs ${describeBriefly(footprint)}. ${describeRanking(alternatives)}`;
+  return `Pass ${formatOptions(options)}, with which ${direction} needs ${describeBriefly(footprint)}. ${describeRanking(alternatives)}`;
 }
 
 function figuresOf({ footprint }: Fit, { gpu, direction }: TileQuestion): Figure[] {

@@ -2,10 +2,10 @@
 import { type Alternative, alternativesFor } from '../model/tiles/advice';
 import type { Fit } from '../model/tiles/fit';
 import type { Occupancy } from '../model/tiles/occupancy';
-import { planTiles, type TilePlan, type TileQuestion } from '../model/tiles/plan';
+import { opposite, planTiles, type TilePlan, type TileQuestion } from '../model/tiles/plan';
 import { flexRelease } from '../model/tiles/releases';
 import type { Footprint, KernelOptions, SharedBuffer, Tiles } from '../model/tiles/types';
-import { describeQuestion, describeRanking } from '../model/tiles/wording';
+import { describeOpposite, describeQuestion, describeRanking } from '../model/tiles/wording';
 import { type Finding, pageOf, type Problem } from './report';
 import { accountOf } from './tile-account';
 
@@ -33,6 +33,8 @@ export type TilesReport = (FitReport | NoKernel) & {
   release?: { torch: string; triton: string } | undefined;
   description: string;
   outcome: TilePlan['outcome'];
+  /** Present where the direction that was not asked about is in trouble. */
+  otherDirection?: string | undefined;
   limitBytes: number;
   /** What PyTorch compiles in place of tiles that do not fit. */
   fallback?: FitReport | undefined;
@@ -67,6 +69,7 @@ export function tilesReport(question: TileQuestion): TilesReport {
     release: kernel === 'flex' ? { torch: series, triton } : undefined,
     description: describeQuestion(question),
     outcome: plan.outcome,
+    otherDirection: describeOpposite(question),
     ...(plan.fit
       ? fitReport(plan.fit)
       : { tiles: null, sharedBytes: null, fits: plan.refusal ? false : null }),
@@ -100,8 +103,13 @@ function findingsOf(question: TileQuestion, plan: TilePlan, others: Alternative[
 function problemOf(question: TileQuestion, plan: TilePlan): Problem | undefined {
   if (plan.outcome === 'unknown')
     return { code: 'not-compared', message: plan.remarks[0], nextStep: 'Only a compile can tell.' };
-  if (plan.refusal?.kind !== 'illegal') return undefined;
+  return brokenByOptions(question) ?? brokenByOptions(opposite(question));
+}
+
+function brokenByOptions(question: TileQuestion): Problem | undefined {
+  const { refusal } = planTiles(question);
+  if (refusal?.kind !== 'illegal') return undefined;
   const bare = planTiles({ ...question, call: { ...question.call, options: {} } });
-  if (bare.refusal?.rule === plan.refusal.rule) return undefined;
-  return { code: 'usage', message: plan.refusal.rule, nextStep: plan.refusal.cure };
+  if (bare.refusal?.rule === refusal.rule) return undefined;
+  return { code: 'usage', message: refusal.rule, nextStep: refusal.cure };
 }

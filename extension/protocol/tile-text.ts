@@ -22,6 +22,7 @@ export function formatTiles(report: TilesReport, root: string): string {
       `${description}, on ${gpu.name}${target}: ${OUTCOMES[outcome]}.`,
       ...(report.tiles ? formatFit(report) : []),
     ],
+    report.otherDirection ? [report.otherDirection] : [],
     ...findings.map(({ severity, code, message, fix, docs }) => [
       `${severity} [${code}]`,
       `  ${message}`,

@@ -78,6 +78,9 @@ test('the palette opens it with no script, and tells the two failures apart', as
     .poll(plan)
     .toMatch(/gets no usable kernel[^]*8 warps[^]*max-autotune[^]*allows 166,912/);
   expect(await view.locator('.advice').count()).toBe(0);
+  expect(await view.locator('.across tr', { hasText: 'H100' }).innerText()).toMatch(
+    /no kernel\s+✗/,
+  );
 
   await choose(view, 'PyTorch', '2.5');
   await choose(view, 'GPU', 'RTX 4090');
@@ -87,8 +90,8 @@ test('the palette opens it with no script, and tells the two failures apart', as
   );
   expect(over / room).toBeCloseTo(131_074 / 101_376 - 1, 1);
   const across = (name: string) => view.locator('.across tr', { hasText: name }).innerText();
-  expect(await across('A100')).toMatch(/128\/163\s+✓/);
-  expect(await across('<b>Slice</b>')).toMatch(/128\/32\s+✗/);
+  expect(await across('A100')).toMatch(/129\/163\s+✓/);
+  expect(await across('<b>Slice</b>')).toMatch(/129\/32\s+✗/);
   await shoot('shared-memory');
 });
 

@@ -50,6 +50,13 @@ describe.concurrent('tiles', () => {
     });
   });
 
+  test('a backward that fits says so if its forward does not', async () => {
+    expect(await tiles('--gpu a100 --head-dim 192 --torch 2.10')).toMatchObject({
+      fits: true,
+      otherDirection: expect.stringMatching(/forward does not fit.* 172,032 /),
+    });
+  });
+
   test('a newer release uses the nearest, and says so', async () => {
     const { release, notes } = await tiles(`--gpu H100 ${BACKWARD} --torch 3.0.0+cu140`);
     expect(notes).toContainEqual(
@@ -67,6 +74,7 @@ describe.concurrent('tiles', () => {
     ['--gpu a100 --head-dim 1e9', /1 to 4096/],
     [`--gpu a100 ${BACKWARD} --option num_stages=1000000`, /ends at 16 stages/],
     [`--gpu h100 ${BACKWARD} --option USE_TMA=True`, /USE_TMA .*not modelled/],
+    [`--gpu l4 ${BACKWARD} --option BLOCK_M=48`, /BLOCK_M=48 must be a power of two/],
     ['--gpu a100', /--head-dim/],
   ])('%s is refused', async (args, why) => {
     const { status, problem } = await tiles(args);
@@ -112,12 +120,16 @@ describe.concurrent('tiles', () => {
 
 const FLEX = torchScript(`
 from torch.nn.attention.flex_attention import flex_attention
-flex = torch.compile(flex_attention)
 slopes = torch.rand(2)
+def model(x):
+    return flex_attention(x, x, x, score_mod=lambda s, b, h, i, j: s - slopes[h] * (i - j).abs())
+compiled = torch.compile(model, fullgraph=True)
 x = nn.Parameter(torch.randn(1, 2, 128, 256))
 for _ in range(2):
-    out = flex(*[x.bfloat16()] * 3, score_mod=lambda s, b, h, i, j: s - slopes[h] * (i - j).abs())
-    out.float().square().sum().backward()
+    with torch.autocast("cuda", torch.bfloat16):
+        out = compiled(x)
+        out = out + flex_attention(x, x, x)
+    out.square().sum().backward()
 `);
 
 test('a flex script trains unfused under --gpu, and its capture answers for any GPU', async () => {
@@ -128,13 +140,14 @@ test('a flex script trains unfused under --gpu, and its capture answers for any 
     {
       code: 'shared-memory',
       severity: 'warning',
-      line: lineWith(FLEX, 'out = '),
+      line: lineWith(FLEX, 'return flex'),
       predicted: { gpu: 'RTX 3090' },
     },
+    { severity: 'note', message: expect.stringContaining('once under torch.compile') },
   ]);
   const again = await attnscope(['report', '--json', '--gpu', 'h100', report.capture!], project());
   expect([again.status, again.report.coverage.notes.join(' ')]).toEqual([
     0,
-    expect.stringMatching(/unfused.* backward at head dim 256 fits/),
+    expect.stringMatching(/unfused.* backward in bf16 at head dim 256 fits/),
   ]);
 });

@@ -58,3 +58,16 @@ test("a card that is not in the table takes its target's limits", () => {
   expect([card?.name, card?.limits.sharedPerBlock]).toEqual(['RTX A6000', 101_376]);
   expect(gpuOfDevice({ name: 'Quadro P400', target: 'sm_61' })).toBeUndefined();
 });
+
+test.each([
+  ['NVIDIA GeForce RTX 4090', 'RTX 4090', 'sm_89'],
+  ['NVIDIA A100-SXM4-80GB', 'A100', 'sm_80'],
+  ['NVIDIA H100 80GB HBM3', 'H100', 'sm_90'],
+  ['Tesla T4', 'T4', 'sm_75'],
+  ['AMD Instinct MI300X', 'MI300X', 'gfx942'],
+  ['NVIDIA A10G', 'A10G', 'sm_86'],
+  ['l40s', 'L40S', 'sm_89'],
+  ['3080 ti', '3080 TI', 'sm_86'],
+])('%s is %s', (typed, name, target) => {
+  expect(findGpu(typed)).toMatchObject({ name, target });
+});

@@ -133,3 +133,41 @@ test("both launchers' errors are read, and one about threads is not", () => {
   expect(messages.map(overflowIn)).toEqual([overflow, overflow, undefined]);
   expect(failedLoweringIn('NoValidChoicesError:\n  target: aten.mm.default')).toBeUndefined();
 });
+
+test('a figure compiled for an A100 holds for an L4, and not for an H100', () => {
+  const { call } = ask('a100', { torch: '2.10.0' });
+  const tiles = { BLOCK_M: 128, BLOCK_N: 64, num_stages: 3, num_warps: 8 };
+  const figures = [{ target: 'sm_80', tiles, bytes: 131_072, registers: 255 }];
+  const [l4, h100] = ['l4', 'h100'].map((name) => flexFit(call, findGpu(name)!, tiles, figures));
+  expect([l4.fits, l4.footprint.basis, l4.footprint.registers]).toEqual([
+    false,
+    'compiler',
+    undefined,
+  ]);
+  expect(h100.footprint.basis).toBe('model');
+});
+
+// Compiled by torch 2.10: table[bucket[i, j], h] for sm_80, and rel[h, i - j + n] for sm_89.
+test.each([
+  [
+    'a100',
+    [
+      { by: 'pair', bytes: 8 },
+      { by: 'pair', bytes: 4, isScattered: true },
+    ],
+    163_840,
+  ],
+  ['l4', [{ by: 'pair', bytes: 2, isScattered: true }], 114_688],
+] as const)(
+  "on %s, a scattered tensor's range holds the compiler's figure",
+  (gpu, captured, bytes) => {
+    const question = ask(
+      gpu,
+      { torch: '2.10.0', captured: [...captured] },
+      { direction: 'forward' },
+    );
+    const { outcome, fit } = planTiles(question);
+    const { low, high, basis } = fit!.footprint;
+    expect([outcome, basis, low <= bytes && bytes <= high]).toEqual(['borderline', 'model', true]);
+  },
+);

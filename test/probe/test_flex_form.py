@@ -9,6 +9,7 @@ TABLE = torch.randn(2, 8, 8, dtype=torch.bfloat16)
 LEARNED = torch.randn(16, requires_grad=True)
 IDS = torch.zeros(2, 8, dtype=torch.int64)
 PAIR = {"by": "pair", "bytes": 2}
+SCATTERED = {**PAIR, "isScattered": True}
 
 
 @pytest.mark.parametrize(
@@ -18,20 +19,20 @@ PAIR = {"by": "pair", "bytes": 2}
         (lambda s, b, h, i, j: s + TABLE[h, i, j], [PAIR]),
         (lambda s, b, h, i, j: s + TABLE[h][i][j], [PAIR]),
         (lambda s, b, h, i, j: s + TABLE[h, i, j] * TABLE[h, i, j], [PAIR]),
-        (lambda s, b, h, i, j: s + TABLE[h, i, j] * TABLE[h, j, i], [PAIR, PAIR]),
+        (lambda s, b, h, i, j: s + TABLE[h, i, j] * TABLE[h, j, i], [PAIR, SCATTERED]),
         (
             lambda s, b, h, i, j: s + LEARNED[(i - j).clamp(-7, 7) + 8],
-            [{"by": "pair", "bytes": 4, "learned": True}],
+            [{"by": "pair", "bytes": 4, "learned": True, "isScattered": True}],
         ),
         (
             lambda s, b, h, i, j: s + TABLE[h, IDS[b, i], IDS[b, j]],
-            [{"by": "query", "bytes": 8}, {"by": "key", "bytes": 8}, PAIR],
+            [{"by": "query", "bytes": 8}, {"by": "key", "bytes": 8}, SCATTERED],
         ),
         (lambda s, b, h, i, j: s + TABLE[9, i, j], None),
     ],
 )
 def test_captured_tensors_are_told_by_what_indexes_them(score_mod, captured):
-    assert describe_form({"score_mod": score_mod}, CPU, None).get("captured") == captured
+    assert describe_form({"score_mod": score_mod}, CPU).get("captured") == captured
 
 
 def test_the_mask_function_and_the_options_are_read():
@@ -39,13 +40,13 @@ def test_the_mask_function_and_the_options_are_read():
         lambda b, h, i, j: IDS[0, j] == 0, 1, 1, 8, 8, "cpu", BLOCK_SIZE=(4, 2)
     )
     named = {"block_mask": mask, "kernel_options": {"BLOCK_M": 16, "odd": object()}}
-    assert describe_form(named, CPU, describe_compilation({"mode": "max-autotune"})) == {
+    assert describe_form(named, CPU) == {
         "options": {"BLOCK_M": 16},
         "blockSize": (4, 2),
         "captured": [{"by": "key", "bytes": 8}],
-        "compiled": {"maxAutotune": True},
     }
 
 
-def test_another_compiler_makes_no_triton_kernel():
+def test_only_inductor_makes_triton_kernels():
+    assert describe_compilation({"mode": "max-autotune"}) == {"maxAutotune": True}
     assert describe_compilation({"backend": "aot_eager"}) is None

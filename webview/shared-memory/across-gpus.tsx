@@ -1,26 +1,31 @@
 /** One configuration against every GPU's limit. */
 import type { JSX } from 'preact';
 import type { Gpu } from '../../extension/model/gpus';
-import { flexFit } from '../../extension/model/tiles/fit';
+import { considered } from '../../extension/model/tiles/advice';
+import { sameTiles } from '../../extension/model/tiles/fit';
 import { planTiles, type TileQuestion } from '../../extension/model/tiles/plan';
 import type { Tiles } from '../../extension/model/tiles/types';
 import { grouped } from '../../extension/model/tiles/wording';
-import { inKib, markOf } from './marks';
+import { markOf } from './marks';
 
 export interface GpuRow {
   gpu: Gpu;
   bytes: number;
   fits: boolean | null;
-  /** Where the figure comes from. */
+  /** Where the figure comes from. Empty where no such kernel can be built. */
   basis: string;
 }
 
 export function rowsAcross(question: TileQuestion, tiles: Tiles, gpus: Gpu[]): GpuRow[] {
-  const { kernel, call, figures } = question;
   return gpus.flatMap((gpu) => {
-    const fit =
-      kernel === 'flex' ? flexFit(call, gpu, tiles, figures) : planTiles({ ...question, gpu }).fit;
-    return fit ? [{ gpu, fits: fit.fits, ...fit.footprint }] : [];
+    const there = { ...question, gpu };
+    const own = planTiles(there);
+    const isOwn = question.kernel !== 'flex' || (own.tiles && sameTiles(own.tiles, tiles));
+    const fit = isOwn ? (own.refusal ? undefined : own.fit) : considered(there, tiles);
+    if (own.outcome === 'unknown' && !fit) return [];
+    return [
+      fit ? { gpu, fits: fit.fits, ...fit.footprint } : { gpu, bytes: 0, fits: false, basis: '' },
+    ];
   });
 }
 
@@ -46,7 +51,11 @@ export function AcrossGpus({ title, rows, current, onGpu }: Props): JSX.Element 
           return (
             <tr
               class={kind}
-              title={`${gpu.target}: ${grouped(bytes)} of ${grouped(limit)} bytes (${basis})`}
+              title={
+                basis
+                  ? `${gpu.target}: ${grouped(bytes)} of ${grouped(limit)} bytes (${basis})`
+                  : undefined
+              }
             >
               <th scope="row">
                 <button
@@ -64,9 +73,9 @@ export function AcrossGpus({ title, rows, current, onGpu }: Props): JSX.Element 
                 </div>
               </td>
               <td class="number">
-                {Math.round(Number(inKib(bytes)))}/{inKib(limit)}
+                {basis ? `${Math.ceil(bytes / 1024)}/${Math.floor(limit / 1024)}` : 'no kernel'}
               </td>
-              <td class="mark" aria-label={word}>
+              <td class="mark" aria-label={basis && word}>
                 {mark}
               </td>
             </tr>

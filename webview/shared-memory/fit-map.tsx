@@ -6,7 +6,7 @@ import { sameTiles } from '../../extension/model/tiles/fit';
 import type { TileQuestion } from '../../extension/model/tiles/plan';
 import type { KernelOptions, Tiles } from '../../extension/model/tiles/types';
 import { describeNeed, describeTiles } from '../../extension/model/tiles/wording';
-import { inKib, markOf } from './marks';
+import { markOf } from './marks';
 
 interface Props {
   question: TileQuestion;
@@ -61,7 +61,7 @@ export function FitMap({ question, tiles, onOptions }: Props): JSX.Element | nul
                         onOptions(cell.options);
                       }}
                     >
-                      {mark} {Math.round(Number(inKib(cell.footprint.bytes)))}
+                      {mark} {Math.ceil(cell.footprint.bytes / 1024)}
                     </button>
                   </td>
                 );

@@ -5,5 +5,3 @@ export function markOf(fits: boolean | null): { mark: string; word: string; kind
     ? { mark: '✓', word: 'fits', kind: 'fitting' }
     : { mark: '✗', word: 'does not fit', kind: 'overflowing' };
 }
-
-export const inKib = (bytes: number): string => String(Math.round(bytes / 102.4) / 10);

@@ -2,6 +2,7 @@ import type { JSX } from 'preact';
 import type { TilePlan, TileQuestion } from '../../extension/model/tiles/plan';
 import {
   describeNeed,
+  describeOpposite,
   describeTiles,
   formatOptions,
   KERNEL_NAMES,
@@ -27,6 +28,7 @@ interface Props {
 export function PlanCard({ question, plan, isBrief }: Props): JSX.Element {
   const { kernel, direction, gpu, call } = question;
   const { outcome, fit, fallback, refusal } = plan;
+  const other = isBrief ? undefined : describeOpposite(question);
   const hasOptions = kernel === 'flex' && Object.keys(call.options).length > 0;
   return (
     <div class={`card plan ${fallback?.fits ? 'warning' : ACCENTS[outcome]}`} role="status">
@@ -45,6 +47,7 @@ export function PlanCard({ question, plan, isBrief }: Props): JSX.Element {
           {fallback && describeFallback(fallback)}
         </p>
       )}
+      {other && <p>{other}</p>}
       {hasOptions && !isBrief && <Copy text={formatOptions(call.options)} />}
     </div>
   );

@@ -1,5 +1,6 @@
 /** The candidates, and the notes, that come from kernels' tiles. */
 import type { Capture, Process, Site } from '../../capture/capture';
+import type { TritonKernel } from '../../capture/schema';
 import type { Gpu } from '../../model/gpus';
 import { overflowIn } from '../../model/tiles/errors';
 import { describeTiles, grouped, OUTCOMES } from '../../model/tiles/wording';
@@ -57,10 +58,15 @@ function crashIn(process: Process, compiled: Compiled[]): Candidate[] {
   });
 }
 
+/** The same for all configurations among which an autotuner chooses. */
+function tuningOf({ name, constants, tuned = [] }: TritonKernel): string {
+  return JSON.stringify([name, Object.entries(constants).filter(([key]) => !tuned.includes(key))]);
+}
+
 function forecastFor(gpu: Gpu, compiled: Compiled[]): Candidate[] {
   return compiled.flatMap((each, ownKernel) => {
     const { name, location, step } = each.kernel;
-    const siblings = compiled.filter(({ kernel }) => kernel.name === name);
+    const siblings = compiled.filter(({ kernel }) => tuningOf(kernel) === tuningOf(each.kernel));
     const at = { site: siteFor(name, location), call: undefined, step, time: each.own.bytes };
     return asCandidate(overflowElsewhere(each, siblings, gpu), { ...at, tiles: { ownKernel } });
   });
@@ -76,7 +82,7 @@ function notesOn(tiled: Tiled[], gpu: Gpu): string[] {
         ? ` (${describeTiles(fit.tiles)}; ${grouped(fit.footprint.bytes)} bytes, ${fit.footprint.basis})`
         : '';
       return [
-        `On ${gpu.name}, flex_attention's ${direction} at head dim ${call.qkDim} ${OUTCOMES[outcome]}${detail}.`,
+        `On ${gpu.name}, flex_attention's ${direction} in ${call.dtype} at head dim ${call.qkDim} ${OUTCOMES[outcome]}${detail}.`,
         ...remarks,
         ...each.subject.remarks,
       ];

@@ -101,8 +101,8 @@ function formsAt(all: Call[]): Tiled[] {
 function tileCallOf(call: Call, haveLengthsChanged: boolean): TileCall {
   const { tensors, flex, process, causal } = call;
   const { q, k, v, mask } = tensors;
-  const dtype = DTYPES_IN_TORCH[q.dtype] ?? 'f32';
-  const compilation = flex?.compiled ?? process.compilation;
+  const dtype = DTYPES_IN_TORCH[flex?.autocast ?? q.dtype] ?? 'f32';
+  const compilation = flex?.compiled;
   const [qkDim, vDim, queries, keys] = [
     ...[q, v].map(({ shape }) => shape[shape.length - 1]),
     ...[q, k].map(({ shape }) => shape[shape.length - 2]),
@@ -132,6 +132,9 @@ function remarksOn({ flex, site, tensors }: Call): string[] {
   return [
     ...(flex ? [] : [`This is how that kernel would tile the call, which went to ${site.name}.`]),
     ...(flex && !flex.captured ? ['The tensors that its functions capture were not seen.'] : []),
+    ...(flex?.autocast
+      ? [`CUDA's autocast is off on a CPU, so the tiles are those for its ${flex.autocast}.`]
+      : []),
     ...(tensors.q.dtype === 'float64' ? ['It is in float64, and is shown as float32.'] : []),
   ];
 }

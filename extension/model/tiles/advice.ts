@@ -3,7 +3,7 @@ import { chooseTiles } from './choice';
 import { isKnownToCrash } from './estimate';
 import { type Fit, flexFit, sameTiles } from './fit';
 import { optionsFor } from './pasting';
-import { planTiles, type TileQuestion } from './plan';
+import { opposite, planTiles, type TileQuestion } from './plan';
 import { backwardTiles, forwardTiles, sidesOf } from './sides';
 import type { Direction, KernelOptions, Tiles } from './types';
 
@@ -33,8 +33,7 @@ const rowsOf = (tiles: Tiles): number[] => sidesOf(tiles).map(([, rows]) => rows
 /** Best first. Each surely fits, and where the other direction does not, its options cure that too. */
 export function alternativesFor(question: TileQuestion, most = 5): Alternative[] {
   if (question.kernel !== 'flex') return [];
-  const direction = question.direction === 'forward' ? 'backward' : 'forward';
-  const other = { ...question, direction } as const;
+  const other = opposite(question);
   const before = planTiles(other).outcome;
   const isSound = before === 'fits' || before === 'unknown';
   const cure = isSound ? undefined : ranked(other).next().value;
@@ -44,7 +43,7 @@ export function alternativesFor(question: TileQuestion, most = 5): Alternative[]
     // Older releases have one num_stages and one num_warps for both directions.
     const after = planTiles({ ...other, call: { ...call, options: alternative.options } }).outcome;
     if (after === 'fits' || (!cure && after === before))
-      found.push({ ...alternative, alsoCures: cure && direction });
+      found.push({ ...alternative, alsoCures: cure && other.direction });
     if (found.length === most) break;
   }
   return found;

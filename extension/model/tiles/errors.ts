@@ -25,7 +25,6 @@ export const DTYPES_IN_TORCH: Partial<Record<string, TileDtype>> = {
 
 export interface FailedLowering {
   direction: Direction;
-  hasNoChoices: boolean;
   /** From the layouts of q, k and v, which Inductor prints first. */
   sizes?: Pick<TileCall, 'dtype' | 'qkDim' | 'vDim' | 'queries' | 'keys'> | undefined;
 }
@@ -41,7 +40,6 @@ export function failedLoweringIn(text: string): FailedLowering | undefined {
   const lengthOf = (match: RegExpMatchArray): number => Number(match[2]) || USUAL_LENGTH;
   return {
     direction: target[1] ? 'backward' : 'forward',
-    hasNoChoices: text.includes('NoValidChoicesError'),
     sizes: dtype
       ? { dtype, qkDim: Number(q[3]), vDim: Number(v[3]), queries: lengthOf(q), keys: lengthOf(k) }
       : undefined,

@@ -1,9 +1,9 @@
 /** Whether one configuration fits one GPU, on the best evidence that there is. */
-import type { Gpu } from '../gpus';
+import { compilesAlike, type Gpu } from '../gpus';
 import { buffersFor, footprintOf } from './estimate';
 import { type Occupancy, occupancyOf } from './occupancy';
 import { shorthandOf } from './sides';
-import type { CompilerFigure, Footprint, TileCall, Tiles } from './types';
+import type { CompilerFigure, FlexKernel, Footprint, TileCall, Tiles } from './types';
 
 export const TENSOR_MEMORY_COLUMNS = 512;
 
@@ -30,10 +30,12 @@ export function flexFit(
   const precision = call.options.FLOAT32_PRECISION as string | undefined;
   const tf32 = precision === undefined ? call.tf32 : precision !== "'ieee'";
   const kernel = { call: { ...call, tf32 }, target: gpu.target, tiles };
-  const expected = footprintOf(kernel);
-  const figure = figures.find((each) => each.target === gpu.target && sameTiles(each.tiles, tiles));
-  if (!figure) return fitOf(tiles, corrected(expected, call, figures), gpu);
-  const { bytes, registers } = figure;
+  const expected = expectedOf(kernel);
+  const same = figures.filter((each) => sameTiles(each.tiles, tiles));
+  const own = same.find(({ target }) => target === gpu.target);
+  const figure = own ?? same.find(({ target }) => compilesAlike(target, gpu.target));
+  if (!figure) return fitOf(tiles, corrected(expected, kernel.call, figures), gpu);
+  const [{ bytes }, registers] = [figure, own?.registers];
   const footprint: Footprint = {
     ...{ bytes, low: bytes, high: bytes, registers, tensorMemory: expected.tensorMemory },
     ...{ basis: 'compiler', buffers: buffersFor(kernel, bytes), doubts: [] },
@@ -41,10 +43,25 @@ export function flexFit(
   return fitOf(tiles, footprint, gpu);
 }
 
+/** A scattered tensor costs anything from nothing to what a dense one does. */
+function expectedOf(kernel: FlexKernel): Footprint {
+  const dense = footprintOf(kernel);
+  if (!kernel.call.captured.some(({ isScattered }) => isScattered)) return dense;
+  const bare = footprintOf({ ...kernel, call: { ...kernel.call, captured: [] } });
+  return {
+    ...{ ...dense, basis: 'model', registers: undefined },
+    ...{ low: Math.min(bare.low, dense.low), high: Math.max(bare.high, dense.high) },
+    doubts: [
+      ...dense.doubts,
+      'A captured tensor is read by a computed or strided index, which is not modelled: the range runs from none of its cost to that of a dense one.',
+    ],
+  };
+}
+
 /** A compiler's figure outside the expected range shows that the call has more to it than is known. */
 function corrected(expected: Footprint, call: TileCall, figures: CompilerFigure[]): Footprint {
   const ratios = figures.flatMap(({ target, tiles, bytes }) => {
-    const { low, high, bytes: likely } = footprintOf({ call, target, tiles });
+    const { low, high, bytes: likely } = expectedOf({ call, target, tiles });
     return bytes < low || bytes > high ? [bytes / likely] : [];
   });
   if (ratios.length === 0) return expected;

@@ -46,6 +46,10 @@ export function planTiles(question: TileQuestion): TilePlan {
   return question.kernel === 'flex' ? planFlex(question) : planFlash(question);
 }
 
+export function opposite(question: TileQuestion): TileQuestion {
+  return { ...question, direction: question.direction === 'forward' ? 'backward' : 'forward' };
+}
+
 function planFlex(question: TileQuestion): TilePlan {
   const { call, gpu, direction, figures } = question;
   const { doubt } = flexRelease(call.torch);
@@ -82,7 +86,7 @@ function beyondModel(
 ): string | undefined {
   if (otherBackend) return 'The call does not go to the Triton kernel.';
   if (isDecoding)
-    return `With ${call.queries} queries, forward goes to the decoding kernel, which is not modelled.`;
+    return `With a query length of ${call.queries}, forward goes to the decoding kernel, which is not modelled.`;
   const setting = settingOf(call, gpu.target);
   const option = unmodelledOption(setting, optionsInEffect(setting, direction));
   if (option) return `${option} can change the kernel's buffers, which is not modelled.`;

@@ -13,6 +13,8 @@ export interface Captured {
   /** Of one element. */
   bytes: number;
   learned?: boolean | undefined;
+  /** It is read by a computed index, or across its rows, and so is pipelined in another way. */
+  isScattered?: boolean | undefined;
 }
 
 /** What a length is taken to be where none is given. */

@@ -4,7 +4,7 @@ import type { Gpu } from '../gpus';
 import type { Alternative } from './advice';
 import { type Fit, TENSOR_MEMORY_COLUMNS } from './fit';
 import type { Occupancy } from './occupancy';
-import type { KernelFamily, TilePlan, TileQuestion } from './plan';
+import { type KernelFamily, opposite, planTiles, type TilePlan, type TileQuestion } from './plan';
 import { flexRelease } from './releases';
 import { type Footprint, isForward, type KernelOptions, type Tiles } from './types';
 
@@ -93,9 +93,20 @@ export function describeOccupancy(occupancy: Occupancy): string {
     : resident;
 }
 
+/** For a question about one direction, where the other is in trouble. */
+export function describeOpposite(question: TileQuestion): string | undefined {
+  const other = opposite(question);
+  const { outcome, fit, fallback, refusal } = planTiles(other);
+  if (outcome === 'fits' || outcome === 'unknown') return undefined;
+  if (refusal && refusal.rule === planTiles(question).refusal?.rule) return undefined;
+  const why = refusal?.rule ?? `It needs ${fit ? describeNeed(fit, other.gpu) : ''}.`;
+  const rescue = fallback?.fits ? ', though it launches with one stage' : '';
+  return `Note that ${other.direction} ${OUTCOMES[outcome]}${rescue}. ${why}`;
+}
+
 export function describeRanking(alternatives: Alternative[]): string {
   const other = alternatives.at(0)?.alsoCures;
-  const both = other ? `The options also set ${other}'s tiles, which need it too. ` : '';
+  const both = other ? `The options cure ${other} as well. ` : '';
   return `${both}Ranked by least change, then by tile size. Nothing was timed.`;
 }
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from attnscope.log import Json
+from attnscope.locations import outward
+from attnscope.log import Json, present
 from attnscope.readers import flex
-from attnscope.readers.flex_form import describe_compilation
+from attnscope.readers.flex_form import configured_compilation, describe_compilation
 from attnscope.wrapping import Function, wrap, wrapped
 
 
@@ -24,24 +27,53 @@ class FlexCalls:
         self._module, self._recording = module, recording
         self._eager: Function = getattr(module, flex.NAME)
         self._patched = wrap(module, flex.NAME, self._around(None))
+        self._is_for_gpu = bool(os.environ.get("ATTNSCOPE_FOR_GPU"))
+        self._model_compilation: Json | None = None
+        self._wants_cuda_autocast = False
+        if self._is_for_gpu:
+            wrap(torch.autocast, "__init__", self._note_autocast)
 
     def compiled(
         self, target: object, arguments: dict[str, Any], compile_it: Callable[[Function], Function]
     ) -> Function | None:
         """Compiled on its own, as it usually is, the call can be recorded from outside."""
-        if target is not self._patched:
-            return None
-        return wrapped(compile_it(self._eager), self._around(describe_compilation(arguments)))
+        if target is self._patched:
+            return wrapped(compile_it(self._eager), self._around(describe_compilation(arguments)))
+        self._model_compilation = describe_compilation(arguments)
+        if self._is_for_gpu and arguments.get("fullgraph") and not torch.cuda.is_available():
+            arguments["fullgraph"] = False  # the graph has to break at the refused call
+        return None
 
-    def _around(self, compilation: Json | None) -> Function:
+    def _around(self, own_compilation: Json | None) -> Function:
         def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
             query = args[0] if args else kwargs.get("query")
-            is_for_gpu = bool(os.environ.get("ATTNSCOPE_FOR_GPU"))
-            is_unfused = is_for_gpu and isinstance(query, Tensor) and query.is_cpu
-            read = functools.partial(flex.read, compilation=compilation, is_unfused=is_unfused)
+            is_unfused = self._is_for_gpu and isinstance(query, Tensor) and query.is_cpu
+            compilation = own_compilation
+            if compilation is None and _is_in_compiled_code():
+                compilation = self._model_compilation
+            facts = {
+                "compiled": None if compilation is None else configured_compilation() | compilation,
+                "unfused": is_unfused or None,
+                "autocast": self._idle_autocast() if is_unfused else None,
+            }
+            is_compiled = own_compilation is not None and not is_unfused
+            read = functools.partial(flex.read, is_compiled=is_compiled, facts=present(facts))
             return self._recording(read)(self._unfused if is_unfused else original, *args, **kwargs)
 
         return around
+
+    def _note_autocast(self, original: Function, context: Any, /, *args: Any, **kwargs: Any) -> Any:
+        named = {**dict(zip(("device_type", "dtype", "enabled"), args)), **kwargs}
+        if named.get("device_type") == "cuda" and named.get("enabled", True):
+            self._wants_cuda_autocast = True
+        return original(context, *args, **kwargs)
+
+    def _idle_autocast(self) -> str | None:
+        """The dtype of a CUDA autocast around the call, which a CPU ignores."""
+        torch.autocast_increment_nesting()
+        is_inside = torch.autocast_decrement_nesting() > 0
+        dtype = str(torch.get_autocast_dtype("cuda")).removeprefix("torch.")
+        return dtype if is_inside and self._wants_cuda_autocast else None
 
     def _unfused(self, *args: Any, **kwargs: Any) -> Any:
         with self._any_device():
@@ -56,3 +88,9 @@ class FlexCalls:
             yield
         finally:
             names["_validate_device"] = check
+
+
+def _is_in_compiled_code() -> bool:
+    """As after a graph break, where the call runs eagerly inside a compiled model."""
+    modules = (frame.f_globals.get("__name__") for frame in outward(sys._getframe()))
+    return "torch._dynamo.eval_frame" in modules

@@ -58,7 +58,7 @@ class TritonKernels:
             if key is not None and not kwargs.get("warmup") and self._is_new(key):
                 with self._recorder.recording():
                     named = _named(function, args, kwargs)
-                    self._write_own(function, kernel, named, _is_tuned(sys._getframe()))
+                    self._write_own(function, kernel, named, _tuned_names(sys._getframe()))
             return kernel
 
         wrap(module.JITFunction, "run", around)
@@ -82,11 +82,16 @@ class TritonKernels:
         # An autotuner skips what does not fit, and launches one such only if none does.
         if overflow["resource"] == "shared memory" and not is_timed:
             trials = _with_fewer_stages(compiled, kernel.metadata.num_stages, overflow["limit"])
-        is_tuned = _is_tuned(sys._getframe())
-        self._write_own(function, kernel, named, is_tuned, overflow=overflow, trials=trials)
+        tuned = _tuned_names(sys._getframe())
+        self._write_own(function, kernel, named, tuned, overflow=overflow, trials=trials)
 
     def _write_own(
-        self, function: Any, kernel: Any, named: dict[str, Any], is_tuned: bool, **more: object
+        self,
+        function: Any,
+        kernel: Any,
+        named: dict[str, Any],
+        tuned: list[str] | None,
+        **more: object,
     ) -> None:
         code, metadata = function.fn.__code__, kernel.metadata
         if metadata.shared == 0 and not more:
@@ -100,7 +105,7 @@ class TritonKernels:
             warps=metadata.num_warps,
             bytes=metadata.shared,
             registers=getattr(kernel, "n_regs", None),
-            autotuned=is_tuned or None,
+            tuned=tuned,
             **more,
         )
 
@@ -125,9 +130,7 @@ class TritonKernels:
 
     def _note_template(self, tuner: Any, overflow: Json | None) -> None:
         constants = {name: int(value) for name, value in _CONSTANT.findall(tuner.fn.src)}
-        if "SPARSE_KV_BLOCK_SIZE" not in constants or not self._is_new(
-            hash((tuner.fn.src, tuner.filename))
-        ):
+        if "SPARSE_KV_BLOCK_SIZE" not in constants:
             return
         pointer = next(iter(tuner.triton_meta["signature"].values()))
         if overflow:
@@ -139,6 +142,9 @@ class TritonKernels:
             launcher = tuner.launchers[0]
             config = launcher.config
             figures = {"bytes": launcher.shared, "registers": launcher.n_regs}
+        # The mask and score functions are not in this text, and show only in the figures.
+        if not self._is_new(hash((tuner.fn.src, config.num_stages, repr(figures)))):
+            return
         is_decoding = "SPLIT_KV" in constants
         direction = "backward" if "arg_DO" in tuner.fn.arg_names else "forward"
         self._write(
@@ -176,22 +182,24 @@ def _constants(function: Any, named: dict[str, Any]) -> dict[str, int]:
     return {name: value for name, value in values.items() if type(value) is int}
 
 
-def _autotuner_frames(frame: FrameType) -> list[str]:
-    """The methods of Triton's Autotuner that are on the stack."""
+def _autotuner_frames(frame: FrameType) -> list[FrameType]:
     return [
-        each.f_code.co_name
+        each
         for each in outward(frame)
         if each.f_globals.get("__name__") == "triton.runtime.autotuner"
         and type(each.f_locals.get("self")).__name__ == "Autotuner"
     ]
 
 
-def _is_tuned(frame: FrameType) -> bool:
-    return bool(_autotuner_frames(frame))
+def _tuned_names(frame: FrameType) -> list[str] | None:
+    """The constants that an autotuner on the stack chooses."""
+    frames = _autotuner_frames(frame)
+    configs = frames[0].f_locals["self"].configs if frames else None
+    return configs and sorted({name for config in configs for name in config.kwargs})
 
 
 def _is_timed(frame: FrameType) -> bool:
-    return "_bench" in _autotuner_frames(frame)
+    return any(each.f_code.co_name == "_bench" for each in _autotuner_frames(frame))
 
 
 def _with_fewer_stages(compiled: Callable[..., Any], stages: int, limit: int) -> list[Json]:

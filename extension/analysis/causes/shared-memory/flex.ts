@@ -54,6 +54,10 @@ function refusalBehind(complaint: string, question: TileQuestion): TileAccount |
   };
 }
 
+function isSameDevice(one: Gpu, other: Gpu | undefined): boolean {
+  return one.target === other?.target && one.limits.sharedPerBlock === other.limits.sharedPerBlock;
+}
+
 /** The directions that a call needs, each with its plan on the GPU to look at. */
 export function outlookOn(
   { subject, calls, kernels, crash }: Tiled,
@@ -66,9 +70,7 @@ export function outlookOn(
     calls.some(({ learned }) => learned?.length) ||
     subject.call.captured.some(({ learned }) => learned) ||
     kernels.some(({ flex }) => flex?.direction === 'backward');
-  const isWhereItRan =
-    gpu.target === subject.gpu?.target &&
-    gpu.limits.sharedPerBlock === subject.gpu.limits.sharedPerBlock;
+  const isWhereItRan = isSameDevice(gpu, subject.gpu);
   const ranCompiled = calls.length === 0 || calls.some(({ flex }) => flex?.compiled);
   if (isWhereItRan && crash) return [];
   return DIRECTIONS.filter((direction) => hasBackward || direction === 'forward')
@@ -81,11 +83,12 @@ export function outlookOn(
 }
 
 export function flexForecast(tiled: Tiled, named: Gpu | undefined): FlexClaim[] {
-  const { calls, process } = tiled;
-  const isCompiled = calls.every(({ flex }) => flex?.compiled ?? process.compilation);
+  const { calls, subject } = tiled;
+  const isCompiled = calls.length === 0 || calls.some(({ flex }) => flex?.compiled);
   const accounts = outlookOn(tiled, named).flatMap(({ question, plan }) => {
     const account = accountFor(question, plan);
-    const hasRun = plan.fallback?.footprint.basis === 'compiler';
+    const hasRun =
+      isSameDevice(question.gpu, subject.gpu) && plan.fallback?.footprint.basis === 'compiler';
     return account ? [{ ...account, question, hasRun }] : [];
   });
   return [...new Set(accounts.map(({ code }) => code))].map((code) => {

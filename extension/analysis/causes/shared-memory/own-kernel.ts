@@ -14,6 +14,15 @@ type KernelClaim = Claim & Pick<LayoutClaim, 'isCrash' | 'predicted'>;
 const SHRINK =
   'Lower num_stages, since each stage holds another copy of the streamed tiles, or halve a block size.';
 
+function withoutCure(kernel: TritonKernel | undefined): string {
+  const least = kernel?.trials?.at(-1);
+  if (!least)
+    return kernel?.stages === 1 ? 'Halve a block size: it has only one stage already.' : SHRINK;
+  return least.bytes === kernel?.bytes
+    ? "The launch's num_stages makes no difference: lower that of a tl.range, or halve a block size."
+    : `Halve a block size: even ${counted(least.stages, 'stage')} needs ${grouped(least.bytes)} bytes.`;
+}
+
 /** With no `kernel`, all that is known is in the error. */
 export function overflowCrash(
   { exception }: Process,
@@ -24,22 +33,16 @@ export function overflowCrash(
   const { resource, required, limit } = overflow;
   const unit = resource === 'shared memory' ? 'bytes' : 'columns';
   const cure = kernel?.trials?.find(({ bytes }) => bytes <= limit);
-  const least = kernel?.trials?.at(-1);
   const subject = kernel ? `with ${describeConstants(configurationOf(kernel))}, it` : 'it';
-  const fewer = least
-    ? `Halve a block size: even ${counted(least.stages, 'stage')} needs ${grouped(least.bytes)} bytes.`
-    : kernel?.stages === 1
-      ? 'Halve a block size: it has only one stage already.'
-      : SHRINK;
-  const where = kernel?.autotuned ? 'Add a triton.Config with' : 'Launch it with';
+  const where = kernel?.tuned ? 'Add a triton.Config with' : 'Launch it with';
   const isInductors = kernel?.name.startsWith('flex_');
   return {
     ...{ code: 'shared-memory', severity: 'error', isCrash: true },
     title: `it does not fit in ${resource}`,
-    message: `${kernel?.autotuned ? 'no configuration of the autotuner fits: ' : ''}${subject} needs ${grouped(required)} ${unit} of ${resource} (the compiler's own figure), and the GPU allows ${grouped(limit)}.`,
+    message: `${kernel?.tuned ? 'no configuration of the autotuner fits: ' : ''}${subject} needs ${grouped(required)} ${unit} of ${resource} (the compiler's own figure), and the GPU allows ${grouped(limit)}.`,
     fix: cure
       ? `${where} num_stages=${cure.stages}.`
-      : `${fewer}${isInductors ? ' Both are set in kernel_options.' : ''}`,
+      : `${withoutCure(kernel)}${isInductors ? ' Both are set in kernel_options.' : ''}`,
     figures: [
       figure(`${unit} of ${resource}`, required, 'measured'),
       figure('the most that the GPU allows', limit, 'measured'),
@@ -62,7 +65,7 @@ export function overflowElsewhere(
   gpu: Gpu,
 ): KernelClaim | undefined {
   const limit = gpu.limits.sharedPerBlock;
-  const hasChoice = kernel.autotuned && siblings.some((each) => each.own.bytes <= limit);
+  const hasChoice = kernel.tuned && siblings.some((each) => each.own.bytes <= limit);
   if (kernel.overflow ?? (own.bytes <= limit || hasChoice)) return undefined;
   const isAlike = compilesAlike(own.target, gpu.target);
   const doubt = isAlike

@@ -43,9 +43,9 @@ Evaluate = Callable[[Callable[..., Tensor]], Tensor]
 
 
 def read(
-    args: tuple[Any, ...], kwargs: dict[str, Any], *, compilation: Json | None, is_unfused: bool
+    args: tuple[Any, ...], kwargs: dict[str, Any], *, is_compiled: bool, facts: Json
 ) -> Request | None:
-    """`is_unfused` if the call runs eagerly, in place of the kernel that it would have on a GPU."""
+    """`facts` say how it would be compiled on a GPU, whether or not it `is_compiled` here."""
     named = {**dict(zip(_POSITIONAL, args)), **kwargs}
     tensors = dict(zip("qkv", map(named.get, _POSITIONAL)))
     readable = {role: t for role, t in tensors.items() if isinstance(t, Tensor) and t.dim() == 4}
@@ -56,8 +56,6 @@ def read(
     scale = scale_or_default(named.get("scale"), q)
     size = (*q.shape[:3], readable["k"].size(2))
     mods = (named.get("score_mod"), named.get("block_mask"))
-    is_compiled = compilation is not None and not is_unfused
-    form = describe_form(named, q.device, compilation)
     return Request(
         "flex",
         NAME,
@@ -65,7 +63,7 @@ def read(
         scale,
         grouped=bool(named.get("enable_gqa", False)),
         autocast_dtype=autocast_dtype_for(q),
-        facts={"flex": {**form, **({"unfused": True} if is_unfused else {})}},
+        facts={"flex": {**describe_form(named, q.device), **facts}},
         recover=partial(_recover, *mods, size, q.device, scale, is_compiled),
     )
 

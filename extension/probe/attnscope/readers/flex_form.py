@@ -36,7 +36,7 @@ def block_size_of(block_mask: Any) -> tuple[int, int]:
     return (second, first) if is_swapped else (first, second)
 
 
-def describe_form(named: dict[str, Any], device: torch.device, compilation: Json | None) -> Json:
+def describe_form(named: dict[str, Any], device: torch.device) -> Json:
     score_mod, block_mask = named.get("score_mod"), named.get("block_mask")
     block_size = block_size_of(block_mask) if hasattr(block_mask, "BLOCK_SIZE") else None
     options = named.get("kernel_options") or {}
@@ -49,12 +49,12 @@ def describe_form(named: dict[str, Any], device: torch.device, compilation: Json
             },
             "blockSize": block_size if block_size and max(block_size) < _WHOLE else None,
             "captured": _captured(score_mod, getattr(block_mask, "mask_mod", None), device),
-            "compiled": None if compilation is None else {**_configured(), **compilation},
         }
     )
 
 
-def _configured() -> Json:
+def configured_compilation() -> Json:
+    """What Inductor's configuration adds to the keywords of `torch.compile`."""
     config = sys.modules.get("torch._inductor.config")
     is_tuned = config.max_autotune if config else os.getenv("TORCHINDUCTOR_MAX_AUTOTUNE") == "1"
     return {"maxAutotune": True} if is_tuned else {}
@@ -86,6 +86,7 @@ class _Note(NamedTuple):
     # The captured tensor that it is a part of, with the indexes that led there.
     path: tuple[int, ...] = ()
     is_learned: bool = False
+    is_scattered: bool = False
 
 
 class _Loads(TorchFunctionMode):
@@ -97,6 +98,7 @@ class _Loads(TorchFunctionMode):
             id(index): _Note(index, frozenset([side]))
             for side, index in (("query", query), ("key", key))
         }
+        self._query, self._key = query, key
         self.found: dict[tuple[int, ...], Json] = {}
 
     def __torch_function__(
@@ -117,12 +119,24 @@ class _Loads(TorchFunctionMode):
             note = note._replace(
                 path=(*(whole.path or [id(args[0])]), *map(id, inputs[1:])),
                 is_learned=whole.is_learned or args[0].requires_grad,
+                is_scattered=whole.is_scattered or self._scatters(*args[:2]),
             )
             if result.dim() == 0 and note.sides:
                 self.found[note.path] = {
                     "by": "pair" if len(note.sides) == 2 else next(iter(note.sides)),
                     "bytes": result.element_size(),
                     **({"learned": True} if note.is_learned else {}),
+                    **({"isScattered": True} if note.is_scattered else {}),
                 }
         self._notes[id(result)] = note
         return result
+
+    def _scatters(self, tensor: Tensor, index: object) -> bool:
+        """Whether a tile's elements are not rows in memory: an index is computed, or strided."""
+        for axis, each in enumerate(index if isinstance(index, tuple) else (index,)):
+            if each is None or each is Ellipsis or (each is self._key and tensor.stride(axis) != 1):
+                return True
+            note = self._notes.get(id(each))
+            if note and note.sides and each is not self._query and each is not self._key:
+                return True
+        return False
