@@ -5,10 +5,10 @@ import {
   describeBasis,
   describeBriefly,
   describeOccupancy,
+  describeOutcome,
   describeTiles,
   formatOptions,
   grouped,
-  OUTCOMES,
 } from '../model/tiles/wording';
 import { plain } from './text';
 import type { FitReport, TilesReport } from './tile-report';
@@ -19,7 +19,7 @@ export function formatTiles(report: TilesReport, root: string): string {
   const target = gpu.name === gpu.target ? '' : ` (${gpu.target})`;
   const blocks = [
     [
-      `${description}, on ${gpu.name}${target}: ${OUTCOMES[outcome]}.`,
+      `${description}, on ${gpu.name}${target}: ${describeOutcome(report)}.`,
       ...(report.tiles ? formatFit(report) : []),
     ],
     report.otherDirection ? [report.otherDirection] : [],

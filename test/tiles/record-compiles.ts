@@ -1,15 +1,15 @@
 /**
  * `npx tsx test/tiles/record-compiles.ts GROUP [FOLDER]`: compiles one group of kernels under PyPI's
- * builds of PyTorch and rewrites its file. It takes each release and its mock GPU from
- * FOLDER/torch-VERSION, where record-choices.ts installs them. Run index-compiles.ts afterwards.
+ * builds of PyTorch and rewrites its file. Each release is taken from
+ * FOLDER/torch-VERSION, or installed there. Run index-compiles.ts afterwards.
  */
 import { execFileSync } from 'node:child_process';
 import { join, resolve } from 'node:path';
 import type { Tiles } from '../../extension/model/tiles/types';
-import { ensurePython } from '../../scripts/tools/python';
 import { announce, TOOLS } from '../../scripts/tools/run';
 import { type Order, PLANS, RELEASES } from './compile-plans';
 import { type Compile, saveGroup } from './compiles';
+import { ensureRelease } from './releases';
 
 interface Answer {
   triton: string;
@@ -24,14 +24,10 @@ if (!(group in PLANS)) throw new Error(`Name a group: ${Object.keys(PLANS).join(
 
 function answersTo(torch: string, orders: Order[]): Answer[] {
   if (orders.length === 0) return [];
-  const path = resolve(folder, `torch-${torch}`);
-  // The compiler of 2.5 does not run on Python 3.13.
-  const python = torch.startsWith('2.5.')
-    ? (process.env.ATTNSCOPE_PYTHON_3_12 ?? 'python3.12')
-    : ensurePython();
+  const { python, torch: path, mock } = ensureRelease(resolve(folder), torch);
   const output = execFileSync(python, ['-S', join(import.meta.dirname, 'compile.py')], {
     input: orders.map((order) => JSON.stringify(order)).join('\n'),
-    env: { ...process.env, PYTHONPATH: path, LD_PRELOAD: join(path, 'mock_cuda.so') },
+    env: { ...process.env, PYTHONPATH: path, LD_PRELOAD: mock },
     encoding: 'utf8',
     stdio: ['pipe', 'pipe', 'inherit'],
   });

@@ -3,10 +3,10 @@ import type { TilePlan, TileQuestion } from '../../extension/model/tiles/plan';
 import {
   describeNeed,
   describeOpposite,
+  describeOutcome,
   describeTiles,
   formatOptions,
   KERNEL_NAMES,
-  OUTCOMES,
 } from '../../extension/model/tiles/wording';
 import { describeFallback } from '../../extension/protocol/tile-account';
 import { Copy } from './copy';
@@ -33,8 +33,7 @@ export function PlanCard({ question, plan, isBrief }: Props): JSX.Element {
   return (
     <div class={`card plan ${fallback?.fits ? 'warning' : ACCENTS[outcome]}`} role="status">
       <h2>
-        On {gpu.name}, {KERNEL_NAMES[kernel]}'s {direction} {OUTCOMES[outcome]}
-        {fallback?.fits && ', but launches with one stage'}
+        On {gpu.name}, {KERNEL_NAMES[kernel]}'s {direction} {describeOutcome(plan)}
       </h2>
       {refusal && (
         <p>

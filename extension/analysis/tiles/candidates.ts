@@ -3,7 +3,7 @@ import type { Capture, Process, Site } from '../../capture/capture';
 import type { TritonKernel } from '../../capture/schema';
 import type { Gpu } from '../../model/gpus';
 import { overflowIn } from '../../model/tiles/errors';
-import { describeTiles, grouped, OUTCOMES } from '../../model/tiles/wording';
+import { describeOutcome, describeTiles, grouped } from '../../model/tiles/wording';
 import type { Candidate } from '../candidates';
 import { flexCrash, flexForecast, outlookOn } from '../causes/shared-memory/flex';
 import { overflowCrash, overflowElsewhere } from '../causes/shared-memory/own-kernel';
@@ -77,12 +77,12 @@ function notesOn(tiled: Tiled[], gpu: Gpu): string[] {
   const flex = tiled.filter(({ isFlex }) => isFlex);
   const notes = flex.flatMap((each) =>
     outlookOn(each, gpu).flatMap(({ question: { direction, call }, plan }) => {
-      const { outcome, fit, remarks } = plan;
+      const { fit, remarks } = plan;
       const detail = fit
         ? ` (${describeTiles(fit.tiles)}; ${grouped(fit.footprint.bytes)} bytes, ${fit.footprint.basis})`
         : '';
       return [
-        `On ${gpu.name}, flex_attention's ${direction} in ${call.dtype} at head dim ${call.qkDim} ${OUTCOMES[outcome]}${detail}.`,
+        `On ${gpu.name}, flex_attention's ${direction} in ${call.dtype} at head dim ${call.qkDim} ${describeOutcome(plan)}${detail}.`,
         ...remarks,
         ...each.subject.remarks,
       ];

@@ -2,6 +2,7 @@
 import { isWithin } from '../backends/releases';
 import type { Gpu } from '../gpus';
 import { chooseTiles } from './choice';
+import { isKnownToCrash } from './estimate';
 import { type Fit, fitOf, flexFit } from './fit';
 import { flashKernel } from './flash-attn';
 import { optionsInEffect, unmodelledOption } from './options';
@@ -73,6 +74,8 @@ function planFlex(question: TileQuestion): TilePlan {
   }
   const smallest = tried.reduce((a, b) => (b.footprint.bytes < a.footprint.bytes ? b : a));
   const fit = fitting.at(0) ?? tried.find(({ fits }) => fits === null) ?? smallest;
+  if (isKnownToCrash({ call, target: gpu.target, tiles: fit.tiles }))
+    remarks.push("Kernels like this one have crashed this release's compiler.");
   const retried = fit.fits ? undefined : withOneStage(fit.tiles, call);
   return planOf(fit, remarks, retried && flexFit(call, gpu, retried, figures));
 }

@@ -13,14 +13,24 @@ export const KERNEL_NAMES: Record<KernelFamily, string> = {
   'flash-attn': 'FlashAttention-2',
 };
 
-/** Each follows the kernel's name. */
-export const OUTCOMES: Record<TilePlan['outcome'], string> = {
+const OUTCOMES: Record<TilePlan['outcome'], string> = {
   fits: 'fits',
   borderline: 'is borderline',
   overflows: 'does not fit',
   refused: 'gets no usable kernel',
   unknown: 'cannot be judged',
 };
+
+/** It follows the kernel's name. */
+export function describeOutcome({
+  outcome,
+  fallback,
+}: {
+  outcome: TilePlan['outcome'];
+  fallback?: Pick<Fit, 'fits'> | undefined;
+}): string {
+  return `${OUTCOMES[outcome]}${fallback?.fits ? ', but launches with one stage' : ''}`;
+}
 
 export const grouped = (count: number): string => count.toLocaleString('en');
 
@@ -100,8 +110,7 @@ export function describeOpposite(question: TileQuestion): string | undefined {
   if (outcome === 'fits' || outcome === 'unknown') return undefined;
   if (refusal && refusal.rule === planTiles(question).refusal?.rule) return undefined;
   const why = refusal?.rule ?? `It needs ${fit ? describeNeed(fit, other.gpu) : ''}.`;
-  const rescue = fallback?.fits ? ', though it launches with one stage' : '';
-  return `Note that ${other.direction} ${OUTCOMES[outcome]}${rescue}. ${why}`;
+  return `Note that ${other.direction} ${describeOutcome({ outcome, fallback })}. ${why}`;
 }
 
 export function describeRanking(alternatives: Alternative[]): string {
