@@ -1,11 +1,13 @@
 /** `npm test [-- PART...]`: sets up what is missing, then runs every check or the parts named. */
+import { alongside } from './tools/alongside';
 import { ensureBrowser } from './tools/browser';
 import { ensureCodeServer } from './tools/code-server';
 import { ensurePython, ensureTriton, ensureXformers, withPythonTools } from './tools/python';
 import { announce, run } from './tools/run';
 import { ensureVulkan, workingAdapters } from './tools/vulkan';
 
-await import('./build');
+// A second build would take dist/ from under the parts that are running.
+if (!process.env.ATTNSCOPE_IS_BUILT) await import('./build');
 const python = (process.env.ATTNSCOPE_PYTHON = ensurePython());
 ensureVulkan();
 
@@ -18,14 +20,27 @@ function withEditor(): NodeJS.ProcessEnv {
   return { ATTNSCOPE_BROWSER: ensureBrowser(), ATTNSCOPE_CODE_SERVER: ensureCodeServer() };
 }
 
-function withLibraries(): NodeJS.ProcessEnv {
-  return { ATTNSCOPE_XFORMERS: ensureXformers(python), ATTNSCOPE_TRITON: ensureTriton(python) };
+function withXformers(): NodeJS.ProcessEnv {
+  return { ATTNSCOPE_XFORMERS: ensureXformers(python) };
+}
+
+function withTriton(): NodeJS.ProcessEnv {
+  return { ATTNSCOPE_TRITON: ensureTriton(python) };
 }
 
 const PARTS: Record<string, () => unknown> = {
   lint: () => import('./lint'),
   unit() {
     vitest('unit');
+  },
+  editor() {
+    run(process.execPath, ['--import', 'tsx', 'test/editor/run.ts'], {
+      env: { ...process.env, ...withEditor() },
+    });
+  },
+  async browser() {
+    const { vsix } = await import('./package');
+    vitest('browser', { ...withEditor(), ...withTriton(), ATTNSCOPE_VSIX: vsix });
   },
   probe() {
     run(python, ['-m', 'pytest', '-q'], { env: withPythonTools(python) });
@@ -40,22 +55,13 @@ const PARTS: Record<string, () => unknown> = {
     }
   },
   backends() {
-    vitest('backends', withLibraries());
+    vitest('backends', withXformers());
   },
   variants() {
-    vitest('variants', withLibraries());
+    vitest('variants', { ...withXformers(), ...withTriton() });
   },
   cli() {
-    vitest('cli', withLibraries());
-  },
-  editor() {
-    run(process.execPath, ['--import', 'tsx', 'test/editor/run.ts'], {
-      env: { ...process.env, ...withEditor() },
-    });
-  },
-  async browser() {
-    const { vsix } = await import('./package');
-    vitest('browser', { ...withEditor(), ...withLibraries(), ATTNSCOPE_VSIX: vsix });
+    vitest('cli', withXformers());
   },
 };
 
@@ -63,12 +69,25 @@ const asked = process.argv.slice(2);
 const unknown = asked.find((name) => !(name in PARTS));
 if (unknown)
   throw new Error(`There is no part "${unknown}". The parts are ${Object.keys(PARTS).join(', ')}.`);
-for (const name of asked.length > 0 ? asked : Object.keys(PARTS)) {
+
+/** Few parts keep two cores busy, so a whole run takes these beside the others. */
+const SECOND_LANE = ['kernels', 'cli'];
+
+function startSecondLane(): () => Promise<void> {
+  const env = { ...process.env, ...withXformers(), ATTNSCOPE_IS_BUILT: '1' };
+  return alongside(process.execPath, ['--import', 'tsx', 'scripts/test.ts', ...SECOND_LANE], env);
+}
+
+const joinSecondLane = asked.length > 0 ? undefined : startSecondLane();
+const firstLane = Object.keys(PARTS).filter((name) => !SECOND_LANE.includes(name));
+for (const name of asked.length > 0 ? asked : firstLane) {
   announce(name);
   await PARTS[name]();
 }
-announce(
-  asked.length > 0
-    ? `Passed: ${asked.join(', ')}. The other parts did not run.`
-    : 'Every part passed.',
-);
+await joinSecondLane?.();
+if (!process.env.ATTNSCOPE_IS_BUILT)
+  announce(
+    asked.length > 0
+      ? `Passed: ${asked.join(', ')}. The other parts did not run.`
+      : 'Every part passed.',
+  );

@@ -7,6 +7,7 @@ import {
   type Tiles,
 } from '../../extension/model/tiles/types';
 import { seededRandom } from '../support/heads';
+import { VERSIONS } from './releases';
 
 /** A line for compile.py. */
 export interface Order extends TileCall {
@@ -17,15 +18,10 @@ export interface Order extends TileCall {
   kernels: { direction: Direction; tiles?: Tiles; isFull?: boolean }[];
 }
 
-export const RELEASES = [
-  ...['2.5.1', '2.6.0', '2.7.1', '2.8.0', '2.9.1', '2.10.0'],
-  ...['2.11.0', '2.12.1', '2.13.0', '2.14.1', '2.15.0', '2.16.0'],
-];
-
 const minorOf = (torch: string) => Number(torch.split('.')[1]);
 
 export function defaultOrders(torch: string): Order[] {
-  const isNewest = torch === RELEASES.at(-1);
+  const isNewest = torch === VERSIONS.at(-1);
   const targets = ['sm_80', 'sm_86', 'sm_90', ...(isNewest ? ['sm_100', 'sm_120'] : [])];
   return targets.flatMap((target) =>
     [64, 128, 256].flatMap((dim) =>

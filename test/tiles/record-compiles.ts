@@ -7,9 +7,9 @@ import { execFileSync } from 'node:child_process';
 import { join, resolve } from 'node:path';
 import type { Tiles } from '../../extension/model/tiles/types';
 import { announce, TOOLS } from '../../scripts/tools/run';
-import { type Order, PLANS, RELEASES } from './compile-plans';
+import { type Order, PLANS } from './compile-plans';
 import { type Compile, saveGroup } from './compiles';
-import { ensureRelease } from './releases';
+import { ensureRelease, VERSIONS } from './releases';
 
 interface Answer {
   triton: string;
@@ -49,7 +49,7 @@ function compilesOf(torch: string, orders: Order[]): Compile[] {
   );
 }
 
-const compiles = RELEASES.flatMap((torch) => {
+const compiles = VERSIONS.flatMap((torch) => {
   announce(`PyTorch ${torch}`);
   const orders = PLANS[group](torch);
   // One process serves one vendor.
