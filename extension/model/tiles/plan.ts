@@ -113,6 +113,9 @@ function planFlash({ call, gpu, direction }: TileQuestion): TilePlan {
   if ('refusal' in built) return { outcome: 'refused', refusal: built.refusal, remarks: [] };
   return planOf(fitOf(built.tiles, built.footprint, gpu), [
     'FlashAttention-2 picks its own tiles, from the head dim and the GPU. Its split-key forward for decoding is not modelled.',
+    ...(call.captured.length > 0
+      ? ["It takes no mask or bias tensor, so the call's are left out."]
+      : []),
   ]);
 }
 
