@@ -70,11 +70,13 @@ const unknown = asked.find((name) => !(name in PARTS));
 if (unknown)
   throw new Error(`There is no part "${unknown}". The parts are ${Object.keys(PARTS).join(', ')}.`);
 
-/** Few parts keep two cores busy, so a whole run takes these beside the others. */
-const SECOND_LANE = ['kernels', 'cli'];
+/** A whole run takes these beside the others. `cli` alone fills two cores, so it comes last. */
+const SECOND_LANE = ['kernels', 'probe', 'backends', 'variants', 'cli'];
 
 function startSecondLane(): () => Promise<void> {
-  const env = { ...process.env, ...withXformers(), ATTNSCOPE_IS_BUILT: '1' };
+  // What both lanes need is installed first, or they would both install it.
+  withPythonTools(python);
+  const env = { ...process.env, ...withTriton(), ATTNSCOPE_IS_BUILT: '1' };
   return alongside(process.execPath, ['--import', 'tsx', 'scripts/test.ts', ...SECOND_LANE], env);
 }
 

@@ -96,6 +96,8 @@ export async function startEditor({
       const query = `folder=${encodeURIComponent(folder)}${payload ? `&payload=${encodeURIComponent(JSON.stringify(payload))}` : ''}`;
       await page.goto(`http://${authority}/?${query}`);
       await page.locator('.monaco-workbench .statusbar').waitFor();
+      // Without a GPU, drawing a progress bar takes the core that the check needs.
+      await page.addStyleTag({ content: '*, *::before { animation: none !important }' });
     },
     async close() {
       await browser.close();
