@@ -2,13 +2,12 @@
 import type { Capture, Process, Site } from '../../capture/capture';
 import type { TritonKernel } from '../../capture/schema';
 import type { Gpu } from '../../model/gpus';
-import { overflowIn } from '../../model/tiles/errors';
 import { describeOutcome, describeTiles, grouped } from '../../model/tiles/wording';
 import type { Candidate } from '../candidates';
 import { flexCrash, flexForecast, outlookOn } from '../causes/shared-memory/flex';
 import { overflowCrash, overflowElsewhere } from '../causes/shared-memory/own-kernel';
 import { asCandidate } from '../claims';
-import { type Compiled, ownKernelsOf } from './kernels';
+import { type Compiled, fatalKernelOf, ownKernelsOf } from './kernels';
 import { type Tiled, tiledOf } from './subjects';
 
 export interface Tilings {
@@ -47,9 +46,8 @@ export function tilingsOf(capture: Capture, gpu: Gpu | undefined): Tilings {
 const siteFor = (name: string, location: Site['location']): Site => ({ id: -1, name, location });
 
 function crashIn(process: Process, compiled: Compiled[]): Candidate[] {
-  const { exception, kernels, steps } = process;
-  const required = overflowIn(exception?.message ?? '')?.required;
-  const kernel = kernels.findLast(({ overflow }) => overflow && overflow.required === required);
+  const { exception, steps } = process;
+  const kernel = fatalKernelOf(process);
   const ownKernel = compiled.findIndex((each) => each.kernel === kernel);
   return asCandidate(overflowCrash(process, kernel), {
     site: siteFor(kernel?.name ?? 'A Triton kernel', kernel?.location ?? exception?.location),
@@ -64,9 +62,10 @@ function tuningOf({ name, constants, tuned = [] }: TritonKernel): string {
 }
 
 function forecastFor(gpu: Gpu, compiled: Compiled[]): Candidate[] {
+  const tunings = compiled.map(({ kernel }) => tuningOf(kernel));
   return compiled.flatMap((each, ownKernel) => {
     const { name, location, step } = each.kernel;
-    const siblings = compiled.filter(({ kernel }) => tuningOf(kernel) === tuningOf(each.kernel));
+    const siblings = compiled.filter((_, at) => tunings[at] === tunings[ownKernel]);
     const at = { site: siteFor(name, location), call: undefined, step, time: each.own.bytes };
     return asCandidate(overflowElsewhere(each, siblings, gpu), { ...at, tiles: { ownKernel } });
   });

@@ -3,15 +3,14 @@ import { type Process, fatalFailureOf } from '../../capture/capture';
 import { withLimits } from '../../model/gpus';
 import { failedLoweringIn, overflowIn } from '../../model/tiles/errors';
 import { planTiles } from '../../model/tiles/plan';
-import { tilesOfKernel } from './kernels';
+import { fatalKernelOf, tilesOfKernel } from './kernels';
 import type { Tiled } from './subjects';
 
 export function markCrash(process: Process, flex: Tiled[]): void {
   const complaint = process.exception?.message ?? '';
   const [overflow, lowering] = [overflowIn(complaint), failedLoweringIn(complaint)];
   const failure = fatalFailureOf(process);
-  const kernel =
-    overflow && process.kernels.findLast((each) => each.overflow?.required === overflow.required);
+  const kernel = fatalKernelOf(process);
   if (kernel && !kernel.flex) return;
   const tiled =
     flex.find(({ calls }) => calls.some((call) => call === failure?.call)) ??

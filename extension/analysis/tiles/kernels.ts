@@ -2,12 +2,19 @@
 import type { Capture, Process } from '../../capture/capture';
 import type { TritonKernel } from '../../capture/schema';
 import { findGpu, type Gpu, gpuOfDevice, withLimits } from '../../model/gpus';
+import { overflowIn } from '../../model/tiles/errors';
 import type { Tiles } from '../../model/tiles/types';
 import type { OwnKernel } from '../../protocol/tiles';
 import { placeOf } from '../places';
 
 export function gpuOf({ environment }: Process): Gpu | undefined {
   return environment?.gpu && gpuOfDevice(environment.gpu);
+}
+
+/** The one whose overflow ended the script. */
+export function fatalKernelOf({ exception, kernels }: Process): TritonKernel | undefined {
+  const fatal = overflowIn(exception?.message ?? '');
+  return fatal && kernels.findLast(({ overflow }) => overflow?.required === fatal.required);
 }
 
 export function tilesOfKernel({ constants, stages, warps, flex }: TritonKernel): Tiles {
@@ -29,7 +36,6 @@ export function configurationOf({
 export interface Compiled {
   own: OwnKernel;
   kernel: TritonKernel;
-  process: Process;
 }
 
 /** All but FlexAttention's main kernels. Ranks that compiled the same thing count once. */
@@ -50,7 +56,7 @@ export function ownKernelsOf({ processes }: Capture): Compiled[] {
             : known,
       };
       const key = JSON.stringify([name, own.place, target, own.configuration, bytes]);
-      if (!found.has(key) || kernel.trials) found.set(key, { own, kernel, process });
+      if (!found.has(key) || kernel.trials) found.set(key, { own, kernel });
     }
   }
   return [...found.values()];

@@ -54,6 +54,11 @@ function refusalBehind(complaint: string, question: TileQuestion): TileAccount |
   };
 }
 
+/** With no calls, it was inside a compiled model. */
+function wasCompiled(calls: Tiled['calls']): boolean {
+  return calls.length === 0 || calls.some(({ flex }) => flex?.compiled);
+}
+
 function isSameDevice(one: Gpu, other: Gpu | undefined): boolean {
   return one.target === other?.target && one.limits.sharedPerBlock === other.limits.sharedPerBlock;
 }
@@ -71,7 +76,7 @@ export function outlookOn(
     subject.call.captured.some(({ learned }) => learned) ||
     kernels.some(({ flex }) => flex?.direction === 'backward');
   const isWhereItRan = isSameDevice(gpu, subject.gpu);
-  const ranCompiled = calls.length === 0 || calls.some(({ flex }) => flex?.compiled);
+  const ranCompiled = wasCompiled(calls);
   if (isWhereItRan && crash) return [];
   return DIRECTIONS.filter((direction) => hasBackward || direction === 'forward')
     .map((direction) => ({ ...subject, gpu, direction }))
@@ -84,7 +89,7 @@ export function outlookOn(
 
 export function flexForecast(tiled: Tiled, named: Gpu | undefined): FlexClaim[] {
   const { calls, subject } = tiled;
-  const isCompiled = calls.length === 0 || calls.some(({ flex }) => flex?.compiled);
+  const isCompiled = wasCompiled(calls);
   const accounts = outlookOn(tiled, named).flatMap(({ question, plan }) => {
     const account = accountFor(question, plan);
     const hasRun =
