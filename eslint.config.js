@@ -23,7 +23,7 @@ const RULES = {
   'extension/capture': { layers: ['model'] },
   'extension/analysis': {
     layers: [
-      'capture/(capture|schema|intent-schema|layout-schema)',
+      'capture/(capture|schema|intent-schema|layout-schema|run-schema)',
       'model',
       'protocol',
       'kernels/(?!gpu/)[\\w-]+',

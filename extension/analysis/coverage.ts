@@ -165,7 +165,7 @@ function notesOn(
   const notes = ignored.map(
     ({ code, line }) => `A ${code} finding on line ${line} is silenced by a comment.`,
   );
-  if (calls.length > 0 && processes.some((process) => process.usedCompile)) {
+  if (calls.length > 0 && processes.some((process) => process.compiledAs)) {
     notes.push('Attention inside torch.compile is not seen.');
   }
   const caught = processes.find(

@@ -141,7 +141,7 @@ function coverageProblem(
     return {
       code: 'no-attention',
       message: 'The script ran, but no attention was seen.',
-      nextStep: processes.some((process) => process.usedCompile)
+      nextStep: processes.some((process) => process.compiledAs)
         ? 'Attention inside torch.compile is not seen: check again without it, or with TORCH_COMPILE_DISABLE=1.'
         : 'Check the script that runs the model. Hand-written attention is seen if its scores are a matrix product, and its output a product or a weighted sum.',
     };

@@ -1,5 +1,6 @@
 /** A capture in memory: everything but the tensors' values, which `TensorSource` reads on demand. */
 import type { Floats } from '../model/matrix';
+import type { Comparison, Flight, Redirection, Series } from './run-schema';
 import type {
   EventOf,
   Manifest,
@@ -14,6 +15,7 @@ export class CaptureError extends Error {}
 
 export interface Site {
   id: number;
+  rank?: number | undefined;
   /** Of the function or kernel that it calls. */
   name: string;
   module?: string | undefined;
@@ -21,6 +23,8 @@ export interface Site {
   /** Of its latest call that could not be read. */
   step?: number;
   unreadable?: EventOf<'unreadable'>['reason'];
+  /** What `watch` noted of the calls that it did not log one by one. */
+  watched?: { calls: number; scores: Series; gradients: Series };
 }
 
 export interface StoredTensor {
@@ -62,10 +66,12 @@ export interface Call extends Pick<
   | 'written'
   | 'declared'
   | 'flex'
+  | 'cut'
+  | 'inCompiledCode'
 > {
   site: Site;
   process: Process;
-  /** A later backward through a retained graph, listed as a call of its own. */
+  /** A later backward through a retained graph, or a cut of a logged call, listed as a call of its own. */
   isRepeat?: boolean;
   /** Orders the events of one step. */
   time: number;
@@ -78,6 +84,8 @@ export interface Call extends Pick<
   provenance?: EventOf<'provenance'>;
   slopes?: EventOf<'slopes'>['roles'] | undefined;
   overBudget?: boolean;
+  /** Another call is the part of this one that was kept. */
+  hasCut?: boolean;
   backend?: string | undefined;
   backward?: Pick<EventOf<'backward'>, 'step' | 'lossScale' | 'maskedRowsIn' | 'overwritten'> & {
     time: number;
@@ -112,11 +120,29 @@ export interface Process {
   environment?: Omit<EventOf<'environment'>, 'event'>;
   steps: number;
   skippedSteps: number;
-  usedCompile: boolean;
+  isWatched?: boolean | undefined;
+  /** It is the one that the user started. */
+  isFirst?: boolean | undefined;
+  rank?: number;
+  /** What `--cpu` changed. */
+  redirections: Redirection[];
+  /** Whether what it gave to torch.compile ran compiled, or as eager stand-ins. */
+  compiledAs?: 'compiled' | 'stand-ins';
+  comparisons: Comparison[];
   /** How the latest model or function was handed to Inductor. */
   compilation?: EventOf<'compiled'>['inductor'];
   kernels: EventOf<'triton'>[];
   stoppedFor?: EventOf<'stop'>['reason'];
+  /** False after a kill or a segfault, and while it runs. */
+  hasEnded: boolean;
+  /** The call that it had entered and not left. */
+  inFlight?: { site: Site; step: number; phase: NonNullable<Flight['phase']> };
+  /** Why its log stops early. */
+  lost?: string | undefined;
+  /** The step at which other ranks' gradients brought it NaN or Inf. */
+  receivedAt?: number;
+  /** Steps with NaN or Inf that left the weights unharmed, so that `watch` went on. */
+  survivedSteps: Set<number>;
   exception?: ScriptException | undefined;
   failures: Failure[];
   probeErrors: string[];

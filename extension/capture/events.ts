@@ -8,6 +8,7 @@ import {
   type Process,
   type Site,
 } from './capture';
+import type { Flight, History } from './run-schema';
 import { type CaptureEvent, type EventOf, eventSchema, ROLES } from './schema';
 
 export const EVENTS_FILE = 'events.jsonl';
@@ -36,7 +37,10 @@ export function newProcess(): Process {
   return {
     steps: 0,
     skippedSteps: 0,
-    usedCompile: false,
+    hasEnded: false,
+    redirections: [],
+    comparisons: [],
+    survivedSteps: new Set(),
     failures: [],
     kernels: [],
     probeErrors: [],
@@ -46,7 +50,12 @@ export function newProcess(): Process {
 }
 
 /** Adds one process's events to a capture. Its site and call ids are renumbered to be unique. */
-export function foldEvents(events: CaptureEvent[], folder: string, capture: Capture): void {
+export function foldEvents(
+  events: CaptureEvent[],
+  folder: string,
+  capture: Capture,
+  { history, flight }: { history?: History | undefined; flight?: Flight | undefined } = {},
+): void {
   const process = newProcess();
   const sites = new Map<number, Site>();
   const calls = new Map<number, Call>();
@@ -58,17 +67,36 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
     return item;
   };
 
+  const wholeOf = ({ cut }: Call): Call | undefined => calls.get(cut?.of ?? -1);
+
   events.forEach((event, time) => {
     switch (event.event) {
       case 'start':
         process.python = event.python;
         process.pythonVersion = event.pythonVersion;
+        process.isWatched = event.watch;
+        process.isFirst = event.isFirst;
+        break;
+      case 'rank':
+        process.rank = event.rank;
+        break;
+      case 'redirected':
+        process.redirections.push(event.kind);
+        break;
+      case 'compared':
+        process.comparisons.push(event);
+        break;
+      case 'survived':
+        process.survivedSteps.add(event.step);
+        break;
+      case 'received':
+        process.receivedAt ??= event.step;
         break;
       case 'torch':
         process.torch = event;
         break;
       case 'compiled':
-        process.usedCompile = true;
+        process.compiledAs = event.standIn ? 'stand-ins' : 'compiled';
         process.compilation = event.inductor ?? process.compilation;
         break;
       case 'triton':
@@ -86,7 +114,8 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
         break;
       case 'call': {
         const site = known(sites, event.site);
-        const call = { ...event, id: capture.calls.length, site, process, time, stored: {} };
+        const call: Call = { ...event, id: capture.calls.length, site, process, time, stored: {} };
+        if (event.cut?.of !== undefined) standFor(call, known(calls, event.cut.of));
         calls.set(event.id, call);
         capture.calls.push(call);
         break;
@@ -142,7 +171,7 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
         }
         call.backward = {
           step: event.step,
-          time,
+          time: wholeOf(call)?.backward?.time ?? time,
           lossScale: event.lossScale,
           maskedRowsIn: event.maskedRowsIn,
           overwritten: event.overwritten,
@@ -183,11 +212,32 @@ export function foldEvents(events: CaptureEvent[], folder: string, capture: Capt
         process.probeErrors.push(event.message);
         break;
       case 'end':
+        process.hasEnded = true;
         process.exception = event.exception;
         break;
     }
   });
+  // These are written apart from the log, and may name a site that it was too late for.
+  for (const { site: id, ...watched } of history?.sites ?? []) {
+    const site = sites.get(id);
+    if (site) site.watched = watched;
+  }
+  if (history && history.steps >= process.steps) {
+    const { steps, skippedSteps, lastTakenStep } = history;
+    Object.assign(process, { steps, skippedSteps, lastTakenStep });
+  }
+  const [site, { step = 0, phase, lost } = {}] = [sites.get(flight?.site ?? -1), flight];
+  if (site && phase && !process.hasEnded) process.inFlight = { site, step, phase };
+  process.steps = Math.max(process.steps, step);
+  process.lost = lost;
+  for (const each of sites.values()) each.rank = process.rank;
+  for (const call of calls.values()) call.origin ??= wholeOf(call)?.origin;
   capture.processes.push(process);
+}
+
+function standFor(part: Call, whole: Call): void {
+  Object.assign(part, { isRepeat: true, time: whole.time });
+  whole.hasCut = true;
 }
 
 /** A later backward's gradient takes the place of the first's. */

@@ -3,10 +3,13 @@ import { join } from 'node:path';
 import * as z from 'zod';
 import { type Capture, CaptureError } from './capture';
 import { EVENTS_FILE, foldEvents, parseEvents, parseJson } from './events';
+import { type Flight, flightSchema, type History, historySchema } from './run-schema';
 import { safetensorsSource } from './safetensors';
 import { FORMAT, FORMAT_VERSION, type Manifest, manifestSchema } from './schema';
 
 const MANIFEST_FILE = 'manifest.json';
+const HISTORY_FILE = 'history.json';
+const FLIGHT_FILE = 'flight.json';
 
 export function writeManifest(path: string, run: Omit<Manifest, 'format' | 'version'>): void {
   const manifest: Manifest = { format: FORMAT, version: FORMAT_VERSION, ...run };
@@ -24,7 +27,7 @@ export function processFolders(path: string): string[] {
   const parent = join(path, 'processes');
   if (!existsSync(parent)) return [];
   return readdirSync(parent)
-    .sort((a, b) => Number(a) - Number(b))
+    .sort((a, b) => a.localeCompare(b, 'en', { numeric: true }))
     .map((name) => join(parent, name))
     .filter((folder) => existsSync(join(folder, EVENTS_FILE)));
 }
@@ -45,9 +48,27 @@ export function readCapture(path: string): Capture {
   };
   for (const folder of processFolders(path)) {
     const file = join(folder, EVENTS_FILE);
-    foldEvents(parseEvents(readText(file), file), folder, capture);
+    foldEvents(parseEvents(readText(file), file), folder, capture, {
+      history: readHistory(folder),
+      flight: readFlight(folder),
+    });
   }
   return capture;
+}
+
+export function readHistory(folder: string): History | undefined {
+  const file = join(folder, HISTORY_FILE);
+  return existsSync(file) ? parseJson(historySchema, readText(file), file) : undefined;
+}
+
+/** It is overwritten in place, so a kill or a reader can catch it empty or half written. */
+function readFlight(folder: string): Flight | undefined {
+  const file = join(folder, FLIGHT_FILE);
+  try {
+    return parseJson(flightSchema, readText(file), file);
+  } catch {
+    return undefined;
+  }
 }
 
 function readManifest(file: string): Manifest {

@@ -4,6 +4,7 @@ import { FLOAT_DTYPES } from '../model/precision';
 import { count, location, slopes } from './common-schema';
 import { declared, provenance, variant, written } from './intent-schema';
 import { environment, layout } from './layout-schema';
+import { compared, cut, REDIRECTIONS } from './run-schema';
 import { compilation, flex, triton } from './tile-schema';
 
 export const FORMAT = 'attnscope-capture';
@@ -14,6 +15,10 @@ export const manifestSchema = z.object({
   version: z.int(),
   command: z.array(z.string()),
   cwd: z.string(),
+  /** The probe wrote it, and nothing waits for the script, so there will be no `exit`. */
+  standalone: z.boolean().optional(),
+  /** The user ended a watch. */
+  halted: z.boolean().optional(),
   /** Absent while the script runs, and after a cancelled check. */
   exit: z.object({ code: z.int().nullable(), signal: z.string().nullable() }).optional(),
 });
@@ -77,9 +82,22 @@ const origin = z.object({
 });
 
 export const eventSchema = z.discriminatedUnion('event', [
-  z.object({ event: z.literal('start'), python: z.string(), pythonVersion: z.string() }),
+  z.object({
+    event: z.literal('start'),
+    python: z.string(),
+    pythonVersion: z.string(),
+    watch: z.boolean().optional(),
+    isFirst: z.boolean().optional(),
+  }),
+  z.object({ event: z.literal('rank'), rank: count }),
+  z.object({ event: z.literal('redirected'), kind: z.enum(REDIRECTIONS) }),
   z.object({ event: z.literal('torch'), version: z.string(), unsupported: z.boolean().optional() }),
-  z.object({ event: z.literal('compiled'), inductor: compilation.optional() }),
+  z.object({
+    event: z.literal('compiled'),
+    inductor: compilation.optional(),
+    standIn: z.boolean().optional(),
+  }),
+  compared,
   triton,
   z.object({
     event: z.literal('site'),
@@ -123,6 +141,8 @@ export const eventSchema = z.discriminatedUnion('event', [
     written: written.optional(),
     declared: declared.optional(),
     flex: flex.optional(),
+    cut: cut.optional(),
+    inCompiledCode: z.boolean().optional(),
     tensors: z.object({ q: tensor, k: tensor, v: tensor, mask: tensor.optional() }),
     scores: z
       .object({
@@ -202,6 +222,8 @@ export const eventSchema = z.discriminatedUnion('event', [
     skipped: z.boolean(),
     discardedOverflow: z.boolean().optional(),
   }),
+  z.object({ event: z.literal('survived'), step: count }),
+  z.object({ event: z.literal('received'), step: count }),
   z.object({ event: z.literal('backward-failed'), exception }),
   z.object({ event: z.literal('stop'), reason: z.enum(['steps', 'nonfinite']) }),
   z.object({ event: z.literal('probe-error'), message: z.string() }),

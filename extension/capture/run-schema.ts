@@ -1,0 +1,68 @@
+/** What a process says of its run as a whole: its rank, its history, and what it was doing. */
+import * as z from 'zod';
+import { count, location } from './common-schema';
+
+export const REDIRECTIONS = [
+  'device',
+  'autocast',
+  'grad-scaler',
+  'sdpa-backend',
+  'process-group',
+  'stub',
+] as const;
+
+/** The part of a call that was kept, where the whole was too large. */
+export const cut = z.object({
+  /** Of the whole call's q. */
+  shape: z.array(count),
+  sample: count,
+  head: count,
+  /** The whole call, where that was logged too. */
+  of: count.optional(),
+});
+
+const difference = z.object({
+  of: z.enum(['output', 'gradient']),
+  name: z.string(),
+  /** Relative to the eager result. Absent where only the compiled one is NaN or Inf. */
+  error: z.number().optional(),
+  /** How far the eager result moves when weights and inputs move by one rounding. */
+  noise: z.number(),
+});
+
+export const compared = z.object({
+  event: z.literal('compared'),
+  name: z.string(),
+  location: location.optional(),
+  step: count,
+  skipped: z.enum(['ranks', 'trains', 'no-gradient', 'random', 'nonfinite', 'raised']).optional(),
+  raised: z.string().optional(),
+  tensors: count.optional(),
+  /** The largest, against their noise. */
+  differences: z.array(difference).optional(),
+});
+
+/** Step and value. Null is NaN or Inf. */
+const series = z.array(z.tuple([count, z.number().nullable()]));
+
+export const historySchema = z.object({
+  steps: count,
+  skippedSteps: count,
+  lastTakenStep: count.optional(),
+  sites: z.array(z.object({ site: count, calls: count, scores: series, gradients: series })),
+});
+
+export const flightSchema = z.object({
+  step: count.optional(),
+  site: count.optional(),
+  phase: z.enum(['forward', 'backward']).optional(),
+  /** Why the log could no longer be written. */
+  lost: z.string().optional(),
+});
+
+export type Cut = z.infer<typeof cut>;
+export type Comparison = z.infer<typeof compared>;
+export type Series = z.infer<typeof series>;
+export type History = z.infer<typeof historySchema>;
+export type Flight = z.infer<typeof flightSchema>;
+export type Redirection = (typeof REDIRECTIONS)[number];
