@@ -1,5 +1,5 @@
 import type { JSX } from 'preact';
-import { useState } from 'preact/hooks';
+import { useEffect, useState } from 'preact/hooks';
 import type { Diagnosis } from '../extension/protocol/engine-messages';
 import type { KeptCall, Overview } from '../extension/protocol/heatmap';
 import type { LayoutView } from '../extension/protocol/layouts';
@@ -7,6 +7,8 @@ import type { Evidence, Finding } from '../extension/protocol/report';
 import type { GpuChoices, TileFocus } from '../extension/protocol/tiles';
 import { HeadView } from './head-view';
 import { History } from './history/history';
+import { RunCharts } from './history/run-charts';
+import { listen } from './host';
 import { LayoutViews } from './layout-views';
 import type { Region } from './matrix/viewport';
 import { OwnKernels } from './shared-memory/own-kernels';
@@ -54,8 +56,27 @@ interface Props {
   opening?: TileFocus | undefined;
 }
 
-export function App({ diagnosis: { report, overview }, gpus, opening }: Props): JSX.Element {
-  const { calls, history, layouts, tilings, ownKernels } = overview;
+/** A running watch moves these on, between diagnoses. */
+function useHistory({
+  report,
+  overview,
+}: Diagnosis): Pick<Overview, 'history'> & { steps: number } {
+  const [latest, setLatest] = useState({ history: overview.history, steps: report.coverage.steps });
+  useEffect(
+    () =>
+      listen((message) => {
+        if (message.type === 'history') setLatest(message);
+      }),
+    [],
+  );
+  return latest;
+}
+
+export function App({ diagnosis, gpus, opening }: Props): JSX.Element {
+  const { overview } = diagnosis;
+  const { history, steps } = useHistory(diagnosis);
+  const report = { ...diagnosis.report, coverage: { ...diagnosis.report.coverage, steps } };
+  const { calls, layouts, tilings, ownKernels } = overview;
   const first = report.findings.at(0);
   const start: Partial<Evidence> = opening ? { tiles: opening } : (first?.evidence ?? {});
   const tilesFor = (focus: TileFocus | undefined): TileState | undefined => {
@@ -102,24 +123,30 @@ export function App({ diagnosis: { report, overview }, gpus, opening }: Props): 
   const site =
     call?.site ?? report.calls.find(({ module }) => module === first?.evidence.module)?.site ?? 0;
   const points = history.at(site) ?? [];
+  const chart = points.length > 0 && (
+    <History
+      points={points}
+      kept={calls.filter((kept) => kept.site === site)}
+      current={call}
+      onCall={setCall}
+    />
+  );
+  // In a watch the run's course is the news, and one call's picture comes second.
+  const isChartFirst = report.coverage.watched ?? false;
   return (
     <>
       <Verdict report={report} onShow={show} />
       {tabs.length > 1 && <Tabs value={tab} tabs={tabs} onChange={setTab} />}
       {tab === 'heatmap' && (
         <>
+          {isChartFirst && (
+            <RunCharts {...{ report, history, calls, call, site }} onCall={setCall} />
+          )}
           {call && <HeadView {...{ report, calls, call, region }} onCall={setCall} />}
           {!call && report.calls.length > 0 && (
             <p class="remark">There is no heatmap, because no finished call was kept.</p>
           )}
-          {points.length > 0 && (
-            <History
-              points={points}
-              kept={calls.filter((kept) => kept.site === site)}
-              current={call}
-              onCall={setCall}
-            />
-          )}
+          {!isChartFirst && chart}
         </>
       )}
       {(tab === 'strides' || tab === 'nested' || tab === 'backends') && (

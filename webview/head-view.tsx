@@ -3,6 +3,7 @@ import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import type { KeptCall } from '../extension/protocol/heatmap';
 import type { Report } from '../extension/protocol/report';
+import { describeSite } from '../extension/protocol/summary';
 import { Dropdown, Radios } from './controls';
 import { GradientView } from './heatmap/gradient-view';
 import { MatrixView } from './matrix/matrix-view';
@@ -24,8 +25,8 @@ interface Props {
   region: Region | undefined;
 }
 
-function numbers(count: number): { value: number; text: string }[] {
-  return Array.from({ length: count }, (_, value) => ({ value, text: String(value) }));
+function numbers(count: number, first = 0): { value: number; text: string }[] {
+  return Array.from({ length: count }, (_, value) => ({ value, text: String(first + value) }));
 }
 
 function outcomeOf({ call, state, hasBackward }: KeptCall, { findings }: Report): string {
@@ -64,10 +65,9 @@ export function HeadView({ report, calls, call, onCall, region }: Props): JSX.El
             label="Call"
             value={calls.indexOf(call)}
             options={calls.map((kept, value) => {
-              const { module, line } = report.calls[kept.site];
               return {
                 value,
-                text: `Step ${kept.step}: ${outcomeOf(kept, report)} (${module ?? `line ${line}`})`,
+                text: `Step ${kept.step}: ${outcomeOf(kept, report)} (${describeSite(report.calls[kept.site])})`,
               };
             })}
             onChange={(index) => {
@@ -78,7 +78,7 @@ export function HeadView({ report, calls, call, onCall, region }: Props): JSX.El
         <Dropdown
           label="Sample"
           value={sample}
-          options={numbers(call.samples)}
+          options={numbers(call.samples, call.cutAt?.sample)}
           onChange={(value) => {
             choose({ sample: value });
           }}
@@ -86,7 +86,7 @@ export function HeadView({ report, calls, call, onCall, region }: Props): JSX.El
         <Dropdown
           label="Head"
           value={head}
-          options={numbers(call.heads)}
+          options={numbers(call.heads, call.cutAt?.head)}
           onChange={(value) => {
             choose({ head: value });
           }}

@@ -5,8 +5,9 @@ import type { TileFocus } from '../protocol/tiles';
 import { CAUSES } from './causes';
 import type { Case, Cause, Claim, Insight, LayoutClaim } from './causes/cause';
 import { symptom } from './causes/wording';
-import { byTime, type Fault, firstNonfinite } from './fault';
+import { type Fault, firstNonfinite } from './fault';
 import { ignores, placeOf } from './places';
+import { inOrderAcrossRanks } from './ranks';
 import type { CallSurvey } from './survey';
 
 export interface Candidate extends Claim, Pick<LayoutClaim, 'isCrash' | 'predicted'> {
@@ -21,6 +22,8 @@ export interface Candidate extends Claim, Pick<LayoutClaim, 'isCrash' | 'predict
   time: number;
   /** For a fault in the numbers: "gradients are NaN at step 2". */
   symptom?: string;
+  /** The NaN or Inf that it accounts for. */
+  nonfinite?: Fault | undefined;
   investigate: () => Insight;
 }
 
@@ -51,6 +54,7 @@ export function faultCandidates(
       ...{ ...account, code: cause.code, severity: 'error', site: call.site, call: call.id },
       ...{ step, time: faults[0].time, focus: of.worst.call.id, symptom: symptom(of) },
       spot: { sample, head, row, tensor: role, ...account.spot },
+      nonfinite: faults.findLast(({ kind }) => kind !== 'inaccurate'),
       alsoAt: faults.map((each) => each.call.site),
       investigate: () => cause.investigate?.(of, capture.source) ?? {},
     };
@@ -65,25 +69,31 @@ function causeOf(fault: Fault): Cause | undefined {
 /** Every inaccuracy, but only the first NaN or Inf that is a fault: the rest follow from it. */
 function rootFaults(capture: Capture, surveys: CallSurvey[]): Fault[] {
   const replayed = new Map(surveys.map(({ call, fault }) => [call, fault]));
-  const faults = capture.calls
-    .map((call) => replayed.get(call) ?? firstNonfinite(call))
-    .filter((fault) => fault !== undefined)
-    .sort(byTime);
+  const found = capture.calls.flatMap((call) => replayed.get(call) ?? firstNonfinite(call) ?? []);
+  // The part that was kept speaks for the whole, since it can be replayed.
+  const cutAt = new Set(found.flatMap(({ call }) => (call.cut && call.isRepeat ? call.time : [])));
+  const faults = inOrderAcrossRanks(
+    found.filter(({ call }) => !(call.hasCut && cutAt.has(call.time))),
+  );
   const roots = new Set<Fault>();
-  let silencedStep: number | undefined;
+  let closedStep: number | undefined;
   for (const fault of faults) {
-    const cause = fault.kind !== 'inaccurate' && fault.step !== silencedStep && causeOf(fault);
+    const cause = fault.kind !== 'inaccurate' && fault.step !== closedStep && causeOf(fault);
     if (!cause) continue;
     roots.add(fault);
-    // A silenced one takes its step's consequences with it, and no more.
-    if (!isFaultSilenced(fault, cause)) break;
-    silencedStep = fault.step;
+    // One that is silenced or survived takes its step's consequences with it, and no more.
+    if (!isFaultSilenced(fault, cause) && !wasSurvived(fault)) break;
+    closedStep = fault.step;
   }
   return faults.filter((fault) => fault.kind === 'inaccurate' || roots.has(fault));
 }
 
+export function wasSurvived({ call, step }: Fault): boolean {
+  return call.process.survivedSteps.has(step);
+}
+
 function caseOf(faults: Fault[], capture: Capture, surveys: CallSurvey[]): Case {
-  const { site } = (faults.find(({ kind }) => kind !== 'inaccurate') ?? faults[0]).call;
+  const { site } = (faults.findLast(({ kind }) => kind !== 'inaccurate') ?? faults[0]).call;
   const own = faults.filter(({ call }) => call.site === site);
   const size = ({ kind, replay }: Fault): number =>
     kind === 'inaccurate' ? (replay?.error ?? 0) : Infinity;
@@ -96,6 +106,8 @@ function isOnset({ call }: Fault, capture: Capture, surveys: CallSurvey[]): bool
   const previous = capture.calls.findLast(
     (other) => other.site === call.site && other.step < call.step,
   );
+  // `watch` logs few steps, so the one before in the capture may be long past.
+  if (previous && call.process.isWatched && previous.step < call.step - 1) return false;
   return (
     !previous ||
     surveys.some(

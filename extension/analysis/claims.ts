@@ -11,11 +11,11 @@ import type { Gpu } from '../model/gpus';
 import type { Candidate } from './candidates';
 import { AUTOPSIES, INSPECTIONS, LAYOUT_INSPECTIONS, SITE_INSPECTIONS } from './causes';
 import type { Claim, LayoutSubject, Subject } from './causes/cause';
-import { callsBySite } from './coverage';
 import { firstNonfinite } from './fault';
 import { firstFound } from './first-found';
 import { tensorIn } from './layouts/records';
 import { CallMask } from './masks/call-mask';
+import { callsBySite } from './places';
 import type { CallSurvey } from './survey';
 
 type Occasion = Pick<Candidate, 'site' | 'call' | 'step' | 'time'>;
@@ -77,7 +77,9 @@ function inspectCalls(
     const { call } = survey;
     // With no output it is a file of tensors, whose options say what is meant.
     const isOwn = call.stored.out && call.process === process && !call.isRepeat;
-    if (isOwn && firstNonfinite(call)?.kind !== 'input')
+    // A part of a call, or what a compiler made of one, does not show what was meant.
+    const isAsWritten = !call.cut && !call.inCompiledCode;
+    if (isOwn && isAsWritten && firstNonfinite(call)?.kind !== 'input')
       all.push({ call, survey, source, all, calls, mask: new CallMask(call, source) });
   }
   return inspect(INSPECTIONS, all, ({ call }) => call.site).flatMap(([{ call }, claim]) =>

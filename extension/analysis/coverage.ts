@@ -1,17 +1,20 @@
 /** What was seen and compared, and what was not. */
-import type { Call, Capture, Site } from '../capture/capture';
-import type { Origin } from '../capture/schema';
+import type { Call, Capture, Process, Site } from '../capture/capture';
 import { counted, formatError } from '../model/format';
 import { TENSOR_NAMES } from '../protocol/heatmap';
 import type { CallSite, Coverage, SiteCoverage } from '../protocol/report';
 import { gridOf } from './call-reader';
 import { describeOrigin } from './causes/trail';
+import { compiledCoverage, compiledNotes } from './compiled';
+import { stoppedAt } from './ending';
 import { firstNonfinite } from './fault';
 import type { Judgement } from './findings';
 import { slopeVerdicts } from './kernel/slopes';
 import { poisoningOf } from './loss-scale';
-import { nameOf, placeOf } from './places';
+import { callsBySite, nameOf, placeOf } from './places';
 import type { Prediction } from './prediction';
+import { describeRanks, ranksOf } from './ranks';
+import { redirectionsIn } from './redirected';
 import { comparesBiasGradient, isRepeatable } from './specimen';
 import type { CallSurvey } from './survey';
 
@@ -28,15 +31,9 @@ export const UNREADABLE: Record<NonNullable<Site['unreadable']>, string> = {
   arguments: 'calls with a paged cache, sinks or used lengths are not recorded',
 };
 
-export function callsBySite(capture: Capture): Call[][] {
-  const bySite = capture.sites.map((): Call[] => []);
-  for (const call of capture.calls) bySite[call.site.id].push(call);
-  return bySite;
-}
-
 export function listSites(capture: Capture): CallSite[] {
   return callsBySite(capture).map((calls, id) => {
-    const { module = null, name, location } = capture.sites[id];
+    const { module = null, name, location, rank, watched } = capture.sites[id];
     const q = calls.at(0)?.tensors.q;
     const backend = calls.find((call) => call.backend)?.backend;
     return {
@@ -44,7 +41,8 @@ export function listSites(capture: Capture): CallSite[] {
       ...placeOf(location),
       module,
       name,
-      count: calls.filter((call) => !call.isRepeat).length,
+      rank,
+      count: calls.filter((call) => !call.isRepeat).length + (watched?.calls ?? 0),
       dtype: q?.dtype,
       shape: q?.shape,
       backend,
@@ -58,10 +56,10 @@ export function coverageOf(
   judgement: Judgement,
   prediction: Prediction,
 ): Coverage {
-  const { processes, manifest } = capture;
-  const stoppedFor = processes.find((process) => process.stoppedFor)?.stoppedFor;
+  const { processes } = capture;
+  const [ranks, redirected] = [ranksOf(capture), redirectionsIn(capture)];
   const isExplained = judgement.findings.length + judgement.ignored.length > 0;
-  const elsewhere = isExplained ? undefined : processes.map(poisoningOf).find(Boolean);
+  const elsewhere = isExplained ? undefined : describePoisoning(processes);
   const completed = Math.max(0, ...processes.map(({ steps }) => steps));
   return {
     steps: capture.calls.reduce(
@@ -69,7 +67,11 @@ export function coverageOf(
       completed,
     ),
     skippedSteps: Math.max(0, ...processes.map(({ skippedSteps }) => skippedSteps)),
-    stoppedAt: stoppedFor ?? (manifest.exit?.code === 0 ? 'end' : 'failure'),
+    stoppedAt: stoppedAt(capture),
+    ...(processes.some(({ isWatched }) => isWatched) && { watched: true }),
+    ...(ranks.length > 0 && { ranks }),
+    ...(redirected.length > 0 && { redirected }),
+    compiled: compiledCoverage(capture),
     sites: callsBySite(capture).map((calls, id) => {
       const own = surveys.filter(({ call }) => call.site.id === id);
       const covered = siteCoverage(capture.sites[id], calls, own);
@@ -131,8 +133,12 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
       'it had no finite gradients to compare',
     ],
     [
-      calls.some((call) => call.overBudget),
-      "some calls' tensors did not fit the capture's budget; try a smaller batch",
+      calls.some((call) => call.overBudget && !call.hasCut),
+      "some calls' tensors did not fit the capture's budget; try a smaller batch, or a larger budget",
+    ],
+    [
+      calls.some((call) => call.cut && call.stored.q),
+      'a call that was too large to keep was cut to its worst sample and head',
     ],
     [
       headsCompared < heads,
@@ -157,26 +163,47 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
   };
 }
 
+/** Gradients that went bad without passing through attention. */
+function describePoisoning(processes: Process[]): string | undefined {
+  const poisoned = processes
+    .flatMap((process) => ({ rank: process.rank, origin: poisoningOf(process) }))
+    .flatMap(({ rank, origin }) => (origin ? [{ rank, origin }] : []))
+    .sort((a, b) => a.origin.step - b.origin.step);
+  const first = poisoned.at(0);
+  if (!first) {
+    const step = processes.find(({ receivedAt }) => receivedAt !== undefined)?.receivedAt;
+    return step === undefined
+      ? undefined
+      : `Gradients outside attention are not finite at step ${step}, and no rank here shows why.`;
+  }
+  const { step } = first.origin;
+  const ranks = poisoned.flatMap(({ rank, origin }) => (origin.step === step ? (rank ?? []) : []));
+  const where = ranks.length > 0 ? `, beginning on ${describeRanks(ranks)}` : '';
+  return `Gradients outside attention are not finite at step ${step}${where}. ${describeOrigin(first.origin)}`;
+}
+
 function notesOn(
-  { processes, calls }: Capture,
+  capture: Capture,
   { ignored, excused }: Judgement,
-  poisoning: Origin | undefined,
+  poisoning: string | undefined,
 ): string[] {
+  const { processes } = capture;
   const notes = ignored.map(
     ({ code, line }) => `A ${code} finding on line ${line} is silenced by a comment.`,
   );
-  if (calls.length > 0 && processes.some((process) => process.compiledAs)) {
-    notes.push('Attention inside torch.compile is not seen.');
+  notes.push(...compiledNotes(capture));
+  if (processes.some(({ isWatched }) => isWatched)) {
+    notes.push(
+      'Every step was watched for NaN, Inf and growing scores. Gradients were compared in the first steps, and after scores had doubled.',
+    );
   }
+  if (processes.some(({ isRetraced }) => isRetraced))
+    notes.push("To find the line, the failing step's model was run once more, traced.");
   const caught = processes.find(
     (process) => process.backwardException && !process.exception,
   )?.backwardException;
   if (caught) notes.push(`A backward pass raised ${caught.type}, which the script caught.`);
-  if (poisoning) {
-    notes.push(
-      `Gradients outside attention are not finite at step ${poisoning.step}. ${describeOrigin(poisoning)}`,
-    );
-  }
+  if (poisoning) notes.push(poisoning);
   for (const { call, role, step, replay } of excused.slice(0, 1)) {
     notes.push(
       `${nameOf(call.site)}: ${TENSOR_NAMES[role]} is off by ${formatError(replay?.error ?? NaN)} at step ${step}, which the rounding of its scores can explain.`,

@@ -113,7 +113,7 @@ function troubleOf(
   return undefined;
 }
 
-function isInBackward(role: Role): boolean {
+export function isInBackward(role: Role): boolean {
   return role === 'gradOut' || GRADIENT_ROLES.some((gradient) => gradient === role);
 }
 

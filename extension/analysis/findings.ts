@@ -1,8 +1,9 @@
 /** Faults and claims in, findings out: one per cause and line, the root cause first. */
 import type { Capture, Site } from '../capture/capture';
 import { type Finding, pageOf } from '../protocol/report';
-import { type Candidate, faultCandidates, isSilenced } from './candidates';
+import { type Candidate, faultCandidates, isSilenced, wasSurvived } from './candidates';
 import { predictedFindings } from './causes/predicted';
+import { circumstancesOf } from './circumstances';
 import type { Fault } from './fault';
 import { ignores, nameOf, placeOf } from './places';
 import type { PredictedFailure } from './prediction';
@@ -26,6 +27,11 @@ function bySeverity(a: Pick<Finding, 'severity'>, b: Pick<Finding, 'severity'>):
   return SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity);
 }
 
+/** What ended a run comes before what it got over. */
+function harmlessness({ nonfinite }: Candidate): number {
+  return Number(nonfinite !== undefined && wasSurvived(nonfinite));
+}
+
 export function judge(
   capture: Capture,
   surveys: CallSurvey[],
@@ -35,11 +41,12 @@ export function judge(
   const { candidates, excused } = faultCandidates(capture, surveys);
   const all = [...claimed, ...candidates];
   const heard = withoutConsequences(all.filter((each) => !isSilenced(each))).sort(
-    (a, b) => bySeverity(a, b) || a.step - b.step || a.time - b.time,
+    (a, b) =>
+      bySeverity(a, b) || harmlessness(a) - harmlessness(b) || a.step - b.step || a.time - b.time,
   );
   const judgement: Judgement = {
-    findings: merged(heard),
-    ignored: merged(all.filter(isSilenced)),
+    findings: merged(heard, capture),
+    ignored: merged(all.filter(isSilenced), capture),
     excused,
     focus: heard.find(({ severity }) => severity !== 'note')?.focus,
     explainsCrash: heard.some(({ isCrash }) => isCrash),
@@ -83,19 +90,20 @@ function withoutConsequences(candidates: Candidate[]): Candidate[] {
     });
 }
 
-function merged(candidates: Candidate[]): Finding[] {
+function merged(candidates: Candidate[], capture: Capture): Finding[] {
   const groups = new Map<string, Candidate[]>();
   for (const each of candidates) {
     const key = JSON.stringify([each.code, placeOf(each.location ?? each.site.location)]);
     groups.set(key, [...(groups.get(key) ?? []), each]);
   }
-  return [...groups.values()].map(toFinding);
+  return [...groups.values()].map((group) => toFinding(group, capture));
 }
 
-function toFinding(group: Candidate[]): Finding {
+function toFinding(group: Candidate[], capture: Capture): Finding {
   const [first] = group;
   const { code, severity, site, step, call, layout, tiles, predicted } = first;
   const insight = first.investigate();
+  const { sentences, evidence } = circumstancesOf(first, capture);
   const sites = new Set(group.flatMap((each) => [each.site, ...(each.alsoAt ?? [])]));
   const alsoIn = [...new Set([...sites].map(nameOf))].filter((name) => name !== nameOf(site));
   const others = alsoIn.length ? ` and ${alsoIn.length} more` : '';
@@ -112,9 +120,13 @@ function toFinding(group: Candidate[]): Finding {
   return {
     ...{ code, severity, ...blamed },
     title: `${code}${predicted ? ' predicted' : ''} in ${nameOf(site)}: ${first.title}`,
-    message: [`${nameOf(site)}${others}: ${first.message}`, ...(insight.sentences ?? [])].join(' '),
+    message: [
+      `${nameOf(site)}${others}: ${first.message}`,
+      ...(insight.sentences ?? []),
+      ...sentences,
+    ].join(' '),
     evidence: {
-      ...{ call, step, module: site.module ?? null, ...first.spot },
+      ...{ call, step, module: site.module ?? null, ...first.spot, ...evidence },
       figures: first.figures,
       ...(layout && { layout }),
       ...(tiles && { tiles }),

@@ -1,9 +1,15 @@
-import type { Site } from '../capture/capture';
+import type { Call, Capture, Site } from '../capture/capture';
 import type { SourceLine } from '../capture/schema';
 import type { Place } from '../protocol/report';
 
 export function placeOf(location: SourceLine | undefined): Place {
   return { file: location?.file ?? '', line: location?.line ?? 0 };
+}
+
+export function callsBySite(capture: Capture): Call[][] {
+  const bySite = capture.sites.map((): Call[] => []);
+  for (const call of capture.calls) bySite[call.site.id].push(call);
+  return bySite;
 }
 
 export function nameOf(site: Site): string {

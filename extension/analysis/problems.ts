@@ -1,13 +1,12 @@
 /** Why a capture cannot support a clean verdict. */
-import type { Capture, Process } from '../capture/capture';
-import type { ScriptException } from '../capture/schema';
+import type { Capture } from '../capture/capture';
 import { counted } from '../model/format';
 import type { Problem } from '../protocol/report';
 import { describeOrigin } from './causes/trail';
 import { UNREADABLE } from './coverage';
+import { exceptionProblem, runProblem } from './ending';
 import type { Judgement } from './findings';
 import { poisoningOf, stuckSince } from './loss-scale';
-import { nameOf } from './places';
 import type { CallSurvey } from './survey';
 
 export function problemOf(
@@ -21,86 +20,6 @@ export function problemOf(
     probeProblem(capture) ??
     (foundFault ? undefined : coverageProblem(capture, surveys))
   );
-}
-
-function runProblem({
-  manifest: { exit, command },
-  processes,
-  sites,
-  calls,
-}: Capture): Problem | undefined {
-  if (processes.some((process) => process.stoppedFor)) return undefined;
-  if (!exit) {
-    return {
-      code: 'cancelled',
-      message: 'The run was stopped before it finished.',
-      nextStep: 'Check again and let it finish, or lower the number of steps.',
-    };
-  }
-  if (processes.length === 0) {
-    return {
-      code: 'no-python',
-      message: `${command[0]} ran without loading the probe.`,
-      nextStep: 'Use Python 3.9 or newer, without -I, -E or -S, and let it inherit PYTHONPATH.',
-    };
-  }
-  const old = processes.find((process) => process.torch?.unsupported);
-  if (old?.torch) {
-    return {
-      code: 'no-torch',
-      message: `PyTorch ${old.torch.version} is too old for the probe.`,
-      nextStep: 'Use PyTorch 2.5 or newer.',
-    };
-  }
-  if (exit.code === 0) return undefined;
-  // A launcher's own exception only repeats that a worker failed.
-  const failed = processes.findLast((process) => process.exception);
-  if (failed?.exception) return exceptionProblem(failed.exception, failed, sites.length > 0);
-  const last = calls.at(-1);
-  const inFlight =
-    last && !last.tensors.out && !last.raised ? `, inside attention in ${nameOf(last.site)}` : '';
-  return {
-    code: 'script-failed',
-    message: `The script ${exit.signal ? `was ended by ${exit.signal}` : `exited with status ${exit.code ?? 'unknown'}`}${inFlight}.`,
-    nextStep:
-      exit.signal === 'SIGKILL'
-        ? 'It may have run out of memory: try a smaller batch.'
-        : "Read the script's output, fix the cause and check again.",
-  };
-}
-
-function exceptionProblem(
-  exception: ScriptException,
-  process: Process,
-  sawAttention: boolean,
-): Problem {
-  const { type, message, location, missingModule } = exception;
-  const place = location && { file: location.file, line: location.line };
-  const python = process.python ?? 'The interpreter';
-  if (missingModule === 'torch') {
-    return {
-      code: 'no-torch',
-      message: `${python} has no PyTorch.`,
-      nextStep: 'Choose the interpreter that you train with, or install torch in this one.',
-    };
-  }
-  if (['SyntaxError', 'IndentationError', 'TabError'].includes(type)) {
-    return {
-      code: 'syntax-error',
-      message: `The script has a syntax error: ${message}.`,
-      nextStep: 'Fix that line and check again.',
-      ...place,
-    };
-  }
-  const summary = [type, message.split('\n')[0]].filter(Boolean).join(': ').replace(/[.!]$/, '');
-  return {
-    code: 'script-failed',
-    message: `The script failed ${sawAttention ? `at step ${process.steps}` : 'before any attention call'} with ${summary}.`,
-    nextStep: missingModule
-      ? `Install ${missingModule} for ${python}, or choose the interpreter that you train with.`
-      : "Fix that error and check again; the traceback is in the script's output.",
-    ...place,
-  };
 }
 
 function probeProblem({ processes, path }: Capture): Problem | undefined {
@@ -132,18 +51,17 @@ function coverageProblem(
           : 'Check a run in one process, with that feature off.',
       );
     }
-    if (processes.some(({ kernels }) => kernels.some(({ flex }) => flex))) {
+    if (processes.some(({ compiledAs }) => compiledAs === 'compiled')) {
       return notCompared(
-        'flex_attention ran inside a compiled model, where its tiles are seen but not its numbers.',
-        'To compare those, check again with TORCH_COMPILE_DISABLE=1.',
+        'No attention was seen outside torch.compile, and no fused attention kernel inside it.',
+        'With --compile eager, eager stand-ins run in place of the compiled code, and all their attention is seen.',
       );
     }
     return {
       code: 'no-attention',
       message: 'The script ran, but no attention was seen.',
-      nextStep: processes.some((process) => process.compiledAs)
-        ? 'Attention inside torch.compile is not seen: check again without it, or with TORCH_COMPILE_DISABLE=1.'
-        : 'Check the script that runs the model. Hand-written attention is seen if its scores are a matrix product, and its output a product or a weighted sum.',
+      nextStep:
+        'Check the script that runs the model. Hand-written attention is seen if its scores are a matrix product, and its output a product or a weighted sum.',
     };
   }
   const caught = processes.find(({ backwardException, steps }) => backwardException && steps === 0);

@@ -86,6 +86,9 @@ export function foldEvents(
       case 'compared':
         process.comparisons.push(event);
         break;
+      case 'retrace':
+        process.isRetraced = true;
+        break;
       case 'survived':
         process.survivedSteps.add(event.step);
         break;

@@ -1,99 +1,30 @@
 /** The `attnscope` command. */
 import { Command, CommanderError, Option } from 'commander';
-import envPaths from 'env-paths';
-import { dirname, join } from 'node:path';
-import { fileURLToPath } from 'node:url';
+import { dirname } from 'node:path';
 import { version } from '../../package.json';
-import { EngineClient, gpuNamed, NO_PYTHON, pythonOnPath } from '../engine/client';
+import { pythonOnPath } from '../engine/client';
 import { BACKENDS } from '../model/backend-choice';
 import type { Versions } from '../model/backends/types';
-import type { Gpu } from '../model/gpus';
-import type { CheckRequest, ReplayRequest } from '../protocol/engine-messages';
-import { CheckProblem, type Report, uncheckedReport } from '../protocol/report';
-import { formatBackends, formatDoctor, formatReport } from '../protocol/text';
+import type { ReplayRequest } from '../protocol/engine-messages';
+import { CheckProblem, uncheckedReport } from '../protocol/report';
+import { formatBackends, formatDoctor } from '../protocol/text';
 import { tilesReport } from '../protocol/tile-report';
 import { formatTiles, formatWorkgroups } from '../protocol/tile-text';
+import { addRunCommand } from './run';
+import {
+  asJson,
+  DIST,
+  EXIT_STATUS,
+  GPU_OPTION,
+  gpuIn,
+  JSON_OPTION,
+  type Options,
+  print,
+  PYTHON_OPTION,
+  withEngine,
+} from './shared';
 import { questionFrom, type TileOptions, withTileOptions } from './tiles';
 import { numberWhere, positiveInteger, windowSides } from './values';
-
-const DIST = dirname(fileURLToPath(import.meta.url));
-const EXIT_STATUS: Record<Report['verdict'], number> = { clean: 0, faulty: 1, unchecked: 2 };
-
-interface Options {
-  python?: string;
-  steps?: number;
-  gpu?: string;
-  out?: string;
-  json?: boolean;
-}
-
-async function withEngine<T>(
-  json: boolean | undefined,
-  use: (engine: EngineClient) => Promise<T>,
-): Promise<T> {
-  const engine = new EngineClient({
-    dist: DIST,
-    node: process.execPath,
-    output: { stdout: json ? process.stderr.fd : process.stdout.fd },
-  });
-  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'])
-    process.on(signal, () => void engine.stop());
-  try {
-    return await use(engine);
-  } finally {
-    await engine.stop();
-  }
-}
-
-const asJson = (value: object): string => `${JSON.stringify(value, null, 2)}\n`;
-
-function print(report: Report, json: boolean | undefined): void {
-  process.stdout.write(
-    json ? asJson(report) : formatReport(report, dirname(DIST)) + hintFor(report),
-  );
-  process.exitCode = EXIT_STATUS[report.verdict];
-}
-
-function hintFor({ problem, capture, engine }: Report): string {
-  switch (problem?.code) {
-    case 'no-python':
-    case 'no-torch':
-      return '  Name an interpreter with --python EXE.\n';
-    case 'cancelled':
-    case 'engine-stopped':
-      return capture && engine.kind === 'none' ? `  Run attnscope report on ${capture}\n` : '';
-    default:
-      return '';
-  }
-}
-
-async function gpuIn({ gpu }: Pick<Options, 'gpu'>): Promise<Gpu | undefined> {
-  return gpu === undefined ? undefined : gpuNamed(gpu);
-}
-
-function targetOf(operands: string[], options: Options): CheckRequest['target'] {
-  if (process.argv.at(-operands.length - 1) === '--') {
-    if (!options.python) return { command: operands };
-    throw new CheckProblem({
-      code: 'usage',
-      message: '--python has no effect on a command after --.',
-      nextStep: 'Name the interpreter in the command.',
-    });
-  }
-  const python = options.python ?? pythonOnPath();
-  if (!python) throw new CheckProblem(NO_PYTHON);
-  return { python, script: operands[0], args: operands.slice(1) };
-}
-
-const PYTHON_OPTION = [
-  '--python <exe>',
-  'the interpreter that you train with (default: the one on PATH)',
-] as const;
-const GPU_OPTION = [
-  '--gpu <name>',
-  "also predict what this GPU's backend would do: a100, rtx4090, sm_86, local, ...",
-] as const;
-const JSON_OPTION = ['--json', 'print only JSON on standard output'] as const;
 
 const program = new Command('attnscope')
   .description("Finds out why attention's backward pass goes NaN or is silently wrong.")
@@ -102,48 +33,23 @@ const program = new Command('attnscope')
   .exitOverride()
   .addHelpText('after', '\nExit status: 0 no fault found, 1 a fault found, 2 could not check.');
 
-program
-  .command('check')
-  .description('run a script unchanged, replay its attention calls and diagnose them')
-  .usage('[options] SCRIPT [ARG...]\n       attnscope check [options] -- COMMAND...')
-  .argument('<script...>', 'a Python file and its arguments, or a whole command after --')
-  .option(...PYTHON_OPTION)
-  .option(
-    '--steps <n>',
-    'stop after this many optimizer steps (default: run to the end)',
-    positiveInteger,
-  )
-  .option(...GPU_OPTION)
-  .option('--out <dir>', 'a new or empty folder for the capture')
-  .option(...JSON_OPTION)
-  .passThroughOptions()
-  .action(async (operands: string[], options: Options) => {
-    const request: CheckRequest = {
-      target: targetOf(operands, options),
-      cwd: process.cwd(),
-      steps: options.steps,
-      gpu: await gpuIn(options),
-      destination: options.out
-        ? { folder: options.out }
-        : { store: join(envPaths('attnscope', { suffix: '' }).cache, 'captures') },
-    };
-    const { report } = await withEngine(options.json, (engine) =>
-      engine.diagnose('check', request),
-    );
-    if (!options.json && report.capture) process.stdout.write('\n');
-    print(report, options.json);
-  });
+addRunCommand(program, 'check');
+addRunCommand(program, 'watch');
 
 program
   .command('report')
-  .description('diagnose a capture that an earlier check wrote; needs no Python')
+  .description('diagnose a capture from this machine or another; needs no Python')
   .argument('<capture>', "the capture's folder")
   .option(...GPU_OPTION)
   .option(...JSON_OPTION)
   .action(async (capture: string, options: Options) => {
     const [{ json }, gpu] = [options, await gpuIn(options)];
     print(
-      (await withEngine(json, (engine) => engine.diagnose('report', { capture, gpu }))).report,
+      (
+        await withEngine(json, (engine) =>
+          engine.diagnose('report', { capture, gpu, roots: [process.cwd()] }),
+        )
+      ).report,
       json,
     );
   });

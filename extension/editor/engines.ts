@@ -1,6 +1,6 @@
 import * as vscode from 'vscode';
 import { chooseRuntime, EngineClient, type Runtime } from '../engine/client';
-import type { Progress } from '../protocol/engine-messages';
+import type { Live, Progress } from '../protocol/engine-messages';
 import { CheckProblem } from '../protocol/report';
 import { pathSetting } from './interpreter';
 
@@ -12,13 +12,15 @@ export class Engines implements vscode.Disposable {
   private parked: { engine: EngineClient; idle: NodeJS.Timeout } | undefined;
   /** The Node behind the latest engine. */
   runtime: Runtime | undefined;
+  /** A running watch's, which alone has its capture as it was diagnosed. */
+  watching: EngineClient | undefined;
 
   constructor(
     private readonly dist: string,
     private readonly output: vscode.OutputChannel,
   ) {}
 
-  create(onProgress?: (progress: Progress) => void): EngineClient {
+  create(onProgress?: (progress: Progress) => void, onLive?: (live: Live) => void): EngineClient {
     requireTrust();
     this.runtime = chooseRuntime({
       setting: pathSetting('nodePath', undefined),
@@ -37,6 +39,7 @@ export class Engines implements vscode.Disposable {
         },
       },
       onProgress,
+      onLive,
     });
   }
 
@@ -49,7 +52,7 @@ export class Engines implements vscode.Disposable {
   }
 
   warm(): EngineClient {
-    return this.park(this.parked?.engine ?? this.create());
+    return this.watching ?? this.park(this.parked?.engine ?? this.create());
   }
 
   dispose(): void {

@@ -2,21 +2,23 @@ import * as vscode from 'vscode';
 import { CheckProblem, type Place, usage } from '../protocol/report';
 import { formatDoctor } from '../protocol/text';
 import type { TileFocus } from '../protocol/tiles';
-import { Checks } from './checks';
+import { Checks, type RunOptions } from './checks';
 import { showInProblems } from './diagnostics';
 import { Engines, requireTrust } from './engines';
 import { EntryScripts } from './entry-scripts';
-import { gpuChoices } from './gpus';
+import { askForGpu, gpuChoices } from './gpus';
 import { findInterpreter } from './interpreter';
 import { Lenses } from './lenses';
-import { showProblem } from './notifications';
+import { showLive } from './live';
+import { offerComparison, showProblem } from './notifications';
 import { Panel } from './panel';
 import { askReplayOptions, chooseTensorFile, type ReplayOptions } from './replay-options';
 import { type Result, Results } from './results';
+import { saveCapture } from './save-capture';
 import { showEngineInStatusBar } from './status';
 import { tileSubjectAt } from './tile-subjects';
 
-type CommandOptions = ReplayOptions & { offset?: number };
+type CommandOptions = ReplayOptions & RunOptions & { offset?: number };
 
 export function activate(context: vscode.ExtensionContext): void {
   const dist = vscode.Uri.joinPath(context.extensionUri, 'dist');
@@ -33,18 +35,28 @@ export function activate(context: vscode.ExtensionContext): void {
   };
   const present = async (result: Result | undefined): Promise<Result['report'] | undefined> => {
     if (!result) return undefined;
-    const { problem, findings, engine, capture } = result.report;
-    if (problem) void showProblem(problem, engine.kind === 'none' ? capture : null);
+    const { problem, findings } = result.report;
+    if (problem) void showProblem(problem, result);
+    else void offerComparison(result);
     if (findings.length > 0 || panel.isOpen) await show(result);
     return result.report;
   };
 
+  const run = async (uri: vscode.Uri | undefined, options?: RunOptions): Promise<unknown> => {
+    requireTrust();
+    const script = await entryScripts.scriptFor(pythonFile(uri));
+    return present(script && (await checks.check(script, options)));
+  };
+
   const commands: Record<string, (uri?: vscode.Uri, options?: CommandOptions) => unknown> = {
-    async check(uri) {
-      requireTrust();
-      const script = await entryScripts.scriptFor(pythonFile(uri));
-      return present(script && (await checks.check(script)));
+    check: (uri, options) => run(uri, options),
+    watch: (uri, options) => run(uri, { ...options, watch: true }),
+    compareCompiled: (uri, options) => run(uri, { ...options, compile: 'compare' }),
+    async checkOnCpu(uri, options) {
+      const gpu = options?.gpu ?? (await askForGpu(pythonFile(uri)));
+      return gpu === undefined ? undefined : run(uri, { ...options, cpu: true, gpu });
     },
+    saveCapture: (uri) => saveCapture(results.all.at(0), uri),
     async openCapture(uri) {
       const options = { canSelectFolders: true, canSelectFiles: false, openLabel: 'Open Capture' };
       const folder = uri ?? (await vscode.window.showOpenDialog(options))?.[0];
@@ -113,18 +125,19 @@ export function activate(context: vscode.ExtensionContext): void {
     panel,
     planner,
     vscode.workspace.onDidChangeTextDocument(results.noteEdit.bind(results)),
+    showLive(checks, panel, show),
     showInProblems(results, context.extensionUri),
     showEngineInStatusBar(results, engines),
     vscode.languages.registerCodeLensProvider(
       { language: 'python', scheme: 'file' },
       new Lenses(results, entryScripts),
     ),
-    ...Object.entries(commands).map(([name, run]) =>
+    ...Object.entries(commands).map(([name, command]) =>
       vscode.commands.registerCommand(
         `attnscope.${name}`,
         async (uri?: vscode.Uri, options?: CommandOptions) => {
           try {
-            return await run(uri, options);
+            return await command(uri, options);
           } catch (error) {
             if (!(error instanceof CheckProblem)) throw error;
             void showProblem(error.problem);

@@ -1,10 +1,11 @@
 /** The GPUs of the settings, and this machine's. */
 import * as vscode from 'vscode';
 import { gpuNamed, localGpu } from '../engine/client';
-import { faultInLimit, findGpu, type Gpu, KNOWN_GPUS, withLimits } from '../model/gpus';
+import { GPUS, faultInLimit, findGpu, type Gpu, KNOWN_GPUS, withLimits } from '../model/gpus';
 import { usage } from '../protocol/report';
 import type { GpuChoices } from '../protocol/tiles';
 import { requireTrust } from './engines';
+import { plainText } from './plain-text';
 
 const settings = (resource?: vscode.Uri): vscode.WorkspaceConfiguration =>
   vscode.workspace.getConfiguration('attnscope', resource);
@@ -38,6 +39,20 @@ export async function gpuSetting(resource?: vscode.Uri, given?: string): Promise
   }
   requireTrust();
   return gpuNamed(name, custom);
+}
+
+/** The setting's, or else the user's choice. Empty for none, and undefined if they backed out. */
+export async function askForGpu(resource: vscode.Uri): Promise<string | undefined> {
+  const set = settings(resource).get('gpu', '').trim();
+  if (set) return set;
+  const known = [...customGpus(resource), ...GPUS];
+  const choices = [
+    ...known.map(({ name, target }) => ({ label: plainText(name), description: target, name })),
+    { label: 'None', description: 'predict nothing', name: '' },
+  ];
+  const title = 'Which GPU does it train on?';
+  const placeHolder = "The script runs on the CPU, and that GPU's backend is predicted by replay.";
+  return (await vscode.window.showQuickPick(choices, { title, placeHolder }))?.name;
 }
 
 let local: Promise<Gpu | undefined> | undefined;

@@ -23,7 +23,10 @@ export class Lenses implements vscode.CodeLensProvider {
     const script = this.entryScripts.remembered(uri) ?? uri;
     const isRunning = this.results.running?.toString() === script.toString();
     const action: vscode.Command = isRunning
-      ? { title: '$(loading~spin) Checking… Cancel', command: 'attnscope.cancel' }
+      ? {
+          title: `$(loading~spin) ${this.results.isWatching ? 'Watching… Stop' : 'Checking… Cancel'}`,
+          command: 'attnscope.cancel',
+        }
       : {
           title: 'Check backward pass',
           tooltip: 'Run the script and check its attention calls',
@@ -42,7 +45,8 @@ export class Lenses implements vscode.CodeLensProvider {
       const overall = result && speaksForRun ? [dated(overallVerdict(result), result)] : [];
       const flex = targets.find((target) => target.isFlex && lineOf(target) === line);
       const tiles = flex ? [tilesCommand(uri, flex)] : [];
-      byLine.set(line, [action, ...tiles, ...(verdicts.get(line) ?? overall)]);
+      const watch = training.has(line) && !isRunning ? [watchCommand(uri)] : [];
+      byLine.set(line, [action, ...watch, ...tiles, ...(verdicts.get(line) ?? overall)]);
     }
     for (const [line, commands] of verdicts) {
       if (!byLine.has(line) && line < document.lineCount) byLine.set(line, commands);
@@ -90,6 +94,15 @@ export class Lenses implements vscode.CodeLensProvider {
     }
     return verdicts;
   }
+}
+
+function watchCommand(uri: vscode.Uri): vscode.Command {
+  return {
+    title: 'Watch until it fails',
+    tooltip: 'Run the whole training, cheaply, with a live chart of its attention',
+    command: 'attnscope.watch',
+    arguments: [uri],
+  };
 }
 
 function tilesCommand(uri: vscode.Uri, { offset }: Target): vscode.Command {

@@ -2,6 +2,7 @@ import * as vscode from 'vscode';
 import type { Problem } from '../protocol/report';
 import { chooseInterpreter } from './interpreter';
 import { plainText } from './plain-text';
+import type { Result } from './results';
 
 interface Action extends vscode.MessageItem {
   run: () => Thenable<unknown>;
@@ -11,17 +12,38 @@ function command(title: string, id: string, ...args: unknown[]): Action {
   return { title, run: () => vscode.commands.executeCommand(id, ...args) };
 }
 
-/** One message, with the next step as a button. `undiagnosed` is a capture that can still be read. */
-export async function showProblem(problem: Problem, undiagnosed?: string | null): Promise<void> {
+/** One message, with the next step as a button. */
+export async function showProblem(problem: Problem, result?: Result): Promise<void> {
   const text = plainText(`${problem.message} ${problem.nextStep}`);
-  const actions = actionsFor(problem, undiagnosed);
+  const actions = actionsFor(problem, result);
   const chosen = await (problem.code === 'cancelled'
     ? vscode.window.showInformationMessage(text, ...actions)
     : vscode.window.showErrorMessage(text, ...actions));
   await chosen?.run();
 }
 
-function actionsFor({ code }: Problem, undiagnosed: string | null | undefined): Action[] {
+export async function offerComparison(result: Result): Promise<void> {
+  const { verdict, coverage } = result.report;
+  if (verdict !== 'clean' || coverage.compiled !== 'stand-ins') return;
+  const actions = rerun('Compare with the Compiled Code', 'attnscope.compareCompiled', result);
+  if (actions.length === 0) return;
+  const text =
+    'Eager stand-ins were checked in place of the code under torch.compile. Some gradients go wrong only when compiled.';
+  await (await vscode.window.showInformationMessage(text, ...actions))?.run();
+}
+
+/** A capture that was opened has no script to run. */
+function rerun(title: string, id: string, result: Result | undefined): Action[] {
+  if (!result || result.subject.fsPath === result.report.capture) return [];
+  const { coverage } = result.report;
+  const cpu = coverage.redirected ? true : undefined;
+  const watch = id === 'attnscope.checkOnCpu' && coverage.watched;
+  return [command(title, id, result.subject, { cpu, watch })];
+}
+
+function actionsFor({ code }: Problem, result: Result | undefined): Action[] {
+  const { engine, capture, coverage } = result?.report ?? {};
+  const undiagnosed = engine?.kind === 'none' && capture;
   const showOutput = command('Show Output', 'attnscope.showOutput');
   const diagnose = undiagnosed
     ? [command('Diagnose What Was Captured', 'attnscope.openCapture', vscode.Uri.file(undiagnosed))]
@@ -32,6 +54,12 @@ function actionsFor({ code }: Problem, undiagnosed: string | null | undefined): 
     case 'no-python':
     case 'no-torch':
       return [{ title: 'Choose Interpreter', run: chooseInterpreter }];
+    case 'no-cuda':
+      return [...rerun('Run on the CPU', 'attnscope.checkOnCpu', result), showOutput];
+    case 'not-compared':
+      return coverage?.compiled === 'compiled'
+        ? rerun('Check Eager Stand-ins', 'attnscope.check', result)
+        : [showOutput];
     case 'cancelled':
       return diagnose;
     case 'engine-stopped':

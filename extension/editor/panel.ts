@@ -25,10 +25,18 @@ export class Panel implements vscode.Disposable {
   show(result: Result, gpus: GpuChoices, opening?: TileFocus): void {
     const { report, overview, subject } = result;
     const isNew = result !== this.result || opening !== undefined;
+    // A running watch does not bring the panel forward again and again.
+    const isQuiet =
+      isNew && [this.result, result].every((each) => each?.report.coverage.stoppedAt === 'running');
     this.result = result;
     this.content = { type: 'diagnosis', diagnosis: { report, overview }, gpus, opening };
-    this.reveal(basename(subject.fsPath));
+    this.reveal(basename(subject.fsPath), isQuiet);
     if (isNew) this.post(this.content);
+  }
+
+  /** The chart moves on, and what the user has selected stays. */
+  update(result: Result, history: ToWebview & { type: 'history' }): void {
+    if (result === this.result) this.post(history);
   }
 
   showTiles(subject: TileSubject, gpus: GpuChoices): void {
@@ -41,9 +49,9 @@ export class Panel implements vscode.Disposable {
     this.panel?.dispose();
   }
 
-  private reveal(title: string): void {
-    if (this.panel) this.panel.reveal(undefined, true);
-    else this.panel = this.create();
+  private reveal(title: string, isQuiet = false): void {
+    if (!this.panel) this.panel = this.create();
+    else if (!isQuiet) this.panel.reveal(undefined, true);
     this.panel.title = `Attnscope: ${title}`;
   }
 

@@ -15,6 +15,7 @@ export class Results implements vscode.Disposable {
   private readonly changed = new vscode.EventEmitter<void>();
   readonly onDidChange = this.changed.event;
   running: vscode.Uri | undefined;
+  isWatching = false;
 
   /** Newest first. */
   get all(): Result[] {
@@ -26,13 +27,21 @@ export class Results implements vscode.Disposable {
   }
 
   /** The earlier verdict goes at once, so that it never stands in for a check that failed. */
-  begin(subject: vscode.Uri): void {
+  begin(subject: vscode.Uri, isWatching: boolean): void {
+    this.isWatching = isWatching;
     this.bySubject.delete(subject.toString());
     this.setRunning(subject);
   }
 
+  /** What a watch has found so far. */
+  update(result: Result): void {
+    this.bySubject.set(result.subject.toString(), result);
+    this.changed.fire();
+  }
+
   finish(result: Result | undefined): void {
     if (result) this.bySubject.set(result.subject.toString(), result);
+    this.isWatching = false;
     this.setRunning(undefined);
   }
 

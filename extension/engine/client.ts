@@ -6,6 +6,7 @@ import {
   type Diagnosis,
   type EngineMethods,
   type FromEngine,
+  type Live,
   type Method,
   type Progress,
   SCRIPT_STDERR,
@@ -27,6 +28,7 @@ export interface ClientOptions {
   /** The script shares the engine's streams: a terminal's descriptors, or a listener for its text. */
   output: { stdout: number } | { onText: (text: string) => void };
   onProgress?: (progress: Progress) => void;
+  onLive?: (live: Live) => void;
 }
 
 interface Pending {
@@ -39,6 +41,7 @@ export class EngineClient {
   private readonly pending = new Map<number, Pending>();
   private nextId = 0;
   private runningScript: number | undefined;
+  private isHalting = false;
   private capture: string | null = null;
 
   constructor(private readonly options: ClientOptions) {}
@@ -67,6 +70,13 @@ export class EngineClient {
       if (!(error instanceof CheckProblem)) throw error;
       return uncheckedDiagnosis(error.problem, this.capture);
     }
+  }
+
+  /** Ends the script alone, so that its check goes on to a report. A second time, it is `stop`. */
+  async halt(): Promise<void> {
+    if (this.runningScript === undefined || this.isHalting) return this.stop();
+    this.isHalting = true;
+    await this.request('halt', {}).catch(() => undefined);
   }
 
   /** Ends the engine and any script that it runs. A later request starts a new one. */
@@ -134,6 +144,10 @@ export class EngineClient {
       }
       case 'progress':
         this.options.onProgress?.(message.progress);
+        break;
+      case 'interim':
+      case 'history':
+        this.options.onLive?.(message);
         break;
       case 'script-started':
         this.runningScript = message.pid;

@@ -14,6 +14,7 @@ import { type Capture, CaptureError, widthOf } from '../capture/capture';
 import { readCapture } from '../capture/folder';
 import { messageOf } from '../model/format';
 import {
+  type CheckRequest,
   type Diagnosis,
   type EngineMethods,
   type Forecast,
@@ -26,13 +27,17 @@ import {
 import { CheckProblem, type Problem } from '../protocol/report';
 import { openDevice } from './device';
 import { runDoctor } from './doctor';
+import { LiveReports } from './live';
 import { endProcessTree } from './process-tree';
 import { openTensorFile, replayFile } from './replay';
 import { Replayer } from './replayer';
 import { runScript } from './script';
+import { findSources } from './sources';
 import { workgroupReportOf } from './workgroups';
 
 const REPLAY_BUDGET_MS = 30_000;
+/** The training has the same GPU. */
+const INTERIM_BUDGET_MS = 2000;
 
 const dist = dirname(fileURLToPath(import.meta.url));
 // Copied before a fallback driver is written into the environment, which the script must not see.
@@ -44,6 +49,7 @@ const scriptEnv = {
 const device = openDevice(dist);
 const replayer = device.then((opened) => new Replayer(opened));
 let runningScript: number | undefined;
+let halting: AbortController | undefined;
 let shown: { key: string; capture: Capture } | undefined;
 
 function send(message: FromEngine): void {
@@ -52,30 +58,51 @@ function send(message: FromEngine): void {
   if (process.connected) process.send?.(message);
 }
 
-async function surveyOptions(): Promise<SurveyOptions & { kernels: Replayer }> {
+async function surveyOptions(isInterim = false): Promise<SurveyOptions & { kernels: Replayer }> {
   return {
     kernels: await replayer,
     now: () => performance.now(),
-    budgetMs: REPLAY_BUDGET_MS,
+    budgetMs: isInterim ? INTERIM_BUDGET_MS : REPLAY_BUDGET_MS,
     onProgress: (done, total) => {
-      send({ type: 'progress', progress: { phase: 'replaying', done, total } });
+      if (!isInterim) send({ type: 'progress', progress: { phase: 'replaying', done, total } });
     },
   };
 }
 
-async function diagnoseFolder(path: string, { gpu, backend }: Forecast): Promise<Diagnosis> {
-  const options = await surveyOptions();
+async function diagnoseCapture(
+  capture: Capture,
+  { gpu, backend }: Forecast,
+  isInterim = false,
+): Promise<Diagnosis> {
+  const options = await surveyOptions(isInterim);
   const { kernels } = options;
-  const capture = readCapture(resolve(path));
   // Compiling is not to use up the budget.
   for (const call of capture.calls.filter(isReplayable))
     await kernels.prepare(widthOf(call.tensors));
   const { report, overview } = await diagnose(capture, { ...options, gpu, backend });
-  return {
-    report: { version: 1, engine: kernels.info, ...report },
-    overview,
-    source: { capture: capture.path },
-  };
+  const source = { capture: capture.path };
+  // Read again while it grows, a capture would number its calls otherwise.
+  shown = { key: JSON.stringify(source), capture };
+  return { report: { version: 1, engine: kernels.info, ...report }, overview, source };
+}
+
+async function check(request: CheckRequest): Promise<Diagnosis> {
+  // The narrowest pipelines serve most models, so they do not wait for a first call.
+  compileFor(1);
+  const live = new LiveReports((capture) => diagnoseCapture(capture, request, true), send);
+  halting = new AbortController();
+  const { folder, ending } = await runScript(request, {
+    ...{ probeFolder: join(dist, 'probe'), env: scriptEnv, send, halted: halting.signal },
+    onPoll: (follower) => {
+      for (const width of follower.widths) compileFor(width);
+      if (request.watch) live.poll(follower);
+    },
+  });
+  await live.end();
+  const capture = readCapture(folder);
+  // A full disk may have kept it out of the manifest.
+  Object.assign(capture.manifest, ending);
+  return diagnoseCapture(capture, request);
 }
 
 function captureOf(source: Source): Capture {
@@ -95,14 +122,16 @@ function compileFor(width: number): void {
 
 async function answer(request: ToEngine): Promise<EngineMethods[Method]['result']> {
   switch (request.method) {
-    case 'check': {
-      // The narrowest pipelines serve most models, so they do not wait for a first call.
-      compileFor(1);
-      const host = { probeFolder: join(dist, 'probe'), env: scriptEnv, send, onWidth: compileFor };
-      return diagnoseFolder(await runScript(request.params, host), request.params);
+    case 'check':
+      return check(request.params);
+    case 'halt':
+      halting?.abort();
+      return null;
+    case 'report': {
+      const capture = readCapture(resolve(request.params.capture));
+      findSources(capture, request.params.roots);
+      return diagnoseCapture(capture, request.params);
     }
-    case 'report':
-      return diagnoseFolder(request.params.capture, request.params);
     case 'replay':
       return replayFile(request.params, await surveyOptions());
     case 'gradients':

@@ -1,5 +1,6 @@
 import { spawnSync } from 'node:child_process';
 import { setTimeout as delay } from 'node:timers/promises';
+import pidtree from 'pidtree';
 
 const GRACE_MS = 2000;
 
@@ -9,18 +10,20 @@ export async function endProcessTree(pid: number): Promise<void> {
     spawnSync('taskkill', ['/pid', String(pid), '/t', '/f']);
     return;
   }
-  // A launcher such as torchrun needs the SIGTERM to end workers that it put in other groups.
-  let alive = signalGroup(pid, 'SIGTERM');
-  for (let waited = 0; alive && waited < GRACE_MS; waited += 50) {
+  // A launcher such as torchrun puts its workers in groups of their own, and may die before them.
+  const targets = [-pid, ...(await pidtree(pid).catch(() => []))];
+  let alive = targets.filter((target) => signal(target, 'SIGTERM'));
+  for (let waited = 0; alive.length > 0 && waited < GRACE_MS; waited += 50) {
     await delay(50);
-    alive = signalGroup(pid, 0);
+    alive = alive.filter((target) => signal(target, 0));
   }
-  if (alive) signalGroup(pid, 'SIGKILL');
+  for (const target of alive) signal(target, 'SIGKILL');
 }
 
-function signalGroup(pid: number, signal: NodeJS.Signals | 0): boolean {
+/** A negative target is a whole group. */
+function signal(target: number, name: NodeJS.Signals | 0): boolean {
   try {
-    return process.kill(-pid, signal);
+    return process.kill(target, name);
   } catch {
     return false;
   }

@@ -5,13 +5,16 @@ import { statSync } from 'node:fs';
 import { delimiter, resolve } from 'node:path';
 import which from 'which';
 import { writeManifest } from '../capture/folder';
+import type { Manifest } from '../capture/schema';
+import { messageOf } from '../model/format';
 import { type CheckRequest, type FromEngine, SCRIPT_STDERR } from '../protocol/engine-messages';
-import { CheckProblem } from '../protocol/report';
+import { CheckProblem, usage } from '../protocol/report';
 import { CaptureFollower } from './follow';
 import { endProcessTree } from './process-tree';
 import { createCaptureFolder } from './store';
 
 const POLL_MS = 200;
+const WATCH_POLL_MS = 1000;
 /** How long a script that the probe has stopped may take over its `finally` blocks and threads. */
 const EXIT_GRACE_MS = 15_000;
 
@@ -19,19 +22,28 @@ export interface ScriptHost {
   probeFolder: string;
   env: NodeJS.ProcessEnv;
   send: (message: FromEngine) => void;
-  /** Told the widths of the script's heads while it runs. */
-  onWidth: (width: number) => void;
+  onPoll: (follower: CaptureFollower) => void;
+  /** The user wants the script ended, and a report. */
+  halted: AbortSignal;
 }
+
+type Ending = Pick<Manifest, 'exit' | 'halted'>;
 
 /** Resolves to the capture's folder, however the script ends. */
 export async function runScript(
   request: CheckRequest,
-  { probeFolder, env, send, onWidth }: ScriptHost,
-): Promise<string> {
-  const { cwd, steps } = request;
-  const command = commandOf(request);
-  const capture = createCaptureFolder(request.destination);
-  writeManifest(capture, { command, cwd });
+  { probeFolder, send, onPoll, halted, ...host }: ScriptHost,
+): Promise<{ folder: string; ending: Ending }> {
+  const { cwd } = request;
+  const env = { ...host.env };
+  for (const [name, value] of Object.entries(request.env ?? {})) env[name] = value ?? undefined;
+  const command = commandOf(request, env);
+  const folder = createCaptureFolder(request.destination);
+  try {
+    writeManifest(folder, { command, cwd });
+  } catch (error) {
+    throw usage(`The capture cannot go in ${folder}: ${messageOf(error)}.`, 'Make room there.');
+  }
   const child = spawn(command[0], command.slice(1), {
     cwd,
     stdio: ['inherit', 'inherit', SCRIPT_STDERR],
@@ -40,9 +52,7 @@ export async function runScript(
       ...env,
       PYTHONPATH: [probeFolder, env.PYTHONPATH].filter(Boolean).join(delimiter),
       PYTHONUNBUFFERED: '1',
-      ATTNSCOPE_CAPTURE: capture,
-      ATTNSCOPE_STEPS: String(steps ?? ''),
-      ATTNSCOPE_FOR_GPU: request.gpu ? '1' : '',
+      ...probeSettings(request, folder),
     },
   });
   const exited = once(child, 'exit') as Promise<[number | null, string | null]>;
@@ -51,34 +61,66 @@ export async function runScript(
     await exited.catch(() => undefined);
     throw cannotRun(command[0]);
   }
-  send({ type: 'script-started', pid, capture });
+  send({ type: 'script-started', pid, capture: folder });
 
-  const follower = new CaptureFollower(capture);
+  let ended: Promise<void> | undefined;
+  const end = (): void => void (ended ??= endProcessTree(pid));
+  halted.addEventListener('abort', end);
+  const follower = new CaptureFollower(folder);
   let overdue: NodeJS.Timeout | undefined;
-  const polling = setInterval(() => {
-    follower.poll();
-    for (const width of follower.widths) onWidth(width);
-    send({
-      type: 'progress',
-      progress: { phase: 'running', steps: follower.steps, calls: follower.calls },
-    });
-    if (follower.stopped) overdue ??= setTimeout(() => void endProcessTree(pid), EXIT_GRACE_MS);
-  }, POLL_MS);
+  const polling = setInterval(
+    () => {
+      follower.poll();
+      onPoll(follower);
+      send({
+        type: 'progress',
+        progress: { phase: 'running', steps: follower.steps, calls: follower.calls },
+      });
+      if (follower.stopped) overdue ??= setTimeout(end, EXIT_GRACE_MS);
+    },
+    request.watch ? WATCH_POLL_MS : POLL_MS,
+  );
   const [code, signal] = await exited;
   clearInterval(polling);
   clearTimeout(overdue);
+  halted.removeEventListener('abort', end);
   follower.poll();
   // Workers of a script that ended by itself are its own business: one may be uploading its logs.
-  if (follower.stopped) await endProcessTree(pid);
+  if (follower.stopped) end();
+  await ended;
   send({ type: 'script-ended' });
-  writeManifest(capture, { command, cwd, exit: { code, signal } });
-  return capture;
+  const ending = { exit: { code, signal }, ...(halted.aborted && { halted: true }) };
+  try {
+    writeManifest(folder, { command, cwd, ...ending });
+  } catch {
+    // On a full disk the first manifest stays, and the capture still opens.
+  }
+  return { folder, ending };
 }
 
-function commandOf({ target, cwd }: CheckRequest): string[] {
+/** As the probe's settings.py reads them. */
+function probeSettings(request: CheckRequest, capture: string): Record<string, string> {
+  const capability = request.gpu?.capability;
+  return {
+    ATTNSCOPE_CAPTURE: capture,
+    ATTNSCOPE_WATCH: request.watch ? '1' : '',
+    ATTNSCOPE_STEPS: String(request.steps ?? ''),
+    ATTNSCOPE_COMPILE: request.compile ?? '',
+    ATTNSCOPE_BUDGET: String(request.budget ?? ''),
+    ATTNSCOPE_CPU: request.cpu ? '1' : '',
+    ATTNSCOPE_CAPABILITY: capability ? (capability / 10).toFixed(1) : '',
+    ATTNSCOPE_FOR_GPU: request.gpu || request.cpu ? '1' : '',
+    ATTNSCOPE_STANDALONE: '',
+  };
+}
+
+function commandOf({ target, cwd }: CheckRequest, env: NodeJS.ProcessEnv): string[] {
+  if (!statSync(cwd, { throwIfNoEntry: false })?.isDirectory())
+    throw usage(`There is no folder at ${cwd} to run in.`, 'Correct the working folder.');
   const command =
     'command' in target ? target.command : [target.python, target.script, ...target.args];
-  if (!which.sync(command[0], { nothrow: true })) throw cannotRun(command[0]);
+  const program = /[\\/]/.test(command[0]) ? resolve(cwd, command[0]) : command[0];
+  if (!which.sync(program, { nothrow: true, path: env.PATH })) throw cannotRun(command[0]);
   if (
     'script' in target &&
     !statSync(resolve(cwd, target.script), { throwIfNoEntry: false })?.isFile()

@@ -33,11 +33,24 @@ export interface ReplayRequest extends TensorFile, Forecast {
 
 export type Source = { capture: string } | TensorFile;
 
+/** What runs in place of code under torch.compile: stand-ins, the code itself, or both. */
+export const COMPILE_CHOICES = ['eager', 'keep', 'compare'] as const;
+export type CompileChoice = (typeof COMPILE_CHOICES)[number];
+
 export interface CheckRequest extends Forecast {
   /** A script with its interpreter, or a whole command. */
   target: { python: string; script: string; args: string[] } | { command: string[] };
   cwd: string;
+  /** Added to the engine's own. Null takes a variable away. */
+  env?: Record<string, string | null> | undefined;
   steps?: number | undefined;
+  /** Cheap enough for a whole run, with `live` messages on the way. */
+  watch?: boolean | undefined;
+  /** Run a CUDA script on the CPU. */
+  cpu?: boolean | undefined;
+  compile?: CompileChoice | undefined;
+  /** Megabytes of tensors that each process may keep. */
+  budget?: number | undefined;
   /** The capture's own folder, or a store in which only the newest captures stay. */
   destination: { folder: string } | { store: string };
 }
@@ -77,7 +90,10 @@ type PictureMethods = {
 
 export interface EngineMethods extends PictureMethods {
   check: { params: CheckRequest; result: Diagnosis };
-  report: { params: Forecast & { capture: string }; result: Diagnosis };
+  /** Ends the script, after which `check` answers with what it has. */
+  halt: { params: object; result: null };
+  /** `roots` are the folders in which to find a capture's sources again. */
+  report: { params: Forecast & { capture: string; roots: string[] }; result: Diagnosis };
   replay: { params: ReplayRequest; result: Diagnosis };
   backends: { params: BackendsRequest; result: BackendReport };
   doctor: { params: { python: string | undefined }; result: DoctorReport };
@@ -93,7 +109,13 @@ export type Progress =
   | { phase: 'running'; steps: number; calls: number }
   | { phase: 'replaying'; done: number; total: number };
 
+/** Of a watch that goes on. */
+export type Live =
+  | { type: 'interim'; diagnosis: Diagnosis }
+  | { type: 'history'; steps: number; history: Overview['history'] };
+
 export type FromEngine =
+  | Live
   | { type: 'result'; id: number; result: EngineMethods[Method]['result'] }
   | { type: 'problem'; id: number; problem: Problem }
   | { type: 'progress'; progress: Progress }

@@ -36,6 +36,8 @@ export interface KeptCall {
   heads: number;
   queries: number;
   keys: number;
+  /** Where it is a part of a larger call: which sample and head its first are. */
+  cutAt?: HeadIndex;
   hasBackward: boolean;
   dtype: string;
   /** Whose rounding to show: the backend that a finding predicts for, else the one that ran. */

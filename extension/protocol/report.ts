@@ -65,6 +65,10 @@ export interface Spot {
 export interface Evidence extends Partial<Spot> {
   /** The call that shows the fault best, as the heatmap numbers them. */
   call?: number | undefined;
+  /** Among several ranks, the one where it began. */
+  rank?: number | undefined;
+  /** Ranks that only got its NaN or Inf from another. */
+  receivedBy?: number[];
   step: number;
   module: string | null;
   figures: Figure[];
@@ -105,6 +109,7 @@ export interface CallSite extends Place {
   module: string | null;
   /** The function or kernel that it calls. */
   name: string;
+  rank?: number | undefined;
   count: number;
   dtype?: string;
   shape?: number[];
@@ -127,7 +132,15 @@ export interface SiteCoverage {
 export interface Coverage {
   steps: number;
   skippedSteps: number;
-  stoppedAt: 'end' | 'steps' | 'nonfinite' | 'failure';
+  /** `halted` is a watch that the user ended, and `running` one that goes on. */
+  stoppedAt: 'end' | 'steps' | 'nonfinite' | 'failure' | 'halted' | 'running';
+  /** Most steps were only watched for NaN, Inf and growing scores. */
+  watched?: boolean;
+  ranks?: number[];
+  /** What `--cpu` changed. */
+  redirected?: string[];
+  /** With torch.compile: its own code ran, or eager stand-ins did, or both, and were `compared`. */
+  compiled?: 'compiled' | 'stand-ins' | 'compared' | undefined;
   sites: SiteCoverage[];
   /** Gradients outside attention held NaN or Inf. A note says where. */
   nonfiniteElsewhere?: boolean;
@@ -141,6 +154,7 @@ export type ProblemCode =
   | 'untrusted'
   | 'no-python'
   | 'no-torch'
+  | 'no-cuda'
   | 'no-script'
   | 'syntax-error'
   | 'script-failed'

@@ -1,7 +1,7 @@
 /** A report's parts in words, the same in the terminal, the editor and the panel. */
 import { counted, formatNumber } from '../model/format';
 import { TENSOR_NAMES } from './heatmap';
-import type { Evidence, Figure, Finding, Proof, ReplaySummary, Report } from './report';
+import type { CallSite, Evidence, Figure, Finding, Proof, ReplaySummary, Report } from './report';
 
 export function describeEngine(engine: Report['engine']): string {
   if (engine.kind === 'dawn') {
@@ -14,7 +14,15 @@ export function describeEngine(engine: Report['engine']): string {
 
 /** Says how far a clean verdict reaches. */
 export function describeClean(report: Report): string {
-  return `${describeRun(report)}${report.coverage.predictionIncomplete ? '; the prediction could not be made in full' : ''}`;
+  const { predictionIncomplete, compiled, redirected } = report.coverage;
+  return [
+    describeRun(report),
+    redirected && 'run on the CPU in place of CUDA',
+    compiled === 'stand-ins' && 'eager stand-ins were checked, not the compiled code',
+    predictionIncomplete && 'the prediction could not be made in full',
+  ]
+    .filter(Boolean)
+    .join('; ');
 }
 
 function describeRun({ coverage, replayed }: Report): string {
@@ -23,7 +31,8 @@ function describeRun({ coverage, replayed }: Report): string {
       ? 'Replayed, with no NaN or Inf'
       : 'Replayed, but some results are too large for float32';
   const { sites, steps, nonfiniteElsewhere } = coverage;
-  const inSteps = steps > 0 ? ` in ${counted(steps, 'step')}` : '';
+  const soFar = coverage.stoppedAt === 'running' ? ' so far' : '';
+  const inSteps = `${steps > 0 ? ` in ${counted(steps, 'step')}` : ''}${soFar}`;
   if (nonfiniteElsewhere)
     return `No fault in attention${inSteps}, but other gradients are NaN or Inf`;
   const compared = sites.filter((site) => site.compared === 'gradients').length;
@@ -57,11 +66,15 @@ export function figureValue({ value }: Pick<Figure, 'value'>): string {
   return isCount ? value.toLocaleString('en') : formatNumber(value, 3);
 }
 
-export function describeWhere({ step, sample, head, row, tensor }: Evidence): string {
+export function describeWhere({ rank, step, sample, head, row, tensor }: Evidence): string {
   const spot =
     tensor &&
     `, sample ${sample ?? 0}, head ${head ?? 0}, row ${row ?? 0} of ${TENSOR_NAMES[tensor]}`;
-  return `step ${step}${spot ?? ''}`;
+  return `step ${step}${rank === undefined ? '' : ` on rank ${rank}`}${spot ?? ''}`;
+}
+
+export function describeSite({ rank, module, line }: CallSite): string {
+  return `${module ?? `line ${line}`}${rank === undefined ? '' : `, rank ${rank}`}`;
 }
 
 export function describeFix({ fix }: Finding): string {
@@ -74,7 +87,7 @@ export function describeProof({ change, measure, before, after }: Proof): string
 
 /** Whether a clean verdict holds without a caveat. */
 export function isWhollyClean({ coverage, replayed }: Report): boolean {
-  if (coverage.predictionIncomplete) return false;
+  if (coverage.predictionIncomplete || coverage.compiled === 'stand-ins') return false;
   if (replayed) return isWhollyFinite(replayed);
   return (
     !coverage.nonfiniteElsewhere && coverage.sites.every((site) => site.compared === 'gradients')

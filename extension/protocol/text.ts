@@ -48,6 +48,11 @@ export function formatReport(report: Report, root: string): string {
   return plain(blocks.map((lines) => lines.join('\n')).join('\n\n'));
 }
 
+/** One line, for a finding in a run that goes on. */
+export function formatAlert({ severity, title, ...place }: Finding): string {
+  return plain(['attnscope', formatPlace(place), severity, title].filter(Boolean).join(': '));
+}
+
 export function formatDoctor({ checks }: DoctorReport): string {
   return plain(
     checks
@@ -114,18 +119,22 @@ function formatCoverage({ calls, coverage, engine, capture }: Report): string[] 
     steps: 'as asked',
     nonfinite: 'to the first NaN or Inf',
     failure: 'until the run ended',
+    halted: 'until it was stopped',
+    running: 'so far',
   };
   const skipped = coverage.skippedSteps ? ` (${coverage.skippedSteps} skipped)` : '';
+  const ranks = coverage.ranks ? ` on ${counted(coverage.ranks.length, 'rank')}` : '';
   const sites = calls.slice(0, SITES_LISTED).flatMap((site) => {
     const covered = coverage.sites[site.site];
-    const name = [site.module ?? site.name, formatPlace(site)].filter(Boolean).join(' at ');
+    const rank = site.rank === undefined ? '' : `rank ${site.rank}, `;
+    const name = rank + [site.module ?? site.name, formatPlace(site)].filter(Boolean).join(' at ');
     return [
       `  ${name}: ${counted(site.count, 'call')}, ${describeCompared(covered)}`,
       ...covered.skipped.map((reason) => `    ${reason}`),
     ];
   });
   return [
-    `Watched ${counted(coverage.steps, 'step')}${skipped}, ${endings[coverage.stoppedAt]}.`,
+    `Watched ${counted(coverage.steps, 'step')}${skipped}${ranks}, ${endings[coverage.stoppedAt]}.`,
     ...sites,
     ...(calls.length > SITES_LISTED
       ? [`  and ${calls.length - SITES_LISTED} more, listed by --json`]

@@ -1,10 +1,11 @@
-import type { Diagnosis } from './engine-messages';
+import type { Diagnosis, Live } from './engine-messages';
 import type { Pictures } from './pictures';
 import type { Place } from './report';
 import type { GpuChoices, TileFocus, TileSubject } from './tiles';
 
 export type ToWebview =
   | { type: 'diagnosis'; diagnosis: Diagnosis; gpus: GpuChoices; opening?: TileFocus | undefined }
+  | (Live & { type: 'history' })
   /** The tile views alone, with no run behind them. */
   | { type: 'tiles'; subject: TileSubject; gpus: GpuChoices }
   | { type: 'picture'; id: number; picture: Pictures[keyof Pictures]['picture'] }

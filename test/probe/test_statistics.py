@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from attnscope import scores
-from attnscope.keeping import BUDGET_BYTES, KeepingPolicy
+from attnscope.keeping import KeepingPolicy
 from attnscope.tensors import describe
 
 
@@ -52,7 +52,16 @@ def test_negative_infinity_is_a_fault_except_in_a_mask():
 
 
 def test_routine_calls_cannot_use_up_the_budget_for_failures():
-    policy = KeepingPolicy()
-    assert policy.spend("first-call", BUDGET_BYTES)
-    assert not policy.spend("score-rise", 1)
-    assert policy.spend("nonfinite", BUDGET_BYTES)
+    policy = KeepingPolicy(1000)
+    for reason in ("first-call", "score-rise", "nonfinite", "fatal"):
+        assert policy.spend(reason, 100)
+        while policy.spend(reason, 10):
+            pass
+        assert policy.spend(reason, 50, is_cut=True)
+
+
+def test_all_that_is_kept_stays_within_the_budget():
+    policy = KeepingPolicy(1000)
+    reasons = ("first-call", "mask", "score-rise", "nonfinite", "raised", "fatal")
+    kept = sum(policy.spend(each, 1, is_cut=True) for each in reasons for _ in range(1000))
+    assert kept == 1000

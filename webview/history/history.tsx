@@ -14,6 +14,7 @@ interface Props {
   kept: KeptCall[];
   current: KeptCall | undefined;
   onCall: (call: KeptCall) => void;
+  showsLatest?: boolean;
 }
 
 export function History(props: Props): JSX.Element {
@@ -37,6 +38,7 @@ function Chart({
   kept,
   current,
   onCall,
+  showsLatest,
   series,
   title,
 }: Props & { series: 'largestScore' | 'gradientNorm'; title: string }): JSX.Element {
@@ -71,13 +73,15 @@ function Chart({
       : `${all[index - 1]?.[1] == null ? 'M' : 'L'}${x(step)} ${heightOf(value)}h0`,
   );
 
-  const shown = hovered ?? current?.step;
+  const shown = hovered ?? (showsLatest ? [...values.keys()].at(-1) : current?.step);
   const reading = shown === undefined ? undefined : values.get(shown);
   const keptAt = (step: number | undefined): KeptCall | undefined =>
     kept.find((call) => call.step === step);
   const nearestStep = (offsetX: number): number => {
     const nearby = kept.find(({ step }) => Math.abs(x(step) - offsetX) < 5);
-    return nearby?.step ?? Math.round(x.clamp(true).invert(offsetX));
+    // A long run's history is thinned, so not every step has a value.
+    const away = (step: number): number => Math.abs(x(step) - offsetX);
+    return nearby?.step ?? [...values.keys()].reduce((a, b) => (away(b) < away(a) ? b : a), 0);
   };
 
   return (

@@ -17,7 +17,7 @@ import {
   USUAL_LENGTH,
 } from '../../model/tiles/types';
 import type { TileSubject } from '../../protocol/tiles';
-import { callsBySite } from '../coverage';
+import { callsBySite } from '../places';
 import { nameOf, placeOf } from '../places';
 import { isReplayable } from '../specimen';
 import { markCrash } from './crash';

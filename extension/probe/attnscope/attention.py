@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+from typing import Any, Union
 
 import torch
 from torch import Tensor
@@ -27,6 +27,10 @@ from attnscope.recorder import Recorder
 from attnscope.request import Request, Unreadable
 from attnscope.sites import checkpoint_phase, evaluation_mode
 from attnscope.tensors import describe_all, is_plain
+from attnscope.watching.calls import WatchedCalls
+from attnscope.watching.watched_call import WatchedCall
+
+Call = Union[RecordedCall, WatchedCall]
 
 
 class _ThreadState(threading.local):
@@ -41,8 +45,9 @@ def output_of(returned: object) -> Tensor | None:
 
 
 class AttentionCalls:
-    def __init__(self, recorder: Recorder, passes: BackwardPasses) -> None:
+    def __init__(self, recorder: Recorder, passes: BackwardPasses, watched: WatchedCalls) -> None:
         self._recorder = recorder
+        self._watched = watched
         self._passes = passes
         self._thread = _ThreadState()
         self._checkpointed: weakref.WeakSet[RecordedCall] = weakref.WeakSet()
@@ -85,20 +90,39 @@ class AttentionCalls:
         call = self.begin(request, caller)
         first_sequence_number = next_sequence_number(each.tensor for each in request.sources)
         try:
-            with self.entered():
+            with self.entered(), self.in_flight(call.site if call else None):
                 returned = attend()
         except Exception as error:
-            if call is not None:
-                trials = self._retry(call, request)
-                with self._recorder.recording():
-                    call.note_trials(trials)
-                    call.on_raise("forward", error)
-                    record_forward_failure(self._recorder, error, call.site, call)
+            self.note_raise(call, request, error)
             raise
-        if call is not None and call.is_backward_in_doubt:
+        if isinstance(call, RecordedCall) and call.is_backward_in_doubt:
             call.note_trials(self._retry(call, request))
         self.finish(call, request, caller, returned, first_sequence_number)
         return returned
+
+    @contextmanager
+    def in_flight(self, site: int | None) -> Iterator[None]:
+        log, step = self._recorder.log, self._recorder.steps.current
+        if site is not None:
+            log.fly(site, step, b"forward")
+        try:
+            yield
+        finally:
+            log.land(step)
+
+    def note_raise(self, call: Call | None, request: Request, error: Exception) -> None:
+        if isinstance(call, WatchedCall):
+            watched, call = call, None
+            # A checkpoint ends its recompute with an exception, and a script may catch any number.
+            if not watched.is_recompute and self._recorder.policy.wants_raise():
+                with self._recorder.recording():
+                    call = RecordedCall(self._recorder, watched.site, request)
+        if call is not None:
+            trials = self._retry(call, request)
+            with self._recorder.recording():
+                call.note_trials(trials)
+                call.on_raise("forward", error)
+                record_forward_failure(self._recorder, error, call.site, call)
 
     def _retry(self, call: RecordedCall, request: Request) -> list[Json]:
         """Not `unobserved`, under which jagged tensors cannot compute."""
@@ -137,26 +161,34 @@ class AttentionCalls:
 
     def note_failure(self, name: str, error: BaseException, caller: FrameType) -> None:
         """For a call that raised before it could be read."""
+        if not (self._recorder.steps.is_deep or self._recorder.policy.wants_raise()):
+            return
         with self._recorder.recording():
             site = self._recorder.sites.identify(caller, name)
             record_forward_failure(self._recorder, error, site, None)
 
-    def begin(self, request: Request, caller: FrameType) -> RecordedCall | None:
+    def begin(self, request: Request, caller: FrameType) -> Call | None:
         self._thread.calls_made += 1
-        node_lines.keep_enabled()
+        if request.kind in ("written", "kernel"):
+            self._recorder.needs_operations = True
         with self._recorder.recording():
+            if not self._recorder.steps.is_deep:
+                return self._watched.begin_request(request, caller)
+            node_lines.keep_enabled()
             if checkpoint_phase(caller) == "recompute":
                 self._restore_checkpointed(request)
                 return None
             if request.dropout > 0 and request.kind != "written":
                 request.facts["evaluating"] = evaluation_mode(caller)
             site = self._recorder.sites.identify(caller, request.name, request.line)
-            return RecordedCall(self._recorder, site, request)
+            call = RecordedCall(self._recorder, site, request)
+            self._recorder.steps.note_deep_call()
+            return call
         return None
 
     def finish(
         self,
-        call: RecordedCall | None,
+        call: Call | None,
         request: Request,
         caller: FrameType,
         returned: object,
@@ -170,12 +202,18 @@ class AttentionCalls:
                 return
             graph = CallGraph(out.grad_fn, first_sequence_number) if out.grad_fn else None
             backend = (graph.backend if graph else None) if request.kind == "sdpa" else request.kind
-            call.on_return(out, request.arrange_out(packed(out)), backend)
+            arranged = request.arrange_out(packed(out))
+            if isinstance(call, WatchedCall):
+                call.backend = backend
+                if graph is not None:
+                    self._watched.finish(call, out, arranged, graph, request.differentiated)
+                return
+            call.on_return(out, arranged, backend)
             if graph is not None:
                 self._passes.expect(call, request, out, graph)
                 if request.kind != "written":
                     self._recorder.latest_differentiated = call.stand_in()
-        if checkpoint_phase(caller) == "forward":
+        if isinstance(call, RecordedCall) and checkpoint_phase(caller) == "forward":
             # Holding on would undo the memory that checkpointing saves.
             call.release()
             self._checkpointed.add(call)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from attnscope.backward_trace import BackwardTrace, Gradients
-from attnscope.call import GRADIENT_ROLES, RecordedCall
+from attnscope.call import RecordedCall
 from attnscope.failures import record_backward_failure, record_misreads
 from attnscope.following.trails import Step, has_items, placement_of
 from attnscope.forward_trace import forward_traces
@@ -19,7 +19,7 @@ from attnscope.log import Json
 from attnscope.nested import packed
 from attnscope.origins import has_values
 from attnscope.recorder import Recorder
-from attnscope.request import Arrange, Request
+from attnscope.request import GRADIENT_ROLES, Arrange, Request
 from attnscope.tensors import is_plain, unobserved, version_of
 
 Result = TypeVar("Result")
@@ -57,10 +57,7 @@ class BackwardPasses:
         self._spoiled: _Spoiled | None = None
 
     def expect(self, call: RecordedCall, request: Request, out: Tensor, graph: CallGraph) -> None:
-        sources = request.differentiated
-        if graph.backend == "math":  # which adds the mask before it comes to v
-            sources.sort(key=lambda source: list(source.views) == ["v"])
-        edges = [(each, each.exit or graph.take_exit(each.tensor)) for each in sources]
+        edges = graph.exits_of(request.differentiated)
         exits = [(source.views, edge) for source, edge in edges if edge is not None]
         if len(exits) < len(edges):
             self._recorder.write_once("unreadable", site=call.site, reason="gradient-edge")
@@ -93,6 +90,7 @@ class BackwardPasses:
         collector.has_run = True
         collector.awaited = collector.exits
         self._open[collector] = [node]
+        self._recorder.log.fly(collector.call.site, self._recorder.steps.current, b"backward")
 
     def _on_exit(
         self,
@@ -127,6 +125,7 @@ class BackwardPasses:
 
     def _close(self, collector: _Collector, error: BaseException | None) -> None:
         arrival, *exits = self._open.pop(collector)
+        self._recorder.log.land(self._recorder.steps.current)
         gradients, collector.gradients = collector.gradients, {}
         arrived, collector.as_it_arrived = collector.as_it_arrived, None
         if arrived and version_of(gradients["gradOut"]) != arrived[1]:
@@ -169,7 +168,6 @@ class BackwardPasses:
                     record_backward_failure(self._recorder, failure, trace, interrupted)
                 self._record_origin(trace, in_forward)
                 record_misreads(self._recorder, trace.trails.misreads)
-        self._recorder.steps.after_backward()
         return result
 
     def _record_origin(self, trace: BackwardTrace, in_forward: list[tuple[Node, Json]]) -> None:

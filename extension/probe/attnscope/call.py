@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 from attnscope.call_layout import CallLayout
+from attnscope.cutting import can_cut
 from attnscope.following.trails import Trail
+from attnscope.form import Form, circumstances, form_of
 from attnscope.forward_trace import forward_traces
 from attnscope.held import HeldTensors
 from attnscope.layouts import limits_passed
@@ -17,25 +18,13 @@ from attnscope.locations import describe_exception
 from attnscope.log import Json
 from attnscope.provenance import Provenance
 from attnscope.recorder import Recorder
-from attnscope.request import Backward, Recovered, Request, StandIn
-from attnscope.scores import head_with_live_masked_rows, measure_scores
-from attnscope.tensors import describe_all, leading_axes
+from attnscope.request import GRADIENT_ROLES, Backward, Recovered, Request, StandIn
+from attnscope.scores import head_with_live_masked_rows
+from attnscope.snapshot import Snapshot, write_snapshot
+from attnscope.tensors import describe_all, leading_axes, nonfinite_roles
 
-GRADIENT_ROLES = {"q": "dq", "k": "dk", "v": "dv", "mask": "dbias"}
 # Autograd and PyTorch's own kernels take a gradient with any strides.
 _MAY_MISREAD = ("kernel", "flash-attn", "xformers")
-
-
-def nonfinite_roles(described: dict[str, Json]) -> list[str]:
-    return [role for role, facts in described.items() if "nonfinite" in facts]
-
-
-def reduces_float32_matmul() -> bool:
-    """Whether float32 products may run in TensorFloat-32 or bfloat16."""
-    try:
-        return torch.get_float32_matmul_precision() != "highest"
-    except RuntimeError:  # set per backend, through the newer API
-        return True
 
 
 class RecordedCall:
@@ -61,36 +50,24 @@ class RecordedCall:
         self.site, self.kind = site, request.kind
         self._backend: str | None = None
         self.line = recorder.sites.lines[site]
-        inputs = request.kernel_inputs()
+        form = form_of(request)
+        inputs, self._facts = form.inputs, form.facts
+        self._over_budget_for: str | None = None
+        self._has_backward = bool(request.differentiated)
         self._held.hold(inputs)
         self.inputs = describe_all(inputs)
         bad_inputs = nonfinite_roles(self.inputs)
         self._forward_is_finite = not bad_inputs
-        scores = None
-        if not bad_inputs:
-            # Shapes that disagree are for the real call to refuse, in PyTorch's words.
-            with suppress(RuntimeError, IndexError):
-                is_top_left = request.causal and "variant" not in request.facts
-                scores = measure_scores(
-                    inputs["q"], inputs["k"], inputs.get("mask"), request.scale, is_top_left
-                )
+        scores = None if bad_inputs else form.scores()
         recorder.log.write(
             "call",
             id=self.id,
             site=site,
             step=recorder.steps.current,
-            device=str(inputs["q"].device),
-            scale=request.scale,
-            causal=self._causal,
-            dropout=request.dropout,
-            grouped=request.grouped,
-            kind=request.kind,
-            learned=request.learned,
-            deterministic=torch.are_deterministic_algorithms_enabled() or None,
-            reducedMatmul=reduces_float32_matmul(),
             tensors=self.inputs,
             scores=scores,
-            **request.facts,
+            **circumstances(inputs["q"].device),
+            **form.facts,
         )
         if bad_inputs:
             self._on_nonfinite_inputs(request, bad_inputs)
@@ -150,7 +127,11 @@ class RecordedCall:
         return StandIn(self.site, {**inputs, **recovered.tensors}, scale, self._causal, is_same)
 
     def release(self) -> None:
+        # A call that waits to be cut has stored nothing, and a checkpoint restores only inputs.
+        out = self._held.get("out") if self._over_budget_for else None
         self._held.clear()
+        if out is not None:
+            self._held.hold({"out": out})
         self._saved = []
         self._recover = self._examine = self._incoming = None
 
@@ -167,6 +148,8 @@ class RecordedCall:
             self._keep_failure("output")
             self._recorder.steps.note_nonfinite([self.line], is_half_gradient=False)
         self._store()
+        if not (self._has_backward and self._forward_is_finite):
+            self._store_cut()
 
     def zero_gradients(self, roles: list[str]) -> dict[str, Tensor]:
         """What a gradient of None comes to."""
@@ -213,6 +196,7 @@ class RecordedCall:
         self._store()
         if self._kept_for and self._forward_is_finite and "gradOut" not in bad:
             self._run_experiments(gradients, has_failed=bool(bad) or error is not None)
+        self._store_cut()
         self.release()
         return bool(bad) and self._forward_is_finite
 
@@ -259,9 +243,22 @@ class RecordedCall:
         if self._kept_for is None:
             return
         if not self._held.store(self._kept_for):
-            self._kept_for = None
+            self._over_budget_for, self._kept_for = self._kept_for, None
         elif self._has_returned and not self._has_extras:
             self._store_extras(self._kept_for)
+
+    def _store_cut(self) -> None:
+        """Left until it is known which head is the worst."""
+        reason, self._over_budget_for = self._over_budget_for, None
+        held = self._held.intact()
+        if reason is None or "out" not in held or not can_cut(held, self._facts):
+            return
+        inputs = {role: held.pop(role) for role in self.inputs if role in held}
+        if inputs.keys() == self.inputs.keys():
+            snapshot = Snapshot(self.site, 0, lambda: Form(self._facts, inputs, self._recover))
+            snapshot.backend, snapshot.results = self._backend, held
+            snapshot.cut_down()
+            write_snapshot(self._recorder, snapshot, reason, whole=self.id)
 
     def _store_extras(self, reason: str) -> None:
         self._has_extras = True

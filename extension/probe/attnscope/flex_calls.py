@@ -25,8 +25,10 @@ class FlexCalls:
 
     def __init__(self, module: ModuleType, recording: Callable[[Function], Function]) -> None:
         self._module, self._recording = module, recording
-        self._eager: Function = getattr(module, flex.NAME)
         self._patched = wrap(module, flex.NAME, self._around(None))
+        self._eager: Function = self._patched.__wrapped__  # type: ignore[attr-defined]
+        self._stand_ins: list[Function] = []
+        self._compiled_alone = functools.cache(lambda compile_it: compile_it(self._eager))
         self._is_for_gpu = bool(os.environ.get("ATTNSCOPE_FOR_GPU"))
         self._model_compilation: Json | None = None
         self._wants_cuda_autocast = False
@@ -44,19 +46,31 @@ class FlexCalls:
             arguments["fullgraph"] = False  # the graph has to break at the refused call
         return None
 
+    @contextmanager
+    def standing_in(self, compile_it: Function) -> Iterator[None]:
+        """In an eager stand-in the call is still compiled: eager, it would hold every score."""
+        self._stand_ins.append(compile_it)
+        try:
+            yield
+        finally:
+            self._stand_ins.pop()
+
     def _around(self, own_compilation: Json | None) -> Function:
         def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
             query = args[0] if args else kwargs.get("query")
             is_unfused = self._is_for_gpu and isinstance(query, Tensor) and query.is_cpu
             compilation = own_compilation
-            if compilation is None and _is_in_compiled_code():
+            is_compiled = own_compilation is not None
+            if compilation is None and self._stand_ins:
+                original, is_compiled = self._compiled_alone(self._stand_ins[-1]), True
+            if compilation is None and (self._stand_ins or _is_in_compiled_code()):
                 compilation = self._model_compilation
             facts = {
                 "compiled": None if compilation is None else configured_compilation() | compilation,
                 "unfused": is_unfused or None,
                 "autocast": self._idle_autocast() if is_unfused else None,
             }
-            is_compiled = own_compilation is not None and not is_unfused
+            is_compiled = is_compiled and not is_unfused
             read = functools.partial(flex.read, is_compiled=is_compiled, facts=present(facts))
             return self._recording(read)(self._unfused if is_unfused else original, *args, **kwargs)
 

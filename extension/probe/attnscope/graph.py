@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from attnscope.request import Source
 
 # Autograd's node classes are generated in C++ and share no Python type.
 Node = Any
@@ -14,6 +17,7 @@ Edge = tuple[Node, int]
 
 # Jagged tensors go straight to the kernels.
 _FUSED_NODES = ("ScaledDotProduct", "FlashAttention", "EfficientAttention", "CudnnAttention")
+_BACKENDS = {"ForCpu": "cpu-flash", "Flash": "flash", "Efficient": "efficient", "Cudnn": "cudnn"}
 
 
 def reachable(roots: Iterable[Node]) -> Iterator[Node]:
@@ -33,6 +37,11 @@ def is_leaf(node: Node) -> bool:
 
 def is_fused_attention(node: Node) -> bool:
     return type(node).__name__.startswith(_FUSED_NODES)
+
+
+def fused_backend_of(node: Node) -> str:
+    name = type(node).__name__
+    return next((backend for part, backend in _BACKENDS.items() if part in name), "fused")
 
 
 def _is_cast_of_leaf(node: Node) -> bool:
@@ -88,15 +97,11 @@ class CallGraph:
                 return edge
         return None
 
+    def exits_of(self, sources: list[Source]) -> list[tuple[Source, Edge | None]]:
+        if self.backend == "math":  # which adds the mask before it comes to v
+            sources = sorted(sources, key=lambda source: list(source.views) == ["v"])
+        return [(each, each.exit or self.take_exit(each.tensor)) for each in sources]
+
     @property
     def backend(self) -> str:
-        name = next((type(node).__name__ for node in self.nodes if is_fused_attention(node)), None)
-        if name is None:
-            return "math"
-        known = {
-            "ForCpu": "cpu-flash",
-            "Flash": "flash",
-            "Efficient": "efficient",
-            "Cudnn": "cudnn",
-        }
-        return next((backend for part, backend in known.items() if part in name), "fused")
+        return next(map(fused_backend_of, filter(is_fused_attention, self.nodes)), "math")

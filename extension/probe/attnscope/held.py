@@ -36,25 +36,32 @@ class HeldTensors:
         write = self._recorder.follower.writes.first_to(roles, self._writes_before)
         return None if write is None else {"role": roles[write.storage], **write.describe()}
 
+    def intact(self) -> dict[str, Tensor]:
+        """A tensor overwritten since the call is no longer what the kernel saw."""
+        held = self._tensors.items()
+        return {role: tensor for role, (tensor, version) in held if version_of(tensor) == version}
+
     def store(self, reason: str) -> bool:
         """Writes those that are new. False if they are over the budget."""
-        # A tensor overwritten since the call is no longer what the kernel saw.
-        fresh = {
-            role: tensor
-            for role, (tensor, version) in self._tensors.items()
-            if role not in self._stored and version_of(tensor) == version
-        }
+        fresh = {role: t for role, t in self.intact().items() if role not in self._stored}
         fits = not fresh or self.write(fresh, reason)
         self._stored.update(fresh if fits else ())
         return fits
 
-    def write(self, tensors: dict[str, Tensor], reason: str) -> bool:
+    def write(self, tensors: dict[str, Tensor], reason: str, *, is_cut: bool = False) -> bool:
         file, log = TensorFile(tensors), self._recorder.log
-        if not self._recorder.policy.spend(reason, file.byte_count):
+        if not log.is_open:
+            return True
+        if not self._recorder.policy.spend(reason, file.byte_count, is_cut=is_cut):
             log.write("over-budget", call=self._call, bytes=file.byte_count)
             return False
         name = f"call-{self._call}-{self._files}.safetensors"
         self._files += 1
-        entries = file.write(log.folder / name)
+        try:
+            entries = file.write(log.folder / name)
+        except OSError:
+            # On a full disk, the log and the script need the room more.
+            (log.folder / name).unlink(missing_ok=True)
+            raise
         log.write("stored", call=self._call, reason=reason, file=name, tensors=entries)
         return True

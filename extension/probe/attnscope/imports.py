@@ -16,6 +16,10 @@ def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
         sys.meta_path.insert(0, _AfterImport(name, callback))
 
 
+def stop_waiting() -> None:
+    sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, _AfterImport)]
+
+
 class _AfterImport(importlib.abc.MetaPathFinder):
     def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
         self._name = name

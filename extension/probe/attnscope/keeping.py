@@ -8,10 +8,22 @@ from dataclasses import dataclass, field
 
 from attnscope.log import Json
 
-# Routine calls and failures have a budget each, so that the first never crowd out the second.
-BUDGET_BYTES = 2 * 2**30
-FAILURES = {"nonfinite", "raised"}
+# Shares of the budget, for whole calls and for cut ones. What comes early in a run must not crowd
+# out what comes late, and matters more.
+_SHARES = {
+    "routine": (0.3, 0.1),
+    "score-rise": (0.1, 0.05),
+    "failure": (0.2, 0.05),
+    "fatal": (0.15, 0.05),
+}
+_PURSES = {
+    "nonfinite": "failure",
+    "raised": "failure",
+    "score-rise": "score-rise",
+    "fatal": "fatal",
+}
 FAILURES_OF_A_KIND = 2
+_MOST_EXCEPTIONS = 100
 LAYOUTS_PER_SITE = 8
 NOVELTIES_PER_SITE = 12
 MASKED_CALLS_PER_SITE = 3
@@ -31,12 +43,13 @@ class _SiteHistory:
 
 
 class KeepingPolicy:
-    def __init__(self) -> None:
+    def __init__(self, budget_bytes: float) -> None:
+        self._budget = budget_bytes
         # Apart for calls with and without gradients: validation must not use up training's share.
         self._sites: defaultdict[tuple[int, bool], _SiteHistory] = defaultdict(_SiteHistory)
         self._novelties: defaultdict[int, set[Hashable]] = defaultdict(set)
         self._failures: Counter[Hashable] = Counter()
-        self._spent: Counter[bool] = Counter()
+        self._spent: Counter[tuple[str, bool]] = Counter()
 
     def routine_reason(
         self, site: int, has_backward: bool, layout: Hashable, scores: Json, is_masked: bool
@@ -76,9 +89,24 @@ class KeepingPolicy:
         self._failures[kind] += 1
         return self._failures[kind] <= FAILURES_OF_A_KIND
 
-    def spend(self, reason: str, byte_count: int) -> bool:
-        is_failure = reason in FAILURES
-        if self._spent[is_failure] + byte_count > BUDGET_BYTES:
-            return False
-        self._spent[is_failure] += byte_count
-        return True
+    def forget_failures(self) -> None:
+        """The one that ends a run is kept, however many came before it."""
+        self._failures.clear()
+        self._spent["failure", False] = self._spent["fatal", False]
+
+    def wants_raise(self) -> bool:
+        """Under `watch`, whose log is bounded."""
+        self._failures["exception"] += 1
+        return self._failures["exception"] <= _MOST_EXCEPTIONS
+
+    def affords(self, reason: str, byte_count: int, *, is_cut: bool = False) -> bool:
+        purse = _PURSES.get(reason, "routine")
+        return self._spent[purse, is_cut] + byte_count <= self._budget * _SHARES[purse][is_cut]
+
+    def spend(self, reason: str, byte_count: int, *, is_cut: bool = False) -> bool:
+        """A cut call falls back on its own share."""
+        for as_cut in (False, is_cut):
+            if self.affords(reason, byte_count, is_cut=as_cut):
+                self._spent[_PURSES.get(reason, "routine"), as_cut] += byte_count
+                return True
+        return False

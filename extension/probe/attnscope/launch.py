@@ -3,38 +3,50 @@
 from __future__ import annotations
 
 import atexit
+import importlib.machinery
+import importlib.util
 import os
 import sys
 import traceback
-from pathlib import Path
 
 from attnscope.imports import after_import
 from attnscope.locations import describe_exception
-from attnscope.log import EventLog
+from attnscope.log import EventLog, say
+from attnscope.settings import Settings, settings_in
 
-_FIRST_PROCESS = "ATTNSCOPE_FIRST_PROCESS"
+FIRST_PROCESS = "ATTNSCOPE_FIRST_PROCESS"
 
 
-def start_from_environment() -> None:
-    capture = os.environ.get("ATTNSCOPE_CAPTURE")
-    if not capture:
-        return
-    log = EventLog(Path(capture))
-    if _FIRST_PROCESS not in os.environ:
-        os.environ[_FIRST_PROCESS] = str(os.getpid())
-        log.open()
-    after_import("torch", lambda _: _attach_to_torch(log))
+def start_as_sitecustomize(file: str) -> None:
+    if settings := settings_in():
+        _start(settings)
+    _run_shadowed_sitecustomize(os.path.dirname(os.path.abspath(file)))
+
+
+def _start(settings: Settings) -> None:
+    log = EventLog(settings)
+    if FIRST_PROCESS not in os.environ:
+        os.environ[FIRST_PROCESS] = str(os.getpid())
+        log.open(is_first=True)
+    after_import("torch", lambda _: _attach_to_torch(log, settings))
     atexit.register(_record_end, log)
 
 
-def _attach_to_torch(log: EventLog) -> None:
-    steps = os.environ.get("ATTNSCOPE_STEPS")
-    try:
-        from attnscope.patches import attach
+def _run_shadowed_sitecustomize(own_folder: str) -> None:
+    elsewhere = [entry for entry in sys.path if os.path.abspath(entry) != own_folder]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", elsewhere)
+    if spec is not None and spec.loader is not None:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
-        attach(log, step_limit=int(steps) if steps else None)
-    except Exception:
+
+def _attach_to_torch(log: EventLog, settings: Settings) -> None:
+    try:
+        from attnscope.patches import Probe
+
+        atexit.register(Probe(log, settings).conclude)
+    except Exception as error:
         log.write("probe-error", message=traceback.format_exc())
+        say(f"the probe could not start ({error}), and the script goes on.")
 
 
 def _record_end(log: EventLog) -> None:

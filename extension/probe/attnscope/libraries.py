@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -19,12 +20,15 @@ from attnscope.imports import after_import
 from attnscope.readers import flex, sdpa, xformers
 from attnscope.request import Request
 from attnscope.steps import Steps
+from attnscope.watching.sdpa import WatchedSdpa
 from attnscope.wrapping import Function, wrap
 
 
 class Libraries:
-    def __init__(self, steps: Steps, calls: AttentionCalls, mode: OperationMode) -> None:
-        self._steps, self._calls, self._mode = steps, calls, mode
+    def __init__(
+        self, steps: Steps, calls: AttentionCalls, mode: OperationMode, watched: WatchedSdpa
+    ) -> None:
+        self._steps, self._calls, self._mode, self._watched = steps, calls, mode, watched
         self._flex: FlexCalls | None = None
 
     @property
@@ -45,8 +49,17 @@ class Libraries:
         return around
 
     def patch(self) -> None:
+        recording = self._recording(sdpa.NAME, sdpa.read)
+
+        def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+            is_light = not (self._steps.is_deep or self._mode.is_wanted or self.inside_call)
+            if is_light and self._watched.takes(args):
+                self._steps.exit_if_stopped()
+                return self._watched.run(original, args, kwargs, sys._getframe(2))
+            return recording(original, *args, **kwargs)
+
         # Tensor subclasses recognise the function by identity, some under each of its two names.
-        patched = wrap(torch._C._nn, sdpa.NAME, self._recording(sdpa.NAME, sdpa.read))
+        patched = wrap(torch._C._nn, sdpa.NAME, around)
         torch.nn.functional.scaled_dot_product_attention = patched
         torch.jit._builtins._register_builtin(patched, "aten::scaled_dot_product_attention")
         after_import("torch.nn.attention.flex_attention", self._patch_flex)
@@ -63,3 +76,6 @@ class Libraries:
         self, target: object, arguments: dict[str, Any], compile_it: Callable[[Function], Function]
     ) -> Function | None:
         return self._flex.compiled(target, arguments, compile_it) if self._flex else None
+
+    def standing_in(self, compile_it: Function) -> AbstractContextManager[None]:
+        return self._flex.standing_in(compile_it) if self._flex else nullcontext()

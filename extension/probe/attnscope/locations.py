@@ -15,13 +15,15 @@ from attnscope.log import Json
 
 Line = tuple[str, int]
 
-_PROBE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_PROBE_FOLDER = os.path.dirname(os.path.abspath(__file__))
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _TEXT_LIMIT = 2000
 
 
 @cache
 def is_user_file(file: str) -> bool:
+    if file.startswith("<ipython-input"):
+        return True
     if file.startswith("<") or _PACKAGE_FOLDERS.intersection(file.split(os.sep)):
         return False
     return not file.startswith((_PROBE_FOLDER + os.sep, sysconfig.get_path("stdlib") + os.sep))
@@ -50,7 +52,11 @@ def describe_line(line: Line | None) -> Json | None:
         return None
     file, number = line
     text = linecache.getline(file, number).strip()[:_TEXT_LIMIT]
-    return {"file": os.path.abspath(file), "line": number, "text": text}
+    return {
+        "file": file if file.startswith("<") else os.path.abspath(file),
+        "line": number,
+        "text": text,
+    }
 
 
 def describe_exception(error: BaseException) -> Json:

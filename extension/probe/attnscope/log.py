@@ -1,54 +1,141 @@
-"""The append-only event log of one process."""
+"""The files of one process. No failure to write them ever reaches the script."""
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import platform
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from attnscope.settings import Settings
+
 Json = dict[str, Any]
+
+_FLIGHT_BYTES = 128
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 def present(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def say(text: str) -> None:
+    with suppress(OSError, ValueError):
+        print(f"attnscope: {text}", file=sys.stderr, flush=True)
+
+
 class EventLog:
     """Writes each event as one whole line, unbuffered, so that a crash leaves the log readable."""
 
-    def __init__(self, capture: Path) -> None:
-        self._capture = capture
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        # After a failed write the log ends in part of a line, and must stay that way.
+        self._has_ended = False
         self._reset()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._descriptor: int | None = None
+        self._events: int | None = None
+        self._flight: int | None = None
         self._lock = threading.RLock()
-
-    @property
-    def folder(self) -> Path:
-        return self._capture / "processes" / str(os.getpid())
+        self.folder = self._settings.capture
 
     @property
     def is_open(self) -> bool:
-        return self._descriptor is not None
+        return self._events is not None and not self._has_ended
 
-    def open(self) -> int:
-        """Opened on first use, so that data-loader workers leave no folders behind."""
+    def open(self, *, is_first: bool = False) -> None:
+        """Otherwise opened on first use, so that data-loader workers leave no folders behind."""
         with self._lock:
-            if self._descriptor is None:
-                self.folder.mkdir(parents=True, exist_ok=True)
-                flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-                self._descriptor = os.open(self.folder / "events.jsonl", flags, 0o644)
-                self.write("start", python=sys.executable, pythonVersion=platform.python_version())
-            return self._descriptor
+            if self._events is not None or self._has_ended:
+                return
+            try:
+                self.folder = _new_folder(self._settings.capture / "processes")
+                # Written now, it still has its place on a disk that has filled up.
+                self._flight = os.open(self.folder / "flight.json", _NEW_FILE, 0o644)
+                self.land()
+                self._events = os.open(self.folder / "events.jsonl", _NEW_FILE, 0o644)
+            except OSError as error:
+                self._give_up(error)
+            self.write(
+                "start",
+                python=sys.executable,
+                pythonVersion=platform.python_version(),
+                watch=self._settings.is_watch or None,
+                isFirst=is_first or None,
+            )
 
     def write(self, event: str, **fields: object) -> None:
-        line = json.dumps({"event": event, **present(fields)}, allow_nan=False) + "\n"
+        line = (json.dumps({"event": event, **present(fields)}, allow_nan=False) + "\n").encode()
         with self._lock:
-            os.write(self.open(), line.encode())
+            self.open()
+            try:
+                while line and self._events is not None and not self._has_ended:
+                    line = line[os.write(self._events, line) :]
+            except OSError as error:
+                self._give_up(error)
+
+    def replace(self, name: str, content: Json) -> None:
+        """A reader finds the old file or the new one, whole."""
+        if self.is_open:
+            partial = self.folder / f"{name}.new"
+            with suppress(OSError):
+                partial.write_text(json.dumps(content, allow_nan=False, separators=(",", ":")))
+                partial.replace(self.folder / name)
+
+    def fly(self, site: int, step: int, phase: bytes) -> None:
+        """Names the call that is about to run, in case the process does not survive it."""
+        self._overwrite_flight(b'{"site":%d,"step":%d,"phase":"%b"}' % (site, step, phase))
+
+    def land(self, step: int = 0) -> None:
+        self._overwrite_flight(b'{"step":%d}' % step)
+
+    def close(self) -> None:
+        with self._lock:
+            self._has_ended = True
+            for descriptor in (self._events, self._flight):
+                if descriptor is not None:
+                    os.close(descriptor)
+            self._events = self._flight = None
+
+    def _overwrite_flight(self, text: bytes) -> None:
+        if self._flight is None or self._has_ended:
+            return
+        try:
+            _write_at_start(self._flight, text.ljust(_FLIGHT_BYTES))
+        except OSError as error:
+            self._flight = None
+            self._give_up(error)
+
+    def _give_up(self, error: OSError) -> None:
+        reason = (error.strerror or "it could not be written")[:100]
+        self._overwrite_flight(json.dumps({"lost": reason}).encode())
+        if not self._has_ended:
+            say(f"recording has stopped ({reason}), and the script goes on.")
+        self._has_ended = True
+
+
+def _write_at_start(descriptor: int, text: bytes) -> None:
+    if sys.platform == "win32":
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        os.write(descriptor, text)
+    else:
+        os.pwrite(descriptor, text, 0)
+
+
+def _new_folder(parent: Path) -> Path:
+    """Processes on different nodes can have the same id."""
+    rank = os.environ.get("RANK", "")
+    name = f"rank{rank}-{os.getpid()}" if rank.isdigit() else str(os.getpid())
+    parent.mkdir(parents=True, exist_ok=True)
+    for folder in (parent / (f"{name}-{n}" if n > 1 else name) for n in itertools.count(1)):
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder

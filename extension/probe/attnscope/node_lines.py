@@ -6,6 +6,7 @@ NaN check off and a one-line answer, that is cheap and touches no number.
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 
@@ -18,6 +19,7 @@ from attnscope.locations import Line, user_line
 _ENTRY = re.compile(r'  File "(.*)", line (\d+)\n')
 
 
+@functools.cache
 def install() -> None:
     original = torch.fx.traceback.format_stack
 
@@ -30,13 +32,18 @@ def install() -> None:
         return original()[:-1] + entries if torch.is_anomaly_check_nan_enabled() else entries
 
     torch.fx.traceback.format_stack = format_stack
-    keep_enabled()
 
 
 def keep_enabled() -> None:
     """Scripts often call `set_detect_anomaly(False)`."""
     if not torch.is_anomaly_enabled():
         torch.set_anomaly_enabled(True, False)
+
+
+def disable() -> None:
+    """Unless the script turned anomaly mode on itself."""
+    if torch.is_anomaly_enabled() and not torch.is_anomaly_check_nan_enabled():
+        torch.set_anomaly_enabled(False, True)
 
 
 def line_of(node: Node) -> Line | None:

@@ -51,7 +51,7 @@ class Observer:
     def _follow(self, op: Operation, returned: Any) -> None:
         try:
             with torch._C.DisableTorchFunction():
-                self._recorder.follower.note(op, returned)
+                self._recorder.follower.note(op, returned, is_deep=self._recorder.steps.is_deep)
         except Exception:
             self._recorder.note_own_failure()
 

@@ -1,59 +1,143 @@
-"""Attaches the probe to PyTorch."""
+"""Builds the probe's parts, and attaches them to PyTorch."""
 
 from __future__ import annotations
 
-import atexit
 import functools
 import inspect
-import math
 import sys
 from typing import Any
 
 import torch
-import torch.fx.traceback
 import torch.jit._builtins
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from attnscope import node_lines
 from attnscope.attention import AttentionCalls
 from attnscope.backward import BackwardPasses
+from attnscope.compiling.comparison import Comparisons
+from attnscope.compiling.fused_ops import FusedOps
+from attnscope.compiling.patch import Compilers
 from attnscope.following.mode import OperationMode
 from attnscope.following.table import TensorTable
+from attnscope.imports import stop_waiting
 from attnscope.libraries import Libraries
-from attnscope.locations import user_line
-from attnscope.log import EventLog
+from attnscope.log import EventLog, say
 from attnscope.observer import Observer
-from attnscope.readers.flex_form import describe_compilation
+from attnscope.optimizers import has_optimizer_already, patch_optimizers
 from attnscope.readers.kernel import Kernels
 from attnscope.recorder import Recorder
+from attnscope.settings import Settings
 from attnscope.steps import Steps
+from attnscope.suspects import Suspects
 from attnscope.triton_kernels import TritonKernels
-from attnscope.wrapping import Function, wrap, wrapped
+from attnscope.watching.calls import WatchedCalls
+from attnscope.watching.history import History
+from attnscope.watching.readings import Readings
+from attnscope.watching.sdpa import WatchedSdpa
+from attnscope.watching.steps import WatchedSteps
+from attnscope.watching.watch import Watch
+from attnscope.wrapping import Function, switch_off, wrap
 
 OLDEST_TORCH = (2, 5)
 
 
-def attach(log: EventLog, step_limit: int | None) -> None:
-    if torch.__version__ < OLDEST_TORCH:  # type: ignore[operator]
-        log.write("torch", version=str(torch.__version__), unsupported=True)
-        sys.exit(1)
-    recorder = Recorder(log, step_limit)
-    passes = BackwardPasses(recorder)
-    calls = AttentionCalls(recorder, passes)
-    kernels = Kernels(recorder, calls)
-    mode = OperationMode(Observer(recorder, calls, kernels))
-    libraries = Libraries(recorder.steps, calls, mode)
-    node_lines.install()
-    libraries.patch()
-    TritonKernels(recorder).patch()
-    _patch_functions(recorder.steps, kernels)
-    _patch_backward(recorder.steps, passes, mode)
-    _patch_optimizers(recorder)
-    _patch_compilers(recorder, libraries)
-    _patch_fast_path(mode)
-    _patch_swapping()
-    atexit.register(recorder.catch_up)
-    torch.overrides._push_mode(mode)
+class Probe:
+    def __init__(self, log: EventLog, settings: Settings, *, is_in_block: bool = False) -> None:
+        if torch.__version__ < OLDEST_TORCH:  # type: ignore[operator]
+            log.write("torch", version=str(torch.__version__), unsupported=True)
+            say(f"PyTorch {torch.__version__} is too old: the probe needs 2.5 or newer.")
+            sys.exit(1)
+        history = History(log)
+        steps = WatchedSteps(log, settings, history) if settings.is_watch else Steps(log, settings)
+        steps.may_exit = not is_in_block
+        steps.has_optimizer = is_in_block and has_optimizer_already()
+        recorder = self._recorder = Recorder(log, settings, steps)
+        suspects = self._suspects = Suspects(recorder)
+        readings = Readings(recorder, history, suspects)
+        watched = self._watched = WatchedCalls(recorder, history, readings)
+        self._passes = BackwardPasses(recorder)
+        calls = AttentionCalls(recorder, self._passes, watched)
+        kernels = Kernels(recorder, calls)
+        mode = self._mode = OperationMode(Observer(recorder, calls, kernels))
+        self._watch = None
+        if isinstance(steps, WatchedSteps):
+            self._watch = Watch(recorder, steps, watched, readings, suspects, mode)
+        self._fused = FusedOps(recorder, watched, history, readings, suspects)
+        self._comparisons = Comparisons(recorder, calls, mode)
+        libraries = Libraries(steps, calls, mode, WatchedSdpa(recorder, calls, watched))
+
+        node_lines.install()
+        node_lines.keep_enabled()
+        libraries.patch()
+        TritonKernels(recorder).patch()
+        Compilers(recorder, libraries, self._fused, self._comparisons).patch()
+        if is_in_block:  # the script may have compiled its model before
+            self._fused.patch()
+        _patch_functions(steps, kernels)
+        self._patch_backward()
+        self._hooks = patch_optimizers(recorder, mode)
+        _patch_fast_path(mode)
+        _patch_swapping()
+        torch.overrides._push_mode(mode)
+
+    def conclude(self) -> None:
+        self._recorder.steps.conclude()
+        self._recorder.catch_up()
+
+    def detach(self) -> None:
+        switch_off()
+        stop_waiting()
+        for hook in self._hooks:
+            hook.remove()
+        node_lines.disable()
+        self._mode.is_wanted = False
+        self._mode.leave_if_unwanted()
+
+    def _patch_backward(self) -> None:
+        mode = self._mode
+
+        def in_engine(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+            if not mode.is_wanted:
+                return original(*args, **kwargs)
+            with mode.restored():
+                return original(*args, **kwargs)
+
+        def on_tensor(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+            mode.leave_if_unwanted()
+            return original(*args, **kwargs)
+
+        wrap(torch.autograd, "backward", self._around_backward)
+        wrap(torch.autograd, "grad", self._around_backward)
+        wrap(torch.autograd, "_engine_run_backward", in_engine)
+        if self._watch is not None:
+            wrap(torch.Tensor, "backward", on_tensor)
+
+    def _around_backward(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        # Eager flex_attention makes a graph of its score_mod's backward.
+        is_traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+        if is_traced or self._comparisons.is_running:
+            return original(*args, **kwargs)
+        recorder, steps = self._recorder, self._recorder.steps
+        steps.exit_if_stopped()
+        self._mode.leave_if_unwanted()
+        self._comparisons.backward_passes += 1
+        is_outermost = torch._C._current_graph_task_id() == -1
+        if is_outermost:
+            self._fused.before_backward()
+        backward = functools.partial(original, *args, **kwargs)
+        with self._mode.lifted():
+            if steps.is_deep or self._watch is None:
+                outputs = args[0] if args else kwargs.get("tensors", kwargs.get("outputs"))
+                result = self._passes.run(outputs, backward)
+            else:
+                result = self._watch.run_backward(backward)
+        if is_outermost:
+            self._watched.after_backward()
+            if self._watch is None and self._suspects.first is not None:
+                with recorder.recording():
+                    self._suspects.tell_steps()
+                    self._suspects.write(is_fatal=False)
+            steps.after_backward()
+        return result
 
 
 def _patch_functions(steps: Steps, kernels: Kernels) -> None:
@@ -68,30 +152,7 @@ def _patch_functions(steps: Steps, kernels: Kernels) -> None:
         steps.exit_if_stopped()
         return kernels.run(function, functools.partial(original, function), args, sys._getframe())
 
-    torch.autograd.Function.apply = classmethod(wrapped(apply, around))  # type: ignore
-
-
-def _is_being_traced() -> bool:
-    """As when eager flex_attention makes a graph of its score_mod's backward."""
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
-
-
-def _patch_backward(steps: Steps, passes: BackwardPasses, mode: OperationMode) -> None:
-    def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if _is_being_traced():
-            return original(*args, **kwargs)
-        steps.exit_if_stopped()
-        outputs = args[0] if args else kwargs.get("tensors", kwargs.get("outputs"))
-        with mode.lifted():
-            return passes.run(outputs, lambda: original(*args, **kwargs))
-
-    def in_engine(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        with mode.restored():
-            return original(*args, **kwargs)
-
-    wrap(torch.autograd, "backward", around)
-    wrap(torch.autograd, "grad", around)
-    wrap(torch.autograd, "_engine_run_backward", in_engine)
+    wrap(torch.autograd.Function, "apply", around, original=apply, bind=classmethod)
 
 
 def _patch_fast_path(mode: OperationMode) -> None:
@@ -114,63 +175,3 @@ def _patch_swapping() -> None:
         return original(*args, **kwargs)
 
     wrap(torch.utils, "swap_tensors", around)
-
-
-def _patch_optimizers(recorder: Recorder) -> None:
-    steps = recorder.steps
-
-    def on_creation(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        steps.has_optimizer = True
-        return original(*args, **kwargs)
-
-    def after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
-        if torch.compiler.is_compiling():
-            return
-        recorder.follower.writes.note_optimizer(user_line(sys._getframe()))
-        gradients = (p.grad for group in optimizer.param_groups for p in group["params"])
-        steps.after_optimizer(
-            lambda: all(g.sum(dtype=torch.float32).isfinite() for g in gradients if g is not None)
-        )
-
-    def on_zero_grad(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        result = original(*args, **kwargs)
-        steps.after_zero_grad()
-        return result
-
-    def on_scale(original: Function, scaler: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if scaler.is_enabled() and math.isfinite(scale := scaler.get_scale()):
-            steps.loss_scale = scale
-        return original(scaler, *args, **kwargs)
-
-    def on_scaled_step(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        result = original(*args, **kwargs)
-        # The step is still open only if the scaler never called the optimizer.
-        steps.end_step(skipped=True)
-        return result
-
-    wrap(torch.optim.Optimizer, "__init__", on_creation)
-    register_optimizer_step_post_hook(after_step)
-    wrap(torch.optim.Optimizer, "zero_grad", on_zero_grad)
-    wrap(torch.nn.Module, "zero_grad", on_zero_grad)
-    wrap(torch.amp.GradScaler, "scale", on_scale)
-    wrap(torch.amp.GradScaler, "step", on_scaled_step)
-
-
-def _patch_compilers(recorder: Recorder, libraries: Libraries) -> None:
-    def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        from torch._dynamo.eval_frame import skip_code
-
-        # Reached eagerly after a graph break, a patch must run rather than be compiled away.
-        # All the patches share one code object.
-        skip_code(torch.compile.__code__)
-        skip_code(torch.fx.traceback.format_stack.__code__)
-        skip_code(OperationMode.__torch_function__.__code__)
-        if libraries.inside_call:  # eager flex_attention compiles itself
-            return original(*args, **kwargs)
-        target = args[0] if args else None
-        if flex_call := libraries.compiled_flex(target, kwargs, lambda f: original(f, **kwargs)):
-            return flex_call
-        recorder.write_once("compiled", inductor=describe_compilation(kwargs))
-        return original(*args, **kwargs)
-
-    wrap(torch, "compile", around)

@@ -5,38 +5,56 @@ from __future__ import annotations
 import itertools
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import torch
 
 from attnscope.following.follower import Follower
 from attnscope.keeping import KeepingPolicy
-from attnscope.log import EventLog
+from attnscope.log import EventLog, say
+from attnscope.ranks import own_rank
 from attnscope.request import StandIn
+from attnscope.settings import Settings
 from attnscope.sites import Sites
 from attnscope.steps import Steps
 from attnscope.tensors import unobserved
 
 _MOST_POSTPONED = 256
+_MOST_OWN_FAILURES = 20
+_MOST_SAID_ONCE = 2000
+
+
+class Guard(unobserved):
+    def __init__(self, on_failure: Callable[[], None]) -> None:
+        self._on_failure = on_failure
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> bool:
+        super().__exit__(kind, *rest)
+        has_failed = kind is not None and issubclass(kind, Exception)
+        if has_failed:
+            self._on_failure()
+        return has_failed
 
 
 class Recorder:
-    def __init__(self, log: EventLog, step_limit: int | None) -> None:
-        self.log = log
-        self.steps = Steps(log, step_limit)
+    def __init__(self, log: EventLog, settings: Settings, steps: Steps) -> None:
+        self.log, self.settings, self.steps = log, settings, steps
         self.sites = Sites(log)
-        self.policy = KeepingPolicy()
+        self.policy = KeepingPolicy(settings.budget_bytes)
         self.follower = Follower()
         self.call_ids = itertools.count()
         self.layout_ids = itertools.count()
         # One call is held on to, in case a derivative of it turns out not to exist.
         self.latest_differentiated: StandIn | None = None
+        # Hand-written attention and the script's own kernels show only in their operations.
+        self.needs_operations = False
         self._postponed: list[Callable[[], None]] = []
         self._said: set[str] = set()
+        self._own_failures = 0
 
     def write_once(self, event: str, **fields: object) -> None:
         key = repr((event, fields))
-        if key not in self._said:
+        if key not in self._said and len(self._said) < _MOST_SAID_ONCE:
             self._said.add(key)
             self.log.write(event, **fields)
 
@@ -57,11 +75,21 @@ class Recorder:
         """Runs the probe's own work: unseen by the script, and never the cause of its failure."""
         try:
             self.write_once("torch", version=str(torch.__version__))
+            if (rank := own_rank()) is not None:
+                self.write_once("rank", rank=rank)
             with unobserved():
                 yield
         except Exception:
             self.note_own_failure()
 
+    def guarded(self) -> Guard:
+        """As `recording`, for the paths on which microseconds count."""
+        return Guard(self.note_own_failure)
+
     def note_own_failure(self) -> None:
-        with suppress(OSError):
-            self.write_once("probe-error", message=traceback.format_exc())
+        self._own_failures += 1
+        trace = traceback.format_exc()
+        if self._own_failures <= _MOST_OWN_FAILURES:
+            self.write_once("probe-error", message=trace)
+        if self._own_failures == 1:
+            say(f"the probe failed ({trace.splitlines()[-1]}), and the script goes on.")

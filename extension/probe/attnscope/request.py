@@ -19,6 +19,8 @@ from attnscope.tensors import is_plain
 
 Arrange = Callable[[Tensor], Tensor]
 
+GRADIENT_ROLES = {"q": "dq", "k": "dk", "v": "dv", "mask": "dbias"}
+
 
 def as_it_is(tensor: Tensor) -> Tensor:
     return tensor

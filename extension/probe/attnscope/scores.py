@@ -18,35 +18,39 @@ SCORES_AT_ONCE = 2**22
 
 def measure_scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Json:
     """`largest` is the greatest size of a row's maximum: what a saved logsumexp has to hold."""
-    if q.dim() > 2 and k.dim() > 2 and 1 < k.size(-3) < q.size(-3):
-        k = k.repeat_interleave(q.size(-3) // k.size(-3), dim=-3)
-    queries, keys = q.size(-2), k.size(-2)
-    leading = leading_axes(q.shape, k.shape)
-    per_row = math.prod(leading) * keys
-    every = min(queries, math.ceil(per_row * queries / SCORES_PER_CALL))
-    rows = torch.arange((queries - 1) % every, queries, every, device=q.device)
-
-    def largest_by_head(dtype: torch.dtype) -> Tensor:
-        keys_transposed = k.to(dtype).mT
-        peaks = []
-        for chunk in rows.split(max(1, SCORES_AT_ONCE // per_row)):
-            scores = (q[..., chunk, :].to(dtype) * scale) @ keys_transposed
-            bias = _bias(mask, causal, chunk, (queries, keys))
-            if bias is None:
-                peaks.append(scores.amax(-1).abs().amax(-1))
-            else:
-                sizes = (scores + bias).amax(-1).abs()
-                peaks.append(sizes.masked_fill(bias.amax(-1) <= HIDING_BIAS, 0).amax(-1))
-        return torch.stack(peaks).amax(0).flatten()
-
-    by_head = largest_by_head(torch.promote_types(q.dtype, torch.float32))
+    by_head, is_sampled = largest_by_head(q, k, mask, scale, causal, SCORES_PER_CALL)
     if not by_head.isfinite().all():
-        by_head = largest_by_head(torch.float64).nan_to_num(torch.finfo(torch.float64).max)
+        by_head, _ = largest_by_head(q.double(), k, mask, scale, causal, SCORES_PER_CALL)
+        by_head = by_head.nan_to_num(torch.finfo(torch.float64).max)
     return {
         "largest": float(by_head.amax()),
         "largestIn": int(by_head.argmax()),
-        "sampled": every > 1,
+        "sampled": is_sampled,
     }
+
+
+def largest_by_head(
+    q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool, most_scores: int
+) -> tuple[Tensor, bool]:
+    """Stays on the device. Also says whether the queries had to be sampled."""
+    if q.dim() > 2 and k.dim() > 2 and 1 < k.size(-3) < q.size(-3):
+        k = k.repeat_interleave(q.size(-3) // k.size(-3), dim=-3)
+    queries, keys = q.size(-2), k.size(-2)
+    per_row = math.prod(leading_axes(q.shape, k.shape)) * keys
+    every = min(queries, math.ceil(per_row * queries / most_scores))
+    rows = torch.arange((queries - 1) % every, queries, every, device=q.device)
+    dtype = torch.promote_types(q.dtype, torch.float32)
+    keys_transposed = k.to(dtype).mT
+    peaks = []
+    for chunk in rows.split(max(1, SCORES_AT_ONCE // per_row)):
+        scores = (q[..., chunk, :].to(dtype) * scale) @ keys_transposed
+        bias = _bias(mask, causal, chunk, (queries, keys))
+        if bias is None:
+            peaks.append(scores.amax(-1).abs().amax(-1))
+        else:
+            sizes = (scores + bias).amax(-1).abs()
+            peaks.append(sizes.masked_fill(bias.amax(-1) <= HIDING_BIAS, 0).amax(-1))
+    return torch.stack(peaks).amax(0).flatten(), every > 1
 
 
 def _bias(mask: Tensor | None, causal: bool, rows: Tensor, size: tuple[int, int]) -> Tensor | None:

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import dis
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from types import FrameType
+from typing import Optional
 
 import torch
 from torch import nn
 
 from attnscope.locations import Line, describe_line, is_user_frame, outward, user_line
 from attnscope.log import EventLog, Json
+
+# A module's path, its id and the line.
+_Key = tuple[Optional[str], int, Optional[Line]]
+# Past this, modules on one line share a site: a script may make new ones for ever.
+_MOST_SITES = 2000
 
 
 class Sites:
@@ -21,30 +27,42 @@ class Sites:
     def __init__(self, log: EventLog) -> None:
         self._log = log
         self.lines: list[Json | None] = []
-        self._ids: dict[tuple[str | None, int, Line | None], int] = {}
+        self.names: list[str] = []
+        self._ids: dict[_Key, int] = {}
         self._surroundings: list[set[Line]] = []
         self._paths: dict[int, str] = {}
         self._latest_site: dict[int, int] = {}
         self._roots: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
 
     def identify(self, caller: FrameType, name: str, line: Line | None = None) -> int:
-        frames = _forward_frames(caller)
-        modules = [module for module in map(_module_of, frames) if module is not None]
+        frames = forward_frames(caller)
+        modules = [module for module in map(module_of, frames) if module is not None]
         owner = id(modules[0]) if modules else 0
         if owner in self._latest_site and not any(map(is_user_frame, frames)):
             return self._latest_site[owner]
         path = self._path(modules) if modules else None
         line = line or user_line(caller)
         key = (path, owner, line)
+        if key not in self._ids and len(self._ids) >= _MOST_SITES:
+            key = (None, 0, line)
         if key not in self._ids:
-            self._ids[key] = len(self._ids)
-            self.lines.append(describe_line(line))
-            self._surroundings.append(_surroundings(frames))
-            self._log.write(
-                "site", id=self._ids[key], name=name, module=path, location=self.lines[-1]
-            )
+            self._add(key, name, _surroundings(frames))
         self._latest_site[owner] = self._ids[key]
         return self._ids[key]
+
+    def without_module(self, name: str, label: str, line: Line | None) -> int:
+        key = (label, 0, line)
+        if key not in self._ids:
+            self._add(key, name, set())
+        return self._ids[key]
+
+    def _add(self, key: _Key, name: str, surroundings: set[Line]) -> None:
+        path, _, line = key
+        self._ids[key] = len(self._ids)
+        self.lines.append(describe_line(line))
+        self.names.append(path or name)
+        self._surroundings.append(surroundings)
+        self._log.write("site", id=self._ids[key], name=name, module=path, location=self.lines[-1])
 
     def near(self, line: Line | None) -> int | None:
         """The latest site with this line in its function, or on the way to it."""
@@ -58,9 +76,11 @@ class Sites:
     def surround(self, site: int, lines: Iterable[Line]) -> None:
         self._surroundings[site].update(lines)
 
+    def parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
+        return (pair for root in list(self._roots.values()) for pair in root.named_parameters())
+
     def parameter_name(self, tensor: torch.Tensor) -> str | None:
-        named = (pair for root in list(self._roots.values()) for pair in root.named_parameters())
-        return next((name for name, parameter in named if parameter is tensor), None)
+        return next((name for name, parameter in self.parameters() if parameter is tensor), None)
 
     def _path(self, modules: list[nn.Module]) -> str:
         owner = modules[0]
@@ -77,7 +97,7 @@ class Sites:
         return self._paths[id(owner)]
 
 
-def _forward_frames(caller: FrameType) -> list[FrameType]:
+def forward_frames(caller: FrameType) -> list[FrameType]:
     """A checkpoint's recompute has backward() beneath it, not the model."""
     return list(takewhile(lambda frame: not _starts_backward(frame), outward(caller)))
 
@@ -92,7 +112,7 @@ def _surroundings(frames: list[FrameType]) -> set[Line]:
 
 def evaluation_mode(caller: FrameType) -> str | None:
     """'own' if the innermost module is in eval mode, 'missed' if eval() could not reach it."""
-    modules = [module for module in map(_module_of, _forward_frames(caller)) if module is not None]
+    modules = [module for module in map(module_of, forward_frames(caller)) if module is not None]
     if not modules or not modules[0].training:
         return "own" if modules else None
     outer = next((module for module in modules if not module.training), None)
@@ -101,12 +121,17 @@ def evaluation_mode(caller: FrameType) -> str | None:
 
 
 def _readable_path(root: nn.Module, path: str) -> str:
+    # The wrappers of torch.compile and DistributedDataParallel are no part of the model.
+    path = ".".join(part for part in path.split(".") if part != "_orig_mod")
+    if isinstance(root, nn.parallel.DistributedDataParallel):
+        root, path = root.module, path.partition(".")[2]
+    root = getattr(root, "_orig_mod", root)
     if not path or path[0].isdigit():
         return ".".join(filter(None, [type(root).__name__, path]))
     return path
 
 
-def _module_of(frame: FrameType) -> nn.Module | None:
+def module_of(frame: FrameType) -> nn.Module | None:
     if frame.f_code.co_varnames[:1] != ("self",):
         return None
     owner = frame.f_locals.get("self")

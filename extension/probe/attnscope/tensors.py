@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,19 +13,28 @@ from torch import Tensor, nn
 from attnscope.log import Json
 
 
-@contextmanager
-def unobserved() -> Iterator[None]:
+class unobserved:
     """Hides the probe's own arithmetic from autograd, autocast and the script's modes.
 
     Selective checkpointing counts matrix products, and would hand the probe's to the model.
     """
-    with (
-        torch._C.DisableTorchFunction(),
-        torch._C._DisableTorchDispatch(),
-        torch._C._DisableAutocast(),
-        torch.no_grad(),
-    ):
-        yield
+
+    def __enter__(self) -> None:
+        self._had_grad = torch.is_grad_enabled()
+        self._guards: tuple[Any, ...] = (
+            torch._C.DisableTorchFunction(),
+            torch._C._DisableTorchDispatch(),
+            torch._C._DisableAutocast(),
+        )
+        for guard in self._guards:
+            guard.__enter__()
+        torch._C._set_grad_enabled(False)
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> bool | None:
+        torch._C._set_grad_enabled(self._had_grad)
+        for guard in reversed(self._guards):
+            guard.__exit__(None, None, None)
+        return None
 
 
 def is_plain(value: object) -> bool:
@@ -107,3 +116,7 @@ def describe_all(tensors: dict[str, Tensor]) -> dict[str, Json]:
         role: describe(tensor, is_mask=role.startswith(("mask", "term")))
         for role, tensor in tensors.items()
     }
+
+
+def nonfinite_roles(described: dict[str, Json]) -> list[str]:
+    return [role for role, facts in described.items() if "nonfinite" in facts]

@@ -32,15 +32,17 @@ class Follower:
         self.trails = Trails()
         self.empties_in_backward = 0
 
-    def note(self, op: Operation, returned: Any) -> None:
+    def note(self, op: Operation, returned: Any, *, is_deep: bool) -> None:
         is_dense = all(map(is_plain, op.tensors))
         for result in _results_of(op, returned):
             if is_weight(result):
                 continue
-            self.trails.note(op, result)
+            if is_deep:
+                self.trails.note(op, result)
             if not (is_dense and is_plain(result)):
                 continue
-            self.births.note(op, result)
+            if is_deep:
+                self.births.note(op, result)
             lineage = inherit(self.lineages, op, result)
             if lineage is not None:
                 self.lineages.set(result, lineage)

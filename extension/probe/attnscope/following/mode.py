@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from attnscope.following.operation import Operation
 from attnscope.nested import is_jagged_type
-from attnscope.wrapping import Function
+from attnscope.wrapping import Function, is_capturing
 
 Observer = Callable[[Operation, Callable[[], Any]], Any]
 
@@ -30,6 +30,7 @@ class OperationMode(TorchFunctionMode):
     def __init__(self, observe: Observer) -> None:
         super().__init__()
         self._observe = observe
+        self.is_wanted = True
 
     def __torch_function__(
         self,
@@ -50,6 +51,7 @@ class OperationMode(TorchFunctionMode):
             name in _UNOBSERVED
             or not all(each in _PLAIN or is_jagged_type(each) for each in subclasses)
             or torch._C._is_tracing()
+            or is_capturing()
             or sys._getframe(1).f_globals.get("__package__") == "torch.optim"
         ):
             return func(*args, **named)
@@ -61,6 +63,11 @@ class OperationMode(TorchFunctionMode):
             return self._observe(Operation(name, args, named), lambda: func(*args, **named))
         finally:
             set_eval_frame(compiler)
+
+    def leave_if_unwanted(self) -> None:
+        """Only where the script itself is the caller can it come off the stack for good."""
+        if not self.is_wanted and torch.overrides._get_current_function_mode() is self:
+            torch.overrides._pop_mode()
 
     @contextmanager
     def lifted(self) -> Iterator[None]:

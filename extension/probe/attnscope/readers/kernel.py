@@ -46,6 +46,9 @@ class Kernels:
     ) -> Any:
         if self._calls.inside_call or any(map(callable, args)):  # a checkpoint takes a function
             return apply(*args)
+        is_known = self._reader.knows(function)
+        if not (self._recorder.steps.is_deep or is_known or flash_attn.is_flash_attn(function)):
+            return apply(*args)
         named = kernel_arguments.by_name(function, args)
         with torch._C.DisableTorchFunction():
             box = self._box(function, apply, named)
@@ -60,8 +63,13 @@ class Kernels:
         is_named = _NAMES_ATTENTION.search(function.__name__) or first_name in ("q", "query", "qkv")
         operations: set[str | torch.dtype] = set()
         began = time.perf_counter()
+        site = None
+        if (is_named or is_known) and checkpoint_phase(caller) != "recompute":
+            with self._recorder.recording():
+                site = self._recorder.sites.identify(caller, function.__name__)
         try:
-            returned = self._watch(lambda: apply(*args), operations)
+            with self._calls.in_flight(site):
+                returned = self._watch(lambda: apply(*args), operations)
         except Exception as error:
             if is_named and checkpoint_phase(caller) != "recompute":
                 self._note_raise(function, box, named, error, caller)

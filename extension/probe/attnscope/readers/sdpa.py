@@ -25,6 +25,13 @@ _ROLES = {"q": "query", "k": "key", "v": "value", "mask": "attn_mask"}
 
 def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
     """None where PyTorch is about to refuse the arguments with its own TypeError."""
+    q = args[0] if args else kwargs.get("query")
+    return read_as_cast(args, kwargs, autocast_dtype_for(q) if isinstance(q, Tensor) else None)
+
+
+def read_as_cast(
+    args: tuple[Any, ...], kwargs: dict[str, Any], autocast_dtype: torch.dtype | None
+) -> Request | None:
     named = {**dict(zip(_POSITIONAL, args)), **kwargs}
     tensors = {role: named[name] for role, name in _ROLES.items() if named.get(name) is not None}
     if not {"q", "k", "v"} <= tensors.keys():
@@ -42,7 +49,7 @@ def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
         causal=bool(named.get("is_causal", False)),
         dropout=float(named.get("dropout_p", 0.0)),
         grouped=bool(named.get("enable_gqa", False)),
-        autocast_dtype=autocast_dtype_for(q),
+        autocast_dtype=autocast_dtype,
         facts={"enabled": _enabled_backends()},
     )
     if has_items:

@@ -1,0 +1,102 @@
+/** `check` and `watch`, which run the user's script. */
+import { type Command, Option } from 'commander';
+import envPaths from 'env-paths';
+import { join } from 'node:path';
+import { NO_PYTHON, pythonOnPath } from '../engine/client';
+import { type CheckRequest, COMPILE_CHOICES, type Live } from '../protocol/engine-messages';
+import { CheckProblem } from '../protocol/report';
+import { formatAlert } from '../protocol/text';
+import {
+  GPU_OPTION,
+  gpuIn,
+  JSON_OPTION,
+  type Options,
+  print,
+  PYTHON_OPTION,
+  withEngine,
+} from './shared';
+import { numberWhere, positiveInteger } from './values';
+
+type RunOptions = Options &
+  Pick<CheckRequest, 'steps' | 'cpu' | 'compile' | 'budget'> & { out?: string };
+
+const DESCRIPTIONS = {
+  check: 'run a script unchanged, replay its attention calls and diagnose them',
+  watch: 'as check, but cheap enough for a whole run; Ctrl+C ends it with a report',
+};
+
+export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS): void {
+  const watch = name === 'watch';
+  program
+    .command(name)
+    .description(DESCRIPTIONS[name])
+    .usage(`[options] SCRIPT [ARG...]\n       attnscope ${name} [options] -- COMMAND...`)
+    .argument('<script...>', 'a Python file and its arguments, or a whole command after --')
+    .option(...PYTHON_OPTION)
+    .option(
+      '--steps <n>',
+      'stop after this many optimizer steps (default: run to the end)',
+      positiveInteger,
+    )
+    .option(...GPU_OPTION)
+    .option('--cpu', 'run a CUDA script on the CPU')
+    .addOption(
+      new Option(
+        '--compile <what>',
+        `under torch.compile: run eager stand-ins, keep the compiled code, or compare the two (default: ${watch ? 'keep' : 'eager'})`,
+      ).choices(COMPILE_CHOICES),
+    )
+    .option(
+      '--budget <mb>',
+      `disk for tensors, per process (default: ${watch ? 1024 : 6144})`,
+      numberWhere((megabytes) => megabytes > 0, 'a number above 0'),
+    )
+    .option('--out <dir>', 'a new or empty folder for the capture')
+    .option(...JSON_OPTION)
+    .passThroughOptions()
+    .action(async (operands: string[], options: RunOptions) => {
+      const { json, out, steps, cpu, compile, budget } = options;
+      const request: CheckRequest = {
+        ...{ watch, steps, cpu, compile, budget },
+        target: targetOf(operands, options),
+        cwd: process.cwd(),
+        gpu: await gpuIn(options),
+        destination: out
+          ? { folder: out }
+          : { store: join(envPaths('attnscope', { suffix: '' }).cache, 'captures') },
+      };
+      const { report } = await withEngine(
+        json,
+        (engine) => engine.diagnose('check', request),
+        watch ? alerter() : undefined,
+      );
+      if (!json && report.capture) process.stdout.write('\n');
+      print(report, json);
+    });
+}
+
+/** Says each finding once, as soon as it is known. */
+function alerter(): (live: Live) => void {
+  const said = new Set<string>();
+  return (live) => {
+    for (const finding of live.type === 'interim' ? live.diagnosis.report.findings : []) {
+      const key = JSON.stringify([finding.code, finding.severity, finding.file, finding.line]);
+      if (finding.severity !== 'note' && !said.has(key)) process.stderr.write(formatAlert(finding));
+      said.add(key);
+    }
+  };
+}
+
+function targetOf(operands: string[], options: Options): CheckRequest['target'] {
+  if (process.argv.at(-operands.length - 1) === '--') {
+    if (!options.python) return { command: operands };
+    throw new CheckProblem({
+      code: 'usage',
+      message: '--python has no effect on a command after --.',
+      nextStep: 'Name the interpreter in the command.',
+    });
+  }
+  const python = options.python ?? pythonOnPath();
+  if (!python) throw new CheckProblem(NO_PYTHON);
+  return { python, script: operands[0], args: operands.slice(1) };
+}

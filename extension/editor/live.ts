@@ -1,0 +1,38 @@
+/** Shows a running watch: the panel with its chart, and a message for each new finding. */
+import * as vscode from 'vscode';
+import type { Checks } from './checks';
+import type { Panel } from './panel';
+import { plainText } from './plain-text';
+import type { Result } from './results';
+
+export function showLive(
+  checks: Checks,
+  panel: Panel,
+  show: (result: Result) => Promise<void>,
+): vscode.Disposable {
+  let run = { capture: '', said: new Set<string>() };
+  return checks.onLive(({ result, live }) => {
+    if (live.type === 'history') {
+      panel.update(result, live);
+      return;
+    }
+    const { capture, findings } = result.report;
+    const isNewRun = capture !== run.capture;
+    if (isNewRun) run = { capture: capture ?? '', said: new Set() };
+    // A panel that the user has closed stays closed.
+    if (isNewRun || panel.isOpen) void show(result);
+    for (const { code, severity, file, line, title } of findings) {
+      const key = JSON.stringify([code, severity, file, line]);
+      if (severity === 'note' || run.said.has(key)) continue;
+      run.said.add(key);
+      void warn(title, result);
+    }
+  });
+}
+
+async function warn(title: string, { subject }: Result): Promise<void> {
+  const commands = { Show: 'attnscope.showHeatmap', 'Stop Watching': 'attnscope.cancel' };
+  const titles = Object.keys(commands) as (keyof typeof commands)[];
+  const chosen = await vscode.window.showWarningMessage(plainText(title), ...titles);
+  if (chosen) await vscode.commands.executeCommand(commands[chosen], subject);
+}

@@ -1,0 +1,68 @@
+/** Finds the files that a capture from another machine names, in the user's own folders. */
+import { readFileSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Capture } from '../capture/capture';
+import type { SourceLine } from '../capture/schema';
+
+const LARGEST_SOURCE = 2 ** 22;
+const MOST_FILES = 1000;
+const DEEPEST_PATH = 12;
+
+/** A file counts as the same only if it has the lines that the probe saw. Those may have moved. */
+export function findSources(capture: Capture, roots: string[]): void {
+  const byFile = new Map<string, SourceLine[]>();
+  for (const line of linesIn(capture)) {
+    const lines = byFile.get(line.file) ?? [];
+    if (lines.push(line) === 1) byFile.set(line.file, lines);
+  }
+  for (const [file, lines] of [...byFile].slice(0, MOST_FILES)) {
+    const texts = [...new Set(lines.map(({ text }) => text))].filter(Boolean);
+    const best = candidatesFor(file, roots)
+      .map((path) => ({ path, numbers: lineNumbersIn(path) }))
+      .map((each) => ({ ...each, found: texts.filter((text) => each.numbers.has(text)).length }))
+      .filter(({ found }) => found > 0 && 2 * found >= texts.length)
+      .sort((a, b) => b.found - a.found)
+      .at(0);
+    if (!best) continue;
+    for (const line of lines) {
+      const distance = (number: number): number => Math.abs(number - line.line);
+      const nearest = best.numbers.get(line.text)?.sort((a, b) => distance(a) - distance(b));
+      Object.assign(line, { file: best.path, line: nearest?.[0] ?? line.line });
+    }
+  }
+}
+
+/** Every ending of the path under every root, the longest first. None leads out of its root. */
+function candidatesFor(file: string, roots: string[]): string[] {
+  const parts = file.split(/[\\/]/).filter((part) => !['', '.', '..'].includes(part));
+  const endings = parts.slice(-DEEPEST_PATH).map((_, at, last) => last.slice(at));
+  return endings.flatMap((ending) => roots.map((root) => join(root, ...ending)));
+}
+
+function lineNumbersIn(path: string): Map<string, number[]> {
+  const numbers = new Map<string, number[]>();
+  try {
+    const file = statSync(path);
+    if (!file.isFile() || file.size > LARGEST_SOURCE) return numbers;
+    for (const [at, line] of readFileSync(path, 'utf8').split('\n').entries()) {
+      const own = numbers.get(line.trim()) ?? [];
+      if (own.push(at + 1) === 1) numbers.set(line.trim(), own);
+    }
+  } catch {
+    // Most candidates do not exist, and a capture may name anything.
+  }
+  return numbers;
+}
+
+function linesIn({ processes, sites, calls, layouts }: Capture): SourceLine[] {
+  const seen = new Set<object>([processes, sites, calls, layouts]);
+  const lines: SourceLine[] = [];
+  for (const value of seen) {
+    if ('file' in value && 'line' in value && 'text' in value) lines.push(value as SourceLine);
+    for (const inner of Object.values(value) as unknown[]) {
+      const isNumbers = Array.isArray(inner) && typeof inner[0] === 'number';
+      if (typeof inner === 'object' && inner !== null && !isNumbers) seen.add(inner);
+    }
+  }
+  return lines;
+}

@@ -1,0 +1,89 @@
+"""`python -m attnscope train.py`: watches a run on a machine that has no editor."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from attnscope import __version__
+from attnscope.launch import FIRST_PROCESS
+from attnscope.log import say
+from attnscope.settings import COMPILE_CHOICES, Settings
+from attnscope.standalone import is_first_rank, new_capture
+
+_USAGE = """python -m attnscope [options] SCRIPT [ARG...]
+       python -m attnscope [options] -m MODULE [ARG...]
+       python -m attnscope [options] -- COMMAND..."""
+
+
+def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 < kind(text) < float("inf"):
+            raise argparse.ArgumentTypeError("it must be above 0")
+        return kind(text)
+
+    return number
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="attnscope",
+        usage=_USAGE,
+        allow_abbrev=False,
+        description="Runs a script unchanged until its attention goes NaN, and leaves a capture "
+        "for the editor or `attnscope report`.",
+    )
+    add = parser.add_argument
+    add("--version", action="version", version=__version__)
+    add("--out", metavar="DIR", help="a new or empty folder (default: in ./attnscope-captures)")
+    add("--check", action="store_true", help="trace every step deeply, which is slower")
+    add("--steps", metavar="N", type=_positive(int), help="stop after this many optimizer steps")
+    add("--budget", metavar="MB", type=_positive(float), help="of disk for tensors, per process")
+    add("--compile", choices=COMPILE_CHOICES, help="what runs in place of compiled code")
+    add("--cpu", action="store_true", help="run a CUDA script on the CPU")
+    add("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, as with python -m")
+    add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    return parser
+
+
+def main() -> None:
+    parser = _parser()
+    asked = parser.parse_args()
+    if asked.module:
+        command = [sys.executable, "-m", *asked.module, *asked.command]
+    elif asked.command[:1] == ["--"]:
+        command = asked.command[1:]
+    else:
+        command = [sys.executable, *asked.command] if asked.command else []
+        if command and not os.path.exists(command[1]):
+            parser.error(f"there is no script at {command[1]}; put -- before a command")
+    if not command:
+        parser.error("name a script, a module or a command")
+    program = shutil.which(command[0]) or parser.error(f"{command[0]} was not found")
+    try:
+        capture = new_capture(asked.out, command)
+    except OSError as error:
+        parser.error(f"the capture cannot be written: {error}")
+    settings = Settings(
+        capture, not asked.check, asked.steps, asked.compile, asked.cpu, asked.budget, True
+    )
+    paths = [str(Path(__file__).absolute().with_name("boot")), os.environ.get("PYTHONPATH")]
+    environment = {
+        **{name: value for name, value in os.environ.items() if name != FIRST_PROCESS},
+        **settings.as_environment(),
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+    }
+    if is_first_rank():
+        say(f"recording into {capture}")
+    if sys.platform == "win32":
+        sys.exit(subprocess.call([program, *command[1:]], env=environment))
+    # The script takes this process's place, so a scheduler's signals reach it as they always did.
+    os.execve(program, command, environment)
+
+
+main()

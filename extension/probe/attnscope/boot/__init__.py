@@ -1,0 +1,1 @@
+"""For PYTHONPATH, where the package is installed."""

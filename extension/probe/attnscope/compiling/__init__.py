@@ -1,0 +1,1 @@
+"""What becomes of code that the script gives to `torch.compile`."""

@@ -1,0 +1,79 @@
+"""Patches `torch.compile`, to keep the compiled code or to run an eager stand-in."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+import torch
+import torch.fx.traceback
+from torch import nn
+
+from attnscope.compiling.comparison import Comparisons
+from attnscope.compiling.fused_ops import FusedOps
+from attnscope.following.mode import OperationMode
+from attnscope.libraries import Libraries
+from attnscope.locations import user_line
+from attnscope.readers.flex_form import describe_compilation
+from attnscope.recorder import Recorder
+from attnscope.wrapping import Function, wrap
+
+
+class Compilers:
+    def __init__(
+        self, recorder: Recorder, libraries: Libraries, fused: FusedOps, comparisons: Comparisons
+    ) -> None:
+        self._recorder, self._libraries = recorder, libraries
+        self._fused, self._comparisons = fused, comparisons
+
+    def patch(self) -> None:
+        wrap(torch, "compile", self._around)
+
+    def _around(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        from torch._dynamo.eval_frame import skip_code
+
+        # Reached eagerly after a graph break, a patch must run rather than be compiled away.
+        # All the patches share one code object.
+        skip_code(torch.compile.__code__)
+        skip_code(torch.fx.traceback.format_stack.__code__)
+        skip_code(OperationMode.__torch_function__.__code__)
+        target = args[0] if args else kwargs.pop("model", None)
+        # With no target it is a decorator, which comes back here with one.
+        if target is None or kwargs.get("disable") or _is_for_torch_itself():
+            return original(target, **kwargs)
+        if self._libraries.inside_call:
+            return original(target, **kwargs)
+        compile_it = functools.partial(original, **kwargs)
+        if flex_call := self._libraries.compiled_flex(target, kwargs, compile_it):
+            return flex_call
+        is_stand_in = self._recorder.settings.compiled_code != "keep"
+        inductor = describe_compilation(kwargs)
+        self._recorder.write_once("compiled", inductor=inductor, standIn=is_stand_in or None)
+        if not is_stand_in:
+            self._fused.patch()
+            return original(target, **kwargs)
+        return self._stand_in(original(target, **kwargs), target, compile_it)
+
+    def _stand_in(self, compiled: Any, eager: Function, compile_it: Function) -> Any:
+        """A module keeps its wrapper, and so its `_orig_mod` and the keys of its state."""
+        is_module = isinstance(compiled, nn.Module)
+        real = compiled.forward if is_module else compiled
+        run = eager
+        if self._recorder.settings.compiled_code == "compare":
+            run = self._comparisons.around(eager, real, user_line(sys._getframe()))
+
+        def stand_in(*args: Any, **kwargs: Any) -> Any:
+            with self._libraries.standing_in(compile_it):
+                return run(*args, **kwargs)
+
+        if not is_module:
+            return functools.wraps(eager)(stand_in)
+        compiled.forward = stand_in
+        return compiled
+
+
+def _is_for_torch_itself() -> bool:
+    """Higher-order operators, such as cond, compile themselves and cannot run otherwise."""
+    caller = sys._getframe(3).f_globals.get("__name__", "")
+    return bool(caller.startswith(("torch._higher_order_ops", "torch.nn.attention")))

@@ -1,0 +1,48 @@
+"""The model's own call, held so that a step that failed can be run once more, traced."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from attnscope.sites import forward_frames
+
+_CALL = nn.Module._call_impl.__code__
+
+
+class ModelCall(NamedTuple):
+    model: nn.Module | None
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = {}
+    device: str = "cpu"
+    autocast: torch.dtype | None = None
+
+    @classmethod
+    def around(cls, caller: FrameType, device: torch.device, latest: ModelCall | None) -> ModelCall:
+        """Of the outermost module on the stack. It is `latest` itself, while that lasts."""
+        frame = next((f for f in reversed(forward_frames(caller)) if f.f_code is _CALL), None)
+        if frame is None:
+            return cls(None)
+        names, kind = frame.f_locals, device.type
+        if latest is not None and latest.kwargs is names["kwargs"]:
+            return latest
+        casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+        dtype = torch.get_autocast_dtype(kind) if casts else None
+        return cls(names["self"], names["args"], names["kwargs"], kind, dtype)
+
+    def run(self) -> Tensor | None:
+        """Returns its loss or, failing that, its first output that has a gradient."""
+        if self.model is None:
+            return None
+        casts = torch.autocast(self.device, self.autocast, enabled=self.autocast is not None)
+        with torch.enable_grad(), casts:
+            returned = self.model(*self.args, **self.kwargs)
+        if isinstance(returned, Mapping):
+            returned = list(returned.values())
+        listed = returned if isinstance(returned, (tuple, list)) else [returned]
+        outputs = [each for each in listed if isinstance(each, Tensor) and each.grad_fn is not None]
+        return min(outputs, key=lambda each: each.numel() > 1, default=None)

@@ -1,0 +1,56 @@
+"""What a run is asked to do. It travels in the environment, so that every worker inherits it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+COMPILE_CHOICES = ("eager", "keep", "compare")
+_CHECK_BUDGET_MB = 6144
+_WATCH_BUDGET_MB = 1024
+
+
+class Settings(NamedTuple):
+    capture: Path
+    is_watch: bool = False
+    steps: int | None = None
+    compile: str | None = None
+    on_cpu: bool = False
+    budget_mb: float | None = None
+    # No engine follows the run, so the probe speaks and sets the exit status itself.
+    is_standalone: bool = False
+
+    @property
+    def compiled_code(self) -> str:
+        return self.compile or ("keep" if self.is_watch else "eager")
+
+    @property
+    def budget_bytes(self) -> float:
+        return 2**20 * (self.budget_mb or (_WATCH_BUDGET_MB if self.is_watch else _CHECK_BUDGET_MB))
+
+    def as_environment(self) -> dict[str, str]:
+        values = zip(_VARIABLES, self)
+        return {name: str(int(value) if value is True else value or "") for name, value in values}
+
+
+_VARIABLES = tuple(
+    f"ATTNSCOPE_{name}"
+    for name in ("CAPTURE", "WATCH", "STEPS", "COMPILE", "CPU", "BUDGET", "STANDALONE")
+)
+
+
+def settings_in(environment: Mapping[str, str] = os.environ) -> Settings | None:
+    capture, watch, steps, compiled, cpu, budget, standalone = map(environment.get, _VARIABLES)
+    if not capture:
+        return None
+    return Settings(
+        Path(capture),
+        is_watch=bool(watch),
+        steps=int(steps) if steps else None,
+        compile=compiled,
+        on_cpu=bool(cpu),
+        budget_mb=float(budget) if budget else None,
+        is_standalone=bool(standalone),
+    )

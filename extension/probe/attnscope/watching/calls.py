@@ -1,0 +1,181 @@
+"""Follows attention calls through a light step. Every microsecond here is paid by the training."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from functools import partial
+from types import FrameType
+
+from torch import Tensor
+
+from attnscope.form import Form, form_of
+from attnscope.graph import CallGraph, Node, fused_backend_of
+from attnscope.locations import Line
+from attnscope.model_call import ModelCall
+from attnscope.recorder import Recorder
+from attnscope.request import GRADIENT_ROLES, Request, Source
+from attnscope.sites import checkpoint_phase, module_of
+from attnscope.snapshot import Snapshot
+from attnscope.tensors import unobserved
+from attnscope.watching.history import History
+from attnscope.watching.readings import Readings
+from attnscope.watching.watched_call import FUSED_EXITS, Exits, Forward, WatchedCall
+
+_MOST_ROUTES = 10_000
+
+
+class WatchedCalls:
+    def __init__(self, recorder: Recorder, history: History, readings: Readings) -> None:
+        self._recorder, self._history, self._readings = recorder, history, readings
+        self._routes: dict[Hashable, int] = {}
+        self.order = itertools.count()
+        # By site, the latest call that no backward has reached: a script may give up on a NaN loss.
+        self._unanswered: dict[int, WatchedCall] = {}
+        self._recomputed: defaultdict[int, list[Forward]] = defaultdict(list)
+        self.in_backward: WatchedCall | None = None
+        self.model_call: ModelCall | None = None
+        self.on_new_forward: Callable[[], None] = lambda: None
+
+    def site_of(self, caller: FrameType, name: str, line: Line | None = None) -> int:
+        """Remembered by the way from the call to its module, which is a few frames."""
+        route: list[object] = [line]
+        frame: FrameType | None = caller
+        while frame is not None:
+            route.append(frame.f_lasti)
+            if (module := module_of(frame)) is not None:
+                route.append(id(module))
+                break
+            route.append(id(frame.f_code))
+            frame = frame.f_back
+        key = tuple(route)
+        if (site := self._routes.get(key)) is None:
+            if len(self._routes) >= _MOST_ROUTES:
+                self._routes.clear()
+            site = self._routes[key] = self._recorder.sites.identify(caller, name, line)
+        return site
+
+    def begin(
+        self, site: int, read: Callable[[], Form], q: Tensor, k: Tensor, caller: FrameType
+    ) -> WatchedCall:
+        call = WatchedCall(Forward(Snapshot(site, next(self.order), read), q, k))
+        phase = checkpoint_phase(caller)
+        if phase == "recompute" and call.forward is not None:
+            # Before it runs: a recompute is cut short once it has saved its last tensor.
+            self._recomputed[site].append(call.forward)
+            call.is_recompute = True
+            return call
+        call.is_checkpointed = phase == "forward"
+        self._history.sites[site].calls += 1
+        is_repeated = site in self._unanswered
+        if is_repeated:
+            # Their backward may still come, as where layers share a module.
+            self.read_unanswered()
+        if self.model_call is None or is_repeated:
+            self.model_call = ModelCall.around(caller, q.device, self.model_call)
+        if is_repeated:
+            self.on_new_forward()
+        call.model_call = self.model_call
+        return call
+
+    def begin_request(self, request: Request, caller: FrameType) -> WatchedCall | None:
+        if not request.differentiated:
+            return None
+        form = form_of(request)
+        site = self.site_of(caller, request.name, request.line)
+        call = self.begin(site, lambda: form, form.inputs["q"], form.inputs["k"], caller)
+        call.arrange_out = request.arrange_out
+        return call
+
+    def finish_fused(self, call: WatchedCall, out: Tensor, node: Node) -> None:
+        call.backend = fused_backend_of(node)
+        self._finish(call, out, node, 0, {node: FUSED_EXITS})
+
+    def finish(
+        self,
+        call: WatchedCall,
+        out: Tensor,
+        arranged: Tensor,
+        graph: CallGraph,
+        sources: list[Source],
+    ) -> None:
+        exits: defaultdict[Node, Exits] = defaultdict(list)
+        for source, edge in graph.exits_of(sources):
+            if edge is not None:
+                views = source.views.items()
+                exits[edge[0]] += [(edge[1], GRADIENT_ROLES[role], view) for role, view in views]
+        self._finish(call, arranged, graph.nodes[0], out.output_nr, exits)
+
+    def _finish(
+        self, call: WatchedCall, out: Tensor, last: Node, output: int, exits: dict[Node, Exits]
+    ) -> None:
+        if call.forward is not None:
+            call.forward.snapshot.results["out"] = out.detach()
+        if call.is_recompute or not exits:
+            return
+        call.hook(last, output, exits, self._on_arrival, self._on_gradients)
+        if call.is_checkpointed:
+            # Holding on would undo the memory that checkpointing saves.
+            call.forward = None
+        else:
+            self._unanswered[call.site] = call
+
+    def _on_arrival(self, call: WatchedCall) -> None:
+        self.in_backward = call
+        self._recorder.log.fly(call.site, self._recorder.steps.current, b"backward")
+
+    def _on_gradients(self, call: WatchedCall) -> None:
+        recorder = self._recorder
+        self.in_backward = None
+        recorder.log.land(recorder.steps.current)
+        try:
+            with unobserved():
+                if (forward := self.take(call)) is not None:
+                    self._readings.add(*forward)
+        except Exception:
+            recorder.note_own_failure()
+
+    def take(self, call: WatchedCall) -> Forward | None:
+        """With what it has of its gradients."""
+        forward, call.forward = call.forward, None
+        gradients = call.take_gradients()
+        if self._unanswered.get(call.site) is call:
+            del self._unanswered[call.site]
+        # A checkpoint's calls are recomputed in order, and differentiated in reverse.
+        if call.is_checkpointed and self._recomputed[call.site]:
+            forward = self._recomputed[call.site].pop()
+        if forward is not None:
+            snapshot = forward.snapshot
+            snapshot.order, snapshot.backend = call.order, call.backend
+            snapshot.results.update(gradients)
+            snapshot.model_call, call.model_call = call.model_call, None
+        return forward
+
+    def after_backward(self) -> None:
+        self._recomputed.clear()
+        self.model_call = self.in_backward = None
+
+    def read_unanswered(self) -> None:
+        if not self._unanswered:
+            return
+        calls, self._unanswered = self._unanswered, {}
+        with unobserved():
+            for call in calls.values():
+                if call.forward is not None:
+                    whole, q, k = call.forward
+                    form = whole.form
+                    snapshot = Snapshot(call.site, call.order, partial(_given, form))
+                    snapshot.backend, snapshot.model_call = call.backend, call.model_call
+                    snapshot.results = dict(whole.results)
+                    snapshot.is_abandoned = partial(_has_gone, weakref.ref(call))
+                    self._readings.add(snapshot, q.detach(), k.detach())
+
+
+def _given(form: Form) -> Form:
+    return form
+
+
+def _has_gone(call: weakref.ref[WatchedCall]) -> bool:
+    return call() is None

@@ -1,0 +1,48 @@
+"""Brings many numbers from the device in one go."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor
+
+
+def norms_of(tensors: list[Tensor]) -> list[Tensor]:
+    """One kernel for them all, where their layouts allow."""
+    has_doubles = any(each.dtype == torch.float64 for each in tensors)
+    return list(torch._foreach_norm(tensors, 2, torch.float64 if has_doubles else torch.float32))
+
+
+class Fetch:
+    """Scalars on their way to the host. Nothing waits for them until `values` is asked."""
+
+    def __init__(self, scalars: list[Tensor]) -> None:
+        self._count = len(scalars)
+        places: defaultdict[torch.device, list[int]] = defaultdict(list)
+        for place, scalar in enumerate(scalars):
+            places[scalar.device].append(place)
+        self._parts: list[tuple[list[int], Tensor]] = []
+        self._events: list[torch.cuda.Event] = []
+        for device, own in places.items():
+            stacked = torch.stack([scalars[place] for place in own])
+            is_cuda = device.type == "cuda"
+            self._parts.append((own, stacked.to("cpu", non_blocking=is_cuda)))
+            if is_cuda:
+                self._events.append(torch.cuda.current_stream(device).record_event())
+
+    @property
+    def has_arrived(self) -> bool:
+        return all(event.query() for event in self._events)
+
+    def values(self) -> list[float]:
+        for event in self._events:
+            if not event.query():
+                event.synchronize()
+        if len(self._parts) == 1:
+            return self._parts[0][1].tolist()
+        values = [0.0] * self._count
+        for places, part in self._parts:
+            for place, value in zip(places, part.tolist()):
+                values[place] = value
+        return values

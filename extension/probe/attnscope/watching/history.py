@@ -1,0 +1,85 @@
+"""Each site's largest score and gradient norm by step, in bounded memory."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from typing import Optional
+
+from attnscope.log import EventLog, present
+
+# A step and its value. None is NaN or Inf.
+Point = tuple[int, Optional[float]]
+
+MOST_POINTS = 1024
+# The run-up to a failure stays step by step.
+RECENT_POINTS = 128
+_BUCKETS = 256
+_SECONDS_BETWEEN_WRITES = 1.0
+_TIME_SHARE = 0.003
+
+
+class Series:
+    def __init__(self) -> None:
+        self.points: list[Point] = []
+
+    def note(self, step: int, value: float | None) -> None:
+        points = self.points
+        if points and points[-1][0] == step:
+            before = points.pop()[1]
+            value = None if value is None or before is None else max(before, value)
+        points.append((step, value))
+        if len(points) > MOST_POINTS:
+            self._thin()
+
+    def _thin(self) -> None:
+        """Each stretch of steps keeps its peak, and one NaN if it had any."""
+        old, recent = self.points[:-RECENT_POINTS], self.points[-RECENT_POINTS:]
+        # A power of two, so that each stretch is made of whole earlier ones.
+        width = 1 << (old[-1][0] // _BUCKETS).bit_length()
+        kept: dict[tuple[int, bool], Point] = {}
+        for step, value in old:
+            key = (step // width, value is None)
+            if key not in kept or (value or 0) > (kept[key][1] or 0):
+                kept[key] = (step, value)
+        self.points = sorted(kept.values(), key=lambda point: point[0]) + recent
+
+
+class SiteHistory:
+    def __init__(self) -> None:
+        self.calls = 0
+        self.scores = Series()
+        self.gradients = Series()
+
+
+class History:
+    def __init__(self, log: EventLog) -> None:
+        self._log = log
+        self.sites: defaultdict[int, SiteHistory] = defaultdict(SiteHistory)
+        self.steps = self.skipped_steps = 0
+        self._last_taken: int | None = None
+        self._due = 0.0
+
+    def note_step(self, step: int, *, skipped: bool) -> None:
+        self.steps = step + 1
+        self.skipped_steps += skipped
+        self._last_taken = self._last_taken if skipped else step
+        if time.monotonic() >= self._due:
+            self.write()
+
+    def write(self) -> None:
+        began = time.monotonic()
+        sites = [
+            {
+                "site": site,
+                "calls": own.calls,
+                "scores": own.scores.points,
+                "gradients": own.gradients.points,
+            }
+            for site, own in self.sites.items()
+        ]
+        counts = {"steps": self.steps, "skippedSteps": self.skipped_steps}
+        self._log.replace(
+            "history.json", present({**counts, "lastTakenStep": self._last_taken, "sites": sites})
+        )
+        self._due = began + max(_SECONDS_BETWEEN_WRITES, (time.monotonic() - began) / _TIME_SHARE)

@@ -1,0 +1,73 @@
+"""A call under `watch`, from its arguments until its gradients have come."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Optional
+
+from torch import Tensor
+
+from attnscope.graph import Node
+from attnscope.model_call import ModelCall
+from attnscope.nested import packed
+from attnscope.request import Arrange, as_it_is
+from attnscope.snapshot import Snapshot
+
+# For each gradient that leaves a node: its place among the node's results, its role and its view.
+Exits = list[tuple[int, str, Arrange]]
+Gradients = tuple[Optional[Tensor], ...]
+Listener = Callable[["WatchedCall"], None]
+
+FUSED_EXITS: Exits = [(0, "dq", as_it_is), (1, "dk", as_it_is), (2, "dv", as_it_is)]
+
+
+class Forward(NamedTuple):
+    snapshot: Snapshot
+    q: Tensor
+    k: Tensor
+
+
+class WatchedCall:
+    """The graph's hooks hold it, so it goes when the graph does."""
+
+    def __init__(self, forward: Forward) -> None:
+        self.site, self.order = forward.snapshot.site, forward.snapshot.order
+        # None while a checkpoint has let go of it, and once backward has passed.
+        self.forward: Forward | None = forward
+        self.backend: str | None = None
+        self.arrange_out: Arrange = as_it_is
+        self.model_call: ModelCall | None = None
+        self.is_checkpointed = self.is_recompute = False
+        self._has_arrived = False
+        self._awaited = 0
+        self._gradients: list[tuple[str, Arrange, Tensor | None]] = []
+
+    def hook(
+        self, last: Node, output: int, exits: dict[Node, Exits], arrive: Listener, end: Listener
+    ) -> None:
+        self._awaited = len(exits)
+        last.register_prehook(partial(self._on_arrival, output, arrive))
+        for node, own in exits.items():
+            node.register_hook(partial(self._on_exit, own, end))
+
+    def take_gradients(self) -> dict[str, Tensor]:
+        held, self._gradients = self._gradients, []
+        return {
+            role: each if arrange is as_it_is and not each.is_nested else arrange(packed(each))
+            for role, arrange, each in held
+            if each is not None
+        }
+
+    def _on_arrival(self, output: int, then: Listener, given: Gradients) -> None:
+        if given[output] is not None and not self._has_arrived:
+            self._has_arrived = True
+            self._gradients.append(("gradOut", self.arrange_out, given[output]))
+            then(self)
+
+    def _on_exit(self, exits: Exits, then: Listener, made: Gradients, _: Gradients) -> None:
+        if self._gradients:
+            self._gradients += [(role, arrange, made[place]) for place, role, arrange in exits]
+            self._awaited -= 1
+            if self._awaited == 0:
+                then(self)
