@@ -26,7 +26,7 @@ export default defineConfig({
         fileParallelism: false,
       }),
       project('backends', ['test/backends/*.test.ts'], slow),
-      project('variants', ['test/{variants,layouts}/*.test.ts'], slow),
+      project('variants', ['test/{variants,layouts,watch}/*.test.ts'], slow),
       project('cli', ['test/cli/*.test.ts'], { ...slow, maxConcurrency: 2 }),
       project('browser', ['test/browser/*.test.ts'], {
         ...slow,

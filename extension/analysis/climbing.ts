@@ -14,7 +14,7 @@ const CLIMBED_SCORE = 2 ** 13;
 const GROWTH_SINCE_START = 4;
 const GROWTH_SINCE_HALFWAY = 1.5;
 /** A level is a median, which one bad batch does not move. */
-const READINGS = 5;
+const READINGS = 3;
 
 interface Reading {
   step: number;

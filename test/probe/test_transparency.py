@@ -15,7 +15,8 @@ def plain():
 
 @pytest.fixture(scope="module")
 def probed(tmp_path_factory):
-    run = run_probed(scenarios.__file__, tmp_path_factory.mktemp("scenarios"))
+    folder = tmp_path_factory.mktemp("scenarios")
+    run = run_probed(scenarios.__file__, folder, ATTNSCOPE_COMPILE="keep")
     assert run.status == 0, run.stderr
     return run
 

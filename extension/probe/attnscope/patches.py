@@ -13,7 +13,7 @@ import torch.jit._builtins
 from attnscope import node_lines
 from attnscope.attention import AttentionCalls
 from attnscope.backward import BackwardPasses
-from attnscope.compiling.comparison import Comparisons
+from attnscope.compiling.comparison import Comparisons, Trains
 from attnscope.compiling.fused_ops import FusedOps
 from attnscope.compiling.patch import Compilers
 from attnscope.following.mode import OperationMode
@@ -114,12 +114,13 @@ class Probe:
     def _around_backward(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         # Eager flex_attention makes a graph of its score_mod's backward.
         is_traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
-        if is_traced or self._comparisons.is_running:
+        if is_traced:
             return original(*args, **kwargs)
+        if self._comparisons.is_running:
+            raise Trains
         recorder, steps = self._recorder, self._recorder.steps
         steps.exit_if_stopped()
         self._mode.leave_if_unwanted()
-        self._comparisons.backward_passes += 1
         is_outermost = torch._C._current_graph_task_id() == -1
         if is_outermost:
             self._fused.before_backward()

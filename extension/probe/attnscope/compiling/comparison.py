@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,11 +31,14 @@ _DIFFERENCES_KEPT = 8
 Results = dict[tuple[str, str], Tensor]
 
 
+class Trains(BaseException):
+    """What is being compared has begun a backward pass, and would go on to change the weights."""
+
+
 class Comparisons:
     def __init__(self, recorder: Recorder, calls: AttentionCalls, mode: OperationMode) -> None:
         self._recorder, self._calls, self._mode = recorder, calls, mode
         self.is_running = False
-        self.backward_passes = 0
 
     def around(self, eager: Function, compiled: Function, line: Line | None) -> Function:
         """The script gets the eager result. The extra runs leave no gradient and no random draw."""
@@ -47,27 +50,25 @@ class Comparisons:
             if self.is_running or count >= CALLS_COMPARED or not torch.is_grad_enabled():
                 return eager(*args, **kwargs)
             count += 1
-            passes, step = self.backward_passes, self._recorder.steps.current
-            returned = eager(*args, **kwargs)
-            if own_rank() is not None:
-                found: Json = {"skipped": "ranks"}
-            elif passes != self.backward_passes:
-                found = {"skipped": "trains"}
-            else:
-                found = self._compare(_Trial(eager, args, kwargs), compiled)
-            where = describe_line(line)
+            found: Json = {"skipped": "ranks"}
+            # First, so that no buffer changes between the script's forward and its backward.
+            if own_rank() is None:
+                found = self._compare(lambda: _Trial(eager, args, kwargs).against(compiled))
+            where, step = describe_line(line), self._recorder.steps.current
             self._recorder.log.write("compared", name=name, location=where, step=step, **found)
-            return returned
+            return eager(*args, **kwargs)
 
         return run
 
-    def _compare(self, trial: _Trial, compiled: Function) -> Json:
+    def _compare(self, compare: Callable[[], Json]) -> Json:
         self.is_running = True
         node_lines.disable()
         try:
             with self._calls.entered(), self._mode.lifted(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                return trial.against(compiled)
+                return compare()
+        except Trains:
+            return {"skipped": "trains"}
         except Exception as error:  # the script's own, or its compiler's
             described = describe_exception(error)
             return {"skipped": "raised", "raised": f"{described['type']}: {described['message']}"}

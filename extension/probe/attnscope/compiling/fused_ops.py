@@ -62,7 +62,9 @@ class FusedOps:
         self, names: list[str], backend: str, original: Function, /, *args: Any, **kwargs: Any
     ) -> Any:
         node = torch._C._current_autograd_node()
-        if not (type(node).__name__.startswith("CompiledFunction") and is_plain(args[0])):
+        is_compiled = type(node).__name__.startswith("CompiledFunction")
+        # A function mode is handed the call, and makes it again.
+        if not (is_compiled and is_plain(args[0])) or torch._C._is_torch_function_mode_enabled():
             return original(*args, **kwargs)
         recorder, site = self._recorder, None
         self._seen += 1

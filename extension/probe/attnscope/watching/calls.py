@@ -19,7 +19,7 @@ from attnscope.recorder import Recorder
 from attnscope.request import GRADIENT_ROLES, Request, Source
 from attnscope.sites import checkpoint_phase, module_of
 from attnscope.snapshot import Snapshot
-from attnscope.tensors import unobserved
+from attnscope.tensors import is_plain, unobserved
 from attnscope.watching.history import History
 from attnscope.watching.readings import Readings
 from attnscope.watching.watched_call import FUSED_EXITS, Exits, Forward, WatchedCall
@@ -146,11 +146,13 @@ class WatchedCalls:
         # A checkpoint's calls are recomputed in order, and differentiated in reverse.
         if call.is_checkpointed and self._recomputed[call.site]:
             forward = self._recomputed[call.site].pop()
-        if forward is not None:
-            snapshot = forward.snapshot
-            snapshot.order, snapshot.backend = call.order, call.backend
-            snapshot.results.update(gradients)
-            snapshot.model_call, call.model_call = call.model_call, None
+        # A vectorised Jacobian's gradients have no numbers to read.
+        if forward is None or not all(map(is_plain, gradients.values())):
+            return None
+        snapshot = forward.snapshot
+        snapshot.order, snapshot.backend = call.order, call.backend
+        snapshot.results.update(gradients)
+        snapshot.model_call, call.model_call = call.model_call, None
         return forward
 
     def after_backward(self) -> None:

@@ -21,13 +21,14 @@ from attnscope.watching.fetch import Fetch, norms_of
 from attnscope.watching.history import History
 
 # A call is held until its numbers have arrived. Past this size, only its worst head is.
-LARGEST_HELD_BYTES = 2**26
+LARGEST_HELD_BYTES = 2**25
 _MOST_CALLS_HELD = 64
 _SCORES_SAMPLED = 2**22
 # Scores cost a matrix product, so each site's are measured as often as this share of time allows,
 # and whenever q and k have grown by this much since.
 _TIME_SHARE = 0.004
 _GROWTH = 2.0
+_LARGE_SCORE, _GROWTH_WHEN_LARGE = 1000.0, 1.25
 _GRADIENTS = ("dq", "dk", "dv")
 
 
@@ -47,7 +48,8 @@ class _Batch(NamedTuple):
 
 class _Pace:
     due = 0.0
-    size = math.inf
+    # Of q and k.
+    due_size = math.inf
 
 
 class Readings:
@@ -146,10 +148,10 @@ class Readings:
         if trouble == "input":
             history.scores.note(steps.current, None)
             return
-        if (score is None and size > _GROWTH * pace.size) or not math.isfinite(score or 0):
+        if (score is None and size > pace.due_size) or not math.isfinite(score or 0):
             score = (snapshot.form.scores() or {}).get("largest")
         if score is not None:
-            pace.size = size
+            pace.due_size = size * (_GROWTH_WHEN_LARGE if score > _LARGE_SCORE else _GROWTH)
             history.scores.note(steps.current, score)
             self.peak = max(self.peak, (score, snapshot.site))
 

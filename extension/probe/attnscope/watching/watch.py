@@ -93,6 +93,8 @@ class Watch:
             return True
         with self._recorder.recording():
             call = self._suspects.write(is_fatal=is_fatal)
+            if call is not None and not self._steps.is_deep:
+                self._steps.history.sites[suspect.site].calls -= 1  # now that it is in the log
             if call is not None and kind == "input":
                 self._blame_weights(call)
             return call is not None

@@ -1,0 +1,93 @@
+import json
+import random
+import subprocess
+import sys
+
+import pytest
+
+import scenarios
+from attnscope.watching.history import MOST_POINTS, RECENT_POINTS, Series
+from probing import run_source
+
+# Enough steps that every scenario runs in light ones.
+WARM_UP = f"""
+import runpy
+warm = nn.Linear(4, 4)
+optimizer = torch.optim.SGD(warm.parameters(), 0.1)
+for _ in range(4):
+    x = warm(torch.ones(1, 1, 3, 4))
+    F.scaled_dot_product_attention(x, x, x).sum().backward()
+    optimizer.step()
+runpy.run_path({scenarios.__file__!r}, run_name="__main__")
+"""
+
+
+def test_results_are_bit_identical_in_light_steps(tmp_path):
+    plain = subprocess.Popen([sys.executable, scenarios.__file__], stdout=subprocess.PIPE)
+    run = run_source(WARM_UP, tmp_path, ATTNSCOPE_WATCH="1")
+    assert (run.status, run.of("probe-error")) == (0, []), run.stderr
+    assert json.loads(run.stdout) == json.loads(plain.communicate()[0])
+    history = json.loads((run.folder / "history.json").read_text())
+    assert sum(bool(site["gradients"]) for site in history["sites"]) > 15
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_history_stays_short_and_keeps_its_peaks(seed):
+    draw, series, steps = random.Random(seed), Series(), 100_000
+    peaks = {step + draw.randrange(1000): 10 + draw.random() for step in range(0, steps, 5000)}
+    values = [peaks.get(step, draw.random()) for step in range(steps)]
+    values[777] = None
+    for step, value in enumerate(values):
+        series.note(step, value)
+        assert len(series.points) <= MOST_POINTS
+    assert {*peaks.items(), (777, None)} <= set(series.points)
+    assert series.points[-RECENT_POINTS:] == list(enumerate(values))[-RECENT_POINTS:]
+    assert all(values[step] == value for step, value in series.points)
+
+
+LONG = """
+import gc, os, pathlib
+gc.disable()
+layer = nn.MultiheadAttention(4, 2, 0.1)
+optimizer = torch.optim.SGD(layer.parameters(), 1e-3)
+for step in range(1500):
+    x = torch.randn(2 + step % 7, 1, 4)
+    layer(x, x, x, need_weights=False)
+    optimizer.zero_grad()
+    layer(x, x, x, need_weights=False)[0].sin().mean().backward()
+    optimizer.step()
+    if step in (100, 1499):
+        files = pathlib.Path(os.environ["ATTNSCOPE_CAPTURE"]).rglob("*")
+        kept = sum(f.stat().st_size for f in files if not f.name.startswith("history"))
+        print(sum(type(each) is torch.Tensor for each in gc.get_objects()), kept)
+"""
+
+
+def test_neither_tensors_nor_the_log_grow_with_the_steps(tmp_path):
+    run = run_source(LONG, tmp_path, ATTNSCOPE_WATCH="1")
+    early, late = run.stdout.splitlines()
+    assert (run.of("probe-error"), late) == ([], early)
+    assert json.loads((run.folder / "history.json").read_text())["steps"] == 1500
+
+
+BROKEN = """
+import attnscope.watching.readings, attnscope.watching.calls
+def broken(*_, **__): raise ValueError("broken on purpose")
+layer = nn.Linear(4, 4)
+optimizer = torch.optim.SGD(layer.parameters(), 0.1)
+parts = [(attnscope.watching.readings.Readings, name) for name in ("_note", "send", "add")]
+parts += [(attnscope.watching.calls.WatchedCalls, name) for name in ("_finish", "site_of")]
+for step in range(60):
+    if step >= 5 and parts:
+        setattr(*parts.pop(0), broken)
+    x = layer(torch.ones(1, 1, 3, 4))
+    F.scaled_dot_product_attention(x, x, x).sin().sum().backward()
+    optimizer.step()
+print("finished")
+"""
+
+
+def test_a_failure_in_any_part_is_said_once_and_training_goes_on(tmp_path):
+    run = run_source(BROKEN, tmp_path, ATTNSCOPE_WATCH="1")
+    assert (run.status, run.stdout, run.stderr.count("the probe failed")) == (0, "finished\n", 1)
+    assert len(run.of("probe-error")) == 5

@@ -1,0 +1,48 @@
+import { describe, expect, test } from 'vitest';
+import { marked, runsOf } from './runs';
+
+describe('compiled against eager', () => {
+  const run = runsOf('compiled', { ATTNSCOPE_COMPILE: 'compare' });
+
+  test('a gradient that is wrong only when compiled is found', async () => {
+    const { findings } = (await run('faulty_only_when_compiled')).report;
+    expect(findings).toMatchObject([
+      { code: 'wrong-gradient', ...marked('compiled.py', 'compiles') },
+    ]);
+    expect(findings[0].message).toMatch(/gradient of layers\.\d\.qkv.*outputs agree/);
+  });
+
+  test('the extra runs leave no trace in the model', async () => {
+    const { report } = await run('healthy_with_batch_norm_and_dropout');
+    expect(report).toMatchObject({ verdict: 'clean', coverage: { compiled: 'compared', steps: 3 } });
+    expect(report.calls.map(({ module, count }) => [module, count])).toEqual(
+      [0, 1, 2].map((layer) => [`layers.${layer}`, 3]),
+    );
+  });
+
+  test('a compiled training step is not taken twice', async () => {
+    const { coverage } = (await run('healthy_whole_step')).report;
+    expect(coverage).toMatchObject({ compiled: 'stand-ins', steps: 3 });
+    expect(coverage.notes.join()).toContain('backward pass of its own');
+  });
+});
+
+describe('calls over the budget', () => {
+  const run = runsOf('cut', { ATTNSCOPE_BUDGET: '1' });
+
+  test('the head that failed is kept, replayed and numbered as in the whole call', async () => {
+    const { findings, calls } = (await run('faulty_in_one_head')).report;
+    expect(findings).toMatchObject([
+      { code: 'logit-range', evidence: { sample: 5, head: 3 }, fix: { verified: true } },
+    ]);
+    expect(calls).toMatchObject([{ count: 1, shape: [8, 8, 40, 32] }]);
+  });
+
+  test.each(['with_dropout_under_a_checkpoint', 'by_hand'])('%s is still compared', async (name) => {
+    const { report } = await run(`healthy_${name}`);
+    expect(report).toMatchObject({
+      verdict: 'clean',
+      coverage: { sites: [{ compared: 'gradients', skipped: [expect.stringContaining('cut')] }] },
+    });
+  });
+});
