@@ -1,0 +1,150 @@
+"""Puts on the CPU every tensor that the script asks to have on a GPU."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch.jit._builtins
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import DeviceContext
+
+from attnscope.imports import after_import
+from attnscope.on_cpu.patching import Arguments, Note, rewrite
+from attnscope.on_cpu.requests import MOVES, for_cpu, is_gpu
+from attnscope.wrapping import Function
+
+_TENSOR_TYPES = "Double Float Half BFloat16 Long Int Short Char Byte Bool"
+
+
+def redirect(note: Note) -> None:
+    mode = _DeviceMode(note)
+    torch.overrides._push_mode(mode)
+    _keep_in_backward(mode)
+    _keep_in_threads(mode)
+    _hide_from_fast_path(mode)
+    after_import("torch._dynamo", lambda dynamo: _keep_in_graphs(dynamo, note))
+
+    def default_to_cpu(arguments: Arguments) -> None:
+        if is_gpu(arguments["device"]):
+            note("device")
+            arguments["device"] = "cpu"
+
+    # The default device's mode lies below this one, which never sees what that adds.
+    rewrite(DeviceContext, "__init__", default_to_cpu)
+    for name in _TENSOR_TYPES.split():
+        setattr(torch.cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))
+
+
+class _DeviceMode(TorchFunctionMode):
+    """Dynamo traces this, so it keeps to plain Python."""
+
+    def __init__(self, note: Note) -> None:
+        super().__init__()
+        self._note = note
+
+    def __torch_function__(
+        self,
+        func: Function,
+        subclasses: tuple[type, ...],
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        named = kwargs or {}
+        if func is torch.device:
+            # It stays a CUDA device, since scripts read its type to choose their precision.
+            is_index = len(args) == 1 and isinstance(args[0], int)
+            return func("cuda", *args) if is_index else func(*args, **named)
+        name = getattr(func, "__name__", "")
+        moved = for_cpu(name, args, named)
+        if moved is None:
+            return func(*args, **named)
+        if not torch.compiler.is_compiling():
+            self._note("device")
+        return (torch.Tensor.cpu if name in MOVES else func)(*moved[0], **moved[1])
+
+    @contextmanager
+    def underneath(self) -> Iterator[None]:
+        """Goes on the stack below the other modes, where it is not there already."""
+        stack = torch.overrides._get_current_function_mode_stack()
+        if self in stack:
+            yield
+            return
+        # PyTorch insists on having the default device's mode at the very bottom.
+        at = sum(isinstance(mode, DeviceContext) for mode in stack)
+        _set_stack([*stack[:at], self, *stack[at:]])
+        try:
+            yield
+        finally:
+            _set_stack(stack)
+
+
+def _set_stack(modes: list[TorchFunctionMode]) -> None:
+    while torch._C._len_torch_function_stack():
+        torch.overrides._pop_mode()
+    for mode in modes:
+        torch.overrides._push_mode(mode)
+
+
+def _run_under(mode: _DeviceMode, owner: object, name: str) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def under_mode(*args: Any, **kwargs: Any) -> Any:
+        with mode.underneath():
+            return original(*args, **kwargs)
+
+    setattr(owner, name, under_mode)
+
+
+def _keep_in_backward(mode: _DeviceMode) -> None:
+    """A mode is off inside the calls that it sees, and hooks and recomputes run inside one."""
+    _run_under(mode, torch.autograd, "_engine_run_backward")
+
+
+def _keep_in_threads(mode: _DeviceMode) -> None:
+    """Each thread has its own stack. Subclasses override `run`, but not what calls it."""
+    _run_under(mode, threading.Thread, "_bootstrap_inner")
+
+
+def _keep_in_graphs(dynamo: ModuleType, note: Note) -> None:
+    """Dynamo traces checkpoints and mask functions with no mode, so nodes are redirected too."""
+    tracer = dynamo.output_graph.SubgraphTracer
+    original = tracer.create_proxy
+
+    def create_proxy(
+        self: Any, kind: str, target: Any, args: Any, kwargs: Any, *rest: Any, **options: Any
+    ) -> Any:
+        name = target if kind == "call_method" else getattr(target, "__name__", "")
+        if moved := for_cpu(name, args, kwargs):
+            note("device")
+            args, kwargs = moved
+            kind, target = ("call_method", "cpu") if name in MOVES else (kind, target)
+        return original(self, kind, target, args, kwargs, *rest, **options)
+
+    tracer.create_proxy = create_proxy
+    # After a graph break, Dynamo would compile the mode anew for each operation.
+    dynamo.eval_frame.skip_code(_DeviceMode.__torch_function__.__code__)
+
+
+def _hide_from_fast_path(mode: _DeviceMode) -> None:
+    """Transformer layers leave their fused evaluation path under any mode."""
+    original = torch.overrides.has_torch_function
+
+    @functools.wraps(original)
+    def has_torch_function(arguments: Any) -> Any:
+        if (
+            torch.compiler.is_compiling()
+            or torch.overrides._get_current_function_mode() is not mode
+        ):
+            return original(arguments)
+        with torch.overrides._pop_mode_temporarily():
+            return original(arguments)
+
+    torch.overrides.has_torch_function = has_torch_function  # type: ignore[assignment]
+    torch.jit._builtins._register_builtin(has_torch_function, "aten::has_torch_function")

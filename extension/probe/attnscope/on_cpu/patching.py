@@ -1,0 +1,57 @@
+"""The ways in which this package changes one of PyTorch's functions."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from attnscope.wrapping import Function
+
+Note = Callable[[str], None]
+Arguments = dict[str, Any]
+
+# Told of a GPU, these would go and use its driver.
+_TOLD_THE_TRUTH = ("torch", "triton", "xformers", "attnscope")
+# Where Dynamo evaluates a call that the script makes in compiled code.
+_CONSTANT_FOLDING = "torch._dynamo.variables.torch"
+
+
+def rewrite(owner: object, name: str, change: Callable[[Arguments], None]) -> Function:
+    """Lets `change` edit the arguments of `owner.name`, by name and with defaults filled in."""
+    original = getattr(owner, name)
+    signature = inspect.signature(original)
+
+    @functools.wraps(original)
+    def rewritten(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        change(bound.arguments)
+        return original(*bound.args, **bound.kwargs)
+
+    setattr(owner, name, rewritten)
+    return rewritten
+
+
+def replace(
+    owner: object, name: str, note: Note, answer: Function, truth: Function | None = None
+) -> None:
+    """Replaces `owner.name`, if this release has it. PyTorch's own calls go to any `truth`."""
+    if not hasattr(owner, name):
+        return
+
+    @functools.wraps(getattr(owner, name))
+    def stub(*args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1).f_globals.get("__name__") or ""
+        if caller.partition(".")[0] in _TOLD_THE_TRUTH and caller != _CONSTANT_FOLDING:
+            return (truth or answer)(*args, **kwargs)
+        note("stub")
+        return answer(*args, **kwargs)
+
+    setattr(owner, name, stub)
+
+
+def always(value: object) -> Function:
+    return lambda *_, **__: value
