@@ -51,6 +51,7 @@ test("posing as Electron, it takes the shipped Node and the Python extension's i
   );
   const { page, parent } = await openScript('desktop', {
     vsix: [electron, pythonExtension],
+    findsDriver: true,
     settings: { 'attnscope.pythonPath': '/not/this/one' },
   });
   await page.locator('.statusbar-item', { hasText: 'posing as Electron' }).waitFor();

@@ -3,8 +3,9 @@ import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { delimiter, dirname, join } from 'node:path';
 import { chromium, type Page } from 'playwright-core';
+import { environmentFor, softwareDrivers } from '../../extension/engine/drivers';
 import { endProcessTree } from '../../extension/engine/process-tree';
-import { fromEnvironment, scratchFolder, writeFiles } from './files';
+import { fromEnvironment, ROOT, scratchFolder, SHADER_CACHE, writeFiles } from './files';
 
 export const QUIET_SETTINGS = {
   'workbench.startupEditor': 'none',
@@ -21,6 +22,8 @@ export interface EditorOptions {
   settings?: Record<string, unknown>;
   vsix?: string[];
   trusted?: boolean;
+  /** Leaves the extension to find a driver, as on a user's machine. */
+  findsDriver?: boolean;
 }
 
 export interface Editor {
@@ -31,10 +34,17 @@ export interface Editor {
   close(): Promise<void>;
 }
 
+/** An installed VSIX would miss this, and take SwiftShader, which is slower and caches no shaders. */
+function lavapipeInTools(): NodeJS.ProcessEnv {
+  const driver = softwareDrivers(ROOT, {}).find((file) => file.startsWith(ROOT));
+  return driver ? { ...environmentFor(driver), MESA_SHADER_CACHE_DIR: SHADER_CACHE } : {};
+}
+
 export async function startEditor({
   settings = {},
   vsix = [],
   trusted = true,
+  findsDriver = false,
 }: EditorOptions = {}): Promise<Editor> {
   const executable = fromEnvironment('ATTNSCOPE_CODE_SERVER');
   // conda-forge's launcher splits its arguments at spaces.
@@ -51,7 +61,13 @@ export async function startEditor({
   ];
   // That launcher also takes the first node on PATH, and needs its own.
   const PATH = [dirname(executable), process.env.PATH].join(delimiter);
-  const env = { ...process.env, PATH, EXTENSIONS_GALLERY: '{}', VSCODE_IPC_HOOK_CLI: undefined };
+  const env = {
+    ...process.env,
+    ...(findsDriver ? {} : lavapipeInTools()),
+    PATH,
+    EXTENSIONS_GALLERY: '{}',
+    VSCODE_IPC_HOOK_CLI: undefined,
+  };
   for (const file of vsix)
     execFileSync(executable, [...folders, '--install-extension', file], { env, stdio: 'pipe' });
 

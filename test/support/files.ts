@@ -11,6 +11,7 @@ import { tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 
 export const ROOT = resolve(import.meta.dirname, '..', '..');
+export const SHADER_CACHE = join(ROOT, '.tools', 'shader-cache');
 
 export function fromEnvironment(name: string): string {
   const value = process.env[name];
