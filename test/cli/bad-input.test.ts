@@ -94,7 +94,7 @@ for step in range(9):
 ] as const)(
   'a script with %s is never clean',
   async ([, script, code, message, more], { expect }) => {
-    expectUnchecked(expect, await check(script), code, message, more);
+    expectUnchecked(expect, await check(script, [], {}, PYTHON), code, message, more);
   },
 );
 

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'vitest';
 import type { BackendReport } from '../../extension/protocol/layouts';
-import { attnscope, check, lineWith, project, PYTHON, torchScript } from '../support/cli';
+import { attnscope, check, lineWith, project, QUICK_PYTHON, torchScript } from '../support/cli';
 import { caseFile, ROOT, withXformers } from '../support/files';
 
 test.concurrent(
@@ -171,7 +171,9 @@ test.concurrent(
   async ({ expect }) => {
     const folder = project({ 'train.py': FLASH_ONLY });
     const run = (...args: string[]) => attnscope(args, folder, { ATTNSCOPE_ENGINE: 'cpu' });
-    expect((await run('check', '--python', PYTHON, '--out', 'kept', 'train.py')).status).toBe(0);
+    expect((await run('check', '--python', QUICK_PYTHON, '--out', 'kept', 'train.py')).status).toBe(
+      0,
+    );
 
     const { status, report } = await run('report', '--json', '--gpu', 'v100', 'kept');
     expect([status, report.findings]).toMatchObject([

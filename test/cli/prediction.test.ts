@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { test } from 'vitest';
-import { attnscope, check, lineWith, project, PYTHON, torchScript } from '../support/cli';
+import { attnscope, check, lineWith, project, QUICK_PYTHON, torchScript } from '../support/cli';
 import { caseFile } from '../support/files';
 
 const CONSTANT_INPUT = join(import.meta.dirname, 'scripts', 'constant_input.py');
@@ -10,7 +10,7 @@ const onA100 = (folder: string, ...options: string[]) =>
       'check',
       '--json',
       '--python',
-      PYTHON,
+      QUICK_PYTHON,
       '--gpu',
       'a100',
       '--out',
@@ -126,7 +126,7 @@ test.concurrent(
   async ({ expect }) => {
     const folder = project({ 'train.py': torchScript(`${FILLED}\nout.sum().backward()`) });
     const { stdout } = await attnscope(
-      ['check', '--python', PYTHON, '--gpu', 'mi250x', 'train.py'],
+      ['check', '--python', QUICK_PYTHON, '--gpu', 'mi250x', 'train.py'],
       folder,
     );
     expect(stdout).toMatch(

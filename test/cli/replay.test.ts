@@ -29,11 +29,12 @@ beforeAll(() => {
 });
 
 const COMPARE = `
-import json, sys, torch
-from safetensors.torch import load_file
+import json, sys
+from numpy.linalg import norm
+from safetensors.numpy import load_file
 saved, expected = (load_file(sys.argv[1] + end) for end in (".saved", ".expected"))
-assert all(t.dtype == torch.float32 and t.shape == expected[n].shape for n, t in saved.items())
-print(json.dumps({n: float((t - expected[n]).norm() / expected[n].norm()) for n, t in saved.items()}))`;
+assert all(t.dtype == "float32" and t.shape == expected[n].shape for n, t in saved.items())
+print(json.dumps({n: float(norm(t - expected[n]) / norm(expected[n])) for n, t in saved.items()}))`;
 
 test.concurrent.for([
   ['plain', ''],

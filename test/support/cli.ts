@@ -3,12 +3,16 @@ import { mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll } from 'vitest';
 import type { Report } from '../../extension/protocol/report';
-import { fromEnvironment, ROOT, scratchFolder, writeFiles } from './files';
+import { fromEnvironment, ROOT, scratchFolder, SHADER_CACHE, writeFiles } from './files';
+import { forkingPython } from './forking/interpreter';
 
 export const PYTHON = fromEnvironment('ATTNSCOPE_PYTHON');
 
 const scratch = scratchFolder();
 afterAll(scratch.remove);
+
+/** For `check --python`, unless the test is about how the interpreter starts or ends. */
+export const QUICK_PYTHON = forkingPython(PYTHON, scratch.path);
 
 export interface Outcome {
   status: number | null;
@@ -33,7 +37,7 @@ export function attnscope(
     env: {
       ...process.env,
       XDG_CACHE_HOME: join(cwd, '.cache'),
-      MESA_SHADER_CACHE_DIR: join(ROOT, '.tools', 'shader-cache'),
+      MESA_SHADER_CACHE_DIR: SHADER_CACHE,
       OMP_NUM_THREADS: '1',
       ...env,
     },
@@ -62,9 +66,10 @@ export function check(
   script: string | Buffer,
   options: string[] = [],
   env: NodeJS.ProcessEnv = {},
+  python = QUICK_PYTHON,
 ) {
   return attnscope(
-    ['check', '--json', '--python', PYTHON, ...options, 'train.py'],
+    ['check', '--json', '--python', python, ...options, 'train.py'],
     project({ 'train.py': script }),
     env,
   );
