@@ -27,6 +27,12 @@ export default defineConfig({
       }),
       project('backends', ['test/backends/*.test.ts'], slow),
       project('variants', ['test/{variants,layouts,watch}/*.test.ts'], slow),
+      // The first run downloads the models.
+      project('models', ['test/models/*.test.ts'], {
+        ...slow,
+        hookTimeout: 900_000,
+        fileParallelism: false,
+      }),
       project('cli', ['test/cli/*.test.ts'], { ...slow, maxConcurrency: 2 }),
       project('browser', ['test/browser/*.test.ts'], {
         ...slow,

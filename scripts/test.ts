@@ -2,7 +2,15 @@
 import { alongside } from './tools/alongside';
 import { ensureBrowser } from './tools/browser';
 import { ensureCodeServer } from './tools/code-server';
-import { ensurePython, ensureTriton, ensureXformers, withPythonTools } from './tools/python';
+import {
+  ensureOldestPython,
+  ensurePython,
+  ensureTransformers,
+  TRANSFORMERS,
+  ensureTriton,
+  ensureXformers,
+  withPythonTools,
+} from './tools/python';
 import { announce, run } from './tools/run';
 import { ensureVulkan, workingAdapters } from './tools/vulkan';
 
@@ -41,6 +49,15 @@ const PARTS: Record<string, () => unknown> = {
   async browser() {
     const { vsix } = await import('./package');
     vitest('browser', { ...withEditor(), ...withTriton(), ATTNSCOPE_VSIX: vsix });
+  },
+  models() {
+    const oldest = ensureOldestPython();
+    vitest('models', {
+      ...withPythonTools(python),
+      ATTNSCOPE_TRANSFORMERS: ensureTransformers(python, TRANSFORMERS.newest),
+      ATTNSCOPE_OLDEST_PYTHON: oldest,
+      ATTNSCOPE_OLDEST_TRANSFORMERS: ensureTransformers(oldest, TRANSFORMERS.forOldestTorch),
+    });
   },
   probe() {
     run(python, ['-m', 'pytest', '-q'], { env: withPythonTools(python) });

@@ -6,7 +6,10 @@ import { condaClient, condaCreate, installOnce } from './conda';
 import { ROOT, run, succeeds } from './run';
 
 const TORCH_VERSION = '2.14.1';
+const ACCELERATE_VERSION = '1.16.0';
+export const TRANSFORMERS = { newest: '5.27.1', forOldestTorch: '4.57.6' };
 const TRITON_VERSION = '3.8.0';
+const OLDEST_TORCH = '2.5.1';
 const XFORMERS_VERSION = '0.0.34';
 
 /** ATTNSCOPE_PYTHON, else the Python on PATH if it has a recent torch, else one in `.tools`. */
@@ -15,34 +18,52 @@ export function ensurePython(): string {
   const onPath = pythonOnPath();
   if (onPath && succeeds(onPath, ['-c', 'import torch; assert torch.__version__ >= (2, 5)']))
     return onPath;
+  return installTorch('python', TORCH_VERSION, []);
+}
+
+/** The oldest release that the probe supports. Its compiler needs a Python before 3.13. */
+export function ensureOldestPython(): string {
+  return (
+    process.env.ATTNSCOPE_OLDEST_PYTHON ??
+    installTorch(`python-torch-${OLDEST_TORCH}`, OLDEST_TORCH, ['python=3.12'])
+  );
+}
+
+function installTorch(name: string, version: string, fromConda: string[]): string {
   return interpreterIn(
-    installOnce('python', (prefix) => {
-      const conda = condaClient();
+    installOnce(name, (prefix) => {
+      const [conda, onPath] = [condaClient(), pythonOnPath()];
       if (conda) {
-        condaCreate(conda, prefix, [`pytorch-cpu=${TORCH_VERSION}`, 'pip']);
+        condaCreate(conda, prefix, [`pytorch-cpu=${version}`, 'numpy', 'pip', ...fromConda]);
         return;
       }
       if (!onPath)
         throw new Error('Install Python 3.10 or newer, or a conda client such as micromamba.');
       run(onPath, ['-m', 'venv', prefix]);
-      run(interpreterIn(prefix), [
-        '-m',
-        'pip',
-        'install',
-        '--quiet',
-        `torch==${TORCH_VERSION}`,
-        'numpy',
-      ]);
+      run(interpreterIn(prefix), ['-m', 'pip', 'install', '--quiet', `torch==${version}`, 'numpy']);
     }),
   );
 }
 
+/** A folder for PYTHONPATH. Named site-packages, it counts as a library and not as the user's code. */
+export function ensureTransformers(python: string, version: string): string {
+  const folder = installOnce(`transformers-${version}-${tagOf(python)}`, (parent) => {
+    const target = join(parent, 'site-packages');
+    pipInstall(python, target, [`transformers==${version}`, 'psutil']);
+    // With its dependencies it would bring a torch of its own.
+    pipInstall(python, target, ['--no-deps', '--upgrade', `accelerate==${ACCELERATE_VERSION}`]);
+  });
+  return join(folder, 'site-packages');
+}
+
+function tagOf(python: string): string {
+  const code = 'import sys; print(sys.implementation.cache_tag)';
+  return execFileSync(python, ['-c', code], { encoding: 'utf8' }).trim();
+}
+
 /** The environment in which `python -m` finds pytest, mypy and ruff. The interpreter stays untouched. */
 export function withPythonTools(python: string): NodeJS.ProcessEnv {
-  const tag = execFileSync(python, ['-c', 'import sys; print(sys.implementation.cache_tag)'], {
-    encoding: 'utf8',
-  }).trim();
-  const folder = installOnce(`lint-${tag}`, (target) => {
+  const folder = installOnce(`lint-${tagOf(python)}`, (target) => {
     pipInstall(python, target, ['-r', join(ROOT, 'test', 'requirements.txt')]);
   });
   return {

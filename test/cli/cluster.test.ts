@@ -46,23 +46,32 @@ test('the package needs torch alone, and has the version of the extension', () =
   expect(String(metadata).match(/^Requires-Dist: .*/gm)).toEqual(['Requires-Dist: torch>=2.5']);
 });
 
-test.concurrent('a capture from elsewhere opens, with its line found in a file that has moved', async () => {
-  const script = `${TRAINING}import sys\nfor step in range(20):\n    train(1e5 if step == int(sys.argv[2]) else 1)\n`;
-  const cluster = project({ 'job/src/train.py': script });
-  const ran = await python(['-m', 'attnscope', 'job/src/train.py', '--steps', '8'], cluster);
-  expect([ran.status, ran.stderr]).toEqual([1, expect.stringContaining('NaN or Inf at step 8')]);
-  expect(readFileSync(join(onlyCapture(cluster), '.gitignore'), 'utf8')).toBe('*\n');
+test.concurrent(
+  'a capture from elsewhere opens, with its line found in a file that has moved',
+  async () => {
+    const script = `${TRAINING}import sys\nfor step in range(20):\n    train(1e5 if step == int(sys.argv[2]) else 1)\n`;
+    const cluster = project({ 'job/src/train.py': script });
+    const ran = await python(['-m', 'attnscope', 'job/src/train.py', '--steps', '8'], cluster);
+    expect([ran.status, ran.stderr]).toEqual([1, expect.stringContaining('NaN or Inf at step 8')]);
+    expect(readFileSync(join(onlyCapture(cluster), '.gitignore'), 'utf8')).toBe('*\n');
 
-  const edited = `\uFEFF# two more\r\n# lines\r\n${script.replaceAll('\n', '\r\n')}`;
-  const laptop = project({ 'src/train.py': edited, 'train.py': 'print("another file")' });
-  cpSync(onlyCapture(cluster), join(laptop, 'from the cluster'), { recursive: true });
-  rmSync(cluster, { recursive: true });
-  const { report } = await attnscope(['report', '--json', 'from the cluster'], laptop);
-  expect([report.problem, report.findings]).toMatchObject([
-    undefined,
-    [{ code: 'logit-range', file: join(laptop, 'src', 'train.py'), line: lineWith(edited, '# here') }],
-  ]);
-});
+    const edited = `\uFEFF# two more\r\n# lines\r\n${script.replaceAll('\n', '\r\n')}`;
+    const laptop = project({ 'src/train.py': edited, 'train.py': 'print("another file")' });
+    cpSync(onlyCapture(cluster), join(laptop, 'from the cluster'), { recursive: true });
+    rmSync(cluster, { recursive: true });
+    const { report } = await attnscope(['report', '--json', 'from the cluster'], laptop);
+    expect([report.problem, report.findings]).toMatchObject([
+      undefined,
+      [
+        {
+          code: 'logit-range',
+          file: join(laptop, 'src', 'train.py'),
+          line: lineWith(edited, '# here'),
+        },
+      ],
+    ]);
+  },
+);
 
 test.concurrent('the ranks of `torchrun -m attnscope` share one capture', async () => {
   const cwd = project({ 'train.py': readFileSync(join(import.meta.dirname, 'scripts', 'ddp.py')) });
@@ -72,8 +81,10 @@ test.concurrent('the ranks of `torchrun -m attnscope` share one capture', async 
   expect([status, report.findings]).toMatchObject([1, [{ evidence: { rank: 1, step: 7 } }]]);
 });
 
-test.concurrent('a block can be watched again and again, and leaves PyTorch as it was', async () => {
-  const script = `${TRAINING.replace('attend(q', 'F.scaled_dot_product_attention(q')}
+test.concurrent(
+  'a block can be watched again and again, and leaves PyTorch as it was',
+  async () => {
+    const script = `${TRAINING.replace('attend(q', 'F.scaled_dot_product_attention(q')}
 import attnscope
 with attnscope.watch("first", steps=6):
     while True:
@@ -88,17 +99,20 @@ except FloatingPointError:
 train(1)
 print(torch.is_anomaly_enabled(), torch.overrides._get_current_function_mode_stack())
 `;
-  const cwd = project({ 'train.py': script });
-  expect((await python(['train.py'], cwd)).stdout).toBe('healthy weights: True\nFalse []\n');
-  const [first, second] = await Promise.all(
-    ['first', 'second'].map((name) => attnscope(['report', '--json', name], cwd)),
-  );
-  expect([first.status, first.report.calls]).toMatchObject([0, [{ count: 6 }]]);
-  expect(second.report.findings).toMatchObject([{ code: 'logit-range', evidence: { step: 8 } }]);
-});
+    const cwd = project({ 'train.py': script });
+    expect((await python(['train.py'], cwd)).stdout).toBe('healthy weights: True\nFalse []\n');
+    const [first, second] = await Promise.all(
+      ['first', 'second'].map((name) => attnscope(['report', '--json', name], cwd)),
+    );
+    expect([first.status, first.report.calls]).toMatchObject([0, [{ count: 6 }]]);
+    expect(second.report.findings).toMatchObject([{ code: 'logit-range', evidence: { step: 8 } }]);
+  },
+);
 
-test.concurrent('on a full disk the training goes on, and the capture opens and says so', async () => {
-  const script = `${TRAINING}
+test.concurrent(
+  'on a full disk the training goes on, and the capture opens and says so',
+  async () => {
+    const script = `${TRAINING}
 import resource, signal
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 train(1)
@@ -107,17 +121,18 @@ for step in range(50):
     train(1 + step)
 print("finished")
 `;
-  const cwd = project({ 'train.py': script });
-  const ran = await python(['-m', 'attnscope', '--check', '--out', 'full', 'train.py'], cwd);
-  expect([ran.status, ran.stdout]).toEqual([0, 'finished\n']);
-  expect(ran.stderr).toContain('recording has stopped');
-  const { status, report } = await attnscope(['report', '--json', 'full'], cwd);
-  expect([status, report.problem?.message, report.coverage.sites]).toMatchObject([
-    2,
-    expect.stringMatching(/^Recording stopped at step \d+: File too large/),
-    [{ compared: 'gradients' }],
-  ]);
-});
+    const cwd = project({ 'train.py': script });
+    const ran = await python(['-m', 'attnscope', '--check', '--out', 'full', 'train.py'], cwd);
+    expect([ran.status, ran.stdout]).toEqual([0, 'finished\n']);
+    expect(ran.stderr).toContain('recording has stopped');
+    const { status, report } = await attnscope(['report', '--json', 'full'], cwd);
+    expect([status, report.problem?.message, report.coverage.sites]).toMatchObject([
+      2,
+      expect.stringMatching(/^Recording stopped at step \d+: File too large/),
+      [{ compared: 'gradients' }],
+    ]);
+  },
+);
 
 test.concurrent.each([
   [['missing.py'], 'no script at missing.py'],
@@ -126,6 +141,9 @@ test.concurrent.each([
   [['--', 'no-such-launcher'], 'was not found'],
   [[], 'name a script'],
 ])('python -m attnscope %j is refused', async (args, message) => {
-  const { status, stderr } = await python(['-m', 'attnscope', ...args], project({ 'train.py': '' }));
+  const { status, stderr } = await python(
+    ['-m', 'attnscope', ...args],
+    project({ 'train.py': '' }),
+  );
   expect([status, stderr]).toEqual([2, expect.stringContaining(message)]);
 });

@@ -40,13 +40,16 @@ test.concurrent("a rank's own exception is told from the others' lost connection
   expect(problem?.message).toContain('at step 5 on rank 1 with AssertionError: a bad shard');
 });
 
-test.concurrent('stopping a watch ends ranks that hang and ignore SIGTERM, and reports', async () => {
-  const running = underTorchrun('watch', 'hang', '6');
-  const files = [0, 1].map((rank) => join(running.cwd, `pid-${rank}`));
-  const pids = () => files.map((file) => (existsSync(file) ? Number(readFileSync(file)) : 0));
-  await expect.poll(() => pids().every(Boolean), { timeout: 120_000 }).toBe(true);
-  running.child.kill('SIGINT');
-  const { status, report } = await running;
-  expect([status, report.coverage.stoppedAt, report.coverage.steps]).toEqual([0, 'halted', 6]);
-  expect(pids().map(isRunning)).toEqual([false, false]);
-});
+test.concurrent(
+  'stopping a watch ends ranks that hang and ignore SIGTERM, and reports',
+  async () => {
+    const running = underTorchrun('watch', 'hang', '6');
+    const files = [0, 1].map((rank) => join(running.cwd, `pid-${rank}`));
+    const pids = () => files.map((file) => (existsSync(file) ? Number(readFileSync(file)) : 0));
+    await expect.poll(() => pids().every(Boolean), { timeout: 120_000 }).toBe(true);
+    running.child.kill('SIGINT');
+    const { status, report } = await running;
+    expect([status, report.coverage.stoppedAt, report.coverage.steps]).toEqual([0, 'halted', 6]);
+    expect(pids().map(isRunning)).toEqual([false, false]);
+  },
+);

@@ -1,7 +1,11 @@
-"""Fine-tunes pretrained models through the Trainer, on padded batches, with checkpointing."""
+"""Fine-tunes pretrained models through the Trainer, on padded batches, with checkpointing.
 
-import sys
+RUNS names the runs to offer, each a model and perhaps the pass of a fault: `gpt t5_forward`.
+"""
+
+import os
 import tempfile
+from functools import partial
 
 import torch
 import transformers
@@ -60,7 +64,9 @@ def collator(kind, tokenizer):
 
 def finetune(kind, fault=None):
     name, model_class, block = MODELS[kind]
-    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left" if kind == "gpt" else "right")
+    tokenizer = AutoTokenizer.from_pretrained(
+        name, padding_side="left" if kind == "gpt" else "right"
+    )
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     model = model_class.from_pretrained(name)
     adapter = Adapter()
@@ -87,5 +93,6 @@ def finetune(kind, fault=None):
         ).train()  # trains
 
 
-if __name__ == "__main__":
-    finetune(*sys.argv[1:])
+for run in os.environ["RUNS"].split():
+    kind, _, fault = run.partition("_")
+    globals()[f"{'faulty' if fault else 'healthy'}_{run}"] = partial(finetune, kind, fault)

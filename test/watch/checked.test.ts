@@ -1,20 +1,26 @@
+import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { marked, runsOf } from './runs';
+import { marked, runsOf } from '../support/runs';
+
+const script = (name: string) => join(import.meta.dirname, `${name}.py`);
 
 describe('compiled against eager', () => {
-  const run = runsOf('compiled', { ATTNSCOPE_COMPILE: 'compare' });
+  const run = runsOf(script('compiled'), { ATTNSCOPE_COMPILE: 'compare' });
 
   test('a gradient that is wrong only when compiled is found', async () => {
     const { findings } = (await run('faulty_only_when_compiled')).report;
     expect(findings).toMatchObject([
-      { code: 'wrong-gradient', ...marked('compiled.py', 'compiles') },
+      { code: 'wrong-gradient', ...marked(script('compiled'), 'compiles') },
     ]);
     expect(findings[0].message).toMatch(/gradient of layers\.\d\.qkv.*outputs agree/);
   });
 
   test('the extra runs leave no trace in the model', async () => {
     const { report } = await run('healthy_with_batch_norm_and_dropout');
-    expect(report).toMatchObject({ verdict: 'clean', coverage: { compiled: 'compared', steps: 3 } });
+    expect(report).toMatchObject({
+      verdict: 'clean',
+      coverage: { compiled: 'compared', steps: 3 },
+    });
     expect(report.calls.map(({ module, count }) => [module, count])).toEqual(
       [0, 1, 2].map((layer) => [`layers.${layer}`, 3]),
     );
@@ -28,7 +34,7 @@ describe('compiled against eager', () => {
 });
 
 describe('calls over the budget', () => {
-  const run = runsOf('cut', { ATTNSCOPE_BUDGET: '1' });
+  const run = runsOf(script('cut'), { ATTNSCOPE_BUDGET: '1' });
 
   test('the head that failed is kept, replayed and numbered as in the whole call', async () => {
     const { findings, calls } = (await run('faulty_in_one_head')).report;
@@ -38,11 +44,14 @@ describe('calls over the budget', () => {
     expect(calls).toMatchObject([{ count: 1, shape: [8, 8, 40, 32] }]);
   });
 
-  test.each(['with_dropout_under_a_checkpoint', 'by_hand'])('%s is still compared', async (name) => {
-    const { report } = await run(`healthy_${name}`);
-    expect(report).toMatchObject({
-      verdict: 'clean',
-      coverage: { sites: [{ compared: 'gradients', skipped: [expect.stringContaining('cut')] }] },
-    });
-  });
+  test.each(['with_dropout_under_a_checkpoint', 'by_hand'])(
+    '%s is still compared',
+    async (name) => {
+      const { report } = await run(`healthy_${name}`);
+      expect(report).toMatchObject({
+        verdict: 'clean',
+        coverage: { sites: [{ compared: 'gradients', skipped: [expect.stringContaining('cut')] }] },
+      });
+    },
+  );
 });

@@ -1,8 +1,9 @@
 """Runs for `check --compile compare`."""
 
 import torch
-from model import Model, attend, train
 from torch import nn
+
+from model import Model, attend, train
 
 
 @torch.library.custom_op("tests::doubled", mutates_args=())

@@ -1,8 +1,9 @@
 """Runs for `check` with a budget of a megabyte, which no whole call here fits."""
 
 import torch
-from model import attend
 from torch.utils.checkpoint import checkpoint
+
+from model import attend
 
 
 def inputs():

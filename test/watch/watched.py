@@ -4,8 +4,9 @@ import os
 import signal
 
 import torch
-from model import NAN, Model, at, attend, batch, blow_up, spoiled_batch, train
 from torch import nn
+
+from model import NAN, Model, at, attend, batch, blow_up, spoiled_batch, train
 
 
 def by_hand(q, k, v):

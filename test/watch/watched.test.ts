@@ -1,8 +1,11 @@
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { marked, runsOf } from './runs';
+import { marked, runsOf } from '../support/runs';
 
-const run = runsOf('watched', { ATTNSCOPE_WATCH: '1' });
-const attends = marked('model.py', 'attends');
+const script = (name: string) => join(import.meta.dirname, `${name}.py`);
+
+const run = runsOf(script('watched'), { ATTNSCOPE_WATCH: '1' });
+const attends = marked(script('model'), 'attends');
 const inTheMiddle = { module: 'layers.1', step: 12 };
 
 test.each([
@@ -10,7 +13,7 @@ test.each([
   ['checkpointed', attends],
   ['reentrant', attends],
   ['accumulating', attends],
-  ['by_hand', marked('watched.py', 'exponentiates')],
+  ['by_hand', marked(script('watched'), 'exponentiates')],
   ['kernel', attends],
 ])('%s: the call that fails is kept and named, and the run stops there', async (name, place) => {
   const { report, capture } = await run(`faulty_${name}`);
@@ -29,7 +32,7 @@ test('inside compiled code, the fused kernel that fails is found', async () => {
     findings: [
       {
         code: 'logit-range',
-        ...marked('model.py', 'differentiates'),
+        ...marked(script('model'), 'differentiates'),
         evidence: { step: 12, module: 'compiled attention 2 from the end' },
       },
     ],
@@ -44,16 +47,14 @@ test.each([
 ])('a NaN from %s is traced to its line', async (name, code, comment) => {
   const { report } = await run(`faulty_${name}`);
   expect(report.findings).toMatchObject([
-    { code, ...marked('watched.py', comment), evidence: inTheMiddle },
+    { code, ...marked(script('watched'), comment), evidence: inTheMiddle },
   ]);
   expect(report.coverage.notes.join()).toContain('run once more');
 });
 
 test('weights that were spoiled outside attention are named at the next step', async () => {
   const { findings } = (await run('faulty_weights')).report;
-  expect(findings).toMatchObject([
-    { code: 'nonfinite-input', evidence: { step: 13 } },
-  ]);
+  expect(findings).toMatchObject([{ code: 'nonfinite-input', evidence: { step: 13 } }]);
   expect(findings[0].message).toContain('embed.bias');
 });
 
@@ -80,7 +81,9 @@ test('a step that the script skips is reported, after the one that ends the run'
 
 test('scores that climb are a warning, and each doubling is compared', async () => {
   const { report, overview } = await run('faulty_climbing');
-  expect(report.findings).toMatchObject([{ code: 'logit-range', evidence: { module: 'layers.2' } }]);
+  expect(report.findings).toMatchObject([
+    { code: 'logit-range', evidence: { module: 'layers.2' } },
+  ]);
   expect(report.findings[0].title).toContain('climbing');
   expect(overview.calls.filter(({ step }) => step > 40).length).toBeGreaterThan(3);
 });

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import importlib.machinery
 import importlib.util
 import os
@@ -43,6 +44,10 @@ def _attach_to_torch(log: EventLog, settings: Settings) -> None:
     try:
         from attnscope.patches import Probe
 
+        if settings.on_cpu:
+            from attnscope.on_cpu import redirect
+
+            redirect(functools.cache(lambda kind: log.write("redirected", kind=kind)))
         atexit.register(Probe(log, settings).conclude)
     except Exception as error:
         log.write("probe-error", message=traceback.format_exc())

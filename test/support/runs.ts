@@ -1,33 +1,37 @@
-/** Runs every script of a module here under the probe, each in a fork, and diagnoses them. */
+/** Runs every script of a module under the probe, each in a fork, and diagnoses them. */
 import { execFile } from 'node:child_process';
 import { mkdirSync, readFileSync, renameSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
+import { basename, delimiter, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { afterAll, beforeAll } from 'vitest';
 import { diagnose } from '../../extension/analysis/diagnose';
 import { readCapture, writeManifest } from '../../extension/capture/folder';
 import { referenceKernels } from '../../kernels/reference';
-import { fromEnvironment, ROOT, scratchFolder } from '../support/files';
+import { fromEnvironment, ROOT, scratchFolder } from './files';
 
-const here = import.meta.dirname;
-
-export function runsOf(module: string, settings: Record<string, string>) {
+export function runsOf(file: string, settings: Record<string, string>) {
+  const [here, module] = [dirname(file), basename(file, '.py')];
+  const { ATTNSCOPE_PYTHON: python = fromEnvironment('ATTNSCOPE_PYTHON'), PYTHONPATH } = {
+    ...process.env,
+    ...settings,
+  };
   const scratch = scratchFolder();
   let ran: Record<string, { pid: number; status: number }>;
   afterAll(scratch.remove);
   beforeAll(async () => {
     const env = {
       ...process.env,
-      PYTHONPATH: [join(ROOT, 'extension', 'probe'), here, process.env.PYTHONPATH].join(delimiter),
       ATTNSCOPE_CAPTURE: scratch.path,
       OMP_NUM_THREADS: '1',
       ...settings,
+      PYTHONPATH: [join(ROOT, 'extension', 'probe'), here, PYTHONPATH].join(delimiter),
+      // The variants beside the runner have names that libraries import.
+      PYTHONSAFEPATH: '1',
     };
     const args = [join(ROOT, 'test', 'variants', 'run.py'), module];
-    const python = fromEnvironment('ATTNSCOPE_PYTHON');
     const { stdout, stderr } = await promisify(execFile)(python, args, { env });
     if (stderr.includes('Traceback')) console.error(stderr);
-    ran = JSON.parse(stdout);
+    ran = JSON.parse(stdout.trim().split('\n').at(-1)!);
   });
   return async (name: string) => {
     const { pid, status } = ran[`${module}.${name}`];
@@ -44,7 +48,7 @@ export function runsOf(module: string, settings: Record<string, string>) {
 
 /** The place of the line that ends in this comment. */
 export function marked(file: string, comment: string) {
-  const lines = readFileSync(join(here, file), 'utf8').split('\n');
+  const lines = readFileSync(file, 'utf8').split('\n');
   const line = lines.findIndex((text) => text.endsWith(`# ${comment}`)) + 1;
-  return { file: join(here, file), line };
+  return { file, line };
 }

@@ -1,0 +1,116 @@
+/** A long run, a launch.json and a CUDA script, in the installed VSIX. */
+import { existsSync, mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import type { FrameLocator, Page } from 'playwright-core';
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { type Editor, startEditor } from '../support/code-server';
+import { fromEnvironment, ROOT, scratchFolder, writeFiles } from '../support/files';
+import { agreeToRun, lens, notification, openFile, runCommand, webview } from '../support/workbench';
+
+/** Its scores climb for as long as a file tells them to, so the test sets the pace. */
+const CLIMBING = `import os, sys, time
+import torch
+from torch import nn
+
+torch.manual_seed(0)
+layers = nn.ModuleList(nn.MultiheadAttention(32, 2, batch_first=True) for _ in range(2))
+optimizer = torch.optim.SGD(layers.parameters(), 0)
+gain, top = 1.0, float(sys.argv[1])
+while True:
+    if os.path.exists(os.environ["SWITCH"]):
+        gain = min(gain * 1.02, top)
+    x = torch.randn(2, 16, 32)
+    x = layers[0](x, x, x, need_weights=False)[0] + x
+    x = layers[1](gain * x, gain * x, x, need_weights=False)[0]
+    optimizer.zero_grad()
+    x.square().mean().backward()
+    optimizer.step()
+    time.sleep(0.02)
+`;
+const ON_CUDA = `import torch
+from torch import nn
+
+layer = nn.TransformerEncoderLayer(32, 2, 32, 0.0, batch_first=True).cuda()
+model = torch.compile(layer, backend="aot_eager")
+with torch.autocast("cuda", torch.bfloat16):
+    loss = model(torch.randn(2, 16, 32, device="cuda")).sin().mean()
+loss.backward()
+`;
+const LAUNCH = `{
+  // As the Python extension writes it, comments and all.
+  "configurations": [{
+    "name": "Climb", "type": "debugpy", "request": "launch", "program": "climb.py",
+    "args": ["110"], "env": {"SWITCH": "\${workspaceFolder}/go"},
+  }]
+}`;
+
+const SCREENSHOTS = join(ROOT, '.tools', 'screenshots');
+const scratch = scratchFolder();
+const workspace = join(scratch.path, 'run');
+let editor: Editor;
+let page: Page;
+let view: FrameLocator;
+
+beforeAll(async () => {
+  writeFiles(workspace, { 'climb.py': CLIMBING, 'cuda.py': ON_CUDA, '.vscode/launch.json': LAUNCH });
+  const settings = {
+    'attnscope.pythonPath': fromEnvironment('ATTNSCOPE_PYTHON'),
+    'workbench.colorTheme': 'Default Dark Modern',
+  };
+  editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX')], settings });
+  page = editor.page;
+  view = webview(page);
+  await editor.open(workspace);
+  mkdirSync(SCREENSHOTS, { recursive: true });
+});
+
+afterAll(async () => {
+  await editor?.close();
+  scratch.remove();
+});
+
+const stepShown = async () =>
+  Number(/step (\d+)/.exec(await view.locator('.chart figcaption').last().innerText())?.[1]);
+
+test('the lens starts a watch as launch.json says, and the chart moves on', async () => {
+  await openFile(page, 'climb.py');
+  await lens(page, 'Watch until it fails').click();
+  expect(await agreeToRun(page)).toContain('until it ends or fails');
+  await view.locator('h1', { hasText: /No fault found in \d+ steps so far/ }).waitFor();
+  const first = await stepShown();
+  await expect.poll(stepShown).toBeGreaterThan(first);
+  await page.screenshot({ path: join(SCREENSHOTS, 'watch-running.png') });
+});
+
+test('it warns while scores climb, and Stop gives the report', async () => {
+  writeFiles(workspace, { go: '' });
+  await notification(page, 'scores are climbing').waitFor();
+  await view.locator('.card', { hasText: 'scores are climbing' }).waitFor();
+  await page.screenshot({ path: join(SCREENSHOTS, 'watch-climbing.png') });
+  await lens(page, 'Stop').last().click();
+  await lens(page, 'Watch until it fails').waitFor();
+  await view.locator('canvas').waitFor();
+});
+
+test('its capture can be saved out of the store', async () => {
+  await runCommand(page, 'Attnscope: Save Capture As');
+  const input = page.locator('.quick-input-box input');
+  await expect.poll(() => input.inputValue()).toContain('capture-');
+  await input.fill(join(workspace, 'saved'));
+  await input.press('Enter');
+  await expect.poll(() => existsSync(join(workspace, 'saved', 'manifest.json'))).toBe(true);
+});
+
+test('a CUDA script is offered the CPU, and a compiled one the comparison', async () => {
+  await runCommand(page, 'View: Close All Editor Groups');
+  await openFile(page, 'cuda.py');
+  await lens(page, 'Check backward pass').last().click();
+  await notification(page, 'needs CUDA').getByRole('button', { name: 'Run on the CPU' }).click();
+  await page.locator('.quick-input-list .monaco-list-row', { hasText: 'A100' }).click();
+  await lens(page, /run on the CPU in place of CUDA; eager stand-ins/).waitFor();
+  await notification(page, 'Eager stand-ins').getByRole('button', { name: 'Compare' }).click();
+  await lens(page, /run on the CPU in place of CUDA$/).click();
+  await view.locator('footer', { hasText: 'agrees with its stand-in' }).waitFor();
+  await view.locator('footer').scrollIntoViewIfNeeded();
+  await page.screenshot({ path: join(SCREENSHOTS, 'on-cpu.png') });
+});

@@ -1,0 +1,73 @@
+import { join } from 'node:path';
+import { afterAll, expect, test } from 'vitest';
+import { planLaunch } from '../../extension/editor/launch-plan';
+import { scratchFolder, writeFiles } from '../support/files';
+
+const scratch = scratchFolder();
+afterAll(scratch.remove);
+const workspace = writeFiles(scratch.path, { '.env': '\uFEFFA="from file"\r\n# B=1\r\nexport C=3\r\n' });
+const [script, python] = [join(workspace, 'src', 'train.py'), join(workspace, 'venv', 'python')];
+
+const plan = (settings: object, ...entries: object[]) =>
+  planLaunch({
+    ...{ script, python, workspace, settings },
+    configurations: entries.map((entry) => ({ type: 'debugpy', name: 'Train', ...entry })),
+  });
+
+test('with nothing set, the script runs alone in the workspace folder', () => {
+  const other = { program: 'other.py', args: ['src/train.py'] };
+  expect(plan({}, other, { program: '${file}', args: ['x'] }, { type: 'node' })).toEqual({
+    target: { python, script, args: [] },
+    cwd: workspace,
+    env: {},
+  });
+});
+
+test('an entry of launch.json gives arguments, folder and environment', () => {
+  const entry = {
+    program: '${workspaceFolder}/src/train.py',
+    args: '--name "a b; $(c)" out=${fileBasenameNoExtension} lr=${optim.lr}',
+    cwd: '${workspaceFolder}/src',
+    envFile: '${workspaceFolder}/.env',
+    env: { C: 4, D: null },
+  };
+  expect(plan({}, entry)).toEqual({
+    target: { python, script, args: ['--name', 'a b; $(c)', 'out=train', 'lr=${optim.lr}'] },
+    cwd: join(workspace, 'src'),
+    env: { A: 'from file', C: '4', D: null },
+    configuration: 'Train',
+  });
+  expect(plan({ args: ['own'], cwd: '.', env: { A: 'own' } }, entry)).toMatchObject({
+    target: { args: ['own'] },
+    cwd: workspace,
+    env: { A: 'own', C: '4' },
+  });
+});
+
+test.each([
+  [{ module: 'src.train' }, [python, '-m', 'src.train']],
+  [
+    { module: 'torch.distributed.run', args: ['--nproc-per-node', 2, 'src/train.py'] },
+    [python, '-m', 'torch.distributed.run', '--nproc-per-node', '2', 'src/train.py'],
+  ],
+  [{ module: 'pytest', args: ['src/train.py::test'] }, [python, '-m', 'pytest', 'src/train.py::test']],
+  [{ program: 'src/train.py', pythonArgs: ['-O'] }, [python, '-O', script]],
+])('%j is followed', (entry, command) => {
+  expect(plan({}, entry).target).toEqual({ command });
+});
+
+test('a launcher is looked for beside the interpreter', () => {
+  const { target, env } = plan({ launcher: 'torchrun --nproc-per-node=2', args: ['a'] });
+  expect(target).toEqual({ command: ['torchrun', '--nproc-per-node=2', script, 'a'] });
+  expect(env?.PATH?.startsWith(join(workspace, 'venv'))).toBe(true);
+});
+
+test.each([
+  [{ launchConfiguration: 'Gone' }, {}, 'no such Python entry'],
+  [{ launchConfiguration: 'Train' }, { args: '${command:pickArgs}' }, 'cannot fill in'],
+  [{ launchConfiguration: 'Train' }, { envFile: 'missing' }, 'envFile'],
+  [{ launchConfiguration: 'Train' }, { env: ['A'] }, '"Train".env cannot be used'],
+  [{ args: 3 }, {}, 'attnscope.args cannot be used'],
+])('%j with %j is refused', (settings, entry, message) => {
+  expect(() => plan(settings, entry)).toThrow(message);
+});

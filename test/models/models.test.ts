@@ -1,0 +1,38 @@
+import { join } from 'node:path';
+import { describe, expect, test } from 'vitest';
+import { fromEnvironment } from '../support/files';
+import { marked, runsOf } from '../support/runs';
+
+const FILE = join(import.meta.dirname, 'finetune.py');
+const SITES: Record<string, number> = { gpt: 6, bert: 6, t5: 18 };
+const FAULTS: Record<string, object> = {
+  forward: { code: 'nonfinite-input', ...marked(FILE, 'logs'), evidence: { step: 4 } },
+  backward: { code: 'nonfinite-grad', ...marked(FILE, 'roots'), evidence: { step: 4 } },
+};
+
+const newest = { PYTHONPATH: fromEnvironment('ATTNSCOPE_TRANSFORMERS') };
+const oldest = {
+  ATTNSCOPE_PYTHON: fromEnvironment('ATTNSCOPE_OLDEST_PYTHON'),
+  PYTHONPATH: fromEnvironment('ATTNSCOPE_OLDEST_TRANSFORMERS'),
+};
+const watching = { ATTNSCOPE_WATCH: '1' };
+
+describe.each([
+  ['check', newest, 'gpt bert t5 bert_forward'],
+  ['watch', { ...newest, ...watching }, 'gpt_backward bert t5_forward'],
+  ['check on the oldest torch', oldest, 'gpt_forward'],
+  ['watch on the oldest torch', { ...oldest, ...watching }, 'bert_backward t5'],
+])('%s', (_, settings, runs) => {
+  const run = runsOf(FILE, { ...settings, RUNS: runs });
+
+  test.each(runs.split(' '))('%s', async (name) => {
+    const [model, fault] = name.split('_');
+    const { report } = await run(`${fault ? 'faulty' : 'healthy'}_${name}`);
+    const alarms = report.findings.filter(({ severity }) => severity !== 'note');
+    expect([report.problem, alarms]).toMatchObject([undefined, fault ? [FAULTS[fault]] : []]);
+    expect(report.coverage.sites.map(({ compared }) => compared)).toEqual(
+      Array(SITES[model]).fill('gradients'),
+    );
+    expect(new Set(report.calls.map(({ file }) => file))).toEqual(new Set([FILE]));
+  });
+});
