@@ -18,13 +18,12 @@ export class TracedAxes {
     });
   }
 
-  /** With a mixed axis replaced by those that were mixed, which are older than it. */
+  /** With a mixed axis replaced by those that were mixed. Each comes once, by however many paths. */
   leavesOf(dim: Dim): Axis[] {
-    return this.of(dim).flatMap((axis) =>
-      axis.kind === 'mixed'
-        ? this.leavesOf(axis.parts.filter((part) => part.axis < axis.id))
-        : [axis],
-    );
+    const reached = new Set(this.of(dim));
+    for (const { kind, parts } of reached)
+      if (kind === 'mixed') for (const part of this.of(parts)) reached.add(part);
+    return [...reached].filter(({ kind }) => kind !== 'mixed');
   }
 
   size(dim: Dim): number {
@@ -55,7 +54,7 @@ export class TracedAxes {
    * `outer` for the other: `inner` has one's length, but holds some of each.
    */
   swapIn(inner: Dim, outer: Dim): Axis | undefined {
-    const leaves = [...new Set(this.leavesOf(inner))];
+    const leaves = this.leavesOf(inner);
     const rest = outer.filter((piece) => !this.isFeatures(this.of([piece])[0]));
     if (leaves.length !== 2 || leaves.some(({ kind }) => kind !== 'data')) return undefined;
     if (!leaves.some(({ position }) => position === 0)) return undefined;

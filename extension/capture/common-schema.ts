@@ -1,9 +1,37 @@
 /** The parts that several events of the capture format share. */
 import * as z from 'zod';
 
-export const count = z.int().nonnegative();
+const LONGEST_TEXT = 4096;
+const MOST_AXES = 64;
+const MOST_ITEMS = 256;
 
-export const location = z.object({ file: z.string(), line: count, text: z.string() });
+/** Parsing stops at an issue that aborts. */
+const abort = true;
+export const integer = z.int({ abort });
+export const count = integer.nonnegative({ abort });
+
+export function list<Item extends z.ZodType>(item: Item, most = MOST_ITEMS): z.ZodArray<Item> {
+  return z.array(item).max(most, { abort });
+}
+
+export function record<Value extends z.ZodType>(value: Value): z.ZodRecord<typeof name, Value> {
+  return z
+    .record(name, value)
+    .refine((fields) => Object.keys(fields).length <= MOST_ITEMS, 'too many fields');
+}
+
+/** One number for each axis of a tensor. */
+export const byAxis = list(count, MOST_AXES);
+
+/** Cut and not refused, since a script can really make one that long. */
+export const text = z.string().overwrite((value) => value.slice(0, LONGEST_TEXT));
+
+/** Shown within a line, which it must neither break nor reorder. */
+export const name = text.overwrite((value) =>
+  value.replace(/[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu, ' '),
+);
+
+export const location = z.object({ file: name, line: count, text: name });
 
 export const slopes = z.partialRecord(
   z.enum(['dq', 'dk', 'dv']),

@@ -1,5 +1,4 @@
 import { join } from 'node:path';
-import * as z from 'zod';
 import {
   type Call,
   type CallLayout,
@@ -9,29 +8,14 @@ import {
   type Site,
 } from './capture';
 import type { Flight, History } from './run-schema';
-import { type CaptureEvent, type EventOf, eventSchema, ROLES } from './schema';
+import { type CaptureEvent, type EventOf, ROLES } from './schema';
+
+export { parseJson } from './json';
 
 export const EVENTS_FILE = 'events.jsonl';
 
-/** A last line with no newline was cut off by a crash, or is still being written. */
-export function parseEvents(text: string, file: string): CaptureEvent[] {
-  return text
-    .split('\n')
-    .slice(0, -1)
-    .flatMap((line, index) =>
-      line.trim() ? [parseJson(eventSchema, line, `${file}, line ${index + 1}`)] : [],
-    );
-}
-
-export function parseJson<T>(schema: z.ZodType<T>, text: string, where: string): T {
-  try {
-    return schema.parse(JSON.parse(text));
-  } catch (error) {
-    const issue = error instanceof z.ZodError ? error.issues[0] : undefined;
-    const cause = issue ? `${issue.path.join('.')}: ${issue.message}` : 'not valid JSON';
-    throw new CaptureError(`${where} is damaged (${cause}).`);
-  }
-}
+/** Of one layout, however many events add to it. */
+const MOST_TENSORS = 256;
 
 export function newProcess(): Process {
   return {
@@ -49,9 +33,12 @@ export function newProcess(): Process {
   };
 }
 
-/** Adds one process's events to a capture. Its site and call ids are renumbered to be unique. */
+/**
+ * Adds one process's events, each with its line's number, to a capture. Its site and call ids are
+ * renumbered to be unique.
+ */
 export function foldEvents(
-  events: CaptureEvent[],
+  events: Iterable<[number, CaptureEvent]>,
   folder: string,
   capture: Capture,
   { history, flight }: { history?: History | undefined; flight?: Flight | undefined } = {},
@@ -69,7 +56,7 @@ export function foldEvents(
 
   const wholeOf = ({ cut }: Call): Call | undefined => calls.get(cut?.of ?? -1);
 
-  events.forEach((event, time) => {
+  for (const [time, event] of events) {
     switch (event.event) {
       case 'start':
         process.python = event.python;
@@ -129,6 +116,8 @@ export function foldEvents(
       case 'recovered': {
         const call = known(calls, event.call);
         Object.assign(call.tensors, event.tensors);
+        // The new values may never follow, and the old ones do not lie as these facts say.
+        for (const role of ROLES) if (event.tensors[role]) call.stored[role] = undefined;
         call.scale = event.scale ?? call.scale;
         call.isOpaque = event.isOpaque;
         if (event.softCap) call.variant = { ...call.variant, softCap: event.softCap };
@@ -216,7 +205,7 @@ export function foldEvents(
         process.exception = event.exception;
         break;
     }
-  });
+  }
   // These are written apart from the log, and may name a site that it was too late for.
   for (const { site: id, ...watched } of history?.sites ?? []) {
     const site = sites.get(id);
@@ -243,7 +232,7 @@ function standFor(part: Call, whole: Call): void {
 /** A later backward's gradient takes the place of the first's. */
 function extend(layout: CallLayout, { tensors, trials }: EventOf<'layout'>): void {
   const kept = layout.tensors.filter(({ name }) => tensors.every((added) => added.name !== name));
-  layout.tensors = [...kept, ...tensors];
+  layout.tensors = [...kept, ...tensors].slice(0, MOST_TENSORS);
   layout.trials = trials ?? layout.trials;
 }
 

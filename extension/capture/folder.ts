@@ -1,11 +1,16 @@
-import { existsSync, readdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { existsSync, opendirSync, readdirSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import * as z from 'zod';
 import { type Capture, CaptureError } from './capture';
-import { EVENTS_FILE, foldEvents, parseEvents, parseJson } from './events';
+import { EVENTS_FILE, foldEvents } from './events';
+import { entryAt, reading, readText } from './files';
+import { parseJson } from './json';
+import { MOST, pastLimit } from './limits';
+import { LogReader } from './log-reader';
 import { type Flight, flightSchema, type History, historySchema } from './run-schema';
 import { safetensorsSource } from './safetensors';
 import { FORMAT, FORMAT_VERSION, type Manifest, manifestSchema } from './schema';
+import { validateCalls } from './validation';
 
 const MANIFEST_FILE = 'manifest.json';
 const HISTORY_FILE = 'history.json';
@@ -18,61 +23,103 @@ export function writeManifest(path: string, run: Omit<Manifest, 'format' | 'vers
   renameSync(`${file}.new`, file);
 }
 
-function isCapture(path: string): boolean {
-  return existsSync(join(path, MANIFEST_FILE));
-}
-
 /** The folders of the processes that have begun a log. */
 export function processFolders(path: string): string[] {
   const parent = join(path, 'processes');
   if (!existsSync(parent)) return [];
   return readdirSync(parent)
-    .sort((a, b) => a.localeCompare(b, 'en', { numeric: true }))
+    .filter((name) => !isStray(name))
+    .sort(new Intl.Collator('en', { numeric: true }).compare)
     .map((name) => join(parent, name))
     .filter((folder) => existsSync(join(folder, EVENTS_FILE)));
 }
 
+/** As file managers and archivers leave them. */
+function isStray(name: string): boolean {
+  return name.startsWith('.');
+}
+
 export function readCapture(path: string): Capture {
-  if (!isCapture(path)) {
-    throw new CaptureError(`${path} is not a capture: there is no ${MANIFEST_FILE} in it.`);
-  }
-  const manifest = readManifest(join(path, MANIFEST_FILE));
   const capture: Capture = {
     path,
-    manifest,
+    manifest: readManifest(path),
     processes: [],
     sites: [],
     calls: [],
     layouts: [],
     source: safetensorsSource,
   };
-  for (const folder of processFolders(path)) {
-    const file = join(folder, EVENTS_FILE);
-    foldEvents(parseEvents(readText(file), file), folder, capture, {
+  const logs = new LogReader(capture);
+  for (const { folder, logBytes } of listProcesses(path)) {
+    const [file, firstCall] = [join(folder, EVENTS_FILE), capture.calls.length];
+    foldEvents(logs.eventsIn(file, logBytes), folder, capture, {
       history: readHistory(folder),
       flight: readFlight(folder),
     });
+    validateCalls(capture.calls.slice(firstCall), file);
   }
   return capture;
 }
 
+/** All the sizes are added up first, so that too large a capture is refused unread. */
+function listProcesses(path: string): { folder: string; logBytes: number }[] {
+  const parent = join(path, 'processes');
+  if (!entryAt(parent, 'folder')) return [];
+  reading(parent, () => {
+    requireOrdinaryEntries(parent);
+  });
+  let total = 0;
+  const add = (file: string): number => {
+    const bytes = entryAt(file, 'file')?.size ?? 0;
+    total += bytes;
+    if (total > MOST.textBytes)
+      throw pastLimit(`With ${file}, the text of this capture`, MOST.textBytes, 'bytes');
+    return bytes;
+  };
+  return processFolders(path).map((folder) => {
+    for (const name of [HISTORY_FILE, FLIGHT_FILE]) add(join(folder, name));
+    return { folder, logBytes: add(join(folder, EVENTS_FILE)) };
+  });
+}
+
+function requireOrdinaryEntries(parent: string): void {
+  const entries = opendirSync(parent);
+  try {
+    for (let count = 1, entry; (entry = entries.readSync()); count++) {
+      if (count > MOST.processes) throw pastLimit(parent, MOST.processes, 'entries');
+      if (entry.isFile() || isStray(entry.name)) continue;
+      const folder = join(parent, entry.name);
+      // A log that cannot be reached would otherwise pass for one that was never begun.
+      if (entryAt(folder, 'folder')) entryAt(join(folder, EVENTS_FILE), 'file');
+    }
+  } finally {
+    entries.closeSync();
+  }
+}
+
 export function readHistory(folder: string): History | undefined {
   const file = join(folder, HISTORY_FILE);
-  return existsSync(file) ? parseJson(historySchema, readText(file), file) : undefined;
+  const text = readText(file, MOST.historyBytes);
+  // A full disk leaves it empty.
+  return text ? parseJson(historySchema, text, file, MOST.historyParts) : undefined;
 }
 
 /** It is overwritten in place, so a kill or a reader can catch it empty or half written. */
 function readFlight(folder: string): Flight | undefined {
   const file = join(folder, FLIGHT_FILE);
+  const text = readText(file, MOST.flightBytes) ?? '';
   try {
-    return parseJson(flightSchema, readText(file), file);
+    return parseJson(flightSchema, text, file);
   } catch {
     return undefined;
   }
 }
 
-function readManifest(file: string): Manifest {
-  const text = readText(file);
+export function readManifest(path: string): Manifest {
+  const file = join(path, MANIFEST_FILE);
+  const text = existsSync(file) ? readText(file, MOST.manifestBytes) : undefined;
+  if (text === undefined)
+    throw new CaptureError(`${path} is not a capture: there is no ${MANIFEST_FILE} in it.`);
   const { version } = parseJson(
     z.object({ format: z.literal(FORMAT), version: z.int() }),
     text,
@@ -84,8 +131,4 @@ function readManifest(file: string): Manifest {
     );
   }
   return parseJson(manifestSchema, text, file);
-}
-
-function readText(file: string): string {
-  return new TextDecoder().decode(readFileSync(file));
 }

@@ -1,13 +1,13 @@
 /** What the probe records of how a call was written, and of where its tensors came from. */
 import * as z from 'zod';
 import { FLOAT_DTYPES } from '../model/precision';
-import { count, location } from './common-schema';
+import { byAxis, count, integer, list, location, name } from './common-schema';
 
 export const variant = z.object({
   corner: z.enum(['top-left', 'bottom-right']).optional(),
   window: z.object({ before: count, after: count }).optional(),
   softCap: z.number().optional(),
-  packing: z.object({ queryOffsets: z.array(z.int()), keyOffsets: z.array(z.int()) }).optional(),
+  packing: z.object({ queryOffsets: z.array(integer), keyOffsets: z.array(integer) }).optional(),
   alibiSlopes: z.array(z.number()).optional(),
 });
 
@@ -17,7 +17,7 @@ const term = z.object({
   how: z.enum(['add', 'fill', 'zero', 'discarded']),
   value: z.union([
     z.number(),
-    z.enum(['inf', '-inf', 'nan']).transform((name) => INFINITIES[name]),
+    z.enum(['inf', '-inf', 'nan']).transform((word) => INFINITIES[word]),
   ]),
   isLearned: z.boolean(),
   location: location.optional(),
@@ -34,10 +34,10 @@ export const written = z.object({
   shift: z.enum(['row', 'global']).optional(),
   exponent: z.number().optional(),
   over: z.enum(['keys', 'queries', 'misaligned', 'other']),
-  alteredBy: z.string().optional(),
+  alteredBy: name.optional(),
   detachedAt: location.optional(),
   dropoutAt: location.optional(),
-  terms: z.array(term).max(4),
+  terms: list(term, 4),
 });
 
 export const declared = z.object({
@@ -45,12 +45,12 @@ export const declared = z.object({
   scale: z.number().optional(),
   innerDtype: z.enum(FLOAT_DTYPES).optional(),
   takesTensors: z.boolean(),
-  integers: z.array(z.number()),
+  integers: list(z.number(), 4096),
   forward: location.optional(),
   backward: location.optional(),
 });
 
-const dim = z.array(z.object({ axis: count, size: count }));
+const dim = list(z.object({ axis: count, size: count }));
 
 const axis = z.object({
   id: count,
@@ -60,21 +60,21 @@ const axis = z.object({
   position: z.int(),
   rank: count,
   parts: dim,
-  cues: z.array(z.object({ cue: z.string(), location: location.optional() })),
+  cues: list(z.object({ cue: name, location: location.optional() })),
 });
 
 const view = z.object({
-  operation: z.string(),
+  operation: name,
   location: location.optional(),
-  shape: z.array(count),
-  dims: z.array(dim),
+  shape: byAxis,
+  dims: list(dim),
 });
 
 const input = z.object({
-  leading: z.array(dim),
+  leading: list(dim),
   rows: dim,
   columns: dim,
-  views: z.array(view),
+  views: list(view),
   isBuffer: z.boolean(),
 });
 
@@ -82,8 +82,8 @@ export const provenance = z.object({
   event: z.literal('provenance'),
   call: count,
   inputs: z.partialRecord(z.enum(['q', 'k', 'v']), input),
-  output: z.object({ columns: dim, views: z.array(view) }).optional(),
-  axes: z.array(axis),
+  output: z.object({ columns: dim, views: list(view) }).optional(),
+  axes: list(axis, 4096),
   maskMadeAt: location.optional(),
   sumsOverKeys: z.boolean().optional(),
 });

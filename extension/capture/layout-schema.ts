@@ -1,13 +1,13 @@
 /** What the probe records of where a call's tensors lay, in the script's own axis order. */
 import * as z from 'zod';
-import { count, location, slopes } from './common-schema';
+import { byAxis, count, integer, list, location, name, slopes, text } from './common-schema';
 
 const packing = z
   .object({
     kind: z.enum(['strided', 'jagged', 'cu_seqlens']),
     bufferSize: count,
-    starts: z.array(z.int()).min(1),
-    sizes: z.array(z.int()),
+    starts: z.array(integer).min(1),
+    sizes: z.array(integer),
     lengths: z.array(count).optional(),
     maxSeqlen: z.int().optional(),
     isContiguous: z.boolean().optional(),
@@ -20,11 +20,11 @@ const packing = z
 
 const step = z
   .object({
-    operation: z.string(),
+    operation: name,
     location: location.optional(),
-    dtype: z.string(),
-    shape: z.array(count),
-    strides: z.array(count),
+    dtype: name,
+    shape: byAxis,
+    strides: byAxis,
     storageOffset: count,
     storageSize: count,
     isView: z.boolean(),
@@ -34,16 +34,16 @@ const step = z
   .refine(({ shape, strides }) => shape.length === strides.length, 'one stride per axis');
 
 const trial = z.object({
-  change: z.string(),
-  tensors: z.array(z.string()).optional(),
-  raised: z.string().optional(),
+  change: name,
+  tensors: list(name).optional(),
+  raised: text.optional(),
   nonfinite: z.boolean().optional(),
   difference: z.number().optional(),
   error: z.number().optional(),
   slopes: slopes.optional(),
 });
 
-const offsets = z.object({ name: z.string(), packing, location: location.optional() });
+const offsets = z.object({ name, packing, location: location.optional() });
 
 export const layout = z.object({
   event: z.literal('layout'),
@@ -51,23 +51,23 @@ export const layout = z.object({
   site: count,
   call: count.optional(),
   step: count,
-  tensors: z.array(
+  tensors: list(
     z.object({
-      name: z.string(),
-      axes: z.array(z.string()).optional(),
-      steps: z.array(step).min(1),
+      name,
+      axes: list(name).optional(),
+      steps: list(step).min(1),
     }),
   ),
   offsets: z.partialRecord(z.enum(['q', 'k']), offsets).optional(),
-  trials: z.array(trial).optional(),
+  trials: list(trial).optional(),
   misread: z.object({ location: location.optional(), error: z.number() }).optional(),
 });
 
 export const environment = z.object({
   event: z.literal('environment'),
-  flashAttn: z.string().optional(),
-  xformers: z.string().optional(),
-  gpu: z.object({ name: z.string(), target: z.string() }).optional(),
+  flashAttn: name.optional(),
+  xformers: name.optional(),
+  gpu: z.object({ name, target: name }).optional(),
 });
 
 export type Trial = z.infer<typeof trial>;

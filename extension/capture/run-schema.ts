@@ -1,6 +1,6 @@
 /** What a process says of its run as a whole: its rank, its history, and what it was doing. */
 import * as z from 'zod';
-import { count, location } from './common-schema';
+import { byAxis, count, list, location, name, text } from './common-schema';
 
 export const REDIRECTIONS = [
   'device',
@@ -14,7 +14,7 @@ export const REDIRECTIONS = [
 /** The part of a call that was kept, where the whole was too large. */
 export const cut = z.object({
   /** Of the whole call's q. */
-  shape: z.array(count),
+  shape: byAxis,
   sample: count,
   head: count,
   /** The whole call, where that was logged too. */
@@ -23,7 +23,7 @@ export const cut = z.object({
 
 const difference = z.object({
   of: z.enum(['output', 'gradient']),
-  name: z.string(),
+  name,
   /** Relative to the eager result. Absent where only the compiled one is NaN or Inf. */
   error: z.number().optional(),
   /** How far the eager result moves when weights and inputs move by one rounding. */
@@ -32,18 +32,18 @@ const difference = z.object({
 
 export const compared = z.object({
   event: z.literal('compared'),
-  name: z.string(),
+  name,
   location: location.optional(),
   step: count,
   skipped: z.enum(['ranks', 'trains', 'no-gradient', 'random', 'nonfinite', 'raised']).optional(),
-  raised: z.string().optional(),
+  raised: text.optional(),
   tensors: count.optional(),
   /** The largest, against their noise. */
   differences: z.array(difference).optional(),
 });
 
 /** Step and value. Null is NaN or Inf. */
-const series = z.array(z.tuple([count, z.number().nullable()]));
+const series = list(z.tuple([count, z.number().nullable()]), 2 ** 14);
 
 export const historySchema = z.object({
   steps: count,
@@ -57,7 +57,7 @@ export const flightSchema = z.object({
   site: count.optional(),
   phase: z.enum(['forward', 'backward']).optional(),
   /** Why the log could no longer be written. */
-  lost: z.string().optional(),
+  lost: name.optional(),
 });
 
 export type Cut = z.infer<typeof cut>;

@@ -1,23 +1,24 @@
 import {
   closeSync,
-  fstatSync,
   openSync,
   readSync,
   renameSync,
   rmSync,
+  statSync,
   writeFileSync,
 } from 'node:fs';
 import { Float16Array } from '@petamoriken/float16';
 import * as z from 'zod';
-import { messageOf } from '../model/format';
 import type { Floats } from '../model/matrix';
-import { CaptureError, type Runs, type StoredTensor, type TensorSource } from './capture';
-import { parseJson } from './events';
+import type { Runs, StoredTensor, TensorSource } from './capture';
+import { count } from './common-schema';
+import { kindOf, reading } from './files';
+import { parseJson } from './json';
+import { pastLimit } from './limits';
 import type { TensorFacts } from './schema';
 
 const LARGEST_HEADER = 2 ** 24;
 
-const count = z.int().nonnegative();
 const entrySchema = z.object({
   dtype: z.string(),
   shape: z.array(count),
@@ -69,8 +70,8 @@ export const ENCODINGS: Record<StoredDtype, Encoding> = {
   },
 };
 
-export function readHeader(path: string): Header {
-  return withFile(path, (header) => header);
+export function readHeader(path: string, mostBytes?: number): Header {
+  return withFile(path, (header) => header, mostBytes);
 }
 
 /** Reads only the bytes asked for, so that memory follows one head and not the file. */
@@ -126,11 +127,9 @@ export function writeFloat32(
 function withFile<T>(
   path: string,
   use: (header: Header, readData: (at: number, into: Uint8Array) => void) => T,
+  mostHeaderBytes = LARGEST_HEADER,
 ): T {
-  let file: number | undefined;
-  try {
-    const opened = (file = openSync(path, 'r'));
-    const { size } = fstatSync(opened);
+  return withOpened(path, (opened, size) => {
     const read = (at: number, into: Uint8Array, where = ' in its header'): Uint8Array => {
       if (at + into.length > size) throw new Error(`it is cut short${where}`);
       // One read gives at most 2 GiB.
@@ -145,15 +144,26 @@ function withFile<T>(
         'it does not start as a safetensors file does; write it with safetensors.torch.save_file',
       );
     }
+    if (length > mostHeaderBytes)
+      throw pastLimit(`The header of ${path}`, mostHeaderBytes, 'bytes');
     const text = new TextDecoder().decode(read(8, new Uint8Array(length)));
     const entries = parseJson(headerSchema, text, `The header of ${path}`);
     return use({ entries, dataBytes: size - 8 - length }, (at, into) =>
       read(8 + length + at, into, ''),
     );
-  } catch (error) {
-    if (error instanceof CaptureError) throw error;
-    throw new CaptureError(`${path} cannot be read: ${messageOf(error)}.`);
-  } finally {
-    if (file !== undefined) closeSync(file);
-  }
+  });
+}
+
+function withOpened<T>(path: string, use: (file: number, size: number) => T): T {
+  return reading(path, () => {
+    const stats = statSync(path);
+    // Opening a pipe waits for a writer.
+    if (!stats.isFile()) throw new Error(`it is a ${kindOf(stats)}`);
+    const file = openSync(path, 'r');
+    try {
+      return use(file, stats.size);
+    } finally {
+      closeSync(file);
+    }
+  });
 }

@@ -1,7 +1,7 @@
 /** The capture format, as docs/capture-format.md describes it. Unknown fields are ignored. */
 import * as z from 'zod';
 import { FLOAT_DTYPES } from '../model/precision';
-import { count, location, slopes } from './common-schema';
+import { byAxis, count, list, location, name, slopes, text } from './common-schema';
 import { declared, provenance, variant, written } from './intent-schema';
 import { environment, layout } from './layout-schema';
 import { compared, cut, REDIRECTIONS } from './run-schema';
@@ -13,32 +13,35 @@ export const FORMAT_VERSION = 1;
 export const manifestSchema = z.object({
   format: z.literal(FORMAT),
   version: z.int(),
-  command: z.array(z.string()),
-  cwd: z.string(),
+  command: z.array(name),
+  cwd: name,
   /** The probe wrote it, and nothing waits for the script, so there will be no `exit`. */
   standalone: z.boolean().optional(),
   /** The user ended a watch. */
   halted: z.boolean().optional(),
   /** Absent while the script runs, and after a cancelled check. */
-  exit: z.object({ code: z.int().nullable(), signal: z.string().nullable() }).optional(),
+  exit: z.object({ code: z.int().nullable(), signal: name.nullable() }).optional(),
 });
 
+/** Its last line says the most. */
+const traceback = z.string().overwrite((value) => value.slice(-4096));
+
 const exception = z.object({
-  type: z.string(),
-  message: z.string(),
+  type: name,
+  message: text,
   location: location.optional(),
-  missingModule: z.string().optional(),
+  missingModule: name.optional(),
 });
 
 const tensor = z
   .object({
     dtype: z.enum([...FLOAT_DTYPES, 'bool']),
-    shape: z.array(count),
-    strides: z.array(count),
+    shape: byAxis,
+    strides: byAxis,
     storageOffset: count,
     largest: z.number().optional(),
     norm: z.number().optional(),
-    nonfinite: z.object({ nan: count, inf: count, first: z.array(count) }).optional(),
+    nonfinite: z.object({ nan: count, inf: count, first: byAxis }).optional(),
   })
   .refine(({ shape, strides }) => shape.length === strides.length, 'one stride per axis');
 
@@ -64,7 +67,7 @@ export const ROLES = [
 ] as const;
 const role = z.enum(ROLES);
 
-const write = z.object({ operation: z.string(), location: location.optional() });
+const write = z.object({ operation: name, location: location.optional() });
 
 const origin = z.object({
   event: z.literal('origin'),
@@ -72,26 +75,26 @@ const origin = z.object({
   call: count.optional(),
   of: z.enum(['input', 'gradOut', 'attention-weights', 'weights']),
   kind: z.enum(['birth', 'leaf', 'operand', 'result', 'backward', 'incoming']),
-  operation: z.string(),
+  operation: name,
   custom: z.boolean(),
   value: z.enum(['nan', 'inf']),
-  dtype: z.string(),
+  dtype: name,
   location: location.optional(),
-  parameter: z.string().optional(),
+  parameter: name.optional(),
   lossScale: z.number().optional(),
 });
 
 export const eventSchema = z.discriminatedUnion('event', [
   z.object({
     event: z.literal('start'),
-    python: z.string(),
-    pythonVersion: z.string(),
+    python: name,
+    pythonVersion: name,
     watch: z.boolean().optional(),
     isFirst: z.boolean().optional(),
   }),
   z.object({ event: z.literal('rank'), rank: count }),
   z.object({ event: z.literal('redirected'), kind: z.enum(REDIRECTIONS) }),
-  z.object({ event: z.literal('torch'), version: z.string(), unsupported: z.boolean().optional() }),
+  z.object({ event: z.literal('torch'), version: name, unsupported: z.boolean().optional() }),
   z.object({
     event: z.literal('compiled'),
     inductor: compilation.optional(),
@@ -102,8 +105,8 @@ export const eventSchema = z.discriminatedUnion('event', [
   z.object({
     event: z.literal('site'),
     id: count,
-    name: z.string(),
-    module: z.string().optional(),
+    name,
+    module: name.optional(),
     location: location.optional(),
   }),
   z.object({
@@ -126,14 +129,14 @@ export const eventSchema = z.discriminatedUnion('event', [
     site: count,
     step: count,
     kind: z.enum(['sdpa', 'written', 'kernel', 'flex', 'flash-attn', 'xformers']),
-    device: z.string(),
+    device: name,
     scale: z.number(),
     causal: z.boolean(),
     dropout: z.number(),
     grouped: z.boolean().optional(),
-    enabled: z.array(z.string()).optional(),
-    learned: z.array(z.enum(['q', 'k', 'v', 'mask'])).optional(),
-    biasClass: z.string().optional(),
+    enabled: list(name).optional(),
+    learned: list(z.enum(['q', 'k', 'v', 'mask'])).optional(),
+    biasClass: name.optional(),
     deterministic: z.boolean().optional(),
     reducedMatmul: z.boolean(),
     evaluating: z.enum(['own', 'missed']).nullish(),
@@ -155,7 +158,7 @@ export const eventSchema = z.discriminatedUnion('event', [
   z.object({
     event: z.literal('return'),
     call: count,
-    backend: z.string().optional(),
+    backend: name.optional(),
     tensors: z.object({ out: tensor }),
   }),
   z.object({
@@ -181,7 +184,7 @@ export const eventSchema = z.discriminatedUnion('event', [
     step: count,
     phase: z.enum(['forward', 'backward']),
     exception,
-    operation: z.string().optional(),
+    operation: name.optional(),
     location: location.optional(),
     write: write.optional(),
     onMath: z.object({ order: count }).optional(),
@@ -210,9 +213,11 @@ export const eventSchema = z.discriminatedUnion('event', [
   z.object({
     event: z.literal('stored'),
     call: count,
-    reason: z.string(),
-    file: z.string().regex(/^[\w-]+\.safetensors$/),
-    tensors: z.partialRecord(role, z.object({ key: z.string(), start: count })),
+    reason: name,
+    file: z
+      .string()
+      .regex(/^[\w-]{1,200}\.safetensors$/, 'should name a tensor file in the same folder'),
+    tensors: z.partialRecord(role, z.object({ key: name, start: count })),
   }),
   z.object({ event: z.literal('over-budget'), call: count, bytes: count }),
   origin,
@@ -226,7 +231,7 @@ export const eventSchema = z.discriminatedUnion('event', [
   z.object({ event: z.literal('received'), step: count }),
   z.object({ event: z.literal('backward-failed'), exception }),
   z.object({ event: z.literal('stop'), reason: z.enum(['steps', 'nonfinite']) }),
-  z.object({ event: z.literal('probe-error'), message: z.string() }),
+  z.object({ event: z.literal('probe-error'), message: traceback }),
   z.object({ event: z.literal('end'), exception: exception.optional() }),
 ]);
 

@@ -1,6 +1,12 @@
 /** What the probe records of how kernels were tiled and compiled. */
 import * as z from 'zod';
-import { count, location } from './common-schema';
+import { count, list, location, name, record } from './common-schema';
+
+/** Far past what any GPU can launch. The tile model takes a step for each stage. */
+const MOST_STAGES = 256;
+const MOST_WARPS = 1024;
+
+const stages = count.max(MOST_STAGES);
 
 export const compilation = z.object({
   dynamic: z.boolean().optional(),
@@ -8,7 +14,7 @@ export const compilation = z.object({
 });
 
 export const flex = z.object({
-  options: z.record(z.string(), z.union([z.number(), z.boolean(), z.string()])),
+  options: record(z.union([z.number(), z.boolean(), name])),
   blockSize: z.tuple([count, count]).optional(),
   captured: z
     .array(
@@ -21,24 +27,24 @@ export const flex = z.object({
     )
     .optional(),
   compiled: compilation.optional(),
-  autocast: z.string().optional(),
+  autocast: name.optional(),
   unfused: z.boolean().optional(),
 });
 
 export const triton = z.object({
   event: z.literal('triton'),
-  name: z.string(),
+  name,
   step: count,
   location: location.optional(),
   definition: location.optional(),
-  target: z.string(),
-  flex: z.object({ dtype: z.string(), direction: z.enum(['forward', 'backward']) }).optional(),
-  constants: z.record(z.string(), z.number()),
-  stages: count,
-  warps: z.int().positive(),
+  target: name,
+  flex: z.object({ dtype: name, direction: z.enum(['forward', 'backward']) }).optional(),
+  constants: record(z.number()),
+  stages,
+  warps: z.int().positive().max(MOST_WARPS),
   bytes: count.optional(),
   registers: count.optional(),
-  tuned: z.array(z.string()).optional(),
-  overflow: z.object({ resource: z.string(), required: count, limit: count }).optional(),
-  trials: z.array(z.object({ stages: count, bytes: count })).optional(),
+  tuned: list(name).optional(),
+  overflow: z.object({ resource: name, required: count, limit: count }).optional(),
+  trials: list(z.object({ stages, bytes: count })).optional(),
 });

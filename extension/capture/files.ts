@@ -1,0 +1,66 @@
+/** Reads the files of a folder that someone else made: never through a link, and never without end. */
+import { closeSync, lstatSync, openSync, readFileSync, readSync, type Stats } from 'node:fs';
+import { messageOf } from '../model/format';
+import { CaptureError } from './capture';
+import { MOST, pastLimit } from './limits';
+
+const CHUNK_BYTES = 2 ** 20;
+const NEWLINE = 0x0a;
+const decoder = new TextDecoder();
+
+export function reading<T>(path: string, read: () => T): T {
+  try {
+    return read();
+  } catch (error) {
+    if (error instanceof CaptureError) throw error;
+    throw new CaptureError(`${path} cannot be read: ${messageOf(error)}.`);
+  }
+}
+
+/** Undefined where there is nothing. A link could lead anywhere, and a pipe would never end. */
+export function entryAt(path: string, expected: 'file' | 'folder'): Stats | undefined {
+  const stats = reading(path, () => lstatSync(path, { throwIfNoEntry: false }));
+  if (!stats || kindOf(stats) === expected) return stats;
+  throw new CaptureError(`${path} is a ${kindOf(stats)}, but should be a ${expected}.`);
+}
+
+export function kindOf(stats: Stats): string {
+  if (stats.isFile()) return 'file';
+  if (stats.isDirectory()) return 'folder';
+  return stats.isSymbolicLink() ? 'symbolic link' : 'pipe, socket or device';
+}
+
+export function readText(path: string, mostBytes: number): string | undefined {
+  const stats = entryAt(path, 'file');
+  if (stats && stats.size > mostBytes) throw pastLimit(path, mostBytes, 'bytes');
+  return stats && reading(path, () => decoder.decode(readFileSync(path)));
+}
+
+/**
+ * The lines in a file's first `size` bytes, which keeps a log that still grows from being endless.
+ * A last line with no newline was cut off by a crash, or is still being written.
+ */
+export function* linesOf(path: string, size: number): Generator<[number, string]> {
+  const file = reading(path, () => openSync(path, 'r'));
+  try {
+    let [number, length] = [1, 0];
+    let parts: Buffer[] = [];
+    for (let position = 0; position < size; position += CHUNK_BYTES) {
+      const buffer = Buffer.allocUnsafe(Math.min(CHUNK_BYTES, size - position));
+      const filled = reading(path, () => readSync(file, buffer, { position }));
+      for (let start = 0; start < filled;) {
+        const newline = buffer.indexOf(NEWLINE, start);
+        const end = newline < 0 ? filled : Math.min(newline, filled);
+        length += end - start;
+        if (length > MOST.lineBytes)
+          throw pastLimit(`${path}, line ${number},`, MOST.lineBytes, 'bytes');
+        if (end > start) parts.push(buffer.subarray(start, end));
+        if (end === filled) break;
+        yield [number++, length > 0 ? decoder.decode(Buffer.concat(parts)) : ''];
+        [parts, length, start] = [[], 0, end + 1];
+      }
+    }
+  } finally {
+    closeSync(file);
+  }
+}

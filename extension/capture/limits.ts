@@ -1,0 +1,35 @@
+/** The most that the reader takes. docs/captures.md states these. */
+import { CaptureError } from './capture';
+
+const MIB = 2 ** 20;
+
+export const MOST = {
+  manifestBytes: 4 * MIB,
+  lineBytes: 32 * MIB,
+  historyBytes: 64 * MIB,
+  flightBytes: MIB,
+  headerBytes: MIB / 16,
+  /** Of all logs and histories together. */
+  textBytes: 1024 * MIB,
+  /** Lists, objects and fields in one text. Each takes tens of bytes of memory, for two in the file. */
+  parts: 2 ** 18,
+  historyParts: 2 ** 22,
+  processes: 4096,
+  lines: 2 ** 23,
+  sites: 2 ** 16,
+  calls: 2 ** 20,
+  layouts: 2 ** 16,
+  kernels: 1024,
+  tensorFiles: 2 ** 17,
+  /** Of one tensor. A mask is a view, of any size. */
+  elements: 2 ** 44,
+};
+
+export function pastLimit(where: string, most: number, things: string): CaptureError {
+  const amount = things === 'bytes' ? formatBytes(most) : `${most.toLocaleString('en')} ${things}`;
+  return new CaptureError(`${where} is past the limit of ${amount}.`);
+}
+
+function formatBytes(bytes: number): string {
+  return bytes < MIB ? `${bytes / 1024} KiB` : `${(bytes / MIB).toLocaleString('en')} MiB`;
+}
