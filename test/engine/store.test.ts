@@ -1,0 +1,154 @@
+import { execFileSync, fork, type ChildProcess } from 'node:child_process';
+import { once } from 'node:events';
+import * as fs from 'node:fs';
+import { basename, join } from 'node:path';
+import { buildSync } from 'esbuild';
+import { afterAll, afterEach, expect, test, vi } from 'vitest';
+import { writeManifest } from '../../extension/capture/folder';
+import { BYTES_KEPT, CAPTURES_KEPT, createCaptureFolder } from '../../extension/engine/store';
+import { ROOT, scratchFolder } from '../support/files';
+
+const scratch = scratchFolder();
+const started: ChildProcess[] = [];
+afterAll(scratch.remove);
+afterEach(() => {
+  vi.useRealTimers();
+  for (const child of started.splice(0)) child.kill();
+});
+
+/** Makes a folder for each destination, every one at an agreed instant, and stays alive. */
+const CHECKER = join(scratch.path, 'checker.cjs');
+buildSync({
+  ...{ bundle: true, platform: 'node', outfile: CHECKER },
+  stdin: {
+    resolveDir: ROOT,
+    contents: `
+      import { createCaptureFolder } from './extension/engine/store';
+      process.on('message', ({ destinations, at }) => process.send(destinations.map((each, turn) => {
+        while (Date.now() < at + 10 * turn);
+        try {
+          return { folder: createCaptureFolder(each) };
+        } catch (error) {
+          return { refusal: error.problem.message };
+        }
+      })));
+      process.send('ready');`,
+  },
+});
+
+async function checksAtOnce(count: number, destinations: object[]) {
+  const children = Array.from({ length: count }, () => fork(CHECKER, { execArgv: [] }));
+  started.push(...children);
+  await Promise.all(children.map((child) => once(child, 'message')));
+  const at = Date.now() + 50;
+  for (const child of children) child.send({ destinations, at });
+  const replies = await Promise.all(children.map((child) => once(child, 'message')));
+  const outcomes: { folder?: string; refusal?: string }[] = replies.flatMap(([each]) => each);
+  return { children, outcomes };
+}
+
+const newStore = () => join(fs.mkdtempSync(join(scratch.path, 'cache')), 'captures');
+
+function fill(store: string, count = CAPTURES_KEPT + 1): string[] {
+  if (!vi.isFakeTimers()) vi.useFakeTimers({ toFake: ['Date'] });
+  return Array.from({ length: count }, () => {
+    vi.advanceTimersByTime(1000);
+    return createCaptureFolder({ store });
+  });
+}
+
+/** Sparse, so that it takes no room. */
+function weigh(folder: string, bytes: number): void {
+  fs.mkdirSync(join(folder, 'processes', '1'), { recursive: true });
+  const file = join(folder, 'processes', '1', 'call-0-0.safetensors');
+  fs.writeFileSync(file, '');
+  fs.truncateSync(file, bytes);
+}
+
+test('the newest captures that fit the byte budget stay', () => {
+  const store = newStore();
+  const made = fill(store, 4);
+  [0.1, 0.4, 0.4, 0.4].forEach((share, at) => weigh(made[at], share * BYTES_KEPT));
+  fill(store, 1);
+  expect(made.map(fs.existsSync)).toEqual([true, false, true, true]);
+});
+
+test('a capture stays for as long as the process that writes it lives', async () => {
+  const store = newStore();
+  const { children, outcomes } = await checksAtOnce(1, [{ store }]);
+  const folder = outcomes[0].folder!;
+  weigh(folder, 2 * BYTES_KEPT);
+  fill(store);
+  expect(fs.existsSync(folder)).toBe(true);
+  children[0].kill('SIGKILL');
+  await once(children[0], 'exit');
+  fill(store, 1);
+  expect(fs.existsSync(folder)).toBe(false);
+});
+
+test("another machine's capture stays until it has ended, or has been silent for a month", () => {
+  const store = newStore();
+  const [running, ended] = fill(store, 2);
+  for (const folder of [running, ended]) {
+    const ticket = { name: basename(folder), machine: 'node17', pid: process.pid };
+    fs.writeFileSync(join(folder, '.prunable'), JSON.stringify(ticket));
+  }
+  writeManifest(running, { command: [], cwd: '' });
+  writeManifest(ended, { command: [], cwd: '', exit: { code: 0, signal: null } });
+  fill(store);
+  expect([running, ended].map(fs.existsSync)).toEqual([true, false]);
+  vi.advanceTimersByTime(31 * 24 * 3600 * 1000);
+  fill(store, 1);
+  expect(fs.existsSync(running)).toBe(false);
+});
+
+test('what the user renamed or placed stays, even under a name like those of the store', () => {
+  const store = newStore();
+  const [first, outer, untouched] = fill(store, 3);
+  const renamed = first.replace(/.{6}$/, 'keepme');
+  fs.renameSync(first, renamed);
+  const placed = [join(store, '20000101T000000000Z-abcdef'), join(outer, 'inner')].map((folder) =>
+    createCaptureFolder({ folder }),
+  );
+  fill(store);
+  expect([renamed, ...placed, untouched].map(fs.existsSync)).toEqual([true, true, true, false]);
+});
+
+test('checks that start together each get a folder, while all of them prune', async () => {
+  const store = newStore();
+  const old = await checksAtOnce(1, Array(5).fill({ store }));
+  for (const { folder } of old.outcomes) weigh(folder!, 2 * BYTES_KEPT);
+  old.children[0].kill();
+  await once(old.children[0], 'exit');
+  const { outcomes } = await checksAtOnce(CAPTURES_KEPT + 2, [{ store }]);
+  expect(outcomes.map(({ folder }) => folder).sort()).toEqual(
+    fs.readdirSync(store).map((name) => join(store, name)),
+  );
+});
+
+test('of checks that start together with the same --out, one gets it', async () => {
+  const parent = newStore();
+  const folders = Array.from({ length: 50 }, (_, turn) => join(parent, String(turn)));
+  const { outcomes } = await checksAtOnce(
+    3,
+    folders.map((folder) => ({ folder })),
+  );
+  expect(outcomes.flatMap(({ folder }) => folder ?? []).sort()).toEqual(folders.sort());
+  expect(outcomes.filter(({ refusal }) => refusal?.endsWith('not empty.'))).toHaveLength(100);
+});
+
+test('captures are private to the user, and hidden from git', () => {
+  const store = newStore();
+  const repository = join(store, '..');
+  fs.mkdirSync(join(repository, 'existing'), { mode: 0o755 });
+  const folders = [
+    createCaptureFolder({ store }),
+    ...['existing', 'new'].map((name) => createCaptureFolder({ folder: join(repository, name) })),
+  ];
+  for (const folder of folders) weigh(folder, 1);
+  for (const folder of [store, ...folders]) expect(fs.statSync(folder).mode & 0o777).toBe(0o700);
+  fs.writeFileSync(join(repository, 'train.py'), '');
+  const git = (...args: string[]) => String(execFileSync('git', args, { cwd: repository }));
+  git('init', '--quiet');
+  expect(git('status', '--porcelain')).toBe('?? train.py\n');
+});
