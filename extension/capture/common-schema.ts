@@ -2,6 +2,8 @@
 import * as z from 'zod';
 
 const LONGEST_TEXT = 4096;
+/** A terminal obeys these too. */
+const REORDERING = /[\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
 const MOST_AXES = 64;
 const MOST_ITEMS = 256;
 
@@ -24,12 +26,12 @@ export function record<Value extends z.ZodType>(value: Value): z.ZodRecord<typeo
 export const byAxis = list(count, MOST_AXES);
 
 /** Cut and not refused, since a script can really make one that long. */
-export const text = z.string().overwrite((value) => value.slice(0, LONGEST_TEXT));
+export const text = z
+  .string()
+  .overwrite((value) => value.slice(0, LONGEST_TEXT).replace(REORDERING, ' '));
 
-/** Shown within a line, which it must neither break nor reorder. */
-export const name = text.overwrite((value) =>
-  value.replace(/[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu, ' '),
-);
+/** Shown within a line, which it must not break. */
+export const name = text.overwrite((value) => value.replace(/\p{Cc}/gu, ' '));
 
 export const location = z.object({ file: name, line: count, text: name });
 

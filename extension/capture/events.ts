@@ -14,6 +14,8 @@ export { parseJson } from './json';
 
 export const EVENTS_FILE = 'events.jsonl';
 
+/** Triton has other backends too, whose flex kernels the tile model would throw on. */
+const MODELLED_TARGET = /^(sm_\d{2,3}[af]?|gfx\d{2,3}[\da-f])$/;
 /** Of one layout, however many events add to it. */
 const MOST_TENSORS = 256;
 
@@ -87,7 +89,9 @@ export function foldEvents(
         process.compilation = event.inductor ?? process.compilation;
         break;
       case 'triton':
-        process.kernels.push(event);
+        process.kernels.push(
+          MODELLED_TARGET.test(event.target) ? event : { ...event, flex: undefined },
+        );
         break;
       case 'site': {
         const { name, module, location } = event;

@@ -17,7 +17,9 @@ export function parseJson<T>(
     return schema.parse(JSON.parse(text), FIRST_ISSUE);
   } catch (error) {
     const issue = error instanceof z.ZodError ? error.issues[0] : undefined;
-    const cause = issue ? `${issue.path.join('.')}: ${issue.message}` : 'not valid JSON';
+    const cause = issue
+      ? [issue.path.join('.'), issue.message].filter(Boolean).join(': ')
+      : 'not valid JSON';
     throw new CaptureError(`${where} is damaged (${cause.slice(0, LONGEST_CAUSE)}).`);
   }
 }

@@ -5,7 +5,7 @@ const MIB = 2 ** 20;
 
 export const MOST = {
   manifestBytes: 4 * MIB,
-  lineBytes: 32 * MIB,
+  lineBytes: 16 * MIB,
   historyBytes: 64 * MIB,
   flightBytes: MIB,
   headerBytes: MIB / 16,

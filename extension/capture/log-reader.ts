@@ -1,5 +1,6 @@
 /** Parses a capture's logs a line at a time, and stops as soon as they add up to too much. */
 import { getHeapStatistics } from 'node:v8';
+import * as z from 'zod';
 import { type Capture, CaptureError } from './capture';
 import { linesOf } from './files';
 import { parseJson } from './json';
@@ -9,6 +10,8 @@ import { type CaptureEvent, eventSchema } from './schema';
 /** The rest is for the diagnosis. Node sizes its heap by the machine's memory. */
 const SHARE_OF_HEAP = 0.6;
 const BYTES_BETWEEN_LOOKS = 2 ** 20;
+
+const compiledSchema = z.compile(eventSchema);
 
 export class LogReader {
   private lines = 0;
@@ -28,7 +31,7 @@ export class LogReader {
     for (const [number, line] of linesOf(file, size)) {
       if (++this.lines > MOST.lines) throw tooMany(MOST.lines, 'lines');
       if (!line.trim()) continue;
-      const event = parseJson(eventSchema, line, `${file}, line ${number}`);
+      const event = parseJson(compiledSchema, line, `${file}, line ${number}`);
       yield [number, event];
       if (sites.length > MOST.sites) throw tooMany(MOST.sites, 'call sites');
       if (calls.length > MOST.calls) throw tooMany(MOST.calls, 'calls');
