@@ -15,6 +15,8 @@ import { validateCalls } from './validation';
 const MANIFEST_FILE = 'manifest.json';
 const HISTORY_FILE = 'history.json';
 const FLIGHT_FILE = 'flight.json';
+/** Larger logs are read twice, so that a bad line near their end is not found with gigabytes held. */
+const SKIMMED_PAST_BYTES = 2 ** 28;
 
 export function writeManifest(path: string, run: Omit<Manifest, 'format' | 'version'>): void {
   const manifest: Manifest = { format: FORMAT, version: FORMAT_VERSION, ...run };
@@ -49,8 +51,13 @@ export function readCapture(path: string): Capture {
     layouts: [],
     source: safetensorsSource,
   };
-  const logs = new LogReader(capture);
-  for (const { folder, logBytes } of listProcesses(path)) {
+  const processes = listProcesses(path);
+  if (processes.reduce((sum, { logBytes }) => sum + logBytes, 0) > SKIMMED_PAST_BYTES) {
+    const skimmer = new LogReader();
+    for (const { folder, logBytes } of processes) skimmer.skim(join(folder, EVENTS_FILE), logBytes);
+  }
+  const logs = new LogReader();
+  for (const { folder, logBytes } of processes) {
     const [file, firstCall] = [join(folder, EVENTS_FILE), capture.calls.length];
     foldEvents(logs.eventsIn(file, logBytes), folder, capture, {
       history: readHistory(folder),

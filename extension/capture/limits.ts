@@ -18,7 +18,7 @@ export const MOST = {
   lines: 2 ** 23,
   sites: 2 ** 16,
   calls: 2 ** 20,
-  layouts: 2 ** 16,
+  layouts: 2 ** 17,
   kernels: 1024,
   tensorFiles: 2 ** 17,
   /** Of one tensor. A mask is a view, of any size. */

@@ -1,7 +1,7 @@
 /** Parses a capture's logs a line at a time, and stops as soon as they add up to too much. */
 import { getHeapStatistics } from 'node:v8';
 import * as z from 'zod';
-import { type Capture, CaptureError } from './capture';
+import { CaptureError } from './capture';
 import { linesOf } from './files';
 import { parseJson } from './json';
 import { MOST, pastLimit } from './limits';
@@ -13,35 +13,43 @@ const BYTES_BETWEEN_LOOKS = 2 ** 20;
 
 const compiledSchema = z.compile(eventSchema);
 
-export class LogReader {
-  private lines = 0;
-  private tensorFiles = 0;
-  private bytesSinceLook = 0;
+const MOST_EVENTS: Partial<Record<CaptureEvent['event'], number>> = {
+  site: MOST.sites,
+  call: MOST.calls,
+  backward: MOST.calls,
+  layout: MOST.layouts,
+  stored: MOST.tensorFiles,
+};
 
-  /** `capture` is the one that the events are being added to. */
-  constructor(private readonly capture: Capture) {}
+export class LogReader {
+  private readonly counts = new Map<CaptureEvent['event'], number>();
+  private lines = 0;
+  private bytesSinceLook = 0;
 
   /** Each with its line's number. */
   *eventsIn(file: string, size: number): Generator<[number, CaptureEvent]> {
-    const { sites, calls, layouts } = this.capture;
-    const tooMany = (most: number, things: string): CaptureError =>
-      pastLimit(`With ${file}, this capture`, most, things);
+    const capture = `With ${file}, this capture`;
     let kernels = 0;
     this.requireMemory(file);
     for (const [number, line] of linesOf(file, size)) {
-      if (++this.lines > MOST.lines) throw tooMany(MOST.lines, 'lines');
+      if (++this.lines > MOST.lines) throw pastLimit(capture, MOST.lines, 'lines');
       if (!line.trim()) continue;
       const event = parseJson(compiledSchema, line, `${file}, line ${number}`);
-      yield [number, event];
-      if (sites.length > MOST.sites) throw tooMany(MOST.sites, 'call sites');
-      if (calls.length > MOST.calls) throw tooMany(MOST.calls, 'calls');
-      if (layouts.length > MOST.layouts) throw tooMany(MOST.layouts, 'layouts');
-      if (event.event === 'stored' && ++this.tensorFiles > MOST.tensorFiles)
-        throw tooMany(MOST.tensorFiles, 'tensor files');
-      if (event.event === 'triton' && ++kernels > MOST.kernels)
+      const kind = event.event;
+      const [count, most = Infinity] = [(this.counts.get(kind) ?? 0) + 1, MOST_EVENTS[kind]];
+      this.counts.set(kind, count);
+      if (count > most) throw pastLimit(capture, most, `"${kind}" events`);
+      if (kind === 'triton' && ++kernels > MOST.kernels)
         throw pastLimit(file, MOST.kernels, 'kernels');
       if ((this.bytesSinceLook += line.length) > BYTES_BETWEEN_LOOKS) this.requireMemory(file);
+      yield [number, event];
     }
+  }
+
+  /** Refuses what `eventsIn` would, and keeps nothing. */
+  skim(file: string, size: number): void {
+    const events = this.eventsIn(file, size);
+    while (!events.next().done);
   }
 
   private requireMemory(file: string): void {

@@ -95,7 +95,7 @@ test.each([
 test.each([
   ['deep JSON', '['.repeat(1e6), 1, /lists, objects and fields/],
   ['too many lines', '', MOST.lines, /8,388,608 lines/],
-  ['too many sites', '{"event": "site", "id": 0, "name": ""}', MOST.sites, /65,536 call sites/],
+  ['too many sites', '{"event": "site", "id": 0, "name": ""}', MOST.sites, /65,536 "site" events/],
 ])('a log with %s is refused', (_, line, times, cause) => {
   const folder = copy();
   fs.appendFileSync(join(folder, LOG), `${line}\n`.repeat(times));
