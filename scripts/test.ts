@@ -6,7 +6,7 @@ import {
   ensureOldestPython,
   ensurePython,
   ensureTransformers,
-  TRANSFORMERS,
+  TRAINER_FOR_OLDEST,
   ensureTriton,
   ensureXformers,
   withPythonTools,
@@ -54,9 +54,9 @@ const PARTS: Record<string, () => unknown> = {
     const oldest = ensureOldestPython();
     vitest('models', {
       ...withPythonTools(python),
-      ATTNSCOPE_TRANSFORMERS: ensureTransformers(python, TRANSFORMERS.newest),
+      ATTNSCOPE_TRANSFORMERS: ensureTransformers(python),
       ATTNSCOPE_OLDEST_PYTHON: oldest,
-      ATTNSCOPE_OLDEST_TRANSFORMERS: ensureTransformers(oldest, TRANSFORMERS.forOldestTorch),
+      ATTNSCOPE_OLDEST_TRANSFORMERS: ensureTransformers(oldest, TRAINER_FOR_OLDEST),
     });
   },
   probe() {

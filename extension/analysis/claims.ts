@@ -1,5 +1,6 @@
 /** The candidates that come from how calls were made, and from the exception that ended the script. */
 import {
+  type Call,
   type CallLayout,
   type Capture,
   type Failure,
@@ -30,9 +31,13 @@ export function claimedCandidates(
       asCandidate(inspect(site), { site, call: undefined, step: site.step ?? 0, time: 0 }),
     ),
   );
+  const index = {
+    bySite: callsBySite(capture),
+    surveys: new Map(surveys.map((survey) => [survey.call, survey])),
+  };
   const ofProcesses = capture.processes.flatMap((process) => {
     const fatal = fatalFailureOf(process);
-    const ofLayouts = inspectLayouts(layoutSubjects(capture, process, surveys, fatal, gpu));
+    const ofLayouts = inspectLayouts(layoutSubjects(capture, process, index, fatal, gpu));
     const isExplained = ofLayouts.some(({ isCrash }) => isCrash);
     return [
       ...ofLayouts,
@@ -91,19 +96,18 @@ function inspectCalls(
 function layoutSubjects(
   capture: Capture,
   process: Process,
-  surveys: CallSurvey[],
+  { bySite, surveys }: { bySite: Call[][]; surveys: Map<Call, CallSurvey> },
   fatal: Failure | undefined,
   gpu: Gpu | undefined,
 ): LayoutSubject[] {
   const layouts = capture.layouts.filter((layout) => layout.process === process);
   const crashed = fatal && layoutOf(fatal, layouts);
-  const bySite = callsBySite(capture);
   const urgency = ({ failure, survey }: LayoutSubject): number =>
     failure ? 2 : Number(Boolean(survey?.fault));
   return layouts
     .map((layout) => ({
       ...{ layout, call: layout.call, source: capture.source, gpu },
-      survey: surveys.find(({ call }) => call === layout.call),
+      survey: layout.call && surveys.get(layout.call),
       failure: layout === crashed ? fatal : undefined,
       siblings: bySite[layout.site.id],
     }))

@@ -61,6 +61,8 @@ export function coverageOf(
   const isExplained = judgement.findings.length + judgement.ignored.length > 0;
   const elsewhere = isExplained ? undefined : describePoisoning(processes);
   const completed = Math.max(0, ...processes.map(({ steps }) => steps));
+  const surveysBySite = capture.sites.map((): CallSurvey[] => []);
+  for (const survey of surveys) surveysBySite[survey.call.site.id].push(survey);
   return {
     steps: capture.calls.reduce(
       (steps, { backward }) => Math.max(steps, (backward?.step ?? -1) + 1),
@@ -73,8 +75,7 @@ export function coverageOf(
     ...(redirected.length > 0 && { redirected }),
     compiled: compiledCoverage(capture),
     sites: callsBySite(capture).map((calls, id) => {
-      const own = surveys.filter(({ call }) => call.site.id === id);
-      const covered = siteCoverage(capture.sites[id], calls, own);
+      const covered = siteCoverage(capture.sites[id], calls, surveysBySite[id]);
       const [predictedFor, unpredicted] = [prediction.backends.get(id), prediction.gaps.get(id)];
       if (unpredicted) covered.skipped.push(unpredicted);
       return { ...covered, ...(predictedFor && { predictedFor }) };
@@ -158,7 +159,7 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
     compared: hasGradients ? 'gradients' : (compared.at(0)?.compared ?? 'nothing'),
     callsCompared: new Set([...compared, ...bySlopes]).size,
     headsCompared,
-    ...(errors.length > 0 && { largestError: Math.max(...errors) }),
+    ...(errors.length > 0 && { largestError: errors.reduce((a, b) => Math.max(a, b)) }),
     skipped: reasons.filter(([applies]) => applies).map(([, reason]) => reason),
   };
 }

@@ -74,12 +74,12 @@ function withoutConsequences(candidates: Candidate[]): Candidate[] {
     !(effect.causes && effect.code === cause.code) &&
     isSameLine(cause.site, effect.site) &&
     (effect.causes === undefined || cause.site === effect.site);
+  const causes = candidates.filter((each) => each.causes);
+  const effects = candidates.filter((each) => each.symptom);
   return candidates
-    .filter(
-      (effect) => !candidates.some((cause) => leadsTo(cause, effect) && !leadsTo(effect, cause)),
-    )
+    .filter((effect) => !causes.some((cause) => leadsTo(cause, effect) && !leadsTo(effect, cause)))
     .map((cause) => {
-      const effect = candidates.find((each) => each.symptom && leadsTo(cause, each));
+      const effect = effects.find((each) => leadsTo(cause, each));
       return effect
         ? {
             ...cause,
@@ -94,7 +94,7 @@ function merged(candidates: Candidate[], capture: Capture): Finding[] {
   const groups = new Map<string, Candidate[]>();
   for (const each of candidates) {
     const key = JSON.stringify([each.code, placeOf(each.location ?? each.site.location)]);
-    groups.set(key, [...(groups.get(key) ?? []), each]);
+    if (groups.get(key)?.push(each) === undefined) groups.set(key, [each]);
   }
   return [...groups.values()].map((group) => toFinding(group, capture));
 }

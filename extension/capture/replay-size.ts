@@ -3,6 +3,8 @@ import { HeadGrid, sizeOf } from '../model/heads';
 import type { Call } from './capture';
 
 const MOST_HEADS = 2 ** 20;
+/** A call's riskiest head is replayed whatever the time, so this bounds that. */
+const MOST_SCORES_IN_A_HEAD = 2 ** 34;
 /** Elements that are held at once, however many were stored. */
 const MOST_HELD = 2 ** 31;
 
@@ -22,6 +24,7 @@ export function isAffordable({ tensors: { q, k, v, mask, keep } }: Call, stored:
     size <= Math.max(floor, factor * stored);
   return (
     heads <= MOST_HEADS &&
+    queries * keys <= MOST_SCORES_IN_A_HEAD &&
     held <= MOST_HELD &&
     isNear(held, 2 ** 24, 256) &&
     shapes.every((shape) => isNear(sizeOf(shape.slice(-2)), 2 ** 12, 1)) &&

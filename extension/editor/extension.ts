@@ -37,7 +37,6 @@ export function activate(context: vscode.ExtensionContext): void {
     if (!result) return undefined;
     const { problem, findings } = result.report;
     if (problem) void showProblem(problem, result);
-    else void offerComparison(result);
     if (findings.length > 0 || panel.isOpen) await show(result);
     return result.report;
   };
@@ -45,7 +44,11 @@ export function activate(context: vscode.ExtensionContext): void {
   const run = async (uri: vscode.Uri | undefined, options?: RunOptions): Promise<unknown> => {
     requireTrust();
     const script = await entryScripts.scriptFor(pythonFile(uri));
-    return present(script && (await checks.check(script, options)));
+    const result = script && (await checks.check(script, options));
+    // A comparison's outcome is in the panel's notes, even where nothing is wrong.
+    if (result?.source && options?.compile === 'compare') await show(result);
+    else if (result) void offerComparison(result);
+    return present(result);
   };
 
   const commands: Record<string, (uri?: vscode.Uri, options?: CommandOptions) => unknown> = {

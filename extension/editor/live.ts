@@ -31,8 +31,6 @@ export function showLive(
 }
 
 async function warn(title: string, { subject }: Result): Promise<void> {
-  const commands = { Show: 'attnscope.showHeatmap', 'Stop Watching': 'attnscope.cancel' };
-  const titles = Object.keys(commands) as (keyof typeof commands)[];
-  const chosen = await vscode.window.showWarningMessage(plainText(title), ...titles);
-  if (chosen) await vscode.commands.executeCommand(commands[chosen], subject);
+  if (await vscode.window.showWarningMessage(plainText(title), 'Show'))
+    await vscode.commands.executeCommand('attnscope.showHeatmap', subject);
 }

@@ -35,10 +35,11 @@ export async function offerComparison(result: Result): Promise<void> {
 /** A capture that was opened has no script to run. */
 function rerun(title: string, id: string, result: Result | undefined): Action[] {
   if (!result || result.subject.fsPath === result.report.capture) return [];
+  const gpu = id === 'attnscope.checkOnCpu' ? undefined : result.overview.gpu?.name;
   const { coverage } = result.report;
   const cpu = coverage.redirected ? true : undefined;
   const watch = id === 'attnscope.checkOnCpu' && coverage.watched;
-  return [command(title, id, result.subject, { cpu, watch })];
+  return [command(title, id, result.subject, { cpu, gpu, watch })];
 }
 
 function actionsFor({ code }: Problem, result: Result | undefined): Action[] {

@@ -6,8 +6,9 @@ import { condaClient, condaCreate, installOnce } from './conda';
 import { ROOT, run, succeeds } from './run';
 
 const TORCH_VERSION = '2.14.1';
-const ACCELERATE_VERSION = '1.16.0';
-export const TRANSFORMERS = { newest: '5.27.1', forOldestTorch: '4.57.6' };
+/** Later releases of both need torch 2.6. */
+export const TRAINER_FOR_OLDEST = { transformers: '4.57.6', accelerate: '1.10.1' };
+const TRAINER = { transformers: '5.27.1', accelerate: '1.16.0' };
 const TRITON_VERSION = '3.8.0';
 const OLDEST_TORCH = '2.5.1';
 const XFORMERS_VERSION = '0.0.34';
@@ -46,12 +47,12 @@ function installTorch(name: string, version: string, fromConda: string[]): strin
 }
 
 /** A folder for PYTHONPATH. Named site-packages, it counts as a library and not as the user's code. */
-export function ensureTransformers(python: string, version: string): string {
-  const folder = installOnce(`transformers-${version}-${tagOf(python)}`, (parent) => {
+export function ensureTransformers(python: string, { transformers, accelerate } = TRAINER): string {
+  const folder = installOnce(`transformers-${transformers}-${tagOf(python)}`, (parent) => {
     const target = join(parent, 'site-packages');
-    pipInstall(python, target, [`transformers==${version}`, 'psutil']);
+    pipInstall(python, target, [`transformers==${transformers}`, 'psutil']);
     // With its dependencies it would bring a torch of its own.
-    pipInstall(python, target, ['--no-deps', '--upgrade', `accelerate==${ACCELERATE_VERSION}`]);
+    pipInstall(python, target, ['--no-deps', '--upgrade', `accelerate==${accelerate}`]);
   });
   return join(folder, 'site-packages');
 }

@@ -5,7 +5,14 @@ import type { FrameLocator, Page } from 'playwright-core';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { type Editor, startEditor } from '../support/code-server';
 import { fromEnvironment, ROOT, scratchFolder, writeFiles } from '../support/files';
-import { agreeToRun, lens, notification, openFile, runCommand, webview } from '../support/workbench';
+import {
+  agreeToRun,
+  lens,
+  notification,
+  openFile,
+  runCommand,
+  webview,
+} from '../support/workbench';
 
 /** Its scores climb for as long as a file tells them to, so the test sets the pace. */
 const CLIMBING = `import os, sys, time
@@ -52,7 +59,11 @@ let page: Page;
 let view: FrameLocator;
 
 beforeAll(async () => {
-  writeFiles(workspace, { 'climb.py': CLIMBING, 'cuda.py': ON_CUDA, '.vscode/launch.json': LAUNCH });
+  writeFiles(workspace, {
+    'climb.py': CLIMBING,
+    'mixed.py': ON_CUDA,
+    '.vscode/launch.json': LAUNCH,
+  });
   const settings = {
     'attnscope.pythonPath': fromEnvironment('ATTNSCOPE_PYTHON'),
     'workbench.colorTheme': 'Default Dark Modern',
@@ -103,13 +114,13 @@ test('its capture can be saved out of the store', async () => {
 
 test('a CUDA script is offered the CPU, and a compiled one the comparison', async () => {
   await runCommand(page, 'View: Close All Editor Groups');
-  await openFile(page, 'cuda.py');
+  await openFile(page, 'mixed.py');
   await lens(page, 'Check backward pass').last().click();
   await notification(page, 'needs CUDA').getByRole('button', { name: 'Run on the CPU' }).click();
   await page.locator('.quick-input-list .monaco-list-row', { hasText: 'A100' }).click();
   await lens(page, /run on the CPU in place of CUDA; eager stand-ins/).waitFor();
   await notification(page, 'Eager stand-ins').getByRole('button', { name: 'Compare' }).click();
-  await lens(page, /run on the CPU in place of CUDA$/).click();
+  await lens(page, /run on the CPU in place of CUDA$/).waitFor();
   await view.locator('footer', { hasText: 'agrees with its stand-in' }).waitFor();
   await view.locator('footer').scrollIntoViewIfNeeded();
   await page.screenshot({ path: join(SCREENSHOTS, 'on-cpu.png') });

@@ -5,7 +5,9 @@ import { scratchFolder, writeFiles } from '../support/files';
 
 const scratch = scratchFolder();
 afterAll(scratch.remove);
-const workspace = writeFiles(scratch.path, { '.env': '\uFEFFA="from file"\r\n# B=1\r\nexport C=3\r\n' });
+const workspace = writeFiles(scratch.path, {
+  '.env': '\uFEFFA="from file"\r\n# B=1\r\nexport C=3\r\n',
+});
 const [script, python] = [join(workspace, 'src', 'train.py'), join(workspace, 'venv', 'python')];
 
 const plan = (settings: object, ...entries: object[]) =>
@@ -50,7 +52,10 @@ test.each([
     { module: 'torch.distributed.run', args: ['--nproc-per-node', 2, 'src/train.py'] },
     [python, '-m', 'torch.distributed.run', '--nproc-per-node', '2', 'src/train.py'],
   ],
-  [{ module: 'pytest', args: ['src/train.py::test'] }, [python, '-m', 'pytest', 'src/train.py::test']],
+  [
+    { module: 'pytest', args: ['src/train.py::test'] },
+    [python, '-m', 'pytest', 'src/train.py::test'],
+  ],
   [{ program: 'src/train.py', pythonArgs: ['-O'] }, [python, '-O', script]],
 ])('%j is followed', (entry, command) => {
   expect(plan({}, entry).target).toEqual({ command });

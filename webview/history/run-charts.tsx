@@ -32,7 +32,7 @@ export function RunCharts({ report, history, calls, call, onCall, ...props }: Pr
           <Dropdown
             label="By step at"
             value={site}
-            options={sites.map((each) => ({ value: each.site, text: describeSite(each) }))}
+            options={sites.map((each) => ({ value: each.site, text: `${describeSite(each)}${each.module ? `, line ${each.line}` : ''}` }))}
             onChange={setChosen}
           />
         </div>

@@ -114,10 +114,10 @@ class Probe:
     def _around_backward(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         # Eager flex_attention makes a graph of its score_mod's backward.
         is_traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
-        if is_traced:
-            return original(*args, **kwargs)
-        if self._comparisons.is_running:
+        if self._comparisons.is_in_forward and not is_traced:
             raise Trains
+        if is_traced or self._comparisons.is_running:
+            return original(*args, **kwargs)
         recorder, steps = self._recorder, self._recorder.steps
         steps.exit_if_stopped()
         self._mode.leave_if_unwanted()

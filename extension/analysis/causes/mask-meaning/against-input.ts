@@ -90,7 +90,7 @@ export function disagreesWithInput(mask: Mask, subject: Subject): Misplacement |
   const hidesReal = [...real.keys()].filter((at) => common[at] < sizeOf(real[at]));
   const showsPadding = [...real.keys()].filter((at) => padding[at] > 0);
   if (showsPadding.length === 0) return undefined;
-  const sample = padding.indexOf(Math.max(...padding));
+  const sample = padding.indexOf(padding.reduce((a, b) => Math.max(a, b)));
   const example = ` The input of sample ${sample} is real from token ${real[sample].start} to ${real[sample].end - 1}, and its mask shows ${padding[sample]} of the others.`;
   if (common.every((each) => each === 0)) return inverted(mask, sample, example);
   const wrong = new Set([...hidesReal, ...showsPadding]);

@@ -38,7 +38,7 @@ class Trains(BaseException):
 class Comparisons:
     def __init__(self, recorder: Recorder, calls: AttentionCalls, mode: OperationMode) -> None:
         self._recorder, self._calls, self._mode = recorder, calls, mode
-        self.is_running = False
+        self.is_running = self.is_in_forward = False
 
     def around(self, eager: Function, compiled: Function, line: Line | None) -> Function:
         """The script gets the eager result. The extra runs leave no gradient and no random draw."""
@@ -53,7 +53,7 @@ class Comparisons:
             found: Json = {"skipped": "ranks"}
             # First, so that no buffer changes between the script's forward and its backward.
             if own_rank() is None:
-                found = self._compare(lambda: _Trial(eager, args, kwargs).against(compiled))
+                found = self._compare(lambda: _Trial(eager, args, kwargs, self).against(compiled))
             where, step = describe_line(line), self._recorder.steps.current
             self._recorder.log.write("compared", name=name, location=where, step=step, **found)
             return eager(*args, **kwargs)
@@ -73,13 +73,13 @@ class Comparisons:
             described = describe_exception(error)
             return {"skipped": "raised", "raised": f"{described['type']}: {described['message']}"}
         finally:
-            self.is_running = False
+            self.is_running = self.is_in_forward = False
             node_lines.keep_enabled()
 
 
 class _Trial:
-    def __init__(self, eager: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._eager = eager
+    def __init__(self, eager: Function, args: tuple[Any, ...], kwargs: dict[str, Any], comparisons: Comparisons) -> None:
+        self._eager, self._comparisons = eager, comparisons
         self._arguments = tree_map_only(Tensor, _as_leaf, (args, kwargs))
         owner = getattr(eager, "__self__", eager)
         self._module = owner if isinstance(owner, nn.Module) else nn.Module()
@@ -128,7 +128,9 @@ class _Trial:
         # Copies, since the function may write to its arguments.
         args, kwargs = tree_map_only(Tensor, Tensor.clone, self._arguments)
         with self._random.rewound(), _restoring(list(self._module.buffers())):
+            self._comparisons.is_in_forward = function is self._eager
             returned = tree_leaves(function(*args, **kwargs))
+            self._comparisons.is_in_forward = False
             self._has_drawn = self._random.has_moved
             outputs = [each for each in returned if is_plain(each) and each.requires_grad]
             if not self._leaves:

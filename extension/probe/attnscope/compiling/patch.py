@@ -42,7 +42,7 @@ class Compilers:
         # With no target it is a decorator, which comes back here with one.
         if target is None or kwargs.get("disable") or _is_for_torch_itself():
             return original(target, **kwargs)
-        if self._libraries.inside_call:
+        if self._libraries.inside_call:  # eager flex_attention compiles itself
             return original(target, **kwargs)
         compile_it = functools.partial(original, **kwargs)
         if flex_call := self._libraries.compiled_flex(target, kwargs, compile_it):
