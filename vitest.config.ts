@@ -28,6 +28,7 @@ export default defineConfig({
       project('backends', ['test/backends/*.test.ts'], slow),
       project('variants', ['test/{variants,layouts}/*.test.ts'], slow),
       project('cli', ['test/cli/*.test.ts'], { ...slow, maxConcurrency: 2 }),
+      project('gpu', ['test/gpu/*.test.ts'], { testTimeout: 600_000, hookTimeout: 600_000 }),
       project('browser', ['test/browser/*.test.ts'], {
         ...slow,
         fileParallelism: false,

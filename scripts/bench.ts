@@ -1,22 +1,32 @@
-/** `npm run bench [-- ADAPTER]`: a check's cost, and the kernels beside jax-js and PyTorch. */
+/**
+ * `npm run bench [-- [ADAPTER] [--kernels]]`: a check's cost, and the kernels beside jax-js and
+ * PyTorch.
+ */
 import { join } from 'node:path';
+import { parseArgs } from 'node:util';
 import { build } from 'esbuild';
 import { benchChecks } from './bench/check';
 import { ensurePython } from './tools/python';
 import { run, TOOLS } from './tools/run';
 import { ensureVulkan, workingAdapters } from './tools/vulkan';
 
-await import('./build');
+const { positionals, values } = parseArgs({
+  allowPositionals: true,
+  options: { kernels: { type: 'boolean' } },
+});
+if (!process.env.ATTNSCOPE_IS_BUILT) await import('./build');
 const python = ensurePython();
 ensureVulkan();
 const adapters = workingAdapters();
-const name = process.argv.at(2) ?? [...adapters.keys()].at(0);
+const name = positionals.at(0) ?? [...adapters.keys()].at(0);
 const env = adapters.get(name ?? '');
 if (!env)
   throw new Error(`The adapters that work here are: ${[...adapters.keys()].join(', ') || 'none'}.`);
 
-console.log('A check beside the script alone:');
-benchChecks(python, { ...process.env, ...env });
+if (!values.kernels) {
+  console.log('A check beside the script alone:');
+  benchChecks(python, { ...process.env, ...env });
+}
 
 const outdir = join(TOOLS, 'bench');
 await build({

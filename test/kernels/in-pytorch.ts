@@ -4,7 +4,9 @@ import type { Head } from '../../kernels/attention';
 import { fromEnvironment } from '../support/files';
 import type { Results } from '../support/heads';
 
-export type Job = [head: Head, method: 'plain' | 'terms' | 'math' | 'cpu-flash', dtype: string];
+/** The last three run on CUDA. */
+type Method = 'plain' | 'terms' | 'math' | 'cpu-flash' | 'flash' | 'efficient' | 'cudnn';
+export type Job = [head: Head, method: Method, dtype: string];
 
 export function inPyTorch(jobs: Job[]): Results[] {
   const input = JSON.stringify(jobs, (_, value) =>

@@ -7,6 +7,14 @@ import sys
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+BACKENDS = {
+    "math": (SDPBackend.MATH, "cpu"),
+    "cpu-flash": (SDPBackend.FLASH_ATTENTION, "cpu"),
+    "flash": (SDPBackend.FLASH_ATTENTION, "cuda"),
+    "efficient": (SDPBackend.EFFICIENT_ATTENTION, "cuda"),
+    "cudnn": (SDPBackend.CUDNN_ATTENTION, "cuda"),
+}
+
 
 def unpack(text):
     return torch.frombuffer(bytearray(base64.b64decode(text)), dtype=torch.float64)
@@ -62,17 +70,18 @@ def plain(head, q, k, v, bias, cancels):
 
 
 def run(head, method, dtype):
+    backend, device = BACKENDS.get(method, (None, "cpu"))
+
     def matrix(text, rows):
-        return unpack(text).view(rows, -1).to(getattr(torch, dtype)).requires_grad_()
+        return unpack(text).view(rows, -1).to(device, getattr(torch, dtype)).requires_grad_()
 
     queries, keys = head["queries"], head["keys"]
     q, k, v = matrix(head["q"], queries), matrix(head["k"], keys), matrix(head["v"], keys)
     given = head.get("bias")
     bias = matrix(given["values"], queries if given["rowStride"] else 1) if given else None
-    if method in ("plain", "terms"):
+    if backend is None:
         out = plain(head, q, k, v, 0 if bias is None else bias, method == "plain")
     else:
-        backend = {"math": SDPBackend.MATH, "cpu-flash": SDPBackend.FLASH_ATTENTION}[method]
         with sdpa_kernel(backend):
             out = torch.nn.functional.scaled_dot_product_attention(
                 *(each[None, None] for each in (q, k, v)),

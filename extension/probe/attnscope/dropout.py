@@ -13,7 +13,11 @@ from attnscope.request import Recovered
 from attnscope.tensors import leading_axes
 
 LARGEST_MASK = 2**28
-FUSED = {"flash": SDPBackend.FLASH_ATTENTION, "efficient": SDPBackend.EFFICIENT_ATTENTION}
+FUSED = {
+    "flash": SDPBackend.FLASH_ATTENTION,
+    "efficient": SDPBackend.EFFICIENT_ATTENTION,
+    "cudnn": SDPBackend.CUDNN_ATTENTION,
+}
 
 
 class DropoutDraw:
