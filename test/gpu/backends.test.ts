@@ -21,7 +21,7 @@ test.concurrent.for([21, 22, 23, 24])(
       return { call, capability, takes: passes.map(({ state }) => state === 'takes') };
     });
     const { answers, raised } = JSON.parse(
-      await python([script('ask_gpu.py')], JSON.stringify(questions)),
+      await python([script('ask_gpu.py')], { input: JSON.stringify(questions) }),
     );
     const result = compare('torch', questions.slice(0, answers.length), { version, answers });
     keep(`backends ${seed}`, { ...result, answers, raised });

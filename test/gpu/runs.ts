@@ -46,10 +46,10 @@ export function checkSource(name: string, source: string, options: string[] = []
   return checkAs(name, [...options, 'train.py'], { files: { 'train.py': source } });
 }
 
-/** What Python prints without the probe. */
-export async function python(args: string[], input = ''): Promise<string> {
-  const env = { ...process.env, ...SHARED };
-  const running = promisify(execFile)(PYTHON, args, { env, maxBuffer: 2 ** 26 });
+/** What Python prints, outside any check. */
+export async function python(args: string[], { input = '', env = {} } = {}): Promise<string> {
+  const options = { env: { ...process.env, ...SHARED, ...env }, maxBuffer: 2 ** 26 };
+  const running = promisify(execFile)(PYTHON, args, options);
   running.child.stdin!.end(input);
   return (await running).stdout;
 }

@@ -14,9 +14,9 @@ interface Flex {
 }
 
 /** With a cache of its own, or a second run would compile nothing. */
-function checkFlex(name: string, flex: Flex) {
+function checkFlex(name: string, flex: Flex, cache = freshFolder(`inductor ${name}`)) {
   const env = {
-    TORCHINDUCTOR_CACHE_DIR: freshFolder(`inductor ${name}`),
+    TORCHINDUCTOR_CACHE_DIR: cache,
     TORCHINDUCTOR_COMPILE_THREADS: flex.workers ? '2' : '1',
   };
   return checkAs(`flex ${name}`, [script('flex_step.py'), JSON.stringify(flex)], { env });
@@ -70,6 +70,16 @@ test.concurrent.for<Flex>([
   }
   keep(`bytes ${name}`, rows);
   expect(rows.map(({ direction }) => direction)).toEqual(['forward', 'backward']);
+});
+
+test.concurrent("kernels from Inductor's cache give the same figures", async ({ expect }) => {
+  const cache = freshFolder('inductor kept');
+  const bytesIn = async (name: string) => {
+    const { report } = await checkFlex(name, { dtype: 'bf16', dim: 32, inModel: true }, cache);
+    return eventsOf(report, 'triton').flatMap(({ flex, bytes }) => (flex ? [bytes] : []));
+  };
+  const cold = await bytesIn('cold cache');
+  expect([cold.length, await bytesIn('warm cache')]).toEqual([2, cold]);
 });
 
 test.concurrent('a Triton kernel overflows, and the advice cures it', async ({ expect }) => {

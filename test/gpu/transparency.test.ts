@@ -2,17 +2,27 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'vitest';
-import { ROOT } from '../support/files';
-import { alarmsOf, checkAs, checkSource, eventsOf, gapsOf, onCuda, python, script } from './runs';
+import { ROOT, writeFiles } from '../support/files';
+import { alarmsOf, checkAs, eventsOf, freshFolder, gapsOf, onCuda, python, script } from './runs';
 
 test.concurrent("the probe's own scenarios", async ({ expect }) => {
-  const source = onCuda(readFileSync(join(ROOT, 'test', 'probe', 'scenarios.py'), 'utf8')).replace(
-    'torch.get_rng_state()',
-    'torch.get_rng_state(), torch.cuda.get_rng_state()',
+  const source = onCuda(readFileSync(join(ROOT, 'test', 'probe', 'scenarios.py'), 'utf8'));
+  const env = {
+    PYTHONPATH: writeFiles(freshFolder('scenarios source'), { 'scenarios.py': source }),
+  };
+  const args = [script('run_scenarios.py')];
+  const [{ report, printed }, plain] = await Promise.all([
+    checkAs('scenarios', args, { env }),
+    python(args, { env }),
+  ]);
+  const [probed, alone] = [printed, plain].map(
+    (text) => JSON.parse(/^digests (.*)/m.exec(text)![1]) as Record<string, string>,
   );
-  const { report, printed } = await checkSource('scenarios', source);
-  const plain = await python([join(report.capture!, '..', 'train.py')]);
-  expect(JSON.parse(/^\{".*/m.exec(printed)![0])).toEqual(JSON.parse(plain));
+  expect(probed).toEqual(alone);
+  // A fused kernel lacks some things that the CPU's has, with or without the probe.
+  expect(
+    Object.values(alone).filter((digest) => !digest.startsWith('raised')).length,
+  ).toBeGreaterThan(30);
   expect(eventsOf(report, 'probe-error')).toEqual([]);
 });
 

@@ -1,0 +1,61 @@
+/** test/variants/ on CUDA. The messages' figures differ there, but not the codes or the lines. */
+import { mkdirSync, readdirSync, readFileSync, renameSync } from 'node:fs';
+import { delimiter, join } from 'node:path';
+import { test } from 'vitest';
+import { diagnose } from '../../extension/analysis/diagnose';
+import { readCapture, writeManifest } from '../../extension/capture/folder';
+import { referenceKernels } from '../../kernels/reference';
+import { ROOT, writeFiles } from '../support/files';
+import { alarmsOf, freshFolder, python, script } from './runs';
+
+/** These stand in for a GPU's driver, compiler or library, which other files here use for real. */
+const STAND_INS = ['shared_memory', 'no_kernel_config', 'launch_limit', 'bias_alignment'];
+const CPU_ONLY: string[] = [];
+
+const from = join(ROOT, 'test', 'variants');
+const sources = Object.fromEntries(
+  readdirSync(from)
+    .filter((file) => file.endsWith('.py'))
+    .map((file) => [file, readFileSync(join(from, file), 'utf8').replaceAll('"cpu"', '"cuda"')]),
+);
+const cwd = writeFiles(freshFolder('variants'), sources);
+
+function variantsIn(module: string) {
+  const source = sources[`${module}.py`];
+  return [...source.matchAll(/^def ((faulty|healthy)_\w+)\(\):\n(?: .*\n|\n)*/gm)]
+    .filter(([text, name]) => !text.includes('xformers') && !CPU_ONLY.includes(`${module}.${name}`))
+    .map(({ 0: text, 1: name, 2: kind, index }) => {
+      const code = /"""([a-z-]+): /.exec(text)?.[1] ?? module.replaceAll('_', '-');
+      const line = source.slice(0, index + text.indexOf('# here')).split('\n').length;
+      return { name: `${module}.${name}`, expected: kind === 'faulty' ? [[code, line]] : [] };
+    });
+}
+
+const modules = Object.keys(sources)
+  .map((file) => file.slice(0, -3))
+  .filter((module) => !STAND_INS.includes(module) && variantsIn(module).length > 0);
+
+test.concurrent.for(modules)('%s', async (module, { expect }) => {
+  const variants = variantsIn(module);
+  const folder = join(cwd, module + '.runs');
+  const env = {
+    PYTHONPATH: [join(ROOT, 'extension', 'probe'), cwd].join(delimiter),
+    ATTNSCOPE_CAPTURE: folder,
+    // Otherwise merely asking whether there is a GPU spoils CUDA for every fork.
+    PYTORCH_NVML_BASED_CUDA_CHECK: '1',
+  };
+  const args = [script('run_variants.py'), ...variants.map(({ name }) => name)];
+  const ran = JSON.parse(await python(args, { env }));
+  for (const { name, expected } of variants) {
+    const capture = join(folder, name);
+    mkdirSync(join(capture, 'processes'), { recursive: true });
+    renameSync(join(folder, 'processes', String(ran[name].pid)), join(capture, 'processes', '1'));
+    const exit = { code: ran[name].status, signal: null };
+    writeManifest(capture, { command: ['python'], cwd, exit });
+    const options = { kernels: referenceKernels, now: () => 0, budgetMs: 1 };
+    const { report } = await diagnose(readCapture(capture), options);
+    const found = report.findings.map(({ code, line }) => [code, line]);
+    const message = `${name}: ${alarmsOf(report).join()}`;
+    expect.soft([found, report.problem], message).toEqual([expected, undefined]);
+  }
+});
