@@ -1,7 +1,7 @@
 /** Public failures, on the kernels that really have them. */
 import { describe, test } from 'vitest';
 import { lineWith, torchScript } from '../support/cli';
-import { alarmsOf, checkAs, checkSource, script } from './runs';
+import { alarmsOf, checkAs, checkSource, python, script } from './runs';
 
 describe.concurrent('pytorch #125674', () => {
   const run = (args: string[], options: string[] = []) =>
@@ -47,10 +47,10 @@ ${fill && `mask = torch.zeros_like(mask, dtype=torch.${dtype}).masked_fill(~mask
 with sdpa_kernel(SDPBackend.${backend}_ATTENTION):
     learn(attend(*leaves(torch.${dtype}, 2, 2, 48, 32), mask))  # here`;
 
-const narrowed = (take: number) => `
+const narrowed = (backend: string) => `
 items = [leaves(torch.float16, 2, n, 32) for n in (9, 5, 12, 7)]
-q, k, v = (torch.nested.as_nested_tensor(list(each)).narrow(0, 0, ${take}) for each in zip(*items))
-out = attend(q, k, v)
+q, k, v = (torch.nested.as_nested_tensor(list(each)).narrow(0, 0, 2) for each in zip(*items))
+with sdpa_kernel(SDPBackend.${backend}): out = attend(q, k, v)
 sum(item.float().cos().sum() for item in out.unbind()).backward()`;
 
 /** A name, what is found, and the script. `# here` marks the line, where only one will do. */
@@ -63,10 +63,10 @@ const SCRIPTS: [string, string[], string][] = [
   ],
   ['a row filled with -1e9, on cuDNN', ['error masked-row'], emptyRow('CUDNN', 'bfloat16', '-1e9')],
   ['a row hidden by booleans', [], emptyRow('EFFICIENT', 'float16', '')],
-  ['a row hidden by booleans, on cuDNN', ['error masked-row'], emptyRow('CUDNN', 'float16', '')],
+  ['a row hidden by booleans, on cuDNN', [], emptyRow('CUDNN', 'float16', '')],
   ['a row hidden by -inf, on cuDNN', [], emptyRow('CUDNN', 'float16', '-torch.inf')],
-  ['pytorch #136270, some items', ['error nested-offsets'], narrowed(2)],
-  ['pytorch #136270, all items', ['error no-derivative'], narrowed(4)],
+  ['pytorch #136270, on math', ['error nested-offsets'], narrowed('MATH')],
+  ['pytorch #136270, on flash', ['error no-derivative'], narrowed('FLASH_ATTENTION')],
   [
     "xformers #684's 43-wide bias, which PyTorch pads",
     ['note bias-alignment'],
@@ -115,6 +115,27 @@ test.concurrent.for(SCRIPTS)('%s: %j', async ([name, expected, body], { expect }
   ]);
   if (body.includes('# here'))
     for (const { line } of findings) expect(line).toBe(lineWith(source, '# here'));
+});
+
+/** pytorch #196678: at this length some cuDNN builds give NaN in dQ for a very low logsumexp. */
+test.concurrent.for([
+  ['masked-row', 'mask[..., 3, :] = False'],
+  ['wrong-gradient', 'with torch.no_grad(): q[..., 0], k[..., 0] = 32, -32'],
+])('cuDNN at 192 keys is given %s exactly if it goes NaN', async ([code, change], { expect }) => {
+  const source = torchScript(`${PRELUDE}
+q, k, v = leaves(torch.bfloat16, 1, 2, 192, 64)
+mask = torch.ones(1, 1, 192, 192, dtype=torch.bool, device="cuda")
+${change}
+with sdpa_kernel(SDPBackend.CUDNN_ATTENTION): learn(attend(q, k, v, mask))
+print(bool(q.grad.isfinite().all()))`);
+  const [{ report }, isFinite] = await Promise.all([
+    checkSource(`failure cudnn ${code}`, source),
+    python(['-c', source]),
+  ]);
+  expect([report.findings.map((each) => each.code), report.problem]).toEqual([
+    isFinite.trim() === 'True' ? [] : [code],
+    undefined,
+  ]);
 });
 
 test.concurrent.for([

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import triton_flash
 
-SAMPLES, LENGTH, WIDTH = 2, 64, 64
+SAMPLES, LENGTH, WIDTH = 2, 32, 64
 
 
 def train(model, loss_of, dtype=None, scaler=None, steps=3):
@@ -66,7 +66,7 @@ def jagged():
     model = nn.Linear(WIDTH, 3 * WIDTH)
 
     def forward(x):
-        offsets = torch.tensor([0, 20, 70, SAMPLES * LENGTH], device="cuda")
+        offsets = torch.tensor([0, 10, 40, SAMPLES * LENGTH], device="cuda")
         q, k, v = (
             torch.nested.nested_tensor_from_jagged(each.contiguous(), offsets).transpose(1, 2)
             for each in model(x).view(-1, 3, 2, WIDTH // 2).unbind(1)
@@ -102,9 +102,9 @@ def hugging_face():
     for kind, config, attention, dtype, padding in [
         (causal, llama(), "sdpa", torch.bfloat16, slice(0)),
         (causal, llama(), "sdpa", torch.bfloat16, slice(9)),
-        (causal, llama(), "eager", torch.bfloat16, slice(50, None)),
+        (causal, llama(), "eager", torch.bfloat16, slice(25, None)),
         (causal, hf.GPT2Config(**sizes), "sdpa", torch.bfloat16, slice(0)),
-        (masked, hf.BertConfig(**sizes, intermediate_size=WIDTH), "sdpa", None, slice(50, None)),
+        (masked, hf.BertConfig(**sizes, intermediate_size=WIDTH), "sdpa", None, slice(25, None)),
     ]:
         model = kind.from_config(config, attn_implementation=attention)
         ids = torch.randint(3, 99, (SAMPLES, LENGTH), device="cuda")
