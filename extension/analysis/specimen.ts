@@ -5,7 +5,7 @@ import { selectRows } from '../../kernels/rows';
 import type { Call, TensorSource } from '../capture/capture';
 import type { Role } from '../capture/schema';
 import { type HeadIndex, sizeOf } from '../model/heads';
-import type { Floats } from '../model/matrix';
+import { type Floats, rowNorms } from '../model/matrix';
 import { staysInside } from '../model/packing';
 import { FLOAT_DTYPES, type FloatDtype } from '../model/precision';
 import { GRADIENT_ROLES, type GradientRole } from '../protocol/heatmap';
@@ -13,6 +13,8 @@ import { CallReader, gridOf } from './call-reader';
 
 /** Cells of the bias's gradient that one specimen may hold. */
 const BIAS_GRADIENT_CELLS = 2 ** 24;
+/** What PyTorch 2.11 puts in place of false. */
+const CUDNN_FILL = -65504;
 
 export type ResultRole = 'out' | GradientRole;
 
@@ -98,8 +100,29 @@ export function mayDiffer({ kind, isOpaque = false }: Call, role: ResultRole): b
 
 export function loadSpecimen(call: Call, source: TensorSource, group: HeadIndex[]): Specimen {
   const reader = new CallReader(call, source, comparesBiasGradient(call));
-  const heads = group.map((index) => ({ index, head: reader.head(index) }));
+  const mayFill =
+    call.backend === 'cudnn' && call.tensors.mask?.dtype === 'bool' && call.stored.out;
+  const heads = group.map((index) => {
+    const head = reader.head(index);
+    return { index, head: mayFill ? withFilledRows(head, reader.matrix('out', index)) : head };
+  });
   return { dtype: precisionOf(call), heads, results: loadResults(call, source, group) };
+}
+
+/**
+ * Some releases hand cuDNN a boolean mask as a finite bias, so that a query with no visible key
+ * attends to all of them. An output that is not zeros shows where that happened.
+ */
+export function withFilledRows(head: Head, out: Floats): Head {
+  const { bias, keys, valueDim } = head;
+  if (!bias) return head;
+  let filled: Floats | undefined;
+  rowNorms(out, valueDim).forEach((norm, row) => {
+    const [start, end] = [row * bias.rowStride, row * bias.rowStride + keys];
+    if (norm !== 0 && bias.values.subarray(start, end).every((value) => value === -Infinity))
+      (filled ??= bias.values.slice()).fill(CUDNN_FILL, start, end);
+  });
+  return filled ? { ...head, bias: { ...bias, values: filled } } : head;
 }
 
 export function loadResults(call: Call, source: TensorSource, group: HeadIndex[]): Result[] {

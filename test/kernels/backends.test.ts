@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { withFilledRows } from '../../extension/analysis/specimen';
 import type { Head } from '../../kernels/attention';
 import { BackendRow, firstOverflowingScore, replayAs } from '../../kernels/backend-replay';
 import { type Backend, type Dtype, ROUND } from '../../kernels/backends';
@@ -118,4 +119,17 @@ test('a float16 dS overflows in the fused backends alone', () => {
   const isFinite = (backend: Backend) =>
     replayAs(backend, 'float16', head).gradients!.dq.every(Number.isFinite);
   expect(BACKENDS.map(isFinite)).toEqual([true, false, false, false]);
+});
+
+test('a query with no visible key is replayed as it came out: as zeros, or under a finite fill', () => {
+  const head = randomHead({ queries: 12, keys: 9, headDim: 8, mask: 'holes' });
+  const values = head.bias!.values.map((value) => Math.max(value, -65504));
+  const outputs = inPyTorch(
+    [head, { ...head, bias: { values, rowStride: 9 } }].map((each) => [each, 'math', 'float64']),
+  );
+  expect(worstError(outputs[0], outputs[1])).toBeGreaterThan(0.1);
+  for (const real of outputs) {
+    const replay = replayReference(withFilledRows(head, Float64Array.from(real.out)));
+    expect(worstError(resultsOf(replay), real)).toBeLessThan(1e-9);
+  }
 });

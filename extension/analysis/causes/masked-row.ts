@@ -66,12 +66,17 @@ export const maskedRow: Cause = {
     const { first } = of;
     const title = `${symptom(of)}: a query has no visible key`;
     const inHead = `sample ${first.sample}, head ${first.head}`;
+    const isOnCudnn = first.call.backend === 'cudnn';
     if (!first.replay || !fillHidesTheSum(first)) {
       const row = first.replay?.trouble?.row ?? first.row;
       const isKernel = first.call.kind === 'kernel';
+      // cuDNN is closed, and its forward pass survives such a row.
+      const how = isOnCudnn
+        ? ", and that is where cuDNN's result is not finite."
+        : `${isKernel ? ', or none in a tile that the kernel visits' : ''}, and a softmax over nothing is 0 / 0.${first.role === 'out' ? '' : ' Replacing the NaN afterwards does not protect the gradient.'}`;
       return {
         title,
-        message: `${symptom(of)}, although the inputs are finite. Query ${row} of ${inHead} has no visible key${isKernel ? ', or none in a tile that the kernel visits' : ''}, and a softmax over nothing is 0 / 0.${first.role === 'out' ? '' : ' Replacing the NaN afterwards does not protect the gradient.'}`,
+        message: `${symptom(of)}, although the inputs are finite. Query ${row} of ${inHead} has no visible key${how}`,
         fix: isKernel
           ? `While a row's running maximum is -inf, subtract 0 instead, and do not divide by a sum of 0. ${UNMASK}`
           : UNMASK,
@@ -91,7 +96,7 @@ export const maskedRow: Cause = {
       message:
         `${symptom(of)}${amount}. The mask hides every key from query ${peak.row} of ${inHead} with the finite value ${formatNumber(peak.score)}. ` +
         `The saved logsumexp cannot hold both that and the row's sum, so backward ${sum === '1' ? 'cannot rebuild its weights' : `rebuilds weights that add up to ${sum}, not 1`}.`,
-      fix: AVOID_FINITE_FILL,
+      fix: isOnCudnn ? UNMASK : AVOID_FINITE_FILL,
       related: whereMade(first.call),
       spot: { row: peak.row, tensor: 'mask' },
       figures: [
