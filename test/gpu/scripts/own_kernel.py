@@ -4,7 +4,6 @@ import json
 import sys
 
 import torch
-
 import triton_flash
 
 settings = json.loads(sys.argv[1])

@@ -8,10 +8,9 @@ import sys
 from functools import partial
 
 import torch
+import triton_flash
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-
-import triton_flash
 
 SAMPLES, LENGTH, WIDTH = 2, 32, 64
 
