@@ -65,7 +65,7 @@ test.concurrent.for<Flex>([
     );
     const { sharedBytes, range, basis, tiles } = JSON.parse(stdout);
     rows.push({ direction: kernel.direction, bytes, sharedBytes, range, basis });
-    expect.soft(tiles).toMatchObject({ stages, warps });
+    expect.soft(tiles).toMatchObject({ num_stages: stages, num_warps: warps });
     expect.soft(bytes).toSatisfy((real: number) => range[0] <= real && real <= range[1]);
   }
   keep(`bytes ${name}`, rows);
