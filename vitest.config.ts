@@ -34,6 +34,7 @@ export default defineConfig({
         fileParallelism: false,
       }),
       project('cli', ['test/cli/*.test.ts'], { ...slow, maxConcurrency: 2 }),
+      project('gpu', ['test/gpu/*.test.ts'], { testTimeout: 600_000, hookTimeout: 600_000 }),
       project('browser', ['test/browser/*.test.ts'], {
         ...slow,
         fileParallelism: false,

@@ -36,3 +36,23 @@ class RandomState:
         torch.set_rng_state(self._states[0])
         if self._device.type == "cuda":
             torch.cuda.set_rng_state(self._states[1], self._device)
+
+
+class GeneratorState:
+    """Of one device's generator, which is all that dropout draws from, and is quick to get."""
+
+    def __init__(self, device: torch.device) -> None:
+        is_cuda = device.type == "cuda"
+        self._own = (
+            torch.cuda.default_generators[device.index] if is_cuda else torch.default_generator
+        )
+        self._state = self._own.get_state()
+
+    @contextmanager
+    def rewound(self) -> Iterator[None]:
+        current = self._own.get_state()
+        self._own.set_state(self._state)
+        try:
+            yield
+        finally:
+            self._own.set_state(current)

@@ -19,6 +19,8 @@ from attnscope.log import EventLog, Json
 _Key = tuple[Optional[str], int, Optional[Line]]
 # Past this, modules on one line share a site: a script may make new ones for ever.
 _MOST_SITES = 2000
+# A checkpoint works through these hooks. Asking, from PyTorch 2.8 on, spares a walk of the stack.
+_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
 
 
 class Sites:
@@ -144,6 +146,8 @@ def _starts_backward(frame: FrameType) -> bool:
 
 def checkpoint_phase(caller: FrameType) -> str | None:
     """'forward' or 'recompute' inside a non-reentrant checkpoint."""
+    if _saving_hooks is not None and _saving_hooks(True) is None:
+        return None
     for frame in outward(caller):
         if _starts_backward(frame):
             break

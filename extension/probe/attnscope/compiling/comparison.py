@@ -78,7 +78,13 @@ class Comparisons:
 
 
 class _Trial:
-    def __init__(self, eager: Function, args: tuple[Any, ...], kwargs: dict[str, Any], comparisons: Comparisons) -> None:
+    def __init__(
+        self,
+        eager: Function,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        comparisons: Comparisons,
+    ) -> None:
         self._eager, self._comparisons = eager, comparisons
         self._arguments = tree_map_only(Tensor, _as_leaf, (args, kwargs))
         owner = getattr(eager, "__self__", eager)

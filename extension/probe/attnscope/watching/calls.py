@@ -6,9 +6,11 @@ import itertools
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from functools import partial
 from types import FrameType
 
+import torch
 from torch import Tensor
 
 from attnscope.form import Form, form_of
@@ -131,7 +133,9 @@ class WatchedCalls:
         self.in_backward = None
         recorder.log.land(recorder.steps.current)
         try:
-            with unobserved():
+            # Otherwise its views are harmless, and the readings hide their own arithmetic.
+            is_seen = torch.is_grad_enabled() or torch._C._is_torch_function_mode_enabled()
+            with unobserved() if is_seen else nullcontext():
                 if (forward := self.take(call)) is not None:
                     self._readings.add(*forward)
         except Exception:

@@ -16,7 +16,7 @@ from attnscope.recorder import Recorder
 from attnscope.scores import largest_by_head
 from attnscope.snapshot import Snapshot
 from attnscope.suspects import Suspects, trouble_in
-from attnscope.tensors import describe_all
+from attnscope.tensors import describe_all, unobserved
 from attnscope.watching.fetch import Fetch, norms_of
 from attnscope.watching.history import History
 
@@ -74,21 +74,16 @@ class Readings:
                 measured[role] = results[role]
         has_score = time.monotonic() >= self._paces[snapshot.site].due and self._sample(snapshot)
         size = 4 * (q.nbytes + k.nbytes)
-        if size > LARGEST_HELD_BYTES and can_cut(snapshot.tensors, snapshot.form.facts):
-            norms = norms_by_head(snapshot.tensors)
-            snapshot.cut_down(norms)
-            # The norm of the heads' norms is the whole tensor's.
-            self._measured += [norms[role] for role in measured]
-        elif is_reused:
-            snapshot.copy_tensors()
-            copies = snapshot.tensors
-            self._measured += [copies[role] for role in measured]
-        else:
-            self._measured += measured.values()
+        is_large = size > LARGEST_HELD_BYTES
+        if is_large or is_reused:
+            with unobserved():
+                measured = _let_go(snapshot, measured, is_large=is_large, is_reused=is_reused)
+        self._measured += measured.values()
         self._readings.append(_Reading(snapshot, len(measured), q.numel() * k.numel(), has_score))
         self._bytes += size
         if self._bytes > LARGEST_HELD_BYTES or len(self._readings) >= _MOST_CALLS_HELD:
-            self.send()
+            with unobserved():
+                self.send()
 
     def send(self) -> None:
         """Also reads what has arrived, which waits for nothing."""
@@ -156,10 +151,25 @@ class Readings:
             self.peak = max(self.peak, (score, snapshot.site))
 
 
+def _let_go(
+    snapshot: Snapshot, measured: dict[str, Tensor], *, is_large: bool, is_reused: bool
+) -> dict[str, Tensor]:
+    """Returns tensors with the same norms that do not hold the call's memory."""
+    if is_large and can_cut(snapshot.tensors, snapshot.form.facts):
+        by_head = norms_by_head(snapshot.tensors)
+        snapshot.cut_down(by_head)
+        return {role: by_head[role] for role in measured}
+    if is_reused:
+        snapshot.copy_tensors()
+        copies = snapshot.tensors
+        return {role: copies[role] for role in measured}
+    return measured
+
+
 def _largest_score(snapshot: Snapshot) -> Tensor | None:
-    form = snapshot.form
-    q, k, mask = form.inputs["q"], form.inputs["k"], form.inputs.get("mask")
-    with suppress(RuntimeError, IndexError):
+    with unobserved(), suppress(RuntimeError, IndexError):
+        form = snapshot.form
+        q, k, mask = form.inputs["q"], form.inputs["k"], form.inputs.get("mask")
         scale, causal = form.facts["scale"], form.is_top_left
         return largest_by_head(q, k, mask, scale, causal, _SCORES_SAMPLED)[0].amax()
     return None

@@ -13,7 +13,7 @@ from torch import Tensor
 from attnscope.attention import AttentionCalls
 from attnscope.form import form_of
 from attnscope.graph import CallGraph, next_sequence_number
-from attnscope.random_state import RandomState
+from attnscope.random_state import GeneratorState
 from attnscope.readers import sdpa
 from attnscope.recorder import Recorder
 from attnscope.request import Request, autocast_dtype_for, sources_of
@@ -49,7 +49,7 @@ class WatchedSdpa:
         log, step = recorder.log, recorder.steps.current
         try:
             dropout = args[4] if len(args) > 4 else kwargs.get("dropout_p")
-            state = RandomState(q.device) if dropout else None
+            state = GeneratorState(q.device) if dropout else None
             read = partial(_read, (args, kwargs), autocast_dtype_for(q), state)
             site = self._watched.site_of(caller, sdpa.NAME)
             call = self._watched.begin(site, lambda: form_of(read()), q, k, caller)
@@ -85,7 +85,9 @@ class WatchedSdpa:
         self._watched.finish(call, out, out, graph, sources)
 
 
-def _read(arguments: Arguments, autocast: torch.dtype | None, state: RandomState | None) -> Request:
+def _read(
+    arguments: Arguments, autocast: torch.dtype | None, state: GeneratorState | None
+) -> Request:
     """As it would have been read at the time of the call."""
     with state.rewound() if state else nullcontext():
         request = sdpa.read_as_cast(*arguments, autocast)
