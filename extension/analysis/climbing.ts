@@ -8,8 +8,8 @@ import { SHRINK_SCORES } from './causes/logit-range';
 import { figure } from './causes/wording';
 import { asCandidate } from './claims';
 
-/** From here float32 steps by 0.001, and a weight rebuilt from the logsumexp is off by as much. */
-const CLIMBED_SCORE = 2 ** 13;
+/** Two doublings short of where weights rebuilt from a float32 logsumexp are measurably wrong. */
+const CLIMBED_SCORE = 2 ** 12;
 /** Some trained models have large scores, and keep them. */
 const GROWTH_SINCE_START = 4;
 const GROWTH_SINCE_HALFWAY = 1.5;

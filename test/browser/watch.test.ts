@@ -47,7 +47,7 @@ const LAUNCH = `{
   // As the Python extension writes it, comments and all.
   "configurations": [{
     "name": "Climb", "type": "debugpy", "request": "launch", "program": "climb.py",
-    "args": ["110"], "env": {"SWITCH": "\${workspaceFolder}/go"},
+    "args": ["65"], "env": {"SWITCH": "\${workspaceFolder}/go"},
   }]
 }`;
 

@@ -130,7 +130,7 @@ def faulty_batch_that_is_skipped():
 
 def faulty_climbing():
     model = Model()
-    train(model, lambda step: setattr(model.layers[2], "gain", 1.05**step), steps=103)
+    train(model, lambda step: setattr(model.layers[2], "gain", 1.05**step), steps=93)
 
 
 def faulty_accumulating():

@@ -25,7 +25,7 @@ from attnscope.watching.readings import Readings
 from attnscope.watching.steps import WatchedSteps
 
 # The same value is CLIMBED_SCORE in analysis/climbing.ts.
-_SCORE_WORTH_SAYING = 2.0**13
+_SCORE_WORTH_SAYING = 2.0**12
 
 
 class Watch:
