@@ -14,7 +14,7 @@ import { type Failure, isAtRisk, mayGoNonfinite, tryBackend } from './backend-tr
 import { formOf } from './call-form';
 import { CallReader } from './call-reader';
 import { firstNonfinite } from './fault';
-import { isReplayable } from './specimen';
+import { asSeenBy, isReplayable } from './specimen';
 import { inOrderOfRisk, type SurveyOptions } from './survey';
 
 /** A site's first wrong gradient and first non-finite one, of which there is at least one. */
@@ -94,7 +94,7 @@ export async function predict(
         cutShort++;
         break;
       }
-      const head = new CallReader(call, capture.source).head(index);
+      const head = asSeenBy(backend, new CallReader(call, capture.source).head(index));
       const trial = { call, index, head, backend, later };
       const found = await tryBackend(trial, kernels, !failure.wrong && rank < sure);
       failure.wrong ??= found.wrong;

@@ -103,10 +103,20 @@ export function loadSpecimen(call: Call, source: TensorSource, group: HeadIndex[
   const mayFill =
     call.backend === 'cudnn' && call.tensors.mask?.dtype === 'bool' && call.stored.out;
   const heads = group.map((index) => {
-    const head = reader.head(index);
+    const head = asSeenBy(call.backend, reader.head(index));
     return { index, head: mayFill ? withFilledRows(head, reader.matrix('out', index)) : head };
   });
   return { dtype: precisionOf(call), heads, results: loadResults(call, source, group) };
+}
+
+/** The efficient backend multiplies by log2(e), which makes a fill such as finfo.min into -inf. */
+export function asSeenBy(backend: string | undefined, head: Head): Head {
+  const { bias } = head;
+  const overflows = (value: number): boolean =>
+    value > -Infinity && Math.fround(value * Math.LOG2E) === -Infinity;
+  if (backend !== 'efficient' || !bias?.values.some(overflows)) return head;
+  const values = bias.values.map((value) => (overflows(value) ? -Infinity : value));
+  return { ...head, bias: { ...bias, values } };
 }
 
 /**

@@ -57,15 +57,15 @@ sum(item.float().cos().sum() for item in out.unbind()).backward()`;
 const SCRIPTS: [string, string[], string][] = [
   ['a row filled with -1e9', ['error masked-row'], emptyRow('EFFICIENT', 'float32', '-1e9')],
   [
-    "a row filled with bfloat16's least value",
-    ['error masked-row'],
+    "a row filled with bfloat16's least value, which comes out as zeros",
+    [],
     emptyRow('EFFICIENT', 'bfloat16', 'torch.finfo(torch.bfloat16).min'),
   ],
   ['a row filled with -1e9, on cuDNN', ['error masked-row'], emptyRow('CUDNN', 'bfloat16', '-1e9')],
   ['a row hidden by booleans', [], emptyRow('EFFICIENT', 'float16', '')],
   ['a row hidden by booleans, on cuDNN', [], emptyRow('CUDNN', 'float16', '')],
   ['a row hidden by -inf, on cuDNN', [], emptyRow('CUDNN', 'float16', '-torch.inf')],
-  ['pytorch #136270, on math', ['error nested-offsets'], narrowed('MATH')],
+  ['pytorch #136270, on math', ['error no-derivative'], narrowed('MATH')],
   ['pytorch #136270, on flash', ['error no-derivative'], narrowed('FLASH_ATTENTION')],
   [
     "xformers #684's 43-wide bias, which PyTorch pads",

@@ -25,6 +25,8 @@ test.concurrent.for(['cudnn', 'flash', 'efficient'])(
   'calls that only look alarming, on %s where it takes them',
   async (backend, { expect }) => {
     const source = onCuda(ALARMING)
+      // With CUDA's random numbers, one random mask hides everything, and is rightly warned.
+      .replace('ignore[causal-alignment]', 'ignore[causal-alignment, mask-meaning]')
       .replace('FLASH_ATTENTION', `${backend.toUpperCase()}_ATTENTION`)
       .replace('sdpa_kernel(backends)', 'sdpa_kernel(backends[::-1], set_priority=True)');
     const { report } = await checkSource(`alarming ${backend}`, source);

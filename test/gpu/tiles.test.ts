@@ -85,8 +85,15 @@ test.concurrent("kernels from Inductor's cache give the same figures", async ({ 
 test.concurrent('a Triton kernel overflows, and the advice cures it', async ({ expect }) => {
   const run = (name: string, stages: number) =>
     checkAs(name, [script('own_kernel.py'), JSON.stringify({ dim: 128, block: 64, stages })]);
-  const { findings } = (await run('triton overflow', 10)).report;
-  expect(findings).toMatchObject([{ code: 'shared-memory', fix: { verified: true } }]);
-  const stages = Number(/num_stages=(\d+)/.exec(findings[0].fix.summary)![1]);
+  // Forward overflows first. The same setting launches backward, which may then need fewer still.
+  let stages = 10;
+  for (const kernel of ['forward_kernel', 'backward_kernel']) {
+    const { findings } = (await run(`triton overflow ${kernel}`, stages)).report;
+    if (kernel === 'backward_kernel' && findings.length === 0) break;
+    expect(findings).toMatchObject([
+      { code: 'shared-memory', message: expect.stringContaining(kernel), fix: { verified: true } },
+    ]);
+    stages = Number(/num_stages=(\d+)/.exec(findings[0].fix.summary)![1]);
+  }
   expect(alarmsOf((await run('triton overflow cured', stages)).report)).toEqual([]);
 });

@@ -8,6 +8,8 @@ import { alarmsOf, checkAs, eventsOf, freshFolder, gapsOf, onCuda, python, scrip
 test.concurrent("the probe's own scenarios", async ({ expect }) => {
   const source = onCuda(readFileSync(join(ROOT, 'test', 'probe', 'scenarios.py'), 'utf8'));
   const env = {
+    // Otherwise merely asking whether there is a GPU spoils CUDA for every fork.
+    PYTORCH_NVML_BASED_CUDA_CHECK: '1',
     PYTHONPATH: writeFiles(freshFolder('scenarios source'), { 'scenarios.py': source }),
   };
   const args = [script('run_scenarios.py')];

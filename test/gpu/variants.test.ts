@@ -10,7 +10,11 @@ import { alarmsOf, freshFolder, python, script } from './runs';
 
 /** These stand in for a GPU's driver, compiler or library, which other files here use for real. */
 const STAND_INS = ['shared_memory', 'no_kernel_config', 'launch_limit', 'bias_alignment'];
-const CPU_ONLY: string[] = [];
+const CPU_ONLY = [
+  'no_backend.faulty_backend_of_another_device',
+  // It makes a mask during backward, where the default device does not hold.
+  'forms.healthy_reentrant_checkpoint',
+];
 
 const from = join(ROOT, 'test', 'variants');
 const sources = Object.fromEntries(

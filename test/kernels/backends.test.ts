@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { withFilledRows } from '../../extension/analysis/specimen';
+import { asSeenBy, withFilledRows } from '../../extension/analysis/specimen';
 import type { Head } from '../../kernels/attention';
 import { BackendRow, firstOverflowingScore, replayAs } from '../../kernels/backend-replay';
 import { type Backend, type Dtype, ROUND } from '../../kernels/backends';
@@ -132,4 +132,14 @@ test('a query with no visible key is replayed as it came out: as zeros, or under
     const replay = replayReference(withFilledRows(head, Float64Array.from(real.out)));
     expect(worstError(resultsOf(replay), real)).toBeLessThan(1e-9);
   }
+});
+
+test("the efficient backend gives zeros for a row of float32's least value, as on an H100", () => {
+  const head = randomHead({ queries: 12, keys: 9, headDim: 8, mask: 'lowest' });
+  const isZeros = (backend: Backend) =>
+    replayReference(asSeenBy(backend, head))
+      .out.subarray(3 * 8, 4 * 8)
+      .every((value) => value === 0);
+  expect(BACKENDS.filter(isZeros)).toEqual(['efficient']);
+  expect(errorOf('efficient', 'float32', asSeenBy('efficient', head))).toBeLessThan(1e-5);
 });

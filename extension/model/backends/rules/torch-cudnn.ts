@@ -8,6 +8,7 @@ import { gridHolds } from '../checks/limits';
 import * as shapes from '../checks/shapes';
 import { all, type Check, foundIn, type Kernel, type Row } from '../rule';
 import { isDense, type Subject } from '../subject';
+import { maskSpansKeys } from './torch-efficient';
 import * as torch from './torch-shared';
 
 const severalKeys: Check = ({ k }) =>
@@ -115,6 +116,8 @@ const DENSE: Row[] = [
   { id: 'last-stride', check: unitLastStride() },
   { id: 'alignment', check: uncheckedAlignment, effect: 'unknown' },
   { id: 'mask-stride', check: maskLastStride() },
+  // One such call ended in a misaligned address on an H100.
+  { id: 'mask-columns', check: maskSpansKeys, effect: 'unknown' },
   { id: 'grid-batch', check: gridHolds('batch'), since: '2.13' },
   { id: 'grid-heads', check: gridHolds('heads'), since: '2.13' },
   { id: 'grid-batch', check: gridHolds('batch'), effect: 'unknown', before: '2.13' },
@@ -139,6 +142,7 @@ const JAGGED: Row[] = [
   { id: 'head-dim-multiple', check: shapes.headDimMultiple(() => 8), since: '2.14' },
   { id: 'value-dim', check: shapes.oneHeadDim, since: '2.14' },
   { id: 'empty-sequence', check: shapes.noEmptySequence, since: '2.14' },
+  { id: 'heads', check: torch.equalHeads, effect: 'fails', since: '2.11', before: '2.12' },
   { id: 'heads', check: torch.broadcastHeads, since: '2.14' },
   { id: 'heads', check: torch.equalHeads, inTraining: true, since: '2.14' },
 ];

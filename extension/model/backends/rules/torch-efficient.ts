@@ -16,7 +16,7 @@ const noStridedTraining: Check = ({ call: { ragged } }) =>
     edit: { kind: 'set', fields: { ragged: { ...ragged, layout: 'jagged' } } },
   };
 
-const maskSpansKeys: Check = ({ mask, k }) =>
+export const maskSpansKeys: Check = ({ mask, k }) =>
   mask?.shape.at(-1) === 1 &&
   k.length > 1 && {
     reason: `the mask has one column for ${k.length} keys`,
