@@ -10,7 +10,17 @@ import { alarmsOf, freshFolder, python, script } from './runs';
 
 /** These stand in for a GPU's driver, compiler or library, which other files here use for real. */
 const STAND_INS = ['shared_memory', 'no_kernel_config', 'launch_limit', 'bias_alignment'];
-const CPU_ONLY: string[] = [];
+const CPU_ONLY = [
+  'no_backend.faulty_backend_of_another_device',
+  // It makes a mask during backward, where the default device does not hold.
+  'forms.healthy_reentrant_checkpoint',
+  // Nor does it in the probe's experiments on a kernel.
+  'logit_range.faulty_kernel_with_a_finite_fill',
+  // The efficient backend saves a padded copy of this mask, and takes these jagged tensors.
+  'inplace_modified.faulty_mask_reused',
+  'no_backend.faulty_causal_jagged',
+  'no_backend.faulty_jagged_slice_of_a_fused_projection',
+];
 
 const from = join(ROOT, 'test', 'variants');
 const sources = Object.fromEntries(

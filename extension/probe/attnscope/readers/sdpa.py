@@ -38,6 +38,9 @@ def read_as_cast(
         return None
     if not all(isinstance(tensor, Tensor) for tensor in tensors.values()):
         return None
+    is_lower_right = _is_fused_lower_right(tensors)
+    if is_lower_right:
+        del tensors["mask"]
     has_items = any(map(is_nested, tensors.values()))
     (nested.require_packable if has_items else require_readable)(tensors)
     q = tensors["q"]
@@ -52,12 +55,23 @@ def read_as_cast(
         autocast_dtype=autocast_dtype,
         facts={"enabled": _enabled_backends()},
     )
-    if has_items:
+    if is_lower_right:
+        request.causal = True
+        request.facts["variant"] = {"corner": "bottom-right"}
+    elif has_items:
         nested.pack(request, tensors)
     elif DropoutDraw.is_repeatable(q.device, request.dropout):
         dtype = q.dtype if q.dtype == torch.float64 else request.autocast_dtype or q.dtype
         request.recover = DropoutDraw(tensors, dtype, request.dropout, request.causal).recover
     return request
+
+
+def _is_fused_lower_right(tensors: dict[str, Tensor]) -> bool:
+    """On a GPU, `causal_lower_right` goes straight to a kernel, and makes no call that is seen."""
+    bias: Any = tensors.get("mask")
+    if type(bias).__name__ != "CausalBias" or not tensors["q"].is_cuda:
+        return False
+    return bool(bias.variant.name == "LOWER_RIGHT" and bias.seq_len_q != bias.seq_len_kv)
 
 
 def _enabled_backends() -> list[str]:
