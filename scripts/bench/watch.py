@@ -50,7 +50,7 @@ def compare(model: str, device: str, capture: str) -> str:
     for turn in range(ROUNDS):
         for at in (turn % 3, (turn + 1) % 3, (turn + 2) % 3):
             times[at].append(workers[at].seconds_per_step(steps))
-    (digest, peak), (watched_digest, watched_peak), _ = (worker.finish() for worker in workers)
+    (digest, peak), (watched_digest, watched_peak), (other, _) = map(Worker.finish, workers)
     if '"probe-error"' in "".join(f.read_text() for f in Path(capture).glob("*/*/events.jsonl")):
         raise RuntimeError("the probe failed, so its time means nothing")
 
@@ -58,11 +58,13 @@ def compare(model: str, device: str, capture: str) -> str:
         low, median, high = statistics.quantiles([a / b for a, b in zip(times[at], times[0])])
         return f"{median:.3f} (quartiles {low:.2f} to {high:.2f})"
 
+    # Some GPU kernels add in a different order each time, which the third run shows.
+    weights = "differ" if digest == other else "differ, as they do between two runs without it"
     memory = f", GPU memory {int(watched_peak) / int(peak):.2f}" if int(peak) else ""
     return (
         f"{model} on {device}: {1000 * statistics.median(times[0]):.1f} ms a step; "
         f"watch {ratio(1)}{memory}; anomaly mode {ratio(2)}; "
-        f"weights {'identical' if digest == watched_digest else 'differ'}"
+        f"weights {'identical' if digest == watched_digest else weights}"
     )
 
 

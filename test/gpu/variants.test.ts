@@ -14,8 +14,12 @@ const CPU_ONLY = [
   'no_backend.faulty_backend_of_another_device',
   // It makes a mask during backward, where the default device does not hold.
   'forms.healthy_reentrant_checkpoint',
-  // Nor does it in the probe's experiments on a kernel.
-  'logit_range.faulty_kernel_with_a_finite_fill',
+  // These fail only on a CPU: flex has a backward here, and the narrowed tensor survives forward.
+  'no_derivative.faulty_flex_with_a_block_mask',
+  'nested_offsets.faulty_narrow_from_the_start',
+  // The process dies in as_nested_tensor of a dense tensor under a default device, before any call.
+  'nested_offsets.faulty_slice_of_a_dense_tensor',
+  'stride_mismatch.faulty_dense_tensor_nested',
   // The efficient backend saves a padded copy of this mask, and takes these jagged tensors.
   'inplace_modified.faulty_mask_reused',
   'no_backend.faulty_causal_jagged',

@@ -11,7 +11,7 @@ import { freshFolder, python, script } from './runs';
 const WATCH = { ATTNSCOPE_WATCH: '1' };
 
 async function reportOf(name: string, settings: Record<string, string>) {
-  const folder = freshFolder(name);
+  const folder = freshFolder([name, ...Object.keys(settings)].join());
   const env = {
     PYTHONPATH: [join(ROOT, 'extension', 'probe'), join(ROOT, 'test', 'watch')].join(delimiter),
     ...{ ATTNSCOPE_CAPTURE: folder, WAITS: folder, PYTORCH_NVML_BASED_CUDA_CHECK: '1' },
@@ -37,7 +37,7 @@ test.concurrent.for([
   ['watched.faulty_by_hand', inTheMiddle],
   ['watched.faulty_downstream', { code: 'nonfinite-grad', message: /Sqrt at watched.py/ }],
   ['watched.faulty_upstream', { code: 'nonfinite-input', message: /log at watched.py/ }],
-  ['watched.faulty_large_call', { code: 'logit-range', evidence: { sample: 50, step: 4 } }],
+  ['watched_on_cuda.faulty_large_call', { code: 'logit-range', evidence: { sample: 50, step: 4 } }],
   [
     'watched_on_cuda.faulty_inductor',
     { code: 'logit-range', evidence: { module: 'compiled attention 2 from the end', step: 12 } },
@@ -48,7 +48,7 @@ test.concurrent.for([
   expect([problem, findings]).toMatchObject([undefined, [{ ...finding, message }]]);
 });
 
-test.concurrent.for(['inductor', 'inductor_with_dropout', 'cuda_graphs', 'captured_step'])(
+test.concurrent.for(['inductor', 'inductor_with_dropout', 'captured_step'])(
   '%s is not disturbed',
   async (name, { expect }) => {
     const { verdict, problem, findings } = await reportOf(`watched_on_cuda.healthy_${name}`, WATCH);
@@ -77,4 +77,9 @@ test.concurrent.for([
     'compared',
     codes,
   ]);
+});
+
+test.concurrent('CUDA graphs are not disturbed, and are said to be unseen', async ({ expect }) => {
+  const { problem, coverage } = await reportOf('watched_on_cuda.healthy_cuda_graphs', WATCH);
+  expect([problem?.code, coverage.steps]).toEqual(['not-compared', 12]);
 });

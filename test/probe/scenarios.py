@@ -244,6 +244,9 @@ SCENARIOS = {
     ),
     "pickled": pickled,
     "compiled": lambda: compiled("aot_eager"),
+    "compiled unflatten": lambda: gradients(
+        torch.compile(lambda *x: attend(*x).unflatten(-1, (2, -1)), backend="eager", fullgraph=True)
+    ),
     "compiled step": compiled_step,
     "vmap of grad": per_sample_gradients,
     "vectorised Jacobian": lambda: [

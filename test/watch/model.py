@@ -15,7 +15,7 @@ class Layer(nn.Module):
         self.norm, self.qkv, self.mix = nn.LayerNorm(64), nn.Linear(64, 192), nn.Linear(64, 64)
 
     def forward(self, x):
-        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, 2, 32)).permute(2, 0, 3, 1, 4)
+        q, k, v = self.qkv(self.norm(x)).view(*x.shape[:2], 3, 2, 32).permute(2, 0, 3, 1, 4)
         out = self.attention(q * self.gain, k * self.gain, v)  # attends
         return x + self.mix(self.plant(out.transpose(1, 2).flatten(2)))
 

@@ -24,14 +24,20 @@ class _AfterImport(importlib.abc.MetaPathFinder):
     def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
         self._name = name
         self._callback = callback
+        self._is_asking = False
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if fullname != self._name:
+        # Another finder may ask all the others too, and so come back to this one.
+        if fullname != self._name or self._is_asking:
             return None
         others = (finder for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, (finder.find_spec(fullname, path) for finder in others)), None)
+        self._is_asking = True
+        try:
+            spec = next(filter(None, (each.find_spec(fullname, path) for each in others)), None)
+        finally:
+            self._is_asking = False
         if spec is None or spec.loader is None:
             return None
         execute = spec.loader.exec_module

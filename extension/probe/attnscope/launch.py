@@ -18,10 +18,15 @@ from attnscope.settings import Settings, settings_in
 FIRST_PROCESS = "ATTNSCOPE_FIRST_PROCESS"
 
 
+# An installed probe and the engine's can both be on PYTHONPATH.
+_own_folders: list[str] = []
+
+
 def start_as_sitecustomize(file: str) -> None:
-    if settings := settings_in():
+    if not _own_folders and (settings := settings_in()):
         _start(settings)
-    _run_shadowed_sitecustomize(os.path.dirname(os.path.abspath(file)))
+    _own_folders.append(os.path.dirname(os.path.abspath(file)))
+    _run_shadowed_sitecustomize()
 
 
 def _start(settings: Settings) -> None:
@@ -33,8 +38,8 @@ def _start(settings: Settings) -> None:
     atexit.register(_record_end, log)
 
 
-def _run_shadowed_sitecustomize(own_folder: str) -> None:
-    elsewhere = [entry for entry in sys.path if os.path.abspath(entry) != own_folder]
+def _run_shadowed_sitecustomize() -> None:
+    elsewhere = [entry for entry in sys.path if os.path.abspath(entry) not in _own_folders]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", elsewhere)
     if spec is not None and spec.loader is not None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))

@@ -69,7 +69,7 @@ class Probe:
         node_lines.keep_enabled()
         libraries.patch()
         TritonKernels(recorder).patch()
-        Compilers(recorder, libraries, self._fused, self._comparisons).patch()
+        Compilers(recorder, libraries, mode, self._fused, self._comparisons).patch()
         if is_in_block:  # the script may have compiled its model before
             self._fused.patch()
         _patch_functions(steps, kernels)

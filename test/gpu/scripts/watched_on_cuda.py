@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from model import Model, at, batch, blow_up, train
+from model import Model, at, attend, batch, blow_up, train
 
 
 def encoder(dropout=0.1):
@@ -98,3 +98,15 @@ def faulty_inductor():
         layer.gain = torch.ones(())
     compiled = torch.compile(model, fullgraph=True)
     train(model, at(12, blow_up(model.layers[1], torch.tensor(1e5))), run=compiled)
+
+
+def faulty_large_call():
+    layer = nn.Linear(32, 32)
+    optimizer = torch.optim.SGD(layer.parameters(), 1e-3)
+    for step in range(6):
+        q = layer(torch.randn(72, 32, 32, 32))
+        k = q.clone()
+        if step == 4:
+            k[50, 3] *= 1e10
+        attend(q, k, q).square().mean().backward()
+        optimizer.step()

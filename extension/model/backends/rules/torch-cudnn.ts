@@ -136,6 +136,13 @@ const JAGGED: Row[] = [
   },
   { id: 'head-dim', check: upTo256, since: '2.8', before: '2.9' },
   { id: 'head-dim-multiple', check: shapes.headDimMultiple(() => 8), since: '2.7', before: '2.9' },
+  {
+    id: 'head-dim-multiple',
+    check: shapes.headDimMultiple(() => 8),
+    effect: 'fails',
+    since: '2.11',
+    before: '2.12',
+  },
   { id: 'causal-corner', check: features.diagonalFrom('top-left') },
   { id: 'ragged-length', check: longQueries, since: '2.14' },
   { id: 'head-dim', check: upTo128, since: '2.14' },

@@ -109,13 +109,15 @@ class _Trial:
             nudged = self._run(self._eager)
         with torch._inductor.config.patch(fallback_random=True):
             got = self._run(compiled)
+        # The last bias's gradient depends on no weight, and still has its own rounding.
+        rounding = max(map(_rounding_of, expected.values())) / 2
         differences = [
             present(
                 {
                     "of": key[0],
                     "name": key[1],
                     "error": _distance(got.get(key, torch.zeros_like(right)), right),
-                    "noise": _distance(nudged[key], right, unless_finite=1.0),
+                    "noise": max(rounding, _distance(nudged[key], right, unless_finite=1.0) or 0),
                 }
             )
             for key, right in expected.items()

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from attnscope.form import Form
-from attnscope.locations import Line, user_line
+from attnscope.locations import Line, outward, user_line
 from attnscope.recorder import Recorder
 from attnscope.request import scale_or_default
 from attnscope.snapshot import Snapshot, write_snapshot
@@ -66,6 +66,8 @@ class FusedOps:
         # A function mode is handed the call, and makes it again.
         if not (is_compiled and is_plain(args[0])) or torch._C._is_torch_function_mode_enabled():
             return original(*args, **kwargs)
+        if _is_for_cuda_graph():
+            return original(*args, **kwargs)
         recorder, site = self._recorder, None
         self._seen += 1
         with recorder.guarded():
@@ -105,6 +107,12 @@ class FusedOps:
                 snapshot.site, True, layout, scores, "mask" in inputs
             )
             write_snapshot(recorder, snapshot, reason)
+
+
+def _is_for_cuda_graph() -> bool:
+    """Its warm-up allocates from the graph's pool, and fails if a tensor of ours stays there."""
+    modules = (frame.f_globals.get("__name__") for frame in outward(sys._getframe()))
+    return "torch._inductor.cudagraph_trees" in modules
 
 
 def _form_of(named: dict[str, Any]) -> Form:

@@ -17,14 +17,19 @@ from attnscope.libraries import Libraries
 from attnscope.locations import user_line
 from attnscope.readers.flex_form import describe_compilation
 from attnscope.recorder import Recorder
-from attnscope.wrapping import Function, wrap
+from attnscope.wrapping import Function, wrap, wrapped
 
 
 class Compilers:
     def __init__(
-        self, recorder: Recorder, libraries: Libraries, fused: FusedOps, comparisons: Comparisons
+        self,
+        recorder: Recorder,
+        libraries: Libraries,
+        mode: OperationMode,
+        fused: FusedOps,
+        comparisons: Comparisons,
     ) -> None:
-        self._recorder, self._libraries = recorder, libraries
+        self._recorder, self._libraries, self._mode = recorder, libraries, mode
         self._fused, self._comparisons = fused, comparisons
 
     def patch(self) -> None:
@@ -50,27 +55,34 @@ class Compilers:
         is_stand_in = self._recorder.settings.compiled_code != "keep"
         inductor = describe_compilation(kwargs)
         self._recorder.write_once("compiled", inductor=inductor, standIn=is_stand_in or None)
-        if not is_stand_in:
-            self._fused.patch()
-            return original(target, **kwargs)
-        return self._stand_in(original(target, **kwargs), target, compile_it)
-
-    def _stand_in(self, compiled: Any, eager: Function, compile_it: Function) -> Any:
-        """A module keeps its wrapper, and so its `_orig_mod` and the keys of its state."""
+        compiled = original(target, **kwargs)
+        # A module keeps its wrapper, and so its `_orig_mod` and the keys of its state.
         is_module = isinstance(compiled, nn.Module)
-        real = compiled.forward if is_module else compiled
+        run = compiled.forward if is_module else compiled
+        if is_stand_in:
+            run = self._stand_in(run, target, compile_it)
+        else:
+            self._fused.patch()
+            run = wrapped(run, self._without_mode)
+        if is_module:
+            compiled.forward = run
+        return compiled if is_module else run
+
+    def _without_mode(self, compiled: Function, /, *args: Any, **kwargs: Any) -> Any:
+        """Dynamo cannot trace every operation under a mode, and compiles again when it goes."""
+        with self._mode.lifted():
+            return compiled(*args, **kwargs)
+
+    def _stand_in(self, compiled: Function, eager: Function, compile_it: Function) -> Function:
         run = eager
         if self._recorder.settings.compiled_code == "compare":
-            run = self._comparisons.around(eager, real, user_line(sys._getframe()))
+            run = self._comparisons.around(eager, compiled, user_line(sys._getframe()))
 
         def stand_in(*args: Any, **kwargs: Any) -> Any:
             with self._libraries.standing_in(compile_it):
                 return run(*args, **kwargs)
 
-        if not is_module:
-            return functools.wraps(eager)(stand_in)
-        compiled.forward = stand_in
-        return compiled
+        return stand_in if isinstance(eager, nn.Module) else functools.wraps(eager)(stand_in)
 
 
 def _is_for_torch_itself() -> bool:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+import torch.utils._device
 from torch import Tensor
 
 from attnscope.random_state import RandomState
@@ -96,6 +97,21 @@ def _empty_is_nan() -> Iterator[None]:
         yield
     finally:
         torch._C._set_deterministic_algorithms(mode, warn_only=warns)
+
+
+@contextmanager
+def _on_default_device() -> Iterator[None]:
+    """`set_default_device` is a function mode, and the probe's work runs with those off."""
+    device = torch.utils._device.CURRENT_DEVICE
+    if device is None:
+        yield
+        return
+    with torch._C._EnableTorchFunction():
+        torch.overrides._push_mode(torch.utils._device.DeviceContext(device))
+        try:
+            yield
+        finally:
+            torch.overrides._pop_mode()
 
 
 class KernelBox:
@@ -197,7 +213,10 @@ class KernelBox:
 
     def _output(self, named: dict[str, Any]) -> Tensor:
         device = self.given("q").device.type
-        with torch.autocast(device, self._autocast) if self._autocast else nullcontext():
+        with (
+            torch.autocast(device, self._autocast) if self._autocast else nullcontext(),
+            _on_default_device(),
+        ):
             returned = self._apply(*named.values())
         out: Tensor = returned[0] if isinstance(returned, tuple) else returned
         return out

@@ -26,7 +26,7 @@ _MOST_CALLS_HELD = 64
 _SCORES_SAMPLED = 2**22
 # Scores cost a matrix product, so each site's are measured as often as this share of time allows,
 # and whenever q and k have grown by this much since.
-_TIME_SHARE = 0.004
+_TIME_SHARE = 0.002
 _GROWTH = 2.0
 _LARGE_SCORE, _GROWTH_WHEN_LARGE = 1000.0, 1.25
 _GRADIENTS = ("dq", "dk", "dv")
