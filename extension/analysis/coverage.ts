@@ -171,6 +171,10 @@ function describePoisoning(processes: Process[]): string | undefined {
     .flatMap(({ rank, origin }) => (origin ? [{ rank, origin }] : []))
     .sort((a, b) => a.origin.step - b.origin.step);
   const first = poisoned.at(0);
+  const spoiled = processes.find((process) => process.spoiled)?.spoiled;
+  if (!first && spoiled) {
+    return `${spoiled.parameter ? `The weight ${spoiled.parameter}` : 'A weight'} holds NaN or Inf at the end of the run, though no attention call was seen with any. check traces gradients outside attention.`;
+  }
   if (!first) {
     const step = processes.find(({ receivedAt }) => receivedAt !== undefined)?.receivedAt;
     return step === undefined
@@ -193,9 +197,9 @@ function notesOn(
     ({ code, line }) => `A ${code} finding on line ${line} is silenced by a comment.`,
   );
   notes.push(...compiledNotes(capture));
-  if (processes.some(({ isWatched }) => isWatched)) {
+  if (capture.calls.length > 0 && processes.some(({ isWatched }) => isWatched)) {
     notes.push(
-      'Every step was watched for NaN, Inf and growing scores. Gradients were compared in the first steps, and after scores had doubled.',
+      'In every step, these sites were watched for NaN, Inf and growing scores. Gradients were compared in the first steps, and after scores had doubled.',
     );
   }
   if (processes.some(({ isRetraced }) => isRetraced))

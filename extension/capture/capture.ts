@@ -121,6 +121,8 @@ export interface Process {
   steps: number;
   skippedSteps: number;
   isWatched?: boolean | undefined;
+  /** A watch ended with NaN or Inf in the weights, and had seen none in attention. */
+  spoiled?: EventOf<'spoiled'>;
   /** The step that ended a watch was run once more, to trace it. */
   isRetraced?: boolean;
   /** It is the one that the user started. */

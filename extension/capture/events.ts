@@ -75,6 +75,9 @@ export function foldEvents(
       case 'compared':
         process.comparisons.push(event);
         break;
+      case 'spoiled':
+        process.spoiled = event;
+        break;
       case 'retrace':
         process.isRetraced = true;
         break;
@@ -224,7 +227,10 @@ export function foldEvents(
   }
   const [site, { step = 0, phase, lost } = {}] = [sites.get(flight?.site ?? -1), flight];
   if (site && phase && !process.hasEnded) process.inFlight = { site, step, phase };
-  process.steps = Math.max(process.steps, step);
+  // The history may be a second old, and nothing says that the steps since were skipped.
+  const since = Math.max(0, step - process.steps);
+  if (process.lastTakenStep !== undefined) process.lastTakenStep += since;
+  process.steps += since;
   process.lost = lost;
   for (const each of sites.values()) each.rank = process.rank;
   for (const call of calls.values()) call.origin ??= wholeOf(call)?.origin;

@@ -227,6 +227,7 @@ export const eventSchema = z.discriminatedUnion('event', [
     skipped: z.boolean(),
     discardedOverflow: z.boolean().optional(),
   }),
+  z.object({ event: z.literal('spoiled'), parameter: name.optional() }),
   z.object({ event: z.literal('retrace'), step: count }),
   z.object({ event: z.literal('survived'), step: count }),
   z.object({ event: z.literal('received'), step: count }),

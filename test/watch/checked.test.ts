@@ -26,6 +26,11 @@ describe('compiled against eager', () => {
     );
   });
 
+  test('nor in what a closure reaches', async () => {
+    const { report } = await run('healthy_closure_over_the_scripts_graph');
+    expect(report).toMatchObject({ verdict: 'clean', coverage: { compiled: 'compared' } });
+  });
+
   test('a compiled training step is not taken twice', async () => {
     const { coverage } = (await run('healthy_whole_step')).report;
     expect(coverage).toMatchObject({ compiled: 'stand-ins', steps: 3 });

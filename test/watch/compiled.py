@@ -31,6 +31,17 @@ def healthy_with_batch_norm_and_dropout():
     assert model.embed[0].num_batches_tracked == 3
 
 
+def healthy_closure_over_the_scripts_graph():
+    model, norm = Model(), nn.BatchNorm1d(12)
+
+    def run(x):
+        normed = norm(x)
+        return torch.compile(lambda: model(norm(normed)), backend="aot_eager")()
+
+    train(model, steps=1, run=run)
+    assert norm.num_batches_tracked == 2
+
+
 def healthy_whole_step():
     model = Model()
     optimizer = torch.optim.SGD(model.parameters(), 1e-3)

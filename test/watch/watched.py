@@ -2,6 +2,8 @@
 
 import os
 import signal
+import weakref
+from functools import partial
 
 import torch
 from torch import nn
@@ -155,6 +157,85 @@ def faulty_large_call():
         if step == 4:
             k[50, 3] *= 1e10
         attend(q, k, q[:, ::4], enable_gqa=True).square().mean().backward()
+        optimizer.step()
+
+
+def faulty_reentrant_forward():
+    train(Model(reentrant=True), at(12, spoiled_batch))
+
+
+def faulty_in_a_closure():
+    """As Lightning steps."""
+    model = Model()
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+
+    def closure(x):
+        optimizer.zero_grad()
+        model(x).backward()
+
+    for step in range(20):
+        optimizer.step(closure=partial(closure, spoiled_batch() if step == 12 else batch()))
+
+
+def faulty_updated_by_hand():
+    model = Model()
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+    for step in range(20):
+        optimizer.zero_grad()
+        model(spoiled_batch() if step == 12 else batch()).backward()
+        for weight in model.parameters():
+            weight.data -= 1e-3 * weight.grad
+
+
+def faulty_frozen():
+    model, head = Model().requires_grad_(False), nn.Linear(1, 1)
+    train(head, at(12, spoiled_batch), run=lambda x: head(model(x)[None]))
+
+
+def faulty_second_optimizer():
+    model = Model()
+    late = list(model.layers[2].parameters())
+    early = [each for each in model.parameters() if all(each is not other for other in late)]
+    optimizers = [torch.optim.SGD(weights, 1e-3) for weights in (late, early)]
+    for step in range(20):
+        model.layers[1].gain = 1e5 if step == 12 else 1
+        model.zero_grad()
+        model(batch()).backward()
+        # A guard against spikes, which skips steps that are finite.
+        for optimizer in optimizers if step not in (5, 6) else ():
+            optimizer.step()
+
+
+def unexplained_last_update():
+    model = Model()
+    train(model, at(19, lambda: model.embed.bias.register_hook(lambda g: g * NAN) and None))
+
+
+def unexplained_sigterm():
+    train(Model(), at(40, lambda: os.kill(os.getpid(), signal.SIGTERM)), steps=50)
+
+
+def healthy_compiled_once():
+    torch._dynamo.config.error_on_recompile = True
+    model = Model()
+    train(model, run=torch.compile(model, backend="aot_eager", fullgraph=True))
+
+
+def healthy_with_large_biases():
+    """Under a checkpoint, no more than a few may outlive their layer's backward."""
+    biases = weakref.WeakSet()
+
+    def biased(q, k, v):
+        bias = torch.zeros(2**22)
+        biases.add(bias)
+        return attend(q, k, v, bias[:144].view(12, 12))
+
+    model = Model(biased, reentrant=False)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+    for step in range(6):
+        for _ in range(3):
+            model(batch()).backward()
+        assert step < 4 or len(biases) <= 2
         optimizer.step()
 
 

@@ -13,6 +13,7 @@ test.each([
   ['checkpointed', attends],
   ['reentrant', attends],
   ['accumulating', attends],
+  ['second_optimizer', attends],
   ['by_hand', marked(script('watched'), 'exponentiates')],
   ['kernel', attends],
 ])('%s: the call that fails is kept and named, and the run stops there', async (name, place) => {
@@ -61,12 +62,17 @@ test('weights that were spoiled outside attention are named at the next step', a
 test.each([
   ['loop_that_gives_up', 'end'],
   ['loop_that_skips_for_ever', 'nonfinite'],
-])('%s is not clean, although no backward saw its NaN', async (name, stoppedAt) => {
+  ['reentrant_forward', 'nonfinite'],
+  ['in_a_closure', 'nonfinite'],
+  ['updated_by_hand', 'nonfinite'],
+  ['frozen', 'nonfinite'],
+])('%s: a NaN in the batch is placed, and the weights are not blamed', async (name, stoppedAt) => {
   const { report } = await run(`faulty_${name}`);
   expect(report).toMatchObject({
     findings: [{ code: 'nonfinite-input', evidence: { step: 12, module: 'layers.0' } }],
     coverage: { stoppedAt },
   });
+  expect(report.findings[0].message).not.toMatch(/The weight/);
 });
 
 test('a step that the script skips is reported, after the one that ends the run', async () => {
@@ -85,7 +91,8 @@ test('scores that climb are a warning, and each doubling is compared', async () 
     { code: 'logit-range', evidence: { module: 'layers.2' } },
   ]);
   expect(report.findings[0].title).toContain('climbing');
-  expect(overview.calls.filter(({ step }) => step > 40).length).toBeGreaterThan(3);
+  // How many there are depends on when scores were sampled.
+  expect(overview.calls.filter(({ step }) => step > 40).length).toBeGreaterThan(1);
 });
 
 test('a call that is too large to hold is cut to the group of heads that failed', async () => {
@@ -116,6 +123,8 @@ test.each([
   ['scaling_by_hand', 20],
   ['shared_layer_and_validation', 20],
   ['without_an_optimizer', 20],
+  ['compiled_once', 20],
+  ['with_large_biases', 6],
 ])('%s is clean, with a gradient norm for every step', async (name, steps) => {
   const { report, overview } = await run(`healthy_${name}`);
   expect(report).toMatchObject({ verdict: 'clean', findings: [], coverage: { steps } });
@@ -136,4 +145,15 @@ test('loss scaling is no fault, and is divided out of the history', async () => 
   expect(report.coverage.skippedSteps).toBeGreaterThan(5);
   const norms = overview.history[0].flatMap(({ gradientNorm }) => gradientNorm ?? []);
   expect(Math.max(...norms) / Math.min(...norms)).toBeLessThan(4);
+});
+
+test('weights that the last step spoils are not passed over', async () => {
+  const { coverage } = (await run('unexplained_last_update')).report;
+  expect(coverage.nonfiniteElsewhere).toBe(true);
+  expect(coverage.notes.join()).toContain('holds NaN or Inf at the end');
+});
+
+test('steps that came after the history was last written do not count as skipped', async () => {
+  const [process] = (await run('unexplained_sigterm')).capture.processes;
+  expect([process.steps, process.lastTakenStep]).toEqual([39, 38]);
 });

@@ -205,7 +205,9 @@ class AttentionCalls:
             arranged = request.arrange_out(packed(out))
             if isinstance(call, WatchedCall):
                 call.backend = backend
-                if graph is not None:
+                if graph is None:
+                    self._watched.finish_without_graph(call, arranged)
+                else:
                     self._watched.finish(call, out, arranged, graph, request.differentiated)
                 return
             call.on_return(out, arranged, backend)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from typing import Any
 
@@ -17,27 +16,28 @@ from torch.utils.hooks import RemovableHandle
 from attnscope.following.mode import OperationMode
 from attnscope.locations import user_line
 from attnscope.recorder import Recorder
-from attnscope.wrapping import Function, is_capturing, wrap
+from attnscope.wrapping import Function, wrap, wrapped
 
 
-def has_optimizer_already() -> bool:
-    return any(issubclass(type(each), Optimizer) for each in gc.get_objects())
+def _as_hook(run: Function) -> Function:
+    """A compiled optimizer traces its hooks, or calls them between its graphs."""
+    return wrapped(lambda *_: None, lambda _, *args: run(*args))
 
 
 def patch_optimizers(recorder: Recorder, mode: OperationMode) -> list[RemovableHandle]:
     steps = recorder.steps
 
-    def on_creation(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        steps.has_optimizer = True
-        return original(*args, **kwargs)
+    def on_creation(original: Function, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        steps.note_optimizer(optimizer)
+        return original(optimizer, *args, **kwargs)
 
-    def before_step(optimizer: Optimizer, *_: object) -> None:
-        if not (torch.compiler.is_compiling() or is_capturing()):
-            steps.before_optimizer(optimizer)
+    def before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        steps.note_optimizer(optimizer)  # one that was unpickled or copied
+        steps.before_optimizer(
+            optimizer, has_closure=any(map(callable, (*args[1:], *kwargs.values())))
+        )
 
     def after_step(optimizer: Optimizer, *_: object) -> None:
-        if torch.compiler.is_compiling() or is_capturing():
-            return
         if steps.is_deep:
             recorder.follower.writes.note_optimizer(user_line(sys._getframe()))
         steps.after_optimizer(optimizer)
@@ -65,6 +65,6 @@ def patch_optimizers(recorder: Recorder, mode: OperationMode) -> list[RemovableH
     wrap(torch.amp.GradScaler, "scale", on_scale)
     wrap(torch.amp.GradScaler, "step", on_scaled_step)
     return [
-        register_optimizer_step_pre_hook(before_step),
-        register_optimizer_step_post_hook(after_step),
+        register_optimizer_step_pre_hook(_as_hook(before_step)),
+        register_optimizer_step_post_hook(_as_hook(after_step)),
     ]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
 import sys
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -22,7 +24,7 @@ from attnscope.imports import stop_waiting
 from attnscope.libraries import Libraries
 from attnscope.log import EventLog, say
 from attnscope.observer import Observer
-from attnscope.optimizers import has_optimizer_already, patch_optimizers
+from attnscope.optimizers import patch_optimizers
 from attnscope.readers.kernel import Kernels
 from attnscope.recorder import Recorder
 from attnscope.settings import Settings
@@ -49,7 +51,6 @@ class Probe:
         history = History(log)
         steps = WatchedSteps(log, settings, history) if settings.is_watch else Steps(log, settings)
         steps.may_exit = not is_in_block
-        steps.has_optimizer = is_in_block and has_optimizer_already()
         recorder = self._recorder = Recorder(log, settings, steps)
         suspects = self._suspects = Suspects(recorder)
         readings = Readings(recorder, history, suspects)
@@ -70,14 +71,27 @@ class Probe:
         libraries.patch()
         TritonKernels(recorder).patch()
         Compilers(recorder, libraries, mode, self._fused, self._comparisons).patch()
-        if is_in_block:  # the script may have compiled its model before
-            self._fused.patch()
         _patch_functions(steps, kernels)
         self._patch_backward()
         self._hooks = patch_optimizers(recorder, mode)
         _patch_fast_path(mode)
         _patch_swapping()
-        torch.overrides._push_mode(mode)
+        if is_in_block:
+            self._meet_the_script()
+        if mode.is_wanted:
+            torch.overrides._push_mode(mode)
+
+    def _meet_the_script(self) -> None:
+        """A block begins late, when the script has made its optimizers and compiled its model."""
+        for each in gc.get_objects():
+            if issubclass(type(each), torch.optim.Optimizer):
+                self._recorder.steps.note_optimizer(each)
+            elif type(each) is FunctionType and "get_compiler_config" in vars(each):
+                # Nothing would take the mode off around it, and Dynamo would compile it again.
+                self._mode.is_wanted = False
+        if not self._mode.is_wanted:
+            self._recorder.write_once("compiled")
+            self._fused.patch()
 
     def conclude(self) -> None:
         self._recorder.steps.conclude()

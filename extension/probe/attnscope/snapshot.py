@@ -14,7 +14,7 @@ from attnscope.log import Json, present
 from attnscope.model_call import ModelCall
 from attnscope.recorder import Recorder
 from attnscope.storage import TensorFile
-from attnscope.tensors import describe_all, nonfinite_roles, without_broadcast
+from attnscope.tensors import describe_all, nonfinite_roles, version_of, without_broadcast
 
 
 class Snapshot:
@@ -31,6 +31,11 @@ class Snapshot:
         self.model_call: ModelCall | None = None
         # Whether its graph has gone, with no backward.
         self.is_abandoned: Callable[[], bool] = bool
+        # It has no graph, so nothing keeps the script from writing to its tensors.
+        self.is_inference = False
+        self._versions: list[tuple[Tensor, int]] = []
+        # Of its mask, and whatever else it holds that is not the size of q or k.
+        self.other_bytes = 0
         self._form: Form | Callable[[], Form] = read
 
     @property
@@ -43,6 +48,13 @@ class Snapshot:
     def tensors(self) -> dict[str, Tensor]:
         return {**self.form.inputs, **self.results}
 
+    def note_versions(self, *tensors: Tensor) -> None:
+        self._versions = [(each, version_of(each)) for each in tensors]
+
+    @property
+    def is_intact(self) -> bool:
+        return all(version_of(each) == version for each, version in self._versions)
+
     def copy_tensors(self) -> None:
         inputs = {role: without_broadcast(t).clone() for role, t in self.form.inputs.items()}
         inputs = {role: t.expand(self.form.inputs[role].shape) for role, t in inputs.items()}
@@ -54,7 +66,7 @@ class Snapshot:
         if self.cut is None and can_cut(tensors, self.form.facts):
             self.cut = worst_cut(tensors, norms or norms_by_head(tensors))
             self._form = self.form._replace(inputs=self.cut.of(self.form.inputs))
-            self.results = self.cut.of(self.results)
+            self.results, self._versions = self.cut.of(self.results), []
 
 
 def write_snapshot(

@@ -18,6 +18,10 @@ def new_capture(out: str | os.PathLike[str] | None, command: Sequence[str]) -> P
     """The ranks of one job share a folder. Anything else needs an empty one."""
     job = _job()
     folder = (_default_folder(job) if out is None else Path(out)).absolute()
+    # A job that is started again has the same arguments, and must not be refused for them.
+    restarts = [os.environ.get(f"{name}_RESTART_COUNT", "0") for name in ("SLURM", "TORCHELASTIC")]
+    if out is not None and restarts != ["0", "0"]:
+        folder = folder.with_name(f"{folder.name}-restart-{'-'.join(restarts)}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     mark = folder / f".{job or f'process-{os.getpid()}-{time.time_ns()}'}"
     # A rank leaves its mark before any other file.

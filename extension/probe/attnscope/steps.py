@@ -6,6 +6,7 @@ import math
 import os
 import re
 import sys
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
@@ -28,7 +29,9 @@ class Stopped(SystemExit):
 
 
 def weights_of(optimizer: Optimizer) -> Iterator[Tensor]:
-    return (weight for group in optimizer.param_groups for weight in group["params"])
+    return (
+        weight for group in getattr(optimizer, "param_groups", ()) for weight in group["params"]
+    )
 
 
 def are_finite(tensors: Iterable[Tensor | None]) -> bool:
@@ -51,6 +54,7 @@ class Steps:
         self._overflowed_elsewhere = False
         self.current = 0
         self.has_optimizer = False
+        self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self.loss_scale: float | None = None
         # Whether calls are traced and logged one by one.
         self.is_deep = True
@@ -61,6 +65,13 @@ class Steps:
     def loss_is_scaled(self) -> bool:
         """Whether an overflow now would be a GradScaler finding its level."""
         return self.loss_scale is not None and self.loss_scale > 1
+
+    def note_optimizer(self, optimizer: Optimizer) -> None:
+        self.has_optimizer = True
+        self._optimizers.add(optimizer)
+
+    def weights(self) -> Iterator[Tensor]:
+        return (weight for each in list(self._optimizers) for weight in weights_of(each))
 
     def note_nonfinite(self, lines: list[Json | None], *, is_half_gradient: bool) -> None:
         """Only a step's first counts: the rest follow from it."""
@@ -104,7 +115,7 @@ class Steps:
         has_lasted = self._backwards_since_overflow > OVERFLOWS_WAITED_OUT
         return (self._nonfinite == "fault" or has_lasted) and not self.loss_is_scaled
 
-    def before_optimizer(self, optimizer: Optimizer) -> None:
+    def before_optimizer(self, optimizer: Optimizer, *, has_closure: bool) -> None:
         pass
 
     def after_optimizer(self, optimizer: Optimizer) -> None:
@@ -144,11 +155,11 @@ class Steps:
         """The script has ended."""
 
     def _stop(self, reason: str) -> None:
-        is_failure = reason == "nonfinite" and self._settings.is_standalone
-        # A launcher ends the other ranks when one fails.
-        self._stopped = Stopped(int(is_failure))
+        is_failure, is_standalone = reason == "nonfinite", self._settings.is_standalone
+        # A launcher ends the other ranks when one fails. The engine gives them time to record.
+        self._stopped = Stopped(int(is_failure and (is_standalone or own_rank() is None)))
         self._log.write("stop", reason=reason)
-        if is_failure:
+        if is_failure and is_standalone:
             capture = self._settings.capture
             say(f"stopped for NaN or Inf at step {self.current}. Run: attnscope report {capture}")
         raise self._stopped

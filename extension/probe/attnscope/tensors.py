@@ -120,3 +120,7 @@ def describe_all(tensors: dict[str, Tensor]) -> dict[str, Json]:
 
 def nonfinite_roles(described: dict[str, Json]) -> list[str]:
     return [role for role, facts in described.items() if "nonfinite" in facts]
+
+
+def bytes_behind(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.untyped_storage().nbytes()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from attnscope import node_lines
 from attnscope.attention import AttentionCalls
+from attnscope.compiling.buffers import Buffers
 from attnscope.following.mode import OperationMode
 from attnscope.graph import is_leaf, reachable
 from attnscope.locations import Line, describe_exception, describe_line
@@ -95,11 +96,17 @@ class _Trial:
         self._names = {id(each): f"argument {at}" for at, each in enumerate(self._given)}
         self._names.update((id(each), name) for name, each in self._module.named_parameters())
         self._leaves: list[Tensor] = []
+        self._buffers = Buffers()
+        for each in (self._module, *args):
+            if isinstance(each, nn.Module):
+                self._buffers.remember(each)
 
     def against(self, compiled: Function) -> Json:
+        import torch._functorch.config
         import torch._inductor.config
 
-        expected = self._run(self._eager)
+        with self._buffers.remembering_called():
+            expected = self._run(self._eager)
         if not self._leaves:
             return {"skipped": "no-gradient"}
         if not all(each.isfinite().all() for (of, _), each in expected.items() if of == "gradient"):
@@ -107,7 +114,10 @@ class _Trial:
         draws = self._has_drawn
         with self._rounded_differently():
             nudged = self._run(self._eager)
-        with torch._inductor.config.patch(fallback_random=True):
+        with (
+            torch._inductor.config.patch(fallback_random=True),
+            torch._functorch.config.patch(donated_buffer=False),
+        ):
             got = self._run(compiled)
         # The last bias's gradient depends on no weight, and still has its own rounding.
         rounding = max(map(_rounding_of, expected.values())) / 2
@@ -135,7 +145,8 @@ class _Trial:
         """Of a loss that weighs every element of every output differently."""
         # Copies, since the function may write to its arguments.
         args, kwargs = tree_map_only(Tensor, Tensor.clone, self._arguments)
-        with self._random.rewound(), _restoring(list(self._module.buffers())):
+        with self._random.rewound(), ExitStack() as after:
+            after.callback(self._buffers.restore)
             self._comparisons.is_in_forward = function is self._eager
             returned = tree_leaves(function(*args, **kwargs))
             self._comparisons.is_in_forward = False
@@ -147,7 +158,8 @@ class _Trial:
             if not (outputs and self._leaves):
                 return {}
             loss = torch.stack([(each * _ramp(each)).sum().float() for each in outputs]).sum()
-            gradients = differentiate(loss, self._leaves, allow_unused=True)
+            # The graph may run on into the script's own, through a closure or an attribute.
+            gradients = differentiate(loss, self._leaves, allow_unused=True, retain_graph=True)
         results = {("output", str(at)): each.detach().clone() for at, each in enumerate(outputs)}
         for at, (leaf, gradient) in enumerate(zip(self._leaves, gradients)):
             if is_plain(gradient):

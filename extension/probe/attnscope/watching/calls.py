@@ -21,7 +21,7 @@ from attnscope.recorder import Recorder
 from attnscope.request import GRADIENT_ROLES, Request, Source
 from attnscope.sites import checkpoint_phase, module_of
 from attnscope.snapshot import Snapshot
-from attnscope.tensors import is_plain, unobserved
+from attnscope.tensors import bytes_behind, is_plain, unobserved
 from attnscope.watching.history import History
 from attnscope.watching.readings import Readings
 from attnscope.watching.watched_call import FUSED_EXITS, Exits, Forward, WatchedCall
@@ -37,6 +37,7 @@ class WatchedCalls:
         # By site, the latest call that no backward has reached: a script may give up on a NaN loss.
         self._unanswered: dict[int, WatchedCall] = {}
         self._recomputed: defaultdict[int, list[Forward]] = defaultdict(list)
+        self._sites_called: set[int] = set()
         self.in_backward: WatchedCall | None = None
         self.model_call: ModelCall | None = None
         self.on_new_forward: Callable[[], None] = lambda: None
@@ -60,9 +61,17 @@ class WatchedCalls:
         return site
 
     def begin(
-        self, site: int, read: Callable[[], Form], q: Tensor, k: Tensor, caller: FrameType
+        self,
+        site: int,
+        read: Callable[[], Form],
+        q: Tensor,
+        k: Tensor,
+        other_bytes: int,
+        caller: FrameType,
     ) -> WatchedCall:
-        call = WatchedCall(Forward(Snapshot(site, next(self.order), read), q, k))
+        snapshot = Snapshot(site, next(self.order), read)
+        snapshot.other_bytes = other_bytes
+        call = WatchedCall(Forward(snapshot, q, k))
         phase = checkpoint_phase(caller)
         if phase == "recompute" and call.forward is not None:
             # Before it runs: a recompute is cut short once it has saved its last tensor.
@@ -71,25 +80,38 @@ class WatchedCalls:
             return call
         call.is_checkpointed = phase == "forward"
         self._history.sites[site].calls += 1
-        is_repeated = site in self._unanswered
-        if is_repeated:
-            # Their backward may still come, as where layers share a module.
+        # Their backward may still come, as where layers share a module.
+        if site in self._unanswered:
             self.read_unanswered()
-        if self.model_call is None or is_repeated:
+        if site in self._sites_called or not self._sites_called:
             self.model_call = ModelCall.around(caller, q.device, self.model_call)
-        if is_repeated:
-            self.on_new_forward()
+            if self._sites_called:
+                self._sites_called.clear()
+                self.on_new_forward()
+        self._sites_called.add(site)
         call.model_call = self.model_call
         return call
 
-    def begin_request(self, request: Request, caller: FrameType) -> WatchedCall | None:
-        if not request.differentiated:
-            return None
+    def begin_request(self, request: Request, caller: FrameType) -> WatchedCall:
         form = form_of(request)
+        q, k, mask = form.inputs["q"], form.inputs["k"], form.inputs.get("mask")
+        # Hand-written attention holds on to its weights.
+        weights = q.nbytes // q.size(-1) * k.size(-2) if request.kind == "written" else 0
         site = self.site_of(caller, request.name, request.line)
-        call = self.begin(site, lambda: form, form.inputs["q"], form.inputs["k"], caller)
+        call = self.begin(site, lambda: form, q, k, weights + bytes_behind(mask), caller)
         call.arrange_out = request.arrange_out
         return call
+
+    def finish_without_graph(self, call: WatchedCall, out: Tensor) -> None:
+        """As in validation, a frozen layer, or a reentrant checkpoint's first pass."""
+        if call.is_recompute and self._recomputed[call.site]:
+            self._recomputed[call.site].pop()
+        elif call.forward is not None:
+            snapshot, q, k = call.forward
+            snapshot.results["out"], snapshot.backend = out, call.backend
+            snapshot.model_call, snapshot.is_inference = call.model_call, True
+            snapshot.note_versions(q, k, out)
+            self._readings.add(snapshot, q, k)
 
     def finish_fused(self, call: WatchedCall, out: Tensor, node: Node) -> None:
         call.backend = fused_backend_of(node)
@@ -161,6 +183,7 @@ class WatchedCalls:
 
     def after_backward(self) -> None:
         self._recomputed.clear()
+        self._sites_called.clear()
         self.model_call = self.in_backward = None
 
     def read_unanswered(self) -> None:
@@ -174,7 +197,7 @@ class WatchedCalls:
                     form = whole.form
                     snapshot = Snapshot(call.site, call.order, partial(_given, form))
                     snapshot.backend, snapshot.model_call = call.backend, call.model_call
-                    snapshot.results = dict(whole.results)
+                    snapshot.results, snapshot.other_bytes = dict(whole.results), whole.other_bytes
                     snapshot.is_abandoned = partial(_has_gone, weakref.ref(call))
                     self._readings.add(snapshot, q.detach(), k.detach())
 

@@ -73,7 +73,7 @@ class Readings:
             if role in results:
                 measured[role] = results[role]
         has_score = time.monotonic() >= self._paces[snapshot.site].due and self._sample(snapshot)
-        size = 4 * (q.nbytes + k.nbytes)
+        size = 4 * (q.nbytes + k.nbytes) + snapshot.other_bytes
         is_large = size > LARGEST_HELD_BYTES
         if is_large or is_reused:
             with unobserved():
@@ -126,6 +126,8 @@ class Readings:
     def _note(self, reading: _Reading, norms: list[float], score: float | None) -> None:
         snapshot, steps = reading.snapshot, self._recorder.steps
         history, pace = self._history.sites[snapshot.site], self._paces[snapshot.site]
+        if not snapshot.is_intact:
+            return
         has_backward = "gradOut" in snapshot.results
         trouble, gradient = None, math.hypot(*norms[2:])
         if not math.isfinite(sum(norms)):

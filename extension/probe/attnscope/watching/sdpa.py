@@ -17,7 +17,7 @@ from attnscope.random_state import GeneratorState
 from attnscope.readers import sdpa
 from attnscope.recorder import Recorder
 from attnscope.request import Request, autocast_dtype_for, sources_of
-from attnscope.tensors import is_plain
+from attnscope.tensors import bytes_behind, is_plain
 from attnscope.watching.calls import WatchedCalls
 from attnscope.watching.watched_call import WatchedCall
 from attnscope.wrapping import Function
@@ -40,8 +40,7 @@ class WatchedSdpa:
         q, k, v = args[:3]
         mask = args[3] if len(args) > 3 else kwargs.get("attn_mask")
         is_learned = getattr(mask, "requires_grad", False)
-        is_trained = q.requires_grad or k.requires_grad or v.requires_grad or is_learned
-        if not (is_trained and torch.is_grad_enabled() and q.numel() and k.numel()):
+        if not (q.numel() and k.numel()):
             return original(*args, **kwargs)
         if mask is not None and not is_plain(mask):  # such as CausalBias, which calls again
             return original(*args, **kwargs)
@@ -52,7 +51,9 @@ class WatchedSdpa:
             state = GeneratorState(q.device) if dropout else None
             read = partial(_read, (args, kwargs), autocast_dtype_for(q), state)
             site = self._watched.site_of(caller, sdpa.NAME)
-            call = self._watched.begin(site, lambda: form_of(read()), q, k, caller)
+            call = self._watched.begin(
+                site, lambda: form_of(read()), q, k, bytes_behind(mask), caller
+            )
             first_sequence_number = next_sequence_number((q, k, v))
         except Exception:
             recorder.note_own_failure()
@@ -68,7 +69,9 @@ class WatchedSdpa:
             log.land(step)
         try:
             node = out.grad_fn
-            if type(node).__name__.startswith("ScaledDotProduct") and not is_learned:
+            if node is None:
+                self._watched.finish_without_graph(call, out)
+            elif type(node).__name__.startswith("ScaledDotProduct") and not is_learned:
                 self._watched.finish_fused(call, out, node)
             else:
                 tensors = {"q": q, "k": k, "v": v, **({"mask": mask} if is_learned else {})}

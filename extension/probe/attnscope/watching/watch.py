@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from attnscope import node_lines
 from attnscope.following.mode import OperationMode
 from attnscope.locations import describe_exception
-from attnscope.log import say
+from attnscope.log import Json, present, say
 from attnscope.model_call import ModelCall
 from attnscope.random_state import RandomState
 from attnscope.ranks import own_rank
 from attnscope.recorder import Recorder
 from attnscope.snapshot import write_snapshot
+from attnscope.steps import are_finite
 from attnscope.suspects import Suspects
 from attnscope.tensors import dtype_name
 from attnscope.watching.calls import WatchedCalls
@@ -40,6 +43,7 @@ class Watch:
     ) -> None:
         self._recorder, self._steps, self._calls = recorder, steps, calls
         self._readings, self._suspects, self._mode = readings, suspects, mode
+        self._spoiled_before: Json | None = None
         self._said_score = _SCORE_WORTH_SAYING / 2
         steps.watcher = self
         calls.on_new_forward = self._on_new_forward
@@ -51,15 +55,24 @@ class Watch:
         with self._recorder.guarded():
             self._calls.read_unanswered()
             self._readings.settle()
-            self._suspects.tell_steps()
+            self._note_suspect()
+
+    def _note_suspect(self) -> None:
+        """Looks at the weights when a NaN is first seen, since it may go on to spoil them."""
+        if self._suspects.first is not None and not self._steps.has_nonfinite:
+            self._spoiled_before = self._first_spoiled(self._steps.weights())
+        self._suspects.tell_steps()
 
     def _on_new_forward(self) -> None:
         with self._recorder.guarded():
             self._readings.send()
         suspect = self._suspects.first
         if suspect is not None and suspect.is_abandoned():
-            self._suspects.tell_steps()
+            with self._recorder.guarded():
+                self._note_suspect()
             self._steps.after_abandoned_forward()
+        elif suspect is not None and not self._steps.has_optimizer and suspect.is_inference:
+            self.record_trouble(is_fatal=False)  # no step may ever come
 
     def run_backward(self, backward: Callable[[], Any]) -> Any:
         try:
@@ -88,6 +101,7 @@ class Watch:
         if suspect is None:
             return False
         can_retrace = is_fatal and kind in ("input", "arrived") and own_rank() is None
+        can_retrace = can_retrace and are_finite(self._steps.weights())
         if can_retrace and suspect.model_call and self._retrace(suspect.model_call, kind):
             self._suspects.drop()
             return True
@@ -95,28 +109,32 @@ class Watch:
             call = self._suspects.write(is_fatal=is_fatal)
             if call is not None and not self._steps.is_deep:
                 self._steps.history.sites[suspect.site].calls -= 1  # now that it is in the log
-            if call is not None and kind == "input":
-                self._blame_weights(call)
+            if call is not None and kind == "input" and self._spoiled_before:
+                where = {"step": self._steps.current, "call": call, "of": "input", "kind": "leaf"}
+                used_by = {"operation": "the model", "custom": False}
+                self._recorder.log.write("origin", **where, **used_by, **self._spoiled_before)
             return call is not None
         return False
 
-    def _blame_weights(self, call: int) -> None:
-        for name, weight in self._recorder.sites.parameters():
-            local = getattr(weight, "_local_tensor", weight)
-            if not local.isfinite().all():
-                self._recorder.log.write(
-                    "origin",
-                    step=self._steps.current,
-                    call=call,
-                    of="input",
-                    kind="leaf",
-                    operation="the model",
-                    custom=False,
-                    parameter=name,
-                    value="nan" if local.isnan().any() else "inf",
-                    dtype=dtype_name(weight),
-                )
-                return
+    def record_spoiled_weights(self, weights: Iterable[Tensor]) -> None:
+        with self._recorder.guarded():
+            if self._recorder.log.is_open and (spoiled := self._first_spoiled(weights)):
+                self._recorder.write_once("spoiled", parameter=spoiled.get("parameter"))
+
+    def _first_spoiled(self, optimised: Iterable[Tensor]) -> Json | None:
+        sites = self._recorder.sites
+        weights = chain((weight for _, weight in sites.parameters()), optimised)
+        spoiled = next((each for each in weights if not are_finite([each])), None)
+        if spoiled is None:
+            return None
+        has_nan = getattr(spoiled, "_local_tensor", spoiled).isnan().any()
+        return present(
+            {
+                "parameter": sites.parameter_name(spoiled),
+                "value": "nan" if has_nan else "inf",
+                "dtype": dtype_name(spoiled),
+            }
+        )
 
     def _retrace(self, model_call: ModelCall, kind: str | None) -> bool:
         """The run is over and the weights are as they were, so the deep probe can find the line."""
@@ -156,5 +174,5 @@ class Watch:
         node_lines.disable()
         self._recorder.catch_up()
         self._recorder.latest_differentiated = None
-        self._mode.is_wanted = self._recorder.needs_operations
+        self._mode.is_wanted &= self._recorder.needs_operations
         self._steps.history.write()
