@@ -43,6 +43,7 @@ export function faultCandidates(
       cause.code,
       placeOf(fault.call.site.location),
       isFaultSilenced(fault, cause),
+      wasSurvived(fault) && fault.kind !== 'inaccurate',
     ]);
     groups.set(key, { cause, faults: [...(groups.get(key)?.faults ?? []), fault] });
   }

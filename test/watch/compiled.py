@@ -32,14 +32,14 @@ def healthy_with_batch_norm_and_dropout():
 
 
 def healthy_closure_over_the_scripts_graph():
-    model, norm = Model(), nn.BatchNorm1d(12)
+    model, norm, before = Model(), nn.BatchNorm1d(12), nn.Linear(4, 4)
 
     def run(x):
-        normed = norm(x)
-        return torch.compile(lambda: model(norm(normed)), backend="aot_eager")()
+        hidden = before(x).tanh()
+        return torch.compile(lambda: model(norm(hidden)), backend="aot_eager")()
 
     train(model, steps=1, run=run)
-    assert norm.num_batches_tracked == 2
+    assert norm.num_batches_tracked == 1
 
 
 def healthy_whole_step():

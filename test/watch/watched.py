@@ -124,9 +124,9 @@ def faulty_batch_that_is_skipped():
     optimizer = torch.optim.SGD(model.parameters(), 1e-3)
     for step in range(30):
         optimizer.zero_grad()
-        model.layers[1].gain = 1e5 if step == 25 else 1
+        model.layers[1].gain = 1e5 if step in (8, 25) else 1
         model(spoiled_batch() if step == 12 else batch()).backward()
-        if step != 12:
+        if step not in (8, 12):
             optimizer.step()
 
 

@@ -82,7 +82,7 @@ test('a step that the script skips is reported, after the one that ends the run'
     ['nonfinite-input', 12],
   ]);
   expect(findings[1].message).toContain('training went on');
-  expect(coverage.skippedSteps).toBe(1);
+  expect(coverage.skippedSteps).toBe(2);
 });
 
 test('scores that climb are a warning, and each doubling is compared', async () => {

@@ -13,7 +13,7 @@ from pathlib import Path
 from attnscope import __version__
 from attnscope.launch import FIRST_PROCESS
 from attnscope.log import say
-from attnscope.settings import COMPILE_CHOICES, Settings
+from attnscope.settings import COMPILE_CHOICES, Settings, settings_in
 from attnscope.standalone import is_first_rank, new_capture
 
 _USAGE = """python -m attnscope [options] SCRIPT [ARG...]
@@ -51,6 +51,22 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _recording(asked: argparse.Namespace, command: list[str]) -> dict[str, str]:
+    """The environment in which the command is recorded."""
+    capture = new_capture(asked.out, command)
+    if is_first_rank():
+        say(f"recording into {capture}")
+    settings = Settings(
+        capture, not asked.check, asked.steps, asked.compile, asked.cpu, asked.budget, True
+    )
+    paths = [str(Path(__file__).absolute().with_name("boot")), os.environ.get("PYTHONPATH")]
+    return {
+        **{name: value for name, value in os.environ.items() if name != FIRST_PROCESS},
+        **settings.as_environment(),
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+    }
+
+
 def main() -> None:
     parser = _parser()
     asked = parser.parse_args()
@@ -65,21 +81,12 @@ def main() -> None:
     if not command:
         parser.error("name a script, a module or a command")
     program = shutil.which(command[0]) or parser.error(f"{command[0]} was not found")
-    try:
-        capture = new_capture(asked.out, command)
-    except OSError as error:
-        parser.error(f"the capture cannot be written: {error}")
-    settings = Settings(
-        capture, not asked.check, asked.steps, asked.compile, asked.cpu, asked.budget, True
-    )
-    paths = [str(Path(__file__).absolute().with_name("boot")), os.environ.get("PYTHONPATH")]
-    environment = {
-        **{name: value for name, value in os.environ.items() if name != FIRST_PROCESS},
-        **settings.as_environment(),
-        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
-    }
-    if is_first_rank():
-        say(f"recording into {capture}")
+    environment = dict(os.environ)
+    if settings_in() is None:  # otherwise an engine is recording the whole command already
+        try:
+            environment = _recording(asked, command)
+        except OSError as error:
+            parser.error(f"the capture cannot be written: {error}")
     if sys.platform == "win32":
         sys.exit(subprocess.call([program, *command[1:]], env=environment))
     # The script takes this process's place, so a scheduler's signals reach it as they always did.
