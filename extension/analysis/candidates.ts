@@ -89,8 +89,9 @@ function rootFaults(capture: Capture, surveys: CallSurvey[]): Fault[] {
   return faults.filter((fault) => fault.kind === 'inaccurate' || roots.has(fault));
 }
 
-export function wasSurvived({ call, step }: Fault): boolean {
-  return call.process.survivedSteps.has(step);
+/** Not if every step from then on was skipped. */
+export function wasSurvived({ call: { process }, step }: Fault): boolean {
+  return process.survivedSteps.has(step) && (process.lastTakenStep ?? -1) >= step;
 }
 
 function caseOf(faults: Fault[], capture: Capture, surveys: CallSurvey[]): Case {
