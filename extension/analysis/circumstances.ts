@@ -18,7 +18,7 @@ export function circumstancesOf(
   if (spread?.receivers.length && !spread.isUnplaced) evidence.receivedBy = spread.receivers;
   if (nonfinite && wasSurvived(nonfinite))
     sentences.push('That step did not reach the weights, and training went on.');
-  const cut = id === undefined ? undefined : capture.calls.at(id)?.cut;
+  const cut = id === undefined || !spot ? undefined : capture.calls.at(id)?.cut;
   if (cut) {
     if (spot?.sample !== undefined) evidence.sample = cut.sample + spot.sample;
     if (spot?.head !== undefined) evidence.head = cut.head + spot.head;

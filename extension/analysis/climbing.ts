@@ -64,7 +64,7 @@ function warningOf(site: Site, climb: Climb, call: number | undefined, time: num
       code: 'logit-range',
       severity: 'warning',
       title: `scores are climbing, now ${formatNumber(latest.score)}`,
-      message: `scores are climbing, from ${at(start)} to ${at(latest)}. Nothing has been seen to go wrong yet, but the larger they are, the less exactly a fused kernel's backward rebuilds the softmax: by percents near 1e6, and with NaN from about 1e8. Hand-written attention in float16 overflows at 65504.`,
+      message: `scores are climbing, from ${at(start)} to ${at(latest)}. The larger they are, the less exactly a fused kernel's backward rebuilds the softmax: by percents near 1e6, and with NaN from about 1e8. Hand-written attention in float16 overflows at 65504.`,
       fix: SHRINK_SCORES,
       figures: [
         ...[...new Set(Object.values(climb))].map(({ step, score }) =>

@@ -46,6 +46,7 @@ engine.on('message', ({ type }) => type === 'progress' || engine.disconnect());
 engine.send({ id: 0, method: 'report', params: { capture: process.argv[2], roots: [] } });
 """
 
+measure([sys.executable, "-c", "import torch._dynamo"])  # the first import reads from the disk
 for mode, sizes in SIZES.items():
     for size in sizes:
         with tempfile.TemporaryDirectory() as folder:

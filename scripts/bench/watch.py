@@ -15,7 +15,7 @@ from pathlib import Path
 HERE = Path(__file__).absolute().parent
 PROBE = HERE.parents[1] / "extension" / "probe"
 WARM_UP_STEPS = 6
-ROUNDS = int(os.environ.get("ATTNSCOPE_ROUNDS", "30"))
+ROUNDS = int(os.environ.get("ATTNSCOPE_ROUNDS", "100"))
 SECONDS_A_TURN = 0.25
 
 
@@ -55,8 +55,11 @@ def compare(model: str, device: str, capture: str) -> str:
         raise RuntimeError("the probe failed, so its time means nothing")
 
     def ratio(at: int) -> str:
-        low, median, high = statistics.quantiles([a / b for a, b in zip(times[at], times[0])])
-        return f"{median:.3f} (quartiles {low:.2f} to {high:.2f})"
+        ratios = sorted(a / b for a, b in zip(times[at], times[0]))
+        # The median lies between these two 19 times in 20.
+        outside = max(0, int(ROUNDS / 2 - 0.98 * ROUNDS**0.5))
+        bounds = f"{ratios[outside]:.2f} to {ratios[-1 - outside]:.2f}"
+        return f"{statistics.median(ratios):.3f} ({bounds})"
 
     # Some GPU kernels add in a different order each time, which the third run shows.
     weights = "differ" if digest == other else "differ, as they do between two runs without it"

@@ -41,6 +41,18 @@ test('format 1 opens whole, in every dtype', async () => {
   expect(coverage.sites[0]).toMatchObject({ callsCompared: 4, headsCompared: 16 });
 });
 
+test('a watch of two ranks in format 1 opens whole', async () => {
+  const { findings, coverage, problem } = await reportOn(`${FIXTURE}-watch`);
+  expect([problem, findings]).toMatchObject([
+    undefined,
+    [{ code: 'logit-range', evidence: { step: 8, rank: 1, receivedBy: [0], sample: 2, head: 1 } }],
+  ]);
+  expect(coverage).toMatchObject({
+    ...{ steps: 10, skippedSteps: 1, stoppedAt: 'nonfinite', watched: true, ranks: [0, 1] },
+    ...{ compiled: 'compared', redirected: expect.arrayContaining(['process-group']) },
+  });
+});
+
 test('a model of the backend that ran makes the error that was measured', async () => {
   const { figures } = (await reportOn(FIXTURE)).findings[0].evidence;
   const [measured, modelled] = ['against float64', 'model of the cpu-flash'].map((words) =>
