@@ -134,3 +134,13 @@ def faulty_flash_attn_with_more_queries():
     """causal-alignment: the first 4 queries see no key"""
     form = (0, None, True, (-1, -1), 0, None)
     learn(flash_attn.FlashAttnFunc.apply(*tokens_first(9, 5), *form))  # here, verified
+
+
+def healthy_kernel_that_relies_on_the_default_device():
+    def weigh(scores):
+        assert torch.empty(0).is_meta
+        return scores.softmax(-1)
+
+    function, inputs = kernel(weigh=weigh), leaves()
+    torch.set_default_device("meta")
+    function.apply(*inputs).sin().sum().backward()
