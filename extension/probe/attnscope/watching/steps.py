@@ -51,7 +51,7 @@ class WatchedSteps(Steps):
         # When this rank spoiled the weights. It waits a step, for the others to stop with it.
         self._doomed_at = math.inf
         self._stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
-        self.is_retracing = False
+        self._has_concluded = self.is_retracing = False
 
     def note_deep_call(self) -> None:
         self._deep_calls += 1
@@ -80,15 +80,13 @@ class WatchedSteps(Steps):
 
     def _on_optimizer_gone(self, groups: list[dict[str, Any]]) -> None:
         """A script's weights seldom last until it exits."""
-        if not (self._stopped or is_capturing()):
+        if not (self._stopped or self._has_concluded or is_capturing()):
             self.watcher.record_spoiled_weights(each for own in groups for each in own["params"])
 
     def before_optimizer(self, optimizer: Optimizer, *, has_closure: bool) -> None:
         if optimizer not in self._stepped:
             self._stepped.add(optimizer)
-            weakref.finalize(
-                optimizer, self._on_optimizer_gone, optimizer.param_groups
-            ).atexit = False
+            weakref.finalize(optimizer, self._on_optimizer_gone, optimizer.param_groups)
         self._sees_optimizer, self._is_in_closure = True, has_closure
         if has_closure:
             return
@@ -126,6 +124,7 @@ class WatchedSteps(Steps):
             self.end_step(skipped=True)
 
     def conclude(self) -> None:
+        self._has_concluded = True
         self.watcher.settle()
         was_seen = self.watcher.record_trouble(is_fatal=not self.loss_is_scaled)
         if not (was_seen or self._stopped or self._is_doomed):
