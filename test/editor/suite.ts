@@ -63,6 +63,7 @@ const TESTS: Record<string, () => Promise<void>> = {
     assert.deepEqual(await lensesOf('bug.py'), [
       '18 Check backward pass',
       '30 Check backward pass',
+      '30 Watch until it fails',
     ]);
   },
 
@@ -86,7 +87,7 @@ const TESTS: Record<string, () => Promise<void>> = {
       /wrong from step 0.*\nFix \(verified\): As a stopgap.*norm_first/,
     );
     assert.match(
-      (await lensesOf('bug.py'))[3],
+      (await lensesOf('bug.py'))[4],
       /^30 \$\(error\) logit-range in block\.self_attn: gradients are wrong from step 0/,
     );
     await until(() =>
@@ -103,7 +104,7 @@ const TESTS: Record<string, () => Promise<void>> = {
     assert.deepEqual([vscode.languages.getDiagnostics(file('fixed.py')), user.questions], [[], []]);
     const lenses = await lensesOf('fixed.py');
     assert.match(lenses[1], /^18 \$\(pass\) Within .* of the replay/);
-    assert.equal(lenses[3], '30 $(pass) No fault found in 4 steps');
+    assert.equal(lenses[4], '30 $(pass) No fault found in 4 steps');
   },
 
   async 'an edit dates the verdict, and the next check saves and runs it'() {
@@ -116,6 +117,7 @@ const TESTS: Record<string, () => Promise<void>> = {
     await vscode.workspace.applyEdit(edit);
     assert.deepEqual((await lensesOf('fixed.py')).slice(1), [
       '31 Check backward pass',
+      '31 Watch until it fails',
       '31 $(history) Before your edit: No fault found in 4 steps',
     ]);
     assert.equal((await check('fixed.py'))?.problem?.code, 'script-failed');
@@ -143,7 +145,7 @@ const TESTS: Record<string, () => Promise<void>> = {
     assert.equal(user.errors.length, 1);
     assert.equal(vscode.languages.getDiagnostics(file('broken.py'))[0].range.start.line + 1, 2);
     assert.match(
-      (await lensesOf('broken.py'))[1],
+      (await lensesOf('broken.py'))[2],
       /Could not check: The script has a syntax error/,
     );
   },
