@@ -79,13 +79,17 @@ def faulty_upstream():
     train(model, at(12, lambda: setattr(model.layers[0], "plant", plant)))
 
 
-def faulty_downstream():
-    model = Model()
+def faulty_downstream(reentrant=None):
+    model = Model(reentrant=reentrant)
 
     def plant(x):
         return x.relu().sqrt() + (x * 0).sqrt()  # roots
 
     train(model, at(12, lambda: setattr(model.layers[1], "plant", plant)))
+
+
+def faulty_downstream_reentrant():
+    faulty_downstream(reentrant=True)
 
 
 def faulty_weights():

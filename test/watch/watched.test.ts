@@ -45,6 +45,7 @@ test('inside compiled code, the fused kernel that fails is found', async () => {
 test.each([
   ['upstream', 'nonfinite-input', 'logs'],
   ['downstream', 'nonfinite-grad', 'roots'],
+  ['downstream_reentrant', 'nonfinite-grad', 'roots'],
 ])('a NaN from %s is traced to its line', async (name, code, comment) => {
   const { report } = await run(`faulty_${name}`);
   expect(report.findings).toMatchObject([

@@ -83,7 +83,9 @@ class WatchedCalls:
         # Their backward may still come, as where layers share a module.
         if site in self._unanswered:
             self.read_unanswered()
-        if site in self._sites_called or not self._sites_called:
+        # A reentrant checkpoint calls again during backward, from one block and not the model.
+        is_again = self.model_call is not None and torch._C._current_graph_task_id() != -1
+        if not is_again and (site in self._sites_called or not self._sites_called):
             self.model_call = ModelCall.around(caller, q.device, self.model_call)
             if self._sites_called:
                 self._sites_called.clear()
