@@ -59,7 +59,7 @@ function warningOf(site: Site, climb: Climb, call: number | undefined, time: num
   const { start, latest } = climb;
   const at = ({ score, step }: Reading): string => `${formatNumber(score)} at step ${step}`;
   const spacing = spacingAt(latest.score, 'float32');
-  const [candidate] = asCandidate(
+  return asCandidate(
     {
       code: 'logit-range',
       severity: 'warning',
@@ -75,5 +75,4 @@ function warningOf(site: Site, climb: Climb, call: number | undefined, time: num
     },
     { site, call, step: latest.step, time },
   );
-  return [candidate];
 }

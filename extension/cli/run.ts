@@ -3,8 +3,9 @@ import { type Command, Option } from 'commander';
 import envPaths from 'env-paths';
 import { join } from 'node:path';
 import { NO_PYTHON, pythonOnPath } from '../engine/client';
+import { alertFilter } from '../protocol/alerts';
 import { type CheckRequest, COMPILE_CHOICES, type Live } from '../protocol/engine-messages';
-import { CheckProblem } from '../protocol/report';
+import { CheckProblem, usage } from '../protocol/report';
 import { formatAlert } from '../protocol/text';
 import {
   GPU_OPTION,
@@ -77,24 +78,21 @@ export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS)
 
 /** Says each finding once, as soon as it is known. */
 function alerter(): (live: Live) => void {
-  const said = new Set<string>();
+  const isAlert = alertFilter();
   return (live) => {
-    for (const finding of live.type === 'interim' ? live.diagnosis.report.findings : []) {
-      const key = JSON.stringify([finding.code, finding.severity, finding.file, finding.line]);
-      if (finding.severity !== 'note' && !said.has(key)) process.stderr.write(formatAlert(finding));
-      said.add(key);
-    }
+    if (live.type !== 'interim') return;
+    for (const finding of live.diagnosis.report.findings.filter(isAlert))
+      process.stderr.write(formatAlert(finding));
   };
 }
 
 function targetOf(operands: string[], options: Options): CheckRequest['target'] {
   if (process.argv.at(-operands.length - 1) === '--') {
     if (!options.python) return { command: operands };
-    throw new CheckProblem({
-      code: 'usage',
-      message: '--python has no effect on a command after --.',
-      nextStep: 'Name the interpreter in the command.',
-    });
+    throw usage(
+      '--python has no effect on a command after --.',
+      'Name the interpreter in the command.',
+    );
   }
   const python = options.python ?? pythonOnPath();
   if (!python) throw new CheckProblem(NO_PYTHON);

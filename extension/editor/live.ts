@@ -1,5 +1,6 @@
 /** Shows a running watch: the panel with its chart, and a message for each new finding. */
 import * as vscode from 'vscode';
+import { alertFilter } from '../protocol/alerts';
 import type { Checks } from './checks';
 import type { Panel } from './panel';
 import { plainText } from './plain-text';
@@ -10,7 +11,7 @@ export function showLive(
   panel: Panel,
   show: (result: Result) => Promise<void>,
 ): vscode.Disposable {
-  let run = { capture: '', said: new Set<string>() };
+  let run = { capture: '', isAlert: alertFilter() };
   return checks.onLive(({ result, live }) => {
     if (live.type === 'history') {
       panel.update(result, live);
@@ -18,15 +19,10 @@ export function showLive(
     }
     const { capture, findings } = result.report;
     const isNewRun = capture !== run.capture;
-    if (isNewRun) run = { capture: capture ?? '', said: new Set() };
+    if (isNewRun) run = { capture: capture ?? '', isAlert: alertFilter() };
     // A panel that the user has closed stays closed.
     if (isNewRun || panel.isOpen) void show(result);
-    for (const { code, severity, file, line, title } of findings) {
-      const key = JSON.stringify([code, severity, file, line]);
-      if (severity === 'note' || run.said.has(key)) continue;
-      run.said.add(key);
-      void warn(title, result);
-    }
+    for (const { title } of findings.filter(run.isAlert)) void warn(title, result);
   });
 }
 

@@ -36,8 +36,7 @@ export class LiveReports {
     const began = performance.now();
     const capture = readCapture(folder);
     const history = historiesOf(capture);
-    const climbing = history.flatMap((points, site) => (climbIn(points) ? site : []));
-    const state = JSON.stringify([settled, climbing.length > 0]);
+    const state = JSON.stringify([settled, history.some(climbIn)]);
     const type = state === this.diagnosed ? 'history' : 'interim';
     this.diagnosed = state;
     if (type === 'interim') {

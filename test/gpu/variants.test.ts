@@ -1,11 +1,11 @@
 /** test/variants/ on CUDA. The messages' figures differ there, but not the codes or the lines. */
-import { mkdirSync, readdirSync, readFileSync, renameSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { test } from 'vitest';
 import { diagnose } from '../../extension/analysis/diagnose';
-import { readCapture, writeManifest } from '../../extension/capture/folder';
 import { referenceKernels } from '../../kernels/reference';
 import { ROOT, writeFiles } from '../support/files';
+import { captureOfFork } from '../support/forks';
 import { alarmsOf, freshFolder, python, script } from './runs';
 
 /** These stand in for a GPU's driver, compiler or library, which other files here use for real. */
@@ -61,13 +61,9 @@ test.concurrent.for(modules)('%s', async (module, { expect }) => {
   const args = [script('run_variants.py'), ...variants.map(({ name }) => name)];
   const ran = JSON.parse(await python(args, { env }));
   for (const { name, expected } of variants) {
-    const capture = join(folder, name);
-    mkdirSync(join(capture, 'processes'), { recursive: true });
-    renameSync(join(folder, 'processes', String(ran[name].pid)), join(capture, 'processes', '1'));
-    const exit = { code: ran[name].status, signal: null };
-    writeManifest(capture, { command: ['python'], cwd, exit });
+    const capture = captureOfFork(folder, name, ran[name]);
     const options = { kernels: referenceKernels, now: () => 0, budgetMs: 1 };
-    const { report } = await diagnose(readCapture(capture), options);
+    const { report } = await diagnose(capture, options);
     const found = report.findings.map(({ code, line }) => [code, line]);
     const message = `${name}: ${alarmsOf(report).join()}`;
     expect.soft([found, report.problem], message).toEqual([expected, undefined]);

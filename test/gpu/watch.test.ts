@@ -1,11 +1,11 @@
 /** test/watch/ on CUDA, with Inductor and CUDA graphs, and how often a step waits for the device. */
-import { mkdirSync, readFileSync, renameSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { test } from 'vitest';
 import { diagnose } from '../../extension/analysis/diagnose';
-import { readCapture, writeManifest } from '../../extension/capture/folder';
 import { referenceKernels } from '../../kernels/reference';
 import { ROOT } from '../support/files';
+import { captureOfFork } from '../support/forks';
 import { freshFolder, python, script } from './runs';
 
 const WATCH = { ATTNSCOPE_WATCH: '1' };
@@ -17,15 +17,10 @@ async function reportOf(name: string, settings: Record<string, string>) {
     ...{ ATTNSCOPE_CAPTURE: folder, WAITS: folder, PYTORCH_NVML_BASED_CUDA_CHECK: '1' },
     ...settings,
   };
-  const { pid, status } = JSON.parse(await python([script('run_variants.py'), name], { env }))[
-    name
-  ];
-  const capture = join(folder, 'own');
-  mkdirSync(join(capture, 'processes'), { recursive: true });
-  renameSync(join(folder, 'processes', String(pid)), join(capture, 'processes', '1'));
-  writeManifest(capture, { command: ['python'], cwd: ROOT, exit: { code: status, signal: null } });
+  const ran = JSON.parse(await python([script('run_variants.py'), name], { env }));
+  const capture = captureOfFork(folder, 'own', ran[name]);
   const options = { kernels: referenceKernels, now: () => performance.now(), budgetMs: 500 };
-  return { folder, ...(await diagnose(readCapture(capture), options)).report };
+  return { folder, ...(await diagnose(capture, options)).report };
 }
 
 const inTheMiddle = { code: 'logit-range', evidence: { module: 'layers.1', step: 12 } };

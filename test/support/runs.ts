@@ -1,13 +1,13 @@
 /** Runs every script of a module under the probe, each in a fork, and diagnoses them. */
 import { execFile } from 'node:child_process';
-import { mkdirSync, readFileSync, renameSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { basename, delimiter, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { afterAll, beforeAll } from 'vitest';
 import { diagnose } from '../../extension/analysis/diagnose';
-import { readCapture, writeManifest } from '../../extension/capture/folder';
 import { referenceKernels } from '../../kernels/reference';
 import { fromEnvironment, ROOT, scratchFolder } from './files';
+import { captureOfFork, type Fork } from './forks';
 
 export function runsOf(file: string, settings: Record<string, string>) {
   const [here, module] = [dirname(file), basename(file, '.py')];
@@ -16,7 +16,7 @@ export function runsOf(file: string, settings: Record<string, string>) {
     ...settings,
   };
   const scratch = scratchFolder();
-  let ran: Record<string, { pid: number; status: number }>;
+  let ran: Record<string, Fork>;
   afterAll(scratch.remove);
   beforeAll(async () => {
     const env = {
@@ -34,13 +34,7 @@ export function runsOf(file: string, settings: Record<string, string>) {
     ran = JSON.parse(stdout.trim().split('\n').at(-1)!);
   });
   return async (name: string) => {
-    const { pid, status } = ran[`${module}.${name}`];
-    const folder = join(scratch.path, name);
-    mkdirSync(join(folder, 'processes'), { recursive: true });
-    renameSync(join(scratch.path, 'processes', String(pid)), join(folder, 'processes', '1'));
-    const exit = status < 0 ? { code: null, signal: `${-status}` } : { code: status, signal: null };
-    writeManifest(folder, { command: ['python'], cwd: here, exit });
-    const capture = readCapture(folder);
+    const capture = captureOfFork(scratch.path, name, ran[`${module}.${name}`]);
     const options = { kernels: referenceKernels, now: () => 0, budgetMs: 1 };
     return { ...(await diagnose(capture, options)), capture };
   };

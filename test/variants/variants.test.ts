@@ -4,22 +4,22 @@
  * An `unexplained_` one raises for some other reason, and must not be given a finding.
  */
 import { execFile } from 'node:child_process';
-import { mkdirSync, readFileSync, renameSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { diagnose } from '../../extension/analysis/diagnose';
-import { readCapture, writeManifest } from '../../extension/capture/folder';
 import { FINDING_CODES } from '../../extension/protocol/report';
 import { referenceKernels } from '../../kernels/reference';
 import { fromEnvironment, ROOT, scratchFolder } from '../support/files';
+import { captureOfFork, type Fork } from '../support/forks';
 
 const here = import.meta.dirname;
 const scratch = scratchFolder();
 afterAll(scratch.remove);
 
 const MODULES = [...FINDING_CODES.map((code) => code.replaceAll('-', '_')), 'forms'];
-const ran: Record<string, { pid: number; status: number }> = {};
+const ran: Record<string, Fork> = {};
 let errors = '';
 
 beforeAll(async () => {
@@ -42,15 +42,11 @@ beforeAll(async () => {
 });
 
 async function reportOf(name: string) {
-  const { pid, status } = ran[name];
-  const capture = join(scratch.path, name);
-  mkdirSync(join(capture, 'processes'), { recursive: true });
-  renameSync(join(scratch.path, 'processes', String(pid)), join(capture, 'processes', '1'));
-  writeManifest(capture, { command: ['python'], cwd: here, exit: { code: status, signal: null } });
+  const capture = captureOfFork(scratch.path, name, ran[name]);
   // Time stands still, so that every head is compared, unless there are tens of thousands.
   const now = name.startsWith('launch_limit') ? () => performance.now() : () => 0;
   const options = { kernels: referenceKernels, now, budgetMs: 1 };
-  return (await diagnose(readCapture(capture), options)).report;
+  return (await diagnose(capture, options)).report;
 }
 
 describe.each(MODULES)('%s', (module) => {

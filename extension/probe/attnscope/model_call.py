@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from attnscope.request import autocast_dtype_for
 from attnscope.sites import forward_frames
 
 _CALL = nn.Module._call_impl.__code__
@@ -22,17 +23,17 @@ class ModelCall(NamedTuple):
     autocast: torch.dtype | None = None
 
     @classmethod
-    def around(cls, caller: FrameType, device: torch.device, latest: ModelCall | None) -> ModelCall:
+    def around(cls, caller: FrameType, q: Tensor, latest: ModelCall | None) -> ModelCall:
         """Of the outermost module on the stack. It is `latest` itself, while that lasts."""
         frame = next((f for f in reversed(forward_frames(caller)) if f.f_code is _CALL), None)
         if frame is None:
             return cls(None)
-        names, kind = frame.f_locals, device.type
+        names = frame.f_locals
         if latest is not None and latest.kwargs is names["kwargs"]:
             return latest
-        casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-        dtype = torch.get_autocast_dtype(kind) if casts else None
-        return cls(names["self"], names["args"], names["kwargs"], kind, dtype)
+        return cls(
+            names["self"], names["args"], names["kwargs"], q.device.type, autocast_dtype_for(q)
+        )
 
     def run(self) -> Tensor | None:
         """Returns its loss or, failing that, its first output that has a gradient."""

@@ -86,7 +86,7 @@ class WatchedCalls:
         # A reentrant checkpoint calls again during backward, from one block and not the model.
         is_again = self.model_call is not None and torch._C._current_graph_task_id() != -1
         if not is_again and (site in self._sites_called or not self._sites_called):
-            self.model_call = ModelCall.around(caller, q.device, self.model_call)
+            self.model_call = ModelCall.around(caller, q, self.model_call)
             if self._sites_called:
                 self._sites_called.clear()
                 self.on_new_forward()
