@@ -1,7 +1,8 @@
 import * as vscode from 'vscode';
 import type { Finding, Severity } from '../protocol/report';
 import { describeFix } from '../protocol/summary';
-import { locate, type Result, type Results } from './results';
+import type { Services } from './feature';
+import { locate, type Result } from './results';
 
 const SEVERITIES: Record<Severity, vscode.DiagnosticSeverity> = {
   error: vscode.DiagnosticSeverity.Error,
@@ -10,7 +11,7 @@ const SEVERITIES: Record<Severity, vscode.DiagnosticSeverity> = {
 };
 
 /** A collection per result, set once: the editor then moves its marks along with edits. */
-export function showInProblems(results: Results, root: vscode.Uri): vscode.Disposable {
+export function showInProblems({ results, context }: Services): vscode.Disposable {
   const shown = new Map<Result, vscode.DiagnosticCollection>();
   const show = (current: Result[]): void => {
     for (const [result, collection] of shown) {
@@ -20,7 +21,7 @@ export function showInProblems(results: Results, root: vscode.Uri): vscode.Dispo
     }
     for (const result of current.filter((each) => !shown.has(each))) {
       const collection = vscode.languages.createDiagnosticCollection();
-      collection.set(diagnosticsOf(result, root));
+      collection.set(diagnosticsOf(result, context.extensionUri));
       shown.set(result, collection);
     }
   };

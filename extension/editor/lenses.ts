@@ -3,11 +3,19 @@ import { counted, formatError } from '../model/format';
 import type { Finding, Place } from '../protocol/report';
 import { describeClean, describeFix, isWhollyClean } from '../protocol/summary';
 import type { EntryScripts } from './entry-scripts';
+import type { Services } from './feature';
 import { plainText } from './plain-text';
 import { outlineOf, type Target } from './python/outline';
 import { locate, type Result, type Results } from './results';
 
-export class Lenses implements vscode.CodeLensProvider {
+export function showLenses({ results, entryScripts }: Services): vscode.Disposable {
+  return vscode.languages.registerCodeLensProvider(
+    { language: 'python', scheme: 'file' },
+    new Lenses(results, entryScripts),
+  );
+}
+
+class Lenses implements vscode.CodeLensProvider {
   readonly onDidChangeCodeLenses: vscode.Event<void>;
 
   constructor(

@@ -1,16 +1,11 @@
 /** Shows a running watch: the panel with its chart, and a message for each new finding. */
 import * as vscode from 'vscode';
 import { alertFilter } from '../protocol/alerts';
-import type { Checks } from './checks';
-import type { Panel } from './panel';
+import type { Services } from './feature';
 import { plainText } from './plain-text';
 import type { Result } from './results';
 
-export function showLive(
-  checks: Checks,
-  panel: Panel,
-  show: (result: Result) => Promise<void>,
-): vscode.Disposable {
+export function showLive({ checks, resultPanel: panel }: Services): vscode.Disposable {
   let run = { capture: '', isAlert: alertFilter() };
   return checks.onLive(({ result, live }) => {
     if (live.type === 'history') {
@@ -21,7 +16,7 @@ export function showLive(
     const isNewRun = capture !== run.capture;
     if (isNewRun) run = { capture: capture ?? '', isAlert: alertFilter() };
     // A panel that the user has closed stays closed.
-    if (isNewRun || panel.isOpen) void show(result);
+    if (isNewRun || panel.isOpen) void panel.show(result);
     for (const { title } of findings.filter(run.isAlert)) void warn(title, result);
   });
 }

@@ -1,7 +1,6 @@
 import * as vscode from 'vscode';
 import { describeEngine } from '../protocol/summary';
-import type { Engines } from './engines';
-import type { Results } from './results';
+import type { Services } from './feature';
 
 const RUNTIMES = {
   setting: 'the Node in attnscope.nodePath',
@@ -12,7 +11,7 @@ const RUNTIMES = {
 };
 
 /** Says what did the latest replay, and why if that was not Dawn. */
-export function showEngineInStatusBar(results: Results, engines: Engines): vscode.Disposable {
+export function showEngineInStatusBar({ results, engines }: Services): vscode.Disposable {
   const item = vscode.window.createStatusBarItem('engine', vscode.StatusBarAlignment.Left);
   item.name = 'Attnscope Engine';
   item.command = 'attnscope.doctor';

@@ -1,13 +1,17 @@
 import type { Diagnosis, Live } from './engine-messages';
 import type { Pictures } from './pictures';
-import type { Place } from './report';
+import type { FindingCode, Place } from './report';
 import type { GpuChoices, TileFocus, TileSubject } from './tiles';
 
-export type ToWebview =
+/** What a panel can show. webview/main.tsx has the component for each. */
+export type Content =
   | { type: 'diagnosis'; diagnosis: Diagnosis; gpus: GpuChoices; opening?: TileFocus | undefined }
-  | (Live & { type: 'history' })
   /** The tile views alone, with no run behind them. */
-  | { type: 'tiles'; subject: TileSubject; gpus: GpuChoices }
+  | { type: 'tiles'; subject: TileSubject; gpus: GpuChoices };
+
+export type ToWebview =
+  | Content
+  | (Live & { type: 'history' })
   | { type: 'picture'; id: number; picture: Pictures[keyof Pictures]['picture'] }
   | { type: 'picture-failed'; id: number; message: string };
 
@@ -21,4 +25,6 @@ export type FromWebview =
     }
   | { type: 'copy'; text: string }
   | { type: 'reveal'; place: Place }
-  | { type: 'explain-finding'; index: number };
+  | { type: 'open-docs'; code: FindingCode }
+  /** One of the page's own actions. */
+  | { type: 'action'; name: string };

@@ -23,8 +23,8 @@ export function Verdict({ report, onShow }: Props): JSX.Element {
   const { findings, problem, verdict } = report;
   return (
     <section aria-label="Verdict">
-      {findings.map((finding, index) => (
-        <FindingCard {...{ finding, index }} onShow={findings.length > 1 ? onShow : undefined} />
+      {findings.map((finding) => (
+        <FindingCard finding={finding} onShow={findings.length > 1 ? onShow : undefined} />
       ))}
       {verdict === 'clean' && (
         <div class={`card ${isWhollyClean(report) ? 'clean' : 'warning'}`}>
@@ -45,14 +45,13 @@ export function Verdict({ report, onShow }: Props): JSX.Element {
 
 interface CardProps {
   finding: Finding;
-  index: number;
   onShow: Props['onShow'] | undefined;
 }
 
-function FindingCard({ finding, index, onShow }: CardProps): JSX.Element {
+export function FindingCard({ finding, onShow }: CardProps): JSX.Element {
   const { code, severity, file, message, evidence, related, fix } = finding;
   const explain = (): void => {
-    send({ type: 'explain-finding', index });
+    send({ type: 'open-docs', code });
   };
   return (
     <div class={`card ${severity}`}>

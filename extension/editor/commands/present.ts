@@ -1,0 +1,17 @@
+import type { Report } from '../../protocol/report';
+import { showProblem } from '../notifications';
+import type { ResultPanel } from '../result-panel';
+import type { Result } from '../results';
+
+/** Says a result's problem, and shows its findings. A clean one opens the panel only if `isWanted`. */
+export async function present(
+  panel: ResultPanel,
+  result: Result | undefined,
+  isWanted = false,
+): Promise<Report | undefined> {
+  if (!result) return undefined;
+  const { problem, findings } = result.report;
+  if (problem) void showProblem(problem, result);
+  if (isWanted || findings.length > 0 || panel.isOpen) await panel.show(result);
+  return result.report;
+}

@@ -1,0 +1,43 @@
+/** The commands that run the user's script. */
+import * as vscode from 'vscode';
+import { usage } from '../../protocol/report';
+import type { RunOptions } from '../checks';
+import { requireTrust } from '../engines';
+import { type Feature, registerCommands } from '../feature';
+import { askForGpu } from '../gpus';
+import { offerComparison } from '../notifications';
+import { present } from './present';
+
+export const runCommands: Feature = ({ checks, entryScripts, resultPanel }) => {
+  const run = async (uri?: vscode.Uri, options?: RunOptions): Promise<unknown> => {
+    requireTrust();
+    const script = await entryScripts.scriptFor(pythonFile(uri));
+    const result = script && (await checks.check(script, options));
+    // A comparison's outcome is in the panel's notes, even where nothing is wrong.
+    const isComparison = result?.source !== undefined && options?.compile === 'compare';
+    if (result && !isComparison) void offerComparison(result);
+    return present(resultPanel, result, isComparison);
+  };
+  return registerCommands({
+    check: run,
+    watch: (uri?: vscode.Uri, options?: RunOptions) => run(uri, { ...options, watch: true }),
+    compareCompiled: (uri?: vscode.Uri, options?: RunOptions) =>
+      run(uri, { ...options, compile: 'compare' }),
+    async checkOnCpu(uri?: vscode.Uri, options?: RunOptions) {
+      const gpu = options?.gpu ?? (await askForGpu(pythonFile(uri)));
+      return gpu === undefined ? undefined : run(uri, { ...options, cpu: true, gpu });
+    },
+    chooseEntryScript: (uri?: vscode.Uri) => entryScripts.choose(pythonFile(uri)),
+    cancel: () => checks.cancel(),
+  });
+};
+
+function pythonFile(given: vscode.Uri | undefined): vscode.Uri {
+  const active = vscode.window.activeTextEditor?.document;
+  const uri = given ?? (active?.languageId === 'python' ? active.uri : undefined);
+  if (uri?.scheme === 'file') return uri;
+  throw usage(
+    'There is no saved Python file to check.',
+    'Open your training script, or save this one.',
+  );
+}

@@ -1,0 +1,44 @@
+/** What a feature of the editor is given, and how it adds its commands. */
+import * as vscode from 'vscode';
+import { CheckProblem } from '../protocol/report';
+import type { Checks } from './checks';
+import type { Engines } from './engines';
+import type { EntryScripts } from './entry-scripts';
+import { showProblem } from './notifications';
+import type { Panel } from './panel';
+import type { ResultPanel } from './result-panel';
+import type { Results } from './results';
+
+export interface Services {
+  context: vscode.ExtensionContext;
+  output: vscode.OutputChannel;
+  results: Results;
+  engines: Engines;
+  checks: Checks;
+  entryScripts: EntryScripts;
+  resultPanel: ResultPanel;
+  /** A panel of the feature's own, which ends with the extension. */
+  createPanel: (name: string) => Panel;
+}
+
+/** Listed in extension.ts. */
+export type Feature = (services: Services) => vscode.Disposable;
+
+/** Each becomes `attnscope.<name>`. A `CheckProblem` that one throws is shown to the user. */
+export function registerCommands(
+  commands: Record<string, (...args: never[]) => unknown>,
+): vscode.Disposable {
+  return vscode.Disposable.from(
+    ...Object.entries(commands).map(([name, command]) =>
+      vscode.commands.registerCommand(`attnscope.${name}`, async (...args: never[]) => {
+        try {
+          return await command(...args);
+        } catch (error) {
+          if (!(error instanceof CheckProblem)) throw error;
+          void showProblem(error.problem);
+          return undefined;
+        }
+      }),
+    ),
+  );
+}
