@@ -10,6 +10,7 @@ const LAYERS = [
   'analysis',
   'engine',
   'protocol',
+  'sharing',
   'editor',
   'cli',
   'webview',
@@ -31,8 +32,9 @@ const RULES = {
     pure: true,
   },
   'extension/engine': { layers: ['kernels', 'capture', 'model', 'analysis', 'protocol'] },
-  'extension/editor': { layers: ['protocol', 'model', 'engine/client'] },
-  'extension/cli': { layers: ['protocol', 'model', 'engine/client'] },
+  'extension/sharing': { layers: ['protocol', 'model', 'engine/client'] },
+  'extension/editor': { layers: ['protocol', 'model', 'sharing', 'engine/client'] },
+  'extension/cli': { layers: ['protocol', 'model', 'sharing', 'engine/client'] },
   webview: { layers: ['protocol', 'model'], pure: true },
 };
 

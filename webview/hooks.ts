@@ -1,5 +1,12 @@
 import type { RefObject } from 'preact';
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
+import type { ToWebview } from '../extension/protocol/webview-messages';
+import { listen } from './host';
+
+/** The first render's listener is the one that stays. */
+export function useMessages(listener: (message: ToWebview) => void): void {
+  useLayoutEffect(() => listen(listener), []);
+}
 
 export function useWidth(): [RefObject<HTMLDivElement>, number] {
   const element = useRef<HTMLDivElement>(null);

@@ -1,20 +1,27 @@
+/** Whoever answers the page: the editor, or the data of the HTML report that the page is in. */
 import type { FromWebview, ToWebview } from '../extension/protocol/webview-messages';
+import { fileHost } from './standalone/file-host';
 
-declare function acquireVsCodeApi(): { postMessage(message: FromWebview): void };
+declare const acquireVsCodeApi: (() => { postMessage(message: FromWebview): void }) | undefined;
 
-const api = acquireVsCodeApi();
+const listeners = new Set<(message: ToWebview) => void>();
+const editor = typeof acquireVsCodeApi === 'function' ? acquireVsCodeApi() : undefined;
 
-export function send(message: FromWebview): void {
-  api.postMessage(message);
+export const isInEditor = editor !== undefined;
+export const send = editor ? editor.postMessage.bind(editor) : fileHost(deliver);
+
+if (editor) {
+  window.addEventListener('message', ({ data }: MessageEvent<ToWebview>) => {
+    deliver(data);
+  });
+}
+
+function deliver(message: ToWebview): void {
+  for (const listener of [...listeners]) listener(message);
 }
 
 /** Returns the function that stops listening. */
 export function listen(listener: (message: ToWebview) => void): () => void {
-  const onMessage = ({ data }: MessageEvent<ToWebview>): void => {
-    listener(data);
-  };
-  window.addEventListener('message', onMessage);
-  return () => {
-    window.removeEventListener('message', onMessage);
-  };
+  listeners.add(listener);
+  return () => listeners.delete(listener);
 }

@@ -1,7 +1,7 @@
 import type { JSX } from 'preact';
 import { shortPlace } from '../extension/model/format';
 import type { Place } from '../extension/protocol/report';
-import { send } from './host';
+import { isInEditor, send } from './host';
 import './toolkit';
 
 export function LineLink({ place: { file, line } }: { place: Place }): JSX.Element {
@@ -9,6 +9,7 @@ export function LineLink({ place: { file, line } }: { place: Place }): JSX.Eleme
     event.stopPropagation();
     send({ type: 'reveal', place: { file, line } });
   };
+  if (!isInEditor) return <span title={file}>{shortPlace({ file, line })}</span>;
   return (
     <vscode-link href="#" onClick={reveal}>
       {shortPlace({ file, line })}

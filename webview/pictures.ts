@@ -1,6 +1,7 @@
 import { useEffect, useRef, useState } from 'preact/hooks';
 import type { Pictures } from '../extension/protocol/pictures';
-import { listen, send } from './host';
+import { useMessages } from './hooks';
+import { send } from './host';
 
 export interface Answer<P extends keyof Pictures> {
   /** What `picture` or `failure` answers, which is an earlier request while `isLoading`. */
@@ -8,6 +9,7 @@ export interface Answer<P extends keyof Pictures> {
   picture?: Pictures[P]['picture'];
   failure?: string;
   isLoading: boolean;
+  retry: () => void;
 }
 
 let lastId = 0;
@@ -20,26 +22,25 @@ export function usePicture<P extends keyof Pictures>(
   kind: P,
   request: Pictures[P]['request'] | undefined,
 ): Answer<P> {
-  const [answer, setAnswer] = useState<Omit<Answer<P>, 'isLoading'>>({});
+  const [answer, setAnswer] = useState<Omit<Answer<P>, 'isLoading' | 'retry'>>({});
   const asked = useRef<{ id: number; request: Pictures[P]['request'] }>();
   const key = JSON.stringify(request);
   const isLoading = request !== undefined && key !== JSON.stringify(answer.request);
-  useEffect(
-    () =>
-      listen((message) => {
-        const question = asked.current;
-        if (!('id' in message) || message.id !== question?.id) return;
-        asked.current = undefined;
-        const outcome =
-          message.type === 'picture' ? { picture: message.picture } : { failure: message.message };
-        setAnswer({ request: question.request, ...outcome });
-      }),
-    [],
-  );
+  useMessages((message) => {
+    const question = asked.current;
+    if (!('id' in message) || message.id !== question?.id) return;
+    asked.current = undefined;
+    const outcome =
+      message.type === 'picture' ? { picture: message.picture } : { failure: message.message };
+    setAnswer({ request: question.request, ...outcome });
+  });
   useEffect(() => {
     if (!isLoading || asked.current) return;
     asked.current = { id: ++lastId, request };
     send({ type: 'get-picture', kind, ...asked.current });
   }, [key, answer]);
-  return { ...answer, isLoading };
+  const retry = (): void => {
+    setAnswer({});
+  };
+  return { ...answer, isLoading, retry };
 }

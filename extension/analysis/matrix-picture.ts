@@ -11,6 +11,7 @@ import { BackendRow } from '../../kernels/backend-replay';
 import { referenceStatistics } from '../../kernels/reference';
 import type { Call, Capture } from '../capture/capture';
 import { formatNumber } from '../model/format';
+import type { HeadIndex } from '../model/heads';
 import { severityOf } from '../model/matrix';
 import { type FloatDtype, PRECISION, scoreDtype } from '../model/precision';
 import {
@@ -28,6 +29,18 @@ import { dtypeOf, isRepeatable } from './specimen';
 /** Multiply-adds for the rebuilt weights, on the CPU: about half a second. */
 const REBUILD_WORK = 3e8;
 
+/** Panning asks for the same head again and again. */
+const lastRead = new WeakMap<Capture, { key: string; head: Head }>();
+
+function headOf(call: Call, capture: Capture, { sample, head }: HeadIndex): Head {
+  const key = [call.id, sample, head].join();
+  const last = lastRead.get(capture);
+  if (last?.key === key) return last.head;
+  const read = new CallReader(call, capture.source).head({ sample, head });
+  lastRead.set(capture, { key, head: read });
+  return read;
+}
+
 function isApproximated({ isOpaque = false, written }: Call): boolean {
   if (!written) return isOpaque;
   const isReplaced = written.terms.some(({ how, value }) => how === 'fill' && value > HIDING_BIAS);
@@ -41,7 +54,7 @@ export async function matrixPictureOf(
 ): Promise<MatrixPicture> {
   const { call } = callAt(capture, request);
   const { view } = request;
-  const head = new CallReader(call, capture.source).head(request);
+  const head = headOf(call, capture, request);
   const statistics = await kernels.statistics(head, view);
   const dtypes = { score: scoreDtype(dtypeOf(call)), scoreGradient: dtypeOf(call) };
   const packAll = (measures: Measures): MatrixPicture['tiles'] =>
@@ -107,7 +120,7 @@ export async function rebuiltPictureOf(
   kernels: Kernels,
 ): Promise<RebuiltPicture> {
   const { call } = callAt(capture, request);
-  const head = { ...new CallReader(call, capture.source).head(request), gradOut: undefined };
+  const head = { ...headOf(call, capture, request), gradOut: undefined };
   const dtype = dtypeOf(call);
   const sums = new Float64Array(head.queries).fill(NOT_MODELLED);
   if (dtype === 'float64') return { sums: pack(sums) };

@@ -2,6 +2,7 @@
 import type { Capture } from '../capture/capture';
 import { BACKENDS } from '../model/backend-choice';
 import type { KeptCall, Overview } from '../protocol/heatmap';
+import { lastOf } from '../protocol/layouts';
 import type { Finding } from '../protocol/report';
 import { gridOf } from './call-reader';
 import { firstNonfinite } from './fault';
@@ -13,12 +14,33 @@ export function overviewOf(
   capture: Capture,
   surveys: CallSurvey[],
   { focus, findings }: Judgement,
-): Pick<Overview, 'calls' | 'focus' | 'layouts'> {
+): Pick<Overview, 'calls' | 'focus' | 'layouts' | 'siteTensors'> {
   return {
     calls: surveys.map((survey) => keptCall(survey, findings)),
     focus,
     layouts: capture.layouts.map(summaryOf),
+    siteTensors: siteTensorsOf(capture),
   };
+}
+
+/** A layout has the script's own axis order, and a call only the probe's. */
+function siteTensorsOf({ sites, calls, layouts }: Capture): Overview['siteTensors'] {
+  const latest = sites.map((): Overview['siteTensors'][number] => ({ step: 0, tensors: [] }));
+  for (const { site, step, tensors } of calls.filter(({ cut }) => !cut)) {
+    const given = (['q', 'k', 'v', 'mask', 'out', 'gradOut'] as const).flatMap((name) => {
+      const facts = tensors[name];
+      return facts ? { name, dtype: facts.dtype, shape: facts.shape, strides: facts.strides } : [];
+    });
+    latest[site.id] = { step, tensors: given };
+  }
+  for (const { site, step, tensors } of layouts) {
+    const traced = tensors.map((tensor) => {
+      const { dtype, shape, strides, packing } = lastOf(tensor);
+      return { name: tensor.name, dtype, shape, strides, items: packing?.starts.length };
+    });
+    latest[site.id] = { step, tensors: traced };
+  }
+  return latest;
 }
 
 function keptCall({ call, compared, fault, worst }: CallSurvey, findings: Finding[]): KeptCall {

@@ -1,6 +1,6 @@
 /** The `attnscope` command. */
 import { Command, CommanderError, Option } from 'commander';
-import { dirname } from 'node:path';
+import { dirname, resolve } from 'node:path';
 import { version } from '../../package.json';
 import { pythonOnPath } from '../engine/client';
 import { BACKENDS } from '../model/backend-choice';
@@ -13,10 +13,12 @@ import { formatTiles, formatWorkgroups } from '../protocol/tile-text';
 import { addRunCommand } from './run';
 import {
   asJson,
+  diagnose,
   DIST,
   EXIT_STATUS,
   GPU_OPTION,
   gpuIn,
+  HTML_OPTION,
   JSON_OPTION,
   type Options,
   print,
@@ -41,17 +43,11 @@ program
   .description('diagnose a capture from this machine or another; needs no Python')
   .argument('<capture>', "the capture's folder")
   .option(...GPU_OPTION)
+  .option(...HTML_OPTION)
   .option(...JSON_OPTION)
   .action(async (capture: string, options: Options) => {
-    const [{ json }, gpu] = [options, await gpuIn(options)];
-    print(
-      (
-        await withEngine(json, (engine) =>
-          engine.diagnose('report', { capture, gpu, roots: [process.cwd()] }),
-        )
-      ).report,
-      json,
-    );
+    const request = { capture, gpu: await gpuIn(options), roots: [process.cwd()] };
+    await diagnose(options, resolve(capture), (engine) => engine.diagnose('report', request));
   });
 
 program
@@ -94,14 +90,15 @@ program
       .choices(BACKENDS)
       .conflicts('gpu'),
   )
+  .option(...HTML_OPTION)
   .option(...JSON_OPTION)
   .action(
-    async (file: string, { json, ...options }: Omit<ReplayRequest, 'file' | 'gpu'> & Options) => {
-      const gpu = await gpuIn(options);
-      const { report } = await withEngine(json, (engine) =>
-        engine.diagnose('replay', { file, ...options, gpu }),
-      );
-      print(report, json);
+    async (
+      file: string,
+      { json, html, ...options }: Omit<ReplayRequest, 'file' | 'gpu'> & Options,
+    ) => {
+      const request = { file, ...options, gpu: await gpuIn(options) };
+      await diagnose({ json, html }, file, (engine) => engine.diagnose('replay', request));
     },
   );
 

@@ -2,19 +2,24 @@
 import { type Command, Option } from 'commander';
 import envPaths from 'env-paths';
 import { join } from 'node:path';
-import { NO_PYTHON, pythonOnPath } from '../engine/client';
+import { type EngineClient, NO_PYTHON, pythonOnPath } from '../engine/client';
 import { alertFilter } from '../protocol/alerts';
-import { type CheckRequest, COMPILE_CHOICES, type Live } from '../protocol/engine-messages';
+import {
+  type CheckRequest,
+  COMPILE_CHOICES,
+  type Diagnosis,
+  type Live,
+} from '../protocol/engine-messages';
 import { CheckProblem, usage } from '../protocol/report';
 import { formatAlert } from '../protocol/text';
 import {
+  diagnose,
   GPU_OPTION,
   gpuIn,
+  HTML_OPTION,
   JSON_OPTION,
   type Options,
-  print,
   PYTHON_OPTION,
-  withEngine,
 } from './shared';
 import { numberWhere, positiveInteger } from './values';
 
@@ -53,6 +58,7 @@ export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS)
       numberWhere((megabytes) => megabytes > 0, 'a number above 0'),
     )
     .option('--out <dir>', 'a new or empty folder for the capture')
+    .option(...HTML_OPTION)
     .option(...JSON_OPTION)
     .passThroughOptions()
     .action(async (operands: string[], options: RunOptions) => {
@@ -66,13 +72,13 @@ export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS)
           ? { folder: out }
           : { store: join(envPaths('attnscope', { suffix: '' }).cache, 'captures') },
       };
-      const { report } = await withEngine(
-        json,
-        (engine) => engine.diagnose('check', request),
-        watch ? alerter() : undefined,
-      );
-      if (!json && report.capture) process.stdout.write('\n');
-      print(report, json);
+      const check = async (engine: EngineClient): Promise<Diagnosis> => {
+        const diagnosis = await engine.diagnose('check', request);
+        if (!json && diagnosis.report.capture) process.stdout.write('\n');
+        return diagnosis;
+      };
+      const script = operands.find((operand) => operand.endsWith('.py')) ?? operands[0];
+      await diagnose(options, script, check, watch ? alerter() : undefined);
     });
 }
 

@@ -1,11 +1,12 @@
 /** What the commands share: an engine, a few options, and the way a report is printed. */
-import { dirname } from 'node:path';
+import { basename, dirname, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { EngineClient, gpuNamed } from '../engine/client';
 import type { Gpu } from '../model/gpus';
-import type { Live } from '../protocol/engine-messages';
-import type { Report } from '../protocol/report';
-import { formatReport } from '../protocol/text';
+import type { Diagnosis, Live } from '../protocol/engine-messages';
+import { CheckProblem, type Report } from '../protocol/report';
+import { formatReport, plain } from '../protocol/text';
+import { writeHtmlReport } from '../sharing/html-report';
 
 export const DIST = dirname(fileURLToPath(import.meta.url));
 export const EXIT_STATUS: Record<Report['verdict'], number> = { clean: 0, faulty: 1, unchecked: 2 };
@@ -14,6 +15,7 @@ export interface Options {
   python?: string;
   gpu?: string;
   json?: boolean;
+  html?: string;
 }
 
 export async function withEngine<T>(
@@ -35,6 +37,30 @@ export async function withEngine<T>(
   } finally {
     await engine.stop();
   }
+}
+
+/** Prints a diagnosis. The HTML comes second, so that a file that cannot be written loses nothing. */
+export function diagnose(
+  { json, html }: Options,
+  subject: string,
+  work: (engine: EngineClient) => Promise<Diagnosis>,
+  onLive?: (live: Live) => void,
+): Promise<void> {
+  const use = async (engine: EngineClient): Promise<void> => {
+    const diagnosis = await work(engine);
+    print(diagnosis.report, json);
+    if (html === undefined) return;
+    const parts = { title: basename(subject), diagnosis, gpus: { custom: [] }, dist: DIST };
+    try {
+      await writeHtmlReport(html, { ...parts, engine: () => engine });
+      if (!json) process.stdout.write(plain(`HTML report: ${resolve(html)}`));
+    } catch (error) {
+      if (!(error instanceof CheckProblem)) throw error;
+      process.stderr.write(plain(`attnscope: ${error.message}`));
+      process.exitCode = EXIT_STATUS.unchecked;
+    }
+  };
+  return withEngine(json, use, onLive);
 }
 
 export const asJson = (value: object): string => `${JSON.stringify(value, null, 2)}\n`;
@@ -70,5 +96,9 @@ export const PYTHON_OPTION = [
 export const GPU_OPTION = [
   '--gpu <name>',
   "also predict what this GPU's backend would do: a100, rtx4090, sm_86, local, ...",
+] as const;
+export const HTML_OPTION = [
+  '--html <file>',
+  'also write the report, with its views, as one HTML file',
 ] as const;
 export const JSON_OPTION = ['--json', 'print only JSON on standard output'] as const;

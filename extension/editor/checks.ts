@@ -1,28 +1,21 @@
-/** Runs one check or watch, or reads one capture or file, at a time, with progress and Cancel. */
+/** Runs one script at a time, as a check or a watch, with progress and Cancel. */
 import { basename } from 'node:path';
 import * as vscode from 'vscode';
 import { type EngineClient, NO_PYTHON } from '../engine/client';
 import { counted } from '../model/format';
-import {
-  type CheckRequest,
-  type Diagnosis,
-  type Live,
-  uncheckedDiagnosis,
-} from '../protocol/engine-messages';
-import { CheckProblem } from '../protocol/report';
+import { type Diagnosis, type Live, uncheckedDiagnosis } from '../protocol/engine-messages';
+import { usage } from '../protocol/report';
 import { formatReport } from '../protocol/text';
 import type { Engines } from './engines';
 import { gpuSetting } from './gpus';
 import { findInterpreter } from './interpreter';
-import { type LaunchPlan, planLaunch } from './launch-plan';
+import type { LaunchPlan } from './launch-plan';
 import { plainText } from './plain-text';
 import { reporter } from './progress';
-import type { ReplayOptions } from './replay-options';
-import type { Result, Results } from './results';
+import { Result, type RunOptions } from './result';
+import type { Results } from './results';
 
 const CONSENT = 'toldThatScriptRuns';
-
-export type RunOptions = Pick<CheckRequest, 'watch' | 'cpu' | 'compile'> & { gpu?: string };
 
 export class Checks implements vscode.Disposable {
   private engine: EngineClient | undefined;
@@ -49,8 +42,8 @@ export class Checks implements vscode.Disposable {
     );
     await Promise.all(unsaved.map((document) => document.save()));
     const python = await findInterpreter(script);
-    const plan = python === undefined ? undefined : launchPlanFor(script, python);
-    return this.run(script, { steps, watch }, async (engine) => {
+    const plan = python === undefined ? undefined : await launchPlanFor(script, python);
+    return this.run(script, options, steps, async (engine) => {
       if (!plan) return uncheckedDiagnosis(NO_PYTHON);
       this.output.appendLine(`Running ${describePlan(plan)}, ${length}.\n`);
       const store = vscode.Uri.joinPath(this.context.globalStorageUri, 'captures').fsPath;
@@ -61,17 +54,6 @@ export class Checks implements vscode.Disposable {
         destination: { store },
       });
     });
-  }
-
-  async openCapture(folder: vscode.Uri): Promise<Result> {
-    const roots = (vscode.workspace.workspaceFolders ?? []).map(({ uri }) => uri.fsPath);
-    const request = { capture: folder.fsPath, gpu: await gpuSetting(folder), roots };
-    return this.run(folder, {}, (engine) => engine.diagnose('report', request));
-  }
-
-  async replay(file: vscode.Uri, options: ReplayOptions): Promise<Result> {
-    const request = { ...options, gpu: await gpuSetting(file, options.gpu), file: file.fsPath };
-    return this.run(file, {}, (engine) => engine.diagnose('replay', request));
   }
 
   /** A watch still gives its report. */
@@ -95,63 +77,64 @@ export class Checks implements vscode.Disposable {
   }
 
   private async run(
-    subject: vscode.Uri,
-    { steps, watch = false }: Pick<CheckRequest, 'steps' | 'watch'>,
+    script: vscode.Uri,
+    options: RunOptions,
+    steps: number | undefined,
     work: (engine: EngineClient) => Promise<Diagnosis>,
   ): Promise<Result> {
-    if (this.results.running) {
-      throw new CheckProblem({
-        code: 'usage',
-        message: `${basename(this.results.running.fsPath)} is still being ${this.results.isWatching ? 'watched' : 'checked'}.`,
-        nextStep: 'Wait for it, or cancel it.',
-      });
+    const { results, engines } = this;
+    if (results.running) {
+      throw usage(
+        `${basename(results.running.subject.fsPath)} is still being ${results.isWatching ? 'watched' : 'checked'}.`,
+        'Wait for it, or cancel it.',
+      );
     }
-    this.results.begin(subject, watch);
+    const { origin, baseline } = results.begin(script, { kind: 'script', options });
+    const resultOf = (diagnosis: Diagnosis): Result =>
+      new Result(diagnosis, script, origin, baseline);
     this.output.clear();
-    let result: Result | undefined;
     try {
-      const title = `${watch ? 'Watching' : 'Checking'} ${plainText(basename(subject.fsPath))}`;
+      const title = `${options.watch ? 'Watching' : 'Checking'} ${plainText(basename(script.fsPath))}`;
       // A notification is no place for something that takes days.
-      const location = vscode.ProgressLocation[watch ? 'Window' : 'Notification'];
-      const options = { title, location, cancellable: true };
-      const diagnosis = await vscode.window.withProgress(options, (progress, token) => {
-        this.engine = this.engines.create(reporter(progress, steps), (live) => {
-          this.noteLive(subject, live);
+      const location = vscode.ProgressLocation[options.watch ? 'Window' : 'Notification'];
+      const bar = { title, location, cancellable: true };
+      const diagnosis = await vscode.window.withProgress(bar, (progress, token) => {
+        this.engine = engines.create(reporter(progress, steps), (live) => {
+          this.noteLive(
+            live.type === 'interim' ? resultOf(live.diagnosis) : results.of(script),
+            live,
+          );
         });
-        if (watch) this.engines.watching = this.engine;
         token.onCancellationRequested(() => this.cancel());
         return work(this.engine);
       });
       this.output.append(`\n${formatReport(diagnosis.report, this.context.extensionPath)}`);
-      return (result = { ...diagnosis, subject, isStale: this.wasEdited(subject) });
+      const result = resultOf(diagnosis);
+      await results.add(result);
+      return result;
     } finally {
-      if (this.engine) this.engines.park(this.engine);
-      this.engine = this.engines.watching = undefined;
-      this.results.finish(result);
+      if (this.engine) engines.park(this.engine);
+      this.engine = engines.watching = undefined;
+      results.end();
     }
   }
 
-  /** Since a watch began. */
-  private wasEdited(subject: vscode.Uri): boolean {
-    return this.results.of(subject)?.isStale ?? false;
-  }
-
-  private noteLive(subject: vscode.Uri, live: Live): void {
-    const result =
-      live.type === 'interim'
-        ? { ...live.diagnosis, subject, isStale: this.wasEdited(subject) }
-        : this.results.of(subject);
-    if (!result) return;
+  private noteLive(result: Result | undefined, live: Live): void {
+    if (!result || !this.engine) return;
     if (live.type === 'history') {
       result.overview.history = live.history;
       result.report.coverage.steps = live.steps;
+      this.results.touch();
+    } else {
+      this.engines.watching = { engine: this.engine, capture: result.report.capture };
+      void this.results.add(result);
     }
-    this.results.update(result);
     this.live.fire({ result, live });
   }
 }
 
-function launchPlanFor(script: vscode.Uri, python: string): LaunchPlan {
+async function launchPlanFor(script: vscode.Uri, python: string): Promise<LaunchPlan> {
+  const { planLaunch } = await import('./launch-plan');
   return planLaunch({
     script: script.fsPath,
     python,

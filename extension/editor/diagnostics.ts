@@ -2,7 +2,7 @@ import * as vscode from 'vscode';
 import type { Finding, Severity } from '../protocol/report';
 import { describeFix } from '../protocol/summary';
 import type { Services } from './feature';
-import { locate, type Result } from './results';
+import type { Result } from './result';
 
 const SEVERITIES: Record<Severity, vscode.DiagnosticSeverity> = {
   error: vscode.DiagnosticSeverity.Error,
@@ -10,29 +10,19 @@ const SEVERITIES: Record<Severity, vscode.DiagnosticSeverity> = {
   note: vscode.DiagnosticSeverity.Information,
 };
 
-/** A collection per result, set once: the editor then moves its marks along with edits. */
 export function showInProblems({ results, context }: Services): vscode.Disposable {
-  const shown = new Map<Result, vscode.DiagnosticCollection>();
-  const show = (current: Result[]): void => {
-    for (const [result, collection] of shown) {
-      if (current.includes(result)) continue;
-      collection.dispose();
-      shown.delete(result);
-    }
-    for (const result of current.filter((each) => !shown.has(each))) {
-      const collection = vscode.languages.createDiagnosticCollection();
-      collection.set(diagnosticsOf(result, context.extensionUri));
-      shown.set(result, collection);
-    }
-  };
+  const collection = vscode.languages.createDiagnosticCollection('attnscope');
+  let shown = '';
   const subscription = results.onDidChange(() => {
-    show(results.all);
+    const entries = results.all.flatMap((result) => diagnosticsOf(result, context.extensionUri));
+    // A watch changes every second, and setting them again would close an open light bulb.
+    const key = JSON.stringify(entries);
+    if (key === shown) return;
+    shown = key;
+    collection.clear();
+    collection.set(entries);
   });
-  return vscode.Disposable.from(subscription, {
-    dispose: () => {
-      show([]);
-    },
-  });
+  return vscode.Disposable.from(subscription, collection);
 }
 
 function diagnosticsOf(result: Result, root: vscode.Uri): [vscode.Uri, vscode.Diagnostic[]][] {
@@ -44,17 +34,21 @@ function diagnosticsOf(result: Result, root: vscode.Uri): [vscode.Uri, vscode.Di
     code: vscode.Diagnostic['code'],
     related: Finding['related'] = [],
   ): [vscode.Uri, vscode.Diagnostic[]] => {
-    const diagnostic = new vscode.Diagnostic(codeOnLine(location), message, SEVERITIES[severity]);
+    const diagnostic = new vscode.Diagnostic(
+      codeOnLine(location),
+      result.isStale ? `Before your edit: ${message}` : message,
+      SEVERITIES[severity],
+    );
     diagnostic.source = 'Attnscope';
     diagnostic.code = code;
     diagnostic.relatedInformation = related.map(
-      (place) => new vscode.DiagnosticRelatedInformation(locate(place, result), place.message),
+      (place) => new vscode.DiagnosticRelatedInformation(result.locate(place), place.message),
     );
     return [location.uri, [diagnostic]];
   };
   const entries = findings.map((finding) =>
     entry(
-      locate(finding, result),
+      result.locate(finding),
       `${finding.message}\n${describeFix(finding)}`,
       finding.severity,
       { value: finding.code, target: vscode.Uri.joinPath(root, finding.docs) },
@@ -64,7 +58,7 @@ function diagnosticsOf(result: Result, root: vscode.Uri): [vscode.Uri, vscode.Di
   if (problem?.file) {
     entries.push(
       entry(
-        locate(problem, result),
+        result.locate(problem),
         `${problem.message} ${problem.nextStep}`,
         'warning',
         problem.code,
@@ -75,7 +69,7 @@ function diagnosticsOf(result: Result, root: vscode.Uri): [vscode.Uri, vscode.Di
 }
 
 /** The line without its indentation, where the file is open to tell. */
-function codeOnLine({ uri, range: { start } }: vscode.Location): vscode.Range {
+export function codeOnLine({ uri, range: { start } }: vscode.Location): vscode.Range {
   const document = vscode.workspace.textDocuments.find(
     (open) => open.uri.toString() === uri.toString(),
   );

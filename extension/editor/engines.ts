@@ -1,6 +1,6 @@
 import * as vscode from 'vscode';
 import { chooseRuntime, EngineClient, type Runtime } from '../engine/client';
-import type { Live, Progress } from '../protocol/engine-messages';
+import type { Live, Progress, Source } from '../protocol/engine-messages';
 import { CheckProblem } from '../protocol/report';
 import { pathSetting } from './interpreter';
 
@@ -13,7 +13,7 @@ export class Engines implements vscode.Disposable {
   /** The Node behind the latest engine. */
   runtime: Runtime | undefined;
   /** A running watch's, which alone has its capture as it was diagnosed. */
-  watching: EngineClient | undefined;
+  watching: { engine: EngineClient; capture: string | null } | undefined;
 
   constructor(
     private readonly dist: string,
@@ -51,8 +51,11 @@ export class Engines implements vscode.Disposable {
     return engine;
   }
 
-  warm(): EngineClient {
-    return this.watching ?? this.park(this.parked?.engine ?? this.create());
+  /** The engine to ask for pictures of `source`. */
+  warm(source?: Source): EngineClient {
+    if (source && 'capture' in source && source.capture === this.watching?.capture)
+      return this.watching.engine;
+    return this.park(this.parked?.engine ?? this.create());
   }
 
   dispose(): void {

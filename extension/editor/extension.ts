@@ -3,24 +3,32 @@ import { Checks } from './checks';
 import { doctorCommand } from './commands/doctor';
 import { openCommands } from './commands/open';
 import { runCommands } from './commands/run';
+import { shareCommands } from './commands/share';
 import { showCommands } from './commands/show';
 import { showInProblems } from './diagnostics';
 import { Engines } from './engines';
 import { EntryScripts } from './entry-scripts';
+import { showCapturesInExplorer } from './explorer';
 import type { Feature, Services } from './feature';
+import { showHovers } from './hovers';
 import { showLenses } from './lenses';
 import { showLive } from './live';
 import { Panel } from './panel';
 import { ResultPanel } from './result-panel';
 import { Results } from './results';
+import { showRunsTree } from './tree/provider';
 import { showEngineInStatusBar } from './status';
 
 const FEATURES: Feature[] = [
   runCommands,
   openCommands,
   showCommands,
+  shareCommands,
   doctorCommand,
   showLenses,
+  showHovers,
+  showRunsTree,
+  showCapturesInExplorer,
   showLive,
   showInProblems,
   showEngineInStatusBar,
@@ -40,8 +48,7 @@ export function activate(context: vscode.ExtensionContext): void {
     ...{ context, output, results, engines, createPanel },
     checks: kept(new Checks(context, engines, results, output)),
     entryScripts: new EntryScripts(context.workspaceState),
-    resultPanel: new ResultPanel(createPanel('heatmap')),
+    resultPanel: kept(new ResultPanel(createPanel('heatmap'), results)),
   };
-  kept(vscode.workspace.onDidChangeTextDocument(results.noteEdit.bind(results)));
   for (const feature of FEATURES) kept(feature(services));
 }

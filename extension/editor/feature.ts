@@ -31,8 +31,10 @@ export function registerCommands(
   return vscode.Disposable.from(
     ...Object.entries(commands).map(([name, command]) =>
       vscode.commands.registerCommand(`attnscope.${name}`, async (...args: never[]) => {
+        // A menu adds the whole selection as a second argument.
+        const own = args.filter((each: unknown, at) => at === 0 || !Array.isArray(each));
         try {
-          return await command(...args);
+          return await command(...own);
         } catch (error) {
           if (!(error instanceof CheckProblem)) throw error;
           void showProblem(error.problem);

@@ -3,7 +3,7 @@ import * as vscode from 'vscode';
 import { alertFilter } from '../protocol/alerts';
 import type { Services } from './feature';
 import { plainText } from './plain-text';
-import type { Result } from './results';
+import type { Result } from './result';
 
 export function showLive({ checks, resultPanel: panel }: Services): vscode.Disposable {
   let run = { capture: '', isAlert: alertFilter() };

@@ -2,7 +2,7 @@ import * as vscode from 'vscode';
 import type { Problem } from '../protocol/report';
 import { chooseInterpreter } from './interpreter';
 import { plainText } from './plain-text';
-import type { Result } from './results';
+import type { Result, RunOptions } from './result';
 
 interface Action extends vscode.MessageItem {
   run: () => Thenable<unknown>;
@@ -25,7 +25,9 @@ export async function showProblem(problem: Problem, result?: Result): Promise<vo
 export async function offerComparison(result: Result): Promise<void> {
   const { verdict, coverage } = result.report;
   if (verdict !== 'clean' || coverage.compiled !== 'stand-ins') return;
-  const actions = rerun('Compare with the Compiled Code', 'attnscope.compareCompiled', result);
+  const actions = rerun('Compare with the Compiled Code', 'compareCompiled', result, {
+    watch: false,
+  });
   if (actions.length === 0) return;
   const text =
     'Eager stand-ins were checked in place of the code under torch.compile. Some gradients go wrong only when compiled.';
@@ -33,13 +35,11 @@ export async function offerComparison(result: Result): Promise<void> {
 }
 
 /** A capture that was opened has no script to run. */
-function rerun(title: string, id: string, result: Result | undefined): Action[] {
-  if (!result || result.subject.fsPath === result.report.capture) return [];
-  const gpu = id === 'attnscope.checkOnCpu' ? undefined : result.overview.gpu?.name;
-  const { coverage } = result.report;
-  const cpu = coverage.redirected ? true : undefined;
-  const watch = id === 'attnscope.checkOnCpu' && coverage.watched;
-  return [command(title, id, result.subject, { cpu, gpu, watch })];
+function rerun(title: string, name: string, result?: Result, change?: RunOptions): Action[] {
+  if (result?.origin.kind !== 'script') return [];
+  return [
+    command(title, `attnscope.${name}`, result.subject, { ...result.origin.options, ...change }),
+  ];
 }
 
 function actionsFor({ code }: Problem, result: Result | undefined): Action[] {
@@ -56,10 +56,10 @@ function actionsFor({ code }: Problem, result: Result | undefined): Action[] {
     case 'no-torch':
       return [{ title: 'Choose Interpreter', run: chooseInterpreter }];
     case 'no-cuda':
-      return [...rerun('Run on the CPU', 'attnscope.checkOnCpu', result), showOutput];
+      return [...rerun('Run on the CPU', 'checkOnCpu', result), showOutput];
     case 'not-compared':
       return coverage?.compiled === 'compiled'
-        ? rerun('Check Eager Stand-ins', 'attnscope.check', result)
+        ? rerun('Check Eager Stand-ins', 'check', result, { compile: 'eager', watch: false })
         : [showOutput];
     case 'cancelled':
       return diagnose;

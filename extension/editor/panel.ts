@@ -2,16 +2,17 @@
 import * as vscode from 'vscode';
 import { messageOf } from '../model/format';
 import type { Source } from '../protocol/engine-messages';
-import { FINDING_CODES, pageOf } from '../protocol/report';
+import { FINDING_CODES, pageOf, type Place } from '../protocol/report';
 import type { Content, FromWebview, ToWebview } from '../protocol/webview-messages';
 import type { Engines } from './engines';
-import { locate } from './results';
+import { locationOf } from './result';
+import { reveal } from './reveal';
 
 export interface Page {
   title: string;
   content: Content;
-  /** Where a place with no file falls. */
-  subject?: vscode.Uri | undefined;
+  /** Where one of its places is, now that the source may have been edited. */
+  locate?: (place: Place) => vscode.Location;
   /** Where its pictures come from. */
   source?: Source | undefined;
   /** What the page's buttons do, by the name that they send. */
@@ -89,15 +90,9 @@ export class Panel implements vscode.Disposable {
       case 'action':
         await new Map(Object.entries(page.actions ?? {})).get(message.name)?.();
         break;
-      case 'reveal': {
-        const subject = page.subject ?? vscode.Uri.file(message.place.file);
-        const { uri, range } = locate(message.place, { subject });
-        await vscode.window.showTextDocument(uri, {
-          selection: range,
-          viewColumn: vscode.ViewColumn.One,
-        });
+      case 'reveal':
+        await reveal((page.locate ?? locationOf)(message.place));
         break;
-      }
     }
   }
 
@@ -107,7 +102,9 @@ export class Panel implements vscode.Disposable {
   ): Promise<void> {
     let reply: ToWebview;
     try {
-      const picture = await this.engines.warm().request(kind, { ...request, source: page.source });
+      const picture = await this.engines
+        .warm(page.source)
+        .request(kind, { ...request, source: page.source });
       reply = { type: 'picture', id, picture };
     } catch (error) {
       reply = { type: 'picture-failed', id, message: messageOf(error) };

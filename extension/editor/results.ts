@@ -1,77 +1,115 @@
 import * as vscode from 'vscode';
-import type { Diagnosis } from '../protocol/engine-messages';
-import type { Place } from '../protocol/report';
+import { usage } from '../protocol/report';
+import { Baseline } from './baseline';
+import type { Origin, Result } from './result';
 
-export interface Result extends Diagnosis {
-  /** The script that ran, or the capture that was opened. */
+/** The store keeps ten captures. */
+const EARLIER_KEPT = 9;
+
+interface Run {
   subject: vscode.Uri;
-  /** Whether Python source has changed since, so that its lines may have moved. */
-  isStale: boolean;
+  origin: Origin;
+  baseline: Baseline;
 }
 
-/** The latest result of each script, and the check in progress. */
+/** The latest result of each subject, the runs before those, and the script that is running. */
 export class Results implements vscode.Disposable {
-  private readonly bySubject = new Map<string, Result>();
+  /** Newest first. */
+  all: Result[] = [];
+  earlier: Result[] = [];
+  running: Run | undefined;
   private readonly changed = new vscode.EventEmitter<void>();
   readonly onDidChange = this.changed.event;
-  running: vscode.Uri | undefined;
-  isWatching = false;
+  private readonly subscriptions = [
+    this.changed,
+    vscode.workspace.onDidOpenTextDocument((document) => {
+      this.note(document);
+    }),
+    vscode.workspace.onDidChangeTextDocument(({ document }) => {
+      this.note(document);
+    }),
+  ];
 
-  /** Newest first. */
-  get all(): Result[] {
-    return [...this.bySubject.values()].reverse();
+  get isWatching(): boolean {
+    return this.running?.origin.kind === 'script' && Boolean(this.running.origin.options.watch);
   }
 
-  of(subject: vscode.Uri): Result | undefined {
-    return this.bySubject.get(subject.toString());
+  /** By its subject, or by its capture, which also finds an earlier run. */
+  of(uri: vscode.Uri): Result | undefined {
+    return (
+      this.all.find(({ subject }) => isSame(subject, uri)) ??
+      [...this.all, ...this.earlier].find((each) => each.report.capture && isSame(each.uri, uri))
+    );
   }
 
-  /** The earlier verdict goes at once, so that it never stands in for a check that failed. */
-  begin(subject: vscode.Uri, isWatching: boolean): void {
-    this.isWatching = isWatching;
-    this.bySubject.delete(subject.toString());
-    this.setRunning(subject);
+  /** For a command: the one that it names, or else the newest. */
+  required(uri?: vscode.Uri): Result {
+    const result = uri ? this.of(uri) : this.all.at(0);
+    if (result) return result;
+    throw usage(
+      'There is no result yet.',
+      'Click "Check backward pass" in a training script, or open a capture.',
+    );
   }
 
-  /** What a watch has found so far. */
-  update(result: Result): void {
-    this.bySubject.set(result.subject.toString(), result);
-    this.changed.fire();
+  /** The run of the same script that came before it. */
+  before({ subject, time }: Result): Result | undefined {
+    return this.earlier.find((each) => each.time < time && isSame(each.subject, subject));
   }
 
-  finish(result: Result | undefined): void {
-    if (result) this.bySubject.set(result.subject.toString(), result);
-    this.isWatching = false;
+  isRunning(subject: vscode.Uri): boolean {
+    return this.running !== undefined && isSame(this.running.subject, subject);
+  }
+
+  /** The last verdict goes at once, so that it never stands in for a check that failed. */
+  begin(subject: vscode.Uri, origin: Origin): Run {
+    const last = this.all.filter((each) => isSame(each.subject, subject));
+    this.all = this.all.filter((each) => !last.includes(each));
+    this.earlier = [...last.filter(({ source }) => source), ...this.earlier].slice(0, EARLIER_KEPT);
+    const run = { subject, origin, baseline: new Baseline(true) };
+    this.setRunning(run);
+    return run;
+  }
+
+  end(): void {
     this.setRunning(undefined);
   }
 
-  /** An edit brings new lenses by itself, and the Problems panel moves its own marks. */
-  noteEdit({ document, contentChanges }: vscode.TextDocumentChangeEvent): void {
-    if (contentChanges.length === 0 || document.languageId !== 'python') return;
-    for (const result of this.all) result.isStale = true;
+  /** It replaces what a watch had found so far, or the same capture opened before. */
+  async add(result: Result): Promise<void> {
+    this.all = [result, ...this.all.filter(({ subject }) => !isSame(subject, result.subject))];
+    await result.baseline.name(result.files);
+    this.changed.fire();
+  }
+
+  /** After a result has changed in place. */
+  touch(): void {
+    this.changed.fire();
   }
 
   clear(): void {
-    this.bySubject.clear();
+    this.all = [];
+    this.earlier = [];
     this.changed.fire();
   }
 
   dispose(): void {
-    this.changed.dispose();
+    vscode.Disposable.from(...this.subscriptions).dispose();
   }
 
-  private setRunning(subject: vscode.Uri | undefined): void {
-    this.running = subject;
-    void vscode.commands.executeCommand('setContext', 'attnscope.running', subject !== undefined);
+  private note(document: vscode.TextDocument): void {
+    const holders = [...this.all, ...this.earlier, ...(this.running ? [this.running] : [])];
+    const baselines = [...new Set(holders.map(({ baseline }) => baseline))];
+    if (baselines.filter((baseline) => baseline.note(document)).length > 0) this.changed.fire();
+  }
+
+  private setRunning(run: Run | undefined): void {
+    this.running = run;
+    void vscode.commands.executeCommand('setContext', 'attnscope.running', run !== undefined);
     this.changed.fire();
   }
 }
 
-/** A place with no file had none of the user's code beneath it, and falls to the subject. */
-export function locate(
-  { file, line = 0 }: Partial<Place>,
-  { subject }: Pick<Result, 'subject'>,
-): vscode.Location {
-  const row = Math.max(0, line - 1);
-  return new vscode.Location(file ? vscode.Uri.file(file) : subject, new vscode.Position(row, 0));
+export function isSame(one: vscode.Uri, other: vscode.Uri): boolean {
+  return one.toString() === other.toString();
 }

@@ -1,6 +1,7 @@
 import * as vscode from 'vscode';
 import { describeEngine } from '../protocol/summary';
 import type { Services } from './feature';
+import { plainText } from './plain-text';
 
 const RUNTIMES = {
   setting: 'the Node in attnscope.nodePath',
@@ -10,7 +11,7 @@ const RUNTIMES = {
   electron: 'Electron',
 };
 
-/** Says what did the latest replay, and why if that was not Dawn. */
+/** Says what did the latest replay and on which adapter, and why if that was not Dawn. */
 export function showEngineInStatusBar({ results, engines }: Services): vscode.Disposable {
   const item = vscode.window.createStatusBarItem('engine', vscode.StatusBarAlignment.Left);
   item.name = 'Attnscope Engine';
@@ -23,7 +24,10 @@ export function showEngineInStatusBar({ results, engines }: Services): vscode.Di
       item.hide();
       return;
     }
-    item.text = engine.kind === 'dawn' ? 'Attnscope: Dawn' : '$(warning) Attnscope: CPU reference';
+    item.text =
+      engine.kind === 'dawn'
+        ? `Attnscope: Dawn on ${plainText(engine.adapter.replace(/\s*[(:,].*/, ''))}`
+        : '$(warning) Attnscope: CPU reference';
     item.tooltip = `Replayed by ${describeEngine(engine)}, in ${RUNTIMES[engines.runtime.source]}.`;
     item.show();
   });

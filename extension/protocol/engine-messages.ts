@@ -65,7 +65,7 @@ export interface Diagnosis {
 export function uncheckedDiagnosis(problem: Problem, capture: string | null = null): Diagnosis {
   return {
     report: uncheckedReport(problem, capture),
-    overview: { calls: [], layouts: [], tilings: [], ownKernels: [], history: [] },
+    overview: { calls: [], layouts: [], tilings: [], ownKernels: [], history: [], siteTensors: [] },
   };
 }
 

@@ -54,6 +54,15 @@ export interface StepPoint {
   gradientNorm?: number | null;
 }
 
+export interface SiteTensor {
+  name: string;
+  dtype: string;
+  shape: number[];
+  strides: number[];
+  /** Of a nested tensor. */
+  items?: number | undefined;
+}
+
 export interface Overview {
   calls: KeptCall[];
   /** The call that shows the first finding at its worst. */
@@ -65,6 +74,8 @@ export interface Overview {
   gpu?: Gpu | undefined;
   /** By site. */
   history: StepPoint[][];
+  /** By site: how the tensors of its latest recorded call lay. */
+  siteTensors: { step: number; tensors: SiteTensor[] }[];
 }
 
 /** Float64 values in base64, since JSON has no NaN or Inf. */

@@ -1,6 +1,7 @@
 /** A report's parts in words, the same in the terminal, the editor and the panel. */
-import { counted, formatNumber } from '../model/format';
-import { TENSOR_NAMES } from './heatmap';
+import { counted, formatNumber, formatShape } from '../model/format';
+import { type KeptCall, type SiteTensor, TENSOR_NAMES } from './heatmap';
+import { titleOf } from './layouts';
 import type { CallSite, Evidence, Figure, Finding, Proof, ReplaySummary, Report } from './report';
 
 export function describeEngine(engine: Report['engine']): string {
@@ -75,6 +76,41 @@ export function describeWhere({ rank, step, sample, head, row, tensor }: Evidenc
 
 export function describeSite({ rank, module, line }: CallSite): string {
   return `${module ?? `line ${line}`}${rank === undefined ? '' : `, rank ${rank}`}`;
+}
+
+const STATES: Record<KeptCall['state'], string> = {
+  nonfinite: 'NaN or Inf',
+  wrong: 'wrong',
+  agrees: 'agrees',
+  'not-compared': 'not compared',
+};
+
+export function describeOutcome(
+  { call, state, hasBackward }: KeptCall,
+  { findings }: Report,
+): string {
+  if (!hasBackward && state === 'not-compared') return 'forward only';
+  const isForecast = findings.some(
+    ({ predicted, evidence }) => predicted && evidence.call === call,
+  );
+  return isForecast ? `${STATES[state]} here, predicted to fail` : STATES[state];
+}
+
+/** A line each, in columns. */
+export function tabulateTensors(tensors: SiteTensor[]): string[] {
+  const rows = tensors.map(({ name, dtype, shape, strides, items }) => [
+    titleOf(name).replace(/^the /, ''),
+    dtype,
+    formatShape(shape),
+    `strides (${strides.join(', ')})${items === undefined ? '' : `, nested with ${counted(items, 'item')}`}`,
+  ]);
+  const widthOf = (column: number): number => Math.max(...rows.map((row) => row[column].length));
+  return rows.map((row) =>
+    row
+      .map((cell, at) => cell.padEnd(widthOf(at)))
+      .join('  ')
+      .trimEnd(),
+  );
 }
 
 export function describeFix({ fix }: Finding): string {

@@ -3,15 +3,49 @@ import type { Pictures } from './pictures';
 import type { FindingCode, Place } from './report';
 import type { GpuChoices, TileFocus, TileSubject } from './tiles';
 
+/** What a result's panel opens on, in place of its first finding. */
+export interface Opening {
+  /** An index into the report's findings. */
+  finding?: number | undefined;
+  site?: number | undefined;
+  call?: number | undefined;
+  tiles?: TileFocus | undefined;
+  /** The id of one of webview/views.ts. */
+  view?: string | undefined;
+}
+
+export interface PageButton {
+  /** Of the action that it sends. */
+  name: string;
+  text: string;
+  title: string;
+  /** It goes on this finding's card. */
+  finding?: number;
+}
+
+/** What changes about a result while it is shown. */
+export interface Standing {
+  /** Why it may no longer hold. */
+  notice?: string | undefined;
+  buttons: PageButton[];
+}
+
 /** What a panel can show. webview/main.tsx has the component for each. */
 export type Content =
-  | { type: 'diagnosis'; diagnosis: Diagnosis; gpus: GpuChoices; opening?: TileFocus | undefined }
+  | {
+      type: 'diagnosis';
+      diagnosis: Diagnosis;
+      gpus: GpuChoices;
+      opening?: Opening | undefined;
+      standing: Standing;
+    }
   /** The tile views alone, with no run behind them. */
   | { type: 'tiles'; subject: TileSubject; gpus: GpuChoices };
 
 export type ToWebview =
   | Content
   | (Live & { type: 'history' })
+  | { type: 'standing'; standing: Standing }
   | { type: 'picture'; id: number; picture: Pictures[keyof Pictures]['picture'] }
   | { type: 'picture-failed'; id: number; message: string };
 

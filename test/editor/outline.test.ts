@@ -1,9 +1,11 @@
 import { expect, test } from 'vitest';
 import { isEntryScript, outlineOf } from '../../extension/editor/python/outline';
+import { targetsIn } from '../../extension/editor/python/targets';
 
 /** Lines that should get a lens end in `# training` or `# attention`. */
 function check(source: string) {
-  const found = outlineOf(source).targets.map(({ kind, offset }) => [
+  expect(targetsIn(source)).toEqual(outlineOf(source).targets);
+  const found = targetsIn(source).map(({ kind, offset }) => [
     source.slice(0, offset).split('\n').length,
     kind,
   ]);
@@ -41,6 +43,36 @@ test('training calls', () => check(TRAINING));
 
 test('Windows line endings, tabs and a byte-order mark', () =>
   check(`\ufeff${TRAINING.replaceAll('\n', '\r\n').replaceAll('    ', '\t')}`));
+
+test('statements that span lines, head blocks, or only look like code', () =>
+  check(`
+import torch
+fn = torch.nn.functional
+attend = fn.scaled_dot_product_attention
+again = attend
+class Outer:
+    """An open ( bracket, and
+loss.backward()
+    """
+    def __init__(self):
+        self.mix = torch.nn.MultiheadAttention(8, 2)
+    class Inner: pass
+    def forward(self, x):
+        text = "it's ) # \\" ("
+        if x is None:
+            return again(x, x, x)  # attention
+        elif again(x, x, x).any():  # attention
+            total = 1 + \\
+                self.mix(x, x, x)[0]  # attention
+        else: x.backward()  # training
+        return dict(
+a=1,  # an open ( bracket
+            b=self.mix(x, x, x),  # attention
+        )
+class Other:
+    def forward(self, x):
+        return self.mix(x)
+x = 1; x.backward()  # training`));
 
 test("other libraries' attention", () =>
   check(`

@@ -10,8 +10,19 @@ export interface Matrix {
   layers: Partial<Record<Layer, Float64Array | undefined>>;
 }
 
+export function unpackBytes(base64: string): Uint8Array<ArrayBuffer> {
+  const text = atob(base64);
+  return new Uint8Array(text.length).map((_, at) => text.charCodeAt(at));
+}
+
 export function unpackFloats(packed: PackedFloats): Float64Array {
-  return new Float64Array(Uint8Array.from(atob(packed), (byte) => byte.charCodeAt(0)).buffer);
+  return new Float64Array(unpackBytes(packed).buffer);
+}
+
+export function packFloats(values: Float64Array): PackedFloats {
+  return btoa(
+    Array.from(new Uint8Array(values.buffer), (byte) => String.fromCharCode(byte)).join(''),
+  );
 }
 
 export function unpack(picture: GradientPicture, isComparable = true): Matrix {

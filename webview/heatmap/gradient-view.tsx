@@ -12,6 +12,7 @@ import {
 } from '../../extension/protocol/heatmap';
 import type { Report } from '../../extension/protocol/report';
 import { Checkbox, Radios } from '../controls';
+import { Failure } from '../failure';
 import { usePicture } from '../pictures';
 import { type Layer, unpack } from './cells';
 import { Heatmap, LAYER_NAMES } from './heatmap';
@@ -35,7 +36,7 @@ export function GradientView({
 }: Props): JSX.Element {
   const [chosenLayer, setLayer] = useState<Layer>(call.state === 'wrong' ? 'error' : 'measured');
   const [isLog, setIsLog] = useState(false);
-  const { picture, failure, isLoading } = usePicture('gradients', request);
+  const { picture, failure, isLoading, retry } = usePicture('gradients', request);
 
   const available = GRADIENT_ROLES.filter((each) =>
     picture ? picture.gradients[each] : each !== 'dbias',
@@ -80,7 +81,7 @@ export function GradientView({
         />
         {isLoading && <vscode-progress-ring aria-label="Replaying" />}
       </div>
-      {failure && <p class="card warning">{failure}</p>}
+      <Failure {...{ failure, retry }} />
       {picture && (
         <div class={isLoading ? 'stale' : ''}>
           {gradient && matrix && values ? (

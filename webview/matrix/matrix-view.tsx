@@ -5,7 +5,8 @@ import { type Backend, BACKEND_NAMES, BACKENDS } from '../../extension/model/bac
 import { counted, formatNumber } from '../../extension/model/format';
 import type { HeadRequest, KeptCall } from '../../extension/protocol/heatmap';
 import { NOT_MODELLED, type Overflow } from '../../extension/protocol/pictures';
-import { Checkbox, Dropdown, Radios } from '../controls';
+import { Button, Checkbox, Dropdown, plainOptions, Radios } from '../controls';
+import { Failure } from '../failure';
 import { unpackFloats } from '../heatmap/cells';
 import { PALETTES } from '../heatmap/colours';
 import { Legend } from '../heatmap/legend';
@@ -92,20 +93,18 @@ export function MatrixView({
   const rebuiltSums = useMemo(() => sums && unpackFloats(sums.sums), [sums]);
   const overflow = whole.picture?.firstOverflow ?? sums?.firstOverflow;
   const top = fine ?? coarse;
-  const failure = whole.failure ?? rebuilt.failure ?? (isFiner ? detail.failure : undefined);
+  const failed = [whole, rebuilt, ...(isFiner ? [detail] : [])].find(({ failure }) => failure);
   const isLoading = whole.isLoading || detail.isLoading || rebuilt.isLoading;
 
   const zoomButton = (text: string, title: string, to: Viewport): JSX.Element => (
-    <vscode-button
-      appearance="secondary"
+    <Button
       title={title}
-      aria-label={title}
       onClick={() => {
         setViewport(to);
       }}
     >
       {text}
-    </vscode-button>
+    </Button>
   );
   return (
     <div ref={frame} class="matrix" aria-busy={isLoading}>
@@ -133,7 +132,6 @@ export function MatrixView({
         </div>
         {isLoading && <vscode-progress-ring aria-label="Replaying" />}
       </div>
-      {failure && <p class="card warning">{failure}</p>}
       {coarse && top && (
         <figure class={whole.isLoading ? 'stale' : ''}>
           <p class="caption">
@@ -175,7 +173,7 @@ export function MatrixView({
             <Dropdown
               label="Rebuilt by"
               value={backend}
-              options={BACKENDS.map((value) => ({ value, text: value }))}
+              options={plainOptions(BACKENDS)}
               onChange={setBackend}
             />
             <p>{rebuiltSums && describeRebuilt(rebuiltSums, coarse.tiles, backend)}</p>
@@ -186,6 +184,8 @@ export function MatrixView({
           </p>
         </figure>
       )}
+      {/* Below, so that it does not move the plot under the pointer. */}
+      {failed && <Failure {...failed} />}
     </div>
   );
 }

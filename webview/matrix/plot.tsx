@@ -82,6 +82,15 @@ export function Plot({
     byAxis((axis) => clamp(Math.floor(position[axis]), 0, viewport.size[axis] - 1));
   const onScreen = (axis: 'queries' | 'keys', position: number): number =>
     ((position - viewport.start[axis]) * pixels[axis]) / extent[axis];
+  const outline = (kind: string, start: ByAxis<number>, size: ByAxis<number>): JSX.Element => (
+    <rect
+      class={kind}
+      x={onScreen('keys', start.keys)}
+      y={onScreen('queries', start.queries)}
+      width={(size.keys * width) / extent.keys}
+      height={(size.queries * height) / extent.queries}
+    />
+  );
   const tilesAt = (cell: ByAxis<number>): typeof whole =>
     paintings.findLast(({ tiles }) => tiles.contains(cell))?.tiles ?? whole;
 
@@ -192,24 +201,13 @@ export function Plot({
                 r={7}
               />
             )}
-            {region && (
-              <rect
-                class="region"
-                x={onScreen('keys', region.start.keys)}
-                y={onScreen('queries', region.start.queries)}
-                width={(region.size.keys * width) / extent.keys}
-                height={(region.size.queries * height) / extent.queries}
-              />
-            )}
-            {around && (
-              <rect
-                class="cursor"
-                x={onScreen('keys', around.keys.start)}
-                y={onScreen('queries', around.queries.start)}
-                width={(around.keys.size * width) / extent.keys}
-                height={(around.queries.size * height) / extent.queries}
-              />
-            )}
+            {region && outline('region', region.start, region.size)}
+            {around &&
+              outline(
+                'cursor',
+                byAxis((axis) => around[axis].start),
+                byAxis((axis) => around[axis].size),
+              )}
           </svg>
         </g>
       </svg>

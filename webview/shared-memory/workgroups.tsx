@@ -2,13 +2,15 @@
 import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import { grouped } from '../../extension/model/tiles/wording';
+import { isInEditor } from '../host';
 import { usePicture } from '../pictures';
 import { BufferBar } from './buffer-bar';
 import { markOf } from './marks';
 
-export function Workgroups(): JSX.Element {
+export function Workgroups(): JSX.Element | null {
   const [isOpen, setIsOpen] = useState(false);
   const { picture, failure, isLoading } = usePicture('workgroups', isOpen ? {} : undefined);
+  if (!isInEditor) return null;
   return (
     <details
       class="layout workgroups"

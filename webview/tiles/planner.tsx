@@ -25,9 +25,10 @@ export function Planner({
           head dim and captured tensors are assumed: set them here, or check the script.
         </p>
       )}
-      <Tabs value={view} tabs={[...TILE_TABS]} onChange={setView} />
-      <TileViews {...{ view, state, gpus }} onChange={setState} />
-      {view === 'memory' && <Workgroups />}
+      <Tabs value={view} tabs={[...TILE_TABS]} onChange={setView}>
+        <TileViews {...{ view, state, gpus }} onChange={setState} />
+        {view === 'memory' && <Workgroups />}
+      </Tabs>
     </>
   );
 }

@@ -16,6 +16,7 @@ import {
 import { isForward, LONGEST, type Tiles } from '../../extension/model/tiles/types';
 import type { KeptCall } from '../../extension/protocol/heatmap';
 import { Dropdown, NumberField, plainOptions, Radios } from '../controls';
+import { Failure } from '../failure';
 import { unpackFloats } from '../heatmap/cells';
 import { PALETTES } from '../heatmap/colours';
 import { Legend } from '../heatmap/legend';
@@ -162,7 +163,7 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
             />
           ))}
       </div>
-      {isReal && answer.failure && <p class="card warning">{answer.failure}</p>}
+      {isReal && <Failure {...answer} />}
       <Stepper {...{ visits, at, onStep, phase, tile, call }} stages={tiles.num_stages} />
       <Grid
         {...{ window, unit, grid, visits, at, phase, painting, layer, onPick }}

@@ -10,21 +10,28 @@ import {
   figureValue,
   isWhollyClean,
 } from '../../extension/protocol/summary';
-import { send } from '../host';
+import type { PageButton } from '../../extension/protocol/webview-messages';
+import { Buttons } from '../buttons';
+import { isInEditor, send } from '../host';
 import { LineLink } from '../line-link';
 import '../toolkit';
 
 interface Props {
   report: Report;
+  buttons: PageButton[];
   onShow: (finding: Finding) => void;
 }
 
-export function Verdict({ report, onShow }: Props): JSX.Element {
+export function Verdict({ report, buttons, onShow }: Props): JSX.Element {
   const { findings, problem, verdict } = report;
   return (
     <section aria-label="Verdict">
-      {findings.map((finding) => (
-        <FindingCard finding={finding} onShow={findings.length > 1 ? onShow : undefined} />
+      {findings.map((finding, at) => (
+        <FindingCard
+          finding={finding}
+          buttons={buttons.filter((button) => button.finding === at)}
+          onShow={findings.length > 1 ? onShow : undefined}
+        />
       ))}
       {verdict === 'clean' && (
         <div class={`card ${isWhollyClean(report) ? 'clean' : 'warning'}`}>
@@ -45,10 +52,11 @@ export function Verdict({ report, onShow }: Props): JSX.Element {
 
 interface CardProps {
   finding: Finding;
-  onShow: Props['onShow'] | undefined;
+  buttons?: PageButton[];
+  onShow?: Props['onShow'] | undefined;
 }
 
-export function FindingCard({ finding, onShow }: CardProps): JSX.Element {
+export function FindingCard({ finding, buttons = [], onShow }: CardProps): JSX.Element {
   const { code, severity, file, message, evidence, related, fix } = finding;
   const explain = (): void => {
     send({ type: 'open-docs', code });
@@ -71,9 +79,11 @@ export function FindingCard({ finding, onShow }: CardProps): JSX.Element {
             Show it
           </vscode-link>
         )}
-        <vscode-link href="#" class="explain" onClick={explain}>
-          What this means
-        </vscode-link>
+        {isInEditor && (
+          <vscode-link href="#" class="explain" onClick={explain}>
+            What this means
+          </vscode-link>
+        )}
       </header>
       <p>{message}</p>
       {related.map((place) => (
@@ -89,6 +99,7 @@ export function FindingCard({ finding, onShow }: CardProps): JSX.Element {
           <strong>Verified.</strong> {describeProof(fix.proof)}
         </p>
       )}
+      <Buttons buttons={buttons} />
       {evidence.figures.length === 0 ? (
         <p class="quiet">At {describeWhere(evidence)}.</p>
       ) : (

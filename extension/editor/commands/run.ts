@@ -1,17 +1,21 @@
 /** The commands that run the user's script. */
 import * as vscode from 'vscode';
 import { usage } from '../../protocol/report';
-import type { RunOptions } from '../checks';
 import { requireTrust } from '../engines';
 import { type Feature, registerCommands } from '../feature';
 import { askForGpu } from '../gpus';
 import { offerComparison } from '../notifications';
+import { readCapture, readTensors } from '../reading';
+import type { RunOptions } from '../result';
 import { present } from './present';
 
-export const runCommands: Feature = ({ checks, entryScripts, resultPanel }) => {
+export const runCommands: Feature = (services) => {
+  const { checks, entryScripts, resultPanel, results } = services;
   const run = async (uri?: vscode.Uri, options?: RunOptions): Promise<unknown> => {
     requireTrust();
-    const script = await entryScripts.scriptFor(pythonFile(uri));
+    return runScript(await entryScripts.scriptFor(pythonFile(uri)), options);
+  };
+  const runScript = async (script?: vscode.Uri, options?: RunOptions): Promise<unknown> => {
     const result = script && (await checks.check(script, options));
     // A comparison's outcome is in the panel's notes, even where nothing is wrong.
     const isComparison = result?.source !== undefined && options?.compile === 'compare';
@@ -26,6 +30,15 @@ export const runCommands: Feature = ({ checks, entryScripts, resultPanel }) => {
     async checkOnCpu(uri?: vscode.Uri, options?: RunOptions) {
       const gpu = options?.gpu ?? (await askForGpu(pythonFile(uri)));
       return gpu === undefined ? undefined : run(uri, { ...options, cpu: true, gpu });
+    },
+    async checkAgain(uri?: vscode.Uri) {
+      requireTrust();
+      const { subject, origin } = results.required(uri);
+      if (origin.kind === 'script') return runScript(subject, origin.options);
+      const result = await (origin.kind === 'capture'
+        ? readCapture(services, subject, origin.gpu)
+        : readTensors(services, subject, origin.options));
+      return present(resultPanel, result, true);
     },
     chooseEntryScript: (uri?: vscode.Uri) => entryScripts.choose(pythonFile(uri)),
     cancel: () => checks.cancel(),

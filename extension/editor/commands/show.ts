@@ -1,42 +1,41 @@
 /** The commands that show or clear what is known. */
 import * as vscode from 'vscode';
-import { type Place, usage } from '../../protocol/report';
+import type { Place } from '../../protocol/report';
+import type { Opening } from '../../protocol/webview-messages';
 import { type Feature, registerCommands } from '../feature';
 import { gpuChoices } from '../gpus';
-import { saveCapture } from '../save-capture';
-import { tileSubjectAt } from '../tile-subjects';
+import { reveal } from '../reveal';
 
 export const showCommands: Feature = ({ results, resultPanel, output, createPanel }) => {
   const planner = createPanel('tiles');
   return registerCommands({
-    async showHeatmap(uri?: vscode.Uri) {
-      const result = uri ? results.of(uri) : results.all.at(0);
-      if (!result)
-        throw usage(
-          'There is no result to show yet.',
-          'Click "Check backward pass" in a training script.',
-        );
-      await resultPanel.show(result);
+    /** With a `place`, the source comes up beside the panel. */
+    async showHeatmap(uri?: vscode.Uri, given?: Opening & { place?: Place }) {
+      const result = results.required(uri);
+      const { place, ...opening } = given ?? {};
+      if (place?.file) await reveal(result.locate(place), true);
+      await resultPanel.show(result, given && opening);
     },
     async showTiles(uri?: vscode.Uri, options?: { offset?: number }) {
+      const { tileSubjectAt } = await import('../tile-subjects');
       const subject = await tileSubjectAt(uri, options?.offset);
       // A run knows what the source leaves open.
       for (const result of results.all.filter(({ isStale }) => !isStale)) {
         const at = result.overview.tilings.findIndex(({ place }) =>
           isSamePlace(place, subject.place),
         );
-        if (at >= 0) return resultPanel.show(result, { subject: at, direction: 'backward' });
+        if (at >= 0)
+          return resultPanel.show(result, { tiles: { subject: at, direction: 'backward' } });
       }
       const gpus = await gpuChoices(uri);
       planner.show({ title: 'Tiles', content: { type: 'tiles', subject, gpus } });
     },
-    saveCapture: (uri?: vscode.Uri) => saveCapture(results.all.at(0), uri),
     showOutput() {
       output.show(true);
     },
     clear() {
       results.clear();
-      resultPanel.dispose();
+      resultPanel.close();
     },
   });
 };

@@ -1,12 +1,7 @@
-/** Where a Python file trains or attends, and whether running it would do so. */
+/** Whether running a Python file would train. */
 import type { SyntaxNode } from '@lezer/common';
 import { childrenOf, enclosing, PythonSource } from './syntax';
-
-export interface Target {
-  kind: 'training' | 'attention';
-  offset: number;
-  isFlex: boolean;
-}
+import { type Target, targetsOf } from './targets';
 
 export interface Outline {
   targets: Target[];
@@ -15,21 +10,12 @@ export interface Outline {
   imports: string[];
 }
 
-const FLEX = /^torch\.nn\.attention\.flex_attention\.flex_attention$/;
-const ATTENTION_FUNCTIONS = [
-  /^torch\.(nn\.functional|_C\._nn)\.(scaled_dot_product_attention|multi_head_attention_forward)$/,
-  FLEX,
-  /^flash_attn[\w.]*\.flash_attn_\w*func$/,
-  /^xformers\.ops\.(fmha\.)?memory_efficient_attention$/,
-];
-const ATTENTION_MODULE =
-  /^torch\.nn\.(modules\.\w+\.)?(MultiheadAttention|Transformer((En|De)coder(Layer)?)?)$/;
-const OTHER_FRAMEWORKS = /^(sklearn|scipy|statsmodels|xgboost|lightgbm|catboost|tensorflow|umap)\./;
 const DEFINITIONS = ['FunctionDefinition', 'ClassDefinition'];
 
 export function outlineOf(text: string): Outline {
   const source = new PythonSource(text);
-  const targets: Target[] = [];
+  const targets = targetsOf(source);
+  const starts = new Set(targets.map(({ offset }) => offset));
   const topLevel = childrenOf(source.tree.topNode).flatMap((node) =>
     node.name === 'DecoratedStatement' ? childrenOf(node) : [node],
   );
@@ -50,11 +36,6 @@ export function outlineOf(text: string): Outline {
           .some((test) => source.textOf(test).includes('__main__'));
       }
       if (name !== 'CallExpression' || !node.firstChild) return;
-      const kind = kindOf(node.firstChild, source);
-      if (kind) {
-        const isFlex = FLEX.test(source.resolve(node.firstChild)?.path ?? '');
-        targets.push({ kind, offset: node.from, isFlex });
-      }
       if (runs || enclosing(node, ...DEFINITIONS, 'LambdaExpression', 'Decorator')) return;
       const callee = node.firstChild;
       const isFunction = (name: SyntaxNode): boolean => functions.has(source.textOf(name));
@@ -63,7 +44,7 @@ export function outlineOf(text: string): Outline {
         node.parent?.name === 'ExpressionStatement' &&
         ((node.getChild('ArgList')?.getChildren('VariableName') ?? []).some(isFunction) ||
           classes.has(source.resolve(callee.firstChild)?.path ?? ''));
-      runs = kind !== undefined || isFunction(callee) || startsWork;
+      runs = starts.has(node.from) || isFunction(callee) || startsWork;
     },
   });
   return { targets, runs, imports: source.imports };
@@ -73,30 +54,4 @@ export function outlineOf(text: string): Outline {
 export function isEntryScript({ targets, runs }: Outline): boolean {
   const trains = targets.some(({ kind }) => kind === 'training');
   return runs && (trains || targets.length === 0);
-}
-
-function kindOf(callee: SyntaxNode, source: PythonSource): Target['kind'] | undefined {
-  const called = source.resolve(callee);
-  const patterns = called?.isInstance ? [ATTENTION_MODULE] : ATTENTION_FUNCTIONS;
-  if (called && patterns.some((pattern) => pattern.test(called.path))) return 'attention';
-  if (called?.path === 'torch.autograd.backward') return 'training';
-  if (callee.name !== 'MemberExpression' || callee.lastChild?.name !== 'PropertyName')
-    return undefined;
-
-  const receiver = source.resolve(callee.firstChild)?.path ?? '';
-  switch (source.textOf(callee.lastChild)) {
-    case 'backward':
-      return receiver === 'super' ? undefined : 'training';
-    case 'manual_backward':
-      return 'training';
-    case 'fit':
-      return OTHER_FRAMEWORKS.test(receiver) ? undefined : 'training';
-    case 'train': {
-      // `model.train()` only sets a mode.
-      const names = [receiver, source.dottedName(callee.firstChild) ?? ''];
-      return names.some((name) => /trainer\w*$/i.test(name)) ? 'training' : undefined;
-    }
-    default:
-      return undefined;
-  }
 }

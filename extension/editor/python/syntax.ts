@@ -78,6 +78,13 @@ export class PythonSource {
     return { path: star && rest.length === 0 ? `${star}.${name}` : name, isInstance: false };
   }
 
+  /** Each name's last part. */
+  namesBoundTo(isWanted: (binding: Binding) => boolean): string[] {
+    return [...this.bindings].flatMap(([key, binding]) =>
+      isWanted(binding) ? key.split('.').slice(-1) : [],
+    );
+  }
+
   /** `self.attention` means something else in each class. */
   private keyOf(name: string, node: SyntaxNode): string {
     return name.startsWith('self.')

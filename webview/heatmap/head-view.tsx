@@ -1,23 +1,18 @@
 /** Picks a head of a call, and shows its gradients or its attention matrix. */
 import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
-import type { KeptCall } from '../extension/protocol/heatmap';
-import type { Report } from '../extension/protocol/report';
-import { describeSite } from '../extension/protocol/summary';
-import { Dropdown, Radios } from './controls';
-import { GradientView } from './heatmap/gradient-view';
-import { MatrixView } from './matrix/matrix-view';
-import type { Region } from './matrix/viewport';
-
-const STATES: Record<KeptCall['state'], string> = {
-  nonfinite: 'NaN or Inf',
-  wrong: 'wrong',
-  agrees: 'agrees',
-  'not-compared': 'not compared',
-};
+import type { KeptCall } from '../../extension/protocol/heatmap';
+import type { Finding, Report } from '../../extension/protocol/report';
+import { describeOutcome, describeSite } from '../../extension/protocol/summary';
+import { Dropdown, Radios } from '../controls';
+import { GradientView } from './gradient-view';
+import { MatrixView } from '../matrix/matrix-view';
+import type { Region } from '../matrix/viewport';
 
 interface Props {
   report: Report;
+  /** The one that the user asked to see. */
+  finding: Finding | undefined;
   calls: KeptCall[];
   call: KeptCall;
   onCall: (call: KeptCall) => void;
@@ -29,15 +24,7 @@ function numbers(count: number, first = 0): { value: number; text: string }[] {
   return Array.from({ length: count }, (_, value) => ({ value, text: String(first + value) }));
 }
 
-function outcomeOf({ call, state, hasBackward }: KeptCall, { findings }: Report): string {
-  if (!hasBackward && state === 'not-compared') return 'forward only';
-  const isForecast = findings.some(
-    ({ predicted, evidence }) => predicted && evidence.call === call,
-  );
-  return isForecast ? `${STATES[state]} here, predicted to fail` : STATES[state];
-}
-
-export function HeadView({ report, calls, call, onCall, region }: Props): JSX.Element {
+export function HeadView({ report, finding, calls, call, onCall, region }: Props): JSX.Element {
   // A choice belongs to its call: another call opens on its own worst head.
   const [choice, setChoice] = useState({
     call,
@@ -47,9 +34,8 @@ export function HeadView({ report, calls, call, onCall, region }: Props): JSX.El
   const selection = choice.call === call ? choice : { call, ...call.worst };
   const { sample, head, role } = selection;
   // A predicted fault or a wrong mask leaves the real gradients sound, and shows in the weights.
-  const first = report.findings.at(0);
   const isInWeights =
-    first?.predicted ?? (first?.evidence.tensor === 'mask' && call.state !== 'wrong');
+    finding?.predicted ?? (finding?.evidence.tensor === 'mask' && call.state !== 'wrong');
   const [chosenView, setView] = useState((region ?? isInWeights) ? 'matrix' : 'gradients');
   const view = call.hasBackward ? chosenView : 'matrix';
   const request = { call: call.call, sample, head };
@@ -67,7 +53,7 @@ export function HeadView({ report, calls, call, onCall, region }: Props): JSX.El
             options={calls.map((kept, value) => {
               return {
                 value,
-                text: `Step ${kept.step}: ${outcomeOf(kept, report)} (${describeSite(report.calls[kept.site])})`,
+                text: `Step ${kept.step}: ${describeOutcome(kept, report)} (${describeSite(report.calls[kept.site])})`,
               };
             })}
             onChange={(index) => {

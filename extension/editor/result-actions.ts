@@ -1,0 +1,64 @@
+/** The buttons of a result's panel. */
+import * as vscode from 'vscode';
+import type { PageButton } from '../protocol/webview-messages';
+import type { Result } from './result';
+import type { Results } from './results';
+
+interface Action {
+  button: PageButton;
+  run: () => unknown;
+}
+
+function action(button: PageButton, command: string, ...args: unknown[]): Action {
+  return { button, run: () => vscode.commands.executeCommand(`attnscope.${command}`, ...args) };
+}
+
+export async function actionsOn(result: Result, results: Results): Promise<Action[]> {
+  const { uri, origin, source, report } = result;
+  if (report.coverage.stoppedAt === 'running')
+    return [
+      action(
+        { name: 'stop', text: 'Stop watching', title: 'End the script, and report' },
+        'cancel',
+      ),
+    ];
+  const before = results.before(result);
+  const hasCapture = source !== undefined && 'capture' in source;
+  const offers = [
+    origin.kind === 'script' &&
+      !results.running &&
+      action(
+        { name: 'again', text: 'Check again', title: 'Run the script as before' },
+        'checkAgain',
+        uri,
+      ),
+    hasCapture &&
+      action(
+        {
+          name: 'compare',
+          text: before ? 'Compare with the run before' : 'Compare…',
+          title: 'Find the first call where two runs part',
+        },
+        'compareRuns',
+        ...(before ? [before.uri, uri] : [uri]),
+      ),
+    source &&
+      action(
+        { name: 'export', text: 'Export report…', title: 'One HTML file, with these views' },
+        'exportReport',
+        uri,
+      ),
+    hasCapture &&
+      report.findings.length > 0 &&
+      action(
+        {
+          name: 'reproduce',
+          text: 'Save reproducer…',
+          title: 'The bad call alone, for a bug report',
+        },
+        'saveReproducer',
+        uri,
+      ),
+  ];
+  return offers.filter((offer) => typeof offer === 'object');
+}

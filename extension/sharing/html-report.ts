@@ -1,0 +1,71 @@
+/** One HTML file with the panel's page, a diagnosis and its pictures. It loads nothing else. */
+import { createHash } from 'node:crypto';
+import { readFile, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { gzipSync } from 'node:zlib';
+import type { EngineClient } from '../engine/client';
+import { messageOf } from '../model/format';
+import type { Diagnosis } from '../protocol/engine-messages';
+import { usage } from '../protocol/report';
+import { DATA_ELEMENT, type SharedReport } from '../protocol/shared-report';
+import { formatReport } from '../protocol/text';
+import type { GpuChoices } from '../protocol/tiles';
+import { drawPictures } from './pictures';
+
+export interface ReportParts {
+  title: string;
+  diagnosis: Diagnosis;
+  gpus: GpuChoices;
+  /** Where the page's code is. */
+  dist: string;
+  /** Asked before each picture. */
+  engine: () => EngineClient;
+}
+
+export async function writeHtmlReport(file: string, parts: ReportParts): Promise<void> {
+  const { title, diagnosis, gpus, dist, engine } = parts;
+  const { report, overview } = diagnosis;
+  const shared: SharedReport = {
+    content: {
+      type: 'diagnosis',
+      diagnosis: { report, overview },
+      gpus,
+      standing: { buttons: [] },
+    },
+    pictures: await drawPictures(diagnosis, engine),
+  };
+  const [script, style] = await Promise.all(
+    ['webview.js', 'webview.css'].map(async (name) =>
+      (await readFile(join(dist, name), 'utf8')).replace(/\/[/*]# sourceMappingURL=.*/, ''),
+    ),
+  );
+  const policy = `default-src 'none'; script-src '${hashOf(script)}'; style-src '${hashOf(style)}'`;
+  const html = `<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="${policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Attnscope: ${escaped(title)}</title>
+<style>${style}</style>
+</head>
+<body>
+<header><h1>Attnscope: ${escaped(title)}</h1></header>
+<noscript><pre>${escaped(formatReport(report, '.'))}</pre></noscript>
+<script type="text/plain" id="${DATA_ELEMENT}">${gzipSync(JSON.stringify(shared)).toString('base64')}</script>
+<script>${script}</script>
+</body>
+</html>
+`;
+  await writeFile(file, html).catch((error: unknown) => {
+    throw usage(`The HTML report was not saved: ${messageOf(error)}.`, 'Choose another file.');
+  });
+}
+
+function hashOf(text: string): string {
+  return `sha256-${createHash('sha256').update(text).digest('base64')}`;
+}
+
+function escaped(text: string): string {
+  return text.replaceAll('&', '&amp;').replaceAll('<', '&lt;');
+}

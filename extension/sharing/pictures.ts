@@ -1,0 +1,83 @@
+/** Which pictures go into an HTML report, which has no engine to draw more. */
+import type { EngineClient } from '../engine/client';
+import { BACKENDS } from '../model/backend-choice';
+import type { Diagnosis } from '../protocol/engine-messages';
+import type { HeadRequest, KeptCall } from '../protocol/heatmap';
+import type { Binned, Pictures } from '../protocol/pictures';
+import { pictureKey, type SharedReport } from '../protocol/shared-report';
+
+const MOST_HEADS = 24;
+const MOST_LAYOUTS = 200;
+/** Of JSON, before it is compressed. The first head goes in whatever its size. */
+const MOST_BYTES = 24 * 2 ** 20;
+/** As many as the panel shows. */
+const TILES_A_SIDE = 256;
+
+export async function drawPictures(
+  { report, overview, source }: Diagnosis,
+  engine: () => EngineClient,
+): Promise<SharedReport['pictures']> {
+  const pictures: SharedReport['pictures'] = {};
+  let bytes = 0;
+  const draw = async <P extends Exclude<keyof Pictures, 'workgroups'>>(
+    kind: P,
+    request: Pictures[P]['request'],
+  ): Promise<void> => {
+    const picture = await engine().request(kind, { ...request, source } as never);
+    pictures[pictureKey(kind, request)] = picture;
+    bytes += JSON.stringify(picture).length;
+  };
+  const blamed = report.findings.flatMap(({ evidence }) => evidence.layout?.id ?? []);
+  const layouts = new Set([...blamed, ...overview.layouts.map(({ id }) => id)]);
+  const heads = headsByInterest({ report, overview }).slice(0, MOST_HEADS);
+  for (const [at, { kept, request }] of heads.entries()) {
+    if (bytes > MOST_BYTES) break;
+    if (kept.hasBackward) await draw('gradients', request);
+    await draw('matrix', {
+      ...request,
+      view: { queries: whole(kept.queries), keys: whole(kept.keys) },
+    });
+    for (const backend of at === 0 ? BACKENDS : [kept.backend])
+      await draw('rebuilt', { ...request, backend });
+  }
+  for (const layout of [...layouts].slice(0, MOST_LAYOUTS)) await draw('layout', { layout });
+  return pictures;
+}
+
+function whole(end: number): Binned {
+  return { start: 0, end, bin: 2 ** Math.max(0, Math.ceil(Math.log2(end / TILES_A_SIDE))) };
+}
+
+/** The heads that the views open on, then every call's worst, then the first call's others. */
+function headsByInterest({
+  report,
+  overview,
+}: Diagnosis): { kept: KeptCall; request: HeadRequest }[] {
+  const { calls, focus, tilings } = overview;
+  const among = (ids: (number | undefined)[]): KeptCall[] =>
+    ids.flatMap((id) => calls.find(({ call }) => call === id) ?? []);
+  const shown = [
+    ...among([focus, ...report.findings.map(({ evidence }) => evidence.call)]),
+    ...calls.filter(({ state }) => state === 'wrong' || state === 'nonfinite').slice(0, 1),
+    ...calls.filter(({ hasBackward }) => hasBackward).slice(0, 1),
+  ];
+  const worstOf = (kept: KeptCall): [KeptCall, number, number] => [
+    kept,
+    kept.worst.sample,
+    kept.worst.head,
+  ];
+  const all = [
+    ...shown.map(worstOf),
+    ...among(tilings.map(({ kept }) => kept)).map((kept) => [kept, 0, 0] as const),
+    ...calls.map(worstOf),
+    ...shown
+      .slice(0, 1)
+      .flatMap((kept) =>
+        Array.from(
+          { length: Math.min(MOST_HEADS, kept.samples * kept.heads) },
+          (_, at) => [kept, Math.floor(at / kept.heads), at % kept.heads] as const,
+        ),
+      ),
+  ].map(([kept, sample, head]) => ({ kept, request: { call: kept.call, sample, head } }));
+  return [...new Map(all.map((each) => [JSON.stringify(each.request), each])).values()];
+}

@@ -1,0 +1,31 @@
+/** `npm run record-examples`: records the walkthrough's captures, with no path of this machine. */
+import { spawnSync } from 'node:child_process';
+import { readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { join, sep } from 'node:path';
+import { readManifest, writeManifest } from '../extension/capture/folder';
+import { EXAMPLES } from '../extension/editor/examples';
+import { ensurePython } from './tools/python';
+import { ROOT } from './tools/run';
+
+await import('./build');
+const python = ensurePython();
+
+for (const { script } of EXAMPLES) {
+  const [source, capture] = [`examples/${script}.py`, join(ROOT, 'examples', 'recorded', script)];
+  rmSync(capture, { recursive: true, force: true });
+  const args = ['dist/cli.js', 'check', '--python', python, '--out', capture, source];
+  if (spawnSync(process.execPath, args, { stdio: 'inherit' }).status === 2)
+    throw new Error(`${source} could not be checked.`);
+
+  rmSync(join(capture, '.gitignore'));
+  writeManifest(capture, {
+    command: ['python', source],
+    cwd: '.',
+    exit: readManifest(capture).exit,
+  });
+  const [pid] = readdirSync(join(capture, 'processes'));
+  renameSync(join(capture, 'processes', pid), join(capture, 'processes', '1'));
+  const log = join(capture, 'processes', '1', 'events.jsonl');
+  const text = readFileSync(log, 'utf8').replaceAll(python, 'python');
+  writeFileSync(log, text.replaceAll(ROOT + sep, '').replace(/(?<![\w.])\/(?:[\w.-]+\/)+/g, ''));
+}

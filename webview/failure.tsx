@@ -1,0 +1,35 @@
+import type { ComponentChildren, JSX } from 'preact';
+import { useErrorBoundary } from 'preact/hooks';
+import { messageOf } from '../extension/model/format';
+import { Button } from './controls';
+import { isInEditor } from './host';
+
+/** Why a picture did not come. A shared report has no engine to ask again. */
+export function Failure({
+  failure,
+  retry,
+}: {
+  failure?: string;
+  retry: () => void;
+}): JSX.Element | null {
+  if (failure === undefined) return null;
+  return (
+    <div class={`card ${isInEditor ? 'warning' : 'note'}`} role="alert">
+      <p>{failure}</p>
+      {isInEditor && (
+        <div class="buttons">
+          <Button title="Ask the engine once more" onClick={retry}>
+            Try again
+          </Button>
+        </div>
+      )}
+    </div>
+  );
+}
+
+/** A view that throws leaves the verdict and the other tabs standing. */
+export function Guard({ children }: { children: ComponentChildren }): JSX.Element {
+  const [error, retry] = useErrorBoundary() as [unknown, () => void];
+  if (error === undefined) return <>{children}</>;
+  return <Failure failure={`This view could not be drawn: ${messageOf(error)}.`} retry={retry} />;
+}

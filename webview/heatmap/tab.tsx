@@ -1,0 +1,46 @@
+import type { JSX } from 'preact';
+import type { KeptCall } from '../../extension/protocol/heatmap';
+import { History } from '../history/history';
+import { RunCharts } from '../history/run-charts';
+import type { View, ViewProps } from '../view';
+import { HeadView } from './head-view';
+
+export const heatmapTab: View = {
+  id: 'heatmap',
+  title: 'Heatmap',
+  isAvailable: () => true,
+  Component: HeatmapTab,
+};
+
+function HeatmapTab({ report, overview, selection, select }: ViewProps): JSX.Element {
+  const { calls, history } = overview;
+  const { call, finding, region } = selection;
+  const site = call?.site ?? selection.site;
+  const points = history.at(site) ?? [];
+  const onCall = (chosen: KeptCall): void => {
+    select({ call: chosen });
+  };
+  // In a watch the run's course is the news, and one call's picture comes second.
+  const isChartFirst = report.coverage.watched ?? false;
+  return (
+    <>
+      {isChartFirst && <RunCharts {...{ report, history, calls, call, site, onCall }} />}
+      {call && (
+        <HeadView
+          key={finding && report.findings.indexOf(finding)}
+          {...{ report, finding, calls, call, region, onCall }}
+        />
+      )}
+      {!call && report.calls.length > 0 && (
+        <p class="remark">There is no heatmap, because no finished call was kept here.</p>
+      )}
+      {!isChartFirst && points.length > 0 && (
+        <History
+          {...{ points, onCall }}
+          kept={calls.filter((kept) => kept.site === site)}
+          current={call}
+        />
+      )}
+    </>
+  );
+}

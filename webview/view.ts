@@ -1,0 +1,23 @@
+/** What a tab of the panel is, and what it is given. */
+import type { JSX } from 'preact';
+import type { Diagnosis } from '../extension/protocol/engine-messages';
+import type { Overview } from '../extension/protocol/heatmap';
+import type { Evidence } from '../extension/protocol/report';
+import type { GpuChoices } from '../extension/protocol/tiles';
+import type { Selection } from './selection';
+
+export interface ViewProps extends Pick<Diagnosis, 'report' | 'overview'> {
+  gpus: GpuChoices;
+  selection: Selection;
+  select: (change: Partial<Selection>) => void;
+}
+
+/** Listed in views.ts. */
+export interface View {
+  id: string;
+  title: string;
+  isAvailable: (overview: Overview) => boolean;
+  /** Whether the panel should open on it for a finding with this evidence. */
+  shows?: (evidence: Partial<Evidence>) => boolean;
+  Component: (props: ViewProps) => JSX.Element | null;
+}
