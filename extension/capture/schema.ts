@@ -147,13 +147,7 @@ export const eventSchema = z.discriminatedUnion('event', [
     cut: cut.optional(),
     inCompiledCode: z.boolean().optional(),
     tensors: z.object({ q: tensor, k: tensor, v: tensor, mask: tensor.optional() }),
-    scores: z
-      .object({
-        largest: z.number(),
-        largestIn: count,
-        sampled: z.boolean(),
-      })
-      .optional(),
+    scores: z.object({ largest: z.number(), largestIn: count }).optional(),
   }),
   z.object({
     event: z.literal('return'),
@@ -219,7 +213,7 @@ export const eventSchema = z.discriminatedUnion('event', [
       .regex(/^[\w-]{1,200}\.safetensors$/, 'should name a tensor file in the same folder'),
     tensors: z.partialRecord(role, z.object({ key: name, start: count })),
   }),
-  z.object({ event: z.literal('over-budget'), call: count, bytes: count }),
+  z.object({ event: z.literal('over-budget'), call: count }),
   origin,
   z.object({
     event: z.literal('step'),
@@ -228,7 +222,7 @@ export const eventSchema = z.discriminatedUnion('event', [
     discardedOverflow: z.boolean().optional(),
   }),
   z.object({ event: z.literal('spoiled'), parameter: name.optional() }),
-  z.object({ event: z.literal('retrace'), step: count }),
+  z.object({ event: z.literal('retrace') }),
   z.object({ event: z.literal('survived'), step: count }),
   z.object({ event: z.literal('received'), step: count }),
   z.object({ event: z.literal('backward-failed'), exception }),

@@ -23,7 +23,6 @@ def test_the_largest_score_equals_the_whole_matrixs(seed, monkeypatch):
     measured = scores.measure_scores(q, k, additive if seed % 3 else keep, 0.3, causal)
     assert measured["largest"] == pytest.approx(float(by_head.max()), rel=1e-5)
     assert measured["largestIn"] == int(by_head.argmax())
-    assert not measured["sampled"]
 
     grad_out = torch.ones(2, 4, 9, 3) * (torch.rand(2, 4, 9, 1) > 0.7)
     live = (~visible.any(-1) & (grad_out[..., 0] != 0)).sum(-1).flatten()
@@ -31,11 +30,11 @@ def test_the_largest_score_equals_the_whole_matrixs(seed, monkeypatch):
     assert head == (int(live.argmax()) if live.any() else None)
 
 
-def test_a_large_call_samples_its_queries_and_says_so(monkeypatch):
+def test_a_large_call_samples_its_queries_and_always_the_last(monkeypatch):
     monkeypatch.setattr(scores, "SCORES_PER_CALL", 100)
     q = torch.arange(40.0).view(40, 1)
-    measured = scores.measure_scores(q, torch.ones(10, 1), None, 1.0, False)
-    assert (measured["largest"], measured["sampled"]) == (39, True)
+    q[38] = 1000
+    assert scores.measure_scores(q, torch.ones(10, 1), None, 1.0, False)["largest"] == 39
 
 
 def test_scores_and_norms_past_float32_stay_finite():

@@ -53,7 +53,7 @@ class HeldTensors:
         if not log.is_open:
             return True
         if not self._recorder.policy.spend(reason, file.byte_count, is_cut=is_cut):
-            log.write("over-budget", call=self._call, bytes=file.byte_count)
+            log.write("over-budget", call=self._call)
             return False
         name = f"call-{self._call}-{self._files}.safetensors"
         self._files += 1

@@ -18,21 +18,17 @@ SCORES_AT_ONCE = 2**22
 
 def measure_scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Json:
     """`largest` is the greatest size of a row's maximum: what a saved logsumexp has to hold."""
-    by_head, is_sampled = largest_by_head(q, k, mask, scale, causal, SCORES_PER_CALL)
+    by_head = largest_by_head(q, k, mask, scale, causal, SCORES_PER_CALL)
     if not by_head.isfinite().all():
-        by_head, _ = largest_by_head(q.double(), k, mask, scale, causal, SCORES_PER_CALL)
+        by_head = largest_by_head(q.double(), k, mask, scale, causal, SCORES_PER_CALL)
         by_head = by_head.nan_to_num(torch.finfo(torch.float64).max)
-    return {
-        "largest": float(by_head.amax()),
-        "largestIn": int(by_head.argmax()),
-        "sampled": is_sampled,
-    }
+    return {"largest": float(by_head.amax()), "largestIn": int(by_head.argmax())}
 
 
 def largest_by_head(
     q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool, most_scores: int
-) -> tuple[Tensor, bool]:
-    """Stays on the device. Also says whether the queries had to be sampled."""
+) -> Tensor:
+    """Stays on the device. Past `most_scores`, the queries are sampled evenly."""
     if q.dim() > 2 and k.dim() > 2 and 1 < k.size(-3) < q.size(-3):
         k = k.repeat_interleave(q.size(-3) // k.size(-3), dim=-3)
     queries, keys = q.size(-2), k.size(-2)
@@ -50,7 +46,7 @@ def largest_by_head(
         else:
             sizes = (scores + bias).amax(-1).abs()
             peaks.append(sizes.masked_fill(bias.amax(-1) <= HIDING_BIAS, 0).amax(-1))
-    return torch.stack(peaks).amax(0).flatten(), every > 1
+    return torch.stack(peaks).amax(0).flatten()
 
 
 def _bias(mask: Tensor | None, causal: bool, rows: Tensor, size: tuple[int, int]) -> Tensor | None:

@@ -22,7 +22,6 @@ class Step:
 
     def __init__(self, op: Operation, subject: Tensor, result: Tensor, reduced: Reduced | None):
         self.op, self.subject, self.result, self.reduced = op, subject, result, reduced
-        self.grad_enabled = torch.is_grad_enabled()
         self.is_first = bool(op.args) and op.args[0] is subject
 
     @property
@@ -52,7 +51,7 @@ def number(value: Any) -> float | None:
 
 
 def detached_at(scores: Scores, step: Step) -> Line | None:
-    return step.op.line if scores.start.node is not None and not step.grad_enabled else None
+    return step.op.line if scores.start.node is not None and not torch.is_grad_enabled() else None
 
 
 def _scaled(scores: Scores, factor: float) -> Scores | None:

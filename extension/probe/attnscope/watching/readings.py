@@ -173,5 +173,5 @@ def _largest_score(snapshot: Snapshot) -> Tensor | None:
         form = snapshot.form
         q, k, mask = form.inputs["q"], form.inputs["k"], form.inputs.get("mask")
         scale, causal = form.facts["scale"], form.is_top_left
-        return largest_by_head(q, k, mask, scale, causal, _SCORES_SAMPLED)[0].amax()
+        return largest_by_head(q, k, mask, scale, causal, _SCORES_SAMPLED).amax()
     return None

@@ -144,7 +144,7 @@ class Watch:
         steps.forget_nonfinite()
         steps.is_deep = steps.is_retracing = True
         self._recorder.policy.forget_failures()
-        self._recorder.log.write("retrace", step=steps.current)
+        self._recorder.log.write("retrace")
         node_lines.keep_enabled()
         state = RandomState(torch.device(model_call.device))
         with suppress(Exception), warnings.catch_warnings(), state.rewound(), self._mode.restored():
