@@ -1,7 +1,7 @@
 """Takes a micro-batch from a nested tensor of sentences.
 
 narrow() keeps the whole buffer and drops only the sizes of the other sentences, so the items
-that are left no longer cover it, and backward fails.
+that are left no longer cover it, and attention raises.
 """
 
 import torch

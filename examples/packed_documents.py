@@ -1,7 +1,7 @@
 """Four documents packed into one sequence, each attending causally to itself.
 
 Nothing is wrong here. The tiling view shows which tiles FlexAttention skips, and which it
-computes although the mask leaves them empty.
+computes although the mask leaves them empty. To check it with no GPU, set attnscope.gpu.
 """
 
 import torch

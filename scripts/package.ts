@@ -53,7 +53,7 @@ function licenceOf(node: string): string {
 
 await import('./build');
 rmSync(stage, { recursive: true, force: true });
-for (const path of ['dist', 'README.md', 'LICENSE', '.vscodeignore', 'docs']) {
+for (const path of ['dist', 'README.md', 'LICENSE', '.vscodeignore', 'docs', 'media', 'examples']) {
   cpSync(path, join(stage, path), { recursive: true });
 }
 writeFileSync(

@@ -10,10 +10,11 @@ import { ROOT } from './tools/run';
 await import('./build');
 const python = ensurePython();
 
-for (const { script } of EXAMPLES) {
+for (const { script, gpu } of EXAMPLES) {
   const [source, capture] = [`examples/${script}.py`, join(ROOT, 'examples', 'recorded', script)];
   rmSync(capture, { recursive: true, force: true });
-  const args = ['dist/cli.js', 'check', '--python', python, '--out', capture, source];
+  const options = ['--python', python, '--out', capture, ...(gpu ? ['--gpu', gpu] : [])];
+  const args = ['dist/cli.js', 'check', ...options, source];
   if (spawnSync(process.execPath, args, { stdio: 'inherit' }).status === 2)
     throw new Error(`${source} could not be checked.`);
 

@@ -29,6 +29,6 @@ export const EXAMPLES: Example[] = [
   },
   {
     ...{ view: 'memory', script: 'wide_heads', label: 'Shared memory', gpu: 'rtx4090' },
-    detail: 'Tiles that were tuned on an A100 do not fit an RTX 4090',
+    detail: 'Tiles that were tuned on an H100 do not fit an RTX 4090',
   },
 ];

@@ -1,13 +1,10 @@
 /** The strides, nested offsets and backend views, in the built VSIX. */
-import { mkdirSync } from 'node:fs';
-import { join } from 'node:path';
-import type { FrameLocator, Locator, Page } from 'playwright-core';
-import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
-import { type Editor, startEditor } from '../support/code-server';
-import { caseFile, fromEnvironment, ROOT, scratchFolder, writeFiles } from '../support/files';
-import { agreeToRun, choose, lens, openFile, webview } from '../support/workbench';
+import type { Locator } from 'playwright-core';
+import { expect, test } from 'vitest';
+import { caseFile } from '../support/files';
+import { editorWith } from '../support/installed';
+import { agreeToRun, choose, lens, openFile} from '../support/workbench';
 
-const SCREENSHOTS = join(ROOT, '.tools', 'screenshots');
 const LARGE = `import torch
 
 class Attention(torch.autograd.Function):
@@ -32,39 +29,17 @@ const UNDONE = caseFile('bias-alignment/fixed.py').replace(
   '[..., :JOINTS].mul(2)',
 );
 
-const scratch = scratchFolder();
-let editor: Editor;
-let page: Page;
-let view: FrameLocator;
-
-beforeAll(async () => {
-  const workspace = writeFiles(join(scratch.path, 'layouts'), {
+const { page, view, shoot } = await editorWith(
+  {
     'mixer.py': caseFile('grad-output-strides/bug.py'),
     'clips.py': caseFile('nested-narrow/bug.py'),
     'pose.py': UNDONE,
     'large.py': LARGE,
     'many.py': MANY,
-  });
-  const settings = {
-    'attnscope.pythonPath': fromEnvironment('ATTNSCOPE_PYTHON'),
-    'workbench.colorTheme': 'Default Light Modern',
-  };
-  editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX')], settings });
-  page = editor.page;
-  await page.setViewportSize({ width: 1600, height: 1300 });
-  view = webview(page);
-  await editor.open(workspace);
-  mkdirSync(SCREENSHOTS, { recursive: true });
-});
+  },
+  { settings: { 'workbench.colorTheme': 'Default Light Modern' }, viewport: { width: 1600, height: 1300 } },
+);
 
-afterEach(({ task }) => task.result?.state === 'fail' && shoot('failure'));
-
-afterAll(async () => {
-  await editor?.close();
-  scratch.remove();
-});
-
-const shoot = (name: string) => page.screenshot({ path: join(SCREENSHOTS, `${name}.png`) });
 const texts = (selector: string) => view.locator(selector).allInnerTexts();
 const sums = () => texts('.sum');
 const press = (name: string) => view.getByRole('button', { name }).click();

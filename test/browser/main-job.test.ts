@@ -1,12 +1,11 @@
 /** The built VSIX, installed in a clean editor and used with mouse and keyboard. */
-import { mkdirSync, readdirSync } from 'node:fs';
+import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import type { FrameLocator, Page } from 'playwright-core';
-import { afterAll, beforeAll, expect, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { loadResults } from '../../extension/analysis/specimen';
 import { readCapture } from '../../extension/capture/folder';
-import { type Editor, startEditor } from '../support/code-server';
-import { caseFile, fromEnvironment, ROOT, scratchFolder, writeFiles } from '../support/files';
+import { caseFile } from '../support/files';
+import { editorWith } from '../support/installed';
 import { ENDLESS_SCRIPT } from '../support/processes';
 import {
   agreeToRun,
@@ -14,39 +13,15 @@ import {
   lens,
   notification,
   openFile,
-  runCommand,
-  webview,
-} from '../support/workbench';
+  runCommand} from '../support/workbench';
 
-const SCREENSHOTS = join(ROOT, '.tools', 'screenshots');
 const MARKUP = '<img src=x>';
-const scratch = scratchFolder();
-let editor: Editor;
-let page: Page;
-let view: FrameLocator;
-
-beforeAll(async () => {
-  const workspace = writeFiles(join(scratch.path, 'forecast'), {
+const { editor, page, view, shoot } = await editorWith({
     'bug.py': caseFile('logit-growth/bug.py'),
     'fixed.py': caseFile('logit-growth/fixed.py'),
     'kernel.py': caseFile('ring-shards/bug.py'),
     'endless.py': ENDLESS_SCRIPT,
-    'named.py': `${caseFile('chat-left-padding/bug.py').replace('model = ChatModel()', `ChatModel.__name__ = "${MARKUP}"\nmodel = ChatModel()`)}`,
-  });
-  const settings = {
-    'attnscope.pythonPath': fromEnvironment('ATTNSCOPE_PYTHON'),
-    'workbench.colorTheme': 'Default Dark Modern',
-  };
-  editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX')], settings });
-  page = editor.page;
-  view = webview(page);
-  await editor.open(workspace);
-  mkdirSync(SCREENSHOTS, { recursive: true });
-});
-
-afterAll(async () => {
-  await editor?.close();
-  scratch.remove();
+    'named.py': caseFile('chat-left-padding/bug.py').replace('model = ChatModel()', `ChatModel.__name__ = "${MARKUP}"\nmodel = ChatModel()`),
 });
 
 const caption = () => view.locator('.caption').innerText();
@@ -105,7 +80,7 @@ test('the heatmap opens on the head with most NaN and Inf, and colours exactly t
   );
 
   const kindOfColour = (colour: string) =>
-    ({ '224,36,154': 'nan', '255,255,255': 'inf' })[colour] ?? 'finite';
+    ({ '204,0,255': 'nan', '255,255,255': 'inf' })[colour] ?? 'finite';
   const kindOfValue = (value: number) =>
     Number.isFinite(value) ? 'finite' : Number.isNaN(value) ? 'nan' : 'inf';
   expect((await pixels()).map(kindOfColour)).toEqual(Array.from(values, kindOfValue));
@@ -119,7 +94,7 @@ test('the heatmap opens on the head with most NaN and Inf, and colours exactly t
   ]);
   expect(await view.locator('.chart .cross').count()).toBe(1);
   await runCommand(page, 'View: Toggle Primary Side Bar Visibility');
-  await page.screenshot({ path: join(SCREENSHOTS, 'dark.png') });
+  await shoot('dark');
   await runCommand(page, 'View: Toggle Primary Side Bar Visibility');
 });
 
@@ -161,7 +136,7 @@ test('a dot in the chart opens its step, and the colours follow the theme', asyn
   await runCommand(page, 'Preferences: Toggle between Light/Dark Themes');
   await expect.poll(pixels).not.toEqual(dark);
   await view.locator('vscode-checkbox').click();
-  await page.screenshot({ path: join(SCREENSHOTS, 'light.png') });
+  await shoot('light');
 });
 
 test('fixed.py comes out clean, from the palette', async () => {
@@ -171,7 +146,7 @@ test('fixed.py comes out clean, from the palette', async () => {
   await lens(page, 'No fault found in 30 steps').waitFor();
   await view.locator('.card.clean').waitFor();
   await expect.poll(caption).toMatch(/float32 replay on Dawn/);
-  await page.screenshot({ path: join(SCREENSHOTS, 'clean.png') });
+  await shoot('clean');
 });
 
 test("a module's name stays text", async () => {
@@ -180,7 +155,7 @@ test("a module's name stays text", async () => {
   await view.locator('.card.error', { hasText: `${MARKUP}: gradients are wrong` }).waitFor();
   expect(await view.locator('img').count()).toBe(0);
   await expect.poll(caption).toMatch(/is wrong/);
-  await page.screenshot({ path: join(SCREENSHOTS, 'masked.png') });
+  await shoot('masked');
 });
 
 test("a kernel's finding shows its proof, and links to its backward and to its page", async () => {
@@ -191,7 +166,7 @@ test("a kernel's finding shows its proof, and links to its backward and to its p
   await expect.poll(caption).toMatch(/is wrong/);
   await view.locator('vscode-link', { hasText: 'kernel.py:25' }).click();
   await page.locator('.statusbar-item', { hasText: 'Ln 25,' }).waitFor();
-  await page.screenshot({ path: join(SCREENSHOTS, 'kernel.png') });
+  await shoot('kernel');
   await view.locator('vscode-link', { hasText: 'What this means' }).click();
   await page.locator('.tab.active', { hasText: 'Preview wrong-gradient.md' }).waitFor();
 });

@@ -1,10 +1,9 @@
 /** Predictions, replayed files and the attention matrix, in the built VSIX. */
-import { mkdirSync, readFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import type { FrameLocator, Page } from 'playwright-core';
-import { afterAll, beforeAll, expect, test } from 'vitest';
-import { type Editor, startEditor } from '../support/code-server';
-import { fromEnvironment, ROOT, scratchFolder, writeFiles } from '../support/files';
+import { expect, test } from 'vitest';
+import { ROOT } from '../support/files';
+import { editorWith } from '../support/installed';
 import { withSafetensors } from '../support/tensor-files';
 import {
   agreeToRun,
@@ -12,11 +11,8 @@ import {
   lens,
   notification,
   openFile,
-  runCommand,
-  webview,
-} from '../support/workbench';
+  runCommand} from '../support/workbench';
 
-const SCREENSHOTS = join(ROOT, '.tools', 'screenshots');
 const LENGTH = 1500;
 const LONG_CALL = `
 import json, torch
@@ -35,42 +31,18 @@ weights = scores.masked_fill(~torch.ones(scores.shape, dtype=torch.bool).tril(),
 (weights @ v[0, 1].double()).backward(grad_out[0, 1].double())
 print(json.dumps(torch.stack([scores, weights, scores.grad], -1)[1100:1150, 1000:1050].tolist()))`;
 
-const scratch = scratchFolder();
-let editor: Editor;
-let page: Page;
-let view: FrameLocator;
-let workspace: string;
+const script = readFileSync(join(ROOT, 'test/cli/scripts/constant_input.py'), 'utf8');
+const { page, view, workspace, shoot } = await editorWith(
+  { 'train.py': script.replace('default=10', 'default=30') },
+  { settings: { 'attnscope.gpu': 'A100' } },
+);
 /** PyTorch's score, probability and dS, from query 1100 and key 1000 on. */
-let cells: number[][][];
-
-beforeAll(async () => {
-  const script = readFileSync(join(ROOT, 'test/cli/scripts/constant_input.py'), 'utf8');
-  workspace = writeFiles(join(scratch.path, 'encoder'), {
-    'train.py': script.replace('default=10', 'default=30'),
-  });
-  cells = JSON.parse(withSafetensors(['-c', LONG_CALL], workspace));
-  const settings = {
-    'attnscope.pythonPath': fromEnvironment('ATTNSCOPE_PYTHON'),
-    'attnscope.gpu': 'A100',
-    'workbench.colorTheme': 'Default Dark Modern',
-  };
-  editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX')], settings });
-  page = editor.page;
-  view = webview(page);
-  await editor.open(workspace);
-  mkdirSync(SCREENSHOTS, { recursive: true });
-});
-
-afterAll(async () => {
-  await editor?.close();
-  scratch.remove();
-});
+const cells: number[][][] = JSON.parse(withSafetensors(['-c', LONG_CALL], workspace));
 
 const caption = () => view.locator('.caption').innerText();
 const show = (name: string) => view.locator('vscode-radio', { hasText: name }).click();
 const settled = () => view.locator('.matrix[aria-busy="false"]').waitFor();
 const heading = () => view.locator('.tooltip th').first().innerText();
-const shoot = (name: string) => page.screenshot({ path: join(SCREENSHOTS, `${name}.png`) });
 
 /** Shares of the matrix's area, which is the canvas without its strips. */
 async function pointAt(keys: number, queries: number) {

@@ -1,13 +1,11 @@
 /** The tiling and shared-memory views, in the built VSIX, by each of the three ways in. */
-import { mkdirSync, readFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import type { FrameLocator, Page } from 'playwright-core';
-import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
-import { type Editor, startEditor } from '../support/code-server';
-import { fromEnvironment, ROOT, scratchFolder, writeFiles } from '../support/files';
-import { agreeToRun, choose, lens, openFile, runCommand, webview } from '../support/workbench';
+import { expect, test } from 'vitest';
+import { ROOT } from '../support/files';
+import { editorWith } from '../support/installed';
+import { agreeToRun, choose, lens, openFile, runCommand} from '../support/workbench';
 
-const SCREENSHOTS = join(ROOT, '.tools', 'screenshots');
 const PACKED = `import torch
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 import mock_driver
@@ -26,42 +24,21 @@ from triton_attention import arguments, attend_tile
 attend_tile[(1,)](*arguments(), 32, 32, num_stages=4)
 `;
 
-const scratch = scratchFolder();
-let editor: Editor;
-let page: Page;
-let view: FrameLocator;
+const copied = ['mock_driver.py', 'triton_attention.py'].map((name) => [
+  name,
+  readFileSync(join(ROOT, 'test', 'variants', name)),
+]);
+const { page, view, shoot } = await editorWith(
+  { 'packed.py': PACKED, ...Object.fromEntries(copied) },
+  {
+    settings: {
+      'attnscope.gpu': '<b>Slice</b>',
+      'attnscope.customGpus': { '<b>Slice</b>': { like: 'a100', sharedPerBlock: 32768 } },
+    },
+    viewport: { width: 1600, height: 1400 },
+  },
+);
 
-beforeAll(async () => {
-  const copied = ['mock_driver.py', 'triton_attention.py'].map((name) => [
-    name,
-    readFileSync(join(ROOT, 'test', 'variants', name)),
-  ]);
-  const workspace = writeFiles(join(scratch.path, 'tiles'), {
-    'packed.py': PACKED,
-    ...Object.fromEntries(copied),
-  });
-  const settings = {
-    'attnscope.pythonPath': fromEnvironment('ATTNSCOPE_PYTHON'),
-    'attnscope.gpu': '<b>Slice</b>',
-    'workbench.colorTheme': 'Default Dark Modern',
-    'attnscope.customGpus': { '<b>Slice</b>': { like: 'a100', sharedPerBlock: 32768 } },
-  };
-  editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX')], settings });
-  page = editor.page;
-  await page.setViewportSize({ width: 1600, height: 1400 });
-  view = webview(page);
-  await editor.open(workspace);
-  mkdirSync(SCREENSHOTS, { recursive: true });
-});
-
-afterEach(({ task }) => task.result?.state === 'fail' && shoot('failure'));
-
-afterAll(async () => {
-  await editor?.close();
-  scratch.remove();
-});
-
-const shoot = (name: string) => page.screenshot({ path: join(SCREENSHOTS, `${name}.png`) });
 const text = (selector: string) => view.locator(selector).first().innerText();
 const plan = () => text('.plan');
 const press = (name: string) => view.getByRole('button', { name, exact: true }).first().click();

@@ -1,18 +1,15 @@
 /** A long run, a launch.json and a CUDA script, in the installed VSIX. */
-import { existsSync, mkdirSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import type { FrameLocator, Page } from 'playwright-core';
-import { afterAll, beforeAll, expect, test } from 'vitest';
-import { type Editor, startEditor } from '../support/code-server';
-import { fromEnvironment, ROOT, scratchFolder, writeFiles } from '../support/files';
+import { expect, test } from 'vitest';
+import { writeFiles } from '../support/files';
+import { editorWith } from '../support/installed';
 import {
   agreeToRun,
   lens,
   notification,
   openFile,
-  runCommand,
-  webview,
-} from '../support/workbench';
+  runCommand, saveAs } from '../support/workbench';
 
 /** Its scores climb for as long as a file tells them to, so the test sets the pace. */
 const CLIMBING = `import os, sys, time
@@ -51,33 +48,10 @@ const LAUNCH = `{
   }]
 }`;
 
-const SCREENSHOTS = join(ROOT, '.tools', 'screenshots');
-const scratch = scratchFolder();
-const workspace = join(scratch.path, 'run');
-let editor: Editor;
-let page: Page;
-let view: FrameLocator;
-
-beforeAll(async () => {
-  writeFiles(workspace, {
-    'climb.py': CLIMBING,
-    'mixed.py': ON_CUDA,
-    '.vscode/launch.json': LAUNCH,
-  });
-  const settings = {
-    'attnscope.pythonPath': fromEnvironment('ATTNSCOPE_PYTHON'),
-    'workbench.colorTheme': 'Default Dark Modern',
-  };
-  editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX')], settings });
-  page = editor.page;
-  view = webview(page);
-  await editor.open(workspace);
-  mkdirSync(SCREENSHOTS, { recursive: true });
-});
-
-afterAll(async () => {
-  await editor?.close();
-  scratch.remove();
+const { page, view, workspace, shoot } = await editorWith({
+  'climb.py': CLIMBING,
+  'mixed.py': ON_CUDA,
+  '.vscode/launch.json': LAUNCH,
 });
 
 const stepShown = async () =>
@@ -90,14 +64,14 @@ test('the lens starts a watch as launch.json says, and the chart moves on', asyn
   await view.locator('h1', { hasText: /No fault found in \d+ steps so far/ }).waitFor();
   const first = await stepShown();
   await expect.poll(stepShown).toBeGreaterThan(first);
-  await page.screenshot({ path: join(SCREENSHOTS, 'watch-running.png') });
+  await shoot('watch-running');
 });
 
 test('it warns while scores climb, and Stop gives the report', async () => {
   writeFiles(workspace, { go: '' });
   await notification(page, 'scores are climbing').waitFor();
   await view.locator('.card', { hasText: 'scores are climbing' }).waitFor();
-  await page.screenshot({ path: join(SCREENSHOTS, 'watch-climbing.png') });
+  await shoot('watch-climbing');
   await lens(page, 'Stop').last().click();
   await lens(page, 'Watch until it fails').waitFor();
   await view.locator('canvas').waitFor();
@@ -105,10 +79,7 @@ test('it warns while scores climb, and Stop gives the report', async () => {
 
 test('its capture can be saved out of the store', async () => {
   await runCommand(page, 'Attnscope: Save Capture As');
-  const input = page.locator('.quick-input-box input');
-  await expect.poll(() => input.inputValue()).toContain('capture-');
-  await input.fill(join(workspace, 'saved'));
-  await input.press('Enter');
+  await saveAs(page, 'capture-', join(workspace, 'saved'));
   await expect.poll(() => existsSync(join(workspace, 'saved', 'manifest.json'))).toBe(true);
 });
 
@@ -123,5 +94,5 @@ test('a CUDA script is offered the CPU, and a compiled one the comparison', asyn
   await lens(page, /run on the CPU in place of CUDA$/).waitFor();
   await view.locator('footer', { hasText: 'agrees with its stand-in' }).waitFor();
   await view.locator('footer').scrollIntoViewIfNeeded();
-  await page.screenshot({ path: join(SCREENSHOTS, 'on-cpu.png') });
+  await shoot('on-cpu');
 });

@@ -1,6 +1,9 @@
 /** The real VS Code workbench, served on loopback by code-server and opened in Chromium. */
 import { execFileSync, spawn } from 'node:child_process';
+import { createHash } from 'node:crypto';
 import { once } from 'node:events';
+import { existsSync, rmSync, statSync } from 'node:fs';
+import { tmpdir } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
 import { chromium, type Page } from 'playwright-core';
 import { environmentFor, softwareDrivers } from '../../extension/engine/drivers';
@@ -40,6 +43,14 @@ function lavapipeInTools(): NodeJS.ProcessEnv {
   return driver ? { ...environmentFor(driver), MESA_SHADER_CACHE_DIR: SHADER_CACHE } : {};
 }
 
+/** One build of the VSIX is unpacked once, for all the editors that have nothing else installed. */
+function sharedFolderFor(vsix: string): string {
+  const parent = join(tmpdir(), `attnscope-installed-${createHash('sha1').update(ROOT).digest('hex')}`);
+  const folder = join(parent, String(statSync(vsix).mtimeMs));
+  if (!existsSync(folder)) rmSync(parent, { recursive: true, force: true });
+  return folder;
+}
+
 export async function startEditor({
   settings = {},
   vsix = [],
@@ -51,13 +62,14 @@ export async function startEditor({
   const home = scratchFolder('attnscope-editor-');
   const json = JSON.stringify({ ...QUIET_SETTINGS, ...settings });
   writeFiles(home.path, { 'data/User/settings.json': json, 'data/Machine/settings.json': json });
+  const extensions = vsix.length === 1 ? sharedFolderFor(vsix[0]) : join(home.path, 'extensions');
   const folders = [
     '--config',
     join(home.path, 'config.yaml'),
     '--user-data-dir',
     join(home.path, 'data'),
     '--extensions-dir',
-    join(home.path, 'extensions'),
+    extensions,
   ];
   // That launcher also takes the first node on PATH, and needs its own.
   const PATH = [dirname(executable), process.env.PATH].join(delimiter);
@@ -68,7 +80,7 @@ export async function startEditor({
     EXTENSIONS_GALLERY: '{}',
     VSCODE_IPC_HOOK_CLI: undefined,
   };
-  for (const file of vsix)
+  for (const file of existsSync(join(extensions, 'extensions.json')) ? [] : vsix)
     execFileSync(executable, [...folders, '--install-extension', file], { env, stdio: 'pipe' });
 
   const flags = [

@@ -49,3 +49,15 @@ export async function choose(
   await dropdown.click();
   await dropdown.locator('vscode-option', { hasText: option }).first().click();
 }
+
+export function treeRow(page: Page, text: string | RegExp): Locator {
+  return page.locator('.customview-tree .monaco-list-row', { hasText: text });
+}
+
+/** In the save dialog, once it has suggested a name. */
+export async function saveAs(page: Page, suggested: string, path: string): Promise<void> {
+  const input = page.locator('.quick-input-box input');
+  while (!(await input.inputValue()).includes(suggested)) await page.waitForTimeout(100);
+  await input.fill(path);
+  await input.press('Enter');
+}

@@ -10,20 +10,18 @@ export interface Palette {
   bar: string;
 }
 
-export const NAN_COLOUR = '#e0249a';
-
-/** Blue against orange survives colour blindness, and leaves magenta, black and white free. */
+/** Blue against orange survives colour blindness, and leaves violet, black and white free. */
 export const PALETTES = {
   light: {
     ramp: ['#1565b8', '#74b3dd', '#f2f2f2', '#f5b05f', '#c2510a'],
-    nan: NAN_COLOUR,
+    nan: '#8800ff',
     inf: '#000000',
     hidden: '#b9bcc2',
     bar: '#7b818c',
   },
   dark: {
     ramp: ['#62b6ff', '#2a6aa3', '#26282c', '#a8601c', '#ffab40'],
-    nan: NAN_COLOUR,
+    nan: '#cc00ff',
     inf: '#ffffff',
     hidden: '#54575e',
     bar: '#9299a5',

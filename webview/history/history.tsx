@@ -3,8 +3,8 @@ import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import { formatNumber } from '../../extension/model/format';
 import type { KeptCall, StepPoint } from '../../extension/protocol/heatmap';
-import { NAN_COLOUR } from '../heatmap/colours';
-import { useWidth } from '../hooks';
+import { PALETTES } from '../heatmap/colours';
+import { useLightTheme, useWidth } from '../hooks';
 
 const HEIGHT = 124;
 const MARGIN = { left: 52, right: 14, top: 10, bottom: 34 };
@@ -43,6 +43,7 @@ function Chart({
   title,
 }: Props & { series: 'largestScore' | 'gradientNorm'; title: string }): JSX.Element {
   const [frame, width] = useWidth();
+  const { nan } = PALETTES[useLightTheme() ? 'light' : 'dark'];
   const [hovered, setHovered] = useState<number>();
   const values = new Map(
     points.flatMap((point) =>
@@ -142,7 +143,7 @@ function Chart({
             const at = `translate(${x(step)} ${heightOf(value)})`;
             if (value === null)
               return (
-                <path class="cross" transform={at} stroke={NAN_COLOUR} d="M-4 -4L4 4M-4 4L4 -4" />
+                <path class="cross" transform={at} stroke={nan} d="M-4 -4L4 4M-4 4L4 -4" />
               );
             return keptAt(step) && <circle class={keptAt(step)?.state} transform={at} r={3.5} />;
           })}
