@@ -15,9 +15,12 @@ export default defineConfig({
     },
   ],
   test: {
+    globalSetup: 'test/support/forking/setup.ts',
     projects: [
       project('unit', ['test/{model,capture,analysis,engine,editor,webview}/**/*.test.ts'], {
         testTimeout: 30_000,
+        // Loading the modules again for each file takes longer than most of its tests.
+        isolate: false,
       }),
       // One process for all the files, so that they share compiled pipelines.
       project('kernels', ['test/kernels/*.test.ts'], {
@@ -33,6 +36,7 @@ export default defineConfig({
         hookTimeout: 900_000,
         fileParallelism: false,
       }),
+      project('release', ['test/release/*.test.ts'], { ...slow, testTimeout: 600_000 }),
       project('cli', ['test/cli/*.test.ts'], { ...slow, maxConcurrency: 2 }),
       project('gpu', ['test/gpu/*.test.ts'], { testTimeout: 600_000, hookTimeout: 600_000 }),
       project('browser', ['test/browser/*.test.ts'], {

@@ -1,9 +1,11 @@
 import { cpSync, rmSync } from 'node:fs';
 import { build, type BuildOptions } from 'esbuild';
+import { writeNotices } from './tools/notices';
 
 const shared: BuildOptions = {
   bundle: true,
   sourcemap: true,
+  metafile: true,
   logLevel: 'warning',
   loader: { '.wgsl': 'text' },
 };
@@ -17,7 +19,9 @@ cpSync('extension/probe', 'dist/probe', {
   recursive: true,
   filter: (path) => !path.includes('__pycache__'),
 });
-await Promise.all([
+// The wheel is built from this copy.
+cpSync('LICENSE', 'dist/probe/LICENSE');
+const bundles = await Promise.all([
   build({
     ...onNode,
     entryPoints: {
@@ -45,3 +49,4 @@ await Promise.all([
     minify: true,
   }),
 ]);
+writeNotices(bundles);

@@ -2,6 +2,7 @@
 import { spawnSync } from 'node:child_process';
 import { availableParallelism } from 'node:os';
 import { pythonOnPath } from '../extension/engine/python';
+import { ensureBuilt } from './tools/built';
 import { announce, succeeds } from './tools/run';
 
 const python = process.env.ATTNSCOPE_PYTHON ?? pythonOnPath() ?? 'python';
@@ -43,8 +44,8 @@ if (!passes(NEEDS.map(([statement]) => statement).join('\n'))) {
   fail(`These tests need ${need}, which ${python} lacks. ATTNSCOPE_PYTHON names another Python.`);
 }
 
-if (!process.env.ATTNSCOPE_IS_BUILT) await import('./build');
-const env = { ...process.env, ATTNSCOPE_PYTHON: python, ATTNSCOPE_IS_BUILT: '1' };
+await ensureBuilt();
+const env = { ...process.env, ATTNSCOPE_PYTHON: python };
 
 // Time on a GPU is dear, so one part's failure does not keep the others from running.
 const failed = asked.filter((name) => {

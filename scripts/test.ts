@@ -1,7 +1,10 @@
 /** `npm test [-- PART...]`: sets up what is missing, then runs every check or the parts named. */
-import { alongside } from './tools/alongside';
+import { SHADER_CACHE } from '../test/support/files';
 import { ensureBrowser } from './tools/browser';
+import { ensureBuilt } from './tools/built';
 import { ensureCodeServer } from './tools/code-server';
+import { inLanes } from './tools/lanes';
+import { OWN_TARGET, targetNamed } from './tools/node';
 import {
   ensureOldestPython,
   ensurePython,
@@ -14,8 +17,11 @@ import {
 import { announce, run } from './tools/run';
 import { ensureVulkan, workingAdapters } from './tools/vulkan';
 
-// A second build would take dist/ from under the parts that are running.
-if (!process.env.ATTNSCOPE_IS_BUILT) await import('./build');
+// Hundreds of processes import the same modules and compile the same shaders.
+delete process.env.PYTHONDONTWRITEBYTECODE;
+process.env.MESA_SHADER_CACHE_DIR = SHADER_CACHE;
+
+await ensureBuilt();
 const python = (process.env.ATTNSCOPE_PYTHON = ensurePython());
 ensureVulkan();
 
@@ -36,20 +42,21 @@ function withTriton(): NodeJS.ProcessEnv {
   return { ATTNSCOPE_TRITON: ensureTriton(python) };
 }
 
+async function ownVsix(): Promise<string> {
+  const { packVsix } = await import('./tools/vsix');
+  return packVsix(targetNamed(OWN_TARGET));
+}
+
+function editorSuite(...args: string[]): void {
+  run(process.execPath, ['--import', 'tsx', 'test/editor/run.ts', ...args]);
+}
+
+/** The longest come first, so that a whole run's two lanes end together. */
 const PARTS: Record<string, () => unknown> = {
-  lint: () => import('./lint'),
-  unit() {
-    vitest('unit');
-  },
-  editor() {
-    run(process.execPath, ['--import', 'tsx', 'test/editor/run.ts'], {
-      env: { ...process.env, ...withEditor() },
-    });
-  },
   async browser() {
-    const { vsix } = await import('./package');
-    vitest('browser', { ...withEditor(), ...withTriton(), ATTNSCOPE_VSIX: vsix });
+    vitest('browser', { ...withEditor(), ...withTriton(), ATTNSCOPE_VSIX: await ownVsix() });
   },
+  lint: () => import('./lint'),
   models() {
     const oldest = ensureOldestPython();
     vitest('models', {
@@ -59,8 +66,8 @@ const PARTS: Record<string, () => unknown> = {
       ATTNSCOPE_OLDEST_TRANSFORMERS: ensureTransformers(oldest, TRAINER_FOR_OLDEST),
     });
   },
-  probe() {
-    run(python, ['-m', 'pytest', '-q'], { env: withPythonTools(python) });
+  cli() {
+    vitest('cli', withXformers());
   },
   kernels() {
     const adapters = workingAdapters();
@@ -71,42 +78,55 @@ const PARTS: Record<string, () => unknown> = {
       vitest('kernels', env);
     }
   },
-  backends() {
-    vitest('backends', withXformers());
-  },
   variants() {
     vitest('variants', { ...withXformers(), ...withTriton() });
   },
-  cli() {
-    vitest('cli', withXformers());
+  probe() {
+    run(python, ['-m', 'pytest', '-q'], { env: withPythonTools(python) });
+  },
+  release() {
+    vitest('release');
+  },
+  unit() {
+    vitest('unit');
+  },
+  backends() {
+    vitest('backends', withXformers());
+  },
+  editor() {
+    editorSuite();
+  },
+};
+
+/** These run only when they are named. */
+const EXTRAS: typeof PARTS = {
+  async desktop() {
+    const { stageOf } = await import('./tools/vsix');
+    await ownVsix();
+    editorSuite('--desktop', '--extension', stageOf(targetNamed(OWN_TARGET)));
   },
 };
 
 const asked = process.argv.slice(2);
-const unknown = asked.find((name) => !(name in PARTS));
+const known = { ...PARTS, ...EXTRAS };
+const unknown = asked.find((name) => !(name in known));
 if (unknown)
-  throw new Error(`There is no part "${unknown}". The parts are ${Object.keys(PARTS).join(', ')}.`);
+  throw new Error(`There is no part "${unknown}". The parts are ${Object.keys(known).join(', ')}.`);
 
-/** A whole run takes these beside the others. `cli` alone fills two cores, so it comes last. */
-const SECOND_LANE = ['kernels', 'probe', 'backends', 'variants', 'cli'];
-
-function startSecondLane(): () => Promise<void> {
-  // What both lanes need is installed first, or they would both install it.
-  withPythonTools(python);
-  const env = { ...process.env, ...withTriton(), ATTNSCOPE_IS_BUILT: '1' };
-  return alongside(process.execPath, ['--import', 'tsx', 'scripts/test.ts', ...SECOND_LANE], env);
-}
-
-const joinSecondLane = asked.length > 0 ? undefined : startSecondLane();
-const firstLane = Object.keys(PARTS).filter((name) => !SECOND_LANE.includes(name));
-for (const name of asked.length > 0 ? asked : firstLane) {
-  announce(name);
-  await PARTS[name]();
-}
-await joinSecondLane?.();
-if (!process.env.ATTNSCOPE_IS_BUILT)
-  announce(
-    asked.length > 0
-      ? `Passed: ${asked.join(', ')}. The other parts did not run.`
-      : 'Every part passed.',
+if (asked.length === 0) {
+  // What several parts need is installed first, or each would install it.
+  await import('./setup');
+  ensureBrowser();
+  process.env.ATTNSCOPE_IN_LANES = '1';
+  await inLanes(
+    Object.keys(PARTS).map((name) => [name, ['--import', 'tsx', 'scripts/test.ts', name]]),
   );
+  announce('Every part passed.');
+} else {
+  for (const name of asked) {
+    announce(name);
+    await known[name]();
+  }
+  if (!process.env.ATTNSCOPE_IN_LANES)
+    announce(`Passed: ${asked.join(', ')}. The other parts did not run.`);
+}

@@ -1,10 +1,11 @@
 /** How to start a script, from the settings and launch.json. No word of it passes through a shell. */
 import { readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
-import { basename, delimiter, dirname, extname, relative, resolve, sep } from 'node:path';
+import { type PlatformPath, posix, win32 } from 'node:path';
 import { parse as parseEnvFile } from 'dotenv';
 import { parseArgsStringToArgv } from 'string-argv';
 import * as z from 'zod';
+import { layered } from '../engine/client';
 import { messageOf } from '../model/format';
 import type { CheckRequest } from '../protocol/engine-messages';
 import { usage } from '../protocol/report';
@@ -42,7 +43,21 @@ export interface LaunchContext {
   settings: unknown;
   /** Those of launch.json. */
   configurations: unknown[];
+  platform?: NodeJS.Platform;
 }
+
+/** An entry of launch.json can hold, under these names, what differs on one system. */
+const SYSTEM_SECTIONS: Partial<Record<NodeJS.Platform, string>> = {
+  win32: 'windows',
+  darwin: 'osx',
+  linux: 'linux',
+};
+
+type Surroundings = LaunchContext & {
+  workspace: string;
+  platform: NodeJS.Platform;
+  path: PlatformPath;
+};
 
 export interface LaunchPlan extends Pick<CheckRequest, 'target' | 'cwd' | 'env'> {
   /** The launch.json entry that it follows. */
@@ -50,26 +65,34 @@ export interface LaunchPlan extends Pick<CheckRequest, 'target' | 'cwd' | 'env'>
 }
 
 export function planLaunch(context: LaunchContext): LaunchPlan {
-  const { script, workspace = dirname(script) } = context;
+  const { script, platform = process.platform } = context;
+  const path = platform === 'win32' ? win32 : posix;
+  const workspace = context.workspace ?? path.dirname(script);
+  const surroundings = { ...context, workspace, platform, path };
   const settings = parsed(settingsSchema, context.settings, 'The setting attnscope');
-  const expand = (text: string): string => expanded(text, script, workspace);
+  const expand = (text: string): string => expanded(text, surroundings);
   const asPath = (text: string): string =>
-    resolve(workspace, expand(text).replace(/^~(?=$|[\\/])/, homedir));
-  const chosen = chooseConfiguration(context, settings.launchConfiguration, workspace);
+    path.resolve(workspace, expand(text).replace(/^~(?=$|[\\/])/, homedir));
+  const chosen = chooseConfiguration(settings.launchConfiguration, surroundings);
   const python = chosen?.python && !isAsked(chosen.python) ? expand(chosen.python) : context.python;
   const args = (settings.args.length > 0 ? settings.args : (chosen?.args ?? [])).map(expand);
-  const given = { ...chosen?.env, ...settings.env };
-  const env = {
-    ...(chosen?.envFile && readEnvFile(asPath(chosen.envFile))),
-    ...Object.fromEntries(
-      Object.entries(given).map(([name, text]) => [name, text && expand(text)]),
-    ),
-  };
+  const given = [chosen?.env ?? {}, settings.env].flatMap((each) => Object.entries(each));
+  const env = layered(
+    [
+      chosen?.envFile ? readEnvFile(asPath(chosen.envFile)) : {},
+      Object.fromEntries(given.map(([name, text]) => [name, text && expand(text)])),
+    ],
+    platform,
+  );
   const cwd = asPath(settings.cwd || (chosen?.cwd ?? '.'));
   const command = (...parts: string[]): LaunchPlan => ({
     target: { command: parts },
-    // torchrun and accelerate are beside the interpreter, whose environment is not activated.
-    env: { ...env, PATH: [dirname(python), env.PATH ?? process.env.PATH].join(delimiter) },
+    env: {
+      ...env,
+      PATH: [...launcherFolders(python, surroundings), env.PATH ?? process.env.PATH].join(
+        path.delimiter,
+      ),
+    },
     ...{ cwd, configuration: chosen?.name },
   });
   if (settings.launcher.length > 0) {
@@ -78,23 +101,35 @@ export function planLaunch(context: LaunchContext): LaunchPlan {
   }
   const pythonArgs = chosen?.pythonArgs.map(expand) ?? [];
   if (chosen?.module) return command(python, ...pythonArgs, '-m', expand(chosen.module), ...args);
-  const program = chosen?.program ? resolve(cwd, expand(chosen.program)) : script;
+  const program = chosen?.program ? path.resolve(cwd, expand(chosen.program)) : script;
   if (pythonArgs.length > 0) return command(python, ...pythonArgs, program, ...args);
   return { target: { python, script: program, args }, cwd, env, configuration: chosen?.name };
 }
 
+/** Where torchrun and accelerate are, since the interpreter's environment is not activated. */
+function launcherFolders(python: string, { path, platform }: Surroundings): string[] {
+  if (!path.isAbsolute(python)) return [];
+  const folder = path.dirname(python);
+  // On Windows only a venv keeps them beside the interpreter.
+  return platform === 'win32' ? [folder, path.join(folder, 'Scripts')] : [folder];
+}
+
 /** The one that the setting names, else the first for Python that names this script. */
 function chooseConfiguration(
-  { script, configurations }: LaunchContext,
   name: string,
-  workspace: string,
+  { script, configurations, workspace, path, platform }: Surroundings,
 ): Configuration | undefined {
   const ofPython = z.looseObject({
     type: z.enum(['python', 'debugpy']),
     request: z.literal('launch').optional(),
     name: z.string(),
   });
-  const entries = configurations.flatMap((each) => ofPython.safeParse(each).data ?? []);
+  const entries = configurations
+    .flatMap((each) => ofPython.safeParse(each).data ?? [])
+    .map((entry) => ({
+      ...entry,
+      ...(entry[SYSTEM_SECTIONS[platform] ?? ''] as object | undefined),
+    }));
   const namesScript = (entry: unknown): boolean => {
     const {
       program,
@@ -102,13 +137,14 @@ function chooseConfiguration(
       args = [],
       cwd = '.',
     } = configurationSchema.safeParse(entry).data ?? {};
-    const asModule = module && `${module.replaceAll('.', sep)}.py`;
+    const asModule = module && `${module.replaceAll('.', path.sep)}.py`;
     // `${file}` is whatever is open, so its arguments may be another script's.
     const known = (text: string): string => text.replaceAll('${workspaceFolder}', () => workspace);
     const isLauncher = module !== undefined || !program?.endsWith('.py');
-    return [program, asModule, ...(isLauncher ? args : [])].some(
-      (path) => path && resolve(workspace, known(cwd), known(path.split('::')[0])) === script,
-    );
+    // On Windows, equal paths can differ in case: the editor writes the drive's letter small.
+    const isScript = (text: string): boolean =>
+      path.relative(path.resolve(workspace, known(cwd), known(text.split('::')[0])), script) === '';
+    return [program, asModule, ...(isLauncher ? args : [])].some((text) => text && isScript(text));
   };
   const found = entries.find(name ? (entry) => entry.name === name : namesScript);
   if (name && !found) {
@@ -131,21 +167,21 @@ function isAsked(text: string): boolean {
   return /\$\{(command|input|config):/.test(text);
 }
 
-function expanded(text: string, script: string, workspace: string): string {
+function expanded(text: string, { script, workspace, path }: Surroundings): string {
   const known = new Map(
     Object.entries({
       workspaceFolder: workspace,
       workspaceRoot: workspace,
-      workspaceFolderBasename: basename(workspace),
+      workspaceFolderBasename: path.basename(workspace),
       file: script,
-      fileDirname: dirname(script),
-      fileBasename: basename(script),
-      fileBasenameNoExtension: basename(script, extname(script)),
-      relativeFile: relative(workspace, script),
-      relativeFileDirname: relative(workspace, dirname(script)),
+      fileDirname: path.dirname(script),
+      fileBasename: path.basename(script),
+      fileBasenameNoExtension: path.basename(script, path.extname(script)),
+      relativeFile: path.relative(workspace, script),
+      relativeFileDirname: path.relative(workspace, path.dirname(script)),
       userHome: homedir(),
-      pathSeparator: sep,
-      '/': sep,
+      pathSeparator: path.sep,
+      '/': path.sep,
     }),
   );
   return text.replace(/\$\{([^}]*)\}/g, (whole, name: string) => {

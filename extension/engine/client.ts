@@ -15,6 +15,7 @@ import {
 import { CheckProblem, type Problem } from '../protocol/report';
 import { endProcessTree } from './process-tree';
 
+export { layered } from './environment';
 export { gpuNamed, localGpu } from './local-gpu';
 export { NO_PYTHON, pythonOnPath, torchVersionIn } from './python';
 export { chooseRuntime, type Runtime } from './runtime';
@@ -94,13 +95,22 @@ export class EngineClient {
       'stdout' in output
         ? (['inherit', output.stdout, process.stderr.fd] as const)
         : (['ignore', 'pipe', 'pipe'] as const);
+    // On Windows Python would write to a pipe in the ANSI code page, and raise for what that lacks.
+    const encoding = process.platform === 'win32' &&
+      'onText' in output && { PYTHONIOENCODING: 'utf-8' };
     const engine = spawn(node, [join(dist, 'engine.js')], {
       // Drivers chatter on the engine's own stderr, so the script's is a descriptor apart.
       stdio: [stdin, stdout, 'pipe', stderr, 'ipc'],
       // Its own group, so that Ctrl+C reaches only the client, which ends things in order.
       detached: process.platform !== 'win32',
       windowsHide: true,
-      env: { ...process.env, ELECTRON_RUN_AS_NODE: '1', ATTNSCOPE_HOST: process.execPath, ...env },
+      env: {
+        ...encoding,
+        ...process.env,
+        ELECTRON_RUN_AS_NODE: '1',
+        ATTNSCOPE_HOST: process.execPath,
+        ...env,
+      },
     });
     const show = 'onText' in output ? output.onText : (text: string) => process.stderr.write(text);
     for (const stream of [engine.stdout, engine.stdio[SCRIPT_STDERR] as Readable | null]) {
@@ -164,6 +174,8 @@ export class EngineClient {
     const pending = [...this.pending.values()];
     this.engine = this.runningScript = undefined;
     this.pending.clear();
+    // First, since on Windows the script dies with the engine, and its workers are then lost.
+    const scriptEnded = runningScript === undefined ? undefined : endProcessTree(runningScript);
     if (
       runningScript === undefined &&
       pending.length > 0 &&
@@ -177,7 +189,7 @@ export class EngineClient {
       // It may be deep in a replay, where it would not notice a request to stop.
       engine?.kill('SIGKILL');
     }
-    if (runningScript !== undefined) await endProcessTree(runningScript);
+    await scriptEnded;
     for (const { reject } of pending) reject(new CheckProblem(problem));
   }
 }

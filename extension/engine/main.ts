@@ -178,6 +178,9 @@ process.on('message', (request: ToEngine) => {
   );
 });
 
+// Windows sends Ctrl+C to the whole console. It is for the client, which ends things in order.
+if (process.platform === 'win32') process.on('SIGINT', () => undefined);
+
 // The client is gone, and nobody else would stop the script. Dawn keeps the event loop alive.
 process.on('disconnect', () => {
   void (runningScript === undefined ? Promise.resolve() : endProcessTree(runningScript)).then(() =>

@@ -1,4 +1,5 @@
 import { spawnSync } from 'node:child_process';
+import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import pidtree from 'pidtree';
 
@@ -7,7 +8,9 @@ const GRACE_MS = 2000;
 /** Ends a script and its workers. On POSIX it leads a process group of its own. */
 export async function endProcessTree(pid: number): Promise<void> {
   if (process.platform === 'win32') {
-    spawnSync('taskkill', ['/pid', String(pid), '/t', '/f']);
+    // By its whole path, since Windows would look in the working folder first.
+    const taskkill = join(process.env.SystemRoot ?? 'C:\\Windows', 'System32', 'taskkill.exe');
+    spawnSync(taskkill, ['/pid', String(pid), '/t', '/f'], { windowsHide: true });
     return;
   }
   // A launcher such as torchrun puts its workers in groups of their own, and may die before them.

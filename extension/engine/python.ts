@@ -1,4 +1,5 @@
 import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
 import which from 'which';
 import type { Problem } from '../protocol/report';
 
@@ -15,11 +16,12 @@ export function pythonOnPath(): string | undefined {
 }
 
 /** From its metadata, since importing it takes seconds. Undefined where there is none. */
-export function torchVersionIn(python: string): Promise<string | undefined> {
+export async function torchVersionIn(python: string): Promise<string | undefined> {
   const code = 'import importlib.metadata as m; print(m.version("torch"))';
-  return new Promise((resolve) => {
-    execFile(python, ['-c', code], { timeout: 5000, windowsHide: true }, (error, stdout) => {
-      resolve(error ? undefined : stdout.trim());
-    });
-  });
+  try {
+    const options = { timeout: 5000, windowsHide: true };
+    return (await promisify(execFile)(python, ['-c', code], options)).stdout.trim();
+  } catch {
+    return undefined;
+  }
 }

@@ -39,6 +39,7 @@ function runsEngine(executable: string): boolean {
   const { status, stdout } = spawnSync(executable, ['--version'], {
     encoding: 'utf8',
     timeout: 10_000,
+    windowsHide: true,
   });
   return status === 0 && Number(/^v(\d+)\./.exec(stdout)?.[1]) >= OLDEST_NODE;
 }

@@ -3,12 +3,12 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { statSync } from 'node:fs';
 import { delimiter, resolve } from 'node:path';
-import which from 'which';
 import { writeManifest } from '../capture/folder';
 import type { Manifest } from '../capture/schema';
 import { messageOf } from '../model/format';
 import { type CheckRequest, type FromEngine, SCRIPT_STDERR } from '../protocol/engine-messages';
 import { CheckProblem, usage } from '../protocol/report';
+import { cannotRun, layered, programFor } from './environment';
 import { CaptureFollower } from './follow';
 import { endProcessTree } from './process-tree';
 import { createCaptureFolder } from './store';
@@ -35,19 +35,20 @@ export async function runScript(
   { probeFolder, send, onPoll, halted, ...host }: ScriptHost,
 ): Promise<{ folder: string; ending: Ending }> {
   const { cwd } = request;
-  const env = { ...host.env };
-  for (const [name, value] of Object.entries(request.env ?? {})) env[name] = value ?? undefined;
-  const command = commandOf(request, env);
+  const variables = Object.entries(layered([host.env, request.env ?? {}]));
+  const env = Object.fromEntries(variables.map(([name, value]) => [name, value ?? undefined]));
+  const { program, command } = commandOf(request, env);
   const folder = createCaptureFolder(request.destination);
   try {
     writeManifest(folder, { command, cwd });
   } catch (error) {
     throw usage(`The capture cannot go in ${folder}: ${messageOf(error)}.`, 'Make room there.');
   }
-  const child = spawn(command[0], command.slice(1), {
+  const child = spawn(program, command.slice(1), {
     cwd,
     stdio: ['inherit', 'inherit', SCRIPT_STDERR],
     detached: process.platform !== 'win32',
+    windowsHide: true,
     env: {
       ...env,
       PYTHONPATH: [probeFolder, env.PYTHONPATH].filter(Boolean).join(delimiter),
@@ -86,7 +87,8 @@ export async function runScript(
   halted.removeEventListener('abort', end);
   follower.poll();
   // Workers of a script that ended by itself are its own business: one may be uploading its logs.
-  if (follower.stopped) end();
+  // Windows finds workers only through a living parent, and may have given its id away by now.
+  if (follower.stopped && process.platform !== 'win32') end();
   await ended;
   send({ type: 'script-ended' });
   const ending = { exit: { code, signal }, ...(halted.aborted && { halted: true }) };
@@ -114,13 +116,15 @@ function probeSettings(request: CheckRequest, capture: string): Record<string, s
   };
 }
 
-function commandOf({ target, cwd }: CheckRequest, env: NodeJS.ProcessEnv): string[] {
+function commandOf(
+  { target, cwd }: CheckRequest,
+  env: NodeJS.ProcessEnv,
+): { program: string; command: string[] } {
   if (!statSync(cwd, { throwIfNoEntry: false })?.isDirectory())
     throw usage(`There is no folder at ${cwd} to run in.`, 'Correct the working folder.');
   const command =
     'command' in target ? target.command : [target.python, target.script, ...target.args];
-  const program = /[\\/]/.test(command[0]) ? resolve(cwd, command[0]) : command[0];
-  if (!which.sync(program, { nothrow: true, path: env.PATH })) throw cannotRun(command[0]);
+  const program = programFor(command[0], cwd, env);
   if (
     'script' in target &&
     !statSync(resolve(cwd, target.script), { throwIfNoEntry: false })?.isFile()
@@ -131,13 +135,5 @@ function commandOf({ target, cwd }: CheckRequest, env: NodeJS.ProcessEnv): strin
       nextStep: 'Give the path of the Python file that starts training.',
     });
   }
-  return command;
-}
-
-function cannotRun(program: string): CheckProblem {
-  return new CheckProblem({
-    code: 'no-python',
-    message: `${program} was not found, or is not a program.`,
-    nextStep: 'Choose the Python interpreter that you train with.',
-  });
+  return { program, command };
 }

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import which from 'which';
-import { condaClient, condaCreate, installOnce } from './conda';
+import { condaClient, condaCreate } from './conda';
+import { installOnce } from './install';
 
 export function ensureCodeServer(): string {
   const onPath = which.sync('code-server', { nothrow: true });

@@ -2,7 +2,8 @@ import { execFileSync } from 'node:child_process';
 import { existsSync, rmSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { pythonOnPath } from '../../extension/engine/python';
-import { condaClient, condaCreate, installOnce } from './conda';
+import { condaClient, condaCreate } from './conda';
+import { installOnce } from './install';
 import { ROOT, run, succeeds } from './run';
 
 const TORCH_VERSION = '2.14.1';
@@ -83,21 +84,22 @@ export function ensureXformers(python: string): string {
 /** A folder for PYTHONPATH that holds Triton alone. It compiles without a GPU, on Linux only. */
 export function ensureTriton(python: string): string {
   return installOnce(`triton-${TRITON_VERSION}`, (target) => {
-    pipInstall(python, target, ['--no-deps', '--no-compile', `triton==${TRITON_VERSION}`]);
+    pipInstall(python, target, ['--no-deps', `triton==${TRITON_VERSION}`]);
   });
 }
 
 /** Linux's wheel on every platform, since some have none and the compiled part is not needed. */
 export function installXformers(python: string, target: string, version: string): void {
   const wheel = ['--platform=manylinux_2_28_x86_64', '--python-version=3.12'];
-  pipInstall(python, target, ['--no-deps', '--no-compile', ...wheel, `xformers==${version}`]);
+  pipInstall(python, target, ['--no-deps', ...wheel, `xformers==${version}`]);
   // FlashAttention-3 is optional, and fails the import without CUDA or on another Python.
   for (const library of ['flash_attn_3/_C.so', '_C_flashattention3.so'])
     rmSync(join(target, 'xformers', library), { force: true });
 }
 
 export function pipInstall(python: string, target: string, args: string[]): void {
-  const options = ['--quiet', '--root-user-action=ignore', '--target', target];
+  // Few of the modules are ever imported, and Python compiles those then.
+  const options = ['--quiet', '--no-compile', '--root-user-action=ignore', '--target', target];
   run(python, ['-m', 'pip', 'install', ...options, ...args]);
 }
 

@@ -1,7 +1,8 @@
 import { mkdirSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { environmentFor, softwareDrivers } from '../../extension/engine/drivers';
-import { condaClient, condaCreate, installOnce } from './conda';
+import { condaClient, condaCreate } from './conda';
+import { installOnce } from './install';
 import { ROOT, succeeds } from './run';
 
 /** Environments in which Dawn finds an adapter, by a short name. Needs a build. */

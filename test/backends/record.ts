@@ -5,7 +5,7 @@
  */
 import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { basename, delimiter, join, resolve } from 'node:path';
-import { installOnce } from '../../scripts/tools/conda';
+import { installOnce } from '../../scripts/tools/install';
 import { ensurePython, installXformers, pipInstall } from '../../scripts/tools/python';
 import { announce, run, TOOLS } from '../../scripts/tools/run';
 import { type Answers, ask, compare } from './answers';

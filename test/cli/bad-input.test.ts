@@ -2,7 +2,15 @@ import { execFileSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { type ExpectStatic, test } from 'vitest';
-import { attnscope, check, type Outcome, project, PYTHON, torchScript } from '../support/cli';
+import {
+  attnscope,
+  type Outcome,
+  project,
+  PYTHON,
+  QUICK_PYTHON,
+  torchScript,
+} from '../support/cli';
+import { checked } from '../support/engine';
 import { ENDLESS_SCRIPT, isRunning } from '../support/processes';
 
 const HEALTHY = torchScript(`
@@ -12,7 +20,7 @@ attend(q, q, q).cos().sum().backward()
 
 function expectUnchecked(
   expect: ExpectStatic,
-  { status, report }: Outcome,
+  { status, report }: Pick<Outcome, 'status' | 'report'>,
   code: string,
   message: RegExp,
   more = {},
@@ -94,7 +102,9 @@ for step in range(9):
 ] as const)(
   'a script with %s is never clean',
   async ([, script, code, message, more], { expect }) => {
-    expectUnchecked(expect, await check(script, [], {}, PYTHON), code, message, more);
+    // A fork imitates how an interpreter ends, so a script that fails gets the real one.
+    const python = code === 'not-compared' ? QUICK_PYTHON : PYTHON;
+    expectUnchecked(expect, await checked(script, { python }), code, message, more);
   },
 );
 

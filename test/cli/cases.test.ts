@@ -2,13 +2,14 @@ import { execFileSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { describe, test } from 'vitest';
-import { attnscope, check, project, PYTHON } from '../support/cli';
+import { attnscope, project, PYTHON } from '../support/cli';
+import { checked } from '../support/engine';
 import { caseFile, listCases, ROOT, withXformers } from '../support/files';
 
 describe.concurrent.each(listCases())('%s', (name) => {
   const label = JSON.parse(caseFile(`${name}/case.json`));
   const run = (script: string) =>
-    check(caseFile(`${name}/${script}`), [], label.needs ? withXformers() : {});
+    checked(caseFile(`${name}/${script}`), { env: label.needs ? withXformers() : {} });
 
   if (label.cause) {
     test(`bug.py is named ${label.cause}, once, on Dawn`, async ({ expect }) => {
@@ -68,15 +69,15 @@ describe.concurrent('the main job', () => {
   });
 
   test('the stopgap that it suggests works', async ({ expect }) => {
-    const { status } = await check(
+    const { status } = await checked(
       `import torch; torch.backends.cuda.enable_flash_sdp(False)\n${bug}`,
-      ['--steps', '6'],
+      { steps: 6 },
     );
     expect(status).toBe(0);
   });
 
   test('the boolean mask that masked-row suggests works', async ({ expect }) => {
-    const { status, report } = await check(
+    const { status, report } = await checked(
       caseFile('chat-left-padding/bug.py').replace('attn_mask=bias', 'attn_mask=allowed'),
     );
     expect([status, report.coverage.sites[0].compared]).toEqual([0, 'gradients']);
@@ -84,9 +85,9 @@ describe.concurrent('the main job', () => {
 
   test('the bundled example is faulty, and clean once standardised', async ({ expect }) => {
     const example = readFileSync(join(ROOT, 'examples', 'unscaled_sensors.py'), 'utf8');
-    expect((await check(example)).report.findings).toMatchObject([{ code: 'logit-range' }]);
-    expect((await check(example.replace('STANDARDISE = False', 'STANDARDISE = True'))).status).toBe(
-      0,
-    );
+    expect((await checked(example)).report.findings).toMatchObject([{ code: 'logit-range' }]);
+    expect(
+      (await checked(example.replace('STANDARDISE = False', 'STANDARDISE = True'))).status,
+    ).toBe(0);
   });
 });

@@ -1,4 +1,4 @@
-/** The probe on a machine with no editor, and its capture on one with no Python. */
+/** The probe, installed from its wheel on a machine with no editor, and its capture on one with no Python. */
 import { execFile, execFileSync } from 'node:child_process';
 import { cpSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
@@ -10,9 +10,20 @@ import { ROOT } from '../support/files';
 let installed: string;
 
 beforeAll(() => {
+  const pip = (...args: string[]) => execFileSync(PYTHON, ['-m', 'pip', '--quiet', ...args]);
+  const wheels = project();
   installed = project();
-  const options = ['--quiet', '--no-deps', '--root-user-action=ignore', '--target', installed];
-  execFileSync(PYTHON, ['-m', 'pip', 'install', ...options, join(ROOT, 'extension', 'probe')]);
+  pip('wheel', '--no-deps', '--wheel-dir', wheels, join(ROOT, 'dist', 'probe'));
+  const wheel = join(wheels, `attnscope-${version}-py3-none-any.whl`);
+  pip(
+    'install',
+    '--no-deps',
+    '--no-index',
+    '--root-user-action=ignore',
+    '--target',
+    installed,
+    wheel,
+  );
 });
 
 function python(args: string[], cwd: string) {
@@ -41,9 +52,10 @@ def train(gain):
     optimizer.step()
 `);
 
-test('the package needs torch alone, and has the version of the extension', () => {
+test('the wheel needs torch alone, and has the version and licence of the extension', () => {
   const metadata = readFileSync(join(installed, `attnscope-${version}.dist-info`, 'METADATA'));
   expect(String(metadata).match(/^Requires-Dist: .*/gm)).toEqual(['Requires-Dist: torch>=2.5']);
+  expect(String(metadata)).toContain('License-File: LICENSE');
 });
 
 test.concurrent(

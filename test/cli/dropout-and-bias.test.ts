@@ -1,7 +1,8 @@
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'vitest';
-import { attnscope, check, torchScript } from '../support/cli';
+import { torchScript } from '../support/cli';
+import { checked, reported } from '../support/engine';
 
 const LEAVES = `
 q, k, v = (torch.randn(2, 4, 20, 32, requires_grad=True) for _ in range(3))`;
@@ -17,7 +18,7 @@ out.cos().sum().backward()`;
 test.concurrent(
   'Transformer layers at their default dropout are compared, also when checkpointed',
   async ({ expect }) => {
-    const { status, report } = await check(
+    const { status, report } = await checked(
       torchScript(`
 from torch.utils.checkpoint import checkpoint
 a, b, c = (nn.TransformerEncoderLayer(16, 2, 16) for _ in range(3))
@@ -37,7 +38,7 @@ checkpoint(c, x, use_reentrant=True).cos().sum().backward()`),
 test.concurrent(
   'a checkpoint that draws another mask for backward is found',
   async ({ expect }) => {
-    const { report } = await check(
+    const { report } = await checked(
       torchScript(`${LEAVES}
 from torch.utils.checkpoint import checkpoint
 checkpoint(attend, q, k, v, None, 0.2, use_reentrant=False, preserve_rng_state=False).cos().sum().backward()`),
@@ -59,13 +60,13 @@ test.concurrent.for<[string, (events: string) => string]>([
   async ([, change], { expect }) => {
     const {
       report: { capture },
-    } = await check(
+    } = await checked(
       torchScript(`${LEAVES}\nattend(q, k, v, dropout_p=0.2).cos().sum().backward()`),
     );
     const processes = join(capture!, 'processes');
     const events = join(processes, readdirSync(processes)[0], 'events.jsonl');
     writeFileSync(events, change(readFileSync(events, 'utf8')));
-    const { status, report } = await attnscope(['report', '--json', capture!], capture!);
+    const { status, report } = await reported(capture!);
     expect([status, report.coverage.sites]).toMatchObject([
       0,
       [
@@ -81,7 +82,7 @@ test.concurrent.for<[string, (events: string) => string]>([
 test.concurrent(
   "a learnable bias's gradient is compared, summed over the heads that share it",
   async ({ expect }) => {
-    const { report } = await check(
+    const { report } = await checked(
       torchScript(`${LEAVES}
 bias = torch.randn(4, 20, 20, requires_grad=True)
 out = attend(q.detach(), k.detach(), v.detach(), bias)${spoiling('SafeSoftmax', 0)}`),

@@ -1,7 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'vitest';
-import { check, lineWith, torchScript } from '../support/cli';
+import { lineWith, torchScript } from '../support/cli';
+import { checked } from '../support/engine';
 
 const LEAVES = `
 q, k, v = (torch.randn(2, 4, 20, 32, requires_grad=True) for _ in range(3))`;
@@ -218,7 +219,7 @@ test.concurrent.for(FAULTS)(
   '$name is $code',
   async ({ body, code, message, evidence = {} }, { expect }) => {
     const script = torchScript(body);
-    const { status, report } = await check(script);
+    const { status, report } = await checked(script);
     expect(report.findings).toMatchObject([
       {
         code,
@@ -235,9 +236,9 @@ test.concurrent.for(FAULTS)(
 test.concurrent(
   'healthy calls of every shape, dtype and mask raise no alarm, and are all compared',
   async ({ expect }) => {
-    const { status, report } = await check(
+    const { status, report } = await checked(
       readFileSync(join(import.meta.dirname, 'scripts', 'healthy_calls.py')),
-      ['--gpu', 'a100'],
+      { gpu: 'a100' },
     );
     expect([status, report.findings]).toEqual([0, []]);
     expect(report.coverage.sites.filter(({ compared }) => compared === 'gradients')).toHaveLength(
@@ -247,7 +248,7 @@ test.concurrent(
 );
 
 test.concurrent('one fault in several layers is one finding', async ({ expect }) => {
-  const { report } = await check(
+  const { report } = await checked(
     torchScript(`
 model = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 16, 0.0, batch_first=True), 3)
 mask = torch.zeros(6, 6); mask[2] = torch.finfo().min
@@ -262,7 +263,7 @@ test.concurrent(
   'a comment silences the code that it names, and the report says so',
   async ({ expect }) => {
     const silenced = (code: string) =>
-      check(
+      checked(
         torchScript(
           `${LEAVES}\nattend(q * 1e20, k * 1e20, v).sum().backward()  # attnscope: ignore[${code}]`,
         ),
@@ -276,7 +277,7 @@ test.concurrent(
 test.concurrent(
   'loss scaling written by hand is healthy, and its skipped steps count',
   async ({ expect }) => {
-    const { status, report } = await check(
+    const { status, report } = await checked(
       torchScript(`${SCALED}
 scale = 2.0**26
 for step in range(20):
@@ -297,7 +298,7 @@ for step in range(20):
 test.concurrent(
   'NaN gradients that never touch attention qualify the verdict',
   async ({ expect }) => {
-    const { status, report } = await check(
+    const { status, report } = await checked(
       torchScript(`${LEAVES}
 other = torch.zeros(3, requires_grad=True)
 (attend(q, k, v).sum() + other.sqrt().sum()).backward()`),

@@ -2,7 +2,8 @@ import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'vitest';
 import type { BackendReport } from '../../extension/protocol/layouts';
-import { attnscope, check, lineWith, project, QUICK_PYTHON, torchScript } from '../support/cli';
+import { attnscope, lineWith, project, QUICK_PYTHON, torchScript } from '../support/cli';
+import { checked, reported } from '../support/engine';
 import { caseFile, ROOT, withXformers } from '../support/files';
 
 test.concurrent(
@@ -10,7 +11,7 @@ test.concurrent(
   async ({ expect }) => {
     const bug = caseFile('grad-output-strides/bug.py');
     const call = 'y = PackedAttention.apply(q, k, v)';
-    const copied = await check(bug.replace(call, `${call}.contiguous()`));
+    const copied = await checked(bug.replace(call, `${call}.contiguous()`));
     expect(copied.report.findings).toMatchObject([
       {
         code: 'stride-mismatch',
@@ -21,7 +22,7 @@ test.concurrent(
       },
     ]);
     const hook = /out(\.register_hook\(.*\)) after/.exec(copied.report.findings[0].fix.summary)![1];
-    const { status, report } = await check(bug.replace(call, `${call}; y${hook}`));
+    const { status, report } = await checked(bug.replace(call, `${call}; y${hook}`));
     expect([status, report.findings, report.coverage.steps]).toEqual([0, [], 10]);
   },
 );
@@ -36,8 +37,8 @@ test.concurrent(
           'wide = Attend.apply(q, k, v).squeeze(1)',
           `out = Attend.apply(q, k, v); ${hook}; wide = out = out.squeeze(1)`,
         );
-    const [{ fix }] = (await check(script('pass'), ['--steps', '1'])).report.findings;
-    const { status, report } = await check(
+    const [{ fix }] = (await checked(script('pass'), { steps: 1 })).report.findings;
+    const { status, report } = await checked(
       script(/out\.register_hook.*\)(?= after)/.exec(fix.summary)![0]),
     );
     expect([fix.verified, status, report.coverage.sites[0].compared]).toEqual([
@@ -52,13 +53,11 @@ test.concurrent(
   'the padding that bias-alignment suggests satisfies xformers',
   async ({ expect }) => {
     const bug = caseFile('bias-alignment-xformers/bug.py');
-    const [{ fix }] = (await check(bug, [], withXformers())).report.findings;
+    const [{ fix }] = (await checked(bug, { env: withXformers() })).report.findings;
     const padding = /F\.pad\(bias.*?:43\]/.exec(fix.summary)![0];
-    const { status, report } = await check(
-      bug.replace('v, bias, op=', `v, ${padding}, op=`),
-      [],
-      withXformers(),
-    );
+    const { status, report } = await checked(bug.replace('v, bias, op=', `v, ${padding}, op=`), {
+      env: withXformers(),
+    });
     expect([fix.verified, status, report.findings]).toEqual([true, 0, []]);
   },
 );
@@ -70,7 +69,7 @@ test.concurrent(
 from xformers.ops import fmha
 q = torch.randn(1, 43, 2, 8)
 fmha.memory_efficient_attention(q, q, q, torch.randn(1, 2, 43, 43), op=(fmha.cutlass.FwOp, None))`);
-    expect((await check(script, [], withXformers())).report.findings).toMatchObject([
+    expect((await checked(script, { env: withXformers() })).report.findings).toMatchObject([
       { code: 'no-backend', line: 4, message: expect.stringContaining('says: device=cpu') },
     ]);
   },
@@ -94,9 +93,9 @@ fmha.memory_efficient_attention(q, q, q, blocks, op=(Forward, None))
 blocks.q_seqinfo.max_seqlen = 4
 fmha.memory_efficient_attention(q, q, q, blocks, op=(Forward, None))  # stale
 `;
-    expect((await check(script, ['--gpu', 'a100'], withXformers())).report.findings).toMatchObject([
-      { code: 'nested-offsets', line: lineWith(script, '# stale') },
-    ]);
+    expect(
+      (await checked(script, { gpu: 'a100', env: withXformers() })).report.findings,
+    ).toMatchObject([{ code: 'nested-offsets', line: lineWith(script, '# stale') }]);
   },
 );
 
@@ -109,15 +108,14 @@ flash_attn.__version__ = "2.0.4"
 q = torch.randn(2, 6, 2, 8, dtype=torch.bfloat16, requires_grad=True)
 out = flash_attn.FlashAttnFunc.apply(q, q, q, 0.0, None, False, (-1, -1), 0, None)
 out.transpose(0, 1).contiguous().float().cos().sum().backward()  # time-major`);
-    const { report } = await check(script, ['--gpu', 'mi250x'], {
-      PYTHONPATH: join(ROOT, 'test', 'variants'),
+    const { report } = await checked(script, {
+      gpu: 'mi250x',
+      env: { PYTHONPATH: join(ROOT, 'test', 'variants') },
     });
     expect(report.findings).toMatchObject([
       { code: 'stride-mismatch', severity: 'warning', predicted: { backend: 'flash-attn-rocm' } },
     ]);
-    expect((await attnscope(['report', '--gpu', 'a100', report.capture!], project())).status).toBe(
-      0,
-    );
+    expect((await reported(report.capture!, 'a100')).status).toBe(0);
   },
 );
 
@@ -127,7 +125,7 @@ test.concurrent('a bias that xformers would refuse on a GPU is predicted', async
     'not_supported_reasons = classmethod(lambda *_: [])',
   );
   expect(
-    (await check(lenient, ['--gpu', 'a100', '--steps', '1'], withXformers())).report.findings,
+    (await checked(lenient, { gpu: 'a100', steps: 1, env: withXformers() })).report.findings,
   ).toMatchObject([
     { code: 'bias-alignment', severity: 'warning', predicted: { backend: 'xformers-cutlass' } },
   ]);
@@ -140,7 +138,7 @@ test.concurrent(
 q = torch.randn(70000, 1, 2, 8, dtype=torch.bfloat16)
 attend(q, q, q, dropout_p=1.0)  # call, which that dropout keeps from being replayed
 raise RuntimeError("CUDA error: invalid configuration argument")`);
-    const { status, report } = await check(script);
+    const { status, report } = await checked(script);
     expect([status, report.findings[0].severity]).toEqual([2, 'note']);
     // The same capture, as an A100 would have left it.
     const processes = join(report.capture!, 'processes');
@@ -152,7 +150,7 @@ raise RuntimeError("CUDA error: invalid configuration argument")`);
         '"environment", "gpu": {"name": "NVIDIA A100-SXM4-80GB", "target": "sm_80"}',
       );
     writeFileSync(events, onGpu);
-    const again = (await attnscope(['report', '--json', report.capture!], project())).report;
+    const again = (await reported(report.capture!)).report;
     expect([again.problem, again.findings]).toMatchObject([
       undefined,
       [{ code: 'launch-limit', severity: 'error', line: lineWith(script, '# call') }],

@@ -1,31 +1,17 @@
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'vitest';
-import { attnscope, check, lineWith, project, QUICK_PYTHON, torchScript } from '../support/cli';
+import { attnscope, lineWith, project, QUICK_PYTHON, torchScript } from '../support/cli';
+import { checked, reported } from '../support/engine';
 import { caseFile } from '../support/files';
 
-const CONSTANT_INPUT = join(import.meta.dirname, 'scripts', 'constant_input.py');
-const onA100 = (folder: string, ...options: string[]) =>
-  attnscope(
-    [
-      'check',
-      '--json',
-      '--python',
-      QUICK_PYTHON,
-      '--gpu',
-      'a100',
-      '--out',
-      'run',
-      CONSTANT_INPUT,
-      ...options,
-    ],
-    folder,
-  );
+const CONSTANT_INPUT = readFileSync(join(import.meta.dirname, 'scripts', 'constant_input.py'));
+const onA100 = (...args: string[]) => checked(CONSTANT_INPUT, { gpu: 'a100', args });
 
 test.concurrent(
   'pytorch #125674 is clean on a CPU, and predicted to go NaN on an A100',
   async ({ expect }) => {
-    const folder = project();
-    const { status, report } = await onA100(folder, '--steps', '30');
+    const { status, report } = await onA100('--steps', '30');
     expect([status, report.coverage.stoppedAt, report.calls[0].backend]).toEqual([
       1,
       'end',
@@ -50,15 +36,15 @@ test.concurrent(
     expect(Math.log2(Number(score!.value))).toBeLessThan(33);
     expect(evidence.figures.map(({ basis }) => basis)).toContain('predicted');
 
-    const onCpu = await attnscope(['report', '--json', 'run'], folder);
+    const onCpu = await reported(report.capture!);
     expect([onCpu.status, onCpu.report.coverage.sites[0].compared]).toEqual([0, 'gradients']);
-    const again = await attnscope(['report', '--json', '--gpu', 'NVIDIA A100', 'run'], folder);
+    const again = await reported(report.capture!, 'NVIDIA A100');
     expect(again.report.findings).toEqual(report.findings);
   },
 );
 
 test.concurrent('before its scores are that large, it is only wrong', async ({ expect }) => {
-  const { report } = await onA100(project(), '--steps', '1');
+  const { report } = await onA100('--steps', '1');
   expect(report.findings[0].message).toMatch(
     /gives wrong gradients\. .* goes NaN from scores of about 1\.5e9/,
   );
@@ -68,12 +54,12 @@ test.concurrent.for([
   ['--norm-first', 'efficient'],
   ['--math', 'math'],
 ])('%s cures it', async ([option, backend], { expect }) => {
-  const { status, report } = await onA100(project(), option);
+  const { status, report } = await onA100(option);
   expect([status, report.coverage.sites[0].predictedFor]).toEqual([0, [backend]]);
 });
 
 test.concurrent('a repaired run with moderate scores is not warned', async ({ expect }) => {
-  const { status, report } = await check(caseFile('logit-growth/fixed.py'), ['--gpu', 'h100']);
+  const { status, report } = await checked(caseFile('logit-growth/fixed.py'), { gpu: 'h100' });
   expect([status, report.coverage.sites[0].predictedFor]).toEqual([0, ['efficient']]);
 });
 
@@ -96,7 +82,7 @@ attend(q, k, v, dropout_p=1e-9).backward(torch.full((1, 1, 2, 64), 3000.0).half(
   '%s is predicted for the %s backend, where math is sound',
   async ([code, backend, body], { expect }) => {
     const script = torchScript(body);
-    const { report } = await check(script, ['--gpu', 'sm_86']);
+    const { report } = await checked(script, { gpu: 'sm_86' });
     expect(report.findings).toMatchObject([
       { code, line: lineWith(script, '# here'), predicted: { backend } },
     ]);
@@ -117,7 +103,7 @@ test.concurrent.for([
     /silenced/,
   ],
 ] as const)('there is no warning where %s', async ([, rest, gpu, note], { expect }) => {
-  const { status, report } = await check(torchScript(FILLED + rest), ['--gpu', gpu]);
+  const { status, report } = await checked(torchScript(FILLED + rest), { gpu });
   expect([status, report.coverage.notes.join(' ')]).toEqual([0, expect.stringMatching(note)]);
 });
 

@@ -9,6 +9,7 @@ import {
 import { join } from 'node:path';
 import { beforeAll, test } from 'vitest';
 import { attnscope, project } from '../support/cli';
+import { replayed } from '../support/engine';
 import { withSafetensors, writeTensorFiles } from '../support/tensor-files';
 
 const folder = project();
@@ -92,7 +93,10 @@ test.concurrent.for<[string, RegExp]>([
   ['overrun', /"cu_seqlens_q" has 38 at index 1, .* before 37/],
   ['everything', /"keep" .* should come with the probability/],
 ])('%s is refused, and nothing is saved', async ([name, message], { expect }) => {
-  const { status, report } = await replay(name, '--save', `${name}.refused`);
+  const { status, report } = await replayed({
+    file: join(folder, `${name}.safetensors`),
+    save: join(folder, `${name}.refused`),
+  });
   expect([status, report.problem]).toMatchObject([
     2,
     { code: 'bad-tensors', message: expect.stringMatching(message) },

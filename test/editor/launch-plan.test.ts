@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { afterAll, expect, test } from 'vitest';
+import { afterAll, describe, expect, test } from 'vitest';
 import { planLaunch } from '../../extension/editor/launch-plan';
 import { scratchFolder, writeFiles } from '../support/files';
 
@@ -75,4 +75,41 @@ test.each([
   [{ args: 3 }, {}, 'attnscope.args cannot be used'],
 ])('%j with %j is refused', (settings, entry, message) => {
   expect(() => plan(settings, entry)).toThrow(message);
+});
+
+test("an interpreter's bare name does not put the working folder on PATH", () => {
+  const { env } = plan({}, { module: 'src.train', python: 'python3' });
+  expect(env?.PATH).toBe(process.env.PATH);
+});
+
+describe('on Windows', () => {
+  const script = 'c:\\My Work\\src\\train.py';
+  const plan = (settings: object, entry: object) =>
+    planLaunch({
+      ...{ script, python: 'C:\\conda\\python.exe', workspace: 'c:\\My Work', platform: 'win32' },
+      ...{ settings, configurations: [{ type: 'debugpy', name: 'Train', ...entry }] },
+    });
+
+  test.each([
+    'C:\\My Work\\src\\train.py',
+    'C:/my work/SRC/Train.py',
+    '${workspaceFolder}/src/train.py',
+  ])('%s names the script', (program) => expect(plan({}, { program }).configuration).toBe('Train'));
+
+  test("backslashes stay in arguments, and the entry's own section counts", () => {
+    const windows = { args: '--data \\\\nas\\new "D:\\My Runs\\" ${relativeFile}' };
+    const entry = { program: script, args: ['/data'], windows, linux: { cwd: '/srv' } };
+    expect(plan({}, entry)).toMatchObject({
+      target: { args: ['--data', '\\\\nas\\new', 'D:\\My Runs\\', 'src\\train.py'] },
+      cwd: 'c:\\My Work',
+    });
+  });
+
+  test("Path is PATH, and a launcher is looked for in conda's Scripts", () => {
+    const entry = { program: script, env: { Path: 'D:\\cuda', seed: 1 } };
+    expect(plan({ launcher: 'torchrun', env: { Seed: null } }, entry).env).toEqual({
+      PATH: 'C:\\conda;C:\\conda\\Scripts;D:\\cuda',
+      SEED: null,
+    });
+  });
 });

@@ -1,14 +1,24 @@
-/** Runs suite.ts in desktop VS Code where that can be had, and in code-server otherwise. */
+/**
+ * Runs suite.ts in desktop VS Code where that can be had, and in code-server otherwise. With
+ * `--desktop` nothing else will do. `--extension FOLDER` tests that in place of the checkout.
+ */
 import { join } from 'node:path';
+import { parseArgs } from 'node:util';
 import { downloadAndUnzipVSCode, runTests } from '@vscode/test-electron';
 import { build } from 'esbuild';
 import which from 'which';
+import { ensureBrowser } from '../../scripts/tools/browser';
+import { ensureCodeServer } from '../../scripts/tools/code-server';
 import { TOOLS } from '../../scripts/tools/run';
 import { QUIET_SETTINGS, startEditor } from '../support/code-server';
 import { caseFile, ROOT, scratchFolder, writeFiles } from '../support/files';
 import { ENDLESS_SCRIPT } from '../support/processes';
 
-const SUITE = join(TOOLS, 'editor-suite.cjs');
+const { values: asked } = parseArgs({
+  options: { desktop: { type: 'boolean' }, extension: { type: 'string', default: ROOT } },
+});
+// Only a file inside the extension's folder shares its `vscode` object.
+const SUITE = join(asked.extension, '.tools', 'editor-suite.cjs');
 
 const MODEL = `import torch
 from torch.nn.functional import scaled_dot_product_attention as sdpa
@@ -36,13 +46,15 @@ async function inDesktop(executable: string, workspace: string): Promise<number>
   const launchArgs = [workspace, '--disable-extensions', `--user-data-dir=${profile.path}`];
   return runTests({
     vscodeExecutablePath: executable,
-    extensionDevelopmentPath: ROOT,
+    extensionDevelopmentPath: asked.extension,
     extensionTestsPath: SUITE,
     launchArgs,
   }).finally(profile.remove);
 }
 
 async function inCodeServer(workspace: string): Promise<number> {
+  process.env.ATTNSCOPE_BROWSER = ensureBrowser();
+  process.env.ATTNSCOPE_CODE_SERVER ??= ensureCodeServer();
   const editor = await startEditor();
   try {
     let finish!: (status: number) => void;
@@ -53,7 +65,7 @@ async function inCodeServer(workspace: string): Promise<number> {
     await editor.page.exposeFunction('codeAutomationExit', finish);
     const remote = (path: string) => `vscode-remote://${editor.authority}${path}`;
     await editor.open(workspace, [
-      ['extensionDevelopmentPath', remote(ROOT)],
+      ['extensionDevelopmentPath', remote(asked.extension)],
       ['extensionTestsPath', remote(SUITE)],
     ]);
     setTimeout(() => finish(1), 10 * 60_000).unref();
@@ -62,6 +74,10 @@ async function inCodeServer(workspace: string): Promise<number> {
     await editor.close();
   }
 }
+
+const found = await desktop();
+if (asked.desktop && 'reason' in found)
+  throw new Error(`Desktop VS Code cannot be had: ${found.reason}.`);
 
 await build({
   entryPoints: [join(import.meta.dirname, 'suite.ts')],
@@ -81,7 +97,6 @@ writeFiles(workspace.path, {
   'broken.py': 'loss.backward()\nfor x in:\n',
   'endless.py': ENDLESS_SCRIPT,
 });
-const found = await desktop();
 console.log(
   'executable' in found
     ? 'The editor suite runs in desktop VS Code.'

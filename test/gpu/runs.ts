@@ -6,6 +6,7 @@ import { promisify } from 'node:util';
 import type { Report } from '../../extension/protocol/report';
 import { attnscope, PYTHON } from '../support/cli';
 import { ROOT, writeFiles } from '../support/files';
+import type { Fork } from '../support/forks';
 
 const KEPT = join(ROOT, '.tools', 'gpu');
 /** One cache for all runs, so that the driver compiles each shader once. */
@@ -52,6 +53,16 @@ export async function python(args: string[], { input = '', env = {} } = {}): Pro
   const running = promisify(execFile)(PYTHON, args, options);
   running.child.stdin!.end(input);
   return (await running).stdout;
+}
+
+/** Runs each `module.function` on CUDA, in a fork. The environment has the probe's settings. */
+export async function runVariants(
+  names: string[],
+  env: NodeJS.ProcessEnv,
+): Promise<Record<string, Fork>> {
+  const args = [join(ROOT, 'test', 'variants', 'run.py'), '--cuda', ...names];
+  // Otherwise merely asking whether there is a GPU spoils CUDA for every fork.
+  return JSON.parse(await python(args, { env: { ...env, PYTORCH_NVML_BASED_CUDA_CHECK: '1' } }));
 }
 
 /** Moves a script that was written for a CPU, and keeps its line numbers. */

@@ -6,7 +6,7 @@ import { diagnose } from '../../extension/analysis/diagnose';
 import { referenceKernels } from '../../kernels/reference';
 import { ROOT, writeFiles } from '../support/files';
 import { captureOfFork } from '../support/forks';
-import { alarmsOf, freshFolder, python, script } from './runs';
+import { alarmsOf, freshFolder, runVariants } from './runs';
 
 /** These stand in for a GPU's driver, compiler or library, which other files here use for real. */
 const STAND_INS = ['shared_memory', 'no_kernel_config', 'launch_limit', 'bias_alignment'];
@@ -55,11 +55,11 @@ test.concurrent.for(modules)('%s', async (module, { expect }) => {
   const env = {
     PYTHONPATH: [join(ROOT, 'extension', 'probe'), cwd].join(delimiter),
     ATTNSCOPE_CAPTURE: folder,
-    // Otherwise merely asking whether there is a GPU spoils CUDA for every fork.
-    PYTORCH_NVML_BASED_CUDA_CHECK: '1',
   };
-  const args = [script('run_variants.py'), ...variants.map(({ name }) => name)];
-  const ran = JSON.parse(await python(args, { env }));
+  const ran = await runVariants(
+    variants.map(({ name }) => name),
+    env,
+  );
   for (const { name, expected } of variants) {
     const capture = captureOfFork(folder, name, ran[name]);
     const options = { kernels: referenceKernels, now: () => 0, budgetMs: 1 };

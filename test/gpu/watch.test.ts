@@ -6,18 +6,20 @@ import { diagnose } from '../../extension/analysis/diagnose';
 import { referenceKernels } from '../../kernels/reference';
 import { ROOT } from '../support/files';
 import { captureOfFork } from '../support/forks';
-import { freshFolder, python, script } from './runs';
+import { freshFolder, runVariants, script } from './runs';
 
 const WATCH = { ATTNSCOPE_WATCH: '1' };
 
 async function reportOf(name: string, settings: Record<string, string>) {
   const folder = freshFolder([name, ...Object.keys(settings)].join());
   const env = {
-    PYTHONPATH: [join(ROOT, 'extension', 'probe'), join(ROOT, 'test', 'watch')].join(delimiter),
-    ...{ ATTNSCOPE_CAPTURE: folder, WAITS: folder, PYTORCH_NVML_BASED_CUDA_CHECK: '1' },
+    PYTHONPATH: [join(ROOT, 'extension', 'probe'), join(ROOT, 'test', 'watch'), script('')].join(
+      delimiter,
+    ),
+    ...{ ATTNSCOPE_CAPTURE: folder, WAITS: folder },
     ...settings,
   };
-  const ran = JSON.parse(await python([script('run_variants.py'), name], { env }));
+  const ran = await runVariants([name], env);
   const capture = captureOfFork(folder, 'own', ran[name]);
   const options = { kernels: referenceKernels, now: () => performance.now(), budgetMs: 500 };
   return { folder, ...(await diagnose(capture, options)).report };

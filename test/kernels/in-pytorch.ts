@@ -25,3 +25,16 @@ export function inPyTorch(jobs: Job[]): Results[] {
       : value,
   );
 }
+
+let queued: Job[] = [];
+const answered = new Map<Job, Results>();
+
+/** As `inPyTorch`, but jobs that are queued as a file loads share one import of torch. */
+export function laterInPyTorch(jobs: Job[]): () => Results[] {
+  queued.push(...jobs);
+  return () => {
+    if (queued.length > 0) inPyTorch(queued).forEach((each, at) => answered.set(queued[at], each));
+    queued = [];
+    return jobs.map((job) => answered.get(job)!);
+  };
+}

@@ -6,10 +6,15 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from safetensors.torch import load_file
 
 PROBE = Path(__file__).parents[2] / "extension" / "probe"
+_SERVERS = TemporaryDirectory()
+_CLIENT = Path(__file__).parents[1] / "support" / "forking" / "client.py"
+# On Linux a fork spares a script the import of torch.
+_FORKING = ["-I", "-S", _CLIENT, _SERVERS.name, str(os.getpid())] if sys.platform == "linux" else []
 
 
 @dataclass
@@ -43,15 +48,15 @@ class Run:
         return tensors
 
 
-def run_probed(script, folder, **env):
+def run_probed(script, folder, options=(), **env):
     capture = folder / "capture"
     paths = os.pathsep.join(filter(None, [str(PROBE), env.pop("PYTHONPATH", None)]))
     env = {**os.environ, "PYTHONPATH": paths, "ATTNSCOPE_CAPTURE": str(capture), **env}
     process = subprocess.Popen(
-        [sys.executable, script], cwd=folder, env=env, text=True, stdout=-1, stderr=-1
+        [sys.executable, *options, script], cwd=folder, env=env, text=True, stdout=-1, stderr=-1
     )
     stdout, stderr = process.communicate()
-    own = capture / "processes" / str(process.pid)
+    own = min((capture / "processes").iterdir(), key=lambda each: int(each.name))
     events = [json.loads(line) for line in (own / "events.jsonl").read_text().splitlines()]
     return Run(process.returncode, stdout, stderr, own, events)
 
@@ -63,4 +68,4 @@ def run_source(source, folder, **env):
     """The source starts with a newline, so its first statement is on line 2."""
     script = folder / "train.py"
     script.write_text(PRELUDE + source)
-    return run_probed(script, folder, **env)
+    return run_probed(script, folder, _FORKING, **env)

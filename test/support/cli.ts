@@ -14,6 +14,8 @@ afterAll(scratch.remove);
 /** For `check --python`, unless the test is about how the interpreter starts or ends. */
 export const QUICK_PYTHON = forkingPython(PYTHON, scratch.path);
 
+export const TEST_ENV = { MESA_SHADER_CACHE_DIR: SHADER_CACHE, OMP_NUM_THREADS: '1' };
+
 export interface Outcome {
   status: number | null;
   stdout: string;
@@ -37,8 +39,7 @@ export function attnscope(
     env: {
       ...process.env,
       XDG_CACHE_HOME: join(cwd, '.cache'),
-      MESA_SHADER_CACHE_DIR: SHADER_CACHE,
-      OMP_NUM_THREADS: '1',
+      ...TEST_ENV,
       ...env,
     },
   };

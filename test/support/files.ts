@@ -20,7 +20,7 @@ export function fromEnvironment(name: string): string {
   return value;
 }
 
-export function withXformers(): NodeJS.ProcessEnv {
+export function withXformers(): { PYTHONPATH: string } {
   return { PYTHONPATH: fromEnvironment('ATTNSCOPE_XFORMERS') };
 }
 

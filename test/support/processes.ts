@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process';
 /** A zombie has ended, and only waits for a parent to notice. */
 export function isRunning(pid: number): boolean {
   try {
+    if (process.platform === 'win32') return process.kill(pid, 0);
     return !execFileSync('ps', ['-o', 'stat=', '-p', String(pid)], { encoding: 'utf8' })
       .trim()
       .startsWith('Z');

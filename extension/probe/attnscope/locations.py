@@ -26,7 +26,9 @@ def is_user_file(file: str) -> bool:
         return True
     if file.startswith("<") or _PACKAGE_FOLDERS.intersection(file.split(os.sep)):
         return False
-    return not file.startswith((_PROBE_FOLDER + os.sep, sysconfig.get_path("stdlib") + os.sep))
+    # On Windows, Python 3.10 and older call one folder both `Lib` and `lib`.
+    folders = (_PROBE_FOLDER, sysconfig.get_path("stdlib"))
+    return not any(os.path.normcase(file).startswith(os.path.normcase(f + os.sep)) for f in folders)
 
 
 def is_user_frame(frame: FrameType) -> bool:

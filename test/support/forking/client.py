@@ -1,7 +1,7 @@
 """Stands in for `python SCRIPT`, and has the script run in a fork that has imported torch already.
 
-Usage: client.py FOLDER OWNER SCRIPT [ARG...]. Each environment gets a server of its own, since the
-probe reads its settings as it starts. Servers end with the folder, or with the owner's process.
+Usage: client.py FOLDER OWNER SCRIPT [ARG...]. Each environment gets a server of its own, since torch
+reads it as it is imported. Servers end with the folder, or with the owner's process.
 """
 
 import fcntl
@@ -12,7 +12,8 @@ import sys
 import zlib
 
 # These differ from check to check, and nothing that the server imports holds on to them.
-PER_CHECK = {"ATTNSCOPE_CAPTURE", "XDG_CACHE_HOME", "PWD", "VK_ICD_FILENAMES", "NODEVICE_SELECT"}
+PER_CHECK = ("ATTNSCOPE_", "VITEST_", "PYTEST_", "XDG_CACHE_HOME", "PWD", "VK_", "NODEVICE_SELECT")
+LASTING = {name: value for name, value in os.environ.items() if not name.startswith(PER_CHECK)}
 
 
 def start_server(address, owner):
@@ -27,7 +28,7 @@ def start_server(address, owner):
     with listener, open(f"{address}.log", "w") as log:
         subprocess.Popen(
             command,
-            env={**os.environ, "ATTNSCOPE_CAPTURE": f"{address}.capture"},
+            env=LASTING,
             cwd=os.path.dirname(address),
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -38,8 +39,8 @@ def start_server(address, owner):
 
 
 folder, owner, *argv = sys.argv[1:]
-settings = sorted(item for item in os.environ.items() if item[0] not in PER_CHECK)
-address = os.path.join(folder, f"{zlib.crc32(json.dumps(settings).encode()):x}")
+key = json.dumps([sys.executable, LASTING], sort_keys=True)
+address = os.path.join(folder, f"{zlib.crc32(key.encode()):x}")
 with open(f"{address}.lock", "w") as lock:
     fcntl.flock(lock, fcntl.LOCK_EX)
     if not os.path.exists(address):

@@ -1,4 +1,4 @@
-"""Imports torch under the probe, as a script would, then runs each client's script in a fork."""
+"""Imports torch, then runs each client's script in a fork, under a probe with that one's settings."""
 
 import atexit
 import gc
@@ -15,7 +15,9 @@ from pathlib import Path
 import torch
 import torch._dynamo  # noqa: F401 (every optimizer imports it)
 
-from attnscope.log import EventLog
+import attnscope.patches  # noqa: F401
+from attnscope import launch
+from attnscope.settings import settings_in
 
 
 def serve(listener, owner):
@@ -74,15 +76,9 @@ def run(script):
     return 0
 
 
-log = next(each for each in gc.get_objects() if type(each) is EventLog)
-_, *after_start = (log.folder / "events.jsonl").read_text().splitlines()
 gc.freeze()  # or each fork's collector would copy every page
 take_over(serve(socket.socket(fileno=int(sys.argv[1])), owner=int(sys.argv[2])))
-# The log moves to the client's capture, with what the probe wrote as it started.
-log._settings = log._settings._replace(capture=Path(os.environ["ATTNSCOPE_CAPTURE"]))
-log.open(is_first=True)
-for line in after_start:
-    log.write(**json.loads(line))
+launch._start(settings_in())
 status = run(os.path.abspath(sys.argv[0]))
 atexit._run_exitfuncs()
 os._exit(status)  # tearing torch down takes longer than most scripts

@@ -1,12 +1,12 @@
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { asSeenBy, withFilledRows } from '../../extension/analysis/specimen';
 import type { Head } from '../../kernels/attention';
 import { BackendRow, firstOverflowingScore, replayAs } from '../../kernels/backend-replay';
 import { type Backend, type Dtype, ROUND } from '../../kernels/backends';
 import { replayReference } from '../../kernels/reference';
 import { type HeadShape, randomHead, resultsOf, worstError } from '../support/heads';
-import { inPyTorch } from './in-pytorch';
-import { AWKWARD } from './shapes';
+import { laterInPyTorch } from '../kernels/in-pytorch';
+import { AWKWARD } from '../kernels/shapes';
 
 const BACKENDS: Backend[] = ['math', 'cpu-flash', 'flash', 'efficient'];
 
@@ -30,7 +30,7 @@ test.each(BACKENDS)('on ordinary inputs %s is attention, in every form', (backen
   }
 });
 
-test('the CPU backends are modelled far closer than attention itself comes to them', () => {
+describe('the CPU backends', () => {
   const cases: [Backend & ('math' | 'cpu-flash'), Dtype, HeadShape][] = [
     ['cpu-flash', 'float32', { queries: 64, keys: 64, headDim: 32, size: 1000 }],
     ['cpu-flash', 'float32', { queries: 24, keys: 43, headDim: 16, mask: 'lowest' }],
@@ -38,43 +38,45 @@ test('the CPU backends are modelled far closer than attention itself comes to th
     ['math', 'float16', { queries: 64, keys: 64, headDim: 40 }],
   ];
   const heads = cases.map(([, dtype, shape]) => headIn(dtype, shape));
-  const real = inPyTorch(cases.map(([backend, dtype], index) => [heads[index], backend, dtype]));
-  cases.forEach(([backend, dtype, shape], index) => {
-    const [modelled, stable] = [
-      replayAs(backend, dtype, heads[index]),
-      replayReference(heads[index]),
-    ].map((replay) => worstError(resultsOf(replay), real[index]));
-    expect(modelled, JSON.stringify([backend, dtype, shape])).toBeLessThan(stable / 4);
+  const real = laterInPyTorch(
+    cases.map(([backend, dtype], index) => [heads[index], backend, dtype]),
+  );
+
+  test('are modelled far closer than attention itself comes to them', () => {
+    cases.forEach(([backend, dtype, shape], index) => {
+      const [modelled, stable] = [
+        replayAs(backend, dtype, heads[index]),
+        replayReference(heads[index]),
+      ].map((replay) => worstError(resultsOf(replay), real()[index]));
+      expect(modelled, JSON.stringify([backend, dtype, shape])).toBeLessThan(stable / 4);
+    });
   });
 });
 
 // The real one also rounds its sums after each tile, which the model leaves out.
-test.each<Dtype>(['bfloat16', 'float16'])(
-  'in %s the model of CPU flash errs about as much as the real one',
-  (dtype) => {
-    const head = headIn(dtype, { queries: 64, keys: 64, headDim: 64 });
-    const real = worstError(
-      inPyTorch([[head, 'cpu-flash', dtype]])[0],
-      resultsOf(replayReference(head)),
-    );
-    expect(Math.abs(Math.log2(errorOf('cpu-flash', dtype, head) / real))).toBeLessThan(1);
-  },
-);
+describe.each<Dtype>(['bfloat16', 'float16'])('in %s the model of CPU flash', (dtype) => {
+  const head = headIn(dtype, { queries: 64, keys: 64, headDim: 64 });
+  const results = laterInPyTorch([[head, 'cpu-flash', dtype]]);
 
-test('CPU flash goes NaN where the real one does: only if the scale is no power of two', () => {
+  test('errs about as much as the real one', () => {
+    const real = worstError(results()[0], resultsOf(replayReference(head)));
+    expect(Math.abs(Math.log2(errorOf('cpu-flash', dtype, head) / real))).toBeLessThan(1);
+  });
+});
+
+describe('CPU flash', () => {
   const heads = [32, 64].map((headDim) =>
     randomHead({ queries: 64, keys: 64, headDim, size: 5e4 }),
   );
+  const real = laterInPyTorch(heads.map((head) => [head, 'cpu-flash', 'float32']));
   const isFinite = ({ dv }: Record<string, ArrayLike<number>>) =>
     Array.from(dv).every(Number.isFinite);
-  expect(inPyTorch(heads.map((head) => [head, 'cpu-flash', 'float32'])).map(isFinite)).toEqual([
-    false,
-    true,
-  ]);
-  expect(heads.map((head) => isFinite(resultsOf(replayAs('cpu-flash', 'float32', head))))).toEqual([
-    false,
-    true,
-  ]);
+
+  test('goes NaN where the real one does: only if the scale is no power of two', () => {
+    const modelled = heads.map((head) => resultsOf(replayAs('cpu-flash', 'float32', head)));
+    expect(real().map(isFinite)).toEqual([false, true]);
+    expect(modelled.map(isFinite)).toEqual([false, true]);
+  });
 });
 
 test("the efficient backend's round trip through log2(e) moves about a sixth of all scores", () => {
@@ -121,17 +123,21 @@ test('a float16 dS overflows in the fused backends alone', () => {
   expect(BACKENDS.map(isFinite)).toEqual([true, false, false, false]);
 });
 
-test('a query with no visible key is replayed as it came out: as zeros, or under a finite fill', () => {
+describe('a query with no visible key', () => {
   const head = randomHead({ queries: 12, keys: 9, headDim: 8, mask: 'holes' });
   const values = head.bias!.values.map((value) => Math.max(value, -65504));
-  const outputs = inPyTorch(
+  const results = laterInPyTorch(
     [head, { ...head, bias: { values, rowStride: 9 } }].map((each) => [each, 'math', 'float64']),
   );
-  expect(worstError(outputs[0], outputs[1])).toBeGreaterThan(0.1);
-  for (const real of outputs) {
-    const replay = replayReference(withFilledRows(head, Float64Array.from(real.out)));
-    expect(worstError(resultsOf(replay), real)).toBeLessThan(1e-9);
-  }
+
+  test('is replayed as it came out: as zeros, or under a finite fill', () => {
+    const outputs = results();
+    expect(worstError(outputs[0], outputs[1])).toBeGreaterThan(0.1);
+    for (const real of outputs) {
+      const replay = replayReference(withFilledRows(head, Float64Array.from(real.out)));
+      expect(worstError(resultsOf(replay), real)).toBeLessThan(1e-9);
+    }
+  });
 });
 
 test("the efficient backend gives zeros for a row of float32's least value, as on an H100", () => {
