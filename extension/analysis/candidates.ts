@@ -3,14 +3,14 @@ import type { Capture, Site } from '../capture/capture';
 import type { LayoutFocus } from '../protocol/layouts';
 import type { TileFocus } from '../protocol/tiles';
 import { CAUSES } from './causes';
-import type { Case, Cause, Claim, Insight, LayoutClaim } from './causes/cause';
+import type { Case, Cause, Claim, Insight } from './causes/cause';
 import { symptom } from './causes/wording';
 import { type Fault, firstNonfinite } from './fault';
-import { ignores, placeOf } from './places';
+import { callsOnLine, ignores, placeOf } from './places';
 import { inOrderAcrossRanks } from './ranks';
 import type { CallSurvey } from './survey';
 
-export interface Candidate extends Claim, Pick<LayoutClaim, 'isCrash' | 'predicted'> {
+export interface Candidate extends Claim {
   site: Site;
   alsoAt?: Site[];
   call: number | undefined;
@@ -57,7 +57,8 @@ export function faultCandidates(
       spot: { sample, head, row, tensor: role, ...account.spot },
       nonfinite: faults.findLast(({ kind }) => kind !== 'inaccurate'),
       alsoAt: faults.map((each) => each.call.site),
-      investigate: () => cause.investigate?.(of, capture.source) ?? {},
+      investigate: () =>
+        cause.investigate?.(of, capture.source, callsOnLine(capture.calls, call)) ?? {},
     };
   });
   return { candidates, excused };

@@ -11,7 +11,7 @@ import {
 import type { Gpu } from '../model/gpus';
 import type { Candidate } from './candidates';
 import { AUTOPSIES, INSPECTIONS, LAYOUT_INSPECTIONS, SITE_INSPECTIONS } from './causes';
-import type { Claim, LayoutSubject, Subject } from './causes/cause';
+import type { Claim, Insight, LayoutSubject, Subject } from './causes/cause';
 import { firstNonfinite } from './fault';
 import { firstFound } from './first-found';
 import { tensorIn } from './layouts/records';
@@ -53,7 +53,8 @@ export function asCandidate(
   at: Occasion & Partial<Candidate>,
 ): Candidate[] {
   if (!claim) return [];
-  return [{ ...claim, ...at, focus: at.call, investigate: () => ({ proof: claim.prove?.() }) }];
+  const investigate = (): Insight => ({ proof: claim.prove?.(), edit: claim.findEdit?.() });
+  return [{ ...claim, ...at, focus: at.call, investigate }];
 }
 
 /** In each group a site is heard until it has said something graver than a note. */

@@ -5,7 +5,7 @@ import { type Candidate, faultCandidates, isSilenced, wasSurvived } from './cand
 import { predictedFindings } from './causes/predicted';
 import { circumstancesOf } from './circumstances';
 import type { Fault } from './fault';
-import { ignores, nameOf, placeOf } from './places';
+import { ignores, isSameLine, nameOf, placeOf } from './places';
 import type { PredictedFailure } from './prediction';
 import type { CallSurvey } from './survey';
 
@@ -63,7 +63,7 @@ export function judge(
   return judgement;
 }
 
-const isSameLine = (a: Site, b: Site): boolean =>
+const isSameCall = (a: Site, b: Site): boolean =>
   a === b || JSON.stringify([a.name, a.location]) === JSON.stringify([b.name, b.location]);
 
 /** A cause takes on the weight of what it led to. */
@@ -72,7 +72,7 @@ function withoutConsequences(candidates: Candidate[]): Candidate[] {
     cause.causes !== undefined &&
     cause.causes.includes(effect.code) &&
     !(effect.causes && effect.code === cause.code) &&
-    isSameLine(cause.site, effect.site) &&
+    isSameCall(cause.site, effect.site) &&
     (effect.causes === undefined || cause.site === effect.site);
   const causes = candidates.filter((each) => each.causes);
   const effects = candidates.filter((each) => each.symptom);
@@ -103,6 +103,7 @@ function toFinding(group: Candidate[], capture: Capture): Finding {
   const [first] = group;
   const { code, severity, site, step, call, layout, tiles, predicted } = first;
   const insight = first.investigate();
+  const edit = insight.edit ?? first.edit;
   const { sentences, evidence } = circumstancesOf(first, capture);
   const sites = new Set(group.flatMap((each) => [each.site, ...(each.alsoAt ?? [])]));
   const alsoIn = [...new Set([...sites].map(nameOf))].filter((name) => name !== nameOf(site));
@@ -113,9 +114,7 @@ function toFinding(group: Candidate[], capture: Capture): Finding {
     ...(first.related ?? []),
   ].filter(
     (place, at, places) =>
-      ![blamed, ...places.slice(0, at)].some(
-        ({ file, line }) => file === place.file && line === place.line,
-      ),
+      ![blamed, ...places.slice(0, at)].some((each) => isSameLine(each, place)),
   );
   return {
     ...{ code, severity, ...blamed },
@@ -137,6 +136,7 @@ function toFinding(group: Candidate[], capture: Capture): Finding {
       summary: insight.fix ?? first.fix,
       verified: insight.proof !== undefined,
       ...(insight.proof && { proof: insight.proof }),
+      ...(edit && { edit }),
     },
     docs: pageOf(code),
     ...(predicted && { predicted }),

@@ -6,6 +6,14 @@ export function placeOf(location: SourceLine | undefined): Place {
   return { file: location?.file ?? '', line: location?.line ?? 0 };
 }
 
+export function isSameLine(one: Place | undefined, other: Place | undefined): boolean {
+  return one?.line === other?.line && one?.file === other?.file;
+}
+
+export function callsOnLine(calls: Call[], { site }: Call): Call[] {
+  return calls.filter((each) => isSameLine(each.site.location, site.location));
+}
+
 export function callsBySite(capture: Capture): Call[][] {
   const bySite = capture.sites.map((): Call[] => []);
   for (const call of capture.calls) bySite[call.site.id].push(call);

@@ -1,6 +1,7 @@
 /** The report. Its fields are a contract: add to them, never rename or remove. */
 import type { Backend } from '../model/backend-choice';
 import type { KernelId } from '../model/backends/types';
+import type { Edit } from './edits';
 import type { TENSOR_NAMES } from './heatmap';
 import type { LayoutFocus } from './layouts';
 import type { TileFocus } from './tiles';
@@ -96,8 +97,8 @@ export interface Finding extends Place {
   message: string;
   evidence: Evidence;
   related: (Place & { message: string })[];
-  /** `proof` is present exactly if the fix is `verified`. */
-  fix: { summary: string; verified: boolean; proof?: Proof };
+  /** `proof` is present exactly if the fix is `verified`. An `edit` may be there either way. */
+  fix: { summary: string; verified: boolean; proof?: Proof; edit?: Edit };
   /** The code's page, from the root of the package. */
   docs: string;
   /** Present where the fault did not happen in the run, but would with this backend. */

@@ -5,6 +5,8 @@ import { formatShape } from '../../model/format';
 import { sizeOf } from '../../model/heads';
 import { TracedAxes } from '../traced-axes';
 import type { Claim, Subject } from './cause';
+import { editAt, holdsOnLine } from './edits';
+import { isSelfAttention } from './mask-meaning/misplacement';
 import { figure, related } from './wording';
 
 const SPLIT_HEADS =
@@ -24,7 +26,7 @@ const POSITION_CUES: Record<string, string> = {
   pooled: 'is pooled into one result for each sample',
 };
 
-type Finding = Pick<Claim, 'title' | 'message' | 'fix' | 'figures' | 'location' | 'related'>;
+type Finding = Omit<Claim, 'code' | 'severity'>;
 
 export function axisOrder(subject: Subject): Claim | undefined {
   const { provenance } = subject.call;
@@ -114,7 +116,8 @@ function cueOf(axis: Axis, cues: Record<string, string>): Axis['cues'][number] |
     .find(Boolean);
 }
 
-function acrossSamples({ call, all }: Subject, axes: TracedAxes): Finding | undefined {
+function acrossSamples(subject: Subject, axes: TracedAxes): Finding | undefined {
+  const { call, all } = subject;
   const k = call.provenance?.inputs.k;
   if (!k) return undefined;
   const others = axes.of(k.leading.flat()).filter((axis) => !axes.isFeatures(axis));
@@ -159,6 +162,10 @@ function acrossSamples({ call, all }: Subject, axes: TracedAxes): Finding | unde
     title: 'attention runs across samples',
     message: `attention runs along an axis of ${attended.size}, but ${reasons.filter(Boolean).join(', and ')}. So samples attend to each other, and tokens do not.`,
     fix: batchFirst,
+    findEdit: () =>
+      others.length === 1 && holdsOnLine(subject, (each) => attendsAlong(each, attended))
+        ? editAt(call.site.location, { kind: 'switch-batch-first' })
+        : undefined,
     related: [
       ...related(sampleCue?.location, 'This treats the attended axis as the batch.'),
       ...related(positionCue?.location, 'This treats the other axis as the tokens.'),
@@ -168,6 +175,14 @@ function acrossSamples({ call, all }: Subject, axes: TracedAxes): Finding | unde
       figure('length of the axis taken for the batch', other.size, 'measured'),
     ],
   };
+}
+
+/** In self-attention, along the same axis of its input. */
+function attendsAlong(subject: Subject, { position }: Axis): boolean {
+  const { provenance } = subject.call;
+  const rows = provenance?.inputs.k?.rows;
+  if (rows?.length !== 1 || !provenance || !isSelfAttention(subject)) return false;
+  return new TracedAxes(provenance).wholeData(rows[0])?.position === position;
 }
 
 function badMerge({ inputs: { q }, output }: Provenance, axes: TracedAxes): Finding | undefined {

@@ -19,6 +19,7 @@ import { outlookOf, ownBackends } from '../layouts/own-backends';
 import { ranThrough, tensorIn, trialIn } from '../layouts/records';
 import { isReplayable } from '../specimen';
 import type { LayoutClaim, LayoutSubject } from './cause';
+import { editAt } from './edits';
 import { strideFigure, tuple } from './stride-mismatch/wording';
 import { figure, related } from './wording';
 
@@ -152,6 +153,8 @@ function claimOf({ layout, call }: LayoutSubject, outcome: string): LayoutClaim 
     title: `the bias's ${what} of ${amount} misses 16 bytes`,
     message: `${outcome}. Its strides are ${tuple(bias.strides)}, and the ${what} of ${amount} is ${amount * bytesOf(bias.dtype)} bytes of ${bias.dtype}, not a multiple of 16.${history}`,
     fix,
+    // The cast that has to come first would be wrong wherever autocast is off.
+    edit: isAutocast ? undefined : editAt(layout.site.location, { kind: 'pad-bias', isPermuted }),
     location: undoing?.location,
     related:
       step === undefined

@@ -5,6 +5,7 @@ import type { Mask } from '../masks/call-mask';
 import { diagonalOf } from '../masks/pattern';
 import { proveRepair } from '../masks/repair';
 import type { Claim, Subject } from './cause';
+import { editAt, holdsOnLine } from './edits';
 import { whereMade } from './mask-meaning/advice';
 import { isCross } from './mask-meaning/misplacement';
 import { figure } from './wording';
@@ -50,6 +51,16 @@ function isUnfilled({ call, source, mask }: Subject, first: number): boolean {
     .map((index) => reader.matrix('k', index).subarray(first * dim));
   const isOne = tails[0].length === dim;
   return tails.every((tail) => tail.every((value, at) => value === (isOne ? 0 : tail[at % dim])));
+}
+
+function hasEmptyEnd(subject: Subject, first: number): boolean {
+  return Boolean(subject.call.provenance?.inputs.k?.isBuffer) || isUnfilled(subject, first);
+}
+
+function suitsLowerRight(subject: Subject): boolean {
+  const { queries, keys } = subject.mask.shape;
+  if (!subject.call.causal || queries === keys) return true;
+  return queries < keys && !hasEmptyEnd(subject, queries);
 }
 
 /** The calls of this site and step that have these very keys, and between them as many queries. */
@@ -100,8 +111,7 @@ function stopsShort(subject: Subject, offset: number): Claim | undefined {
       other.mask.shape.keys === keys &&
       (offsetOf(other.mask) ?? offset) !== offset,
   );
-  if (isChunk || call.provenance?.inputs.k?.isBuffer || isUnfilled(subject, queries + offset))
-    return undefined;
+  if (isChunk || hasEmptyEnd(subject, queries + offset)) return undefined;
   // Cross-attention that waits for some keys, as in simultaneous translation, has chosen its offset.
   if (offset > 0 && isCross(subject)) return undefined;
   const unseen = keys - queries - offset;
@@ -110,6 +120,10 @@ function stopsShort(subject: Subject, offset: number): Claim | undefined {
     message: `with ${queries} ${queries === 1 ? 'query' : 'queries'} and ${keys} keys, the causal triangle lines query 0 up with key ${offset}, so no query sees the last ${counted(unseen, 'key')}. If the queries are the newest tokens, they cannot see themselves.`,
     fix: `Anchor the triangle at the bottom right: ${(call.causal ? INSTEAD_OF_THE_FLAG[call.kind] : undefined) ?? 'tril(diagonal=keys - queries), or the last rows of the full triangle'}. Cross-attention needs no triangle.`,
     figures: [figure('keys that no query sees', unseen, 'measured')],
+    findEdit: () =>
+      call.kind === 'sdpa' && call.causal && holdsOnLine(subject, suitsLowerRight)
+        ? editAt(call.site.location, { kind: 'causal-lower-right' })
+        : undefined,
   });
 }
 
@@ -130,7 +144,7 @@ function startsLate(subject: Subject): Claim {
 function claim(
   subject: Subject,
   offset: number,
-  account: Pick<Claim, 'title' | 'message' | 'fix' | 'figures'>,
+  account: Pick<Claim, 'title' | 'message' | 'fix' | 'figures' | 'findEdit'>,
 ): Claim {
   const { call, mask } = subject;
   const [index] = mask.distinct;

@@ -1,6 +1,7 @@
 import type { Call, CallLayout, Failure, TensorSource } from '../../capture/capture';
 import type { SourceLine } from '../../capture/schema';
 import type { Gpu } from '../../model/gpus';
+import type { Edit } from '../../protocol/edits';
 import type { LayoutFocus } from '../../protocol/layouts';
 import type { Figure, Finding, FindingCode, Proof, Severity, Spot } from '../../protocol/report';
 import type { Fault } from '../fault';
@@ -12,6 +13,8 @@ export interface Account {
   /** Follows the module's name. */
   message: string;
   fix: string;
+  /** The fix, or part of it, as a change that an editor can make. */
+  edit?: Edit | undefined;
   figures: Figure[];
   /** The line to blame, where that is not the attention call's. */
   location?: SourceLine | undefined;
@@ -33,6 +36,7 @@ export interface Case {
 export interface Insight {
   sentences?: string[];
   fix?: string | undefined;
+  edit?: Edit | undefined;
   proof?: Proof | undefined;
 }
 
@@ -41,8 +45,8 @@ export interface Cause {
   code: FindingCode;
   explains(fault: Fault): boolean;
   account(of: Case): Account;
-  /** Costly, so it is asked once per finding. */
-  investigate?(of: Case, source: TensorSource): Insight;
+  /** Costly, so it is asked once per finding. `onLine` is every call that its line made. */
+  investigate?(of: Case, source: TensorSource, onLine: Call[]): Insight;
 }
 
 /** A fault that shows in how a call was made, or in its exception, rather than in its numbers. */
@@ -51,7 +55,12 @@ export interface Claim extends Account {
   severity: Severity;
   /** Codes that, at the same site, are this fault's consequences. */
   causes?: FindingCode[];
+  /** It accounts for the exception that ended the script. */
+  isCrash?: boolean;
+  predicted?: Finding['predicted'];
   prove?: () => Proof | undefined;
+  /** For an `edit` that is costly to vouch for, since this is asked once per finding. */
+  findEdit?: (() => Edit | undefined) | undefined;
 }
 
 /** A kept call under inspection. */
@@ -91,8 +100,6 @@ export const FROM_STRAY_MEMORY: FindingCode[] = [
 
 export interface LayoutClaim extends Claim {
   shows: Omit<LayoutFocus, 'id'>;
-  isCrash?: boolean;
-  predicted?: Finding['predicted'];
 }
 
 export type LayoutInspection = (subject: LayoutSubject) => LayoutClaim | undefined;

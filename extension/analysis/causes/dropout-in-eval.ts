@@ -8,10 +8,11 @@ import { CallReader } from '../call-reader';
 import { backendOf, modelError } from '../proofs';
 import { affordableRows } from '../sampling';
 import type { Claim, Subject } from './cause';
+import { editAt } from './edits';
 import { figure } from './wording';
 
 export function dropoutInEval(subject: Subject): Claim | undefined {
-  const { dropout, evaluating, written } = subject.call;
+  const { dropout, evaluating, written, site } = subject.call;
   if (dropout === 0 || !evaluating) return undefined;
   const own = written
     ? 'Pass training=self.training to F.dropout, whose default is True.'
@@ -25,6 +26,10 @@ export function dropoutInEval(subject: Subject): Claim | undefined {
       evaluating === 'own'
         ? own
         : 'Make that module in __init__ and keep it as an attribute or in an nn.ModuleList, not in forward or a plain list.',
+    edit:
+      evaluating === 'own'
+        ? editAt(written?.dropoutAt ?? site.location, { kind: 'dropout-in-training' })
+        : undefined,
     location: written?.dropoutAt,
     figures: [figure('dropout probability', dropout, 'measured')],
     prove: () => prove(subject),

@@ -7,6 +7,7 @@ import { headOf, modelError, proofOf } from '../proofs';
 import { troubleIn } from '../range-trouble';
 import { dtypeOf } from '../specimen';
 import type { Cause, Claim } from './cause';
+import { editAt } from './edits';
 import { caseFigures, figure, symptom } from './wording';
 
 export const WIDEN_DTYPE = 'Run attention in bfloat16 or float32, or scale the loss down.';
@@ -16,7 +17,7 @@ function overflowsOnTheWay({ replay }: Fault): boolean {
   return dtype === 'float16' && (stage === 'product' || stage === 'score');
 }
 
-export function fillOutOfRange({ exception }: Failure): Claim | undefined {
+export function fillOutOfRange({ exception, site }: Failure): Claim | undefined {
   if (!/converted to type \S*Half without overflow/.test(exception.message)) return undefined;
   return {
     code: 'half-overflow',
@@ -25,6 +26,7 @@ export function fillOutOfRange({ exception }: Failure): Claim | undefined {
     message:
       'the call raises, because the scores are float16, which ends at 65504, and the value that masks them is beyond that.',
     fix: "Mask with float('-inf') or torch.finfo(scores.dtype).min.",
+    edit: editAt(site.location, { kind: 'fill-with-minimum' }),
     figures: [],
   };
 }

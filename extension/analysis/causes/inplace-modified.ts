@@ -2,10 +2,13 @@ import type { Failure } from '../../capture/capture';
 import { shortPlace } from '../../model/format';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import type { Cause, Claim } from './cause';
+import { editAt } from './edits';
 import { knownAs } from './trail';
 import { caseFigures, related, symptom } from './wording';
 
 const COMPLAINT = /modified by an inplace operation: \[\S+ (\[[\d, ]*\])\]/;
+/** Each is also a method without the underscore, which takes the same arguments. */
+const HAS_A_TWIN = /^(add|sub|mul|div|masked_fill|clamp|relu|sigmoid|tanh|exp|tril|triu)$/;
 
 function fixFor(operation: string | undefined): string {
   if (operation === 'optimizer.step')
@@ -41,6 +44,10 @@ export function refusedAfterWrite({
     title: 'a saved tensor is overwritten before backward',
     message: `backward raises, because ${writer} overwrote a ${shape} tensor that ${knownAs(operation)} had saved for it.`,
     fix: fixFor(write?.operation),
+    edit:
+      write && HAS_A_TWIN.test(write.operation)
+        ? editAt(write.location, { kind: 'out-of-place', operation: write.operation })
+        : undefined,
     location: write?.location ?? location,
     related: related(location, 'The operation that saved the tensor.'),
     figures: [],

@@ -1,11 +1,13 @@
 import type { Call } from '../../capture/capture';
 import { formatNumber } from '../../model/format';
 import { PRECISION, scoreDtype, spacingAt } from '../../model/precision';
+import type { Edit } from '../../protocol/edits';
 import type { Fault } from '../fault';
 import { headOf, modelError, proofOf } from '../proofs';
 import { expLimit, type Trouble, troubleIn } from '../range-trouble';
 import { dtypeOf } from '../specimen';
 import type { Cause, Claim, Subject } from './cause';
+import { editAt } from './edits';
 import { logsumexpExplains, peakScore } from './logsumexp';
 import { caseFigures, faultFigures, figure, symptom } from './wording';
 
@@ -25,6 +27,10 @@ function overflows(fault: Fault): boolean {
 }
 
 const SUBTRACT_MAXIMUM = "Use softmax, or subtract each row's own maximum before exp.";
+
+function softmaxInstead({ written, site }: Call): Edit | undefined {
+  return written?.over === 'keys' ? editAt(site.location, { kind: 'use-softmax' }) : undefined;
+}
 
 export function comesFromMask(fault: Fault): boolean {
   return (fault.replay?.peak.largestBias ?? 0) > peakScore(fault) / 2;
@@ -57,6 +63,7 @@ export function lostInExp({ call, survey: { departure }, source }: Subject): Cla
     title: 'exp leaves its range',
     message: `the output is wrong, with no NaN to show for it. ${describeExp({ ...trouble, row: departure.row }, call)}`,
     fix: SUBTRACT_MAXIMUM,
+    edit: softmaxInstead(call),
     spot: { sample: departure.sample, head: departure.head, row: departure.row, tensor: 'out' },
     figures: faultFigures(departure),
     prove: () => proofOf("the row's maximum subtracted", departure, modelError('math', call, head)),
@@ -91,6 +98,7 @@ export const logitRange: Cause = {
         title: `${symptom(of)}: exp ${trouble.stage === 'exp-overflow' ? 'overflows' : 'underflows'}`,
         message: `${symptom(of)}, although the inputs are finite. ${describeExp(trouble, worst.call)}`,
         fix: SUBTRACT_MAXIMUM,
+        edit: softmaxInstead(worst.call),
         figures: [
           figure(`largest exponent in query ${trouble.row}`, trouble.value, 'replayed'),
           ...caseFigures(of),

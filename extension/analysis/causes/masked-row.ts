@@ -1,13 +1,19 @@
 import type { Head } from '../../../kernels/attention';
+import type { Call, TensorSource } from '../../capture/capture';
 import { formatError, formatNumber } from '../../model/format';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
+import type { Edit } from '../../protocol/edits';
 import type { Fault } from '../fault';
+import { CallMask, isVisible } from '../masks/call-mask';
 import { isMaskedRow } from '../peak';
 import { backendOf, headOf, modelError, proofOf } from '../proofs';
 import { troubleIn } from '../range-trouble';
+import { isReplayable } from '../specimen';
 import type { Cause } from './cause';
+import { coverEverySite, editAt } from './edits';
 import { logsumexpExplains } from './logsumexp';
 import { whereMade } from './mask-meaning/advice';
+import { addsOnly } from './mask-meaning/edits';
 import { caseFigures, figure, symptom } from './wording';
 
 const UNMASK = 'Let every query see at least one key: in self-attention, unmask the diagonal.';
@@ -25,6 +31,18 @@ function isConfined({ call, role }: Fault): boolean {
   return call.kind === 'kernel' && role !== 'out' && key !== undefined && key > 0 && key === query;
 }
 
+/** A mask that only hides says as much in booleans. cuDNN would make the same fill of those. */
+function booleansInstead(fault: Fault, source: TensorSource, onLine: Call[]): Edit | undefined {
+  const { call } = fault;
+  if (call.kind !== 'sdpa' || call.backend === 'cudnn' || !fillHidesTheSum(fault)) return undefined;
+  const kept = onLine.filter(isReplayable);
+  const onlyHides = (each: Call): boolean =>
+    addsOnly(new CallMask(each, source), (cell) => cell === 0 || !isVisible(cell));
+  return coverEverySite(kept, onLine) && kept.every(onlyHides)
+    ? editAt(call.site.location, { kind: 'drop-finite-fill' })
+    : undefined;
+}
+
 export const maskedRow: Cause = {
   code: 'masked-row',
 
@@ -40,7 +58,7 @@ export const maskedRow: Cause = {
     );
   },
 
-  investigate({ first }, source) {
+  investigate({ first }, source, onLine) {
     const found = headOf(first, source);
     if (!found?.head.bias) return {};
     const { head, rows } = found;
@@ -56,8 +74,10 @@ export const maskedRow: Cause = {
       call.written && first.kind === 'produced'
         ? troubleIn(each, call.written, [...rows.keys()], call.scores?.largest) !== undefined
         : !modelError(backendOf(call), call, each).isSound;
-    if (!fails(head) || fails(repaired)) return {};
+    const edit = booleansInstead(first, source, onLine);
+    if (!fails(head) || fails(repaired)) return { edit };
     return {
+      edit,
       proof: proofOf('the diagonal unmasked', first, modelError(backendOf(call), call, repaired)),
     };
   },

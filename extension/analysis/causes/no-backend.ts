@@ -1,8 +1,10 @@
 import type { Call, Failure } from '../../capture/capture';
 import type { Breach } from '../../model/backends/types';
 import { listed } from '../../model/format';
+import type { Edit } from '../../protocol/edits';
 import { deviceOf, outlookOf, type OwnBackend, ownBackends } from '../layouts/own-backends';
 import type { LayoutClaim, LayoutSubject } from './cause';
+import { editAt } from './edits';
 
 const COMPLAINT = /No available kernel|No viable backend|No operator found|does not support inputs/;
 /** The math backend is the last resort, so its own refusals end the call too. */
@@ -29,6 +31,7 @@ export function noBackend({ call, failure }: LayoutSubject): LayoutClaim | undef
     title: 'every allowed backend refuses the call',
     message: `the call raises. ${reasons}${isUnchecked && isRefused ? " These are the nearest checked release's rules." : ''}`,
     fix: fixOf(backends, isRefused),
+    edit: editOf(call, backends),
     shows: { view: 'backends' },
     prove: () =>
       worksOnMath
@@ -64,6 +67,7 @@ export function wouldBeRefused(subject: LayoutSubject): LayoutClaim | undefined 
     title: `on ${gpu.name} every allowed backend refuses the call`,
     message: `predicted, not run: on ${gpu.name} the call raises. ${describeRefusals(backends)}${caveat}`,
     fix: fixOf(backends, true),
+    edit: editOf(call, backends),
     shows: { view: 'backends' },
     predicted: { backend: allowed[0].id, gpu: gpu.name },
   };
@@ -71,6 +75,11 @@ export function wouldBeRefused(subject: LayoutSubject): LayoutClaim | undefined 
 
 function wouldHelp({ isSwitchedOff, verdict }: OwnBackend): boolean {
   return isSwitchedOff && (verdict.nearest ?? verdict).state === 'takes';
+}
+
+function editOf({ site }: Call, backends: OwnBackend[]): Edit | undefined {
+  const helps = backends.some((each) => each.id === 'math' && wouldHelp(each));
+  return helps ? editAt(site.location, { kind: 'allow-math' }) : undefined;
 }
 
 function refusalsOf({ verdict }: OwnBackend): Breach[] {

@@ -2,7 +2,8 @@ import type { Failure } from '../../capture/capture';
 import { operationName, titleOf } from '../../protocol/layouts';
 import { packingsOf } from '../layouts/records';
 import type { Claim, LayoutClaim, LayoutSubject } from './cause';
-import { proveRebuilt, rewriteFor } from './nested-offsets/rewrites';
+import { editAt } from './edits';
+import { editFor, proveRebuilt, rewriteFor } from './nested-offsets/rewrites';
 import { related } from './wording';
 
 const ON_MATH =
@@ -80,6 +81,11 @@ export function noDerivative({
       title: `${order === 2 ? 'a second' : 'a'} derivative does not exist`,
       message: `${phase === 'forward' ? 'the call' : 'backward'} raises: ${lacks(site.name, match.slice(1).find(Boolean) ?? '')}.`,
       fix,
+      // Other libraries' kernels do not heed sdpa_kernel.
+      edit:
+        fix === ON_MATH && site.name === 'scaled_dot_product_attention'
+          ? editAt(site.location, { kind: 'run-on-math' })
+          : undefined,
       location: isElsewhere ? location : undefined,
       related: related(location, 'Where the derivative was asked for.'),
       figures: [],
@@ -116,6 +122,7 @@ export function nestedView({ layout, failure }: LayoutSubject): LayoutClaim | un
       title: `${operationName(steps[step])} of a nested tensor has no backward`,
       message: `backward raises: ${titleOf(name)} comes from ${operationName(steps[step])} of a ${packing.kind} nested tensor, a view that PyTorch cannot differentiate.`,
       fix: rewriteFor(packing, steps[step].operation),
+      edit: editFor(packing, steps[step].operation, at),
       shows: { view: 'nested', tensor: name, step },
       prove: () => proveRebuilt(layout),
     };

@@ -12,10 +12,11 @@ import { affordableRows } from '../sampling';
 import { precisionOf } from '../specimen';
 import { ERROR_FLOOR } from '../tolerance';
 import type { Claim, Subject } from './cause';
+import { editAt } from './edits';
 import { figure } from './wording';
 
 export function softmaxAxis(subject: Subject): Claim | undefined {
-  const { written, provenance } = subject.call;
+  const { written, provenance, site } = subject.call;
   // Slot attention lets queries compete for each key, and then normalises over the keys as well.
   if (!written || written.over === 'keys' || provenance?.sumsOverKeys !== false) return undefined;
   if (written.over === 'misaligned') {
@@ -26,6 +27,7 @@ export function softmaxAxis(subject: Subject): Claim | undefined {
       message:
         "the sum broadcasts along the wrong axis, so each weight is divided by another row's sum.",
       fix: 'Sum with keepdim=True.',
+      edit: editAt(site.location, { kind: 'keep-summed-axis' }),
       figures: [],
     };
   }
@@ -38,6 +40,7 @@ export function softmaxAxis(subject: Subject): Claim | undefined {
     title: `softmax runs over ${axis}, not the keys`,
     message: `the scores are normalised over ${axis}, but the product with v sums over the keys, so a query's weights do not add up to 1.`,
     fix: 'Give softmax the dim that the product with v sums over, or transpose the weights in that product.',
+    edit: editAt(site.location, { kind: 'softmax-over-keys' }),
     figures:
       error === undefined
         ? []

@@ -76,6 +76,8 @@ export function isVisible(bias: number): boolean {
 
 export class CallMask extends Mask {
   readonly terms: Term[];
+  /** As a tensor, rather than by a flag or not at all. */
+  readonly isGiven: boolean;
 
   constructor(call: Call, source: TensorSource) {
     const reader = new CallReader(call, source);
@@ -98,6 +100,7 @@ export class CallMask extends Mask {
       },
       identity,
     );
+    this.isGiven = mask !== undefined;
     const rowsOf =
       (role: Role): RowsOf =>
       (index, row) =>

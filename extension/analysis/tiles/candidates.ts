@@ -4,11 +4,13 @@ import type { TritonKernel } from '../../capture/schema';
 import type { Gpu } from '../../model/gpus';
 import { describeOutcome, describeTiles, grouped } from '../../model/tiles/wording';
 import type { Candidate } from '../candidates';
-import { flexCrash, flexForecast, outlookOn } from '../causes/shared-memory/flex';
+import { editAt } from '../causes/edits';
+import { flexCrash, flexForecast, type Outlook, outlookOn } from '../causes/shared-memory/flex';
 import { overflowCrash, overflowElsewhere } from '../causes/shared-memory/own-kernel';
 import { asCandidate } from '../claims';
+import { isSameLine } from '../places';
 import { type Compiled, fatalKernelOf, ownKernelsOf } from './kernels';
-import { type Tiled, tiledOf } from './subjects';
+import { formKey, type Tiled, tiledOf } from './subjects';
 
 export interface Tilings {
   tiled: Tiled[];
@@ -17,29 +19,52 @@ export interface Tilings {
   notes: string[];
 }
 
+interface Planned extends Tiled {
+  /** Its place among the overview's tilings. */
+  at: number;
+  outlooks: Outlook[];
+}
+
 export function tilingsOf(capture: Capture, gpu: Gpu | undefined): Tilings {
   const [tiled, compiled] = [tiledOf(capture), ownKernelsOf(capture)];
-  const ofFlex = tiled.flatMap((each, subject) => {
-    if (!each.isFlex) return [];
-    const { site, calls, process } = each;
-    const claims = [flexCrash(each) ?? [], flexForecast(each, gpu)].flat();
-    return claims.flatMap(({ direction, ...claim }) => {
-      const call = claim.isCrash ? calls.at(-1) : calls.at(0);
-      const at = { site, call: call?.id, step: call?.step ?? process.steps, time: call?.time ?? 0 };
-      return asCandidate(claim, { ...at, tiles: { subject, direction } }).map((candidate) => ({
-        ...{ candidate, process },
-      }));
-    });
-  });
+  const flex = tiled.flatMap((each, at) =>
+    each.isFlex ? [{ ...each, at, outlooks: outlookOn(each, gpu) }] : [],
+  );
+  const ofFlex = flex.map((each) => flexCandidates(each, flex, gpu));
+  const explained = flex.filter((_, at) => ofFlex[at].some(({ isCrash }) => isCrash));
   const unexplained = capture.processes.filter((process) =>
-    ofFlex.every((each) => each.process !== process || !each.candidate.isCrash),
+    explained.every((each) => each.process !== process),
   );
   const candidates = [
-    ...ofFlex.map(({ candidate }) => candidate),
+    ...ofFlex.flat(),
     ...unexplained.flatMap((process) => crashIn(process, compiled)),
     ...(gpu ? forecastFor(gpu, compiled) : []),
   ];
-  return { tiled, compiled, candidates, notes: gpu ? notesOn(tiled, gpu) : [] };
+  return { tiled, compiled, candidates, notes: gpu ? notesOn(flex, gpu) : [] };
+}
+
+function flexCandidates(own: Planned, all: Planned[], gpu: Gpu | undefined): Candidate[] {
+  const { site, calls, process, subject } = own;
+  // Options that suit one form of a call may not suit another that its line makes.
+  const isEditable = (): boolean =>
+    calls.length > 0 &&
+    all.every(
+      (each) =>
+        !isSameLine(each.site.location, site.location) ||
+        formKey(each.subject.call) === formKey(subject.call),
+    );
+  const claims = [flexCrash(own) ?? [], flexForecast(own, own.outlooks, gpu)].flat();
+  return claims.flatMap(({ direction, options, ...claim }) => {
+    const call = claim.isCrash ? calls.at(-1) : calls.at(0);
+    return asCandidate(claim, {
+      ...{ site, call: call?.id, step: call?.step ?? process.steps, time: call?.time ?? 0 },
+      tiles: { subject: own.at, direction },
+      edit:
+        options && isEditable()
+          ? editAt(site.location, { kind: 'kernel-options', options })
+          : undefined,
+    });
+  });
 }
 
 /** A kernel that is launched outside any attention call has no site of the capture's. */
@@ -72,10 +97,9 @@ function forecastFor(gpu: Gpu, compiled: Compiled[]): Candidate[] {
 }
 
 /** Says what was predicted, also where nothing is wrong. */
-function notesOn(tiled: Tiled[], gpu: Gpu): string[] {
-  const flex = tiled.filter(({ isFlex }) => isFlex);
+function notesOn(flex: Planned[], gpu: Gpu): string[] {
   const notes = flex.flatMap((each) =>
-    outlookOn(each, gpu).flatMap(({ question: { direction, call }, plan }) => {
+    each.outlooks.flatMap(({ question: { direction, call }, plan }) => {
       const { fit, remarks } = plan;
       const detail = fit
         ? ` (${describeTiles(fit.tiles)}; ${grouped(fit.footprint.bytes)} bytes, ${fit.footprint.basis})`

@@ -17,8 +17,7 @@ import {
   USUAL_LENGTH,
 } from '../../model/tiles/types';
 import type { TileSubject } from '../../protocol/tiles';
-import { callsBySite } from '../places';
-import { nameOf, placeOf } from '../places';
+import { callsBySite, nameOf, placeOf } from '../places';
 import { isReplayable } from '../specimen';
 import { markCrash } from './crash';
 import { gpuOf, tilesOfKernel } from './kernels';
@@ -61,7 +60,7 @@ export function tiledOf(capture: Capture): Tiled[] {
 }
 
 /** Lengths matter only by whether they are short, and whether blocks divide them. */
-function formKey({ queries, keys, ...rest }: TileCall): string {
+export function formKey({ queries, keys, ...rest }: TileCall): string {
   return JSON.stringify([
     rest,
     queries < MASK_BLOCK,

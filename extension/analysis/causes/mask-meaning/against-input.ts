@@ -173,6 +173,7 @@ function inverted(mask: Mask, sample: number, example: string): Misplacement {
     fix: `Invert the mask. ${CONVENTIONS}`,
     index: { sample: example ? sample : shown.findIndex((each) => sizeOf(each) > 0), head: 0 },
     affected: shown.length,
+    remedy: isByKey(mask) ? 'inversion' : undefined,
     repair: isByKey(mask)
       ? { change: 'the mask inverted', mask: mask.showing((_index, _row, _key, was) => !was) }
       : undefined,

@@ -5,6 +5,7 @@ import { proveRepair } from '../../masks/repair';
 import type { Claim, Subject } from '../cause';
 import { figure } from '../wording';
 import { CONVENTIONS, MASK_CONSEQUENCES, whereMade } from './advice';
+import { inversionOf } from './edits';
 
 const FEWEST_QUERIES = 3;
 
@@ -43,6 +44,7 @@ export function invertedMask(subject: Subject): Claim | undefined {
       form === 'backward'
         ? 'Transpose the mask: tril where it has triu, or the reverse.'
         : `Invert the mask. ${CONVENTIONS}`,
+    findEdit: () => inversionOf(subject, isInsideOut),
     related: whereMade(call),
     spot: { ...index, row: 0, tensor: 'mask' },
     figures: [figure('keys that query 0 sees', mask.pattern(index).rows[0].count, 'measured')],
@@ -54,6 +56,13 @@ export function invertedMask(subject: Subject): Claim | undefined {
         finds: formOf,
       }),
   };
+}
+
+/** Not if it also hides padding, which inverting it would show. */
+function isInsideOut({ mask }: Subject): boolean {
+  const form = formOf(mask);
+  const reachesTheEnd = mask.allPatterns.every(({ end }) => end === mask.shape.keys);
+  return (form === 'future' || form === 'far') && reachesTheEnd;
 }
 
 /** Judged by what is hidden among the keys that some query sees, so that padding does not count. */

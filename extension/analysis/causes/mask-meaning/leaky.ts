@@ -12,6 +12,7 @@ import { affordableRows, spread } from '../../sampling';
 import type { Claim, Subject } from '../cause';
 import { figure } from '../wording';
 import { LEAST_LEAK, MASK_CONSEQUENCES, ORDINARY_FILL, whereMade } from './advice';
+import { sealingOf } from './edits';
 import { filled, type Marking, markingsOf } from './markings';
 
 const HEADS_WEIGHED = 16;
@@ -32,7 +33,8 @@ export function leakyMask(subject: Subject): Claim | undefined {
   return undefined;
 }
 
-function inspect(subject: Subject, term: Term, { value, isMarked }: Marking): Claim | undefined {
+function inspect(subject: Subject, term: Term, marking: Marking): Claim | undefined {
+  const { value, isMarked, isZeroMarked = false } = marking;
   if (value === -Infinity || Number.isNaN(value)) return undefined;
   const { call, mask } = subject;
   if (value <= HIDING_BIAS && !mayReach(subject, value)) return undefined;
@@ -61,6 +63,7 @@ function inspect(subject: Subject, term: Term, { value, isMarked }: Marking): Cl
       : 'the mask hides nothing',
     message: `${fault}${isWrongSign && leak.share < LEAST_LEAK ? '' : ` Query ${leak.row} of sample ${leak.sample}, head ${leak.head} gives those keys ${share} of its weight.`}${certainty === 'note' ? ' The pattern is not a usual mask, so this may be a bonus that you intend.' : ''}`,
     fix,
+    findEdit: () => (certainty === 'note' ? undefined : sealingOf(subject, term, isZeroMarked)),
     location: term.location,
     related: call.written ? [] : whereMade(call),
     spot: { sample: leak.sample, head: leak.head, row: leak.row, tensor: 'mask' },

@@ -6,6 +6,8 @@ import type { Subject } from '../cause';
 /** A term's marked cells, and what they get. */
 export interface Marking {
   value: number;
+  /** The value is added to the cells that are kept. */
+  isZeroMarked?: boolean;
   isMarked: (index: HeadIndex, row: number) => (key: number) => boolean;
 }
 
@@ -48,7 +50,8 @@ export function markingsOf(term: Term, { mask }: Subject): Marking[] {
   if (!levels.has(0) || levels.size === 1 || more.some((each) => each !== 2 * value))
     return markings;
   const marksKept = value > 0 && keptLevel(mask, added) !== 0;
-  return [...markings, marking(value, (cell) => isVisible(cell) && (cell === 0) === marksKept)];
+  const level = marking(value, (cell) => isVisible(cell) && (cell === 0) === marksKept);
+  return [...markings, { ...level, isZeroMarked: marksKept }];
 }
 
 /** Some query sees every key, as the last does of a causal mask. Failing that, the first sees itself. */

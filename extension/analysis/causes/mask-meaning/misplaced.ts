@@ -1,13 +1,17 @@
 /** Padding masks that land on the wrong axis, the wrong sample or the wrong tokens. */
 import { counted } from '../../../model/format';
 import type { HeadIndex } from '../../../model/heads';
+import type { Edit } from '../../../protocol/edits';
+import { firstFound } from '../../first-found';
 import { isVisible, Mask } from '../../masks/call-mask';
 import { isUnbroken, runOf, vary } from '../../masks/pattern';
 import { proveRepair } from '../../masks/repair';
 import type { Claim, Subject } from '../cause';
+import { editAt } from '../edits';
 import { figure } from '../wording';
 import { MASK_CONSEQUENCES, whereMade } from './advice';
 import { disagreesWithInput, hidesEverything } from './against-input';
+import { inversionOf } from './edits';
 import { bySample, isSelfAttention, type Misplacement } from './misplacement';
 
 type Test = (mask: Mask, subject: Subject) => Misplacement | undefined;
@@ -25,11 +29,7 @@ const BROADCAST =
 export function misplacedMask(subject: Subject): Claim | undefined {
   const { call, mask } = subject;
   if (!call.tensors.mask) return undefined;
-  const find = (each: Mask): Misplacement | undefined =>
-    TESTS.reduce<Misplacement | undefined>(
-      (found, test) => found ?? test(each, subject),
-      undefined,
-    );
+  const find = (each: Mask): Misplacement | undefined => firstFound(TESTS, each, subject);
   const found = find(mask);
   if (!found) return undefined;
   const { title, message, fix, index, affected, repair } = found;
@@ -42,6 +42,7 @@ export function misplacedMask(subject: Subject): Claim | undefined {
       message,
       fix,
     },
+    findEdit: () => editOf(found, subject),
     related: whereMade(call),
     spot: { ...index, row: 0, tensor: 'mask' },
     figures: [
@@ -53,6 +54,14 @@ export function misplacedMask(subject: Subject): Claim | undefined {
     ],
     prove: () => repair && proveRepair(subject, { ...repair, index, finds: find }),
   };
+}
+
+function editOf({ remedy }: Misplacement, subject: Subject): Edit | undefined {
+  if (remedy === 'interleaving')
+    return editAt(subject.call.provenance?.maskMadeAt, { kind: 'interleave-mask' });
+  const needsIt = (each: Subject): boolean =>
+    disagreesWithInput(each.mask, each)?.remedy === 'inversion';
+  return remedy && inversionOf(subject, needsIt);
 }
 
 /** Masks by sample that were spread over samples × heads in the other order than q's. */
@@ -71,13 +80,14 @@ function differsByHead(mask: Mask, { call }: Subject): Misplacement | undefined 
     {
       owner: ({ sample, head }: HeadIndex) => (sample * heads + head) % samples,
       fix: 'Spread the mask over heads with repeat_interleave(heads, dim=0), not repeat: q is ordered sample by sample.',
+      remedy: 'interleaving' as const,
     },
     {
       owner: ({ sample, head }: HeadIndex) => Math.floor((head * samples + sample) / heads),
       fix: 'Spread the mask over heads with repeat(heads, 1, 1), not repeat_interleave: q is ordered head by head.',
     },
   ];
-  for (const { owner, fix } of orders) {
+  for (const { owner, fix, remedy } of orders) {
     const holders = new Map(all.map((index) => [owner(index), index]));
     const holder = (sample: number): HeadIndex => holders.get(sample) ?? all[0];
     if (!all.every((index) => signature(index) === signature(holder(owner(index))))) continue;
@@ -87,6 +97,7 @@ function differsByHead(mask: Mask, { call }: Subject): Misplacement | undefined 
       title: "heads use another sample's mask",
       message: `${wrong.length} of ${counted(all.length, 'head')} use another sample's mask: head ${wrong[0].head} of sample ${wrong[0].sample} has that of sample ${owner(wrong[0])}.${isBroadcast ? " The mask's axis of samples lines up with the heads." : ''}`,
       fix: isBroadcast ? BROADCAST : fix,
+      remedy: isBroadcast ? undefined : remedy,
       index: wrong[0],
       affected: new Set(wrong.map(({ sample }) => sample)).size,
       repair: {

@@ -9,6 +9,8 @@ export interface Misplacement {
   fix: string;
   index: HeadIndex;
   affected: number;
+  /** What mends it in the source. */
+  remedy?: 'inversion' | 'interleaving' | undefined;
   repair?: { change: string; mask: Mask } | undefined;
 }
 

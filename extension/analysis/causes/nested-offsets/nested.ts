@@ -4,9 +4,10 @@ import { flawsOf, type PackingFlaw } from '../../../model/packing';
 import { lastOf, operationName, titleOf, type TracedPacking } from '../../../protocol/layouts';
 import { onsetIn, packingsOf, ranThrough, trialIn } from '../../layouts/records';
 import { FROM_STRAY_MEMORY, type LayoutClaim, type LayoutSubject } from '../cause';
+import { editAt } from '../edits';
 import { figure } from '../wording';
 import { describeFlaws, MEND, packingFigures, TITLES } from './figures';
-import { proveRebuilt, rewriteFor } from './rewrites';
+import { editFor, proveRebuilt, rewriteFor } from './rewrites';
 
 const COUNTS_ELEMENTS = /split_with_sizes/;
 const MAY_CONCERN_LAYOUT = /contiguous|No viable backend/;
@@ -86,6 +87,7 @@ function claimOf(
     title: TITLES[kind],
     message: `${outcome}: in ${titleOf(name)}, ${describeFlaws(packing, flaws)}.${kept}${next}`,
     fix: needsRewrite ? rewriteFor(packing, blamed.operation) : MEND[kind],
+    edit: editFor(packing, blamed.operation, blamed.location),
     location: blamed.location,
     figures: packingFigures(packing, flaws),
     shows: { view: 'nested', tensor: name, step },
@@ -112,6 +114,7 @@ export function ignoredSlice({ layout, failure }: LayoutSubject): LayoutClaim | 
       title: 'a nested tensor ignores where its slice begins',
       message: `${titleOf(name)} holds the wrong items: the dense tensor that was nested begins at element ${skipped.toLocaleString('en')} of its storage, and the nested one at element ${packing.starts[0]}.`,
       fix: 'Nest a Python list: torch.nested.as_nested_tensor(list(dense[a:b])).',
+      edit: editAt(steps[at].location, { kind: 'nest-a-list' }),
       location: steps[at].location,
       figures: [figure('storage offset of the dense tensor', skipped, 'measured')],
       shows: { view: 'nested', tensor: name, step: 0 },

@@ -1,11 +1,14 @@
 /** Each of these is a script in test/variants/nested_offsets.py, whose gradients are compared. */
 import type { CallLayout } from '../../../capture/capture';
+import type { SourceLine } from '../../../capture/schema';
 import { formatError } from '../../../model/format';
 import type { Packing } from '../../../model/packing';
+import type { Edit } from '../../../protocol/edits';
 import type { Proof } from '../../../protocol/report';
 import { trialIn } from '../../layouts/records';
 import { dtypeOf } from '../../specimen';
 import { ERROR_FLOOR } from '../../tolerance';
+import { editAt } from '../edits';
 
 export function rewriteFor({ kind }: Packing, operation: string): string {
   if (kind === 'jagged')
@@ -14,6 +17,15 @@ export function rewriteFor({ kind }: Packing, operation: string): string {
     ? 'Split each item while it is dense, and nest a Python list of the parts with torch.nested.as_nested_tensor.'
     : 'Choose the items before nesting them: torch.nested.as_nested_tensor(items[a:b]) on a Python list, such as list(full.unbind()).';
   return `${choice} .contiguous() and .clone() do not cure it, and nesting a dense tensor in place of a list can give a wrong dK with no error.`;
+}
+
+export function editFor(
+  { kind }: Packing,
+  operation: string,
+  at: SourceLine | undefined,
+): Edit | undefined {
+  const isNarrowed = kind === 'strided' && operation === 'narrow';
+  return isNarrowed ? editAt(at, { kind: 'slice-items' }) : undefined;
 }
 
 export function proveRebuilt(layout: CallLayout, before = 'an exception'): Proof | undefined {

@@ -3,21 +3,35 @@ import { COMMON_GPU, type Gpu } from '../../../model/gpus';
 import { alternativesFor } from '../../../model/tiles/advice';
 import { flexFit } from '../../../model/tiles/fit';
 import { planTiles, type TilePlan, type TileQuestion } from '../../../model/tiles/plan';
-import { type Direction, DIRECTIONS } from '../../../model/tiles/types';
+import { type Direction, DIRECTIONS, type KernelOptions } from '../../../model/tiles/types';
 import { describeNeed } from '../../../model/tiles/wording';
 import { accountOf, type TileAccount } from '../../../protocol/tile-account';
 import type { Tiled } from '../../tiles/subjects';
-import type { Claim, LayoutClaim } from '../cause';
+import type { Claim } from '../cause';
 
-export interface FlexClaim extends Claim, Pick<LayoutClaim, 'isCrash' | 'predicted'> {
+interface FlexAccount extends TileAccount {
+  /** The `kernel_options` that its fix names. */
+  options?: KernelOptions | undefined;
+}
+
+export interface FlexClaim extends Claim, Pick<FlexAccount, 'options'> {
   direction: Direction;
+}
+
+export interface Outlook {
+  question: TileQuestion;
+  plan: TilePlan;
 }
 
 /** Inductor's own checks raise while it lowers, and Triton's while it compiles. */
 const BROKEN_RULE = /LoweringException|CompilationError|CompileTimeAssertion|NYI|embedding dim/i;
 
-function accountFor(question: TileQuestion, plan: TilePlan): TileAccount | undefined {
-  return plan.outcome === 'fits' ? undefined : accountOf(question, plan, alternativesFor(question));
+function accountFor(question: TileQuestion, plan: TilePlan): FlexAccount | undefined {
+  if (plan.outcome === 'fits') return undefined;
+  const alternatives = alternativesFor(question);
+  const account = accountOf(question, plan, alternatives);
+  const isAboutTiles = (plan.refusal?.kind ?? 'illegal') === 'illegal';
+  return account && { ...account, options: isAboutTiles ? alternatives.at(0)?.options : undefined };
 }
 
 export function flexCrash({ subject, process, crash }: Tiled): FlexClaim | undefined {
@@ -35,7 +49,7 @@ export function flexCrash({ subject, process, crash }: Tiled): FlexClaim | undef
 }
 
 /** The rules speak only where they predict the very kind of error that was raised. */
-function refusalBehind(complaint: string, question: TileQuestion): TileAccount | undefined {
+function refusalBehind(complaint: string, question: TileQuestion): FlexAccount | undefined {
   const plan = planTiles(question);
   const expected = accountFor(question, plan);
   if (!complaint.includes('NoValidChoicesError'))
@@ -67,7 +81,7 @@ function isSameDevice(one: Gpu, other: Gpu | undefined): boolean {
 export function outlookOn(
   { subject, calls, kernels, crash }: Tiled,
   named: Gpu | undefined,
-): { question: TileQuestion; plan: TilePlan }[] {
+): Outlook[] {
   const isOnCpu = calls.at(0)?.device === 'cpu';
   const gpu = named ?? (isOnCpu ? COMMON_GPU : subject.gpu);
   if (!gpu || calls.at(0)?.tensors.q.dtype === 'float64') return [];
@@ -87,10 +101,13 @@ export function outlookOn(
     );
 }
 
-export function flexForecast(tiled: Tiled, named: Gpu | undefined): FlexClaim[] {
-  const { calls, subject } = tiled;
+export function flexForecast(
+  { calls, subject }: Tiled,
+  outlooks: Outlook[],
+  named: Gpu | undefined,
+): FlexClaim[] {
   const isCompiled = wasCompiled(calls);
-  const accounts = outlookOn(tiled, named).flatMap(({ question, plan }) => {
+  const accounts = outlooks.flatMap(({ question, plan }) => {
     const account = accountFor(question, plan);
     const hasRun =
       isSameDevice(question.gpu, subject.gpu) && plan.fallback?.footprint.basis === 'compiler';

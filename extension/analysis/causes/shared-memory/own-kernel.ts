@@ -6,10 +6,9 @@ import { compilesAlike, type Gpu } from '../../../model/gpus';
 import { overflowIn } from '../../../model/tiles/errors';
 import { describeConstants, grouped } from '../../../model/tiles/wording';
 import { type Compiled, configurationOf } from '../../tiles/kernels';
-import type { Claim, LayoutClaim } from '../cause';
+import type { Claim } from '../cause';
+import { editAt } from '../edits';
 import { figure, related } from '../wording';
-
-type KernelClaim = Claim & Pick<LayoutClaim, 'isCrash' | 'predicted'>;
 
 const SHRINK =
   'Lower num_stages, since each stage holds another copy of the streamed tiles, or halve a block size.';
@@ -27,7 +26,7 @@ function withoutCure(kernel: TritonKernel | undefined): string {
 export function overflowCrash(
   { exception }: Process,
   kernel: TritonKernel | undefined,
-): KernelClaim | undefined {
+): Claim | undefined {
   const overflow = overflowIn(exception?.message ?? '');
   if (!overflow) return undefined;
   const { resource, required, limit } = overflow;
@@ -43,6 +42,10 @@ export function overflowCrash(
     fix: cure
       ? `${where} num_stages=${cure.stages}.`
       : `${withoutCure(kernel)}${isInductors ? ' Both are set in kernel_options.' : ''}`,
+    edit:
+      cure && !kernel?.tuned
+        ? editAt(kernel?.location, { kind: 'num-stages', stages: cure.stages })
+        : undefined,
     figures: [
       figure(`${unit} of ${resource}`, required, 'measured'),
       figure('the most that the GPU allows', limit, 'measured'),
@@ -63,7 +66,7 @@ export function overflowElsewhere(
   { own, kernel }: Compiled,
   siblings: Compiled[],
   gpu: Gpu,
-): KernelClaim | undefined {
+): Claim | undefined {
   const limit = gpu.limits.sharedPerBlock;
   const hasChoice = kernel.tuned && siblings.some((each) => each.own.bytes <= limit);
   if (kernel.overflow ?? (own.bytes <= limit || hasChoice)) return undefined;

@@ -13,6 +13,7 @@ import { ownBackends } from '../../layouts/own-backends';
 import { onsetIn, tensorIn, trialIn } from '../../layouts/records';
 import { isSound, proveByTrial, worstSlope } from '../../layouts/trials';
 import { FROM_STRAY_MEMORY, type LayoutClaim, type LayoutSubject } from '../cause';
+import { editAt } from '../edits';
 import { related } from '../wording';
 import { inputsClaim } from './inputs';
 import { describeDifference, describeSteps, relatedSteps, strideFigure, tuple } from './wording';
@@ -111,6 +112,9 @@ function gradientClaim(
     fix: likeOutput
       ? `Begin the kernel's backward with grad = torch.empty_like(out).copy_(grad), or put ${HOOK_LIKE_OUTPUT} after the call.`
       : "Begin the kernel's backward with grad = grad.contiguous(), or put out.register_hook(lambda grad: grad.contiguous()) after the call. Calling .contiguous() on the output does not help, because its gradient passes through uncopied.",
+    edit: likeOutput
+      ? undefined
+      : editAt(call?.declared?.backward, { kind: 'contiguous-gradient' }),
     location: step === undefined ? undefined : gradient.steps[step].location,
     related: [
       ...relatedSteps(gradient, step ?? Infinity),

@@ -7,6 +7,7 @@ import { confirm, REFERENCE_WORK_LIMIT, workOfSpecimen } from '../../compare';
 import { onsetIn, tensorIn, trialIn } from '../../layouts/records';
 import { groupsOf, isReplayable, loadSpecimen } from '../../specimen';
 import { FROM_STRAY_MEMORY, type LayoutClaim, type LayoutSubject } from '../cause';
+import { editAt } from '../edits';
 import { figure, related } from '../wording';
 import { describeDifference, describeSteps, relatedSteps, strideFigure, tuple } from './wording';
 
@@ -74,6 +75,7 @@ export function inputsClaim(
       `${outcome}: its ${pass} pass works only with ${all} contiguous. ${titleOf(first.name)} has strides ${tuple(strides)}: ${describeDifference(first, contiguousStrides(shape))}.` +
       (before && ` It gets them from ${before}.`),
     fix: `Pass ${listed(names.map((name) => `${name}.contiguous()`))}, or make the kernel use each tensor's own strides.`,
+    edit: editAt(call?.declared?.forward, { kind: 'contiguous-inputs', tensors: names }),
     location: step === undefined ? undefined : first.steps[step].location,
     related: [
       ...relatedSteps(first, step ?? Infinity),

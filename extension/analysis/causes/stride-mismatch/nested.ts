@@ -2,6 +2,7 @@ import { formatError } from '../../../model/format';
 import { AS_CONTIGUOUS, lastOf } from '../../../protocol/layouts';
 import { tensorIn } from '../../layouts/records';
 import type { LayoutClaim, LayoutSubject } from '../cause';
+import { editAt } from '../edits';
 import { proveRebuilt } from '../nested-offsets/rewrites';
 import { figure } from '../wording';
 import { strideFigure, tuple } from './wording';
@@ -21,6 +22,7 @@ export function permutedNestedGradient({
     title: 'a gradient is permuted on its way out of a nested tensor',
     message: `the output is right, but the gradient that reaches the dense tensor on this line is off by ${formatError(error)}. It comes with strides ${tuple(lastOf(gradient).strides)} in its first item, and PyTorch's backward of as_nested_tensor(dense) reads it as contiguous.`,
     fix: 'Nest a Python list, as in torch.nested.as_nested_tensor(list(dense)), or call attention on the dense tensor itself.',
+    edit: editAt(location, { kind: 'nest-a-list' }),
     location,
     figures: [figure('relative error of that gradient', error, 'measured'), strideFigure(gradient)],
     shows: { view: 'strides', tensor: gradient.name, beside: AS_CONTIGUOUS, isMisread: true },
