@@ -3,42 +3,26 @@
  * `# here` marks the line, with `verified` if the fix must be. A `healthy_` one must be clean.
  * An `unexplained_` one raises for some other reason, and must not be given a finding.
  */
-import { execFile } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { promisify } from 'node:util';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { diagnose } from '../../extension/analysis/diagnose';
 import { FINDING_CODES } from '../../extension/protocol/report';
 import { referenceKernels } from '../../kernels/reference';
-import { fromEnvironment, ROOT, scratchFolder } from '../support/files';
+import { scratchFolder } from '../support/files';
 import { captureOfFork, type Fork } from '../support/forks';
+import { runInForks } from './run';
 
 const here = import.meta.dirname;
 const scratch = scratchFolder();
 afterAll(scratch.remove);
 
 const MODULES = [...FINDING_CODES.map((code) => code.replaceAll('-', '_')), 'forms'];
-const ran: Record<string, Fork> = {};
+let ran: Record<string, Fork> = {};
 let errors = '';
 
 beforeAll(async () => {
-  const halves = [0, 1].map((half) => MODULES.filter((_, at) => at % 2 === half));
-  const env = {
-    ...process.env,
-    PYTHONPATH: [join(ROOT, 'extension', 'probe'), process.env.PYTHONPATH].join(':'),
-    ATTNSCOPE_CAPTURE: scratch.path,
-    OMP_NUM_THREADS: '1',
-  };
-  const python = fromEnvironment('ATTNSCOPE_PYTHON');
-  for (const { stdout, stderr } of await Promise.all(
-    halves.map((modules) =>
-      promisify(execFile)(python, [join(here, 'run.py'), ...modules], { env }),
-    ),
-  )) {
-    Object.assign(ran, JSON.parse(stdout));
-    errors += stderr;
-  }
+  ({ ran, errors } = await runInForks(MODULES, scratch.path, 2));
 });
 
 async function reportOf(name: string) {

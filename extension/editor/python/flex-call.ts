@@ -1,7 +1,8 @@
 /** What the source of a flex_attention call says about its tiles. */
 import type { SyntaxNode } from '@lezer/common';
 import type { KernelOptions, TileCall } from '../../model/tiles/types';
-import { childrenOf, enclosing, PythonSource } from './syntax';
+import { itemsOf } from './items';
+import { enclosing, PythonSource } from './syntax';
 
 export interface WrittenCall extends Pick<TileCall, 'options' | 'maxAutotune'> {
   hasBlockMask: boolean;
@@ -10,7 +11,6 @@ export interface WrittenCall extends Pick<TileCall, 'options' | 'maxAutotune'> {
 }
 
 const POSITIONS = { block_mask: 4, kernel_options: 8 };
-const PUNCTUATION = ['(', ')', '{', '}', 'Comment'];
 
 export function flexCallAt(text: string, offset: number): WrittenCall {
   const source = new PythonSource(text);
@@ -42,16 +42,6 @@ function makersOf(callee: SyntaxNode | null, source: PythonSource, depth = 4): S
     maker,
     ...makersOf(itemsOf(maker.getChild('ArgList')).at(0)?.[0] ?? null, source, depth - 1),
   ];
-}
-
-/** The tokens between the commas of an argument list or a dictionary. */
-function itemsOf(list: SyntaxNode | null): SyntaxNode[][] {
-  const items: SyntaxNode[][] = [[]];
-  for (const token of list ? childrenOf(list) : []) {
-    if (token.name === ',') items.push([]);
-    else if (!PUNCTUATION.includes(token.name)) items[items.length - 1].push(token);
-  }
-  return items.filter((item) => item.length > 0);
 }
 
 function argumentOf(

@@ -1,0 +1,136 @@
+/** Reads and changes the arguments of a call. */
+import type { SyntaxNode } from '@lezer/common';
+import { itemsOf } from '../python/items';
+import { insist } from './declined';
+import type { Draft } from './draft';
+import { partsOf } from './nodes';
+
+export interface Argument {
+  keyword: string | undefined;
+  /** With its keyword. */
+  from: number;
+  to: number;
+  value: SyntaxNode;
+}
+
+export class Call {
+  readonly callee: SyntaxNode;
+  private readonly list: SyntaxNode;
+  private readonly items: SyntaxNode[][];
+
+  /** `parameters` are those that it may be given by position. */
+  constructor(
+    private readonly draft: Draft,
+    readonly node: SyntaxNode,
+    private readonly parameters: readonly string[] = [],
+  ) {
+    [this.callee, this.list] = partsOf(node);
+    this.items = itemsOf(this.list);
+  }
+
+  get path(): string | undefined {
+    return this.draft.names.pathOf(this.callee);
+  }
+
+  /** Of a method of an object, and not a function of a module. */
+  get method(): { name: string; receiver: SyntaxNode } | undefined {
+    const { firstChild: receiver, lastChild: property } = this.callee;
+    const isMethod = receiver && property?.name === 'PropertyName' && !this.path;
+    return isMethod ? { name: this.draft.textOf(property), receiver } : undefined;
+  }
+
+  get count(): number {
+    return this.items.length;
+  }
+
+  taking(...parameters: string[]): Call {
+    return new Call(this.draft, this.node, parameters);
+  }
+
+  /** Undefined only if it is surely not passed. */
+  argument(name: string): Argument | undefined {
+    const position = this.parameters.indexOf(name);
+    let isHidden = false;
+    for (const [at, item] of this.items.entries()) {
+      const value = item[item.length - 1];
+      const keyword = item.at(1)?.name === 'AssignOp' ? this.draft.textOf(item[0]) : undefined;
+      const isPlaced = item.length === 1 && !isHidden && at === position;
+      if (keyword === name || isPlaced) return { keyword, value, from: item[0].from, to: value.to };
+      // Unpacked, or a generator. Neither can hold a parameter that is given only by keyword.
+      if (!keyword && item.length > 1) isHidden ||= item[0].name === '**' || position >= 0;
+    }
+    insist(!isHidden, `${name} may be among the arguments that are unpacked`);
+    return undefined;
+  }
+
+  /** The same, with None taken for not passed. */
+  given(name: string): SyntaxNode | undefined {
+    const value = this.argument(name)?.value;
+    return value?.name === 'None' ? undefined : value;
+  }
+
+  required(name: string): SyntaxNode {
+    const value = this.given(name);
+    insist(value, `the call is not given ${name}`);
+    return value;
+  }
+
+  /** For a function that takes its arguments by position alone. */
+  at(position: number): SyntaxNode {
+    const items = this.items.slice(0, position + 1);
+    const isPlain = items.length > position && items.every(({ length }) => length === 1);
+    insist(isPlain, "the call's arguments are not written out");
+    return items[position][0];
+  }
+
+  set(name: string, text: string): void {
+    const { draft, list } = this;
+    const value = this.argument(name)?.value;
+    const last = this.items.at(-1);
+    if (value) {
+      insist(draft.textOf(value) !== text, `${name} is ${text} already`);
+      draft.replace(value, text);
+    } else if (last) this.append(last, `${name}=${text}`);
+    else draft.insert(list.from + 1, `${name}=${text}`);
+  }
+
+  /** On a line of its own where the last argument has one. */
+  private append(last: SyntaxNode[], text: string): void {
+    const { draft, list } = this;
+    const { to } = last[last.length - 1];
+    const comma = list.getChildren(',').find(({ from }) => from >= to);
+    const [indent, end] = [draft.indentOf(last[0]), draft.lineEnd(comma?.to ?? to)];
+    if (indent === undefined || end >= list.to || draft.text[end - 1] === '\\') {
+      draft.insert(to, `, ${text}`);
+      return;
+    }
+    if (!comma) draft.insert(to, ',');
+    draft.insert(end, `\n${indent}${text}${comma ? ',' : ''}`);
+  }
+}
+
+export function callsOnLine(draft: Draft): Call[] {
+  return draft.onLine('CallExpression').map((node) => new Call(draft, node));
+}
+
+/** An operation of PyTorch's, written as `x.name(…)` or as `torch.name(x, …)`. */
+export interface Operation {
+  call: Call;
+  input: SyntaxNode;
+}
+
+export function operationOf(call: Call, name: RegExp, ...parameters: string[]): Operation[] {
+  const { method, path = '' } = call;
+  if (method) {
+    const found = { call: call.taking(...parameters), input: method.receiver };
+    return name.test(method.name) ? [found] : [];
+  }
+  const [, own] = /^torch\.(?:nn\.functional\.)?(\w+)$/.exec(path) ?? [];
+  if (!own || !name.test(own)) return [];
+  const whole = call.taking('input', ...parameters);
+  return [{ call: whole, input: whole.required('input') }];
+}
+
+export function operationsOnLine(draft: Draft, name: RegExp, ...parameters: string[]): Operation[] {
+  return callsOnLine(draft).flatMap((call) => operationOf(call, name, ...parameters));
+}

@@ -1,0 +1,141 @@
+/**
+ * What a name surely refers to where it stands. A lens can afford `PythonSource`'s guess, which
+ * knows no scopes, but an edit cannot.
+ */
+import type { SyntaxNode } from '@lezer/common';
+import { enclosing, type PythonSource } from '../python/syntax';
+import { assignmentOf, isSame, parametersOf, partsOf, withoutParentheses } from './nodes';
+
+export interface Binding {
+  name: string;
+  node: SyntaxNode;
+  /** Of an import. */
+  path?: string;
+  /** Of a plain assignment. */
+  value?: SyntaxNode | undefined;
+}
+
+const SCOPES = ['FunctionDefinition', 'LambdaExpression', 'ClassDefinition', 'Script'];
+const GROUPS = ['TupleExpression', 'ArrayExpression', 'ParenthesizedExpression'];
+const LONGEST_CHAIN = 8;
+
+export class Names {
+  readonly bindings: Binding[] = [];
+  private readonly reads: Binding[] = [];
+
+  constructor(
+    private readonly source: PythonSource,
+    nodes: SyntaxNode[],
+  ) {
+    for (const node of nodes) {
+      if (node.name === 'ImportStatement') this.bindings.push(...this.importsIn(node));
+      const name = source.dottedName(node);
+      if (!name || !/^(self\.)?[^.]+$/.test(name) || node.parent?.name === 'ImportStatement')
+        continue;
+      const assignment = assignmentOf(node.parent);
+      const value = isSame(assignment?.target, node) ? assignment?.value : undefined;
+      if (isTarget(node)) this.bindings.push({ name, node, value });
+      else if (node.nextSibling?.name !== 'AssignOp') this.reads.push({ name, node });
+    }
+  }
+
+  isTaken(name: string): boolean {
+    return [...this.bindings, ...this.reads].some((each) => each.name === name);
+  }
+
+  /** Everything that may have given `name`, or `self.name`, its value at a place. */
+  bindingsOf(name: string, at: SyntaxNode): Binding[] {
+    const all = this.bindings.filter((each) => each.name === name);
+    if (all.some(({ node }) => node.parent?.name === 'ScopeStatement')) return all;
+    for (let scope = scopeOf(name, at); scope; scope = outerScope(scope)) {
+      const current = scope;
+      const own = all.filter(({ node }) => isSame(scopeOf(name, node), current));
+      if (own.length > 0) return own;
+    }
+    return [];
+  }
+
+  /** Every place that reads the same variable. */
+  readsOf(variable: SyntaxNode): SyntaxNode[] {
+    const name = this.source.textOf(variable);
+    const home = scopeOf(name, this.bindingsOf(name, variable).at(0)?.node ?? variable);
+    const isOwn = (node: SyntaxNode): boolean =>
+      node.from >= (home?.from ?? 0) &&
+      node.to <= (home?.to ?? Infinity) &&
+      this.bindingsOf(name, node).at(0) === this.bindingsOf(name, variable).at(0);
+    return this.reads.flatMap((each) => (each.name === name && isOwn(each.node) ? each.node : []));
+  }
+
+  /** The expression behind a name that is assigned once, or else the node itself. */
+  valueOf(written: SyntaxNode, depth = LONGEST_CHAIN): SyntaxNode {
+    const node = withoutParentheses(written);
+    const bindings = this.bindingsOf(this.source.dottedName(node) ?? '', node);
+    const value = bindings.length === 1 && depth > 0 ? bindings[0].value : undefined;
+    return value ? this.valueOf(value, depth - 1) : node;
+  }
+
+  /** As in `torch.nn.functional.pad`, or `float` for a builtin. */
+  pathOf(written: SyntaxNode | null, depth = LONGEST_CHAIN): string | undefined {
+    const node = written && this.valueOf(written);
+    const dotted = this.source.dottedName(node);
+    if (!node || !dotted || depth === 0) return undefined;
+    const [root, ...rest] = dotted.split('.');
+    const bindings = this.bindingsOf(root, node);
+    if (bindings.length === 0) return rest.length === 0 ? root : undefined;
+    // An import that may fail is often None otherwise, and then it was not what ran.
+    const [first, ...others] = bindings.filter(({ value }) => value?.name !== 'None');
+    const follow = (each: Binding | undefined): string | undefined =>
+      each?.path ?? this.pathOf(each?.value ?? null, depth - 1);
+    const path = follow(first);
+    return path && others.every((each) => follow(each) === path)
+      ? [path, ...rest].join('.')
+      : undefined;
+  }
+
+  private importsIn(node: SyntaxNode): Binding[] {
+    const words = partsOf(node)
+      .filter(({ name }) => name !== '(' && name !== ')')
+      .map((token) => (token.name === 'as' ? ' ' : this.source.textOf(token)));
+    const keyword = words.indexOf('import');
+    const [from, clauses] = [words.slice(1, keyword), words.slice(keyword + 1)].map((each) =>
+      each.join(''),
+    );
+    return clauses
+      .split(',')
+      .filter(Boolean)
+      .map((clause) => {
+        const [path, alias] = clause.split(' ') as [string, string?];
+        if (from) return { name: alias ?? path, node, path: `${from}.${path}` };
+        const [root] = path.split('.');
+        return { name: alias ?? root, node, path: alias ? path : root };
+      });
+  }
+}
+
+function scopeOf(name: string, node: SyntaxNode): SyntaxNode | undefined {
+  if (name.startsWith('self.')) return enclosing(node, 'ClassDefinition');
+  return enclosing(node.parent?.name.endsWith('Definition') ? node.parent : node, ...SCOPES);
+}
+
+/** A method does not see the names in its class's body. */
+function outerScope(scope: SyntaxNode): SyntaxNode | undefined {
+  return enclosing(scope, ...SCOPES.filter((kind) => kind !== 'ClassDefinition'));
+}
+
+function isTarget(node: SyntaxNode): boolean {
+  const { parent } = node;
+  if (!parent) return false;
+  if (GROUPS.includes(parent.name)) return isTarget(parent);
+  if (['as', 'def', 'class'].includes(node.prevSibling?.name ?? '')) return true;
+  if (parent.name === 'ScopeStatement') return true;
+  if (parent.name === 'ParamList')
+    return parametersOf(parent.parent ?? parent).some((each) => isSame(each, node));
+  if (/^(Assign|Update)Statement$|^NamedExpression$/.test(parent.name))
+    return partsOf(parent).some(
+      ({ name, from }) => /^(Assign|Update)Op$/.test(name) && from >= node.to,
+    );
+  const [opening, closing] = ['for', 'in'].map(
+    (word) => parent.getChildren(word).findLast(({ to }) => to <= node.from)?.from ?? -1,
+  );
+  return opening > closing;
+}

@@ -1,0 +1,73 @@
+/** Questions about the shape of Python's syntax tree. */
+import type { SyntaxNode } from '@lezer/common';
+import { childrenOf, enclosing } from '../python/syntax';
+
+const CAN_TAKE_A_DOT = [
+  'VariableName',
+  'MemberExpression',
+  'CallExpression',
+  'ParenthesizedExpression',
+];
+const HAS_EFFECTS = /^(Call|Named|Await|Yield)Expression$|Comprehension/;
+
+export function partsOf(node: SyntaxNode): SyntaxNode[] {
+  return childrenOf(node).filter(({ name }) => name !== 'Comment');
+}
+
+/** Itself included, in the order of the text. */
+export function nodesIn(root: SyntaxNode): SyntaxNode[] {
+  const nodes: SyntaxNode[] = [];
+  root.cursor().iterate(({ node }) => void nodes.push(node));
+  return nodes;
+}
+
+/** A tree makes new objects for the same node. */
+export function isSame(one: SyntaxNode | null | undefined, other: SyntaxNode): boolean {
+  return one?.from === other.from && one.to === other.to && one.name === other.name;
+}
+
+export function withoutParentheses(node: SyntaxNode): SyntaxNode {
+  const parts = node.name === 'ParenthesizedExpression' ? partsOf(node) : [];
+  return parts.length === 3 ? withoutParentheses(parts[1]) : node;
+}
+
+/** Whether it keeps its meaning beside any operator. */
+export function isPrimary(node: SyntaxNode): boolean {
+  return CAN_TAKE_A_DOT.includes(node.name);
+}
+
+/** Whether evaluating it twice changes nothing. */
+export function isRepeatable(node: SyntaxNode): boolean {
+  return !nodesIn(node).some(({ name }) => HAS_EFFECTS.test(name));
+}
+
+export function statementOf(node: SyntaxNode): SyntaxNode {
+  return node.name.endsWith('Statement') || !node.parent ? node : statementOf(node.parent);
+}
+
+/** The function, or else the file, whose code it is. */
+export function bodyOf(node: SyntaxNode): SyntaxNode {
+  return enclosing(node, 'FunctionDefinition', 'Script') ?? node;
+}
+
+export function nextStatement(statement: SyntaxNode): SyntaxNode | undefined {
+  return partsOf(statement.parent ?? statement).find(({ from }) => from >= statement.to);
+}
+
+/** Of `name = value`, and nothing more. */
+export function assignmentOf(
+  statement: SyntaxNode | null | undefined,
+): { target: SyntaxNode; value: SyntaxNode } | undefined {
+  if (statement?.name !== 'AssignStatement') return undefined;
+  const parts = partsOf(statement).filter(({ name }) => name !== 'TypeDef');
+  return parts.length === 3 ? { target: parts[0], value: parts[2] } : undefined;
+}
+
+/** A function's parameters. A star before one is listed too. */
+export function parametersOf(definition: SyntaxNode): SyntaxNode[] {
+  const parts = partsOf(definition.getChild('ParamList') ?? definition);
+  return parts.filter(
+    ({ name }, at) =>
+      ['*', '**'].includes(name) || (name === 'VariableName' && parts[at - 1].name !== 'AssignOp'),
+  );
+}

@@ -1,0 +1,54 @@
+import type { SyntaxNode } from '@lezer/common';
+import { callsOnLine } from '../calls';
+import { insist, only } from '../declined';
+import type { Draft } from '../draft';
+import { assignmentOf, bodyOf, isPrimary, isSame, partsOf } from '../nodes';
+import type { Rewrite } from './rewrite';
+
+const OPERATORS: Partial<Record<string, string>> = { add: '+', sub: '-', mul: '*', div: '/' };
+const MAY_BE_A_VIEW =
+  /\.(view|view_as|reshape|transpose|permute|flatten|unflatten|squeeze|unsqueeze|expand|narrow|select|detach)$/;
+
+export const outOfPlace: Rewrite<'out-of-place'> = (draft, { operation }) => {
+  const operator = OPERATORS[operation];
+  const updates = draft
+    .onLine('UpdateStatement')
+    .filter(
+      (each) => typeof operator === 'string' && draft.textOf(partsOf(each)[1]) === `${operator}=`,
+    );
+  const calls = callsOnLine(draft).filter(({ method }) => method?.name === `${operation}_`);
+  const write = only([...updates, ...calls], `${operation} in place`);
+  if ('callee' in write) {
+    const { node, callee, method } = write;
+    const isAlone = node.parent?.name === 'ExpressionStatement';
+    insist(isAlone && method, `${operation}_ is part of something larger`);
+    draft.insert(node.from, `${reboundName(draft, method.receiver, node)} = `);
+    draft.replace({ from: callee.to - 1, to: callee.to }, '');
+  } else {
+    const [target, sign, value, ...more] = partsOf(write);
+    insist(more.length === 0, 'the right side is a tuple');
+    const text =
+      isPrimary(value) || value.name === 'Number' ? draft.textOf(value) : draft.operand(value);
+    draft.replace(sign, `= ${reboundName(draft, target, write)} ${operator ?? ''}`);
+    draft.replace(value, text);
+  }
+  return 'Write it out of place';
+};
+
+/** The write must be meant for this variable, and not for another tensor that shares its memory. */
+function reboundName(draft: Draft, target: SyntaxNode, write: SyntaxNode): string {
+  const [name, body] = [draft.textOf(target), bodyOf(target)];
+  const bindings = draft.names.bindingsOf(name, target).filter(({ node }) => !isSame(node, target));
+  const isLocal = bindings.length > 0 && bindings.every(({ node }) => isSame(bodyOf(node), body));
+  insist(target.name === 'VariableName' && isLocal, 'the tensor is not a local variable');
+  const isAlias = bindings.some(({ value }) =>
+    value?.name === 'CallExpression'
+      ? MAY_BE_A_VIEW.test(draft.textOf(partsOf(value)[0]))
+      : value && /^(VariableName|MemberExpression)$/.test(value.name),
+  );
+  const reads = draft.names.readsOf(target);
+  const hasAlias = reads.some((read) => isSame(assignmentOf(read.parent)?.value, read));
+  const isReadLater = reads.some(({ from }) => from >= write.to);
+  insist(!isAlias && !hasAlias && isReadLater, 'the write may be meant for another tensor as well');
+  return name;
+}

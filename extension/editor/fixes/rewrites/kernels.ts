@@ -1,0 +1,52 @@
+/** Changes a script's own kernel: its autograd.Function, or its launch. */
+import type { SyntaxNode } from '@lezer/common';
+import { callsOnLine } from '../calls';
+import { insist, only } from '../declined';
+import type { Draft } from '../draft';
+import { parametersOf, partsOf } from '../nodes';
+import type { Rewrite } from './rewrite';
+
+const LONG_NAMES: Partial<Record<string, string>> = { q: 'query', k: 'key', v: 'value' };
+
+export const contiguousGradient: Rewrite<'contiguous-gradient'> = (draft) => {
+  const backward = only(draft.onLine('FunctionDefinition'), 'function');
+  const parameters = parametersOf(backward);
+  insist(parameters.length === 2, 'backward takes more than one gradient');
+  return beginWithContiguous(draft, backward, [draft.textOf(parameters[1])]);
+};
+
+export const contiguousInputs: Rewrite<'contiguous-inputs'> = (draft, { tensors }) => {
+  const forward = only(draft.onLine('FunctionDefinition'), 'function');
+  const parameters = parametersOf(forward).map((each) => draft.textOf(each));
+  // With setup_context there is no ctx, and backward gets the inputs as they came.
+  insist(parameters[0] === 'ctx', 'forward does not save its own inputs');
+  const names = tensors.map((role) => {
+    const name = parameters.find((each) => [role, LONG_NAMES[role]].includes(each.toLowerCase()));
+    insist(name, `forward has no parameter named ${role}`);
+    return name;
+  });
+  return beginWithContiguous(draft, forward, names);
+};
+
+function beginWithContiguous(draft: Draft, definition: SyntaxNode, names: string[]): string {
+  const statements = partsOf(definition.getChild('Body') ?? definition).slice(1);
+  const first = statements.find((each, at) => at > 0 || each.firstChild?.name !== 'String');
+  const indent = first && draft.indentOf(first);
+  insist(first && indent !== undefined, 'the function is written on one line');
+  const copy = `${names.join(', ')} = ${names.map((name) => `${name}.contiguous()`).join(', ')}`;
+  insist(!draft.textOf(definition).includes(copy), 'the function does so already');
+  // Above the comments, which are about the statement under them.
+  let start = first;
+  while (start.prevSibling?.name === 'Comment' && draft.indentOf(start.prevSibling) !== undefined)
+    start = start.prevSibling;
+  draft.insert(draft.lineStart(start.from), `${indent}${copy}\n`);
+  return `Make ${names.join(', ')} contiguous in the kernel`;
+}
+
+export const numStages: Rewrite<'num-stages'> = (draft, { stages }) => {
+  const launches = callsOnLine(draft).filter(
+    ({ callee }) => callee.name === 'MemberExpression' && draft.textOf(callee).endsWith(']'),
+  );
+  only(launches, 'launch').set('num_stages', String(stages));
+  return `Launch with num_stages=${stages}`;
+};

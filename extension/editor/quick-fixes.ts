@@ -1,0 +1,139 @@
+/** Offers a finding's edit as a quick fix, and applies it. */
+import * as vscode from 'vscode';
+import { type Finding, type Place, usage } from '../protocol/report';
+import { type Feature, registerCommands } from './feature';
+import { plainText } from './plain-text';
+import { locate, type Result } from './results';
+
+type Remedy = 'fix' | 'ignore';
+type Prepared = { title: string; edit: vscode.WorkspaceEdit } | { declined: string };
+
+/** From 1, after the edits since the run. Undefined if that line was itself edited. */
+function lineNow(_result: Result, place: Place): number | undefined {
+  return place.line;
+}
+
+export const quickFixes: Feature = ({ results }) => {
+  const apply = async (remedy: Remedy, subject?: vscode.Uri, index = 0): Promise<void> => {
+    const result = subject ? results.of(subject) : results.all.at(0);
+    const finding = result?.report.findings.at(index);
+    if (!result || !finding) throw usage('That finding is no longer there.', 'Check again.');
+    const prepared = await prepare(remedy, result, finding);
+    if ('declined' in prepared)
+      throw usage(
+        `The edit cannot be made safely, because ${prepared.declined}.`,
+        finding.fix.summary,
+      );
+    if (!(await vscode.workspace.applyEdit(prepared.edit)))
+      throw usage('The editor did not make the edit.', 'Check that the file is not read-only.');
+    await reveal(prepared.edit);
+    void offerCheck(result, prepared.title);
+  };
+  return vscode.Disposable.from(
+    registerCommands({
+      applyFix: (subject?: vscode.Uri, index?: number) => apply('fix', subject, index),
+      ignoreFinding: (subject?: vscode.Uri, index?: number) => apply('ignore', subject, index),
+    }),
+    vscode.languages.registerCodeActionsProvider(
+      { language: 'python', scheme: 'file' },
+      { provideCodeActions: (document, range) => actionsAt(results.all, document, range) },
+      { providedCodeActionKinds: [vscode.CodeActionKind.QuickFix] },
+    ),
+  );
+};
+
+/** By the index of each finding that `attnscope.applyFix` could mend now, the edit's title. */
+export async function applicableFixes(result: Result): Promise<Record<number, string>> {
+  const titles: Record<number, string> = {};
+  for (const [index, finding] of result.report.findings.entries()) {
+    const prepared = await prepare('fix', result, finding);
+    if ('title' in prepared) titles[index] = prepared.title;
+  }
+  return titles;
+}
+
+async function actionsAt(
+  results: Result[],
+  document: vscode.TextDocument,
+  { start, end }: vscode.Range,
+): Promise<vscode.CodeAction[]> {
+  const isHere = (result: Result, place: Place | undefined): boolean => {
+    if (!place?.file || locate(place, result).uri.fsPath !== document.uri.fsPath) return false;
+    const row = (lineNow(result, place) ?? NaN) - 1;
+    return row >= start.line && row <= end.line;
+  };
+  // Two scripts that share a model have the same finding in it.
+  const actions = new Map<string, vscode.CodeAction>();
+  for (const remedy of ['fix', 'ignore'] as const) {
+    for (const result of results) {
+      for (const [index, finding] of result.report.findings.entries()) {
+        const places = remedy === 'fix' ? [finding, finding.fix.edit?.at] : [finding];
+        if (!places.some((place) => isHere(result, place))) continue;
+        const prepared = await prepare(remedy, result, finding);
+        if ('declined' in prepared) continue;
+        const key = JSON.stringify([prepared.title, finding.file, finding.line]);
+        if (!actions.has(key)) actions.set(key, actionOf(remedy, prepared.title, result, index));
+      }
+    }
+  }
+  return [...actions.values()];
+}
+
+/** The command prepares the edit anew, since the text may change while the menu is open. */
+function actionOf(remedy: Remedy, title: string, result: Result, index: number): vscode.CodeAction {
+  const action = new vscode.CodeAction(plainText(title), vscode.CodeActionKind.QuickFix);
+  const command = remedy === 'fix' ? 'attnscope.applyFix' : 'attnscope.ignoreFinding';
+  action.command = { title, command, arguments: [result.subject, index] };
+  action.isPreferred = remedy === 'fix' && result.report.findings[index].fix.verified;
+  return action;
+}
+
+async function prepare(remedy: Remedy, result: Result, finding: Finding): Promise<Prepared> {
+  const edit = remedy === 'fix' ? finding.fix.edit : undefined;
+  if (remedy === 'fix' && !edit) return { declined: 'its cure is not a local one' };
+  const place = edit?.at ?? finding;
+  const document = await openPython(place, result);
+  if (!document) return { declined: 'its file is not here' };
+  const { fixIn, ignoreIn } = await import('./fixes');
+  const { isStale } = result;
+  const situation = { text: document.getText(), line: lineNow(result, place), isStale };
+  const outcome = edit ? fixIn(situation, edit) : ignoreIn(situation, finding.code);
+  if ('declined' in outcome) return outcome;
+  const changes = new vscode.WorkspaceEdit();
+  for (const { from, to, text } of outcome.splices)
+    changes.replace(
+      document.uri,
+      new vscode.Range(document.positionAt(from), document.positionAt(to)),
+      text,
+    );
+  return { title: outcome.title, edit: changes };
+}
+
+/** A capture may name any file, or one of another machine. */
+async function openPython(place: Place, result: Result): Promise<vscode.TextDocument | undefined> {
+  if (!place.file) return undefined;
+  const document = await vscode.workspace
+    .openTextDocument(locate(place, result).uri)
+    .then(undefined, () => undefined);
+  return document?.languageId === 'python' ? document : undefined;
+}
+
+/** Undo goes to the editor that has the focus. */
+async function reveal(edit: vscode.WorkspaceEdit): Promise<void> {
+  const [[uri, changes]] = edit.entries();
+  const shown = vscode.window.visibleTextEditors.find(
+    ({ document }) => document.uri.toString() === uri.toString(),
+  );
+  const viewColumn = shown?.viewColumn ?? vscode.ViewColumn.One;
+  const editor = await vscode.window.showTextDocument(uri, { viewColumn });
+  const { range } = changes[changes.length - 1];
+  editor.revealRange(range, vscode.TextEditorRevealType.InCenterIfOutsideViewport);
+}
+
+async function offerCheck({ subject, report }: Result, title: string): Promise<void> {
+  // A capture that was opened has no script to run.
+  const actions = subject.fsPath === report.capture ? [] : ['Check Again'];
+  const text = plainText(`Applied: ${title}.`);
+  if (await vscode.window.showInformationMessage(text, ...actions))
+    await vscode.commands.executeCommand('attnscope.checkAgain', subject);
+}
