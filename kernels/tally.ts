@@ -1,6 +1,6 @@
 import { type Binned, MEASURES, type Measures, type Statistics, type View } from './attention';
 
-export function binsIn({ start, end, bin }: Binned): number {
+function binsIn({ start, end, bin }: Binned): number {
   return Math.ceil((end - start) / bin);
 }
 

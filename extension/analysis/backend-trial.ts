@@ -27,7 +27,7 @@ export interface Trial {
   later: Call[];
 }
 
-export interface Failure {
+export interface ModelledFailure {
   fault: Fault;
   /** The first step with scores as large as those that failed. */
   step: number;
@@ -62,7 +62,7 @@ export async function tryBackend(
   trial: Trial,
   kernels: Kernels,
   wantsError: boolean,
-): Promise<Partial<Record<'wrong' | 'nonfinite', Failure | undefined>>> {
+): Promise<Partial<Record<'wrong' | 'nonfinite', ModelledFailure | undefined>>> {
   const { call, head, later } = trial;
   const growth = largestOf([call, ...later]) / largestOf([call]) || 1;
   const [{ rowMax }] = await kernels.replay([{ ...head, gradOut: undefined }]);
@@ -92,7 +92,7 @@ export async function tryBackend(
  * Whether a score rounds up or down is chance, and a GPU's last bits are not this run's. So the
  * rows are tried with q a hair larger each time, up through the scores that the run went on to reach.
  */
-function reroll(trial: Trial, rows: number[], growth: number): Failure | undefined {
+function reroll(trial: Trial, rows: number[], growth: number): ModelledFailure | undefined {
   const factors = Array.from(
     { length: REROLLS },
     (_, at) => growth ** (at / (REROLLS - 1)) * (1 + at * 2 ** -13),
@@ -113,7 +113,7 @@ function modelOf(
 }
 
 /** The model's results are judged as a real kernel's would be. */
-function failureOn(trial: Trial, rows: number[], factor: number): Failure | undefined {
+function failureOn(trial: Trial, rows: number[], factor: number): ModelledFailure | undefined {
   if (rows.length === 0) return undefined;
   const { call, index, later } = trial;
   const { head, replay } = modelOf(trial, rows, factor);

@@ -2,7 +2,8 @@
 import type { Capture } from '../capture/capture';
 import { formatShape } from '../model/format';
 import type { Evidence } from '../protocol/report';
-import { type Candidate, wasSurvived } from './candidates';
+import type { Candidate } from './candidate';
+import { wasSurvived } from './fault';
 import { describeSpread, spreadOf } from './ranks';
 
 export function circumstancesOf(

@@ -9,17 +9,16 @@ import {
   type Site,
 } from '../capture/capture';
 import type { Gpu } from '../model/gpus';
-import type { Candidate } from './candidates';
+import { asCandidate, type Candidate } from './candidate';
 import { AUTOPSIES, INSPECTIONS, LAYOUT_INSPECTIONS, SITE_INSPECTIONS } from './causes';
-import type { Claim, Insight, LayoutSubject, Subject } from './causes/cause';
+import type { Claim, LayoutSubject, Subject } from './causes/cause';
 import { firstNonfinite } from './fault';
 import { firstFound } from './first-found';
+import { groupBy } from './group-by';
 import { tensorIn } from './layouts/records';
 import { CallMask } from './masks/call-mask';
 import { callsBySite } from './places';
 import type { CallSurvey } from './survey';
-
-type Occasion = Pick<Candidate, 'site' | 'call' | 'step' | 'time'>;
 
 export function claimedCandidates(
   capture: Capture,
@@ -48,15 +47,6 @@ export function claimedCandidates(
   return [...ofSites, ...ofProcesses];
 }
 
-export function asCandidate(
-  claim: Claim | undefined,
-  at: Occasion & Partial<Candidate>,
-): Candidate[] {
-  if (!claim) return [];
-  const investigate = (): Insight => ({ proof: claim.prove?.(), edit: claim.findEdit?.() });
-  return [{ ...claim, ...at, focus: at.call, investigate }];
-}
-
 /** In each group a site is heard until it has said something graver than a note. */
 function inspect<Each, Found extends Claim>(
   groups: ((subject: Each) => Found | undefined)[][],
@@ -73,11 +63,11 @@ function inspect<Each, Found extends Claim>(
   });
 }
 
-function inspectCalls(
-  { calls, source }: Capture,
-  process: Process,
-  surveys: CallSurvey[],
-): Candidate[] {
+function inspectCalls(capture: Capture, process: Process, surveys: CallSurvey[]): Candidate[] {
+  const calls = capture.calls.filter((call) => call.process === process);
+  const occasionOf = ({ site, step }: Call): string => `${site.id} ${step}`;
+  const byOccasion = groupBy(calls, occasionOf);
+  const byStep = new Map<number, Subject[]>();
   const all: Subject[] = [];
   for (const survey of surveys) {
     const { call } = survey;
@@ -85,8 +75,14 @@ function inspectCalls(
     const isOwn = call.stored.out && call.process === process && !call.isRepeat;
     // A part of a call, or what a compiler made of one, does not show what was meant.
     const isAsWritten = !call.cut && !call.inCompiledCode;
-    if (isOwn && isAsWritten && firstNonfinite(call)?.kind !== 'input')
-      all.push({ call, survey, source, all, calls, mask: new CallMask(call, source) });
+    if (!isOwn || !isAsWritten || firstNonfinite(call)?.kind === 'input') continue;
+    const inStep = byStep.get(call.step) ?? [];
+    byStep.set(call.step, inStep);
+    const subject = {
+      ...{ call, survey, source: capture.source, mask: new CallMask(call, capture.source) },
+      ...{ all, inStep, calls, siblings: byOccasion.get(occasionOf(call)) ?? [] },
+    };
+    for (const list of [all, inStep]) list.push(subject);
   }
   return inspect(INSPECTIONS, all, ({ call }) => call.site).flatMap(([{ call }, claim]) =>
     asCandidate(claim, { site: call.site, call: call.id, step: call.step, time: call.time }),

@@ -1,20 +1,17 @@
 /** What was seen and compared, and what was not. */
-import type { Call, Capture, Process, Site } from '../capture/capture';
-import { counted, formatError } from '../model/format';
-import { TENSOR_NAMES } from '../protocol/heatmap';
+import type { Call, Capture, Site } from '../capture/capture';
+import { counted } from '../model/format';
 import type { CallSite, Coverage, SiteCoverage } from '../protocol/report';
+import type { Assessment } from './assess';
 import { gridOf } from './call-reader';
-import { describeOrigin } from './causes/trail';
-import { compiledCoverage, compiledNotes } from './compiled';
+import { compiledCoverage } from './compiled';
 import { stoppedAt } from './ending';
 import { firstNonfinite } from './fault';
-import type { Judgement } from './findings';
 import { slopeVerdicts } from './kernel/slopes';
-import { poisoningOf } from './loss-scale';
-import { callsBySite, nameOf, placeOf } from './places';
-import type { Prediction } from './prediction';
-import { describeRanks, ranksOf } from './ranks';
+import { callsBySite, placeOf } from './places';
+import { ranksOf } from './ranks';
 import { redirectionsIn } from './redirected';
+import { describePoisoning, notesOn } from './run-notes';
 import { comparesBiasGradient, isRepeatable } from './specimen';
 import type { CallSurvey } from './survey';
 
@@ -50,12 +47,14 @@ export function listSites(capture: Capture): CallSite[] {
   });
 }
 
-export function coverageOf(
-  capture: Capture,
-  surveys: CallSurvey[],
-  judgement: Judgement,
-  prediction: Prediction,
-): Coverage {
+export function coverageOf({
+  capture,
+  surveys,
+  judgement,
+  prediction,
+  notes,
+  isOfRun,
+}: Assessment): Coverage {
   const { processes } = capture;
   const [ranks, redirected] = [ranksOf(capture), redirectionsIn(capture)];
   const isExplained = judgement.findings.length + judgement.ignored.length > 0;
@@ -77,12 +76,12 @@ export function coverageOf(
     sites: callsBySite(capture).map((calls, id) => {
       const covered = siteCoverage(capture.sites[id], calls, surveysBySite[id]);
       const [predictedFor, unpredicted] = [prediction.backends.get(id), prediction.gaps.get(id)];
-      if (unpredicted) covered.skipped.push(unpredicted);
-      return { ...covered, ...(predictedFor && { predictedFor }) };
+      const skipped = [...(isOfRun ? covered.skipped : []), ...(unpredicted ? [unpredicted] : [])];
+      return { ...covered, skipped, ...(predictedFor && { predictedFor }) };
     }),
     ...(prediction.gaps.size > 0 && { predictionIncomplete: true }),
     nonfiniteElsewhere: elsewhere !== undefined,
-    notes: [...notesOn(capture, judgement, elsewhere), ...prediction.notes],
+    notes: [...notesOn(capture, judgement, elsewhere), ...notes],
   };
 }
 
@@ -162,57 +161,4 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
     ...(errors.length > 0 && { largestError: errors.reduce((a, b) => Math.max(a, b)) }),
     skipped: reasons.filter(([applies]) => applies).map(([, reason]) => reason),
   };
-}
-
-/** Gradients that went bad without passing through attention. */
-function describePoisoning(processes: Process[]): string | undefined {
-  const poisoned = processes
-    .flatMap((process) => ({ rank: process.rank, origin: poisoningOf(process) }))
-    .flatMap(({ rank, origin }) => (origin ? [{ rank, origin }] : []))
-    .sort((a, b) => a.origin.step - b.origin.step);
-  const first = poisoned.at(0);
-  const spoiled = processes.find((process) => process.spoiled)?.spoiled;
-  if (!first && spoiled) {
-    return `${spoiled.parameter ? `The weight ${spoiled.parameter}` : 'A weight'} holds NaN or Inf at the end of the run, though no attention call was seen with any. check traces gradients outside attention.`;
-  }
-  if (!first) {
-    const step = processes.find(({ receivedAt }) => receivedAt !== undefined)?.receivedAt;
-    return step === undefined
-      ? undefined
-      : `Gradients outside attention are not finite at step ${step}, and no rank here shows why.`;
-  }
-  const { step } = first.origin;
-  const ranks = poisoned.flatMap(({ rank, origin }) => (origin.step === step ? (rank ?? []) : []));
-  const where = ranks.length > 0 ? `, beginning on ${describeRanks(ranks)}` : '';
-  return `Gradients outside attention are not finite at step ${step}${where}. ${describeOrigin(first.origin)}`;
-}
-
-function notesOn(
-  capture: Capture,
-  { ignored, excused }: Judgement,
-  poisoning: string | undefined,
-): string[] {
-  const { processes } = capture;
-  const notes = ignored.map(
-    ({ code, line }) => `A ${code} finding on line ${line} is silenced by a comment.`,
-  );
-  notes.push(...compiledNotes(capture));
-  if (capture.calls.length > 0 && processes.some(({ isWatched }) => isWatched)) {
-    notes.push(
-      'In every step, these sites were watched for NaN, Inf and growing scores. Gradients were compared in the first steps, and after scores had doubled.',
-    );
-  }
-  if (processes.some(({ isRetraced }) => isRetraced))
-    notes.push("To find the line, the failing step's model was run once more, traced.");
-  const caught = processes.find(
-    (process) => process.backwardException && !process.exception,
-  )?.backwardException;
-  if (caught) notes.push(`A backward pass raised ${caught.type}, which the script caught.`);
-  if (poisoning) notes.push(poisoning);
-  for (const { call, role, step, replay } of excused.slice(0, 1)) {
-    notes.push(
-      `${nameOf(call.site)}: ${TENSOR_NAMES[role]} is off by ${formatError(replay?.error ?? NaN)} at step ${step}, which the rounding of its scores can explain.`,
-    );
-  }
-  return notes;
 }

@@ -2,34 +2,26 @@ import type { Capture } from '../capture/capture';
 import type { Forecast } from '../protocol/engine-messages';
 import type { Overview } from '../protocol/heatmap';
 import type { Report } from '../protocol/report';
-import { claimedCandidates } from './claims';
-import { climbingCandidates } from './climbing';
-import { comparisonCandidates } from './compiled';
+import { assess, type Assessment } from './assess';
 import { coverageOf, listSites } from './coverage';
-import { judge } from './findings';
-import { historiesOf } from './history';
 import { overviewOf } from './overview';
-import { predict } from './prediction';
 import { problemOf } from './problems';
-import { redirectionNotes } from './redirected';
-import { surveyCapture, type SurveyOptions } from './survey';
-import { tilingsOf } from './tiles/candidates';
+import type { SurveyOptions } from './survey';
+
+export interface Conclusion {
+  report: Omit<Report, 'version' | 'engine'>;
+  overview: Overview;
+}
 
 export async function diagnose(
   capture: Capture,
   options: SurveyOptions & Forecast,
-): Promise<{ report: Omit<Report, 'version' | 'engine'>; overview: Overview }> {
-  const surveys = await surveyCapture(capture, options);
-  const prediction = await predict(capture, options);
-  const { tiled, compiled, candidates, notes } = tilingsOf(capture, options.gpu);
-  const history = historiesOf(capture);
-  const claimed = [
-    ...claimedCandidates(capture, surveys, options.gpu),
-    ...candidates,
-    ...climbingCandidates(capture, history),
-    ...comparisonCandidates(capture),
-  ];
-  const judgement = judge(capture, surveys, prediction.failures, claimed);
+): Promise<Conclusion> {
+  return conclude(await assess(capture, options));
+}
+
+export function conclude(assessment: Assessment): Conclusion {
+  const { capture, surveys, judgement, tilings, histories, gpu, isOfRun } = assessment;
   const problem = problemOf(capture, surveys, judgement);
   const verdictWithoutFindings = problem ? 'unchecked' : 'clean';
   return {
@@ -37,21 +29,18 @@ export async function diagnose(
       verdict: judgement.findings.some(({ severity }) => severity !== 'note')
         ? 'faulty'
         : verdictWithoutFindings,
-      capture: capture.path,
+      capture: isOfRun ? capture.path : null,
       calls: listSites(capture),
-      coverage: coverageOf(capture, surveys, judgement, {
-        ...prediction,
-        notes: [...redirectionNotes(capture, options.gpu), ...prediction.notes, ...notes],
-      }),
+      coverage: coverageOf(assessment),
       findings: judgement.findings,
       problem,
     },
     overview: {
       ...overviewOf(capture, surveys, judgement),
-      history,
-      gpu: options.gpu,
-      tilings: tiled.map(({ subject }) => subject),
-      ownKernels: compiled.map(({ own }) => own),
+      history: isOfRun ? histories : [],
+      gpu,
+      tilings: tilings.tiled.map(({ subject }) => subject),
+      ownKernels: tilings.compiled.map(({ own }) => own),
     },
   };
 }

@@ -122,6 +122,11 @@ export function isUnderLossScale({ call, role, step }: Fault): boolean {
   return isInBackward(role) && scalingExcuses(call.process, step, call.backward?.lossScale);
 }
 
+/** Not if every step from then on was skipped. */
+export function wasSurvived({ call: { process }, step }: Fault): boolean {
+  return process.survivedSteps.has(step) && (process.lastTakenStep ?? -1) >= step;
+}
+
 export function byTime(a: Fault, b: Fault): number {
   return a.step - b.step || a.time - b.time;
 }

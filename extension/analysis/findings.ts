@@ -1,10 +1,12 @@
 /** Faults and claims in, findings out: one per cause and line, the root cause first. */
 import type { Capture, Site } from '../capture/capture';
 import { type Finding, pageOf } from '../protocol/report';
-import { type Candidate, faultCandidates, isSilenced, wasSurvived } from './candidates';
+import { type Candidate, isSilenced } from './candidate';
 import { predictedFindings } from './causes/predicted';
 import { circumstancesOf } from './circumstances';
-import type { Fault } from './fault';
+import { type Fault, wasSurvived } from './fault';
+import { faultCandidates } from './fault-candidates';
+import { groupBy } from './group-by';
 import { ignores, isSameLine, nameOf, placeOf } from './places';
 import type { PredictedFailure } from './prediction';
 import type { CallSurvey } from './survey';
@@ -91,11 +93,9 @@ function withoutConsequences(candidates: Candidate[]): Candidate[] {
 }
 
 function merged(candidates: Candidate[], capture: Capture): Finding[] {
-  const groups = new Map<string, Candidate[]>();
-  for (const each of candidates) {
-    const key = JSON.stringify([each.code, placeOf(each.location ?? each.site.location)]);
-    if (groups.get(key)?.push(each) === undefined) groups.set(key, [each]);
-  }
+  const groups = groupBy(candidates, ({ code, location, site }) =>
+    JSON.stringify([code, placeOf(location ?? site.location)]),
+  );
   return [...groups.values()].map((group) => toFinding(group, capture));
 }
 

@@ -10,10 +10,11 @@ import {
 import { counted, listed } from '../model/format';
 import { COMMON_GPU, type Gpu } from '../model/gpus';
 import type { Forecast } from '../protocol/engine-messages';
-import { type Failure, isAtRisk, mayGoNonfinite, tryBackend } from './backend-trial';
+import { type ModelledFailure, isAtRisk, mayGoNonfinite, tryBackend } from './backend-trial';
 import { formOf } from './call-form';
 import { CallReader } from './call-reader';
 import { firstNonfinite } from './fault';
+import { callsBySite } from './places';
 import { asSeenBy, isReplayable } from './specimen';
 import { inOrderOfRisk, type SurveyOptions } from './survey';
 
@@ -23,8 +24,8 @@ export interface PredictedFailure {
   gpu: Gpu | undefined;
   /** The site's call with the largest score. */
   peak: Call;
-  wrong?: Failure | undefined;
-  nonfinite?: Failure | undefined;
+  wrong?: ModelledFailure | undefined;
+  nonfinite?: ModelledFailure | undefined;
 }
 
 export interface Prediction {
@@ -48,6 +49,8 @@ export async function predict(
   const gaps = new Map<number, string>();
   if (!choose) return { failures: [], backends, gaps, notes: [] };
 
+  const bySite = callsBySite(capture);
+  const reaches = reachesIn(bySite);
   const notes = new Set<string>();
   const atRisk: { call: Call; backend: Backend; later: Call[] }[] = [];
   for (const call of capture.calls) {
@@ -75,7 +78,7 @@ export async function predict(
     if (named && !wouldTake(named, call))
       notes.add(`On a GPU, ${BACKEND_NAMES[named]} would refuse this call.`);
     backends.set(call.site.id, [...new Set(backends.get(call.site.id)).add(backend)]);
-    const later = reachOf(call, capture);
+    const later = reaches.get(call) ?? [];
     if (backend !== 'math' && isAtRisk(call, later)) atRisk.push({ call, backend, later });
   }
 
@@ -84,7 +87,7 @@ export async function predict(
   let cutShort = 0;
   for (const [position, { call, backend, later }] of atRisk.entries()) {
     const key = [call.site.id, backend].join();
-    const failure = failures.get(key) ?? { backend, gpu, peak: peakOf(call, capture) };
+    const failure = failures.get(key) ?? { backend, gpu, peak: peakOf(call, bySite[call.site.id]) };
     const deadline = now() + (end - now()) / (atRisk.length - position);
     const { likeliest, others } = inOrderOfRisk(call);
     const sure = likeliest.flat().length;
@@ -121,20 +124,22 @@ function hasFiniteInputs(call: Call): boolean {
 }
 
 /** A kept call stands in for those that follow it at its site, up to the next one that was kept. */
-function reachOf(call: Call, { calls }: Capture): Call[] {
-  const later = calls
-    .slice(call.id + 1)
-    .filter(({ site, backward }) => site === call.site && backward);
-  const nextKept = later.findIndex(isReplayable);
-  return nextKept < 0 ? later : later.slice(0, nextKept);
+function reachesIn(bySite: Call[][]): Map<Call, Call[]> {
+  const reaches = new Map<Call, Call[]>();
+  for (const calls of bySite) {
+    let later: Call[] = [];
+    for (const call of calls.toReversed()) {
+      if (isReplayable(call)) reaches.set(call, later.toReversed());
+      if (call.backward && isReplayable(call)) later = [];
+      else if (call.backward) later.push(call);
+    }
+  }
+  return reaches;
 }
 
-function peakOf(call: Call, { calls }: Capture): Call {
+function peakOf(call: Call, atSite: Call[]): Call {
   const size = ({ scores }: Call): number => scores?.largest ?? 0;
-  return calls.reduce(
-    (peak, other) => (other.site === call.site && size(other) > size(peak) ? other : peak),
-    call,
-  );
+  return atSite.reduce((peak, other) => (size(other) > size(peak) ? other : peak), call);
 }
 
 function summaryOf(backends: Prediction['backends'], gpu: Gpu | undefined): string {

@@ -11,6 +11,7 @@ import type { Feature, Services } from './feature';
 import { showLenses } from './lenses';
 import { showLive } from './live';
 import { Panel } from './panel';
+import { quickFixes } from './quick-fixes';
 import { ResultPanel } from './result-panel';
 import { Results } from './results';
 import { showEngineInStatusBar } from './status';
@@ -23,6 +24,7 @@ const FEATURES: Feature[] = [
   showLenses,
   showLive,
   showInProblems,
+  quickFixes,
   showEngineInStatusBar,
 ];
 

@@ -21,6 +21,7 @@ export interface Gpu {
   limits: GpuLimits;
 }
 
+/** Of one multiprocessor: its shared memory, the bytes reserved per block, and the most it holds. */
 function limits(kib: number, reserved: number, warps: number, blocks: number): GpuLimits {
   return {
     ...{ sharedPerSm: kib * 1024, sharedPerBlock: kib * 1024 - reserved },
@@ -31,18 +32,29 @@ function limits(kib: number, reserved: number, warps: number, blocks: number): G
 
 const CDNA = { ...limits(64, 0, 32, 16), sharedGranule: 512, registersPerSm: 131_072 };
 
-const TARGETS: [target: string, cards: string[], GpuLimits][] = [
-  ['sm_70', ['V100'], limits(96, 0, 64, 32)],
-  ['sm_75', ['T4'], limits(64, 0, 32, 16)],
-  ['sm_80', ['A100'], limits(164, 1024, 64, 32)],
-  ['sm_86', ['A10', 'RTX 3090'], limits(100, 1024, 48, 16)],
-  ['sm_89', ['L4', 'RTX 4090'], limits(100, 1024, 48, 24)],
-  ['sm_90', ['H100', 'H200'], limits(228, 1024, 64, 32)],
-  ['sm_100', ['B200'], limits(228, 1024, 64, 32)],
-  ['sm_120', ['RTX 5090'], limits(100, 1024, 48, 24)],
+/** `otherNames` are further cards, and other ways to write the listed ones, once `simplified`. */
+const TARGETS: [target: string, cards: string[], limits: GpuLimits, otherNames?: RegExp][] = [
+  ['sm_70', ['V100'], limits(96, 0, 64, 32), /^v100s?$/],
+  ['sm_75', ['T4'], limits(64, 0, 32, 16), /^(rtx)?20[678]0(ti|super)?$/],
+  ['sm_80', ['A100'], limits(164, 1024, 64, 32), /^a(100|800|30)$/],
+  [
+    'sm_86',
+    ['A10', 'RTX 3090'],
+    limits(100, 1024, 48, 16),
+    /^(a10g|a40|(rtx)?a[456]000|(rtx)?30[5-9]0(ti)?)$/,
+  ],
+  [
+    'sm_89',
+    ['L4', 'RTX 4090'],
+    limits(100, 1024, 48, 24),
+    /^(l40s?|(rtx)?40[5-9]0(ti)?(super)?|rtx6000ada(generation)?)$/,
+  ],
+  ['sm_90', ['H100', 'H200'], limits(228, 1024, 64, 32), /^(g?h200|h100|h800|h20)$/],
+  ['sm_100', ['B200'], limits(228, 1024, 64, 32), /^g?b200$/],
+  ['sm_120', ['RTX 5090'], limits(100, 1024, 48, 24), /^(rtx)?50[5-9]0(ti)?$/],
   ['sm_121', ['GB10'], limits(100, 1024, 48, 24)],
-  ['gfx90a', ['MI250X'], CDNA],
-  ['gfx942', ['MI300X'], CDNA],
+  ['gfx90a', ['MI250X'], CDNA, /^mi2[15]0$/],
+  ['gfx942', ['MI300X'], CDNA, /^mi3(00a|25x)$/],
 ];
 
 function gpuOf(name: string, target: string, limits: GpuLimits): Gpu {
@@ -61,19 +73,6 @@ function simplified(name: string): string {
   return name.toLowerCase().replace(/nvidia|amd|geforce|tesla|instinct|[\s_-]/g, '');
 }
 
-/** Other cards, and other ways to write the listed ones. */
-const OTHER_NAMES: [RegExp, target: string][] = [
-  [/^v100s?$/, 'sm_70'],
-  [/^(rtx)?20[678]0(ti|super)?$/, 'sm_75'],
-  [/^a(100|800|30)$/, 'sm_80'],
-  [/^(a10g|a40|(rtx)?a[456]000|(rtx)?30[5-9]0(ti)?)$/, 'sm_86'],
-  [/^(l40s?|(rtx)?40[5-9]0(ti)?(super)?|rtx6000ada(generation)?)$/, 'sm_89'],
-  [/^(g?h200|h100|h800|h20)$/, 'sm_90'],
-  [/^g?b200$/, 'sm_100'],
-  [/^(rtx)?50[5-9]0(ti)?$/, 'sm_120'],
-  [/^mi2[15]0$/, 'gfx90a'],
-  [/^mi3(00a|25x)$/, 'gfx942'],
-];
 /** As in A100-SXM4-80GB. */
 const BOARD = /[\s_-](sxm\d?|pcie|nvl|hbm\w*|\d+ ?gb)\b/gi;
 
@@ -85,7 +84,7 @@ export function findGpu(text: string, own: Gpu[] = []): Gpu | undefined {
   const named = (name: string): Gpu | undefined =>
     listed.find((each) => simplified(each.name) === simplified(name));
   const card = text.replace(BOARD, '').trim();
-  const [, target] = OTHER_NAMES.find(([pattern]) => pattern.test(simplified(card))) ?? [];
+  const [target] = TARGETS.find(([, , , otherNames]) => otherNames?.test(simplified(card))) ?? [];
   return (
     named(text) ??
     named(card) ??

@@ -23,7 +23,7 @@ export interface PackingFlaw {
   other?: number;
 }
 
-export const FLAW_KINDS = ['decreasing', 'outside', 'overlap', 'too-long', 'uncovered'] as const;
+const FLAW_KINDS = ['decreasing', 'outside', 'overlap', 'too-long', 'uncovered'] as const;
 
 export function unitOf({ kind }: Packing): 'element' | 'row' {
   return kind === 'strided' ? 'element' : 'row';

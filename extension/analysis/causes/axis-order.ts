@@ -26,7 +26,7 @@ const POSITION_CUES: Record<string, string> = {
   pooled: 'is pooled into one result for each sample',
 };
 
-type Finding = Omit<Claim, 'code' | 'severity'>;
+type Mixup = Omit<Claim, 'code' | 'severity'>;
 
 export function axisOrder(subject: Subject): Claim | undefined {
   const { provenance } = subject.call;
@@ -56,7 +56,7 @@ export function unpairedKeys({ unreadable }: Site): Claim | undefined {
   };
 }
 
-function badSplit({ inputs }: Provenance, axes: TracedAxes): Finding | undefined {
+function badSplit({ inputs }: Provenance, axes: TracedAxes): Mixup | undefined {
   for (const role of ['k', 'v', 'q'] as const) {
     const input = inputs[role];
     if (!input) continue;
@@ -116,7 +116,7 @@ function cueOf(axis: Axis, cues: Record<string, string>): Axis['cues'][number] |
     .find(Boolean);
 }
 
-function acrossSamples(subject: Subject, axes: TracedAxes): Finding | undefined {
+function acrossSamples(subject: Subject, axes: TracedAxes): Mixup | undefined {
   const { call, all } = subject;
   const k = call.provenance?.inputs.k;
   if (!k) return undefined;
@@ -185,7 +185,7 @@ function attendsAlong(subject: Subject, { position }: Axis): boolean {
   return new TracedAxes(provenance).wholeData(rows[0])?.position === position;
 }
 
-function badMerge({ inputs: { q }, output }: Provenance, axes: TracedAxes): Finding | undefined {
+function badMerge({ inputs: { q }, output }: Provenance, axes: TracedAxes): Mixup | undefined {
   // Heads that share keys are sometimes folded into the queries, and unfolded again afterwards.
   if (!q || !output || q.rows.length === 0 || axes.of(q.rows).some((axis) => axes.isFeatures(axis)))
     return undefined;

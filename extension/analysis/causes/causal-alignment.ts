@@ -64,13 +64,9 @@ function suitsLowerRight(subject: Subject): boolean {
 }
 
 /** The calls of this site and step that have these very keys, and between them as many queries. */
-function chunksOf({ call, calls, mask }: Subject): Call[] {
-  const same = calls.filter(
-    ({ site, step, isRepeat, tensors }) =>
-      site === call.site &&
-      step === call.step &&
-      !isRepeat &&
-      tensors.k.norm === call.tensors.k.norm,
+function chunksOf({ call, siblings, mask }: Subject): Call[] {
+  const same = siblings.filter(
+    ({ isRepeat, tensors }) => !isRepeat && tensors.k.norm === call.tensors.k.norm,
   );
   const queries = same.reduce((sum, { tensors }) => sum + (tensors.q.shape.at(-2) ?? 0), 0);
   const differ = new Set(same.map(({ tensors }) => tensors.q.norm)).size === same.length;
@@ -79,7 +75,7 @@ function chunksOf({ call, calls, mask }: Subject): Call[] {
 
 function isSameForEveryChunk(subject: Subject, offset: number): boolean {
   const chunks = chunksOf(subject);
-  const kept = subject.all.filter(({ call }) => chunks.includes(call));
+  const kept = subject.inStep.filter(({ call }) => chunks.includes(call));
   const isByFlag = chunks.every(({ causal, tensors }) => causal && !tensors.mask);
   const isEven = kept.every(({ mask }) => mask.shape.queries === subject.mask.shape.queries);
   return isByFlag
@@ -101,12 +97,11 @@ function chunksAtOneCorner(subject: Subject, offset: number): Claim {
 }
 
 function stopsShort(subject: Subject, offset: number): Claim | undefined {
-  const { call, mask, all } = subject;
+  const { call, mask, inStep } = subject;
   const { queries, keys } = mask.shape;
   // Queries taken a chunk at a time, against all the keys, move their triangle along.
-  const isChunk = all.some(
+  const isChunk = inStep.some(
     (other) =>
-      other.call.step === call.step &&
       other.call.site.module === call.site.module &&
       other.mask.shape.keys === keys &&
       (offsetOf(other.mask) ?? offset) !== offset,

@@ -1,9 +1,11 @@
-import type { Call, CallLayout, Failure, TensorSource } from '../../capture/capture';
+import type { Call, CallLayout, Capture, Failure, Site, TensorSource } from '../../capture/capture';
 import type { SourceLine } from '../../capture/schema';
 import type { Gpu } from '../../model/gpus';
 import type { Edit } from '../../protocol/edits';
+import type { StepPoint } from '../../protocol/heatmap';
 import type { LayoutFocus } from '../../protocol/layouts';
 import type { Figure, Finding, FindingCode, Proof, Severity, Spot } from '../../protocol/report';
+import type { Candidate } from '../candidate';
 import type { Fault } from '../fault';
 import type { CallMask } from '../masks/call-mask';
 import type { CallSurvey } from '../survey';
@@ -71,8 +73,12 @@ export interface Subject {
   mask: CallMask;
   /** Every kept call of its process, itself included. */
   all: Subject[];
-  /** Kept or not. */
+  /** Those of them that are in its step. */
+  inStep: Subject[];
+  /** Every call of its process, kept or not. */
   calls: Call[];
+  /** Those of them that share its site and step. */
+  siblings: Call[];
 }
 
 /** A call's layout under inspection. Its values may not have been kept. */
@@ -102,6 +108,15 @@ export interface LayoutClaim extends Claim {
   shows: Omit<LayoutFocus, 'id'>;
 }
 
+/** The whole of a run, for a fault that no one call shows. */
+export interface Run {
+  capture: Capture;
+  /** By site. */
+  histories: StepPoint[][];
+}
+
+export type RunInspection = (run: Run) => Candidate[];
+export type SiteInspection = (site: Site) => Claim | undefined;
 export type LayoutInspection = (subject: LayoutSubject) => LayoutClaim | undefined;
 export type Inspection = (subject: Subject) => Claim | undefined;
 export type Autopsy = (failure: Failure) => Claim | undefined;

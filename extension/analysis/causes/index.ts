@@ -1,7 +1,16 @@
 import { axisOrder, unpairedKeys } from './axis-order';
 import { biasRefused, biasWouldBeCopied } from './bias-alignment';
 import { causalAlignment } from './causal-alignment';
-import type { Autopsy, Cause, Inspection, LayoutInspection } from './cause';
+import type {
+  Autopsy,
+  Cause,
+  Inspection,
+  LayoutInspection,
+  RunInspection,
+  SiteInspection,
+} from './cause';
+import { climbingScores } from './climbing-scores';
+import { compiledDiffers } from './compiled-differs';
 import { dropoutInEval } from './dropout-in-eval';
 import { fillOutOfRange, halfOverflow } from './half-overflow';
 import { overwrittenUnnoticed, refusedAfterWrite } from './inplace-modified';
@@ -73,6 +82,8 @@ export const LAYOUT_INSPECTIONS: LayoutInspection[][] = [
   [biasWouldBeCopied],
 ];
 
-export const SITE_INSPECTIONS = [unpairedKeys];
+export const SITE_INSPECTIONS: SiteInspection[] = [unpairedKeys];
+
+export const RUN_INSPECTIONS: RunInspection[] = [climbingScores, compiledDiffers];
 
 export const AUTOPSIES: Autopsy[] = [refusedAfterWrite, noDerivative, fillOutOfRange];

@@ -7,7 +7,7 @@ import { formatError, formatNumber } from '../../model/format';
 import { spacingAt } from '../../model/precision';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import { type Figure, type Finding, type FindingCode, pageOf } from '../../protocol/report';
-import { type Failure, REROLLS, weightsOverflowAt } from '../backend-trial';
+import { type ModelledFailure, REROLLS, weightsOverflowAt } from '../backend-trial';
 import { nameOf, placeOf } from '../places';
 import type { PredictedFailure } from '../prediction';
 import { dtypeOf } from '../specimen';
@@ -41,11 +41,11 @@ export function predictedFindings(
   return [...byLine.values()];
 }
 
-function toFinding(failure: PredictedFailure, worst: Failure): Finding {
+function toFinding(failure: PredictedFailure, worst: ModelledFailure): Finding {
   const { backend, gpu, wrong, nonfinite } = failure;
   const { call, sample, head, replay } = worst.fault;
   const { code, mechanism, fix } = causeOf(worst);
-  const from = ({ step }: Failure): string =>
+  const from = ({ step }: ModelledFailure): string =>
     call.process.steps > 1 ? ` from about step ${step}` : '';
   const outcome = nonfinite ? `goes NaN${from(nonfinite)}` : `gives wrong gradients${from(worst)}`;
   const before =
@@ -75,7 +75,7 @@ function toFinding(failure: PredictedFailure, worst: Failure): Finding {
 }
 
 /** How far a run that is only wrong still has to go. */
-function outlookOf({ backend, peak }: PredictedFailure, { largestScore }: Failure): string {
+function outlookOf({ backend, peak }: PredictedFailure, { largestScore }: ModelledFailure): string {
   const limit = firstOverflowingScore(backend, dtypeOf(peak) as Dtype, peak.scale);
   const largest = peak.scores?.largest ?? 0;
   const growth =
@@ -88,7 +88,7 @@ function outlookOf({ backend, peak }: PredictedFailure, { largestScore }: Failur
   );
 }
 
-function causeOf({ fault, largestScore }: Failure): {
+function causeOf({ fault, largestScore }: ModelledFailure): {
   code: FindingCode;
   mechanism: string;
   fix: string;
@@ -118,7 +118,7 @@ function causeOf({ fault, largestScore }: Failure): {
   };
 }
 
-function figuresOf({ fault, step, largestScore, rerollsFailed }: Failure): Figure[] {
+function figuresOf({ fault, step, largestScore, rerollsFailed }: ModelledFailure): Figure[] {
   const { call, kind, role, replay } = fault;
   const basis = call.stored.out ? 'measured' : 'replayed';
   const figures = [figure(`largest score at step ${step}`, largestScore, basis)];

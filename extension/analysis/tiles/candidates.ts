@@ -3,11 +3,11 @@ import type { Capture, Process, Site } from '../../capture/capture';
 import type { TritonKernel } from '../../capture/schema';
 import type { Gpu } from '../../model/gpus';
 import { describeOutcome, describeTiles, grouped } from '../../model/tiles/wording';
-import type { Candidate } from '../candidates';
+import { asCandidate, type Candidate } from '../candidate';
 import { editAt } from '../causes/edits';
 import { flexCrash, flexForecast, type Outlook, outlookOn } from '../causes/shared-memory/flex';
 import { overflowCrash, overflowElsewhere } from '../causes/shared-memory/own-kernel';
-import { asCandidate } from '../claims';
+import { groupBy } from '../group-by';
 import { isSameLine } from '../places';
 import { type Compiled, fatalKernelOf, ownKernelsOf } from './kernels';
 import { formKey, type Tiled, tiledOf } from './subjects';
@@ -87,10 +87,10 @@ function tuningOf({ name, constants, tuned = [] }: TritonKernel): string {
 }
 
 function forecastFor(gpu: Gpu, compiled: Compiled[]): Candidate[] {
-  const tunings = compiled.map(({ kernel }) => tuningOf(kernel));
+  const tunings = groupBy(compiled, ({ kernel }) => tuningOf(kernel));
   return compiled.flatMap((each, ownKernel) => {
     const { name, location, step } = each.kernel;
-    const siblings = compiled.filter((_, at) => tunings[at] === tunings[ownKernel]);
+    const siblings = tunings.get(tuningOf(each.kernel)) ?? [];
     const at = { site: siteFor(name, location), call: undefined, step, time: each.own.bytes };
     return asCandidate(overflowElsewhere(each, siblings, gpu), { ...at, tiles: { ownKernel } });
   });

@@ -17,6 +17,7 @@ import {
   USUAL_LENGTH,
 } from '../../model/tiles/types';
 import type { TileSubject } from '../../protocol/tiles';
+import { groupBy } from '../group-by';
 import { callsBySite, nameOf, placeOf } from '../places';
 import { isReplayable } from '../specimen';
 import { markCrash } from './crash';
@@ -75,11 +76,9 @@ function formsAt(all: Call[]): Tiled[] {
   const lengths = new Set(
     calls.map(({ tensors: { q, k } }) => [q, k].map((t) => t.shape.at(-2)).join()),
   );
-  const groups = new Map<string, Call[]>();
-  for (const call of calls) {
-    const key = call.flex ? formKey(tileCallOf(call, lengths.size > 1)) : '';
-    if (groups.get(key)?.push(call) === undefined) groups.set(key, [call]);
-  }
+  const groups = groupBy(calls, (call) =>
+    call.flex ? formKey(tileCallOf(call, lengths.size > 1)) : '',
+  );
   return [...groups.values()].map((group) => {
     const kept =
       group.find((each) => isReplayable(each) && each.backward) ?? group.find(isReplayable);

@@ -30,7 +30,7 @@ export function tilesOf(
 
 const rowsOf = (tiles: Tiles): number[] => sidesOf(tiles).map(([, rows]) => rows);
 
-/** Best first. Each surely fits, and where the other direction does not, its options cure that too. */
+/** Best first. Each surely fits, and leaves the other direction fitting, cured, or at worst as it was. */
 export function alternativesFor(question: TileQuestion, most = 5): Alternative[] {
   if (question.kernel !== 'flex') return [];
   const other = opposite(question);
@@ -76,7 +76,7 @@ function* ranked(question: TileQuestion): Generator<Alternative, undefined> {
   }
 }
 
-/** Undefined where the release cannot be made to build these tiles. */
+/** Undefined where the release cannot be made to build these tiles, or crashes on them. */
 export function considered(question: TileQuestion, tiles: Tiles): Alternative | undefined {
   const { call, gpu, figures } = question;
   if (isKnownToCrash({ call, target: gpu.target, tiles })) return undefined;

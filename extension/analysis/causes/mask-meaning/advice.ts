@@ -1,5 +1,6 @@
 import type { Call } from '../../../capture/capture';
 import type { Finding, FindingCode } from '../../../protocol/report';
+import type { Claim } from '../cause';
 import { related } from '../wording';
 
 export const LEAST_LEAK = 0.01;
@@ -8,6 +9,12 @@ export const ORDINARY_FILL = -30;
 
 /** A wrong mask may also leave a query with no key, or make the scores huge. */
 export const MASK_CONSEQUENCES: FindingCode[] = ['masked-row', 'logit-range', 'half-overflow'];
+
+export const MASK_CLAIM: Pick<Claim, 'code' | 'severity' | 'causes'> = {
+  code: 'mask-meaning',
+  severity: 'warning',
+  causes: MASK_CONSEQUENCES,
+};
 
 export function whereMade({ provenance, written }: Call): Finding['related'] {
   return [

@@ -130,8 +130,8 @@ export function disagreesWithInput(mask: Mask, subject: Subject): Misplacement |
 /** A batch with no padding, under an inverted mask. Cross-attention may be switched off that way. */
 export function hidesEverything(mask: Mask, subject: Subject): Misplacement | undefined {
   const isBlank = (each: Mask): boolean => each.allPatterns.every(({ live }) => live.length === 0);
-  const others = subject.all.filter(({ call }) => call.site === subject.call.site);
-  if (!isBlank(mask) || !isSelfAttention(subject) || !others.every((other) => isBlank(other.mask)))
+  if (!isBlank(mask) || !isSelfAttention(subject)) return undefined;
+  if (subject.all.some((other) => other.call.site === subject.call.site && !isBlank(other.mask)))
     return undefined;
   return {
     title: 'the mask hides everything',

@@ -4,7 +4,7 @@ import { diagonalOf, isUnbroken, runOf } from '../../masks/pattern';
 import { proveRepair } from '../../masks/repair';
 import type { Claim, Subject } from '../cause';
 import { figure } from '../wording';
-import { CONVENTIONS, MASK_CONSEQUENCES, whereMade } from './advice';
+import { CONVENTIONS, MASK_CLAIM, whereMade } from './advice';
 import { inversionOf } from './edits';
 
 const FEWEST_QUERIES = 3;
@@ -35,9 +35,7 @@ export function invertedMask(subject: Subject): Claim | undefined {
     far: 'is hidden from itself and its neighbours and sees everything else, which is a mask turned inside out',
   };
   return {
-    code: 'mask-meaning',
-    severity: 'warning',
-    causes: MASK_CONSEQUENCES,
+    ...MASK_CLAIM,
     title: form === 'far' ? 'the mask is inverted' : 'queries see the future, not the past',
     message: `each query ${sees[form]}.`,
     fix:

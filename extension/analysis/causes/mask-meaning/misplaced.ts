@@ -9,7 +9,7 @@ import { proveRepair } from '../../masks/repair';
 import type { Claim, Subject } from '../cause';
 import { editAt } from '../edits';
 import { figure } from '../wording';
-import { MASK_CONSEQUENCES, whereMade } from './advice';
+import { MASK_CLAIM, whereMade } from './advice';
 import { disagreesWithInput, hidesEverything } from './against-input';
 import { inversionOf } from './edits';
 import { bySample, isSelfAttention, type Misplacement } from './misplacement';
@@ -34,14 +34,7 @@ export function misplacedMask(subject: Subject): Claim | undefined {
   if (!found) return undefined;
   const { title, message, fix, index, affected, repair } = found;
   return {
-    ...{
-      code: 'mask-meaning',
-      severity: 'warning',
-      causes: MASK_CONSEQUENCES,
-      title,
-      message,
-      fix,
-    },
+    ...{ ...MASK_CLAIM, title, message, fix },
     findEdit: () => editOf(found, subject),
     related: whereMade(call),
     spot: { ...index, row: 0, tensor: 'mask' },

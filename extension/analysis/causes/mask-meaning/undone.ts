@@ -5,7 +5,7 @@ import { CallReader } from '../../call-reader';
 import { spread } from '../../sampling';
 import type { Claim, Subject } from '../cause';
 import { figure } from '../wording';
-import { LEAST_LEAK, MASK_CONSEQUENCES, ORDINARY_FILL, whereMade } from './advice';
+import { LEAST_LEAK, MASK_CLAIM, ORDINARY_FILL, whereMade } from './advice';
 
 const HEADS_WEIGHED = 256;
 
@@ -23,9 +23,7 @@ export function undoneMask({ call, source, mask }: Subject): Claim | undefined {
       ? `The fill is ${formatNumber(weak.value)}.`
       : `The scores also pass through ${written.alteredBy}, which may undo it.`;
     return {
-      code: 'mask-meaning',
-      severity: 'warning',
-      causes: MASK_CONSEQUENCES,
+      ...MASK_CLAIM,
       title: 'the mask hides nothing',
       message: `query ${row} of sample ${index.sample}, head ${index.head} gives ${formatError(leaks[row])} of its weight to keys that the mask marks. ${cause}`,
       fix: "Hide keys with float('-inf') as the last step before the softmax, after any cap or clamp.",

@@ -10,7 +10,7 @@ export const TORCH_CHECKED: Checked[] = [['2.5.0', '2.16.0']];
 
 const FOLDER = 'aten/src/ATen/native/transformers';
 export const ENTRY = `${FOLDER}/attention.cpp`;
-export const SHARED_CHECKS = `${FOLDER}/sdp_utils_cpp.h`;
+const SHARED_CHECKS = `${FOLDER}/sdp_utils_cpp.h`;
 export const CUDA_CHECKS = `${FOLDER}/cuda/sdp_utils.cpp`;
 export const JAGGED = 'torch/nested/_internal/sdpa.py';
 

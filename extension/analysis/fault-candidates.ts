@@ -1,31 +1,13 @@
-/** What may become a finding, and the candidates that come from wrong numbers. */
-import type { Capture, Site } from '../capture/capture';
-import type { LayoutFocus } from '../protocol/layouts';
-import type { TileFocus } from '../protocol/tiles';
+/** The candidates that come from wrong numbers. */
+import type { Capture } from '../capture/capture';
+import { type Candidate, isSilenced } from './candidate';
 import { CAUSES } from './causes';
-import type { Case, Cause, Claim, Insight } from './causes/cause';
+import type { Case, Cause } from './causes/cause';
 import { symptom } from './causes/wording';
-import { type Fault, firstNonfinite } from './fault';
-import { callsOnLine, ignores, placeOf } from './places';
+import { type Fault, firstNonfinite, wasSurvived } from './fault';
+import { callsOnLine, placeOf } from './places';
 import { inOrderAcrossRanks } from './ranks';
 import type { CallSurvey } from './survey';
-
-export interface Candidate extends Claim {
-  site: Site;
-  alsoAt?: Site[];
-  call: number | undefined;
-  /** The call that shows it at its worst. */
-  focus: number | undefined;
-  layout?: LayoutFocus;
-  tiles?: TileFocus | undefined;
-  step: number;
-  time: number;
-  /** For a fault in the numbers: "gradients are NaN at step 2". */
-  symptom?: string;
-  /** The NaN or Inf that it accounts for. */
-  nonfinite?: Fault | undefined;
-  investigate: () => Insight;
-}
 
 export function faultCandidates(
   capture: Capture,
@@ -45,7 +27,9 @@ export function faultCandidates(
       isFaultSilenced(fault, cause),
       wasSurvived(fault) && fault.kind !== 'inaccurate',
     ]);
-    groups.set(key, { cause, faults: [...(groups.get(key)?.faults ?? []), fault] });
+    const group = groups.get(key) ?? { cause, faults: [] };
+    group.faults.push(fault);
+    groups.set(key, group);
   }
   const candidates = [...groups.values()].map(({ cause, faults }): Candidate => {
     const of = caseOf(faults, capture, surveys);
@@ -90,11 +74,6 @@ function rootFaults(capture: Capture, surveys: CallSurvey[]): Fault[] {
   return faults.filter((fault) => fault.kind === 'inaccurate' || roots.has(fault));
 }
 
-/** Not if every step from then on was skipped. */
-export function wasSurvived({ call: { process }, step }: Fault): boolean {
-  return process.survivedSteps.has(step) && (process.lastTakenStep ?? -1) >= step;
-}
-
 function caseOf(faults: Fault[], capture: Capture, surveys: CallSurvey[]): Case {
   const { site } = (faults.findLast(({ kind }) => kind !== 'inaccurate') ?? faults[0]).call;
   const own = faults.filter(({ call }) => call.site === site);
@@ -120,14 +99,6 @@ function isOnset({ call }: Fault, capture: Capture, surveys: CallSurvey[]): bool
         survey.compared === 'gradients',
     )
   );
-}
-
-export function isSilenced({
-  code,
-  site,
-  location,
-}: Pick<Candidate, 'code' | 'site' | 'location'>): boolean {
-  return [site.location, location].some((line) => ignores(line, code));
 }
 
 function isFaultSilenced(fault: Fault, cause: Cause): boolean {
