@@ -14,6 +14,7 @@ import { showHovers } from './hovers';
 import { showLenses } from './lenses';
 import { showLive } from './live';
 import { Panel } from './panel';
+import { quickFixes } from './quick-fixes';
 import { ResultPanel } from './result-panel';
 import { Results } from './results';
 import { showRunsTree } from './tree/provider';
@@ -31,6 +32,7 @@ const FEATURES: Feature[] = [
   showCapturesInExplorer,
   showLive,
   showInProblems,
+  quickFixes,
   showEngineInStatusBar,
 ];
 

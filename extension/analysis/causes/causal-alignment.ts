@@ -5,6 +5,7 @@ import type { Mask } from '../masks/call-mask';
 import { diagonalOf } from '../masks/pattern';
 import { proveRepair } from '../masks/repair';
 import type { Claim, Subject } from './cause';
+import { editAt, holdsOnLine } from './edits';
 import { whereMade } from './mask-meaning/advice';
 import { isCross } from './mask-meaning/misplacement';
 import { figure } from './wording';
@@ -52,14 +53,20 @@ function isUnfilled({ call, source, mask }: Subject, first: number): boolean {
   return tails.every((tail) => tail.every((value, at) => value === (isOne ? 0 : tail[at % dim])));
 }
 
+function hasEmptyEnd(subject: Subject, first: number): boolean {
+  return Boolean(subject.call.provenance?.inputs.k?.isBuffer) || isUnfilled(subject, first);
+}
+
+function suitsLowerRight(subject: Subject): boolean {
+  const { queries, keys } = subject.mask.shape;
+  if (!subject.call.causal || queries === keys) return true;
+  return queries < keys && !hasEmptyEnd(subject, queries);
+}
+
 /** The calls of this site and step that have these very keys, and between them as many queries. */
-function chunksOf({ call, calls, mask }: Subject): Call[] {
-  const same = calls.filter(
-    ({ site, step, isRepeat, tensors }) =>
-      site === call.site &&
-      step === call.step &&
-      !isRepeat &&
-      tensors.k.norm === call.tensors.k.norm,
+function chunksOf({ call, siblings, mask }: Subject): Call[] {
+  const same = siblings.filter(
+    ({ isRepeat, tensors }) => !isRepeat && tensors.k.norm === call.tensors.k.norm,
   );
   const queries = same.reduce((sum, { tensors }) => sum + (tensors.q.shape.at(-2) ?? 0), 0);
   const differ = new Set(same.map(({ tensors }) => tensors.q.norm)).size === same.length;
@@ -68,7 +75,7 @@ function chunksOf({ call, calls, mask }: Subject): Call[] {
 
 function isSameForEveryChunk(subject: Subject, offset: number): boolean {
   const chunks = chunksOf(subject);
-  const kept = subject.all.filter(({ call }) => chunks.includes(call));
+  const kept = subject.inStep.filter(({ call }) => chunks.includes(call));
   const isByFlag = chunks.every(({ causal, tensors }) => causal && !tensors.mask);
   const isEven = kept.every(({ mask }) => mask.shape.queries === subject.mask.shape.queries);
   return isByFlag
@@ -90,18 +97,16 @@ function chunksAtOneCorner(subject: Subject, offset: number): Claim {
 }
 
 function stopsShort(subject: Subject, offset: number): Claim | undefined {
-  const { call, mask, all } = subject;
+  const { call, mask, inStep } = subject;
   const { queries, keys } = mask.shape;
   // Queries taken a chunk at a time, against all the keys, move their triangle along.
-  const isChunk = all.some(
+  const isChunk = inStep.some(
     (other) =>
-      other.call.step === call.step &&
       other.call.site.module === call.site.module &&
       other.mask.shape.keys === keys &&
       (offsetOf(other.mask) ?? offset) !== offset,
   );
-  if (isChunk || call.provenance?.inputs.k?.isBuffer || isUnfilled(subject, queries + offset))
-    return undefined;
+  if (isChunk || hasEmptyEnd(subject, queries + offset)) return undefined;
   // Cross-attention that waits for some keys, as in simultaneous translation, has chosen its offset.
   if (offset > 0 && isCross(subject)) return undefined;
   const unseen = keys - queries - offset;
@@ -110,6 +115,10 @@ function stopsShort(subject: Subject, offset: number): Claim | undefined {
     message: `with ${queries} ${queries === 1 ? 'query' : 'queries'} and ${keys} keys, the causal triangle lines query 0 up with key ${offset}, so no query sees the last ${counted(unseen, 'key')}. If the queries are the newest tokens, they cannot see themselves.`,
     fix: `Anchor the triangle at the bottom right: ${(call.causal ? INSTEAD_OF_THE_FLAG[call.kind] : undefined) ?? 'tril(diagonal=keys - queries), or the last rows of the full triangle'}. Cross-attention needs no triangle.`,
     figures: [figure('keys that no query sees', unseen, 'measured')],
+    findEdit: () =>
+      call.kind === 'sdpa' && call.causal && holdsOnLine(subject, suitsLowerRight)
+        ? editAt(call.site.location, { kind: 'causal-lower-right' })
+        : undefined,
   });
 }
 
@@ -130,7 +139,7 @@ function startsLate(subject: Subject): Claim {
 function claim(
   subject: Subject,
   offset: number,
-  account: Pick<Claim, 'title' | 'message' | 'fix' | 'figures'>,
+  account: Pick<Claim, 'title' | 'message' | 'fix' | 'figures' | 'findEdit'>,
 ): Claim {
   const { call, mask } = subject;
   const [index] = mask.distinct;

@@ -1,8 +1,11 @@
-import type { Call, CallLayout, Failure, TensorSource } from '../../capture/capture';
+import type { Call, CallLayout, Capture, Failure, Site, TensorSource } from '../../capture/capture';
 import type { SourceLine } from '../../capture/schema';
 import type { Gpu } from '../../model/gpus';
+import type { Edit } from '../../protocol/edits';
+import type { StepPoint } from '../../protocol/heatmap';
 import type { LayoutFocus } from '../../protocol/layouts';
 import type { Figure, Finding, FindingCode, Proof, Severity, Spot } from '../../protocol/report';
+import type { Candidate } from '../candidate';
 import type { Fault } from '../fault';
 import type { CallMask } from '../masks/call-mask';
 import type { CallSurvey } from '../survey';
@@ -12,6 +15,8 @@ export interface Account {
   /** Follows the module's name. */
   message: string;
   fix: string;
+  /** The fix, or part of it, as a change that an editor can make. */
+  edit?: Edit | undefined;
   figures: Figure[];
   /** The line to blame, where that is not the attention call's. */
   location?: SourceLine | undefined;
@@ -33,6 +38,7 @@ export interface Case {
 export interface Insight {
   sentences?: string[];
   fix?: string | undefined;
+  edit?: Edit | undefined;
   proof?: Proof | undefined;
 }
 
@@ -41,8 +47,8 @@ export interface Cause {
   code: FindingCode;
   explains(fault: Fault): boolean;
   account(of: Case): Account;
-  /** Costly, so it is asked once per finding. */
-  investigate?(of: Case, source: TensorSource): Insight;
+  /** Costly, so it is asked once per finding. `onLine` is every call that its line made. */
+  investigate?(of: Case, source: TensorSource, onLine: Call[]): Insight;
 }
 
 /** A fault that shows in how a call was made, or in its exception, rather than in its numbers. */
@@ -51,7 +57,12 @@ export interface Claim extends Account {
   severity: Severity;
   /** Codes that, at the same site, are this fault's consequences. */
   causes?: FindingCode[];
+  /** It accounts for the exception that ended the script. */
+  isCrash?: boolean;
+  predicted?: Finding['predicted'];
   prove?: () => Proof | undefined;
+  /** For an `edit` that is costly to vouch for, since this is asked once per finding. */
+  findEdit?: (() => Edit | undefined) | undefined;
 }
 
 /** A kept call under inspection. */
@@ -62,8 +73,12 @@ export interface Subject {
   mask: CallMask;
   /** Every kept call of its process, itself included. */
   all: Subject[];
-  /** Kept or not. */
+  /** Those of them that are in its step. */
+  inStep: Subject[];
+  /** Every call of its process, kept or not. */
   calls: Call[];
+  /** Those of them that share its site and step. */
+  siblings: Call[];
 }
 
 /** A call's layout under inspection. Its values may not have been kept. */
@@ -91,10 +106,17 @@ export const FROM_STRAY_MEMORY: FindingCode[] = [
 
 export interface LayoutClaim extends Claim {
   shows: Omit<LayoutFocus, 'id'>;
-  isCrash?: boolean;
-  predicted?: Finding['predicted'];
 }
 
+/** The whole of a run, for a fault that no one call shows. */
+export interface Run {
+  capture: Capture;
+  /** By site. */
+  histories: StepPoint[][];
+}
+
+export type RunInspection = (run: Run) => Candidate[];
+export type SiteInspection = (site: Site) => Claim | undefined;
 export type LayoutInspection = (subject: LayoutSubject) => LayoutClaim | undefined;
 export type Inspection = (subject: Subject) => Claim | undefined;
 export type Autopsy = (failure: Failure) => Claim | undefined;
