@@ -1,5 +1,6 @@
 import { render } from 'preact';
 import { App } from './app';
+import { ComparisonPage } from './comparison/comparison-page';
 import { listen, send } from './host';
 import './layout.css';
 import './style.css';
@@ -12,5 +13,6 @@ listen((message) => {
   // A new key starts the selection afresh, on the new diagnosis's worst head.
   if (message.type === 'diagnosis') render(<App key={shown++} {...message} />, root);
   if (message.type === 'tiles') render(<Planner key={shown++} {...message} />, root);
+  if (message.type === 'comparison') render(<ComparisonPage key={shown++} {...message} />, root);
 });
 send({ type: 'ready' });

@@ -72,7 +72,7 @@ export async function replayWholeCall(
 }
 
 function summarise(heads: Head[], replays: Replay[]): Omit<WholeCall, 'tensors' | 'ms'> {
-  const scores = { largest: 0, largestIn: 0, sampled: false };
+  const scores = { largest: 0, largestIn: 0 };
   let [emptyRows, largestRow] = [0, 0];
   let maskedRowsIn: number | undefined;
   heads.forEach((head, flat) => {

@@ -1,12 +1,4 @@
-import {
-  closeSync,
-  openSync,
-  readSync,
-  renameSync,
-  rmSync,
-  statSync,
-  writeFileSync,
-} from 'node:fs';
+import { closeSync, openSync, readSync, statSync } from 'node:fs';
 import { Float16Array } from '@petamoriken/float16';
 import * as z from 'zod';
 import type { Floats } from '../model/matrix';
@@ -18,6 +10,7 @@ import { pastLimit } from './limits';
 import type { TensorFacts } from './schema';
 
 const LARGEST_HEADER = 2 ** 24;
+const COPIED_AT_ONCE = 2 ** 22;
 
 const entrySchema = z.object({
   dtype: z.string(),
@@ -76,6 +69,23 @@ export function readHeader(path: string, mostBytes?: number): Header {
 
 /** Reads only the bytes asked for, so that memory follows one head and not the file. */
 export function readElements(stored: StoredTensor, dtype: StoredDtype, runs: Runs): Floats {
+  return ENCODINGS[dtype].decode(readBytes(stored, dtype, runs).buffer);
+}
+
+/** Storage elements `start` to `end` as they are on the disk, a piece at a time. */
+export function* bytesOf(
+  stored: StoredTensor,
+  dtype: StoredDtype,
+  start: number,
+  end: number,
+): Generator<Uint8Array> {
+  for (let first = start; first < end; first += COPIED_AT_ONCE) {
+    const count = Math.min(COPIED_AT_ONCE, end - first);
+    yield readBytes(stored, dtype, { first, count, times: 1, stride: 0 });
+  }
+}
+
+function readBytes(stored: StoredTensor, dtype: StoredDtype, runs: Runs): Uint8Array<ArrayBuffer> {
   const encoding = ENCODINGS[dtype];
   return withFile(stored.path, ({ entries }, readData) => {
     const entry = entries.get(stored.key);
@@ -90,39 +100,11 @@ export function readElements(stored: StoredTensor, dtype: StoredDtype, runs: Run
     for (let run = 0; run < runs.times; run++) {
       readData(start + run * stride, bytes.subarray(run * length, (run + 1) * length));
     }
-    return encoding.decode(bytes.buffer);
+    return bytes;
   });
 }
 
 export const safetensorsSource: TensorSource = { read: readElements };
-
-/** The file appears whole or not at all. */
-export function writeFloat32(
-  path: string,
-  tensors: Record<string, { shape: number[]; values: Float32Array }>,
-): void {
-  let offset = 0;
-  const entries = Object.entries(tensors).map(([name, { shape, values }]): [string, Entry] => [
-    name,
-    { dtype: 'F32', shape, data_offsets: [offset, (offset += values.byteLength)] },
-  ]);
-  const json = JSON.stringify(Object.fromEntries(entries));
-  const header = json.padEnd(8 * Math.ceil(json.length / 8));
-  const partial = `${path}.${process.pid}.partial`;
-  const file = openSync(partial, 'w');
-  try {
-    try {
-      writeFileSync(file, BigUint64Array.of(BigInt(header.length)));
-      writeFileSync(file, header);
-      for (const { values } of Object.values(tensors)) writeFileSync(file, values);
-    } finally {
-      closeSync(file);
-    }
-    renameSync(partial, path);
-  } finally {
-    rmSync(partial, { force: true });
-  }
-}
 
 function withFile<T>(
   path: string,

@@ -10,6 +10,8 @@ import { CheckProblem, uncheckedReport } from '../protocol/report';
 import { formatBackends, formatDoctor } from '../protocol/text';
 import { tilesReport } from '../protocol/tile-report';
 import { formatTiles, formatWorkgroups } from '../protocol/tile-text';
+import { addCompareCommand } from './compare';
+import { addReproduceCommand } from './reproduce';
 import { addRunCommand } from './run';
 import {
   asJson,
@@ -53,6 +55,9 @@ program
       json,
     );
   });
+
+addCompareCommand(program);
+addReproduceCommand(program);
 
 program
   .command('replay')

@@ -1,7 +1,9 @@
 import * as vscode from 'vscode';
 import { Checks } from './checks';
+import { compareCommand } from './commands/compare';
 import { doctorCommand } from './commands/doctor';
 import { openCommands } from './commands/open';
+import { reproduceCommand } from './commands/reproduce';
 import { runCommands } from './commands/run';
 import { showCommands } from './commands/show';
 import { showInProblems } from './diagnostics';
@@ -19,6 +21,8 @@ const FEATURES: Feature[] = [
   runCommands,
   openCommands,
   showCommands,
+  compareCommand,
+  reproduceCommand,
   doctorCommand,
   showLenses,
   showLive,

@@ -7,7 +7,7 @@ import type { SurveyOptions } from '../analysis/survey';
 import { replayWholeCall, type Tensors } from '../analysis/whole-call';
 import { type Call, type Capture, CaptureError, widthOf } from '../capture/capture';
 import { someOf } from '../capture/named-tensors';
-import { writeFloat32 } from '../capture/safetensors';
+import { writeFloat32 } from '../capture/safetensors-writer';
 import { readTensorFile } from '../capture/tensor-file';
 import { counted, formatNumber, formatShape, messageOf } from '../model/format';
 import { normOf } from '../model/matrix';

@@ -16,13 +16,16 @@ import { basename, dirname, join, resolve } from 'node:path';
 import * as z from 'zod';
 import { readManifest } from '../capture/folder';
 import { messageOf } from '../model/format';
+import type { StoredRun } from '../protocol/comparison';
 import type { CheckRequest } from '../protocol/engine-messages';
 import { CheckProblem } from '../protocol/report';
 
 export const CAPTURES_KEPT = 10;
+export const COMMANDS_KEPT = 10;
 export const BYTES_KEPT = 10 * 2 ** 30;
 const ABANDONED_AFTER_MS = 30 * 24 * 3600 * 1000;
 const PRIVATE = 0o700;
+const IGNORE_FILE = '.gitignore';
 const NOT_EMPTY = 'it is not empty';
 
 /** Only a folder that has this file, and still bears the name in it, is the store's to delete. */
@@ -61,7 +64,7 @@ function placeAt(folder: string): string {
 /** Keeps the user's data out of git. Of two checks that found the folder empty, one fails here. */
 function claim(folder: string): void {
   try {
-    writeFileSync(join(folder, '.gitignore'), '*\n', { flag: 'wx' });
+    writeFileSync(join(folder, IGNORE_FILE), '*\n', { flag: 'wx' });
   } catch (error) {
     throw codeOf(error) === 'EEXIST' ? new Error(NOT_EMPTY) : error;
   }
@@ -77,23 +80,51 @@ function nextInStore(store: string): string {
   return folder;
 }
 
-function prune(store: string): void {
-  const names = readdirSync(store, { withFileTypes: true })
+export function storedRuns(store: string): StoredRun[] {
+  return (attempt(() => newestFirst(store)) ?? []).flatMap(
+    (capture) =>
+      attempt(() => ({
+        capture,
+        command: readManifest(capture).command,
+        startedMs: lstatSync(join(capture, IGNORE_FILE)).mtimeMs,
+      })) ?? [],
+  );
+}
+
+function newestFirst(store: string): string[] {
+  return readdirSync(store, { withFileTypes: true })
     .filter((entry) => entry.isDirectory())
-    .map(({ name }) => name);
-  const room = { captures: CAPTURES_KEPT - 1, bytes: BYTES_KEPT };
-  for (const folder of names
+    .map(({ name }) => join(store, name))
     .sort()
-    .reverse()
-    .map((name) => join(store, name))) {
+    .reverse();
+}
+
+/** Each recent command's last capture is the "before" of that command's next. */
+function lastOfEachCommand(folders: string[]): string[] {
+  const byCommand = new Map<string, string>();
+  for (const folder of folders.filter(ticketOf)) {
+    const { command = [], cwd } = attempt(() => readManifest(folder)) ?? {};
+    const key = JSON.stringify([cwd, command]);
+    if (command.length > 0 && !byCommand.has(key)) byCommand.set(key, folder);
+  }
+  return [...byCommand.values()].slice(0, COMMANDS_KEPT);
+}
+
+function prune(store: string): void {
+  const folders = newestFirst(store);
+  const lastOnes = lastOfEachCommand(folders);
+  const room = { captures: CAPTURES_KEPT - 1, bytes: BYTES_KEPT };
+  for (const folder of new Set([...lastOnes, ...folders])) {
     // Another check may be pruning the same folder, and that is no reason to refuse this one.
     attempt(() => {
       const ticket = ticketOf(folder);
       if (!ticket) return;
       const { bytes, changedAt } = contentsOf(folder);
       if (mayBeInUse(folder, ticket, changedAt)) return;
-      if (room.captures > 0 && bytes <= room.bytes) {
-        room.captures--;
+      const isLast = lastOnes.includes(folder);
+      const fits = (isLast || room.captures > 0) && bytes <= room.bytes;
+      if (fits || folder === lastOnes[0]) {
+        room.captures -= Number(!isLast);
         room.bytes -= bytes;
       } else remove(folder);
     });

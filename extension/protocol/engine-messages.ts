@@ -1,9 +1,11 @@
 import type { Backend } from '../model/backend-choice';
 import type { Gpu } from '../model/gpus';
+import type { ComparedRuns, ComparisonRequest, StoredRun } from './comparison';
 import type { Overview } from './heatmap';
 import type { BackendReport, BackendsRequest } from './layouts';
 import type { Pictures } from './pictures';
 import { type EngineInfo, type Problem, type Report, uncheckedReport } from './report';
+import type { Reproducer, ReproducerRequest } from './reproducer';
 
 /** The engine's descriptor for text that the user should see, and the script's stderr. */
 export const SCRIPT_STDERR = 3;
@@ -83,7 +85,8 @@ export interface DoctorReport {
 
 type PictureMethods = {
   [P in keyof Pictures]: {
-    params: Pictures[P]['request'] & (P extends 'workgroups' ? object : { source: Source });
+    params: Pictures[P]['request'] &
+      (P extends 'workgroups' | 'difference' ? object : { source: Source });
     result: Pictures[P]['picture'];
   };
 };
@@ -95,6 +98,10 @@ export interface EngineMethods extends PictureMethods {
   /** `roots` are the folders in which to find a capture's sources again. */
   report: { params: Forecast & { capture: string; roots: string[] }; result: Diagnosis };
   replay: { params: ReplayRequest; result: Diagnosis };
+  compare: { params: ComparisonRequest; result: ComparedRuns };
+  reproduce: { params: ReproducerRequest; result: Reproducer };
+  /** The captures in a store, the newest first. */
+  stored: { params: { store: string }; result: StoredRun[] };
   backends: { params: BackendsRequest; result: BackendReport };
   doctor: { params: { python: string | undefined }; result: DoctorReport };
 }

@@ -1,5 +1,6 @@
 /** What the panel can ask the engine to draw. */
 import type { Backend } from '../model/backend-choice';
+import type { DifferencePicture, DifferenceRequest } from './comparison';
 import type { HeadPicture, HeadRequest, PackedFloats } from './heatmap';
 import type { LayoutPicture } from './layouts';
 import type { WorkgroupReport } from './tiles';
@@ -49,6 +50,7 @@ export interface Pictures {
   gradients: { request: HeadRequest; picture: HeadPicture };
   matrix: { request: HeadRequest & { view: View }; picture: MatrixPicture };
   layout: { request: { layout: number }; picture: LayoutPicture };
+  difference: { request: DifferenceRequest; picture: DifferencePicture };
   workgroups: { request: object; picture: WorkgroupReport };
   rebuilt: { request: HeadRequest & { backend: Backend }; picture: RebuiltPicture };
 }

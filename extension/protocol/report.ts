@@ -163,6 +163,7 @@ export type ProblemCode =
   | 'probe-failed'
   | 'bad-capture'
   | 'bad-tensors'
+  | 'not-reproducible'
   | 'engine-stopped'
   | 'cancelled';
 

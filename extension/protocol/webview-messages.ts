@@ -1,3 +1,4 @@
+import type { ComparedRuns } from './comparison';
 import type { Diagnosis, Live } from './engine-messages';
 import type { Pictures } from './pictures';
 import type { FindingCode, Place } from './report';
@@ -6,6 +7,7 @@ import type { GpuChoices, TileFocus, TileSubject } from './tiles';
 /** What a panel can show. webview/main.tsx has the component for each. */
 export type Content =
   | { type: 'diagnosis'; diagnosis: Diagnosis; gpus: GpuChoices; opening?: TileFocus | undefined }
+  | ({ type: 'comparison' } & ComparedRuns)
   /** The tile views alone, with no run behind them. */
   | { type: 'tiles'; subject: TileSubject; gpus: GpuChoices };
 

@@ -5,7 +5,12 @@ import { basename, join } from 'node:path';
 import { buildSync } from 'esbuild';
 import { afterAll, afterEach, expect, test, vi } from 'vitest';
 import { writeManifest } from '../../extension/capture/folder';
-import { BYTES_KEPT, CAPTURES_KEPT, createCaptureFolder } from '../../extension/engine/store';
+import {
+  BYTES_KEPT,
+  CAPTURES_KEPT,
+  createCaptureFolder,
+  storedRuns,
+} from '../../extension/engine/store';
 import { ROOT, scratchFolder } from '../support/files';
 
 const scratch = scratchFolder();
@@ -71,6 +76,25 @@ test('the newest captures that fit the byte budget stay', () => {
   [0.1, 0.4, 0.4, 0.4].forEach((share, at) => weigh(made[at], share * BYTES_KEPT));
   fill(store, 1);
   expect(made.map(fs.existsSync)).toEqual([true, false, true, true]);
+});
+
+test("a command's last capture outlasts other checks, and the very last any size", () => {
+  const store = newStore();
+  const checkOf = (script: string) => {
+    const [folder] = fill(store, 1);
+    writeManifest(folder, { command: ['python', script], cwd: '' });
+    return folder;
+  };
+  const [older, before] = [checkOf('a.py'), checkOf('a.py')];
+  const others = Array.from({ length: 2 * CAPTURES_KEPT }, () => checkOf('b.py'));
+  weigh(others.at(-1)!, 2 * BYTES_KEPT);
+  expect([older, before, others[0]].map(fs.existsSync)).toEqual([false, true, false]);
+  const after = checkOf('b.py');
+  expect(
+    storedRuns(store)
+      .map(({ capture }) => capture)
+      .slice(0, 2),
+  ).toEqual([after, others.at(-1)]);
 });
 
 test('a capture stays for as long as the process that writes it lives', async () => {

@@ -28,6 +28,7 @@ interface Props {
   name: string;
   rowsAre: 'query' | 'key';
   columnsAre: string;
+  layerNames?: Record<Layer, string>;
 }
 
 export function Heatmap({
@@ -38,6 +39,7 @@ export function Heatmap({
   name,
   rowsAre,
   columnsAre,
+  layerNames = LAYER_NAMES,
 }: Props): JSX.Element {
   const [frame, frameWidth] = useWidth();
   const canvas = useRef<HTMLCanvasElement>(null);
@@ -81,7 +83,7 @@ export function Heatmap({
           style={{ left: MARGIN.left, top: MARGIN.top, width, height }}
           tabIndex={0}
           role="img"
-          aria-label={`${name}, ${LAYER_NAMES[layer]}: ${matrix.rows} by ${matrix.columns}. Arrow keys read its values.`}
+          aria-label={`${name}, ${layerNames[layer]}: ${matrix.rows} by ${matrix.columns}. Arrow keys read its values.`}
           onPointerMove={({ offsetX, offsetY }) => {
             moveTo(offsetY / cellHeight, offsetX / cellWidth);
           }}
@@ -126,7 +128,7 @@ export function Heatmap({
               {name}: {rowsAre} {Math.floor(source / matrix.columns)},{' '}
               {columnsAre === 'key' ? 'key' : 'dim'} {source % matrix.columns}
             </strong>
-            <Values matrix={matrix} index={source} />
+            <Values matrix={matrix} index={source} names={layerNames} />
           </div>
         )}
       </div>
@@ -138,14 +140,22 @@ export function Heatmap({
   );
 }
 
-function Values({ matrix, index }: { matrix: Matrix; index: number }): JSX.Element {
+function Values({
+  matrix,
+  index,
+  names,
+}: {
+  matrix: Matrix;
+  index: number;
+  names: Record<Layer, string>;
+}): JSX.Element {
   return (
     <table>
       {(['measured', 'replayed', 'error'] as const).map((layer) => {
         const value = matrix.layers[layer]?.[index];
         return value === undefined ? null : (
           <tr>
-            <td>{LAYER_NAMES[layer]}</td>
+            <td>{names[layer]}</td>
             <td class="number">{exactly(value)}</td>
           </tr>
         );

@@ -1,0 +1,110 @@
+/**
+ * Which call of one run is which of the other. Calls are paired, and not sites: a fix moves lines,
+ * rewrites them, renames modules, and can make two sites of one.
+ */
+import type { Call, Capture, Process } from '../../capture/capture';
+import { counted } from '../../model/format';
+import { type Both, type MatchedBy, RUN_NAMES } from '../../protocol/comparison';
+
+export interface CallPair {
+  calls: Both<Call>;
+  matchedBy: MatchedBy;
+}
+
+export interface Pairing {
+  pairs: CallPair[];
+  left: { side: number; call: Call; reason: string }[];
+}
+
+const lineOf = ({ site }: Call): string | undefined => site.location?.text || undefined;
+
+/** The strongest first. A call with no key waits for a weaker ground. */
+export const GROUNDS: [MatchedBy, (call: Call) => string | undefined][] = [
+  ['module-and-line', (call) => call.site.module && `${call.site.module}\n${lineOf(call) ?? ''}`],
+  ['module', ({ site }) => site.module],
+  ['line', lineOf],
+  ['shape', ({ tensors: { q, v } }) => [q.shape.slice(-2), v.shape.slice(-2)].join()],
+  ['order', () => 'any'],
+];
+
+export function pairCalls(captures: Both<Capture>): Pairing {
+  const pairing: Pairing = { pairs: [], left: [] };
+  const byProcess = captures.map(({ calls }) => {
+    const groups = groupBy(
+      calls.filter(({ isRepeat }) => !isRepeat),
+      ({ process }) => process,
+    );
+    return [...groups.values()];
+  });
+  const byRank = byProcess.map((processes) =>
+    groupBy(processes, ([{ process }]) => process.rank ?? 0),
+  );
+  for (const rank of new Set(byRank.flatMap((ranks) => [...ranks.keys()]))) {
+    const [ours, theirs] = byRank.map((ranks) => ranks.get(rank) ?? []);
+    for (let at = 0; at < Math.max(ours.length, theirs.length); at++)
+      pairProcesses([ours.at(at) ?? [], theirs.at(at) ?? []], pairing);
+  }
+  return pairing;
+}
+
+function pairProcesses(calls: Both<Call[]>, pairing: Pairing): void {
+  const processes = calls.map((own) => own.at(0)?.process);
+  const lastSteps = calls.map((own) => own.at(-1)?.step ?? -1);
+  // Evaluation between two steps must not shift the training calls.
+  const byStep = calls.map((own) => groupBy(own, (call) => `${call.step} ${isTraining(call)}`));
+  for (const key of new Set(byStep.flatMap((steps) => [...steps.keys()]))) {
+    const made = byStep.map((steps) => steps.get(key) ?? []);
+    const [{ step }] = made.flat();
+    const isCutShort = [0, 1].map((side) => step === lastSteps[side] && brokeOff(processes[side]));
+    const rest = pairInStep(made, isCutShort, pairing.pairs);
+    rest.forEach((own, side) => {
+      const [other, name] = [processes[1 - side], RUN_NAMES[1 - side]];
+      let reason = `${name} made no such call in the same step`;
+      if (!other) reason = `${name} has no calls in such a rank or process`;
+      else if (other.isWatched && step <= other.steps)
+        reason = `${name} was a watch, which logs only some calls`;
+      else if (step > lastSteps[1 - side] || isCutShort[1 - side]) reason = `${name} had ended`;
+      else if (rest[1 - side].length > 0)
+        reason = `${name} made ${counted(rest[1 - side].length, 'call')} in place of ${own.length}, so which is which is not known`;
+      for (const call of own) pairing.left.push({ side, call, reason });
+    });
+  }
+}
+
+/** Returns the calls that are left. Unequal numbers of calls pair only where a run broke off. */
+function pairInStep(made: Call[][], isCutShort: boolean[], pairs: CallPair[]): Call[][] {
+  let rest = made;
+  for (const [matchedBy, keyOf] of GROUNDS) {
+    const [ours, theirs] = rest.map((own) => groupBy(own, keyOf));
+    const paired = new Set<Call>();
+    for (const [key, a] of ours) {
+      const b = key === undefined ? [] : (theirs.get(key) ?? []);
+      if (a.length !== b.length && !isCutShort[a.length < b.length ? 0 : 1]) continue;
+      a.slice(0, b.length).forEach((call, at) => {
+        pairs.push({ calls: [call, b[at]], matchedBy });
+        paired.add(call).add(b[at]);
+      });
+    }
+    rest = rest.map((own) => own.filter((call) => !paired.has(call)));
+  }
+  return rest;
+}
+
+/** A watch logs the call that ended it, and not those before it in the step. */
+function brokeOff(process: Process | undefined): boolean {
+  return Boolean(process && !process.isWatched && (process.exception ?? !process.hasEnded));
+}
+
+function isTraining({ learned = [], backward }: Call): boolean {
+  return backward !== undefined || learned.some((role) => role !== 'mask');
+}
+
+export function groupBy<Item, Key>(items: Item[], keyOf: (item: Item) => Key): Map<Key, Item[]> {
+  const groups = new Map<Key, Item[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key) ?? [];
+    if (group.push(item) === 1) groups.set(key, group);
+  }
+  return groups;
+}

@@ -1,0 +1,138 @@
+/** The verdict on two runs, with all that it does not cover. */
+import type { Capture, Site } from '../../capture/capture';
+import { counted, formatError, listed } from '../../model/format';
+import type { FloatDtype } from '../../model/precision';
+import {
+  type Both,
+  type ComparedTensor,
+  type Parting,
+  RUN_NAMES,
+  type RunComparison,
+  type RunFacts,
+  type SiteName,
+  type SitePair,
+  uncomparedRuns,
+  type Unmatched,
+} from '../../protocol/comparison';
+import { describeSite } from '../../protocol/comparison-text';
+import { TENSOR_NAMES } from '../../protocol/heatmap';
+import { nameOf, placeOf } from '../places';
+import { groupBy, type Pairing } from './pairing';
+import { describeException } from './wording';
+
+export interface Tally {
+  dtype: FloatDtype;
+  /** Of the differences that are within rounding. */
+  largest: number;
+  /** Calls whose values there was no time for. */
+  late: number;
+  backwards: number;
+  /** Calls in which one run scaled q or k itself. */
+  folded: number;
+  skipped: Set<ComparedTensor>;
+}
+
+interface Outcome {
+  pairing: Pairing;
+  sites: SitePair[];
+  first: Parting | undefined;
+  tally: Tally;
+}
+
+export function summarise(captures: Both<Capture>, outcome: Outcome): RunComparison {
+  const { pairing, sites, first } = outcome;
+  const runs = captures.map(factsOf);
+  const unmatched = [...unmatchedIn(pairing), ...captures.flatMap(unreadableIn)];
+  const details = { runs, first, sites, unmatched, notes: notesOn(outcome) };
+  if (pairing.pairs.length > 0) return { version: 1, ...verdictOn(runs, outcome), ...details };
+  const empty = RUN_NAMES.filter((_, side) => runs[side].calls === 0);
+  const problem = {
+    code: 'not-compared',
+    message:
+      empty.length > 0
+        ? `No attention call was recorded in ${listed(empty)}.`
+        : 'No call of one run could be paired with a call of the other.',
+    nextStep: 'Check the same training twice, with one thing changed.',
+  } as const;
+  return { ...uncomparedRuns(problem), ...details, notes: [] };
+}
+
+export function siteNameOf(site: Site): SiteName {
+  return { name: nameOf(site), ...placeOf(site.location), rank: site.rank };
+}
+
+function verdictOn(
+  runs: RunFacts[],
+  { pairing, sites, first, tally }: Outcome,
+): Pick<RunComparison, 'verdict' | 'title' | 'message'> {
+  if (first) {
+    const where = `step ${first.step}, in ${describeSite(sites[first.site].sides[0])}`;
+    const title = `The runs part at ${where}: ${first.title}`;
+    return { verdict: 'different', title, message: first.message };
+  }
+  const calls = counted(pairing.pairs.length, 'call');
+  const message =
+    tally.largest > 0
+      ? `The largest difference is ${formatError(tally.largest)}, which is within the rounding of ${tally.dtype}.`
+      : 'Every value and norm that was compared is equal.';
+  const failed = RUN_NAMES.filter((_, side) => runs[side].raised);
+  return failed.length === 1
+    ? {
+        verdict: 'different',
+        title: `Only ${failed[0]} raises, after ${calls} that agree`,
+        message,
+      }
+    : { verdict: 'same', title: `The runs agree in the ${calls} that could be compared`, message };
+}
+
+function factsOf({ path, manifest, processes, calls }: Capture): RunFacts {
+  const exception = processes.find((process) => process.exception)?.exception;
+  return {
+    capture: path,
+    command: manifest.command,
+    torch: processes.find(({ torch }) => torch)?.torch?.version,
+    steps: Math.max(0, ...processes.map(({ steps }) => steps)),
+    calls: calls.filter(({ isRepeat }) => !isRepeat).length,
+    raised: exception && describeException(exception),
+  };
+}
+
+function unmatchedIn({ left }: Pairing): Unmatched[] {
+  const groups = groupBy(left, ({ side, call, reason }) => [side, call.site.id, reason].join());
+  return [...groups.values()].map(({ 0: { side, call, reason }, length }) => ({
+    ...siteNameOf(call.site),
+    ...{ run: RUN_NAMES[side], calls: length, reason },
+  }));
+}
+
+function unreadableIn({ sites }: Capture, side: number): Unmatched[] {
+  return sites
+    .filter(({ unreadable }) => unreadable)
+    .map((site) => ({
+      ...siteNameOf(site),
+      ...{
+        run: RUN_NAMES[side],
+        calls: 1,
+        reason: 'the probe could not read it, nor count its like',
+      },
+    }));
+}
+
+function notesOn({ pairing: { pairs }, sites, first, tally }: Outcome): string[] {
+  const { late, backwards, folded, skipped } = tally;
+  const byNorms = pairs.length - sites.reduce((sum, { byValue }) => sum + byValue, 0);
+  const isScaled = pairs.some(
+    ({ calls: [a, b] }) => a.backward?.lossScale !== b.backward?.lossScale,
+  );
+  const gradients = listed([...skipped].map((tensor) => TENSOR_NAMES[tensor]));
+  return [
+    byNorms > 0 &&
+      `${counted(byNorms, 'call')} had only norms to compare, which miss a difference that leaves the norm as it is${first ? ', so the runs may part earlier' : ''}.`,
+    late > 0 && `There was no time for the values of ${counted(late, 'call')}.`,
+    !first && backwards === 0 && 'No backward pass was compared.',
+    skipped.size > 0 &&
+      `${gradients} had other shapes, as where only one run repeats k and v for their groups, and went uncompared.`,
+    folded > 0 && 'One run scales q or k itself, so those were compared with the scale applied.',
+    isScaled && 'Gradients were compared with the loss scale divided out.',
+  ].filter((note) => note !== false);
+}

@@ -1,0 +1,84 @@
+/** Replays both runs' own inputs, to tell rounding from a difference, and whose the difference is. */
+import type { Kernels } from '../../../kernels/attention';
+import { type Floats, normOf } from '../../model/matrix';
+import type { FloatDtype } from '../../model/precision';
+import type { Both } from '../../protocol/comparison';
+import { confirm, hasState, REFERENCE_WORK_LIMIT, screen, workOfSpecimen } from '../compare';
+import { groupsOf, groupWith, isRepeatable, isReplayable, loadSpecimen } from '../specimen';
+import { ERROR_FLOOR, roundingNoise } from '../tolerance';
+import { type AlignedCalls, scaled, type Side } from './aligned';
+import { distanceOf, type Gap } from './distance';
+
+export interface Weighed extends Gap {
+  /** The two replays differ about as much, so it comes of what the calls were given. */
+  isInReplays?: boolean;
+}
+
+interface Replayed {
+  values: Floats;
+  measuredNorm: number;
+  columns: number;
+  noise: number;
+  error: number | null;
+}
+
+/** Undefined where either call cannot be replayed. */
+export async function weigh(
+  pair: AlignedCalls,
+  gap: Gap,
+  dtype: FloatDtype,
+  kernels: Kernels,
+): Promise<Weighed | undefined> {
+  const factors = pair.factorsOf(gap.tensor);
+  const a = await replay(pair.sides[0], gap, factors[0], dtype, kernels);
+  const b = a && (await replay(pair.sides[1], gap, factors[1], dtype, kernels));
+  if (!a || !b) return undefined;
+  const errors: Both<number | null> = [a.error, b.error];
+  if (gap.relative === undefined) return { ...gap, errors };
+  const size = Math.max(a.measuredNorm, b.measuredNorm);
+  const exact = distanceOf([a.values, b.values], a.columns);
+  return {
+    ...{ ...gap, errors },
+    rounding: ERROR_FLOOR[dtype] + (a.noise + b.noise) / size,
+    isInReplays: exact.relative * exact.size > (gap.relative * size) / 2,
+  };
+}
+
+async function replay(
+  side: Side,
+  { tensor, flat = 0 }: Gap,
+  factor: number,
+  dtype: FloatDtype,
+  kernels: Kernels,
+): Promise<Replayed | undefined> {
+  const { holder: call, source } = side;
+  const index = side.indexOf(flat);
+  const { q, k, v, mask, gradOut } = call.tensors;
+  const given = [q, k, v, mask, tensor === 'out' ? undefined : gradOut];
+  const isPlain = !call.isOpaque && !call.written?.alteredBy && isRepeatable(call);
+  if (!isPlain || !isReplayable(call) || given.some((facts) => facts?.nonfinite)) return undefined;
+  const group = groupWith(groupsOf(call), index) ?? [index];
+  const specimen = loadSpecimen(call, source, group);
+  if (tensor === 'out') {
+    specimen.results = specimen.results.filter(({ role }) => role === 'out');
+    for (const { head } of specimen.heads) head.gradOut = undefined;
+  }
+  const screened = await screen(specimen, kernels);
+  const isExact = hasState(screened, 'suspect') && workOfSpecimen(specimen) <= REFERENCE_WORK_LIMIT;
+  const { measures, replays } = isExact ? confirm(specimen) : screened;
+  const member = group.findIndex(
+    (each) => each.sample === index.sample && each.head === index.head,
+  );
+  const measure = measures.find(({ role, members }) => role === tensor && members.includes(member));
+  if (!measure) return undefined;
+  const noises = measure.members.map(
+    (at) => roundingNoise(specimen.heads[at].head, replays[at], dtype)[measure.role],
+  );
+  return {
+    values: scaled(measure.replayed, factor),
+    measuredNorm: normOf(measure.measured) * factor,
+    columns: measure.columns,
+    noise: noises.reduce((sum, noise) => sum + noise) * factor,
+    error: Number.isFinite(measure.error) ? measure.error : null,
+  };
+}

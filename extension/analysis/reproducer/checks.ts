@@ -1,0 +1,103 @@
+/** The end of a script: it makes the call, says what happened, and sets the exit status. */
+import type { Call } from '../../capture/capture';
+import { formatNumber } from '../../model/format';
+import { sizeOf } from '../../model/heads';
+import { typicalNoise } from '../comparison/norms';
+import { precisionOf } from '../specimen';
+import { ERROR_FLOOR, PLAIN_ERROR_RATIO } from '../tolerance';
+import { indented, lines } from './python';
+import type { Derivative } from './subject';
+import type { Input } from './tensors';
+
+export interface Differentiation {
+  /** The variables that `attention` takes. */
+  inputs: Input[];
+  /** Those of them that had a gradient. */
+  learned: Input[];
+  hasGradOut: boolean;
+}
+
+export function raisingCheck(
+  stage: Derivative,
+  { inputs, learned, hasGradOut }: Differentiation,
+): string {
+  const call = `out = attention(${inputs.join(', ')})`;
+  const gradOut = hasGradOut ? 'grad_out' : 'torch.randn_like(out)';
+  const leaves = `[${learned.join(', ')}]`;
+  const steps: Record<Derivative, string[]> = {
+    forward: [call],
+    backward: [call, `torch.autograd.grad(out, ${leaves}, ${gradOut})`],
+    'second-backward': [
+      call,
+      `gradients = torch.autograd.grad(out, ${leaves}, ${gradOut}, create_graph=True)`,
+      'sum(each.square().sum() for each in gradients).backward()',
+    ],
+    'forward-mode': [
+      `torch.func.jvp(lambda q: attention(${inputs.join(', ')}), (q,), (torch.ones_like(q),))`,
+    ],
+  };
+  return lines(
+    learned.map((name) => `${name}.requires_grad_()`),
+    'try:',
+    indented(steps[stage]),
+    'except Exception:',
+    '    traceback.print_exc()',
+    '    print("FAULT: the call raised.")',
+    '    sys.exit(1)',
+    'print("OK: the call did not raise.")',
+  ).join('\n');
+}
+
+export function numbersCheck(
+  call: Call,
+  { inputs, learned, hasGradOut }: Differentiation,
+): string[] {
+  const dtype =
+    call.reducedMatmul && precisionOf(call) === 'float32' ? 'float16' : precisionOf(call);
+  const gradients = hasGradOut ? learned : [];
+  const heads = sizeOf(call.tensors.q.shape.slice(0, -2));
+  const noises = gradients.flatMap((name) => {
+    const noise = typicalNoise(call, name === 'mask' ? 'dbias' : `d${name}`, dtype);
+    const inHead = noise / Math.sqrt(heads);
+    return inHead > 0 && Number.isFinite(inHead) ? [`"d${name}": ${formatNumber(inHead)}`] : [];
+  });
+  const results = lines(
+    'def results(attend, dtype=None):',
+    `    inputs = {${inputs.map((name) => `"${name}": ${name}`).join(', ')}}`,
+    '    for name, each in inputs.items():',
+    '        cast = each.to(dtype) if dtype and each.is_floating_point() else each',
+    '        inputs[name] = cast.detach().requires_grad_(name in LEARNED)',
+    '    out = attend(**inputs)',
+    gradients.length > 0
+      ? [
+          '    out.backward(grad_out.to(out.dtype))',
+          '    return {"out": out.detach(), **{f"d{name}": inputs[name].grad for name in LEARNED}}',
+        ]
+      : '    return {"out": out.detach()}',
+  );
+  const error = `def error(name, values):
+    """Relative to the exact result, in the worst head. Rounding noise does not count."""
+    gap, size = (
+        torch.atleast_2d(each).norm(dim=(-2, -1)) for each in (values - exact[name], exact[name])
+    )
+    return ((gap - NOISE.get(name, 0)) / size).nan_to_num(0).clamp(min=0).max().item()`;
+  const verdict = `LEARNED = [${learned.map((name) => `"${name}"`).join(', ')}]
+TOLERANCE = ${ERROR_FLOOR[dtype]}  # for ${dtype}
+# What a correct kernel may leave in a head whose terms cancel.
+NOISE = {${noises.join(', ')}}
+
+exact, in_float32 = results(plain, torch.float64), results(plain, torch.float32)
+faults = []
+for name, values in results(attention).items():
+    if not values.isfinite().all():
+        print(f"{name}: {int((~values.isfinite()).sum())} of {values.numel()} are NaN or Inf")
+        faults.append(name)
+        continue
+    ours, plains = error(name, values), error(name, in_float32[name])
+    print(f"{name}: error {ours:.2g}, against {plains:.2g} in plain float32 attention")
+    if ours > max(TOLERANCE, ${PLAIN_ERROR_RATIO} * plains):
+        faults.append(name)
+print(f"FAULT in {', '.join(faults)}." if faults else "OK: the call agrees with float64 attention.")
+sys.exit(1 if faults else 0)`;
+  return [results.join('\n'), error, verdict];
+}

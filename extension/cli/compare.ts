@@ -1,0 +1,35 @@
+import type { Command } from 'commander';
+import { type RunComparison, uncomparedRuns } from '../protocol/comparison';
+import { formatComparison } from '../protocol/comparison-text';
+import { CheckProblem } from '../protocol/report';
+import { asJson, JSON_OPTION, type Options, withEngine } from './shared';
+
+/** As `diff` has them. */
+const EXIT_STATUS: Record<RunComparison['verdict'], number> = {
+  same: 0,
+  different: 1,
+  unchecked: 2,
+};
+
+export function addCompareCommand(program: Command): void {
+  program
+    .command('compare')
+    .description('find the first attention call where two runs part; needs no Python')
+    .argument('<a>', "one capture's folder")
+    .argument('<b>', "the other's")
+    .option(...JSON_OPTION)
+    .addHelpText('after', '\nExit status: 0 they agree, 1 they part, 2 could not compare.')
+    .action(async (a: string, b: string, { json }: Options) => {
+      const comparison = await withEngine(json, (engine) =>
+        engine.request('compare', { captures: [a, b], roots: [process.cwd()] }).then(
+          (compared) => compared.comparison,
+          (error: unknown) => {
+            if (error instanceof CheckProblem) return uncomparedRuns(error.problem);
+            throw error;
+          },
+        ),
+      );
+      process.stdout.write(json ? asJson(comparison) : formatComparison(comparison));
+      process.exitCode = EXIT_STATUS[comparison.verdict];
+    });
+}

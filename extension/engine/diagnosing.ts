@@ -1,0 +1,86 @@
+/** Diagnoses a capture, or a script as it runs, and tells the client how far it has got. */
+import { diagnose } from '../analysis/diagnose';
+import { isReplayable } from '../analysis/specimen';
+import type { SurveyOptions } from '../analysis/survey';
+import { type Capture, widthOf } from '../capture/capture';
+import { readCapture } from '../capture/folder';
+import type { CheckRequest, Diagnosis, Forecast, FromEngine } from '../protocol/engine-messages';
+import { LiveReports } from './live';
+import type { OpenCaptures } from './open-captures';
+import type { Replayer } from './replayer';
+import { runScript } from './script';
+
+const REPLAY_BUDGET_MS = 30_000;
+/** The training has the same GPU. */
+const INTERIM_BUDGET_MS = 2000;
+
+export interface EngineHost {
+  replayer: Promise<Replayer>;
+  captures: OpenCaptures;
+  probeFolder: string;
+  /** For a script. */
+  env: NodeJS.ProcessEnv;
+  send: (message: FromEngine) => void;
+}
+
+export class Diagnosing {
+  private halting: AbortController | undefined;
+
+  constructor(private readonly host: EngineHost) {}
+
+  async check(request: CheckRequest): Promise<Diagnosis> {
+    const { probeFolder, env, send } = this.host;
+    // The narrowest pipelines serve most models, so they do not wait for a first call.
+    this.compileFor(1);
+    const live = new LiveReports((capture) => this.report(capture, request, true), send);
+    this.halting = new AbortController();
+    const { folder, ending } = await runScript(request, {
+      ...{ probeFolder, env, send, halted: this.halting.signal },
+      onPoll: (follower) => {
+        for (const width of follower.widths) this.compileFor(width);
+        if (request.watch) live.poll(follower);
+      },
+    });
+    await live.end();
+    const capture = readCapture(folder);
+    // A full disk may have kept it out of the manifest.
+    Object.assign(capture.manifest, ending);
+    return this.report(capture, request);
+  }
+
+  halt(): void {
+    this.halting?.abort();
+  }
+
+  async report(
+    capture: Capture,
+    { gpu, backend }: Forecast,
+    isInterim = false,
+  ): Promise<Diagnosis> {
+    const options = await this.surveyOptions(isInterim);
+    const { kernels } = options;
+    // Compiling is not to use up the budget.
+    for (const call of capture.calls.filter(isReplayable))
+      await kernels.prepare(widthOf(call.tensors));
+    const { report, overview } = await diagnose(capture, { ...options, gpu, backend });
+    this.host.captures.noteDiagnosed(capture);
+    const source = { capture: capture.path };
+    return { report: { version: 1, engine: kernels.info, ...report }, overview, source };
+  }
+
+  async surveyOptions(isInterim = false): Promise<SurveyOptions & { kernels: Replayer }> {
+    const { replayer, send } = this.host;
+    return {
+      kernels: await replayer,
+      now: () => performance.now(),
+      budgetMs: isInterim ? INTERIM_BUDGET_MS : REPLAY_BUDGET_MS,
+      onProgress: (done, total) => {
+        if (!isInterim) send({ type: 'progress', progress: { phase: 'replaying', done, total } });
+      },
+    };
+  }
+
+  private compileFor(width: number): void {
+    void this.host.replayer.then((kernels) => kernels.prepare(width));
+  }
+}

@@ -1,0 +1,75 @@
+/** What the engine does for each request: one row for each of `EngineMethods`. */
+import { join, resolve } from 'node:path';
+import { both } from '../analysis/comparison/aligned';
+import { compareRuns } from '../analysis/comparison/compare-runs';
+import { differencePictureOf } from '../analysis/comparison/picture';
+import { backendReportOf } from '../analysis/layouts/backend-report';
+import { layoutPictureOf } from '../analysis/layouts/picture';
+import { matrixPictureOf, rebuiltPictureOf } from '../analysis/matrix-picture';
+import { pictureOf } from '../analysis/picture';
+import { readCapture } from '../capture/folder';
+import type { EngineMethods, FromEngine, Method } from '../protocol/engine-messages';
+import { openDevice } from './device';
+import { Diagnosing } from './diagnosing';
+import { runDoctor } from './doctor';
+import { OpenCaptures } from './open-captures';
+import { replayFile } from './replay';
+import { Replayer } from './replayer';
+import { saveReproducer } from './reproducer';
+import { storedRuns } from './store';
+import { workgroupReportOf } from './workgroups';
+
+export type Methods = {
+  [M in Method]: (
+    params: EngineMethods[M]['params'],
+  ) => EngineMethods[M]['result'] | Promise<EngineMethods[M]['result']>;
+};
+
+export function createMethods(dist: string, send: (message: FromEngine) => void): Methods {
+  // Copied before a fallback driver is written into the environment, which the script must not see.
+  const env = {
+    ...process.env,
+    ELECTRON_RUN_AS_NODE: undefined,
+    ATTNSCOPE_FIRST_PROCESS: undefined,
+  };
+  const device = openDevice(dist);
+  const replayer = device.then((opened) => new Replayer(opened));
+  const captures = new OpenCaptures();
+  const probeFolder = join(dist, 'probe');
+  const diagnosing = new Diagnosing({ replayer, captures, probeFolder, env, send });
+
+  return {
+    check: (request) => diagnosing.check(request),
+    halt() {
+      diagnosing.halt();
+      return null;
+    },
+    report: (request) => diagnosing.report(captures.read(request.capture, request.roots), request),
+    replay: async (request) => replayFile(request, await diagnosing.surveyOptions()),
+    async compare({ captures: folders, roots }) {
+      const runs = both(folders, (folder) => captures.read(folder, roots));
+      return compareRuns(runs, await diagnosing.surveyOptions());
+    },
+    async reproduce(request) {
+      const capture = captures.of({ capture: resolve(request.capture) });
+      const findings = request.findings ?? (await diagnosing.report(capture, {})).report.findings;
+      return saveReproducer(capture, findings, request);
+    },
+    stored: ({ store }) => storedRuns(store),
+    backends: (request) => backendReportOf(readCapture(resolve(request.capture)), request),
+    doctor: async ({ python }) => runDoctor(python, await replayer, env),
+
+    gradients: async (request) => pictureOf(captures.of(request.source), request, await replayer),
+    matrix: async (request) =>
+      matrixPictureOf(captures.of(request.source), request, await replayer),
+    rebuilt: async (request) =>
+      rebuiltPictureOf(captures.of(request.source), request, await replayer),
+    layout: ({ source, layout }) => layoutPictureOf(captures.of(source), layout),
+    difference: (request) =>
+      differencePictureOf(
+        both(request.captures, (capture) => captures.of({ capture })),
+        request,
+      ),
+    workgroups: async () => workgroupReportOf(await device),
+  };
+}

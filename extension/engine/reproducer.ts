@@ -1,0 +1,58 @@
+/** `attnscope reproduce`: a capture in, a folder with a script and its tensors out. */
+import { mkdirSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { join, resolve } from 'node:path';
+import { type Script, scriptFor } from '../analysis/reproducer/script';
+import { subjectOf } from '../analysis/reproducer/subject';
+import { type Capture, CaptureError } from '../capture/capture';
+import { bytesOf, ENCODINGS } from '../capture/safetensors';
+import { writeTensors } from '../capture/safetensors-writer';
+import { messageOf } from '../model/format';
+import { type Finding, usage } from '../protocol/report';
+import {
+  type Reproducer,
+  type ReproducerRequest,
+  SCRIPT_FILE,
+  TENSOR_FILE,
+} from '../protocol/reproducer';
+
+export function saveReproducer(
+  capture: Capture,
+  findings: Finding[],
+  { out, call }: ReproducerRequest,
+): Reproducer {
+  const subject = subjectOf(capture, findings, call);
+  const made = scriptFor(subject);
+  const { storages, symptom, remarks } = made;
+  const folder = out === undefined ? '' : resolve(out);
+  if (out !== undefined) writeInto(folder, made);
+  const sizes = storages.map(({ dtype, start, end }) => (end - start) * ENCODINGS[dtype].bytes);
+  return {
+    ...{ version: 1, script: join(folder, SCRIPT_FILE), tensors: join(folder, TENSOR_FILE) },
+    bytes: sizes.reduce((sum, size) => sum + size),
+    ...{ call: subject.call.id, code: subject.finding?.code, symptom, remarks },
+  };
+}
+
+function writeInto(folder: string, { text, storages }: Script): void {
+  const entries = storages.map(({ name, dtype, stored, start, end }) => ({
+    ...{ name, dtype, shape: [end - start] },
+    chunks: bytesOf(stored, dtype, start, end),
+  }));
+  let written: string[] = [];
+  try {
+    mkdirSync(folder, { recursive: true });
+    // File managers leave hidden files in a folder that looks empty.
+    if (readdirSync(folder).some((name) => !name.startsWith('.')))
+      throw new Error('it is not empty');
+    written = [TENSOR_FILE, SCRIPT_FILE].map((name) => join(folder, name));
+    writeTensors(written[0], entries);
+    writeFileSync(written[1], text);
+  } catch (error) {
+    for (const file of written) rmSync(file, { force: true });
+    if (error instanceof CaptureError) throw error;
+    throw usage(
+      `The reproducer cannot go in ${folder}: ${messageOf(error)}.`,
+      'Choose a new or empty folder that you can write to.',
+    );
+  }
+}

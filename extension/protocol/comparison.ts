@@ -1,0 +1,164 @@
+/** Two runs, compared. Its fields are a contract, like the report's. */
+import type { PackedFloats } from './heatmap';
+import type { Place, Problem } from './report';
+
+export const RUN_NAMES = ['A', 'B'] as const;
+
+/** Of run A, then of run B. */
+export type Both<T> = [T, T];
+
+export const COMPARED_TENSORS = [
+  'q',
+  'k',
+  'v',
+  'out',
+  'gradOut',
+  'dq',
+  'dk',
+  'dv',
+  'dbias',
+] as const;
+export type ComparedTensor = (typeof COMPARED_TENSORS)[number];
+/** The mask is drawn as one bias, however it was given. */
+export type DrawnTensor = ComparedTensor | 'mask';
+
+export interface ComparisonRequest {
+  captures: Both<string>;
+  /** The folders in which to find the captures' sources again. */
+  roots: string[];
+}
+
+export interface RunFacts {
+  capture: string;
+  command: string[];
+  torch?: string | undefined;
+  steps: number;
+  calls: number;
+  /** The exception that ended it. */
+  raised?: string | undefined;
+}
+
+/**
+ * Where in a call two runs part. With `arguments`, q, k and v agree and the mask, scale or dropout
+ * does not. With `amplified`, the inputs differ by rounding, and exact arithmetic makes more of it.
+ */
+export type Stage =
+  'inputs' | 'arguments' | 'output' | 'grad-output' | 'gradients' | 'amplified' | 'raised';
+
+export interface Difference {
+  tensor: ComparedTensor;
+  kind: 'size' | 'nonfinite' | 'shape';
+  /** Of `norms` alone, the difference is a lower bound, and has no sample, head or row. */
+  from: 'values' | 'norms';
+  /** The norm of A - B over the larger of theirs: in the head, and in its worst row. */
+  relative?: number;
+  inRow?: number;
+  /** How much of `relative` rounding could explain. */
+  rounding?: number;
+  sample?: number;
+  head?: number;
+  row?: number;
+  /** Each run's relative error against a replay of its own inputs. Null for NaN or Inf. */
+  errors?: Both<number | null>;
+}
+
+export interface Parting {
+  stage: Stage;
+  /** An index into `sites`. */
+  site: number;
+  step: number;
+  /** As each run's `evidence.call` numbers them. */
+  calls: Both<number>;
+  difference?: Difference | undefined;
+  /** How the two calls were made differently. */
+  changes: string[];
+  title: string;
+  message: string;
+}
+
+export type MatchedBy = 'module-and-line' | 'module' | 'line' | 'shape' | 'order';
+
+export interface SiteName extends Place {
+  /** The module, or else what is called. */
+  name: string;
+  rank?: number | undefined;
+}
+
+export interface SitePair {
+  sides: Both<SiteName>;
+  /** The weakest ground on which two of its calls were paired. */
+  matchedBy: MatchedBy;
+  calls: number;
+  /** Calls of which both runs kept the tensors. The others were compared by their norms. */
+  byValue: number;
+  partsAt?: Pick<Parting, 'step' | 'stage'>;
+}
+
+export interface Unmatched extends SiteName {
+  run: (typeof RUN_NAMES)[number];
+  calls: number;
+  reason: string;
+}
+
+/** Two calls whose difference can be drawn. */
+export interface DrawnPair {
+  calls: Both<number>;
+  site: number;
+  step: number;
+  /** Of the whole call. */
+  headsPerSample: number;
+  /** The heads that both runs kept, counted through the samples. */
+  heads: { first: number; count: number };
+  tensors: DrawnTensor[];
+}
+
+export interface RunComparison {
+  version: 1;
+  verdict: 'same' | 'different' | 'unchecked';
+  title: string;
+  message: string;
+  /** Empty where a capture could not be read. */
+  runs: RunFacts[];
+  first?: Parting | undefined;
+  sites: SitePair[];
+  unmatched: Unmatched[];
+  notes: string[];
+  problem?: Problem;
+}
+
+export function uncomparedRuns(problem: Problem): RunComparison {
+  return {
+    ...{ version: 1, verdict: 'unchecked', title: 'Could not compare' },
+    message: `${problem.message} ${problem.nextStep}`,
+    ...{ runs: [], sites: [], unmatched: [], notes: [], problem },
+  };
+}
+
+export interface ComparedRuns {
+  comparison: RunComparison;
+  drawn: DrawnPair[];
+}
+
+export interface DifferenceRequest {
+  captures: Both<string>;
+  calls: Both<number>;
+  /** Counted through the samples. */
+  head: number;
+  tensor: DrawnTensor;
+}
+
+export interface DifferencePicture {
+  request: DifferenceRequest;
+  rows: number;
+  columns: number;
+  values: Both<PackedFloats>;
+  caption: string;
+  remarks: string[];
+}
+
+/** A capture in the store. */
+export interface StoredRun {
+  capture: string;
+  command: string[];
+  startedMs: number;
+}

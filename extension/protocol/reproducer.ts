@@ -1,0 +1,29 @@
+import type { Finding, FindingCode } from './report';
+
+export const SCRIPT_FILE = 'reproduce.py';
+export const TENSOR_FILE = 'tensors.safetensors';
+
+export interface ReproducerRequest {
+  capture: string;
+  /** A new or empty folder. Without one, nothing is written. */
+  out?: string | undefined;
+  /** As `evidence.call` numbers them. By default, that of the first finding that allows it. */
+  call?: number | undefined;
+  /** Those to choose among, where the capture has been diagnosed already. */
+  findings?: Finding[] | undefined;
+}
+
+/** Its fields are a contract, like the report's. */
+export interface Reproducer {
+  version: 1;
+  script: string;
+  tensors: string;
+  bytes: number;
+  call: number;
+  /** Absent where no finding names the call. */
+  code?: FindingCode | undefined;
+  /** What the call did in the run. */
+  symptom: string;
+  /** Where the script departs from the call. */
+  remarks: string[];
+}

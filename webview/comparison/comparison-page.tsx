@@ -1,0 +1,99 @@
+import type { JSX } from 'preact';
+import { useState } from 'preact/hooks';
+import {
+  type ComparedRuns,
+  RUN_NAMES,
+  type RunComparison,
+} from '../../extension/protocol/comparison';
+import { describeRun } from '../../extension/protocol/comparison-text';
+import { Button } from '../controls';
+import { send } from '../host';
+import { LineLink } from '../line-link';
+import './comparison.css';
+import { DifferenceView } from './difference-view';
+import { Sites } from './sites';
+
+export function ComparisonPage({ comparison, drawn }: ComparedRuns): JSX.Element {
+  const { runs, first, sites, notes } = comparison;
+  const parted = drawn.findIndex(({ calls }) => calls.join() === first?.calls.join());
+  const [at, setAt] = useState(Math.max(0, parted));
+  const isPartingDrawn = parted >= 0 && first?.difference?.from === 'values';
+  return (
+    <>
+      <Outcome comparison={comparison} />
+      <section class="runs" aria-label="The two runs">
+        <dl>
+          {runs.map((run, side) => (
+            <div>
+              <dt>{RUN_NAMES[side]}</dt>
+              <dd title={run.capture}>{describeRun(run)}</dd>
+            </div>
+          ))}
+        </dl>
+        <Button
+          title="Compare B with A"
+          onClick={() => {
+            send({ type: 'action', name: 'swap' });
+          }}
+        >
+          Swap
+        </Button>
+      </section>
+      {drawn.length === 0 && sites.length > 0 && (
+        <p class="remark">
+          There is no heatmap, because no call has values of one shape in both runs.
+        </p>
+      )}
+      {drawn.length > 0 && first && !isPartingDrawn && (
+        <p class="remark">
+          Where the runs part, they do not both have values of one shape. The heatmap shows what
+          they do have.
+        </p>
+      )}
+      {drawn.length > 0 && (
+        <DifferenceView
+          {...{ comparison, drawn, at }}
+          opening={isPartingDrawn ? first.difference : undefined}
+          onPair={setAt}
+        />
+      )}
+      <Sites comparison={comparison} />
+      <footer>
+        {notes.map((note) => (
+          <p>{note}</p>
+        ))}
+      </footer>
+    </>
+  );
+}
+
+function Outcome({ comparison }: { comparison: RunComparison }): JSX.Element {
+  const { verdict, title, message, first, sites, unmatched } = comparison;
+  const tones = {
+    same: unmatched.length > 0 ? 'warning' : 'clean',
+    different: 'note',
+    unchecked: 'warning',
+  };
+  return (
+    <section class={`card ${tones[verdict]}`} aria-label="Verdict">
+      <h1>{title}</h1>
+      <p>{message}</p>
+      {first && first.changes.length > 0 && (
+        <ul class="changes">
+          {first.changes.map((change) => (
+            <li>{change}</li>
+          ))}
+        </ul>
+      )}
+      {first && (
+        <p class="quiet places">
+          {sites[first.site].sides.map((place, side) => (
+            <span>
+              {RUN_NAMES[side]}: call {first.calls[side]} {place.file && <LineLink place={place} />}
+            </span>
+          ))}
+        </p>
+      )}
+    </section>
+  );
+}

@@ -1,0 +1,140 @@
+import type { JSX } from 'preact';
+import { useMemo, useState } from 'preact/hooks';
+import type {
+  ComparedRuns,
+  Difference,
+  DifferencePicture,
+  DrawnTensor,
+} from '../../extension/protocol/comparison';
+import { describeSite } from '../../extension/protocol/comparison-text';
+import { TENSOR_NAMES } from '../../extension/protocol/heatmap';
+import { Checkbox, Dropdown, NumberField, Radios } from '../controls';
+import type { Layer } from '../heatmap/cells';
+import { Heatmap } from '../heatmap/heatmap';
+import { usePicture } from '../pictures';
+import { matrixOf } from './difference';
+
+const LAYER_NAMES: Record<Layer, string> = { measured: 'A', replayed: 'B', error: 'A − B' };
+const LAYERS = ['error', 'measured', 'replayed'] as const;
+
+const nameOf = (tensor: DrawnTensor): string => TENSOR_NAMES[tensor].replace(/^the /, '');
+
+interface Props extends ComparedRuns {
+  /** An index into `drawn`. */
+  at: number;
+  opening: Difference | undefined;
+  onPair: (at: number) => void;
+}
+
+export function DifferenceView({ comparison, drawn, at, opening, onPair }: Props): JSX.Element {
+  const { runs, sites } = comparison;
+  const { calls, tensors, heads, headsPerSample } = drawn[at];
+  const [chosenTensor, setTensor] = useState<DrawnTensor>(opening?.tensor ?? 'out');
+  const [chosenHead, setHead] = useState(
+    (opening?.sample ?? 0) * headsPerSample + (opening?.head ?? 0),
+  );
+  const [layer, setLayer] = useState<Layer>('error');
+  const [isLog, setIsLog] = useState(false);
+
+  const last = heads.first + heads.count - 1;
+  const flat = Math.max(heads.first, Math.min(last, chosenHead));
+  const [sample, head] = [Math.floor(flat / headsPerSample), flat % headsPerSample];
+  const tensor = tensors.includes(chosenTensor) ? chosenTensor : tensors[0];
+  const { picture, failure, isLoading } = usePicture('difference', {
+    captures: [runs[0].capture, runs[1].capture],
+    ...{ calls, tensor, head: flat },
+  });
+
+  return (
+    <section aria-label="Difference" aria-busy={isLoading}>
+      <div class="toolbar">
+        <Dropdown
+          label="Call"
+          value={at}
+          options={drawn.map(({ step, site, calls: [call] }, value) => ({
+            value,
+            text: `Step ${step}, ${describeSite(sites[site].sides[0])} (call ${call})`,
+          }))}
+          onChange={onPair}
+        />
+        <Dropdown
+          label="Tensor"
+          value={tensor}
+          options={tensors.map((value) => ({ value, text: nameOf(value) }))}
+          onChange={setTensor}
+        />
+        <NumberField
+          label="Sample"
+          value={sample}
+          least={Math.floor(heads.first / headsPerSample)}
+          most={Math.floor(last / headsPerSample)}
+          onChange={(value) => {
+            setHead(value * headsPerSample + head);
+          }}
+        />
+        <NumberField
+          label="Head"
+          value={head}
+          least={Math.max(0, heads.first - sample * headsPerSample)}
+          most={Math.min(headsPerSample - 1, last - sample * headsPerSample)}
+          onChange={(value) => {
+            setHead(sample * headsPerSample + value);
+          }}
+        />
+        <Radios
+          label="Show"
+          value={layer}
+          options={LAYERS.map((value) => ({ value, text: LAYER_NAMES[value] }))}
+          onChange={setLayer}
+        />
+        <Checkbox
+          label="Log"
+          title="Colours on a logarithmic scale, six decades each way"
+          checked={isLog}
+          onChange={setIsLog}
+        />
+        {isLoading && <vscode-progress-ring aria-label="Reading" />}
+      </div>
+      {failure && <p class="card warning">{failure}</p>}
+      {picture && (
+        <div class={isLoading ? 'stale' : ''}>
+          <Picture {...{ picture, layer, isLog, headsPerSample }} />
+        </div>
+      )}
+    </section>
+  );
+}
+
+interface PictureProps {
+  picture: DifferencePicture;
+  layer: Layer;
+  isLog: boolean;
+  headsPerSample: number;
+}
+
+function Picture({ picture, layer, isLog, headsPerSample }: PictureProps): JSX.Element {
+  const { request, caption, remarks } = picture;
+  const { tensor, head } = request;
+  const matrix = useMemo(() => matrixOf(picture), [picture]);
+  const values = matrix.layers[layer];
+  const where = `sample ${Math.floor(head / headsPerSample)}, head ${head % headsPerSample}`;
+  return (
+    <>
+      <p class="caption" role="status">
+        In {where}, {TENSOR_NAMES[tensor]} {caption}
+      </p>
+      {values && (
+        <Heatmap
+          {...{ matrix, layer, values, isLog }}
+          name={nameOf(tensor)}
+          layerNames={LAYER_NAMES}
+          rowsAre={['k', 'v', 'dk', 'dv'].includes(tensor) ? 'key' : 'query'}
+          columnsAre={tensor === 'mask' || tensor === 'dbias' ? 'key' : 'head dimension'}
+        />
+      )}
+      {remarks.map((remark) => (
+        <p class="remark">{remark}</p>
+      ))}
+    </>
+  );
+}
