@@ -10,6 +10,8 @@ import { CheckProblem, uncheckedReport } from '../protocol/report';
 import { formatBackends, formatDoctor } from '../protocol/text';
 import { tilesReport } from '../protocol/tile-report';
 import { formatTiles, formatWorkgroups } from '../protocol/tile-text';
+import { addCompareCommand } from './compare';
+import { addReproduceCommand } from './reproduce';
 import { addRunCommand } from './run';
 import {
   asJson,
@@ -49,6 +51,9 @@ program
     const request = { capture, gpu: await gpuIn(options), roots: [process.cwd()] };
     await diagnose(options, resolve(capture), (engine) => engine.diagnose('report', request));
   });
+
+addCompareCommand(program);
+addReproduceCommand(program);
 
 program
   .command('replay')

@@ -1,7 +1,9 @@
 import * as vscode from 'vscode';
 import { Checks } from './checks';
+import { compareCommand } from './commands/compare';
 import { doctorCommand } from './commands/doctor';
 import { openCommands } from './commands/open';
+import { reproduceCommand } from './commands/reproduce';
 import { runCommands } from './commands/run';
 import { shareCommands } from './commands/share';
 import { showCommands } from './commands/show';
@@ -25,6 +27,8 @@ const FEATURES: Feature[] = [
   openCommands,
   showCommands,
   shareCommands,
+  compareCommand,
+  reproduceCommand,
   doctorCommand,
   showLenses,
   showHovers,

@@ -6,7 +6,7 @@ import type { SurveyOptions } from '../analysis/survey';
 import { replayWholeCall, type Tensors } from '../analysis/whole-call';
 import { type Capture, CaptureError, widthOf } from '../capture/capture';
 import { someOf } from '../capture/named-tensors';
-import { writeFloat32 } from '../capture/safetensors';
+import { writeFloat32 } from '../capture/safetensors-writer';
 import { readTensorFile } from '../capture/tensor-file';
 import { messageOf } from '../model/format';
 import type { Diagnosis, ReplayRequest, TensorFile } from '../protocol/engine-messages';

@@ -1,3 +1,4 @@
+import type { ComparedRuns } from './comparison';
 import type { Diagnosis, Live } from './engine-messages';
 import type { Pictures } from './pictures';
 import type { FindingCode, Place } from './report';
@@ -39,6 +40,7 @@ export type Content =
       opening?: Opening | undefined;
       standing: Standing;
     }
+  | ({ type: 'comparison' } & ComparedRuns)
   /** The tile views alone, with no run behind them. */
   | { type: 'tiles'; subject: TileSubject; gpus: GpuChoices };
 
