@@ -8,6 +8,7 @@ const LAYERS = [
   'capture',
   'model',
   'analysis',
+  'explain',
   'engine',
   'protocol',
   'editor',
@@ -20,6 +21,7 @@ const RULES = {
   kernels: { layers: [], pure: true },
   'extension/model': { layers: [], pure: true },
   'extension/protocol': { layers: ['model'], pure: true },
+  'extension/explain': { layers: ['model', 'protocol'], pure: true },
   'extension/capture': { layers: ['model'] },
   'extension/analysis': {
     layers: [
@@ -31,8 +33,8 @@ const RULES = {
     pure: true,
   },
   'extension/engine': { layers: ['kernels', 'capture', 'model', 'analysis', 'protocol'] },
-  'extension/editor': { layers: ['protocol', 'model', 'engine/client'] },
-  'extension/cli': { layers: ['protocol', 'model', 'engine/client'] },
+  'extension/editor': { layers: ['protocol', 'model', 'explain', 'engine/client'] },
+  'extension/cli': { layers: ['protocol', 'model', 'explain', 'engine/client'] },
   webview: { layers: ['protocol', 'model'], pure: true },
 };
 

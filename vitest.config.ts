@@ -16,9 +16,13 @@ export default defineConfig({
   ],
   test: {
     projects: [
-      project('unit', ['test/{model,capture,analysis,engine,editor,webview}/**/*.test.ts'], {
-        testTimeout: 30_000,
-      }),
+      project(
+        'unit',
+        ['test/{model,capture,analysis,explain,engine,editor,webview}/**/*.test.ts'],
+        {
+          testTimeout: 30_000,
+        },
+      ),
       // One process for all the files, so that they share compiled pipelines.
       project('kernels', ['test/kernels/*.test.ts'], {
         ...slow,

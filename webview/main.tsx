@@ -1,5 +1,6 @@
 import { render } from 'preact';
 import { App } from './app';
+import { ExplanationPage } from './explanation/explanation-page';
 import { listen, send } from './host';
 import './layout.css';
 import './style.css';
@@ -11,6 +12,7 @@ let shown = 0;
 listen((message) => {
   // A new key starts the selection afresh, on the new diagnosis's worst head.
   if (message.type === 'diagnosis') render(<App key={shown++} {...message} />, root);
+  if (message.type === 'explanation') render(<ExplanationPage key={shown++} {...message} />, root);
   if (message.type === 'tiles') render(<Planner key={shown++} {...message} />, root);
 });
 send({ type: 'ready' });

@@ -10,6 +10,7 @@ import { CheckProblem, uncheckedReport } from '../protocol/report';
 import { formatBackends, formatDoctor } from '../protocol/text';
 import { tilesReport } from '../protocol/tile-report';
 import { formatTiles, formatWorkgroups } from '../protocol/tile-text';
+import { addExplainCommand } from './explain';
 import { addRunCommand } from './run';
 import {
   asJson,
@@ -143,6 +144,8 @@ withTileOptions(program.command('tiles'))
     const isFaulty = report.findings.some(({ severity }) => severity !== 'note');
     process.exitCode = EXIT_STATUS[report.problem ? 'unchecked' : isFaulty ? 'faulty' : 'clean'];
   });
+
+addExplainCommand(program);
 
 program
   .command('doctor')

@@ -7,6 +7,7 @@ import { showCommands } from './commands/show';
 import { showInProblems } from './diagnostics';
 import { Engines } from './engines';
 import { EntryScripts } from './entry-scripts';
+import { explainCommands } from './explain/commands';
 import type { Feature, Services } from './feature';
 import { showLenses } from './lenses';
 import { showLive } from './live';
@@ -19,6 +20,7 @@ const FEATURES: Feature[] = [
   runCommands,
   openCommands,
   showCommands,
+  explainCommands,
   doctorCommand,
   showLenses,
   showLive,

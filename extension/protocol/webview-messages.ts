@@ -1,4 +1,5 @@
 import type { Diagnosis, Live } from './engine-messages';
+import type { Explanation } from './explanation';
 import type { Pictures } from './pictures';
 import type { FindingCode, Place } from './report';
 import type { GpuChoices, TileFocus, TileSubject } from './tiles';
@@ -6,6 +7,8 @@ import type { GpuChoices, TileFocus, TileSubject } from './tiles';
 /** What a panel can show. webview/main.tsx has the component for each. */
 export type Content =
   | { type: 'diagnosis'; diagnosis: Diagnosis; gpus: GpuChoices; opening?: TileFocus | undefined }
+  /** `files` pairs the paths in the log with those that were found here. */
+  | { type: 'explanation'; explanation: Explanation; files: [string, string][]; gpus: GpuChoices }
   /** The tile views alone, with no run behind them. */
   | { type: 'tiles'; subject: TileSubject; gpus: GpuChoices };
 

@@ -39,6 +39,7 @@ function describeItem(name: string, packing: Packing, item: number): string {
   const [start, size] = [packing.starts.at(item), packing.sizes[item]];
   if (start === undefined) return `${name} has none`;
   const span = `${unitOf(packing)}s ${start.toLocaleString('en')} to ${(start + size - 1).toLocaleString('en')}`;
+  if (packing.kind === 'strided' && !packing.lengths) return `${name} has ${span}`;
   return `${name} has ${counted(lengthsOf(packing)[item], 'token')}${size > 0 ? `, in ${span}` : ''}`;
 }
 

@@ -8,10 +8,14 @@ export interface Overflow {
 }
 
 /** Triton names the resource. PyTorch's own launcher names the kernel, and means shared memory. */
-const OVERFLOW = /out of resource: ([^,]*?),? Required: (\d+),? Hardware limit: ?(\d+)/;
+export const OVERFLOW =
+  /out of resource: ([^,]{0,300}?),? Required: (\d{1,12}),? Hardware limit: ?(\d{1,12})/;
+
+/** A message that was wrapped, or indented inside another, says the same. */
+const unwrapped = (text: string): string => text.replace(/\s+/g, ' ');
 
 export function overflowIn(text: string): Overflow | undefined {
-  const [, named, required, limit] = OVERFLOW.exec(text) ?? [];
+  const [, named, required, limit] = OVERFLOW.exec(unwrapped(text)) ?? [];
   if (!required || named === 'threads') return undefined;
   const resource = named === 'tensor memory' ? named : 'shared memory';
   return { resource, required: Number(required), limit: Number(limit) };
@@ -29,9 +33,10 @@ export interface FailedLowering {
   sizes?: Pick<TileCall, 'dtype' | 'qkDim' | 'vDim' | 'queries' | 'keys'> | undefined;
 }
 
-const ARGUMENT = /args\[[012]\]:[^]*?torch\.(\w+), size=\[[^,]+, [^,]+, ([^,]+), (\d+)\]/g;
+const ARGUMENT = /args\[[012]\]:.{0,4000}?torch\.(\w+), size=\[[^,]+, [^,]+, ([^,]+), (\d+)\]/g;
 
-export function failedLoweringIn(text: string): FailedLowering | undefined {
+export function failedLoweringIn(message: string): FailedLowering | undefined {
+  const text = unwrapped(message);
   const target = /target: flex_attention(_backward)?\b/.exec(text);
   if (!target) return undefined;
   const printed = [...text.matchAll(ARGUMENT)];

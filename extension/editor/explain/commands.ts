@@ -1,0 +1,43 @@
+/** The commands that explain an error from its text. They start no Python. */
+import * as vscode from 'vscode';
+import { type ExplanationReport, oversizedLog, placesIn } from '../../protocol/explanation';
+import { type Feature, registerCommands } from '../feature';
+import { gpuChoices } from '../gpus';
+import { localFiles } from './local-files';
+import { type Log, logIn, terminalSelection } from './logs';
+
+export const explainCommands: Feature = ({ createPanel }) => {
+  const panel = createPanel('explanation');
+  const show = async ({ title, text }: Log): Promise<ExplanationReport> => {
+    const { explainLog } = await import('../../explain/explain');
+    const explanation = text === undefined ? oversizedLog() : explainLog(text);
+    const { report } = explanation;
+    const scripts = report.errors.flatMap(({ script }) => script ?? []);
+    const files = await localFiles([...placesIn(report).map(({ file }) => file), ...scripts]);
+    const actions = report.errors.flatMap(({ script }, at) => {
+      const place = report.findings.find(({ error }) => error === at);
+      const path = files.get(script ?? '') ?? files.get(place?.file ?? '');
+      return ['check', 'watch'].map((mode) => [`${mode} ${at}`, () => run(mode, path)] as const);
+    });
+    panel.show({
+      title,
+      content: { type: 'explanation', explanation, files: [...files], gpus: await gpuChoices() },
+      actions: Object.fromEntries(actions),
+    });
+    return report;
+  };
+  return registerCommands({
+    // Only the Explorer passes a second argument.
+    explain: async (uri?: vscode.Uri, chosen?: unknown) =>
+      show(await logIn(uri, !Array.isArray(chosen))),
+    explainClipboard: async () =>
+      show({ title: 'Clipboard', text: await vscode.env.clipboard.readText() }),
+    explainTerminal: async () => show(await terminalSelection()),
+  });
+};
+
+async function run(mode: string, path: string | undefined): Promise<void> {
+  const options = { filters: { Python: ['py'] }, title: 'Which script gave this error?' };
+  const script = path ? vscode.Uri.file(path) : (await vscode.window.showOpenDialog(options))?.[0];
+  if (script) await vscode.commands.executeCommand(`attnscope.${mode}`, script);
+}

@@ -1,0 +1,60 @@
+/** Where in the editor an error's text can be. */
+import { posix } from 'node:path';
+import * as vscode from 'vscode';
+import { messageOf } from '../../model/format';
+import { LOG_LIMIT } from '../../protocol/explanation';
+import { usage } from '../../protocol/report';
+
+export interface Log {
+  title: string;
+  /** Absent for a file that is too large to read. */
+  text?: string;
+}
+
+export async function logIn(given: vscode.Uri | undefined, maySelect: boolean): Promise<Log> {
+  const editor = vscode.window.activeTextEditor;
+  // A very large file has a tab, but no editor that an extension can see.
+  const tab = vscode.window.tabGroups.activeTabGroup.activeTab?.input;
+  const uri =
+    given ?? editor?.document.uri ?? (tab instanceof vscode.TabInputText ? tab.uri : undefined);
+  if (!uri)
+    throw usage(
+      'There is no error to explain.',
+      'Open a log, or copy the error and run "Explain the Error in the Clipboard".',
+    );
+  const title = posix.basename(uri.path);
+  const isIt = (document: vscode.TextDocument): boolean =>
+    document.uri.toString() === uri.toString();
+  if (maySelect && editor && isIt(editor.document) && !editor.selection.isEmpty) {
+    // Blank lines keep the numbers of the file's lines.
+    const above = '\n'.repeat(editor.selection.start.line);
+    return {
+      title: `${title} (selection)`,
+      text: above + editor.document.getText(editor.selection),
+    };
+  }
+  const open = vscode.workspace.textDocuments.find(isIt);
+  if (open) return { title, text: open.getText() };
+  try {
+    if ((await vscode.workspace.fs.stat(uri)).size > LOG_LIMIT.bytes) return { title };
+    return { title, text: new TextDecoder().decode(await vscode.workspace.fs.readFile(uri)) };
+  } catch (error) {
+    throw usage(
+      `The log cannot be read: ${messageOf(error)}.`,
+      'Choose a file that holds the error.',
+    );
+  }
+}
+
+/** The API has no terminal selection, so it goes by the clipboard, whose text is then put back. */
+export async function terminalSelection(): Promise<Log> {
+  const { clipboard } = vscode.env;
+  const earlier = await clipboard.readText();
+  try {
+    await clipboard.writeText('');
+    await vscode.commands.executeCommand('workbench.action.terminal.copySelection');
+    return { title: 'Terminal', text: await clipboard.readText() };
+  } finally {
+    await clipboard.writeText(earlier);
+  }
+}

@@ -1,0 +1,22 @@
+import { callIn } from '../log/frames';
+import { type KnownError, notAttention } from './known-error';
+
+export const halfFill: KnownError = {
+  signature: /value cannot be converted to type (?:at|c10)::Half without overflow/,
+
+  explain(sighting) {
+    const isMasking = callIn(sighting.site).some(({ source }) => /mask/i.test(source));
+    if (sighting.whereabouts !== 'attention' || !isMasking) return notAttention(sighting);
+    return {
+      causes: [
+        {
+          code: 'half-overflow',
+          title: "the mask's fill does not fit float16",
+          message:
+            'The scores are float16, which ends at 65504, and the value that masks them, such as -1e9, is beyond that.',
+          fix: 'Fill with torch.finfo(scores.dtype).min, or with -inf if every query sees a key.',
+        },
+      ],
+    };
+  },
+};

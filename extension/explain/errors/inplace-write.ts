@@ -1,0 +1,24 @@
+import { type KnownError, notAttention } from './known-error';
+
+export const inplaceWrite: KnownError = {
+  signature:
+    /modified by an inplace operation: \[\S{1,60} (\[[\d, ]{0,200}\])\](?:, which is output \d+ of ([\w:]{1,200}),)? is at version (\d+); expected version (\d+)/,
+
+  explain(sighting) {
+    const { match, forward, whereabouts } = sighting;
+    const [, shape, maker = ''] = match;
+    const isSaver = /Attention|Attn/.test(forward?.node ?? '') || whereabouts === 'attention';
+    if (!isSaver && !/Attention|Attn/.test(maker)) return notAttention(sighting);
+    return {
+      causes: [
+        {
+          code: 'inplace-modified',
+          title: 'a saved tensor is overwritten before backward',
+          message: `${isSaver ? `A ${shape} tensor that attention saved for backward` : `Attention's ${shape} output, which backward needs,`} was written in place after the call. The error does not say by which line.`,
+          fix: 'Write it out of place (x = x + y for x += y, torch.cat for a slice of a cache), or give attention a clone. If it is a weight, run backward before the optimizer steps.',
+        },
+      ],
+      check: 'A check finds the line that wrote to it.',
+    };
+  },
+};

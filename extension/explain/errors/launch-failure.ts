@@ -1,0 +1,26 @@
+import { type KnownError, notAttention } from './known-error';
+
+const SHARED = { code: 'launch-limit', title: 'a grid dimension passes 65,535' } as const;
+const SPLIT = 'Split the batch over calls of at most 65,535, and concatenate the outputs.';
+
+export const launchFailure: KnownError = {
+  signature:
+    /Efficient attention cannot produce valid seed[\w ,]{1,60} exceeds \(65535\)|(?:CUDA|HIP) error: invalid configuration argument/,
+
+  explain(sighting) {
+    if (sighting.match[0].startsWith('Efficient')) {
+      const message =
+        'The batch is over 65,535, as with attention over windows or pixels. The efficient backend then splits it by itself, but not with dropout.';
+      return { causes: [{ ...SHARED, message, fix: `${SPLIT} Or turn attention's dropout off.` }] };
+    }
+    if (sighting.whereabouts !== 'attention') return notAttention(sighting);
+    const message =
+      'Attention kernels put samples and heads in grid dimensions that hold 65,535 blocks. Attention over windows or pixels passes that.';
+    return {
+      causes: [{ ...SHARED, message, fix: SPLIT }],
+      doubt:
+        'An empty batch gives the same error, and a GPU can report one late, from an earlier operation.',
+      check: "A check decides it, from the call's shapes.",
+    };
+  },
+};

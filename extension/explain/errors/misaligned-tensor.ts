@@ -1,0 +1,38 @@
+/** The checks inside PyTorch's and xformers' memory-efficient kernel. */
+import { contiguousStrides } from '../../model/strides';
+import { biasView, misalignedBias } from './bias';
+import { type KnownError, logged } from './known-error';
+
+export const misalignedTensor: KnownError = {
+  signature:
+    /\b(attn_bias|query|key|value) is not correctly aligned(?: \(stride\w\))?(?:\. \w+\.stride\((\d)\) = (\d{1,15}),? and should be a multiple of (\d+))?|\(\*bias\): last dimension must be contiguous/,
+
+  explain({ match }) {
+    const [, tensor, axis, stride, multiple = '8'] = match as (string | undefined)[];
+    if (tensor !== 'attn_bias') {
+      const message = tensor
+        ? `The memory-efficient kernel loads ${tensor} 16 bytes at a time, and its strides or its first element are off that boundary.`
+        : 'The memory-efficient kernel needs a last stride of 1 in the bias, which a transpose or permute takes away.';
+      const fix = `Give it fresh storage: ${tensor ?? 'bias'}.clone(memory_format=torch.contiguous_format).`;
+      const title = 'the kernel needs another layout';
+      return { causes: [{ code: 'stride-mismatch', title, message, fix }] };
+    }
+    const check = "A check shows the bias's strides, and the operation that gave them.";
+    if (!stride) {
+      const fact = 'its first element must lie on such a boundary too';
+      return { causes: [misalignedBias(Number(multiple), fact)], check };
+    }
+    const cause = misalignedBias(Number(multiple), `that of axis ${axis ?? ''} is ${stride}`);
+    // A head's stride is that of a square bias, as in self-attention, if it has a whole root.
+    const keys = axis === '2' ? Number(stride) : axis === '1' ? Math.sqrt(Number(stride)) : NaN;
+    const shape = [1, 2, keys, keys];
+    const dtype = multiple === '4' ? 'float32' : 'float16';
+    const bias = { dtype, shape, strides: contiguousStrides(shape), storageOffset: 0 };
+    const remark = `The stride of ${stride} is the error's. A square, contiguous bias is assumed.`;
+    return {
+      causes: [{ ...cause, figures: [logged(`stride of axis ${axis ?? ''}`, Number(stride))] }],
+      check,
+      views: Number.isInteger(keys) && keys > 1 ? [biasView(bias, remark)] : [],
+    };
+  },
+};

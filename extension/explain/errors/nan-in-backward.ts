@@ -1,0 +1,87 @@
+/** Anomaly mode names the first node whose backward gives a NaN, and nothing about why. */
+import { type Cause, type KnownError, notAttention } from './known-error';
+
+const FUSED = /Attention|Attn|fMHA/i;
+const BY_HAND = /^(?:Safe)?Softmax|^(?:Badd)?bmm|^Exp/i;
+const TAKES_NO_MASK = /^(?:ScaledDotProduct)?FlashAttentionBackward/;
+const PYTORCHS = /^(?:ScaledDotProduct|FlashAttentionBackward|EfficientAttentionBackward)/;
+
+const LARGE_SCORES: Cause = {
+  code: 'logit-range',
+  title: 'the scores are too large',
+  message:
+    'A fused kernel saves one float32 logsumexp for each query. From scores of about 1e8 that is too coarse, and backward rebuilds infinite weights although the output was finite. It comes as scores grow, or with inputs that are not normalised.',
+  fix: "Normalise attention's input, or q and k, and lower the learning rate. The math backend is a stopgap.",
+};
+const LARGE_FOR_EXP: Cause = {
+  ...LARGE_SCORES,
+  message: "exp overflows past 88.7, or 11.1 in float16, unless each row's maximum is subtracted.",
+  fix: "Subtract each row's maximum before exp, or call softmax.",
+};
+const EMPTY_ROW: Cause = {
+  code: 'masked-row',
+  title: 'a query sees no key',
+  message:
+    'Where the mask hides every key of a query, a softmax is 0 / 0, and some kernels fail on a finite fill too. Left padding under a causal mask does that, so it comes with particular batches.',
+  fix: 'Let every query see a key: in self-attention, unmask the diagonal.',
+};
+const HALF_OVERFLOW: Cause = {
+  code: 'half-overflow',
+  title: 'a float16 value passes 65504',
+  message: 'Only in float16: a score or a gradient passes 65504, and becomes Inf.',
+  fix: 'Use bfloat16, or compute the scores and the softmax in float32.',
+};
+const BAD_INPUT: Cause = {
+  code: 'nonfinite-input',
+  title: 'NaN or Inf was already in the inputs',
+  message:
+    'Anomaly mode does not look at forward, so q, k, v or the bias may have held NaN or Inf already. The loss is then usually NaN too.',
+  fix: 'Look upstream of the call: the data, and the weights after the last step.',
+};
+const BAD_GRADIENT: Cause = {
+  code: 'nonfinite-grad',
+  title: 'Inf arrived in the gradient',
+  message:
+    'Anomaly mode lets Inf pass, and attention turns an Inf in grad_output into NaN. A GradScaler makes such steps on purpose while it finds its level, and skips them.',
+  fix: 'Look downstream of the call. Under a GradScaler, turn anomaly mode off and see whether the scale settles.',
+};
+const WRONG_KERNEL: Cause = {
+  code: 'wrong-gradient',
+  title: "the kernel's backward is wrong",
+  message:
+    'This backward is hand-written, and may read memory that it never wrote, as at a length that is not a multiple of its tile.',
+  fix: 'Compare its gradients with those of scaled_dot_product_attention on the same inputs.',
+};
+
+export const nanInBackward: KnownError = {
+  signature:
+    /(?:Function ')?\b(\w{1,200}Backward\d?)'? returned nan values(?: in its (\d+)th output)?/,
+
+  explain(sighting) {
+    const { match, frames, whereabouts } = sighting;
+    const [, node] = match;
+    const isFused = FUSED.test(node);
+    if (!isFused && whereabouts !== 'attention') return notAttention(sighting);
+    if (!isFused && !BY_HAND.test(node))
+      return { isNot: "is near attention, but not in attention's softmax or its products" };
+    const isScaled = frames.some(({ source }) => /scaler\.scale\(/i.test(source));
+    const causes = [
+      isScaled && BAD_GRADIENT,
+      isFused && LARGE_SCORES,
+      node.startsWith('Exp') && LARGE_FOR_EXP,
+      !TAKES_NO_MASK.test(node) && EMPTY_ROW,
+      BAD_INPUT,
+      HALF_OVERFLOW,
+      !isScaled && BAD_GRADIENT,
+      isFused && !PYTORCHS.test(node) && WRONG_KERNEL,
+    ].filter((cause) => cause !== false);
+    const gradient =
+      PYTORCHS.test(node) && ['dQ', 'dK', 'dV', "the bias's gradient"][Number(match[2])];
+    return {
+      causes,
+      doubt: `The error says only that the first NaN of backward was in ${gradient || node}. These causes all end that way.`,
+      check:
+        'A check decides it: it replays the first call that goes wrong, and names the sample, head and row. If that takes many steps, watch the run instead.',
+    };
+  },
+};

@@ -1,0 +1,57 @@
+/** Math attention cuts a strided nested tensor's whole buffer by the sizes of its items. */
+import { grouped } from '../../model/tiles/wording';
+import type { ErrorView } from '../../protocol/explanation';
+import { callIn } from '../log/frames';
+import { type KnownError, logged, notAttention, numbersIn } from './known-error';
+
+export const NEST_A_LIST =
+  'Choose the items before nesting them: torch.nested.as_nested_tensor(items[a:b]) on a Python list, such as list(full.unbind()). .contiguous() and .clone() do not cure it, and nesting a dense tensor in place of a list can give a wrong dK with no error.';
+
+export const nestedSplit: KnownError = {
+  signature:
+    /split_with_sizes expects split_sizes to sum exactly to (\d{1,15}) \(input tensor's size at dimension (-?\d+)\), but got split_sizes= ?\[([\d, ]{1,200000})\]/,
+
+  explain(sighting) {
+    const { match, site, whereabouts } = sighting;
+    const [buffer, sizes] = [Number(match[1]), numbersIn(match[3])];
+    const held = sizes.reduce((sum, size) => sum + size, 0);
+    const isWritten = callIn(site).some(({ name, source }) =>
+      /split\w*\(/.test(`${name}( ${source}`),
+    );
+    if (match[2] !== '0' || held >= buffer || isWritten)
+      return { isNot: 'is an ordinary split, whose sizes do not add up to the axis' };
+    if (whereabouts === 'elsewhere') return notAttention(sighting);
+    return {
+      causes: [
+        {
+          code: 'nested-offsets',
+          title: "a nested tensor's items do not fill its buffer",
+          message: `The nested tensor's items hold ${grouped(held)} elements, but its buffer has ${grouped(buffer)}. A view such as narrow keeps the whole buffer, and math attention expects the items to fill it.`,
+          fix: NEST_A_LIST,
+          figures: [
+            logged('elements in the buffer', buffer),
+            logged('elements in the items', held),
+          ],
+        },
+      ],
+      doubt:
+        whereabouts === 'unknown'
+          ? 'No traceback shows the call. An ordinary torch.split with wrong sizes says the same.'
+          : undefined,
+      check: 'A check finds the line that made the view.',
+      views: [offsetsOf(buffer, sizes)],
+    };
+  },
+};
+
+function offsetsOf(bufferSize: number, sizes: number[]): ErrorView {
+  let end = 0;
+  const starts = sizes.map((size) => (end += size) - size);
+  const packing = { kind: 'strided', bufferSize, starts, sizes } as const;
+  return {
+    kind: 'nested',
+    packings: [{ name: 'q', steps: [{ operation: 'as in the error', packing }] }],
+    remark:
+      "The sizes and the buffer are the error's. It does not say whether they are of q, k or v.",
+  };
+}

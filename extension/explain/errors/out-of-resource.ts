@@ -1,0 +1,128 @@
+/** Triton's error has the bytes and the limit, and nothing about the kernel. */
+import { listed } from '../../model/format';
+import { type Gpu, GPUS, withLimits } from '../../model/gpus';
+import { alternativesFor } from '../../model/tiles/advice';
+import { OVERFLOW, type Overflow, overflowIn } from '../../model/tiles/errors';
+import type { TileQuestion } from '../../model/tiles/plan';
+import { DIRECTIONS } from '../../model/tiles/types';
+import { formatOptions, grouped } from '../../model/tiles/wording';
+import type { Sighting } from '../log/sightings';
+import { callsNeeding, type Match } from '../tiles/by-bytes';
+import { tilesView } from '../tiles/lowering';
+import { type Cause, type KnownError, logged, notAttention } from './known-error';
+
+const SMALLER_TILES =
+  'Lower num_stages, since each stage holds another copy of the streamed tiles, or halve a block size.';
+export const SMALLER_FLEX_TILES = `${SMALLER_TILES} flex_attention takes both in kernel_options: BLOCK_M and BLOCK_N for forward, and BLOCK_M1, BLOCK_N1, BLOCK_M2 and BLOCK_N2 for backward. attnscope tiles lists those that fit.`;
+/** Inductor names a kernel after the operations in it. */
+const OTHER_KERNEL =
+  /triton_(?:tem_fused\w{0,200}?_(?:addmm|b?mm|convolution)|b?mm|poi|red|per)(?![a-z])/;
+const CALLS_LISTED = 3;
+
+export const outOfResource: KnownError = {
+  signature: new RegExp(`${OVERFLOW.source}|out of resource: shared memory`),
+
+  explain(sighting, { gpu: named, versions }) {
+    const { match, message, site, whereabouts } = sighting;
+    if (/^.{0,300}(?:Ignoring this choice|for benchmark choice)/.test(message))
+      return { isNot: 'is about one candidate of an autotuner, which skips it' };
+    const traced = `${site.map(({ source }) => source).join(' ')} ${match[0]}`;
+    const isFlex = /flex_?(?:attention|attn|decoding)/i.test(traced);
+    const isCompiled = /_inductor/.test(site.map(({ file }) => file).join());
+    if (!isFlex && OTHER_KERNEL.test(traced))
+      return { isNot: 'is about a compiled kernel that is not attention' };
+    if (!isFlex && !isCompiled && whereabouts === 'elsewhere') return notAttention(sighting);
+    const overflow = overflowIn(match[0]);
+    if (!overflow && match[0].includes('threads'))
+      return { isNot: 'is about too many warps in a block, and not about memory' };
+    const mayBeFlex = isFlex || isCompiled || whereabouts === 'unknown';
+    const cause: Cause = {
+      ...{ code: 'shared-memory', title: 'the tiles do not fit the GPU' },
+      message: 'The kernel needs more shared memory than the GPU allows.',
+      fix: mayBeFlex ? SMALLER_FLEX_TILES : SMALLER_TILES,
+      ...(overflow && overflowCause(overflow)),
+    };
+    const check = 'A check reads the real call, and gives tiles that fit.';
+    if (overflow?.resource !== 'shared memory') return { causes: [cause], check };
+    const { required, limit } = overflow;
+    const gpu = gpuWith(limit, named);
+    const matches =
+      mayBeFlex && gpu ? callsNeeding(required, gpu, directionsOf(sighting), versions.torch) : [];
+    const sentences = [
+      cause.message,
+      named && named.limits.sharedPerBlock !== limit && `It is not the limit of ${named.name}.`,
+      !isFlex && whereabouts !== 'attention' && 'The text does not say which kernel it is.',
+      matches.length > 0 &&
+        `FlexAttention's default tiles need exactly that for ${describeMatches(matches)}.`,
+    ];
+    const told = { ...cause, message: sentences.filter(Boolean).join(' ') };
+    const best = matches.at(0);
+    if (!best) {
+      const remark = "Both figures are the error's. The kernel's tiles are not in it.";
+      return {
+        causes: [told],
+        check,
+        views: [{ kind: 'overflow', bytes: required, limit, remark }],
+      };
+    }
+    const figure = { target: best.question.gpu.target, tiles: best.fit.tiles, bytes: required };
+    const question = { ...best.question, figures: [figure] };
+    const remark = `The bytes and the limit are the error's. The GPU is one with that limit, and the call the plainest whose default tiles need those bytes: if yours differ, set them here.`;
+    return {
+      causes: [{ ...told, fix: `${adviceFor(question)}${told.fix}` }],
+      check,
+      views: [tilesView(question, remark)],
+    };
+  },
+};
+
+export function overflowCause(overflow: Overflow): Pick<Cause, 'message' | 'figures'> {
+  const { resource, required, limit } = overflow;
+  const unit = resource === 'shared memory' ? 'bytes' : 'columns';
+  const cards = GPUS.filter(({ limits }) => limits.sharedPerBlock === limit).map(
+    ({ name }) => name,
+  );
+  return {
+    message: `The kernel needs ${grouped(required)} ${unit} of ${resource}, and the GPU allows ${grouped(limit)}${cards.length > 0 ? `, the limit of ${listed(cards)}` : ''}.`,
+    figures: [
+      logged(`${unit} of ${resource}`, required),
+      logged('the most that the GPU allows', limit),
+    ],
+  };
+}
+
+/** The error's own limit stands, whatever GPU was named. */
+function gpuWith(limit: number, named: Gpu | undefined): Gpu | undefined {
+  const known = [named, ...GPUS].find((gpu) => gpu?.limits.sharedPerBlock === limit);
+  return known ?? (named && withLimits(named, named.name, { sharedPerBlock: limit }));
+}
+
+function directionsOf({ frames }: Sighting): TileQuestion['direction'][] {
+  if (frames.length === 0) return [...DIRECTIONS];
+  const isBackward = frames.some(({ name, source }) => /backward|bw_compiler/.test(name + source));
+  return [isBackward ? 'backward' : 'forward'];
+}
+
+function describeCall({ call: { dtype, qkDim, vDim, captured }, direction }: TileQuestion): string {
+  const dims = qkDim === vDim ? `head dim ${qkDim}` : `head dims ${qkDim} and ${vDim}`;
+  const reads = captured.map(({ by }) => (by === 'pair' ? ' with a bias' : ' with document ids'));
+  return `${direction} in ${dtype === 'f32' ? 'float32' : '16 bits'} at ${dims}${reads.at(0) ?? ''}`;
+}
+
+function describeMatches(matches: Match[]): string {
+  const releases = new Map<string, string[]>();
+  for (const { question } of matches) {
+    const call = describeCall(question);
+    releases.set(call, [question.call.torch ?? '', ...(releases.get(call) ?? [])]);
+  }
+  return [...releases]
+    .slice(0, CALLS_LISTED)
+    .map(([call, series]) => `${call} (torch ${series.join(', ')})`)
+    .join('; or ');
+}
+
+function adviceFor(question: TileQuestion): string {
+  const options = alternativesFor(question, 1).at(0)?.options;
+  if (!options) return '';
+  return `If it is ${describeCall(question)} on torch ${question.call.torch ?? ''}, pass ${formatOptions(options)}, which is predicted to fit. Otherwise: `;
+}

@@ -1,0 +1,91 @@
+/** Each place where an error's words stand in a log, with what surrounds them. */
+import { type Frame, isUsers, type Whereabouts, whereaboutsOf } from './frames';
+import { logLineAt, offsetAfter, type Stream } from './streams';
+import { type Traceback, tracebackAt } from './traceback';
+
+/** All its text has single spaces and no line breaks. */
+export interface Sighting extends Traceback {
+  match: RegExpExecArray;
+  /** From the match on. It may run past the end of the error. */
+  message: string;
+  /** What came before, where the warnings are. */
+  earlier: string;
+  /** The forward operation's frames if they are known, or else the error's. */
+  site: Frame[];
+  whereabouts: Whereabouts;
+  /** It is quoted in a warning, so the run went on. */
+  isWarning: boolean;
+  logLine: number;
+  ranks: number[];
+}
+
+const LOOK_BACK = 100_000;
+const LOOK_AHEAD = 30_000;
+/** Occurrences as close as this are one message, written by several ranks at once. */
+const TOGETHER = 1000;
+const IN_SOURCE = /raise [\w.]+\( ?f?["']$/;
+const IN_WARNING = /Warning: (?:(?!Error: ).)*$/;
+
+/** In the order of the log. The same words from the same line of code are one sighting. */
+export function sightingsOf(signature: RegExp, streams: Stream[]): Sighting[] {
+  const unlabelled = streams.find(({ writer }) => !writer);
+  const all = streams
+    .flatMap((stream) => sightingsIn(signature, stream, unlabelled))
+    .sort((a, b) => a.logLine - b.logLine);
+  // A summary, or an exception that wraps another, repeats the words with no frames of its own.
+  const traced = all.toSorted((a, b) => weightOf(b) - weightOf(a));
+  const byWords = new Map<string, Sighting>();
+  const byPlace = new Map<string, Sighting>();
+  for (const sighting of traced) {
+    const [words, place] = [sighting.match[0], sighting.site.findLast(isUsers)];
+    const key = `${words} ${place?.file ?? ''} ${place?.line ?? ''}`;
+    const isWeaker = weightOf(sighting) < weightOf(byWords.get(words) ?? sighting);
+    const same = isWeaker ? byWords.get(words) : byPlace.get(key);
+    if (same) same.ranks.push(...sighting.ranks);
+    else byPlace.set(key, sighting);
+    if (!byWords.has(words)) byWords.set(words, sighting);
+  }
+  return [...byPlace.values()].sort((a, b) => a.logLine - b.logLine);
+}
+
+function weightOf({ forward, frames }: Sighting): number {
+  return forward ? 3 : frames.some(isUsers) ? 2 : Math.min(frames.length, 1);
+}
+
+/** Past this, a stream only repeats itself, and its first and last are read. */
+const MOST_READ = 100;
+
+function sightingsIn(signature: RegExp, stream: Stream, unlabelled?: Stream): Sighting[] {
+  const { text, flat, rank } = stream;
+  const matches = [...flat.matchAll(new RegExp(signature, 'g'))].filter(
+    ({ index }) => !IN_SOURCE.test(flat.slice(Math.max(0, index - 60), index)),
+  );
+  return matches.flatMap((match, at) => {
+    if (at >= MOST_READ / 2 && at < matches.length - MOST_READ / 2) return [];
+    const { index } = match;
+    const start = Math.max(index - LOOK_BACK, at > 0 ? matches[at - 1].index : 0);
+    const next = matches
+      .slice(at + 1, at + MOST_READ)
+      .find((each) => each.index > index + TOGETHER);
+    const end = Math.min(index + LOOK_AHEAD, next?.index ?? Infinity);
+    const logLine = logLineAt(stream, index);
+    // PyTorch labels a traceback with its rank, but not the warnings before it.
+    const warnings = unlabelled && unlabelled !== stream ? textUpTo(unlabelled, logLine) : '';
+    const before = text.slice(start, index);
+    const traceback = tracebackAt(before, text.slice(index, end), warnings);
+    const site = traceback.forward?.frames ?? traceback.frames;
+    return {
+      ...{ match, site, logLine, ...traceback },
+      message: flat.slice(index, end).split('Traceback (most recent', 1)[0],
+      earlier: `${warnings.replaceAll('\n', ' ')} ${flat.slice(start, index)}`,
+      whereabouts: whereaboutsOf(site),
+      isWarning: IN_WARNING.test(before.slice(-200)),
+      ranks: rank === undefined ? [] : [rank],
+    };
+  });
+}
+
+function textUpTo(stream: Stream, logLine: number): string {
+  const end = offsetAfter(stream, logLine);
+  return stream.text.slice(Math.max(0, end - LOOK_BACK), end);
+}

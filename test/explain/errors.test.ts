@@ -1,0 +1,224 @@
+import { describe, expect, test } from 'vitest';
+import { explainLog } from '../../extension/explain/explain';
+import { backendTable } from '../../extension/model/backends/table';
+import { findGpu } from '../../extension/model/gpus';
+import { overflowIn } from '../../extension/model/tiles/errors';
+import { planTiles } from '../../extension/model/tiles/plan';
+import type { ErrorView } from '../../extension/protocol/explanation';
+import { formatExplanation } from '../../extension/protocol/explanation-text';
+import { blamedIn, causesIn, logOf, RECORDED } from './expected';
+
+const traceback = (file: string, name: string, source: string, error: string) =>
+  `Traceback (most recent call last):\n  File "${file}", line 7, in ${name}\n    ${source}\n${error}`;
+const firstIn = (log: string, gpu?: string) =>
+  explainLog(log, gpu ? findGpu(gpu) : undefined).report.findings[0];
+
+function viewIn<Kind extends ErrorView['kind']>(log: string, kind: Kind, gpu?: string) {
+  const [views] = explainLog(log, gpu ? findGpu(gpu) : undefined).views;
+  return views.find((view) => view.kind === kind) as Extract<ErrorView, { kind: Kind }>;
+}
+
+function planIn(log: string, gpu?: string) {
+  const { subject, direction } = viewIn(log, 'tiles', gpu);
+  return { ...subject.call, direction, ...planTiles({ ...subject, gpu: subject.gpu!, direction }) };
+}
+
+test.each(Object.entries(RECORDED))('%s', (name, [causes, source]) => {
+  const { report } = explainLog(logOf(name));
+  expect(causesIn(report)).toBe(causes);
+  if (source) expect(blamedIn(logOf(name), report)).toContain(source);
+  else expect(report).toMatchObject({ verdict: 'unchecked', problem: { code: 'not-attention' } });
+});
+
+const OVERFLOW =
+  'OutOfResources: out of resource: shared memory, Required: 131074, Hardware limit: 101376.';
+const NO_CHOICES = 'LoweringException: NoValidChoicesError: No choices to select, please consider';
+const BAD_LAUNCH = 'RuntimeError: CUDA error: invalid configuration argument';
+const nan = (node: string) =>
+  `RuntimeError: Function '${node}' returned nan values in its 0th output.`;
+
+test.each([
+  [logOf('nested_narrow').trim().split('\n').at(-1)!, 'nested-offsets?'],
+  ['derivative for aten::narrow is not implemented', 'no-derivative'],
+  [
+    'derivative for aten::_scaled_dot_product_efficient_attention_backward is not implemented',
+    'no-derivative',
+  ],
+  ['Expected dout_seq_stride == out_seq_stride to be true, but got false.', 'stride-mismatch'],
+  [
+    nan('ScaledDotProductFlashAttentionBackward0'),
+    'logit-range? nonfinite-input? half-overflow? nonfinite-grad?',
+  ],
+  [
+    nan('FlashAttnVarlenFuncBackward'),
+    'logit-range? masked-row? nonfinite-input? half-overflow? nonfinite-grad? wrong-gradient?',
+  ],
+  [NO_CHOICES, 'no-kernel-config?'],
+  ['NoValidChoicesError', 'no-kernel-config? no-kernel-config? shared-memory?'],
+  ['NoValidChoicesError:\n target: flex_attention', 'no-kernel-config? shared-memory?'],
+  [
+    `${OVERFLOW} Ignoring this choice.\nNoValidChoicesError:\n target: flex_attention`,
+    'shared-memory',
+  ],
+  [OVERFLOW, 'shared-memory'],
+  ['out of resource: shared memory', 'shared-memory'],
+  ['No operator found for `memory_efficient_attention_backward` with inputs:', 'no-backend'],
+  ['No available kernel', 'no-backend'],
+  ['RuntimeError: FlashAttention only supports Ampere GPUs or newer.', 'no-backend'],
+  ['RuntimeError: FlashAttention only support fp16 and bf16 data type', 'no-backend'],
+  ['RuntimeError: query is not correctly aligned (strideM)', 'stride-mismatch'],
+  [
+    'Efficient attention cannot produce valid seed and offset outputs when the batch size exceeds (65535).',
+    'launch-limit',
+  ],
+  [
+    traceback('m.py', 'forward', 'F.scaled_dot_product_attention(x, x, x)', BAD_LAUNCH),
+    'launch-limit?',
+  ],
+])('%s', (log, causes) => {
+  expect(causesIn(explainLog(log).report)).toBe(causes);
+});
+
+test.each([
+  nan('SoftmaxBackward0'),
+  `${NO_CHOICES}\n  target: aten.mm.default`,
+  `Runtime error during autotuning: ${OVERFLOW} Reducing block sizes may help.. Ignoring this choice.`,
+  traceback('/attention-study/moe.py', 'forward', 'matmul_kernel[grid](a, b)', OVERFLOW),
+  traceback(
+    '/tmp/torchinductor_me/a.py',
+    '<module>',
+    'triton_tem_fused_addmm_0 = compile(',
+    OVERFLOW,
+  ),
+  traceback('m.py', 'forward', 'pool(x, attention_mask)', BAD_LAUNCH),
+  'CUDA error: no kernel image is available for execution on the device',
+  'No available kernel for op Conv',
+  'No operator found for aten::foo',
+  'raise RuntimeError("No available kernel. Aborting execution.")',
+  'step 4000 loss nan',
+])('not blamed on attention: %s', (log) => {
+  expect(explainLog(log).report).toMatchObject({ verdict: 'unchecked', findings: [] });
+});
+
+describe("the view has the error's numbers", () => {
+  test('nested offsets', () => {
+    expect(viewIn(logOf('nested_narrow'), 'nested').packings[0].steps[0].packing).toMatchObject({
+      bufferSize: 528,
+      starts: [0, 144],
+      sizes: [144, 80],
+    });
+  });
+
+  test('strides', () => {
+    expect(viewIn(logOf('xformers_bias'), 'strides').tensors[0].steps).toMatchObject([
+      { dtype: 'float16', shape: [2, 4, 43, 43], strides: [7396, 1849, 43, 1] },
+    ]);
+    expect(firstIn(logOf('xformers_bias')).fix.summary).toContain('(0, 5))[..., :43]');
+    const [{ strides }] = viewIn(logOf('cuda_misaligned_bias'), 'strides').tensors[0].steps;
+    expect(strides.slice(1)).toEqual([1849, 43, 1]);
+  });
+
+  test.each([
+    ['cuda_flash_float32', 'torch', { flash: ['dtype'] }],
+    ['xformers_odd_heads', 'xformers', { 'xformers-flash': [expect.stringContaining('head-dim')] }],
+    ['xformers_bias', 'xformers', { 'xformers-cutlass': [expect.stringMatching(/mask|bias/)] }],
+  ] as const)('the backend table of %s refuses the call too', (name, library, rules) => {
+    const { form, versions } = viewIn(logOf(name), 'backends').question;
+    const rows = backendTable(form, findGpu('a100')!, versions, library).rows.filter(
+      ({ isSwitchedOff }) => !isSwitchedOff,
+    );
+    expect(rows.map(({ forward }) => forward.state)).toEqual(rows.map(() => 'refuses'));
+    const broken = rows.map(({ id, forward }) => [id, forward.breaches.map(({ rule }) => rule)]);
+    expect(Object.fromEntries(broken)).toMatchObject(rules);
+  });
+
+  test.each([
+    ['flex_backward_overflow', 'backward', 128, '2.5', 131_074],
+    ['flex_model_overflow', 'forward', 256, '2.10', 151_552],
+    ['flex_one_stage_overflow', 'backward', 256, '2.14', 114_688],
+  ])('the bytes of %s lead back to the call', (name, direction, qkDim, release, bytes) => {
+    const plan = planIn(logOf(name), 'rtx4090');
+    expect(plan).toMatchObject({ direction, qkDim, dtype: 'bf16', outcome: 'overflows' });
+    expect((plan.fallback ?? plan.fit)?.footprint).toMatchObject({ bytes, basis: 'compiler' });
+    expect(firstIn(logOf(name)).message).toContain(release);
+  });
+
+  test('a kernel that is not known keeps its two figures', () => {
+    expect(viewIn(logOf('own_kernel'), 'overflow')).toMatchObject({ bytes: 14_336, limit: 13_000 });
+  });
+
+  test('tiles that were refused', () => {
+    expect(planIn(logOf('flex_no_choices'))).toMatchObject({
+      ...{ torch: '2.6', qkDim: 128, direction: 'backward', outcome: 'refused' },
+    });
+    expect(planIn(logOf('flex_undividing_tile')).options).toEqual({ BLOCK_M: 256 });
+  });
+});
+
+test('NoValidChoicesError on torch 2.6 is put down to warps, and not to memory', () => {
+  const { message, fix } = firstIn(logOf('flex_no_choices'));
+  expect(message).toMatch(/2\.6 discards .* 8 warps.*shared memory is not the cause\.$/);
+  expect(fix.summary).toContain('max-autotune');
+  expect(firstIn(logOf('flex_no_choices'), 'rtx4090').message).toMatch(/comes next.*101,376/);
+  expect(firstIn(`PyTorch version: 2.8.0+cu128\n${logOf('flex_no_choices')}`).message).toMatch(
+    /^Inductor discarded/,
+  );
+});
+
+test("the error's limit stands against a GPU that has another", () => {
+  expect(firstIn(OVERFLOW, 'h100').message).toContain('not the limit of H100');
+  expect(planIn(OVERFLOW, 'h100').outcome).toBe('overflows');
+});
+
+test('xformers is told what its nearest operator needs', () => {
+  const refusal = (...reasons: string[]) =>
+    firstIn(
+      `No operator found for \`memory_efficient_attention_forward\` with inputs:
+      \`fa2F@0.0.0\` is not supported because:\n${reasons[0]}
+      \`cutlassF\` is not supported because:\n${reasons[1]}`,
+    );
+  const old =
+    'requires device with capability > (8, 0) but your GPU has capability (7, 5) (too old)';
+  expect(refusal(old, "xFormers wasn't build with CUDA support").fix.summary).toMatch(/^Install/);
+  expect(refusal(old, "device=cpu (supported: {'cuda'})").fix.summary).toMatch(/^Move q, k and v/);
+  expect(refusal(old, 'attn_bias.shape[-1] % 8 != 0').code).toBe('bias-alignment');
+  expect(refusal(old, 'some new rule').message).toContain('cutlassF, says: some new rule');
+});
+
+test('under a GradScaler, its own overflow is the first suspect', () => {
+  const error = nan('ScaledDotProductEfficientAttentionBackward0');
+  const log = traceback('t.py', '<module>', 'scaler.scale(loss).backward()', error);
+  expect(firstIn(log).code).toBe('nonfinite-grad');
+});
+
+test('an error that a warning quotes is a warning', () => {
+  const log = 'm.py:3: UserWarning: kernel failed: No available kernel. Aborting execution.';
+  expect(firstIn(log).severity).toBe('warning');
+});
+
+test("a library's attention is named beside the user's line", () => {
+  const library = '/venv/lib/site-packages/transformers/integrations/sdpa_attention.py';
+  const frame = `  File "${library}", line 54, in forward\n    out = sdpa(query, key, value)\n`;
+  const error = `${frame}RuntimeError: No available kernel. Aborting execution.`;
+  expect(firstIn(traceback('train.py', '<module>', 'trainer.train()', error))).toMatchObject({
+    ...{ file: 'train.py', line: 7, related: [{ file: library, line: 54 }] },
+  });
+});
+
+test("a script's name cannot add to the command that is offered", () => {
+  const offered = (file: string) => {
+    const log = traceback(file, '<module>', 'attend(x)', 'RuntimeError: No available kernel.');
+    return /attnscope check (.*)/.exec(formatExplanation(explainLog(log).report, ''))?.[1];
+  };
+  expect(['a/t.py', 'my runs/t.py', '$(id).py'].map(offered)).toEqual([
+    'a/t.py',
+    '"my runs/t.py"',
+    'SCRIPT',
+  ]);
+});
+
+test('a wrapped OutOfResources is read', () => {
+  expect(overflowIn(OVERFLOW.replaceAll(' ', '\n  '))).toEqual({
+    ...{ resource: 'shared memory', required: 131_074, limit: 101_376 },
+  });
+});
