@@ -8,6 +8,7 @@ const LAYERS = [
   'capture',
   'model',
   'analysis',
+  'explain',
   'engine',
   'protocol',
   'sharing',
@@ -21,6 +22,7 @@ const RULES = {
   kernels: { layers: [], pure: true },
   'extension/model': { layers: [], pure: true },
   'extension/protocol': { layers: ['model'], pure: true },
+  'extension/explain': { layers: ['model', 'protocol'], pure: true },
   'extension/capture': { layers: ['model'] },
   'extension/analysis': {
     layers: [
@@ -33,8 +35,8 @@ const RULES = {
   },
   'extension/engine': { layers: ['kernels', 'capture', 'model', 'analysis', 'protocol'] },
   'extension/sharing': { layers: ['protocol', 'model', 'engine/client'] },
-  'extension/editor': { layers: ['protocol', 'model', 'sharing', 'engine/client'] },
-  'extension/cli': { layers: ['protocol', 'model', 'sharing', 'engine/client'] },
+  'extension/editor': { layers: ['protocol', 'model', 'explain', 'sharing', 'engine/client'] },
+  'extension/cli': { layers: ['protocol', 'model', 'explain', 'sharing', 'engine/client'] },
   webview: { layers: ['protocol', 'model'], pure: true },
 };
 

@@ -17,7 +17,7 @@ export default defineConfig({
   test: {
     globalSetup: 'test/support/forking/setup.ts',
     projects: [
-      project('unit', ['test/{model,capture,analysis,engine,editor,webview}/**/*.test.ts'], {
+      project('unit', ['test/{model,capture,analysis,explain,engine,editor,webview}/**/*.test.ts'], {
         testTimeout: 30_000,
         // Loading the modules again for each file takes longer than most of its tests.
         isolate: false,

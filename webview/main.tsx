@@ -1,6 +1,7 @@
 import { render } from 'preact';
 import { App } from './app';
 import { ComparisonPage } from './comparison/comparison-page';
+import { ExplanationPage } from './explanation/explanation-page';
 import { listen, send } from './host';
 import './layout.css';
 import './style.css';
@@ -12,6 +13,7 @@ let shown = 0;
 listen((message) => {
   // A new key starts the selection afresh, on the new diagnosis's worst head.
   if (message.type === 'diagnosis') render(<App key={shown++} {...message} />, root);
+  if (message.type === 'explanation') render(<ExplanationPage key={shown++} {...message} />, root);
   if (message.type === 'tiles') render(<Planner key={shown++} {...message} />, root);
   if (message.type === 'comparison') render(<ComparisonPage key={shown++} {...message} />, root);
 });

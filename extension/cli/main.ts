@@ -12,6 +12,7 @@ import { tilesReport } from '../protocol/tile-report';
 import { formatTiles, formatWorkgroups } from '../protocol/tile-text';
 import { addCompareCommand } from './compare';
 import { addReproduceCommand } from './reproduce';
+import { addExplainCommand } from './explain';
 import { addRunCommand } from './run';
 import {
   asJson,
@@ -145,6 +146,8 @@ withTileOptions(program.command('tiles'))
     const isFaulty = report.findings.some(({ severity }) => severity !== 'note');
     process.exitCode = EXIT_STATUS[report.problem ? 'unchecked' : isFaulty ? 'faulty' : 'clean'];
   });
+
+addExplainCommand(program);
 
 program
   .command('doctor')

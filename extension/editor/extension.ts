@@ -11,6 +11,7 @@ import { showInProblems } from './diagnostics';
 import { Engines } from './engines';
 import { EntryScripts } from './entry-scripts';
 import { showCapturesInExplorer } from './explorer';
+import { explainCommands } from './explain/commands';
 import type { Feature, Services } from './feature';
 import { showHovers } from './hovers';
 import { showLenses } from './lenses';
@@ -29,6 +30,7 @@ const FEATURES: Feature[] = [
   shareCommands,
   compareCommand,
   reproduceCommand,
+  explainCommands,
   doctorCommand,
   showLenses,
   showHovers,

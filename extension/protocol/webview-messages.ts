@@ -1,5 +1,6 @@
 import type { ComparedRuns } from './comparison';
 import type { Diagnosis, Live } from './engine-messages';
+import type { Explanation } from './explanation';
 import type { Pictures } from './pictures';
 import type { FindingCode, Place } from './report';
 import type { GpuChoices, TileFocus, TileSubject } from './tiles';
@@ -41,6 +42,8 @@ export type Content =
       standing: Standing;
     }
   | ({ type: 'comparison' } & ComparedRuns)
+  /** `files` pairs the paths in the log with those that were found here. */
+  | { type: 'explanation'; explanation: Explanation; files: [string, string][]; gpus: GpuChoices }
   /** The tile views alone, with no run behind them. */
   | { type: 'tiles'; subject: TileSubject; gpus: GpuChoices };
 
