@@ -11,8 +11,8 @@ import { formatBackends, formatDoctor } from '../protocol/text';
 import { tilesReport } from '../protocol/tile-report';
 import { formatTiles, formatWorkgroups } from '../protocol/tile-text';
 import { addCompareCommand } from './compare';
-import { addReproduceCommand } from './reproduce';
 import { addExplainCommand } from './explain';
+import { addReproduceCommand } from './reproduce';
 import { addRunCommand } from './run';
 import {
   asJson,

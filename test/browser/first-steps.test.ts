@@ -16,10 +16,30 @@ const THEMES = {
 };
 const EXAMPLES = [
   { id: 'heatmap', label: 'Heatmap', drawn: '.heatmap', says: /dQ of sample 1, head \d is wrong/ },
-  { id: 'strides', label: 'Strides', drawn: '.storage', says: /Read with the strides of the output/ },
-  { id: 'nested', label: 'Nested offsets', drawn: '.blocks', says: /no item holds elements 480 to 799/ },
-  { id: 'tiling', label: 'Tiling', drawn: '.tiling[aria-busy="false"]', says: /the call's own mask/ },
-  { id: 'memory', label: 'Shared memory', drawn: '.fit-map', says: /135,680 bytes, 34,304 too many/ },
+  {
+    id: 'strides',
+    label: 'Strides',
+    drawn: '.storage',
+    says: /Read with the strides of the output/,
+  },
+  {
+    id: 'nested',
+    label: 'Nested offsets',
+    drawn: '.blocks',
+    says: /no item holds elements 480 to 799/,
+  },
+  {
+    id: 'tiling',
+    label: 'Tiling',
+    drawn: '.tiling[aria-busy="false"]',
+    says: /the call's own mask/,
+  },
+  {
+    id: 'memory',
+    label: 'Shared memory',
+    drawn: '.fit-map',
+    says: /135,680 bytes, 34,304 too many/,
+  },
 ];
 
 const { page, view, workspace, shoot } = await editorWith(
@@ -30,7 +50,9 @@ const body = view.locator('body');
 
 async function useTheme(name: keyof typeof THEMES) {
   const [theme, kind] = THEMES[name];
-  writeFiles(workspace, { '.vscode/settings.json': JSON.stringify({ 'workbench.colorTheme': theme }) });
+  writeFiles(workspace, {
+    '.vscode/settings.json': JSON.stringify({ 'workbench.colorTheme': theme }),
+  });
   await view.locator(`body[data-vscode-theme-kind="${kind}"]`).waitFor();
 }
 
@@ -92,7 +114,7 @@ test('a capture from another machine opens from the Explorer, on its source here
   writeFileSync(log, moved.replace('"Assistant"', '"</script><img src=x>[a](command:b)"'));
   const source = readFileSync(join(ROOT, 'examples/padded_prompts.py'), 'utf8');
   writeFiles(workspace, { 'padded_prompts.py': `# A line more than on the cluster.\n${source}` });
-  await runCommand(page, 'File: Refresh Explorer');
+  await runCommand(page, 'View: Show Explorer');
   const row = page.locator('.explorer-folders-view .monaco-list-row', { hasText: 'from-cluster' });
   await row.locator('[aria-label*="An Attnscope capture"]').waitFor();
   await row.click({ button: 'right' });
@@ -103,7 +125,9 @@ test('a capture from another machine opens from the Explorer, on its source here
 });
 
 test('a hover gives shapes, strides and dtype, and a name in it stays text', async () => {
-  await page.locator('.view-line', { hasText: /^\s*mixed\s=/ }).hover({ position: { x: 80, y: 5 } });
+  await page
+    .locator('.view-line', { hasText: /^\s*mixed\s=/ })
+    .hover({ position: { x: 80, y: 5 } });
   const hover = page.locator('.monaco-hover', { hasText: 'strides' });
   const text = (await hover.innerText()).replaceAll('\u00a0', ' ');
   expect(text).toMatch(/q +float32 +\[2, 2, 32, 16\] +strides \(3072, 16, 96, 1\)/);
@@ -125,7 +149,8 @@ test('the exported report draws the same views in a browser, and loads nothing',
   const file = join(workspace, 'report.html');
   await choose(view, 'Sample', '1');
   await view.locator('.caption', { hasText: 'sample 1' }).waitFor();
-  const pixelsIn = (canvas: typeof body) => canvas.evaluate((each: HTMLCanvasElement) => each.toDataURL());
+  const pixelsIn = (canvas: typeof body) =>
+    canvas.evaluate((each: HTMLCanvasElement) => each.toDataURL());
   const inEditor = await pixelsIn(view.locator('.heatmap canvas'));
   await view.getByRole('button', { name: 'Export report' }).click();
   await saveAs(page, 'report.html', file);
@@ -146,7 +171,10 @@ test('the exported report draws the same views in a browser, and loads nothing',
   for (const colorScheme of ['dark', 'light'] as const) {
     await shared.emulateMedia({ colorScheme });
     await shared.locator(`body.vscode-${colorScheme}`).waitFor();
-    await shared.screenshot({ path: join(ROOT, `.tools/screenshots/report-${colorScheme}.png`), fullPage: true });
+    await shared.screenshot({
+      path: join(ROOT, `.tools/screenshots/report-${colorScheme}.png`),
+      fullPage: true,
+    });
     expect.soft(await seriousFaults(shared.locator('body'))).toEqual([]);
   }
   await shared.getByRole('tab', { name: 'Strides' }).click();

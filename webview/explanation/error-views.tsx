@@ -32,8 +32,7 @@ export function ErrorViews({ views, gpus }: { views: ErrorView[]; gpus: GpuChoic
   const view = views.find((each) => each.kind === kind) ?? views[0];
   const tabs = views.map((each) => ({ value: each.kind, text: TITLES[each.kind] }));
   return (
-    <>
-      {kind !== 'tiles' && <Tabs value={kind} tabs={tabs} onChange={setKind} />}
+    <Tabs value={kind} tabs={tabs} onChange={setKind}>
       {view.kind === 'tiles' ? (
         <Tiles {...{ view, gpus }} />
       ) : (
@@ -42,7 +41,7 @@ export function ErrorViews({ views, gpus }: { views: ErrorView[]; gpus: GpuChoic
           <View {...{ view, gpus }} />
         </section>
       )}
-    </>
+    </Tabs>
   );
 }
 
@@ -68,11 +67,10 @@ function Tiles({ view: { subject, direction, remark }, gpus }: Props<'tiles'>): 
   const [view, setView] = useState<TileView>('memory');
   const [state, setState] = useState(stateFor(subject, subject.gpu, direction));
   return (
-    <>
-      <Tabs value={view} tabs={[...TILE_TABS]} onChange={setView} />
+    <Tabs value={view} tabs={[...TILE_TABS]} onChange={setView}>
       <p class="remark">{remark}</p>
       <TileViews {...{ view, state, gpus }} onChange={setState} />
-    </>
+    </Tabs>
   );
 }
 

@@ -4,7 +4,7 @@ import { type ExplanationReport, oversizedLog, placesIn } from '../../protocol/e
 import { type Feature, registerCommands } from '../feature';
 import { gpuChoices } from '../gpus';
 import { localFiles } from './local-files';
-import { type Log, logIn, terminalSelection } from './logs';
+import { type Log, selectionOrFile, terminalSelection, wholeFile } from './logs';
 
 export const explainCommands: Feature = ({ createPanel }) => {
   const panel = createPanel('explanation');
@@ -27,9 +27,11 @@ export const explainCommands: Feature = ({ createPanel }) => {
     return report;
   };
   return registerCommands({
-    // Only the Explorer passes a second argument.
-    explain: async (uri?: vscode.Uri, chosen?: unknown) =>
-      show(await logIn(uri, !Array.isArray(chosen))),
+    explain: async (uri?: vscode.Uri) => show(await selectionOrFile(uri)),
+    async explainFile(uri?: vscode.Uri) {
+      const file = uri ?? (await vscode.window.showOpenDialog({ openLabel: 'Explain' }))?.[0];
+      return file && show(await wholeFile(file));
+    },
     explainClipboard: async () =>
       show({ title: 'Clipboard', text: await vscode.env.clipboard.readText() }),
     explainTerminal: async () => show(await terminalSelection()),

@@ -4,6 +4,7 @@ import * as vscode from 'vscode';
 import { messageOf } from '../../model/format';
 import { LOG_LIMIT } from '../../protocol/explanation';
 import { usage } from '../../protocol/report';
+import { isSame } from '../results';
 
 export interface Log {
   title: string;
@@ -11,7 +12,7 @@ export interface Log {
   text?: string;
 }
 
-export async function logIn(given: vscode.Uri | undefined, maySelect: boolean): Promise<Log> {
+export async function selectionOrFile(given: vscode.Uri | undefined): Promise<Log> {
   const editor = vscode.window.activeTextEditor;
   // A very large file has a tab, but no editor that an extension can see.
   const tab = vscode.window.tabGroups.activeTabGroup.activeTab?.input;
@@ -22,18 +23,19 @@ export async function logIn(given: vscode.Uri | undefined, maySelect: boolean): 
       'There is no error to explain.',
       'Open a log, or copy the error and run "Explain the Error in the Clipboard".',
     );
+  if (!editor || !isSame(editor.document.uri, uri) || editor.selection.isEmpty)
+    return wholeFile(uri);
+  // Blank lines keep the numbers of the file's lines.
+  const above = '\n'.repeat(editor.selection.start.line);
+  return {
+    title: `${posix.basename(uri.path)} (selection)`,
+    text: above + editor.document.getText(editor.selection),
+  };
+}
+
+export async function wholeFile(uri: vscode.Uri): Promise<Log> {
   const title = posix.basename(uri.path);
-  const isIt = (document: vscode.TextDocument): boolean =>
-    document.uri.toString() === uri.toString();
-  if (maySelect && editor && isIt(editor.document) && !editor.selection.isEmpty) {
-    // Blank lines keep the numbers of the file's lines.
-    const above = '\n'.repeat(editor.selection.start.line);
-    return {
-      title: `${title} (selection)`,
-      text: above + editor.document.getText(editor.selection),
-    };
-  }
-  const open = vscode.workspace.textDocuments.find(isIt);
+  const open = vscode.workspace.textDocuments.find((document) => isSame(document.uri, uri));
   if (open) return { title, text: open.getText() };
   try {
     if ((await vscode.workspace.fs.stat(uri)).size > LOG_LIMIT.bytes) return { title };
