@@ -3,21 +3,16 @@ import * as vscode from 'vscode';
 import { type Finding, type Place, usage } from '../protocol/report';
 import { type Feature, registerCommands } from './feature';
 import { plainText } from './plain-text';
-import { locate, type Result } from './results';
+import type { Result } from './result';
 
 type Remedy = 'fix' | 'ignore';
 type Prepared = { title: string; edit: vscode.WorkspaceEdit } | { declined: string };
 
-/** From 1, after the edits since the run. Undefined if that line was itself edited. */
-function lineNow(_result: Result, place: Place): number | undefined {
-  return place.line;
-}
-
 export const quickFixes: Feature = ({ results }) => {
   const apply = async (remedy: Remedy, subject?: vscode.Uri, index = 0): Promise<void> => {
-    const result = subject ? results.of(subject) : results.all.at(0);
-    const finding = result?.report.findings.at(index);
-    if (!result || !finding) throw usage('That finding is no longer there.', 'Check again.');
+    const result = results.required(subject);
+    const finding = result.report.findings.at(index);
+    if (!finding) throw usage('That finding is no longer there.', 'Check again.');
     const prepared = await prepare(remedy, result, finding);
     if ('declined' in prepared)
       throw usage(
@@ -58,8 +53,8 @@ async function actionsAt(
   { start, end }: vscode.Range,
 ): Promise<vscode.CodeAction[]> {
   const isHere = (result: Result, place: Place | undefined): boolean => {
-    if (!place?.file || locate(place, result).uri.fsPath !== document.uri.fsPath) return false;
-    const row = (lineNow(result, place) ?? NaN) - 1;
+    if (!place?.file || result.locate(place).uri.fsPath !== document.uri.fsPath) return false;
+    const row = (result.lineNow(place) ?? NaN) - 1;
     return row >= start.line && row <= end.line;
   };
   // Two scripts that share a model have the same finding in it.
@@ -96,7 +91,7 @@ async function prepare(remedy: Remedy, result: Result, finding: Finding): Promis
   if (!document) return { declined: 'its file is not here' };
   const { fixIn, ignoreIn } = await import('./fixes');
   const { isStale } = result;
-  const situation = { text: document.getText(), line: lineNow(result, place), isStale };
+  const situation = { text: document.getText(), line: result.lineNow(place), isStale };
   const outcome = edit ? fixIn(situation, edit) : ignoreIn(situation, finding.code);
   if ('declined' in outcome) return outcome;
   const changes = new vscode.WorkspaceEdit();
@@ -113,7 +108,7 @@ async function prepare(remedy: Remedy, result: Result, finding: Finding): Promis
 async function openPython(place: Place, result: Result): Promise<vscode.TextDocument | undefined> {
   if (!place.file) return undefined;
   const document = await vscode.workspace
-    .openTextDocument(locate(place, result).uri)
+    .openTextDocument(result.locate(place).uri)
     .then(undefined, () => undefined);
   return document?.languageId === 'python' ? document : undefined;
 }
@@ -130,9 +125,9 @@ async function reveal(edit: vscode.WorkspaceEdit): Promise<void> {
   editor.revealRange(range, vscode.TextEditorRevealType.InCenterIfOutsideViewport);
 }
 
-async function offerCheck({ subject, report }: Result, title: string): Promise<void> {
+async function offerCheck({ subject, origin }: Result, title: string): Promise<void> {
   // A capture that was opened has no script to run.
-  const actions = subject.fsPath === report.capture ? [] : ['Check Again'];
+  const actions = origin.kind === 'script' ? ['Check Again'] : [];
   const text = plainText(`Applied: ${title}.`);
   if (await vscode.window.showInformationMessage(text, ...actions))
     await vscode.commands.executeCommand('attnscope.checkAgain', subject);
