@@ -1,18 +1,19 @@
 /**
- * `npm run bench [-- [ADAPTER] [--kernels]]`: a check's cost, and the kernels beside jax-js and
- * PyTorch.
+ * `npm run bench [-- [ADAPTER] [--kernels | --editor]]`: the editor's response, a check's cost, and
+ * the kernels beside jax-js and PyTorch.
  */
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { build } from 'esbuild';
 import { benchChecks } from './bench/check';
+import { forBrowserTests } from './tools/installed';
 import { ensurePython, ensureTransformers } from './tools/python';
 import { run, TOOLS } from './tools/run';
 import { ensureVulkan, workingAdapters } from './tools/vulkan';
 
 const { positionals, values } = parseArgs({
   allowPositionals: true,
-  options: { kernels: { type: 'boolean' } },
+  options: { kernels: { type: 'boolean' }, editor: { type: 'boolean' } },
 });
 if (!process.env.ATTNSCOPE_IS_BUILT) await import('./build');
 const python = ensurePython();
@@ -24,7 +25,12 @@ if (!env)
   throw new Error(`The adapters that work here are: ${[...adapters.keys()].join(', ') || 'none'}.`);
 
 if (!values.kernels) {
-  console.log('A check beside the script alone:');
+  console.log('The editor:');
+  const needs = { ...(await forBrowserTests()), ATTNSCOPE_PYTHON: python };
+  run(process.execPath, ['--import', 'tsx', 'test/bench/editor.ts'], { env: needs });
+  if (values.editor) process.exit(0);
+
+  console.log('\nA check beside the script alone:');
   benchChecks(python, { ...process.env, ...env });
   console.log('\nA step under watch and in anomaly mode, over the same step alone:');
   run(python, ['scripts/bench/watch.py', 'cpu', 'encoder', 'encoder-no-dropout', 'distilgpt2'], {

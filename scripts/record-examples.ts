@@ -1,16 +1,17 @@
-/** `npm run record-examples`: records the walkthrough's captures, with no path of this machine. */
+/** `npm run record-examples`: the walkthrough's captures, with no path of this machine, and its pictures. */
 import { spawnSync } from 'node:child_process';
 import { readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join, sep } from 'node:path';
 import { readManifest, writeManifest } from '../extension/capture/folder';
 import { EXAMPLES } from '../extension/editor/examples';
+import { forBrowserTests } from './tools/installed';
 import { ensurePython } from './tools/python';
-import { ROOT } from './tools/run';
+import { ROOT, run } from './tools/run';
 
 await import('./build');
 const python = ensurePython();
 
-for (const { script, gpu } of EXAMPLES) {
+for (const { script, recordedFor, gpu = recordedFor } of EXAMPLES) {
   const [source, capture] = [`examples/${script}.py`, join(ROOT, 'examples', 'recorded', script)];
   rmSync(capture, { recursive: true, force: true });
   const options = ['--python', python, '--out', capture, ...(gpu ? ['--gpu', gpu] : [])];
@@ -30,3 +31,6 @@ for (const { script, gpu } of EXAMPLES) {
   const text = readFileSync(log, 'utf8').replaceAll(python, 'python');
   writeFileSync(log, text.replaceAll(ROOT + sep, '').replace(/(?<![\w.])\/(?:[\w.-]+\/)+/g, ''));
 }
+run(process.execPath, ['--import', 'tsx', 'test/take-pictures.ts'], {
+  env: await forBrowserTests(),
+});

@@ -6,7 +6,10 @@ export interface Example {
   script: string;
   label: string;
   detail: string;
+  /** What it is predicted for. */
   gpu?: string;
+  /** On a CPU, flex_attention has a backward only if some GPU is named. */
+  recordedFor?: string;
 }
 
 export const EXAMPLES: Example[] = [
@@ -24,7 +27,7 @@ export const EXAMPLES: Example[] = [
     detail: 'A nested batch is narrowed, and its offsets no longer cover its buffer',
   },
   {
-    ...{ view: 'tiling', script: 'packed_documents', label: 'Tiling', gpu: 'a100' },
+    ...{ view: 'tiling', script: 'packed_documents', label: 'Tiling', recordedFor: 'a100' },
     detail: 'Which tiles FlexAttention skips under a document mask',
   },
   {

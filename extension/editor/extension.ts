@@ -20,8 +20,8 @@ import { Panel } from './panel';
 import { quickFixes } from './quick-fixes';
 import { ResultPanel } from './result-panel';
 import { Results } from './results';
-import { showRunsTree } from './tree/provider';
 import { showEngineInStatusBar } from './status';
+import { showRunsTree } from './tree/provider';
 
 const FEATURES: Feature[] = [
   runCommands,

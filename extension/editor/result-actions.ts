@@ -1,6 +1,7 @@
 /** The buttons of a result's panel. */
 import * as vscode from 'vscode';
 import type { PageButton } from '../protocol/webview-messages';
+import { applicableFixes } from './quick-fixes';
 import type { Result } from './result';
 import type { Results } from './results';
 
@@ -60,5 +61,13 @@ export async function actionsOn(result: Result, results: Results): Promise<Actio
         uri,
       ),
   ];
-  return offers.filter((offer) => typeof offer === 'object');
+  const fixes = Object.entries(await applicableFixes(result)).map(([at, title]) =>
+    action(
+      { name: `fix ${at}`, text: 'Apply fix', title, finding: Number(at) },
+      'applyFix',
+      uri,
+      Number(at),
+    ),
+  );
+  return [...fixes, ...offers.filter((offer) => typeof offer === 'object')];
 }

@@ -39,7 +39,9 @@ export async function writeHtmlReport(file: string, parts: ReportParts): Promise
       (await readFile(join(dist, name), 'utf8')).replace(/\/[/*]# sourceMappingURL=.*/, ''),
     ),
   );
-  const policy = `default-src 'none'; script-src '${hashOf(script)}'; style-src '${hashOf(style)}'`;
+  // The toolkit tests the browser with an empty style element.
+  const styles = `'${hashOf(style)}' '${hashOf('')}'`;
+  const policy = `default-src 'none'; script-src '${hashOf(script)}'; style-src ${styles}`;
   const html = `<!doctype html>
 <html lang="en">
 <head>

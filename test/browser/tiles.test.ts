@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { ROOT } from '../support/files';
 import { editorWith } from '../support/installed';
-import { agreeToRun, choose, lens, openFile, runCommand} from '../support/workbench';
+import { agreeToRun, choose, lens, openFile, runCommand } from '../support/workbench';
 
 const PACKED = `import torch
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
@@ -83,7 +83,7 @@ test('advice can be tried and copied, and the map and the controls follow at onc
   await expect.poll(() => page.evaluate(() => navigator.clipboard.readText())).toBe(advised);
 
   await choose(view, 'PyTorch', '2.10');
-  await press('32×32 tiles, 2 stages, 4 warps: fits');
+  await view.getByRole('button', { name: 'KiB for 32×32 tiles, 2 stages, 4 warps: fits' }).click();
   await expect.poll(plan).toContain('"bwd_num_stages": 2');
   await choose(view, 'BLOCK_M1', '64');
   await expect.poll(plan).toMatch(/gets no usable kernel[^]*multiple/);

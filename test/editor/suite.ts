@@ -4,6 +4,7 @@ import { existsSync, readFileSync, rmSync } from 'node:fs';
 import { setTimeout as delay } from 'node:timers/promises';
 import Mocha from 'mocha';
 import * as vscode from 'vscode';
+import type { ExplanationReport } from '../../extension/protocol/explanation';
 import type { Report } from '../../extension/protocol/report';
 import { isRunning } from '../support/processes';
 
@@ -97,6 +98,59 @@ const TESTS: Record<string, () => Promise<void>> = {
     );
   },
 
+  async 'a hover gives shapes, strides and dtype'() {
+    const [{ contents }] = await vscode.commands.executeCommand<vscode.Hover[]>(
+      'vscode.executeHoverProvider',
+      file('bug.py'),
+      new vscode.Position(17, 12),
+    );
+    const { value } = contents[0] as vscode.MarkdownString;
+    assert.match(value, /q +float32 +\[8, 2, 24, 128\] +strides \(\d+, 128, \d+, 1\)/);
+  },
+
+  async 'a finding follows its line through an edit, and undoing it clears the mark'() {
+    const shown = () => {
+      const [{ range, message }] = vscode.languages.getDiagnostics(file('bug.py'));
+      return `${range.start.line + 1} ${message}`;
+    };
+    const editor = await vscode.window.showTextDocument(file('bug.py'), {
+      viewColumn: vscode.ViewColumn.One,
+    });
+    const before = shown();
+    await editor.edit((edit) => edit.insert(new vscode.Position(0, 0), '# one\n# two\n'));
+    assert.equal(shown(), before.replace('18 ', '20 Before your edit: '));
+    await editor.edit((edit) => edit.delete(new vscode.Range(0, 0, 2, 0)));
+    assert.equal(shown(), before);
+  },
+
+  async 'a selection is explained alone, by its line in the file'() {
+    const content =
+      'RuntimeError: No available kernel.\n\nderivative for aten::narrow is not implemented';
+    const editor = await vscode.window.showTextDocument(
+      await vscode.workspace.openTextDocument({ content }),
+    );
+    const explained = async () => {
+      const { errors } = await vscode.commands.executeCommand<ExplanationReport>(
+        'attnscope.explain',
+        editor.document.uri,
+      );
+      return errors.map(({ logLine }) => logLine);
+    };
+    assert.deepEqual(await explained(), [1, 3]);
+    editor.selection = new vscode.Selection(2, 0, 2, 80);
+    assert.deepEqual(await explained(), [3]);
+  },
+
+  async 'every command of the manifest is there'() {
+    const { commands } =
+      vscode.extensions.getExtension('attnscope.attnscope')!.packageJSON.contributes;
+    const known = await vscode.commands.getCommands();
+    assert.deepEqual(
+      commands.filter(({ command }: vscode.Command) => !known.includes(command)),
+      [],
+    );
+  },
+
   async 'the repaired script is clean, for the steps that are set, with no second warning'() {
     await configure('steps', 4);
     user.questions.length = 0;
@@ -107,7 +161,7 @@ const TESTS: Record<string, () => Promise<void>> = {
     assert.equal(lenses[4], '30 $(pass) No fault found in 4 steps');
   },
 
-  async 'an edit dates the verdict, and the next check saves and runs it'() {
+  async 'an edit dates the verdict, and Check Again saves and runs it'() {
     const edit = new vscode.WorkspaceEdit();
     edit.insert(
       file('fixed.py'),
@@ -115,12 +169,15 @@ const TESTS: Record<string, () => Promise<void>> = {
       'raise ValueError("[x](command:evil) $(zap)")\n',
     );
     await vscode.workspace.applyEdit(edit);
-    assert.deepEqual((await lensesOf('fixed.py')).slice(1), [
+    const dated = await lensesOf('fixed.py');
+    assert.match(dated[1], /^19 \$\(history\) Before your edit: Within /);
+    assert.deepEqual(dated.slice(2), [
       '31 Check backward pass',
       '31 Watch until it fails',
       '31 $(history) Before your edit: No fault found in 4 steps',
     ]);
-    assert.equal((await check('fixed.py'))?.problem?.code, 'script-failed');
+    const again = await vscode.commands.executeCommand<Report>('attnscope.checkAgain');
+    assert.equal(again.problem?.code, 'script-failed');
     for (const shown of [user.errors.at(-1)!, (await lensesOf('fixed.py')).at(-1)!]) {
       assert.ok(shown.includes('[x]\u200b(command:evil) $\u200b(zap)'), shown);
     }

@@ -11,12 +11,16 @@ export async function seriousFaults(element: Locator): Promise<string[]> {
   );
   return violations
     .filter(({ impact }) => impact === 'serious' || impact === 'critical')
-    .flatMap(({ id, nodes }) =>
-      nodes.map(({ html, failureSummary }) => `${id}: ${html.slice(0, 120)} ${failureSummary}`),
-    );
+    .map(({ id, nodes }) => {
+      const reasons = new Map(nodes.map(({ html, failureSummary }) => [failureSummary, html]));
+      const examples = [...reasons].map(([why, html]) => `${html.slice(0, 160)} ${why}`);
+      return `${id}, ${nodes.length} times: ${examples.join(' ').replace(/\s+/g, ' ')}`;
+    });
 }
 
 /** How many pixels the page would have to be scrolled sideways. */
 export function overflowOf(element: Locator): Promise<number> {
-  return element.evaluate(({ ownerDocument: { documentElement: page } }) => page.scrollWidth - page.clientWidth);
+  return element.evaluate(
+    ({ ownerDocument: { documentElement: page } }) => page.scrollWidth - page.clientWidth,
+  );
 }

@@ -1,5 +1,6 @@
 /** What a user does in the workbench. */
 import type { FrameLocator, Locator, Page } from 'playwright-core';
+import { writeFiles } from './files';
 
 /** The palette lists only what was registered when it opened, and a new window takes a moment. */
 export async function runCommand(page: Page, title: string, attempts = 15): Promise<void> {
@@ -60,4 +61,31 @@ export async function saveAs(page: Page, suggested: string, path: string): Promi
   while (!(await input.inputValue()).includes(suggested)) await page.waitForTimeout(100);
   await input.fill(path);
   await input.press('Enter');
+}
+
+export const THEMES = {
+  light: ['Default Light Modern', 'vscode-light'],
+  contrast: ['Default High Contrast', 'vscode-high-contrast'],
+  'contrast-light': ['Default High Contrast Light', 'vscode-high-contrast-light'],
+  dark: ['Default Dark Modern', 'vscode-dark'],
+};
+
+/** Returns once the open panel has it too. */
+export async function useTheme(
+  page: Page,
+  workspace: string,
+  name: keyof typeof THEMES,
+): Promise<void> {
+  const [theme, kind] = THEMES[name];
+  writeFiles(workspace, {
+    '.vscode/settings.json': JSON.stringify({ 'workbench.colorTheme': theme }),
+  });
+  await webview(page).locator(`body[data-vscode-theme-kind="${kind}"]`).waitFor();
+}
+
+export async function openExample(page: Page, label: string): Promise<void> {
+  await runCommand(page, 'Attnscope: Open a Recorded Example');
+  await page.locator('.quick-input-title', { hasText: 'Open a recorded example' }).waitFor();
+  await page.locator('.quick-input-list .monaco-list-row', { hasText: label }).first().click();
+  await webview(page).getByRole('tab', { name: label, selected: true }).waitFor();
 }

@@ -5,9 +5,9 @@ import type { KeptCall } from '../../extension/protocol/heatmap';
 import type { Finding, Report } from '../../extension/protocol/report';
 import { describeOutcome, describeSite } from '../../extension/protocol/summary';
 import { Dropdown, Radios } from '../controls';
-import { GradientView } from './gradient-view';
 import { MatrixView } from '../matrix/matrix-view';
 import type { Region } from '../matrix/viewport';
+import { GradientView } from './gradient-view';
 
 interface Props {
   report: Report;
@@ -50,12 +50,10 @@ export function HeadView({ report, finding, calls, call, onCall, region }: Props
           <Dropdown
             label="Call"
             value={calls.indexOf(call)}
-            options={calls.map((kept, value) => {
-              return {
-                value,
-                text: `Step ${kept.step}: ${describeOutcome(kept, report)} (${describeSite(report.calls[kept.site])})`,
-              };
-            })}
+            options={calls.map((kept, value) => ({
+              value,
+              text: `Step ${kept.step}: ${describeOutcome(kept, report)} (${describeSite(report.calls[kept.site])})`,
+            }))}
             onChange={(index) => {
               onCall(calls[index]);
             }}

@@ -50,18 +50,19 @@ export function FitMap({ question, tiles, onOptions }: Props): JSX.Element | nul
               {cells.map((cell) => {
                 if (!cell) return <td class="quiet">–</td>;
                 const { mark, word, kind } = markOf(cell.fits);
+                const kib = Math.ceil(cell.footprint.bytes / 1024);
                 return (
                   <td>
                     <button
                       class={kind}
-                      aria-label={`${describeTiles(cell.tiles)}: ${word}`}
+                      aria-label={`${mark} ${kib} KiB for ${describeTiles(cell.tiles)}: ${word}`}
                       aria-pressed={sameTiles(cell.tiles, tiles)}
                       title={describeNeed(cell, gpu)}
                       onClick={() => {
                         onOptions(cell.options);
                       }}
                     >
-                      {mark} {Math.ceil(cell.footprint.bytes / 1024)}
+                      {mark} {kib}
                     </button>
                   </td>
                 );

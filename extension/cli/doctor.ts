@@ -1,0 +1,26 @@
+import type { Command } from 'commander';
+import { pythonOnPath } from '../engine/client';
+import { formatDoctor } from '../protocol/text';
+import {
+  asJson,
+  EXIT_STATUS,
+  JSON_OPTION,
+  type Options,
+  PYTHON_OPTION,
+  withEngine,
+} from './shared';
+
+export function addDoctorCommand(program: Command): void {
+  program
+    .command('doctor')
+    .description('try the interpreter, PyTorch and the GPU replay')
+    .option(...PYTHON_OPTION)
+    .option(...JSON_OPTION)
+    .action(async ({ json, python = pythonOnPath() }: Options) => {
+      const doctor = await withEngine(json, (engine) => engine.request('doctor', { python }));
+      process.stdout.write(json ? asJson(doctor) : formatDoctor(doctor));
+      process.exitCode = doctor.checks.some(({ status }) => status === 'failed')
+        ? EXIT_STATUS.unchecked
+        : 0;
+    });
+}

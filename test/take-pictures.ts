@@ -1,0 +1,61 @@
+/** The walkthrough's pictures and the README's, from the real editor. `npm run record-examples` starts it. */
+import { join } from 'node:path';
+import { EXAMPLES } from '../extension/editor/examples';
+import { startEditor } from './support/code-server';
+import { fromEnvironment, ROOT, scratchFolder, writeFiles } from './support/files';
+import { openExample, runCommand, useTheme, webview } from './support/workbench';
+
+/** Where each picture starts, and its height. */
+const SUBJECTS: Record<string, [string, number]> = {
+  heatmap: ['.caption', 470],
+  strides: ['.stride-table', 470],
+  nested: ['.nested h2', 470],
+  tiling: ['.tile-grid', 560],
+  memory: ['.buffer-bar', 470],
+};
+
+const workspace = scratchFolder();
+const editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX')] });
+const { page } = editor;
+const view = webview(page);
+
+async function inBothThemes(
+  name: string,
+  clip: { x: number; y: number; width: number; height: number },
+) {
+  for (const theme of ['light', 'dark'] as const) {
+    await useTheme(page, workspace.path, theme);
+    await page.waitForTimeout(1000);
+    await page.screenshot({
+      path: join(ROOT, 'media', 'walkthrough', `${name}-${theme}.png`),
+      clip,
+    });
+  }
+}
+
+try {
+  await page.setViewportSize({ width: 1300, height: 1500 });
+  await editor.open(writeFiles(workspace.path, { '.vscode/settings.json': '{}' }));
+  await runCommand(page, 'View: Close Primary Side Bar');
+  for (const { view: id, label } of EXAMPLES) {
+    await openExample(page, label);
+    const [selector, height] = SUBJECTS[id];
+    await view.locator(selector).first().waitFor();
+    await page.waitForTimeout(3000);
+    const { y } = (await view.locator(selector).first().boundingBox())!;
+    const { x, width } = (await page.locator('iframe.webview').boundingBox())!;
+    await inBothThemes(id, { x, y: y - 6, width, height });
+  }
+  await runCommand(page, 'Attnscope: Clear Results');
+  await page.setViewportSize({ width: 1700, height: 1000 });
+  await openExample(page, 'Heatmap');
+  await page.locator('.activitybar .action-label[aria-label^="Attnscope"]').click();
+  await page.mouse.move(800, 990);
+  await page.waitForTimeout(4000);
+  await page.screenshot({ path: join(ROOT, 'docs', 'screenshot.png') });
+  const { x, y } = (await page.locator('.view-line', { hasText: /^\s*mask\s=/ }).boundingBox())!;
+  await inBothThemes('lenses', { x, y: y - 4, width: 600, height: 400 });
+} finally {
+  await editor.close();
+  workspace.remove();
+}
