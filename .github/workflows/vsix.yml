@@ -57,7 +57,7 @@ jobs:
           if-no-files-found: error
 
   packages:
-    name: tarball and wheel
+    name: tarball, wheel and untested targets
     runs-on: ubuntu-24.04
     timeout-minutes: 10
     steps:
@@ -69,13 +69,15 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: '3.13'
-      - run: npm ci
+      # The editor suite needs PyTorch, which PyPI lacks for these two.
+      - run: npm run package -- darwin-x64 win32-arm64
       - run: npm pack
       - run: python -m pip wheel --no-deps ./dist/probe
       - uses: actions/upload-artifact@v4
         with:
           name: attnscope-packages
           path: |
+            attnscope-*.vsix
             attnscope-*.tgz
             attnscope-*.whl
           if-no-files-found: error

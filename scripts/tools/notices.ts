@@ -47,9 +47,10 @@ export function licencesIn(folder: string): string {
     .join('\n\n');
 }
 
-function declaredLicence({ name, license, author = 'its authors' }: Manifest): string {
-  if (!license) throw new Error(`${name} has no licence, and cannot be shipped.`);
+/** For a package with no licence file. The terms of MIT's are the same as in Attnscope's own. */
+function declaredLicence({ name, license, author }: Manifest): string {
+  if (license !== 'MIT' || !author)
+    throw new Error(`${name} has no licence file, and cannot be shipped without its terms.`);
   const holder = typeof author === 'string' ? author : author.name;
-  return `By ${holder}, under the ${license} licence. The package has no licence file.
-The terms are at https://spdx.org/licenses/${license}.html`;
+  return readFileSync('LICENSE', 'utf8').replace(/^Copyright .*/m, () => `Copyright (c) ${holder}`);
 }

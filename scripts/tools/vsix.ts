@@ -15,12 +15,13 @@ export function stageOf(target: Target): string {
   return join(TOOLS, `vsix-${target}`);
 }
 
-function stageExtension(target: Target): string {
+export function stageExtension(target: Target, stage = stageOf(target)): string {
   if (process.platform === 'win32' && !target.startsWith('win32'))
     throw new Error(`Windows cannot mark the Node of ${target} as a program. Build it elsewhere.`);
-  const stage = stageOf(target);
   rmSync(stage, { recursive: true, force: true });
-  for (const path of STAGED) cpSync(path, join(stage, path), { recursive: true });
+  // A check that is running may be writing its bytecode.
+  const filter = (path: string): boolean => !path.includes('__pycache__');
+  for (const path of STAGED) cpSync(path, join(stage, path), { recursive: true, filter });
   // vsce refuses `files`, which is the npm package's list, beside a .vscodeignore.
   const shipped = { ...manifest, files: undefined, scripts: undefined, devDependencies: undefined };
   writeFileSync(join(stage, 'package.json'), JSON.stringify(shipped, null, 2));

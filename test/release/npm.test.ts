@@ -5,10 +5,10 @@ import { join, relative } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { environmentFor, softwareDrivers } from '../../extension/engine/drivers';
 import { pageOf, FINDING_CODES } from '../../extension/protocol/report';
 import { version } from '../../package.json';
 import { project, PYTHON, TEST_ENV } from '../support/cli';
+import { driverInTools } from '../support/driver';
 import { caseFile, ROOT } from '../support/files';
 
 const repository = project();
@@ -50,13 +50,11 @@ describe.each([
     await run('npm', ['install', '--prefer-offline', '--no-audit', await source()], cwd);
   });
 
-  test('it finds a fault on Dawn, and links to a page that it has', async () => {
-    // Outside the checkout it would miss the quicker driver in .tools.
-    const driver = softwareDrivers(ROOT, {}).find((file) => file.startsWith(ROOT));
-    const env = { ...process.env, ...TEST_ENV, ...(driver && environmentFor(driver)) };
+  test('it finds a fault on Dawn, links to a page that it has, and writes HTML', async () => {
+    const env = { ...process.env, ...TEST_ENV, ...driverInTools() };
     const { code, stdout } = await promisify(execFile)(
       join(cwd, 'node_modules', '.bin', 'attnscope'),
-      ['check', '--python', PYTHON, '--out', 'capture', 'train.py'],
+      ['check', '--python', PYTHON, '--out', 'capture', '--html', 'report.html', 'train.py'],
       { cwd, env },
     ).catch((failure) => failure);
     expect([code, stdout]).toEqual([
@@ -64,6 +62,9 @@ describe.each([
       expect.stringMatching(/train\.py:24: error \[masked-row\][^]*Engine: Dawn on /),
     ]);
     expect(readFileSync(/More: (.*)/.exec(stdout)![1], 'utf8')).toContain('masked-row');
+    const page = readFileSync(join(cwd, 'report.html'), 'utf8');
+    for (const name of ['webview.js', 'webview.css'])
+      expect(page).toContain(readFileSync(join(installed, 'dist', name), 'utf8').slice(0, 500));
   });
 
   test('it holds the command, the manual and the licences, and nothing else', () => {

@@ -24,11 +24,12 @@ _TEXT_LIMIT = 2000
 def is_user_file(file: str) -> bool:
     if file.startswith("<ipython-input"):
         return True
-    if file.startswith("<") or _PACKAGE_FOLDERS.intersection(file.split(os.sep)):
+    # On Windows one folder can be spelt `Lib` or `lib`, and with either slash.
+    path = os.path.normcase(file)
+    if path.startswith("<") or _PACKAGE_FOLDERS.intersection(path.split(os.sep)):
         return False
-    # On Windows, Python 3.10 and older call one folder both `Lib` and `lib`.
     folders = (_PROBE_FOLDER, sysconfig.get_path("stdlib"))
-    return not any(os.path.normcase(file).startswith(os.path.normcase(f + os.sep)) for f in folders)
+    return not any(path.startswith(os.path.normcase(folder + os.sep)) for folder in folders)
 
 
 def is_user_frame(frame: FrameType) -> bool:
