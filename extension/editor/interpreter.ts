@@ -1,8 +1,8 @@
-import { homedir } from 'node:os';
 import { resolve } from 'node:path';
 import { PVSC_EXTENSION_ID, PythonExtension } from '@vscode/python-extension';
 import * as vscode from 'vscode';
 import { pythonOnPath } from '../engine/client';
+import { withHome } from './launch-variables';
 
 /** From the Python extension, else the setting, else PATH. */
 export async function findInterpreter(script: vscode.Uri | undefined): Promise<string | undefined> {
@@ -33,7 +33,7 @@ export function pathSetting(
   const root = folder?.uri.fsPath ?? '';
   return resolve(
     root,
-    typed.replace(/^~(?=[\\/])/, homedir).replace('${workspaceFolder}', () => root),
+    withHome(typed).replace('${workspaceFolder}', () => root),
   );
 }
 

@@ -7,7 +7,7 @@ import { formatNumber } from '../model/format';
 import { difference, normOf } from '../model/matrix';
 import type { DoctorCheck, DoctorReport } from '../protocol/engine-messages';
 import { describeEngine } from '../protocol/summary';
-import { batchFileProblem, isBatchFile } from './environment';
+import { refuseBatchFile } from './program';
 import { NO_PYTHON } from './python';
 import type { Replayer } from './replayer';
 
@@ -34,7 +34,7 @@ async function checkPython(
 ): Promise<DoctorCheck[]> {
   const { message, nextStep } = NO_PYTHON;
   if (!python) return [{ name: 'python', status: 'failed', detail: message, nextStep }];
-  if (isBatchFile(python)) throw batchFileProblem(python);
+  refuseBatchFile(python);
   const ask = async (code: string): Promise<string | undefined> => {
     const run = promisify(execFile)(python, ['-c', code], { env, timeout: IMPORT_TIMEOUT_MS });
     return (await run.catch(() => undefined))?.stdout.trim();

@@ -13,12 +13,12 @@ export class CaptureFollower {
   /** Of the calls so far. */
   readonly widths = new Set<number>();
 
+  constructor(readonly capture: string) {}
+
   /** Bytes of the logs up to their latest finished step. It stands still in a healthy watch. */
   get settled(): number {
     return [...this.logs.values()].reduce((sum, log) => sum + log.settled, 0);
   }
-
-  constructor(readonly capture: string) {}
 
   get steps(): number {
     return Math.max(0, ...[...this.logs.values()].map(({ steps }) => steps));

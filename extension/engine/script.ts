@@ -8,9 +8,10 @@ import type { Manifest } from '../capture/schema';
 import { messageOf } from '../model/format';
 import { type CheckRequest, type FromEngine, SCRIPT_STDERR } from '../protocol/engine-messages';
 import { CheckProblem, usage } from '../protocol/report';
-import { cannotRun, layered, programFor } from './environment';
+import { layered } from './environment';
 import { CaptureFollower } from './follow';
 import { endProcessTree } from './process-tree';
+import { cannotRun, programFor } from './program';
 import { createCaptureFolder } from './store';
 
 const POLL_MS = 200;

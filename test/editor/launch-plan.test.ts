@@ -7,6 +7,7 @@ const scratch = scratchFolder();
 afterAll(scratch.remove);
 const workspace = writeFiles(scratch.path, {
   '.env': '\uFEFFA="from file"\r\n# B=1\r\nexport C=3\r\n',
+  'powershell.env': Buffer.from('\uFEFFA=été\r\n', 'utf16le'),
 });
 const [script, python] = [join(workspace, 'src', 'train.py'), join(workspace, 'venv', 'python')];
 
@@ -44,6 +45,10 @@ test('an entry of launch.json gives arguments, folder and environment', () => {
     cwd: workspace,
     env: { A: 'own', C: '4' },
   });
+});
+
+test('an env file in UTF-16 is read', () => {
+  expect(plan({}, { program: script, envFile: 'powershell.env' }).env).toEqual({ A: 'été' });
 });
 
 test.each([

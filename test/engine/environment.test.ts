@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
-import { isBatchFile, layered } from '../../extension/engine/environment';
+import { layered } from '../../extension/engine/environment';
+import { refuseBatchFile } from '../../extension/engine/program';
 
 test('names that differ in case are one variable on Windows alone', () => {
   const layers: Record<string, string>[] = [
@@ -10,11 +11,14 @@ test('names that differ in case are one variable on Windows alone', () => {
   expect(layered(layers, 'linux')).toEqual({ Path: 'system', PythonPath: 'own', PATH: 'venv' });
 });
 
-test.each([
-  ['C:\\pyenv\\shims\\python.BAT', 'win32', true],
-  ['C:\\tools\\launch.cmd', 'win32', true],
-  ['C:\\a.cmd\\torchrun.exe', 'win32', false],
-  ['/opt/launch.cmd', 'linux', false],
-] as const)('%s on %s is a batch file: %s', (program, platform, expected) => {
-  expect(isBatchFile(program, platform)).toBe(expected);
+test.each(['C:\\pyenv\\shims\\python.BAT', 'C:\\tools\\launch.cmd'])(
+  '%s is refused on Windows alone',
+  (program) => {
+    expect(() => refuseBatchFile(program, 'win32')).toThrow('is a batch file');
+    expect(() => refuseBatchFile(program, 'linux')).not.toThrow();
+  },
+);
+
+test('a program in a folder that is named like a batch file is none', () => {
+  expect(() => refuseBatchFile('C:\\a.cmd\\torchrun.exe', 'win32')).not.toThrow();
 });
