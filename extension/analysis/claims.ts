@@ -9,12 +9,12 @@ import {
   type Site,
 } from '../capture/capture';
 import type { Gpu } from '../model/gpus';
+import { groupBy } from '../model/group-by';
 import { asCandidate, type Candidate } from './candidate';
 import { AUTOPSIES, INSPECTIONS, LAYOUT_INSPECTIONS, SITE_INSPECTIONS } from './causes';
 import type { Claim, LayoutSubject, Subject } from './causes/cause';
 import { firstNonfinite } from './fault';
 import { firstFound } from './first-found';
-import { groupBy } from './group-by';
 import { tensorIn } from './layouts/records';
 import { CallMask } from './masks/call-mask';
 import { callsBySite } from './places';

@@ -1,6 +1,7 @@
 /** What was seen and compared, and what was not. */
 import type { Call, Capture, Site } from '../capture/capture';
 import { counted } from '../model/format';
+import { groupBy } from '../model/group-by';
 import type { CallSite, Coverage, SiteCoverage } from '../protocol/report';
 import type { Assessment } from './assess';
 import { gridOf } from './call-reader';
@@ -60,8 +61,7 @@ export function coverageOf({
   const isExplained = judgement.findings.length + judgement.ignored.length > 0;
   const elsewhere = isExplained ? undefined : describePoisoning(processes);
   const completed = Math.max(0, ...processes.map(({ steps }) => steps));
-  const surveysBySite = capture.sites.map((): CallSurvey[] => []);
-  for (const survey of surveys) surveysBySite[survey.call.site.id].push(survey);
+  const surveysBySite = groupBy(surveys, ({ call }) => call.site.id);
   return {
     steps: capture.calls.reduce(
       (steps, { backward }) => Math.max(steps, (backward?.step ?? -1) + 1),
@@ -74,7 +74,7 @@ export function coverageOf({
     ...(redirected.length > 0 && { redirected }),
     compiled: compiledCoverage(capture),
     sites: callsBySite(capture).map((calls, id) => {
-      const covered = siteCoverage(capture.sites[id], calls, surveysBySite[id]);
+      const covered = siteCoverage(capture.sites[id], calls, surveysBySite.get(id) ?? []);
       const [predictedFor, unpredicted] = [prediction.backends.get(id), prediction.gaps.get(id)];
       const skipped = [...(isOfRun ? covered.skipped : []), ...(unpredicted ? [unpredicted] : [])];
       return { ...covered, skipped, ...(predictedFor && { predictedFor }) };

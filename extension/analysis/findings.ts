@@ -1,12 +1,12 @@
 /** Faults and claims in, findings out: one per cause and line, the root cause first. */
 import type { Capture, Site } from '../capture/capture';
+import { groupBy } from '../model/group-by';
 import { type Finding, pageOf } from '../protocol/report';
 import { type Candidate, isSilenced } from './candidate';
 import { predictedFindings } from './causes/predicted';
 import { circumstancesOf } from './circumstances';
 import { type Fault, wasSurvived } from './fault';
 import { faultCandidates } from './fault-candidates';
-import { groupBy } from './group-by';
 import { ignores, isSameLine, nameOf, placeOf } from './places';
 import type { PredictedFailure } from './prediction';
 import type { CallSurvey } from './survey';

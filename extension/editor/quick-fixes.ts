@@ -90,7 +90,8 @@ async function prepare(remedy: Remedy, result: Result, finding: Finding): Promis
   const document = await openPython(place, result);
   if (!document) return { declined: 'its file is not here' };
   const { fixIn, ignoreIn } = await import('./fixes');
-  const { isStale } = result;
+  // What became of the code between a capture's run and its opening is not known.
+  const isStale = result.isStale || result.origin.kind !== 'script';
   const situation = { text: document.getText(), line: result.lineNow(place), isStale };
   const outcome = edit ? fixIn(situation, edit) : ignoreIn(situation, finding.code);
   if ('declined' in outcome) return outcome;

@@ -19,12 +19,26 @@ export function formatShape(shape: (number | string)[]): string {
   return `[${shape.join(', ')}]`;
 }
 
+/** As Python prints strides. */
+export function tuple(values: number[]): string {
+  return `(${values.join(', ')})`;
+}
+
+/** With every digit: 101,376. */
+export function grouped(count: number): string {
+  return count.toLocaleString('en');
+}
+
 export function counted(count: number, noun: string): string {
-  return `${count.toLocaleString('en')} ${noun}${count === 1 ? '' : 's'}`;
+  return `${grouped(count)} ${noun}${count === 1 ? '' : 's'}`;
 }
 
 export function listed(items: string[]): string {
   return new Intl.ListFormat('en-GB').format(items);
+}
+
+export function eitherOf(items: string[]): string {
+  return new Intl.ListFormat('en-GB', { type: 'disjunction' }).format(items);
 }
 
 export function messageOf(error: unknown): string {

@@ -105,7 +105,7 @@ export function compilesAlike(target: string, other: string): boolean {
   return target === other || FAMILIES.some((each) => each.test(target) && each.test(other));
 }
 
-export const LIMIT_NAMES = Object.keys(CDNA) as (keyof GpuLimits)[];
+const LIMIT_NAMES = Object.keys(CDNA) as (keyof GpuLimits)[];
 
 /** Of the two figures for shared memory, one that is left out follows the other. */
 export function withLimits(like: Gpu, name: string, given: Partial<GpuLimits>): Gpu {

@@ -2,6 +2,7 @@
  * Attention tensors are [...leading, rows, columns]. Here the leading axes become (sample, head),
  * through broadcasting and grouped heads.
  */
+import { groupBy } from './group-by';
 
 export interface Layout {
   shape: number[];
@@ -69,13 +70,7 @@ export class HeadGrid {
   groups(shapes: number[][]): HeadIndex[][] {
     const period = this.periodOf(shapes);
     const coarsest = [...this.leading.map((full, axis) => full / period[axis]), 1, 1];
-    const groups = new Map<string, HeadIndex[]>();
-    for (const index of this.all()) {
-      const key = this.indicesIn(coarsest, index).join();
-      const group = groups.get(key) ?? [];
-      group.push(index);
-      groups.set(key, group);
-    }
+    const groups = groupBy(this.all(), (index) => this.indicesIn(coarsest, index).join());
     return [...groups.values()];
   }
 

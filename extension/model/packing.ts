@@ -1,4 +1,5 @@
 /** Items of several lengths in one buffer: nested tensors, and sequences packed for a kernel. */
+import { grouped } from './format';
 
 export interface Packing {
   kind: 'strided' | 'jagged' | 'cu_seqlens';
@@ -85,22 +86,21 @@ export function staysInside(offsets: number[], rows: number): boolean {
 /** Follows the name of whatever holds the offsets. */
 export function describeFlaw(packing: Packing, flaw: PackingFlaw): string {
   const { kind, start, end, item = 0, other = 0 } = flaw;
-  const figure = (value: number): string => value.toLocaleString('en');
   const unit = unitOf(packing);
   const span =
     end - start > 1
-      ? `${unit}s ${figure(start)} to ${figure(end - 1)}`
-      : `${unit} ${figure(start)}`;
+      ? `${unit}s ${grouped(start)} to ${grouped(end - 1)}`
+      : `${unit} ${grouped(start)}`;
   switch (kind) {
     case 'decreasing':
-      return `the offsets fall from ${figure(end)} to ${figure(start)} at item ${item}`;
+      return `the offsets fall from ${grouped(end)} to ${grouped(start)} at item ${item}`;
     case 'outside':
-      return `item ${item} reaches ${span}, outside a buffer of ${figure(packing.bufferSize)}`;
+      return `item ${item} reaches ${span}, outside a buffer of ${grouped(packing.bufferSize)}`;
     case 'overlap':
       return `items ${other} and ${item} both hold ${span}`;
     case 'too-long':
-      return `item ${item} has ${figure(packing.sizes[item])} rows, but max_seqlen is ${figure(packing.maxSeqlen ?? 0)}`;
+      return `item ${item} has ${grouped(packing.sizes[item])} rows, but max_seqlen is ${grouped(packing.maxSeqlen ?? 0)}`;
     case 'uncovered':
-      return `no item holds ${span} of ${figure(packing.bufferSize)}`;
+      return `no item holds ${span} of ${grouped(packing.bufferSize)}`;
   }
 }

@@ -1,5 +1,6 @@
 /** Where a strided tensor's elements lie, from its layout alone. All figures are in elements. */
 import { extentOf, type Layout, sizeOf } from './heads';
+import { roundedUp } from './multiples';
 
 export interface Placement extends Layout {
   dtype: string;
@@ -127,7 +128,7 @@ export function misalignedAxes({ dtype, strides }: Placement): number[] {
 
 /** A multiple of 8 suits every dtype, and PyTorch's own test. */
 export function paddedWidth(width: number): number {
-  return Math.ceil(width / 8) * 8;
+  return roundedUp(width, 8);
 }
 
 /** The same tensor, sliced from a contiguous one whose rows are padded. */

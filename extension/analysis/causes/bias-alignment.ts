@@ -1,5 +1,6 @@
 /** Memory-efficient kernels load a bias 16 bytes at a time, so each of its rows must start on a boundary. */
 import type { Call, TensorSource } from '../../capture/capture';
+import { tuple } from '../../model/format';
 import {
   alignmentOf,
   bytesOf,
@@ -20,7 +21,7 @@ import { ranThrough, tensorIn, trialIn } from '../layouts/records';
 import { isReplayable } from '../specimen';
 import type { LayoutClaim, LayoutSubject } from './cause';
 import { editAt } from './edits';
-import { strideFigure, tuple } from './stride-mismatch/wording';
+import { strideFigure } from './stride-mismatch/wording';
 import { figure, related } from './wording';
 
 const COMPLAINT = /attn_bias\.stride\(-2\) %|attn_bias is not correctly aligned/;

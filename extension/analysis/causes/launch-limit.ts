@@ -2,6 +2,7 @@
 import type { Call } from '../../capture/capture';
 import { GRID_MOST, INT32_MOST } from '../../model/backends/checks/limits';
 import type { Breach } from '../../model/backends/types';
+import { grouped } from '../../model/format';
 import type { Gpu } from '../../model/gpus';
 import { extentOf, sizeOf } from '../../model/heads';
 import { lastOf, titleOf, type TracedTensor } from '../../protocol/layouts';
@@ -77,7 +78,7 @@ function ofOwnKernel(
     return {
       ...{ code: 'launch-limit', severity: isCrash ? 'error' : 'note', isCrash },
       title: `${titleOf(largest.name)} reaches past a 32-bit index`,
-      message: `${isCrash ? 'the GPU reports a bad address, and ' : ''}the last element of ${titleOf(largest.name)} is ${reach.toLocaleString('en')} from its first, past 2^31. An offset that the kernel computes in 32 bits, as Triton does by default, wraps around there.`,
+      message: `${isCrash ? 'the GPU reports a bad address, and ' : ''}the last element of ${titleOf(largest.name)} is ${grouped(reach)} from its first, past 2^31. An offset that the kernel computes in 32 bits, as Triton does by default, wraps around there.`,
       fix: 'Compute offsets in 64 bits, as with tl.program_id(0).to(tl.int64), or split the batch.',
       figures: [figure('largest index', reach, 'derived')],
       shows: { view: 'strides', tensor: largest.name },
@@ -90,7 +91,7 @@ function ofOwnKernel(
   return {
     ...{ code: 'launch-limit', severity: 'error', isCrash: true },
     title: 'a grid dimension passes 65,535',
-    message: `the launch is refused, and samples × heads come to at least ${blocks.toLocaleString('en')}. A grid holds at most 65,535 blocks in its second and third dimension, where kernels usually put them.`,
+    message: `the launch is refused, and samples × heads come to at least ${grouped(blocks)}. A grid holds at most 65,535 blocks in its second and third dimension, where kernels usually put them.`,
     fix: "Put samples × heads in the grid's first dimension, or split the batch.",
     figures: [figure('samples × heads', blocks, 'derived')],
     shows: { view: 'strides', tensor: first.name },

@@ -1,5 +1,6 @@
 /** Faults in which keys a kernel sees, and in its scale. */
 import { formatNumber } from '../../model/format';
+import { powerOfTwo, roundedUp } from '../../model/multiples';
 import type { Subject } from '../causes/cause';
 import { diagonalOf } from '../masks/pattern';
 import { scoresOf } from '../masks/weights';
@@ -114,11 +115,9 @@ export function wrongScale(subject: Subject): Flaw | undefined {
   const given = declared?.scale;
   const meant = given ?? usual;
   if (is(meant) || is(1 / meant)) return undefined;
-  const padded = [
-    2 ** Math.ceil(Math.log2(dim)),
-    Math.ceil(dim / 8) * 8,
-    Math.ceil(dim / 32) * 32,
-  ].find((each) => is(each ** -0.5));
+  const padded = [powerOfTwo(dim), roundedUp(dim, 8), roundedUp(dim, 32)].find((each) =>
+    is(each ** -0.5),
+  );
   const reasons: [boolean, string][] = [
     [is(meant * Math.LN2) && is(usual, meant), 'as from exp2 without a factor of log2(e)'],
     [is(meant * Math.LOG2E), 'as from a factor of log2(e) without exp2'],

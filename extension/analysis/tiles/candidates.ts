@@ -1,16 +1,18 @@
 /** The candidates, and the notes, that come from kernels' tiles. */
 import type { Capture, Process, Site } from '../../capture/capture';
 import type { TritonKernel } from '../../capture/schema';
+import { grouped } from '../../model/format';
 import type { Gpu } from '../../model/gpus';
-import { describeOutcome, describeTiles, grouped } from '../../model/tiles/wording';
+import { groupBy } from '../../model/group-by';
+import { describeOutcome, describeTiles } from '../../model/tiles/wording';
 import { asCandidate, type Candidate } from '../candidate';
 import { editAt } from '../causes/edits';
 import { flexCrash, flexForecast, type Outlook, outlookOn } from '../causes/shared-memory/flex';
 import { overflowCrash, overflowElsewhere } from '../causes/shared-memory/own-kernel';
-import { groupBy } from '../group-by';
 import { isSameLine } from '../places';
 import { type Compiled, fatalKernelOf, ownKernelsOf } from './kernels';
-import { formKey, type Tiled, tiledOf } from './subjects';
+import { tiledOf } from './subjects';
+import { formKey, type Tiled } from './tiled';
 
 export interface Tilings {
   tiled: Tiled[];

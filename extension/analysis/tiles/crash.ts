@@ -4,7 +4,7 @@ import { withLimits } from '../../model/gpus';
 import { failedLoweringIn, overflowIn } from '../../model/tiles/errors';
 import { planTiles } from '../../model/tiles/plan';
 import { fatalKernelOf, tilesOfKernel } from './kernels';
-import type { Tiled } from './subjects';
+import type { Tiled } from './tiled';
 
 export function markCrash(process: Process, flex: Tiled[]): void {
   const complaint = process.exception?.message ?? '';

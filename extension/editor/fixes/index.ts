@@ -17,7 +17,7 @@ export interface Situation {
   text: string;
   /** Where the line is now, from 1. Undefined if it has been edited. */
   line: number | undefined;
-  /** Whether any code has changed since the run. */
+  /** Whether any code may have changed since the run. */
   isStale: boolean;
 }
 
@@ -32,7 +32,7 @@ export function fixIn(situation: Situation, edit: Edit): Outcome {
     );
     insist(now === then, CHANGED);
     const isAtRisk = situation.isStale && NEED_UNCHANGED_CODE.includes(edit.kind);
-    insist(!isAtRisk, 'code has changed since the run, and this edit could undo a cure');
+    insist(!isAtRisk, 'code may have changed since the run, and this edit could undo a cure');
     return (REWRITES[edit.kind] as Rewrite<Edit['kind']>)(draft, edit);
   });
 }

@@ -1,14 +1,14 @@
 /** Applies the change that a breach proposes, so that the changed call can be judged again. */
-import { sizeOf } from '../heads';
-import { INPUTS, roundedUp, scoreShape, sizesOf } from './subject';
+import { roundedUp } from '../multiples';
+import { contiguousStrides } from '../strides';
+import { INPUTS, scoreShape, sizesOf } from './subject';
 import type { CallForm, Edit, Role, TensorLayout } from './types';
 
 export function contiguous(dtype: string, shape: number[], rowMultiple = 1): TensorLayout {
   const stored = shape.map((size, axis) =>
-    Math.max(axis === shape.length - 1 ? roundedUp(size, rowMultiple) : size, 1),
+    axis === shape.length - 1 ? roundedUp(size, rowMultiple) : size,
   );
-  const strides = shape.map((_, axis) => sizeOf(stored.slice(axis + 1)));
-  return { dtype, shape, strides, storageOffset: 0 };
+  return { dtype, shape, strides: contiguousStrides(stored), storageOffset: 0 };
 }
 
 export function expanded(tensor: TensorLayout, shape: number[]): TensorLayout {

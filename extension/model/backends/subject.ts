@@ -71,13 +71,5 @@ export function scoreShape({ q, k }: CallForm['tensors']): number[] {
   return [...leading, sizesOf(q).length, sizesOf(k).length];
 }
 
-export function bytesOf(dtype: string): number {
-  return Number(/\d+/.exec(dtype)?.[0] ?? 8) / 8;
-}
-
-export function roundedUp(size: number, multiple: number): number {
-  return Math.ceil(size / multiple) * multiple;
-}
-
 export const isDense = ({ call }: Subject): boolean => !call.ragged;
 export const isRagged = ({ call }: Subject): boolean => call.ragged !== undefined;

@@ -1,4 +1,5 @@
 /** The decoding kernel, which takes the forward pass of a short query. Backward has no such kernel. */
+import { powerOfTwo } from '../multiples';
 import { type Attempt, withOptions } from './attempt';
 import { blockSizeOf, uncompilable, undivided, undividingSide, unlaunchable } from './legality';
 import { backendOf } from './options';
@@ -59,7 +60,7 @@ export function refusedAfterDecoding(setting: Setting): Refusal | undefined {
 /** One tile holds the queries of all heads in a group. */
 function defaultRows(setting: Setting): number {
   const group = groupOf(setting);
-  const all = 2 ** Math.ceil(Math.log2(setting.call.queries * group));
+  const all = powerOfTwo(setting.call.queries * group);
   const [block] = blockSizeOf(setting);
   const most = Math.min(Math.max(128, group), group * (block & -block));
   return Math.max(16, setting.since('2.16') ? Math.min(all, most) : all);

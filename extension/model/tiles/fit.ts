@@ -1,11 +1,10 @@
 /** Whether one configuration fits one GPU, on the best evidence that there is. */
 import { compilesAlike, type Gpu } from '../gpus';
 import { buffersFor, footprintOf } from './estimate';
+import { TENSOR_MEMORY_COLUMNS } from './formula-tensor-memory';
 import { type Occupancy, occupancyOf } from './occupancy';
 import { shorthandOf } from './sides';
 import type { CompilerFigure, FlexKernel, Footprint, TileCall, Tiles } from './types';
-
-export const TENSOR_MEMORY_COLUMNS = 512;
 
 export interface Fit {
   tiles: Tiles;

@@ -2,6 +2,7 @@
  * Offsets for buffers with known lifetimes, by Gergov's heuristic ("Algorithms for compile-time
  * memory optimization"), which Triton uses. It leaves holes, and they count against the limit.
  */
+import { roundedUp } from '../multiples';
 
 /** From `start` up to, but not including, `end`. */
 interface Span {
@@ -23,8 +24,6 @@ const topOf = ({ offset, bytes }: Placed): number => offset + bytes;
 const collide = (a: Placed, b: Placed): boolean =>
   a !== b && meet(a, b) && a.offset < topOf(b) && b.offset < topOf(a);
 
-export const roundUp = (value: number, step: number): number => Math.ceil(value / step) * step;
-
 /** Fills the lowest ledge with the first buffer that touches no other. Buffers may still collide. */
 function stack(buffers: Placed[]): void {
   const waiting = [...buffers];
@@ -44,7 +43,7 @@ function stack(buffers: Placed[]): void {
     if (index < 0) continue;
     const [buffer] = waiting.splice(index, 1);
     const { height, start, end } = lowest;
-    buffer.offset = roundUp(height, buffer.alignment);
+    buffer.offset = roundedUp(height, buffer.alignment);
     addLedge(topOf(buffer), Math.max(start, buffer.start), Math.min(end, buffer.end));
     if (start < buffer.start) addLedge(height, start, buffer.end);
     if (buffer.end < end) addLedge(height, buffer.start, end);
@@ -59,7 +58,7 @@ function separate(buffers: Placed[]): void {
     const staying = new Set<Placed>();
     buffers.forEach((buffer, index) => {
       if (!hits[index].some((other) => staying.has(other))) staying.add(buffer);
-      else buffer.offset = roundUp(Math.max(...hits[index].map(topOf)), buffer.alignment);
+      else buffer.offset = roundedUp(Math.max(...hits[index].map(topOf)), buffer.alignment);
     });
   }
 }

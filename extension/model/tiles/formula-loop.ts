@@ -1,4 +1,5 @@
 /** The loops of a FlexAttention kernel, and which instructions Triton picks for their products. */
+import { powerOfTwo } from '../multiples';
 import { flexRelease } from './releases';
 import { ELEMENT_BYTES, type FlexKernel, isForward, type TileCall } from './types';
 
@@ -46,8 +47,6 @@ export function alignmentOf(loop: Loop, bytes: number, isOperand: boolean): numb
   if (loop.triton < 3) return bytes > 256 ? 1024 : 8;
   return isOperand && readsInPlace(loop) ? 1024 : 16;
 }
-
-export const powerOfTwo = (size: number): number => 2 ** Math.ceil(Math.log2(size));
 
 function engineOf(loop: Pick<Loop, 'call' | 'triton' | 'capability' | 'held' | 'warps'>): Engine {
   const { call, triton, capability, held, warps } = loop;

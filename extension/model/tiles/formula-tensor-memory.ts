@@ -1,12 +1,13 @@
 /** Blackwell's tensor memory: 128 rows of 32-bit columns, where products keep their results. */
-import { type Loop, powerOfTwo } from './formula-loop';
+import { powerOfTwo } from '../multiples';
+import type { Loop } from './formula-loop';
 
-const COLUMNS = 512;
+export const TENSOR_MEMORY_COLUMNS = 512;
 const SMALLEST_GRANT = 32;
 
 /** Triton asks for a power of two, and reports what does not fit as it is. */
 const granted = (columns: number): number =>
-  columns > COLUMNS ? columns : Math.max(SMALLEST_GRANT, powerOfTwo(columns));
+  columns > TENSOR_MEMORY_COLUMNS ? columns : Math.max(SMALLEST_GRANT, powerOfTwo(columns));
 
 function columnsOf(loop: Loop): { low: number; high: number } {
   const { result, triton, held, streamed, qkDim, vDim, element, stages } = loop;

@@ -5,7 +5,7 @@ import { type Direction, isForward, type Refusal, type Tiles } from './types';
 
 const THREADS_PER_BLOCK = 1024;
 /** A call without a block mask gets one block of this size. */
-const WHOLE_SEQUENCE = 2 ** 30;
+export const WHOLE_SEQUENCE = 2 ** 30;
 
 export const illegal = (rule: string, cure: string): Refusal => ({ kind: 'illegal', rule, cure });
 

@@ -1,5 +1,6 @@
 /** How many blocks of a kernel one multiprocessor runs at once. */
 import type { Gpu } from '../gpus';
+import { roundedUp } from '../multiples';
 
 export type Limiter = 'warps' | 'registers' | 'shared memory' | 'blocks' | 'barriers';
 
@@ -26,8 +27,6 @@ export interface Block {
 const PARTITIONS = 4;
 const REGISTER_STEP = 8;
 const AMD_SINGLE_WAVE_BLOCKS = 32;
-
-const roundedUp = (value: number, step: number): number => step * Math.ceil(value / step);
 
 export function occupancyOf(block: Block, gpu: Gpu): Occupancy {
   const { warps, sharedBytes, registers } = block;

@@ -1,8 +1,9 @@
 /** Tiles and fits in words, the same in the terminal, a finding and the panel. */
-import { counted, listed } from '../format';
+import { counted, grouped, listed } from '../format';
 import type { Gpu } from '../gpus';
 import type { Alternative } from './advice';
-import { type Fit, TENSOR_MEMORY_COLUMNS } from './fit';
+import type { Fit } from './fit';
+import { TENSOR_MEMORY_COLUMNS } from './formula-tensor-memory';
 import type { Occupancy } from './occupancy';
 import { type KernelFamily, opposite, planTiles, type TilePlan, type TileQuestion } from './plan';
 import { flexRelease } from './releases';
@@ -32,7 +33,7 @@ export function describeOutcome({
   return `${OUTCOMES[outcome]}${fallback?.fits ? ', but launches with one stage' : ''}`;
 }
 
-export const grouped = (count: number): string => count.toLocaleString('en');
+export { grouped };
 
 /** "64×128 tiles, 3 stages, 8 warps" */
 export function describeTiles(tiles: Tiles): string {

@@ -1,3 +1,4 @@
+import { grouped } from '../../../model/format';
 import {
   amountOf,
   describeFlaw,
@@ -25,7 +26,7 @@ export function packingFigures(packing: Packing, flaws: PackingFlaw[]): Figure[]
 
 export function describeFlaws(packing: Packing, [first, ...others]: PackingFlaw[]): string {
   const more = others.filter(({ kind }) => kind === first.kind).length;
-  return `${describeFlaw(packing, first)}${more > 0 ? ` (and ${more.toLocaleString('en')} more like it)` : ''}`;
+  return `${describeFlaw(packing, first)}${more > 0 ? ` (and ${grouped(more)} more like it)` : ''}`;
 }
 
 export const TITLES: Record<PackingFlaw['kind'], string> = {

@@ -1,5 +1,5 @@
 /** Nested tensors, strided and jagged, whose items disagree with their buffer. */
-import { counted } from '../../../model/format';
+import { counted, grouped } from '../../../model/format';
 import { flawsOf, type PackingFlaw } from '../../../model/packing';
 import { lastOf, operationName, titleOf, type TracedPacking } from '../../../protocol/layouts';
 import { onsetIn, packingsOf, ranThrough, trialIn } from '../../layouts/records';
@@ -112,7 +112,7 @@ export function ignoredSlice({ layout, failure }: LayoutSubject): LayoutClaim | 
       severity: 'error',
       isCrash: failure?.phase === 'forward' && COUNTS_ELEMENTS.test(failure.exception.message),
       title: 'a nested tensor ignores where its slice begins',
-      message: `${titleOf(name)} holds the wrong items: the dense tensor that was nested begins at element ${skipped.toLocaleString('en')} of its storage, and the nested one at element ${packing.starts[0]}.`,
+      message: `${titleOf(name)} holds the wrong items: the dense tensor that was nested begins at element ${grouped(skipped)} of its storage, and the nested one at element ${packing.starts[0]}.`,
       fix: 'Nest a Python list: torch.nested.as_nested_tensor(list(dense[a:b])).',
       edit: editAt(steps[at].location, { kind: 'nest-a-list' }),
       location: steps[at].location,

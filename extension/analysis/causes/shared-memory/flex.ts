@@ -6,7 +6,7 @@ import { planTiles, type TilePlan, type TileQuestion } from '../../../model/tile
 import { type Direction, DIRECTIONS, type KernelOptions } from '../../../model/tiles/types';
 import { describeNeed } from '../../../model/tiles/wording';
 import { accountOf, type TileAccount } from '../../../protocol/tile-account';
-import type { Tiled } from '../../tiles/subjects';
+import type { Tiled } from '../../tiles/tiled';
 import type { Claim } from '../cause';
 
 interface FlexAccount extends TileAccount {

@@ -1,10 +1,10 @@
 /** A Triton kernel that is not modelled, judged by the compiler's own figure. */
 import type { Process } from '../../../capture/capture';
 import type { TritonKernel } from '../../../capture/schema';
-import { counted } from '../../../model/format';
+import { counted, grouped } from '../../../model/format';
 import { compilesAlike, type Gpu } from '../../../model/gpus';
 import { overflowIn } from '../../../model/tiles/errors';
-import { describeConstants, grouped } from '../../../model/tiles/wording';
+import { describeConstants } from '../../../model/tiles/wording';
 import { type Compiled, configurationOf } from '../../tiles/kernels';
 import type { Claim } from '../cause';
 import { editAt } from '../edits';

@@ -1,6 +1,7 @@
 /** A backward pass that assumes a layout of its incoming gradient. */
 import type { Call } from '../../../capture/capture';
 import type { Trial } from '../../../capture/layout-schema';
+import { tuple } from '../../../model/format';
 import {
   contiguousStrides,
   differingAxes,
@@ -16,7 +17,7 @@ import { FROM_STRAY_MEMORY, type LayoutClaim, type LayoutSubject } from '../caus
 import { editAt } from '../edits';
 import { related } from '../wording';
 import { inputsClaim } from './inputs';
-import { describeDifference, describeSteps, relatedSteps, strideFigure, tuple } from './wording';
+import { describeDifference, describeSteps, relatedSteps, strideFigure } from './wording';
 
 const CANNOT_VIEW = /view size is not compatible/;
 const NAMES_LAYOUT = /\b(\w+_)?strides?\b|contiguous/i;

@@ -1,6 +1,6 @@
 /** A kernel that assumes a layout of q, k, v or another argument. */
 import type { Call, TensorSource } from '../../../capture/capture';
-import { formatError, listed } from '../../../model/format';
+import { formatError, listed, tuple } from '../../../model/format';
 import { contiguousStrides, isContiguous } from '../../../model/strides';
 import { AS_CONTIGUOUS, lastOf, titleOf } from '../../../protocol/layouts';
 import { confirm, REFERENCE_WORK_LIMIT, workOfSpecimen } from '../../compare';
@@ -9,7 +9,7 @@ import { groupsOf, isReplayable, loadSpecimen } from '../../specimen';
 import { FROM_STRAY_MEMORY, type LayoutClaim, type LayoutSubject } from '../cause';
 import { editAt } from '../edits';
 import { figure, related } from '../wording';
-import { describeDifference, describeSteps, relatedSteps, strideFigure, tuple } from './wording';
+import { describeDifference, describeSteps, relatedSteps, strideFigure } from './wording';
 
 export function misreadInputs(subject: LayoutSubject): LayoutClaim | undefined {
   const { layout, call, failure, source } = subject;

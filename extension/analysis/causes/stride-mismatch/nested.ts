@@ -1,11 +1,11 @@
-import { formatError } from '../../../model/format';
+import { formatError, tuple } from '../../../model/format';
 import { AS_CONTIGUOUS, lastOf } from '../../../protocol/layouts';
 import { tensorIn } from '../../layouts/records';
 import type { LayoutClaim, LayoutSubject } from '../cause';
 import { editAt } from '../edits';
 import { proveRebuilt } from '../nested-offsets/rewrites';
 import { figure } from '../wording';
-import { strideFigure, tuple } from './wording';
+import { strideFigure } from './wording';
 
 /** PyTorch's own backward of as_nested_tensor(dense) takes its gradient for contiguous. */
 export function permutedNestedGradient({

@@ -1,4 +1,4 @@
-import { listed } from '../../../model/format';
+import { listed, tuple } from '../../../model/format';
 import { differingAxes } from '../../../model/strides';
 import {
   axisName,
@@ -8,10 +8,6 @@ import {
   type TracedTensor,
 } from '../../../protocol/layouts';
 import type { Figure, Finding } from '../../../protocol/report';
-
-export function tuple(values: number[]): string {
-  return `(${values.join(', ')})`;
-}
 
 export function strideFigure(tensor: TracedTensor): Figure {
   const { shape, strides } = lastOf(tensor);

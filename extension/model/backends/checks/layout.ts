@@ -1,14 +1,16 @@
 /** Checks of strides and addresses. */
+import { tuple } from '../../format';
 import { sizeOf } from '../../heads';
+import { roundedUp } from '../../multiples';
+import { alignmentOf, bytesOf } from '../../strides';
 import type { Check } from '../rule';
-import { bytesOf, INPUTS, roundedUp, type Subject } from '../subject';
+import { INPUTS, type Subject } from '../subject';
 import type { TensorLayout } from '../types';
-import { tuple } from './wording';
 
 type Input = (typeof INPUTS)[number];
 
 /** How many elements fill the 16 bytes that a kernel loads at once. */
-export const vectorOf = ({ dtype }: TensorLayout): number => 16 / bytesOf(dtype);
+export const vectorOf = ({ dtype }: TensorLayout): number => alignmentOf(dtype);
 
 /** Tensor cores want whole vectors. Before sm_80, float32 does not use them. */
 export const gemmAlignment = ({ q, capability }: Subject): number =>

@@ -1,8 +1,9 @@
 /** Checks of size: a launch grid's second and third dimensions, and 32-bit indexes. */
+import { grouped } from '../../format';
 import { extentOf } from '../../heads';
+import { roundedUp } from '../../multiples';
 import type { Check, Fault } from '../rule';
-import { INPUTS, roundedUp, type Subject } from '../subject';
-import { figure } from './wording';
+import { INPUTS, type Subject } from '../subject';
 
 export const GRID_MOST = 65_535;
 export const INT32_MOST = 2 ** 31 - 1;
@@ -15,8 +16,8 @@ export const gridHolds =
     const calls = Math.ceil(value / GRID_MOST);
     return (
       value > GRID_MOST && {
-        reason: `the ${axis === 'batch' ? 'batch size' : 'number of heads'}, ${figure(value)}, is over the ${figure(GRID_MOST)} that a grid dimension holds`,
-        change: `Split the ${axis} over ${calls} calls of at most ${figure(GRID_MOST)}, and concatenate the outputs.`,
+        reason: `the ${axis === 'batch' ? 'batch size' : 'number of heads'}, ${grouped(value)}, is over the ${grouped(GRID_MOST)} that a grid dimension holds`,
+        change: `Split the ${axis} over ${calls} calls of at most ${grouped(GRID_MOST)}, and concatenate the outputs.`,
         edit: { kind: 'split', axis, most: GRID_MOST },
         limit: { kind: 'grid', value, most: GRID_MOST },
       }
@@ -27,7 +28,7 @@ function overflow(what: string, value: number, most: number, change: string): Fa
   const width = most === INT32_MOST ? 'a signed' : 'an unsigned';
   return (
     value > most && {
-      reason: `${what}, ${figure(value)}, is over the ${figure(most)} that ${width} 32-bit index holds`,
+      reason: `${what}, ${grouped(value)}, is over the ${grouped(most)} that ${width} 32-bit index holds`,
       change,
       limit: { kind: 'index', value, most },
     }
@@ -69,7 +70,7 @@ export const elementOffsetFits: Check = (subject) => {
   const what = 'the offset of the last element';
   if (!(most >= 1 && most < subject.q.batch))
     return overflow(what, last, UINT32_MOST, 'Use release 2.5.0 or newer.');
-  const fault = overflow(what, last, UINT32_MOST, `Pass at most ${figure(most)} samples a call.`);
+  const fault = overflow(what, last, UINT32_MOST, `Pass at most ${grouped(most)} samples a call.`);
   return fault && { ...fault, edit: { kind: 'split', axis: 'batch', most } };
 };
 
@@ -82,7 +83,7 @@ export const biasRowFits: Check = ({ mask, q }) => {
     'the offset of the bias for the last block of queries',
     Math.floor((q.length - 1) / 64) * 64 * stride,
     UINT32_MOST,
-    `Pass at most ${figure(rows)} queries a call, with their rows of the bias.`,
+    `Pass at most ${grouped(rows)} queries a call, with their rows of the bias.`,
   );
 };
 
@@ -95,7 +96,7 @@ export const dropoutOffsetFits: Check = ({ q, k, call }) => {
       "the last head's place in dropout's random stream",
       (q.batch * q.heads - 1) * scores,
       UINT32_MOST,
-      most >= 1 ? `Pass at most ${figure(most)} samples a call.` : 'Pass a dropout of 0.',
+      most >= 1 ? `Pass at most ${grouped(most)} samples a call.` : 'Pass a dropout of 0.',
     );
   return (
     fault && {

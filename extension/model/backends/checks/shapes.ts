@@ -1,7 +1,8 @@
 /** Checks of dtypes and sizes. */
+import { eitherOf, tuple } from '../../format';
+import { roundedUp } from '../../multiples';
 import type { Check } from '../rule';
-import { INPUTS, roundedUp, scoreShape, type Subject } from '../subject';
-import { eitherOf, tuple } from './wording';
+import { INPUTS, scoreShape, type Subject } from '../subject';
 
 export const HALVES = ['bfloat16', 'float16'];
 export const FLOATS = ['float32', 'float64', ...HALVES];

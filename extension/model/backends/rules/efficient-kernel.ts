@@ -1,8 +1,9 @@
 /** What goes wrong inside PyTorch's memory-efficient kernel, which xformers' cutlass runs too. */
 import * as layout from '../checks/layout';
 import * as limits from '../checks/limits';
+import { bytesOf } from '../../strides';
 import { type Check, foundIn, type Row } from '../rule';
-import { bytesOf, isDense, type Subject } from '../subject';
+import { isDense, type Subject } from '../subject';
 
 const FOLDER = 'aten/src/ATen/native/transformers/cuda';
 export const LAUNCH = `${FOLDER}/attention.cu`;

@@ -2,12 +2,12 @@
  * The flash-attn package, on AMD GPUs: AMD's fork, which calls itself 2.0.4, and the Composable
  * Kernel build that upstream has had since 2.6.2.
  */
+import { grouped, tuple } from '../../format';
 import { extentOf, sizeOf } from '../../heads';
 import { HOOK_LIKE_OUTPUT } from '../../strides';
 import * as features from '../checks/features';
 import { gridHolds, strideFits } from '../checks/limits';
 import * as shapes from '../checks/shapes';
-import { figure, tuple } from '../checks/wording';
 import { all, type Check, type Fault, foundIn, type Kernel, withRemark } from '../rule';
 import { isDense, sizesOf, type Subject } from '../subject';
 import type { TensorLayout } from '../types';
@@ -47,7 +47,7 @@ const sameSequenceStride: Check = (subject) => {
   const [out, gradOut] = outputs(subject)?.map(({ strides }) => strides.at(-2) ?? 0) ?? [0, 0];
   return (
     out !== gradOut && {
-      reason: `the sequence stride of grad_output, ${figure(gradOut)}, is not the output's, ${figure(out)}`,
+      reason: `the sequence stride of grad_output, ${grouped(gradOut)}, is not the output's, ${grouped(out)}`,
       ...MATCH_GRAD_OUTPUT,
     }
   );

@@ -1,7 +1,7 @@
 /** PyTorch's fallback, which is written in ordinary operations and the same on every device. */
 import * as features from '../checks/features';
 import * as shapes from '../checks/shapes';
-import { tuple } from '../checks/wording';
+import { tuple } from '../../format';
 import { type Check, foundIn, type Kernel } from '../rule';
 import { isRagged } from '../subject';
 import { ANY_BACKEND, ENTRY, equalHeads, TORCH_CHECKED } from './torch-shared';

@@ -3,7 +3,7 @@ import * as features from '../checks/features';
 import * as layout from '../checks/layout';
 import * as limits from '../checks/limits';
 import * as shapes from '../checks/shapes';
-import { tuple } from '../checks/wording';
+import { tuple } from '../../format';
 import { type Check, foundIn, type Kernel } from '../rule';
 import { isDense, scoreShape, type Subject } from '../subject';
 import * as kernel from './efficient-kernel';
