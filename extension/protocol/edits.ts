@@ -31,7 +31,8 @@ export type Change =
   | { kind: 'invert-mask'; of: 'call' | 'fill'; isBoolean: boolean }
   /** The whole of `kernel_options`. */
   | { kind: 'kernel-options'; options: KernelOptions }
-  | { kind: 'num-stages'; stages: number }
+  /** `kernel` is the name of the Triton function. */
+  | { kind: 'num-stages'; kernel: string; stages: number }
   /** The name of the write, as in `add`. */
   | { kind: 'out-of-place'; operation: string }
   | { kind: 'pad-bias'; isPermuted: boolean };

@@ -92,7 +92,8 @@ const CHANGES: [Change, Row[]][] = [
     ['two fills', 's = s.masked_fill(m, -1e4).masked_fill(n, -1e4) # here', /more than one/],
   ]],
   [{ kind: 'keep-masked-scores' }, [
-    ['a statement', '⟦→s = ⟧s.masked_fill(m, -1e9) # here'],
+    ['a statement', 's = f()\n⟦→s = ⟧s.masked_fill(m, -1e9) # here'],
+    ['a closure', 'def f(s):\n    def hide(m):\n        s.masked_fill(m, -1e9) # here', /local/],
     ['a logged value', 'log(s.masked_fill(m, -1e9)) # here', /something else/],
   ]],
   [{ kind: 'clear-nan-from-mask' }, [
@@ -153,8 +154,10 @@ const CHANGES: [Change, Row[]][] = [
     ['shared options', `${FLEX}flex_attention(q, k, v, kernel_options=OPTIONS) # here`, /elsewhere/],
     ['a computed option', `${FLEX}flex_attention(q, k, v, kernel_options={"BLOCK_M": 2 * n}) # here`, /elsewhere/],
   ]],
-  [{ kind: 'num-stages', stages: 2 }, [
+  [{ kind: 'num-stages', kernel: 'kernel', stages: 2 }, [
     ['*args', 'kernel[grid](*tensors⟦→, num_stages=2⟧) # here'],
+    ['an imported alias', 'from ops import kernel as k\nk[grid](q, num_stages=⟦4→2⟧) # here'],
+    ['a launch inside a library', 'self.layers[0](x) # here', /no launch/],
     ['**kwargs', 'kernel[grid](q, **config) # here', /unpacked/],
   ]],
 ];
@@ -207,7 +210,7 @@ test('an exp and its division become one softmax', () => {
 test('a line is followed if it moved, and left alone if it changed', () => {
   const text = `${IMPORTS}\n\nkernel[grid](q)\n`;
   const at = { file: '', line: 4, text: 'kernel[grid](q)' };
-  const edit = { kind: 'num-stages', stages: 2, at } as const;
+  const edit = { kind: 'num-stages', kernel: 'kernel', stages: 2, at } as const;
   expect(resultOf(text, fixIn({ text, line: 6, isStale: true }, edit))).toContain('num_stages=2');
   for (const line of [4, 99, undefined])
     expect(fixIn({ text, line, isStale: true }, edit)).toEqual({

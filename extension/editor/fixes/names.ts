@@ -4,7 +4,7 @@
  */
 import type { SyntaxNode } from '@lezer/common';
 import { enclosing, type PythonSource } from '../python/syntax';
-import { assignmentOf, isSame, parametersOf, partsOf, withoutParentheses } from './nodes';
+import { assignmentOf, bodyOf, isSame, parametersOf, partsOf, withoutParentheses } from './nodes';
 
 export interface Binding {
   name: string;
@@ -53,6 +53,15 @@ export class Names {
       if (own.length > 0) return own;
     }
     return [];
+  }
+
+  /** Whether the function that it stands in binds it too, so that it can be assigned there. */
+  isLocal(variable: SyntaxNode): boolean {
+    const others = this.bindingsOf(this.source.textOf(variable), variable).filter(
+      ({ node }) => !isSame(node, variable),
+    );
+    const isHere = ({ node }: Binding): boolean => isSame(bodyOf(node), bodyOf(variable));
+    return variable.name === 'VariableName' && others.length > 0 && others.every(isHere);
   }
 
   /** Every place that reads the same variable. */

@@ -43,8 +43,8 @@ export function overflowCrash(
       ? `${where} num_stages=${cure.stages}.`
       : `${withoutCure(kernel)}${isInductors ? ' Both are set in kernel_options.' : ''}`,
     edit:
-      cure && !kernel?.tuned
-        ? editAt(kernel?.location, { kind: 'num-stages', stages: cure.stages })
+      kernel && cure && !kernel.tuned
+        ? editAt(kernel.location, { kind: 'num-stages', kernel: kernel.name, stages: cure.stages })
         : undefined,
     figures: [
       figure(`${unit} of ${resource}`, required, 'measured'),

@@ -48,8 +48,9 @@ export const fillWithMinimum: Rewrite<'fill-with-minimum'> = (draft, { fill }) =
 
 export const keepMaskedScores: Rewrite<'keep-masked-scores'> = (draft) => {
   const { call, input } = only(operationsOnLine(draft, /^masked_fill$/), 'masked_fill');
-  const isAlone = call.node.parent?.name === 'ExpressionStatement' && input.name === 'VariableName';
+  const isAlone = call.node.parent?.name === 'ExpressionStatement';
   insist(isAlone, 'the result of masked_fill is used for something else');
+  insist(draft.names.isLocal(input), 'the scores are not a local variable');
   draft.insert(call.node.from, `${draft.textOf(input)} = `);
   return 'Keep the result of masked_fill';
 };

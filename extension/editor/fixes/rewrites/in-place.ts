@@ -2,7 +2,7 @@ import type { SyntaxNode } from '@lezer/common';
 import { callsOnLine } from '../calls';
 import { insist, only } from '../declined';
 import type { Draft } from '../draft';
-import { assignmentOf, bodyOf, isPrimary, isSame, partsOf } from '../nodes';
+import { assignmentOf, isPrimary, isSame, partsOf } from '../nodes';
 import type { Rewrite } from './rewrite';
 
 const OPERATORS: Partial<Record<string, string>> = { add: '+', sub: '-', mul: '*', div: '/' };
@@ -37,10 +37,9 @@ export const outOfPlace: Rewrite<'out-of-place'> = (draft, { operation }) => {
 
 /** The write must be meant for this variable, and not for another tensor that shares its memory. */
 function reboundName(draft: Draft, target: SyntaxNode, write: SyntaxNode): string {
-  const [name, body] = [draft.textOf(target), bodyOf(target)];
+  insist(draft.names.isLocal(target), 'the tensor is not a local variable');
+  const name = draft.textOf(target);
   const bindings = draft.names.bindingsOf(name, target).filter(({ node }) => !isSame(node, target));
-  const isLocal = bindings.length > 0 && bindings.every(({ node }) => isSame(bodyOf(node), body));
-  insist(target.name === 'VariableName' && isLocal, 'the tensor is not a local variable');
   const isAlias = bindings.some(({ value }) =>
     value?.name === 'CallExpression'
       ? MAY_BE_A_VIEW.test(draft.textOf(partsOf(value)[0]))

@@ -43,10 +43,14 @@ function beginWithContiguous(draft: Draft, definition: SyntaxNode, names: string
   return `Make ${names.join(', ')} contiguous in the kernel`;
 }
 
-export const numStages: Rewrite<'num-stages'> = (draft, { stages }) => {
-  const launches = callsOnLine(draft).filter(
-    ({ callee }) => callee.name === 'MemberExpression' && draft.textOf(callee).endsWith(']'),
-  );
-  only(launches, 'launch').set('num_stages', String(stages));
+/** A library's launch is given the user's line beneath it, which may be `layers[0](x)`. */
+export const numStages: Rewrite<'num-stages'> = (draft, { kernel, stages }) => {
+  const launches = callsOnLine(draft).filter(({ callee }) => {
+    if (callee.name !== 'MemberExpression' || !draft.textOf(callee).endsWith(']')) return false;
+    const launched = draft.names.valueOf(partsOf(callee)[0]);
+    const name = draft.names.pathOf(launched) ?? draft.source.dottedName(launched);
+    return name?.split('.').at(-1) === kernel;
+  });
+  only(launches, `launch of ${kernel}`).set('num_stages', String(stages));
   return `Launch with num_stages=${stages}`;
 };
