@@ -104,7 +104,7 @@ function requireOrdinaryEntries(parent: string): void {
   }
 }
 
-export function readHistory(folder: string): History | undefined {
+function readHistory(folder: string): History | undefined {
   const file = join(folder, HISTORY_FILE);
   const text = readText(file, MOST.historyBytes);
   // A full disk leaves it empty.

@@ -2,6 +2,7 @@
 import { formatShape } from '../model/format';
 import { sizeOf } from '../model/heads';
 import { FLOAT_DTYPES } from '../model/precision';
+import { contiguousStrides } from '../model/strides';
 import { type Call, type Capture, CaptureError, type Variant } from './capture';
 import { newProcess } from './events';
 import { type NamedTensor, NamedTensors, valuesOf, wrongShape } from './named-tensors';
@@ -181,7 +182,7 @@ function layoutOf({ dtype, shape }: Values): TensorFacts {
   return {
     dtype,
     shape,
-    strides: shape.map((_, axis) => sizeOf(shape.slice(axis + 1))),
+    strides: contiguousStrides(shape),
     storageOffset: 0,
   };
 }

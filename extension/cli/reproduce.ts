@@ -1,7 +1,6 @@
 import type { Command } from 'commander';
-import { formatNumber } from '../model/format';
 import { CheckProblem } from '../protocol/report';
-import type { Reproducer } from '../protocol/reproducer';
+import { describeTensors, type Reproducer } from '../protocol/reproducer';
 import { plain } from '../protocol/text';
 import { asJson, EXIT_STATUS, JSON_OPTION, type Options, withEngine } from './shared';
 import { numberWhere } from './values';
@@ -36,14 +35,15 @@ export function addReproduceCommand(program: Command): void {
     });
 }
 
-function describe({ script, tensors, bytes, call, code, symptom, remarks }: Reproducer): string {
+function describe(written: Reproducer): string {
+  const { script, tensors, call, code, symptom, remarks } = written;
   return plain(
     [
       `Wrote a script for call ${call}${code ? ` [${code}]` : ''}. Run it to see whether the fault shows.`,
       ...[symptom, ...remarks].map((line) => `  ${line}`),
       '',
       `Script:  ${script}`,
-      `Tensors: ${tensors} (${formatNumber(bytes / 1e6)} MB of your model's activations)`,
+      `Tensors: ${tensors} (${describeTensors(written)})`,
     ].join('\n'),
   );
 }

@@ -3,6 +3,7 @@ import { basename, dirname } from 'node:path';
 import * as vscode from 'vscode';
 import type { Both, StoredRun } from '../protocol/comparison';
 import { shortCommand } from '../protocol/comparison-text';
+import { usage } from '../protocol/report';
 import type { Services } from './feature';
 import { plainText } from './plain-text';
 
@@ -14,10 +15,10 @@ interface RunItem extends vscode.QuickPickItem {
 /** A lone run is taken for the later one, B. */
 export async function chooseRuns(
   services: Services,
-  a: vscode.Uri | undefined,
-  b: vscode.Uri | undefined,
+  uris: vscode.Uri[],
 ): Promise<Both<string> | undefined> {
-  const given = [a, b].flatMap((uri) => (uri ? [captureAt(uri, services)] : []));
+  if (uris.length > 2) throw usage(`${uris.length} runs are selected.`, 'Select one or two.');
+  const given = uris.map((uri) => captureAt(uri, services));
   if (given.length === 2) return [given[0], given[1]];
   const { context, engines } = services;
   const store = vscode.Uri.joinPath(context.globalStorageUri, 'captures').fsPath;
@@ -47,12 +48,12 @@ function itemsFor(stored: StoredRun[], { results }: Services): RunItem[] {
     const run = stored.find((each) => each.capture === capture);
     return run && new Date(run.startedMs).toLocaleString(vscode.env.language);
   };
-  const own = results.all.flatMap(({ subject, source, report: { verdict, findings } }) =>
+  const own = [...results.all, ...results.earlier].flatMap(({ subject, source, report }) =>
     source && 'capture' in source
       ? {
           label: plainText(basename(subject.fsPath)),
           description: when(source.capture),
-          detail: `In this window: ${findings.at(0)?.code ?? verdict}`,
+          detail: `In this window: ${report.findings.at(0)?.code ?? report.verdict}`,
           capture: source.capture,
         }
       : [],

@@ -7,8 +7,11 @@ import { backendReportOf } from '../analysis/layouts/backend-report';
 import { layoutPictureOf } from '../analysis/layouts/picture';
 import { matrixPictureOf, rebuiltPictureOf } from '../analysis/matrix-picture';
 import { pictureOf } from '../analysis/picture';
+import { type Script, scriptFor } from '../analysis/reproducer/script';
+import { subjectOf } from '../analysis/reproducer/subject';
 import { readCapture } from '../capture/folder';
 import type { EngineMethods, FromEngine, Method } from '../protocol/engine-messages';
+import type { ReproducerRequest } from '../protocol/reproducer';
 import { openDevice } from './device';
 import { Diagnosing } from './diagnosing';
 import { runDoctor } from './doctor';
@@ -38,6 +41,16 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
   const probeFolder = join(dist, 'probe');
   const diagnosing = new Diagnosing({ replayer, captures, probeFolder, env, send });
 
+  async function reproducerFor({
+    capture: folder,
+    findings,
+    call,
+  }: ReproducerRequest): Promise<Script> {
+    const capture = captures.of({ capture: resolve(folder) });
+    findings ??= (await diagnosing.report(capture, {})).report.findings;
+    return scriptFor(subjectOf(capture, findings, call));
+  }
+
   return {
     check: (request) => diagnosing.check(request),
     halt() {
@@ -50,11 +63,8 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
       const runs = both(folders, (folder) => captures.read(folder, roots));
       return compareRuns(runs, await diagnosing.surveyOptions());
     },
-    async reproduce(request) {
-      const capture = captures.of({ capture: resolve(request.capture) });
-      const findings = request.findings ?? (await diagnosing.report(capture, {})).report.findings;
-      return saveReproducer(capture, findings, request);
-    },
+    reproducible: async (request) => ({ code: (await reproducerFor(request)).code }),
+    reproduce: async (request) => saveReproducer(await reproducerFor(request), request.out),
     stored: ({ store }) => storedRuns(store),
     backends: (request) => backendReportOf(readCapture(resolve(request.capture)), request),
     doctor: async ({ python }) => runDoctor(python, await replayer, env),

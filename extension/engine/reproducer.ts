@@ -1,35 +1,23 @@
-/** `attnscope reproduce`: a capture in, a folder with a script and its tensors out. */
+/** Writes a reproducer's folder: the script, and the tensors that it loads. */
 import { mkdirSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
-import { type Script, scriptFor } from '../analysis/reproducer/script';
-import { subjectOf } from '../analysis/reproducer/subject';
-import { type Capture, CaptureError } from '../capture/capture';
+import type { Script } from '../analysis/reproducer/script';
+import { CaptureError } from '../capture/capture';
 import { bytesOf, ENCODINGS } from '../capture/safetensors';
 import { writeTensors } from '../capture/safetensors-writer';
 import { messageOf } from '../model/format';
-import { type Finding, usage } from '../protocol/report';
-import {
-  type Reproducer,
-  type ReproducerRequest,
-  SCRIPT_FILE,
-  TENSOR_FILE,
-} from '../protocol/reproducer';
+import { usage } from '../protocol/report';
+import { type Reproducer, SCRIPT_FILE, TENSOR_FILE } from '../protocol/reproducer';
 
-export function saveReproducer(
-  capture: Capture,
-  findings: Finding[],
-  { out, call }: ReproducerRequest,
-): Reproducer {
-  const subject = subjectOf(capture, findings, call);
-  const made = scriptFor(subject);
-  const { storages, symptom, remarks } = made;
-  const folder = out === undefined ? '' : resolve(out);
-  if (out !== undefined) writeInto(folder, made);
+export function saveReproducer(script: Script, out: string): Reproducer {
+  const { storages, call, code, symptom, remarks } = script;
+  const folder = resolve(out);
+  writeInto(folder, script);
   const sizes = storages.map(({ dtype, start, end }) => (end - start) * ENCODINGS[dtype].bytes);
   return {
     ...{ version: 1, script: join(folder, SCRIPT_FILE), tensors: join(folder, TENSOR_FILE) },
     bytes: sizes.reduce((sum, size) => sum + size),
-    ...{ call: subject.call.id, code: subject.finding?.code, symptom, remarks },
+    ...{ call, code, symptom, remarks },
   };
 }
 

@@ -99,7 +99,10 @@ export interface EngineMethods extends PictureMethods {
   report: { params: Forecast & { capture: string; roots: string[] }; result: Diagnosis };
   replay: { params: ReplayRequest; result: Diagnosis };
   compare: { params: ComparisonRequest; result: ComparedRuns };
-  reproduce: { params: ReproducerRequest; result: Reproducer };
+  /** Refuses what `reproduce` would, and writes nothing. */
+  reproducible: { params: ReproducerRequest; result: Pick<Reproducer, 'code'> };
+  /** `out` is a new or empty folder. */
+  reproduce: { params: ReproducerRequest & { out: string }; result: Reproducer };
   /** The captures in a store, the newest first. */
   stored: { params: { store: string }; result: StoredRun[] };
   backends: { params: BackendsRequest; result: BackendReport };

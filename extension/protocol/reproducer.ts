@@ -1,3 +1,4 @@
+import { formatNumber } from '../model/format';
 import type { Finding, FindingCode } from './report';
 
 export const SCRIPT_FILE = 'reproduce.py';
@@ -5,8 +6,6 @@ export const TENSOR_FILE = 'tensors.safetensors';
 
 export interface ReproducerRequest {
   capture: string;
-  /** A new or empty folder. Without one, nothing is written. */
-  out?: string | undefined;
   /** As `evidence.call` numbers them. By default, that of the first finding that allows it. */
   call?: number | undefined;
   /** Those to choose among, where the capture has been diagnosed already. */
@@ -26,4 +25,9 @@ export interface Reproducer {
   symptom: string;
   /** Where the script departs from the call. */
   remarks: string[];
+}
+
+export function describeTensors({ bytes }: Reproducer): string {
+  const size = bytes < 1e6 ? `${Math.ceil(bytes / 1e3)} kB` : `${formatNumber(bytes / 1e6)} MB`;
+  return `${size} of your model's activations`;
 }

@@ -3,6 +3,8 @@ import { existsSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { beforeAll, expect, test } from 'vitest';
+import { scriptFor } from '../../extension/analysis/reproducer/script';
+import { subjectOf } from '../../extension/analysis/reproducer/subject';
 import { saveReproducer } from '../../extension/engine/reproducer';
 import type { Reproducer } from '../../extension/protocol/reproducer';
 import { attnscope, project, PYTHON } from '../support/cli';
@@ -37,7 +39,7 @@ let outcomes: Record<string, { status: number; output: string }>;
 
 function write(name: string, call?: number, out = join(project(), 'new')) {
   const { capture, report } = runs[name];
-  return saveReproducer(capture, report.findings, { capture: capture.path, out, call });
+  return saveReproducer(scriptFor(subjectOf(capture, report.findings, call)), out);
 }
 
 beforeAll(async () => {

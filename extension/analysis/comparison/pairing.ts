@@ -5,6 +5,7 @@
 import type { Call, Capture, Process } from '../../capture/capture';
 import { counted } from '../../model/format';
 import { type Both, type MatchedBy, RUN_NAMES } from '../../protocol/comparison';
+import { groupBy } from '../group-by';
 
 export interface CallPair {
   calls: Both<Call>;
@@ -97,14 +98,4 @@ function brokeOff(process: Process | undefined): boolean {
 
 function isTraining({ learned = [], backward }: Call): boolean {
   return backward !== undefined || learned.some((role) => role !== 'mask');
-}
-
-export function groupBy<Item, Key>(items: Item[], keyOf: (item: Item) => Key): Map<Key, Item[]> {
-  const groups = new Map<Key, Item[]>();
-  for (const item of items) {
-    const key = keyOf(item);
-    const group = groups.get(key) ?? [];
-    if (group.push(item) === 1) groups.set(key, group);
-  }
-  return groups;
 }

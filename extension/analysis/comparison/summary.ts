@@ -16,8 +16,9 @@ import {
 } from '../../protocol/comparison';
 import { describeSite } from '../../protocol/comparison-text';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
+import { groupBy } from '../group-by';
 import { nameOf, placeOf } from '../places';
-import { groupBy, type Pairing } from './pairing';
+import type { Pairing } from './pairing';
 import { describeException } from './wording';
 
 export interface Tally {

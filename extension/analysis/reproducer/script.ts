@@ -2,7 +2,7 @@
 import type { Call } from '../../capture/capture';
 import { shortPlace } from '../../model/format';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
-import { TENSOR_FILE } from '../../protocol/reproducer';
+import { type Reproducer, TENSOR_FILE } from '../../protocol/reproducer';
 import { describeException } from '../comparison/wording';
 import { nameOf } from '../places';
 import { definition, plainCall, sdpaCall, writtenCall } from './attention';
@@ -34,15 +34,13 @@ const EXCEPT_HOOK = `def give_up(*error):
 
 const DEVICES = ['cpu', 'cuda', 'mps', 'xpu'];
 
-export interface Script {
+export interface Script extends Pick<Reproducer, 'call' | 'code' | 'symptom' | 'remarks'> {
   text: string;
   storages: Storage[];
-  symptom: string;
-  remarks: string[];
 }
 
 export function scriptFor(subject: Subject): Script {
-  const { call, symptom } = subject;
+  const { call, finding, symptom } = subject;
   const { tensors, stored, written, learned = [] } = call;
   const raises = symptom.kind === 'raises';
   const inputs: Input[] = tensors.mask ? ['q', 'k', 'v', 'mask'] : ['q', 'k', 'v'];
@@ -73,8 +71,10 @@ export function scriptFor(subject: Subject): Script {
     ...checks.slice(0, -1),
     [main, ...checks.slice(-1)].join('\n\n'),
   ];
-  const text = `${blocks.join('\n\n\n')}\n`;
-  return { text, storages: loaded.storages, symptom: describeSymptom(symptom), remarks };
+  return {
+    ...{ text: `${blocks.join('\n\n\n')}\n`, storages: loaded.storages },
+    ...{ call: call.id, code: finding?.code, symptom: describeSymptom(symptom), remarks },
+  };
 }
 
 function isInForward(symptom: Symptom): boolean {

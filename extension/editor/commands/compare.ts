@@ -1,33 +1,36 @@
 /** `attnscope.compareRuns`: two captures in, a page with their first difference out. */
 import * as vscode from 'vscode';
 import type { Both, ComparedRuns, RunComparison } from '../../protocol/comparison';
+import { CheckProblem } from '../../protocol/report';
 import { requireTrust } from '../engines';
-import { type Feature, registerCommands, type Services } from '../feature';
+import type { Feature, Services } from '../feature';
+import { showProblem } from '../notifications';
+import { chooseRuns } from '../run-choice';
 
 export const compareCommand: Feature = (services) => {
   const panel = services.createPanel('comparison');
-  const compare = async (captures: Both<string>): Promise<RunComparison> => {
-    const compared = await compareInEngine(services, captures);
-    const swap = (): unknown =>
-      vscode.commands.executeCommand(
-        'attnscope.compareRuns',
-        ...captures.toReversed().map((folder) => vscode.Uri.file(folder)),
-      );
-    panel.show({
-      title: 'Two runs',
-      content: { type: 'comparison', ...compared },
-      actions: { swap },
-    });
-    return compared.comparison;
-  };
-  return registerCommands({
-    async compareRuns(a?: vscode.Uri, b?: vscode.Uri) {
+  const compare = async (given: vscode.Uri[]): Promise<RunComparison | undefined> => {
+    try {
       requireTrust();
-      const { chooseRuns } = await import('../run-choice');
-      const captures = await chooseRuns(services, a, b);
-      return captures && compare(captures);
-    },
-  });
+      const captures = await chooseRuns(services, given);
+      if (!captures) return undefined;
+      const compared = await compareInEngine(services, captures);
+      const swap = (): unknown => compare(captures.toReversed().map((at) => vscode.Uri.file(at)));
+      const content = { type: 'comparison', ...compared } as const;
+      panel.show({ title: 'Two runs', content, actions: { swap } });
+      return compared.comparison;
+    } catch (error) {
+      if (!(error instanceof CheckProblem)) throw error;
+      if (error.problem.code !== 'cancelled') void showProblem(error.problem);
+      return undefined;
+    }
+  };
+  // Not through `registerCommands`, which drops the selection that a menu passes second.
+  return vscode.commands.registerCommand(
+    'attnscope.compareRuns',
+    (a?: vscode.Uri, b?: vscode.Uri | vscode.Uri[]) =>
+      compare((Array.isArray(b) ? b : [a, b]).filter((each) => each instanceof vscode.Uri)),
+  );
 };
 
 /** In an engine of its own, which Cancel can end. */
@@ -36,17 +39,13 @@ async function compareInEngine(
   captures: Both<string>,
 ): Promise<ComparedRuns> {
   const roots = (vscode.workspace.workspaceFolders ?? []).map(({ uri }) => uri.fsPath);
-  const engine = engines.create();
   const location = vscode.ProgressLocation.Notification;
-  try {
-    return await vscode.window.withProgress(
-      { title: 'Comparing two runs', location, cancellable: true },
-      (_, token) => {
-        token.onCancellationRequested(() => engine.stop());
-        return engine.request('compare', { captures, roots });
-      },
-    );
-  } finally {
-    engines.park(engine);
-  }
+  return vscode.window.withProgress(
+    { title: 'Comparing two runs', location, cancellable: true },
+    (_, token) => {
+      const engine = engines.create();
+      token.onCancellationRequested(() => engine.stop());
+      return engine.request('compare', { captures, roots }).finally(() => engines.park(engine));
+    },
+  );
 }

@@ -1,18 +1,15 @@
 /** `attnscope.saveReproducer`: a finding's call, as a script for a bug report. */
 import * as vscode from 'vscode';
-import { formatNumber } from '../../model/format';
 import { usage } from '../../protocol/report';
+import { describeTensors } from '../../protocol/reproducer';
 import { type Feature, registerCommands } from '../feature';
 
 export const reproduceCommand: Feature = ({ results, engines }) =>
   registerCommands({
-    async saveReproducer(subject?: vscode.Uri, index?: number, to?: vscode.Uri) {
-      const { report, source } = (subject ? results.of(subject) : results.all.at(0)) ?? {};
-      if (!report || !source || !('capture' in source))
-        throw usage(
-          'There is no run to reproduce a call of.',
-          'Check a script, or open a capture.',
-        );
+    async saveReproducer(uri?: vscode.Uri, index?: number, to?: vscode.Uri) {
+      const { report, source } = results.required(uri);
+      if (!source || !('capture' in source))
+        throw usage('This result has no capture.', 'Check or watch a script first.');
       // Read again while it grows, a capture would number its calls otherwise.
       if (report.coverage.stoppedAt === 'running')
         throw usage('The script is still being watched.', 'Stop watching first.');
@@ -22,15 +19,15 @@ export const reproduceCommand: Feature = ({ results, engines }) =>
 
       const request = { capture: source.capture, findings };
       // A refusal comes before the question of where to put it.
-      const { code } = await engines.warm().request('reproduce', request);
-      const target = to ?? (await askWhere(`reproduce-${code ?? 'call'}`));
+      const { code = 'call' } = await engines.warm().request('reproducible', request);
+      const target = to ?? (await askWhere(`reproduce-${code}`));
       if (!target) return undefined;
       const written = await engines.warm().request('reproduce', { ...request, out: target.fsPath });
       await vscode.window.showTextDocument(vscode.Uri.file(written.script), {
         viewColumn: vscode.ViewColumn.One,
       });
       void vscode.window.showInformationMessage(
-        `Run the script to see the fault, and share its whole folder. That holds ${formatNumber(written.bytes / 1e6)} MB of your model's activations.`,
+        `Run the script to see whether ${code} shows, then share its whole folder. That holds ${describeTensors(written)}.`,
       );
       return written;
     },
