@@ -36,10 +36,10 @@ export function addReproduceCommand(program: Command): void {
 }
 
 function describe(written: Reproducer): string {
-  const { script, tensors, call, code, symptom, remarks } = written;
+  const { script, tensors, call, code, needsKernel, symptom, remarks } = written;
   return plain(
     [
-      `Wrote a script for call ${call}${code ? ` [${code}]` : ''}. Run it to see whether the fault shows.`,
+      `Wrote a script for call ${call}${code ? ` [${code}]` : ''}. ${needsKernel ? 'Complete it, and run' : 'Run'} it to see whether the fault shows.`,
       ...[symptom, ...remarks].map((line) => `  ${line}`),
       '',
       `Script:  ${script}`,

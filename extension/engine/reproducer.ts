@@ -10,14 +10,14 @@ import { usage } from '../protocol/report';
 import { type Reproducer, SCRIPT_FILE, TENSOR_FILE } from '../protocol/reproducer';
 
 export function saveReproducer(script: Script, out: string): Reproducer {
-  const { storages, call, code, symptom, remarks } = script;
+  const { storages, call, code, needsKernel, symptom, remarks } = script;
   const folder = resolve(out);
   writeInto(folder, script);
   const sizes = storages.map(({ dtype, start, end }) => (end - start) * ENCODINGS[dtype].bytes);
   return {
     ...{ version: 1, script: join(folder, SCRIPT_FILE), tensors: join(folder, TENSOR_FILE) },
     bytes: sizes.reduce((sum, size) => sum + size),
-    ...{ call, code, symptom, remarks },
+    ...{ call, code, needsKernel, symptom, remarks },
   };
 }
 

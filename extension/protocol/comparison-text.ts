@@ -29,13 +29,13 @@ const GUESSES: Partial<Record<MatchedBy, string>> = {
   order: 'paired only by order',
 };
 
-export function describeRun({ command, torch, steps, calls, raised }: RunFacts): string {
+export function describeRun({ command, torch, steps, calls, endedBy }: RunFacts): string {
   return [
     shortCommand(command),
     torch && `PyTorch ${torch}`,
     counted(steps, 'step'),
     counted(calls, 'call'),
-    raised && `ended by ${raised}`,
+    endedBy && `ended by ${endedBy}`,
   ]
     .filter(Boolean)
     .join(', ');

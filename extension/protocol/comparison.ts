@@ -34,8 +34,8 @@ export interface RunFacts {
   torch?: string | undefined;
   steps: number;
   calls: number;
-  /** The exception that ended it. */
-  raised?: string | undefined;
+  /** Where it failed: an exception, a signal, an exit status, or NaN or Inf. */
+  endedBy?: string | undefined;
 }
 
 /**

@@ -21,6 +21,8 @@ export interface Reproducer {
   call: number;
   /** Absent where no finding names the call. */
   code?: FindingCode | undefined;
+  /** The kernel is not PyTorch's, and the script exits with 2 until the user adds its call. */
+  needsKernel: boolean;
   /** What the call did in the run. */
   symptom: string;
   /** Where the script departs from the call. */

@@ -89,9 +89,18 @@ describe('runs that part', () => {
     expect(first!.difference!.errors).toEqual([expect.closeTo(0, 5), half]);
   });
 
+  test.each([
+    ['faulty_raises_between_calls', 'ValueError: no more data'],
+    ['faulty_killed_between_calls', '9'],
+  ])('%s differs, though no call does', async (name, endedBy) => {
+    const { verdict, title, first, runs } = await compare(name);
+    expect([verdict, first, runs[1].endedBy]).toEqual(['different', undefined, endedBy]);
+    expect(title).toBe('Only B fails, but not in the 4 calls that could be compared');
+  });
+
   test('masks are compared by what they hide, and drawn', async () => {
     const { first, captures } = await compare('faulty_second_layer_sees_the_future');
-    expect(first!.changes).toEqual([expect.stringMatching(/ 0 scores .* A, and 66 scores .* B/)]);
+    expect(first!.changes).toEqual(['In this head, A hides 66 scores that B does not.']);
     const request = { captures: ['', ''], calls: first!.calls, head: 0, tensor: 'mask' };
     const { error } = matrixOf(differencePictureOf(captures, request as never)).layers;
     expect([...error!].map((value, at) => value === (at % 12 > at / 12 ? -Infinity : 0))).toEqual(

@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { existsSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { beforeAll, expect, test } from 'vitest';
@@ -29,6 +29,14 @@ const SHOWN: Record<string, RegExp> = {
   healthy_with_dropout_and_a_learned_bias: /dmask: error .*\nOK/,
   healthy_by_hand: /dv: error .*\nOK/,
 };
+/** What the user adds to a script for their own kernel, and how it then ends. */
+const COMPLETED: [name: string, call: string, status: number, output: RegExp][] = [
+  ['faulty_own_kernel', 'ForgetsTheScale.apply', 1, /FAULT in dk\./],
+  ['faulty_own_kernel', 'attend', 0, /OK/],
+  ['faulty_kernel_given_a_strided_gradient', 'ReadsDense.apply', 1, /FAULT in dq, dk, dv/],
+  ['faulty_kernel_given_a_strided_gradient', 'attend', 0, /OK/],
+];
+const REFUSED = ['faulty_nan_from_before', 'faulty_kernel_with_another_scale'];
 const CODE = 'import pathlib; pathlib.Path("ran").touch()';
 const HOSTILE = `coding: utf-7 """\n${CODE}\r${CODE}\f\u2028${CODE}\\\n\0${'x'.repeat(300)}\n${CODE}`;
 
@@ -43,18 +51,34 @@ function write(name: string, call?: number, out = join(project(), 'new')) {
 }
 
 beforeAll(async () => {
-  for (const name of [...Object.keys(SHOWN), 'faulty_nan_from_before', 'faulty_own_kernel'])
+  for (const name of new Set([
+    ...Object.keys(SHOWN),
+    ...COMPLETED.map(([name]) => name),
+    ...REFUSED,
+  ]))
     runs[name] = await run(name);
   for (const name of Object.keys(SHOWN))
     written[name] = write(name, name.startsWith('healthy') ? 0 : undefined);
 
+  const kernels = readFileSync(join(scripts, 'reproduced_calls.py'), 'utf8');
+  for (const [name, call] of COMPLETED) {
+    const { script } = (written[name + call] = write(name));
+    const own = `${kernels}\n\ndef attention(q, k, v):\n    return ${call}(q, k, v)\n`;
+    writeFileSync(script, readFileSync(script, 'utf8').replace('def attention(q, k, v):\n', own));
+  }
+  written.withoutKernel = write('faulty_own_kernel');
   written.withoutTensors = write('faulty_large_scores');
   rmSync(written.withoutTensors.tensors);
 
   const { capture, report } = runs.faulty_strides_that_flash_refuses;
   const [call] = capture.calls;
+  const { exception } = call.raised!;
+  exception.message = 'Another error';
+  written.raisingAnother = write('faulty_strides_that_flash_refuses');
+
+  exception.message = `No available kernel"${HOSTILE}`;
   call.site.module = call.process.pythonVersion = report.findings[0].message = HOSTILE;
-  call.raised!.exception.message = call.device = call.site.location!.file = HOSTILE;
+  call.device = call.site.location!.file = HOSTILE;
   call.enabled!.push(HOSTILE);
   written.hostile = write('faulty_strides_that_flash_refuses');
 
@@ -74,6 +98,11 @@ test.each(Object.entries(SHOWN))('%s', (name, shown) => {
   });
 });
 
+test.each(COMPLETED)('%s, completed with %s', (name, call, status, shown) => {
+  expect(written[name + call].needsKernel).toBe(true);
+  expect(outcomes[name + call]).toEqual({ status, output: expect.stringMatching(shown) });
+});
+
 test('the script has the real strides, offsets and backend, and names no folder', () => {
   const script = readFileSync(written.faulty_large_scores.script, 'utf8');
   expect(script).toContain('k = q_k_v_storage.as_strided([3, 2, 12, 8], [576, 8, 48, 1], 23)');
@@ -88,8 +117,12 @@ test('of a large call, only the bad head is kept', () => {
   expect(bytes).toBeLessThan(2e5);
 });
 
-test('a script that cannot make the call does not claim the fault', () => {
-  expect(outcomes.withoutTensors.status).toBe(2);
+test.each([
+  ['withoutTensors', /FileNotFoundError/],
+  ['withoutKernel', /Call the kernel/],
+  ['raisingAnother', /No available kernel/],
+])('a script %s does not claim the fault', (name, shown) => {
+  expect(outcomes[name]).toEqual({ status: 2, output: expect.stringMatching(shown) });
 });
 
 test("a capture's text stays text", () => {
@@ -100,7 +133,7 @@ test("a capture's text stays text", () => {
 test.each([
   ['faulty_nan_from_before', undefined, /nonfinite-input .* alone: the NaN or Inf was made before/],
   ['faulty_nan_from_before', 0, /Call 0 .* alone: the NaN or Inf was made before/],
-  ['faulty_own_kernel', undefined, /wrong-gradient .* alone: it runs the script's own kernel/],
+  ['faulty_kernel_with_another_scale', undefined, /wrong-output .* reference would share it/],
   ['healthy_by_hand', undefined, /no finding/],
   ['healthy_by_hand', 9, /no call 9/],
 ])('%s, call %s, is refused, and nothing is written', (name, call, message) => {

@@ -3,7 +3,7 @@ import { type Head, HIDING_BIAS } from '../../../kernels/attention';
 import { biasRow } from '../../../kernels/masking';
 import type { Call } from '../../capture/capture';
 import { counted, formatNumber } from '../../model/format';
-import type { Both } from '../../protocol/comparison';
+import { type Both, RUN_NAMES } from '../../protocol/comparison';
 import { CallReader } from '../call-reader';
 import { isReplayable } from '../specimen';
 import { type AlignedCalls, both, haveSameScale } from './aligned';
@@ -116,12 +116,15 @@ function compareMasks(heads: Both<Head>): Changes {
       else if (a !== b) fills ??= [a, b];
     }
   }
-  const [inA, inB] = onlyIn.map((count) => counted(count, 'score'));
+  const hidden = RUN_NAMES.map(
+    (name, side) =>
+      onlyIn[1 - side] > 0 &&
+      `In this head, ${name} hides ${counted(onlyIn[1 - side], 'score')} that ${RUN_NAMES[1 - side]} does not.`,
+  );
   const [fillA, fillB] = fills?.map((fill) => formatNumber(fill)) ?? [];
   return {
     meaning: [
-      onlyIn.some(Boolean) &&
-        `In this head, the mask leaves ${inA} visible only in A, and ${inB} only in B.`,
+      ...hidden,
       rebiased > 0 && `In this head, the bias differs on ${counted(rebiased, 'score')}.`,
     ].filter((sentence) => sentence !== false),
     others: fills ? [`Hidden scores are filled with ${fillA} in A, and ${fillB} in B.`] : [],

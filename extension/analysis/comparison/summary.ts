@@ -16,6 +16,7 @@ import {
 } from '../../protocol/comparison';
 import { describeSite } from '../../protocol/comparison-text';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
+import { stoppedAt } from '../ending';
 import { groupBy } from '../group-by';
 import { nameOf, placeOf } from '../places';
 import type { Pairing } from './pairing';
@@ -76,26 +77,43 @@ function verdictOn(
     tally.largest > 0
       ? `The largest difference is ${formatError(tally.largest)}, which is within the rounding of ${tally.dtype}.`
       : 'Every value and norm that was compared is equal.';
-  const failed = RUN_NAMES.filter((_, side) => runs[side].raised);
-  return failed.length === 1
-    ? {
-        verdict: 'different',
-        title: `Only ${failed[0]} raises, after ${calls} that agree`,
-        message,
-      }
-    : { verdict: 'same', title: `The runs agree in the ${calls} that could be compared`, message };
+  const failed = runs.flatMap(({ endedBy }, side) =>
+    endedBy ? { name: RUN_NAMES[side], endedBy } : [],
+  );
+  if (failed.length !== 1)
+    return {
+      verdict: 'same',
+      title: `The runs agree in the ${calls} that could be compared`,
+      message,
+    };
+  const [{ name, endedBy }] = failed;
+  return {
+    verdict: 'different',
+    title: `Only ${name} fails, but not in the ${calls} that could be compared`,
+    message: `It was ended by “${endedBy}”. ${message}`,
+  };
 }
 
-function factsOf({ path, manifest, processes, calls }: Capture): RunFacts {
-  const exception = processes.find((process) => process.exception)?.exception;
+function factsOf(capture: Capture): RunFacts {
+  const { path, manifest, processes, calls } = capture;
   return {
     capture: path,
     command: manifest.command,
     torch: processes.find(({ torch }) => torch)?.torch?.version,
     steps: Math.max(0, ...processes.map(({ steps }) => steps)),
     calls: calls.filter(({ isRepeat }) => !isRepeat).length,
-    raised: exception && describeException(exception),
+    endedBy: failureOf(capture),
   };
+}
+
+/** A run that was cancelled, or still goes on, has no `exit` and has not failed. */
+function failureOf(capture: Capture): string | undefined {
+  const ending = stoppedAt(capture);
+  if (ending !== 'failure') return ending === 'nonfinite' ? 'NaN or Inf' : undefined;
+  const exception = capture.processes.find((process) => process.exception)?.exception;
+  const { exit } = capture.manifest;
+  if (exception) return describeException(exception);
+  return exit && (exit.signal ?? `exit status ${exit.code ?? 'unknown'}`);
 }
 
 function unmatchedIn({ left }: Pairing): Unmatched[] {

@@ -2,7 +2,8 @@
 import { HIDING_BIAS } from '../../../kernels/attention';
 import type { Call } from '../../capture/capture';
 import type { Written } from '../../capture/intent-schema';
-import { indented, lines, numbers } from './python';
+import { tensorIn } from '../layouts/records';
+import { comment, indented, lines, numbers } from './python';
 
 const SDP_BACKENDS = new Map([
   ['cpu-flash', 'FLASH_ATTENTION'],
@@ -63,15 +64,30 @@ export function writtenCall(
   );
 }
 
+/** All that a capture knows of a kernel that is not PyTorch's. */
+export function kernelSlot({ site, layout, causal, tensors }: Call): string[] {
+  const axes = layout && tensorIn(layout, 'q')?.axes;
+  const hints = lines(
+    `Call ${site.name} here${causal ? ', as causal attention' : ''}, and return its output.`,
+    "Every tensor has the run's strides, as a view that ends in (sequence, dim). So must the output.",
+    axes && `The kernel took q as (${axes.join(', ')}).`,
+    tensors.mask && 'The mask is what the kernel was given, or was measured to apply.',
+    site.location && `In the run: ${site.location.text}`,
+  );
+  return [...hints.flatMap(comment), 'print("Call the kernel in attention().")', 'sys.exit(2)'];
+}
+
 export function plainCall(call: Call): string[] {
-  const { causal, grouped, variant: { packing, corner } = {}, tensors } = call;
+  const { causal, variant: { packing, corner } = {}, tensors } = call;
+  const [heads, keyHeads] = [tensors.q, tensors.k].map(({ shape }) => shape.at(-3) ?? 1);
   const diagonal = corner === 'bottom-right' ? 'k.size(-2) - q.size(-2)' : '';
   const everywhere = 'torch.ones(scores.shape[-2:], dtype=torch.bool, device=DEVICE)';
   const lengthsOf = (offsets: number[]): string =>
     numbers(offsets.slice(1).map((end, item) => end - offsets[item]));
   return lines(
     '"""Textbook attention. A query that sees no key gives zeros."""',
-    grouped === true &&
+    keyHeads > 1 &&
+      keyHeads < heads &&
       'k, v = (each.repeat_interleave(q.size(-3) // each.size(-3), -3) for each in (k, v))',
     'scores = q @ k.mT * SCALE',
     softCap(call),

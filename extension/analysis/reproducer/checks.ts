@@ -5,8 +5,8 @@ import { sizeOf } from '../../model/heads';
 import { typicalNoise } from '../comparison/norms';
 import { precisionOf } from '../specimen';
 import { ERROR_FLOOR, PLAIN_ERROR_RATIO } from '../tolerance';
-import { indented, lines } from './python';
-import type { Derivative } from './subject';
+import { indented, lines, opening } from './python';
+import type { Derivative, Symptom } from './subject';
 import type { Input } from './tensors';
 
 export interface Differentiation {
@@ -18,7 +18,7 @@ export interface Differentiation {
 }
 
 export function raisingCheck(
-  stage: Derivative,
+  { in: stage, exception }: Symptom & { kind: 'raises' },
   { inputs, learned, hasGradOut }: Differentiation,
 ): string {
   const call = `out = attention(${inputs.join(', ')})`;
@@ -40,9 +40,11 @@ export function raisingCheck(
     learned.map((name) => `${name}.requires_grad_()`),
     'try:',
     indented(steps[stage]),
-    'except Exception:',
+    'except Exception as error:',
+    `    if ${opening(exception.message)} not in str(error):`,
+    '        raise  # not what the run raised',
     '    traceback.print_exc()',
-    '    print("FAULT: the call raised.")',
+    '    print("FAULT: the call raised, as in the run.")',
     '    sys.exit(1)',
     'print("OK: the call did not raise.")',
   ).join('\n');
@@ -70,8 +72,9 @@ export function numbersCheck(
     '    out = attend(**inputs)',
     gradients.length > 0
       ? [
-          '    out.backward(grad_out.to(out.dtype))',
-          '    return {"out": out.detach(), **{f"d{name}": inputs[name].grad for name in LEARNED}}',
+          '    leaves = [inputs[name] for name in LEARNED]',
+          '    gradients = torch.autograd.grad(out, leaves, grad_out.to(out.dtype), materialize_grads=True)',
+          '    return {"out": out.detach(), **{f"d{name}": each for name, each in zip(LEARNED, gradients)}}',
         ]
       : '    return {"out": out.detach()}',
   );

@@ -9,6 +9,16 @@ export function comment(text: string): string[] {
   return (words.match(line) ?? []).map((each) => `# ${each}`);
 }
 
+/** As far as a message has only plain words: the numbers in it change from release to release. */
+export function opening(message: string): string {
+  return `"${
+    /^[A-Za-z_:,\- ]*/
+      .exec(message)?.[0]
+      .slice(0, WIDTH / 2)
+      .trimEnd() ?? ''
+  }"`;
+}
+
 export function numbers(values: number[]): string {
   return `[${values.join(', ')}]`;
 }

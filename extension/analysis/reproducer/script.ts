@@ -5,11 +5,11 @@ import { TENSOR_NAMES } from '../../protocol/heatmap';
 import { type Reproducer, TENSOR_FILE } from '../../protocol/reproducer';
 import { describeException } from '../comparison/wording';
 import { nameOf } from '../places';
-import { definition, plainCall, sdpaCall, writtenCall } from './attention';
+import { definition, kernelSlot, plainCall, sdpaCall, writtenCall } from './attention';
 import { numbersCheck, raisingCheck } from './checks';
 import { nestingOf } from './nested';
 import { comment, lines } from './python';
-import type { Subject, Symptom } from './subject';
+import { needsKernel, type Subject, type Symptom } from './subject';
 import { type Input, type Storage, tensorsOf } from './tensors';
 
 /** It fills the first two lines, where Python would obey a comment that names an encoding. */
@@ -34,31 +34,33 @@ const EXCEPT_HOOK = `def give_up(*error):
 
 const DEVICES = ['cpu', 'cuda', 'mps', 'xpu'];
 
-export interface Script extends Pick<Reproducer, 'call' | 'code' | 'symptom' | 'remarks'> {
+export interface Script extends Pick<
+  Reproducer,
+  'call' | 'code' | 'needsKernel' | 'symptom' | 'remarks'
+> {
   text: string;
   storages: Storage[];
 }
 
 export function scriptFor(subject: Subject): Script {
   const { call, finding, symptom } = subject;
-  const { tensors, stored, written, learned = [] } = call;
+  const { tensors, stored, learned = [] } = call;
   const raises = symptom.kind === 'raises';
   const inputs: Input[] = tensors.mask ? ['q', 'k', 'v', 'mask'] : ['q', 'k', 'v'];
   const hasGradOut =
     Boolean(stored.gradOut && !tensors.gradOut?.nonfinite) && !isInForward(symptom);
   const loaded = tensorsOf(subject, hasGradOut ? [...inputs, 'gradOut'] : inputs);
   const nesting = call.variant?.packing ? nestingOf(subject) : { helpers: [], code: [] };
-  const made = written ? writtenCall(call, written) : sdpaCall(call, raises ? call.dropout : 0);
   const how = { inputs, learned: inputs.filter((name) => learned.includes(name)), hasGradOut };
   const remarks = [...remarksOn(subject, hasGradOut), ...loaded.remarks];
   const definitions = [
     EXCEPT_HOOK,
     LOAD,
     ...nesting.helpers,
-    definition('attention', inputs, [...nesting.code, ...made]),
+    definition('attention', inputs, [...nesting.code, ...bodyOf(subject)]),
     ...(raises ? [] : [definition('plain', inputs, plainCall(call))]),
   ];
-  const checks = raises ? [raisingCheck(symptom.in, how)] : numbersCheck(call, how);
+  const checks = raises ? [raisingCheck(symptom, how)] : numbersCheck(call, how);
   const head = [
     [DOCSTRING, '', ...[...story(subject), ...remarks].flatMap(comment)],
     imports([...definitions, ...checks].join('\n')),
@@ -73,8 +75,15 @@ export function scriptFor(subject: Subject): Script {
   ];
   return {
     ...{ text: `${blocks.join('\n\n\n')}\n`, storages: loaded.storages },
-    ...{ call: call.id, code: finding?.code, symptom: describeSymptom(symptom), remarks },
+    ...{ call: call.id, code: finding?.code, needsKernel: needsKernel(call) },
+    ...{ symptom: describeSymptom(symptom), remarks },
   };
+}
+
+function bodyOf({ call, symptom }: Subject): string[] {
+  if (needsKernel(call)) return kernelSlot(call);
+  if (call.written) return writtenCall(call, call.written);
+  return sdpaCall(call, symptom.kind === 'raises' ? call.dropout : 0);
 }
 
 function isInForward(symptom: Symptom): boolean {
@@ -145,6 +154,8 @@ function remarksOn({ call, symptom }: Subject, hasGradOut: boolean): string[] {
   const { written, dropout, device, learned = [] } = call;
   const isNumbers = symptom.kind !== 'raises';
   return lines(
+    needsKernel(call) &&
+      'A capture holds no code, so the script is not complete: call the kernel in its attention().',
     written &&
       'The attention was written by hand. This has the same steps and dtypes, not the code.',
     isNumbers && dropout > 0 && 'Dropout is left out, so that the result can be compared.',

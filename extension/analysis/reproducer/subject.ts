@@ -37,19 +37,13 @@ const ELSEWHERE: Partial<Record<FindingCode, string>> = {
   'no-kernel-config': IN_COMPILER,
 };
 
-const NEEDS_MORE: Partial<Record<Call['kind'], string>> = {
-  kernel: "it runs the script's own kernel, and a capture holds no code",
-  flex: "it runs the script's own score and mask functions, and a capture holds no code",
-  'flash-attn': 'it needs flash-attn, and a reproducer uses only torch',
-  xformers: 'it needs xformers, and a reproducer uses only torch',
-};
-
 const WRONG_NUMBERS: FindingCode[] = [
   'logit-range',
   'masked-row',
   'half-overflow',
   'wrong-output',
   'wrong-gradient',
+  'stride-mismatch',
 ];
 
 export function cannotReproduce(what: string, reason: string): CheckProblem {
@@ -58,6 +52,11 @@ export function cannotReproduce(what: string, reason: string): CheckProblem {
     message: `${what} cannot be reproduced alone: ${reason}.`,
     nextStep: 'Share the capture, or the report, in its place.',
   });
+}
+
+/** Its code is not PyTorch's, and a capture holds none, so the user has to add the call. */
+export function needsKernel({ kind }: Call): boolean {
+  return kind === 'kernel' || kind === 'flash-attn' || kind === 'xformers';
 }
 
 export function subjectOf(capture: Capture, findings: Finding[], id?: number): Subject {
@@ -69,7 +68,8 @@ export function subjectOf(capture: Capture, findings: Finding[], id?: number): S
     );
   }
   const outcomes = findings.map((finding) => examine(callOf(finding, capture), finding));
-  const subject = outcomes.find((outcome) => typeof outcome !== 'string');
+  const subjects = outcomes.filter((outcome) => typeof outcome !== 'string');
+  const subject = subjects.find(({ call }) => !needsKernel(call)) ?? subjects.at(0);
   if (subject) return subject;
   const [{ code, ...place }] = findings;
   const what = `The ${code} finding${place.file && ` at ${shortPlace(place)}`}`;
@@ -100,8 +100,11 @@ function examine(call: Call | undefined, finding: Finding | undefined): Subject 
 }
 
 function obstacleIn(call: Call): string | undefined {
-  const { kind, tensors, written, isOpaque, inCompiledCode } = call;
-  if (NEEDS_MORE[kind]) return NEEDS_MORE[kind];
+  const { kind, tensors, written, isOpaque, inCompiledCode, variant = {} } = call;
+  if (kind === 'flex')
+    return "it runs the script's own score and mask functions, and a capture holds no code";
+  if (needsKernel(call) && (variant.packing ?? variant.window ?? variant.alibiSlopes))
+    return "a reproducer has no form for a kernel's offsets, window or ALiBi slopes";
   if (inCompiledCode) return 'it ran within compiled code, which a capture does not hold';
   if (!hasInputs(call)) return 'its tensors were not kept, which a larger budget would change';
   if ([tensors.q, tensors.k, tensors.v, tensors.mask].some((facts) => facts?.nonfinite))
@@ -126,15 +129,27 @@ function obstacleTo(
         : undefined;
     case 'wrong':
       if (call.written) return 'it is in how the steps were written, which a capture does not hold';
+      if (needsKernel(call) && finding && isInMeasuredForm(finding))
+        return "it is in the mask or scale that was measured from the kernel, so the script's reference would share it";
       return call.dropout > 0 && finding?.code.startsWith('wrong-')
         ? 'it may lie in the weights that dropout drew, which cannot be handed to the kernel again'
         : undefined;
     case 'none':
-      if (!finding) return undefined;
-      return finding.severity === 'error' ? inScript : 'the call has not gone wrong yet';
+      if (finding)
+        return finding.severity === 'error'
+          ? inScript
+          : 'it is a warning, and the call need not fail';
+      return needsKernel(call)
+        ? 'no finding names it, and a kernel may rightly differ from plain attention'
+        : undefined;
     case 'nonfinite':
       return undefined;
   }
+}
+
+/** The output agrees with its replay, and so no replayed figure accuses it. */
+function isInMeasuredForm({ code, evidence }: Finding): boolean {
+  return code === 'wrong-output' && evidence.figures.every(({ basis }) => basis !== 'replayed');
 }
 
 function symptomOf(call: Call, finding: Finding | undefined): Symptom {

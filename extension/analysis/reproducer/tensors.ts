@@ -4,7 +4,7 @@ import type { TensorFacts } from '../../capture/schema';
 import { extentOf, type HeadIndex } from '../../model/heads';
 import { gridOf } from '../call-reader';
 import { numbers } from './python';
-import type { Subject } from './subject';
+import { needsKernel, type Subject } from './subject';
 
 /** A float64 reference of more would need gigabytes. */
 const MOST_SCORES = 2 ** 24;
@@ -69,9 +69,9 @@ export function tensorsOf(subject: Subject, inputs: (Input | 'gradOut')[]): Tens
   return { storages: [...storages.values()], code, remarks };
 }
 
-/** An exception may depend on any size, so such a call stays whole. */
+/** An exception, or an unknown kernel's mistake, may depend on any size. Such a call stays whole. */
 function headToKeep({ call, finding, symptom }: Subject): HeadIndex | undefined {
-  if (symptom.kind === 'raises' || call.cut) return undefined;
+  if (symptom.kind === 'raises' || needsKernel(call) || call.cut) return undefined;
   const grid = gridOf(call);
   const [queries = 1, keys = 1] = [call.tensors.q, call.tensors.k].map(({ shape }) => shape.at(-2));
   const heads = grid.samples * grid.heads;

@@ -27,7 +27,7 @@ export const reproduceCommand: Feature = ({ results, engines }) =>
         viewColumn: vscode.ViewColumn.One,
       });
       void vscode.window.showInformationMessage(
-        `Run the script to see whether ${code} shows, then share its whole folder. That holds ${describeTensors(written)}.`,
+        `${written.needsKernel ? 'A capture holds no code, so first call your kernel in attention(). ' : ''}Run the script to see whether ${code} shows, then share its whole folder. That holds ${describeTensors(written)}.`,
       );
       return written;
     },

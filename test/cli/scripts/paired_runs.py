@@ -1,5 +1,7 @@
 """Runs to compare with one another. Most differ from `healthy_base` in one thing."""
 
+import os
+
 import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -122,6 +124,16 @@ def faulty_backward_of_the_first_layer():
 def faulty_raises():
     with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
         train()
+
+
+def faulty_raises_between_calls():
+    train(steps=2)
+    raise ValueError("no more data")
+
+
+def faulty_killed_between_calls():
+    train(steps=2)
+    os.kill(os.getpid(), 9)
 
 
 def healthy_no_attention():

@@ -110,3 +110,31 @@ class ForgetsTheScale(torch.autograd.Function):
 
 def faulty_own_kernel():
     learn(ForgetsTheScale.apply(*projected()))
+
+
+class ReadsDense(torch.autograd.Function):
+    """Right only for a contiguous gradient."""
+
+    @staticmethod
+    def forward(ctx, q, k, v):
+        ctx.save_for_backward(q, k, v)
+        return attend(q, k, v).contiguous()
+
+    @staticmethod
+    def backward(ctx, grad):
+        misread = grad.as_strided(grad.shape, grad.contiguous().stride())
+        return torch.func.vjp(attend, *ctx.saved_tensors)[1](misread)
+
+
+def faulty_kernel_given_a_strided_gradient():
+    learn(ReadsDense.apply(*projected()))
+
+
+class IgnoresItsScale(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, q, k, v, scale):
+        return attend(q, k, v)
+
+
+def faulty_kernel_with_another_scale():
+    IgnoresItsScale.apply(*projected(), 0.9)
