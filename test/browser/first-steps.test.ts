@@ -1,19 +1,24 @@
-/** The walkthrough's examples with no Python, in every kind of theme, and shared as a file. */
+/** The walkthrough's examples with no Python, in every kind of theme, and shared as a file; and logs. */
 import { cpSync, existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { expect, test } from 'vitest';
 import { overflowOf, seriousFaults } from '../support/accessibility';
+import { logOf } from '../explain/expected';
 import { ROOT, writeFiles } from '../support/files';
 import { editorWith } from '../support/installed';
-import { choose, lens, notification, runCommand, saveAs, treeRow } from '../support/workbench';
+import {
+  choose,
+  lens,
+  notification,
+  openExample,
+  runCommand,
+  saveAs,
+  THEMES,
+  treeRow,
+  useTheme,
+} from '../support/workbench';
 
-const THEMES = {
-  light: ['Default Light Modern', 'vscode-light'],
-  contrast: ['Default High Contrast', 'vscode-high-contrast'],
-  'contrast-light': ['Default High Contrast Light', 'vscode-high-contrast-light'],
-  dark: ['Default Dark Modern', 'vscode-dark'],
-};
 const EXAMPLES = [
   { id: 'heatmap', label: 'Heatmap', drawn: '.heatmap', says: /dQ of sample 1, head \d is wrong/ },
   {
@@ -43,46 +48,43 @@ const EXAMPLES = [
 ];
 
 const { page, view, workspace, shoot } = await editorWith(
-  { 'notes.txt': '' },
+  {
+    'slurm-7.out': logOf('torchrun').replaceAll('\n', '\r\n'),
+    'failures.py': readFileSync(join(ROOT, 'test/explain/failures.py')),
+  },
   { settings: { 'attnscope.pythonPath': '/no/python' }, viewport: { width: 1400, height: 1100 } },
 );
 const body = view.locator('body');
 
-async function useTheme(name: keyof typeof THEMES) {
-  const [theme, kind] = THEMES[name];
-  writeFiles(workspace, {
-    '.vscode/settings.json': JSON.stringify({ 'workbench.colorTheme': theme }),
-  });
-  await view.locator(`body[data-vscode-theme-kind="${kind}"]`).waitFor();
-}
-
-async function openExample(label: string) {
-  await runCommand(page, 'Attnscope: Open a Recorded Example');
-  await page.locator('.quick-input-list .monaco-list-row', { hasText: label }).first().click();
-  await view.getByRole('tab', { name: label, selected: true }).waitFor();
-}
-
 test('the empty view leads to the walkthrough, whose button opens an example beside its source', async () => {
   await page.locator('.activitybar .action-label[aria-label^="Attnscope"]').click();
-  await page.locator('.welcome-view-content').getByText('walkthrough').click();
-  await page.locator('.getting-started-step', { hasText: 'Find wrong gradients' }).waitFor();
+  // A new window knows an extension's walkthrough only after some seconds.
+  await expect
+    .poll(
+      async () => {
+        await page.locator('.welcome-view-content').getByText('walkthrough').click();
+        return page.locator('.getting-started-step', { hasText: 'Find wrong gradients' }).count();
+      },
+      { interval: 1000 },
+    )
+    .toBe(1);
   await shoot('walkthrough');
   await page.getByRole('button', { name: 'Open the Example' }).first().click();
   await view.locator('.card.error', { hasText: 'masked-row' }).waitFor();
   await lens(page, /masked-row in Assistant.* · largest score/).waitFor();
-  await treeRow(page, 'padded_prompts').waitFor();
+  await treeRow(page, 'padded_prompts.py:29, step 0').waitFor();
   await view.locator('.heatmap').waitFor();
   await shoot('example');
   await runCommand(page, 'View: Toggle Primary Side Bar Visibility');
 });
 
 test.each(EXAMPLES)('$label is drawn, and is accessible in every theme', async (example) => {
-  await openExample(example.label);
+  await openExample(page, example.label);
   await view.locator(example.drawn).first().waitFor();
   await expect.poll(() => view.getByRole('tabpanel').innerText()).toMatch(example.says);
   const faults: Record<string, string[]> = {};
   for (const name of Object.keys(THEMES) as (keyof typeof THEMES)[]) {
-    await useTheme(name);
+    await useTheme(page, workspace, name);
     await shoot(`example-${example.id}-${name}`);
     faults[name] = await seriousFaults(body);
   }
@@ -104,6 +106,7 @@ test('the keyboard reaches every tab, and each fits a narrow panel', async () =>
     await page.keyboard.press('ArrowRight');
   }
   await page.setViewportSize({ width: 1400, height: 1100 });
+  await runCommand(page, 'View: Reset Editor Group Sizes');
 });
 
 test('a capture from another machine opens from the Explorer, on its source here', async () => {
@@ -117,17 +120,13 @@ test('a capture from another machine opens from the Explorer, on its source here
   await runCommand(page, 'View: Show Explorer');
   const row = page.locator('.explorer-folders-view .monaco-list-row', { hasText: 'from-cluster' });
   await row.locator('[aria-label*="An Attnscope capture"]').waitFor();
-  await row.click({ button: 'right' });
-  await page.getByRole('menuitem', { name: 'Open Capture' }).hover();
-  await page.keyboard.press('Enter');
+  await inExplorer('from-cluster', 'Open Capture');
   await view.locator('vscode-link', { hasText: 'padded_prompts.py:30' }).click();
   await page.locator('.statusbar-item', { hasText: 'Ln 30,' }).waitFor();
 });
 
 test('a hover gives shapes, strides and dtype, and a name in it stays text', async () => {
-  await page
-    .locator('.view-line', { hasText: /^\s*mixed\s=/ })
-    .hover({ position: { x: 80, y: 5 } });
+  await runCommand(page, 'Show or Focus Hover');
   const hover = page.locator('.monaco-hover', { hasText: 'strides' });
   const text = (await hover.innerText()).replaceAll('\u00a0', ' ');
   expect(text).toMatch(/q +float32 +\[2, 2, 32, 16\] +strides \(3072, 16, 96, 1\)/);
@@ -180,4 +179,47 @@ test('the exported report draws the same views in a browser, and loads nothing',
   await shared.getByRole('tab', { name: 'Strides' }).click();
   await shared.locator('.storage').first().waitFor();
   await shared.close();
+});
+
+async function inExplorer(name: string, command: string) {
+  const row = page.locator('.explorer-folders-view .monaco-list-row', { hasText: name });
+  await row.click({ button: 'right' });
+  await page.getByRole('menuitem', { name: command }).hover();
+  await page.keyboard.press('Enter');
+}
+
+test('a log is explained from the Explorer, with its numbers drawn and its line found', async () => {
+  await runCommand(page, 'Attnscope: Clear Results');
+  await runCommand(page, 'View: Close All Editors');
+  await inExplorer('slurm-7.out', 'Explain the Error in a Log');
+  await view
+    .locator('.card.error', { hasText: 'hold 224 elements, but its buffer has 528' })
+    .waitFor();
+  expect(await view.locator('.logged .quiet').innerText()).toContain('on ranks 0 and 1');
+  expect(await view.locator('.flaws').innerText()).toContain('224 to 527');
+  await view.locator('vscode-link', { hasText: 'failures.py:21' }).click();
+  await page.locator('.statusbar-item', { hasText: 'Ln 21,' }).waitFor();
+  expect(await page.locator('iframe.webview').isVisible()).toBe(true);
+  await shoot('explained-nested');
+});
+
+test.each([
+  ['flex_backward_overflow', '.fit-map', '131,074 bytes'],
+  ['xformers_bias', '.storage', '7,?396'],
+  ['cuda_flash_float32', '.backends', 'The math backend takes any dense call'],
+  ['own_kernel', '.buffer-bar', '14,336'],
+  ['large_scores', '.deciding', 'Possibly logit-range'],
+])('%s is explained from the clipboard', async (name, drawn, says) => {
+  await page.context().grantPermissions(['clipboard-read', 'clipboard-write']);
+  await page.evaluate((text) => navigator.clipboard.writeText(text), logOf(name));
+  await runCommand(page, 'Attnscope: Explain the Error in the Clipboard');
+  await expect.poll(() => body.innerText()).toMatch(new RegExp(says));
+  await view.locator(drawn).first().waitFor();
+  await shoot(`explained-${name}`);
+  expect.soft(await seriousFaults(body)).toEqual([]);
+});
+
+test("the deciding check runs the log's script", async () => {
+  await view.getByRole('button', { name: 'Check the script' }).click();
+  expect(await page.locator('.monaco-dialog-box').innerText()).toContain('really runs failures.py');
 });

@@ -39,6 +39,7 @@ const nan = (node: string) =>
 
 test.each([
   [logOf('nested_narrow').trim().split('\n').at(-1)!, 'nested-offsets?'],
+  ['split_with_sizes expects split_sizes to sum exactly to 528 ...', 'nested-offsets?'],
   ['derivative for aten::narrow is not implemented', 'no-derivative'],
   [
     'derivative for aten::_scaled_dot_product_efficient_attention_backward is not implemented',

@@ -2,32 +2,44 @@
 import { grouped } from '../../model/tiles/wording';
 import type { ErrorView } from '../../protocol/explanation';
 import { callIn } from '../log/frames';
-import { type KnownError, logged, notAttention, numbersIn } from './known-error';
+import { type Cause, type KnownError, logged, notAttention, numbersIn } from './known-error';
 
 export const NEST_A_LIST =
   'Choose the items before nesting them: torch.nested.as_nested_tensor(items[a:b]) on a Python list, such as list(full.unbind()). .contiguous() and .clone() do not cure it, and nesting a dense tensor in place of a list can give a wrong dK with no error.';
 
+const UNFILLED: Cause = {
+  code: 'nested-offsets',
+  title: "a nested tensor's items do not fill its buffer",
+  message:
+    'A view such as narrow keeps the whole buffer, and math attention expects the items to fill it.',
+  fix: NEST_A_LIST,
+};
+
 export const nestedSplit: KnownError = {
   signature:
-    /split_with_sizes expects split_sizes to sum exactly to (\d{1,15}) \(input tensor's size at dimension (-?\d+)\), but got split_sizes= ?\[([\d, ]{1,200000})\]/,
+    /split_with_sizes expects split_sizes to sum exactly(?: to (\d{1,15}) \(input tensor's size at dimension (-?\d+)\), but got split_sizes= ?\[([\d, ]{1,200000})\])?/,
 
   explain(sighting) {
     const { match, site, whereabouts } = sighting;
-    const [buffer, sizes] = [Number(match[1]), numbersIn(match[3])];
+    const [, whole, axis, parts] = match as (string | undefined)[];
+    const [buffer, sizes] = [Number(whole), numbersIn(parts ?? '')];
     const held = sizes.reduce((sum, size) => sum + size, 0);
     const isWritten = callIn(site).some(({ name, source }) =>
       /split\w*\(/.test(`${name}( ${source}`),
     );
-    if (match[2] !== '0' || held >= buffer || isWritten)
+    if ((parts && (axis !== '0' || held >= buffer)) || isWritten)
       return { isNot: 'is an ordinary split, whose sizes do not add up to the axis' };
     if (whereabouts === 'elsewhere') return notAttention(sighting);
+    const check = 'A check finds the line that made the view.';
+    if (!parts) {
+      const doubt = 'The text ends before the sizes. An ordinary torch.split says the same.';
+      return { causes: [UNFILLED], doubt, check };
+    }
     return {
       causes: [
         {
-          code: 'nested-offsets',
-          title: "a nested tensor's items do not fill its buffer",
-          message: `The nested tensor's items hold ${grouped(held)} elements, but its buffer has ${grouped(buffer)}. A view such as narrow keeps the whole buffer, and math attention expects the items to fill it.`,
-          fix: NEST_A_LIST,
+          ...UNFILLED,
+          message: `The nested tensor's items hold ${grouped(held)} elements, but its buffer has ${grouped(buffer)}. ${UNFILLED.message}`,
           figures: [
             logged('elements in the buffer', buffer),
             logged('elements in the items', held),
@@ -38,7 +50,7 @@ export const nestedSplit: KnownError = {
         whereabouts === 'unknown'
           ? 'No traceback shows the call. An ordinary torch.split with wrong sizes says the same.'
           : undefined,
-      check: 'A check finds the line that made the view.',
+      check,
       views: [offsetsOf(buffer, sizes)],
     };
   },

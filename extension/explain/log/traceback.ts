@@ -8,7 +8,9 @@ export interface Traceback {
 }
 
 const START = /Traceback\s\(most\srecent\scall\slast\)|(?<!_)_{3,}\s\S{1,300}\s_{3,}/;
-const ENDED = new RegExp(String.raw`(?<=^|\n)(?<!raised:\n)${EXCEPTION}`, 'gm');
+/** The compiler's errors quote another after these words, which wrapping can put on a new line. */
+const QUOTING = String.raw`(?:raised:|triton\sconfigs\.)\n`;
+const ENDED = new RegExp(String.raw`(?<=^|\n)(?<!${QUOTING})${EXCEPTION}`, 'gm');
 const ANY_EXCEPTION = new RegExp(String.raw`(?<!\S)${EXCEPTION}`);
 const FORWARD = /Error\sdetected\sin\s([\w:]{1,200})\.\sTraceback\sof\sforward\scall/g;
 const FORWARD_END = /\(Triggered\sinternally|Traceback\s\(most|Previous\scalculation/;
