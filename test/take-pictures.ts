@@ -7,11 +7,11 @@ import { openExample, runCommand, useTheme, webview } from './support/workbench'
 
 /** Where each picture starts, and its height. */
 const SUBJECTS: Record<string, [string, number]> = {
-  heatmap: ['.caption', 470],
-  strides: ['.stride-table', 470],
-  nested: ['.nested h2', 470],
+  heatmap: ['.caption', 345],
+  strides: ['.stride-table', 455],
+  nested: ['.nested h2', 440],
   tiling: ['.tile-grid', 560],
-  memory: ['.buffer-bar', 470],
+  memory: ['h2:has-text("Buffers")', 405],
 };
 
 const workspace = scratchFolder();
@@ -49,7 +49,7 @@ try {
   await runCommand(page, 'Attnscope: Clear Results');
   await page.setViewportSize({ width: 1700, height: 1000 });
   await openExample(page, 'Heatmap');
-  await page.locator('.activitybar .action-label[aria-label^="Attnscope"]').click();
+  await runCommand(page, 'View: Show Attnscope');
   await page.mouse.move(800, 990);
   await page.waitForTimeout(4000);
   await page.screenshot({ path: join(ROOT, 'docs', 'screenshot.png') });

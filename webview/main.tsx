@@ -3,9 +3,7 @@ import { App } from './app';
 import { ComparisonPage } from './comparison/comparison-page';
 import { ExplanationPage } from './explanation/explanation-page';
 import { listen, send } from './host';
-import './layout.css';
-import './style.css';
-import './tiles.css';
+import './main.css';
 import { Planner } from './tiles/planner';
 
 const root = document.body.appendChild(document.createElement('main'));
