@@ -3,7 +3,7 @@ import type { Locator } from 'playwright-core';
 import { expect, test } from 'vitest';
 import { caseFile } from '../support/files';
 import { editorWith } from '../support/installed';
-import { agreeToRun, choose, lens, openFile} from '../support/workbench';
+import { agreeToRun, choose, lens, openFile } from '../support/workbench';
 
 const LARGE = `import torch
 
@@ -37,7 +37,10 @@ const { page, view, shoot } = await editorWith(
     'large.py': LARGE,
     'many.py': MANY,
   },
-  { settings: { 'workbench.colorTheme': 'Default Light Modern' }, viewport: { width: 1600, height: 1300 } },
+  {
+    settings: { 'workbench.colorTheme': 'Default Light Modern' },
+    viewport: { width: 1600, height: 1300 },
+  },
 );
 
 const texts = (selector: string) => view.locator(selector).allInnerTexts();

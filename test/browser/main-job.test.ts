@@ -7,21 +7,18 @@ import { readCapture } from '../../extension/capture/folder';
 import { caseFile } from '../support/files';
 import { editorWith } from '../support/installed';
 import { ENDLESS_SCRIPT } from '../support/processes';
-import {
-  agreeToRun,
-  choose,
-  lens,
-  notification,
-  openFile,
-  runCommand} from '../support/workbench';
+import { agreeToRun, choose, lens, notification, openFile, runCommand } from '../support/workbench';
 
 const MARKUP = '<img src=x>';
 const { editor, page, view, shoot } = await editorWith({
-    'bug.py': caseFile('logit-growth/bug.py'),
-    'fixed.py': caseFile('logit-growth/fixed.py'),
-    'kernel.py': caseFile('ring-shards/bug.py'),
-    'endless.py': ENDLESS_SCRIPT,
-    'named.py': caseFile('chat-left-padding/bug.py').replace('model = ChatModel()', `ChatModel.__name__ = "${MARKUP}"\nmodel = ChatModel()`),
+  'bug.py': caseFile('logit-growth/bug.py'),
+  'fixed.py': caseFile('logit-growth/fixed.py'),
+  'kernel.py': caseFile('ring-shards/bug.py'),
+  'endless.py': ENDLESS_SCRIPT,
+  'named.py': caseFile('chat-left-padding/bug.py').replace(
+    'model = ChatModel()',
+    `ChatModel.__name__ = "${MARKUP}"\nmodel = ChatModel()`,
+  ),
 });
 
 const caption = () => view.locator('.caption').innerText();

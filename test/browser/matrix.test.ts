@@ -5,13 +5,7 @@ import { expect, test } from 'vitest';
 import { ROOT } from '../support/files';
 import { editorWith } from '../support/installed';
 import { withSafetensors } from '../support/tensor-files';
-import {
-  agreeToRun,
-  choose,
-  lens,
-  notification,
-  openFile,
-  runCommand} from '../support/workbench';
+import { agreeToRun, choose, lens, notification, openFile, runCommand } from '../support/workbench';
 
 const LENGTH = 1500;
 const LONG_CALL = `

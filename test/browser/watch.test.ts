@@ -4,12 +4,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { writeFiles } from '../support/files';
 import { editorWith } from '../support/installed';
-import {
-  agreeToRun,
-  lens,
-  notification,
-  openFile,
-  runCommand, saveAs } from '../support/workbench';
+import { agreeToRun, lens, notification, openFile, runCommand, saveAs } from '../support/workbench';
 
 /** Its scores climb for as long as a file tells them to, so the test sets the pace. */
 const CLIMBING = `import os, sys, time

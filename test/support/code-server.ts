@@ -45,7 +45,10 @@ function lavapipeInTools(): NodeJS.ProcessEnv {
 
 /** One build of the VSIX is unpacked once, for all the editors that have nothing else installed. */
 function sharedFolderFor(vsix: string): string {
-  const parent = join(tmpdir(), `attnscope-installed-${createHash('sha1').update(ROOT).digest('hex')}`);
+  const parent = join(
+    tmpdir(),
+    `attnscope-installed-${createHash('sha1').update(ROOT).digest('hex')}`,
+  );
   const folder = join(parent, String(statSync(vsix).mtimeMs));
   if (!existsSync(folder)) rmSync(parent, { recursive: true, force: true });
   return folder;

@@ -142,9 +142,7 @@ function Chart({
           {[...values].map(([step, value]) => {
             const at = `translate(${x(step)} ${heightOf(value)})`;
             if (value === null)
-              return (
-                <path class="cross" transform={at} stroke={nan} d="M-4 -4L4 4M-4 4L4 -4" />
-              );
+              return <path class="cross" transform={at} stroke={nan} d="M-4 -4L4 4M-4 4L4 -4" />;
             return keptAt(step) && <circle class={keptAt(step)?.state} transform={at} r={3.5} />;
           })}
         </svg>

@@ -12,10 +12,12 @@ import { plainText } from '../plain-text';
 import type { Result } from '../result';
 import { ICONS, overallVerdict } from '../verdict-lenses';
 
+type Item = Partial<Omit<vscode.TreeItem, 'id' | 'collapsibleState'>>;
+
 export interface TreeNode {
   /** Among its siblings. */
   key: string;
-  item: vscode.TreeItem;
+  item: Item;
   children?: () => TreeNode[];
   isExpanded?: boolean;
   /** What its menu's commands get. */
@@ -38,12 +40,7 @@ const CALL_MARKS: Record<KeptCall['state'], Mark> = {
   'not-compared': 'note',
 };
 
-function itemOf(
-  label: string,
-  description: string,
-  mark: Mark,
-  rest: vscode.TreeItem = {},
-): vscode.TreeItem {
+function itemOf(label: string, description: string, mark: Mark, rest: Item = {}): Item {
   return {
     label: plainText(label),
     description: plainText(description),

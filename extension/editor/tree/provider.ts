@@ -30,7 +30,9 @@ export function showRunsTree({ results }: Services): vscode.Disposable {
         const { node, id } = rows.get(element) ?? {};
         const { None, Collapsed, Expanded } = vscode.TreeItemCollapsibleState;
         const open = node?.isExpanded ? Expanded : Collapsed;
-        return { ...node?.item, id, collapsibleState: node?.children ? open : None };
+        return Object.assign(new vscode.TreeItem('', node?.children ? open : None), node?.item, {
+          id,
+        });
       },
     },
   });
