@@ -1,10 +1,12 @@
 import { defineConfig } from 'vitest/config';
+import { QUICK_SHADERS } from './test/support/driver';
 
 const project = (name: string, include: string[], options = {}) => ({
   extends: true as const,
   test: { name, include, ...options },
 });
 const slow = { testTimeout: 180_000, hookTimeout: 240_000 };
+const WIDE_KERNELS = 'test/kernels/wide.test.ts';
 
 export default defineConfig({
   plugins: [
@@ -25,9 +27,11 @@ export default defineConfig({
       // One process for all the files, so that they share compiled pipelines.
       project('kernels', ['test/kernels/*.test.ts'], {
         ...slow,
+        exclude: [WIDE_KERNELS],
         isolate: false,
         fileParallelism: false,
       }),
+      project('kernels-wide', [WIDE_KERNELS], { ...slow, env: QUICK_SHADERS }),
       project('backends', ['test/backends/*.test.ts'], slow),
       project('variants', ['test/{variants,layouts,watch}/*.test.ts'], slow),
       // The first run downloads the models.

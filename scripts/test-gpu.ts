@@ -13,7 +13,7 @@ const CHECKS_PER_FILE = Math.max(1, Math.floor(availableParallelism() / 4));
 
 /** Each part's command. */
 const PARTS: Record<string, string[]> = {
-  kernels: [...VITEST, 'kernels'],
+  kernels: [...VITEST, 'kernels*'],
   cuda: [...VITEST, 'gpu', `--maxConcurrency=${CHECKS_PER_FILE}`],
   bench: [process.execPath, '--import', 'tsx', 'scripts/bench.ts', 'default', '--kernels'],
   'bench-watch': [python, 'scripts/bench/watch.py', 'cuda', ...WATCHED_MODELS],

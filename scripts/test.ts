@@ -75,7 +75,7 @@ const PARTS: Record<string, () => unknown> = {
       throw new Error('Dawn finds no adapter: install a Vulkan driver, or a conda client.');
     for (const [name, env] of adapters) {
       console.log(`Adapter: ${name}`);
-      vitest('kernels', env);
+      vitest('kernels*', env);
     }
   },
   variants() {

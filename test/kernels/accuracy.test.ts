@@ -1,66 +1,14 @@
-import { beforeAll, describe, expect, test } from 'vitest';
-import { normOf } from '../../extension/model/matrix';
-import { PRECISION } from '../../extension/model/precision';
-import type { GpuKernels } from '../../kernels/gpu/kernels';
-import { TILINGS } from '../../kernels/gpu/tiling';
+import { describe, expect, test } from 'vitest';
 import { replayReference } from '../../kernels/reference';
-import {
-  distance,
-  type HeadShape,
-  randomHead,
-  type Results,
-  resultsOf,
-  worstError,
-} from '../support/heads';
-import { EVERY_TILING, kernelsWith, onGpu, OWN_TILING, shapesFor } from './adapter';
-import { inPyTorch, type Job } from './in-pytorch';
-import { anyShapes, AWKWARD, WIDE } from './shapes';
+import { randomHead, type Results, resultsOf, worstError } from '../support/heads';
+import { EVERY_TILING, kernelsWith, onGpu, shapesFor } from './adapter';
+import { againstPyTorch, ROUNDING } from './expectations';
+import { anyShapes, AWKWARD } from './shapes';
 
-const ROUNDING = 4 * PRECISION.float32.epsilon;
 const RANDOM = anyShapes(Number(process.env.ATTNSCOPE_SHAPES ?? 60), 7);
-const ALL = [...AWKWARD, ...WIDE, ...RANDOM];
+const { expectExactReference, expectAccurate } = againstPyTorch([...AWKWARD, ...RANDOM]);
 
-const fromTorch = new Map<HeadShape, Record<'exact' | 'plain' | 'terms', Results>>();
-
-beforeAll(() => {
-  const results = inPyTorch(
-    ALL.map(randomHead).flatMap((head): Job[] => [
-      [head, 'plain', 'float64'],
-      [head, 'plain', 'float32'],
-      [head, 'terms', 'float64'],
-    ]),
-  );
-  ALL.forEach((shape, index) => {
-    const [exact, plain, terms] = results.slice(3 * index);
-    fromTorch.set(shape, { exact, plain, terms });
-  });
-});
-
-/** Rounding is relative to a result or, where dP and delta all but cancel, to their terms. */
-async function expectAccurate(shapes: HeadShape[], gpu: GpuKernels) {
-  const replays = await onGpu(shapes.map(randomHead), gpu);
-  shapes.forEach((shape, index) => {
-    const { exact, plain, terms } = fromTorch.get(shape)!;
-    const actual: Results = resultsOf(replays[index]);
-    for (const [name, values] of Object.entries(exact)) {
-      const size = Math.max(...[values, terms[name]].map((each) => normOf(each as Float64Array)));
-      const allowed = 2 * distance(plain[name], values) + ROUNDING * size;
-      expect
-        .soft(distance(actual[name], values), `${name} of ${JSON.stringify(shape)}`)
-        .toBeLessThanOrEqual(allowed);
-    }
-  });
-}
-
-test("the reference equals PyTorch's float64", () => {
-  for (const shape of ALL) {
-    const replay = replayReference(randomHead(shape));
-    expect(
-      worstError(resultsOf(replay), fromTorch.get(shape)!.exact),
-      JSON.stringify(shape),
-    ).toBeLessThan(1e-13);
-  }
-});
+test("the reference equals PyTorch's float64", expectExactReference);
 
 describe.each(EVERY_TILING)(
   "%s errs at most twice as much as PyTorch's plain float32",
@@ -85,11 +33,6 @@ describe.each(EVERY_TILING)(
       );
     });
   },
-);
-
-test.each([...new Set([OWN_TILING, TILINGS.shared64])])(
-  'so do heads up to 512 wide, with %j',
-  (tiling) => expectAccurate(WIDE, kernelsWith(tiling)),
 );
 
 test('tied scores of 4e8 keep their row sum', async () => {

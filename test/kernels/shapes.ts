@@ -53,11 +53,6 @@ export const AWKWARD: HeadShape[] = [
   },
 ];
 
-export const WIDE: HeadShape[] = [
-  { queries: 9, keys: 150, headDim: 512, valueDim: 300 },
-  { queries: 70, keys: 66, headDim: 3, valueDim: 511, causal: true },
-];
-
 function maybe<T>(arbitrary: fc.Arbitrary<T>) {
   return fc.oneof({ arbitrary: fc.constant(undefined), weight: 2 }, { arbitrary, weight: 1 });
 }

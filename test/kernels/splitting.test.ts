@@ -1,23 +1,14 @@
 import { afterEach, describe, expect, test, vi } from 'vitest';
 import { requestDawnDevice } from '../../extension/engine/dawn';
 import { Replayer } from '../../extension/engine/replayer';
-import type { Head, Replay } from '../../kernels/attention';
+import type { Head } from '../../kernels/attention';
 import { GpuKernels } from '../../kernels/gpu/kernels';
 import { replayReference } from '../../kernels/reference';
-import { type HeadShape, randomHead, resultsOf, worstError } from '../support/heads';
+import { type HeadShape, randomHead } from '../support/heads';
 import { device, EVERY_TILING, kernelsWith, onGpu } from './adapter';
-
-const FLOAT32_TOLERANCE = 5e-6;
+import { expectRight } from './expectations';
 
 afterEach(() => vi.restoreAllMocks());
-
-function expectRight(heads: Head[], replays: Replay[]) {
-  heads.forEach((head, index) => {
-    expect(worstError(resultsOf(replays[index]), resultsOf(replayReference(head)))).toBeLessThan(
-      FLOAT32_TOLERANCE,
-    );
-  });
-}
 
 /** Past a size, a buffer comes back invalid, and Dawn really runs out of memory on a 137 GB texture. */
 function refuseBuffersOver(bytes: number) {
@@ -37,13 +28,6 @@ function refuseBuffersOver(bytes: number) {
 
 test.each<HeadShape>([
   { queries: 1023, keys: 1100, headDim: 111, causal: true, mask: 'holes' },
-  {
-    queries: 1030,
-    keys: 1024,
-    headDim: 512,
-    window: { before: 1024, after: 0 },
-    blockSize: [1000, 1],
-  },
   { queries: 3, keys: 70_001, headDim: 8, valueDim: 12 },
   { queries: 70_001, keys: 3, headDim: 8, valueDim: 12 },
   { queries: 100, keys: 5000, headDim: 8, mask: 'bias', biasGradient: true, dropout: 0.1 },
