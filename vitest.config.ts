@@ -19,11 +19,15 @@ export default defineConfig({
   test: {
     globalSetup: 'test/support/forking/setup.ts',
     projects: [
-      project('unit', ['test/{model,capture,analysis,explain,engine,editor,webview}/**/*.test.ts'], {
-        testTimeout: 30_000,
-        // Loading the modules again for each file takes longer than most of its tests.
-        isolate: false,
-      }),
+      project(
+        'unit',
+        ['test/{model,capture,analysis,explain,engine,editor,webview}/**/*.test.ts'],
+        {
+          testTimeout: 30_000,
+          // Loading the modules again for each file takes longer than most of its tests.
+          isolate: false,
+        },
+      ),
       // One process for all the files, so that they share compiled pipelines.
       project('kernels', ['test/kernels/*.test.ts'], {
         ...slow,

@@ -15,7 +15,11 @@ afterAll(scratch.remove);
 /** For `check --python`, unless the test is about how the interpreter starts or ends. */
 export const QUICK_PYTHON = forkingPython(PYTHON, scratch.path);
 
-export const TEST_ENV = { ...QUICK_SHADERS, MESA_SHADER_CACHE_DIR: SHADER_CACHE, OMP_NUM_THREADS: '1' };
+export const TEST_ENV = {
+  ...QUICK_SHADERS,
+  MESA_SHADER_CACHE_DIR: SHADER_CACHE,
+  OMP_NUM_THREADS: '1',
+};
 
 export interface Outcome {
   status: number | null;
