@@ -1,0 +1,62 @@
+/** The light bulb, in a file with a BOM, CRLF, tabs and non-ASCII text. */
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { editorWith } from '../support/installed';
+import { agreeToRun, lens, notification, openFile } from '../support/workbench';
+
+const FAULTY = [
+  'import torch',
+  'import torch.nn.functional as F',
+  '',
+  'q, k, v = (torch.randn(1, 2, 12, 8, requires_grad=True) for _ in "qkv")',
+  'if __name__ == "__main__":',
+  '\tgröße = {"😀": F.scaled_dot_product_attention(q[:, :, 8:], k, v, is_causal=True)}',
+  '\tgröße["😀"].square().sum().backward()',
+].join('\n');
+const FIXED = FAULTY.replace(
+  'as F\n',
+  'as F\nfrom torch.nn.attention.bias import causal_lower_right\n',
+).replace('is_causal=True', 'attn_mask=causal_lower_right(q[:, :, 8:].size(-2), k.size(-2))');
+const TITLE = 'Anchor the causal triangle at the bottom right';
+const saved = (text: string) => `\ufeff${text.replaceAll('\n', '\r\n')}`;
+
+const { page, workspace, shoot } = await editorWith(
+  { 'train.py': saved(FAULTY) },
+  { settings: { 'files.autoSave': 'off' } },
+);
+const line = (text: string) => page.locator('.view-line', { hasText: text });
+
+async function applyFromLightBulb() {
+  for (const key of ['Control+End', 'Home', 'ArrowUp']) await page.keyboard.press(key);
+  await page.locator('.lightBulbWidget, .codicon[class*="gutter-lightbulb"]').first().click();
+  const action = page.locator('.action-widget .monaco-list-row', { hasText: TITLE });
+  await action.waitFor();
+  await shoot('quick-fix');
+  await page.keyboard.press('Enter');
+  await line('import causal_lower_right').waitFor();
+}
+
+test('a fix follows its line, is undone in one step, and is checked again', async () => {
+  await openFile(page, 'train.py');
+  await lens(page, 'Check backward pass').last().click();
+  await agreeToRun(page);
+  await lens(page, 'causal-alignment').first().waitFor();
+  await line('import torch')
+    .first()
+    .click({ position: { x: 20, y: 5 } });
+  await page.keyboard.press('Control+Home');
+  await page.keyboard.type('#\n');
+
+  await applyFromLightBulb();
+  await page.keyboard.press('Control+Z');
+  await line('import causal_lower_right').waitFor({ state: 'hidden' });
+  await applyFromLightBulb();
+
+  await notification(page, `Applied: ${TITLE}`)
+    .getByRole('button', { name: 'Check Again' })
+    .click();
+  await page.locator('.tab.active:not(.dirty)', { hasText: /^train\.py/ }).waitFor();
+  expect(readFileSync(join(workspace, 'train.py'), 'utf8')).toBe(saved(`#\n${FIXED}`));
+  await lens(page, 'No fault found').first().waitFor();
+});
