@@ -37,6 +37,7 @@ const CHANGES: [Change, Row[]][] = [
     ['a computed q', `${SDPA}(drop(q), k, v, is_causal=True) # here`, /twice/],
     ['a wrapper', 'attend(q, k, v, is_causal=True) # here', /no attention call/],
     ['a shadowed module', `def f(x):\n    B, F = x\n    ${SDPA}(q, k, v, is_causal=True) # here`, /no attention call/],
+    ['a module that a lambda shadows', `f = lambda F: ${SDPA}(q, k, v, is_causal=True) # here`, /no attention call/],
     ['an alias of two things', `attend = ${SDPA}\nif fast:\n    attend = other\nattend(q, k, v, is_causal=True) # here`, /no attention call/],
     ['an alias that a function sets', `attend = ${SDPA}\ndef patch():\n    global attend\n    attend = other\nattend(q, k, v, is_causal=True) # here`, /no attention call/],
     ['a name that is taken', `causal_lower_right = 1\n${SDPA}(q, k, v, is_causal=True) # here`, /something else/],

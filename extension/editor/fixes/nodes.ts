@@ -67,7 +67,7 @@ export function assignmentOf(
 export function parametersOf(definition: SyntaxNode): SyntaxNode[] {
   const parts = partsOf(definition.getChild('ParamList') ?? definition);
   return parts.filter(
-    ({ name }, at) =>
-      ['*', '**'].includes(name) || (name === 'VariableName' && parts[at - 1].name !== 'AssignOp'),
+    ({ name, prevSibling }) =>
+      ['*', '**'].includes(name) || (name === 'VariableName' && prevSibling?.name !== 'AssignOp'),
   );
 }
