@@ -1,12 +1,20 @@
 /** Offers a finding's edit as a quick fix, and applies it. */
+import { setTimeout } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
 import * as vscode from 'vscode';
+import type { Edit } from '../protocol/edits';
 import { type Finding, type Place, usage } from '../protocol/report';
 import { type Feature, registerCommands } from './feature';
+import type { Outcome, Situation } from './fixes';
 import { plainText } from './plain-text';
 import type { Result } from './result';
 
 type Remedy = 'fix' | 'ignore';
-type Prepared = { title: string; edit: vscode.WorkspaceEdit } | { declined: string };
+type Ready = Exclude<Outcome, { declined: string }> & { document: vscode.TextDocument };
+
+const TYPING_PAUSE_MS = 250;
+/** Each takes two parses of the file, and is asked for whenever the cursor or a result moves. */
+const lastOutcomes = new WeakMap<Edit | Finding, { situation: Situation; outcome: Outcome }>();
 
 export const quickFixes: Feature = ({ results }) => {
   const apply = async (remedy: Remedy, subject?: vscode.Uri, index = 0): Promise<void> => {
@@ -19,9 +27,7 @@ export const quickFixes: Feature = ({ results }) => {
         `The edit cannot be made safely, because ${prepared.declined}.`,
         finding.fix.summary,
       );
-    if (!(await vscode.workspace.applyEdit(prepared.edit)))
-      throw usage('The editor did not make the edit.', 'Check that the file is not read-only.');
-    await reveal(prepared.edit);
+    await makeEdit(prepared);
     void offerCheck(result, prepared.title);
   };
   return vscode.Disposable.from(
@@ -39,12 +45,23 @@ export const quickFixes: Feature = ({ results }) => {
 
 /** By the index of each finding that `attnscope.applyFix` could mend now, the edit's title. */
 export async function applicableFixes(result: Result): Promise<Record<number, string>> {
+  if (result.isStale) await pauseInTyping();
   const titles: Record<number, string> = {};
   for (const [index, finding] of result.report.findings.entries()) {
     const prepared = await prepare('fix', result, finding);
     if ('title' in prepared) titles[index] = prepared.title;
   }
   return titles;
+}
+
+async function pauseInTyping(): Promise<void> {
+  const versions = (): string =>
+    vscode.workspace.textDocuments
+      .flatMap(({ languageId, version }) => (languageId === 'python' ? version : []))
+      .join();
+  const before = versions();
+  await setTimeout(TYPING_PAUSE_MS);
+  if (versions() !== before) await pauseInTyping();
 }
 
 async function actionsAt(
@@ -83,7 +100,11 @@ function actionOf(remedy: Remedy, title: string, result: Result, index: number):
   return action;
 }
 
-async function prepare(remedy: Remedy, result: Result, finding: Finding): Promise<Prepared> {
+async function prepare(
+  remedy: Remedy,
+  result: Result,
+  finding: Finding,
+): Promise<Ready | { declined: string }> {
   const edit = remedy === 'fix' ? finding.fix.edit : undefined;
   if (remedy === 'fix' && !edit) return { declined: 'its cure is not a local one' };
   const place = edit?.at ?? finding;
@@ -93,16 +114,11 @@ async function prepare(remedy: Remedy, result: Result, finding: Finding): Promis
   // What became of the code between a capture's run and its opening is not known.
   const isStale = result.isStale || result.origin.kind !== 'script';
   const situation = { text: document.getText(), line: result.lineNow(place), isStale };
-  const outcome = edit ? fixIn(situation, edit) : ignoreIn(situation, finding.code);
-  if ('declined' in outcome) return outcome;
-  const changes = new vscode.WorkspaceEdit();
-  for (const { from, to, text } of outcome.splices)
-    changes.replace(
-      document.uri,
-      new vscode.Range(document.positionAt(from), document.positionAt(to)),
-      text,
-    );
-  return { title: outcome.title, edit: changes };
+  const last = lastOutcomes.get(edit ?? finding);
+  const known = isDeepStrictEqual(last?.situation, situation) ? last?.outcome : undefined;
+  const outcome = known ?? (edit ? fixIn(situation, edit) : ignoreIn(situation, finding.code));
+  lastOutcomes.set(edit ?? finding, { situation, outcome });
+  return { ...outcome, document };
 }
 
 /** A capture may name any file, or one of another machine. */
@@ -114,16 +130,22 @@ async function openPython(place: Place, result: Result): Promise<vscode.TextDocu
   return document?.languageId === 'python' ? document : undefined;
 }
 
-/** Undo goes to the editor that has the focus. */
-async function reveal(edit: vscode.WorkspaceEdit): Promise<void> {
-  const [[uri, changes]] = edit.entries();
-  const shown = vscode.window.visibleTextEditors.find(
-    ({ document }) => document.uri.toString() === uri.toString(),
-  );
-  const viewColumn = shown?.viewColumn ?? vscode.ViewColumn.One;
-  const editor = await vscode.window.showTextDocument(uri, { viewColumn });
-  const { range } = changes[changes.length - 1];
-  editor.revealRange(range, vscode.TextEditorRevealType.InCenterIfOutsideViewport);
+/** It ends with the cursor at the change, since Undo goes to the editor that has the focus. */
+async function makeEdit({ document, splices }: Ready): Promise<void> {
+  const edit = new vscode.WorkspaceEdit();
+  for (const { from, to, text } of splices) {
+    const range = new vscode.Range(document.positionAt(from), document.positionAt(to));
+    edit.replace(document.uri, range, text);
+  }
+  const fromEnd = document.getText().length - splices[splices.length - 1].to;
+  if (!(await vscode.workspace.applyEdit(edit)))
+    throw usage('The editor did not make the edit.', 'Check that the file is not read-only.');
+  const cursor = document.positionAt(document.getText().length - fromEnd);
+  const shown = vscode.window.visibleTextEditors.find((each) => each.document === document);
+  await vscode.window.showTextDocument(document, {
+    viewColumn: shown?.viewColumn ?? vscode.ViewColumn.One,
+    selection: new vscode.Range(cursor, cursor),
+  });
 }
 
 async function offerCheck({ subject, origin }: Result, title: string): Promise<void> {

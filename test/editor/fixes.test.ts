@@ -82,6 +82,8 @@ const CHANGES: [Change, Row[]][] = [
     ['two masks', layer('self.a = nn.MultiheadAttention(8, 2)', 'self.a(x, x, x, ~a, attn_mask=~b) # here'), /more than one mask/],
   ]],
   [{ kind: 'boolean-mask', visible: 0 }, [
+    ['an alias of a parameter', `def f(given):\n    m = given\n    ${SDPA}(q, k, v, ⟦m→None if m is None else m == 0⟧) # here`],
+    ['a parameter in a condition', `def f(m):\n    ${SDPA}(q, k, v, g(m) if a else m) # here`, /may be None/],
     ['the function', `${SDPA}(q, k, v, ⟦1 - m→(1 - m) == 0⟧) # here`],
     ['a layer', layer('self.a = nn.TransformerEncoderLayer(8, 2)', 'm = f(x)\n        self.a(x, ⟦m→m.bool()⟧) # here')],
   ]],

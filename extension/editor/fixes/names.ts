@@ -17,7 +17,8 @@ export interface Binding {
 
 const SCOPES = ['FunctionDefinition', 'LambdaExpression', 'ClassDefinition', 'Script'];
 const GROUPS = ['TupleExpression', 'ArrayExpression', 'ParenthesizedExpression'];
-const LONGEST_CHAIN = 8;
+/** Of names that stand for one another, which may go round in a circle. */
+export const LONGEST_CHAIN = 8;
 
 export class Names {
   readonly bindings: Binding[] = [];

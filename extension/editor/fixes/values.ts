@@ -1,7 +1,8 @@
 /** What the source says of an expression's value. */
 import type { SyntaxNode } from '@lezer/common';
 import type { Draft } from './draft';
-import { nodesIn, partsOf } from './nodes';
+import { LONGEST_CHAIN } from './names';
+import { partsOf, withoutParentheses } from './nodes';
 
 /** Of a literal, or of a name that is given one once. */
 export function numberOf(draft: Draft, written: SyntaxNode): number | undefined {
@@ -20,20 +21,21 @@ function unsignedOf(draft: Draft, node: SyntaxNode): number | undefined {
 }
 
 /** A run shows only the paths that it took. A parameter or an attribute may be None on another. */
-export function mayBeNone(draft: Draft, node: SyntaxNode): boolean {
-  if (node.name === 'ConditionalExpression') return mentionsNone(node);
+export function mayBeNone(draft: Draft, written: SyntaxNode, depth = LONGEST_CHAIN): boolean {
+  const node = withoutParentheses(written);
+  if (node.name === 'None' || depth === 0) return true;
+  const follow = (each: SyntaxNode): boolean => mayBeNone(draft, each, depth - 1);
+  if (node.name === 'ConditionalExpression') {
+    const [chosen, , , , otherwise] = partsOf(node);
+    return follow(chosen) || follow(otherwise);
+  }
   const name = draft.source.dottedName(node);
-  const bindings = name ? draft.names.bindingsOf(name, node) : [];
-  if (name && bindings.length === 0) return true;
-  return bindings.some(({ value, node: target }) =>
-    value
-      ? value.name === 'None' || (value.name === 'ConditionalExpression' && mentionsNone(value))
-      : target.parent?.name === 'ParamList',
-  );
-}
-
-function mentionsNone(conditional: SyntaxNode): boolean {
-  return nodesIn(conditional).some(
-    ({ name, parent }) => name === 'None' && parent?.name === 'ConditionalExpression',
+  if (!name) return false;
+  const bindings = draft.names.bindingsOf(name, node);
+  return (
+    bindings.length === 0 ||
+    bindings.some(({ value, node: { parent } }) =>
+      value ? follow(value) : parent?.name === 'ParamList',
+    )
   );
 }

@@ -5,6 +5,7 @@ import { Call, type Operation, operationOf, operationsOnLine } from '../calls';
 import { insist, only } from '../declined';
 import type { Draft } from '../draft';
 import { spell } from '../imports';
+import { LONGEST_CHAIN } from '../names';
 import { isRepeatable, isSame, statementOf, partsOf, withoutParentheses } from '../nodes';
 import { mayBeNone, numberOf } from '../values';
 import { fillOn } from './fills';
@@ -50,7 +51,7 @@ function inverseOf(draft: Draft, mask: SyntaxNode): string {
   return `~${draft.operand(mask)}`;
 }
 
-function looksBoolean(draft: Draft, written: SyntaxNode, depth = 8): boolean {
+function looksBoolean(draft: Draft, written: SyntaxNode, depth = LONGEST_CHAIN): boolean {
   const node = draft.names.valueOf(written);
   if (depth === 0) return false;
   // A layer takes no integers, and floats have no bitwise operators.
