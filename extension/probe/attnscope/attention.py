@@ -25,7 +25,7 @@ from attnscope.nested import packed
 from attnscope.random_state import RandomState
 from attnscope.recorder import Recorder
 from attnscope.request import Request, Unreadable
-from attnscope.sites import checkpoint_phase, evaluation_mode
+from attnscope.stack import checkpoint_phase, evaluation_mode
 from attnscope.tensors import describe_all, is_plain
 from attnscope.watching.calls import WatchedCalls
 from attnscope.watching.watched_call import WatchedCall

@@ -9,12 +9,12 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from attnscope.backward_trace import BackwardTrace, Gradients
+from attnscope.backward_trace import BackwardTrace
 from attnscope.call import RecordedCall
 from attnscope.failures import record_backward_failure, record_misreads
 from attnscope.following.trails import Step, has_items, placement_of
 from attnscope.forward_trace import forward_traces
-from attnscope.graph import CallGraph, Node
+from attnscope.graph import CallGraph, Gradients, Node
 from attnscope.log import Json
 from attnscope.nested import packed
 from attnscope.origins import has_values

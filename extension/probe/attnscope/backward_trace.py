@@ -11,12 +11,10 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from attnscope.gradient_trails import GradientTrails
-from attnscope.graph import Node, is_leaf, reachable
+from attnscope.graph import Gradients, Node, is_leaf, reachable
 from attnscope.log import Json
 from attnscope.origins import describe_origin, has_values
 from attnscope.tensors import unobserved
-
-Gradients = tuple["Tensor | None", ...]
 
 
 class BackwardTrace:

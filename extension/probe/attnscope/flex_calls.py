@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -13,10 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnscope.locations import outward
 from attnscope.log import Json, present
 from attnscope.readers import flex
 from attnscope.readers.flex_form import configured_compilation, describe_compilation
+from attnscope.stack import is_called_from
 from attnscope.wrapping import Function, wrap, wrapped
 
 
@@ -106,5 +105,4 @@ class FlexCalls:
 
 def _is_in_compiled_code() -> bool:
     """As after a graph break, where the call runs eagerly inside a compiled model."""
-    modules = (frame.f_globals.get("__name__") for frame in outward(sys._getframe()))
-    return "torch._dynamo.eval_frame" in modules
+    return is_called_from("torch._dynamo.eval_frame")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Optional
 
 import torch
 from torch import Tensor
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 # Autograd's node classes are generated in C++ and share no Python type.
 Node = Any
 Edge = tuple[Node, int]
+# What a node's hooks are given.
+Gradients = tuple[Optional[Tensor], ...]
 
 # Jagged tensors go straight to the kernels.
 _FUSED_NODES = ("ScaledDotProduct", "FlashAttention", "EfficientAttention", "CudnnAttention")

@@ -14,6 +14,7 @@ from attnscope.following.trails import Placement, Trail
 from attnscope.log import Json, present
 from attnscope.recorder import Recorder
 from attnscope.request import Arrange
+from attnscope.tensors import extent_of
 
 _MOST_BLOCKS = 65535
 _LAST_AXES = {"mask": ("query", "key")}
@@ -94,8 +95,8 @@ def pattern_of(shape: Sequence[int], strides: Sequence[int]) -> Hashable:
     axes = sorted(
         (step, size, at) for at, (size, step) in enumerate(zip(shape, strides)) if size > 1
     )
-    span = 1 + sum((size - 1) * step for step, size, _ in axes)
-    return tuple((at, step == 0) for step, _, at in axes), span == math.prod(shape)
+    is_dense = extent_of(shape, strides) == math.prod(shape)
+    return tuple((at, step == 0) for step, _, at in axes), is_dense
 
 
 def limits_passed(tensors: Iterable[Tensor]) -> frozenset[str]:
@@ -103,11 +104,10 @@ def limits_passed(tensors: Iterable[Tensor]) -> frozenset[str]:
     passed: set[str] = set()
     for tensor in tensors:
         leading = tensor.shape[:-2]
-        span = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
         limits = {
             "axis": max(leading, default=0) > _MOST_BLOCKS,
             "heads": math.prod(leading) > _MOST_BLOCKS,
-            "index": span >= 2**31,
+            "index": extent_of(tensor.shape, tensor.stride()) > 2**31,
         }
         passed.update(name for name, is_passed in limits.items() if is_passed)
     return frozenset(passed)

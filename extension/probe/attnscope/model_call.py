@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from attnscope.request import autocast_dtype_for
-from attnscope.sites import forward_frames
+from attnscope.stack import forward_frames
 
 _CALL = nn.Module._call_impl.__code__
 

@@ -5,22 +5,20 @@ from __future__ import annotations
 import dis
 import weakref
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
 from types import FrameType
 from typing import Optional
 
 import torch
 from torch import nn
 
-from attnscope.locations import Line, describe_line, is_user_frame, outward, user_line
+from attnscope.locations import Line, describe_line, is_user_frame, user_line
 from attnscope.log import EventLog, Json
+from attnscope.stack import forward_frames, module_of
 
 # A module's path, its id and the line.
 _Key = tuple[Optional[str], int, Optional[Line]]
 # Past this, modules on one line share a site: a script may make new ones for ever.
 _MOST_SITES = 2000
-# A checkpoint works through these hooks. Asking, from PyTorch 2.8 on, spares a walk of the stack.
-_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
 
 
 class Sites:
@@ -99,27 +97,12 @@ class Sites:
         return self._paths[id(owner)]
 
 
-def forward_frames(caller: FrameType) -> list[FrameType]:
-    """A checkpoint's recompute has backward() beneath it, not the model."""
-    return list(takewhile(lambda frame: not _starts_backward(frame), outward(caller)))
-
-
 def _surroundings(frames: list[FrameType]) -> set[Line]:
     own = list(filter(is_user_frame, frames))
     lines = {(frame.f_code.co_filename, frame.f_lineno) for frame in own}
     for code in (frame.f_code for frame in own[:1]):
         lines.update((code.co_filename, line) for _, line in dis.findlinestarts(code) if line)
     return lines
-
-
-def evaluation_mode(caller: FrameType) -> str | None:
-    """'own' if the innermost module is in eval mode, 'missed' if eval() could not reach it."""
-    modules = [module for module in map(module_of, forward_frames(caller)) if module is not None]
-    if not modules or not modules[0].training:
-        return "own" if modules else None
-    outer = next((module for module in modules if not module.training), None)
-    # A module that the outer one holds was put back in training on purpose, as for MC dropout.
-    return "missed" if outer is not None and modules[0] not in outer.modules() else None
 
 
 def _readable_path(root: nn.Module, path: str) -> str:
@@ -131,29 +114,3 @@ def _readable_path(root: nn.Module, path: str) -> str:
     if not path or path[0].isdigit():
         return ".".join(filter(None, [type(root).__name__, path]))
     return path
-
-
-def module_of(frame: FrameType) -> nn.Module | None:
-    if frame.f_code.co_varnames[:1] != ("self",):
-        return None
-    owner = frame.f_locals.get("self")
-    return owner if isinstance(owner, nn.Module) else None
-
-
-def _starts_backward(frame: FrameType) -> bool:
-    return frame.f_code.co_name == "_engine_run_backward"
-
-
-def checkpoint_phase(caller: FrameType) -> str | None:
-    """'forward' or 'recompute' inside a non-reentrant checkpoint."""
-    if _saving_hooks is not None and _saving_hooks(True) is None:
-        return None
-    for frame in outward(caller):
-        if _starts_backward(frame):
-            break
-        if frame.f_globals.get("__name__") == "torch.utils.checkpoint":
-            if frame.f_code.co_name == "recompute_fn":
-                return "recompute"
-            if frame.f_code.co_name == "checkpoint" and torch.is_grad_enabled():
-                return "forward"
-    return None

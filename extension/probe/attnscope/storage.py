@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from attnscope.log import Json
+from attnscope.tensors import extent_of
 
 SAFETENSORS_DTYPES = {
     torch.float64: "F64",
@@ -45,7 +46,7 @@ class TensorFile:
         for role, tensor in tensors.items():
             key = first_role.setdefault((tensor.untyped_storage().data_ptr(), tensor.dtype), role)
             start = int(tensor.storage_offset())
-            end = start + 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride()))
+            end = start + extent_of(tensor.shape, tensor.stride())
             span = self._spans.setdefault(key, _Span(tensor, start, end))
             span.start, span.end = min(span.start, start), max(span.end, end)
             self._keys[role] = key

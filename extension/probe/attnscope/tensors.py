@@ -53,6 +53,11 @@ def dtype_name(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
+def extent_of(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements of its storage a tensor spans, gaps included."""
+    return 1 + sum((size - 1) * step for size, step in zip(shape, strides))
+
+
 def without_broadcast(tensor: Tensor) -> Tensor:
     sizes = [min(n, 1) if step == 0 else n for n, step in zip(tensor.shape, tensor.stride())]
     return tensor.as_strided(sizes, tensor.stride())

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 
 from attnscope.form import Form
-from attnscope.locations import Line, outward, user_line
+from attnscope.locations import Line, user_line
 from attnscope.recorder import Recorder
 from attnscope.request import scale_or_default
 from attnscope.snapshot import Snapshot, write_snapshot
+from attnscope.stack import is_called_from
 from attnscope.suspects import Suspects, trouble_in
 from attnscope.tensors import describe_all, is_plain
 from attnscope.watching.calls import WatchedCalls
@@ -111,8 +112,7 @@ class FusedOps:
 
 def _is_for_cuda_graph() -> bool:
     """Its warm-up allocates from the graph's pool, and fails if a tensor of ours stays there."""
-    modules = (frame.f_globals.get("__name__") for frame in outward(sys._getframe()))
-    return "torch._inductor.cudagraph_trees" in modules
+    return is_called_from("torch._inductor.cudagraph_trees")
 
 
 def _form_of(named: dict[str, Any]) -> Form:

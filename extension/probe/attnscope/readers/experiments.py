@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-import torch
-
 from attnscope.attention import AttentionCalls
+from attnscope.ranks import own_rank
 
 Result = TypeVar("Result")
 
@@ -29,10 +28,7 @@ class Experiments:
 
     def run(self, seconds: float, work: Callable[[], Result]) -> Result | None:
         """Never among several ranks, where a kernel that communicates would hang on its own."""
-        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        if is_distributed and torch.distributed.get_world_size() > 1:
-            return None
-        if seconds > min(_SECONDS_FOR_ONE, self._seconds_left):
+        if own_rank() is not None or seconds > min(_SECONDS_FOR_ONE, self._seconds_left):
             return None
         began = time.perf_counter()
         try:

@@ -18,12 +18,12 @@ from attnscope.layouts import LayoutRecord
 from attnscope.readers import flash_attn, kernel_arguments
 from attnscope.readers.experiments import Experiments
 from attnscope.readers.kernel_box import KernelBox, find_slots
-from attnscope.readers.kernel_offsets import OffsetFinder
+from attnscope.readers.kernel_offsets import OffsetFinder, reach_outside
 from attnscope.readers.kernel_request import KernelReader, with_offsets
 from attnscope.readers.kernel_trials import trials_after_raise
 from attnscope.recorder import Recorder
 from attnscope.request import Request, Unreadable, require_readable
-from attnscope.sites import checkpoint_phase
+from attnscope.stack import checkpoint_phase
 
 _NAMES_ATTENTION = re.compile(r"att(n|en)|flash|mha|sdpa", re.IGNORECASE)
 _SOFTMAXES = {"softmax", "log_softmax", "exp", "exp2", "scaled_dot_product_attention"}
@@ -161,7 +161,7 @@ class Kernels:
         if not (self._recorder.policy.is_novel(site, ("unread", conditions)) or error):
             return
         trials = None
-        if error and not any("outside" in each for each in conditions):
+        if error and not reach_outside(offsets):
             trials = self._experiments.run(0, partial(trials_after_raise, box, offsets))
         record = LayoutRecord(self._recorder, site, None)
         for name, role in box.roles.items():

@@ -72,6 +72,11 @@ def _likely_token_axis(q: Tensor) -> int | None:
     return 0 if q.dim() == 3 else None
 
 
+def reach_outside(offsets: dict[str, Offsets]) -> bool:
+    """Another run would then read and write other tensors' memory again."""
+    return any("outside" in each.condition for each in offsets.values())
+
+
 class OffsetFinder:
     def __init__(self, trails: Trails) -> None:
         self._trails = trails

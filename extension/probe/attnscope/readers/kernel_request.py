@@ -14,7 +14,7 @@ from attnscope.readers import kernel_arguments, kernel_slopes
 from attnscope.readers.experiments import Experiments
 from attnscope.readers.kernel_box import KernelBox
 from attnscope.readers.kernel_layout import Layout, find_layout
-from attnscope.readers.kernel_offsets import OffsetFinder, Offsets
+from attnscope.readers.kernel_offsets import OffsetFinder, Offsets, reach_outside
 from attnscope.readers.kernel_trials import BackwardTrials, inputs_trial
 from attnscope.readers.kernel_weights import Weights
 from attnscope.request import Arrange, Backward, Examine, Examined, Recovered, Request, Source
@@ -24,11 +24,6 @@ def with_offsets(request: Request, offsets: dict[str, Offsets]) -> Request:
     request.offsets = {side: each.describe() for side, each in offsets.items()}
     request.novelty = tuple(each.condition for each in offsets.values())
     return request
-
-
-def _reach_outside(offsets: dict[str, Offsets]) -> bool:
-    """Another run would then read and write other tensors' memory again."""
-    return any("outside" in each.condition for each in offsets.values())
 
 
 class KernelReader:
@@ -50,9 +45,7 @@ class KernelReader:
     ) -> Request | None:
         layout = self.known_layout(function, box)
         token_axis = None if layout is None else layout.sequence
-        if not box.is_intact or _reach_outside(
-            self._offsets.find(function, box, named, token_axis)
-        ):
+        if not box.is_intact or reach_outside(self._offsets.find(function, box, named, token_axis)):
             return None
         is_random, real = box.random.has_moved, out.detach()
         misreading = None if is_random else self._misreading(function, box, real)
@@ -70,7 +63,7 @@ class KernelReader:
 
         @cache
         def is_repeatable() -> bool:
-            if not box.is_intact or _reach_outside(offsets):
+            if not box.is_intact or reach_outside(offsets):
                 return False
             return bool(misreading or self._experiment(seconds, lambda: box.repeats(real)))
 
@@ -126,7 +119,7 @@ class KernelReader:
         """Backward may have side effects, so it is run again only on a sign of trouble."""
 
         def examine(backward: Backward) -> Examined:
-            if not box.is_intact or _reach_outside(offsets):
+            if not box.is_intact or reach_outside(offsets):
                 return Examined()
             conditions = {name for each in offsets.values() for name in each.condition}
             may_harm = box.allocates_empty or backward.allocates_empty

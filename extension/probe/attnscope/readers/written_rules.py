@@ -13,7 +13,7 @@ from attnscope.following.operation import Operation
 from attnscope.locations import Line
 from attnscope.readers.written_state import Reduced, Scores, Side, Term
 from attnscope.scores import HIDING_BIAS
-from attnscope.sites import evaluation_mode
+from attnscope.stack import evaluation_mode
 from attnscope.tensors import dtype_name
 
 

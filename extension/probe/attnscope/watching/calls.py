@@ -19,8 +19,8 @@ from attnscope.locations import Line
 from attnscope.model_call import ModelCall
 from attnscope.recorder import Recorder
 from attnscope.request import GRADIENT_ROLES, Request, Source
-from attnscope.sites import checkpoint_phase, module_of
 from attnscope.snapshot import Snapshot
+from attnscope.stack import checkpoint_phase, module_of
 from attnscope.tensors import bytes_behind, is_plain, unobserved
 from attnscope.watching.history import History
 from attnscope.watching.readings import Readings

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, Optional
+from typing import NamedTuple
 
 from torch import Tensor
 
-from attnscope.graph import Node
+from attnscope.graph import Gradients, Node
 from attnscope.model_call import ModelCall
 from attnscope.nested import packed
 from attnscope.request import Arrange, as_it_is
@@ -16,7 +16,6 @@ from attnscope.snapshot import Snapshot
 
 # For each gradient that leaves a node: its place among the node's results, its role and its view.
 Exits = list[tuple[int, str, Arrange]]
-Gradients = tuple[Optional[Tensor], ...]
 Listener = Callable[["WatchedCall"], None]
 
 FUSED_EXITS: Exits = [(0, "dq", as_it_is), (1, "dk", as_it_is), (2, "dv", as_it_is)]

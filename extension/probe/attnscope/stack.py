@@ -1,0 +1,60 @@
+"""What the Python stack says of a call: its modules, its checkpoint, and who made it."""
+
+from __future__ import annotations
+
+import sys
+from itertools import takewhile
+from types import FrameType
+
+import torch
+from torch import nn
+
+from attnscope.locations import outward
+
+# A checkpoint works through these hooks. Asking, from PyTorch 2.8 on, spares a walk of the stack.
+_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+
+
+def is_called_from(python_module: str) -> bool:
+    return any(each.f_globals.get("__name__") == python_module for each in outward(sys._getframe()))
+
+
+def module_of(frame: FrameType) -> nn.Module | None:
+    if frame.f_code.co_varnames[:1] != ("self",):
+        return None
+    owner = frame.f_locals.get("self")
+    return owner if isinstance(owner, nn.Module) else None
+
+
+def forward_frames(caller: FrameType) -> list[FrameType]:
+    """A checkpoint's recompute has backward() beneath it, not the model."""
+    return list(takewhile(lambda frame: not _starts_backward(frame), outward(caller)))
+
+
+def evaluation_mode(caller: FrameType) -> str | None:
+    """'own' if the innermost module is in eval mode, 'missed' if eval() could not reach it."""
+    modules = [module for module in map(module_of, forward_frames(caller)) if module is not None]
+    if not modules or not modules[0].training:
+        return "own" if modules else None
+    outer = next((module for module in modules if not module.training), None)
+    # A module that the outer one holds was put back in training on purpose, as for MC dropout.
+    return "missed" if outer is not None and modules[0] not in outer.modules() else None
+
+
+def checkpoint_phase(caller: FrameType) -> str | None:
+    """'forward' or 'recompute' inside a non-reentrant checkpoint."""
+    if _saving_hooks is not None and _saving_hooks(True) is None:
+        return None
+    for frame in outward(caller):
+        if _starts_backward(frame):
+            break
+        if frame.f_globals.get("__name__") == "torch.utils.checkpoint":
+            if frame.f_code.co_name == "recompute_fn":
+                return "recompute"
+            if frame.f_code.co_name == "checkpoint" and torch.is_grad_enabled():
+                return "forward"
+    return None
+
+
+def _starts_backward(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "_engine_run_backward"
