@@ -2,7 +2,8 @@ import { mkdirSync, readdirSync, symlinkSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { afterAll, afterEach, expect, test, vi } from 'vitest';
 import { chooseRuntime } from '../../extension/engine/runtime';
-import { CAPTURES_KEPT, createCaptureFolder } from '../../extension/engine/store';
+import { CAPTURES_KEPT } from '../../extension/engine/pruning';
+import { createCaptureFolder } from '../../extension/engine/store';
 import { scratchFolder } from '../support/files';
 
 const scratch = scratchFolder();

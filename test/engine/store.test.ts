@@ -5,12 +5,8 @@ import { basename, join } from 'node:path';
 import { buildSync } from 'esbuild';
 import { afterAll, afterEach, expect, test, vi } from 'vitest';
 import { writeManifest } from '../../extension/capture/folder';
-import {
-  BYTES_KEPT,
-  CAPTURES_KEPT,
-  createCaptureFolder,
-  storedRuns,
-} from '../../extension/engine/store';
+import { BYTES_KEPT, CAPTURES_KEPT } from '../../extension/engine/pruning';
+import { createCaptureFolder, storedRuns } from '../../extension/engine/store';
 import { ROOT, scratchFolder } from '../support/files';
 
 const scratch = scratchFolder();
