@@ -3,7 +3,7 @@ import type { Kernels } from '../../../kernels/attention';
 import type { Call, Capture } from '../../capture/capture';
 import { FLOAT_DTYPES, type FloatDtype } from '../../model/precision';
 import type { Both, ComparedRuns, Parting, SitePair } from '../../protocol/comparison';
-import { groupBy } from '../group-by';
+import { groupBy } from '../../model/group-by';
 import { precisionOf } from '../specimen';
 import { AlignedCalls, both } from './aligned';
 import { type CallPair, GROUNDS, pairCalls } from './pairing';

@@ -5,7 +5,7 @@
 import type { Call, Capture, Process } from '../../capture/capture';
 import { counted } from '../../model/format';
 import { type Both, type MatchedBy, RUN_NAMES } from '../../protocol/comparison';
-import { groupBy } from '../group-by';
+import { groupBy } from '../../model/group-by';
 
 export interface CallPair {
   calls: Both<Call>;

@@ -17,7 +17,7 @@ import {
 import { describeSite } from '../../protocol/comparison-text';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import { stoppedAt } from '../ending';
-import { groupBy } from '../group-by';
+import { groupBy } from '../../model/group-by';
 import { nameOf, placeOf } from '../places';
 import type { Pairing } from './pairing';
 import { describeException } from './wording';

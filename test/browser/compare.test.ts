@@ -1,0 +1,79 @@
+/** Two captures compared from the Explorer, and a reproducer saved from the panel. */
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { extname, join } from 'node:path';
+import { expect, test } from 'vitest';
+import { readCapture } from '../../extension/capture/folder';
+import { readHeader } from '../../extension/capture/safetensors';
+import { overflowOf, seriousFaults } from '../support/accessibility';
+import { ROOT } from '../support/files';
+import { editorWith } from '../support/installed';
+import { choose, saveAs } from '../support/workbench';
+
+const EXAMPLE = join(ROOT, 'examples/recorded/padded_prompts');
+const copyAs = (name: string) =>
+  readdirSync(EXAMPLE, { recursive: true, encoding: 'utf8' })
+    .filter((path) => extname(path))
+    .map((path) => [join(name, path), readFileSync(join(EXAMPLE, path))]);
+const { page, view, workspace, shoot } = await editorWith(
+  Object.fromEntries(['first', 'second'].flatMap(copyAs)),
+  { settings: { 'attnscope.engine': 'cpu' } },
+);
+
+/** Adds 4 to one number of the first call's k. */
+function changeK(folder: string, index: number[]) {
+  const [{ tensors, stored }] = readCapture(folder).calls;
+  const { path, key, start } = stored.k!;
+  const [bytes, { entries, dataBytes }] = [readFileSync(path), readHeader(path)];
+  const { strides, storageOffset } = tensors.k;
+  const element = index.reduce((sum, at, axis) => sum + at * strides[axis], storageOffset - start);
+  const at = bytes.length - dataBytes + entries.get(key)!.data_offsets[0] + 4 * element;
+  bytes.writeFloatLE(bytes.readFloatLE(at) + 4, at);
+  writeFileSync(path, bytes);
+}
+
+const capture = (name: string) =>
+  page.locator(`.explorer-folders-view [aria-label*="${name}"][aria-label*="Attnscope capture"]`);
+
+async function fromMenuOf(name: string, item: string) {
+  await capture(name).click({ button: 'right' });
+  await page.getByRole('menuitem', { name: item }).hover();
+  await page.keyboard.press('Enter');
+}
+
+test('two captures selected in the Explorer open on the head and number that differ', async () => {
+  changeK(join(workspace, 'second'), [1, 1, 1, 0]);
+  for (const name of ['first', 'second']) await capture(name).click({ modifiers: ['Control'] });
+  await fromMenuOf('second', 'Compare Two Runs');
+  await view
+    .getByRole('heading', { name: /step 0, in Assistant: the inputs already differ/ })
+    .waitFor();
+  await view.locator('.caption', { hasText: /sample 1, head 1, k differs .* row 1,/ }).waitFor();
+  for (const key of ['ArrowDown', 'ArrowDown']) await view.locator('canvas').press(key);
+  const difference = await view.locator('.tooltip .number').last().innerText();
+  expect(Number(difference)).toBeCloseTo(-4, 5);
+  await shoot('comparison');
+  await choose(view, 'Tensor', 'output');
+  await view.locator('.caption', { hasText: 'is the same in both runs' }).waitFor();
+});
+
+test('the page is accessible, and fits a narrow panel', async () => {
+  const body = view.locator('body');
+  await page.setViewportSize({ width: 800, height: 1000 });
+  await expect.poll(() => body.evaluate(({ clientWidth }) => clientWidth)).toBeLessThan(340);
+  await expect.poll(() => overflowOf(body)).toBe(0);
+  expect(await seriousFaults(body)).toEqual([]);
+  await page.setViewportSize({ width: 1500, height: 1000 });
+  await page.locator('.tab', { hasText: 'Two runs' }).click({ button: 'middle' });
+});
+
+test("a result's button saves a reproducer, and opens its script", async () => {
+  await capture('first').click();
+  await fromMenuOf('first', 'Open Capture');
+  await view.getByRole('button', { name: 'Save reproducer' }).click();
+  await saveAs(page, 'reproduce-masked-row', join(workspace, 'for a report'));
+  await page.locator('.view-line', { hasText: /Attnscope\sfound\smasked-row/ }).waitFor();
+  expect(readdirSync(join(workspace, 'for a report'))).toEqual([
+    'reproduce.py',
+    'tensors.safetensors',
+  ]);
+});
