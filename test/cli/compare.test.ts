@@ -98,6 +98,12 @@ describe('runs that part', () => {
     expect(title).toBe('Only B fails, but not in the 4 calls that could be compared');
   });
 
+  test('only norms that came before the parting cast doubt on it', async () => {
+    const doubts = async (name: string) => (await compare(name)).notes[0].includes('part earlier');
+    expect(await doubts('faulty_one_row_of_k')).toBe(false);
+    expect(await doubts('faulty_data_in_the_last_step')).toBe(true);
+  });
+
   test('masks are compared by what they hide, and drawn', async () => {
     const { first, captures } = await compare('faulty_second_layer_sees_the_future');
     expect(first!.changes).toEqual(['In this head, A hides 66 scores that B does not.']);

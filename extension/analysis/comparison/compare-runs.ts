@@ -22,6 +22,13 @@ export interface ComparisonOptions {
   budgetMs: number;
 }
 
+interface Pass {
+  of: CallPair;
+  phase: Phase;
+  step: number;
+  time: number;
+}
+
 export async function compareRuns(
   captures: Both<Capture>,
   { kernels, now, budgetMs }: ComparisonOptions,
@@ -31,7 +38,15 @@ export async function compareRuns(
   const pairing = pairCalls(captures);
   const { sites, siteOf } = sitesOf(pairing.pairs);
   const dtype = coarsestDtype(captures.flatMap(({ calls }) => calls));
-  const tally: Tally = { dtype, largest: 0, late: 0, backwards: 0, skipped: new Set(), folded: 0 };
+  const tally: Tally = {
+    dtype,
+    largest: 0,
+    late: 0,
+    backwards: 0,
+    skipped: new Set(),
+    folded: 0,
+    mayPartEarlier: false,
+  };
   const drawn: ComparedRuns['drawn'] = [];
   const parted = new Set<CallPair>();
   let first: Parting | undefined;
@@ -47,6 +62,7 @@ export async function compareRuns(
       sites[site].partsAt ??= { step, stage: split.stage };
       first ??= partingOf(split, { pair, phase, outcome, isFirst: order === 0, driftsSince }, site);
     } else if (outcome.largest > 0) driftsSince ??= step;
+    if (!first && !outcome.isByValue) tally.mayPartEarlier = true;
     tally.largest = Math.max(tally.largest, outcome.largest);
     for (const tensor of outcome.skipped) tally.skipped.add(tensor);
     if (phase === 'backward') {
@@ -81,15 +97,15 @@ function partingOf(split: Split, moment: Moment, site: number): Parting {
 }
 
 /** A later layer's forward pass comes before an earlier one's backward. Ranks go abreast. */
-function passesInOrder(pairs: CallPair[]): { of: CallPair; phase: Phase; step: number }[] {
-  const passes = pairs.flatMap((of) => {
+function passesInOrder(pairs: CallPair[]): Pass[] {
+  const passes = pairs.flatMap((of): Pass[] => {
     const [{ step, time, backward }, other] = of.calls;
-    const forward = { of, phase: 'forward' as Phase, step, time };
+    const forward: Pass = { of, phase: 'forward', step, time };
     const hasBackward = of.calls.every((call) => call.backward ?? exceptionIn(call, 'backward'));
     if (!hasBackward) return [forward];
     const afterAll = Number.MAX_SAFE_INTEGER / 2 + (other.backward?.time ?? 0);
     const when = { step: backward?.step ?? step, time: backward?.time ?? afterAll };
-    return [forward, { of, phase: 'backward' as Phase, ...when }];
+    return [forward, { of, phase: 'backward', ...when }];
   });
   const byProcess = groupBy(passes, ({ of }) => of.calls[0].process);
   return [...byProcess.values()]

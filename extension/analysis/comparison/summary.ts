@@ -32,6 +32,8 @@ export interface Tally {
   /** Calls in which one run scaled q or k itself. */
   folded: number;
   skipped: Set<ComparedTensor>;
+  /** A pass before the parting was compared by its norms alone. */
+  mayPartEarlier: boolean;
 }
 
 interface Outcome {
@@ -138,7 +140,7 @@ function unreadableIn({ sites }: Capture, side: number): Unmatched[] {
 }
 
 function notesOn({ pairing: { pairs }, sites, first, tally }: Outcome): string[] {
-  const { late, backwards, folded, skipped } = tally;
+  const { late, backwards, folded, skipped, mayPartEarlier } = tally;
   const byNorms = pairs.length - sites.reduce((sum, { byValue }) => sum + byValue, 0);
   const isScaled = pairs.some(
     ({ calls: [a, b] }) => a.backward?.lossScale !== b.backward?.lossScale,
@@ -146,7 +148,7 @@ function notesOn({ pairing: { pairs }, sites, first, tally }: Outcome): string[]
   const gradients = listed([...skipped].map((tensor) => TENSOR_NAMES[tensor]));
   return [
     byNorms > 0 &&
-      `${counted(byNorms, 'call')} had only norms to compare, which miss a difference that leaves the norm as it is${first ? ', so the runs may part earlier' : ''}.`,
+      `${counted(byNorms, 'call')} had only norms to compare, which miss a difference that leaves the norm as it is${first && mayPartEarlier ? ', so the runs may part earlier' : ''}.`,
     late > 0 && `There was no time for the values of ${counted(late, 'call')}.`,
     !first && backwards === 0 && 'No backward pass was compared.',
     skipped.size > 0 &&

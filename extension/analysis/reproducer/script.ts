@@ -144,7 +144,7 @@ function describeSymptom(symptom: Symptom): string {
     case 'nonfinite':
       return `In the run it put NaN or Inf in ${TENSOR_NAMES[symptom.tensor]}, from finite inputs.`;
     case 'wrong':
-      return "In the run its numbers were not attention's.";
+      return 'In the run its results were finite, but wrong.';
     case 'none':
       return 'No finding names this call, and in the run it did not raise or make a NaN.';
   }
