@@ -15,7 +15,9 @@ const SUBJECTS: Record<string, [string, number]> = {
 };
 
 const workspace = scratchFolder();
-const editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX')] });
+// These would show the paths of this machine.
+const settings = { 'breadcrumbs.enabled': false, 'window.title': 'examples' };
+const editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX')], settings });
 const { page } = editor;
 const view = webview(page);
 
@@ -47,7 +49,7 @@ try {
     await inBothThemes(id, { x, y: y - 6, width, height });
   }
   await runCommand(page, 'Attnscope: Clear Results');
-  await page.setViewportSize({ width: 1700, height: 1000 });
+  await page.setViewportSize({ width: 1800, height: 1060 });
   await openExample(page, 'Heatmap');
   await runCommand(page, 'View: Show Attnscope');
   await page.mouse.move(800, 990);

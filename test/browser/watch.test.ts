@@ -1,10 +1,18 @@
-/** A long run, a launch.json and a CUDA script, in the installed VSIX. */
+/** A long run, a launch.json, a CUDA script and two ranks, in the installed VSIX. */
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { writeFiles } from '../support/files';
 import { editorWith } from '../support/installed';
-import { agreeToRun, lens, notification, openFile, runCommand, saveAs } from '../support/workbench';
+import {
+  agreeToRun,
+  lens,
+  notification,
+  openFile,
+  runCommand,
+  saveAs,
+  treeRow,
+} from '../support/workbench';
 
 /** Its scores climb for as long as a file tells them to, so the test sets the pace. */
 const CLIMBING = `import os, sys, time
@@ -35,17 +43,32 @@ with torch.autocast("cuda", torch.bfloat16):
     loss = model(torch.randn(2, 16, 32, device="cuda")).sin().mean()
 loss.backward()
 `;
+const DISTRIBUTED = `import torch, torch.distributed as dist, torch.nn.functional as F
+
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(32, 96))
+optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+for step in range(6):
+    gain = 1e5 if (dist.get_rank(), step) == (1, 3) else 1
+    q, k, v = model(gain * torch.randn(2, 1, 12, 32)).chunk(3, -1)
+    F.scaled_dot_product_attention(q, k, v).sin().mean().backward()
+    optimizer.step()
+`;
 const LAUNCH = `{
   // As the Python extension writes it, comments and all.
   "configurations": [{
     "name": "Climb", "type": "debugpy", "request": "launch", "program": "climb.py",
     "args": ["65"], "env": {"SWITCH": "\${workspaceFolder}/go"},
+  }, {
+    "name": "Two", "type": "debugpy", "request": "launch", "module": "torch.distributed.run",
+    "args": ["--standalone", "--nproc-per-node=2", "ranks.py"], "env": {"PET_LOCAL_ADDR": "127.0.0.1"},
   }]
 }`;
 
 const { page, view, workspace, shoot } = await editorWith({
   'climb.py': CLIMBING,
   'mixed.py': ON_CUDA,
+  'ranks.py': DISTRIBUTED,
   '.vscode/launch.json': LAUNCH,
 });
 
@@ -90,4 +113,25 @@ test('a CUDA script is offered the CPU, and a compiled one the comparison', asyn
   await view.locator('footer', { hasText: 'agrees with its stand-in' }).waitFor();
   await view.locator('footer').scrollIntoViewIfNeeded();
   await shoot('on-cpu');
+});
+
+test('the tree has the runs, and says on which rank a fault began', async () => {
+  await openFile(page, 'ranks.py');
+  await runCommand(page, 'Attnscope: Check Backward Pass');
+  await runCommand(page, 'View: Show Attnscope');
+  await treeRow(page, /Rank 1.*logit-range began here/).waitFor();
+  await treeRow(page, 'Earlier runs').waitFor();
+  await treeRow(page, /Rank 0.*got NaN or Inf from another rank/).click();
+  await treeRow(page, 'scaled_dot_product_attention').first().click();
+  await treeRow(page, /^\s*Step \d/)
+    .first()
+    .click();
+  await expect
+    .poll(() =>
+      view
+        .locator('vscode-dropdown[aria-label="Call"]')
+        .evaluate((each) => each.shadowRoot!.textContent),
+    )
+    .toContain('rank 0');
+  await shoot('ranks');
 });
