@@ -1,11 +1,12 @@
 import { defineConfig } from 'vitest/config';
-import { QUICK_SHADERS } from './test/support/driver';
 
 const project = (name: string, include: string[], options = {}) => ({
   extends: true as const,
   test: { name, include, ...options },
 });
 const slow = { testTimeout: 180_000, hookTimeout: 240_000 };
+/** Leaves out LLVM's optimiser, which is three quarters of the time that lavapipe takes to compile. */
+const QUICK_SHADERS = { GALLIVM_PERF: 'nopt' };
 const WIDE_KERNELS = 'test/kernels/wide.test.ts';
 
 export default defineConfig({
@@ -45,7 +46,7 @@ export default defineConfig({
         fileParallelism: false,
       }),
       project('release', ['test/release/*.test.ts'], { ...slow, testTimeout: 600_000 }),
-      project('cli', ['test/cli/*.test.ts'], { ...slow, maxConcurrency: 2 }),
+      project('cli', ['test/cli/*.test.ts'], { ...slow, maxConcurrency: 2, env: QUICK_SHADERS }),
       project('gpu', ['test/gpu/*.test.ts'], { testTimeout: 600_000, hookTimeout: 600_000 }),
       project('browser', ['test/browser/*.test.ts'], {
         ...slow,

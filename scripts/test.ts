@@ -51,21 +51,12 @@ function editorSuite(...args: string[]): void {
   run(process.execPath, ['--import', 'tsx', 'test/editor/run.ts', ...args]);
 }
 
-/** The longest come first, so that a whole run's two lanes end together. */
+/** The longest come first, so that a whole run's lanes end together. Lint is early, to fail early. */
 const PARTS: Record<string, () => unknown> = {
   async browser() {
     vitest('browser', { ...withEditor(), ...withTriton(), ATTNSCOPE_VSIX: await ownVsix() });
   },
   lint: () => import('./lint'),
-  models() {
-    const oldest = ensureOldestPython();
-    vitest('models', {
-      ...withPythonTools(python),
-      ATTNSCOPE_TRANSFORMERS: ensureTransformers(python),
-      ATTNSCOPE_OLDEST_PYTHON: oldest,
-      ATTNSCOPE_OLDEST_TRANSFORMERS: ensureTransformers(oldest, TRAINER_FOR_OLDEST),
-    });
-  },
   cli() {
     vitest('cli', withXformers());
   },
@@ -78,8 +69,20 @@ const PARTS: Record<string, () => unknown> = {
       vitest('kernels*', env);
     }
   },
+  models() {
+    const oldest = ensureOldestPython();
+    vitest('models', {
+      ...withPythonTools(python),
+      ATTNSCOPE_TRANSFORMERS: ensureTransformers(python),
+      ATTNSCOPE_OLDEST_PYTHON: oldest,
+      ATTNSCOPE_OLDEST_TRANSFORMERS: ensureTransformers(oldest, TRAINER_FOR_OLDEST),
+    });
+  },
   variants() {
     vitest('variants', { ...withXformers(), ...withTriton() });
+  },
+  editor() {
+    editorSuite();
   },
   probe() {
     run(python, ['-m', 'pytest', '-q'], { env: withPythonTools(python) });
@@ -92,9 +95,6 @@ const PARTS: Record<string, () => unknown> = {
   },
   backends() {
     vitest('backends', withXformers());
-  },
-  editor() {
-    editorSuite();
   },
 };
 

@@ -2,12 +2,13 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { announce } from './run';
 
-const LANES = 2;
+/** One more than CI has cores, since a part often waits: for a page, a download or a process. */
+const LANES = 3;
 const HAS_GROUPS = process.platform !== 'win32';
 
 /**
- * Runs Node once for each job, two at a time and in the order given. A job's output is printed
- * whole when it ends. The first failure ends the other job, and this process.
+ * Runs Node once for each job, a few at a time and in the order given. A job's output is printed
+ * whole when it ends. The first failure ends the other jobs, and this process.
  */
 export async function inLanes(jobs: [name: string, args: string[]][]): Promise<void> {
   const running = new Set<ChildProcess>();

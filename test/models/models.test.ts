@@ -15,6 +15,10 @@ const oldest = {
   ATTNSCOPE_PYTHON: fromEnvironment('ATTNSCOPE_OLDEST_PYTHON'),
   PYTHONPATH: fromEnvironment('ATTNSCOPE_OLDEST_TRANSFORMERS'),
 };
+/** Otherwise glibc maps every large tensor afresh, and the kernel takes a quarter of the time. */
+const GLIBC_TUNABLES = ['hugetlb=1', 'mmap_max=0', 'trim_threshold=4000000000']
+  .map((setting) => `glibc.malloc.${setting}`)
+  .join(':');
 const watching = { ATTNSCOPE_WATCH: '1' };
 
 describe.each([
@@ -23,7 +27,7 @@ describe.each([
   ['check on the oldest torch', oldest, 'gpt_forward'],
   ['watch on the oldest torch', { ...oldest, ...watching }, 'bert_backward t5'],
 ])('%s', (_, settings, runs) => {
-  const run = runsOf(FILE, { ...settings, RUNS: runs });
+  const run = runsOf(FILE, { ...settings, GLIBC_TUNABLES, RUNS: runs });
 
   test.each(runs.split(' '))('%s', async (name) => {
     const [model, fault] = name.split('_');

@@ -3,7 +3,6 @@ import { mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll } from 'vitest';
 import type { Report } from '../../extension/protocol/report';
-import { QUICK_SHADERS } from './driver';
 import { fromEnvironment, ROOT, scratchFolder, SHADER_CACHE, writeFiles } from './files';
 import { forkingPython } from './forking/interpreter';
 
@@ -15,11 +14,7 @@ afterAll(scratch.remove);
 /** For `check --python`, unless the test is about how the interpreter starts or ends. */
 export const QUICK_PYTHON = forkingPython(PYTHON, scratch.path);
 
-export const TEST_ENV = {
-  ...QUICK_SHADERS,
-  MESA_SHADER_CACHE_DIR: SHADER_CACHE,
-  OMP_NUM_THREADS: '1',
-};
+export const TEST_ENV = { MESA_SHADER_CACHE_DIR: SHADER_CACHE, OMP_NUM_THREADS: '1' };
 
 export interface Outcome {
   status: number | null;
