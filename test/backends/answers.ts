@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { ANY_BACKEND } from '../../extension/model/backends/rules/torch-shared';
 import { backendTable } from '../../extension/model/backends/table';
 import type { BackendRow, CallForm, PassVerdict } from '../../extension/model/backends/types';
+import { findGpu } from '../../extension/model/gpus';
 import type { Question } from './calls';
 
 export type Library = 'torch' | 'xformers';
@@ -61,6 +62,8 @@ function lettersFor(call: CallForm, row: BackendRow, verdict: PassVerdict): stri
   return BORNE_OUT_BY[verdict.state === 'fails' && isSilent ? 'unknown' : verdict.state];
 }
 
+export const gpuWith = (capability: number) => findGpu(`sm_${capability}`)!;
+
 export interface Comparison {
   /** Verdicts on which the library had an answer. */
   compared: number;
@@ -79,7 +82,7 @@ export function compare(
   const result: Comparison = { compared: 0, unknown: 0, picks: 0, disagreements: [] };
   for (const [index, question] of questions.entries()) {
     const { call, capability } = question;
-    const device = onCpu ? 'cpu' : { name: `sm_${capability}`, capability };
+    const device = onCpu ? 'cpu' : gpuWith(capability);
     const { rows } = backendTable(call, device, { [library]: version }, library);
     const answer = answers[index];
     const disagree = (what: string) => result.disagreements.push({ question, what });

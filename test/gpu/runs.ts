@@ -82,7 +82,7 @@ export function eventsOf({ capture }: Report, kind: string) {
 }
 
 /** Everything that speaks against a run, in words that make a failure readable. */
-export function alarmsOf({ findings, problem }: Report): string[] {
+export function alarmsOf({ findings, problem }: Pick<Report, 'findings' | 'problem'>): string[] {
   const alarms = findings
     .filter(({ severity }) => severity !== 'note')
     .map(({ code, line, message }) => `${line} [${code}] ${message}`);
