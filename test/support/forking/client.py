@@ -1,7 +1,7 @@
 """Stands in for `python SCRIPT`, and has the script run in a fork that has imported torch already.
 
-Usage: client.py FOLDER OWNER SCRIPT [ARG...]. Each environment gets a server of its own, since torch
-reads it as it is imported. Servers end with the folder, or with the owner's process.
+Usage: client.py FOLDER OWNER SCRIPT [ARG...]. Each environment gets a server of its own, since
+torch reads it as it is imported. Servers end with the folder, or with the owner's process.
 """
 
 import fcntl

@@ -1,4 +1,4 @@
-"""Imports torch, then runs each client's script in a fork, under a probe with that one's settings."""
+"""Imports torch, then runs each client's script in a fork, under a probe with its settings."""
 
 import atexit
 import gc
