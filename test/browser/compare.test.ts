@@ -52,13 +52,13 @@ test('two captures selected in the Explorer open on the head and number that dif
   const difference = await view.locator('.tooltip .number').last().innerText();
   expect(Number(difference)).toBeCloseTo(-4, 5);
   await shoot('comparison');
-  await choose(view, 'Tensor', 'output');
-  await view.locator('.caption', { hasText: 'is the same in both runs' }).waitFor();
+  await choose(view, 'Head', '0');
+  await view.locator('.caption', { hasText: 'head 0, k is the same in both runs' }).waitFor();
 });
 
 test('the page is accessible, and fits a narrow panel', async () => {
   const body = view.locator('body');
-  await page.setViewportSize({ width: 800, height: 1000 });
+  await page.setViewportSize({ width: 660, height: 1000 });
   await expect.poll(() => body.evaluate(({ clientWidth }) => clientWidth)).toBeLessThan(340);
   await expect.poll(() => overflowOf(body)).toBe(0);
   expect(await seriousFaults(body)).toEqual([]);
@@ -72,6 +72,8 @@ test("a result's button saves a reproducer, and opens its script", async () => {
   await view.getByRole('button', { name: 'Save reproducer' }).click();
   await saveAs(page, 'reproduce-masked-row', join(workspace, 'for a report'));
   await page.locator('.view-line', { hasText: /Attnscope\sfound\smasked-row/ }).waitFor();
+  await page.getByRole('button', { name: 'Show the Folder' }).click();
+  await page.locator('.explorer-folders-view').getByText('tensors.safetensors').waitFor();
   expect(readdirSync(join(workspace, 'for a report'))).toEqual([
     'reproduce.py',
     'tensors.safetensors',

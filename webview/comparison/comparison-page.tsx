@@ -26,7 +26,10 @@ export function ComparisonPage({ comparison, drawn }: ComparedRuns): JSX.Element
           {runs.map((run, side) => (
             <div>
               <dt>{RUN_NAMES[side]}</dt>
-              <dd title={run.capture}>{describeRun(run)}</dd>
+              <dd title={run.capture}>
+                {describeRun(run)}
+                <div class="quiet">{run.capture.split(/[\\/]/).at(-1)}</div>
+              </dd>
             </div>
           ))}
         </dl>

@@ -8,7 +8,7 @@ import type {
 } from '../../extension/protocol/comparison';
 import { describeSite } from '../../extension/protocol/comparison-text';
 import { TENSOR_NAMES } from '../../extension/protocol/heatmap';
-import { Checkbox, Dropdown, NumberField, Radios } from '../controls';
+import { Checkbox, Dropdown, plainOptions, Radios } from '../controls';
 import type { Layer } from '../heatmap/cells';
 import { Heatmap } from '../heatmap/heatmap';
 import { usePicture } from '../pictures';
@@ -18,6 +18,10 @@ const LAYER_NAMES: Record<Layer, string> = { measured: 'A', replayed: 'B', error
 const LAYERS = ['error', 'measured', 'replayed'] as const;
 
 const nameOf = (tensor: DrawnTensor): string => TENSOR_NAMES[tensor].replace(/^the /, '');
+
+function optionsFrom(first: number, last: number): { value: number; text: string }[] {
+  return plainOptions(Array.from({ length: last - first + 1 }, (_, at) => first + at));
+}
 
 interface Props extends ComparedRuns {
   /** An index into `drawn`. */
@@ -63,20 +67,24 @@ export function DifferenceView({ comparison, drawn, at, opening, onPair }: Props
           options={tensors.map((value) => ({ value, text: nameOf(value) }))}
           onChange={setTensor}
         />
-        <NumberField
+        <Dropdown
           label="Sample"
           value={sample}
-          least={Math.floor(heads.first / headsPerSample)}
-          most={Math.floor(last / headsPerSample)}
+          options={optionsFrom(
+            Math.floor(heads.first / headsPerSample),
+            Math.floor(last / headsPerSample),
+          )}
           onChange={(value) => {
             setHead(value * headsPerSample + head);
           }}
         />
-        <NumberField
+        <Dropdown
           label="Head"
           value={head}
-          least={Math.max(0, heads.first - sample * headsPerSample)}
-          most={Math.min(headsPerSample - 1, last - sample * headsPerSample)}
+          options={optionsFrom(
+            Math.max(0, heads.first - sample * headsPerSample),
+            Math.min(headsPerSample - 1, last - sample * headsPerSample),
+          )}
           onChange={(value) => {
             setHead(sample * headsPerSample + value);
           }}

@@ -148,7 +148,7 @@ function notesOn({ pairing: { pairs }, sites, first, tally }: Outcome): string[]
   const gradients = listed([...skipped].map((tensor) => TENSOR_NAMES[tensor]));
   return [
     byNorms > 0 &&
-      `${counted(byNorms, 'call')} had only norms to compare, which miss a difference that leaves the norm as it is${first && mayPartEarlier ? ', so the runs may part earlier' : ''}.`,
+      `${counted(byNorms, 'call')} had only norms to compare, and norms can miss a difference.${first && mayPartEarlier ? ' So the runs may part earlier.' : ''}`,
     late > 0 && `There was no time for the values of ${counted(late, 'call')}.`,
     !first && backwards === 0 && 'No backward pass was compared.',
     skipped.size > 0 &&

@@ -1,7 +1,7 @@
 /** `attnscope.saveReproducer`: a finding's call, as a script for a bug report. */
 import * as vscode from 'vscode';
 import { usage } from '../../protocol/report';
-import { describeTensors } from '../../protocol/reproducer';
+import { describeTensors, type Reproducer } from '../../protocol/reproducer';
 import { type Feature, registerCommands } from '../feature';
 
 export const reproduceCommand: Feature = ({ results, engines }) =>
@@ -26,12 +26,19 @@ export const reproduceCommand: Feature = ({ results, engines }) =>
       await vscode.window.showTextDocument(vscode.Uri.file(written.script), {
         viewColumn: vscode.ViewColumn.One,
       });
-      void vscode.window.showInformationMessage(
-        `${written.needsKernel ? 'A capture holds no code, so first call your kernel in attention(). ' : ''}Run the script to see whether ${code} shows, then share its whole folder. That holds ${describeTensors(written)}.`,
-      );
+      void offerFolder(written);
       return written;
     },
   });
+
+async function offerFolder(written: Reproducer): Promise<void> {
+  const first = written.needsKernel
+    ? 'A capture holds no code, so call your kernel in attention() and run the script'
+    : 'Run the script';
+  const text = `${first} to see whether the fault shows, then share its whole folder. That holds ${describeTensors(written)}.`;
+  if (await vscode.window.showInformationMessage(text, 'Show the Folder'))
+    await vscode.commands.executeCommand('revealInExplorer', vscode.Uri.file(written.script));
+}
 
 function askWhere(name: string): Thenable<vscode.Uri | undefined> {
   const folder = vscode.workspace.workspaceFolders?.at(0)?.uri;
