@@ -56,7 +56,7 @@ export class Panel implements vscode.Disposable {
     const panel = vscode.window.createWebviewPanel(
       this.viewType,
       'Attnscope',
-      { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true },
+      { viewColumn: columnOfPanels(), preserveFocus: true },
       { enableScripts: true, localResourceRoots: [dist], retainContextWhenHidden: true },
     );
     panel.webview.html = htmlFor(panel.webview, dist);
@@ -111,6 +111,14 @@ export class Panel implements vscode.Disposable {
     }
     if (page === this.page) this.post(reply);
   }
+}
+
+/** They share one, or each would squeeze the source further. */
+function columnOfPanels(): vscode.ViewColumn {
+  const isOurs = ({ input }: vscode.Tab): boolean =>
+    input instanceof vscode.TabInputWebview && input.viewType.includes('attnscope.');
+  const group = vscode.window.tabGroups.all.find(({ tabs }) => tabs.some(isOurs));
+  return group?.viewColumn ?? vscode.ViewColumn.Beside;
 }
 
 function htmlFor(webview: vscode.Webview, dist: vscode.Uri): string {
