@@ -1,10 +1,12 @@
 import { defineConfig } from 'vitest/config';
+import { QUICK_SHADERS } from './test/support/driver';
 
 const project = (name: string, include: string[], options = {}) => ({
   extends: true as const,
   test: { name, include, ...options },
 });
 const slow = { testTimeout: 180_000, hookTimeout: 240_000 };
+const WIDE_KERNELS = 'test/kernels/wide.test.ts';
 
 export default defineConfig({
   plugins: [
@@ -17,17 +19,23 @@ export default defineConfig({
   test: {
     globalSetup: 'test/support/forking/setup.ts',
     projects: [
-      project('unit', ['test/{model,capture,analysis,explain,engine,editor,webview}/**/*.test.ts'], {
-        testTimeout: 30_000,
-        // Loading the modules again for each file takes longer than most of its tests.
-        isolate: false,
-      }),
+      project(
+        'unit',
+        ['test/{model,capture,analysis,explain,engine,editor,webview}/**/*.test.ts'],
+        {
+          testTimeout: 30_000,
+          // Loading the modules again for each file takes longer than most of its tests.
+          isolate: false,
+        },
+      ),
       // One process for all the files, so that they share compiled pipelines.
       project('kernels', ['test/kernels/*.test.ts'], {
         ...slow,
+        exclude: [WIDE_KERNELS],
         isolate: false,
         fileParallelism: false,
       }),
+      project('kernels-wide', [WIDE_KERNELS], { ...slow, env: QUICK_SHADERS }),
       project('backends', ['test/backends/*.test.ts'], slow),
       project('variants', ['test/{variants,layouts,watch}/*.test.ts'], slow),
       // The first run downloads the models.
