@@ -1,4 +1,4 @@
-/** The light bulb, in a file with a BOM, CRLF, tabs and non-ASCII text. */
+/** The light bulb and the panel's button, in a file with a BOM, CRLF, tabs and non-ASCII text. */
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
@@ -21,21 +21,12 @@ const FIXED = FAULTY.replace(
 const TITLE = 'Anchor the causal triangle at the bottom right';
 const saved = (text: string) => `\ufeff${text.replaceAll('\n', '\r\n')}`;
 
-const { page, workspace, shoot } = await editorWith(
+const { page, view, workspace, shoot } = await editorWith(
   { 'train.py': saved(FAULTY) },
   { settings: { 'files.autoSave': 'off' } },
 );
 const line = (text: string) => page.locator('.view-line', { hasText: text });
-
-async function applyFromLightBulb() {
-  for (const key of ['Control+End', 'Home', 'ArrowUp']) await page.keyboard.press(key);
-  await page.locator('.lightBulbWidget, .codicon[class*="gutter-lightbulb"]').first().click();
-  const action = page.locator('.action-widget .monaco-list-row', { hasText: TITLE });
-  await action.waitFor();
-  await shoot('quick-fix');
-  await page.keyboard.press('Enter');
-  await line('import causal_lower_right').waitFor();
-}
+const added = line('import causal_lower_right');
 
 test('a fix follows its line, is undone in one step, and is checked again', async () => {
   await openFile(page, 'train.py');
@@ -48,10 +39,18 @@ test('a fix follows its line, is undone in one step, and is checked again', asyn
   await page.keyboard.press('Control+Home');
   await page.keyboard.type('#\n');
 
-  await applyFromLightBulb();
+  for (const key of ['Control+End', 'Home', 'ArrowUp']) await page.keyboard.press(key);
+  await page.locator('.lightBulbWidget, .codicon[class*="gutter-lightbulb"]').first().click();
+  await page.locator('.action-widget .monaco-list-row', { hasText: TITLE }).waitFor();
+  await page.keyboard.press('Enter');
+  const button = view.getByRole('button', { name: 'Apply fix' });
+  await added.waitFor();
+  await button.waitFor({ state: 'hidden' });
   await page.keyboard.press('Control+Z');
-  await line('import causal_lower_right').waitFor({ state: 'hidden' });
-  await applyFromLightBulb();
+  await added.waitFor({ state: 'hidden' });
+  await button.click();
+  await added.waitFor();
+  await shoot('quick-fix');
 
   await notification(page, `Applied: ${TITLE}`)
     .getByRole('button', { name: 'Check Again' })
