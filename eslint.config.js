@@ -37,7 +37,7 @@ const RULES = {
   'extension/sharing': { layers: ['protocol', 'model', 'engine/client'] },
   'extension/editor': { layers: ['protocol', 'model', 'explain', 'sharing', 'engine/client'] },
   'extension/cli': { layers: ['protocol', 'model', 'explain', 'sharing', 'engine/client'] },
-  webview: { layers: ['protocol', 'model'], pure: true },
+  webview: { layers: ['protocol', 'model', 'kernels/attention'], pure: true },
 };
 
 const layering = Object.entries(RULES).map(([folder, { layers, pure }]) => {

@@ -4,11 +4,13 @@ An RTX 4090 has less shared memory, and backward would not launch there. Set att
 rtx4090 and check it on any machine.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import flex_attention
 
-TUNED = {"BLOCK_M1": 64, "BLOCK_N1": 64, "BLOCK_M2": 64, "BLOCK_N2": 64, "num_stages": 2}
+TUNED: Any = {"BLOCK_M1": 64, "BLOCK_N1": 64, "BLOCK_M2": 64, "BLOCK_N2": 64, "num_stages": 2}
 
 torch.manual_seed(0)
 device = "cuda" if torch.cuda.is_available() else "cpu"

@@ -5,6 +5,7 @@ import { shortPlace } from '../model/format';
 import type { Coverage, Problem } from '../protocol/report';
 import { nameOf } from './places';
 
+const LACKS_LAUNCHER = /env:\/\/ rendezvous|^'(?:(?:LOCAL_)?RANK|WORLD_SIZE)'$/;
 const LACKS_CUDA =
   /not compiled with CUDA|no NVIDIA driver|No CUDA GPUs are available|torch\.cuda\.is_available\(\) is False|NCCL built in|only supported with GPUs|has no attribute '_cuda_|CUDA (is )?(not available|required)|Cannot access accelerator device/i;
 /** What the other ranks raise when one has gone, and what a launcher raises after them. */
@@ -141,9 +142,15 @@ export function exceptionProblem(
   return {
     code: 'script-failed',
     message: `The script failed ${sawAttention ? `at step ${process.steps}` : 'before any attention call'}${onRank(process)} with ${summary}.`,
-    nextStep: missingModule
-      ? `Install ${missingModule} for ${python}, or choose the interpreter that you train with.`
-      : "Fix that error and check again; the traceback is in the script's output.",
+    nextStep: nextStepAfter(exception, python),
     ...place,
   };
+}
+
+function nextStepAfter({ missingModule, message }: ScriptException, python: string): string {
+  if (missingModule)
+    return `Install ${missingModule} for ${python}, or choose the interpreter that you train with.`;
+  return LACKS_LAUNCHER.test(message)
+    ? 'It needs a launcher such as torchrun: set attnscope.launcher, or give the whole command after -- in a terminal.'
+    : "Fix that error and check again; the traceback is in the script's output.";
 }

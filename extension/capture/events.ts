@@ -10,8 +10,6 @@ import {
 import type { Flight, History } from './run-schema';
 import { type CaptureEvent, type EventOf, ROLES } from './schema';
 
-export { parseJson } from './json';
-
 export const EVENTS_FILE = 'events.jsonl';
 
 /** Triton has other backends too, whose flex kernels the tile model would throw on. */

@@ -60,7 +60,6 @@ export const flightSchema = z.object({
   lost: name.optional(),
 });
 
-export type Cut = z.infer<typeof cut>;
 export type Comparison = z.infer<typeof compared>;
 export type Series = z.infer<typeof series>;
 export type History = z.infer<typeof historySchema>;

@@ -24,23 +24,27 @@ export interface Services {
 /** Listed in extension.ts. */
 export type Feature = (services: Services) => vscode.Disposable;
 
-/** Each becomes `attnscope.<name>`. A `CheckProblem` that one throws is shown to the user. */
+/** Each becomes `attnscope.<name>`. The selection that a menu adds as a second argument is dropped. */
 export function registerCommands(
   commands: Record<string, (...args: never[]) => unknown>,
 ): vscode.Disposable {
   return vscode.Disposable.from(
     ...Object.entries(commands).map(([name, command]) =>
-      vscode.commands.registerCommand(`attnscope.${name}`, async (...args: never[]) => {
-        // A menu adds the whole selection as a second argument.
-        const own = args.filter((each: unknown, at) => at === 0 || !Array.isArray(each));
-        try {
-          return await command(...own);
-        } catch (error) {
-          if (!(error instanceof CheckProblem)) throw error;
-          void showProblem(error.problem);
-          return undefined;
-        }
-      }),
+      vscode.commands.registerCommand(`attnscope.${name}`, (...args: never[]) =>
+        showingProblems(() =>
+          command(...args.filter((each: unknown, at) => at === 0 || !Array.isArray(each))),
+        ),
+      ),
     ),
   );
+}
+
+export async function showingProblems<T>(work: () => T): Promise<Awaited<T> | undefined> {
+  try {
+    return await work();
+  } catch (error) {
+    if (!(error instanceof CheckProblem)) throw error;
+    if (error.problem.code !== 'cancelled') void showProblem(error.problem);
+    return undefined;
+  }
 }

@@ -66,6 +66,7 @@ function actionsFor({ code }: Problem, result: Result | undefined): Action[] {
     case 'engine-stopped':
       return [...diagnose, showOutput];
     case 'usage':
+    case 'not-reproducible':
     case 'bad-capture':
     case 'bad-tensors':
       return [];

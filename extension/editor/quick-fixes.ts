@@ -8,6 +8,7 @@ import { type Feature, registerCommands } from './feature';
 import type { Outcome, Situation } from './fixes';
 import { plainText } from './plain-text';
 import type { Result } from './result';
+import { columnFor } from './reveal';
 
 type Remedy = 'fix' | 'ignore';
 type Ready = Exclude<Outcome, { declined: string }> & { document: vscode.TextDocument };
@@ -141,9 +142,8 @@ async function makeEdit({ document, splices }: Ready): Promise<void> {
   if (!(await vscode.workspace.applyEdit(edit)))
     throw usage('The editor did not make the edit.', 'Check that the file is not read-only.');
   const cursor = document.positionAt(document.getText().length - fromEnd);
-  const shown = vscode.window.visibleTextEditors.find((each) => each.document === document);
   await vscode.window.showTextDocument(document, {
-    viewColumn: shown?.viewColumn ?? vscode.ViewColumn.One,
+    viewColumn: columnFor(document.uri),
     selection: new vscode.Range(cursor, cursor),
   });
 }

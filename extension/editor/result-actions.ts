@@ -23,6 +23,15 @@ export async function actionsOn(result: Result, results: Results): Promise<Actio
         'cancel',
       ),
     ];
+  // This waits for a pause in typing, so what follows is read after it.
+  const fixes = Object.entries(await applicableFixes(result)).map(([at, title]) =>
+    action(
+      { name: `fix ${at}`, text: 'Apply fix', title, finding: Number(at) },
+      'applyFix',
+      uri,
+      Number(at),
+    ),
+  );
   const before = results.before(result);
   const hasCapture = source !== undefined && 'capture' in source;
   const offers = [
@@ -61,13 +70,5 @@ export async function actionsOn(result: Result, results: Results): Promise<Actio
         uri,
       ),
   ];
-  const fixes = Object.entries(await applicableFixes(result)).map(([at, title]) =>
-    action(
-      { name: `fix ${at}`, text: 'Apply fix', title, finding: Number(at) },
-      'applyFix',
-      uri,
-      Number(at),
-    ),
-  );
   return [...fixes, ...offers.filter((offer) => typeof offer === 'object')];
 }

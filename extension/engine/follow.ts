@@ -1,7 +1,8 @@
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
 import { join } from 'node:path';
 import { widthOf } from '../capture/capture';
-import { EVENTS_FILE, parseJson } from '../capture/events';
+import { EVENTS_FILE } from '../capture/events';
+import { parseJson } from '../capture/json';
 import { processFolders } from '../capture/folder';
 import { eventSchema } from '../capture/schema';
 

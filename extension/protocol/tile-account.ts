@@ -3,13 +3,13 @@ import type { Alternative } from '../model/tiles/advice';
 import type { Fit } from '../model/tiles/fit';
 import type { TilePlan, TileQuestion } from '../model/tiles/plan';
 import type { Footprint } from '../model/tiles/types';
+import { grouped } from '../model/format';
 import {
   describeBriefly,
   describeNeed,
   describeRanking,
   describeTiles,
   formatOptions,
-  grouped,
 } from '../model/tiles/wording';
 import type { Figure } from './report';
 

@@ -1,5 +1,5 @@
 /** `attnscope tiles` as plain text. */
-import { counted } from '../model/format';
+import { counted, grouped } from '../model/format';
 import { byName } from '../model/tiles/buffers';
 import {
   describeBasis,
@@ -8,7 +8,6 @@ import {
   describeOutcome,
   describeTiles,
   formatOptions,
-  grouped,
 } from '../model/tiles/wording';
 import { plain } from './text';
 import type { FitReport, TilesReport } from './tile-report';

@@ -23,7 +23,8 @@ import type {
 } from '../../extension/model/tiles/types';
 import { ROOT } from '../support/files';
 import { crossValidatedTrials, publishedRows, scoreOf, unseenTrials } from '../tiles/accuracy';
-import { groupBy, readCompiles } from '../tiles/compiles';
+import { groupBy } from '../../extension/model/group-by';
+import { readCompiles } from '../tiles/compiles';
 import { isScorable, missOf, tableOf } from '../tiles/misses';
 import { indexOf } from '../tiles/recorded-index';
 

@@ -6,9 +6,9 @@ import { existsSync, rmSync, statSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
 import { chromium, type Page } from 'playwright-core';
-import { environmentFor, softwareDrivers } from '../../extension/engine/drivers';
 import { endProcessTree } from '../../extension/engine/process-tree';
-import { fromEnvironment, ROOT, scratchFolder, SHADER_CACHE, writeFiles } from './files';
+import { driverInTools } from './driver';
+import { fromEnvironment, ROOT, scratchFolder, writeFiles } from './files';
 
 export const QUIET_SETTINGS = {
   'workbench.startupEditor': 'none',
@@ -35,12 +35,6 @@ export interface Editor {
   userData: string;
   open(folder: string, payload?: string[][]): Promise<void>;
   close(): Promise<void>;
-}
-
-/** An installed VSIX would miss this, and take SwiftShader, which is slower and caches no shaders. */
-function lavapipeInTools(): NodeJS.ProcessEnv {
-  const driver = softwareDrivers(ROOT, {}).find((file) => file.startsWith(ROOT));
-  return driver ? { ...environmentFor(driver), MESA_SHADER_CACHE_DIR: SHADER_CACHE } : {};
 }
 
 /** One build of the VSIX is unpacked once, for all the editors that have nothing else installed. */
@@ -78,7 +72,7 @@ export async function startEditor({
   const PATH = [dirname(executable), process.env.PATH].join(delimiter);
   const env = {
     ...process.env,
-    ...(findsDriver ? {} : lavapipeInTools()),
+    ...(findsDriver ? {} : driverInTools()),
     PATH,
     EXTENSIONS_GALLERY: '{}',
     VSCODE_IPC_HOOK_CLI: undefined,

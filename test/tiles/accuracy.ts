@@ -3,7 +3,8 @@ import { modelledFootprint } from '../../extension/model/tiles/estimate';
 import { recordedKey } from '../../extension/model/tiles/recorded-key';
 import { flexRelease } from '../../extension/model/tiles/releases';
 import { type Footprint, isForward } from '../../extension/model/tiles/types';
-import { type Compile, groupBy } from './compiles';
+import { groupBy } from '../../extension/model/group-by';
+import { type Compile } from './compiles';
 import { isScorable, isSeen, missOf, tableOf } from './misses';
 
 export interface Trial {

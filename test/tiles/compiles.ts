@@ -113,12 +113,3 @@ export function hasOwnTriton({ kernel, triton }: Compile): boolean {
 export function readCompiles(): Compile[] {
   return readdirSync(COMPILES).sort().flatMap(readGroup);
 }
-
-export function groupBy<T>(items: T[], keyOf: (item: T) => string): Map<string, T[]> {
-  const groups = new Map<string, T[]>();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (!groups.get(key)?.push(item)) groups.set(key, [item]);
-  }
-  return groups;
-}

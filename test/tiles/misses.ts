@@ -2,7 +2,8 @@
 import { modelledBytes } from '../../extension/model/tiles/formula';
 import { loopsOf } from '../../extension/model/tiles/formula-loop';
 import { type MissTable, traitsOf, unitOf } from '../../extension/model/tiles/range';
-import { type Compile, groupBy, hasOwnTriton } from './compiles';
+import { groupBy } from '../../extension/model/group-by';
+import { type Compile, hasOwnTriton } from './compiles';
 
 /** The groups that were in view while the model was written. */
 export const isSeen = ({ group }: Compile) =>

@@ -1,6 +1,7 @@
 /** The compiles in the compact form that `findRecorded` reads. */
 import { recordedKey } from '../../extension/model/tiles/recorded-key';
-import { type Compile, groupBy, hasOwnTriton } from './compiles';
+import { groupBy } from '../../extension/model/group-by';
+import { type Compile, hasOwnTriton } from './compiles';
 
 export function indexOf(compiles: Compile[]): Record<string, string> {
   const usable = compiles.filter((each) => each.bytes !== undefined && hasOwnTriton(each));

@@ -1,6 +1,7 @@
 /** A matrix picture's numbers, tile by tile and row by row. */
 import { severityOf } from '../../extension/model/matrix';
 import type { MatrixPicture, Measure, View } from '../../extension/protocol/pictures';
+import { HIDING_BIAS } from '../../kernels/attention';
 import { type Census, censusOf, unpackFloats } from '../heatmap/cells';
 import { type ByAxis, byAxis } from './viewport';
 
@@ -13,9 +14,6 @@ export const LAYERS = {
 } as const;
 
 export type Layer = keyof typeof LAYERS;
-
-/** A score this low comes from a mask's fill. The same value is HIDING_BIAS in kernels/attention.ts. */
-const FILL = -1000;
 
 type Measures = Record<Measure, Float64Array>;
 
@@ -114,7 +112,8 @@ export function censusOfLayer(layer: Layer, values: (number | undefined)[]): Cen
   return {
     ...census,
     largest:
-      censusOf(Float64Array.from(shown.filter((value) => value > FILL))).largest || census.largest,
+      censusOf(Float64Array.from(shown.filter((value) => value > HIDING_BIAS))).largest ||
+      census.largest,
   };
 }
 

@@ -5,7 +5,7 @@ import { considered } from '../../extension/model/tiles/advice';
 import { sameTiles } from '../../extension/model/tiles/fit';
 import { planTiles, type TileQuestion } from '../../extension/model/tiles/plan';
 import type { Tiles } from '../../extension/model/tiles/types';
-import { grouped } from '../../extension/model/tiles/wording';
+import { grouped } from '../../extension/model/format';
 import { markOf } from './marks';
 
 export interface GpuRow {

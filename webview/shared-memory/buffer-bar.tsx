@@ -1,7 +1,7 @@
 /** A stacked bar of buffers and their stages, against a limit. */
 import type { JSX } from 'preact';
 import { byName, type NamedBytes } from '../../extension/model/tiles/buffers';
-import { grouped } from '../../extension/model/tiles/wording';
+import { grouped } from '../../extension/model/format';
 import { Key } from '../hatches';
 import { useWidth } from '../hooks';
 

@@ -3,7 +3,8 @@ import type { JSX } from 'preact';
 import type { Gpu } from '../../extension/model/gpus';
 import type { Fit } from '../../extension/model/tiles/fit';
 import type { Limiter } from '../../extension/model/tiles/occupancy';
-import { describeOccupancy, grouped } from '../../extension/model/tiles/wording';
+import { grouped } from '../../extension/model/format';
+import { describeOccupancy } from '../../extension/model/tiles/wording';
 
 export function Residents({
   fit,

@@ -1,7 +1,7 @@
 /** Attnscope's own kernels on the live adapter. The engine starts only if this is opened. */
 import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
-import { grouped } from '../../extension/model/tiles/wording';
+import { grouped } from '../../extension/model/format';
 import { isInEditor } from '../host';
 import { usePicture } from '../pictures';
 import { BufferBar } from './buffer-bar';

@@ -2,7 +2,7 @@
 import type { JSX } from 'preact';
 import type { KernelFamily } from '../../extension/model/tiles/plan';
 import type { GridTile, Sizes, Window } from '../../extension/model/tiles/schedule';
-import { grouped } from '../../extension/model/tiles/wording';
+import { grouped } from '../../extension/model/format';
 import { Key } from '../hatches';
 
 export const KINDS = {

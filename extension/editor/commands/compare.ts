@@ -1,16 +1,14 @@
 /** `attnscope.compareRuns`: two captures in, a page with their first difference out. */
 import * as vscode from 'vscode';
 import type { Both, ComparedRuns, RunComparison } from '../../protocol/comparison';
-import { CheckProblem } from '../../protocol/report';
 import { requireTrust } from '../engines';
-import type { Feature, Services } from '../feature';
-import { showProblem } from '../notifications';
+import { type Feature, type Services, showingProblems } from '../feature';
 import { chooseRuns } from '../run-choice';
 
 export const compareCommand: Feature = (services) => {
   const panel = services.createPanel('comparison');
-  const compare = async (given: vscode.Uri[]): Promise<RunComparison | undefined> => {
-    try {
+  const compare = (given: vscode.Uri[]): Promise<RunComparison | undefined> =>
+    showingProblems(async () => {
       requireTrust();
       const captures = await chooseRuns(services, given);
       if (!captures) return undefined;
@@ -19,12 +17,7 @@ export const compareCommand: Feature = (services) => {
       const content = { type: 'comparison', ...compared } as const;
       panel.show({ title: 'Two runs', content, actions: { swap } });
       return compared.comparison;
-    } catch (error) {
-      if (!(error instanceof CheckProblem)) throw error;
-      if (error.problem.code !== 'cancelled') void showProblem(error.problem);
-      return undefined;
-    }
-  };
+    });
   // Not through `registerCommands`, which drops the selection that a menu passes second.
   return vscode.commands.registerCommand(
     'attnscope.compareRuns',

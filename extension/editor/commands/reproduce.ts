@@ -3,6 +3,8 @@ import * as vscode from 'vscode';
 import { usage } from '../../protocol/report';
 import { describeTensors, type Reproducer } from '../../protocol/reproducer';
 import { type Feature, registerCommands } from '../feature';
+import { locationOf } from '../result';
+import { reveal } from '../reveal';
 
 export const reproduceCommand: Feature = ({ results, engines }) =>
   registerCommands({
@@ -23,9 +25,7 @@ export const reproduceCommand: Feature = ({ results, engines }) =>
       const target = to ?? (await askWhere(`reproduce-${code}`));
       if (!target) return undefined;
       const written = await engines.warm().request('reproduce', { ...request, out: target.fsPath });
-      await vscode.window.showTextDocument(vscode.Uri.file(written.script), {
-        viewColumn: vscode.ViewColumn.One,
-      });
+      await reveal(locationOf({ file: written.script, line: 1 }));
       void offerFolder(written);
       return written;
     },

@@ -1,5 +1,5 @@
 /** Math attention cuts a strided nested tensor's whole buffer by the sizes of its items. */
-import { grouped } from '../../model/tiles/wording';
+import { grouped } from '../../model/format';
 import type { ErrorView } from '../../protocol/explanation';
 import { callIn } from '../log/frames';
 import { type Cause, type KnownError, logged, notAttention, numbersIn } from './known-error';

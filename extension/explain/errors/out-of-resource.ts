@@ -1,11 +1,11 @@
 /** Triton's error has the bytes and the limit, and nothing about the kernel. */
-import { listed } from '../../model/format';
+import { grouped, listed } from '../../model/format';
 import { type Gpu, GPUS, withLimits } from '../../model/gpus';
 import { alternativesFor } from '../../model/tiles/advice';
 import { OVERFLOW, type Overflow, overflowIn } from '../../model/tiles/errors';
 import type { TileQuestion } from '../../model/tiles/plan';
 import { DIRECTIONS } from '../../model/tiles/types';
-import { formatOptions, grouped } from '../../model/tiles/wording';
+import { formatOptions } from '../../model/tiles/wording';
 import type { Sighting } from '../log/sightings';
 import { callsNeeding, type Match } from '../tiles/by-bytes';
 import { tilesView } from '../tiles/lowering';

@@ -33,8 +33,6 @@ export function describeOutcome({
   return `${OUTCOMES[outcome]}${fallback?.fits ? ', but launches with one stage' : ''}`;
 }
 
-export { grouped };
-
 /** "64×128 tiles, 3 stages, 8 warps" */
 export function describeTiles(tiles: Tiles): string {
   const launch = `${counted(tiles.num_stages, 'stage')}, ${counted(tiles.num_warps, 'warp')}`;
