@@ -1,6 +1,7 @@
 /**
  * Runs suite.ts in desktop VS Code where that can be had, and in code-server otherwise. With
- * `--desktop` nothing else will do. `--extension FOLDER` tests that in place of the checkout.
+ * `--desktop` nothing else will do. `--extension FOLDER` tests a staged extension, which must lie
+ * inside the checkout for the suite to find Mocha.
  */
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
