@@ -61,10 +61,11 @@ export async function replayFile(
 }
 
 function requireDestination(save: string, input: string): void {
+  // Windows' file ids do not fit a double.
   const [existing, folder] = [save, dirname(resolve(save))].map((path) =>
-    statSync(path, { throwIfNoEntry: false }),
+    statSync(path, { throwIfNoEntry: false, bigint: true }),
   );
-  const { dev, ino } = statSync(input);
+  const { dev, ino } = statSync(input, { bigint: true });
   if (existing?.dev === dev && existing.ino === ino) {
     throw usage(
       `Saving to ${save} would overwrite the tensors that are being replayed.`,

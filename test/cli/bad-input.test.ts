@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { type ExpectStatic, test } from 'vitest';
+import { expect, type ExpectStatic, test } from 'vitest';
 import {
   attnscope,
   type Outcome,
@@ -49,6 +49,20 @@ test.concurrent.for([
     'script-failed',
     /before any attention call/,
     { line: 1 },
+  ],
+  [
+    'a process group and no launcher',
+    torchScript('\ntorch.distributed.init_process_group("gloo")'),
+    'script-failed',
+    /RANK/,
+    { line: 2, nextStep: expect.stringContaining('torchrun') },
+  ],
+  [
+    "a launcher's variable and no launcher",
+    'import os\nos.environ["LOCAL_RANK"]',
+    'script-failed',
+    /KeyError/,
+    { line: 2, nextStep: expect.stringContaining('torchrun') },
   ],
   ['its own exit status', `${HEALTHY}raise SystemExit(3)`, 'script-failed', /status 3/, {}],
   ['a kill', `${HEALTHY}import os; os.kill(os.getpid(), 9)`, 'script-failed', /SIGKILL/, {}],

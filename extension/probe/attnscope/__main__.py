@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -88,6 +89,8 @@ def main() -> None:
         except OSError as error:
             parser.error(f"the capture cannot be written: {error}")
     if sys.platform == "win32":
+        # Ctrl+C reaches the script too, and subprocess would kill it before it has cleaned up.
+        signal.signal(signal.SIGINT, lambda *_: None)
         sys.exit(subprocess.call([program, *command[1:]], env=environment))
     # The script takes this process's place, so a scheduler's signals reach it as they always did.
     os.execve(program, command, environment)
