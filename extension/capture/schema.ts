@@ -67,7 +67,11 @@ export const ROLES = [
 ] as const;
 const role = z.enum(ROLES);
 
-const write = z.object({ operation: name, location: location.optional() });
+const write = z.object({
+  operation: name,
+  location: location.optional(),
+  inGraph: z.boolean().optional(),
+});
 
 const origin = z.object({
   event: z.literal('origin'),

@@ -108,6 +108,8 @@ async function prepare(
 ): Promise<Ready | { declined: string }> {
   const edit = remedy === 'fix' ? finding.fix.edit : undefined;
   if (remedy === 'fix' && !edit) return { declined: 'its cure is not a local one' };
+  if (result.origin.kind === 'capture' && result.origin.isExample)
+    return { declined: 'the example is part of the extension' };
   const place = edit?.at ?? finding;
   const document = await openPython(place, result);
   if (!document) return { declined: 'its file is not here' };

@@ -18,15 +18,14 @@ export async function readCapture(
   gpu?: string,
 ): Promise<Result> {
   const own = services.context.extensionUri;
-  const roots = folder.fsPath.startsWith(vscode.Uri.joinPath(own, 'examples').fsPath)
-    ? [own]
-    : (vscode.workspace.workspaceFolders ?? []).map(({ uri }) => uri);
+  const isExample = folder.fsPath.startsWith(vscode.Uri.joinPath(own, 'examples').fsPath);
+  const roots = isExample ? [own] : (vscode.workspace.workspaceFolders ?? []).map(({ uri }) => uri);
   const request = {
     capture: folder.fsPath,
     gpu: await gpuSetting(folder, gpu),
     roots: roots.map(({ fsPath }) => fsPath),
   };
-  return read(services, folder, { kind: 'capture', gpu }, (engine) =>
+  return read(services, folder, { kind: 'capture', gpu, isExample }, (engine) =>
     engine.diagnose('report', request),
   );
 }

@@ -82,6 +82,9 @@ test.each(EXAMPLES)('$label is drawn, and is accessible in every theme', async (
   await openExample(page, example.label);
   await view.locator(example.drawn).first().waitFor();
   await expect.poll(() => view.getByRole('tabpanel').innerText()).toMatch(example.says);
+  await view.getByRole('button', { name: 'Export report' }).waitFor();
+  // It would edit the installed extension.
+  expect(await view.getByRole('button', { name: 'Apply fix' }).count()).toBe(0);
   const faults: Record<string, string[]> = {};
   for (const name of Object.keys(THEMES) as (keyof typeof THEMES)[]) {
     await useTheme(page, workspace, name);

@@ -32,6 +32,13 @@ test.each(Object.entries(RECORDED))('%s', (name, [causes, source]) => {
 
 const OVERFLOW =
   'OutOfResources: out of resource: shared memory, Required: 131074, Hardware limit: 101376.';
+const overflowOf = (kernel: string) =>
+  traceback(
+    '/env/site-packages/torch/_inductor/runtime/triton_heuristics.py',
+    '_make_launchers',
+    'raise RuntimeError(message)',
+    `RuntimeError: No valid triton configs. OutOfMemoryError: out of resource: ${kernel} Required: 131074 Hardware limit:101376`,
+  );
 const NO_CHOICES = 'LoweringException: NoValidChoicesError: No choices to select, please consider';
 const BAD_LAUNCH = 'RuntimeError: CUDA error: invalid configuration argument';
 const nan = (node: string) =>
@@ -91,6 +98,7 @@ test.each([
     'triton_tem_fused_addmm_0 = compile(',
     OVERFLOW,
   ),
+  overflowOf('_chunk_scan_fwd_kernel_0'),
   traceback('m.py', 'forward', 'pool(x, attention_mask)', BAD_LAUNCH),
   'CUDA error: no kernel image is available for execution on the device',
   'No available kernel for op Conv',
@@ -99,6 +107,13 @@ test.each([
   'step 4000 loss nan',
 ])('not blamed on attention: %s', (log) => {
   expect(explainLog(log).report).toMatchObject({ verdict: 'unchecked', findings: [] });
+});
+
+test("a hand-written kernel under torch.compile is not given FlexAttention's tiles", () => {
+  const said = (kernel: string) => JSON.stringify(firstIn(overflowOf(kernel)));
+  expect(said('triton_tem_fused_0')).toMatch(/flex/i);
+  expect(said('_attn_bwd_0')).toContain('131,074');
+  expect(said('_attn_bwd_0')).not.toMatch(/flex/i);
 });
 
 describe("the view has the error's numbers", () => {

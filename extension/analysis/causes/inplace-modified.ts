@@ -44,8 +44,9 @@ export function refusedAfterWrite({
     title: 'a saved tensor is overwritten before backward',
     message: `backward raises, because ${writer} overwrote a ${shape} tensor that ${knownAs(operation)} had saved for it.`,
     fix: fixFor(write?.operation),
+    // Out of place, an update of weights or of a running mean would silently do nothing.
     edit:
-      write && HAS_A_TWIN.test(write.operation)
+      write?.inGraph && HAS_A_TWIN.test(write.operation)
         ? editAt(write.location, { kind: 'out-of-place', operation: write.operation })
         : undefined,
     location: write?.location ?? location,

@@ -6,6 +6,7 @@ import { OVERFLOW, type Overflow, overflowIn } from '../../model/tiles/errors';
 import type { TileQuestion } from '../../model/tiles/plan';
 import { DIRECTIONS } from '../../model/tiles/types';
 import { formatOptions } from '../../model/tiles/wording';
+import { ATTENTION } from '../log/frames';
 import type { Sighting } from '../log/sightings';
 import { callsNeeding, type Match } from '../tiles/by-bytes';
 import { tilesView } from '../tiles/lowering';
@@ -17,6 +18,8 @@ export const SMALLER_FLEX_TILES = `${SMALLER_TILES} flex_attention takes both in
 /** Inductor names a kernel after the operations in it. */
 const OTHER_KERNEL =
   /triton_(?:tem_fused\w{0,200}?_(?:addmm|b?mm|convolution)|b?mm|poi|red|per)(?![a-z])/;
+/** Under torch.compile the error names the kernel, and only Inductor's own start with `triton_`. */
+const HAND_WRITTEN = /out of resource: (?!triton_)(\w{1,300}) Required/;
 const CALLS_LISTED = 3;
 
 export const outOfResource: KnownError = {
@@ -29,13 +32,17 @@ export const outOfResource: KnownError = {
     const traced = `${site.map(({ source }) => source).join(' ')} ${match[0]}`;
     const isFlex = /flex_?(?:attention|attn|decoding)/i.test(traced);
     const isCompiled = /_inductor/.test(site.map(({ file }) => file).join());
+    const handWritten = HAND_WRITTEN.exec(match[0])?.[1];
+    const isAttention = isFlex || whereabouts === 'attention' || ATTENTION.test(handWritten ?? '');
     if (!isFlex && OTHER_KERNEL.test(traced))
       return { isNot: 'is about a compiled kernel that is not attention' };
-    if (!isFlex && !isCompiled && whereabouts === 'elsewhere') return notAttention(sighting);
+    if (!isAttention && handWritten)
+      return { isNot: 'is about a hand-written kernel that does not look like attention' };
+    if (!isAttention && !isCompiled && whereabouts === 'elsewhere') return notAttention(sighting);
     const overflow = overflowIn(match[0]);
     if (!overflow && match[0].includes('threads'))
       return { isNot: 'is about too many warps in a block, and not about memory' };
-    const mayBeFlex = isFlex || isCompiled || whereabouts === 'unknown';
+    const mayBeFlex = !handWritten && (isFlex || isCompiled || whereabouts === 'unknown');
     const cause: Cause = {
       ...{ code: 'shared-memory', title: 'the tiles do not fit the GPU' },
       message: 'The kernel needs more shared memory than the GPU allows.',
@@ -51,7 +58,7 @@ export const outOfResource: KnownError = {
     const sentences = [
       cause.message,
       named && named.limits.sharedPerBlock !== limit && `It is not the limit of ${named.name}.`,
-      !isFlex && whereabouts !== 'attention' && 'The text does not say which kernel it is.',
+      !isAttention && 'The text does not say which kernel it is.',
       matches.length > 0 &&
         `FlexAttention's default tiles need exactly that for ${describeMatches(matches)}.`,
     ];

@@ -70,7 +70,7 @@ export function callIn(frames: Frame[]): Frame[] {
 }
 
 /** A mask is passed to much that is not attention. */
-const ATTENTION = /attention(?!_mask)|attn(?!scope|_mask)|attend|sdpa|fmha|\bq, k, v\b/i;
+export const ATTENTION = /attention(?!_mask)|attn(?!scope|_mask)|attend|sdpa|fmha|\bq, k, v\b/i;
 const STARTS_BACKWARD = /run_backward|\.backward\(|autograd\.grad\(/;
 
 /** A folder's name says what the project is about, and not what failed. */

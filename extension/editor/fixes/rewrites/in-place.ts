@@ -2,12 +2,12 @@ import type { SyntaxNode } from '@lezer/common';
 import { callsOnLine } from '../calls';
 import { insist, only } from '../declined';
 import type { Draft } from '../draft';
-import { assignmentOf, isPrimary, isSame, partsOf } from '../nodes';
+import { assignmentOf, isPrimary, isSame, partsOf, statementOf } from '../nodes';
 import type { Rewrite } from './rewrite';
 
 const OPERATORS: Partial<Record<string, string>> = { add: '+', sub: '-', mul: '*', div: '/' };
 const MAY_BE_A_VIEW =
-  /\.(view|view_as|reshape|transpose|permute|flatten|unflatten|squeeze|unsqueeze|expand|narrow|select|detach)$/;
+  /\.(view|view_as|reshape|transpose|permute|flatten|unflatten|squeeze|unsqueeze|expand|narrow|select|detach|get)$/;
 
 export const outOfPlace: Rewrite<'out-of-place'> = (draft, { operation }) => {
   const operator = OPERATORS[operation];
@@ -40,14 +40,23 @@ function reboundName(draft: Draft, target: SyntaxNode, write: SyntaxNode): strin
   insist(draft.names.isLocal(target), 'the tensor is not a local variable');
   const name = draft.textOf(target);
   const bindings = draft.names.bindingsOf(name, target).filter(({ node }) => !isSame(node, target));
-  const isAlias = bindings.some(({ value }) =>
+  const isAlias = bindings.some(({ node, value }) =>
     value?.name === 'CallExpression'
       ? MAY_BE_A_VIEW.test(draft.textOf(partsOf(value)[0]))
-      : value && /^(VariableName|MemberExpression)$/.test(value.name),
+      : value
+        ? /^(VariableName|MemberExpression|ConditionalExpression)$/.test(value.name)
+        : statementOf(node).name === 'ForStatement',
   );
   const reads = draft.names.readsOf(target);
   const hasAlias = reads.some((read) => isSame(assignmentOf(read.parent)?.value, read));
-  const isReadLater = reads.some(({ from }) => from >= write.to);
+  const isReadLater = reads.some((read) => read.from >= write.to && !isOnlyWritten(draft, read));
   insist(!isAlias && !hasAlias && isReadLater, 'the write may be meant for another tensor as well');
   return name;
+}
+
+/** As in `x.add_(y)` alone, whose result nothing here uses. */
+function isOnlyWritten(draft: Draft, read: SyntaxNode): boolean {
+  const statement = statementOf(read);
+  const isLead = statement.name === 'ExpressionStatement' && statement.from === read.from;
+  return isLead && /^\w+\.\w+_\(/.test(draft.textOf(statement));
 }

@@ -29,9 +29,12 @@ class Write(NamedTuple):
     elements: int = 0
     # Before the write.
     version: int = -1
+    # Whether the write is a step of the graph, and not an update of weights or other state.
+    in_graph: bool = False
 
     def describe(self) -> Json:
-        return present({"operation": self.operation, "location": describe_line(self.line)})
+        place = describe_line(self.line)
+        return present({"operation": self.operation, "location": place, "inGraph": self.in_graph})
 
 
 class Writes:
@@ -42,15 +45,18 @@ class Writes:
     def note(self, operation: str, line: Line | None, target: Tensor, version: int) -> None:
         if version_of(target) != version:
             elements = target.untyped_storage().nbytes() // target.element_size()
-            self._add(operation, line, storage_id(target), elements, version)
+            in_graph = torch.is_grad_enabled() and target.requires_grad
+            write = self._next(operation, line)._replace(
+                storage=storage_id(target), elements=elements, version=version, in_graph=in_graph
+            )
+            self._recent.append(write)
 
     def note_optimizer(self, line: Line | None) -> None:
-        self._add("optimizer.step", line)
+        self._recent.append(self._next("optimizer.step", line))
 
-    def _add(self, operation: str, line: Line | None, *target: int) -> None:
-        now = torch._C._autograd._get_sequence_nr()
-        self._recent.append(Write(self.count, now, operation, line, *target))
+    def _next(self, operation: str, line: Line | None) -> Write:
         self.count += 1
+        return Write(self.count - 1, torch._C._autograd._get_sequence_nr(), operation, line)
 
     def first_to(self, storages: Container[int], since: int) -> Write | None:
         found = None
