@@ -122,8 +122,8 @@ test('the tree has the runs, and says on which rank a fault began', async () => 
   await treeRow(page, /Rank 1.*logit-range began here/).waitFor();
   await treeRow(page, 'Earlier runs').waitFor();
   await treeRow(page, /Rank 0.*got NaN or Inf from another rank/).click();
-  await treeRow(page, /^\s*scaled_dot/)
-    .first()
+  await page
+    .getByRole('treeitem', { name: /^scaled_dot\w+, pass/ })
     .locator('.monaco-tl-twistie')
     .click();
   await treeRow(page, /^\s*Step \d/)
