@@ -7,6 +7,7 @@ import type { Diagnosis, Live } from '../protocol/engine-messages';
 import { CheckProblem, type Report } from '../protocol/report';
 import { formatReport, plain } from '../protocol/text';
 import { writeHtmlReport } from '../sharing/html-report';
+import { htmlFile } from './values';
 
 export const DIST = dirname(fileURLToPath(import.meta.url));
 export const EXIT_STATUS: Record<Report['verdict'], number> = { clean: 0, faulty: 1, unchecked: 2 };
@@ -100,5 +101,6 @@ export const GPU_OPTION = [
 export const HTML_OPTION = [
   '--html <file>',
   'also write the report, with its views, as one HTML file',
+  htmlFile,
 ] as const;
 export const JSON_OPTION = ['--json', 'print only JSON on standard output'] as const;

@@ -18,6 +18,12 @@ export function numberWhere(
   };
 }
 
+/** Taken for a switch, `--html train.py` would overwrite the script. */
+export function htmlFile(text: string): string {
+  if (/\.html?$/i.test(text)) return text;
+  throw new InvalidArgumentError('Give a file whose name ends in .html.');
+}
+
 /** As in flash-attn, -1 leaves a side open. */
 export function windowSides(text: string): { before: number; after: number } {
   const sides = /^\s*(-1|\d{1,9})\s*,\s*(-1|\d{1,9})\s*$/.exec(text)?.slice(1).map(Number);

@@ -23,5 +23,5 @@ export function showLive({ checks, resultPanel: panel }: Services): vscode.Dispo
 
 async function warn(title: string, { subject }: Result): Promise<void> {
   if (await vscode.window.showWarningMessage(plainText(title), 'Show'))
-    await vscode.commands.executeCommand('attnscope.showHeatmap', subject);
+    await vscode.commands.executeCommand('attnscope.showResults', subject);
 }

@@ -25,7 +25,7 @@ export async function showProblem(problem: Problem, result?: Result): Promise<vo
 export async function offerComparison(result: Result): Promise<void> {
   const { verdict, coverage } = result.report;
   if (verdict !== 'clean' || coverage.compiled !== 'stand-ins') return;
-  const actions = rerun('Compare with the Compiled Code', 'compareCompiled', result, {
+  const actions = rerun('Compare with the Compiled Code', 'checkCompiled', result, {
     watch: false,
   });
   if (actions.length === 0) return;

@@ -70,7 +70,7 @@ export function commandFor(verdict: Verdict, result: Result): vscode.Command {
     : {
         title,
         tooltip: detail,
-        command: 'attnscope.showHeatmap',
+        command: 'attnscope.showResults',
         arguments: [result.subject, opening],
       };
 }

@@ -20,6 +20,8 @@ import { readingsOf, type Stream } from './log/streams';
 const MOST_ERRORS = 10;
 const LONGEST_QUOTE = 300;
 const RUN_A_CHECK = 'If you suspect attention, check the script: that needs no error message.';
+const ONLY_QUOTED =
+  'The log only quotes these words, with no traceback, so the run may have gone on.';
 
 interface Explained {
   sighting: Sighting;
@@ -45,7 +47,8 @@ export function explainLog(text: string, gpu?: Gpu): Explanation {
   for (const { sighting, explain } of sightings) {
     const account = explained.length < MOST_ERRORS ? explain(sighting, setup) : undefined;
     if (!account) unread++;
-    else if ('causes' in account) explained.push({ sighting, account });
+    else if ('causes' in account)
+      explained.push({ sighting, account: inDoubtIfQuoted(account, sighting) });
     else lookAlikes.push(describeLookAlike(sighting, account));
   }
   if (explained.length === 0) {
@@ -53,6 +56,10 @@ export function explainLog(text: string, gpu?: Gpu): Explanation {
     return unexplained({ code: 'not-attention', message, nextStep: RUN_A_CHECK });
   }
   const notes = lookAlikes.slice(0, MOST_ERRORS);
+  const wentOn = explained.every(({ sighting }) => sighting.isWarning || sighting.isQuoted);
+  const raised = wentOn && firstExceptionIn(streams);
+  if (raised && !explained.some(({ sighting }) => raised.includes(sighting.match[0])))
+    notes.push(`The log also has "${raised}", which this does not explain.`);
   if (unread > 0) notes.push(`${counted(unread, 'later error')} went unread.`);
   const [errors, findings] = [explained.map(errorOf), explained.flatMap(findingsOf)];
   return {
@@ -74,6 +81,10 @@ function searched(streams: Stream[]): Search {
   ).sort((a, b) => a.sighting.logLine - b.sighting.logLine);
   const sizes = sightings.map(({ sighting }) => sighting.match[0].length + sighting.frames.length);
   return { streams, sightings, yield: sizes.reduce((sum, size) => sum + size, 0) };
+}
+
+function inDoubtIfQuoted(account: Account, { isQuoted }: Sighting): Account {
+  return isQuoted ? { ...account, doubt: `${ONLY_QUOTED} ${account.doubt ?? ''}`.trim() } : account;
 }
 
 function quoted(words: string): string {
@@ -114,6 +125,11 @@ function describeLookAlike({ match, site }: Sighting, { isNot }: LookAlike): str
   return `"${quoted(match[0])}"${place ? `, at ${shortPlace(place)},` : ''} ${isNot}.`;
 }
 
+function firstExceptionIn(streams: Stream[]): string | undefined {
+  const pattern = new RegExp(`^${EXCEPTION} .{1,${LONGEST_QUOTE}}`, 'm');
+  return streams.map(({ text }) => pattern.exec(text)?.[0]).find(Boolean);
+}
+
 function nothingKnownIn(streams: Stream[]): Explanation {
   if (streams.every(({ text }) => !text))
     return unexplained({
@@ -121,8 +137,7 @@ function nothingKnownIn(streams: Stream[]): Explanation {
       message: 'There is no text to explain.',
       nextStep: 'Give the traceback, with the warnings before it. Python writes both to stderr.',
     });
-  const pattern = new RegExp(`^${EXCEPTION} .{1,${LONGEST_QUOTE}}`, 'm');
-  const first = streams.map(({ text }) => pattern.exec(text)?.[0]).find(Boolean);
+  const first = firstExceptionIn(streams);
   return unexplained({
     code: 'not-recognised',
     message: first

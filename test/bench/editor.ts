@@ -1,6 +1,6 @@
 /** Activation, lenses and panning, in the real editor. `npm run bench` starts it, with a VSIX. */
 import { execFileSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { build } from 'esbuild';
 import pidtree from 'pidtree';
@@ -115,9 +115,11 @@ async function benchPanning(workspace: string): Promise<void> {
     await settled();
     const running = await pan(1);
     await settled();
-    const [engine] = (await pidtree(process.pid)).filter((pid) =>
-      readFileSync(`/proc/${pid}/cmdline`, 'utf8').includes('engine.js'),
-    );
+    // The listing's own process has ended by now.
+    const [engine] = (await pidtree(process.pid)).filter((pid) => {
+      const file = `/proc/${pid}/cmdline`;
+      return existsSync(file) && readFileSync(file, 'utf8').includes('engine.js');
+    });
     process.kill(engine, 'SIGSTOP');
     const frozen = await pan(-1).finally(() => process.kill(engine, 'SIGCONT'));
     console.log(`A pan's next frame, engine running: ${beside(running, frozen, 'frozen')}`);

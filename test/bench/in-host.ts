@@ -50,6 +50,8 @@ export async function run(): Promise<void> {
   };
   for (const uri of [short, long]) await vscode.workspace.openTextDocument(uri);
   await new Promise((resolve) => setTimeout(resolve, 2000));
+  // The editor's own first request is slow, whoever answers. Attnscope has no part in this one.
+  await lensesOf((await vscode.workspace.openTextDocument({ language: 'plaintext' })).uri);
   const firstLenses = await lensesOf(long);
   const [lenses, shortLenses]: number[][] = [[], []];
   for (let time = 0; time < EDITS; time++) {

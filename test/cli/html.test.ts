@@ -44,3 +44,10 @@ test('a file that cannot be written is said, and the report is still printed', a
     expect.stringContaining('The HTML report was not saved'),
   ]);
 });
+
+test('--html taken for a switch overwrites no script', async () => {
+  const cwd = project({ 'train.py': 'print(1)\n' });
+  const { status, stderr } = await attnscope(['check', '--html', 'train.py', 'a.yaml'], cwd);
+  expect([status, stderr]).toEqual([2, expect.stringContaining('ends in .html')]);
+  expect(readFileSync(join(cwd, 'train.py'), 'utf8')).toBe('print(1)\n');
+});

@@ -99,6 +99,11 @@ test.each([
     OVERFLOW,
   ),
   overflowOf('_chunk_scan_fwd_kernel_0'),
+  traceback('/tmp/torchinductor_me/a.py', 'call', '_chunk_scan_kernel_0.run(buf0)', OVERFLOW),
+  `UserWarning: Error detected in SigmoidBackward0. Traceback of forward call that caused the error:
+  File "attention.py", line 7, in forward
+    h = torch.sigmoid(x)
+${traceback('t.py', '<module>', 'loss.backward()', logOf('ordinary_overwritten').trim().split('\n').at(-1)!)}`,
   traceback('m.py', 'forward', 'pool(x, attention_mask)', BAD_LAUNCH),
   'CUDA error: no kernel image is available for execution on the device',
   'No available kernel for op Conv',
@@ -210,6 +215,14 @@ test('under a GradScaler, its own overflow is the first suspect', () => {
 test('an error that a warning quotes is a warning', () => {
   const log = 'm.py:3: UserWarning: kernel failed: No available kernel. Aborting execution.';
   expect(firstIn(log).severity).toBe('warning');
+});
+
+test('an error that was caught and logged is in doubt, and the one that ended the run is named', () => {
+  const caught = 'WARNING:root:no flash (No available kernel. Aborting execution.), using math';
+  const ending = traceback('t.py', '<module>', 'a @ b', 'RuntimeError: shapes differ');
+  const { report } = explainLog(`${caught}\nstep 100\n${ending}`);
+  expect(causesIn(report)).toBe('no-backend?');
+  expect(report.notes).toEqual([expect.stringContaining('RuntimeError: shapes differ')]);
 });
 
 test("a library's attention is named beside the user's line", () => {

@@ -191,6 +191,41 @@ def ordinary_softmax():
         logits.softmax(-1).sum().backward()
 
 
+def layer(x, mask, fault):
+    scores = x @ x.mT
+    scores = scores.masked_fill(mask == 0, -1e9 if fault else float("-inf"))
+    weights = scores.softmax(-1)
+    if fault == "overwrite":
+        weights *= mask
+    return weights @ x
+
+
+def called_as_attention(fault=None, dtype=None):
+    attn, x = layer, leaves(dtype=dtype)[0]
+    with torch.autograd.detect_anomaly():
+        out = attn(x, torch.ones(12, 12).tril(-1), fault)
+        out.sum().backward()
+
+
+def unnamed_empty_row():
+    called_as_attention()
+
+
+def unnamed_overwritten():
+    called_as_attention("overwrite")
+
+
+def unnamed_half_fill():
+    called_as_attention("fill", torch.half)
+
+
+def padded_module():
+    x, everything = torch.randn(6, 2, 8), torch.ones(2, 6, dtype=torch.bool)
+    with torch.autograd.detect_anomaly():
+        out, _ = torch.nn.MultiheadAttention(8, 2)(x, x, x, everything)
+        out.sum().backward()
+
+
 def in_forks(names):
     """Returns only in a fork, with its name. That spares each the import of torch."""
     import torch._dynamo  # noqa: F401 - several would each import it

@@ -25,7 +25,7 @@ export const runCommands: Feature = (services) => {
   return registerCommands({
     check: run,
     watch: (uri?: vscode.Uri, options?: RunOptions) => run(uri, { ...options, watch: true }),
-    compareCompiled: (uri?: vscode.Uri, options?: RunOptions) =>
+    checkCompiled: (uri?: vscode.Uri, options?: RunOptions) =>
       run(uri, { ...options, compile: 'compare' }),
     async checkOnCpu(uri?: vscode.Uri, options?: RunOptions) {
       const gpu = options?.gpu ?? (await askForGpu(pythonFile(uri)));

@@ -10,7 +10,7 @@ export const showCommands: Feature = ({ results, resultPanel, output, createPane
   const planner = createPanel('tiles');
   return registerCommands({
     /** With a `place`, the source comes up beside the panel. */
-    async showHeatmap(uri?: vscode.Uri, given?: Opening & { place?: Place }) {
+    async showResults(uri?: vscode.Uri, given?: Opening & { place?: Place }) {
       const result = results.required(uri);
       const { place, ...opening } = given ?? {};
       if (place?.file) await reveal(result.locate(place), true);

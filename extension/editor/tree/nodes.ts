@@ -54,7 +54,7 @@ function itemOf(label: string, description: string, mark: Mark, rest: Item = {})
 function opens(result: Result, opening?: Opening, place?: Place): vscode.Command {
   return {
     title: 'Show',
-    command: 'attnscope.showHeatmap',
+    command: 'attnscope.showResults',
     arguments: [result.uri, { ...opening, place }],
   };
 }

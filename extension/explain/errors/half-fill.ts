@@ -1,12 +1,12 @@
 import { callIn } from '../log/frames';
-import { type KnownError, notAttention } from './known-error';
+import { doubtIfNear, type KnownError, mayBeAttention, notAttention } from './known-error';
 
 export const halfFill: KnownError = {
   signature: /value cannot be converted to type (?:at|c10)::Half without overflow/,
 
   explain(sighting) {
     const isMasking = callIn(sighting.site).some(({ source }) => /mask/i.test(source));
-    if (sighting.whereabouts !== 'attention' || !isMasking) return notAttention(sighting);
+    if (!mayBeAttention(sighting) || !isMasking) return notAttention(sighting);
     return {
       causes: [
         {
@@ -17,6 +17,7 @@ export const halfFill: KnownError = {
           fix: 'Fill with torch.finfo(scores.dtype).min, or with -inf if every query sees a key.',
         },
       ],
+      doubt: doubtIfNear(sighting),
     };
   },
 };

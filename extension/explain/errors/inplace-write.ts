@@ -1,4 +1,6 @@
-import { type KnownError, notAttention } from './known-error';
+import { BY_HAND, doubtIfNear, type KnownError, notAttention } from './known-error';
+
+const FUSED = /Attention|Attn/;
 
 export const inplaceWrite: KnownError = {
   signature:
@@ -7,8 +9,12 @@ export const inplaceWrite: KnownError = {
   explain(sighting) {
     const { match, forward, whereabouts } = sighting;
     const [, shape, maker = ''] = match;
-    const isSaver = /Attention|Attn/.test(forward?.node ?? '') || whereabouts === 'attention';
-    if (!isSaver && !/Attention|Attn/.test(maker)) return notAttention(sighting);
+    const saver = forward?.node ?? '';
+    const isSaver =
+      FUSED.test(saver) ||
+      whereabouts === 'attention' ||
+      (whereabouts === 'near' && BY_HAND.test(saver));
+    if (!isSaver && !FUSED.test(maker)) return notAttention(sighting);
     return {
       causes: [
         {
@@ -18,6 +24,7 @@ export const inplaceWrite: KnownError = {
           fix: 'Write it out of place (x = x + y for x += y, torch.cat for a slice of a cache), or give attention a clone. If it is a weight, run backward before the optimizer steps.',
         },
       ],
+      doubt: FUSED.test(saver + maker) ? undefined : doubtIfNear(sighting),
       check: 'A check finds the line that wrote to it.',
     };
   },

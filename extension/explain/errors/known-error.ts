@@ -1,6 +1,7 @@
 /** What each file here exports. index.ts lists them. */
 import type { ErrorView } from '../../protocol/explanation';
 import type { Figure, FindingCode } from '../../protocol/report';
+import type { Whereabouts } from '../log/frames';
 import type { Setup } from '../log/setup';
 import type { Sighting } from '../log/sightings';
 
@@ -45,14 +46,30 @@ export function fixesFor(reasons: Reason[], text: string): string[] {
   return [...new Set(reasons.filter(({ pattern }) => pattern.test(text)).map(({ fix }) => fix))];
 }
 
+const BESIDE = "is near attention, but not in attention's softmax or its products";
+const NOT_ATTENTION: Record<Whereabouts, string> = {
+  attention: BESIDE,
+  near: BESIDE,
+  elsewhere: 'comes from code that does not look like attention',
+  unknown: 'can come from any operation, and nothing in the log ties it to attention',
+};
+
 export function notAttention({ whereabouts }: Sighting): LookAlike {
-  return {
-    isNot:
-      whereabouts === 'elsewhere'
-        ? 'comes from code that does not look like attention'
-        : 'can come from any operation, and nothing in the log ties it to attention',
-  };
+  return { isNot: NOT_ATTENTION[whereabouts] };
 }
+
+export function mayBeAttention({ whereabouts }: Sighting): boolean {
+  return whereabouts === 'attention' || whereabouts === 'near';
+}
+
+export function doubtIfNear({ whereabouts }: Sighting): string | undefined {
+  return whereabouts === 'near'
+    ? 'Only the file or the caller of the failing line is named for attention, and it may be another layer.'
+    : undefined;
+}
+
+/** Autograd's nodes in attention that is written out. */
+export const BY_HAND = /^(?:Safe)?Softmax|^(?:Badd)?bmm|^Exp(?!and)/i;
 
 export function logged(label: string, value: Figure['value']): Figure {
   return { label, value, basis: 'measured' };

@@ -1,4 +1,4 @@
-import { type KnownError, notAttention } from './known-error';
+import { type KnownError, mayBeAttention, notAttention } from './known-error';
 
 const SHARED = { code: 'launch-limit', title: 'a grid dimension passes 65,535' } as const;
 const SPLIT = 'Split the batch over calls of at most 65,535, and concatenate the outputs.';
@@ -13,7 +13,7 @@ export const launchFailure: KnownError = {
         'The batch is over 65,535, as with attention over windows or pixels. The efficient backend then splits it by itself, but not with dropout.';
       return { causes: [{ ...SHARED, message, fix: `${SPLIT} Or turn attention's dropout off.` }] };
     }
-    if (sighting.whereabouts !== 'attention') return notAttention(sighting);
+    if (!mayBeAttention(sighting)) return notAttention(sighting);
     const message =
       'Attention kernels put samples and heads in grid dimensions that hold 65,535 blocks. Attention over windows or pixels passes that.';
     return {

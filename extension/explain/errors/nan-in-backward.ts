@@ -1,8 +1,10 @@
 /** Anomaly mode names the first node whose backward gives a NaN, and nothing about why. */
-import { type Cause, type KnownError, notAttention } from './known-error';
+import { callIn } from '../log/frames';
+import { BY_HAND, type Cause, type KnownError, mayBeAttention, notAttention } from './known-error';
 
 const FUSED = /Attention|Attn|fMHA/i;
-const BY_HAND = /^(?:Safe)?Softmax|^(?:Badd)?bmm|^Exp/i;
+/** Its weights' gradient takes attention's output, so a NaN from forward shows there first. */
+const OUTPUT_PROJECTION = /out_?proj|\b[oc]_proj|to_out|\bwo\(/;
 const TAKES_NO_MASK = /^(?:ScaledDotProduct)?FlashAttentionBackward/;
 const PYTORCHS = /^(?:ScaledDotProduct|FlashAttentionBackward|EfficientAttentionBackward)/;
 
@@ -58,12 +60,14 @@ export const nanInBackward: KnownError = {
     /(?:Function ')?\b(\w{1,200}Backward\d?)'? returned nan values(?: in its (\d+)th output)?/,
 
   explain(sighting) {
-    const { match, frames, whereabouts } = sighting;
+    const { match, frames, site } = sighting;
     const [, node] = match;
     const isFused = FUSED.test(node);
-    if (!isFused && whereabouts !== 'attention') return notAttention(sighting);
-    if (!isFused && !BY_HAND.test(node))
-      return { isNot: "is near attention, but not in attention's softmax or its products" };
+    const isProjection =
+      /^(?:Add)?mm/i.test(node) &&
+      callIn(site).some(({ source }) => OUTPUT_PROJECTION.test(source));
+    if (!isFused && !(mayBeAttention(sighting) && (BY_HAND.test(node) || isProjection)))
+      return notAttention(sighting);
     const isScaled = frames.some(({ source }) => /scaler\.scale\(/i.test(source));
     const causes = [
       isScaled && BAD_GRADIENT,

@@ -2,7 +2,14 @@
 import { grouped } from '../../model/format';
 import type { ErrorView } from '../../protocol/explanation';
 import { callIn } from '../log/frames';
-import { type Cause, type KnownError, logged, notAttention, numbersIn } from './known-error';
+import {
+  type Cause,
+  doubtIfNear,
+  type KnownError,
+  logged,
+  notAttention,
+  numbersIn,
+} from './known-error';
 
 export const NEST_A_LIST =
   'Choose the items before nesting them: torch.nested.as_nested_tensor(items[a:b]) on a Python list, such as list(full.unbind()). .contiguous() and .clone() do not cure it, and nesting a dense tensor in place of a list can give a wrong dK with no error.';
@@ -49,7 +56,7 @@ export const nestedSplit: KnownError = {
       doubt:
         whereabouts === 'unknown'
           ? 'No traceback shows the call. An ordinary torch.split with wrong sizes says the same.'
-          : undefined,
+          : doubtIfNear(sighting),
       check,
       views: [offsetsOf(buffer, sizes)],
     };

@@ -18,8 +18,11 @@ export const SMALLER_FLEX_TILES = `${SMALLER_TILES} flex_attention takes both in
 /** Inductor names a kernel after the operations in it. */
 const OTHER_KERNEL =
   /triton_(?:tem_fused\w{0,200}?_(?:addmm|b?mm|convolution)|b?mm|poi|red|per)(?![a-z])/;
-/** Under torch.compile the error names the kernel, and only Inductor's own start with `triton_`. */
-const HAND_WRITTEN = /out of resource: (?!triton_)(\w{1,300}) Required/;
+/** Under torch.compile the error or a frame names the kernel, and only Inductor's own start with `triton_`. */
+const HAND_WRITTEN = [
+  /out of resource: (?!triton_)(\w{1,300}) Required/,
+  /(?<![\w.])(?!triton_)(\w{1,300}_\d+)\.run\(/,
+];
 const CALLS_LISTED = 3;
 
 export const outOfResource: KnownError = {
@@ -32,7 +35,7 @@ export const outOfResource: KnownError = {
     const traced = `${site.map(({ source }) => source).join(' ')} ${match[0]}`;
     const isFlex = /flex_?(?:attention|attn|decoding)/i.test(traced);
     const isCompiled = /_inductor/.test(site.map(({ file }) => file).join());
-    const handWritten = HAND_WRITTEN.exec(match[0])?.[1];
+    const handWritten = HAND_WRITTEN.map((pattern) => pattern.exec(traced)?.[1]).find(Boolean);
     const isAttention = isFlex || whereabouts === 'attention' || ATTENTION.test(handWritten ?? '');
     if (!isFlex && OTHER_KERNEL.test(traced))
       return { isNot: 'is about a compiled kernel that is not attention' };
@@ -61,6 +64,7 @@ export const outOfResource: KnownError = {
       !isAttention && 'The text does not say which kernel it is.',
       matches.length > 0 &&
         `FlexAttention's default tiles need exactly that for ${describeMatches(matches)}.`,
+      matches.length > 0 && !isFlex && 'Another kernel can need the same by chance.',
     ];
     const told = { ...cause, message: sentences.filter(Boolean).join(' ') };
     const best = matches.at(0);
@@ -131,5 +135,5 @@ function describeMatches(matches: Match[]): string {
 function adviceFor(question: TileQuestion): string {
   const options = alternativesFor(question, 1).at(0)?.options;
   if (!options) return '';
-  return `If it is ${describeCall(question)} on torch ${question.call.torch ?? ''}, pass ${formatOptions(options)}, which is predicted to fit. Otherwise: `;
+  return `If it is flex_attention, ${describeCall(question)} on torch ${question.call.torch ?? ''}, pass ${formatOptions(options)}, which is predicted to fit. Otherwise: `;
 }

@@ -73,17 +73,24 @@ export function callIn(frames: Frame[]): Frame[] {
 export const ATTENTION = /attention(?!_mask)|attn(?!scope|_mask)|attend|sdpa|fmha|\bq, k, v\b/i;
 const STARTS_BACKWARD = /run_backward|\.backward\(|autograd\.grad\(/;
 
-/** A folder's name says what the project is about, and not what failed. */
-export function isAttention({ file, name, source }: Frame): boolean {
-  return ATTENTION.test(`${file.split(/[\\/]/).at(-1) ?? ''} ${name} ${source}`);
+function namesAttention({ name, source }: Frame): boolean {
+  return ATTENTION.test(`${name} ${source}`);
 }
 
-export type Whereabouts = 'attention' | 'elsewhere' | 'unknown';
+/** A folder's name says what the project is about, and not what failed. */
+export function isAttention(frame: Frame): boolean {
+  return namesAttention(frame) || ATTENTION.test(frame.file.split(/[\\/]/).at(-1) ?? '');
+}
+
+/** It is `near` if only its file or its caller is named for attention. Both hold other layers too. */
+export type Whereabouts = 'attention' | 'near' | 'elsewhere' | 'unknown';
 
 /** The line that starts backward says nothing of the operation that fails in it. */
 export function whereaboutsOf(frames: Frame[]): Whereabouts {
   const start = frames.findLastIndex(({ source }) => STARTS_BACKWARD.test(source)) + 1;
   const call = callIn(frames.slice(start));
-  if (call.some(isAttention)) return 'attention';
+  if (call.some(namesAttention)) return 'attention';
+  const caller = frames.slice(start, -call.length).findLast(({ file }) => !PYTORCH.test(file));
+  if (call.some(isAttention) || ATTENTION.test(caller?.source ?? '')) return 'near';
   return call.some(({ file, source }) => source && !PYTORCH.test(file)) ? 'elsewhere' : 'unknown';
 }

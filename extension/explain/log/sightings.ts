@@ -1,5 +1,5 @@
 /** Each place where an error's words stand in a log, with what surrounds them. */
-import { type Frame, isUsers, type Whereabouts, whereaboutsOf } from './frames';
+import { EXCEPTION, type Frame, isUsers, type Whereabouts, whereaboutsOf } from './frames';
 import { logLineAt, offsetAfter, type Stream } from './streams';
 import { type Traceback, tracebackAt } from './traceback';
 
@@ -15,6 +15,8 @@ export interface Sighting extends Traceback {
   whereabouts: Whereabouts;
   /** It is quoted in a warning, so the run went on. */
   isWarning: boolean;
+  /** It is part of another sentence, with neither an exception's name nor a traceback. */
+  isQuoted: boolean;
   logLine: number;
   ranks: number[];
 }
@@ -80,9 +82,14 @@ function sightingsIn(signature: RegExp, stream: Stream, unlabelled?: Stream): Si
       earlier: `${warnings.replaceAll('\n', ' ')} ${flat.slice(start, index)}`,
       whereabouts: whereaboutsOf(site),
       isWarning: IN_WARNING.test(before.slice(-200)),
+      isQuoted: site.length === 0 && isInSentence(before.slice(-200), match[0]),
       ranks: rank === undefined ? [] : [rank],
     };
   });
+}
+
+function isInSentence(lead: string, words: string): boolean {
+  return /\w.*$/.test(lead) && !new RegExp(EXCEPTION, 'm').test(lead + words);
 }
 
 function textUpTo(stream: Stream, logLine: number): string {
