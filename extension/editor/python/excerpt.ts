@@ -17,6 +17,11 @@ const TOKEN = new RegExp(
   'g',
 );
 
+/** Without comments and strings, except those with a brace, which may hold code. */
+export function codeOf(text: string): string {
+  return text.replace(TOKEN, (token) => (/^(#|["'][^{]*$)/.test(token) ? ' ' : token));
+}
+
 /** Python's logical lines, without comments that stand alone and without docstrings. */
 export function statementsOf(source: string): Statement[] {
   const statements: Statement[] = [];

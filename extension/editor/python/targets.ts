@@ -1,6 +1,6 @@
 /** The calls in a Python file that train or attend. */
 import type { SyntaxNode } from '@lezer/common';
-import { Excerpt, statementsOf } from './excerpt';
+import { codeOf, Excerpt, statementsOf } from './excerpt';
 import { type Binding, PythonSource } from './syntax';
 
 export interface Target {
@@ -28,27 +28,34 @@ const OWN_NAMES = [
   'backward|manual_backward|fit|train',
 ];
 const OWNER = new RegExp(String.raw`\b(\w+)(?:\.\w+){0,3}?\.(?:${OWN_NAMES.join('|')})\b`, 'g');
+const IMPORT = /^(?:import|from)\s/;
+/** With its body on the lines below, it neither calls nor binds anything. */
+const HEADER = /^(?:class|def)\s[^]*:\s*$/;
 const ASSIGNED = /^(?:self\.)?(\w+)\s*[:=]/;
 
 /** As `targetsOf`, parsing only the statements that use one of those names or an alias of one. */
 export function targetsIn(text: string): Target[] {
-  const statements = statementsOf(text);
+  const statements = statementsOf(text).filter(({ text }) => !HEADER.test(text));
   const names = new Set(OWN_NAMES);
   for (;;) {
-    const used = new RegExp(
-      String.raw`^(?:import|from)\s|(?<!\w)(?:${[...names].join('|')})(?!\w|\s*=[^=])`,
+    const used = new RegExp(String.raw`(?<!\w)(?:${[...names].join('|')})(?!\w|\s*=[^=])`);
+    const users = new Set(
+      statements.filter(({ text }) => used.test(text) && used.test(codeOf(text))),
     );
-    const users = new Set(statements.filter(({ text }) => used.test(text)));
     const owners = new Set(
       [...users].flatMap(({ text }) =>
         [...text.matchAll(OWNER)].flatMap(([chain]) => chain.split('.')),
       ),
     );
-    const excerpt = new Excerpt(
+    const wanted = new Set(
       statements.filter((each) => {
         const assigned = ASSIGNED.exec(each.text)?.[1] ?? '';
         return users.has(each) || owners.has(assigned) || names.has(assigned);
       }),
+    );
+    const words = new Set([...wanted].flatMap(({ text }) => text.match(/\w+/g) ?? []));
+    const excerpt = new Excerpt(
+      statements.filter((each) => wanted.has(each) || importsAny(each.text, words)),
     );
     const source = new PythonSource(excerpt.text);
     const aliases = source.namesBoundTo(leadsToTarget).filter((name) => !used.test(name));
@@ -60,6 +67,12 @@ export function targetsIn(text: string): Target[] {
     }
     for (const alias of aliases) names.add(alias);
   }
+}
+
+function importsAny(statement: string, words: Set<string>): boolean {
+  if (!IMPORT.test(statement)) return false;
+  const clauses = statement.slice(statement.search(/\bimport\b/) + 'import'.length);
+  return clauses.includes('*') || clauses.split(/\W+/).some((word) => words.has(word));
 }
 
 export function targetsOf(source: PythonSource): Target[] {
