@@ -22,6 +22,7 @@ const STAGES: Record<Stage, string> = {
   gradients: 'the gradients differ',
   amplified: 'it amplifies rounding',
   raised: 'one run raises',
+  graph: 'a gradient flows in one run alone',
 };
 
 const GUESSES: Partial<Record<MatchedBy, string>> = {

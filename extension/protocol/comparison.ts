@@ -41,9 +41,17 @@ export interface RunFacts {
 /**
  * Where in a call two runs part. With `arguments`, q, k and v agree and the mask, scale or dropout
  * does not. With `amplified`, the inputs differ by rounding, and exact arithmetic makes more of it.
+ * With `graph`, a gradient flows in one run alone.
  */
 export type Stage =
-  'inputs' | 'arguments' | 'output' | 'grad-output' | 'gradients' | 'amplified' | 'raised';
+  | 'inputs'
+  | 'arguments'
+  | 'output'
+  | 'grad-output'
+  | 'gradients'
+  | 'amplified'
+  | 'raised'
+  | 'graph';
 
 export interface Difference {
   tensor: ComparedTensor;

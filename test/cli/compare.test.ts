@@ -67,6 +67,9 @@ describe('runs that part', () => {
     ['faulty_one_row_of_k', 'layers.1', 0, 'inputs', { tensor: 'k', sample: 2, head: 1, row: 7 }],
     ['faulty_data_in_the_last_step', 'layers.0', 2, 'inputs', { from: 'norms' }],
     ['faulty_other_loss', 'layers.1', 0, 'grad-output', { tensor: 'gradOut' }],
+    ['faulty_detached_k', 'layers.1', 0, 'graph', undefined],
+    ['faulty_detached_first_layer', 'layers.0', 0, 'graph', undefined],
+    ['faulty_frozen_first_layer', 'layers.0', 0, 'graph', undefined],
     ['faulty_raises', 'layers.0', 0, 'raised', undefined],
   ])('%s', async (name, site, step, stage, difference) => {
     for (const { verdict, first, sites } of [
@@ -96,6 +99,11 @@ describe('runs that part', () => {
     const { verdict, title, first, runs } = await compare(name);
     expect([verdict, first, runs[1].endedBy]).toEqual(['different', undefined, endedBy]);
     expect(title).toBe('Only B fails, but not in the 4 calls that could be compared');
+  });
+
+  test('runs that train with different calls are not said to agree', async () => {
+    const { verdict, message } = await compare('faulty_more_batches_after_the_first_step');
+    expect([verdict, message]).toEqual(['unchecked', expect.stringContaining('in step 1')]);
   });
 
   test('only norms that came before the parting cast doubt on it', async () => {

@@ -131,6 +131,7 @@ const CHANGES: [Change, Row[]][] = [
     ['a write for the caller', 'def f(x):\n    x -= a # here', /another tensor/],
     ['two writes for the caller', 'def f(x):\n    x.sub_(a) # here\n    x.add_(b)', /another tensor/],
     ['an item of a list', 'for x in states:\n    x -= a # here\n    g(x)', /another tensor/],
+    ['an unpacked name', 'k, x = cache\nx -= a # here\ng(x)', /another tensor/],
     ['an entry of a cache', 'x = cache.get(3)\nx -= a # here\ng(x)', /another tensor/],
     ['a slice of a buffer', 'x = cache[3]\nx -= a # here\ng(x)', /another tensor/],
     ['a view', 'x = cache.view(-1)\nx -= a # here\ng(x)', /another tensor/],

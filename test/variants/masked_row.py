@@ -33,6 +33,19 @@ def faulty_fill_that_float16_makes_infinite():
     learn((q @ k.mT + (EMPTY_FIRST * -1e9).half()).softmax(-1) @ v)  # here, verified
 
 
+def faulty_fill_that_a_temperature_makes_infinite():
+    """no visible key"""
+    q, k, v = leaves()
+    scores = (q @ k.mT).masked_fill(EMPTY_FIRST, torch.finfo().min)
+    learn((scores / 0.5).softmax(-1) @ v)  # here, verified
+
+
+def healthy_lowest_fill_under_a_temperature():
+    q, k, v = leaves()
+    scores = (q @ k.mT).masked_fill(torch.ones(12, 12).triu(1).bool(), torch.finfo().min)
+    learn((scores / 0.5).softmax(-1) @ v)
+
+
 def faulty_kernel():
     """no visible key"""
     function = kernel(weigh=lambda s: s.masked_fill(EMPTY_FIRST, -INF).softmax(-1))

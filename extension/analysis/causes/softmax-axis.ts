@@ -40,13 +40,20 @@ export function softmaxAxis(subject: Subject): Claim | undefined {
     title: `softmax runs over ${axis}, not the keys`,
     message: `the scores are normalised over ${axis}, but the product with v sums over the keys, so a query's weights do not add up to 1.`,
     fix: 'Give softmax the dim that the product with v sums over, or transpose the weights in that product.',
-    edit: editAt(site.location, { kind: 'softmax-over-keys' }),
+    edit: isMaskTransposed(subject)
+      ? undefined
+      : editAt(site.location, { kind: 'softmax-over-keys' }),
     figures:
       error === undefined
         ? []
         : [figure("relative distance of the output from attention's", error, 'replayed')],
     prove: () => prove(subject),
   };
+}
+
+/** Rows that see fewer and fewer are keys under a causal mask, so the product may be what is wrong. */
+function isMaskTransposed({ mask }: Subject): boolean {
+  return mask.allPatterns.some(({ live }) => (live.at(0)?.count ?? 0) > (live.at(-1)?.count ?? 0));
 }
 
 /** The axis must be all that is wrong: a softmax over queries has to give the call's output. */

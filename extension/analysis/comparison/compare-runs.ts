@@ -6,6 +6,7 @@ import type { Both, ComparedRuns, Parting, SitePair } from '../../protocol/compa
 import { groupBy } from '../../model/group-by';
 import { precisionOf } from '../specimen';
 import { AlignedCalls, both } from './aligned';
+import { cutIn } from './graph';
 import { type CallPair, GROUNDS, pairCalls } from './pairing';
 import { comparePass, exceptionIn, type Phase, type Split } from './passes';
 import { drawnTensorsOf } from './picture';
@@ -102,7 +103,7 @@ function passesInOrder(pairs: CallPair[]): Pass[] {
     const [{ step, time, backward }, other] = of.calls;
     const forward: Pass = { of, phase: 'forward', step, time };
     const hasBackward = of.calls.every((call) => call.backward ?? exceptionIn(call, 'backward'));
-    if (!hasBackward) return [forward];
+    if (!hasBackward && !cutIn(of.calls)) return [forward];
     const afterAll = Number.MAX_SAFE_INTEGER / 2 + (other.backward?.time ?? 0);
     const when = { step: backward?.step ?? step, time: backward?.time ?? afterAll };
     return [forward, { of, phase: 'backward', ...when }];

@@ -14,7 +14,8 @@ export interface CallPair {
 
 export interface Pairing {
   pairs: CallPair[];
-  left: { side: number; call: Call; reason: string }[];
+  /** With `trainsOtherwise`, both runs went through the step, and did not train alike in it. */
+  left: { side: number; call: Call; reason: string; trainsOtherwise: boolean }[];
 }
 
 const lineOf = ({ site }: Call): string | undefined => site.location?.text || undefined;
@@ -27,6 +28,7 @@ export const GROUNDS: [MatchedBy, (call: Call) => string | undefined][] = [
   ['shape', ({ tensors: { q, v } }) => [q.shape.slice(-2), v.shape.slice(-2)].join()],
   ['order', () => 'any'],
 ];
+const BY_NAME = GROUNDS.filter(([name]) => name !== 'shape' && name !== 'order');
 
 export function pairCalls(captures: Both<Capture>): Pairing {
   const pairing: Pairing = { pairs: [], left: [] };
@@ -51,31 +53,53 @@ export function pairCalls(captures: Both<Capture>): Pairing {
 function pairProcesses(calls: Both<Call[]>, pairing: Pairing): void {
   const processes = calls.map((own) => own.at(0)?.process);
   const lastSteps = calls.map((own) => own.at(-1)?.step ?? -1);
-  // Evaluation between two steps must not shift the training calls.
-  const byStep = calls.map((own) => groupBy(own, (call) => `${call.step} ${isTraining(call)}`));
-  for (const key of new Set(byStep.flatMap((steps) => [...steps.keys()]))) {
-    const made = byStep.map((steps) => steps.get(key) ?? []);
-    const [{ step }] = made.flat();
+  const byStep = calls.map((own) => groupBy(own, ({ step }) => step));
+  for (const step of new Set(byStep.flatMap((steps) => [...steps.keys()]))) {
+    const made = byStep.map((steps) => steps.get(step) ?? []);
     const isCutShort = [0, 1].map((side) => step === lastSteps[side] && brokeOff(processes[side]));
-    const rest = pairInStep(made, isCutShort, pairing.pairs);
+    // Evaluation between two steps must not shift the training calls.
+    const [training, others] = [true, false].map((trains) => {
+      const alike = made.map((own) => own.filter((call) => isTraining(call) === trains));
+      return pairInStep(alike, GROUNDS, isCutShort, pairing.pairs);
+    });
+    // A layer that is frozen in one run trains in the other. After its last step, a run only evaluates.
+    const doBothTrain = made.every((own) => own.some(isTraining));
+    const left = training.map((own, side) => [...own, ...others[side]].sort((a, b) => a.id - b.id));
+    const rest = pairInStep(left, doBothTrain ? BY_NAME : [], [false, false], pairing.pairs);
     rest.forEach((own, side) => {
       const [other, name] = [processes[1 - side], RUN_NAMES[1 - side]];
-      let reason = `${name} made no such call in the same step`;
+      let reason: string | undefined;
       if (!other) reason = `${name} has no calls in such a rank or process`;
       else if (other.isWatched && step <= other.steps)
         reason = `${name} was a watch, which logs only some calls`;
       else if (step > lastSteps[1 - side] || isCutShort[1 - side]) reason = `${name} had ended`;
-      else if (rest[1 - side].length > 0)
-        reason = `${name} made ${counted(rest[1 - side].length, 'call')} in place of ${own.length}, so which is which is not known`;
-      for (const call of own) pairing.left.push({ side, call, reason });
+      for (const [trains, alike] of groupBy(own, isTraining)) {
+        const instead = rest[1 - side].filter((call) => isTraining(call) === trains).length;
+        const unlike =
+          instead > 0
+            ? `${name} made ${counted(instead, 'call')} in place of ${alike.length}, so which is which is not known`
+            : `${name} made no such call in the same step`;
+        for (const call of alike)
+          pairing.left.push({
+            side,
+            call,
+            reason: reason ?? unlike,
+            trainsOtherwise: trains && !reason,
+          });
+      }
     });
   }
 }
 
 /** Returns the calls that are left. Unequal numbers of calls pair only where a run broke off. */
-function pairInStep(made: Call[][], isCutShort: boolean[], pairs: CallPair[]): Call[][] {
+function pairInStep(
+  made: Call[][],
+  grounds: typeof GROUNDS,
+  isCutShort: boolean[],
+  pairs: CallPair[],
+): Call[][] {
   let rest = made;
-  for (const [matchedBy, keyOf] of GROUNDS) {
+  for (const [matchedBy, keyOf] of grounds) {
     const [ours, theirs] = rest.map((own) => groupBy(own, keyOf));
     const paired = new Set<Call>();
     for (const [key, a] of ours) {
@@ -92,7 +116,7 @@ function pairInStep(made: Call[][], isCutShort: boolean[], pairs: CallPair[]): C
 }
 
 /** A watch logs the call that ended it, and not those before it in the step. */
-function brokeOff(process: Process | undefined): boolean {
+export function brokeOff(process: Process | undefined): boolean {
   return Boolean(process && !process.isWatched && (process.exception ?? !process.hasEnded));
 }
 

@@ -7,6 +7,7 @@ import type { ComparedTensor, Stage } from '../../protocol/comparison';
 import type { AlignedCalls } from './aligned';
 import { type Changes, changesIn } from './changes';
 import { excessOf, type Gap, gapInNorms, gapsByHead, noiseInNorms, worstFirst } from './distance';
+import { cutIn } from './graph';
 import { weigh, type Weighed } from './weighing';
 
 export type Phase = 'forward' | 'backward';
@@ -68,6 +69,7 @@ export async function comparePass(
   const [a, b] = pair.calls.map((call) => exceptionIn(call, phase));
   if (Boolean(a) !== Boolean(b)) return split('raised', arrived);
   if (arrived) return split(stages[0], arrived);
+  if (phase === 'backward' && cutIn(pair.calls)) return split('graph');
 
   outcome.skipped = made.filter((tensor) => pair.factsOf(tensor) && !pair.isComparable(tensor));
   const suspects = measure(made.filter((tensor) => pair.isComparable(tensor)));

@@ -48,7 +48,17 @@ export function summarise(captures: Both<Capture>, outcome: Outcome): RunCompari
   const runs = captures.map(factsOf);
   const unmatched = [...unmatchedIn(pairing), ...captures.flatMap(unreadableIn)];
   const details = { runs, first, sites, unmatched, notes: notesOn(outcome) };
-  if (pairing.pairs.length > 0) return { version: 1, ...verdictOn(runs, outcome), ...details };
+  if (pairing.pairs.length > 0) {
+    const verdict = verdictOn(runs, outcome);
+    const unlike = pairing.left.find(({ trainsOtherwise }) => trainsOtherwise);
+    if (verdict.verdict !== 'same' || !unlike) return { version: 1, ...verdict, ...details };
+    const problem = {
+      code: 'not-compared',
+      message: `${verdict.title}, but in step ${unlike.call.step} they train with different calls.`,
+      nextStep: 'Give both runs the same layers, and the same number of batches in a step.',
+    } as const;
+    return { ...uncomparedRuns(problem), ...details };
+  }
   const empty = RUN_NAMES.filter((_, side) => runs[side].calls === 0);
   const problem = {
     code: 'not-compared',
@@ -139,7 +149,7 @@ function unreadableIn({ sites }: Capture, side: number): Unmatched[] {
     }));
 }
 
-function notesOn({ pairing: { pairs }, sites, first, tally }: Outcome): string[] {
+function notesOn({ pairing: { pairs, left }, sites, first, tally }: Outcome): string[] {
   const { late, backwards, folded, skipped, mayPartEarlier } = tally;
   const byNorms = pairs.length - sites.reduce((sum, { byValue }) => sum + byValue, 0);
   const isScaled = pairs.some(
@@ -149,6 +159,8 @@ function notesOn({ pairing: { pairs }, sites, first, tally }: Outcome): string[]
   return [
     byNorms > 0 &&
       `${counted(byNorms, 'call')} had only norms to compare, and norms can miss a difference.${first && mayPartEarlier ? ' So the runs may part earlier.' : ''}`,
+    left.some(({ call, trainsOtherwise }) => trainsOtherwise && first && call.step <= first.step) &&
+      'By then the runs had trained with different calls, so they may part earlier.',
     late > 0 && `There was no time for the values of ${counted(late, 'call')}.`,
     !first && backwards === 0 && 'No backward pass was compared.',
     skipped.size > 0 &&

@@ -5,6 +5,7 @@ import { type Difference, RUN_NAMES, type Stage } from '../../protocol/compariso
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import type { AlignedCalls } from './aligned';
 import { excessOf } from './distance';
+import { cutIn } from './graph';
 import { exceptionIn, type PassOutcome, type Phase, type Split } from './passes';
 
 /** Drift crosses the limit a little at a time. */
@@ -19,6 +20,7 @@ const TITLES: Record<Stage, string> = {
   gradients: 'same inputs, different gradients',
   amplified: 'it amplifies a difference of rounding',
   raised: 'only one of them raises',
+  graph: 'a gradient flows in only one of them',
 };
 
 export interface Moment {
@@ -35,6 +37,7 @@ export function describeSplit(split: Split, moment: Moment): { title: string; me
   const isUnsure = gap?.from === 'norms' && (stage === 'output' || stage === 'gradients');
   const sentences = [
     stage === 'raised' && describeRaise(moment),
+    stage === 'graph' && cutIn(moment.pair.calls),
     gap && describeDifference(gap, moment.pair),
     gap?.errors && stage !== 'arguments' && describeErrors(gap.errors),
     meaningOf(split, moment),
@@ -108,6 +111,8 @@ function meaningOf({ stage, gap }: Split, moment: Moment): string | undefined {
       return 'The two replays differ as much, so neither call need be at fault.';
     case 'raised':
       return undefined;
+    case 'graph':
+      return 'Look for a detach, a no_grad or frozen weights.';
     default:
       if (pair.calls.some(({ dropout, stored }) => dropout > 0 && !stored.keep))
         return 'Dropout may have drawn other weights to drop: its masks were not kept.';

@@ -58,7 +58,7 @@ class Observer:
     def _write(self, op: Operation, compute: Callable[[], Any]) -> Any:
         target = op.kwargs.get("out")
         target = target if isinstance(target, torch.Tensor) else op.tensors[0]
-        version = version_of(target)
+        version, in_graph = version_of(target), torch.is_grad_enabled() and target.requires_grad
         returned = compute()
-        self._recorder.follower.writes.note(op.name, op.line, target, version)
+        self._recorder.follower.writes.note(op.name, op.line, target, version, in_graph=in_graph)
         return returned

@@ -104,6 +104,22 @@ def faulty_other_loss():
     train(loss_of=lambda out: out.abs().mean())
 
 
+def faulty_detached_k():
+    train(second=lambda q, k, v: causal(q, k.detach(), v))
+
+
+def faulty_detached_first_layer():
+    train(first=lambda q, k, v: causal(q, k, v).detach())
+
+
+def faulty_frozen_first_layer():
+    train(on_step=lambda step, model, x: model.layers[0].requires_grad_(False))
+
+
+def faulty_more_batches_after_the_first_step():
+    train(on_step=lambda step, model, x: step and model(x).sum())
+
+
 class HalvesDk(torch.autograd.Function):
     @staticmethod
     def forward(ctx, q, k, v):

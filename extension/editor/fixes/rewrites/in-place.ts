@@ -45,7 +45,7 @@ function reboundName(draft: Draft, target: SyntaxNode, write: SyntaxNode): strin
       ? MAY_BE_A_VIEW.test(draft.textOf(partsOf(value)[0]))
       : value
         ? /^(VariableName|MemberExpression|ConditionalExpression)$/.test(value.name)
-        : statementOf(node).name === 'ForStatement',
+        : !/^(ParamList|UpdateStatement)$/.test(node.parent?.name ?? ''),
   );
   const reads = draft.names.readsOf(target);
   const hasAlias = reads.some((read) => isSame(assignmentOf(read.parent)?.value, read));

@@ -42,10 +42,11 @@ class Writes:
         self._recent: deque[Write] = deque(maxlen=WRITES_KEPT)
         self.count = 0
 
-    def note(self, operation: str, line: Line | None, target: Tensor, version: int) -> None:
+    def note(
+        self, operation: str, line: Line | None, target: Tensor, version: int, *, in_graph: bool
+    ) -> None:
         if version_of(target) != version:
             elements = target.untyped_storage().nbytes() // target.element_size()
-            in_graph = torch.is_grad_enabled() and target.requires_grad
             write = self._next(operation, line)._replace(
                 storage=storage_id(target), elements=elements, version=version, in_graph=in_graph
             )

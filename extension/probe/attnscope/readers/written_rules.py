@@ -54,13 +54,20 @@ def detached_at(scores: Scores, step: Step) -> Line | None:
     return step.op.line if scores.start.node is not None and not torch.is_grad_enabled() else None
 
 
-def _scaled(scores: Scores, factor: float) -> Scores | None:
+def _scaled(scores: Scores, step: Step, factor: float) -> Scores | None:
     if scores.stage != "scores":
         return None
+    largest = torch.finfo(step.result.dtype).max
+
+    def scaled(term: Term) -> Term:
+        value = term.value * factor
+        overflows = term.how == "fill" and abs(value) > largest
+        return term._replace(value=value * torch.inf if overflows else value)
+
     return scores._replace(
         scale=scores.scale * factor,
         soft_cap=scores.soft_cap and scores.soft_cap * abs(factor),
-        terms=tuple(term._replace(value=term.value * factor) for term in scores.terms),
+        terms=tuple(map(scaled, scores.terms)),
     )
 
 
@@ -110,7 +117,7 @@ def _multiply(scores: Scores, step: Step) -> Scores | None:
     if step.reduced and step.reduced.kind == "inverse-sum":
         return _divided(scores, step, step.reduced)
     if (factor := number(other)) is not None:
-        return scores if factor == 1 else _scaled(scores, factor)
+        return scores if factor == 1 else _scaled(scores, step, factor)
     if (
         isinstance(other, Tensor)
         and not other.requires_grad
@@ -124,7 +131,7 @@ def _divide(scores: Scores, step: Step) -> Scores | None:
     if step.reduced and step.reduced.kind == "sum":
         return _divided(scores, step, step.reduced)
     divisor = number(step.other)
-    return _scaled(scores, 1 / divisor) if step.is_first and divisor else None
+    return _scaled(scores, step, 1 / divisor) if step.is_first and divisor else None
 
 
 def _add(scores: Scores, step: Step, sign: float = 1.0) -> Scores | None:
@@ -243,7 +250,7 @@ def _dropout(scores: Scores, step: Step) -> Scores | None:
 RULES: dict[str, Callable[[Scores, Step], Scores | None]] = {
     "mul": _multiply,
     "div": _divide,
-    "neg": lambda scores, _: _scaled(scores, -1),
+    "neg": lambda scores, step: _scaled(scores, step, -1),
     "add": _add,
     "sub": _subtract,
     "masked_fill": _masked_fill,
