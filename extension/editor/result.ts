@@ -17,6 +17,7 @@ export class Result implements Diagnosis {
   readonly report: Diagnosis['report'];
   readonly overview: Diagnosis['overview'];
   readonly source: Diagnosis['source'];
+  readonly edited: Place[];
   readonly time = new Date();
   /** Tells it from other runs of the same script: its capture, where it has one. */
   readonly uri: vscode.Uri;
@@ -29,13 +30,14 @@ export class Result implements Diagnosis {
     readonly baseline: Baseline,
   ) {
     ({ report: this.report, overview: this.overview, source: this.source } = diagnosis);
+    this.edited = diagnosis.edited ?? [];
     const { capture } = this.report;
     this.uri = capture ? vscode.Uri.file(capture) : subject;
   }
 
   /** Whether its source has changed since. */
   get isStale(): boolean {
-    return this.baseline.isEdited;
+    return this.baseline.isEdited || this.edited.length > 0;
   }
 
   /** Every file that it has something to say about. */
@@ -48,7 +50,8 @@ export class Result implements Diagnosis {
   /** Undefined if that very line has been edited. */
   lineNow(place: Place): number | undefined {
     const { line, isEdited } = this.baseline.moved(place);
-    return isEdited ? undefined : line;
+    const isGone = this.edited.some((each) => each.file === place.file && each.line === place.line);
+    return isEdited || isGone ? undefined : line;
   }
 
   /** A place with no file had none of the user's code beneath it, and falls to the subject. */

@@ -17,6 +17,7 @@ import { Diagnosing } from './diagnosing';
 import { runDoctor } from './doctor';
 import { OpenCaptures } from './open-captures';
 import { replayFile } from './replay';
+import { editedLines } from './sources';
 import { Replayer } from './replayer';
 import { saveReproducer } from './reproducer';
 import { storedRuns } from './store';
@@ -57,7 +58,10 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
       diagnosing.halt();
       return null;
     },
-    report: (request) => diagnosing.report(captures.read(request.capture, request.roots), request),
+    async report(request) {
+      const capture = captures.read(request.capture, request.roots);
+      return { ...(await diagnosing.report(capture, request)), edited: editedLines(capture) };
+    },
     replay: async (request) => replayFile(request, await diagnosing.surveyOptions()),
     async compare({ captures: folders, roots }) {
       const runs = both(folders, (folder) => captures.read(folder, roots));

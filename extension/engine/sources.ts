@@ -3,6 +3,8 @@ import { readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Capture } from '../capture/capture';
 import type { SourceLine } from '../capture/schema';
+import { groupBy } from '../model/group-by';
+import type { Place } from '../protocol/report';
 
 const LARGEST_SOURCE = 2 ** 22;
 const MOST_FILES = 1000;
@@ -10,11 +12,7 @@ const DEEPEST_PATH = 12;
 
 /** A file counts as the same only if it has the lines that the probe saw. Those may have moved. */
 export function findSources(capture: Capture, roots: string[]): void {
-  const byFile = new Map<string, SourceLine[]>();
-  for (const line of linesIn(capture)) {
-    const lines = byFile.get(line.file) ?? [];
-    if (lines.push(line) === 1) byFile.set(line.file, lines);
-  }
+  const byFile = groupBy(linesIn(capture), ({ file }) => file);
   for (const [file, lines] of [...byFile].slice(0, MOST_FILES)) {
     const texts = [...new Set(lines.map(({ text }) => text))].filter(Boolean);
     const best = candidatesFor(file, roots)
@@ -30,6 +28,21 @@ export function findSources(capture: Capture, roots: string[]): void {
       Object.assign(line, { file: best.path, line: nearest?.[0] ?? line.line });
     }
   }
+}
+
+/** The lines that the probe saw, and that their file on this machine no longer has. */
+export function editedLines(capture: Capture): Place[] {
+  return [...groupBy(linesIn(capture), ({ file }) => file)]
+    .slice(0, MOST_FILES)
+    .flatMap(([file, lines]) => {
+      const now = [...lineNumbersIn(file).keys()];
+      // The probe cuts a long line short.
+      const gone = [...new Set(lines.map(({ text }) => text))].filter(
+        (text) => now.length > 0 && !now.some((each) => each.startsWith(text)),
+      );
+      const numbers = lines.filter(({ text }) => gone.includes(text)).map(({ line }) => line);
+      return [...new Set(numbers)].map((line) => ({ file, line }));
+    });
 }
 
 /** Every ending of the path under every root, the longest first. None leads out of its root. */

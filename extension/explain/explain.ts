@@ -20,6 +20,7 @@ import { readingsOf, type Stream } from './log/streams';
 const MOST_ERRORS = 10;
 const LONGEST_QUOTE = 300;
 const RUN_A_CHECK = 'If you suspect attention, check the script: that needs no error message.';
+const HANDLING = 'During handling of the above exception';
 const ONLY_QUOTED =
   'The log only quotes these words, with no traceback, so the run may have gone on.';
 
@@ -57,7 +58,7 @@ export function explainLog(text: string, gpu?: Gpu): Explanation {
   }
   const notes = lookAlikes.slice(0, MOST_ERRORS);
   const wentOn = explained.every(({ sighting }) => sighting.isWarning || sighting.isQuoted);
-  const raised = wentOn && firstExceptionIn(streams);
+  const raised = wentOn ? firstExceptionIn(streams) : exceptionInHandler(streams);
   if (raised && !explained.some(({ sighting }) => raised.includes(sighting.match[0])))
     notes.push(`The log also has "${raised}", which this does not explain.`);
   if (unread > 0) notes.push(`${counted(unread, 'later error')} went unread.`);
@@ -125,9 +126,15 @@ function describeLookAlike({ match, site }: Sighting, { isNot }: LookAlike): str
   return `"${quoted(match[0])}"${place ? `, at ${shortPlace(place)},` : ''} ${isNot}.`;
 }
 
-function firstExceptionIn(streams: Stream[]): string | undefined {
+function firstExceptionIn(streams: Pick<Stream, 'text'>[]): string | undefined {
   const pattern = new RegExp(`^${EXCEPTION} .{1,${LONGEST_QUOTE}}`, 'm');
   return streams.map(({ text }) => pattern.exec(text)?.[0]).find(Boolean);
+}
+
+/** A fallback's own error is the one that ended the run. */
+function exceptionInHandler(streams: Stream[]): string | undefined {
+  const handlers = streams.flatMap(({ text }) => text.split(HANDLING).slice(1).slice(-1));
+  return firstExceptionIn(handlers.map((text) => ({ text })));
 }
 
 function nothingKnownIn(streams: Stream[]): Explanation {

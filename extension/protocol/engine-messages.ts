@@ -4,7 +4,7 @@ import type { ComparedRuns, ComparisonRequest, StoredRun } from './comparison';
 import type { Overview } from './heatmap';
 import type { BackendReport, BackendsRequest } from './layouts';
 import type { Pictures } from './pictures';
-import { type EngineInfo, type Problem, type Report, uncheckedReport } from './report';
+import { type Place, type EngineInfo, type Problem, type Report, uncheckedReport } from './report';
 import type { Reproducer, ReproducerRequest } from './reproducer';
 
 /** The engine's descriptor for text that the user should see, and the script's stderr. */
@@ -62,6 +62,8 @@ export interface Diagnosis {
   overview: Overview;
   /** Where the panel's pictures come from. */
   source?: Source | undefined;
+  /** Of a capture that was opened: its lines that have been changed since the run. */
+  edited?: Place[];
 }
 
 export function uncheckedDiagnosis(problem: Problem, capture: string | null = null): Diagnosis {

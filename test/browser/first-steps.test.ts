@@ -126,6 +126,7 @@ test('a capture from another machine opens from the Explorer, on its source here
   await inExplorer('from-cluster', 'Open Capture');
   await view.locator('vscode-link', { hasText: 'padded_prompts.py:30' }).click();
   await page.locator('.statusbar-item', { hasText: 'Ln 30,' }).waitFor();
+  expect(await body.innerText()).not.toContain('before your edit');
 });
 
 test('a hover gives shapes, strides and dtype, and a name in it stays text', async () => {
@@ -182,6 +183,14 @@ test('the exported report draws the same views in a browser, and loads nothing',
   await shared.getByRole('tab', { name: 'Strides' }).click();
   await shared.locator('.storage').first().waitFor();
   await shared.close();
+});
+
+test('a capture whose line has been changed since is marked so', async () => {
+  await runCommand(page, 'Attnscope: Clear Results');
+  const source = readFileSync(join(workspace, 'padded_prompts.py'), 'utf8');
+  writeFiles(workspace, { 'padded_prompts.py': source.replace('attn_mask=mask', 'mask') });
+  await inExplorer('from-cluster', 'Open Capture');
+  await view.getByText('This is from before your edit').waitFor();
 });
 
 async function inExplorer(name: string, command: string) {

@@ -225,6 +225,19 @@ test('an error that was caught and logged is in doubt, and the one that ended th
   expect(report.notes).toEqual([expect.stringContaining('RuntimeError: shapes differ')]);
 });
 
+test('the error of a fallback is named beside the one that it handled', () => {
+  const ending = traceback('t.py', '<module>', 'a @ b', 'RuntimeError: shapes differ');
+  const handling = 'During handling of the above exception, another exception occurred:';
+  const { notes } = explainLog(`${logOf('cpu_flash_dropout')}\n${handling}\n\n${ending}`).report;
+  expect(notes).toEqual([expect.stringContaining('RuntimeError: shapes differ')]);
+});
+
+test('"No viable backend" is put down to nested tensors only where they are', () => {
+  expect(firstIn(logOf('jagged_causal')).message).toContain('nested');
+  expect(JSON.stringify(firstIn(logOf('dense_on_cpu')))).not.toContain('nested');
+  expect(firstIn(logOf('dense_on_cpu')).fix.summary).toContain('SDPBackend.MATH');
+});
+
 test("a library's attention is named beside the user's line", () => {
   const library = '/venv/lib/site-packages/transformers/integrations/sdpa_attention.py';
   const frame = `  File "${library}", line 54, in forward\n    out = sdpa(query, key, value)\n`;

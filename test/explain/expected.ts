@@ -28,6 +28,7 @@ export const ON_CPU: Expected = {
   unnamed_empty_row: [NAN, 'weights @ x'],
   unnamed_overwritten: ['inplace-modified?', '.softmax('],
   unnamed_half_fill: ['half-overflow?', 'masked_fill('],
+  dense_on_cpu: ['no-backend', SDPA],
   padded_module: [NAN, 'MultiheadAttention('],
   ordinary_split: [''],
   ordinary_split_in_attention: [''],

@@ -226,6 +226,11 @@ def padded_module():
         out.sum().backward()
 
 
+def dense_on_cpu():
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        F.scaled_dot_product_attention(*leaves())
+
+
 def in_forks(names):
     """Returns only in a fork, with its name. That spares each the import of torch."""
     import torch._dynamo  # noqa: F401 - several would each import it

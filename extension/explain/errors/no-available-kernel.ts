@@ -46,8 +46,12 @@ export const noAvailableKernel: KnownError = {
   signature:
     /No available kernel(?:\. Aborting execution|(?! \w))|No viable backend for scaled_dot_product_attention/,
 
-  explain({ match, earlier, message }, setup) {
-    const isNested = match[0].includes('viable');
+  explain({ match, earlier, message, site }, setup) {
+    // Jagged tensors raise this from Python, and dense ones on a CPU from C++, with a second sentence.
+    const isInNested = site.some(({ file }) => /nested[\\/]_internal/.test(file));
+    const isUndecided = site.length === 0 && !/^[^.]+\. ?This is likely/.test(message);
+    const isNested = match[0].includes('viable') && (isInNested || isUndecided);
+    const isOnCpu = match[0].includes('viable') && !isNested;
     // pytest and notebooks print the warnings after the error.
     const warnings = [earlier, message].map(warningsIn).find(({ length }) => length > 0) ?? [];
     const off = warnings.flatMap((each) => DISABLED.exec(each)?.[1].toLowerCase() ?? []);
@@ -56,10 +60,10 @@ export const noAvailableKernel: KnownError = {
     const opening = isNested
       ? 'Every backend refuses this call on nested tensors.'
       : `The math backend takes any dense call, so it was switched off${names.length > 0 ? `, and so ${names.length > 1 ? 'were' : 'was'} ${listed(names.map(([, name]) => name))}` : ''}. Those that are left refuse this one.`;
-    const why =
-      reasons.length > 0
-        ? `PyTorch says: ${reasons.join(' ')}`
-        : 'The reasons are in warnings before the error, which this text lacks. Flash most often refuses float32, a mask, a GPU before sm_80, or a build without it, as on Windows.';
+    const usual = isOnCpu
+      ? 'A CPU has only the flash and math backends.'
+      : 'The reasons are in warnings before the error, which this text lacks. Flash most often refuses float32, a mask, a GPU before sm_80, or a build without it, as on Windows.';
+    const why = reasons.length > 0 ? `PyTorch says: ${reasons.join(' ')}` : usual;
     const changes = fixesFor(REASONS, reasons.join(' '));
     const first = isNested
       ? 'Pad the items into a dense batch with a mask, or run in 16 bits on a GPU whose flash kernel takes them.'
@@ -68,6 +72,10 @@ export const noAvailableKernel: KnownError = {
     const title = 'every allowed backend refuses the call';
     return {
       causes: [{ code: 'no-backend', title, message: `${opening} ${why}`, fix }],
+      doubt:
+        isNested && isUndecided && reasons.length === 0
+          ? 'Dense tensors on a CPU give the same words, if the math backend is switched off.'
+          : undefined,
       check:
         'A check lists each backend against the real call, with the least change that it needs.',
       views: isNested || reasons.length === 0 ? [] : tableFor(reasons.join(' '), off, setup),
