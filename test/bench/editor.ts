@@ -23,7 +23,7 @@ const ms = (values: number[]) =>
 const beside = (own: number[], other: number[], name: string) =>
   `${ms(own)}; ${name} ${ms(other)}; ratio ${(median(own) / median(other)).toFixed(2)}`;
 
-/** Real code that is dense with attention: PyTorch's own modules, end to end. */
+/** Real code with much attention: PyTorch's own modules, end to end. */
 function longFile(): string {
   const code = 'import torch.nn.modules as m; print(m.__path__[0])';
   const folder = execFileSync(fromEnvironment('ATTNSCOPE_PYTHON'), ['-c', code]).toString().trim();

@@ -52,7 +52,13 @@ const { page, view, workspace, shoot } = await editorWith(
     'slurm-7.out': logOf('torchrun').replaceAll('\n', '\r\n'),
     'failures.py': readFileSync(join(ROOT, 'test/explain/failures.py')),
   },
-  { settings: { 'attnscope.pythonPath': '/no/python' }, viewport: { width: 1400, height: 1100 } },
+  {
+    settings: {
+      'attnscope.pythonPath': '/no/python',
+      'terminal.integrated.gpuAcceleration': 'off',
+    },
+    viewport: { width: 1400, height: 1100 },
+  },
 );
 const body = view.locator('body');
 
@@ -213,6 +219,21 @@ test('a log is explained from the Explorer, with its numbers drawn and its line 
   await page.locator('.statusbar-item', { hasText: 'Ln 21,' }).waitFor();
   expect(await page.locator('iframe.webview').isVisible()).toBe(true);
   await shoot('explained-nested');
+});
+
+test('an error is explained from the terminal, and the clipboard keeps its text', async () => {
+  await page.context().grantPermissions(['clipboard-read', 'clipboard-write']);
+  await page.evaluate(() => navigator.clipboard.writeText('mine'));
+  writeFiles(workspace, { 'short.log': logOf('half_fill') });
+  await runCommand(page, 'Terminal: Create New Terminal');
+  await page.locator('.terminal-wrapper.active .xterm').click();
+  await page.keyboard.type('cat short.log\n');
+  await page.locator('.xterm-rows', { hasText: 'without overflow' }).waitFor();
+  await runCommand(page, 'Terminal: Select All');
+  await runCommand(page, 'Attnscope: Explain the Error Selected in the Terminal');
+  await view.locator('.card.error', { hasText: 'half-overflow' }).waitFor();
+  expect(await page.evaluate(() => navigator.clipboard.readText())).toBe('mine');
+  await runCommand(page, 'Terminal: Kill All Terminals');
 });
 
 test.each([

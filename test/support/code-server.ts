@@ -121,6 +121,9 @@ export async function startEditor({
       const query = `folder=${encodeURIComponent(folder)}${payload ? `&payload=${encodeURIComponent(JSON.stringify(payload))}` : ''}`;
       await page.goto(`http://${authority}/?${query}`);
       await page.locator('.monaco-workbench .statusbar').waitFor();
+      // A palette that is opened before the extensions are registered can hold that up for a minute.
+      if (vsix.length > 0)
+        await page.locator('.activitybar [aria-label^="Attnscope"]').first().waitFor();
       // Without a GPU, drawing a progress bar takes the core that the check needs.
       await page.addStyleTag({ content: '*, *::before { animation: none !important }' });
     },
