@@ -148,9 +148,12 @@ test('a hover gives shapes, strides and dtype, and a name in it stays text', asy
 test('the panel keeps its state while it is hidden', async () => {
   await choose(view, 'Sample', '0');
   await view.locator('.caption', { hasText: 'sample 0' }).waitFor();
+  // The workbench hears of a click inside the panel only later.
+  const tab = page.locator('.tab', { hasText: 'Attnscope: from-cluster' });
+  await tab.click();
   await runCommand(page, 'File: New Untitled Text File');
   await page.locator('iframe.webview').waitFor({ state: 'hidden' });
-  await page.locator('.tab', { hasText: 'Attnscope: from-cluster' }).click();
+  await tab.click();
   await view.locator('.caption', { hasText: 'sample 0' }).waitFor();
 });
 
