@@ -32,22 +32,23 @@ export function softmaxAxis(subject: Subject): Claim | undefined {
     };
   }
   const axis = written.over === 'queries' ? 'the queries' : 'the heads or samples';
+  const isTransposed = written.over === 'queries' && isMaskTransposed(subject);
   const error = subject.survey.departure?.replay?.error;
   return {
     code: 'softmax-axis',
     severity: 'warning',
-    causes: ['masked-row'],
+    causes: isTransposed ? ['masked-row', 'mask-meaning'] : ['masked-row'],
     title: `softmax runs over ${axis}, not the keys`,
     message: `the scores are normalised over ${axis}, but the product with v sums over the keys, so a query's weights do not add up to 1.`,
-    fix: 'Give softmax the dim that the product with v sums over, or transpose the weights in that product.',
-    edit: isMaskTransposed(subject)
-      ? undefined
-      : editAt(site.location, { kind: 'softmax-over-keys' }),
+    fix: isTransposed
+      ? 'Transpose the weights in the product with v: the mask is laid out as the softmax is. Otherwise transpose the mask, and give softmax the dim that the product sums over.'
+      : 'Give softmax the dim that the product with v sums over, or transpose the weights in that product.',
+    edit: isTransposed ? undefined : editAt(site.location, { kind: 'softmax-over-keys' }),
     figures:
       error === undefined
         ? []
         : [figure("relative distance of the output from attention's", error, 'replayed')],
-    prove: () => prove(subject),
+    prove: () => (isTransposed ? undefined : prove(subject)),
   };
 }
 
