@@ -22,7 +22,8 @@ let runningScript: number | undefined;
 function send(message: FromEngine): void {
   if (message.type === 'script-started') runningScript = message.pid;
   if (message.type === 'script-ended') runningScript = undefined;
-  if (process.connected) process.send?.(message);
+  // With no callback, a write to a client that has just died would throw before the script is ended.
+  if (process.connected) process.send?.(message, () => undefined);
 }
 
 async function answer<M extends Method>(

@@ -1,6 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import { expect, type ExpectStatic, test } from 'vitest';
 import {
   attnscope,
@@ -197,6 +198,19 @@ test.concurrent('a killed command leaves nothing behind', async ({ expect }) => 
   running.child.kill('SIGKILL');
   await expectAllEnded();
 });
+
+test.concurrent(
+  'nor does one that is killed as its engine is about to write',
+  async ({ expect }) => {
+    const { running, pids, expectAllEnded } = await startEndless(expect);
+    // On waking, the engine's timers run before it reads that its client has gone.
+    process.kill(pids.engine, 'SIGSTOP');
+    running.child.kill('SIGKILL');
+    await setTimeout(1500);
+    process.kill(pids.engine, 'SIGCONT');
+    await expectAllEnded();
+  },
+);
 
 test.concurrent('Ctrl+C ends everything, and what was captured still opens', async ({ expect }) => {
   const { folder, running, expectAllEnded } = await startEndless(expect);
