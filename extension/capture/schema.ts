@@ -67,6 +67,14 @@ export const ROLES = [
 ] as const;
 const role = z.enum(ROLES);
 
+/** Each gradient, and the input that it is of. */
+export const GRADIENTS_OF = [
+  ['dq', 'q'],
+  ['dk', 'k'],
+  ['dv', 'v'],
+  ['dbias', 'mask'],
+] as const;
+
 const write = z.object({
   operation: name,
   location: location.optional(),

@@ -10,14 +10,11 @@ import type { Provenance } from './intent-schema';
 import { MOST } from './limits';
 import { isAffordable } from './replay-size';
 import { ENCODINGS, type Header, readHeader } from './safetensors';
-import { type Role, ROLES, TERM_ROLES, type TensorFacts } from './schema';
+import { GRADIENTS_OF, type Role, ROLES, TERM_ROLES, type TensorFacts } from './schema';
 
 const OVER_SCORES: Role[] = ['mask', 'dbias', 'keep', ...TERM_ROLES];
-const SHAPED_LIKE: [Role, Role][] = [
-  ['dq', 'q'],
-  ['dk', 'k'],
-  ['dv', 'v'],
-  ['dbias', 'mask'],
+const SHAPED_LIKE: (readonly [Role, Role])[] = [
+  ...GRADIENTS_OF,
   ['gradOut', 'out'],
   ['outIfContiguous', 'out'],
 ];

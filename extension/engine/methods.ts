@@ -17,7 +17,6 @@ import { Diagnosing } from './diagnosing';
 import { runDoctor } from './doctor';
 import { OpenCaptures } from './open-captures';
 import { replayFile } from './replay';
-import { editedLines } from './sources';
 import { Replayer } from './replayer';
 import { saveReproducer } from './reproducer';
 import { storedRuns } from './store';
@@ -59,12 +58,12 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
       return null;
     },
     async report(request) {
-      const capture = captures.read(request.capture, request.roots);
-      return { ...(await diagnosing.report(capture, request)), edited: editedLines(capture) };
+      const { capture, edited } = captures.read(request.capture, request.roots);
+      return { ...(await diagnosing.report(capture, request)), edited };
     },
     replay: async (request) => replayFile(request, await diagnosing.surveyOptions()),
     async compare({ captures: folders, roots }) {
-      const runs = both(folders, (folder) => captures.read(folder, roots));
+      const runs = both(folders, (folder) => captures.read(folder, roots).capture);
       return compareRuns(runs, await diagnosing.surveyOptions());
     },
     reproducible: async (request) => ({ code: (await reproducerFor(request)).code }),

@@ -3,6 +3,7 @@ import { resolve } from 'node:path';
 import type { Capture } from '../capture/capture';
 import { readCapture } from '../capture/folder';
 import type { Source } from '../protocol/engine-messages';
+import type { Place } from '../protocol/report';
 import { openTensorFile } from './replay';
 import { findSources } from './sources';
 
@@ -16,10 +17,10 @@ export class OpenCaptures {
   private readonly recent = new Map<string, Capture>();
 
   /** As it is on the disk now, with its sources found again under `roots`. */
-  read(folder: string, roots: string[]): Capture {
+  read(folder: string, roots: string[]): { capture: Capture; edited: Place[] } {
     const capture = readCapture(resolve(folder));
-    findSources(capture, roots);
-    return this.remember({ capture: capture.path }, capture);
+    const edited = findSources(capture, roots);
+    return { capture: this.remember({ capture: capture.path }, capture), edited };
   }
 
   noteDiagnosed(capture: Capture): void {

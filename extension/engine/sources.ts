@@ -10,10 +10,13 @@ const LARGEST_SOURCE = 2 ** 22;
 const MOST_FILES = 1000;
 const DEEPEST_PATH = 12;
 
-/** A file counts as the same only if it has the lines that the probe saw. Those may have moved. */
-export function findSources(capture: Capture, roots: string[]): void {
+/**
+ * A file counts as the same only if it has the lines that the probe saw. Those may have moved.
+ * Returns the lines that their file on this machine no longer has.
+ */
+export function findSources(capture: Capture, roots: string[]): Place[] {
   const byFile = groupBy(linesIn(capture), ({ file }) => file);
-  for (const [file, lines] of [...byFile].slice(0, MOST_FILES)) {
+  return [...byFile].slice(0, MOST_FILES).flatMap(([file, lines]) => {
     const texts = [...new Set(lines.map(({ text }) => text))].filter(Boolean);
     const best = candidatesFor(file, roots)
       .map((path) => ({ path, numbers: lineNumbersIn(path) }))
@@ -21,28 +24,21 @@ export function findSources(capture: Capture, roots: string[]): void {
       .filter(({ found }) => found > 0 && 2 * found >= texts.length)
       .sort((a, b) => b.found - a.found)
       .at(0);
-    if (!best) continue;
-    for (const line of lines) {
-      const distance = (number: number): number => Math.abs(number - line.line);
-      const nearest = best.numbers.get(line.text)?.sort((a, b) => distance(a) - distance(b));
-      Object.assign(line, { file: best.path, line: nearest?.[0] ?? line.line });
-    }
-  }
+    if (best) for (const line of lines) moveTo(line, best.path, best.numbers);
+    const now = [...(best?.numbers ?? lineNumbersIn(file)).keys()];
+    // The probe cuts a long line short.
+    const gone = texts.filter(
+      (text) => now.length > 0 && !now.some((each) => each.startsWith(text)),
+    );
+    const numbers = lines.filter(({ text }) => gone.includes(text)).map(({ line }) => line);
+    return [...new Set(numbers)].map((line) => ({ file: best?.path ?? file, line }));
+  });
 }
 
-/** The lines that the probe saw, and that their file on this machine no longer has. */
-export function editedLines(capture: Capture): Place[] {
-  return [...groupBy(linesIn(capture), ({ file }) => file)]
-    .slice(0, MOST_FILES)
-    .flatMap(([file, lines]) => {
-      const now = [...lineNumbersIn(file).keys()];
-      // The probe cuts a long line short.
-      const gone = [...new Set(lines.map(({ text }) => text))].filter(
-        (text) => now.length > 0 && !now.some((each) => each.startsWith(text)),
-      );
-      const numbers = lines.filter(({ text }) => gone.includes(text)).map(({ line }) => line);
-      return [...new Set(numbers)].map((line) => ({ file, line }));
-    });
+function moveTo(line: SourceLine, file: string, numbers: Map<string, number[]>): void {
+  const distance = (number: number): number => Math.abs(number - line.line);
+  const nearest = numbers.get(line.text)?.sort((a, b) => distance(a) - distance(b));
+  Object.assign(line, { file, line: nearest?.[0] ?? line.line });
 }
 
 /** Every ending of the path under every root, the longest first. None leads out of its root. */

@@ -42,7 +42,7 @@ def faulty_fill_that_a_temperature_makes_infinite():
 
 def healthy_lowest_fill_under_a_temperature():
     q, k, v = leaves()
-    scores = (q @ k.mT).masked_fill(torch.ones(12, 12).triu(1).bool(), torch.finfo().min)
+    scores = (q @ k.mT).masked_fill(future(), torch.finfo().min)
     learn((scores / 0.5).softmax(-1) @ v)
 
 

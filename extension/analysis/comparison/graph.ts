@@ -1,16 +1,10 @@
 /** Gradients that flow in one run and not in the other, as after a detach or in a frozen layer. */
 import type { Call } from '../../capture/capture';
+import { GRADIENTS_OF } from '../../capture/schema';
 import { listed } from '../../model/format';
 import { type Both, RUN_NAMES } from '../../protocol/comparison';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import { brokeOff } from './pairing';
-
-const GRADIENTS = [
-  ['q', 'dq'],
-  ['k', 'dk'],
-  ['v', 'dv'],
-  ['mask', 'dbias'],
-] as const;
 
 /** In words. Undefined where a capture may only have missed the gradient. */
 export function cutIn(calls: Both<Call>): string | undefined {
@@ -22,13 +16,13 @@ export function cutIn(calls: Both<Call>): string | undefined {
       return isSeenThrough(other)
         ? `Backward reaches this call in ${has}, and not in ${lacks}.`
         : undefined;
-    const cut = GRADIENTS.filter(
-      ([role, gradient]) =>
+    const cut = GRADIENTS_OF.filter(
+      ([gradient, role]) =>
         call.learned?.includes(role) &&
         call.tensors[gradient] &&
         other.learned?.includes(role) === false &&
         other.tensors[role],
-    ).map(([, gradient]) => TENSOR_NAMES[gradient]);
+    ).map(([gradient]) => TENSOR_NAMES[gradient]);
     if (cut.length > 0) return `Only ${has} computes ${listed(cut)}.`;
   }
   return undefined;

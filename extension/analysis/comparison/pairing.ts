@@ -57,15 +57,7 @@ function pairProcesses(calls: Both<Call[]>, pairing: Pairing): void {
   for (const step of new Set(byStep.flatMap((steps) => [...steps.keys()]))) {
     const made = byStep.map((steps) => steps.get(step) ?? []);
     const isCutShort = [0, 1].map((side) => step === lastSteps[side] && brokeOff(processes[side]));
-    // Evaluation between two steps must not shift the training calls.
-    const [training, others] = [true, false].map((trains) => {
-      const alike = made.map((own) => own.filter((call) => isTraining(call) === trains));
-      return pairInStep(alike, GROUNDS, isCutShort, pairing.pairs);
-    });
-    // A layer that is frozen in one run trains in the other. After its last step, a run only evaluates.
-    const doBothTrain = made.every((own) => own.some(isTraining));
-    const left = training.map((own, side) => [...own, ...others[side]].sort((a, b) => a.id - b.id));
-    const rest = pairInStep(left, doBothTrain ? BY_NAME : [], [false, false], pairing.pairs);
+    const rest = pairInStep(made, isCutShort, pairing.pairs);
     rest.forEach((own, side) => {
       const [other, name] = [processes[1 - side], RUN_NAMES[1 - side]];
       let reason: string | undefined;
@@ -74,25 +66,38 @@ function pairProcesses(calls: Both<Call[]>, pairing: Pairing): void {
         reason = `${name} was a watch, which logs only some calls`;
       else if (step > lastSteps[1 - side] || isCutShort[1 - side]) reason = `${name} had ended`;
       for (const [trains, alike] of groupBy(own, isTraining)) {
-        const instead = rest[1 - side].filter((call) => isTraining(call) === trains).length;
-        const unlike =
-          instead > 0
-            ? `${name} made ${counted(instead, 'call')} in place of ${alike.length}, so which is which is not known`
-            : `${name} made no such call in the same step`;
-        for (const call of alike)
-          pairing.left.push({
-            side,
-            call,
-            reason: reason ?? unlike,
-            trainsOtherwise: trains && !reason,
-          });
+        const instead = rest[1 - side].filter((call) => isTraining(call) === trains);
+        const why = {
+          reason: reason ?? mismatch(name, instead.length, alike.length),
+          trainsOtherwise: trains && !reason,
+        };
+        for (const call of alike) pairing.left.push({ side, call, ...why });
       }
     });
   }
 }
 
+function mismatch(name: string, made: number, inPlaceOf: number): string {
+  return made > 0
+    ? `${name} made ${counted(made, 'call')} in place of ${inPlaceOf}, so which is which is not known`
+    : `${name} made no such call in the same step`;
+}
+
+/** Returns the calls that are left. */
+function pairInStep(made: Call[][], isCutShort: boolean[], pairs: CallPair[]): Call[][] {
+  // Evaluation between two steps must not shift the training calls.
+  const [training, others] = [true, false].map((trains) => {
+    const alike = made.map((own) => own.filter((call) => isTraining(call) === trains));
+    return pairOn(alike, GROUNDS, isCutShort, pairs);
+  });
+  const left = training.map((own, side) => [...own, ...others[side]].sort((a, b) => a.id - b.id));
+  // A layer that is frozen in one run trains in the other. After its last step, a run only evaluates.
+  const doBothTrain = made.every((own) => own.some(isTraining));
+  return doBothTrain ? pairOn(left, BY_NAME, [false, false], pairs) : left;
+}
+
 /** Returns the calls that are left. Unequal numbers of calls pair only where a run broke off. */
-function pairInStep(
+function pairOn(
   made: Call[][],
   grounds: typeof GROUNDS,
   isCutShort: boolean[],

@@ -2,6 +2,7 @@ import type { SyntaxNode } from '@lezer/common';
 import { callsOnLine } from '../calls';
 import { insist, only } from '../declined';
 import type { Draft } from '../draft';
+import type { Binding } from '../names';
 import { assignmentOf, isPrimary, isSame, partsOf, statementOf } from '../nodes';
 import type { Rewrite } from './rewrite';
 
@@ -40,18 +41,18 @@ function reboundName(draft: Draft, target: SyntaxNode, write: SyntaxNode): strin
   insist(draft.names.isLocal(target), 'the tensor is not a local variable');
   const name = draft.textOf(target);
   const bindings = draft.names.bindingsOf(name, target).filter(({ node }) => !isSame(node, target));
-  const isAlias = bindings.some(({ node, value }) =>
-    value?.name === 'CallExpression'
-      ? MAY_BE_A_VIEW.test(draft.textOf(partsOf(value)[0]))
-      : value
-        ? /^(VariableName|MemberExpression|ConditionalExpression)$/.test(value.name)
-        : !/^(ParamList|UpdateStatement)$/.test(node.parent?.name ?? ''),
-  );
+  const isAlias = bindings.some((binding) => mayBeAlias(draft, binding));
   const reads = draft.names.readsOf(target);
   const hasAlias = reads.some((read) => isSame(assignmentOf(read.parent)?.value, read));
   const isReadLater = reads.some((read) => read.from >= write.to && !isOnlyWritten(draft, read));
   insist(!isAlias && !hasAlias && isReadLater, 'the write may be meant for another tensor as well');
   return name;
+}
+
+function mayBeAlias(draft: Draft, { node, value }: Binding): boolean {
+  if (!value) return !/^(ParamList|UpdateStatement)$/.test(node.parent?.name ?? '');
+  if (value.name === 'CallExpression') return MAY_BE_A_VIEW.test(draft.textOf(partsOf(value)[0]));
+  return /^(VariableName|MemberExpression|ConditionalExpression)$/.test(value.name);
 }
 
 /** As in `x.add_(y)` alone, whose result nothing here uses. */

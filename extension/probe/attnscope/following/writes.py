@@ -25,12 +25,12 @@ class Write(NamedTuple):
     sequence_number: int
     operation: str
     line: Line | None
+    # Whether the write is a step of the graph, and not an update of weights or other state.
+    in_graph: bool
     storage: int = 0
     elements: int = 0
     # Before the write.
     version: int = -1
-    # Whether the write is a step of the graph, and not an update of weights or other state.
-    in_graph: bool = False
 
     def describe(self) -> Json:
         place = describe_line(self.line)
@@ -47,17 +47,15 @@ class Writes:
     ) -> None:
         if version_of(target) != version:
             elements = target.untyped_storage().nbytes() // target.element_size()
-            write = self._next(operation, line)._replace(
-                storage=storage_id(target), elements=elements, version=version, in_graph=in_graph
-            )
-            self._recent.append(write)
+            self._add(operation, line, storage_id(target), elements, version, in_graph=in_graph)
 
     def note_optimizer(self, line: Line | None) -> None:
-        self._recent.append(self._next("optimizer.step", line))
+        self._add("optimizer.step", line)
 
-    def _next(self, operation: str, line: Line | None) -> Write:
+    def _add(self, operation: str, line: Line | None, *target: int, in_graph: bool = False) -> None:
+        now = torch._C._autograd._get_sequence_nr()
+        self._recent.append(Write(self.count, now, operation, line, in_graph, *target))
         self.count += 1
-        return Write(self.count - 1, torch._C._autograd._get_sequence_nr(), operation, line)
 
     def first_to(self, storages: Container[int], since: int) -> Write | None:
         found = None
