@@ -24,7 +24,9 @@ import {
 import { numberWhere, positiveInteger } from './values';
 
 type RunOptions = Options &
-  Pick<CheckRequest, 'steps' | 'cpu' | 'compile' | 'budget'> & { out?: string };
+  Pick<CheckRequest, 'steps' | 'cpu' | 'compile' | 'budget' | 'write' | 'tokens'> & {
+    out?: string;
+  };
 
 const DESCRIPTIONS = {
   check: 'run a script unchanged, replay its attention calls and diagnose them',
@@ -57,14 +59,16 @@ export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS)
       `disk for tensors, per process (default: ${watch ? 1024 : 6144})`,
       numberWhere((megabytes) => megabytes > 0, 'a number above 0'),
     )
+    .addOption(new Option('--write', 'let the script change files, as watch does').hideHelp(watch))
+    .option('--tokens', "also record the model's raw inputs, such as token ids")
     .option('--out <dir>', 'a new or empty folder for the capture')
     .option(...HTML_OPTION)
     .option(...JSON_OPTION)
     .passThroughOptions()
     .action(async (operands: string[], options: RunOptions) => {
-      const { json, out, steps, cpu, compile, budget } = options;
+      const { json, out, steps, cpu, compile, budget, write, tokens } = options;
       const request: CheckRequest = {
-        ...{ watch, steps, cpu, compile, budget },
+        ...{ watch, steps, cpu, compile, budget, write, tokens },
         target: targetOf(operands, options),
         cwd: process.cwd(),
         gpu: await gpuIn(options),

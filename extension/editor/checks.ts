@@ -51,6 +51,8 @@ export class Checks implements vscode.Disposable {
       const { target, cwd, env } = plan;
       return engine.diagnose('check', {
         ...{ target, cwd, env, steps, gpu, watch, cpu, compile, budget },
+        write: settings.get('write', false),
+        tokens: settings.get('tokens', false),
         destination: { store },
       });
     });

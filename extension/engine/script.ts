@@ -114,6 +114,8 @@ function probeSettings(request: CheckRequest, capture: string): Record<string, s
     ATTNSCOPE_CAPABILITY: capability ? (capability / 10).toFixed(1) : '',
     ATTNSCOPE_FOR_GPU: request.gpu || request.cpu ? '1' : '',
     ATTNSCOPE_STANDALONE: '',
+    ATTNSCOPE_WRITE: request.write ? '1' : '',
+    ATTNSCOPE_TOKENS: request.tokens ? '1' : '',
   };
 }
 

@@ -53,6 +53,10 @@ export interface CheckRequest extends Forecast {
   compile?: CompileChoice | undefined;
   /** Megabytes of tensors that each process may keep. */
   budget?: number | undefined;
+  /** Let a checked script change files, as a watched one does. */
+  write?: boolean | undefined;
+  /** Also record the model's raw inputs. */
+  tokens?: boolean | undefined;
   /** The capture's own folder, or a store in which only the newest captures stay. */
   destination: { folder: string } | { store: string };
 }

@@ -47,6 +47,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--budget", metavar="MB", type=_positive(float), help="of disk for tensors, per process")
     add("--compile", choices=COMPILE_CHOICES, help="what runs in place of compiled code")
     add("--cpu", action="store_true", help="run a CUDA script on the CPU")
+    add("--write", action="store_true", help="with --check: let the script change files")
+    add("--tokens", action="store_true", help="also record the model's raw inputs")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, as with python -m")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     return parser
@@ -58,7 +60,15 @@ def _recording(asked: argparse.Namespace, command: list[str]) -> dict[str, str]:
     if is_first_rank():
         say(f"recording into {capture}")
     settings = Settings(
-        capture, not asked.check, asked.steps, asked.compile, asked.cpu, asked.budget, True
+        capture,
+        is_watch=not asked.check,
+        steps=asked.steps,
+        compile=asked.compile,
+        on_cpu=asked.cpu,
+        budget_mb=asked.budget,
+        is_standalone=True,
+        may_write=asked.write,
+        keeps_tokens=asked.tokens,
     )
     paths = [str(Path(__file__).absolute().with_name("boot")), os.environ.get("PYTHONPATH")]
     return {

@@ -23,11 +23,13 @@ def watch(
     steps: int | None = None,
     check: bool = False,
     budget_mb: float | None = None,
+    tokens: bool = False,
 ) -> Iterator[Path]:
     """Records the attention inside the block, and yields the capture's folder.
 
     Raises FloatingPointError where NaN or Inf ends the training. With `steps`, the block is left
-    after that many. `check` traces every step deeply, which is slower.
+    after that many. `check` traces every step deeply, which is slower. `tokens` also records the
+    model's raw inputs.
     """
     outer = settings_in()
     if outer or _active:  # the whole run is being recorded already
@@ -39,7 +41,15 @@ def watch(
     from attnscope.steps import Stopped
 
     capture = new_capture(out, [sys.executable, *sys.argv])
-    settings = Settings(capture, not check, steps, "keep", budget_mb=budget_mb, is_standalone=True)
+    settings = Settings(
+        capture,
+        is_watch=not check,
+        steps=steps,
+        compile="keep",
+        budget_mb=budget_mb,
+        is_standalone=True,
+        keeps_tokens=tokens,
+    )
     log = EventLog(settings)
     log.open(is_first=True)
     if is_first_rank():

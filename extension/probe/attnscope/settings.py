@@ -21,6 +21,8 @@ class Settings(NamedTuple):
     budget_mb: float | None = None
     # No engine follows the run, so the probe speaks and sets the exit status itself.
     is_standalone: bool = False
+    may_write: bool = False
+    keeps_tokens: bool = False
 
     @property
     def compiled_code(self) -> str:
@@ -35,14 +37,14 @@ class Settings(NamedTuple):
         return {name: str(int(value) if value is True else value or "") for name, value in values}
 
 
-_VARIABLES = tuple(
-    f"ATTNSCOPE_{name}"
-    for name in ("CAPTURE", "WATCH", "STEPS", "COMPILE", "CPU", "BUDGET", "STANDALONE")
-)
+# In the order of the fields.
+_NAMES = ("CAPTURE", "WATCH", "STEPS", "COMPILE", "CPU", "BUDGET", "STANDALONE", "WRITE", "TOKENS")
+_VARIABLES = tuple(f"ATTNSCOPE_{name}" for name in _NAMES)
 
 
 def settings_in(environment: Mapping[str, str] = os.environ) -> Settings | None:
-    capture, watch, steps, compiled, cpu, budget, standalone = map(environment.get, _VARIABLES)
+    values = map(environment.get, _VARIABLES)
+    capture, watch, steps, compiled, cpu, budget, standalone, write, tokens = values
     if not capture:
         return None
     return Settings(
@@ -53,4 +55,6 @@ def settings_in(environment: Mapping[str, str] = os.environ) -> Settings | None:
         on_cpu=bool(cpu),
         budget_mb=float(budget) if budget else None,
         is_standalone=bool(standalone),
+        may_write=bool(write),
+        keeps_tokens=bool(tokens),
     )
