@@ -38,6 +38,7 @@ export function isSilenced({
   code,
   site,
   location,
-}: Pick<Candidate, 'code' | 'site' | 'location'>): boolean {
-  return [site.location, location].some((line) => ignores(line, code));
+  definition,
+}: Pick<Candidate, 'code' | 'site' | 'location' | 'definition'>): boolean {
+  return [site.location, location, definition].some((line) => ignores(line, code));
 }

@@ -1,5 +1,5 @@
 /** What was seen and compared, and what was not. */
-import type { Call, Capture, Site } from '../capture/capture';
+import type { Call, Capture, Process, Site } from '../capture/capture';
 import { counted } from '../model/format';
 import { groupBy } from '../model/group-by';
 import type { CallSite, Coverage, SiteCoverage } from '../protocol/report';
@@ -9,29 +9,18 @@ import { compiledCoverage } from './compiled';
 import { stoppedAt } from './ending';
 import { firstNonfinite } from './fault';
 import { slopeVerdicts } from './kernel/slopes';
+import { featuresTurnedOff } from './missing-names';
 import { callsBySite, placeOf } from './places';
 import { ranksOf } from './ranks';
 import { redirectionsIn } from './redirected';
-import { describePoisoning, notesOn } from './run-notes';
+import { notesOn } from './run-notes';
 import { comparesBiasGradient, isRepeatable } from './specimen';
 import type { CallSurvey } from './survey';
-
-export const UNREADABLE: Record<NonNullable<Site['unreadable']>, string> = {
-  nested:
-    'nested tensors are recorded only if q, k and v are all nested, ragged in their sequence, and have no mask',
-  'tensor-type':
-    'calls on tensor subclasses, under torch.func transforms or in other dtypes are not recorded',
-  empty: 'calls on empty tensors are not recorded',
-  scores: 'scores that are joined, sliced or mixed before the softmax are not followed',
-  kernel: "the kernel's axes could not be found by experiment, which also needs a single process",
-  unpaired: 'its einsum does not pair the weights with v',
-  'gradient-edge': "an input's gradient could not be told from others', and was left out",
-  arguments: 'calls with a paged cache, sinks or used lengths are not recorded',
-};
+import { UNREADABLE } from './unreadable';
 
 export function listSites(capture: Capture): CallSite[] {
   return callsBySite(capture).map((calls, id) => {
-    const { module = null, name, location, rank, watched } = capture.sites[id];
+    const { module = null, name, location, rank, test, watched } = capture.sites[id];
     const q = calls.at(0)?.tensors.q;
     const backend = calls.find((call) => call.backend)?.backend;
     return {
@@ -40,6 +29,7 @@ export function listSites(capture: Capture): CallSite[] {
       module,
       name,
       rank,
+      test,
       count: calls.filter((call) => !call.isRepeat).length + (watched?.calls ?? 0),
       dtype: q?.dtype,
       shape: q?.shape,
@@ -58,16 +48,22 @@ export function coverageOf({
 }: Assessment): Coverage {
   const { processes } = capture;
   const [ranks, redirected] = [ranksOf(capture), redirectionsIn(capture)];
-  const isExplained = judgement.findings.length + judgement.ignored.length > 0;
-  const elsewhere = isExplained ? undefined : describePoisoning(processes);
-  const completed = Math.max(0, ...processes.map(({ steps }) => steps));
+  const turnedOff = featuresTurnedOff(capture);
   const surveysBySite = groupBy(surveys, ({ call }) => call.site.id);
+  const tests = new Set(capture.sites.flatMap(({ test }) => test ?? [])).size;
+  const begun = new Map(processes.map((process) => [process, process.steps]));
+  for (const { process, backward } of capture.calls)
+    if (backward) begun.set(process, Math.max(begun.get(process) ?? 0, backward.step + 1));
+  // Ranks take the same steps, and tests each take their own.
+  const total = (countOf: (process: Process) => number): number =>
+    [...groupBy(processes, ({ test }) => test).values()]
+      .map((ranks) => Math.max(...ranks.map(countOf)))
+      .reduce((sum, count) => sum + count, 0);
   return {
-    steps: capture.calls.reduce(
-      (steps, { backward }) => Math.max(steps, (backward?.step ?? -1) + 1),
-      completed,
-    ),
-    skippedSteps: Math.max(0, ...processes.map(({ skippedSteps }) => skippedSteps)),
+    steps: total((process) => begun.get(process) ?? 0),
+    skippedSteps: total(({ skippedSteps }) => skippedSteps),
+    ...(tests > 0 && { tests }),
+    ...(turnedOff.length > 0 && { turnedOff }),
     stoppedAt: stoppedAt(capture),
     ...(processes.some(({ isWatched }) => isWatched) && { watched: true }),
     ...(ranks.length > 0 && { ranks }),
@@ -77,11 +73,12 @@ export function coverageOf({
       const covered = siteCoverage(capture.sites[id], calls, surveysBySite.get(id) ?? []);
       const [predictedFor, unpredicted] = [prediction.backends.get(id), prediction.gaps.get(id)];
       const skipped = [...(isOfRun ? covered.skipped : []), ...(unpredicted ? [unpredicted] : [])];
-      return { ...covered, skipped, ...(predictedFor && { predictedFor }) };
+      const unread = capture.sites[id].unreadable && { hasUnreadCalls: true };
+      return { ...covered, ...unread, skipped, ...(predictedFor && { predictedFor }) };
     }),
     ...(prediction.gaps.size > 0 && { predictionIncomplete: true }),
-    nonfiniteElsewhere: elsewhere !== undefined,
-    notes: [...notesOn(capture, judgement, elsewhere), ...notes],
+    nonfiniteElsewhere: judgement.hasNonfiniteElsewhere,
+    notes: [...notesOn(capture, judgement), ...notes],
   };
 }
 
@@ -103,7 +100,7 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
     compared.some((survey) => survey.compared === 'gradients') || bySlopes.length > 0;
   const differentiated = calls.filter((call) => call.backward);
   const reasons: [boolean, string][] = [
-    [Boolean(site.unreadable), UNREADABLE[site.unreadable ?? 'empty']],
+    [Boolean(site.unreadable), UNREADABLE[site.unreadable ?? 'empty'].reason],
     [
       departed !== undefined,
       `it is not the plain attention that the replay computes${departed?.written?.alteredBy ? `, because of ${departed.written.alteredBy}` : ''}`,

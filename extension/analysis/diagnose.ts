@@ -22,7 +22,8 @@ export async function diagnose(
 
 export function conclude(assessment: Assessment): Conclusion {
   const { capture, surveys, judgement, tilings, histories, gpu, isOfRun } = assessment;
-  const problem = problemOf(capture, surveys, judgement);
+  const coverage = coverageOf(assessment);
+  const problem = problemOf(assessment, coverage);
   const verdictWithoutFindings = problem ? 'unchecked' : 'clean';
   return {
     report: {
@@ -31,7 +32,7 @@ export function conclude(assessment: Assessment): Conclusion {
         : verdictWithoutFindings,
       capture: isOfRun ? capture.path : null,
       calls: listSites(capture),
-      coverage: coverageOf(assessment),
+      coverage,
       findings: judgement.findings,
       problem,
     },

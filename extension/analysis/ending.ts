@@ -1,16 +1,22 @@
 /** How the run ended, and what it was doing then. */
 import type { Capture, Process } from '../capture/capture';
-import type { ScriptException } from '../capture/schema';
 import { shortPlace } from '../model/format';
 import type { Coverage, Problem } from '../protocol/report';
+import { exceptionProblem } from './exception-problem';
 import { nameOf } from './places';
+import { onRank } from './ranks';
 
-const LACKS_LAUNCHER = /env:\/\/ rendezvous|^'(?:(?:LOCAL_)?RANK|WORLD_SIZE)'$/;
-const LACKS_CUDA =
-  /not compiled with CUDA|no NVIDIA driver|No CUDA GPUs are available|torch\.cuda\.is_available\(\) is False|NCCL built in|only supported with GPUs|has no attribute '_cuda_|CUDA (is )?(not available|required)|Cannot access accelerator device/i;
 /** What the other ranks raise when one has gone, and what a launcher raises after them. */
 const FOLLOWS_A_PEER =
   /Connection (closed|reset) by peer|Broken pipe|ChildFailedError|CalledProcessError|Process(Raised|Exited)Exception|SignalException/;
+
+/** A shell reports a child that a signal ended as 128 plus its number. */
+const SHELL_SIGNALS: Partial<Record<number, string>> = {
+  130: 'SIGINT',
+  137: 'SIGKILL',
+  139: 'SIGSEGV',
+  143: 'SIGTERM',
+};
 
 /** With no engine, nothing waited for the script, so its own last event has to do. */
 function exitOf({ manifest, processes }: Capture): Capture['manifest']['exit'] {
@@ -19,7 +25,7 @@ function exitOf({ manifest, processes }: Capture): Capture['manifest']['exit'] {
   return { code: Number(started.some(({ exception }) => exception)), signal: null };
 }
 
-function isHalted({ manifest, processes }: Capture): boolean {
+export function isHalted({ manifest, processes }: Capture): boolean {
   const isInterrupted = ({ isWatched, exception }: Process): boolean =>
     Boolean(isWatched) && exception?.type === 'KeyboardInterrupt';
   return manifest.halted ?? processes.some(isInterrupted);
@@ -29,7 +35,23 @@ export function stoppedAt(capture: Capture): Coverage['stoppedAt'] {
   const stoppedFor = capture.processes.find((process) => process.stoppedFor)?.stoppedFor;
   if (stoppedFor) return stoppedFor;
   if (isHalted(capture)) return 'halted';
-  return exitOf(capture)?.code === 0 ? 'end' : 'failure';
+  return exitOf(capture)?.code === 0 && failedProcesses(capture).length === 0 ? 'end' : 'failure';
+}
+
+/** Whatever the command's own status was. A helper that ran no attention may fail on purpose. */
+function failedProcesses({ processes, calls }: Capture): Process[] {
+  const attending = new Set(calls.map(({ process }) => process));
+  return processes.filter((process) => {
+    const { exception, status, hasEnded, recordsEnd, steps, test } = process;
+    const isFirst = process.isFirst ?? processes.length === 1;
+    const matters = isFirst || attending.has(process) || steps > 0 || test !== undefined;
+    const isUnfinished = !hasEnded && (isFirst || recordsEnd);
+    return matters && !process.isStartedByTest && Boolean(exception ?? status ?? isUnfinished);
+  });
+}
+
+function hasOwnException({ exception }: Process): boolean {
+  return exception !== undefined && !FOLLOWS_A_PEER.test(`${exception.type} ${exception.message}`);
 }
 
 export function runProblem(capture: Capture): Problem | undefined {
@@ -43,7 +65,19 @@ export function runProblem(capture: Capture): Problem | undefined {
       nextStep: 'Make room on that disk, or put the capture elsewhere with --out.',
     };
   }
-  if (processes.some((process) => process.stoppedFor) || isHalted(capture)) return undefined;
+  if (isHalted(capture)) return undefined;
+  if (processes.some((process) => process.stoppedFor)) {
+    // A command may run several scripts, of which the probe stopped only one.
+    const other = failedProcesses(capture).find(
+      (each) =>
+        each.isFirst &&
+        each.torch &&
+        each.rank === undefined &&
+        !each.stoppedFor &&
+        hasOwnException(each),
+    );
+    return other?.exception && exceptionProblem(other.exception, other, other.steps > 0);
+  }
   if (!exit) {
     const steps = Math.max(0, ...processes.map((process) => process.steps));
     return {
@@ -56,7 +90,8 @@ export function runProblem(capture: Capture): Problem | undefined {
         : 'Check again and let it finish, or lower the number of steps.',
     };
   }
-  if (processes.length === 0) {
+  const signal = exit.signal ?? SHELL_SIGNALS[exit.code ?? 0];
+  if (processes.length === 0 && !signal) {
     return {
       code: 'no-python',
       message: `${manifest.command[0]} ran without loading the probe.`,
@@ -71,28 +106,34 @@ export function runProblem(capture: Capture): Problem | undefined {
       nextStep: 'Use PyTorch 2.5 or newer.',
     };
   }
-  if (exit.code === 0) return undefined;
-  const failed = processes.findLast(
-    ({ exception }) => exception && !FOLLOWS_A_PEER.test(`${exception.type} ${exception.message}`),
-  );
+  const suspects = exit.code === 0 ? failedProcesses(capture) : processes;
+  if (exit.code === 0 && suspects.length === 0) return undefined;
+  const failed =
+    suspects.findLast(hasOwnException) ??
+    (inFlight(processes) ? undefined : suspects.findLast(({ exception }) => exception));
   if (failed?.exception) return exceptionProblem(failed.exception, failed, sites.length > 0);
-  const echo = processes.findLast(({ exception }) => exception);
-  if (echo?.exception && !inFlight(processes))
-    return exceptionProblem(echo.exception, echo, sites.length > 0);
   const place = processes.find((process) => process.inFlight)?.inFlight?.site.location;
+  const how = signal ? `was ended by ${signal}` : `exited with status ${exit.code ?? 'unknown'}`;
+  const when = processes.length === 0 ? ' before it had started to record' : '';
+  const ending = exit.code === 0 ? hiddenEnding(suspects[0], capture) : `The script ${how}${when}.`;
   return {
     code: 'script-failed',
-    message: `The script ${exit.signal ? `was ended by ${exit.signal}` : `exited with status ${exit.code ?? 'unknown'}`}.${inFlight(processes)}`,
+    message: `${ending}${inFlight(processes)}`,
     nextStep:
-      exit.signal === 'SIGKILL'
+      signal === 'SIGKILL'
         ? 'It may have run out of memory: try a smaller batch.'
         : "Read the script's output, fix the cause and check again.",
     ...(place && { file: place.file, line: place.line }),
   };
 }
 
-function onRank({ rank }: Process): string {
-  return rank === undefined ? '' : ` on rank ${rank}`;
+/** Of a process that failed inside a command that did not. */
+function hiddenEnding(process: Process, { manifest }: Capture): string {
+  const where = `at step ${process.steps}${onRank(process)}`;
+  if (process.status)
+    return `The script exited with status ${process.status} ${where}, which the command did not pass on.`;
+  const orCut = manifest.lines ? '' : ', or this copy of its log is cut short';
+  return `The script's record stops ${where}, with no exit: it was killed, crashed or is still running${orCut}.`;
 }
 
 function inFlight(processes: Process[]): string {
@@ -104,53 +145,4 @@ function inFlight(processes: Process[]): string {
     return ` ${who} was inside the ${phase} pass of ${nameOf(site)}${where}, in step ${step}.`;
   });
   return sentences.slice(0, 4).join('');
-}
-
-export function exceptionProblem(
-  exception: ScriptException,
-  process: Process,
-  sawAttention: boolean,
-): Problem {
-  const { type, message, location, missingModule } = exception;
-  const place = location && { file: location.file, line: location.line };
-  const python = process.python ?? 'The interpreter';
-  if (missingModule === 'torch') {
-    return {
-      code: 'no-torch',
-      message: `${python} has no PyTorch.`,
-      nextStep: 'Choose the interpreter that you train with, or install torch in this one.',
-    };
-  }
-  if (['SyntaxError', 'IndentationError', 'TabError'].includes(type)) {
-    return {
-      code: 'syntax-error',
-      message: `The script has a syntax error: ${message}.`,
-      nextStep: 'Fix that line and check again.',
-      ...place,
-    };
-  }
-  const summary = [type, message.split('\n')[0]].filter(Boolean).join(': ').replace(/[.!]$/, '');
-  const assertsCuda = /assert\b.*cuda\.is_available/.test(location?.text ?? '');
-  if ((assertsCuda || LACKS_CUDA.test(message)) && process.redirections.length === 0) {
-    return {
-      code: 'no-cuda',
-      message: `The script needs CUDA, which ${python} does not have here (${summary}).`,
-      nextStep: "Run it on the CPU with --cpu, and name a GPU to predict that one's backend.",
-      ...place,
-    };
-  }
-  return {
-    code: 'script-failed',
-    message: `The script failed ${sawAttention ? `at step ${process.steps}` : 'before any attention call'}${onRank(process)} with ${summary}.`,
-    nextStep: nextStepAfter(exception, python),
-    ...place,
-  };
-}
-
-function nextStepAfter({ missingModule, message }: ScriptException, python: string): string {
-  if (missingModule)
-    return `Install ${missingModule} for ${python}, or choose the interpreter that you train with.`;
-  return LACKS_LAUNCHER.test(message)
-    ? 'It needs a launcher such as torchrun: set attnscope.launcher, or give the whole command after -- in a terminal.'
-    : "Fix that error and check again; the traceback is in the script's output.";
 }

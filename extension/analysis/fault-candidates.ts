@@ -1,5 +1,6 @@
 /** The candidates that come from wrong numbers. */
 import type { Capture } from '../capture/capture';
+import { groupBy } from '../model/group-by';
 import { type Candidate, isSilenced } from './candidate';
 import { CAUSES } from './causes';
 import type { Case, Cause } from './causes/cause';
@@ -12,10 +13,11 @@ import type { CallSurvey } from './survey';
 export function faultCandidates(
   capture: Capture,
   surveys: CallSurvey[],
-): { candidates: Candidate[]; excused: Fault[] } {
+): { candidates: Candidate[]; excused: Fault[]; roots: Fault[] } {
+  const all = rootFaults(capture, surveys);
   const excused: Fault[] = [];
   const groups = new Map<string, { cause: Cause; faults: Fault[] }>();
-  for (const fault of rootFaults(capture, surveys)) {
+  for (const fault of all) {
     const cause = causeOf(fault);
     if (!cause) {
       excused.push(fault);
@@ -45,7 +47,7 @@ export function faultCandidates(
         cause.investigate?.(of, capture.source, callsOnLine(capture.calls, call)) ?? {},
     };
   });
-  return { candidates, excused };
+  return { candidates, excused, roots: all.filter(({ kind }) => kind !== 'inaccurate') };
 }
 
 function causeOf(fault: Fault): Cause | undefined {
@@ -61,17 +63,36 @@ function rootFaults(capture: Capture, surveys: CallSurvey[]): Fault[] {
   const faults = inOrderAcrossRanks(
     found.filter(({ call }) => !(call.hasCut && cutAt.has(call.time))),
   );
-  const roots = new Set<Fault>();
-  let closedStep: number | undefined;
-  for (const fault of faults) {
-    const cause = fault.kind !== 'inaccurate' && fault.step !== closedStep && causeOf(fault);
-    if (!cause) continue;
-    roots.add(fault);
-    // One that is silenced or survived takes its step's consequences with it, and no more.
-    if (!isFaultSilenced(fault, cause) && !wasSurvived(fault)) break;
-    closedStep = fault.step;
-  }
+  const nonfinite = faults.filter(({ kind }) => kind !== 'inaccurate');
+  const byTest = groupBy(nonfinite, ({ call }) => call.process.test);
+  const roots = new Set([...byTest.values()].flatMap(rootsAmong));
   return faults.filter((fault) => fault.kind === 'inaccurate' || roots.has(fault));
+}
+
+/** One that is silenced or survived takes its consequences with it, and the search goes on. */
+function rootsAmong(nonfinite: Fault[]): Fault[] {
+  const roots: Fault[] = [];
+  let closedStep: number | undefined;
+  // The latest step whose NaN or Inf may have gone into the weights.
+  let spoiledStep: number | undefined;
+  for (const fault of nonfinite) {
+    const { kind, step, call } = fault;
+    if (step === closedStep) continue;
+    const seenIn = call.origin?.kind ?? 'leaf';
+    const comesFromWeights =
+      kind !== 'produced' && (seenIn === 'leaf' || (call.process.spoiled && seenIn !== 'birth'));
+    if (spoiledStep === step - 1 && comesFromWeights) {
+      closedStep = spoiledStep = step;
+      continue;
+    }
+    const cause = causeOf(fault);
+    if (!cause) continue;
+    roots.push(fault);
+    if (!isFaultSilenced(fault, cause) && !wasSurvived(fault)) break;
+    closedStep = step;
+    spoiledStep = call.process.survivedSteps.has(step) ? undefined : step;
+  }
+  return roots;
 }
 
 function caseOf(faults: Fault[], capture: Capture, surveys: CallSurvey[]): Case {

@@ -1,8 +1,10 @@
 /** Faults and claims in, findings out: one per cause and line, the root cause first. */
 import type { Capture, Site } from '../capture/capture';
+import { listed } from '../model/format';
 import { groupBy } from '../model/group-by';
 import { type Finding, pageOf } from '../protocol/report';
 import { type Candidate, isSilenced } from './candidate';
+import { nonfiniteElsewhere } from './causes/nonfinite-elsewhere';
 import { predictedFindings } from './causes/predicted';
 import { circumstancesOf } from './circumstances';
 import { type Fault, wasSurvived } from './fault';
@@ -21,8 +23,11 @@ export interface Judgement {
   focus: number | undefined;
   /** Whether a finding accounts for the exception that ended the script. */
   explainsCrash: boolean;
+  /** Weights or their gradients held NaN or Inf that attention does not account for. */
+  hasNonfiniteElsewhere: boolean;
 }
 
+const TESTS_NAMED = 3;
 const SEVERITIES = ['error', 'warning', 'note'];
 
 function bySeverity(a: Pick<Finding, 'severity'>, b: Pick<Finding, 'severity'>): number {
@@ -40,18 +45,23 @@ export function judge(
   failures: PredictedFailure[],
   claimed: Candidate[],
 ): Judgement {
-  const { candidates, excused } = faultCandidates(capture, surveys);
-  const all = [...claimed, ...candidates];
-  const heard = withoutConsequences(all.filter((each) => !isSilenced(each))).sort(
-    (a, b) =>
-      bySeverity(a, b) || harmlessness(a) - harmlessness(b) || a.step - b.step || a.time - b.time,
-  );
+  const { candidates, excused, roots } = faultCandidates(capture, surveys);
+  const elsewhere = nonfiniteElsewhere(capture, roots);
+  const all = [...claimed, ...candidates, ...elsewhere];
+  // Consequences go first, so that a silenced cause takes its own with it.
+  const heard = withoutConsequences(all)
+    .filter((each) => !isSilenced(each))
+    .sort(
+      (a, b) =>
+        bySeverity(a, b) || harmlessness(a) - harmlessness(b) || a.step - b.step || a.time - b.time,
+    );
   const judgement: Judgement = {
     findings: merged(heard, capture),
     ignored: merged(all.filter(isSilenced), capture),
     excused,
     focus: heard.find(({ severity }) => severity !== 'note')?.focus,
     explainsCrash: heard.some(({ isCrash }) => isCrash),
+    hasNonfiniteElsewhere: elsewhere.length > 0,
   };
   for (const { finding, location } of predictedFindings(failures)) {
     if (ignores(location, finding.code)) {
@@ -66,7 +76,8 @@ export function judge(
 }
 
 const isSameCall = (a: Site, b: Site): boolean =>
-  a === b || JSON.stringify([a.name, a.location]) === JSON.stringify([b.name, b.location]);
+  a === b ||
+  JSON.stringify([a.name, a.location, a.test]) === JSON.stringify([b.name, b.location, b.test]);
 
 /** A cause takes on the weight of what it led to. */
 function withoutConsequences(candidates: Candidate[]): Candidate[] {
@@ -77,7 +88,7 @@ function withoutConsequences(candidates: Candidate[]): Candidate[] {
     isSameCall(cause.site, effect.site) &&
     (effect.causes === undefined || cause.site === effect.site);
   const causes = candidates.filter((each) => each.causes);
-  const effects = candidates.filter((each) => each.symptom);
+  const effects = candidates.filter((each) => each.symptom && !isSilenced(each));
   return candidates
     .filter((effect) => !causes.some((cause) => leadsTo(cause, effect) && !leadsTo(effect, cause)))
     .map((cause) => {
@@ -99,6 +110,11 @@ function merged(candidates: Candidate[], capture: Capture): Finding[] {
   return [...groups.values()].map((group) => toFinding(group, capture));
 }
 
+function describeTests(tests: string[]): string {
+  const more = tests.length > TESTS_NAMED ? [`${tests.length - TESTS_NAMED} more`] : [];
+  return `It happened in ${listed([...tests.slice(0, TESTS_NAMED), ...more])}.`;
+}
+
 function toFinding(group: Candidate[], capture: Capture): Finding {
   const [first] = group;
   const { code, severity, site, step, call, layout, tiles, predicted } = first;
@@ -108,6 +124,8 @@ function toFinding(group: Candidate[], capture: Capture): Finding {
   const sites = new Set(group.flatMap((each) => [each.site, ...(each.alsoAt ?? [])]));
   const alsoIn = [...new Set([...sites].map(nameOf))].filter((name) => name !== nameOf(site));
   const others = alsoIn.length ? ` and ${alsoIn.length} more` : '';
+  const tests = [...new Set([...sites].flatMap(({ test }) => test ?? []))];
+  const alsoInTests = tests.filter((test) => test !== site.test);
   const blamed = placeOf(first.location ?? site.location);
   const related = [
     ...(site.location ? [{ ...placeOf(site.location), message: 'The attention call.' }] : []),
@@ -123,6 +141,7 @@ function toFinding(group: Candidate[], capture: Capture): Finding {
       `${nameOf(site)}${others}: ${first.message}`,
       ...(insight.sentences ?? []),
       ...sentences,
+      ...(tests.length > 0 ? [describeTests(tests)] : []),
     ].join(' '),
     evidence: {
       ...{ call, step, module: site.module ?? null, ...first.spot, ...evidence },
@@ -130,6 +149,8 @@ function toFinding(group: Candidate[], capture: Capture): Finding {
       ...(layout && { layout }),
       ...(tiles && { tiles }),
       ...(alsoIn.length ? { alsoIn } : {}),
+      ...(site.test !== undefined && { test: site.test }),
+      ...(alsoInTests.length > 0 && { alsoInTests }),
     },
     related,
     fix: {

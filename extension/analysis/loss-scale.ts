@@ -11,9 +11,15 @@ export function stuckSince({ steps, lastTakenStep }: Process): number | undefine
   return steps - 1 - lastTakenStep >= SKIPS_WHEN_STUCK ? lastTakenStep + 1 : undefined;
 }
 
+export function describeStuck(since: number): string {
+  return `Every step from step ${since} on was skipped for its non-finite gradients, so the model stopped learning.`;
+}
+
 export function scalingExcuses(process: Process, step: number, lossScale = 1): boolean {
   const isScaled = lossScale > 1 || process.discardedOverflows.has(step);
-  return isScaled && step < (stuckSince(process) ?? Infinity);
+  // A script can scale its loss and still apply the overflow.
+  const wasApplied = step === process.spoiled?.step;
+  return isScaled && !wasApplied && step < (stuckSince(process) ?? Infinity);
 }
 
 /** The first backward that spoiled weights' gradients without passing anything bad to attention. */

@@ -1,24 +1,80 @@
 /** Why a capture cannot support a clean verdict. */
 import type { Capture } from '../capture/capture';
 import { counted } from '../model/format';
-import type { Problem } from '../protocol/report';
-import { describeOrigin } from './causes/trail';
-import { UNREADABLE } from './coverage';
-import { exceptionProblem, runProblem } from './ending';
-import type { Judgement } from './findings';
-import { poisoningOf, stuckSince } from './loss-scale';
+import type { Coverage, Problem } from '../protocol/report';
+import type { Assessment } from './assess';
+import { UNREADABLE } from './unreadable';
+import { isHalted, runProblem } from './ending';
+import { exceptionProblem } from './exception-problem';
+import { missingNamesProblem } from './missing-names';
+import { nameOf } from './places';
+import { describeStuck, stuckSince } from './loss-scale';
 import type { CallSurvey } from './survey';
 
-export function problemOf(
-  capture: Capture,
-  surveys: CallSurvey[],
-  { findings, explainsCrash }: Judgement,
-): Problem | undefined {
-  const foundFault = findings.some(({ predicted, severity }) => !predicted && severity !== 'note');
-  return (
+export function problemOf(assessment: Assessment, coverage: Coverage): Problem | undefined {
+  const { capture, surveys, judgement, isOfRun } = assessment;
+  const { findings, explainsCrash } = judgement;
+  const unfinished =
+    shortLogProblem(capture) ??
+    missingNamesProblem(capture) ??
     (explainsCrash ? undefined : runProblem(capture)) ??
-    probeProblem(capture) ??
-    (foundFault ? undefined : coverageProblem(capture, surveys))
+    probeProblem(capture);
+  const foundFault = findings.some(({ predicted, severity }) => !predicted && severity !== 'note');
+  if (unfinished ?? foundFault) return unfinished;
+  return (
+    coverageProblem(capture, surveys) ??
+    silencedProblem(assessment) ??
+    (isOfRun ? nothingComparedProblem(assessment, coverage) : undefined)
+  );
+}
+
+function notCompared(message: string, nextStep: string): Problem {
+  return { code: 'not-compared', message, nextStep };
+}
+
+function shortLogProblem({ shortLogs = [] }: Capture): Problem | undefined {
+  if (shortLogs.length === 0) return undefined;
+  return {
+    code: 'bad-capture',
+    message: `${shortLogs[0]} is cut short or missing: it had more lines when the run ended.`,
+    nextStep: 'Copy the whole capture again, or check the script again.',
+  };
+}
+
+/** A comment can silence the finding, but the steps that it ruined stay unchecked. */
+function silencedProblem({ capture, judgement }: Assessment): Problem | undefined {
+  const runs = capture.processes.filter(({ test }) => test === undefined);
+  const ended = runs.find(({ spoiled, stoppedFor }) => spoiled ?? stoppedFor === 'nonfinite');
+  if (!ended) return undefined;
+  const what = ended.spoiled
+    ? `The weights hold NaN or Inf at step ${ended.spoiled.step ?? ended.steps}`
+    : `The run was stopped for NaN or Inf at step ${ended.steps}`;
+  const silenced = judgement.ignored.find(({ severity }) => severity === 'error');
+  if (!silenced) return notCompared(`${what}.`, 'Check again from the last checkpoint.');
+  return {
+    ...notCompared(
+      `${what}, after a ${silenced.code} finding that a comment silences, so no later step could be checked.`,
+      'Remove the comment to see the cause and its fix.',
+    ),
+    file: silenced.file,
+    line: silenced.line,
+  };
+}
+
+function nothingComparedProblem(
+  { capture, judgement }: Assessment,
+  { sites }: Coverage,
+): Problem | undefined {
+  // These came from a comparison, and the author has accepted what it showed.
+  const isAccepted = judgement.ignored.some(
+    ({ severity, code }) => severity === 'error' || code === 'wrong-output',
+  );
+  if (isAccepted || sites.some(({ compared }) => compared !== 'nothing')) return undefined;
+  const { site, skipped } = sites.find((each) => each.skipped.length > 0) ?? sites[0];
+  const why = skipped.length > 0 ? ` In ${nameOf(capture.sites[site])}, ${skipped[0]}.` : '';
+  return notCompared(
+    `Attention ran, but no output or gradient could be compared with a replay.${why}`,
+    'Only NaN, Inf and the way that it is called were checked. To compare its numbers, check a run without what prevents that.',
   );
 }
 
@@ -32,30 +88,26 @@ function probeProblem({ processes, path }: Capture): Problem | undefined {
   };
 }
 
-function coverageProblem(
-  { calls, sites, processes }: Capture,
-  surveys: CallSurvey[],
-): Problem | undefined {
-  const notCompared = (message: string, nextStep: string): Problem => ({
-    code: 'not-compared',
-    message,
-    nextStep,
-  });
+function coverageProblem(capture: Capture, surveys: CallSurvey[]): Problem | undefined {
+  const { calls, sites, processes } = capture;
   if (!calls.some((call) => call.tensors.out)) {
     const unreadable = sites.find((site) => site.unreadable)?.unreadable;
     if (unreadable) {
-      return notCompared(
-        `Attention was called, but ${UNREADABLE[unreadable]}.`,
-        ['nested', 'tensor-type', 'empty'].includes(unreadable)
-          ? 'Check a run on ordinary, padded tensors.'
-          : 'Check a run in one process, with that feature off.',
-      );
+      const { reason, nextStep } = UNREADABLE[unreadable];
+      return notCompared(`Attention was called, but ${reason}.`, nextStep);
     }
     if (processes.some(({ compiledAs }) => compiledAs === 'compiled')) {
       return notCompared(
         'No attention was seen outside torch.compile, and no fused attention kernel inside it.',
         'With --compile eager, eager stand-ins run in place of the compiled code, and all their attention is seen.',
       );
+    }
+    if (isHalted(capture)) {
+      return {
+        code: 'cancelled',
+        message: 'The script was stopped before any attention was seen.',
+        nextStep: 'Watch it again, and let it reach its first steps.',
+      };
     }
     return {
       code: 'no-attention',
@@ -71,16 +123,12 @@ function coverageProblem(
       nextStep: 'The script caught that error, and never finished a step. Fix it and check again.',
     };
   }
-  for (const process of processes) {
-    const [since, origin] = [stuckSince(process), poisoningOf(process)];
-    if (since === undefined) continue;
-    return {
-      ...notCompared(
-        `Every step from step ${since} on was skipped for its non-finite gradients, so the model stopped learning.${origin ? ` ${describeOrigin(origin)}` : ''}`,
-        'Fix the source of those gradients, which a smaller scale does not cure, and check again.',
-      ),
-      ...(origin?.location && { file: origin.location.file, line: origin.location.line }),
-    };
+  const since = processes.map(stuckSince).find((step) => step !== undefined);
+  if (since !== undefined) {
+    return notCompared(
+      describeStuck(since),
+      'Fix the source of those gradients, which a smaller scale does not cure, and check again.',
+    );
   }
   const trained = processes.find(({ steps, skippedSteps }) => steps > 0 && steps === skippedSteps);
   if (trained) {

@@ -11,6 +11,10 @@ export function ranksOf({ processes }: Capture): number[] {
   return [...ranks].sort((a, b) => a - b);
 }
 
+export function onRank({ rank }: Process): string {
+  return rank === undefined ? '' : ` on rank ${rank}`;
+}
+
 /** "ranks 0, 2 and 3" */
 export function describeRanks(ranks: number[]): string {
   if (ranks.length > RANKS_LISTED) return `${ranks.length} ranks`;
@@ -49,7 +53,9 @@ export function spreadOf(root: Fault, { processes, calls }: Capture): Spread {
     faults.find(({ call, step }) => call.process === process && step >= root.step);
   const isAlike = (fault: Fault | undefined): boolean =>
     fault?.step === root.step && lateness(fault) === lateness(root);
-  const others = processes.filter((process) => process !== own && process.rank !== undefined);
+  const others = processes.filter(
+    (process) => process !== own && process.rank !== undefined && process.test === own.test,
+  );
   const ranks = (some: Process[]): number[] =>
     some.flatMap(({ rank }) => rank ?? []).sort((a, b) => a - b);
   const hasReceived = (process: Process): boolean =>

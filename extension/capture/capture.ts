@@ -16,6 +16,8 @@ export class CaptureError extends Error {}
 export interface Site {
   id: number;
   rank?: number | undefined;
+  /** The test that made its calls. */
+  test?: string | undefined;
   /** Of the function or kernel that it calls. */
   name: string;
   module?: string | undefined;
@@ -80,6 +82,7 @@ export interface Call extends Pick<
   variant?: Variant | undefined;
   /** It does something to the scores that the capture does not say. */
   isOpaque?: boolean | undefined;
+  hasMeasuredScale?: boolean;
   layout?: CallLayout;
   provenance?: EventOf<'provenance'>;
   slopes?: EventOf<'slopes'>['roles'] | undefined;
@@ -113,7 +116,11 @@ export interface Failure extends Omit<EventOf<'failure'>, 'site' | 'call'> {
   call: Call | undefined;
 }
 
+/** A process, or one test that a process ran. */
 export interface Process {
+  test?: string | undefined;
+  /** A test started it, and may expect it to fail. */
+  isStartedByTest?: boolean;
   python?: string;
   pythonVersion?: string;
   torch?: EventOf<'torch'>;
@@ -121,7 +128,7 @@ export interface Process {
   steps: number;
   skippedSteps: number;
   isWatched?: boolean | undefined;
-  /** A watch ended with NaN or Inf in the weights, and had seen none in attention. */
+  /** When a weight was first seen to hold NaN or Inf. */
   spoiled?: EventOf<'spoiled'>;
   /** The step that ended a watch was run once more, to trace it. */
   isRetraced?: boolean;
@@ -139,6 +146,14 @@ export interface Process {
   stoppedFor?: EventOf<'stop'>['reason'];
   /** False after a kill or a segfault, and while it runs. */
   hasEnded: boolean;
+  /** Not so a daemon, which its parent kills. */
+  recordsEnd?: boolean | undefined;
+  /** The status that it asked to exit with, if that was seen and is not 0. */
+  status?: number | undefined;
+  /** Private names that its PyTorch lacks. */
+  missing: EventOf<'missing'>[];
+  /** Its steps went on after its sites' calls were last counted, at this one. */
+  callsCountedTo?: number;
   /** The call that it had entered and not left. */
   inFlight?: { site: Site; step: number; phase: NonNullable<Flight['phase']> };
   /** Why its log stops early. */
@@ -181,6 +196,8 @@ export interface Capture {
   path: string;
   manifest: Manifest;
   processes: Process[];
+  /** Logs that have fewer lines than when the run ended, or are gone. */
+  shortLogs?: string[];
   sites: Site[];
   calls: Call[];
   layouts: CallLayout[];

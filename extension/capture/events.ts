@@ -7,7 +7,7 @@ import {
   type Process,
   type Site,
 } from './capture';
-import type { Flight, History } from './run-schema';
+import type { Counts, Flight, History } from './run-schema';
 import { type CaptureEvent, type EventOf, ROLES } from './schema';
 
 export const EVENTS_FILE = 'events.jsonl';
@@ -16,6 +16,13 @@ export const EVENTS_FILE = 'events.jsonl';
 const MODELLED_TARGET = /^(sm_\d{2,3}[af]?|gfx\d{2,3}[\da-f])$/;
 /** Of one layout, however many events add to it. */
 const MOST_TENSORS = 256;
+
+/** What a process writes beside its log. */
+interface SideFiles {
+  history?: History | undefined;
+  counts?: Counts | undefined;
+  flight?: Flight | undefined;
+}
 
 export function newProcess(): Process {
   return {
@@ -26,6 +33,7 @@ export function newProcess(): Process {
     comparisons: [],
     survivedSteps: new Set(),
     failures: [],
+    missing: [],
     kernels: [],
     probeErrors: [],
     weightOrigins: [],
@@ -41,9 +49,13 @@ export function foldEvents(
   events: Iterable<[number, CaptureEvent]>,
   folder: string,
   capture: Capture,
-  { history, flight }: { history?: History | undefined; flight?: Flight | undefined } = {},
+  sideFiles: SideFiles = {},
 ): void {
-  const process = newProcess();
+  const outer = newProcess();
+  capture.processes.push(outer);
+  // Between `test` and `test-end`, that test.
+  let process = outer;
+  const owners = new Map<Site, Process>();
   const sites = new Map<number, Site>();
   const calls = new Map<number, Call>();
   const layouts = new Map<number, CallLayout>();
@@ -63,6 +75,25 @@ export function foldEvents(
         process.pythonVersion = event.pythonVersion;
         process.isWatched = event.watch;
         process.isFirst = event.isFirst;
+        process.recordsEnd = event.recordsEnd;
+        process.test = event.startedByTest;
+        process.isStartedByTest = event.startedByTest !== undefined;
+        break;
+      case 'test': {
+        const { python, pythonVersion, isWatched, recordsEnd } = outer;
+        process = { ...newProcess(), python, pythonVersion, isWatched, recordsEnd };
+        process.test = event.name;
+        capture.processes.push(process);
+        break;
+      }
+      case 'test-end': {
+        const { steps = 0, skippedSteps = 0, lastTakenStep, exception } = event;
+        Object.assign(process, { steps, skippedSteps, lastTakenStep, exception, hasEnded: true });
+        process = outer;
+        break;
+      }
+      case 'missing':
+        outer.missing.push(event);
         break;
       case 'rank':
         process.rank = event.rank;
@@ -74,7 +105,7 @@ export function foldEvents(
         process.comparisons.push(event);
         break;
       case 'spoiled':
-        process.spoiled = event;
+        process.spoiled ??= event;
         break;
       case 'retrace':
         process.isRetraced = true;
@@ -99,8 +130,9 @@ export function foldEvents(
         break;
       case 'site': {
         const { name, module, location } = event;
-        const site = { id: capture.sites.length, name, module, location };
+        const site = { id: capture.sites.length, name, module, location, test: process.test };
         sites.set(event.id, site);
+        owners.set(site, process);
         capture.sites.push(site);
         break;
       }
@@ -127,6 +159,7 @@ export function foldEvents(
         // The new values may never follow, and the old ones do not lie as these facts say.
         for (const role of ROLES) if (event.tensors[role]) call.stored[role] = undefined;
         call.scale = event.scale ?? call.scale;
+        call.hasMeasuredScale = event.scale !== undefined;
         call.isOpaque = event.isOpaque;
         if (event.softCap) call.variant = { ...call.variant, softCap: event.softCap };
         break;
@@ -209,30 +242,45 @@ export function foldEvents(
         process.probeErrors.push(event.message);
         break;
       case 'end':
-        process.hasEnded = true;
-        process.exception = event.exception;
+        // An exit handler may end the process once more, by os._exit.
+        process.hasEnded = outer.hasEnded = true;
+        outer.exception ??= event.exception;
+        outer.status ??= event.status;
         break;
     }
   }
-  // These are written apart from the log, and may name a site that it was too late for.
+  foldSideFiles(process, sites, sideFiles);
+  for (const [site, { rank }] of owners) site.rank = rank;
+  for (const call of calls.values()) call.origin ??= wholeOf(call)?.origin;
+}
+
+/** They are written apart from the log, and may name a site that it was too late for. */
+function foldSideFiles(process: Process, sites: Map<number, Site>, files: SideFiles): void {
+  const { history, counts = history && countsIn(history), flight } = files;
   for (const { site: id, ...watched } of history?.sites ?? []) {
     const site = sites.get(id);
     if (site) site.watched = watched;
   }
-  if (history && history.steps >= process.steps) {
-    const { steps, skippedSteps, lastTakenStep } = history;
+  for (const [id, calls] of counts?.calls ?? []) {
+    const site = sites.get(id);
+    if (site) site.watched = { scores: [], gradients: [], ...site.watched, calls };
+  }
+  if (counts && counts.steps >= process.steps) {
+    const { steps, skippedSteps, lastTakenStep } = counts;
     Object.assign(process, { steps, skippedSteps, lastTakenStep });
   }
   const [site, { step = 0, phase, lost } = {}] = [sites.get(flight?.site ?? -1), flight];
   if (site && phase && !process.hasEnded) process.inFlight = { site, step, phase };
-  // The history may be a second old, and nothing says that the steps since were skipped.
+  // A history may be a second old, and nothing says that the steps since were skipped.
   const since = Math.max(0, step - process.steps);
+  if (counts && since > 0) process.callsCountedTo = process.steps;
   if (process.lastTakenStep !== undefined) process.lastTakenStep += since;
   process.steps += since;
   process.lost = lost;
-  for (const each of sites.values()) each.rank = process.rank;
-  for (const call of calls.values()) call.origin ??= wholeOf(call)?.origin;
-  capture.processes.push(process);
+}
+
+function countsIn({ sites, ...steps }: History): Counts {
+  return { ...steps, calls: sites.map(({ site, calls }) => [site, calls]) };
 }
 
 function standFor(part: Call, whole: Call): void {

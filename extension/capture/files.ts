@@ -36,6 +36,21 @@ export function readText(path: string, mostBytes: number): string | undefined {
   return stats && reading(path, () => decoder.decode(readFileSync(path)));
 }
 
+export function countLines(path: string): number {
+  const file = reading(path, () => openSync(path, 'r'));
+  try {
+    const buffer = Buffer.allocUnsafe(CHUNK_BYTES);
+    let lines = 0;
+    for (let filled; (filled = reading(path, () => readSync(file, buffer))) > 0;) {
+      const chunk = buffer.subarray(0, filled);
+      for (let at = -1; (at = chunk.indexOf(NEWLINE, at + 1)) >= 0;) lines++;
+    }
+    return lines;
+  } finally {
+    closeSync(file);
+  }
+}
+
 /**
  * The lines in a file's first `size` bytes, which keeps a log that still grows from being endless.
  * A last line with no newline was cut off by a crash, or is still being written.

@@ -1,28 +1,38 @@
 import { existsSync, opendirSync, readdirSync, renameSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import * as z from 'zod';
 import { type Capture, CaptureError } from './capture';
 import { EVENTS_FILE, foldEvents } from './events';
-import { entryAt, reading, readText } from './files';
+import { countLines, entryAt, reading, readText } from './files';
 import { parseJson } from './json';
 import { MOST, pastLimit } from './limits';
 import { LogReader } from './log-reader';
-import { type Flight, flightSchema, type History, historySchema } from './run-schema';
+import { countsSchema, flightSchema, type History, historySchema } from './run-schema';
 import { safetensorsSource } from './safetensors';
 import { FORMAT, FORMAT_VERSION, type Manifest, manifestSchema } from './schema';
 import { validateCalls } from './validation';
 
 const MANIFEST_FILE = 'manifest.json';
 const HISTORY_FILE = 'history.json';
+const COUNTS_FILE = 'counts.json';
 const FLIGHT_FILE = 'flight.json';
 /** Larger logs are read twice, so that a bad line near their end is not found with gigabytes held. */
 const SKIMMED_PAST_BYTES = 2 ** 28;
 
-export function writeManifest(path: string, run: Omit<Manifest, 'format' | 'version'>): void {
-  const manifest: Manifest = { format: FORMAT, version: FORMAT_VERSION, ...run };
+/** Once the run has ended it notes each log's length, which shows a copy that was cut short. */
+export function writeManifest(
+  path: string,
+  run: Omit<Manifest, 'format' | 'version' | 'lines'>,
+): void {
+  const lines = run.exit && Object.fromEntries(processFolders(path).map(nameAndLines));
+  const manifest: Manifest = { format: FORMAT, version: FORMAT_VERSION, ...run, lines };
   const file = join(path, MANIFEST_FILE);
   writeFileSync(`${file}.new`, `${JSON.stringify(manifest, null, 2)}\n`);
   renameSync(`${file}.new`, file);
+}
+
+function nameAndLines(folder: string): [string, number] {
+  return [basename(folder), countLines(join(folder, EVENTS_FILE))];
 }
 
 /** The folders of the processes that have begun a log. */
@@ -61,10 +71,15 @@ export function readCapture(path: string): Capture {
     const [file, firstCall] = [join(folder, EVENTS_FILE), capture.calls.length];
     foldEvents(logs.eventsIn(file, logBytes), folder, capture, {
       history: readHistory(folder),
-      flight: readFlight(folder),
+      counts: readOverwritten(countsSchema, join(folder, COUNTS_FILE)),
+      flight: readOverwritten(flightSchema, join(folder, FLIGHT_FILE)),
     });
     validateCalls(capture.calls.slice(firstCall), file);
   }
+  const linesNow = new Map(processes.map(({ folder }) => nameAndLines(folder)));
+  capture.shortLogs = Object.entries(capture.manifest.lines ?? {})
+    .filter(([name, lines]) => (linesNow.get(name) ?? 0) < lines)
+    .map(([name]) => `processes/${name}/${EVENTS_FILE}`);
   return capture;
 }
 
@@ -84,7 +99,7 @@ function listProcesses(path: string): { folder: string; logBytes: number }[] {
     return bytes;
   };
   return processFolders(path).map((folder) => {
-    for (const name of [HISTORY_FILE, FLIGHT_FILE]) add(join(folder, name));
+    for (const name of [HISTORY_FILE, COUNTS_FILE, FLIGHT_FILE]) add(join(folder, name));
     return { folder, logBytes: add(join(folder, EVENTS_FILE)) };
   });
 }
@@ -112,11 +127,10 @@ function readHistory(folder: string): History | undefined {
 }
 
 /** It is overwritten in place, so a kill or a reader can catch it empty or half written. */
-function readFlight(folder: string): Flight | undefined {
-  const file = join(folder, FLIGHT_FILE);
+function readOverwritten<T>(schema: z.ZodType<T>, file: string): T | undefined {
   const text = readText(file, MOST.flightBytes) ?? '';
   try {
-    return parseJson(flightSchema, text, file);
+    return parseJson(schema, text, file);
   } catch {
     return undefined;
   }
@@ -132,9 +146,9 @@ export function readManifest(path: string): Manifest {
     text,
     file,
   );
-  if (version !== FORMAT_VERSION) {
+  if (version < 1 || version > FORMAT_VERSION) {
     throw new CaptureError(
-      `${file} is in capture format ${version}, and this Attnscope reads format ${FORMAT_VERSION}.`,
+      `${file} is in capture format ${version}, and this Attnscope reads formats 1 to ${FORMAT_VERSION}.`,
     );
   }
   return parseJson(manifestSchema, text, file);

@@ -11,6 +11,26 @@ export const REDIRECTIONS = [
   'stub',
 ] as const;
 
+/** What the probe turns off where PyTorch lacks a private name. */
+export const FEATURES = [
+  'recording',
+  'sdpa',
+  'operations',
+  'gradients',
+  'cuda',
+  'compiled',
+  'comparison',
+  'flex',
+  'nested',
+  'kernels',
+  'triton',
+  'lines',
+  'loss-scale',
+  'rerun',
+  'on-cpu',
+  'speed',
+] as const;
+
 /** The part of a call that was kept, where the whole was too large. */
 export const cut = z.object({
   /** Of the whole call's q. */
@@ -45,10 +65,16 @@ export const compared = z.object({
 /** Step and value. Null is NaN or Inf. */
 const series = list(z.tuple([count, z.number().nullable()]), 2 ** 14);
 
-export const historySchema = z.object({
+export const stepCounts = z.object({
   steps: count,
   skippedSteps: count,
   lastTakenStep: count.optional(),
+});
+
+/** `calls` has a site and its count. */
+export const countsSchema = stepCounts.extend({ calls: z.array(z.tuple([count, count])) });
+
+export const historySchema = stepCounts.extend({
   sites: z.array(z.object({ site: count, calls: count, scores: series, gradients: series })),
 });
 
@@ -63,5 +89,7 @@ export const flightSchema = z.object({
 export type Comparison = z.infer<typeof compared>;
 export type Series = z.infer<typeof series>;
 export type History = z.infer<typeof historySchema>;
+export type Counts = z.infer<typeof countsSchema>;
+export type Feature = (typeof FEATURES)[number];
 export type Flight = z.infer<typeof flightSchema>;
 export type Redirection = (typeof REDIRECTIONS)[number];

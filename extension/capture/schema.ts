@@ -4,11 +4,12 @@ import { FLOAT_DTYPES } from '../model/precision';
 import { byAxis, count, list, location, name, slopes, text } from './common-schema';
 import { declared, provenance, variant, written } from './intent-schema';
 import { environment, layout } from './layout-schema';
-import { compared, cut, REDIRECTIONS } from './run-schema';
+import { compared, cut, FEATURES, REDIRECTIONS, stepCounts } from './run-schema';
 import { compilation, flex, triton } from './tile-schema';
 
 export const FORMAT = 'attnscope-capture';
-export const FORMAT_VERSION = 1;
+/** Each format has only added to the one before, so one schema reads them all. */
+export const FORMAT_VERSION = 2;
 
 export const manifestSchema = z.object({
   format: z.literal(FORMAT),
@@ -21,6 +22,8 @@ export const manifestSchema = z.object({
   halted: z.boolean().optional(),
   /** Absent while the script runs, and after a cancelled check. */
   exit: z.object({ code: z.int().nullable(), signal: name.nullable() }).optional(),
+  /** With `exit`: by process, how many lines its log had then. */
+  lines: z.record(name, count).optional(),
 });
 
 /** Its last line says the most. */
@@ -103,7 +106,12 @@ export const eventSchema = z.discriminatedUnion('event', [
     pythonVersion: name,
     watch: z.boolean().optional(),
     isFirst: z.boolean().optional(),
+    recordsEnd: z.boolean().optional(),
+    startedByTest: text.optional(),
   }),
+  z.object({ event: z.literal('missing'), path: name, feature: z.enum(FEATURES) }),
+  z.object({ event: z.literal('test'), name: text }),
+  stepCounts.partial().extend({ event: z.literal('test-end'), exception: exception.optional() }),
   z.object({ event: z.literal('rank'), rank: count }),
   z.object({ event: z.literal('redirected'), kind: z.enum(REDIRECTIONS) }),
   z.object({ event: z.literal('torch'), version: name, unsupported: z.boolean().optional() }),
@@ -133,6 +141,11 @@ export const eventSchema = z.discriminatedUnion('event', [
       'arguments',
       'unpaired',
       'gradient-edge',
+      'operator',
+      'fast-path',
+      'state',
+      'callable',
+      'turned-off',
     ]),
   }),
   z.object({
@@ -233,14 +246,18 @@ export const eventSchema = z.discriminatedUnion('event', [
     skipped: z.boolean(),
     discardedOverflow: z.boolean().optional(),
   }),
-  z.object({ event: z.literal('spoiled'), parameter: name.optional() }),
+  z.object({ event: z.literal('spoiled'), step: count.optional(), parameter: name.optional() }),
   z.object({ event: z.literal('retrace') }),
   z.object({ event: z.literal('survived'), step: count }),
   z.object({ event: z.literal('received'), step: count }),
   z.object({ event: z.literal('backward-failed'), exception }),
   z.object({ event: z.literal('stop'), reason: z.enum(['steps', 'nonfinite']) }),
   z.object({ event: z.literal('probe-error'), message: traceback }),
-  z.object({ event: z.literal('end'), exception: exception.optional() }),
+  z.object({
+    event: z.literal('end'),
+    exception: exception.optional(),
+    status: z.int().optional(),
+  }),
 ]);
 
 export type Manifest = z.infer<typeof manifestSchema>;

@@ -79,6 +79,9 @@ export interface Evidence extends Partial<Spot> {
   tiles?: TileFocus;
   /** Other modules with the same fault on the same line. */
   alsoIn?: string[];
+  /** In a test suite: the test that shows it, and the others with the same fault on that line. */
+  test?: string;
+  alsoInTests?: string[];
 }
 
 /** One figure of the captured call, without a change and with it. */
@@ -111,6 +114,7 @@ export interface CallSite extends Place {
   /** The function or kernel that it calls. */
   name: string;
   rank?: number | undefined;
+  test?: string | undefined;
   count: number;
   dtype?: string;
   shape?: number[];
@@ -126,6 +130,8 @@ export interface SiteCoverage {
   largestError?: number;
   /** The backends whose rounding was modelled for a prediction. */
   predictedFor?: Backend[];
+  /** Some of its calls could not be read. */
+  hasUnreadCalls?: boolean;
   /** What was left out, and why. */
   skipped: string[];
 }
@@ -138,12 +144,16 @@ export interface Coverage {
   /** Most steps were only watched for NaN, Inf and growing scores. */
   watched?: boolean;
   ranks?: number[];
+  /** How many tests of a suite called attention. */
+  tests?: number;
+  /** The probe's features that this PyTorch lacks a private name for. A note says which name. */
+  turnedOff?: string[];
   /** What `--cpu` changed. */
   redirected?: string[];
   /** With torch.compile: its own code ran, or eager stand-ins did, or both, and were `compared`. */
   compiled?: 'compiled' | 'stand-ins' | 'compared' | undefined;
   sites: SiteCoverage[];
-  /** Gradients outside attention held NaN or Inf. A note says where. */
+  /** Gradients outside attention held NaN or Inf. A finding says where. */
   nonfiniteElsewhere?: boolean;
   /** A prediction was asked for, and could not be made for every call. `skipped` says why. */
   predictionIncomplete?: boolean;

@@ -74,8 +74,9 @@ export function describeWhere({ rank, step, sample, head, row, tensor }: Evidenc
   return `step ${step}${rank === undefined ? '' : ` on rank ${rank}`}${spot ?? ''}`;
 }
 
-export function describeSite({ rank, module, line }: CallSite): string {
-  return `${module ?? `line ${line}`}${rank === undefined ? '' : `, rank ${rank}`}`;
+export function describeSite({ rank, module, line, test }: CallSite): string {
+  const parts = [module ?? `line ${line}`, rank !== undefined && `rank ${rank}`, test];
+  return parts.filter(Boolean).join(', ');
 }
 
 const STATES: Record<KeptCall['state'], string> = {

@@ -27,7 +27,7 @@ const SITES_LISTED = 12;
 export function formatReport(report: Report, root: string): string {
   const { findings, problem, verdict } = report;
   const blocks = findings.map((finding) => formatFinding(finding, root));
-  if (verdict === 'clean') blocks.push([`${describeClean(report)}.`]);
+  if (verdict === 'clean') blocks.unshift([`${describeClean(report)}.`]);
   if (problem) {
     const heading = verdict === 'faulty' ? 'The check did not finish' : 'Could not check';
     const place = formatPlace({ file: problem.file ?? '', line: problem.line ?? 0 });
@@ -123,18 +123,22 @@ function formatCoverage({ calls, coverage, engine, capture }: Report): string[] 
     running: 'so far',
   };
   const skipped = coverage.skippedSteps ? ` (${coverage.skippedSteps} skipped)` : '';
+  const tests = coverage.tests ? ` in ${counted(coverage.tests, 'test')}` : '';
   const ranks = coverage.ranks ? ` on ${counted(coverage.ranks.length, 'rank')}` : '';
   const sites = calls.slice(0, SITES_LISTED).flatMap((site) => {
     const covered = coverage.sites[site.site];
     const rank = site.rank === undefined ? '' : `rank ${site.rank}, `;
     const name = rank + [site.module ?? site.name, formatPlace(site)].filter(Boolean).join(' at ');
+    const test = site.test === undefined ? '' : ` in ${site.test}`;
+    const isUnread = covered.hasUnreadCalls && site.count === 0;
+    const seen = `${counted(site.count, 'call')}, ${describeCompared(covered)}`;
     return [
-      `  ${name}: ${counted(site.count, 'call')}, ${describeCompared(covered)}`,
+      `  ${name}${test}: ${isUnread ? 'ran, but was not checked' : seen}`,
       ...covered.skipped.map((reason) => `    ${reason}`),
     ];
   });
   return [
-    `Watched ${counted(coverage.steps, 'step')}${skipped}${ranks}, ${endings[coverage.stoppedAt]}.`,
+    `Watched ${counted(coverage.steps, 'step')}${skipped}${tests}${ranks}, ${endings[coverage.stoppedAt]}.`,
     ...sites,
     ...(calls.length > SITES_LISTED
       ? [`  and ${calls.length - SITES_LISTED} more, listed by --json`]

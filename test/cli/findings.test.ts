@@ -294,18 +294,3 @@ for step in range(20):
     expect(report.coverage.skippedSteps).toBeGreaterThan(4);
   },
 );
-
-test.concurrent(
-  'NaN gradients that never touch attention qualify the verdict',
-  async ({ expect }) => {
-    const { status, report } = await checked(
-      torchScript(`${LEAVES}
-other = torch.zeros(3, requires_grad=True)
-(attend(q, k, v).sum() + other.sqrt().sum()).backward()`),
-    );
-    expect([status, report.coverage]).toMatchObject([
-      0,
-      { nonfiniteElsewhere: true, notes: [expect.stringContaining('Sqrt at train.py:4')] },
-    ]);
-  },
-);

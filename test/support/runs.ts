@@ -34,9 +34,10 @@ export function runsOf(file: string, settings: Record<string, string>) {
     ran = JSON.parse(stdout.trim().split('\n').at(-1)!);
   });
   return async (name: string) => {
-    const capture = captureOfFork(scratch.path, name, ran[`${module}.${name}`]);
+    const fork = ran[`${module}.${name}`];
+    const capture = captureOfFork(scratch.path, name, fork);
     const options = { kernels: referenceKernels, now: () => 0, budgetMs: 1 };
-    return { ...(await diagnose(capture, options)), capture };
+    return { ...(await diagnose(capture, options)), capture, pid: fork.pid };
   };
 }
 

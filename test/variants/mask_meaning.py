@@ -228,6 +228,7 @@ def healthy_left_padding_before_a_run_of_mask_tokens():
 
 
 def healthy_top_scores_and_a_temperature():
+    """nothing"""
     q, k, v = project(embed(padded_ids(LENGTHS)))
     scores = q @ k.mT * nn.Parameter(torch.rand(2, 1, 1))
     learn(scores.masked_fill(scores < scores.topk(3).values[..., -1:], -INF).softmax(-1) @ v)

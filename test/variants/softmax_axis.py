@@ -66,6 +66,7 @@ def healthy_both_ways():
 
 
 def healthy_slots_that_compete():
+    """nothing"""
     q, k, v = leaves(4, 9)
     weights = (q @ k.mT).softmax(-2) + 1e-8
     learn(weights / weights.sum(-1, keepdim=True) @ v)

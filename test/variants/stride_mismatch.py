@@ -54,7 +54,6 @@ def split_heads():
 
 
 class RocmFlash(flash_attn.FlashAttnFunc):
-    __module__ = "flash_attn"
 
     @staticmethod
     def backward(ctx, incoming):
@@ -68,7 +67,7 @@ class RocmFlash(flash_attn.FlashAttnFunc):
         return flash_attn.FlashAttnFunc.forward(ctx, q, k, v, dropout_p, *form).contiguous()
 
 
-RocmFlash.__name__ = "FlashAttnFunc"
+RocmFlash.__name__, RocmFlash.__module__ = "FlashAttnFunc", flash_attn.FlashAttnFunc.__module__
 
 
 def rocm_flash(samples):

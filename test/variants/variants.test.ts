@@ -1,6 +1,7 @@
 /**
  * Each code has a module of scripts. In a `faulty_` one the docstring matches the message, and
- * `# here` marks the line, with `verified` if the fix must be. A `healthy_` one must be clean.
+ * `# here` marks the line, with `verified` if the fix must be. A `healthy_` one must be clean,
+ * or unchecked if its docstring says that "nothing" can be compared.
  * An `unexplained_` one raises for some other reason, and must not be given a finding.
  */
 import { readFileSync } from 'node:fs';
@@ -51,8 +52,12 @@ describe.each(MODULES)('%s', (module) => {
       expect([findings, problem?.code]).toEqual([[], 'script-failed']);
       return;
     }
-    expect(problem, problem && errors.slice(-3000)).toBeUndefined();
     const [, docstring = ''] = /"""(.*)"""/.exec(match[3]) ?? [];
+    if (docstring === 'nothing') {
+      expect([verdict, findings, problem?.code]).toEqual(['unchecked', [], 'not-compared']);
+      return;
+    }
+    expect(problem, problem && errors.slice(-3000)).toBeUndefined();
     if (match[2] === 'healthy') {
       expect([verdict, findings.map(({ line, message }) => `${line}: ${message}`)]).toEqual([
         'clean',

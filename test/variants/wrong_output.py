@@ -3,6 +3,7 @@ from functools import partial
 import torch
 from torch.nn import functional as F
 
+import flash_attn
 from kernels import kernel, online, with_true_backward
 from parts import INF, future, learn, leaves
 
@@ -86,11 +87,74 @@ def faulty_forward_that_its_backward_belies():
     learn(Stale.apply(*leaves()))  # here
 
 
+def plus_one(q, k, v):
+    weights = (q @ k.mT * 8**-0.5).exp()
+    return weights / (weights.sum(-1, keepdim=True) + 1) @ v
+
+
+def faulty_rows_divided_by_their_sum_plus_one():
+    """not softmax attention.*add up to 0.[0-9]+, not 1"""
+    learn(with_true_backward(plus_one).apply(*leaves()))  # here
+
+
+def faulty_sigmoid_that_nobody_has_marked():
+    """not softmax attention"""
+    learn(with_true_backward(lambda q, k, v: (q @ k.mT - 2).sigmoid() @ v).apply(*leaves()))  # here
+
+
+def faulty_backward_of_a_marked_variant():
+    """wrong-gradient: dK is not the slope"""
+
+    class Sink(with_true_backward(plus_one)):
+        @staticmethod
+        def backward(ctx, incoming):
+            dq, dk, dv = with_true_backward(plus_one).backward(ctx, incoming)
+            return dq, 2 * dk, dv
+
+    learn(Sink.apply(*leaves()))  # here  # attnscope: ignore[wrong-output]
+
+
+def healthy_variant_marked_where_it_is_defined():
+    class Sink(with_true_backward(plus_one)):
+        @staticmethod
+        def forward(ctx, q, k, v):  # attnscope: ignore[wrong-output]
+            ctx.save_for_backward(q, k, v)
+            return plus_one(q, k, v)
+
+    learn(Sink.apply(*leaves()))
+
+
+def healthy_kernels_named_like_flash_attn():
+    class FlashAttnFunc(with_true_backward(plain)):
+        @staticmethod
+        def forward(ctx, q, k, v, causal, softmax_scale):
+            ctx.save_for_backward(q, k, v)
+            return plain(q, k, v)
+
+    for module in ("flash_attn_mine", "flash_attn"):
+        FlashAttnFunc.__module__ = module
+        learn(FlashAttnFunc.apply(*leaves(), False, None))
+
+
+def healthy_triton_kernel_of_flash_attn():
+    class FlashAttnFunc(flash_attn.Base):
+        __module__ = "flash_attn.flash_attn_triton"
+
+        @staticmethod
+        def forward(ctx, q, k, v, bias, causal, softmax_scale):
+            def compute(*inputs):
+                return plain(*(x.transpose(1, 2) for x in inputs), bias=bias).transpose(1, 2)
+
+            return flash_attn.run(ctx, compute, q, k, v)
+
+    learn(FlashAttnFunc.apply(*leaves(2, heads=12), torch.randn(3, 2, 12, 12), False, None))
+
+
 def healthy_scale_that_divides():
     learn(with_true_backward(plain).apply(*leaves(), False, 8**0.5))
 
 
-def healthy_variants():
+def healthy_variants_that_the_replay_has():
     at = torch.arange(12)
     distance = (at[:, None] - at).abs()
     variants = [
@@ -99,6 +163,13 @@ def healthy_variants():
         partial(plain, bias=-distance * torch.tensor([0.5, 0.1])[:, None, None]),
         partial(plain, bias=torch.where(future() | (distance > 3), -INF, 0)),
         lambda q, k, v: (3 * (q @ k.mT / 3).tanh()).softmax(-1) @ v,
+    ]
+    for variant in variants:
+        learn(with_true_backward(variant).apply(*leaves()))
+
+
+def healthy_variants_that_are_marked():
+    variants = [
         lambda q, k, v: plain(q, F.pad(k, (0, 0, 0, 1)), F.pad(v, (0, 0, 0, 1))),
         lambda q, k, v: (q @ k.mT - 2).sigmoid() @ v,
         lambda q, k, v: plain(F.normalize(q, dim=-1), F.normalize(k, dim=-1), v, 5),
@@ -106,7 +177,7 @@ def healthy_variants():
         lambda q, k, v: (q @ k.mT).clamp(max=4).softmax(-1) @ v,
     ]
     for variant in variants:
-        learn(with_true_backward(variant).apply(*leaves()))
+        learn(with_true_backward(variant).apply(*leaves()))  # attnscope: ignore[wrong-output]
 
 
 def healthy_axis_orders():

@@ -210,7 +210,7 @@ def faulty_second_optimizer():
             optimizer.step()
 
 
-def unexplained_last_update():
+def faulty_last_update():
     model = Model()
     train(model, at(19, lambda: model.embed.bias.register_hook(lambda g: g * NAN) and None))
 

@@ -149,12 +149,18 @@ test('loss scaling is no fault, and is divided out of the history', async () => 
 });
 
 test('weights that the last step spoils are not passed over', async () => {
-  const { coverage } = (await run('unexplained_last_update')).report;
-  expect(coverage.nonfiniteElsewhere).toBe(true);
-  expect(coverage.notes.join()).toContain('holds NaN or Inf at the end');
+  const { coverage, verdict, findings } = (await run('faulty_last_update')).report;
+  expect([verdict, coverage.nonfiniteElsewhere]).toEqual(['faulty', true]);
+  expect(findings).toMatchObject([
+    {
+      code: 'nonfinite-grad',
+      message: expect.stringContaining('embed.bias holds NaN or Inf after step 19'),
+    },
+  ]);
 });
 
-test('steps that came after the history was last written do not count as skipped', async () => {
-  const [process] = (await run('unexplained_sigterm')).capture.processes;
-  expect([process.steps, process.lastTakenStep]).toEqual([39, 38]);
+test('steps and calls agree, though the run is killed before its history is written', async () => {
+  const { capture, report } = await run('unexplained_sigterm');
+  expect(capture.processes).toMatchObject([{ steps: 40, lastTakenStep: 39 }]);
+  expect(report.calls.map(({ count }) => count)).toEqual([40, 40, 40]);
 });

@@ -57,6 +57,8 @@ export interface Claim extends Account {
   severity: Severity;
   /** Codes that, at the same site, are this fault's consequences. */
   causes?: FindingCode[];
+  /** A further line on which a comment silences it: where the kernel is defined. */
+  definition?: SourceLine | undefined;
   /** It accounts for the exception that ended the script. */
   isCrash?: boolean;
   predicted?: Finding['predicted'];

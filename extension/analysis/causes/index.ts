@@ -32,7 +32,7 @@ import { misreadGradient, refusedOnRocm } from './stride-mismatch/gradient';
 import { misreadInputs } from './stride-mismatch/inputs';
 import { permutedNestedGradient } from './stride-mismatch/nested';
 import { detachedSoftmax, notOwnDerivative, wrongGradient } from './wrong-gradient';
-import { kernelForward, wrongOutput } from './wrong-output';
+import { kernelForward, unknownForward, wrongOutput } from './wrong-output';
 
 /** The first cause that explains a fault takes it. */
 export const CAUSES: Cause[] = [
@@ -58,6 +58,7 @@ export const INSPECTIONS: Inspection[][] = [
     causalAlignment,
     lostInExp,
   ],
+  [unknownForward],
   [softmaxAxis],
   [dropoutInEval],
   [notOwnDerivative, detachedSoftmax],

@@ -89,7 +89,7 @@ export function describeOrigin({ kind, operation, value, location, parameter }: 
   }
 }
 
-function fixFor({ kind, operation, value, dtype }: Origin): string {
+export function fixFor({ kind, operation, value, dtype }: Origin): string {
   if (kind === 'leaf')
     return 'Check how that tensor is initialised or loaded, and the update before this step.';
   if (kind === 'incoming')

@@ -10,18 +10,16 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Union
 
-import torch
 from torch import Tensor
 
-from attnscope import node_lines
+from attnscope import node_lines, torch_api
 from attnscope.backward import BackwardPasses
 from attnscope.call import RecordedCall
 from attnscope.failures import record_forward_failure
-from attnscope.following.trails import has_items
-from attnscope.graph import CallGraph, next_sequence_number
+from attnscope.graph import graph_of, next_sequence_number
 from attnscope.locations import Line
 from attnscope.log import Json
-from attnscope.nested import packed
+from attnscope.nested import has_items, packed
 from attnscope.random_state import RandomState
 from attnscope.recorder import Recorder
 from attnscope.request import Request, Unreadable
@@ -79,10 +77,10 @@ class AttentionCalls:
             return attend()
         request = None
         try:
-            with torch._C.DisableTorchFunction():
+            with torch_api.DisableTorchFunction():
                 request = read()
         except Unreadable as reason:
-            return self._run_unreadable(name, str(reason), caller, attend)
+            return self.run_unreadable(name, str(reason), caller, attend)
         except Exception:
             self._recorder.note_own_failure()
         if request is None:
@@ -137,7 +135,7 @@ class AttentionCalls:
             self._recorder.note_own_failure()
             return []
 
-    def _run_unreadable(
+    def run_unreadable(
         self, name: str, reason: str, caller: FrameType, attend: Callable[[], Any]
     ) -> Any:
         # A subclass such as CausalBias may call again with plain tensors, which are recorded.
@@ -172,6 +170,8 @@ class AttentionCalls:
         if request.kind in ("written", "kernel"):
             self._recorder.needs_operations = True
         with self._recorder.recording():
+            if self._recorder.steps.is_deep and not torch_api.is_in_backward():
+                self._recorder.steps.end_step_if_discarded()
             if not self._recorder.steps.is_deep:
                 return self._watched.begin_request(request, caller)
             node_lines.keep_enabled()
@@ -200,7 +200,7 @@ class AttentionCalls:
             out = output_of(returned)
             if out is None:
                 return
-            graph = CallGraph(out.grad_fn, first_sequence_number) if out.grad_fn else None
+            graph = graph_of(out, first_sequence_number)
             backend = (graph.backend if graph else None) if request.kind == "sdpa" else request.kind
             arranged = request.arrange_out(packed(out))
             if isinstance(call, WatchedCall):

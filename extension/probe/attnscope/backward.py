@@ -6,17 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-import torch
 from torch import Tensor
 
+from attnscope import torch_api
 from attnscope.backward_trace import BackwardTrace
 from attnscope.call import RecordedCall
 from attnscope.failures import record_backward_failure, record_misreads
-from attnscope.following.trails import Step, has_items, placement_of
+from attnscope.following.trails import Step, placement_of
 from attnscope.forward_trace import forward_traces
 from attnscope.graph import CallGraph, Gradients, Node
 from attnscope.log import Json
-from attnscope.nested import packed
+from attnscope.nested import has_items, packed
 from attnscope.origins import has_values
 from attnscope.recorder import Recorder
 from attnscope.request import GRADIENT_ROLES, Arrange, Request
@@ -80,7 +80,7 @@ class BackwardPasses:
             collector.gradients = {"gradOut": arranged}
             if collector.call.kind == "kernel":
                 collector.as_it_arrived = (arranged.clone(), version_of(arranged))
-            node = torch._C._current_autograd_node()
+            node = torch_api.current_node()
             trail = self._trace.trails.of(node, index, gradient) if self._trace else None
             with self._recorder.recording():
                 given = (Step("given", None, placement_of(gradient)),)
@@ -102,7 +102,7 @@ class BackwardPasses:
     ) -> None:
         if collector not in self._open:
             return
-        self._open[collector].append(torch._C._current_autograd_node())
+        self._open[collector].append(torch_api.current_node())
         # Holding a gradient also stops autograd from accumulating into it in place.
         gradient = produced[index]
         if (
@@ -186,9 +186,8 @@ class BackwardPasses:
         found = origin or {}
         is_half = found.get("kind") in ("backward", "incoming") and found["dtype"] == "float16"
         if arrival is not None:
-            steps.note_nonfinite(
-                [arrival.call.line, found.get("location")], is_half_gradient=is_half
-            )
+            lines = [arrival.call.line, found.get("location")]
+            steps.note_nonfinite("arrived", lines, is_half=is_half)
             if origin:
                 write(call=arrival.call.id, of="gradOut", **origin)
         elif origin:
@@ -198,7 +197,7 @@ class BackwardPasses:
 
     def _record_detour(self, trace: BackwardTrace, spoiled: _Spoiled) -> None:
         """Hand-written attention's weights can be used again, as by an entropy penalty."""
-        last = spoiled.arrival._sequence_nr()
+        last = torch_api.sequence_number(spoiled.arrival)
         for node in spoiled.exits:
             origin = trace.birth_behind(node, after=last)
             if origin is not None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
+from attnscope import torch_api
 from attnscope.gradient_trails import GradientTrails
 from attnscope.graph import Gradients, Node, is_leaf, reachable
 from attnscope.log import Json
@@ -35,7 +36,7 @@ class BackwardTrace:
 
     def watch(self, roots: list[Node]) -> None:
         # A reentrant checkpoint starts a backward pass inside a node of the outer one.
-        enclosing = torch._C._current_autograd_node()
+        enclosing = torch_api.current_node()
         self._enclosing.update((root, enclosing) for root in roots if enclosing is not None)
         for node in reachable(roots):
             if not is_leaf(node):
@@ -84,7 +85,7 @@ class BackwardTrace:
         birth = None
         while source := self._sources.get(receiver) or self._enclosing_source(receiver):
             birth, receiver = source, source[0]
-        if birth is None or birth[0]._sequence_nr() <= after:
+        if birth is None or torch_api.sequence_number(birth[0]) <= after:
             return None
         node, highest = birth
         return describe_origin(

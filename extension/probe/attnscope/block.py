@@ -38,7 +38,7 @@ def watch(
     if steps is not None and steps < 1:
         raise ValueError("steps must be 1 or more")
     from attnscope.patches import Probe
-    from attnscope.steps import Stopped
+    from attnscope.stopping import Stopped
 
     capture = new_capture(out, [sys.executable, *sys.argv])
     settings = Settings(

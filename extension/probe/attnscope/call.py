@@ -95,7 +95,7 @@ class RecordedCall:
             self._recorder.log.write(
                 "origin", step=steps.current, call=self.id, of="input", **origin
             )
-        steps.note_nonfinite([self.line, origin.get("location")], is_half_gradient=False)
+        steps.note_nonfinite("input", [self.line, origin.get("location")], is_half=False)
 
     def _keep_if_routine(self, request: Request, scores: Json) -> None:
         layouts = [
@@ -146,7 +146,7 @@ class RecordedCall:
         if self._forward_is_finite and nonfinite_roles(described):
             self._forward_is_finite = False
             self._keep_failure("output")
-            self._recorder.steps.note_nonfinite([self.line], is_half_gradient=False)
+            self._recorder.steps.note_nonfinite("output", [self.line], is_half=False)
         self._store()
         if not (self._has_backward and self._forward_is_finite):
             self._store_cut()
@@ -228,7 +228,7 @@ class RecordedCall:
             self._recorder.policy.start_over(self.site)
         self._keep_failure("arrived" if arrived else "born")
         if not arrived:  # an arrival is judged once the backward pass has shown its origin
-            steps.note_nonfinite([self.line], is_half_gradient=is_half)
+            steps.note_nonfinite("born", [self.line], is_half=is_half)
 
     def _keep_failure(self, kind: str) -> bool:
         wanted = self._recorder.policy.wants_failure((kind, self._recorder.steps.loss_is_scaled))

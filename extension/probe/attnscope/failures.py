@@ -9,6 +9,7 @@ import torch
 from torch.autograd.function import BackwardCFunction
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from attnscope import torch_api
 from attnscope.backward_trace import BackwardTrace
 from attnscope.call import RecordedCall
 from attnscope.following.trails import Step
@@ -37,7 +38,7 @@ def record_backward_failure(
     if node is None:
         return
     message, line = str(error), line_of(node)
-    write = recorder.follower.writes.behind(message, node._sequence_nr())
+    write = recorder.follower.writes.behind(message, torch_api.sequence_number(node))
     sites = [
         *(call.site for call in interrupted[-1:]),
         recorder.sites.near(line),

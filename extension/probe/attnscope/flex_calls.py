@@ -12,10 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from attnscope import torch_api
+from attnscope.locations import is_called_from
 from attnscope.log import Json, present
 from attnscope.readers import flex
 from attnscope.readers.flex_form import configured_compilation, describe_compilation
-from attnscope.stack import is_called_from
 from attnscope.wrapping import Function, wrap, wrapped
 
 
@@ -95,12 +96,12 @@ class FlexCalls:
     @contextmanager
     def _any_device(self) -> Iterator[None]:
         """The eager form has a backward everywhere, but PyTorch refuses it on the CPU."""
-        names = vars(self._module)
-        check, names["_validate_device"] = names.get("_validate_device"), lambda *_: None
+        names, name = vars(self._module), torch_api.FLEX_DEVICE_CHECK
+        check, names[name] = names.get(name), lambda *_: None
         try:
             yield
         finally:
-            names["_validate_device"] = check
+            names[name] = check
 
 
 def _is_in_compiled_code() -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 from torch import Tensor
 
+from attnscope import torch_api
 from attnscope.graph import Node, is_fused_attention, is_leaf, reachable
 from attnscope.log import Json
 from attnscope.origins import describe_origin, has_values, operation_of
@@ -23,8 +24,10 @@ def forward_traces(
     tensors: Iterable[Tensor], parameter_name: Callable[[Tensor], str | None]
 ) -> Iterator[tuple[Node, Json]]:
     """The operations behind these tensors that met a NaN or a harmful Inf, the earliest first."""
+    if not torch_api.GRADIENTS.is_on:
+        return
     nodes = (node for node in reachable(t.grad_fn for t in tensors) if not is_leaf(node))
-    for node in sorted(nodes, key=lambda node: node._sequence_nr()):
+    for node in sorted(nodes, key=torch_api.sequence_number):
         if trace := _in_leaves(node, parameter_name) or _in_saved_tensors(node):
             yield node, trace
 
@@ -54,13 +57,6 @@ def _in_saved_tensors(node: Node) -> Json | None:
 
 
 def _saved_tensors(node: Node) -> Iterator[tuple[str, Tensor]]:
-    for raw in (name for name in dir(node) if name.startswith("_raw_saved_")):
-        try:
-            # Unpacking would rerun a checkpoint.
-            if getattr(getattr(node, raw), "unpack_hook", None) is not None:
-                continue
-            saved = getattr(node, raw.removeprefix("_raw"))
-        except RuntimeError:  # freed by an earlier backward, or overwritten
-            continue
+    for name, saved in torch_api.saved_tensors(node):
         if has_values(saved):
-            yield "result" if raw.startswith("_raw_saved_result") else "operand", saved
+            yield "result" if name.startswith("result") else "operand", saved

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Optional
 import torch
 from torch import Tensor
 
+from attnscope import torch_api
+
 if TYPE_CHECKING:
     from attnscope.request import Source
 
@@ -62,7 +64,7 @@ def next_sequence_number(inputs: Iterable[Tensor]) -> int:
     # A view of a tensor that was written to gets its node when asked, and that is not the call's.
     for tensor in inputs if torch.is_grad_enabled() else ():
         _ = tensor.grad_fn
-    return int(torch._C._autograd._get_sequence_nr())
+    return torch_api.next_sequence_number()
 
 
 class CallGraph:
@@ -85,7 +87,7 @@ class CallGraph:
                 continue
             # Autocast caches a leaf's cast, and so shares it among q, k, v and other calls.
             shared = is_leaf(following) or _is_cast_of_leaf(following)
-            if not shared and following._sequence_nr() >= self._first:
+            if not shared and torch_api.sequence_number(following) >= self._first:
                 self._visit(following)
             else:
                 self._exits.append((node, index))
@@ -107,3 +109,8 @@ class CallGraph:
     @property
     def backend(self) -> str:
         return next(map(fused_backend_of, filter(is_fused_attention, self.nodes)), "math")
+
+
+def graph_of(out: Tensor, first_sequence_number: int) -> CallGraph | None:
+    is_followed = out.grad_fn is not None and torch_api.GRADIENTS.is_on
+    return CallGraph(out.grad_fn, first_sequence_number) if is_followed else None

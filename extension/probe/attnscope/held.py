@@ -7,7 +7,7 @@ from torch import Tensor
 from attnscope.log import Json
 from attnscope.recorder import Recorder
 from attnscope.storage import TensorFile
-from attnscope.tensors import storage_id, version_of
+from attnscope.tensors import has_memory, storage_id, version_of
 
 
 class HeldTensors:
@@ -24,7 +24,8 @@ class HeldTensors:
         self._tensors.update((role, (t.detach(), version_of(t))) for role, t in tensors.items())
 
     def get(self, role: str) -> Tensor | None:
-        return self._tensors[role][0] if role in self._tensors else None
+        tensor = self._tensors[role][0] if role in self._tensors else None
+        return tensor if tensor is not None and has_memory(tensor) else None
 
     def clear(self) -> None:
         self._tensors.clear()

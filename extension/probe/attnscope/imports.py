@@ -4,16 +4,33 @@ from __future__ import annotations
 
 import importlib.abc
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+_report: Callable[[], None] = traceback.print_exc
+
 
 def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
     if name in sys.modules:
-        callback(sys.modules[name])
+        _call(callback, sys.modules[name])
     else:
         sys.meta_path.insert(0, _AfterImport(name, callback))
+
+
+def report_failures_to(report: Callable[[], None]) -> None:
+    """`report` is called while the exception of a callback is being handled."""
+    global _report
+    _report = report
+
+
+def _call(callback: Callable[[ModuleType], None], module: ModuleType) -> None:
+    """A library that has changed must not fail the script's import."""
+    try:
+        callback(module)
+    except Exception:
+        _report()
 
 
 def stop_waiting() -> None:
@@ -46,7 +63,7 @@ class _AfterImport(importlib.abc.MetaPathFinder):
             execute(module)
             if self in sys.meta_path:
                 sys.meta_path.remove(self)
-            self._callback(module)
+            _call(self._callback, module)
 
         spec.loader.exec_module = execute_then_call  # type: ignore[method-assign]
         return spec

@@ -94,6 +94,9 @@ class KeepingPolicy:
         self._failures.clear()
         self._spent["failure", False] = self._spent["fatal", False]
 
+    def forget_failure_counts(self) -> None:
+        self._failures.clear()
+
     def wants_raise(self) -> bool:
         """Under `watch`, whose log is bounded."""
         self._failures["exception"] += 1

@@ -10,8 +10,9 @@ import os
 import sys
 import traceback
 
+from attnscope import suites
+from attnscope.exits import record_end
 from attnscope.imports import after_import
-from attnscope.locations import describe_exception
 from attnscope.log import EventLog, say
 from attnscope.settings import Settings, settings_in
 
@@ -31,11 +32,13 @@ def start_as_sitecustomize(file: str) -> None:
 
 def _start(settings: Settings) -> None:
     log = EventLog(settings)
-    if FIRST_PROCESS not in os.environ:
+    # After exec, the first process is still the first.
+    if os.environ.get(FIRST_PROCESS) in (None, str(os.getpid())):
         os.environ[FIRST_PROCESS] = str(os.getpid())
         log.open(is_first=True)
     after_import("torch", lambda _: _attach_to_torch(log, settings))
-    atexit.register(_record_end, log)
+    record_end(log)
+    suites.follow(log)
 
 
 def _run_shadowed_sitecustomize() -> None:
@@ -47,9 +50,10 @@ def _run_shadowed_sitecustomize() -> None:
 
 def _attach_to_torch(log: EventLog, settings: Settings) -> None:
     try:
+        from attnscope import torch_api
         from attnscope.patches import Probe
 
-        if settings.on_cpu:
+        if settings.on_cpu and torch_api.ON_CPU.is_on:
             from attnscope.on_cpu import redirect
 
             redirect(functools.cache(lambda kind: log.write("redirected", kind=kind)))
@@ -57,10 +61,3 @@ def _attach_to_torch(log: EventLog, settings: Settings) -> None:
     except Exception as error:
         log.write("probe-error", message=traceback.format_exc())
         say(f"the probe could not start ({error}), and the script goes on.")
-
-
-def _record_end(log: EventLog) -> None:
-    # The interpreter sets this for an uncaught exception, whoever owns sys.excepthook.
-    error = getattr(sys, "last_value", None)
-    if error is not None or log.is_open:
-        log.write("end", exception=None if error is None else describe_exception(error))

@@ -45,6 +45,10 @@ def outward(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def is_called_from(python_module: str) -> bool:
+    return any(each.f_globals.get("__name__") == python_module for each in outward(sys._getframe()))
+
+
 def user_line(innermost: FrameType | None) -> Line | None:
     frame = next(filter(is_user_frame, outward(innermost)), None)
     return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)

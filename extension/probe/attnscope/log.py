@@ -16,6 +16,7 @@ from attnscope.settings import Settings
 
 Json = dict[str, Any]
 
+TEST_VARIABLE = "ATTNSCOPE_TEST"
 _FLIGHT_BYTES = 128
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
@@ -36,6 +37,8 @@ class EventLog:
         self._settings = settings
         # After a failed write the log ends in part of a line, and must stay that way.
         self._has_ended = False
+        # The running test, and the process that runs it. Others were started by it.
+        self._test, self._test_runner = os.environ.get(TEST_VARIABLE), 0
         self._reset()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
@@ -43,6 +46,9 @@ class EventLog:
     def _reset(self) -> None:
         self._events: int | None = None
         self._flight: int | None = None
+        self._counts: int | None = None
+        self._counts_length = 0
+        self._test_is_unwritten = False
         self._lock = threading.RLock()
         self.folder = self._settings.capture
 
@@ -63,23 +69,51 @@ class EventLog:
                 self._events = os.open(self.folder / "events.jsonl", _NEW_FILE, 0o644)
             except OSError as error:
                 self._give_up(error)
-            self.write(
+            self._append(
                 "start",
                 python=sys.executable,
                 pythonVersion=platform.python_version(),
                 watch=self._settings.is_watch or None,
                 isFirst=is_first or None,
+                recordsEnd=not _is_daemon() or None,
+                startedByTest=None if self._test_runner == os.getpid() else self._test,
             )
 
     def write(self, event: str, **fields: object) -> None:
-        line = (json.dumps({"event": event, **present(fields)}, allow_nan=False) + "\n").encode()
         with self._lock:
             self.open()
-            try:
-                while line and self._events is not None and not self._has_ended:
-                    line = line[os.write(self._events, line) :]
-            except OSError as error:
-                self._give_up(error)
+            if self._test_is_unwritten:
+                self._test_is_unwritten = False
+                self._append("test", name=self._test)
+            self._append(event, **fields)
+
+    def _append(self, event: str, **fields: object) -> None:
+        line = (json.dumps({"event": event, **present(fields)}, allow_nan=False) + "\n").encode()
+        try:
+            while line and self._events is not None and not self._has_ended:
+                line = line[os.write(self._events, line) :]
+        except OSError as error:
+            self._give_up(error)
+
+    def begin_test(self, name: str) -> None:
+        """A test that has nothing to record leaves no event."""
+        self._test, self._test_runner, self._test_is_unwritten = name, os.getpid(), True
+
+    def end_test(self, counts: Json, exception: Json | None) -> None:
+        if exception is not None or not self._test_is_unwritten:
+            self.write("test-end", **counts, exception=exception)
+        self._test, self._test_is_unwritten = None, False
+
+    def write_counts(self, counts: Json) -> None:
+        """Overwritten in place, which is quick enough for every step."""
+        if not self.is_open:
+            return
+        text = json.dumps(counts).encode().ljust(self._counts_length)
+        self._counts_length = len(text)
+        with suppress(OSError):
+            if self._counts is None:
+                self._counts = os.open(self.folder / "counts.json", _NEW_FILE, 0o644)
+            _write_at_start(self._counts, text)
 
     def replace(self, name: str, content: Json) -> None:
         """A reader finds the old file or the new one, whole."""
@@ -99,10 +133,10 @@ class EventLog:
     def close(self) -> None:
         with self._lock:
             self._has_ended = True
-            for descriptor in (self._events, self._flight):
+            for descriptor in (self._events, self._flight, self._counts):
                 if descriptor is not None:
                     os.close(descriptor)
-            self._events = self._flight = None
+            self._events = self._flight = self._counts = None
 
     def _overwrite_flight(self, text: bytes) -> None:
         if self._flight is None or self._has_ended:
@@ -119,6 +153,12 @@ class EventLog:
         if not self._has_ended:
             say(f"recording has stopped ({reason}), and the script goes on.")
         self._has_ended = True
+
+
+def _is_daemon() -> bool:
+    """The workers of a pool or a DataLoader are killed once they are no longer needed."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return multiprocessing is not None and bool(multiprocessing.current_process().daemon)
 
 
 def _write_at_start(descriptor: int, text: bytes) -> None:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from attnscope import torch_api
 from attnscope.request import autocast_dtype_for
 from attnscope.stack import forward_frames
 
-_CALL = nn.Module._call_impl.__code__
+_CALL = getattr(torch_api.module_call, "__code__", None)
 
 
 class ModelCall(NamedTuple):

@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from attnscope import torch_api
 from attnscope.log import Json, present
+
+_JAGGED_FIELDS = (
+    torch_api.jagged_values,
+    torch_api.jagged_offsets,
+    torch_api.jagged_lengths,
+    torch_api.ragged_axis,
+    torch_api.jagged_cache,
+)
 
 
 def is_jagged_type(kind: type) -> bool:
@@ -19,10 +28,21 @@ def is_nested(value: Any) -> bool:
     return value.is_nested if kind in (Tensor, nn.Parameter) else is_jagged_type(kind)
 
 
+def has_items(tensor: Any) -> bool:
+    """Whether it is a nested tensor that can be read."""
+    if not is_nested(tensor):
+        return False
+    if is_jagged_type(type(tensor)):
+        for read in _JAGGED_FIELDS:
+            read(tensor)  # turns the feature off if the field is missing
+        return torch_api.NESTED.is_on
+    return torch_api.NESTED.is_on and bool(tensor.size(0) > 0)
+
+
 def packed(tensor: Any) -> Tensor:
     """Detached, and with a nested tensor's items end to end along their last axis but one."""
     if is_jagged_type(type(tensor)):
-        tensor = tensor._values
+        tensor = torch_api.jagged_values(tensor)
     elif tensor.is_nested:
         with torch.no_grad():
             tensor = torch.cat(tensor.unbind(), -2)
@@ -77,16 +97,16 @@ class JaggedItems(NamedTuple):
 
 def items_of(tensor: Any) -> StridedItems | JaggedItems:
     if is_jagged_type(type(tensor)):
-        values = packed(tensor).transpose(0, tensor._ragged_idx - 1)
-        offsets, lengths = tensor._offsets, tensor._lengths
+        values = packed(tensor).transpose(0, torch_api.ragged_axis(tensor) - 1)
+        offsets, lengths = torch_api.jagged_offsets(tensor), torch_api.jagged_lengths(tensor)
         # PyTorch keeps the figure as a tensor's length.
-        cached = tensor._metadata_cache.get("max_seqlen")
+        cached = torch_api.jagged_cache(tensor).get("max_seqlen")
         longest = None if cached is None else len(cached)
         return JaggedItems(offsets, lengths, len(values), longest, "jagged", values.is_contiguous())
     return StridedItems(
-        tensor._nested_tensor_size(),
-        tensor._nested_tensor_strides(),
-        tensor._nested_tensor_storage_offsets(),
+        torch_api.nested_sizes(tensor),
+        torch_api.nested_strides(tensor),
+        torch_api.nested_starts(tensor),
         tensor.untyped_storage().nbytes() // tensor.element_size(),
         tensor.is_contiguous(),
     )

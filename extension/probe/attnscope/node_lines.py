@@ -9,10 +9,11 @@ from __future__ import annotations
 import functools
 import re
 import sys
+from collections.abc import Callable
 
 import torch
-import torch.fx.traceback
 
+from attnscope import torch_api
 from attnscope.graph import Node
 from attnscope.locations import Line, user_line
 
@@ -21,22 +22,24 @@ _ENTRY = re.compile(r'  File "(.*)", line (\d+)\n')
 
 @functools.cache
 def install() -> None:
-    original = torch.fx.traceback.format_stack
+    if not (torch_api.LINES.is_on and torch_api.format_stack):
+        return
+    original: Callable[[], list[str]] = getattr(*torch_api.format_stack)
 
     def format_stack() -> list[str]:
-        if torch.fx.traceback.has_preserved_node_meta():
+        if torch_api.has_preserved_node_meta():
             return original()
         line = user_line(sys._getframe())
         entries = [] if line is None else [f'  File "{line[0]}", line {line[1]}\n']
         # The script turned anomaly mode on itself, and expects the whole trace.
         return original()[:-1] + entries if torch.is_anomaly_check_nan_enabled() else entries
 
-    torch.fx.traceback.format_stack = format_stack
+    setattr(*torch_api.format_stack, format_stack)
 
 
 def keep_enabled() -> None:
     """Scripts often call `set_detect_anomaly(False)`."""
-    if not torch.is_anomaly_enabled():
+    if torch_api.LINES.is_on and not torch.is_anomaly_enabled():
         torch.set_anomaly_enabled(True, False)
 
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 
+from attnscope import torch_api
 from attnscope.attention import AttentionCalls
 from attnscope.following.operation import UNINITIALISED, Operation
-from attnscope.following.trails import has_items
+from attnscope.nested import has_items
+from attnscope.readers import operators
 from attnscope.readers.kernel import Kernels
 from attnscope.readers.written import WrittenAttention
 from attnscope.recorder import Recorder
@@ -30,11 +33,14 @@ class Observer:
         if self._kernels.operations is not None:
             self._kernels.operations.update([op.name, *(tensor.dtype for tensor in op.tensors)])
         # In backward, only a checkpoint's second forward pass runs with gradients on.
-        in_backward = torch._C._current_graph_task_id() != -1 and not torch.is_grad_enabled()
+        in_backward = torch_api.is_in_backward() and not torch.is_grad_enabled()
         if in_backward and op.name in UNINITIALISED:
             self._recorder.follower.empties_in_backward += 1
         if self._calls.inside_call or in_backward:
             return compute()
+        if reason := operators.unreadable_reason(op):
+            name = str(op.operator or op.name)
+            self._calls.note_unreadable(name, reason, sys._getframe())
         calls_before = self._calls.calls_made
         returned = self._written.run(op, compute) if self._written.concerns(op) else compute()
         if self._calls.calls_made == calls_before:
@@ -42,7 +48,7 @@ class Observer:
         return returned
 
     def _on_nested(self, op: Operation, returned: Any) -> Any:
-        with torch._C.DisableTorchFunction():
+        with torch_api.DisableTorchFunction():
             is_followed = all(is_plain(each) or has_items(each) for each in op.tensors)
         if is_followed and not self._calls.inside_call:
             self._follow(op, returned)
@@ -50,7 +56,7 @@ class Observer:
 
     def _follow(self, op: Operation, returned: Any) -> None:
         try:
-            with torch._C.DisableTorchFunction():
+            with torch_api.DisableTorchFunction():
                 self._recorder.follower.note(op, returned, is_deep=self._recorder.steps.is_deep)
         except Exception:
             self._recorder.note_own_failure()

@@ -37,10 +37,10 @@ def patch_optimizers(recorder: Recorder, mode: OperationMode) -> list[RemovableH
             optimizer, has_closure=any(map(callable, (*args[1:], *kwargs.values())))
         )
 
-    def after_step(optimizer: Optimizer, *_: object) -> None:
+    def after_step(*_: object) -> None:
         if steps.is_deep:
             recorder.follower.writes.note_optimizer(user_line(sys._getframe()))
-        steps.after_optimizer(optimizer)
+        steps.after_optimizer()
         mode.leave_if_unwanted()
 
     def on_zero_grad(original: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -10,9 +10,8 @@ from types import FunctionType
 from typing import Any
 
 import torch
-import torch.jit._builtins
 
-from attnscope import node_lines
+from attnscope import node_lines, suites, torch_api
 from attnscope.attention import AttentionCalls
 from attnscope.backward import BackwardPasses
 from attnscope.compiling.comparison import Comparisons, Trains
@@ -20,9 +19,10 @@ from attnscope.compiling.fused_ops import FusedOps
 from attnscope.compiling.patch import Compilers
 from attnscope.following.mode import OperationMode
 from attnscope.following.table import TensorTable
-from attnscope.imports import stop_waiting
+from attnscope.imports import report_failures_to, stop_waiting
 from attnscope.libraries import Libraries
-from attnscope.log import EventLog, say
+from attnscope.log import EventLog, Json, say
+from attnscope.loss_scale import loss_scale_of
 from attnscope.observer import Observer
 from attnscope.optimizers import patch_optimizers
 from attnscope.readers.kernel import Kernels
@@ -30,6 +30,7 @@ from attnscope.recorder import Recorder
 from attnscope.settings import Settings
 from attnscope.steps import Steps
 from attnscope.suspects import Suspects
+from attnscope.torch_api.features import report_missing_to
 from attnscope.triton_kernels import TritonKernels
 from attnscope.watching.calls import WatchedCalls
 from attnscope.watching.history import History
@@ -50,7 +51,7 @@ class Probe:
             sys.exit(1)
         history = History(log)
         steps = WatchedSteps(log, settings, history) if settings.is_watch else Steps(log, settings)
-        steps.may_exit = not is_in_block
+        steps.stopper.may_exit = not is_in_block
         recorder = self._recorder = Recorder(log, settings, steps)
         suspects = self._suspects = Suspects(recorder)
         readings = Readings(recorder, history, suspects)
@@ -66,20 +67,26 @@ class Probe:
         self._comparisons = Comparisons(recorder, calls, mode)
         libraries = Libraries(steps, calls, mode, WatchedSdpa(recorder, calls, watched))
 
-        node_lines.install()
-        node_lines.keep_enabled()
-        libraries.patch()
-        TritonKernels(recorder).patch()
-        Compilers(recorder, libraries, mode, self._fused, self._comparisons).patch()
-        _patch_functions(steps, kernels)
+        report_missing_to(lambda path, feature: log.write("missing", path=path, feature=feature))
+        report_failures_to(recorder.note_own_failure)
+        suites.divide_runs(self._end_run, self._begin_run)
+        # Steps are counted in any case, so that the script stops when it was asked to.
         self._patch_backward()
         self._hooks = patch_optimizers(recorder, mode)
-        _patch_fast_path(mode)
         _patch_swapping()
+        if torch_api.RECORDING.is_on:
+            node_lines.install()
+            node_lines.keep_enabled()
+            libraries.patch()
+            TritonKernels(recorder).patch()
+            Compilers(recorder, libraries, mode, self._fused, self._comparisons).patch()
+            _patch_functions(steps, kernels)
+        if mode.is_available:
+            _patch_fast_path(mode)
         if is_in_block:
             self._meet_the_script()
         if mode.is_wanted:
-            torch.overrides._push_mode(mode)
+            torch_api.push_mode(mode)
 
     def _meet_the_script(self) -> None:
         """A block begins late, when the script has made its optimizers and compiled its model."""
@@ -96,6 +103,17 @@ class Probe:
     def conclude(self) -> None:
         self._recorder.steps.conclude()
         self._recorder.catch_up()
+
+    def _end_run(self) -> Json:
+        with self._recorder.guarded():
+            self.conclude()
+        return self._recorder.steps.counts
+
+    def _begin_run(self) -> None:
+        self._suspects.drop()
+        self._watched.after_backward()
+        self._recorder.start_over()
+        self._mode.come_back()
 
     def detach(self) -> None:
         switch_off()
@@ -121,27 +139,36 @@ class Probe:
 
         wrap(torch.autograd, "backward", self._around_backward)
         wrap(torch.autograd, "grad", self._around_backward)
-        wrap(torch.autograd, "_engine_run_backward", in_engine)
+        if torch_api.run_backward:
+            wrap(*torch_api.run_backward, in_engine)
         if self._watch is not None:
             wrap(torch.Tensor, "backward", on_tensor)
 
     def _around_backward(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         # Eager flex_attention makes a graph of its score_mod's backward.
-        is_traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+        is_traced = torch_api.is_making_fx_graph()
         if self._comparisons.is_in_forward and not is_traced:
             raise Trains
         if is_traced or self._comparisons.is_running:
             return original(*args, **kwargs)
         recorder, steps = self._recorder, self._recorder.steps
-        steps.exit_if_stopped()
+        steps.stopper.stop_again_if_swallowed()
         self._mode.leave_if_unwanted()
-        is_outermost = torch._C._current_graph_task_id() == -1
-        if is_outermost:
-            self._fused.before_backward()
+        is_outermost = not torch_api.is_in_backward()
+        outputs = args[0] if args else kwargs.get("tensors", kwargs.get("outputs"))
         backward = functools.partial(original, *args, **kwargs)
         with self._mode.lifted():
-            if steps.is_deep or self._watch is None:
-                outputs = args[0] if args else kwargs.get("tensors", kwargs.get("outputs"))
+            if is_outermost:
+                self._fused.before_backward()
+                is_grad = original.__name__ == "grad"
+                gradient = args[1] if len(args) > 1 and not is_grad else kwargs.get("grad_tensors")
+                with recorder.guarded():
+                    # Without float16 there is nothing to scale for, and a factor is a loss weight.
+                    may_scale = recorder.follower.has_seen_float16
+                    steps.before_backward(loss_scale_of(outputs, gradient) if may_scale else None)
+            if not (torch_api.GRADIENTS.is_on and torch_api.RECORDING.is_on):
+                result = backward()
+            elif steps.is_deep or self._watch is None:
                 result = self._passes.run(outputs, backward)
             else:
                 result = self._watch.run_backward(backward)
@@ -162,10 +189,11 @@ def _patch_functions(steps: Steps, kernels: Kernels) -> None:
         return unbound.__get__(None, function)(*args, **kwargs)
 
     def around(original: Function, function: type, /, *args: Any, **kwargs: Any) -> Any:
-        if kwargs or function.__module__.startswith("torch."):
+        if function.__module__.startswith("torch."):
             return original(function, *args, **kwargs)
-        steps.exit_if_stopped()
-        return kernels.run(function, functools.partial(original, function), args, sys._getframe())
+        steps.stopper.stop_again_if_swallowed()
+        apply_it = functools.partial(original, function)
+        return kernels.run(function, apply_it, args, kwargs, sys._getframe())
 
     wrap(torch.autograd.Function, "apply", around, original=apply, bind=classmethod)
 
@@ -178,7 +206,7 @@ def _patch_fast_path(mode: OperationMode) -> None:
             return original(*args)
 
     patched = wrap(torch.overrides, "has_torch_function", around)
-    torch.jit._builtins._register_builtin(patched, "aten::has_torch_function")
+    torch_api.register_builtin(patched, "aten::has_torch_function")
 
 
 def _patch_swapping() -> None:

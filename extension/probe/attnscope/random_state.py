@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,8 @@ class RandomState:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._python = random.getstate()
+        self._numpy_random = sys.modules.get("numpy.random")
+        self._numpy = self._numpy_random.get_state() if self._numpy_random else None
         self._states = [torch.get_rng_state()]
         if device.type == "cuda":
             self._states.append(torch.cuda.get_rng_state(device))
@@ -33,6 +36,8 @@ class RandomState:
 
     def _restore(self) -> None:
         random.setstate(self._python)
+        if self._numpy_random is not None:
+            self._numpy_random.set_state(self._numpy)
         torch.set_rng_state(self._states[0])
         if self._device.type == "cuda":
             torch.cuda.set_rng_state(self._states[1], self._device)

@@ -40,6 +40,7 @@ class Recorder:
     def __init__(self, log: EventLog, settings: Settings, steps: Steps) -> None:
         self.log, self.settings, self.steps = log, settings, steps
         self.sites = Sites(log)
+        steps.weights.of_models = self.sites.parameters
         self.policy = KeepingPolicy(settings.budget_bytes)
         self.follower = Follower()
         self.call_ids = itertools.count()
@@ -51,6 +52,15 @@ class Recorder:
         self._postponed: list[Callable[[], None]] = []
         self._said: set[str] = set()
         self._own_failures = 0
+
+    def start_over(self) -> None:
+        """Each test of a suite has its own steps, sites and failures."""
+        self.steps.start_over()
+        self.sites.start_over()
+        self.policy.forget_failure_counts()
+        self.latest_differentiated = None
+        self._said.clear()
+        self.log.land()
 
     def write_once(self, event: str, **fields: object) -> None:
         key = repr((event, fields))

@@ -34,6 +34,15 @@ class Sites:
         self._latest_site: dict[int, int] = {}
         self._roots: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
 
+    def start_over(self) -> None:
+        """The same module and line get a new site from now on."""
+        self._ids.clear()
+        self._latest_site.clear()
+        self._paths.clear()
+        self._roots.clear()
+        for lines in self._surroundings:
+            lines.clear()
+
     def identify(self, caller: FrameType, name: str, line: Line | None = None) -> int:
         frames = forward_frames(caller)
         modules = [module for module in map(module_of, frames) if module is not None]
@@ -58,7 +67,7 @@ class Sites:
 
     def _add(self, key: _Key, name: str, surroundings: set[Line]) -> None:
         path, _, line = key
-        self._ids[key] = len(self._ids)
+        self._ids[key] = len(self.lines)
         self.lines.append(describe_line(line))
         self.names.append(path or name)
         self._surroundings.append(surroundings)

@@ -33,6 +33,8 @@ class Snapshot:
         self.is_abandoned: Callable[[], bool] = bool
         # It has no graph, so nothing keeps the script from writing to its tensors.
         self.is_inference = False
+        # Inputs that are views of weights, whose memory FSDP frees after each pass.
+        self.weights: list[Tensor] = []
         self._versions: list[tuple[Tensor, int]] = []
         # Of its mask, and whatever else it holds that is not the size of q or k.
         self.other_bytes = 0
@@ -60,6 +62,7 @@ class Snapshot:
         inputs = {role: t.expand(self.form.inputs[role].shape) for role, t in inputs.items()}
         self._form = self.form._replace(inputs=inputs)
         self.results = {role: tensor.clone() for role, tensor in self.results.items()}
+        self._versions = []
 
     def cut_down(self, norms: dict[str, Tensor] | None = None) -> None:
         tensors = self.tensors

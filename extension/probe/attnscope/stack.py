@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from itertools import takewhile
 from types import FrameType
 
 import torch
 from torch import nn
 
+from attnscope import torch_api
 from attnscope.locations import outward
-
-# A checkpoint works through these hooks. Asking, from PyTorch 2.8 on, spares a walk of the stack.
-_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
-
-
-def is_called_from(python_module: str) -> bool:
-    return any(each.f_globals.get("__name__") == python_module for each in outward(sys._getframe()))
 
 
 def module_of(frame: FrameType) -> nn.Module | None:
@@ -43,7 +36,8 @@ def evaluation_mode(caller: FrameType) -> str | None:
 
 def checkpoint_phase(caller: FrameType) -> str | None:
     """'forward' or 'recompute' inside a non-reentrant checkpoint."""
-    if _saving_hooks is not None and _saving_hooks(True) is None:
+    # A checkpoint works through these hooks, and asking for them spares a walk of the stack.
+    if torch_api.saved_tensors_hooks is not None and torch_api.saved_tensors_hooks(True) is None:
         return None
     for frame in outward(caller):
         if _starts_backward(frame):

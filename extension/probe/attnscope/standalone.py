@@ -31,7 +31,7 @@ def new_capture(out: str | os.PathLike[str] | None, command: Sequence[str]) -> P
     (folder / ".gitignore").write_text("*\n")  # a capture holds the user's data
     manifest = {
         "format": "attnscope-capture",
-        "version": 1,
+        "version": 2,
         "command": list(command),
         "cwd": os.getcwd(),
         "standalone": True,

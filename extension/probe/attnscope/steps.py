@@ -3,43 +3,41 @@
 from __future__ import annotations
 
 import math
-import os
 import re
-import sys
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from attnscope.log import EventLog, Json, say
+from attnscope import suites, torch_api
+from attnscope.log import EventLog, Json, present, say
 from attnscope.ranks import own_rank
 from attnscope.settings import Settings
-from attnscope.tensors import unobserved
+from attnscope.stopping import Stopper
+from attnscope.weights import Weights
 
-_SILENCED = re.compile(r"#\s*attnscope:\s*ignore", re.IGNORECASE)
-# Halving a scale this often takes it from 2^32 to 1.
-OVERFLOWS_WAITED_OUT = 32
+_IGNORED_CODES = re.compile(r"#\s*attnscope:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)
+# The findings that a NaN or Inf can become, by where a call first has it.
+_MADE_IN_THE_CALL = {
+    *("logit-range", "masked-row", "half-overflow", "wrong-output", "wrong-gradient"),
+    *("inplace-modified", "mask-meaning", "causal-alignment", "axis-order", "softmax-axis"),
+    *("stride-mismatch", "nested-offsets"),
+}
+_CODES = {"input": {"nonfinite-input"}, "arrived": {"nonfinite-grad"}}
+
+_MOST_MICRO_BATCHES = 1024
+
+Trouble = Literal["silenced", "overflow", "fault"]
+_MILDEST_FIRST: list[Trouble | None] = [None, "silenced", "overflow", "fault"]
 
 
-class Stopped(SystemExit):
-    """The probe has seen what it was asked to."""
-
-
-def weights_of(optimizer: Optimizer) -> Iterator[Tensor]:
-    return (
-        weight for group in getattr(optimizer, "param_groups", ()) for weight in group["params"]
-    )
-
-
-def are_finite(tensors: Iterable[Tensor | None]) -> bool:
-    """Of a sharded tensor, only this rank's part: the others may not be asking."""
-    with unobserved():
-        parts = (getattr(each, "_local_tensor", each) for each in tensors if each is not None)
-        wide = (each.sum(dtype=torch.promote_types(each.dtype, torch.float32)) for each in parts)
-        return all(each.isfinite() for each in wide)
+def _is_silenced(kind: str, lines: list[Json | None]) -> bool:
+    comments = (_IGNORED_CODES.search(line["text"]) for line in lines if line)
+    codes = {code.strip() for comment in comments if comment for code in comment[1].split(",")}
+    return bool(codes & _CODES.get(kind, _MADE_IN_THE_CALL))
 
 
 class Steps:
@@ -47,41 +45,67 @@ class Steps:
 
     def __init__(self, log: EventLog, settings: Settings) -> None:
         self._log, self._settings = log, settings
-        self._backward_ran = False
-        self._stopped: Stopped | None = None
-        self._nonfinite: Literal["fault", "overflow", "silenced"] | None = None
-        self._backwards_since_overflow = 0
-        self._overflowed_elsewhere = False
-        self.current = 0
-        self.has_optimizer = False
-        self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
-        self.loss_scale: float | None = None
+        self.stopper = Stopper(self.conclude, is_real_run=settings.is_watch or settings.may_write)
+        self.weights = Weights()
         # Whether calls are traced and logged one by one.
         self.is_deep = True
-        # A notebook's kernel must outlive the stop.
-        self.may_exit = True
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Each test of a suite is a run of its own."""
+        self.current = self._skipped_steps = 0
+        self._last_taken_step: int | None = None
+        self.has_optimizer = self._has_begun = self._has_failed = self._has_concluded = False
+        self._has_nonfinite_weights = False
+        self._stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self.weights.optimizers.clear()
+        self._clear_step()
+
+    def _clear_step(self) -> None:
+        self._nonfinite: Trouble | None = None
+        self.loss_scale: float | None = None
+        self._backward_ran = self._overflowed_elsewhere = self._has_grad_scaler = False
+        self._pass_has_nonfinite = self._awaits_discard = False
+        self._passes = 0
+
+    @property
+    def counts(self) -> Json:
+        return present(
+            {
+                "steps": self.current,
+                "skippedSteps": self._skipped_steps,
+                "lastTakenStep": self._last_taken_step,
+            }
+        )
 
     @property
     def loss_is_scaled(self) -> bool:
-        """Whether an overflow now would be a GradScaler finding its level."""
+        """Whether an overflow now would be loss scaling finding its level."""
         return self.loss_scale is not None and self.loss_scale > 1
+
+    @property
+    def _is_fault(self) -> bool:
+        return self._nonfinite == "fault" and not self.loss_is_scaled
+
+    @property
+    def _is_troubled(self) -> bool:
+        return self._nonfinite is not None or self._overflowed_elsewhere
 
     def note_optimizer(self, optimizer: Optimizer) -> None:
         self.has_optimizer = True
-        self._optimizers.add(optimizer)
+        self.weights.optimizers.add(optimizer)
 
-    def weights(self) -> Iterator[Tensor]:
-        return (weight for each in list(self._optimizers) for weight in weights_of(each))
-
-    def note_nonfinite(self, lines: list[Json | None], *, is_half_gradient: bool) -> None:
-        """Only a step's first counts: the rest follow from it."""
-        if self._nonfinite is not None:
+    def note_nonfinite(self, kind: str, lines: list[Json | None], *, is_half: bool) -> None:
+        """`kind` is input, output, arrived or born. Only the first of a pass counts."""
+        if self._pass_has_nonfinite:
             return
-        if any(line and _SILENCED.search(line["text"]) for line in lines):
-            self._nonfinite = "silenced"
-        else:
-            # A script may scale its loss by hand, and is about to throw these gradients away.
-            self._nonfinite = "overflow" if is_half_gradient and self.has_optimizer else "fault"
+        self._pass_has_nonfinite = True
+        trouble: Trouble = "fault"
+        if is_half and kind in ("arrived", "born") and (self.has_optimizer or self.loss_is_scaled):
+            trouble = "overflow"  # a scaler may be about to throw these gradients away
+        elif not self._settings.is_watch and _is_silenced(kind, lines):
+            trouble = "silenced"
+        self._nonfinite = max(self._nonfinite, trouble, key=_MILDEST_FIRST.index)
 
     def note_overflow_elsewhere(self) -> None:
         self._overflowed_elsewhere = True
@@ -90,87 +114,157 @@ class Steps:
         pass
 
     def after_scaling(self, scaler: Any) -> None:
+        self._has_grad_scaler = True
         if math.isfinite(scale := scaler.get_scale()):
             self.loss_scale = scale
 
+    def before_backward(self, loss_scale: Tensor | None) -> None:
+        """`loss_scale` is what the graph shows, for a scaler that is not a plain GradScaler."""
+        if not self._has_begun:
+            self._has_begun = True
+            self.weights.note_initial_values()
+        if self._has_grad_scaler:
+            return
+        self.end_step_if_discarded()
+        if loss_scale is not None:
+            self._note_loss_scale(loss_scale)
+
+    def _note_loss_scale(self, loss_scale: Tensor) -> None:
+        scale = float(loss_scale)
+        if self.loss_scale is not None and scale < self.loss_scale:
+            self._after_scale_fell(is_halved=scale * 2 == self.loss_scale)
+        if 1 < scale < math.inf:
+            self.loss_scale = scale
+
+    def _after_scale_fell(self, *, is_halved: bool) -> None:
+        """That is how a scaler that calls no `zero_grad` shows that it skipped a step."""
+        if is_halved or self._is_troubled:
+            self.end_step(skipped=True)
+
+    def end_step_if_discarded(self) -> None:
+        """A script may clear non-finite gradients itself."""
+        # ZeRO clears them after each micro-batch, and its scale shows where the step ends.
+        may_accumulate = self.loss_is_scaled and self._passes < _MOST_MICRO_BATCHES
+        if self._awaits_discard and not may_accumulate and self.weights.have_finite_gradients():
+            self.end_step(skipped=True)
+
     def after_zero_grad(self) -> None:
         """Throwing non-finite gradients away is how a script skips a step by hand."""
-        overflowed = self._nonfinite == "overflow" or self._overflowed_elsewhere
-        if (overflowed or self._nonfinite == "silenced") and not self.loss_is_scaled:
-            self.end_step(skipped=True, discarded_overflow=overflowed)
-        elif self._backward_ran and self._is_fault:
+        if self._backward_ran and self._is_fault:
             self._stop("nonfinite")
+        if self._is_troubled and not self._has_grad_scaler:
+            self.end_step(skipped=True)
 
     def after_backward(self) -> None:
-        self._backward_ran = True
-        self._backwards_since_overflow += self._nonfinite == "overflow"
+        self._backward_ran, self._pass_has_nonfinite = True, False
+        self._passes += 1
         # A rank that left in the middle of a step would leave the others waiting for it.
         if self._is_fault and (own_rank() is None or not self.has_optimizer):
             self._stop("nonfinite")
         if not self.has_optimizer:
-            self.end_step()
-
-    @property
-    def _is_fault(self) -> bool:
-        has_lasted = self._backwards_since_overflow > OVERFLOWS_WAITED_OUT
-        return (self._nonfinite == "fault" or has_lasted) and not self.loss_is_scaled
+            self.end_step(skipped=self._nonfinite == "overflow")
+        elif self._is_troubled and not self._has_grad_scaler:
+            self._awaits_discard = not self.weights.have_finite_gradients()
 
     def before_optimizer(self, optimizer: Optimizer, *, has_closure: bool) -> None:
-        pass
+        if optimizer not in self._stepped:
+            self._stepped.add(optimizer)
+            weakref.finalize(
+                optimizer, self._on_optimizer_gone, self._stepped, optimizer.param_groups
+            )
 
-    def after_optimizer(self, optimizer: Optimizer) -> None:
-        overflowed = self._nonfinite == "overflow" and not self.loss_is_scaled
-        may_have_received = self._nonfinite is None and own_rank() is not None
-        must_look = overflowed or (may_have_received and not self.loss_is_scaled)
-        is_spoiled = must_look and not are_finite(each.grad for each in weights_of(optimizer))
-        if is_spoiled and may_have_received:
-            self._log.write("received", step=self.current)
-        if is_spoiled or (self._backward_ran and self._is_fault):
+    def after_optimizer(self) -> None:
+        """An optimizer may be called for a step that it skips, so only the weights can tell."""
+        if not self._backward_ran:
+            return
+        may_have_received = not self._is_troubled and own_rank() is not None
+        if self._record_nonfinite_weights():
+            if may_have_received:
+                self._log.write("received", step=self.current)
+            # If it arose outside attention, the next forward pass shows where it goes.
+            if may_have_received or self._nonfinite is not None:
+                self._stop("nonfinite")
+        if self._is_fault:
             self._stop("nonfinite")
-        self.end_step(discarded_overflow=overflowed)
+        self.end_step(skipped=self._optimizer_skipped())
+
+    def _optimizer_skipped(self) -> bool:
+        is_declined = self._is_troubled and not self.weights.have_finite_gradients()
+        return is_declined and self.weights.are_finite()
 
     def after_scaled_step(self) -> None:
         # The step is still open only if the scaler never called the optimizer.
         self.end_step(skipped=True)
 
-    def end_step(self, *, skipped: bool = False, discarded_overflow: bool = False) -> None:
+    def end_step(self, *, skipped: bool = False) -> None:
         # Several optimizers that share one backward make one step.
         if not self._backward_ran:
             return
-        self._record_step(skipped, discarded_overflow)
+        self._record_step(skipped)
+        self._skipped_steps += skipped
+        self._last_taken_step = self._last_taken_step if skipped else self.current
         self.current += 1
-        self._backward_ran = self._overflowed_elsewhere = False
-        self._backwards_since_overflow = 0
-        self._nonfinite = self.loss_scale = None
+        self._clear_step()
+        self._after_step()
         limit = self._settings.steps
         if limit is not None and self.current >= limit:
             self._stop("steps")
 
-    def _record_step(self, skipped: bool, discarded_overflow: bool) -> None:
-        self._log.write(
-            "step", step=self.current, skipped=skipped, discardedOverflow=discarded_overflow or None
-        )
+    def _record_step(self, skipped: bool) -> None:
+        is_unharmed = self._is_troubled and not self._record_nonfinite_weights()
+        overflowed = self._nonfinite == "overflow" or self._overflowed_elsewhere
+        discarded = (overflowed and is_unharmed) or None
+        self._log.write("step", step=self.current, skipped=skipped, discardedOverflow=discarded)
+        is_reported = self._settings.is_watch or self._nonfinite == "silenced"
+        if is_reported and self._nonfinite and is_unharmed and self._has_applied_gradients():
+            self._log.write("survived", step=self.current)
+
+    def _has_applied_gradients(self) -> bool:
+        """With no optimizer, the script updates its weights only after the step has ended."""
+        weights = self.weights
+        return self.has_optimizer or (weights.have_gradients() and weights.have_finite_gradients())
+
+    def _after_step(self) -> None:
+        pass
+
+    def _record_nonfinite_weights(self, more: Iterable[Tensor] = ()) -> bool:
+        """Returns whether there are any."""
+        found = self.weights.first_nonfinite(more)
+        if found is not None and not self._has_nonfinite_weights:
+            self._has_nonfinite_weights = True
+            self._log.write("spoiled", step=self.current, parameter=found.get("parameter"))
+        return found is not None
+
+    def _on_optimizer_gone(self, stepped: object, groups: list[dict[str, Any]]) -> None:
+        """A script's weights seldom last until it exits."""
+        if stepped is self._stepped and not (self._has_concluded or torch_api.is_capturing()):
+            self._take_last_look(each for group in groups for each in group["params"])
+
+    def _take_last_look(self, more_weights: Iterable[Tensor] = ()) -> None:
+        # After a CUDA error, which is reported as the script's, nothing can be read.
+        with suppress(RuntimeError):
+            if self._has_begun and self._log.is_open:
+                self._record_nonfinite_weights(more_weights)
 
     def conclude(self) -> None:
-        """The script has ended."""
+        """The script, or one of its tests, has ended."""
+        if self._has_concluded:
+            return
+        self._has_concluded = True
+        with suppress(RuntimeError):
+            self.end_step_if_discarded()
+        self._take_last_look()
 
     def _stop(self, reason: str) -> None:
+        """A test suite is never stopped, so that it passes and fails as it does alone."""
         is_failure, is_standalone = reason == "nonfinite", self._settings.is_standalone
-        # A launcher ends the other ranks when one fails. The engine gives them time to record.
-        self._stopped = Stopped(int(is_failure and (is_standalone or own_rank() is None)))
+        self._has_failed |= is_failure
+        if self._has_concluded or self.stopper.has_stopped or suites.is_running():
+            return
+        self._record_nonfinite_weights()
         self._log.write("stop", reason=reason)
         if is_failure and is_standalone:
             capture = self._settings.capture
             say(f"stopped for NaN or Inf at step {self.current}. Run: attnscope report {capture}")
-        raise self._stopped
-
-    def exit_if_stopped(self) -> None:
-        """A bare `except:` around the training step swallows SystemExit."""
-        if self._stopped is None:
-            return
-        if not self.may_exit:
-            raise self._stopped
-        self.conclude()
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(int(self._stopped.code or 0))
+        # A launcher ends the other ranks when one fails. The engine gives them time to record.
+        self.stopper.stop(int(is_failure and (is_standalone or own_rank() is None)))

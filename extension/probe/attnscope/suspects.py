@@ -33,12 +33,13 @@ class Suspects:
             self.first, self.kind = snapshot, kind
 
     def tell_steps(self) -> None:
-        if self.first is not None:
+        if self.first is not None and self.kind is not None:
+            recorder = self._recorder
             is_half = self.first.form.inputs["q"].dtype == torch.float16
-            self._recorder.steps.note_nonfinite(
-                [self._recorder.sites.lines[self.first.site]],
-                is_half_gradient=is_half and self.kind not in _IN_FORWARD,
-            )
+            # Attention in float32 can be sent an overflow by a layer in float16.
+            is_half |= self.kind == "arrived" and recorder.follower.has_seen_float16
+            line = recorder.sites.lines[self.first.site]
+            recorder.steps.note_nonfinite(self.kind, [line], is_half=is_half)
 
     def drop(self) -> None:
         self.first = self.kind = None

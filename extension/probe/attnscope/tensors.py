@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from attnscope import torch_api
 from attnscope.log import Json
 
 
@@ -22,16 +23,16 @@ class unobserved:
     def __enter__(self) -> None:
         self._had_grad = torch.is_grad_enabled()
         self._guards: tuple[Any, ...] = (
-            torch._C.DisableTorchFunction(),
-            torch._C._DisableTorchDispatch(),
-            torch._C._DisableAutocast(),
+            torch_api.DisableTorchFunction(),
+            torch_api.DisableTorchDispatch(),
+            torch_api.DisableAutocast(),
         )
         for guard in self._guards:
             guard.__enter__()
-        torch._C._set_grad_enabled(False)
+        torch_api.set_grad_enabled(False)
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> bool | None:
-        torch._C._set_grad_enabled(self._had_grad)
+        torch_api.set_grad_enabled(self._had_grad)
         for guard in reversed(self._guards):
             guard.__exit__(None, None, None)
         return None
@@ -44,9 +45,16 @@ def is_plain(value: object) -> bool:
         and type(value) in (Tensor, nn.Parameter)
         and value.layout == torch.strided
         and not (value.is_nested or value.is_meta)
-        and not torch._C._functorch.is_functorch_wrapped_tensor(value)
-        and not torch._C._functorch.is_legacy_batchedtensor(value)
+        and has_memory(value)
     )
+
+
+def has_memory(tensor: Tensor) -> bool:
+    """FSDP frees a parameter's storage and keeps its shape. Reading it would be a segfault."""
+    try:
+        return tensor.untyped_storage().data_ptr() != 0 or tensor.numel() == 0
+    except RuntimeError:  # inside a torch.func transform, tensors have no storage
+        return False
 
 
 def dtype_name(tensor: Tensor) -> str:
@@ -109,11 +117,19 @@ def _count_nonfinite(tensor: Tensor, is_mask: bool) -> Json:
 
 
 def version_of(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+    """Freeing its storage counts as a change too."""
+    if not has_memory(tensor):
+        return -1
+    return 0 if tensor.is_inference() else torch_api.version(tensor)
+
+
+def is_view_of_weight(tensor: Tensor) -> bool:
+    base = torch_api.base(tensor)
+    return isinstance(tensor if base is None else base, nn.Parameter)
 
 
 def storage_id(tensor: Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
+    return id(tensor.untyped_storage())
 
 
 def describe_all(tensors: dict[str, Tensor]) -> dict[str, Json]:

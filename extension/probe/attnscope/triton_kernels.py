@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from attnscope import torch_api
 from attnscope.imports import after_import
 from attnscope.layouts import describe_environment
 from attnscope.locations import describe_line, is_user_file, outward, user_line
@@ -109,8 +110,11 @@ class TritonKernels:
             **more,
         )
 
-    def _patch_templates(self, module: ModuleType) -> None:
-        original = module.CachingAutotuner.precompile
+    def _patch_templates(self, _: ModuleType) -> None:
+        autotuner = torch_api.CachingAutotuner()
+        if autotuner is None:
+            return
+        original = autotuner.precompile
 
         # Not `wrap`, which steps aside while PyTorch compiles.
         @functools.wraps(original)
@@ -122,11 +126,11 @@ class TritonKernels:
                 overflow = _overflow_in(error)
                 raise
             finally:
-                if overflow or tuner.launchers:
-                    with self._recorder.recording():
+                with self._recorder.guarded():
+                    if overflow or tuner.launchers:
                         self._note_template(tuner, overflow)
 
-        module.CachingAutotuner.precompile = precompile
+        autotuner.precompile = precompile
 
     def _note_template(self, tuner: Any, overflow: Json | None) -> None:
         constants = {name: int(value) for name, value in _CONSTANT.findall(tuner.fn.src)}

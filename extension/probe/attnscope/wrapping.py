@@ -7,10 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.fx.traceback
-import torch.jit._builtins
-from torch._C._dynamo.eval_frame import set_eval_frame
-from torch._guards import CompileContext
+
+from attnscope.torch_api import compile_context, is_capturing, is_jit_tracing, set_eval_frame
 
 Function = Callable[..., Any]
 
@@ -70,14 +68,5 @@ def switch_off() -> None:
 
 def is_being_traced() -> bool:
     """Whether operations are being turned into a graph, which the probe's own must stay out of."""
-    return (
-        torch._C._is_tracing()
-        # Inductor traces patterns of its own, backward included, and older releases do not say so.
-        or CompileContext.try_get() is not None
-        or is_capturing()
-    )
-
-
-def is_capturing() -> bool:
-    """Reading a value while a CUDA graph is captured would end the capture with an error."""
-    return torch.cuda._initialized and torch._C._cuda_isCurrentStreamCapturing()
+    # Inductor traces patterns of its own, backward included, and older releases do not say so.
+    return is_jit_tracing() or compile_context() is not None or is_capturing()

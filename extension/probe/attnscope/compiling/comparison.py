@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from attnscope import node_lines
+from attnscope import node_lines, torch_api
 from attnscope.attention import AttentionCalls
 from attnscope.compiling.buffers import Buffers
 from attnscope.following.mode import OperationMode
@@ -34,6 +33,11 @@ Results = dict[tuple[str, str], Tensor]
 
 class Trains(BaseException):
     """What is being compared has begun a backward pass, and would go on to change the weights."""
+
+
+def can_compare() -> bool:
+    configs = [torch_api.patch_inductor_config(), torch_api.patch_functorch_config()]
+    return all(configs) and torch_api.COMPARISON.is_on
 
 
 class Comparisons:
@@ -87,10 +91,10 @@ class _Trial:
         comparisons: Comparisons,
     ) -> None:
         self._eager, self._comparisons = eager, comparisons
-        self._arguments = tree_map_only(Tensor, _as_leaf, (args, kwargs))
+        self._arguments = _map_tensors(_as_leaf, (args, kwargs))
         owner = getattr(eager, "__self__", eager)
         self._module = owner if isinstance(owner, nn.Module) else nn.Module()
-        self._given = [each for each in tree_leaves(self._arguments) if is_plain(each)]
+        self._given = [each for each in torch_api.tree_leaves(self._arguments) if is_plain(each)]
         known = [*self._given, *self._module.parameters()]
         self._random = RandomState(known[0].device if known else torch.device("cpu"))
         self._names = {id(each): f"argument {at}" for at, each in enumerate(self._given)}
@@ -102,9 +106,6 @@ class _Trial:
                 self._buffers.remember(each)
 
     def against(self, compiled: Function) -> Json:
-        import torch._functorch.config
-        import torch._inductor.config
-
         with self._buffers.remembering_called():
             expected = self._run(self._eager)
         if not self._leaves:
@@ -115,8 +116,8 @@ class _Trial:
         with self._rounded_differently():
             nudged = self._run(self._eager)
         with (
-            torch._inductor.config.patch(fallback_random=True),
-            torch._functorch.config.patch(donated_buffer=False),
+            torch_api.patch_inductor_config()(fallback_random=True),
+            torch_api.patch_functorch_config()(donated_buffer=False),
         ):
             got = self._run(compiled)
         # The last bias's gradient depends on no weight, and still has its own rounding.
@@ -144,11 +145,11 @@ class _Trial:
     def _run(self, function: Function) -> Results:
         """Of a loss that weighs every element of every output differently."""
         # Copies, since the function may write to its arguments.
-        args, kwargs = tree_map_only(Tensor, Tensor.clone, self._arguments)
+        args, kwargs = _map_tensors(Tensor.clone, self._arguments)
         with self._random.rewound(), ExitStack() as after:
             after.callback(self._buffers.restore)
             self._comparisons.is_in_forward = function is self._eager
-            returned = tree_leaves(function(*args, **kwargs))
+            returned = torch_api.tree_leaves(function(*args, **kwargs))
             self._comparisons.is_in_forward = False
             self._has_drawn = self._random.has_moved
             outputs = [each for each in returned if is_plain(each) and each.requires_grad]
@@ -175,6 +176,10 @@ class _Trial:
             for tensor in tensors:
                 tensor.data.mul_(1 + _rounding_of(tensor) * _ramp(tensor).sign().to(tensor.dtype))
             yield
+
+
+def _map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
+    return torch_api.tree_map(lambda x: function(x) if isinstance(x, Tensor) else x, tree)
 
 
 def _as_leaf(tensor: Tensor) -> Tensor:

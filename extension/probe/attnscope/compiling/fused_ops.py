@@ -6,14 +6,12 @@ import sys
 from functools import partial
 from typing import Any
 
-import torch
-
+from attnscope import torch_api
 from attnscope.form import Form
-from attnscope.locations import Line, user_line
+from attnscope.locations import Line, is_called_from, user_line
 from attnscope.recorder import Recorder
 from attnscope.request import scale_or_default
 from attnscope.snapshot import Snapshot, write_snapshot
-from attnscope.stack import is_called_from
 from attnscope.suspects import Suspects, trouble_in
 from attnscope.tensors import describe_all, is_plain
 from attnscope.watching.calls import WatchedCalls
@@ -50,9 +48,10 @@ class FusedOps:
     def patch(self) -> None:
         self._is_patched = True
         for name, backend in _BACKENDS.items():
-            op = getattr(torch.ops.aten, name).default
-            names = [argument.name for argument in op._schema.arguments]
-            wrap(op, "_op", partial(self._around, names, backend))
+            op = torch_api.fused_backward(name)
+            if op and torch_api.COMPILED.is_on:
+                names = torch_api.argument_names(op)
+                wrap(op, torch_api.OPERATOR_FUNCTION, partial(self._around, names, backend))
 
     def before_backward(self) -> None:
         if self._is_patched:
@@ -62,10 +61,10 @@ class FusedOps:
     def _around(
         self, names: list[str], backend: str, original: Function, /, *args: Any, **kwargs: Any
     ) -> Any:
-        node = torch._C._current_autograd_node()
+        node = torch_api.current_node()
         is_compiled = type(node).__name__.startswith("CompiledFunction")
         # A function mode is handed the call, and makes it again.
-        if not (is_compiled and is_plain(args[0])) or torch._C._is_torch_function_mode_enabled():
+        if not (is_compiled and is_plain(args[0])) or torch_api.is_any_mode_enabled():
             return original(*args, **kwargs)
         if _is_for_cuda_graph():
             return original(*args, **kwargs)

@@ -7,10 +7,10 @@ import sys
 from typing import Any
 
 import torch
-import torch.fx.traceback
 from torch import nn
 
-from attnscope.compiling.comparison import Comparisons
+from attnscope import torch_api
+from attnscope.compiling.comparison import Comparisons, can_compare
 from attnscope.compiling.fused_ops import FusedOps
 from attnscope.following.mode import OperationMode
 from attnscope.libraries import Libraries
@@ -36,13 +36,7 @@ class Compilers:
         wrap(torch, "compile", self._around)
 
     def _around(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        from torch._dynamo.eval_frame import skip_code
-
-        # Reached eagerly after a graph break, a patch must run rather than be compiled away.
-        # All the patches share one code object.
-        skip_code(torch.compile.__code__)
-        skip_code(torch.fx.traceback.format_stack.__code__)
-        skip_code(OperationMode.__torch_function__.__code__)
+        _keep_probe_uncompiled()
         target = args[0] if args else kwargs.pop("model", None)
         # With no target it is a decorator, which comes back here with one.
         if target is None or kwargs.get("disable") or _is_for_torch_itself():
@@ -75,7 +69,7 @@ class Compilers:
 
     def _stand_in(self, compiled: Function, eager: Function, compile_it: Function) -> Function:
         run = eager
-        if self._recorder.settings.compiled_code == "compare":
+        if self._recorder.settings.compiled_code == "compare" and can_compare():
             run = self._comparisons.around(eager, compiled, user_line(sys._getframe()))
 
         def stand_in(*args: Any, **kwargs: Any) -> Any:
@@ -83,6 +77,17 @@ class Compilers:
                 return run(*args, **kwargs)
 
         return stand_in if isinstance(eager, nn.Module) else functools.wraps(eager)(stand_in)
+
+
+def _keep_probe_uncompiled() -> None:
+    """Reached eagerly after a graph break, a patch must run rather than be compiled away."""
+    skip_code = torch_api.skip_code()
+    if not torch_api.COMPILED.is_on:
+        return
+    skip_code(torch.compile.__code__)  # all the patches share one code object
+    skip_code(OperationMode.__torch_function__.__code__)
+    if torch_api.format_stack:
+        skip_code(getattr(*torch_api.format_stack).__code__)
 
 
 def _is_for_torch_itself() -> bool:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from attnscope.following.births import Births
 from attnscope.following.inheritance import inherit
 from attnscope.following.lineage import Lineages, is_weight
 from attnscope.following.operation import Operation
-from attnscope.following.trails import Trails, has_items
+from attnscope.following.trails import Trails
 from attnscope.following.writes import Writes
+from attnscope.nested import has_items
 from attnscope.tensors import is_plain
 
 _RESULTS_FOLLOWED = 8
@@ -31,10 +33,12 @@ class Follower:
         self.writes = Writes()
         self.trails = Trails()
         self.empties_in_backward = 0
+        self.has_seen_float16 = False
 
     def note(self, op: Operation, returned: Any, *, is_deep: bool) -> None:
         is_dense = all(map(is_plain, op.tensors))
         for result in _results_of(op, returned):
+            self.has_seen_float16 |= result.dtype == torch.float16
             if is_weight(result):
                 continue
             if is_deep:

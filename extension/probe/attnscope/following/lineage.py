@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from torch import Tensor, nn
 
+from attnscope import torch_api
 from attnscope.following.axes import Axis, Dims, fresh_dims
 from attnscope.following.table import TensorTable
 from attnscope.locations import Line
@@ -47,10 +48,10 @@ class Lineage(NamedTuple):
 
 
 def is_weight(tensor: Tensor) -> bool:
-    is_trained_matrix = (
-        tensor.requires_grad and tensor.dim() <= 2 and not tensor._is_view() and tensor.is_leaf
+    is_trained_matrix = tensor.requires_grad and tensor.dim() <= 2 and tensor.is_leaf
+    return (is_trained_matrix and torch_api.base(tensor) is None) or isinstance(
+        tensor, nn.Parameter
     )
-    return is_trained_matrix or isinstance(tensor, nn.Parameter)
 
 
 class Lineages(TensorTable[Lineage]):

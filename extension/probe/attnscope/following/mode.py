@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch._C._dynamo.eval_frame import set_eval_frame
 from torch.overrides import TorchFunctionMode
 
+from attnscope import torch_api
 from attnscope.following.operation import Operation
 from attnscope.nested import is_jagged_type
-from attnscope.wrapping import Function, is_capturing
+from attnscope.wrapping import Function
 
 Observer = Callable[[Operation, Callable[[], Any]], Any]
 
@@ -23,6 +23,7 @@ _VIEW_PROPERTIES = {"T", "mT", "H", "mH", "data"}
 _UNOBSERVED = {
     *("size", "dim", "numel", "stride", "item", "tolist", "is_floating_point", "is_contiguous"),
     *("backward", "grad", "_set_grad_enabled", "__set__", "__len__", "__bool__", "__hash__"),
+    "untyped_storage",
 }
 
 
@@ -30,7 +31,8 @@ class OperationMode(TorchFunctionMode):
     def __init__(self, observe: Observer) -> None:
         super().__init__()
         self._observe = observe
-        self.is_wanted = True
+        self.is_available = torch_api.OPERATIONS.is_on and torch_api.RECORDING.is_on
+        self.is_wanted = self.is_available
 
     def __torch_function__(
         self,
@@ -50,38 +52,48 @@ class OperationMode(TorchFunctionMode):
         if (
             name in _UNOBSERVED
             or not all(each in _PLAIN or is_jagged_type(each) for each in subclasses)
-            or torch._C._is_tracing()
-            or is_capturing()
+            or torch_api.is_jit_tracing()
+            or torch_api.is_capturing()
             or sys._getframe(1).f_globals.get("__package__") == "torch.optim"
         ):
             return func(*args, **named)
-        compiler = set_eval_frame(None)
+        compiler = torch_api.set_eval_frame(None)
         try:
             if name == "multi_head_attention_forward":
                 with self:
                     return _without_dispatch(func)(*args, **named)
-            return self._observe(Operation(name, args, named), lambda: func(*args, **named))
+            op = Operation(name, args, named, func if torch_api.is_operator(func) else None)
+            return self._observe(op, lambda: func(*args, **named))
         finally:
-            set_eval_frame(compiler)
+            torch_api.set_eval_frame(compiler)
 
     def leave_if_unwanted(self) -> None:
         """Only where the script itself is the caller can it come off the stack for good."""
-        if not self.is_wanted and torch.overrides._get_current_function_mode() is self:
-            torch.overrides._pop_mode()
+        if not self.is_wanted and torch_api.current_mode() is self:
+            torch_api.pop_mode()
+
+    def come_back(self) -> None:
+        """Undoes `leave_if_unwanted`."""
+        self.is_wanted = self.is_available
+        if self.is_wanted and self not in torch_api.mode_stack():
+            torch_api.push_mode(self)
 
     @contextmanager
     def lifted(self) -> Iterator[None]:
         """Takes the mode off the stack, if it is on top."""
-        if torch.overrides._get_current_function_mode() is self:
-            with torch.overrides._pop_mode_temporarily():
+        if torch_api.current_mode() is self:
+            torch_api.pop_mode()
+            try:
                 yield
+            finally:
+                torch_api.push_mode(self)
         else:
             yield
 
     @contextmanager
     def restored(self) -> Iterator[None]:
         """For code that runs inside an observed call, such as a checkpoint inside backward."""
-        if self in torch.overrides._get_current_function_mode_stack():
+        if not self.is_available or self in torch_api.mode_stack():
             yield
         else:
             with self:

@@ -29,7 +29,11 @@ _SYNONYMS = {
 
 
 class Operation:
-    def __init__(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], operator: Any = None
+    ) -> None:
+        # Where it is called as one of `torch.ops`, as custom operators are.
+        self.operator = operator
         bare = name.strip("_")
         self.name = _SYNONYMS.get(bare, bare)
         if not args and (first := next((n for n in _FIRST_ARGUMENTS if n in kwargs), None)):

@@ -7,12 +7,20 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from attnscope import torch_api
 from attnscope.following.operation import RESHAPES, Operation
 from attnscope.following.products import PRODUCTS
 from attnscope.following.table import TensorTable
 from attnscope.locations import Line, describe_line
 from attnscope.log import Json, present
-from attnscope.nested import JaggedItems, StridedItems, is_jagged_type, is_nested, items_of
+from attnscope.nested import (
+    JaggedItems,
+    StridedItems,
+    has_items,
+    is_jagged_type,
+    is_nested,
+    items_of,
+)
 from attnscope.tensors import storage_id
 
 STEPS_KEPT = 12
@@ -43,11 +51,11 @@ class Placement(NamedTuple):
 
 def placement_of(tensor: Any) -> Placement:
     if is_jagged_type(type(tensor)):
-        tensor = tensor._values
+        tensor = torch_api.jagged_values(tensor)
     if tensor.is_nested:
-        shape = tuple(tensor._nested_tensor_size()[0].tolist())
-        strides = tuple(tensor._nested_tensor_strides()[0].tolist())
-        offset = int(tensor._nested_tensor_storage_offsets()[0])
+        shape = tuple(torch_api.nested_sizes(tensor)[0].tolist())
+        strides = tuple(torch_api.nested_strides(tensor)[0].tolist())
+        offset = int(torch_api.nested_starts(tensor)[0])
     else:
         shape, strides, offset = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
     elements = tensor.untyped_storage().nbytes() // tensor.element_size()
@@ -81,10 +89,6 @@ class Step(NamedTuple):
 
 
 Trail = tuple[Step, ...]
-
-
-def has_items(tensor: Any) -> bool:
-    return is_nested(tensor) and (is_jagged_type(type(tensor)) or tensor.size(0) > 0)
 
 
 class Trails(TensorTable[Trail]):

@@ -8,9 +8,9 @@ from collections import deque
 from collections.abc import Container
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
+from attnscope import torch_api
 from attnscope.locations import Line, describe_line
 from attnscope.log import Json, present
 from attnscope.tensors import storage_id, version_of
@@ -53,7 +53,7 @@ class Writes:
         self._add("optimizer.step", line)
 
     def _add(self, operation: str, line: Line | None, *target: int, in_graph: bool = False) -> None:
-        now = torch._C._autograd._get_sequence_nr()
+        now = torch_api.next_sequence_number()
         self._recent.append(Write(self.count, now, operation, line, in_graph, *target))
         self.count += 1
 

@@ -13,7 +13,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
+
+from attnscope import torch_api
 
 Policy = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -36,13 +37,13 @@ _FLOAT32_UNLESS_TOLD = """
 """
 _WIDEST = "addcdiv addcmul atan2 bilinear cross dot vdot index_put tensordot scatter_add"
 
-_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
+_AUTOCAST = torch_api.DispatchKeySet(torch_api.AUTOCAST_CPU_KEY)
 # Its kernels last as long as it does.
 _library = torch.library.Library("aten", "IMPL")
 
 
 def register() -> None:
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    has_kernel = torch_api.has_kernel
     policies = {
         _LOWER: _lower,
         _FLOAT32: _float32,
@@ -60,7 +61,7 @@ def register() -> None:
 def _run(name: str, policy: Policy, /, *args: Any, **kwargs: Any) -> Any:
     packet, _, overload = name.partition(".")
     operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
-    with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST), torch._C.DisableTorchFunction():
+    with torch_api.ExcludeDispatchKeys(_AUTOCAST), torch_api.DisableTorchFunction():
         return policy(operator, args, kwargs)
 
 
@@ -69,7 +70,9 @@ def _is_eligible(value: object) -> bool:
 
 
 def _in_dtype(dtype: torch.dtype, operator: Any, args: Any, kwargs: Any) -> Any:
-    args, kwargs = tree_map(lambda x: x.to(dtype) if _is_eligible(x) else x, (args, kwargs))
+    args, kwargs = torch_api.tree_map(
+        lambda x: x.to(dtype) if _is_eligible(x) else x, (args, kwargs)
+    )
     return operator(*args, **kwargs)
 
 
@@ -89,5 +92,7 @@ def _float32_unless_told(operator: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _widest(operator: Any, args: Any, kwargs: Any) -> Any:
-    is_wide = any(_is_eligible(x) and x.dtype == torch.float32 for x in tree_leaves((args, kwargs)))
+    is_wide = any(
+        _is_eligible(x) and x.dtype == torch.float32 for x in torch_api.tree_leaves((args, kwargs))
+    )
     return (_float32 if is_wide else _lower)(operator, args, kwargs)

@@ -6,14 +6,12 @@ import functools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
 from typing import Any
 
 import torch
-import torch.jit._builtins
 from torch.overrides import TorchFunctionMode
-from torch.utils._device import DeviceContext
 
+from attnscope import torch_api
 from attnscope.imports import after_import
 from attnscope.on_cpu.patching import Arguments, Note, rewrite
 from attnscope.on_cpu.requests import MOVES, for_cpu, is_gpu
@@ -24,11 +22,11 @@ _TENSOR_TYPES = "Double Float Half BFloat16 Long Int Short Char Byte Bool"
 
 def redirect(note: Note) -> None:
     mode = _DeviceMode(note)
-    torch.overrides._push_mode(mode)
+    torch_api.push_mode(mode)
     _keep_in_backward(mode)
     _keep_in_threads(mode)
     _hide_from_fast_path(mode)
-    after_import("torch._dynamo", lambda dynamo: _keep_in_graphs(dynamo, note))
+    after_import("torch._dynamo", lambda _: _keep_in_graphs(note))
 
     def default_to_cpu(arguments: Arguments) -> None:
         if is_gpu(arguments["device"]):
@@ -36,7 +34,7 @@ def redirect(note: Note) -> None:
             arguments["device"] = "cpu"
 
     # The default device's mode lies below this one, which never sees what that adds.
-    rewrite(DeviceContext, "__init__", default_to_cpu)
+    rewrite(torch_api.DeviceContext, "__init__", default_to_cpu)
     for name in _TENSOR_TYPES.split():
         setattr(torch.cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))
 
@@ -71,12 +69,12 @@ class _DeviceMode(TorchFunctionMode):
     @contextmanager
     def underneath(self) -> Iterator[None]:
         """Goes on the stack below the other modes, where it is not there already."""
-        stack = torch.overrides._get_current_function_mode_stack()
+        stack = torch_api.mode_stack()
         if self in stack:
             yield
             return
         # PyTorch insists on having the default device's mode at the very bottom.
-        at = sum(isinstance(mode, DeviceContext) for mode in stack)
+        at = sum(isinstance(mode, torch_api.DeviceContext) for mode in stack)
         _set_stack([*stack[:at], self, *stack[at:]])
         try:
             yield
@@ -85,10 +83,10 @@ class _DeviceMode(TorchFunctionMode):
 
 
 def _set_stack(modes: list[TorchFunctionMode]) -> None:
-    while torch._C._len_torch_function_stack():
-        torch.overrides._pop_mode()
+    for _ in torch_api.mode_stack():
+        torch_api.pop_mode()
     for mode in modes:
-        torch.overrides._push_mode(mode)
+        torch_api.push_mode(mode)
 
 
 def _run_under(mode: _DeviceMode, owner: object, name: str) -> None:
@@ -104,7 +102,8 @@ def _run_under(mode: _DeviceMode, owner: object, name: str) -> None:
 
 def _keep_in_backward(mode: _DeviceMode) -> None:
     """A mode is off inside the calls that it sees, and hooks and recomputes run inside one."""
-    _run_under(mode, torch.autograd, "_engine_run_backward")
+    if torch_api.run_backward:
+        _run_under(mode, *torch_api.run_backward)
 
 
 def _keep_in_threads(mode: _DeviceMode) -> None:
@@ -112,9 +111,11 @@ def _keep_in_threads(mode: _DeviceMode) -> None:
     _run_under(mode, threading.Thread, "_bootstrap_inner")
 
 
-def _keep_in_graphs(dynamo: ModuleType, note: Note) -> None:
+def _keep_in_graphs(note: Note) -> None:
     """Dynamo traces checkpoints and mask functions with no mode, so nodes are redirected too."""
-    tracer = dynamo.output_graph.SubgraphTracer
+    tracer, skip_code = torch_api.SubgraphTracer(), torch_api.skip_code()
+    if tracer is None or skip_code is None:
+        return
     original = tracer.create_proxy
 
     def create_proxy(
@@ -129,7 +130,7 @@ def _keep_in_graphs(dynamo: ModuleType, note: Note) -> None:
 
     tracer.create_proxy = create_proxy
     # After a graph break, Dynamo would compile the mode anew for each operation.
-    dynamo.eval_frame.skip_code(_DeviceMode.__torch_function__.__code__)
+    skip_code(_DeviceMode.__torch_function__.__code__)
 
 
 def _hide_from_fast_path(mode: _DeviceMode) -> None:
@@ -138,13 +139,13 @@ def _hide_from_fast_path(mode: _DeviceMode) -> None:
 
     @functools.wraps(original)
     def has_torch_function(arguments: Any) -> Any:
-        if (
-            torch.compiler.is_compiling()
-            or torch.overrides._get_current_function_mode() is not mode
-        ):
+        if torch.compiler.is_compiling() or torch_api.current_mode() is not mode:
             return original(arguments)
-        with torch.overrides._pop_mode_temporarily():
+        torch_api.pop_mode()
+        try:
             return original(arguments)
+        finally:
+            torch_api.push_mode(mode)
 
     torch.overrides.has_torch_function = has_torch_function  # type: ignore[assignment]
-    torch.jit._builtins._register_builtin(has_torch_function, "aten::has_torch_function")
+    torch_api.register_builtin(has_torch_function, "aten::has_torch_function")

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from types import ModuleType
 
-import torch
-
+from attnscope import torch_api
 from attnscope.imports import after_import
 from attnscope.on_cpu.patching import Note
 
 
 def keep_math(note: Note) -> None:
     """The switch that Python sets and reads is cut off from the one that the kernels read."""
-    is_allowed = torch._C._get_math_sdp_enabled()
+    getter, setter = torch_api.get_math_sdp, torch_api.set_math_sdp
+    if getter is None or setter is None:
+        return
+    is_allowed: bool = getattr(*getter)()
 
     def allow(enabled: bool) -> None:
         nonlocal is_allowed
@@ -27,5 +29,6 @@ def keep_math(note: Note) -> None:
         """Jagged tensors choose their backend in Python."""
         vars(module)["math_sdp_enabled"] = lambda: True
 
-    vars(torch._C).update(_set_sdp_use_math=allow, _get_math_sdp_enabled=allowed)
+    setattr(*setter, allow)
+    setattr(*getter, allowed)
     after_import("torch.nested._internal.sdpa", for_jagged)

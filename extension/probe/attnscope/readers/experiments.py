@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from attnscope import torch_api
 from attnscope.attention import AttentionCalls
 from attnscope.ranks import own_rank
 
@@ -28,7 +29,8 @@ class Experiments:
 
     def run(self, seconds: float, work: Callable[[], Result]) -> Result | None:
         """Never among several ranks, where a kernel that communicates would hang on its own."""
-        if own_rank() is not None or seconds > min(_SECONDS_FOR_ONE, self._seconds_left):
+        has_time = seconds <= min(_SECONDS_FOR_ONE, self._seconds_left)
+        if own_rank() is not None or not (has_time and torch_api.KERNELS.is_on):
             return None
         began = time.perf_counter()
         try:

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from attnscope.log import Json, present
+from attnscope.readers.kernel_arguments import parameters_of
 from attnscope.readers.kernel_box import KernelBox
 from attnscope.readers.kernel_layout import Layout
 from attnscope.request import (
@@ -21,14 +22,36 @@ from attnscope.request import (
 )
 
 _INPUTS = ("q", "k", "v", "qkv", "kv")
-# Arguments of later releases that change the result in ways that the replay lacks.
-_UNMODELLED = ("block_table", "page_table", "qv", "seqused_q", "seqused_k", "learnable_sink")
+MODULES = (
+    "flash_attn.flash_attn_interface",
+    "flash_attn_interface",
+    "flash_attn_3.flash_attn_interface",
+    "flash_attn.cute.interface",
+)
+WITH_CACHE = "flash_attn_with_kvcache"
+_CLASSES = re.compile(r"FlashAttn(Varlen)?(QKVPacked|KVPacked)?Func")
+_MODELLED = {
+    *_INPUTS,
+    *("cu_seqlens", "cu_seqlens_q", "cu_seqlens_k", "max_seqlen", "max_seqlen_q", "max_seqlen_k"),
+    *("dropout_p", "softmax_scale", "causal", "window_size", "softcap", "alibi_slopes"),
+}
+# These choose a schedule or a second result, and do not change the output.
+_HARMLESS = {
+    *("deterministic", "return_softmax", "return_lse", "is_grad_enabled", "num_splits", "pack_gqa"),
+    *("sm_margin", "min_seqlen_k", "scheduler_metadata", "disable_scheduler_metadata"),
+    "seqlen_k_per_split",
+}
 
 
 def is_flash_attn(function: type) -> bool:
-    return function.__module__.startswith("flash_attn") and function.__name__.startswith(
-        "FlashAttn"
-    )
+    """Similar names are no proof: the library's own Triton kernel takes other arguments."""
+    is_named = function.__module__ in MODULES and _CLASSES.fullmatch(function.__name__)
+    return bool(is_named) and {"softmax_scale", "causal"} <= set(parameters_of(function))
+
+
+def _changes_the_result(name: str, value: object) -> bool:
+    is_unset = value is None or (isinstance(value, (int, float)) and not value)
+    return not (is_unset or name in _MODELLED or name in _HARMLESS)
 
 
 def layout_of(box: KernelBox) -> Layout:
@@ -36,13 +59,17 @@ def layout_of(box: KernelBox) -> Layout:
     return Layout(rank - 3, rank - 1)
 
 
-def read(function: type, named: dict[str, Any]) -> Request | None:
+def read_with_cache(*_: object) -> Request:
+    raise Unreadable("arguments")
+
+
+def read(function: type, named: dict[str, Any]) -> Request:
+    if any(_changes_the_result(name, value) for name, value in named.items()):
+        raise Unreadable("arguments")
     tensors = {name: named[name] for name in _INPUTS if isinstance(named.get(name), Tensor)}
     if sorted("".join(tensors)) != ["k", "q", "v"]:
-        return None
-    require_readable(tensors)
-    if any(named.get(name) is not None for name in _UNMODELLED) or named.get("attention_chunk"):
         raise Unreadable("arguments")
+    require_readable(tensors)
     offsets = [named.get(f"cu_seqlens_{side}", named.get("cu_seqlens")) for side in "qk"]
     is_packed = offsets[0] is not None
 
@@ -53,7 +80,7 @@ def read(function: type, named: dict[str, Any]) -> Request | None:
         return lambda tensor: arrange(tensor.select(-3, index))
 
     if any(t.dim() != 4 - is_packed + (len(name) > 1) for name, t in tensors.items()):
-        return None
+        raise Unreadable("arguments")
     sources = [
         Source(t, {name: arrange} if len(name) == 1 else {r: part(i) for i, r in enumerate(name)})
         for name, t in tensors.items()

@@ -10,11 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from attnscope import torch_api
 from attnscope.log import Json
 from attnscope.readers.flex_form import block_size_of, describe_form
 from attnscope.request import (
     Recovered,
     Request,
+    Unreadable,
     autocast_dtype_for,
     require_readable,
     scale_or_default,
@@ -51,6 +53,8 @@ def read(
     readable = {role: t for role, t in tensors.items() if isinstance(t, Tensor) and t.dim() == 4}
     if len(readable) < 3:
         return None
+    if not torch_api.FLEX.is_on:
+        raise Unreadable("turned-off")
     require_readable(readable)
     q = readable["q"]
     scale = scale_or_default(named.get("scale"), q)
@@ -81,7 +85,7 @@ def _recover(
 
     def evaluate(function: Callable[..., Tensor]) -> Tensor:
         # create_mask indexes captured tensors through a function mode of its own.
-        with torch._C._EnableTorchFunction():
+        with torch_api.EnableTorchFunction():
             return without_broadcast(create_mask(function, *size, device=device))  # type: ignore[call-arg,misc]
 
     if math.prod(size) > _MOST_CELLS:

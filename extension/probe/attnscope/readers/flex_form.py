@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
+from attnscope import torch_api
 from attnscope.log import Json, present
 
 # A mask made without one has a single block of this size.
@@ -69,7 +69,7 @@ def _captured(
     sample, head, query, key = (torch.zeros((), dtype=torch.int32, device=device) for _ in range(4))
     loads = _Loads(query, key)
     try:
-        with torch._C._EnableTorchFunction(), loads:
+        with torch_api.EnableTorchFunction(), loads:
             if score_mod is not None:
                 score_mod(torch.zeros((), device=device), sample, head, query, key)
             if mask_mod is not None:
@@ -111,7 +111,9 @@ class _Loads(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if not isinstance(result, Tensor):
             return result
-        inputs = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+        inputs = [
+            each for each in torch_api.tree_leaves((args, kwargs)) if isinstance(each, Tensor)
+        ]
         known = [self._notes[id(each)] for each in inputs if id(each) in self._notes]
         note = _Note(result, frozenset().union(*(each.sides for each in known)))
         if getattr(func, "__name__", "") == "__getitem__":

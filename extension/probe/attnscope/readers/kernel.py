@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Callable
 from functools import partial
@@ -11,13 +10,14 @@ from typing import Any
 
 import torch
 
+from attnscope import torch_api
 from attnscope.attention import AttentionCalls, output_of
 from attnscope.following.operation import UNINITIALISED
 from attnscope.graph import next_sequence_number
 from attnscope.layouts import LayoutRecord
 from attnscope.readers import flash_attn, kernel_arguments
 from attnscope.readers.experiments import Experiments
-from attnscope.readers.kernel_box import KernelBox, find_slots
+from attnscope.readers.kernel_box import KernelBox, Slot, find_slots, names_attention
 from attnscope.readers.kernel_offsets import OffsetFinder, reach_outside
 from attnscope.readers.kernel_request import KernelReader, with_offsets
 from attnscope.readers.kernel_trials import trials_after_raise
@@ -25,10 +25,15 @@ from attnscope.recorder import Recorder
 from attnscope.request import Request, Unreadable, require_readable
 from attnscope.stack import checkpoint_phase
 
-_NAMES_ATTENTION = re.compile(r"att(n|en)|flash|mha|sdpa", re.IGNORECASE)
 _SOFTMAXES = {"softmax", "log_softmax", "exp", "exp2", "scaled_dot_product_attention"}
 _ATTEMPTS = 3
 _HALVES = (torch.bfloat16, torch.float16)
+
+
+def _apply_alike(apply: Callable[..., Any], keywords: list[str], *values: Any) -> Any:
+    """The last values go by keyword, as the script's did."""
+    positional = len(values) - len(keywords)
+    return apply(*values[:positional], **dict(zip(keywords, values[positional:])))
 
 
 class Kernels:
@@ -38,29 +43,44 @@ class Kernels:
         self._offsets = OffsetFinder(recorder.follower.trails)
         self._reader = KernelReader(self._experiments, self._offsets)
         self._failed_attempts: dict[type, int] = {}
+        self._reasons: dict[type, str] = {}
         # The operations, and their operands' dtypes, in a forward pass that is being watched.
         self.operations: set[str | torch.dtype] | None = None
 
     def run(
-        self, function: type, apply: Callable[..., Any], args: tuple[Any, ...], caller: FrameType
+        self,
+        function: type,
+        apply: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        caller: FrameType,
     ) -> Any:
-        if self._calls.inside_call or any(map(callable, args)):  # a checkpoint takes a function
-            return apply(*args)
-        is_known = self._reader.knows(function)
-        if not (self._recorder.steps.is_deep or is_known or flash_attn.is_flash_attn(function)):
-            return apply(*args)
-        named = kernel_arguments.by_name(function, args)
-        with torch._C.DisableTorchFunction():
-            box = self._box(function, apply, named)
-        if flash_attn.is_flash_attn(function):
+        attend = partial(apply, *args, **kwargs)
+        if self._calls.inside_call:
+            return attend()
+        is_known, is_flash_attn = self._reader.knows(function), flash_attn.is_flash_attn(function)
+        if not (self._recorder.steps.is_deep or is_known or is_flash_attn):
+            return attend()
+        named = {**kernel_arguments.by_name(function, args), **kwargs}
+        with torch_api.DisableTorchFunction():
+            slots = find_slots(named)
+            refusal = slots and self._refusal(function, named, slots)
+            again = partial(_apply_alike, apply, list(kwargs))
+            box = KernelBox(function, again, named, slots) if slots and not refusal else None
+        # Its operations are not to be taken for hand-written attention.
+        as_one_call = partial(self._watch, attend, set())
+        if is_flash_attn:
             read = partial(self._read_flash_attn, function, named, box)
-            return self._calls.run("flash_attn", read, caller, lambda: apply(*args))
-        if box is None:
-            return apply(*args)
+            return self._calls.run("flash_attn", read, caller, as_one_call)
+        is_named = slots is not None and names_attention(function.__name__, slots)
+        if refusal and is_named:
+            run = attend if refusal == "callable" else as_one_call
+            return self._calls.run_unreadable(function.__name__, refusal, caller, run)
+        # One that takes a function and is not named for attention may wrap a whole layer.
+        if box is None or (any(map(callable, args)) and not is_named):
+            return attend()
 
         first_sequence_number = next_sequence_number(named[name] for name in box.inputs)
-        first_name = box.slots["q"].name
-        is_named = _NAMES_ATTENTION.search(function.__name__) or first_name in ("q", "query", "qkv")
         operations: set[str | torch.dtype] = set()
         began = time.perf_counter()
         site = None
@@ -69,7 +89,7 @@ class Kernels:
                 site = self._recorder.sites.identify(caller, function.__name__)
         try:
             with self._calls.in_flight(site):
-                returned = self._watch(lambda: apply(*args), operations)
+                returned = self._watch(attend, operations)
         except Exception as error:
             if is_named and checkpoint_phase(caller) != "recompute":
                 self._note_raise(function, box, named, error, caller)
@@ -92,23 +112,26 @@ class Kernels:
             return returned
         if not self._reader.knows(function):
             self._failed_attempts[function] = self._failed_attempts.get(function, 0) + 1
+        self._reasons[function] = "state" if box.has_lasting_state else "kernel"
+        if not torch_api.KERNELS.is_on:
+            self._reasons[function] = "turned-off"
         if is_named:
-            self._calls.note_unreadable(function.__name__, "kernel", caller)
+            self._calls.note_unreadable(function.__name__, self._reasons[function], caller)
             with self._recorder.recording():
                 self._write_layout(function, box, named, caller, None)
         return returned
 
-    def _box(
-        self, function: type, apply: Callable[..., Any], named: dict[str, Any]
-    ) -> KernelBox | None:
-        slots = find_slots(named)
-        if not slots or self._failed_attempts.get(function, 0) >= _ATTEMPTS:
-            return None
+    def _refusal(self, function: type, named: dict[str, Any], slots: dict[str, Slot]) -> str | None:
+        """Why no experiment is to be made on this call."""
+        if callable(next(iter(named.values()))):  # as a checkpoint's first argument is
+            return "callable"
+        if self._failed_attempts.get(function, 0) >= _ATTEMPTS:
+            return self._reasons.get(function, "kernel")
         try:
             require_readable({slot.name: named[slot.name] for slot in slots.values()})
-        except Unreadable:
-            return None
-        return KernelBox(apply, named, slots)
+        except Unreadable as reason:
+            return str(reason)
+        return None
 
     def _watch(self, forward: Callable[[], Any], operations: set[str | torch.dtype]) -> Any:
         with self._calls.entered():
@@ -120,9 +143,9 @@ class Kernels:
 
     def _read_flash_attn(
         self, function: type, named: dict[str, Any], box: KernelBox | None
-    ) -> Request | None:
+    ) -> Request:
         request = flash_attn.read(function, named)
-        if request is None or box is None:
+        if box is None:
             return request
         box.allocates_empty = True
         layout = flash_attn.layout_of(box)

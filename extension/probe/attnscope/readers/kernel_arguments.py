@@ -53,7 +53,7 @@ def _first_line(method: Any) -> Json | None:
 
 
 @cache
-def _parameters(function: Any) -> list[str]:
+def parameters_of(function: Any) -> list[str]:
     names = [
         name
         for name, each in inspect.signature(function.forward).parameters.items()
@@ -64,5 +64,5 @@ def _parameters(function: Any) -> list[str]:
 
 
 def by_name(function: type, args: tuple[Any, ...]) -> dict[str, Any]:
-    names = _parameters(function)
+    names = parameters_of(function)
     return {names[at] if at < len(names) else f"#{at}": value for at, value in enumerate(args)}

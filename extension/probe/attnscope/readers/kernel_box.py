@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
@@ -11,16 +12,19 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-import torch.utils._device
 from torch import Tensor
 
+from attnscope import torch_api
 from attnscope.random_state import RandomState
+from attnscope.readers.kernel_state import KernelState, LastingState
 from attnscope.request import Arrange, as_it_is, autocast_dtype_for
 from attnscope.tensors import is_plain, version_of
 from attnscope.trials import differentiate
 
 _LARGEST_REPLICA_BYTES = 2**30
 _NAMES = {"q": ("q", "query", "queries"), "k": ("k", "key", "keys"), "v": ("v", "value", "values")}
+
+_NAMES_ATTENTION = re.compile(r"att(n|en)|flash|mha|sdpa", re.IGNORECASE)
 
 
 class Slot(NamedTuple):
@@ -52,6 +56,12 @@ def find_slots(named: dict[str, Any]) -> dict[str, Slot] | None:
     # With four axes it could as well be the scores of three samples.
     is_packed = ranks and (ranks[0] > 4 or "qkv" in names[0].lower())
     return _packed(names[0], tensors[0], "qkv") if is_packed else None
+
+
+def names_attention(name: str, slots: dict[str, Slot]) -> bool:
+    """Rotary embeddings take q and k too, so an argument's name counts only beside v's."""
+    has_roles = slots["q"].name in ("q", "query", "qkv") and "v" in slots["v"].name.lower()
+    return has_roles or bool(_NAMES_ATTENTION.search(name))
 
 
 def _packed(name: str, tensor: Tensor, roles: str) -> dict[str, Slot] | None:
@@ -92,35 +102,41 @@ def _empty_is_nan() -> Iterator[None]:
     """So that what a kernel never writes shows. The public switch would import the compiler."""
     mode = torch.are_deterministic_algorithms_enabled()
     warns = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    torch_api.set_deterministic_algorithms(True, warn_only=True)
     try:
         yield
     finally:
-        torch._C._set_deterministic_algorithms(mode, warn_only=warns)
+        torch_api.set_deterministic_algorithms(mode, warn_only=warns)
 
 
 @contextmanager
 def _on_default_device() -> Iterator[None]:
     """`set_default_device` is a function mode, and the probe's work runs with those off."""
-    device = torch.utils._device.CURRENT_DEVICE
+    device = torch_api.default_device and getattr(*torch_api.default_device)
     if device is None:
         yield
         return
-    with torch._C._EnableTorchFunction():
-        torch.overrides._push_mode(torch.utils._device.DeviceContext(device))
+    with torch_api.EnableTorchFunction():
+        torch_api.push_mode(torch_api.DeviceContext(device))
         try:
             yield
         finally:
-            torch.overrides._pop_mode()
+            torch_api.pop_mode()
 
 
 class KernelBox:
     """Made just before the real call, so that every run draws the same random numbers as that."""
 
     def __init__(
-        self, apply: Callable[..., Any], named: dict[str, Any], slots: dict[str, Slot]
+        self,
+        function: type,
+        apply: Callable[..., Any],
+        named: dict[str, Any],
+        slots: dict[str, Slot],
     ) -> None:
-        self._apply, self.slots = apply, slots
+        self._function, self._apply, self.slots = function, apply, slots
+        # It reaches state that could not be put back, and so is never run again.
+        self.has_lasting_state = False
         self.inputs = list(dict.fromkeys(slot.name for slot in slots.values()))
         self.named = {n: t.detach() if isinstance(t, Tensor) else t for n, t in named.items()}
         self._learned = [n for n, t in named.items() if is_plain(t) and t.requires_grad]
@@ -223,7 +239,14 @@ class KernelBox:
 
     @contextmanager
     def _apart(self) -> Iterator[None]:
+        try:
+            others = [value for value in self.named.values() if not is_plain(value)]
+            state = KernelState([self._function, *others])
+        except LastingState:
+            self.has_lasting_state = True
+            raise
         with (
+            state.restored(),
             self.random.rewound(),
             _empty_is_nan(),
             redirect_stdout(io.StringIO()),

@@ -149,7 +149,8 @@ class KernelReader:
             measured = self._experiment(
                 self._seconds_for(dense.run) * weights.runs, weights.measure
             )
-            return trial if measured and "isOpaque" not in measured.facts else None
+            facts = measured.facts if measured else {}
+            return trial if "scale" in facts and "isOpaque" not in facts else None
 
         strided = [(name, box.named[name]) for name in box.strided_arguments]
         key = (function, *((name, pattern_of(t.shape, t.stride())) for name, t in strided))

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from attnscope import torch_api
 from attnscope.log import Json
-from attnscope.nested import condition_of, is_jagged_type, is_nested, items_of
+from attnscope.nested import condition_of, has_items, is_jagged_type, items_of
 from attnscope.request import Request, Unreadable, sources_of
 from attnscope.storage import SAFETENSORS_DTYPES
 from attnscope.trials import MOST_SCORES, attempt, gradients_of
@@ -22,19 +23,23 @@ _MOST_ITEMS_TRIED = 16
 def require_packable(tensors: dict[str, Tensor]) -> None:
     """Only the sequence may differ from item to item."""
     if "mask" in tensors or not all(map(_is_packable, tensors.values())):
-        raise Unreadable("nested")
+        raise Unreadable("nested" if torch_api.NESTED.is_on else "turned-off")
 
 
 def _is_packable(tensor: Any) -> bool:
-    if not is_nested(tensor) or tensor.dtype not in SAFETENSORS_DTYPES:
+    if not has_items(tensor) or tensor.dtype not in SAFETENSORS_DTYPES:
         return False
     if is_jagged_type(type(tensor)):
-        values = tensor._values
-        is_real = not values.is_meta and values.numel() > 0 and tensor._offsets.numel() > 1
-        return bool(is_real and tensor._ragged_idx == values.dim() - 1)
+        values = torch_api.jagged_values(tensor)
+        is_real = (
+            not values.is_meta
+            and values.numel() > 0
+            and torch_api.jagged_offsets(tensor).numel() > 1
+        )
+        return bool(is_real and torch_api.ragged_axis(tensor) == values.dim() - 1)
     if tensor.dim() < 3 or tensor.numel() == 0:
         return False
-    sizes = tensor._nested_tensor_size()
+    sizes = torch_api.nested_sizes(tensor)
     varies = (sizes != sizes[0]).any(0)
     return int(varies.sum()) == int(varies[-2])
 
@@ -67,7 +72,9 @@ def _items(tensor: Any, packing: Json) -> list[Tensor]:
             items = list(tensor.unbind())
         else:
             spans = zip(packing["starts"], packing["sizes"])
-            items = [tensor._values.narrow(-2, start, size) for start, size in spans]
+            items = [
+                torch_api.jagged_values(tensor).narrow(-2, start, size) for start, size in spans
+            ]
         return [item.clone().requires_grad_() for item in items[:_MOST_ITEMS_TRIED]]
 
 

@@ -8,6 +8,7 @@ from typing import Any, Union
 
 from torch import Tensor
 
+from attnscope import torch_api
 from attnscope.attention import AttentionCalls
 from attnscope.following.operation import Operation
 from attnscope.following.products import Product
@@ -213,7 +214,7 @@ class WrittenAttention:
         """Records a call whose last operation came after the one in which v was `mixed` in."""
         if request is None:
             return
-        if mixed is not None:
+        if mixed is not None and torch_api.GRADIENTS.is_on:
             v = request.sources[2]
             request.sources[2] = v._replace(exit=CallGraph(mixed, mixed_from).take_exit(v.tensor))
         caller = sys._getframe()

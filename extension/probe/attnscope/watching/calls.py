@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import nullcontext
 from functools import partial
 from types import FrameType
@@ -13,6 +13,7 @@ from types import FrameType
 import torch
 from torch import Tensor
 
+from attnscope import torch_api
 from attnscope.form import Form, form_of
 from attnscope.graph import CallGraph, Node, fused_backend_of
 from attnscope.locations import Line
@@ -21,7 +22,7 @@ from attnscope.recorder import Recorder
 from attnscope.request import GRADIENT_ROLES, Request, Source
 from attnscope.snapshot import Snapshot
 from attnscope.stack import checkpoint_phase, module_of
-from attnscope.tensors import bytes_behind, is_plain, unobserved
+from attnscope.tensors import bytes_behind, has_memory, is_plain, is_view_of_weight, unobserved
 from attnscope.watching.history import History
 from attnscope.watching.readings import Readings
 from attnscope.watching.watched_call import FUSED_EXITS, Exits, Forward, WatchedCall
@@ -68,9 +69,11 @@ class WatchedCalls:
         k: Tensor,
         other_bytes: int,
         caller: FrameType,
+        given: Iterable[Tensor | None],
     ) -> WatchedCall:
         snapshot = Snapshot(site, next(self.order), read)
         snapshot.other_bytes = other_bytes
+        snapshot.weights = [t.detach() for t in given if t is not None and is_view_of_weight(t)]
         call = WatchedCall(Forward(snapshot, q, k))
         phase = checkpoint_phase(caller)
         if phase == "recompute" and call.forward is not None:
@@ -84,7 +87,7 @@ class WatchedCalls:
         if site in self._unanswered:
             self.read_unanswered()
         # A reentrant checkpoint calls again during backward, from one block and not the model.
-        is_again = self.model_call is not None and torch._C._current_graph_task_id() != -1
+        is_again = self.model_call is not None and torch_api.is_in_backward()
         if not is_again and (site in self._sites_called or not self._sites_called):
             self.model_call = ModelCall.around(caller, q, self.model_call)
             if self._sites_called:
@@ -100,7 +103,8 @@ class WatchedCalls:
         # Hand-written attention holds on to its weights.
         weights = q.nbytes // q.size(-1) * k.size(-2) if request.kind == "written" else 0
         site = self.site_of(caller, request.name, request.line)
-        call = self.begin(site, lambda: form, q, k, weights + bytes_behind(mask), caller)
+        given = [source.tensor for source in request.sources]
+        call = self.begin(site, lambda: form, q, k, weights + bytes_behind(mask), caller, given)
         call.arrange_out = request.arrange_out
         return call
 
@@ -158,7 +162,7 @@ class WatchedCalls:
         recorder.log.land(recorder.steps.current)
         try:
             # Otherwise its views are harmless, and the readings hide their own arithmetic.
-            is_seen = torch.is_grad_enabled() or torch._C._is_torch_function_mode_enabled()
+            is_seen = torch.is_grad_enabled() or torch_api.is_any_mode_enabled()
             with unobserved() if is_seen else nullcontext():
                 if (forward := self.take(call)) is not None:
                     self._readings.add(*forward)
@@ -194,12 +198,13 @@ class WatchedCalls:
         calls, self._unanswered = self._unanswered, {}
         with unobserved():
             for call in calls.values():
-                if call.forward is not None:
+                if call.forward is not None and all(map(has_memory, call.forward.snapshot.weights)):
                     whole, q, k = call.forward
                     form = whole.form
                     snapshot = Snapshot(call.site, call.order, partial(_given, form))
                     snapshot.backend, snapshot.model_call = call.backend, call.model_call
                     snapshot.results, snapshot.other_bytes = dict(whole.results), whole.other_bytes
+                    snapshot.weights = whole.weights
                     snapshot.is_abandoned = partial(_has_gone, weakref.ref(call))
                     self._readings.add(snapshot, q.detach(), k.detach())
 

@@ -7,11 +7,13 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
+from attnscope import torch_api
+
 
 def norms_of(tensors: list[Tensor]) -> list[Tensor]:
     """One kernel for them all, where their layouts allow."""
     has_doubles = any(each.dtype == torch.float64 for each in tensors)
-    return list(torch._foreach_norm(tensors, 2, torch.float64 if has_doubles else torch.float32))
+    return list(torch_api.foreach_norm(tensors, 2, torch.float64 if has_doubles else torch.float32))
 
 
 class Fetch:

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from typing import Optional
 
-from attnscope.log import EventLog, present
+from attnscope.log import EventLog, Json
 
 # A step and its value. None is NaN or Inf.
 Point = tuple[int, Optional[float]]
@@ -56,19 +56,22 @@ class History:
     def __init__(self, log: EventLog) -> None:
         self._log = log
         self.sites: defaultdict[int, SiteHistory] = defaultdict(SiteHistory)
-        self.steps = self.skipped_steps = 0
-        self._last_taken: int | None = None
         self._due = 0.0
 
-    def note_step(self, step: int, *, skipped: bool) -> None:
-        self.steps = step + 1
-        self.skipped_steps += skipped
-        self._last_taken = self._last_taken if skipped else step
+    def note_step(self, counts: Json) -> None:
         if time.monotonic() >= self._due:
-            self.write()
+            self.write(counts)
+        else:
+            self._write_counts(counts)
 
-    def write(self) -> None:
+    def _write_counts(self, counts: Json) -> None:
+        """After every step, so that steps and calls agree however the process ends."""
+        calls = [(site, own.calls) for site, own in self.sites.items()]
+        self._log.write_counts({**counts, "calls": calls})
+
+    def write(self, counts: Json) -> None:
         began = time.monotonic()
+        self._write_counts(counts)
         sites = [
             {
                 "site": site,
@@ -78,8 +81,5 @@ class History:
             }
             for site, own in self.sites.items()
         ]
-        counts = {"steps": self.steps, "skippedSteps": self.skipped_steps}
-        self._log.replace(
-            "history.json", present({**counts, "lastTakenStep": self._last_taken, "sites": sites})
-        )
+        self._log.replace("history.json", {**counts, "sites": sites})
         self._due = began + max(_SECONDS_BETWEEN_WRITES, (time.monotonic() - began) / _TIME_SHARE)

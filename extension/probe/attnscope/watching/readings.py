@@ -16,7 +16,7 @@ from attnscope.recorder import Recorder
 from attnscope.scores import largest_by_head
 from attnscope.snapshot import Snapshot
 from attnscope.suspects import Suspects, trouble_in
-from attnscope.tensors import describe_all, unobserved
+from attnscope.tensors import describe_all, has_memory, unobserved
 from attnscope.watching.fetch import Fetch, norms_of
 from attnscope.watching.history import History
 
@@ -67,6 +67,10 @@ class Readings:
 
     def add(self, snapshot: Snapshot, q: Tensor, k: Tensor, *, is_reused: bool = False) -> None:
         """`is_reused` if its tensors' memory is about to be, as in compiled code."""
+        if snapshot.weights:
+            if not all(map(has_memory, snapshot.weights)):
+                return
+            is_reused = True
         results = snapshot.results
         measured = {"q": q, "k": k}
         for role in _GRADIENTS if "gradOut" in results else ("out",):

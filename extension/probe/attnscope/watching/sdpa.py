@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from attnscope import torch_api
 from attnscope.attention import AttentionCalls
 from attnscope.form import form_of
 from attnscope.graph import CallGraph, next_sequence_number
@@ -52,7 +53,7 @@ class WatchedSdpa:
             read = partial(_read, (args, kwargs), autocast_dtype_for(q), state)
             site = self._watched.site_of(caller, sdpa.NAME)
             call = self._watched.begin(
-                site, lambda: form_of(read()), q, k, bytes_behind(mask), caller
+                site, lambda: form_of(read()), q, k, bytes_behind(mask), caller, (q, k, v, mask)
             )
             first_sequence_number = next_sequence_number((q, k, v))
         except Exception:
@@ -69,7 +70,7 @@ class WatchedSdpa:
             log.land(step)
         try:
             node = out.grad_fn
-            if node is None:
+            if node is None or not torch_api.GRADIENTS.is_on:
                 self._watched.finish_without_graph(call, out)
             elif type(node).__name__.startswith("ScaledDotProduct") and not is_learned:
                 self._watched.finish_fused(call, out, node)

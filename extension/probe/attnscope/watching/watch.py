@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from attnscope import node_lines
+from attnscope import node_lines, suites
 from attnscope.following.mode import OperationMode
 from attnscope.locations import describe_exception
-from attnscope.log import Json, present, say
+from attnscope.log import Json, say
 from attnscope.model_call import ModelCall
 from attnscope.random_state import RandomState
 from attnscope.ranks import own_rank
 from attnscope.recorder import Recorder
 from attnscope.snapshot import write_snapshot
-from attnscope.steps import are_finite
 from attnscope.suspects import Suspects
-from attnscope.tensors import dtype_name
 from attnscope.watching.calls import WatchedCalls
 from attnscope.watching.readings import Readings
 from attnscope.watching.steps import WatchedSteps
@@ -48,8 +45,13 @@ class Watch:
         steps.watcher = self
         calls.on_new_forward = self._on_new_forward
 
-    def note_scaler(self, scaler: Any) -> None:
-        self._readings.loss_scale = scaler._scale
+    def note_loss_scale(self, scale: Tensor | None) -> None:
+        self._readings.loss_scale = scale
+
+    def read_arrived(self) -> None:
+        with self._recorder.guarded():
+            self._readings.send()
+            self._note_suspect()
 
     def settle(self) -> None:
         with self._recorder.guarded():
@@ -60,7 +62,7 @@ class Watch:
     def _note_suspect(self) -> None:
         """Looks at the weights when a NaN is first seen, since it may go on to spoil them."""
         if self._suspects.first is not None and not self._steps.has_nonfinite:
-            self._spoiled_before = self._first_spoiled(self._steps.weights())
+            self._spoiled_before = self._steps.weights.first_nonfinite()
         self._suspects.tell_steps()
 
     def _on_new_forward(self) -> None:
@@ -101,7 +103,8 @@ class Watch:
         if suspect is None:
             return False
         can_retrace = is_fatal and kind in ("input", "arrived") and own_rank() is None
-        can_retrace = can_retrace and are_finite(self._steps.weights())
+        # A test goes on afterwards, and would see the extra gradients.
+        can_retrace = can_retrace and not suites.is_running() and self._steps.weights.are_finite()
         if can_retrace and suspect.model_call and self._retrace(suspect.model_call, kind):
             self._suspects.drop()
             return True
@@ -115,26 +118,6 @@ class Watch:
                 self._recorder.log.write("origin", **where, **used_by, **self._spoiled_before)
             return call is not None
         return False
-
-    def record_spoiled_weights(self, weights: Iterable[Tensor]) -> None:
-        with self._recorder.guarded():
-            if self._recorder.log.is_open and (spoiled := self._first_spoiled(weights)):
-                self._recorder.write_once("spoiled", parameter=spoiled.get("parameter"))
-
-    def _first_spoiled(self, optimised: Iterable[Tensor]) -> Json | None:
-        sites = self._recorder.sites
-        weights = chain((weight for _, weight in sites.parameters()), optimised)
-        spoiled = next((each for each in weights if not are_finite([each])), None)
-        if spoiled is None:
-            return None
-        has_nan = getattr(spoiled, "_local_tensor", spoiled).isnan().any()
-        return present(
-            {
-                "parameter": sites.parameter_name(spoiled),
-                "value": "nan" if has_nan else "inf",
-                "dtype": dtype_name(spoiled),
-            }
-        )
 
     def _retrace(self, model_call: ModelCall, kind: str | None) -> bool:
         """The run is over and the weights are as they were, so the deep probe can find the line."""
@@ -175,4 +158,4 @@ class Watch:
         self._recorder.catch_up()
         self._recorder.latest_differentiated = None
         self._mode.is_wanted &= self._recorder.needs_operations
-        self._steps.history.write()
+        self._steps.write_history()

@@ -1,8 +1,4 @@
-"""A stand-in with the library's classes and argument names, since the real one needs a GPU."""
-
 import torch
-
-__version__ = "2.8.3"
 
 
 def attention(q, k, v, softmax_scale, causal, window_size, softcap, alibi_slopes):

@@ -1,0 +1,5 @@
+"""A stand-in with the library's modules, classes and argument names. The real one needs a GPU."""
+
+from .flash_attn_interface import *  # noqa: F403
+
+__version__ = "2.8.3"

@@ -1,0 +1,60 @@
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { describeClean, isWhollyClean } from '../../extension/protocol/summary';
+import { marked, runsOf } from '../support/runs';
+
+const SCRIPT = join(import.meta.dirname, 'unread.py');
+const run = runsOf(SCRIPT, {});
+
+async function reportOf(name: string) {
+  const { report } = await run(name);
+  return { ...report, version: 1 as const, engine: { kind: 'none' as const, reason: '' } };
+}
+
+test('attention that could not be read is listed, and the first line says how much', async () => {
+  const report = await reportOf('healthy_beside_unread_calls');
+  const listed = report.calls.map(({ name, site }) => [name, report.coverage.sites[site].skipped]);
+  const because = (words: string) => [expect.stringContaining(words)];
+  expect(listed).toEqual([
+    ['scaled_dot_product_attention', []],
+    ['mine.fused.default', because('custom_op')],
+    ['mine.fused', because('custom_op')],
+    ['flash_attn', because('mask or score functions')],
+    ['flash_attn', because('other arguments')],
+    ['flash_attn', because('other arguments')],
+    ['ModuleAttention', because('first argument')],
+    ['Float8Attention', because('other dtypes')],
+    ['transformer_encoder_layer_fwd', because('fast path')],
+  ]);
+  expect([report.verdict, isWhollyClean(report)]).toEqual(['clean', false]);
+  expect(describeClean(report)).toContain('gradients compared at 1 of 9 sites');
+});
+
+test('alone, it leaves the run unchecked', async () => {
+  const { verdict, problem } = await reportOf('unexplained_only_a_custom_operator');
+  expect([verdict, problem?.message]).toEqual(['unchecked', expect.stringContaining('custom_op')]);
+});
+
+test('operators that are not attention are not listed', async () => {
+  const report = await reportOf('healthy_beside_other_operators');
+  expect([report.calls.length, isWhollyClean(report)]).toEqual([1, true]);
+});
+
+test('a kernel that takes a function is checked', async () => {
+  const { findings } = await reportOf('faulty_kernel_that_takes_a_function');
+  expect(findings).toMatchObject([{ code: 'wrong-gradient' }]);
+});
+
+test.each(['', '_beside_a_silenced_finding'])(
+  'NaN gradients outside attention%s are a fault, at their line',
+  async (name) => {
+    const { verdict, findings, coverage } = await reportOf(`faulty_outside_attention${name}`);
+    expect([verdict, coverage.nonfiniteElsewhere]).toEqual(['faulty', true]);
+    expect(findings).toMatchObject([{ code: 'nonfinite-grad', ...marked(SCRIPT, 'roots') }]);
+  },
+);
+
+test('so is a weight that the last update spoils', async () => {
+  const { findings } = await reportOf('faulty_last_update');
+  expect(findings).toMatchObject([{ title: expect.stringContaining('embed.bias holds NaN') }]);
+});
