@@ -74,7 +74,7 @@ export function referenceStatistics(head: Head, view: View): Statistics {
 }
 
 /** One query's softmax and its gradient, by key. Only the query's span is kept up to date. */
-class Row {
+export class Row {
   max = 0;
   sum = 0;
   readonly scores: Float64Array;

@@ -9,11 +9,10 @@ import type { Backend } from '../model/backend-choice';
 import type { HeadIndex } from '../model/heads';
 import { rowNorms } from '../model/matrix';
 import { PRECISION, spacingAt } from '../model/precision';
-import { SPACINGS_LOST } from './causes/logsumexp';
-import { confirm, MODEL_WORK } from './compare';
+import { confirm, gravityOf, MODEL_WORK } from './compare';
 import { type Fault, faultOf } from './fault';
 import { dtypeOf, type Specimen } from './specimen';
-import { ERROR_FLOOR } from './tolerance';
+import { MOST_LOGSUMEXP_ERROR, SPACINGS_LOST } from './tolerance';
 
 const ROWS_REROLLED = 4;
 export const REROLLS = 32;
@@ -39,7 +38,8 @@ export interface ModelledFailure {
 /** By the mechanisms that the models have: a coarse logsumexp, or a dS past float16's end. */
 export function isAtRisk(call: Call, later: Call[]): boolean {
   const dtype = dtypeOf(call);
-  const isCoarse = lossAt(largestOf([call, ...later])) > ERROR_FLOOR[dtype];
+  const isCoarse =
+    lossAt(largestOf([call, ...later])) > Math.max(MOST_LOGSUMEXP_ERROR, PRECISION[dtype].epsilon);
   return (
     dtype !== 'float64' &&
     (isCoarse || call.backward?.maskedRowsIn !== undefined || mayOverflowHalf(call))
@@ -132,7 +132,7 @@ function failureOn(trial: Trial, rows: number[], factor: number): ModelledFailur
   const peak = fault.replay?.peak.score ?? 0;
   const isExplained =
     fault.kind === 'inaccurate'
-      ? measure.error <= Math.expm1(lossAt(peak))
+      ? gravityOf(measure) <= Math.expm1(lossAt(peak))
       : weightsOverflowAt(peak, call) || mayOverflowHalf(call);
   if (!isExplained) return undefined;
   const reached =

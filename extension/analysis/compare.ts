@@ -6,22 +6,26 @@ import { replayReference } from '../../kernels/reference';
 import { BACKENDS } from '../model/backend-choice';
 import { difference, type Floats, normOf, rowNorms } from '../model/matrix';
 import { isByQuery, narrowToRows, type Result, type Specimen } from './specimen';
-import { ERROR_FLOOR, PLAIN_ERROR_RATIO, roundingNoise } from './tolerance';
+import { type Distance, type Limit, PLAIN_ERROR_RATIO, Tolerance } from './tolerance';
 
 /** Multiply-adds that the reference does in about ten seconds. Past it, only rows are confirmed. */
 export const REFERENCE_WORK_LIMIT = 4e9;
 /** Multiply-adds for one replay with a backend's rounding: about half a second. */
 export const MODEL_WORK = 1e8;
 const ROWS_CONFIRMED = 64;
+/** The screen estimates a limit from this many queries, or from one in this many of a long head. */
+const ROWS_SCREENED = 32;
+/** Of that estimate, so that neither it nor a float32 replay's own error hides a borderline head. */
+const SHARE_SCREENED = 0.7;
 
-export interface Measure extends Result {
+/** A result that is well within its limit has a lower bound in the limit's place. */
+export interface Measure extends Distance, Limit {
   replayed: Floats;
   state: 'agrees' | 'suspect' | 'wrong' | 'nonfinite';
-  /** The difference's norm over the replay's, or over the noise where that is larger. */
+  /** `distance` over `size`. Infinite where only the replay is zero. */
   error: number;
-  /** Rounding noise on the same scale. At 1, the true values are smaller than their rounding. */
-  noise: number;
-  plainError?: number;
+  /** The distance of a plain softmax of float32 scores. */
+  plainDistance?: number;
 }
 
 export interface Comparison {
@@ -42,42 +46,60 @@ export async function screenAll(specimens: Specimen[], kernels: Kernels): Promis
   const replays = await kernels.replay(
     specimens.flatMap(({ heads }) => heads.map(({ head }) => head)),
   );
-  return specimens.map((specimen) => measure(specimen, replays.splice(0, specimen.heads.length)));
+  return specimens.map((specimen) => {
+    const rows = Math.max(ROWS_SCREENED, specimen.heads[0].head.queries / ROWS_SCREENED);
+    return measure(specimen, replays.splice(0, specimen.heads.length), rows, SHARE_SCREENED);
+  });
 }
 
 export function confirm(specimen: Specimen): Comparison {
-  const exact = measure(
-    specimen,
-    specimen.heads.map(({ head }) => replayReference(head)),
-  );
+  const replays = specimen.heads.map(({ head }) => replayReference(head));
+  const exact = measure(specimen, replays, Infinity, 1);
   if (!hasState(exact, 'suspect')) return exact;
   const plain = specimen.heads.map(({ head }) => replayReference(head, 'float32'));
   for (const each of exact.measures.filter(({ state }) => state === 'suspect')) {
-    const distance = normOf(difference(each.measured, each.replayed));
-    const plainDistance = normOf(difference(sumOver(each, plain).map(Math.fround), each.replayed));
-    const excused = PLAIN_ERROR_RATIO * plainDistance;
-    each.plainError = (each.error * plainDistance) / distance;
-    each.state =
-      each.error > ERROR_FLOOR[specimen.dtype] + each.noise && distance > excused
-        ? 'wrong'
-        : 'agrees';
+    each.plainDistance = normOf(difference(sumOver(each, plain).map(Math.fround), each.replayed));
+    each.allowed = Math.max(each.allowed, PLAIN_ERROR_RATIO * each.plainDistance);
+    each.state = each.distance > each.allowed ? 'wrong' : 'agrees';
   }
   return exact;
+}
+
+export function relativeError(distance: number, size: number): number {
+  return distance === 0 ? 0 : distance / size;
+}
+
+/** Whether the true values are smaller than what rounding may leave in their place. */
+export function isUnderNoise({ size, noise }: Pick<Measure, 'size' | 'noise'>): boolean {
+  return size < noise;
+}
+
+/** Of the gradients taken as one vector, which says something where one of them is truly zero. */
+export function jointError({ measures }: Comparison): number {
+  const gradients = measures.filter(({ role }) => role !== 'out');
+  const normOver = (field: 'distance' | 'size'): number =>
+    normOf(Float64Array.from(gradients, (each) => each[field]));
+  return relativeError(normOver('distance'), normOver('size'));
+}
+
+/** For ranking, not for print: the error, or the distance over the noise where that is larger. */
+export function gravityOf(of: Pick<Measure, 'distance' | 'size' | 'noise'>): number {
+  return relativeError(of.distance, Math.max(of.size, of.noise));
 }
 
 /** For a head too long to replay whole in float64: the queries where the kernels differ most. */
 export function confirmWorstRows({ specimen, measures }: Comparison): Comparison | undefined {
   const [worst] = measures
     .filter(({ role }) => isByQuery(role))
-    .sort((a, b) => b.error - a.error) as (Measure | undefined)[];
+    .sort((a, b) => gravityOf(b) - gravityOf(a)) as (Measure | undefined)[];
   if (!worst) return undefined;
   const errors = rowNorms(difference(worst.measured, worst.replayed), worst.columns);
   const rows = [...errors.keys()].sort((a, b) => errors[b] - errors[a]).slice(0, ROWS_CONFIRMED);
   return confirm(narrowToRows(specimen, worst.members[0], rows));
 }
 
-/** The error that a model of this backend's rounding makes on the same input, where time allows. */
-export function modelledError(
+/** The distance that a model of this backend's rounding leaves on the same input, where time allows. */
+export function modelledDistance(
   { specimen }: Comparison,
   measure: Measure,
   backend: string | undefined,
@@ -86,32 +108,27 @@ export function modelledError(
   const modelled = BACKENDS.find((each) => each === backend);
   if (!modelled || dtype === 'float64' || workOfSpecimen(specimen) > MODEL_WORK) return undefined;
   const replays = heads.map(({ head }) => replayAs(modelled, dtype, head));
-  const distanceOf = (values: Floats): number => normOf(difference(values, measure.replayed));
-  return (measure.error * distanceOf(sumOver(measure, replays))) / distanceOf(measure.measured);
+  return normOf(difference(sumOver(measure, replays), measure.replayed));
 }
 
 export function hasState({ measures }: Comparison, state: Measure['state']): boolean {
   return measures.some((each) => each.state === state);
 }
 
-function measure(specimen: Specimen, replays: Replay[]): Comparison {
-  const noises = specimen.heads.map(({ head }, member) =>
-    roundingNoise(head, replays[member], specimen.dtype),
-  );
-  const measures = specimen.results.map((result): Measure => {
+function measure(specimen: Specimen, replays: Replay[], rows: number, share: number): Comparison {
+  const results = specimen.results.map((result) => {
     const replayed = sumOver(result, replays);
-    const absoluteNoise = result.members.reduce(
-      (sum, member) => sum + noises[member][result.role],
-      0,
-    );
-    const size = Math.max(normOf(replayed), absoluteNoise);
-    const error = normOf(difference(result.measured, replayed)) / size;
-    const noise = absoluteNoise / size;
-    // Half the limit, so that a float32 replay's own error cannot hide a borderline head.
-    const agrees = error <= (ERROR_FLOOR[specimen.dtype] + noise) / 2;
-    const finiteState = agrees ? 'agrees' : 'suspect';
-    const state = result.measured.every(Number.isFinite) ? finiteState : 'nonfinite';
-    return { ...result, replayed, state, error, noise };
+    const distance = normOf(difference(result.measured, replayed));
+    return { ...result, replayed, distance, size: normOf(replayed) };
+  });
+  const tolerance = new Tolerance(specimen, replays, results, rows);
+  const measures = results.map((result): Measure => {
+    const { measured, distance, size } = result;
+    const least = tolerance.least(result);
+    const limit = distance <= least ? { allowed: least, noise: least } : tolerance.limitOf(result);
+    const finiteState = distance <= Math.max(least, share * limit.allowed) ? 'agrees' : 'suspect';
+    const state = measured.every(Number.isFinite) ? finiteState : 'nonfinite';
+    return { ...result, ...limit, state, error: relativeError(distance, size) };
   });
   return { specimen, replays, measures };
 }

@@ -13,6 +13,7 @@ import { callsBySite, placeOf } from './places';
 import { ranksOf } from './ranks';
 import { redirectionsIn } from './redirected';
 import { describePoisoning, notesOn } from './run-notes';
+import { shapeCoverage } from './shapes';
 import { comparesBiasGradient, isRepeatable } from './specimen';
 import type { CallSurvey } from './survey';
 
@@ -97,7 +98,14 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
   const sum = (of: (survey: CallSurvey) => number): number =>
     compared.reduce((total, survey) => total + of(survey), 0);
   const headsCompared = sum((survey) => survey.headsCompared);
-  const heads = sum(({ call }) => gridOf(call).all().length);
+  const headsIn = ({ call }: CallSurvey): number => gridOf(call).samples * gridOf(call).heads;
+  const heads = sum(headsIn);
+  const leftOut = (isOutOfTime: boolean): number =>
+    sum((survey) =>
+      Boolean(survey.isOutOfTime) === isOutOfTime ? headsIn(survey) - survey.headsCompared : 0,
+    );
+  const { shapes, sentences } = shapeCoverage(calls, surveys, [...compared, ...bySlopes]);
+  const unread = site.watched?.calls ?? 0;
   const unsettled = sum((survey) => survey.unsettled);
   const hasGradients =
     compared.some((survey) => survey.compared === 'gradients') || bySlopes.length > 0;
@@ -140,9 +148,18 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
       calls.some((call) => call.cut && call.stored.q),
       'a call that was too large to keep was cut to its worst sample and head',
     ],
+    ...sentences.map((sentence): [boolean, string] => [true, sentence]),
     [
-      headsCompared < heads,
-      `${headsCompared} of ${counted(heads, 'head')} fitted the time budget, the riskiest first`,
+      unread > 0,
+      `${counted(unread, 'call')} in light steps had no shape recorded, so any new shape among them was not compared`,
+    ],
+    [
+      leftOut(true) > 0,
+      `${heads - leftOut(true)} of ${counted(heads, 'head')} fitted the time budget, the riskiest first`,
+    ],
+    [
+      leftOut(false) > 0,
+      `the comparison stopped at the first head that differed, which left ${leftOut(false)} of ${counted(heads, 'head')} out`,
     ],
     [
       unsettled > 0,
@@ -158,6 +175,7 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
     compared: hasGradients ? 'gradients' : (compared.at(0)?.compared ?? 'nothing'),
     callsCompared: new Set([...compared, ...bySlopes]).size,
     headsCompared,
+    ...(shapes.seen > 0 && { shapes }),
     ...(errors.length > 0 && { largestError: errors.reduce((a, b) => Math.max(a, b)) }),
     skipped: reasons.filter(([applies]) => applies).map(([, reason]) => reason),
   };

@@ -4,6 +4,7 @@ import { type Candidate, isSilenced } from './candidate';
 import { CAUSES } from './causes';
 import type { Case, Cause } from './causes/cause';
 import { symptom } from './causes/wording';
+import { gravityOf } from './compare';
 import { type Fault, firstNonfinite, wasSurvived } from './fault';
 import { callsOnLine, placeOf } from './places';
 import { inOrderAcrossRanks } from './ranks';
@@ -78,7 +79,7 @@ function caseOf(faults: Fault[], capture: Capture, surveys: CallSurvey[]): Case 
   const { site } = (faults.findLast(({ kind }) => kind !== 'inaccurate') ?? faults[0]).call;
   const own = faults.filter(({ call }) => call.site === site);
   const size = ({ kind, replay }: Fault): number =>
-    kind === 'inaccurate' ? (replay?.error ?? 0) : Infinity;
+    kind === 'inaccurate' ? (replay ? gravityOf(replay) : 0) : Infinity;
   const [first] = own;
   const worst = own.reduce((a, b) => (size(b) > size(a) ? b : a));
   return { first, worst, onsetKnown: isOnset(first, capture, surveys) };

@@ -7,7 +7,7 @@ import { difference, indexOfWorst, rowNorms } from '../model/matrix';
 import { GRADIENT_ROLES } from '../protocol/heatmap';
 import type { Spot } from '../protocol/report';
 import { gridOf } from './call-reader';
-import type { Comparison, Measure } from './compare';
+import { type Comparison, jointError, type Measure } from './compare';
 import { scalingExcuses } from './loss-scale';
 import { findPeak, isMaskedRow, type Peak } from './peak';
 import { expLimit, recipeOf, type Trouble, troubleIn } from './range-trouble';
@@ -23,9 +23,12 @@ export interface Fault extends HeadIndex {
   step: number;
   time: number;
   /** Present where the head was replayed. */
-  replay?: Pick<Measure, 'error' | 'noise' | 'plainError'> & {
-    /** The error that a model of the backend makes on the same input. */
-    modelledError?: number | undefined;
+  replay?: Pick<Measure, 'error' | 'distance' | 'size' | 'allowed' | 'noise'> & {
+    plainDistance?: number | undefined;
+    /** The distance that a model of the backend leaves on the same input. */
+    modelledDistance?: number | undefined;
+    /** Of the head's gradients together. */
+    jointError: number;
     peak: Peak;
     /** The size of the largest value that the tensor should have held. */
     largest: number;
@@ -65,7 +68,7 @@ export function firstNonfinite(call: Call): Fault | undefined {
 }
 
 export function faultOf(call: Call, comparison: Comparison, measure: Measure): Fault {
-  const { role, members, columns, measured, replayed, error, noise, plainError } = measure;
+  const { role, members, columns, measured, replayed, error, distance, size } = measure;
   const isFinite = measure.state !== 'nonfinite';
   const { index, head } = comparison.specimen.heads[members[0]];
   const row = indexOfWorst(rowNorms(isFinite ? difference(measured, replayed) : measured, columns));
@@ -77,7 +80,13 @@ export function faultOf(call: Call, comparison: Comparison, measure: Measure): F
     row: (isByQuery(role) ? comparison.specimen.rows?.[row] : undefined) ?? row,
     ...whenOf(call, role),
     replay: {
-      ...{ error, noise, plainError },
+      error,
+      distance,
+      size,
+      allowed: measure.allowed,
+      noise: measure.noise,
+      plainDistance: measure.plainDistance,
+      jointError: jointError(comparison),
       peak: findPeak(comparison, members, isFinite && role !== 'out'),
       largest: largestSize(replayed),
       inMaskedRow: isByQuery(role) && isMaskedRow(head, row),
@@ -111,6 +120,11 @@ function troubleOf(
     if (trouble) return { ...trouble, ...index };
   }
   return undefined;
+}
+
+/** The error is no more than rounding in one-hot rows, and a fault only for the harm that it does. */
+export function isOneHotNoise({ kind, replay }: Fault): boolean {
+  return kind === 'inaccurate' && replay !== undefined && replay.distance <= replay.noise;
 }
 
 export function isInBackward(role: Role): boolean {

@@ -23,8 +23,8 @@ function historyOf({ watched }: Site, calls: Call[]): StepPoint[] {
   for (const [step, value] of watched?.gradients ?? []) add(step, 'gradientNorm', value);
   for (const call of calls) {
     if (call.tensors.out) add(call.step, 'largestScore', call.scores?.largest ?? null);
-    if (!call.backward) continue;
     const gradients = [call.tensors.dq, call.tensors.dk, call.tensors.dv];
+    if (!call.backward || call.raised || !gradients.some(Boolean)) continue;
     const norm =
       Math.hypot(...gradients.map((facts) => facts?.norm ?? 0)) / (call.backward.lossScale ?? 1);
     add(

@@ -12,6 +12,7 @@ import {
 import {
   confirm,
   hasState,
+  isUnderNoise,
   type Measure,
   REFERENCE_WORK_LIMIT,
   screen,
@@ -91,12 +92,15 @@ export async function pictureOf(
   for (const role of GRADIENT_ROLES) {
     const result = results.find((each) => each.role === role && each.members.includes(member));
     if (!result || (!isMeasured && !result.replayed)) continue;
-    const { columns, measured, replayed, members, noise = 0 } = result;
+    const { columns, measured, replayed, members } = result;
     if (role === 'dbias' && measured.length > MOST_VALUES) continue;
     const {
       state = 'suspect',
       error,
-      plainError,
+      distance,
+      size = 0,
+      noise = 0,
+      plainDistance,
     } = isComparable && !picture.lacksDropout && !departs ? result : {};
     const finiteState = state === 'suspect' ? 'not-compared' : state;
     const isFinite = measured.every(Number.isFinite);
@@ -106,9 +110,12 @@ export async function pictureOf(
       measured: isMeasured ? pack(measured) : undefined,
       replayed: replayed && pack(replayed),
       state: isFinite ? finiteState : 'nonfinite',
-      error: isFinite ? error : undefined,
-      plainError,
-      underNoise: noise >= 1,
+      error: isFinite && error !== Infinity ? error : undefined,
+      plainError: plainDistance !== undefined && size > 0 ? plainDistance / size : undefined,
+      norms:
+        isFinite && distance !== undefined && (size === 0 || isUnderNoise({ size, noise }))
+          ? { replay: size, error: distance }
+          : undefined,
     };
     if (members.length > 1) {
       picture.remarks.push(

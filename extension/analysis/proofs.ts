@@ -10,7 +10,7 @@ import type { FloatDtype } from '../model/precision';
 import { QKV_GRADIENTS, TENSOR_NAMES } from '../protocol/heatmap';
 import type { Proof } from '../protocol/report';
 import { CallReader } from './call-reader';
-import { confirm } from './compare';
+import { confirm, isUnderNoise, jointError } from './compare';
 import type { Fault } from './fault';
 import { affordableRows } from './sampling';
 import { dtypeOf, isReplayable, type Result, type ResultRole } from './specimen';
@@ -52,7 +52,7 @@ export function modelError(
   call: Call,
   head: Head,
   dtype: FloatDtype = dtypeOf(call),
-): { isSound: boolean; of: (role: ResultRole) => number } {
+): { isSound: boolean; of: (role: ResultRole) => number; joint: number } {
   const { out, gradients } = replayAs(backend, dtype === 'float64' ? 'float32' : dtype, head);
   const result = (role: ResultRole, columns: number, measured: Floats | undefined): Result[] =>
     measured ? [{ role, members: [0], columns, measured }] : [];
@@ -62,12 +62,14 @@ export function modelError(
     ...result('dk', head.headDim, gradients?.dk),
     ...result('dv', head.valueDim, gradients?.dv),
   ];
-  const { measures } = confirm({
+  const comparison = confirm({
     dtype,
     heads: [{ index: { sample: 0, head: 0 }, head }],
     results,
   });
+  const { measures } = comparison;
   return {
+    joint: jointError(comparison),
     isSound: measures.every(({ state }) => state === 'agrees'),
     of: (role) => (measures.find((each) => each.role === role) ?? measures[0]).error,
   };
@@ -81,6 +83,10 @@ export function proofOf(
 ): Proof | undefined {
   if (!after.isSound) return undefined;
   const shown = QKV_GRADIENTS.find((each) => each === role) ?? 'out';
+  if (kind === 'inaccurate' && replay && shown !== 'out' && isUnderNoise(replay)) {
+    const [before, measure] = [formatError(replay.jointError), "the error of the head's gradients"];
+    return { change, measure, before, after: formatError(after.joint) };
+  }
   const nonfinite = call.tensors[role]?.nonfinite?.nan ? 'NaN' : 'Inf';
   return {
     change,

@@ -3,7 +3,7 @@ import type { Head } from '../../kernels/attention';
 import { withQueries } from '../../kernels/masking';
 import { selectRows } from '../../kernels/rows';
 import type { Call, TensorSource } from '../capture/capture';
-import type { Role } from '../capture/schema';
+import type { Role, TensorFacts } from '../capture/schema';
 import { type HeadIndex, sizeOf } from '../model/heads';
 import { type Floats, rowNorms } from '../model/matrix';
 import { staysInside } from '../model/packing';
@@ -15,6 +15,7 @@ import { CallReader, gridOf } from './call-reader';
 const BIAS_GRADIENT_CELLS = 2 ** 24;
 /** What PyTorch 2.11 puts in place of false. */
 const CUDNN_FILL = -65504;
+const FUSED_BACKENDS = ['cpu-flash', 'flash', 'efficient', 'cudnn'];
 
 export type ResultRole = 'out' | GradientRole;
 
@@ -28,7 +29,14 @@ export interface Result {
 
 /** The smallest part of a call that can be compared on its own. */
 export interface Specimen {
+  /** The coarsest that it may have rounded to. */
   dtype: FloatDtype;
+  /** It is not known to hold its scores in float32, as fused backends do. */
+  roundsScores?: boolean;
+  /** Its products may be TensorFloat-32, which cuts digits off in place of rounding. */
+  truncates?: boolean;
+  /** The norms of dQ and dK in an average head of the call. */
+  typical?: Record<'dq' | 'dk', number>;
   heads: { index: HeadIndex; head: Head }[];
   results: Result[];
   /** Where only some queries were taken, their rows in the call. */
@@ -106,7 +114,28 @@ export function loadSpecimen(call: Call, source: TensorSource, group: HeadIndex[
     const head = asSeenBy(call.backend, reader.head(index));
     return { index, head: mayFill ? withFilledRows(head, reader.matrix('out', index)) : head };
   });
-  return { dtype: precisionOf(call), heads, results: loadResults(call, source, group) };
+  const typicalOf = (facts: TensorFacts | undefined): number =>
+    facts ? (facts.norm ?? 0) / Math.sqrt(sizeOf(facts.shape.slice(0, -2))) : 0;
+  return {
+    ...arithmeticOf(call),
+    typical: { dq: typicalOf(call.tensors.dq), dk: typicalOf(call.tensors.dk) },
+    heads,
+    results: loadResults(call, source, group),
+  };
+}
+
+export function isFused({ backend }: Call): boolean {
+  return FUSED_BACKENDS.some((fused) => fused === backend);
+}
+
+function arithmeticOf(call: Call): Pick<Specimen, 'dtype' | 'roundsScores' | 'truncates'> {
+  const dtype = precisionOf(call);
+  if (isFused(call)) return { dtype };
+  const isWide = dtypeOf(call) === 'float32';
+  // A matmul precision of "medium" allows bfloat16.
+  if (isWide && call.reducedMatmul) return { dtype: 'bfloat16', roundsScores: true };
+  const truncates = isWide && dtype === 'float16' && call.device.startsWith('cuda');
+  return { dtype, roundsScores: true, truncates };
 }
 
 /** The efficient backend multiplies by log2(e), which makes a fill such as finfo.min into -inf. */
@@ -168,12 +197,7 @@ export function narrowToRows(specimen: Specimen, member: number, rows: number[])
       members: [0],
       measured: selectRows(result.measured, result.columns, rows),
     }));
-  return {
-    dtype: specimen.dtype,
-    heads: [{ index, head: withQueries(head, rows) }],
-    results,
-    rows,
-  };
+  return { ...specimen, heads: [{ index, head: withQueries(head, rows) }], results, rows };
 }
 
 export function isByQuery(role: Role): boolean {

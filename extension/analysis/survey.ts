@@ -1,6 +1,7 @@
-/** Replays every kept call, as many heads of each as the time allows. */
+/** Replays the kept calls: the riskiest heads of each, then the others while the time lasts. */
 import type { Kernels } from '../../kernels/attention';
 import type { Call, Capture, TensorSource } from '../capture/capture';
+import { groupBy } from '../model/group-by';
 import type { HeadIndex } from '../model/heads';
 import { GRADIENT_ROLES, type KeptCall } from '../protocol/heatmap';
 import { gridOf } from './call-reader';
@@ -8,8 +9,13 @@ import {
   type Comparison,
   confirm,
   confirmWorstRows,
+  gravityOf,
+  hasState,
+  isUnderNoise,
+  jointError,
   type Measure,
-  modelledError,
+  MODEL_WORK,
+  modelledDistance,
   REFERENCE_WORK_LIMIT,
   screen,
   screenAll,
@@ -24,7 +30,6 @@ import {
   loadResults,
   loadSpecimen,
   mayDiffer,
-  type Specimen,
 } from './specimen';
 
 /** Once one head is known to be wrong, how many multiply-adds go into finding a worse one. */
@@ -32,6 +37,8 @@ const SEARCH_WORK = 2e8;
 /** Multiply-adds that are screened together, and the least that a head counts for. */
 const BATCH_WORK = 4e8;
 const SMALLEST_WORK = 1e7;
+/** A site's first kept calls have their riskiest heads compared, whatever the time. */
+const CALLS_ALWAYS_COMPARED = 8;
 
 export interface SurveyOptions {
   kernels: Kernels;
@@ -47,6 +54,8 @@ export interface CallSurvey {
   /** Heads that differ from the kernels' replay, and that the reference could not settle. */
   unsettled: number;
   largestError: number;
+  /** The budget ended before its last head. */
+  isOutOfTime?: boolean;
   worst: KeptCall['worst'];
   fault?: Fault | undefined;
   /** Where it is not the attention that the replay computes, which its author may intend. */
@@ -55,30 +64,70 @@ export interface CallSurvey {
   keepMaskDiffers?: boolean;
 }
 
+/** A kept call for which no time was left has no survey. */
 export async function surveyCapture(
   capture: Capture,
   options: SurveyOptions,
 ): Promise<CallSurvey[]> {
   const { kernels, now, budgetMs, onProgress } = options;
-  const calls = capture.calls.filter(isReplayable);
+  const queue = inTurns(capture.calls.filter(isReplayable));
   const end = now() + budgetMs;
   const surveys: CallSurvey[] = [];
-  for (const call of calls) {
-    onProgress?.(surveys.length, calls.length);
-    const share = (end - now()) / (calls.length - surveys.length);
-    const deadline = now() + share;
+  let open: HeadComparer[] = [];
+  // Each call is counted twice: for its riskiest heads, and for the others.
+  const report = (): void =>
+    onProgress?.(Math.floor(surveys.length - open.length / 2), queue.length);
+  for (const { call, isDue } of queue) {
+    if (!isDue && now() >= end) continue;
+    report();
     const survey: CallSurvey = {
-      ...{ call, compared: 'nothing', headsCompared: 0, unsettled: 0, largestError: 0 },
+      call,
+      compared: 'nothing',
+      headsCompared: 0,
+      unsettled: 0,
+      largestError: 0,
       worst: { sample: 0, head: 0, role: 'dq' },
     };
+    surveys.push(survey);
     const nonfinite = firstNonfinite(call);
     if (nonfinite) await examineNonfinite(survey, nonfinite, capture.source, kernels);
     else if (isRepeatable(call) && call.stored.out) {
-      await compareHeads(survey, capture.source, kernels, () => now() < deadline);
+      const comparer = new HeadComparer(survey, capture.source, kernels);
+      await comparer.compareRiskiest();
+      open.push(comparer);
     }
-    surveys.push(survey);
   }
-  return surveys;
+  // What one call leaves of its share goes to the others, in the next round if not in this one.
+  const comparers = open;
+  while ((open = open.filter(({ isDone }) => !isDone)).length > 0 && now() < end) {
+    report();
+    for (const [at, comparer] of open.entries()) {
+      const deadline = now() + (end - now()) / (open.length - at);
+      if (now() < end) await comparer.compareOthers(() => now() < deadline);
+    }
+  }
+  for (const comparer of comparers) comparer.finish();
+  return surveys.sort((a, b) => a.call.id - b.call.id);
+}
+
+/**
+ * Every site's first call, then every site's second, so that a site with many shapes leaves time
+ * for the rest. A call is due if it is among the first, has failed, or has far larger scores.
+ */
+function inTurns(calls: Call[]): { call: Call; isDue: boolean }[] {
+  const bySite = groupBy(calls, ({ site, stored }) => `${site.id} ${Boolean(stored.gradOut)}`);
+  return [...bySite.values()]
+    .flatMap((own) => {
+      let largest = 0;
+      return own.map((call, turn) => {
+        const score = call.scores?.largest ?? 0;
+        const isDue =
+          turn < CALLS_ALWAYS_COMPARED || score > 2 * largest || Boolean(firstNonfinite(call));
+        if (isDue) largest = Math.max(largest, score);
+        return { call, isDue, turn };
+      });
+    })
+    .sort((a, b) => Number(b.isDue) - Number(a.isDue) || a.turn - b.turn);
 }
 
 async function examineNonfinite(
@@ -111,94 +160,146 @@ async function examineNonfinite(
   survey.fault = measure && faultOf(call, comparison, measure);
 }
 
-async function compareHeads(
-  survey: CallSurvey,
-  source: TensorSource,
-  kernels: Kernels,
-  hasTime: () => boolean,
-): Promise<void> {
-  const { call } = survey;
-  let spentOnConfirming = 0;
-  let worstError = -1;
-  let modelFault: (() => number | undefined) | undefined;
-  for await (let comparison of screenInTime(call, source, kernels, hasTime)) {
-    if (comparison.measures.length === 0) return;
-    survey.compared = comparison.measures.some(({ role }) => role !== 'out')
-      ? 'gradients'
-      : 'output';
-    const { heads } = comparison.specimen;
-    survey.headsCompared += heads.length;
+/** Compares one call's heads in order of risk, and holds none of their values between turns. */
+class HeadComparer {
+  private readonly order: ReturnType<typeof inOrderOfRisk>;
+  private next = 0;
+  private isStopped = false;
+  private atOnce = 1;
+  private spentOnConfirming = 0;
+  private worstError = -1;
+  private modelFault: (() => number | undefined) | undefined;
 
-    if (comparison.measures.some(({ state }) => state === 'suspect')) {
-      if (survey.fault && spentOnConfirming > SEARCH_WORK) continue;
-      const work = workOfSpecimen(comparison.specimen);
-      spentOnConfirming += work;
-      const isWhole = work <= REFERENCE_WORK_LIMIT;
-      comparison =
-        (isWhole ? confirm(comparison.specimen) : confirmWorstRows(comparison)) ?? comparison;
-      const wrong = mostTelling(comparison);
-      if (wrong && mayDiffer(call, wrong.role)) {
-        const compared = wrong.role === 'out' ? 'nothing' : 'output';
-        const departure = faultOf(call, comparison, wrong);
-        Object.assign(survey, { compared, departure, fault: undefined, largestError: 0 });
-        survey.worst = { sample: departure.sample, head: departure.head, role: 'dq' };
-        return;
-      }
-      // The mask was drawn again, not observed, so only an output that agrees vouches for it.
-      if (call.dropout > 0 && wrong?.role === 'out') {
-        Object.assign(survey, { compared: 'nothing', keepMaskDiffers: true, fault: undefined });
-        return;
-      }
-      if (wrong && wrong.error > (survey.fault?.replay?.error ?? 0)) {
-        survey.fault = faultOf(call, comparison, wrong);
-        modelFault = modelledError.bind(null, comparison, wrong, call.backend);
-      }
-      if (!wrong && !isWhole) survey.unsettled += heads.length;
-    }
-
-    for (const measure of comparison.measures) {
-      if (measure.noise < 1 || measure.state === 'wrong')
-        survey.largestError = Math.max(survey.largestError, measure.error);
-      const role = GRADIENT_ROLES.find((gradient) => gradient === measure.role);
-      if (!role || measure.noise >= 1 || measure.error <= worstError) continue;
-      worstError = measure.error;
-      survey.worst = { ...comparison.specimen.heads[measure.members[0]].index, role };
-    }
+  constructor(
+    private readonly survey: CallSurvey,
+    private readonly source: TensorSource,
+    private readonly kernels: Kernels,
+  ) {
+    this.order = inOrderOfRisk(survey.call);
   }
-  const { fault } = survey;
-  if (fault?.replay) fault.replay.modelledError = modelFault?.();
-  const role = GRADIENT_ROLES.find((gradient) => gradient === fault?.role);
-  if (fault) survey.worst = { sample: fault.sample, head: fault.head, role: role ?? 'dq' };
-}
 
-/** The likeliest heads come whatever the time. Small ones share a dispatch. */
-async function* screenInTime(
-  call: Call,
-  source: TensorSource,
-  kernels: Kernels,
-  hasTime: () => boolean,
-): AsyncGenerator<Comparison> {
-  const load = (group: HeadIndex[]): Specimen => loadSpecimen(call, source, group);
-  const { likeliest, others } = inOrderOfRisk(call);
-  const first = likeliest.map(load);
-  yield* await screenAll(first, kernels);
-  const work = Math.max(SMALLEST_WORK, ...first.map(workOfSpecimen));
-  const atOnce = Math.ceil(BATCH_WORK / work);
-  for (let start = 0; start < others.length && hasTime(); start += atOnce) {
-    for (const comparison of await screenAll(
-      others.slice(start, start + atOnce).map(load),
-      kernels,
-    )) {
-      if (hasTime()) yield comparison;
+  get isDone(): boolean {
+    return this.isStopped || this.next >= this.order.others.length;
+  }
+
+  async compareRiskiest(): Promise<void> {
+    const screened = await this.screen(this.order.likeliest);
+    const work = Math.max(
+      SMALLEST_WORK,
+      ...screened.map(({ specimen }) => workOfSpecimen(specimen)),
+    );
+    this.atOnce = Math.ceil(BATCH_WORK / work);
+    for (const comparison of screened) if (!this.isStopped) this.take(comparison);
+    this.modelRounding();
+  }
+
+  /** At least one. Small ones share a dispatch. */
+  async compareOthers(hasTime: () => boolean): Promise<void> {
+    do {
+      const groups = this.order.others.slice(this.next, this.next + this.atOnce);
+      for (const comparison of await this.screen(groups)) {
+        this.take(comparison);
+        this.next++;
+        if (this.isStopped || (hasState(comparison, 'suspect') && !hasTime())) break;
+      }
+    } while (!this.isDone && hasTime());
+    this.modelRounding();
+  }
+
+  finish(): void {
+    const { survey } = this;
+    const { fault } = survey;
+    if (!this.isDone) survey.isOutOfTime = true;
+    const role = GRADIENT_ROLES.find((gradient) => gradient === fault?.role);
+    if (fault) survey.worst = { sample: fault.sample, head: fault.head, role: role ?? 'dq' };
+  }
+
+  private screen(groups: HeadIndex[][]): Promise<Comparison[]> {
+    const specimens = groups.map((group) => loadSpecimen(this.survey.call, this.source, group));
+    return screenAll(specimens, this.kernels);
+  }
+
+  private modelRounding(): void {
+    const replay = this.survey.fault?.replay;
+    if (replay && this.modelFault) replay.modelledDistance = this.modelFault();
+    this.modelFault = undefined;
+  }
+
+  private take(screened: Comparison): void {
+    const { survey } = this;
+    if (screened.measures.length === 0) {
+      this.isStopped = true;
+      return;
+    }
+    survey.compared = screened.measures.some(({ role }) => role !== 'out') ? 'gradients' : 'output';
+    survey.headsCompared += screened.specimen.heads.length;
+    const isSuspect = hasState(screened, 'suspect');
+    if (isSuspect && survey.fault && this.spentOnConfirming > SEARCH_WORK) return;
+    const comparison = isSuspect ? this.settle(screened) : this.sharpened(screened);
+    if (comparison) this.noteErrors(comparison);
+    else this.isStopped = true;
+  }
+
+  /** Nothing, if the call turns out not to be what the replay computes. */
+  private settle(screened: Comparison): Comparison | undefined {
+    const { survey } = this;
+    const { call } = survey;
+    const work = workOfSpecimen(screened.specimen);
+    this.spentOnConfirming += work;
+    const isWhole = work <= REFERENCE_WORK_LIMIT;
+    const comparison =
+      (isWhole ? confirm(screened.specimen) : confirmWorstRows(screened)) ?? screened;
+    const wrong = mostTelling(comparison);
+    if (wrong && mayDiffer(call, wrong.role)) {
+      const compared = wrong.role === 'out' ? 'nothing' : 'output';
+      const departure = faultOf(call, comparison, wrong);
+      Object.assign(survey, { compared, departure, fault: undefined, largestError: 0 });
+      survey.worst = { sample: departure.sample, head: departure.head, role: 'dq' };
+      return undefined;
+    }
+    // The mask was drawn again, not observed, so only an output that agrees vouches for it.
+    if (call.dropout > 0 && wrong?.role === 'out') {
+      Object.assign(survey, { compared: 'nothing', keepMaskDiffers: true, fault: undefined });
+      return undefined;
+    }
+    const known = survey.fault?.replay;
+    if (wrong && (!known || gravityOf(wrong) > gravityOf(known))) {
+      survey.fault = faultOf(call, comparison, wrong);
+      this.modelFault = modelledDistance.bind(null, comparison, wrong, call.backend);
+    }
+    if (!wrong && !isWhole) survey.unsettled += screened.specimen.heads.length;
+    return comparison;
+  }
+
+  /** A float32 replay has noise of its own, which is not to be reported as the call's. */
+  private sharpened(screened: Comparison): Comparison {
+    const { specimen, measures, replays } = screened;
+    const isNoisy =
+      replays[0].out instanceof Float32Array &&
+      measures.some(isUnderNoise) &&
+      jointError(screened) > this.survey.largestError;
+    return isNoisy && workOfSpecimen(specimen) <= MODEL_WORK ? confirm(specimen) : screened;
+  }
+
+  private noteErrors(comparison: Comparison): void {
+    const { survey } = this;
+    for (const measure of comparison.measures) {
+      const role = GRADIENT_ROLES.find((gradient) => gradient === measure.role);
+      const isJoint = role !== undefined && isUnderNoise(measure);
+      const error = isJoint ? jointError(comparison) : measure.error;
+      if (error < Infinity) survey.largestError = Math.max(survey.largestError, error);
+      if (!role || isJoint || error <= this.worstError) continue;
+      this.worstError = error;
+      survey.worst = { ...comparison.specimen.heads[measure.members[0]].index, role };
     }
   }
 }
 
 /** A wrong output comes before its consequences, and a well-conditioned result before a noisy one. */
 function mostTelling({ measures }: Comparison): Measure | undefined {
-  const rank = ({ role, noise }: Measure): number => (role === 'out' ? 2 : Number(noise < 1));
+  const rank = (each: Measure): number => (each.role === 'out' ? 2 : Number(!isUnderNoise(each)));
   const wrong = measures.filter(({ state }) => state === 'wrong');
-  return wrong.sort((a, b) => rank(b) - rank(a) || b.error - a.error).at(0);
+  return wrong.sort((a, b) => rank(b) - rank(a) || gravityOf(b) - gravityOf(a)).at(0);
 }
 
 /** The heads with the largest score and the most masked rows, then an even spread of the rest. */

@@ -11,6 +11,8 @@ export function formatNumber(value: number, digits = 2): string {
 
 /** A relative error, as a percentage until that stops being readable. */
 export function formatError(relative: number): string {
+  // JSON has no Infinity, so the largest number stands for it there.
+  if (relative >= Number.MAX_VALUE) return '∞ (the true value is 0)';
   if (relative >= 10) return `${formatNumber(relative)}×`;
   return relative < 1e-4 ? formatNumber(relative) : `${formatNumber(relative * 100)}%`;
 }

@@ -14,6 +14,17 @@ export interface HeadIndex {
   head: number;
 }
 
+/** A capture counts from the first head that it kept of a call. The script counts through all. */
+export function inScript({ sample, head }: HeadIndex, cutAt: HeadIndex | undefined): HeadIndex {
+  return { sample: sample + (cutAt?.sample ?? 0), head: head + (cutAt?.head ?? 0) };
+}
+
+/** "sample 4, head 6", in the script's own numbers. */
+export function describeHead(index: HeadIndex, cutAt: HeadIndex | undefined): string {
+  const { sample, head } = inScript(index, cutAt);
+  return `sample ${sample}, head ${head}`;
+}
+
 export class HeadGrid {
   readonly samples: number;
   readonly heads: number;

@@ -91,8 +91,8 @@ export interface GradientPicture {
   state: KeptCall['state'];
   error?: number | undefined;
   plainError?: number | undefined;
-  /** The true values are smaller than a correct kernel's rounding, which `error` is then relative to. */
-  underNoise: boolean;
+  /** Where the true values are zero, or smaller than their rounding, so that a ratio says little. */
+  norms?: Record<'replay' | 'error', number> | undefined;
 }
 
 export interface HeadPicture {

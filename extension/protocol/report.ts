@@ -122,7 +122,12 @@ export interface SiteCoverage {
   compared: 'gradients' | 'output' | 'nothing';
   callsCompared: number;
   headsCompared: number;
-  /** The largest relative error of a tensor that is more than rounding noise. */
+  /** Distinct shapes of q and lengths of k, among the calls that were recorded. */
+  shapes?: { compared: number; seen: number };
+  /**
+   * The largest norm of a head's error over the norm of its true result. Where a gradient is zero
+   * or smaller than its rounding, that of the head's gradients together.
+   */
   largestError?: number;
   /** The backends whose rounding was modelled for a prediction. */
   predictedFor?: Backend[];

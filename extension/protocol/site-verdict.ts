@@ -1,5 +1,5 @@
 /** What a diagnosis says of one attention call in the source, which may be several sites. */
-import { counted, formatError, formatNumber, shortPlace } from '../model/format';
+import { counted, formatError, formatNumber, grouped, shortPlace } from '../model/format';
 import type { Diagnosis } from './engine-messages';
 import type { CallSite, Finding, Severity } from './report';
 
@@ -46,7 +46,15 @@ export function verdictOn(sites: CallSite[], diagnosis: Diagnosis): SiteVerdict 
   }
   const error = Math.max(...covered.map(({ largestError = 0 }) => largestError));
   const count = covered.reduce((sum, { callsCompared }) => sum + callsCompared, 0);
-  const text = `Within ${formatError(error)} of the replay in ${counted(count, 'call')}`;
+  const made = sites.reduce((sum, site) => sum + site.count, 0);
+  const calls =
+    count < made ? `${grouped(count)} of ${counted(made, 'call')}` : counted(count, 'call');
+  // Layers have the same shapes, so the one with most left out speaks for the line.
+  const [{ compared, seen }] = covered
+    .map(({ shapes }) => shapes ?? { compared: 0, seen: 0 })
+    .sort((a, b) => b.seen - b.compared - (a.seen - a.compared));
+  const shapes = compared < seen ? `, ${grouped(compared)} of ${counted(seen, 'shape')}` : '';
+  const text = `Within ${formatError(error)} of the replay in ${calls}${shapes}`;
   return { mark: 'pass', text, ...rest };
 }
 

@@ -1,6 +1,7 @@
 import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
-import { formatError } from '../../extension/model/format';
+import { formatError, formatNumber } from '../../extension/model/format';
+import { describeHead } from '../../extension/model/heads';
 import {
   GRADIENT_ROLES,
   type GradientPicture,
@@ -87,7 +88,7 @@ export function GradientView({
           {gradient && matrix && values ? (
             <>
               <p class={`caption ${gradient.state}`}>
-                {caption(TENSOR_NAMES[role], gradient, picture, report)}
+                {caption(TENSOR_NAMES[role], gradient, picture, call, report)}
               </p>
               <Heatmap
                 {...{ matrix, layer, values, isLog }}
@@ -112,10 +113,11 @@ function caption(
   name: string,
   gradient: GradientPicture,
   { request, replayedBy }: HeadPicture,
+  { cutAt }: KeptCall,
   { engine }: Report,
 ): string {
-  const { state, error, plainError, underNoise } = gradient;
-  const subject = `${name} of sample ${request.sample}, head ${request.head}`;
+  const { state, error, plainError, norms } = gradient;
+  const subject = `${name} of ${describeHead(request, cutAt)}`;
   const replay =
     replayedBy === 'engine' && engine.kind === 'dawn'
       ? 'the float32 replay on Dawn'
@@ -123,14 +125,19 @@ function caption(
   if (state === 'nonfinite')
     return `${subject} holds NaN or Inf.${replayedBy ? ` Choose Replay for what it should hold, from ${replay}.` : ''}`;
   if (gradient.measured === undefined) return `${subject}, from ${replay}.`;
-  if (error === undefined) return `${subject}.`;
-  if (underNoise) {
-    const verdict =
-      state === 'agrees'
-        ? 'within rounding of it'
-        : `${formatError(error)} of what rounding allows`;
-    return `${subject} is close to zero in ${replay}, and its error is ${verdict}.`;
+  if (norms) {
+    const verdicts = {
+      agrees: ', which is harmless rounding',
+      wrong: ', which is too much',
+      'not-compared': '',
+    };
+    const error =
+      norms.error === 0
+        ? 'so has the measured one'
+        : `its error one of ${formatNumber(norms.error)}${verdicts[state]}`;
+    return `${subject} has a norm of ${formatNumber(norms.replay)} in ${replay}, and ${error}.`;
   }
+  if (error === undefined) return `${subject}.`;
   if (state === 'agrees') return `${subject} agrees with ${replay}, within ${formatError(error)}.`;
   const plain =
     plainError === undefined

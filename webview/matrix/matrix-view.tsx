@@ -3,6 +3,7 @@ import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
 import { type Backend, BACKEND_NAMES, BACKENDS } from '../../extension/model/backend-choice';
 import { counted, formatNumber } from '../../extension/model/format';
+import { describeHead } from '../../extension/model/heads';
 import type { HeadRequest, KeptCall } from '../../extension/protocol/heatmap';
 import { NOT_MODELLED, type Overflow } from '../../extension/protocol/pictures';
 import { Button, Checkbox, Dropdown, plainOptions, Radios } from '../controls';
@@ -135,7 +136,7 @@ export function MatrixView({
       {coarse && top && (
         <figure class={whole.isLoading ? 'stale' : ''}>
           <p class="caption">
-            {describeTiles(top.tiles, layer, request)}{' '}
+            {describeTiles(top.tiles, layer, describeHead(request, call.cutAt))}{' '}
             {overflow && (
               <>
                 {OVERFLOWING[overflow.of]} first leaves the range of {overflow.dtype} at{' '}
@@ -190,12 +191,8 @@ export function MatrixView({
   );
 }
 
-function describeTiles(
-  { view: { queries, keys } }: Tiles,
-  layer: Layer,
-  { sample, head }: HeadRequest,
-): string {
-  const subject = `${LAYERS[layer].name} of sample ${sample}, head ${head}, replayed`;
+function describeTiles({ view: { queries, keys } }: Tiles, layer: Layer, head: string): string {
+  const subject = `${LAYERS[layer].name} of ${head}, replayed`;
   if (queries.bin * keys.bin === 1) return `${subject} cell by cell.`;
   return `${subject} in tiles of ${queries.bin} × ${keys.bin}: each shows ${LAYERS[layer].ofTile}.`;
 }

@@ -54,6 +54,7 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
   const [chosenPhase, setPhase] = useState<Phase>('keys');
   const phase = isForward(tiles) ? 'forward' : kernel === 'flex' ? chosenPhase : 'keys';
   const isReal = kept?.queries === call.queries && kept.keys === call.keys;
+  const cutAt = kept?.cutAt ?? { sample: 0, head: 0 };
   const [chosenHead, setHead] = useState({ sample: 0, head: 0 });
   const head = {
     sample: Math.min(chosenHead.sample, (kept?.samples ?? 1) - 1),
@@ -111,9 +112,11 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
             {(['sample', 'head'] as const).map((name) => (
               <NumberField
                 label={name === 'head' ? 'Head' : 'Sample'}
-                {...{ value: head[name], least: 0, most: kept[`${name}s`] - 1 }}
+                value={cutAt[name] + head[name]}
+                least={cutAt[name]}
+                most={cutAt[name] + kept[`${name}s`] - 1}
                 onChange={(value) => {
-                  setHead({ ...head, [name]: value });
+                  setHead({ ...head, [name]: value - cutAt[name] });
                 }}
               />
             ))}

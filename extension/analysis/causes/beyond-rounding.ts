@@ -3,8 +3,7 @@ import { formatError } from '../../model/format';
 import { spacingAt } from '../../model/precision';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import { type Fault, isUnderLossScale } from '../fault';
-import { precisionOf } from '../specimen';
-import { roundingOf } from '../tolerance';
+import { dtypeOf, isFused } from '../specimen';
 import type { Account, Case } from './cause';
 import { peakScore } from './logsumexp';
 import { caseFigures, symptom } from './wording';
@@ -21,25 +20,15 @@ const NEXT_STEP = {
     'Try scaled_dot_product_attention in its place, to see whether this implementation is at fault.',
 };
 
-/** The plain replay rounds its scores one way; another correct kernel may be less lucky. */
+/** The plain replay rounds its float32 scores one way; another correct kernel may be less lucky. */
 export function isBeyondRounding(fault: Fault): boolean {
   const { call, kind, replay } = fault;
   if (kind === 'produced') return !isUnderLossScale(fault);
   if (kind !== 'inaccurate' || !replay) return false;
-  const dtype = precisionOf(call);
-  const productDtype = call.reducedMatmul && dtype === 'float32' ? 'bfloat16' : 'float32';
-  const peak = Math.max(1, peakScore(fault));
-  // A script's own kernel may keep its scores in the dtype of its inputs.
-  const weightError = Math.max(
-    call.kind === 'kernel' && !call.reducedMatmul
-      ? 0
-      : SPACINGS_EXCUSED * spacingAt(peak, productDtype),
-    call.kind === 'kernel'
-      ? KERNEL_SPACINGS_EXCUSED * spacingAt(peak, dtype === 'float64' ? 'float32' : dtype)
-      : 0,
-  );
-  const cancellation = replay.noise / roundingOf(dtype, call.tensors.v.shape.at(-1) ?? 1);
-  return replay.error > weightError * (call.kind === 'kernel' ? 1 : 1 + cancellation);
+  const isReduced = isFused(call) && call.reducedMatmul && dtypeOf(call) === 'float32';
+  const spacing = spacingAt(Math.max(1, peakScore(fault)), isReduced ? 'bfloat16' : 'float32');
+  const excused = call.kind === 'kernel' ? KERNEL_SPACINGS_EXCUSED : SPACINGS_EXCUSED;
+  return replay.distance > excused * spacing * (replay.size + replay.noise);
 }
 
 export function unexplained(of: Case): Account {

@@ -2,11 +2,12 @@ import type { Call } from '../../capture/capture';
 import { formatNumber } from '../../model/format';
 import { PRECISION, scoreDtype, spacingAt } from '../../model/precision';
 import type { Edit } from '../../protocol/edits';
-import type { Fault } from '../fault';
+import { TENSOR_NAMES } from '../../protocol/heatmap';
+import { type Fault, isOneHotNoise } from '../fault';
 import { headOf, modelError, proofOf } from '../proofs';
 import { expLimit, type Trouble, troubleIn } from '../range-trouble';
 import { dtypeOf } from '../specimen';
-import type { Cause, Claim, Subject } from './cause';
+import type { Account, Case, Cause, Claim, Subject } from './cause';
 import { editAt } from './edits';
 import { logsumexpExplains, peakScore } from './logsumexp';
 import { caseFigures, faultFigures, figure, symptom } from './wording';
@@ -70,12 +71,35 @@ export function lostInExp({ call, survey: { departure }, source }: Subject): Cla
   };
 }
 
+function oneHotAccount(of: Case): Account {
+  const { call, role, step, replay } = of.worst;
+  const { distance = NaN, size = NaN, jointError = NaN } = replay ?? {};
+  const [name, largest] = [TENSOR_NAMES[role], peakScore(of.worst)];
+  return {
+    title: `${symptom(of)}: scores reach ${formatNumber(largest)}`,
+    message:
+      `${symptom(of)}, although the inputs are finite. Scores reach ${formatNumber(largest)}, so rows of the softmax are one-hot, and their terms of ${name} should cancel. ` +
+      `This backward pass leaves their rounding, which a plain softmax does not: in the worst head, the true ${name} has a norm of ${formatNumber(size)}, and its error one of ${formatNumber(distance)}.`,
+    fix: `${SHRINK_SCORES}${call.kind === 'sdpa' ? ` ${STOPGAP}` : ''}`,
+    figures: [
+      figure(`largest score at step ${call.step}`, call.scores?.largest ?? NaN, 'measured'),
+      figure(
+        `relative error of the head's gradients together at step ${step}`,
+        jointError,
+        'replayed',
+      ),
+      ...caseFigures(of),
+    ],
+  };
+}
+
 export const logitRange: Cause = {
   code: 'logit-range',
 
   explains: (fault) =>
     leavesExp(fault) ||
-    (!fault.replay?.peak.masked && (overflows(fault) || logsumexpExplains(fault))),
+    (!fault.replay?.peak.masked &&
+      (overflows(fault) || isOneHotNoise(fault) || logsumexpExplains(fault))),
 
   investigate({ worst }, source) {
     const head = headOf(worst, source)?.head;
@@ -105,6 +129,7 @@ export const logitRange: Cause = {
         ],
       };
     }
+    if (isOneHotNoise(worst)) return oneHotAccount(of);
     const dtype = scoreDtype(dtypeOf(worst.call));
     const largest = Math.max(peakScore(worst), worst.call.scores?.largest ?? 0);
     const spacing = spacingAt(largest, dtype);

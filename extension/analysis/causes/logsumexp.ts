@@ -3,11 +3,10 @@
  * as exp(score - that). With floats u apart near the maximum, weights are off by up to exp(c·u).
  */
 import { PRECISION, scoreDtype, spacingAt } from '../../model/precision';
+import { gravityOf } from '../compare';
 import type { Fault } from '../fault';
 import { dtypeOf } from '../specimen';
-
-/** A bound on c. CPU flash reaches 9 at head dimension 128. */
-export const SPACINGS_LOST = 16;
+import { SPACINGS_LOST } from '../tolerance';
 
 export function peakScore({ call, replay }: Fault): number {
   return Math.abs(replay?.peak.score ?? call.scores?.largest ?? 0);
@@ -22,5 +21,5 @@ export function logsumexpExplains(fault: Fault): boolean {
   if (role === 'out' || [undefined, 'math', 'written'].includes(call.backend)) return false;
   const exponent = SPACINGS_LOST * scoreSpacing(fault);
   if (kind === 'produced') return exponent > Math.log(PRECISION[dtypeOf(call)].largest);
-  return replay !== undefined && replay.error <= Math.expm1(exponent);
+  return replay !== undefined && gravityOf(replay) <= Math.expm1(exponent);
 }

@@ -1,6 +1,7 @@
 import type { Head } from '../../../kernels/attention';
 import type { Call, TensorSource } from '../../capture/capture';
 import { formatError, formatNumber } from '../../model/format';
+import { describeHead } from '../../model/heads';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import type { Edit } from '../../protocol/edits';
 import type { Fault } from '../fault';
@@ -85,7 +86,7 @@ export const maskedRow: Cause = {
   account(of) {
     const { first } = of;
     const title = `${symptom(of)}: a query has no visible key`;
-    const inHead = `sample ${first.sample}, head ${first.head}`;
+    const inHead = describeHead(first, first.call.cut);
     const isOnCudnn = first.call.backend === 'cudnn';
     if (!first.replay || !fillHidesTheSum(first)) {
       const row = first.replay?.trouble?.row ?? first.row;

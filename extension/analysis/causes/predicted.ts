@@ -4,10 +4,12 @@ import type { Dtype } from '../../../kernels/backends';
 import type { SourceLine } from '../../capture/schema';
 import { BACKEND_NAMES } from '../../model/backend-choice';
 import { formatError, formatNumber } from '../../model/format';
+import { inScript } from '../../model/heads';
 import { spacingAt } from '../../model/precision';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import { type Figure, type Finding, type FindingCode, pageOf } from '../../protocol/report';
 import { type ModelledFailure, REROLLS, weightsOverflowAt } from '../backend-trial';
+import { relativeError } from '../compare';
 import { nameOf, placeOf } from '../places';
 import type { PredictedFailure } from '../prediction';
 import { dtypeOf } from '../specimen';
@@ -43,7 +45,8 @@ export function predictedFindings(
 
 function toFinding(failure: PredictedFailure, worst: ModelledFailure): Finding {
   const { backend, gpu, wrong, nonfinite } = failure;
-  const { call, sample, head, replay } = worst.fault;
+  const { call, replay } = worst.fault;
+  const { sample, head } = inScript(worst.fault, call.cut);
   const { code, mechanism, fix } = causeOf(worst);
   const from = ({ step }: ModelledFailure): string =>
     call.process.steps > 1 ? ` from about step ${step}` : '';
@@ -132,7 +135,7 @@ function figuresOf({ fault, step, largestScore, rerollsFailed }: ModelledFailure
     );
   }
   if (kind === 'inaccurate' && replay) {
-    const plain = formatError(replay.plainError ?? 0);
+    const plain = formatError(relativeError(replay.plainDistance ?? 0, replay.size));
     figures.push(
       figure(
         `relative error of ${TENSOR_NAMES[role]} at step ${step}, against ${plain} for a plain softmax`,

@@ -3,6 +3,7 @@ import type { SourceLine } from '../../capture/schema';
 import { counted, formatNumber, listed } from '../../model/format';
 import { GRADIENT_ROLES, TENSOR_NAMES } from '../../protocol/heatmap';
 import type { Figure, Finding } from '../../protocol/report';
+import { isUnderNoise, relativeError } from '../compare';
 import type { Fault } from '../fault';
 import type { Case } from './cause';
 
@@ -41,23 +42,25 @@ export function faultFigures(fault: Fault): Figure[] {
       figure(`Inf values in ${name} at step ${step}`, nonfinite.inf, 'measured'),
     ].filter(({ value }) => value !== 0);
   }
-  if (replay?.plainError === undefined) return [];
+  if (replay?.plainDistance === undefined) return [];
+  const { distance, size, allowed, plainDistance, modelledDistance } = replay;
+  // A ratio to next to nothing says little, so norms stand in for it.
+  const isAbsolute = isUnderNoise(replay) || size === 0;
+  const error = (label: string, value: number): Figure =>
+    figure(`${label} at step ${step}`, isAbsolute ? value : relativeError(value, size), 'replayed');
   return [
-    figure(`relative error of ${name} against float64 at step ${step}`, replay.error, 'replayed'),
-    figure(
-      `the same for a plain softmax of float32 scores at step ${step}`,
-      replay.plainError,
-      'replayed',
-    ),
-    ...(replay.modelledError === undefined
+    ...(isAbsolute ? [error(`norm of the true ${name.replace('the ', '')}`, size)] : []),
+    error(`${isAbsolute ? 'norm of the' : 'relative'} error of ${name} against float64`, distance),
+    error('the same for a plain softmax of float32 scores', plainDistance),
+    ...(modelledDistance === undefined
       ? []
       : [
-          figure(
-            `the same for a model of the ${call.backend ?? ''} backend's rounding at step ${step}`,
-            replay.modelledError,
-            'replayed',
+          error(
+            `the same for a model of the ${call.backend ?? ''} backend's rounding`,
+            modelledDistance,
           ),
         ]),
+    { ...error('the most that passes as rounding', allowed), basis: 'derived' },
   ];
 }
 

@@ -105,14 +105,18 @@ function compareMasks(heads: Both<Head>): Changes {
   const [{ queries, keys }] = heads;
   const rows = both(heads, () => new Float64Array(keys));
   const onlyIn = [0, 0];
+  const nanOnlyIn = [0, 0];
   let [rebiased, fills]: [number, Both<number> | undefined] = [0, undefined];
   for (let query = 0; query < queries; query++) {
     heads.forEach((head, side) => biasRow(head, query, rows[side]));
     for (let key = 0; key < keys; key++) {
       const [a, b] = [rows[0][key], rows[1][key]];
       const isSeen = a > HIDING_BIAS;
-      if (isSeen !== b > HIDING_BIAS) onlyIn[isSeen ? 0 : 1]++;
-      else if (isSeen) rebiased += Number(Math.abs(a - b) > SAME_BIAS * Math.max(1, Math.abs(a)));
+      if (Number.isNaN(a) || Number.isNaN(b)) {
+        if (!Object.is(a, b)) nanOnlyIn[Number.isNaN(a) ? 0 : 1]++;
+      } else if (isSeen !== b > HIDING_BIAS) onlyIn[isSeen ? 0 : 1]++;
+      else if (isSeen)
+        rebiased += Number(a !== b && !(Math.abs(a - b) / Math.max(1, Math.abs(a)) <= SAME_BIAS));
       else if (a !== b) fills ??= [a, b];
     }
   }
@@ -121,9 +125,15 @@ function compareMasks(heads: Both<Head>): Changes {
       onlyIn[1 - side] > 0 &&
       `In this head, ${name} hides ${counted(onlyIn[1 - side], 'score')} that ${RUN_NAMES[1 - side]} does not.`,
   );
+  const spoiled = RUN_NAMES.map(
+    (name, side) =>
+      nanOnlyIn[side] > 0 &&
+      `In this head, ${name}'s mask is NaN on ${counted(nanOnlyIn[side], 'score')} where ${RUN_NAMES[1 - side]}'s is not.`,
+  );
   const [fillA, fillB] = fills?.map((fill) => formatNumber(fill)) ?? [];
   return {
     meaning: [
+      ...spoiled,
       ...hidden,
       rebiased > 0 && `In this head, the bias differs on ${counted(rebiased, 'score')}.`,
     ].filter((sentence) => sentence !== false),

@@ -11,7 +11,7 @@ export function rmsOf({ norm = NaN, shape }: TensorFacts): number {
 
 /**
  * In a one-hot row the true dQ and dK are zero, and a correct kernel leaves noise in their place.
- * This is its norm in a whole call: `roundingNoise`, from typical rows.
+ * This is its norm in a whole call, from typical rows.
  */
 export function typicalNoise({ tensors, scale }: Call, role: Role, dtype: FloatDtype): number {
   const { q, k, v, gradOut } = tensors;

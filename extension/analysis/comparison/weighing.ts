@@ -5,9 +5,11 @@ import type { FloatDtype } from '../../model/precision';
 import type { Both } from '../../protocol/comparison';
 import { confirm, hasState, REFERENCE_WORK_LIMIT, screen, workOfSpecimen } from '../compare';
 import { groupsOf, groupWith, isRepeatable, isReplayable, loadSpecimen } from '../specimen';
-import { ERROR_FLOOR, roundingNoise } from '../tolerance';
+import { ERROR_FLOOR, Tolerance } from '../tolerance';
 import { type AlignedCalls, scaled, type Side } from './aligned';
 import { distanceOf, type Gap } from './distance';
+
+const ROWS_WEIGHED = 256;
 
 export interface Weighed extends Gap {
   /** The two replays differ about as much, so it comes of what the calls were given. */
@@ -58,7 +60,7 @@ async function replay(
   const isPlain = !call.isOpaque && !call.written?.alteredBy && isRepeatable(call);
   if (!isPlain || !isReplayable(call) || given.some((facts) => facts?.nonfinite)) return undefined;
   const group = groupWith(groupsOf(call), index) ?? [index];
-  const specimen = loadSpecimen(call, source, group);
+  const specimen = { ...loadSpecimen(call, source, group), dtype, roundsScores: true };
   if (tensor === 'out') {
     specimen.results = specimen.results.filter(({ role }) => role === 'out');
     for (const { head } of specimen.heads) head.gradOut = undefined;
@@ -71,14 +73,11 @@ async function replay(
   );
   const measure = measures.find(({ role, members }) => role === tensor && members.includes(member));
   if (!measure) return undefined;
-  const noises = measure.members.map(
-    (at) => roundingNoise(specimen.heads[at].head, replays[at], dtype)[measure.role],
-  );
   return {
     values: scaled(measure.replayed, factor),
     measuredNorm: normOf(measure.measured) * factor,
     columns: measure.columns,
-    noise: noises.reduce((sum, noise) => sum + noise) * factor,
-    error: Number.isFinite(measure.error) ? measure.error : null,
+    noise: new Tolerance(specimen, replays, measures, ROWS_WEIGHED).limitOf(measure).noise * factor,
+    error: Number.isFinite(measure.distance) ? Math.min(measure.error, Number.MAX_VALUE) : null,
   };
 }

@@ -1,16 +1,15 @@
 /** Says which of a kernel's gradients are wrong, in what pattern, and which mistake would give them. */
 import type { TensorSource } from '../../capture/capture';
 import { formatError, listed } from '../../model/format';
-import { difference, normOf } from '../../model/matrix';
+import { difference } from '../../model/matrix';
 import { QKV_GRADIENTS, TENSOR_NAMES } from '../../protocol/heatmap';
 import type { Proof } from '../../protocol/report';
 import type { Insight } from '../causes/cause';
-import { confirm, type Measure, MODEL_WORK, workOfSpecimen } from '../compare';
+import { confirm, gravityOf, type Measure, MODEL_WORK, workOfSpecimen } from '../compare';
 import type { Fault } from '../fault';
 import { groupsOf, groupWith, loadSpecimen, type Specimen } from '../specimen';
-import { ERROR_FLOOR } from '../tolerance';
 import { BackwardModel, type Mistake, mistakesFor } from './backward-mistakes';
-import { ErrorMap } from './error-map';
+import { ErrorMap, explains } from './error-map';
 
 const MISTAKES_WORK = 20 * MODEL_WORK;
 
@@ -59,7 +58,7 @@ export function investigateBackward(fault: Fault, source: TensorSource): Insight
 function matchingMistake(
   specimen: Specimen,
 ): { mistake: Mistake; modelled: (measure: Measure) => Float64Array } | undefined {
-  const { heads, dtype } = specimen;
+  const { heads } = specimen;
   const mistakes = mistakesFor(heads[0].head, heads.length).slice(
     0,
     MISTAKES_WORK / workOfSpecimen(specimen),
@@ -76,13 +75,7 @@ function matchingMistake(
         members.reduce((sum, member) => sum + gradients[member][own][at], 0),
       );
     };
-    const fits = (each: Measure): boolean =>
-      normOf(difference(each.measured, modelled(each))) <=
-      Math.min(
-        ERROR_FLOOR[dtype] * normOf(each.measured),
-        normOf(difference(each.measured, each.replayed)) / 5,
-      );
-    if (wrong.every(fits)) return { mistake, modelled };
+    if (wrong.every((each) => explains(each, modelled(each)))) return { mistake, modelled };
   }
   return undefined;
 }
@@ -101,7 +94,7 @@ export function prove(
   }).measures;
   const wrong = [...measures.keys()].filter((at) => measures[at].state === 'wrong');
   if (wrong.length === 0 || after.some(({ state }) => state !== 'agrees')) return undefined;
-  const worst = wrong.reduce((a, b) => (measures[b].error > measures[a].error ? b : a));
+  const worst = wrong.reduce((a, b) => (gravityOf(measures[b]) > gravityOf(measures[a]) ? b : a));
   return {
     change,
     measure: `the error of ${TENSOR_NAMES[measures[worst].role]}`,

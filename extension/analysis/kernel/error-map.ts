@@ -3,11 +3,10 @@ import { dotRows } from '../../../kernels/rows';
 import type { Call, TensorSource } from '../../capture/capture';
 import { formatNumber, listed } from '../../model/format';
 import type { HeadIndex } from '../../model/heads';
-import { difference, normOf, rowNorms } from '../../model/matrix';
+import { difference, type Floats, normOf, rowNorms } from '../../model/matrix';
 import { gridOf } from '../call-reader';
 import { confirm, type Measure, MODEL_WORK, workOfSpecimen } from '../compare';
-import { groupsOf, isByQuery, loadSpecimen, precisionOf, type ResultRole } from '../specimen';
-import { ERROR_FLOOR } from '../tolerance';
+import { groupsOf, isByQuery, loadSpecimen, type ResultRole } from '../specimen';
 import { partialTile, TILE_SIZES } from './tiles';
 
 const MOST_WORK = 4 * MODEL_WORK;
@@ -19,6 +18,17 @@ export interface ErrorPattern {
   where: string;
   advice: string;
   factor?: number;
+}
+
+/** The relative error that passes as rounding. */
+function resolutionOf({ allowed, size }: Measure): number {
+  return allowed / size;
+}
+
+/** Whether values leave no more of a result unexplained than rounding, and far less than the replay. */
+export function explains({ measured, allowed, size, distance }: Measure, values: Floats): boolean {
+  const rounding = allowed * Math.max(1, normOf(measured) / size || 1);
+  return normOf(difference(measured, values)) <= Math.min(rounding, distance / 3);
 }
 
 export class ErrorMap {
@@ -60,24 +70,15 @@ export class ErrorMap {
       : undefined;
   }
 
-  private get floor(): number {
-    return ERROR_FLOOR[precisionOf(this.call)];
-  }
-
   private byFactor(wrong: Placed[]): ErrorPattern | undefined {
     const [{ measured, replayed, role }] = wrong;
     const factor = dotRows(replayed, 0, measured, 0, measured.length) / normOf(replayed) ** 2;
-    const fits = this.of(role).every(
-      (each) =>
-        normOf(
-          difference(
-            each.measured,
-            each.replayed.map((x) => x * factor),
-          ),
-        ) <=
-        this.floor * normOf(each.measured),
-    );
-    if (!fits) return undefined;
+    const fits = (each: Placed): boolean =>
+      explains(
+        each,
+        each.replayed.map((x) => x * factor),
+      );
+    if (!this.of(role).every(fits)) return undefined;
     if (factor === 0)
       return {
         where: 'everywhere: it is all zeros',
@@ -96,7 +97,9 @@ export class ErrorMap {
       [Math.LN2, 'That is ln 2, applied once too often.'],
       [1 / group, 'That is 1 over the heads that share it: sum over them, do not average.'],
     ];
-    const meaning = meanings.find(([value]) => Math.abs(factor / value - 1) < this.floor)?.[1];
+    const meaning = meanings.find(
+      ([value]) => Math.abs(factor / value - 1) < resolutionOf(wrong[0]),
+    )?.[1];
     const number = formatNumber(factor, 4);
     return {
       where: `by a constant factor of ${number}`,
@@ -106,11 +109,13 @@ export class ErrorMap {
   }
 
   private byHead(role: ResultRole): ErrorPattern | undefined {
-    if (!this.isWhole) return undefined;
+    // Of a cut call, the other heads are not known to be right.
+    if (!this.isWhole || this.call.cut) return undefined;
     for (const axis of ['head', 'sample'] as const) {
       const bad = new Set(this.wrong(role).map(({ index }) => index[axis]));
       const others = this.of(role).filter(({ index }) => !bad.has(index[axis]));
-      const isClean = others.length > 0 && others.every(({ error }) => error < this.floor / 20);
+      const mildest = Math.min(...this.wrong(role).map(({ error }) => error));
+      const isClean = others.length > 0 && others.every(({ error }) => error < mildest / 8);
       const isThorough = this.of(role).length - others.length === this.wrong(role).length;
       if (!isClean || !isThorough) continue;
       const names = [...bad].sort((a, b) => a - b).map(String);
@@ -133,11 +138,12 @@ export class ErrorMap {
     for (const each of wrong) {
       const errors = difference(each.measured, each.replayed);
       const typical = normOf(each.replayed) / Math.sqrt(errors.length);
+      const resolution = resolutionOf(each);
       rowNorms(errors, columns).forEach((error, row) => {
-        if (!(error <= (this.floor / 4) * typical * Math.sqrt(columns))) badRows.add(row);
+        if (!(error <= resolution * typical * Math.sqrt(columns))) badRows.add(row);
       });
       errors.forEach((error, at) => {
-        if (!(Math.abs(error) <= 2 * this.floor * typical)) badColumns.add(at % columns);
+        if (!(Math.abs(error) <= 8 * resolution * typical)) badColumns.add(at % columns);
       });
     }
     const axis = isByQuery(role) ? 'queries' : 'keys';

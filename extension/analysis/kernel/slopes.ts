@@ -1,18 +1,25 @@
 /** What the probe's finite differences of a kernel's own forward pass say of its gradients. */
 import type { Call } from '../../capture/capture';
+import { PRECISION } from '../../model/precision';
 import { QKV_GRADIENTS } from '../../protocol/heatmap';
 import { precisionOf } from '../specimen';
 import { ERROR_FLOOR } from '../tolerance';
 
 /** A few directions give only a rough error, and a rough uncertainty. */
-const FLOORS = 4;
 const UNCERTAINTIES = 8;
+/** A correct backward pass rounds too: by this many of its dtype's steps at 1, or float32's limit. */
+const STEPS_OF_ROUNDING = 2;
+/** An error that is within its uncertainty vouches for a gradient only up to this many floors. */
+const FLOORS_VOUCHED = 4;
 
 export function slopeVerdicts(
   call: Call,
   slopes = call.slopes,
 ): Record<'wrong' | 'right' | 'exact', (typeof QKV_GRADIENTS)[number][]> {
-  const floor = FLOORS * ERROR_FLOOR[precisionOf(call)];
+  const dtype = precisionOf(call);
+  const rounding = Math.max(STEPS_OF_ROUNDING * PRECISION[dtype].epsilon, ERROR_FLOOR.float32);
+  const isWrong = (error: number, uncertainty: number): boolean =>
+    error > rounding + UNCERTAINTIES * uncertainty;
   const those = (
     test: (error: number, uncertainty: number) => boolean,
   ): (typeof QKV_GRADIENTS)[number][] =>
@@ -21,8 +28,11 @@ export function slopeVerdicts(
       return slope && test(slope.error, slope.uncertainty);
     });
   return {
-    wrong: those((error, uncertainty) => error > floor + UNCERTAINTIES * uncertainty),
-    right: those((error) => error <= floor),
-    exact: those((error) => error <= ERROR_FLOOR.float32 / FLOORS),
+    wrong: those(isWrong),
+    right: those(
+      (error, uncertainty) =>
+        !isWrong(error, uncertainty) && error <= FLOORS_VOUCHED * ERROR_FLOOR[dtype],
+    ),
+    exact: those((error) => error <= ERROR_FLOOR.float32 / FLOORS_VOUCHED),
   };
 }

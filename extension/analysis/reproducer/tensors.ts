@@ -3,6 +3,7 @@ import type { StoredTensor } from '../../capture/capture';
 import type { TensorFacts } from '../../capture/schema';
 import { extentOf, type HeadIndex } from '../../model/heads';
 import { gridOf } from '../call-reader';
+import { describeKept } from '../circumstances';
 import { numbers } from './python';
 import { needsKernel, type Subject } from './subject';
 
@@ -62,8 +63,7 @@ export function tensorsOf(subject: Subject, inputs: (Input | 'gradOut')[]): Tens
   ];
   const remarks = [
     head && `The call is large, so only sample ${head.sample}, head ${head.head} is kept.`,
-    call.cut &&
-      `Only sample ${call.cut.sample}, from head ${call.cut.head}, was recorded, as a contiguous copy.`,
+    call.cut && `Only ${describeKept(call)} was recorded, as a contiguous copy.`,
     [...storages.values()].some(droppedOf) && 'A large storage offset is cut, to one as aligned.',
   ].filter((remark) => typeof remark === 'string');
   return { storages: [...storages.values()], code, remarks };

@@ -16,11 +16,13 @@ from attnscope.held import HeldTensors
 from attnscope.layouts import limits_passed
 from attnscope.locations import describe_exception
 from attnscope.log import Json
+from attnscope.padding import only_padding
 from attnscope.provenance import Provenance
 from attnscope.recorder import Recorder
 from attnscope.request import GRADIENT_ROLES, Backward, Recovered, Request, StandIn
 from attnscope.scores import head_with_live_masked_rows
 from attnscope.snapshot import Snapshot, write_snapshot
+from attnscope.storage import TensorFile
 from attnscope.tensors import describe_all, leading_axes, nonfinite_roles
 
 # Autograd and PyTorch's own kernels take a gradient with any strides.
@@ -106,9 +108,18 @@ class RecordedCall:
             request.facts.get("declared", {}).get("causal"),
         )
         layout = repr((layouts, request.causal, request.dropout > 0, switches))
-        self._kept_for = self._recorder.policy.routine_reason(
-            self.site, bool(request.differentiated), layout, scores, "mask" in self.inputs
+        policy, has_backward = self._recorder.policy, bool(request.differentiated)
+        self._kept_for = policy.routine_reason(
+            self.site, has_backward, layout, scores, "mask" in self.inputs
         )
+        if self._kept_for is None and policy.is_new_layout(self.site, has_backward, layout):
+            # The output is about the size of q, and each tensor may get a gradient.
+            held = self._held.intact()
+            byte_count = TensorFile(held).byte_count + held["q"].nbytes
+            if policy.grants_layout(self.site, byte_count * (1 + has_backward)):
+                self._kept_for = "new-layout"
+            else:
+                self._recorder.log.write("over-budget", call=self.id)
         self._store()
 
     def restore(self, inputs: dict[str, Tensor], request: Request) -> None:
@@ -266,7 +277,8 @@ class RecordedCall:
         recovered = (self._recover and self._recover(self._backend)) or Recovered({})
         leading = leading_axes(self.inputs["q"]["shape"], self.inputs["k"]["shape"])
         if (tokens := self._provenance.tokens(leading)) is not None:
-            recovered.tensors["tokens"] = tokens
+            keeps_tokens = self._recorder.settings.keeps_tokens
+            recovered.tensors["tokens"] = tokens if keeps_tokens else only_padding(tokens)
         if recovered.tensors or recovered.facts:
             described = describe_all(recovered.tensors)
             log.write("recovered", call=self.id, tensors=described, **recovered.facts)

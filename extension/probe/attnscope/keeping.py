@@ -24,7 +24,10 @@ _PURSES = {
 }
 FAILURES_OF_A_KIND = 2
 _MOST_EXCEPTIONS = 100
-LAYOUTS_PER_SITE = 8
+# These are kept like any routine call, and cut if need be.
+FIRST_LAYOUTS_PER_SITE = 8
+# Later ones stop when this much of the routine share is spent. The rest is for sites yet to come.
+_LATER_LAYOUTS_SHARE = 2 / 3
 NOVELTIES_PER_SITE = 12
 MASKED_CALLS_PER_SITE = 3
 # One batch may happen to have no padding, and so hide a fault in its mask.
@@ -50,23 +53,40 @@ class KeepingPolicy:
         self._novelties: defaultdict[int, set[Hashable]] = defaultdict(set)
         self._failures: Counter[Hashable] = Counter()
         self._spent: Counter[tuple[str, bool]] = Counter()
+        self._granted: Counter[int] = Counter()
 
     def routine_reason(
         self, site: int, has_backward: bool, layout: Hashable, scores: Json, is_masked: bool
     ) -> str | None:
         history = self._sites[site, has_backward]
-        if layout not in history.layouts and len(history.layouts) < LAYOUTS_PER_SITE:
+        if layout not in history.layouts and len(history.layouts) < FIRST_LAYOUTS_PER_SITE:
             reason = "new-layout" if history.layouts else "first-call"
-            history.layouts.add(layout)
         elif scores["largest"] > max(HARMLESS_SCORE, SCORE_RISE * history.kept_score):
             reason = "score-rise"
         elif is_masked and history.kept < MASKS_PER_SITE:
             reason = "mask"
         else:
             return None
+        history.layouts.add(layout)
         history.kept += 1
         history.kept_score = max(history.kept_score, scores["largest"])
         return reason
+
+    def is_new_layout(self, site: int, has_backward: bool, layout: Hashable) -> bool:
+        layouts = self._sites[site, has_backward].layouts
+        is_new = layout not in layouts
+        layouts.add(layout)
+        return is_new
+
+    def grants_layout(self, site: int, byte_count: int) -> bool:
+        """For a layout past a site's first. Every site has an equal part of the room for those."""
+        room = self._budget * _SHARES["routine"][False] * _LATER_LAYOUTS_SHARE
+        fits = (
+            self._spent["routine", False] + byte_count <= room
+            and self._granted[site] + byte_count <= room / max(1, len(self._novelties))
+        )
+        self._granted[site] += byte_count * fits
+        return fits
 
     def is_novel(self, site: int, trait: Hashable) -> bool:
         """Counted apart from shapes, of which a run with varying lengths soon has too many."""

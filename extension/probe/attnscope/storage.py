@@ -1,4 +1,4 @@
-"""Writes tensors' storage bytes, gaps and all, as a safetensors file."""
+"""Writes tensors' storage bytes as a safetensors file, with zeros in the gaps between them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from attnscope.log import Json
-from attnscope.tensors import extent_of
+from attnscope.tensors import extent_of, without_broadcast
 
 SAFETENSORS_DTYPES = {
     torch.float64: "F64",
@@ -27,13 +27,31 @@ SAFETENSORS_DTYPES = {
 class _Span:
     """The elements of one storage that some tensors reach."""
 
-    tensor: Tensor
+    views: list[Tensor]
     start: int
     end: int
 
     @property
+    def tensor(self) -> Tensor:
+        return self.views[0]
+
+    @property
     def byte_count(self) -> int:
         return (self.end - self.start) * self.tensor.element_size()
+
+    def elements(self) -> Tensor:
+        """What lies between the views is no part of the call, and may be the model's raw input."""
+        count = self.end - self.start
+        flat = self.tensor.as_strided([count], [1], self.start).cpu()
+        views = [without_broadcast(view) for view in self.views]
+        if any(view.numel() == count for view in views):
+            return flat
+        blanked = torch.zeros_like(flat)
+        for view in views:
+            offset = int(view.storage_offset()) - self.start
+            source = flat.as_strided(view.shape, view.stride(), flat.storage_offset() + offset)
+            blanked.as_strided(view.shape, view.stride(), offset).copy_(source)
+        return blanked
 
 
 class TensorFile:
@@ -47,7 +65,8 @@ class TensorFile:
             key = first_role.setdefault((tensor.untyped_storage().data_ptr(), tensor.dtype), role)
             start = int(tensor.storage_offset())
             end = start + extent_of(tensor.shape, tensor.stride())
-            span = self._spans.setdefault(key, _Span(tensor, start, end))
+            span = self._spans.setdefault(key, _Span([], start, end))
+            span.views.append(tensor)
             span.start, span.end = min(span.start, start), max(span.end, end)
             self._keys[role] = key
 
@@ -73,7 +92,7 @@ class TensorFile:
         with path.open("wb") as file:
             file.write(struct.pack("<Q", len(encoded)) + encoded)
             for _, span in spans:
-                flat = span.tensor.as_strided([span.end - span.start], [1], span.start).cpu()
+                flat = span.elements()
                 file.write((ctypes.c_char * span.byte_count).from_address(flat.data_ptr()))
         return {
             role: {"key": key, "start": self._spans[key].start} for role, key in self._keys.items()

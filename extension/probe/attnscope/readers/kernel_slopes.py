@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -9,41 +11,93 @@ from attnscope.log import Json
 from attnscope.readers.kernel_box import KernelBox
 from attnscope.readers.kernel_layout import Layout
 
-_DIRECTIONS = 4
-RUNS = 3 * _DIRECTIONS * 4
+_RANDOM_DIRECTIONS = 4
+_ALIGNED_DIRECTIONS = 2
+RUNS = 3 * (_RANDOM_DIRECTIONS + _ALIGNED_DIRECTIONS) * 4
+# Along the gradient the slope is far steeper than the rounding, so a shorter step will do.
+_ALIGNED_STEP = 0.25
+# The analysis asks as much of an error, in uncertainties, before it calls it a fault.
+_TELLING = 8
 
 
 def measure_slopes(box: KernelBox, layout: Layout, gradients: dict[str, Tensor]) -> Json:
     """For each input: how far its gradient is from the slopes, and how uncertain those are."""
-    generator = torch.Generator().manual_seed(0)
-    incoming = gradients["gradOut"].double()
-
-    def loss(role: str, values: Tensor) -> Tensor:
-        out = layout.arrange_out(layout.out_shape(box), box.run(**{role: values}))
-        return (out.double() * incoming).sum()
-
+    differences = _Differences(box, layout, gradients["gradOut"].double())
     slopes = {}
     for role in (role for role in "qkv" if f"d{role}" in gradients):
-        given, gradient = box.given(role), gradients[f"d{role}"].double()
-        step = box.epsilon ** (1 / 3) * float(given.double().square().mean().sqrt())
-        claimed, fine, coarse = (
-            torch.zeros(_DIRECTIONS, dtype=torch.float64, device="cpu") for _ in range(3)
-        )
-        for at in range(_DIRECTIONS):
-            direction = torch.randn(given.shape, generator=generator, device="cpu").to(given.device)
-            for size, measured in ((2 * step, coarse), (step, fine)):
-                up, down = ((given + sign * size * direction).to(given.dtype) for sign in (1, -1))
-                measured[at] = float(loss(role, up) - loss(role, down)) / size
-            claimed[at] = (
-                float((layout.arrange(up.double() - down.double()) * gradient).sum()) / step
-            )
-        size = float(torch.maximum(fine.norm(), claimed.norm()))
-        if 0 < size < torch.inf:
-            slopes[f"d{role}"] = {
-                "error": float((claimed - fine).norm()) / size,
-                "uncertainty": float((coarse - fine).norm()) / size,
-            }
+        gradient = gradients[f"d{role}"].double()
+        # Random directions see an error of any form. Aligned ones see a wrong size, more finely.
+        anywhere = differences.compare(role, gradient, is_aligned=False)
+        along = differences.compare(role, gradient, is_aligned=True)
+        if anywhere is not None:
+            is_finer = along is not None and _is_telling(along) and not _is_telling(anywhere)
+            slopes[f"d{role}"] = along if is_finer else anywhere
     return slopes
+
+
+def _is_telling(slope: Json) -> bool:
+    return bool(slope["error"] > max(1e-3, _TELLING * slope["uncertainty"]))
+
+
+def _rms(values: Tensor) -> float:
+    return float(values.double().square().mean().sqrt())
+
+
+class _Differences:
+    def __init__(self, box: KernelBox, layout: Layout, incoming: Tensor) -> None:
+        self._box, self._layout, self._incoming = box, layout, incoming
+        self._generator = torch.Generator().manual_seed(0)
+
+    def _terms(self, role: str, values: Tensor) -> Tensor:
+        """Their sum is the loss whose gradient is the incoming one."""
+        out = self._box.run(**{role: values})
+        arranged = self._layout.arrange_out(self._layout.out_shape(self._box), out)
+        return arranged.double() * self._incoming
+
+    def _direction(self, given: Tensor, gradient: Tensor | None) -> Tensor:
+        direction = torch.randn(given.shape, generator=self._generator, device="cpu")
+        direction = direction.to(given.device)
+        if gradient is not None:
+            self._layout.arrange(direction).copysign_(gradient.float())
+        return direction
+
+    def compare(self, role: str, gradient: Tensor, *, is_aligned: bool) -> Json | None:
+        given, epsilon = self._box.given(role), self._box.epsilon
+        step = epsilon ** (1 / 3) * _rms(given) * (_ALIGNED_STEP if is_aligned else 1)
+        if not 0 < step < math.inf:
+            return None
+        count = _ALIGNED_DIRECTIONS if is_aligned else _RANDOM_DIRECTIONS
+        misses, changes, roundings, sizes = (
+            torch.zeros(count, dtype=torch.float64, device="cpu") for _ in range(4)
+        )
+        for at in range(count):
+            direction = self._direction(given, gradient if is_aligned else None)
+            missed = []
+            for size in (2 * step, step):
+                up, down = ((given + sign * size * direction).to(given.dtype) for sign in (1, -1))
+                terms = self._terms(role, up)
+                measured = float((terms - self._terms(role, down)).sum()) / size
+                moves = self._layout.arrange(up.double() - down.double()) * gradient
+                claimed = float(moves.sum()) / size
+                missed.append(claimed - measured)
+            misses[at], changes[at] = missed[1], missed[1] - missed[0]
+            roundings[at] = epsilon / 4 * float(terms.norm()) / step
+            sizes[at] = max(abs(measured), abs(claimed))
+        size = float(sizes.norm())
+        if not 0 < size < math.inf:
+            return None
+        scores = _rms(self._box.given("q")) * _rms(self._box.given("k"))
+        shift = 0 if role == "v" else scores * step / _rms(given)
+        uncertainties = (
+            float(changes.norm()) / size,
+            # Both sides round: the output, and the terms of dQ and dK before they cancel.
+            float(roundings.norm()) * (1 + 8 * shift) / size,
+            # The weights are no finer than their scores.
+            epsilon * scores / _TELLING,
+            # A step that moves scores this far jumps over the softmax's slope.
+            float(shift > 1),
+        )
+        return {"error": float(misses.norm()) / size, "uncertainty": max(uncertainties)}
 
 
 def look_wrong(slopes: Json) -> bool:

@@ -1,0 +1,237 @@
+/**
+ * The error that rounding leaves in a correct kernel's results, as variances that are carried
+ * through one head's own weights and gradients. A single rounded replay would not do: in a short
+ * head its errors can cancel by luck.
+ */
+import { type Floats, type Head, HIDING_BIAS, type Replay } from './attention';
+import { keepFactor } from './masking';
+import { Row } from './reference';
+import { addRow, dotRows } from './rows';
+
+export interface Arithmetic {
+  /** The typical relative error of one rounding to fewer bits than float32's, or 0 if there is none. */
+  unit: number;
+  /** Scores, the logsumexp and dP may be rounded too. Fused backends hold those in float32. */
+  roundsScores: boolean;
+}
+
+/**
+ * - `products`: P, dS and the output, and the row term rowsum(dO * out) that comes of them.
+ * - `scores`, `logsumexp`: those, where they are rounded.
+ * - `oneHot`: in a one-hot row dP equals the row term, and dS is zero. A plain softmax subtracts a
+ *   number from itself there. A fused kernel computes the two apart, and is left with their rounding.
+ */
+export const SOURCES = ['products', 'scores', 'logsumexp', 'oneHot'] as const;
+export type Source = (typeof SOURCES)[number];
+
+/** `dkByWeights` is the part of dK's that does not pass through the row term. */
+const TARGETS = ['out', 'dq', 'dk', 'dv', 'dbias', 'dkByWeights'] as const;
+export type Target = (typeof TARGETS)[number];
+
+export type Variances = Record<Target, Record<Source, number>>;
+
+export interface Noise {
+  /** The expected squared norm of each result's error, if every query errs independently. */
+  total: Variances;
+  /** The most that one query adds to it. */
+  largest: Variances;
+  /** What a sum over queries is multiplied by, where they are alike and so round alike. */
+  coherence: Record<Target, number>;
+}
+
+/** A float32 sum of products, with an approximate exp behind it. */
+const FLOAT32_UNIT = 2 ** -20;
+/** How many deviations a score is moved by, to see whether a key could overtake another. */
+const REACH = 3;
+
+/** Past `mostRows` queries, a sample of that many stands for all. */
+export function roundingNoise(
+  head: Head,
+  replay: Replay,
+  arithmetic: Arithmetic,
+  mostRows = Infinity,
+): Noise {
+  const variancesOf = rowVariances(head, replay, arithmetic);
+  const [total, largest] = [noVariances(), noVariances()];
+  for (const [query, count] of sampleRows(head, replay, mostRows)) {
+    const own = variancesOf(query);
+    for (const target of TARGETS) {
+      for (const source of SOURCES) {
+        total[target][source] += count * own[target][source];
+        largest[target][source] = Math.max(largest[target][source], own[target][source]);
+      }
+    }
+  }
+  const alike = coherenceOf(head, head.q, head.headDim);
+  const isBiasShared = head.bias?.wantsGradient && head.bias.rowStride === 0;
+  const dbias = isBiasShared ? coherenceOf(head, new Float32Array(head.queries).fill(1), 1) : 1;
+  return {
+    total,
+    largest,
+    coherence: { out: 1, dq: 1, dk: alike, dv: alike, dbias, dkByWeights: 1 },
+  };
+}
+
+function noVariances(): Variances {
+  const none = (): Record<Source, number> => ({ products: 0, scores: 0, logsumexp: 0, oneHot: 0 });
+  return { out: none(), dq: none(), dk: none(), dv: none(), dbias: none(), dkByWeights: none() };
+}
+
+function rowVariances(
+  head: Head,
+  replay: Replay,
+  { unit, roundsScores }: Arithmetic,
+): (query: number) => Variances {
+  const { headDim, valueDim, q, k, v, gradOut } = head;
+  const row = new Row({ ...head, gradOut: undefined }, 'float64');
+  const [rounding, scaleSquared] = [unit ** 2, head.scale ** 2];
+  const coarse = roundsScores ? rounding : 0;
+  const [kNorms, vNorms] = [squaredNorms(k, headDim), squaredNorms(v, valueDim)];
+  const [qSquares, kSquares] = [q, k].map((values) => (coarse ? values.map((x) => x * x) : values));
+  const copies = copiesOf(k, headDim);
+  const weightGradients = new Float64Array(head.keys);
+
+  return (query) => {
+    const variances = noVariances();
+    const { start, end } = row.moveTo(query);
+    if (row.sum === 0) return variances;
+    const logsumexp = row.max + Math.log(row.sum);
+    const gradNorm = gradOut ? dotRows(gradOut, query, gradOut, query, valueDim) : 0;
+    const qNorm = scaleSquared * dotRows(q, query, q, query, headDim);
+    let [rowTerm, otherWeights, meanValue, squaredWeights] = [0, -1, 0, 0];
+    const meanKey = new Float64Array(headDim);
+    for (let key = start; key < end; key++) {
+      const [weight, keep] = [row.weights[key], keepFactor(head, query, key)];
+      if (row.scores[key] === -Infinity) continue;
+      weightGradients[key] = gradOut ? dotRows(gradOut, query, v, key, valueDim) * keep : 0;
+      rowTerm += weight * weightGradients[key];
+      otherWeights += weight * row.sum;
+      meanValue += weight * keep ** 2 * vNorms[key];
+      squaredWeights += weight ** 2;
+      addRow(meanKey, 0, k, key, headDim, weight);
+    }
+    const meanKeyNorm = scaleSquared * dotRows(meanKey, 0, meanKey, 0, headDim);
+
+    const inWeight = (source: Source, key: number, variance: number): void => {
+      const kept = variance * keepFactor(head, query, key) ** 2;
+      const inScoreGradient = variance * (weightGradients[key] - rowTerm) ** 2;
+      variances.out[source] += copies[key] * kept * vNorms[key];
+      variances.dv[source] += kept * gradNorm;
+      variances.dkByWeights[source] += inScoreGradient * row.capSlopes[key] ** 2 * qNorm;
+      inScore(source, key, inScoreGradient);
+    };
+    const inScore = (source: Source, key: number, variance: number): void => {
+      const inProduct = variance * row.capSlopes[key] ** 2;
+      variances.dq[source] += copies[key] * inProduct * scaleSquared * kNorms[key];
+      variances.dk[source] += inProduct * qNorm;
+      variances.dbias[source] += variance;
+    };
+    const inRowTerm = (source: Source, variance: number): void => {
+      variances.dq[source] += variance * meanKeyNorm;
+      variances.dk[source] += variance * squaredWeights * qNorm;
+      variances.dbias[source] += variance * squaredWeights;
+    };
+
+    // What rounding does to a row that its mask fills whole is a fault, and has no allowance.
+    const inScores = row.max > HIDING_BIAS ? coarse : 0;
+    const inLogsumexp = Math.min(1, inScores * logsumexp ** 2);
+    const rowTerms = {
+      products: rowTerm ** 2,
+      scores: 0,
+      logsumexp: inLogsumexp * rowTerm ** 2,
+    };
+    for (let key = start; key < end && unit > 0; key++) {
+      const [score, weight, gradient] = [row.scores[key], row.weights[key], weightGradients[key]];
+      if (score === -Infinity) continue;
+      const ofProduct = gradient ** 2 + (gradNorm * vNorms[key]) / valueDim;
+      inWeight('products', key, rounding * weight ** 2);
+      inScore(
+        'products',
+        key,
+        weight ** 2 * (rounding * (gradient - rowTerm) ** 2 + coarse * ofProduct),
+      );
+      rowTerms.products += copies[key] * (weight * gradient) ** 2;
+      if (!inScores) continue;
+      const operands = scaleSquared * dotRows(qSquares, query, kSquares, key, headDim);
+      const deviation = Math.sqrt(inScores * 2 * (score ** 2 + operands));
+      const raised = Math.min(1, Math.exp(score - logsumexp + REACH * deviation));
+      const moved = ((raised - weight) / REACH) ** 2;
+      const shifted = weight > 0 ? inScores * (weight * (score - logsumexp)) ** 2 : 0;
+      inWeight('scores', key, moved);
+      inWeight('logsumexp', key, shifted + inLogsumexp * weight ** 2);
+      rowTerms.scores += copies[key] * moved * gradient ** 2;
+      rowTerms.logsumexp += copies[key] * shifted * gradient ** 2;
+    }
+    for (let at = query * valueDim; gradOut && at < (query + 1) * valueDim; at++)
+      rowTerms.products += (roundsScores ? 2 : 1) * (gradOut[at] * replay.out[at]) ** 2;
+    variances.out.logsumexp +=
+      inLogsumexp * dotRows(replay.out, query, replay.out, query, valueDim);
+
+    // The output of a one-hot row is a row of v, which needs no rounding unless dropout scales it.
+    const shareOf = (relative: number): number =>
+      Math.min(1, (REACH * Math.max(0, otherWeights)) / relative) ** 2;
+    const isExactIfOneHot = unit > 0 && !roundsScores && !head.dropout;
+    inRowTerm('products', rounding * rowTerms.products * (isExactIfOneHot ? shareOf(unit) : 1));
+    inRowTerm('scores', rowTerms.scores);
+    inRowTerm('logsumexp', rowTerms.logsumexp);
+
+    const fine = FLOAT32_UNIT * Math.min(2 ** 10, 1 + Math.abs(row.max) / 16);
+    const inFloat32 = fine ** 2 * gradNorm * meanValue;
+    variances.out.products += FLOAT32_UNIT ** 2 * meanValue;
+    variances.dv.products += FLOAT32_UNIT ** 2 * gradNorm * squaredWeights;
+    inRowTerm('products', inFloat32 * shareOf(fine));
+    inRowTerm('oneHot', inFloat32 * (1 - shareOf(fine)));
+    return variances;
+  };
+}
+
+function squaredNorms(values: Floats, columns: number): Float64Array {
+  return Float64Array.from({ length: values.length / columns }, (_, row) =>
+    dotRows(values, row, values, row, columns),
+  );
+}
+
+/** By row, how many rows equal it. Equal keys, such as padding's, are rounded the same way. */
+function copiesOf(values: Floats, columns: number): number[] {
+  const mixer = Float64Array.from({ length: columns }, (_, at) => Math.sqrt(at + 2));
+  const prints = Array.from({ length: values.length / columns }, (_, row) =>
+    dotRows(values, row, mixer, 0, columns),
+  );
+  const counts = new Map<number, number>();
+  for (const print of prints) counts.set(print, (counts.get(print) ?? 0) + 1);
+  return prints.map((print) => counts.get(print) ?? 1);
+}
+
+/** From 1, where the rows of grad_output or of `values` are unrelated, to their number where equal. */
+function coherenceOf({ gradOut, valueDim, queries }: Head, values: Floats, width: number): number {
+  if (!gradOut) return 1;
+  const sum = new Float64Array(valueDim * width);
+  let apart = 0;
+  for (let query = 0; query < queries; query++) {
+    for (let column = 0; column < valueDim; column++)
+      addRow(sum, column, values, query, width, gradOut[query * valueDim + column]);
+    apart +=
+      dotRows(gradOut, query, gradOut, query, valueDim) *
+      dotRows(values, query, values, query, width);
+  }
+  return Math.max(1, dotRows(sum, 0, sum, 0, sum.length) / apart || 1);
+}
+
+/** Each query with how many it stands for. Sharp rows with large gradients are taken more often. */
+function sampleRows(head: Head, { rowSum }: Replay, mostRows: number): [number, number][] {
+  const { queries, gradOut, valueDim } = head;
+  if (queries <= mostRows) return Array.from({ length: queries }, (_, query) => [query, 1]);
+  const incoming = gradOut && squaredNorms(gradOut, valueDim);
+  const sizes = Array.from(rowSum, (sum, query) => (sum > 0 ? (incoming?.[query] ?? 1) / sum : 0));
+  const whole = sizes.reduce((sum, size) => sum + size, 0);
+  const rows: [number, number][] = [];
+  let due = 0.5;
+  sizes.forEach((size, query) => {
+    const chance = Math.min(1, (mostRows / 2) * (1 / queries + (size / whole || 0)));
+    due += chance;
+    if (due < 1) return;
+    due--;
+    rows.push([query, 1 / chance]);
+  });
+  return rows;
+}
