@@ -28,8 +28,8 @@ function specimenOf(head: Head, spoil: (results: ReturnType<typeof resultsOf>) =
 }
 
 test.each([
-  [1.0005, 'agrees'],
-  [1.002, 'wrong'],
+  [1.00005, 'agrees'],
+  [1.0005, 'wrong'],
 ])('dK off by a factor of %d %s in float32', (factor, state) => {
   const specimen = specimenOf(
     randomHead({ queries: 30, keys: 30, headDim: 8 }),

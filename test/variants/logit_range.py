@@ -1,7 +1,8 @@
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kernels import kernel
-from parts import INF, future, learn, leaves
+from parts import INF, attend, future, learn, leaves
 
 
 def faulty_division_after_the_product():
@@ -75,3 +76,38 @@ def healthy_small_scores_in_a_bare_exp():
     q, k, v = leaves()
     weights = (q @ k.mT).exp()
     learn(weights @ v / weights.sum(-1, keepdim=True))
+
+
+def one_hot(size, dtype=torch.float32, length=20, dim=16):
+    """q, k and v from one large feature, so that every query has the same favourite key."""
+    feature = size * (1 + 0.1 * torch.randn(3, 1, length, 1))
+    return [(feature * torch.randn(2, 1, dim)).to(dtype).requires_grad_() for _ in "qkv"]
+
+
+def faulty_noise_in_one_hot_rows():
+    """rows of the softmax are one-hot.*the true d[QK] has a norm of 0"""
+    learn(attend(*one_hot(1e5)))  # here, verified
+
+
+def faulty_noise_in_one_hot_rows_in_bfloat16():
+    """rows of the softmax are one-hot"""
+    learn(attend(*one_hot(1e5, torch.bfloat16, dim=64)))  # here, verified
+
+
+def healthy_one_hot_rows_in_a_plain_softmax():
+    with sdpa_kernel(SDPBackend.MATH):
+        learn(attend(*one_hot(1e5)))
+
+
+def healthy_one_hot_rows_whose_noise_is_harmless():
+    for dtype in (torch.float32, torch.bfloat16, torch.float16):
+        learn(attend(*one_hot(30, dtype)))
+        learn(attend(*one_hot(3, dtype, length=1)))
+        learn(attend(*(x.to(dtype) for x in leaves(2, size=3)), is_causal=True))
+
+
+def healthy_one_saturated_head():
+    q, k, v = leaves(heads=4, dim=16)
+    for gain in (1e2, 1e4):
+        gains = torch.tensor([1, 1, gain, 1])[:, None, None]
+        learn(attend(q * gains, k * gains, v))

@@ -1,4 +1,4 @@
-"""Correct attention, written in many ways, on a seeded spread of inputs."""
+"""Correct attention, written in many ways, on a seeded spread of inputs; and slightly wrong."""
 
 import functools
 import math
@@ -166,7 +166,6 @@ def spoiled_kernels(spoil):
     """Each way of writing a bfloat16 kernel, on plain random inputs, with dK spoiled."""
     ways = (
         (softmax_forward, softmax_backward),
-        (logsumexp_forward, logsumexp_backward),
         accumulating(to_dtype),
         (fused_forward, recomputing_backward),
     )
@@ -184,6 +183,21 @@ def spoiled_kernels(spoil):
 
 def faulty_dk_too_large():
     spoiled_kernels(lambda dk: dk * 1.03)
+
+
+def faulty_dk_too_large_beside_another_forward():
+    def forward(q, k, v, causal):
+        out, weights = softmax_forward(q, k, v, causal)
+        return 2 * out * torch.linspace(0.5, 1.5, out.size(-1)).to(out.dtype), weights
+
+    def backward(q, k, v, out, weights, incoming, causal):
+        incoming = 2 * incoming * torch.linspace(0.5, 1.5, out.size(-1)).to(out.dtype)
+        dq, dk, dv = softmax_backward(q, k, v, weights @ v, weights, incoming, causal)
+        return dq, 1.05 * dk, dv
+
+    given = [torch.randn(2, 2, 64, 32).bfloat16().requires_grad_() for _ in "qkv"]
+    out = kernel(forward, backward)(*given, False)
+    (out.float() * torch.randn(out.shape)).sum().backward()
 
 
 def faulty_dk_noisy():

@@ -49,6 +49,23 @@ describe('calls over the budget', () => {
     expect(calls).toMatchObject([{ count: 1, shape: [8, 8, 40, 32] }]);
   });
 
+  test('a message names the sample and head as the script counts them', async () => {
+    const [{ message, evidence }] = (await run('faulty_masked_row_in_one_head')).report.findings;
+    expect(evidence).toMatchObject({ sample: 4, head: 6, row: 7 });
+    expect(message.match(/sample \d+, head \d+/g)).toEqual(['sample 4, head 6', 'sample 4, head 6']);
+  });
+
+  test('shapes that do not fit are named, and leave room for a later site', async () => {
+    const [many, later] = (await run('healthy_lengths_past_the_budget')).report.coverage.sites;
+    expect(many.shapes).toEqual({ compared: expect.toSatisfy((n) => n > 20 && n < 60), seen: 60 });
+    expect(many.skipped).toContainEqual(
+      expect.stringMatching(
+        `^${60 - many.shapes!.compared} of 60 shapes .* budget had no room: q of \\[1, 1, ${10 + many.shapes!.compared}, 8\\], `,
+      ),
+    );
+    expect(later).toMatchObject({ compared: 'gradients', headsCompared: 2, skipped: [] });
+  });
+
   test.each(['with_dropout_under_a_checkpoint', 'by_hand'])(
     '%s is still compared',
     async (name) => {

@@ -75,7 +75,7 @@ function matchingMistake(
         members.reduce((sum, member) => sum + gradients[member][own][at], 0),
       );
     };
-    if (wrong.every((each) => explains(each, modelled(each)))) return { mistake, modelled };
+    if (wrong.every((each) => explains([each], modelled))) return { mistake, modelled };
   }
   return undefined;
 }

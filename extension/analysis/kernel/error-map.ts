@@ -25,10 +25,13 @@ function resolutionOf({ allowed, size }: Measure): number {
   return allowed / size;
 }
 
-/** Whether values leave no more of a result unexplained than rounding, and far less than the replay. */
-export function explains({ measured, allowed, size, distance }: Measure, values: Floats): boolean {
-  const rounding = allowed * Math.max(1, normOf(measured) / size || 1);
-  return normOf(difference(measured, values)) <= Math.min(rounding, distance / 3);
+/** Whether other values leave no more of these results unexplained than rounding, and far less than the replay. */
+export function explains(measures: Measure[], valuesFor: (measure: Measure) => Floats): boolean {
+  const left = measures.map((each) => normOf(difference(each.measured, valuesFor(each))));
+  const isRounding = ({ measured, allowed, size }: Measure, at: number): boolean =>
+    left[at] <= allowed * Math.max(1, normOf(measured) / size || 1);
+  const distances = Float64Array.from(measures, ({ distance }) => distance);
+  return measures.every(isRounding) && normOf(Float64Array.from(left)) <= normOf(distances) / 3;
 }
 
 export class ErrorMap {
@@ -73,12 +76,7 @@ export class ErrorMap {
   private byFactor(wrong: Placed[]): ErrorPattern | undefined {
     const [{ measured, replayed, role }] = wrong;
     const factor = dotRows(replayed, 0, measured, 0, measured.length) / normOf(replayed) ** 2;
-    const fits = (each: Placed): boolean =>
-      explains(
-        each,
-        each.replayed.map((x) => x * factor),
-      );
-    if (!this.of(role).every(fits)) return undefined;
+    if (!explains(this.of(role), (each) => each.replayed.map((x) => x * factor))) return undefined;
     if (factor === 0)
       return {
         where: 'everywhere: it is all zeros',

@@ -53,6 +53,7 @@ export function raisingCheck(
 export function numbersCheck(
   call: Call,
   { inputs, learned, hasGradOut }: Differentiation,
+  limits: string[],
 ): string[] {
   const dtype =
     call.reducedMatmul && precisionOf(call) === 'float32' ? 'float16' : precisionOf(call);
@@ -78,16 +79,15 @@ export function numbersCheck(
         ]
       : '    return {"out": out.detach()}',
   );
-  const error = `def error(name, values):
-    """Relative to the exact result, in the worst head. Rounding noise does not count."""
-    gap, size = (
-        torch.atleast_2d(each).norm(dim=(-2, -1)) for each in (values - exact[name], exact[name])
-    )
-    return ((gap - NOISE.get(name, 0)) / size).nan_to_num(0).clamp(min=0).max().item()`;
+  const error = `def norms(values):
+    """One for each head."""
+    return torch.atleast_2d(values).norm(dim=(-2, -1))`;
   const verdict = `LEARNED = [${learned.map((name) => `"${name}"`).join(', ')}]
 TOLERANCE = ${ERROR_FLOOR[dtype]}  # for ${dtype}
 # What a correct kernel may leave in a head whose terms cancel.
 NOISE = {${noises.join(', ')}}
+# In place of those, for the head that was found wrong: what rounding can do to its own values.
+LIMITS = {${limits.join(', ')}}
 
 exact, in_float32 = results(plain, torch.float64), results(plain, torch.float32)
 faults = []
@@ -96,9 +96,17 @@ for name, values in results(attention).items():
         print(f"{name}: {int((~values.isfinite()).sum())} of {values.numel()} are NaN or Inf")
         faults.append(name)
         continue
-    ours, plains = error(name, values), error(name, in_float32[name])
-    print(f"{name}: error {ours:.2g}, against {plains:.2g} in plain float32 attention")
-    if ours > max(TOLERANCE, ${PLAIN_ERROR_RATIO} * plains):
+    gap, plain_gap = norms(values - exact[name]), norms(in_float32[name] - exact[name])
+    size = norms(exact[name])
+    allowed = torch.maximum(TOLERANCE * size, ${PLAIN_ERROR_RATIO} * plain_gap) + NOISE.get(name, 0)
+    for (result, head), limit in LIMITS.items():
+        if result == name:
+            allowed[head] = limit
+    worst = (gap / allowed).nan_to_num(0).argmax()
+    ours, plains, true = (each.flatten()[worst].item() for each in (gap, plain_gap, size))
+    unit, kind = (true, "") if true else (1, " (a norm: the exact result is zero)")
+    print(f"{name}: error {ours / unit:.2g}{kind}, against {plains / unit:.2g} in plain float32 attention")
+    if (gap > allowed).any():
         faults.append(name)
 print(f"FAULT in {', '.join(faults)}." if faults else "OK: the call agrees with float64 attention.")
 sys.exit(1 if faults else 0)`;

@@ -7,6 +7,7 @@ import { describeException } from '../comparison/wording';
 import { nameOf } from '../places';
 import { definition, kernelSlot, plainCall, sdpaCall, writtenCall } from './attention';
 import { numbersCheck, raisingCheck } from './checks';
+import { limitsOf } from './limits';
 import { nestingOf } from './nested';
 import { comment, lines } from './python';
 import { needsKernel, type Subject, type Symptom } from './subject';
@@ -60,7 +61,7 @@ export function scriptFor(subject: Subject): Script {
     definition('attention', inputs, [...nesting.code, ...bodyOf(subject)]),
     ...(raises ? [] : [definition('plain', inputs, plainCall(call))]),
   ];
-  const checks = raises ? [raisingCheck(symptom, how)] : numbersCheck(call, how);
+  const checks = raises ? [raisingCheck(symptom, how)] : numbersCheck(call, how, limitsOf(subject, loaded.isNarrowed));
   const head = [
     [DOCSTRING, '', ...[...story(subject), ...remarks].flatMap(comment)],
     imports([...definitions, ...checks].join('\n')),

@@ -1,5 +1,5 @@
 /** Which call to reproduce, and whether a script with nothing else in it could show its fault. */
-import { type Call, type Capture, fatalFailureOf } from '../../capture/capture';
+import { type Call, type Capture, fatalFailureOf, type TensorSource } from '../../capture/capture';
 import type { ScriptException } from '../../capture/schema';
 import { shortPlace } from '../../model/format';
 import { GRADIENT_ROLES } from '../../protocol/heatmap';
@@ -18,6 +18,7 @@ export interface Subject {
   call: Call;
   finding: Finding | undefined;
   symptom: Symptom;
+  source: TensorSource;
 }
 
 const AS_ASKED = 'PyTorch computed just what it was asked to, so the call alone would pass';
@@ -67,7 +68,7 @@ export function subjectOf(capture: Capture, findings: Finding[], id?: number): S
       `To have a script all the same, name a call. ${keptCallsIn(capture)}`,
     );
   }
-  const outcomes = findings.map((finding) => examine(callOf(finding, capture), finding));
+  const outcomes = findings.map((finding) => examine(callOf(finding, capture), finding, capture));
   const subjects = outcomes.filter((outcome) => typeof outcome !== 'string');
   const subject = subjects.find(({ call }) => !needsKernel(call)) ?? subjects.at(0);
   if (subject) return subject;
@@ -82,13 +83,13 @@ function subjectAt(capture: Capture, findings: Finding[], id: number): Subject {
   if (!hasInputs(call))
     throw usage(`The tensors of call ${id} were not kept.`, keptCallsIn(capture));
   const finding = findings.find((each) => hasHappened(each) && callOf(each, capture) === call);
-  const outcome = examine(call, finding);
+  const outcome = examine(call, finding, capture);
   if (typeof outcome === 'string') throw cannotReproduce(`Call ${id}`, outcome);
   return outcome;
 }
 
 /** Or the reason why not. */
-function examine(call: Call | undefined, finding: Finding | undefined): Subject | string {
+function examine(call: Call | undefined, finding: Finding | undefined, { source }: Capture): Subject | string {
   const elsewhere = finding && ELSEWHERE[finding.code];
   if (elsewhere) return elsewhere;
   if (finding && !hasHappened(finding))
@@ -96,7 +97,7 @@ function examine(call: Call | undefined, finding: Finding | undefined): Subject 
   if (!call) return 'it is not within one recorded call';
   const symptom = symptomOf(call, finding);
   const obstacle = obstacleIn(call) ?? obstacleTo(symptom, call, finding);
-  return obstacle ?? { call, finding, symptom };
+  return obstacle ?? { call, finding, symptom, source };
 }
 
 function obstacleIn(call: Call): string | undefined {

@@ -30,6 +30,8 @@ export interface Tensors {
   storages: Storage[];
   code: string[];
   remarks: string[];
+  /** Only one head is loaded. */
+  isNarrowed: boolean;
 }
 
 export function tensorsOf(subject: Subject, inputs: (Input | 'gradOut')[]): Tensors {
@@ -66,7 +68,7 @@ export function tensorsOf(subject: Subject, inputs: (Input | 'gradOut')[]): Tens
     call.cut && `Only ${describeKept(call)} was recorded, as a contiguous copy.`,
     [...storages.values()].some(droppedOf) && 'A large storage offset is cut, to one as aligned.',
   ].filter((remark) => typeof remark === 'string');
-  return { storages: [...storages.values()], code, remarks };
+  return { storages: [...storages.values()], code, remarks, isNarrowed: head !== undefined };
 }
 
 /** An exception, or an unknown kernel's mistake, may depend on any size. Such a call stays whole. */

@@ -1,0 +1,64 @@
+/** With ATTNSCOPE_CALLS set, this prints the margins that docs/findings.md gives. */
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { confirm } from '../../extension/analysis/compare';
+import { slopeVerdicts } from '../../extension/analysis/kernel/slopes';
+import { groupsOf, loadSpecimen } from '../../extension/analysis/specimen';
+import { Tolerance } from '../../extension/analysis/tolerance';
+import type { Capture } from '../../extension/capture/capture';
+import { runsOf } from '../support/runs';
+
+const run = runsOf(join(import.meta.dirname, 'rounding.py'), {});
+
+/** Each result's error, as a share of its limit. */
+function sharesIn({ calls, source }: Capture): number[] {
+  return calls.flatMap((call) =>
+    groupsOf(call).flatMap((group) => {
+      const { specimen, replays, measures } = confirm(loadSpecimen(call, source, group));
+      const tolerance = new Tolerance(specimen, replays, measures);
+      return measures.map(
+        (each) => each.distance / Math.max(each.allowed, tolerance.limitOf(each).allowed),
+      );
+    }),
+  );
+}
+
+test.each([
+  'fused',
+  'math_with_dropout',
+  'by_hand',
+  'by_hand_under_autocast',
+  'saved_softmax',
+  'saved_logsumexp',
+  'online_softmax',
+  'float32_accumulation',
+  'fused_forward_and_plain_backward',
+  'tensorfloat',
+])('%s stays well within its limits', async (name) => {
+  const { capture, report } = await run(`healthy_${name}`);
+  if (name === 'tensorfloat') for (const call of capture.calls) call.device = 'cuda:0';
+  else expect(report.findings).toEqual([]);
+  const shares = sharesIn(capture);
+  if (process.env.ATTNSCOPE_CALLS) console.log(name, shares.length, Math.max(...shares));
+  expect(shares.length).toBeGreaterThan(20);
+  expect(Math.max(...shares)).toBeLessThan(0.8);
+  expect(capture.calls.flatMap((call) => slopeVerdicts(call).wrong)).toEqual([]);
+});
+
+test.each(['too_large', 'noisy'])('a bfloat16 dK that is 3 percent off is wrong: %s', async (how) => {
+  const { report, overview } = await run(`faulty_dk_${how}`);
+  expect(report.findings).toMatchObject([{ code: 'wrong-gradient', evidence: { tensor: 'dk' } }]);
+  expect(overview.calls.map(({ state }) => state)).toEqual(Array(12).fill('wrong'));
+  for (const { largestError } of report.coverage.sites) expect(largestError).toSatisfy((error) => error > 0.025 && error < 0.04);
+  if (how === 'too_large') {
+    expect(report.findings[0].message).toMatch(/constant factor of 1\.0[23]\d*\. dQ and dV are right/);
+    expect(report.findings[0].fix.verified).toBe(true);
+  }
+});
+
+test('finite differences find a bfloat16 dK that is 5% too large', async () => {
+  const { findings } = (await run('faulty_dk_too_large_beside_another_forward')).report;
+  expect(findings.filter(({ code }) => code === 'wrong-gradient')).toMatchObject([
+    { message: expect.stringContaining('dK is not the slope') },
+  ]);
+});
