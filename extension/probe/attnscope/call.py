@@ -112,12 +112,14 @@ class RecordedCall:
         self._kept_for = policy.routine_reason(
             self.site, has_backward, layout, scores, "mask" in self.inputs
         )
-        if self._kept_for is None and policy.is_new_layout(self.site, has_backward, layout):
+        if self._kept_for is None and policy.wants_later_layout(self.site, has_backward, layout):
             # The output is about the size of q, and each tensor may get a gradient.
             held = self._held.intact()
             byte_count = TensorFile(held).byte_count + held["q"].nbytes
             if policy.grants_layout(self.site, byte_count * (1 + has_backward)):
                 self._kept_for = "new-layout"
+                self._recover = self._recover and policy.timed(self._recover)
+                self._examine = self._examine and policy.timed(self._examine)
             else:
                 self._recorder.log.write("over-budget", call=self.id)
         self._store()

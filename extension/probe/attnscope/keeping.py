@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from attnscope.log import Json
+
+Given = TypeVar("Given")
+Result = TypeVar("Result")
 
 # Shares of the budget, for whole calls and for cut ones. What comes early in a run must not crowd
 # out what comes late, and matters more.
@@ -28,6 +33,8 @@ _MOST_EXCEPTIONS = 100
 FIRST_LAYOUTS_PER_SITE = 8
 # Later ones stop when this much of the routine share is spent. The rest is for sites yet to come.
 _LATER_LAYOUTS_SHARE = 2 / 3
+# The same for the time in which a script's own kernels are run again, which is 60 seconds in all.
+_LATER_LAYOUTS_SECONDS = 20
 NOVELTIES_PER_SITE = 12
 MASKED_CALLS_PER_SITE = 3
 # One batch may happen to have no padding, and so hide a fault in its mask.
@@ -54,6 +61,7 @@ class KeepingPolicy:
         self._failures: Counter[Hashable] = Counter()
         self._spent: Counter[tuple[str, bool]] = Counter()
         self._granted: Counter[int] = Counter()
+        self._later_seconds = 0.0
 
     def routine_reason(
         self, site: int, has_backward: bool, layout: Hashable, scores: Json, is_masked: bool
@@ -72,11 +80,23 @@ class KeepingPolicy:
         history.kept_score = max(history.kept_score, scores["largest"])
         return reason
 
-    def is_new_layout(self, site: int, has_backward: bool, layout: Hashable) -> bool:
+    def wants_later_layout(self, site: int, has_backward: bool, layout: Hashable) -> bool:
         layouts = self._sites[site, has_backward].layouts
         is_new = layout not in layouts
         layouts.add(layout)
-        return is_new
+        return is_new and self._later_seconds < _LATER_LAYOUTS_SECONDS
+
+    def timed(self, work: Callable[[Given], Result]) -> Callable[[Given], Result]:
+        """Counts its time against later layouts."""
+
+        def run(given: Given) -> Result:
+            began = time.perf_counter()
+            try:
+                return work(given)
+            finally:
+                self._later_seconds += time.perf_counter() - began
+
+        return run
 
     def grants_layout(self, site: int, byte_count: int) -> bool:
         """For a layout past a site's first. Every site has an equal part of the room for those."""
