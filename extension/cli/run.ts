@@ -30,7 +30,7 @@ type RunOptions = Options &
 
 const DESCRIPTIONS = {
   check: 'run a script unchanged, replay its attention calls and diagnose them',
-  watch: 'as check, but cheap enough for a whole run; Ctrl+C ends it with a report',
+  watch: 'as check, but cheap enough for a whole run; Ctrl+C stops it with a report',
 };
 
 export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS): void {

@@ -7,6 +7,7 @@ import type { Diagnosis, Live } from '../protocol/engine-messages';
 import { CheckProblem, type Report } from '../protocol/report';
 import { formatReport, plain } from '../protocol/text';
 import { writeHtmlReport } from '../sharing/html-report';
+import { haltOnSignals, SIGNALS, STOPPING } from './signals';
 import { htmlFile } from './values';
 
 export const DIST = dirname(fileURLToPath(import.meta.url));
@@ -30,9 +31,10 @@ export async function withEngine<T>(
     node: process.execPath,
     output: { stdout: json ? process.stderr.fd : process.stdout.fd },
     onLive,
+    onStopping: () => process.stderr.write(plain(STOPPING)),
   });
-  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'])
-    process.on(signal, () => void (onLive ? engine.halt() : engine.stop()));
+  if (onLive) haltOnSignals(engine);
+  else for (const signal of SIGNALS) process.on(signal, () => void engine.stop());
   try {
     return await use(engine);
   } finally {

@@ -1,17 +1,20 @@
 /** The Python source as a run saw it, and how it differs now. Undoing an edit undoes its effect. */
-import { readFile, stat } from 'node:fs/promises';
 import * as vscode from 'vscode';
+import type { LoadedSource } from '../protocol/engine-messages';
 import type { Place } from '../protocol/report';
+import { type DiskFile, normalised, readSource } from './disk-file';
 import { lineMap, type MovedLine } from './line-map';
 import { isEntryScript, outlineOf } from './python/outline';
-
-const LARGEST_SOURCE = 2 ** 22;
 
 interface SourceFile {
   then: string;
   now: string;
+  /** The report names it, or the run loaded it. */
   isNamed?: boolean;
   isEntryScript?: boolean;
+  onDisk?: DiskFile | undefined;
+  /** The digests of what the run loaded, for as long as no text with that digest has been seen. */
+  unseen?: Set<string> | undefined;
   map?: ReturnType<typeof lineMap> | undefined;
 }
 
@@ -24,7 +27,9 @@ export class Baseline {
   }
 
   get isEdited(): boolean {
-    return [...this.files.values()].some((file) => file.now !== file.then && this.bearsOnRun(file));
+    return [...this.files.values()].some(
+      (file) => (file.now !== file.then || file.unseen) && this.bearsOnRun(file),
+    );
   }
 
   /** Returns whether that has moved or dated anything. */
@@ -38,13 +43,36 @@ export class Baseline {
     return this.bearsOnRun(file);
   }
 
-  /** The files that a report names. Those that are not open may yet change on the disk. */
-  async name(paths: string[]): Promise<void> {
-    for (const path of new Set(paths.map(keyOf))) {
+  /** The files that a result rests on: those that its report names, and those that its run loaded. */
+  async name(paths: string[], loaded: LoadedSource[]): Promise<void> {
+    const digests = new Map(paths.map((path) => [keyOf(path), new Set<string>()]));
+    for (const { file, sha256 } of loaded)
+      digests.set(keyOf(file), (digests.get(keyOf(file)) ?? new Set<string>()).add(sha256));
+    for (const [path, asLoaded] of digests) {
       if (!path.endsWith('.py') && !this.files.has(path)) continue;
-      const file = this.files.get(path) ?? (await read(path));
-      if (file) this.files.set(path, Object.assign(file, { isNamed: true }));
+      const onDisk = await readSource(path);
+      // Another machine's capture names files that were never here.
+      const isDeleted = this.hasRunHere && asLoaded.size > 0;
+      if (!onDisk && !isDeleted && !this.files.has(path)) continue;
+      const text = onDisk?.text ?? '';
+      const file = this.files.get(path) ?? { then: text, now: text };
+      this.files.set(path, file);
+      file.isNamed = true;
+      if (asLoaded.size > 0) file.unseen = asLoaded;
+      noteDisk(path, file, onDisk);
     }
+  }
+
+  /** Returns whether any of them has changed on the disk. */
+  async readDisk(): Promise<boolean> {
+    let hasChanged = false;
+    for (const [path, file] of [...this.files].filter(([, { isNamed }]) => isNamed)) {
+      const onDisk = await readSource(path, file.onDisk);
+      if (onDisk === file.onDisk) continue;
+      noteDisk(path, file, onDisk);
+      hasChanged = true;
+    }
+    return hasChanged;
   }
 
   moved({ file: path, line }: Place): MovedLine {
@@ -59,24 +87,18 @@ export class Baseline {
   }
 }
 
+function noteDisk(path: string, file: SourceFile, onDisk: DiskFile | undefined): void {
+  const open = vscode.workspace.textDocuments.find(({ uri }) => uri.fsPath === path);
+  // The editor may read a file in another encoding, and that is no edit.
+  const isUndecodable = onDisk?.text.includes('\ufffd') ?? false;
+  const saved = open && isUndecodable ? normalised(open.getText()) : (onDisk?.text ?? '');
+  if (onDisk && file.unseen?.size === 1 && file.unseen.has(onDisk.sha256))
+    Object.assign(file, { then: saved, unseen: undefined });
+  Object.assign(file, { onDisk, map: undefined });
+  if (!open?.isDirty) file.now = saved;
+}
+
 /** As the editor spells it, with a drive letter in lower case. */
 function keyOf(path: string): string {
   return vscode.Uri.file(path).fsPath;
-}
-
-/** The editor mends mixed line endings when it opens a file. */
-function normalised(text: string): string {
-  return text.replaceAll('\r\n', '\n');
-}
-
-/** A capture may name anything. */
-async function read(path: string): Promise<SourceFile | undefined> {
-  try {
-    const found = await stat(path);
-    if (!found.isFile() || found.size > LARGEST_SOURCE) return undefined;
-    const then = normalised(new TextDecoder().decode(await readFile(path)));
-    return { then, now: then };
-  } catch {
-    return undefined;
-  }
 }

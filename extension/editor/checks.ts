@@ -15,7 +15,17 @@ import { reporter } from './progress';
 import { Result, type RunOptions } from './result';
 import type { Results } from './results';
 
-const CONSENT = 'toldThatScriptRuns';
+/** Each is agreed to once. */
+const CONSENTS = {
+  setAside: {
+    key: 'toldThatChangesAreSetAside',
+    effects: `The files that it writes are set aside, and it starts no W&B run and pushes to no hub. All else that it does really happens${process.platform === 'linux' ? '' : ', and so do the writes of other programs that it starts'}.`,
+  },
+  real: {
+    key: 'toldThatScriptRuns',
+    effects: 'It does all that it normally would: checkpoints and logging included.',
+  },
+};
 
 export class Checks implements vscode.Disposable {
   private engine: EngineClient | undefined;
@@ -36,7 +46,8 @@ export class Checks implements vscode.Disposable {
     const steps = watch ? undefined : Math.max(1, Math.floor(settings.get('steps', 50)) || 1);
     const length = steps ? `for up to ${counted(steps, 'step')}` : 'until it ends or fails';
     const gpu = await gpuSetting(script, options.gpu);
-    if (!(await this.hasConsent(script, length))) return undefined;
+    const write = settings.get('write', false);
+    if (!(await this.hasConsent(script, length, Boolean(watch) || write))) return undefined;
     const unsaved = vscode.workspace.textDocuments.filter(
       (open) => open.isDirty && !open.isUntitled && open.languageId === 'python',
     );
@@ -51,16 +62,17 @@ export class Checks implements vscode.Disposable {
       const { target, cwd, env } = plan;
       return engine.diagnose('check', {
         ...{ target, cwd, env, steps, gpu, watch, cpu, compile, budget },
-        write: settings.get('write', false),
+        write,
         tokens: settings.get('tokens', false),
         destination: { store },
       });
     });
   }
 
-  /** A watch still gives its report. */
+  /** A watch is stopped as by Ctrl+C, and killed when asked again. It still gives its report. */
   async cancel(): Promise<void> {
-    await (this.results.isWatching ? this.engine?.halt() : this.engine?.stop());
+    const { engine, results } = this;
+    await (results.isWatching || engine?.isStopping ? engine?.halt() : engine?.stop());
   }
 
   dispose(): void {
@@ -68,13 +80,14 @@ export class Checks implements vscode.Disposable {
     this.live.dispose();
   }
 
-  private async hasConsent(script: vscode.Uri, length: string): Promise<boolean> {
-    if (this.context.globalState.get(CONSENT)) return true;
-    const detail = `It runs ${length}, and does all that it normally would: checkpoints and logging included. You will not be asked again.`;
+  private async hasConsent(script: vscode.Uri, length: string, writes: boolean): Promise<boolean> {
+    const { key, effects } = writes ? CONSENTS.real : CONSENTS.setAside;
+    if (this.context.globalState.get(key)) return true;
+    const detail = `It runs ${length}. ${effects} You will not be asked this again.`;
     const question = `Attnscope really runs ${basename(script.fsPath)}.`;
     if (!(await vscode.window.showWarningMessage(question, { modal: true, detail }, 'Run')))
       return false;
-    await this.context.globalState.update(CONSENT, true);
+    await this.context.globalState.update(key, true);
     return true;
   }
 
@@ -101,11 +114,14 @@ export class Checks implements vscode.Disposable {
       const location = vscode.ProgressLocation[options.watch ? 'Window' : 'Notification'];
       const bar = { title, location, cancellable: true };
       const diagnosis = await vscode.window.withProgress(bar, (progress, token) => {
-        this.engine = engines.create(reporter(progress, steps), (live) => {
+        const onLive = (live: Live): void => {
           this.noteLive(
             live.type === 'interim' ? resultOf(live.diagnosis) : results.of(script),
             live,
           );
+        };
+        this.engine = engines.create(reporter(progress, steps), onLive, () => {
+          this.showStopping(script);
         });
         token.onCancellationRequested(() => this.cancel());
         return work(this.engine);
@@ -119,6 +135,24 @@ export class Checks implements vscode.Disposable {
       this.engine = engines.watching = undefined;
       results.end();
     }
+  }
+
+  /** Until the run has ended. */
+  private showStopping(script: vscode.Uri): void {
+    const { results } = this;
+    if (results.running) results.running.isStopping = true;
+    results.touch();
+    const title = `Waiting for ${plainText(basename(script.fsPath))} to stop, so that it can finish saving. [Kill it](command:attnscope.cancel)`;
+    const untilEnded = (): Promise<void> =>
+      new Promise((resolve) => {
+        const subscription = results.onDidChange(() => {
+          if (results.running) return;
+          subscription.dispose();
+          resolve();
+        });
+      });
+    const location = vscode.ProgressLocation.Notification;
+    void vscode.window.withProgress({ title, location }, untilEnded);
   }
 
   private noteLive(result: Result | undefined, live: Live): void {

@@ -20,7 +20,10 @@ export class Engines implements vscode.Disposable {
     private readonly output: vscode.OutputChannel,
   ) {}
 
-  create(onProgress?: (progress: Progress) => void, onLive?: (live: Live) => void): EngineClient {
+  create(
+    onProgress?: (progress: Progress) => void,
+    onLive?: (live: Live) => void,
+ onStopping?: () => void): EngineClient {
     requireTrust();
     this.runtime = chooseRuntime({
       setting: pathSetting('nodePath', undefined),
@@ -40,6 +43,7 @@ export class Engines implements vscode.Disposable {
       },
       onProgress,
       onLive,
+      onStopping,
     });
   }
 

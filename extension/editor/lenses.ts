@@ -33,7 +33,7 @@ class Lenses implements vscode.CodeLensProvider {
     const isRunning = this.results.isRunning(script);
     const action: vscode.Command = isRunning
       ? {
-          title: `$(loading~spin) ${this.results.isWatching ? 'Watching… Stop' : 'Checking… Cancel'}`,
+          title: `$(loading~spin) ${runningTitle(this.results)}`,
           command: 'attnscope.cancel',
         }
       : {
@@ -87,6 +87,11 @@ class Lenses implements vscode.CodeLensProvider {
     this.parsed.set(document, { version: document.version, targets });
     return targets;
   }
+}
+
+function runningTitle({ running, isWatching }: Results): string {
+  if (running?.isStopping) return 'Stopping… Kill';
+  return isWatching ? 'Watching… Stop' : 'Checking… Cancel';
 }
 
 function watchCommand(uri: vscode.Uri): vscode.Command {

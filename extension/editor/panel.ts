@@ -1,5 +1,6 @@
 /** One webview, which shows one page at a time and fetches the pictures that the page asks for. */
 import * as vscode from 'vscode';
+import { holdCaptures } from '../engine/client';
 import { messageOf } from '../model/format';
 import type { Source } from '../protocol/engine-messages';
 import { FINDING_CODES, pageOf, type Place } from '../protocol/report';
@@ -15,6 +16,8 @@ export interface Page {
   locate?: (place: Place) => vscode.Location;
   /** Where its pictures come from. */
   source?: Source | undefined;
+  /** The captures that it draws from, which are not pruned while it is shown. */
+  captures?: string[];
   /** What the page's buttons do, by the name that they send. */
   actions?: Record<string, () => unknown>;
 }
@@ -22,6 +25,7 @@ export interface Page {
 export class Panel implements vscode.Disposable {
   private panel: vscode.WebviewPanel | undefined;
   private page: Page | undefined;
+  private release: (() => void) | undefined;
 
   constructor(
     private readonly viewType: string,
@@ -37,6 +41,9 @@ export class Panel implements vscode.Disposable {
   show(page: Page, isQuiet = false): void {
     const isNew = page !== this.page;
     this.page = page;
+    const release = holdCaptures(page.captures ?? []);
+    this.release?.();
+    this.release = release;
     if (!this.panel) this.panel = this.create();
     else if (!isQuiet) this.panel.reveal(undefined, true);
     this.panel.title = `Attnscope: ${page.title}`;
@@ -64,7 +71,8 @@ export class Panel implements vscode.Disposable {
       (message: FromWebview) => this.page && this.receive(message, this.page),
     );
     panel.onDidDispose(() => {
-      this.panel = undefined;
+      this.release?.();
+      this.panel = this.release = undefined;
     });
     return panel;
   }

@@ -37,6 +37,7 @@ export class ResultPanel implements vscode.Disposable {
     const { standing, actions } = await this.standingOf(result);
     const page: ResultPage = {
       ...{ title: basename(subject.fsPath), source, actions },
+      captures: report.capture ? [report.capture] : [],
       locate: (place) => result.locate(place),
       content: { type: 'diagnosis', diagnosis: { report, overview }, gpus, opening, standing },
     };

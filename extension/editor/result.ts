@@ -1,5 +1,5 @@
 import * as vscode from 'vscode';
-import type { CheckRequest, Diagnosis } from '../protocol/engine-messages';
+import type { CheckRequest, Diagnosis, LoadedSource } from '../protocol/engine-messages';
 import type { Place } from '../protocol/report';
 import type { Baseline } from './baseline';
 import type { ReplayOptions } from './replay-options';
@@ -18,6 +18,7 @@ export class Result implements Diagnosis {
   readonly overview: Diagnosis['overview'];
   readonly source: Diagnosis['source'];
   readonly edited: Place[];
+  readonly loaded: LoadedSource[];
   readonly time = new Date();
   /** Tells it from other runs of the same script: its capture, where it has one. */
   readonly uri: vscode.Uri;
@@ -31,6 +32,7 @@ export class Result implements Diagnosis {
   ) {
     ({ report: this.report, overview: this.overview, source: this.source } = diagnosis);
     this.edited = diagnosis.edited ?? [];
+    this.loaded = diagnosis.loaded ?? [];
     const { capture } = this.report;
     this.uri = capture ? vscode.Uri.file(capture) : subject;
   }

@@ -5,11 +5,14 @@ import type { Origin, Result } from './result';
 
 /** The store keeps ten captures. */
 const EARLIER_KEPT = 9;
+/** File watchers miss excluded folders, and a network disk's changes from another machine. */
+const DISK_POLL_MS = 1000;
 
 interface Run {
   subject: vscode.Uri;
   origin: Origin;
   baseline: Baseline;
+  isStopping?: boolean;
 }
 
 /** The latest result of each subject, the runs before those, and the script that is running. */
@@ -29,6 +32,8 @@ export class Results implements vscode.Disposable {
       this.note(document);
     }),
   ];
+
+  private diskPoll: NodeJS.Timeout | undefined;
 
   get isWatching(): boolean {
     return this.running?.origin.kind === 'script' && Boolean(this.running.origin.options.watch);
@@ -78,7 +83,8 @@ export class Results implements vscode.Disposable {
   /** It replaces what a watch had found so far, or the same capture opened before. */
   async add(result: Result): Promise<void> {
     this.all = [result, ...this.all.filter(({ subject }) => !isSame(subject, result.subject))];
-    await result.baseline.name(result.files);
+    await result.baseline.name(result.files, result.loaded);
+    this.diskPoll ??= setTimeout(() => void this.readDisk(), DISK_POLL_MS);
     this.changed.fire();
   }
 
@@ -94,7 +100,18 @@ export class Results implements vscode.Disposable {
   }
 
   dispose(): void {
+    this.all = [];
+    clearTimeout(this.diskPoll);
     vscode.Disposable.from(...this.subscriptions).dispose();
+  }
+
+  private async readDisk(): Promise<void> {
+    const began = performance.now();
+    const changes = await Promise.all(this.all.map(({ baseline }) => baseline.readDisk()));
+    if (changes.includes(true)) this.changed.fire();
+    // A large project on a slow disk is read less often.
+    const rest = Math.max(DISK_POLL_MS, 10 * (performance.now() - began));
+    this.diskPoll = this.all.length > 0 ? setTimeout(() => void this.readDisk(), rest) : undefined;
   }
 
   private note(document: vscode.TextDocument): void {

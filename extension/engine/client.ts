@@ -6,6 +6,7 @@ import {
   type Diagnosis,
   type EngineMethods,
   type FromEngine,
+  type Interruption,
   type Live,
   type Method,
   type Progress,
@@ -13,9 +14,12 @@ import {
   uncheckedDiagnosis,
 } from '../protocol/engine-messages';
 import { CheckProblem, type Problem } from '../protocol/report';
-import { endProcessTree } from './process-tree';
+import { holdCaptures } from './holders';
+import { RunningScript } from './running-script';
+import { readSetAside, tidySetAside } from './set-aside';
 
 export { layered } from './environment';
+export { holdCaptures } from './holders';
 export { gpuNamed, localGpu } from './local-gpu';
 export { NO_PYTHON, pythonOnPath, torchVersionIn } from './python';
 export { chooseRuntime, type Runtime } from './runtime';
@@ -30,6 +34,8 @@ export interface ClientOptions {
   output: { stdout: number } | { onText: (text: string) => void };
   onProgress?: (progress: Progress) => void;
   onLive?: (live: Live) => void;
+  /** The script is being waited for with no time limit, and the next `halt` will kill it. */
+  onStopping?: () => void;
 }
 
 interface Pending {
@@ -37,15 +43,28 @@ interface Pending {
   reject: (problem: CheckProblem) => void;
 }
 
+interface CaptureParams {
+  capture?: string;
+  captures?: string[];
+  source?: { capture?: string };
+}
+
 export class EngineClient {
   private engine: ChildProcess | undefined;
   private readonly pending = new Map<number, Pending>();
   private nextId = 0;
-  private runningScript: number | undefined;
-  private isHalting = false;
+  private script: RunningScript | undefined;
+  private isWatched = false;
+  private haltsAsked = 0;
+  private readonly held = new Map<string, () => void>();
   private capture: string | null = null;
 
   constructor(private readonly options: ClientOptions) {}
+
+  /** Whether the next `halt` would kill the script. */
+  get isStopping(): boolean {
+    return this.haltsAsked > 0;
+  }
 
   request<M extends Method>(
     method: M,
@@ -53,6 +72,9 @@ export class EngineClient {
   ): Promise<EngineMethods[M]['result']> {
     const engine = (this.engine ??= this.start());
     const id = this.nextId++;
+    // Before the engine has even started, and for as long as it may read them.
+    for (const capture of capturesIn(params))
+      if (!this.held.has(capture)) this.held.set(capture, holdCaptures([capture]));
     return new Promise((resolve, reject) => {
       this.pending.set(id, { resolve, reject });
       // A failed send means a dead engine, which its exit reports.
@@ -69,18 +91,30 @@ export class EngineClient {
       return await this.request(method, params);
     } catch (error) {
       if (!(error instanceof CheckProblem)) throw error;
-      return uncheckedDiagnosis(error.problem, this.capture);
+      const diagnosis = uncheckedDiagnosis(error.problem, this.capture);
+      if (this.capture) diagnosis.report.setAside = readSetAside(this.capture);
+      return diagnosis;
     }
   }
 
-  /** Ends the script alone, so that its check goes on to a report. A second time, it is `stop`. */
-  async halt(): Promise<void> {
-    if (this.runningScript === undefined || this.isHalting) return this.stop();
-    this.isHalting = true;
-    await this.request('halt', {}).catch(() => undefined);
+  /**
+   * Stops a watched script as Ctrl+C does, and kills it if it has been asked before. Either way its
+   * check goes on to a report. With no script running, it is `stop`.
+   */
+  async halt(how: Interruption = 'SIGINT'): Promise<void> {
+    const { script, engine } = this;
+    if (!script) return this.stop();
+    const isKill = this.haltsAsked++ > 0;
+    if (!isKill) this.options.onStopping?.();
+    if (!engine) return isKill ? script.kill() : undefined;
+    script.isStopping = true;
+    await this.request('halt', { how: isKill ? 'kill' : how }).catch(() => undefined);
   }
 
-  /** Ends the engine and any script that it runs. A later request starts a new one. */
+  /**
+   * Ends the engine and a script that it checks. A watched script is interrupted, and the engine
+   * stays until it has ended. A later request starts a new engine.
+   */
   stop(): Promise<void> {
     return this.end({
       code: 'cancelled',
@@ -160,36 +194,60 @@ export class EngineClient {
         this.options.onLive?.(message);
         break;
       case 'script-started':
-        this.runningScript = message.pid;
+        this.script = new RunningScript(message.pid, message.capture);
+        this.isWatched = message.isWatched;
+        this.haltsAsked = 0;
         this.capture = message.capture;
         break;
+      case 'script-stopping':
+        if (this.script) this.script.isStopping = true;
+        if (message.isOverdue) this.noteStopping();
+        break;
       case 'script-ended':
-        this.runningScript = undefined;
+        this.script = undefined;
         break;
     }
   }
 
+  private noteStopping(): void {
+    if (this.haltsAsked > 0) return;
+    this.haltsAsked = 1;
+    this.options.onStopping?.();
+  }
+
   private async end(problem: Problem): Promise<void> {
-    const { engine, runningScript } = this;
+    const { engine, script } = this;
+    if (!engine) return;
     const pending = [...this.pending.values()];
-    this.engine = this.runningScript = undefined;
+    this.engine = undefined;
     this.pending.clear();
-    // First, since on Windows the script dies with the engine, and its workers are then lost.
-    const scriptEnded = runningScript === undefined ? undefined : endProcessTree(runningScript);
-    if (
-      runningScript === undefined &&
-      pending.length > 0 &&
-      this.capture === null &&
-      engine?.connected
-    ) {
+    if (!script && pending.length > 0 && this.capture === null && engine.connected) {
       // It may be starting the script at this moment, and only it would know the pid.
       engine.disconnect();
       setTimeout(() => engine.kill('SIGKILL'), 3000).unref();
+    } else if (script && this.isWatched && problem.code === 'cancelled' && engine.connected) {
+      engine.disconnect();
+    } else if (script && this.isWatched) {
+      engine.kill('SIGKILL');
+      this.noteStopping();
+      await script.interrupt('SIGINT');
+      await script.ended();
     } else {
+      // First, since on Windows the script dies with the engine, and its workers are then lost.
+      const killed = script?.kill();
       // It may be deep in a replay, where it would not notice a request to stop.
-      engine?.kill('SIGKILL');
+      engine.kill('SIGKILL');
+      await killed;
+      if (script) tidySetAside(script.capture);
     }
-    await scriptEnded;
+    if (this.script === script) this.script = undefined;
+    for (const release of this.held.values()) release();
+    this.held.clear();
     for (const { reject } of pending) reject(new CheckProblem(problem));
   }
+}
+
+function capturesIn(params: object): string[] {
+  const { capture, captures = [], source } = params as CaptureParams;
+  return [capture, ...captures, source?.capture].filter((each) => each !== undefined);
 }

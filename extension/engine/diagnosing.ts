@@ -8,7 +8,9 @@ import type { CheckRequest, Diagnosis, Forecast, FromEngine } from '../protocol/
 import { LiveReports } from './live';
 import type { OpenCaptures } from './open-captures';
 import type { Replayer } from './replayer';
-import { runScript } from './script';
+import { type Halt, runScript } from './script';
+import { readSetAside } from './set-aside';
+import { loadedSourcesIn } from './sources';
 
 const REPLAY_BUDGET_MS = 30_000;
 /** The training has the same GPU. */
@@ -24,7 +26,8 @@ export interface EngineHost {
 }
 
 export class Diagnosing {
-  private halting: AbortController | undefined;
+  /** While a script runs. */
+  private running: { halt: Halt; ended: Promise<unknown> } | undefined;
 
   constructor(private readonly host: EngineHost) {}
 
@@ -33,14 +36,19 @@ export class Diagnosing {
     // The narrowest pipelines serve most models, so they do not wait for a first call.
     this.compileFor(1);
     const live = new LiveReports((capture) => this.report(capture, request, true), send);
-    this.halting = new AbortController();
-    const { folder, ending } = await runScript(request, {
-      ...{ probeFolder, env, send, halted: this.halting.signal },
+    let halt: Halt | undefined;
+    const ended = runScript(request, {
+      probeFolder,
+      env,
+      send,
+      onStart: (given) => (halt = given),
       onPoll: (follower) => {
         for (const width of follower.widths) this.compileFor(width);
         if (request.watch) live.poll(follower);
       },
     });
+    this.running = halt && { halt, ended };
+    const { folder, ending } = await ended.finally(() => (this.running = undefined));
     await live.end();
     const capture = readCapture(folder);
     // A full disk may have kept it out of the manifest.
@@ -48,8 +56,11 @@ export class Diagnosing {
     return this.report(capture, request);
   }
 
-  halt(): void {
-    this.halting?.abort();
+  /** Resolves once the script has ended. */
+  async halt(how: Parameters<Halt>[0]): Promise<void> {
+    const { running } = this;
+    await running?.halt(how);
+    await running?.ended;
   }
 
   async report(
@@ -65,7 +76,13 @@ export class Diagnosing {
     const { report, overview } = await diagnose(capture, { ...options, gpu, backend });
     this.host.captures.noteDiagnosed(capture);
     const source = { capture: capture.path };
-    return { report: { version: 1, engine: kernels.info, ...report }, overview, source };
+    const setAside = readSetAside(capture.path);
+    return {
+      report: { version: 1, engine: kernels.info, ...report, setAside },
+      overview,
+      source,
+      loaded: loadedSourcesIn(capture.path),
+    };
   }
 
   async surveyOptions(isInterim = false): Promise<SurveyOptions & { kernels: Replayer }> {

@@ -1,16 +1,18 @@
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { widthOf } from '../capture/capture';
 import { EVENTS_FILE } from '../capture/events';
 import { parseJson } from '../capture/json';
 import { processFolders } from '../capture/folder';
 import { eventSchema } from '../capture/schema';
+import { pidOfFolder } from './running-script';
 
 /** Reads a running capture's logs as they grow, to say how far the script is and what to compile. */
 export class CaptureFollower {
   private readonly logs = new Map<string, { read: number; settled: number; steps: number }>();
   calls = 0;
-  stopped = false;
+  /** The processes that the probe has stopped. */
+  readonly stoppedPids: number[] = [];
   /** Of the calls so far. */
   readonly widths = new Set<number>();
 
@@ -19,6 +21,10 @@ export class CaptureFollower {
   /** Bytes of the logs up to their latest finished step. It stands still in a healthy watch. */
   get settled(): number {
     return [...this.logs.values()].reduce((sum, log) => sum + log.settled, 0);
+  }
+
+  get stopped(): boolean {
+    return this.stoppedPids.length > 0;
   }
 
   get steps(): number {
@@ -46,7 +52,7 @@ export class CaptureFollower {
       for (const [line, event] of whole.toString().matchAll(/^\{"event": "(\w+)".*/gm)) {
         if (event === 'step') Object.assign(log, { steps: log.steps + 1, settled: log.read });
         if (event === 'call') this.noteCall(line);
-        if (event === 'stop') this.stopped = true;
+        if (event === 'stop') this.stoppedPids.push(pidOfFolder(basename(folder)));
       }
     }
   }

@@ -1,5 +1,6 @@
 /** The engine process: passes its one client's requests to methods.ts, and ends with that client. */
 import { writeSync } from 'node:fs';
+import { constants } from 'node:os';
 import { dirname } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { inspect } from 'node:util';
@@ -14,14 +15,13 @@ import {
 } from '../protocol/engine-messages';
 import { CheckProblem, type Problem } from '../protocol/report';
 import { createMethods } from './methods';
-import { endProcessTree } from './process-tree';
 
 const methods = createMethods(dirname(fileURLToPath(import.meta.url)), send);
-let runningScript: number | undefined;
+let isWatching = false;
 
 function send(message: FromEngine): void {
-  if (message.type === 'script-started') runningScript = message.pid;
-  if (message.type === 'script-ended') runningScript = undefined;
+  if (message.type === 'script-started') isWatching = message.isWatched;
+  if (message.type === 'script-ended') isWatching = false;
   // With no callback, a write to a client that has just died would throw before the script is ended.
   if (process.connected) process.send?.(message, () => undefined);
 }
@@ -62,9 +62,14 @@ process.on('message', ({ id, method, params }: ToEngine) => {
 // Windows sends Ctrl+C to the whole console. It is for the client, which ends things in order.
 if (process.platform === 'win32') process.on('SIGINT', () => undefined);
 
+// A scheduler signals every process of a job. The script has its own, and may be saving.
+for (const signal of ['SIGTERM', 'SIGHUP'] as const) {
+  process.on(signal, () => {
+    if (!isWatching) process.exit(128 + constants.signals[signal]);
+  });
+}
+
 // The client is gone, and nobody else would stop the script. Dawn keeps the event loop alive.
 process.on('disconnect', () => {
-  void (runningScript === undefined ? Promise.resolve() : endProcessTree(runningScript)).then(() =>
-    process.exit(0),
-  );
+  void answer('halt', { how: isWatching ? 'SIGINT' : 'kill' }).finally(() => process.exit(0));
 });

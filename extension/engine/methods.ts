@@ -53,8 +53,8 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
 
   return {
     check: (request) => diagnosing.check(request),
-    halt() {
-      diagnosing.halt();
+    async halt({ how }) {
+      await diagnosing.halt(how);
       return null;
     },
     async report(request) {

@@ -1,12 +1,17 @@
 import { spawnSync } from 'node:child_process';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import pidtree from 'pidtree';
+import { attempt } from './attempt';
 
 const GRACE_MS = 2000;
 
-/** Ends a script and its workers. On POSIX it leads a process group of its own. */
-export async function endProcessTree(pid: number): Promise<void> {
+/**
+ * Ends a script and its workers. On POSIX it leads a process group of its own. `orphans` are those
+ * that can no longer be found through it.
+ */
+export async function endProcessTree(pid: number, orphans: number[] = []): Promise<void> {
   if (process.platform === 'win32') {
     // By its whole path, since Windows would look in the working folder first.
     const taskkill = join(process.env.SystemRoot ?? 'C:\\Windows', 'System32', 'taskkill.exe');
@@ -14,7 +19,7 @@ export async function endProcessTree(pid: number): Promise<void> {
     return;
   }
   // A launcher such as torchrun puts its workers in groups of their own, and may die before them.
-  const targets = [-pid, ...(await pidtree(pid).catch(() => []))];
+  const targets = [-pid, ...orphans, ...(await descendantsOf(pid))];
   let alive = targets.filter((target) => signal(target, 'SIGTERM'));
   for (let waited = 0; alive.length > 0 && waited < GRACE_MS; waited += 50) {
     await delay(50);
@@ -23,11 +28,17 @@ export async function endProcessTree(pid: number): Promise<void> {
   for (const target of alive) signal(target, 'SIGKILL');
 }
 
+export async function descendantsOf(pid: number): Promise<number[]> {
+  return process.platform === 'win32' ? [] : pidtree(pid).catch(() => []);
+}
+
+/** A container may have nothing that reaps an orphan, which then stays a zombie. */
+export function isRunning(pid: number): boolean {
+  const status = attempt(() => readFileSync(`/proc/${pid}/stat`, 'utf8')) ?? '';
+  return signal(pid, 0) && !status.includes(') Z ');
+}
+
 /** A negative target is a whole group. */
-function signal(target: number, name: NodeJS.Signals | 0): boolean {
-  try {
-    return process.kill(target, name);
-  } catch {
-    return false;
-  }
+export function signal(target: number, name: NodeJS.Signals | 0): boolean {
+  return attempt(() => process.kill(target, name)) ?? false;
 }

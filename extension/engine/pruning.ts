@@ -1,30 +1,30 @@
 /** Which of a store's old captures make room for a new one. docs/captures.md has the rules. */
-import {
-  lstatSync,
-  readdirSync,
-  readFileSync,
-  readlinkSync,
-  realpathSync,
-  rmSync,
-  writeFileSync,
-} from 'node:fs';
-import { hostname } from 'node:os';
+import { type Dirent, lstatSync, readdirSync, readFileSync, realpathSync, rmdirSync, rmSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import * as z from 'zod';
 import { readManifest } from '../capture/folder';
+import { attempt, codeOf } from './attempt';
+import { READER_PREFIX, thisProcess, TICKET } from './holders';
+import { INTERRUPT_FILE, pidOfFolder } from './running-script';
+import { JOURNAL_FILE, setAsideFolderOf } from './set-aside';
+import { SOURCES_FILE } from './sources';
 
 export const CAPTURES_KEPT = 10;
 const COMMANDS_KEPT = 10;
 export const BYTES_KEPT = 10 * 2 ** 30;
 const ABANDONED_AFTER_MS = 30 * 24 * 3600 * 1000;
 
-/** Only a folder that has this file, and still bears the name in it, is the store's to delete. */
-const TICKET = '.prunable';
-const ticketSchema = z.object({ name: z.string(), machine: z.string(), pid: z.int().positive() });
+const OWN_FILES = [TICKET, '.gitignore', 'manifest.json', 'manifest.json.new', JOURNAL_FILE, SOURCES_FILE, INTERRUPT_FILE];
+const OWN_PROCESS_FILE = /^(events\.jsonl|(flight|history)\.json(\.new)?|call-\d+-\d+\.safetensors)$/;
+/** File managers leave these in any folder that they show. */
+const STRAY_FILES = ['.DS_Store', 'Thumbs.db'];
+
+const holderSchema = z.object({ machine: z.string(), pid: z.int().positive() });
+const ticketSchema = holderSchema.extend({ name: z.string() });
 type Ticket = z.infer<typeof ticketSchema>;
 
 export function markPrunable(folder: string): void {
-  const ticket: Ticket = { name: basename(folder), machine: thisMachine(), pid: process.pid };
+  const ticket: Ticket = { name: basename(folder), ...thisProcess() };
   writeFileSync(join(folder, TICKET), JSON.stringify(ticket));
 }
 
@@ -63,14 +63,17 @@ export function prune(store: string): void {
     attempt(() => {
       const ticket = ticketOf(folder);
       if (!ticket) return;
-      const { bytes, changedAt } = contentsOf(folder);
-      if (mayBeInUse(folder, ticket, changedAt)) return;
+      const aside = setAsideFolderOf(folder);
+      const { bytes: ownBytes, changedAt } = contentsOf(folder);
+      const bytes = ownBytes + (attempt(() => contentsOf(aside).bytes) ?? 0);
+      const own = ownEntriesIn(folder);
+      if (!own || mayBeInUse(folder, ticket, changedAt) || isBeingRead(folder)) return;
       const isLast = lastOnes.includes(folder);
       const fits = (isLast || room.captures > 0) && bytes <= room.bytes;
       if (fits || folder === lastOnes[0]) {
         room.captures -= Number(!isLast);
         room.bytes -= bytes;
-      } else remove(folder);
+      } else remove(folder, own);
     });
   }
 }
@@ -84,15 +87,41 @@ function ticketOf(folder: string): Ticket | undefined {
 
 function mayBeInUse(folder: string, { machine, pid }: Ticket, changedAt: number): boolean {
   // An engine reads its capture after the script has ended, but runs one script at a time.
-  if (machine === thisMachine()) return pid !== process.pid && isAlive(pid);
+  if (machine === thisProcess().machine) return pid !== process.pid && isAlive(pid);
   const hasEnded = attempt(() => readManifest(folder).exit) !== undefined;
   return !hasEnded && Date.now() - changedAt < ABANDONED_AFTER_MS;
 }
 
-/** A cluster's nodes and containers share a home folder, but not process ids. */
-function thisMachine(): string {
-  const namespace = '/proc/self/ns/pid';
-  return `${hostname()} ${attempt(() => readlinkSync(namespace)) ?? ''}`;
+function isBeingRead(folder: string): boolean {
+  const readers = readdirSync(folder).filter((name) => name.startsWith(READER_PREFIX));
+  return readers.some((name) => {
+    const file = join(folder, name);
+    const reader = attempt(() => holderSchema.parse(JSON.parse(readFileSync(file, 'utf8'))));
+    if (reader?.machine === thisProcess().machine) return isAlive(reader.pid);
+    return Date.now() - (attempt(() => lstatSync(file).mtimeMs) ?? 0) < ABANDONED_AFTER_MS;
+  });
+}
+
+/** All that is in it, each folder after its contents. Undefined if a check did not write it all. */
+function ownEntriesIn(folder: string, depth = 0): Dirent[] | undefined {
+  const own: Dirent[] = [];
+  for (const entry of readdirSync(folder, { withFileTypes: true })) {
+    if (!isOwn(entry, depth)) return undefined;
+    const inner = entry.isDirectory() ? ownEntriesIn(join(folder, entry.name), depth + 1) : [];
+    if (!inner) return undefined;
+    for (const each of [...inner, entry]) own.push(each);
+  }
+  return own;
+}
+
+function isOwn(entry: Dirent, depth: number): boolean {
+  const { name } = entry;
+  if (entry.isDirectory())
+    return depth === 0 ? name === 'processes' : depth === 1 && pidOfFolder(name) > 0;
+  if (!entry.isFile()) return false;
+  if (STRAY_FILES.includes(name)) return true;
+  if (depth === 0) return OWN_FILES.includes(name) || name.startsWith(READER_PREFIX);
+  return depth === 2 && OWN_PROCESS_FILE.test(name);
 }
 
 function isAlive(pid: number): boolean {
@@ -114,21 +143,15 @@ function contentsOf(path: string): { bytes: number; changedAt: number } {
   return total;
 }
 
-/** The ticket goes last, so that the next check finishes a removal that was interrupted. */
-function remove(folder: string): void {
-  const contents = readdirSync(folder).filter((name) => name !== TICKET);
-  for (const name of [...contents, ''])
-    rmSync(join(folder, name), { recursive: true, force: true });
-}
-
-export function attempt<T>(action: () => T): T | undefined {
-  try {
-    return action();
-  } catch {
-    return undefined;
+/** Entry by entry, so that a file that the user adds meanwhile stays. */
+function remove(folder: string, own: Dirent[]): void {
+  for (const entry of own.filter(({ name }) => name !== TICKET)) {
+    const path = join(entry.parentPath, entry.name);
+    if (entry.isDirectory()) rmdirSync(path);
+    else rmSync(path, { force: true });
   }
-}
-
-export function codeOf(error: unknown): string | undefined {
-  return (error as NodeJS.ErrnoException).code;
+  rmSync(setAsideFolderOf(folder), { recursive: true, force: true });
+  // Last, so that the next check finishes a removal that was interrupted.
+  rmSync(join(folder, TICKET), { force: true });
+  rmdirSync(folder);
 }

@@ -6,17 +6,19 @@ import { delimiter, resolve } from 'node:path';
 import { writeManifest } from '../capture/folder';
 import type { Manifest } from '../capture/schema';
 import { messageOf } from '../model/format';
-import { type CheckRequest, type FromEngine, SCRIPT_STDERR } from '../protocol/engine-messages';
+import { type CheckRequest, type EngineMethods, type FromEngine, SCRIPT_STDERR } from '../protocol/engine-messages';
 import { CheckProblem, usage } from '../protocol/report';
 import { layered } from './environment';
 import { CaptureFollower } from './follow';
-import { endProcessTree } from './process-tree';
+import { isRunning } from './process-tree';
 import { cannotRun, programFor } from './program';
+import { RunningScript } from './running-script';
+import { tidySetAside } from './set-aside';
 import { createCaptureFolder } from './store';
 
 const POLL_MS = 200;
 const WATCH_POLL_MS = 1000;
-/** How long a script that the probe has stopped may take over its `finally` blocks and threads. */
+/** How long a checked script that the probe has stopped may take over its `finally` blocks. */
 const EXIT_GRACE_MS = 15_000;
 
 export interface ScriptHost {
@@ -24,16 +26,18 @@ export interface ScriptHost {
   env: NodeJS.ProcessEnv;
   send: (message: FromEngine) => void;
   onPoll: (follower: CaptureFollower) => void;
-  /** The user wants the script ended, and a report. */
-  halted: AbortSignal;
+  /** Is given the way to stop the script, as soon as that runs. */
+  onStart: (halt: Halt) => void;
 }
+
+export type Halt = (how: EngineMethods['halt']['params']['how']) => Promise<void>;
 
 type Ending = Pick<Manifest, 'exit' | 'halted'>;
 
 /** Resolves to the capture's folder, however the script ends. */
 export async function runScript(
   request: CheckRequest,
-  { probeFolder, send, onPoll, halted, ...host }: ScriptHost,
+  { probeFolder, send, onPoll, onStart, ...host }: ScriptHost,
 ): Promise<{ folder: string; ending: Ending }> {
   const { cwd } = request;
   const variables = Object.entries(layered([host.env, request.env ?? {}]));
@@ -63,12 +67,24 @@ export async function runScript(
     await exited.catch(() => undefined);
     throw cannotRun(command[0]);
   }
-  send({ type: 'script-started', pid, capture: folder });
+  const isWatched = Boolean(request.watch);
+  send({ type: 'script-started', pid, capture: folder, isWatched });
 
-  let ended: Promise<void> | undefined;
-  const end = (): void => void (ended ??= endProcessTree(pid));
-  halted.addEventListener('abort', end);
+  const script = new RunningScript(pid, folder);
   const follower = new CaptureFollower(folder);
+  const asked = { toHalt: false };
+  onStart(async (how) => {
+    asked.toHalt = true;
+    if (how === 'kill') return script.kill();
+    follower.poll();
+    script.isStopping ||= follower.stoppedPids.some(isRunning);
+    return script.interrupt(how);
+  });
+  // A save that is real takes as long as it takes.
+  const onOverdue = (): void => {
+    if (!isWatched && !request.write) void script.kill();
+    else if (!asked.toHalt) send({ type: 'script-stopping', isOverdue: true });
+  };
   let overdue: NodeJS.Timeout | undefined;
   const polling = setInterval(
     () => {
@@ -78,21 +94,25 @@ export async function runScript(
         type: 'progress',
         progress: { phase: 'running', steps: follower.steps, calls: follower.calls },
       });
-      if (follower.stopped) overdue ??= setTimeout(end, EXIT_GRACE_MS);
+      if (!follower.stopped || overdue) return;
+      overdue = setTimeout(onOverdue, EXIT_GRACE_MS);
+      void script.noteDescendants();
+      send({ type: 'script-stopping', isOverdue: false });
     },
-    request.watch ? WATCH_POLL_MS : POLL_MS,
+    isWatched ? WATCH_POLL_MS : POLL_MS,
   );
   const [code, signal] = await exited;
+  follower.poll();
+  // Workers of a script that ended by itself, or whose writes are real, may still be saving.
+  // Windows finds workers only through a living parent, and may have given its id away by now.
+  const isDiscarded = follower.stopped && !isWatched && !request.write;
+  if (isDiscarded && process.platform !== 'win32') void script.kill();
+  await script.ended();
   clearInterval(polling);
   clearTimeout(overdue);
-  halted.removeEventListener('abort', end);
-  follower.poll();
-  // Workers of a script that ended by itself are its own business: one may be uploading its logs.
-  // Windows finds workers only through a living parent, and may have given its id away by now.
-  if (follower.stopped && process.platform !== 'win32') end();
-  await ended;
+  if (!script.hasWorkersLeft) tidySetAside(folder);
   send({ type: 'script-ended' });
-  const ending = { exit: { code, signal }, ...(halted.aborted && { halted: true }) };
+  const ending = { exit: { code, signal }, ...(asked.toHalt && { halted: true }) };
   try {
     writeManifest(folder, { command, cwd, ...ending });
   } catch {

@@ -4,11 +4,21 @@ import { join } from 'node:path';
 import type { Capture } from '../capture/capture';
 import type { SourceLine } from '../capture/schema';
 import { groupBy } from '../model/group-by';
+import type { LoadedSource } from '../protocol/engine-messages';
 import type { Place } from '../protocol/report';
+import { entriesIn } from './json-lines';
 
 const LARGEST_SOURCE = 2 ** 22;
 const MOST_FILES = 1000;
 const DEEPEST_PATH = 12;
+const MOST_LOADED = 10_000;
+export const SOURCES_FILE = 'sources.jsonl';
+
+export function loadedSourcesIn(capture: string): LoadedSource[] {
+  return entriesIn(capture, SOURCES_FILE)
+    .flatMap(({ file, sha256 }) => (file && sha256 ? [{ file, sha256 }] : []))
+    .slice(0, MOST_LOADED);
+}
 
 /**
  * A file counts as the same only if it has the lines that the probe saw. Those may have moved.

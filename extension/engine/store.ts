@@ -6,7 +6,8 @@ import { messageOf } from '../model/format';
 import type { StoredRun } from '../protocol/comparison';
 import type { CheckRequest } from '../protocol/engine-messages';
 import { usage } from '../protocol/report';
-import { attempt, codeOf, markPrunable, newestFirst, prune, spareFoldersAround } from './pruning';
+import { attempt, codeOf } from './attempt';
+import { markPrunable, newestFirst, prune, spareFoldersAround } from './pruning';
 
 const PRIVATE = 0o700;
 const IGNORE_FILE = '.gitignore';

@@ -61,6 +61,15 @@ export interface CheckRequest extends Forecast {
   destination: { folder: string } | { store: string };
 }
 
+/** A signal for a watched script, or `console` where Windows has given it Ctrl+C already. */
+export type Interruption = 'SIGINT' | 'SIGTERM' | 'console';
+
+/** A file of the user's own code, as the script loaded it. */
+export interface LoadedSource {
+  file: string;
+  sha256: string;
+}
+
 export interface Diagnosis {
   report: Report;
   overview: Overview;
@@ -68,6 +77,7 @@ export interface Diagnosis {
   source?: Source | undefined;
   /** Of a capture that was opened: its lines that have been changed since the run. */
   edited?: Place[];
+  loaded?: LoadedSource[];
 }
 
 export function uncheckedDiagnosis(problem: Problem, capture: string | null = null): Diagnosis {
@@ -99,8 +109,8 @@ type PictureMethods = {
 
 export interface EngineMethods extends PictureMethods {
   check: { params: CheckRequest; result: Diagnosis };
-  /** Ends the script, after which `check` answers with what it has. */
-  halt: { params: object; result: null };
+  /** Stops the script. Once it has ended, `check` answers with what it has. */
+  halt: { params: { how: Interruption | 'kill' }; result: null };
   /** `roots` are the folders in which to find a capture's sources again. */
   report: { params: Forecast & { capture: string; roots: string[] }; result: Diagnosis };
   replay: { params: ReplayRequest; result: Diagnosis };
@@ -135,5 +145,7 @@ export type FromEngine =
   | { type: 'result'; id: number; result: EngineMethods[Method]['result'] }
   | { type: 'problem'; id: number; problem: Problem }
   | { type: 'progress'; progress: Progress }
-  | { type: 'script-started'; pid: number; capture: string }
+  | { type: 'script-started'; pid: number; capture: string; isWatched: boolean }
+  /** A watched script has been told to stop. It is `overdue` where the probe did so a while ago. */
+  | { type: 'script-stopping'; isOverdue: boolean }
   | { type: 'script-ended' };

@@ -191,6 +191,23 @@ export interface ReplaySummary {
   saved?: string | undefined;
 }
 
+/** What a check kept the script from doing. The lists are cut at 200. */
+export interface SetAside {
+  /** Holds each written file under its whole path. */
+  folder: string;
+  written: string[];
+  writtenCount: number;
+  /** Real files and folders that the script removed or renamed, and that are still there. */
+  removed: string[];
+  removedCount: number;
+  /** W&B runs that were not started, and pushes that were not made. */
+  withheld: string[];
+  /** Programs and native calls that failed as a refused write would make them. */
+  refused: string[];
+  /** The system refused the writes that Python does not see. */
+  enforced: boolean;
+}
+
 export interface Report {
   version: 1;
   verdict: 'clean' | 'faulty' | 'unchecked';
@@ -200,6 +217,8 @@ export interface Report {
   coverage: Coverage;
   findings: Finding[];
   problem?: Problem | undefined;
+  /** Absent where the script changed nothing, or was allowed to. */
+  setAside?: SetAside | undefined;
   /** From `replay` alone: one warm forward and backward of every head, read-back included. */
   replayMs?: number;
   /** From `replay` alone. */

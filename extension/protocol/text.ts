@@ -11,6 +11,7 @@ import {
 import type { DoctorReport } from './engine-messages';
 import type { BackendReport } from './layouts';
 import type { Finding, Place, Report, SiteCoverage } from './report';
+import { describeSetAside } from './set-aside-text';
 import {
   describeClean,
   describeEngine,
@@ -35,6 +36,10 @@ export function formatReport(report: Report, root: string): string {
       `${heading}: ${place && `${place}: `}${problem.message}`,
       `  ${problem.nextStep}`,
     ]);
+  }
+  if (report.setAside) {
+    const [heading, ...lines] = describeSetAside(report.setAside);
+    blocks.push([`${heading}.`, ...lines.map((line) => `  ${line}`)]);
   }
   if (report.replayed) {
     const { replayed, replayMs, coverage, engine } = report;

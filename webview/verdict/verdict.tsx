@@ -1,6 +1,7 @@
 import type { JSX } from 'preact';
 import { counted } from '../../extension/model/format';
-import type { Finding, Report } from '../../extension/protocol/report';
+import type { Finding, Report, SetAside } from '../../extension/protocol/report';
+import { describeSetAside } from '../../extension/protocol/set-aside-text';
 import {
   describeClean,
   describeEngine,
@@ -46,7 +47,21 @@ export function Verdict({ report, buttons, onShow }: Props): JSX.Element {
           </p>
         </div>
       )}
+      {report.setAside && <SetAsideCard setAside={report.setAside} />}
     </section>
+  );
+}
+
+/** Open where a failure may come from it. */
+function SetAsideCard({ setAside }: { setAside: SetAside }): JSX.Element {
+  const [heading, ...lines] = describeSetAside(setAside);
+  return (
+    <details class="card note" open={setAside.refused.length > 0 || !setAside.enforced}>
+      <summary>{heading}</summary>
+      {lines.map((line) => (
+        <p>{line}</p>
+      ))}
+    </details>
   );
 }
 

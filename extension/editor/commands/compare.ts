@@ -15,7 +15,7 @@ export const compareCommand: Feature = (services) => {
       const compared = await compareInEngine(services, captures);
       const swap = (): unknown => compare(captures.toReversed().map((at) => vscode.Uri.file(at)));
       const content = { type: 'comparison', ...compared } as const;
-      panel.show({ title: 'Two runs', content, actions: { swap } });
+      panel.show({ title: 'Two runs', content, captures, actions: { swap } });
       return compared.comparison;
     });
   // Not through `registerCommands`, which drops the selection that a menu passes second.

@@ -59,6 +59,8 @@ def _recording(asked: argparse.Namespace, command: list[str]) -> dict[str, str]:
     capture = new_capture(asked.out, command)
     if is_first_rank():
         say(f"recording into {capture}")
+        if asked.check and not asked.write:
+            say(f"files that it writes are set aside in {capture}.set-aside, unless with --write")
     settings = Settings(
         capture,
         is_watch=not asked.check,

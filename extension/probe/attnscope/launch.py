@@ -10,10 +10,13 @@ import os
 import sys
 import traceback
 
+from attnscope import setting_aside
 from attnscope.imports import after_import
+from attnscope.loaded_sources import record_loaded_sources
 from attnscope.locations import describe_exception
 from attnscope.log import EventLog, say
 from attnscope.settings import Settings, settings_in
+from attnscope.stopping import allow_orderly_stop
 
 FIRST_PROCESS = "ATTNSCOPE_FIRST_PROCESS"
 
@@ -31,11 +34,26 @@ def start_as_sitecustomize(file: str) -> None:
 
 def _start(settings: Settings) -> None:
     log = EventLog(settings)
+    if settings.is_watch and not settings.is_standalone:
+        allow_orderly_stop(settings.capture, is_first=FIRST_PROCESS not in os.environ)
     if FIRST_PROCESS not in os.environ:
         os.environ[FIRST_PROCESS] = str(os.getpid())
         log.open(is_first=True)
+    if not settings.is_watch and not settings.may_write:
+        _set_writes_aside(log, settings)
+    record_loaded_sources(settings.capture)
     after_import("torch", lambda _: _attach_to_torch(log, settings))
     atexit.register(_record_end, log)
+
+
+def _set_writes_aside(log: EventLog, settings: Settings) -> None:
+    try:
+        setting_aside.start(settings.capture)
+    except Exception as error:
+        # Python would print an error in sitecustomize and run the script, with nothing protected.
+        log.write("probe-error", message=traceback.format_exc())
+        say(f"the script was not run, since its writes cannot be set aside ({error}). See --write.")
+        os._exit(2)
 
 
 def _run_shadowed_sitecustomize() -> None:

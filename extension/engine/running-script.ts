@@ -1,0 +1,63 @@
+/** The processes of a script that has been started, and the two ways to stop them. */
+import { readdirSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as delay } from 'node:timers/promises';
+import type { Interruption } from '../protocol/engine-messages';
+import { attempt } from './attempt';
+import { descendantsOf, endProcessTree, isRunning, signal } from './process-tree';
+
+/** As the probe's stopping.py looks for it. */
+export const INTERRUPT_FILE = '.interrupt';
+
+export class RunningScript {
+  /** It has been told to stop, so another signal would interrupt its last save. */
+  isStopping = false;
+  private descendants: number[] = [];
+  private killed: Promise<void> | undefined;
+
+  constructor(
+    readonly pid: number,
+    readonly capture: string,
+  ) {}
+
+  /** As a terminal or a scheduler does: one signal to the process group, and no time limit. */
+  async interrupt(how: Interruption): Promise<void> {
+    const wasStopping = this.isStopping;
+    this.isStopping = true;
+    await this.noteDescendants();
+    if (wasStopping || how === 'console') return;
+    if (process.platform !== 'win32') signal(-this.pid, how);
+    else
+      attempt(() => {
+        writeFileSync(join(this.capture, INTERRUPT_FILE), '');
+      });
+  }
+
+  kill(): Promise<void> {
+    return (this.killed ??= endProcessTree(this.pid, this.descendants.filter(isRunning)));
+  }
+
+  /** Before a wrapper ends, after which they cannot be found. */
+  async noteDescendants(): Promise<void> {
+    const now = await descendantsOf(this.pid);
+    this.descendants = [...new Set([...this.descendants.filter(isRunning), ...now])];
+  }
+
+  /** Waits for those that the probe records. Any other, such as a TensorBoard, may never end. */
+  async ended(): Promise<void> {
+    const names = attempt(() => readdirSync(join(this.capture, 'processes'))) ?? [];
+    const recorded = names.map(pidOfFolder).filter((pid) => this.descendants.includes(pid));
+    let running = [this.pid, ...recorded];
+    while ((running = running.filter(isRunning)).length > 0) await delay(50);
+    await this.killed;
+  }
+
+  get hasWorkersLeft(): boolean {
+    return !this.killed && process.platform !== 'win32' && signal(-this.pid, 0);
+  }
+}
+
+/** Of a process's folder in a capture. */
+export function pidOfFolder(name: string): number {
+  return Number(/^(?:rank\d+-)?(\d+)/.exec(name)?.[1]);
+}
