@@ -15,17 +15,12 @@ import { reporter } from './progress';
 import { Result, type RunOptions } from './result';
 import type { Results } from './results';
 
-/** Each is agreed to once. */
-const CONSENTS = {
-  setAside: {
-    key: 'toldThatChangesAreSetAside',
-    effects: `The files that it writes are set aside, and it starts no W&B run and pushes to no hub. All else that it does really happens${process.platform === 'linux' ? '' : ', and so do the writes of other programs that it starts'}.`,
-  },
-  real: {
-    key: 'toldThatScriptRuns',
-    effects: 'It does all that it normally would: checkpoints and logging included.',
-  },
-};
+const CONSENT = 'toldThatScriptRuns';
+const EFFECTS = [
+  'A check sets aside the files that it writes, starts no W&B run and pushes to no hub.',
+  'All else really happens, as do the writes of other programs where the system cannot refuse them.',
+  'With attnscope.write, and in a watch, it does all that it normally would: checkpoints and logging included.',
+].join(' ');
 
 export class Checks implements vscode.Disposable {
   private engine: EngineClient | undefined;
@@ -46,8 +41,7 @@ export class Checks implements vscode.Disposable {
     const steps = watch ? undefined : Math.max(1, Math.floor(settings.get('steps', 50)) || 1);
     const length = steps ? `for up to ${counted(steps, 'step')}` : 'until it ends or fails';
     const gpu = await gpuSetting(script, options.gpu);
-    const write = settings.get('write', false);
-    if (!(await this.hasConsent(script, length, Boolean(watch) || write))) return undefined;
+    if (!(await this.hasConsent(script, length))) return undefined;
     const unsaved = vscode.workspace.textDocuments.filter(
       (open) => open.isDirty && !open.isUntitled && open.languageId === 'python',
     );
@@ -62,7 +56,7 @@ export class Checks implements vscode.Disposable {
       const { target, cwd, env } = plan;
       return engine.diagnose('check', {
         ...{ target, cwd, env, steps, gpu, watch, cpu, compile, budget },
-        write,
+        write: settings.get('write', false),
         tokens: settings.get('tokens', false),
         destination: { store },
       });
@@ -80,14 +74,13 @@ export class Checks implements vscode.Disposable {
     this.live.dispose();
   }
 
-  private async hasConsent(script: vscode.Uri, length: string, writes: boolean): Promise<boolean> {
-    const { key, effects } = writes ? CONSENTS.real : CONSENTS.setAside;
-    if (this.context.globalState.get(key)) return true;
-    const detail = `It runs ${length}. ${effects} You will not be asked this again.`;
+  private async hasConsent(script: vscode.Uri, length: string): Promise<boolean> {
+    if (this.context.globalState.get(CONSENT)) return true;
+    const detail = `It runs ${length}. ${EFFECTS} You will not be asked again.`;
     const question = `Attnscope really runs ${basename(script.fsPath)}.`;
     if (!(await vscode.window.showWarningMessage(question, { modal: true, detail }, 'Run')))
       return false;
-    await this.context.globalState.update(key, true);
+    await this.context.globalState.update(CONSENT, true);
     return true;
   }
 

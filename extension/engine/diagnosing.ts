@@ -27,7 +27,8 @@ export interface EngineHost {
 
 export class Diagnosing {
   /** While a script runs. */
-  private running: { halt: Halt; ended: Promise<unknown> } | undefined;
+  private haltScript: Halt | undefined;
+  private scriptEnded: Promise<unknown> | undefined;
 
   constructor(private readonly host: EngineHost) {}
 
@@ -36,19 +37,18 @@ export class Diagnosing {
     // The narrowest pipelines serve most models, so they do not wait for a first call.
     this.compileFor(1);
     const live = new LiveReports((capture) => this.report(capture, request, true), send);
-    let halt: Halt | undefined;
     const ended = runScript(request, {
       probeFolder,
       env,
       send,
-      onStart: (given) => (halt = given),
+      onStart: (halt) => (this.haltScript = halt),
       onPoll: (follower) => {
         for (const width of follower.widths) this.compileFor(width);
         if (request.watch) live.poll(follower);
       },
     });
-    this.running = halt && { halt, ended };
-    const { folder, ending } = await ended.finally(() => (this.running = undefined));
+    this.scriptEnded = ended;
+    const { folder, ending } = await ended.finally(() => (this.haltScript = this.scriptEnded = undefined));
     await live.end();
     const capture = readCapture(folder);
     // A full disk may have kept it out of the manifest.
@@ -58,9 +58,8 @@ export class Diagnosing {
 
   /** Resolves once the script has ended. */
   async halt(how: Parameters<Halt>[0]): Promise<void> {
-    const { running } = this;
-    await running?.halt(how);
-    await running?.ended;
+    await this.haltScript?.(how);
+    await this.scriptEnded;
   }
 
   async report(

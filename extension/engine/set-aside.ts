@@ -37,6 +37,8 @@ export function readSetAside(capture: string): SetAside | undefined {
     }, root);
   for (const { written, made, removed, renamed, to, existed } of entries) {
     const [added, gone] = [written ?? (existed ? undefined : made), removed ?? renamed];
+    // Such as pytest's, which nobody will miss.
+    if ((added ?? gone)?.includes('__pycache__')) continue;
     if (added) at(added).isWritten = true;
     if (!gone) continue;
     const source = at(gone);

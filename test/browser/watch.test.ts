@@ -23,16 +23,20 @@ torch.manual_seed(0)
 layers = nn.ModuleList(nn.MultiheadAttention(32, 2, batch_first=True) for _ in range(2))
 optimizer = torch.optim.SGD(layers.parameters(), 0)
 gain, top = 1.0, float(sys.argv[1])
-while True:
-    if os.path.exists(os.environ["SWITCH"]):
-        gain = min(gain * 1.02, top)
-    x = torch.randn(2, 16, 32)
-    x = layers[0](x, x, x, need_weights=False)[0] + x
-    x = layers[1](gain * x, gain * x, x, need_weights=False)[0]
-    optimizer.zero_grad()
-    x.square().mean().backward()
-    optimizer.step()
-    time.sleep(0.02)
+try:
+    while True:
+        if os.path.exists(os.environ["SWITCH"]):
+            gain = min(gain * 1.02, top)
+        x = torch.randn(2, 16, 32)
+        x = layers[0](x, x, x, need_weights=False)[0] + x
+        x = layers[1](gain * x, gain * x, x, need_weights=False)[0]
+        optimizer.zero_grad()
+        x.square().mean().backward()
+        optimizer.step()
+        time.sleep(0.02)
+finally:
+    torch.save(layers.state_dict(), "last.pt")
+    time.sleep(300)
 `;
 const ON_CUDA = `import torch
 from torch import nn
@@ -42,6 +46,7 @@ model = torch.compile(layer, backend="aot_eager")
 with torch.autocast("cuda", torch.bfloat16):
     loss = model(torch.randn(2, 16, 32, device="cuda")).sin().mean()
 loss.backward()
+torch.save(layer.state_dict(), "last.pt")
 `;
 const DISTRIBUTED = `import torch, torch.distributed as dist, torch.nn.functional as F
 
@@ -85,12 +90,16 @@ test('the lens starts a watch as launch.json says, and the chart moves on', asyn
   await shoot('watch-running');
 });
 
-test('it warns while scores climb, and Stop gives the report', async () => {
+test('it warns while scores climb, Stop lets it save, and Kill gives the report', async () => {
   writeFiles(workspace, { go: '' });
   await notification(page, 'scores are climbing').waitFor();
   await view.locator('.card', { hasText: 'scores are climbing' }).waitFor();
   await shoot('watch-climbing');
   await lens(page, 'Stop').last().click();
+  await expect.poll(() => existsSync(join(workspace, 'last.pt'))).toBe(true);
+  await lens(page, 'Stopping… Kill').last().waitFor();
+  await shoot('watch-stopping');
+  await notification(page, 'finish saving').getByText('Kill it').click();
   await lens(page, 'Watch until it fails').waitFor();
   await view.locator('canvas').waitFor();
 });
@@ -113,6 +122,9 @@ test('a CUDA script is offered the CPU, and a compiled one the comparison', asyn
   await view.locator('footer', { hasText: 'agrees with its stand-in' }).waitFor();
   await view.locator('footer').scrollIntoViewIfNeeded();
   await shoot('on-cpu');
+  await view.locator('summary', { hasText: 'set aside' }).click();
+  await view.locator('.card', { hasText: 'Written: last.pt' }).scrollIntoViewIfNeeded();
+  await shoot('set-aside');
 });
 
 test('the tree has the runs, and says on which rank a fault began', async () => {

@@ -176,7 +176,7 @@ test.concurrent.for([
 
 async function startEndless(expect: ExpectStatic) {
   const folder = project({ 'train.py': ENDLESS_SCRIPT });
-  const running = attnscope(['check', '--json', '--python', PYTHON, 'train.py'], folder);
+  const running = attnscope(['check', '--json', '--write', '--python', PYTHON, 'train.py'], folder);
   await expect.poll(() => existsSync(join(folder, 'pids.json')), { timeout: 90_000 }).toBe(true);
   const pids: Record<'script' | 'worker' | 'engine', number> = JSON.parse(
     readFileSync(join(folder, 'pids.json'), 'utf8'),

@@ -1,5 +1,6 @@
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { attnscope, lineWith, project, PYTHON } from '../support/cli';
 import { isRunning } from '../support/processes';
@@ -41,12 +42,15 @@ test.concurrent("a rank's own exception is told from the others' lost connection
 });
 
 test.concurrent(
-  'stopping a watch ends ranks that hang and ignore SIGTERM, and reports',
+  'a second Ctrl+C ends ranks that hang and ignore signals, and the watch reports',
   async () => {
     const running = underTorchrun('watch', 'hang', '6');
     const files = [0, 1].map((rank) => join(running.cwd, `pid-${rank}`));
     const pids = () => files.map((file) => (existsSync(file) ? Number(readFileSync(file)) : 0));
     await expect.poll(() => pids().every(Boolean), { timeout: 120_000 }).toBe(true);
+    running.child.kill('SIGINT');
+    await setTimeout(1000);
+    expect(isRunning(pids()[1])).toBe(true);
     running.child.kill('SIGINT');
     const { status, report } = await running;
     expect([status, report.coverage.stoppedAt, report.coverage.steps]).toEqual([0, 'halted', 6]);

@@ -94,6 +94,17 @@ writeFiles(workspace.path, {
   'layers/model.py': MODEL,
   'train.py':
     'import torch\nfrom layers.model import attend\n\nattend(torch.randn(1, 1, 4, 8, requires_grad=True)).cos().sum().backward()\n',
+  'layers/sizes.py': 'LENGTH = 8\n',
+  'sized.py': `import os, torch
+from layers import sizes
+
+q = torch.randn(1, 2, sizes.LENGTH, 8, requires_grad=True)
+out = torch.nn.functional.scaled_dot_product_attention(q, q, q)
+out.cos().sum().backward()
+torch.save(q, "sized.pt")
+if os.environ["ATTNSCOPE_WRITE"]:
+    open(sizes.__file__, "a").write("LENGTH = 9")
+`,
   'tools/plot.py': 'if __name__ == "__main__":\n    print("plot")\n',
   'broken.py': 'loss.backward()\nfor x in:\n',
   'endless.py': ENDLESS_SCRIPT,

@@ -1,6 +1,6 @@
 /** Runs inside the extension host, whose `vscode` object it shares with the extension. */
 import assert from 'node:assert/strict';
-import { existsSync, readFileSync, rmSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { setTimeout as delay } from 'node:timers/promises';
 import Mocha from 'mocha';
 import * as vscode from 'vscode';
@@ -52,8 +52,10 @@ Object.assign(vscode.window, {
 
 async function startEndless() {
   rmSync(file('pids.json').fsPath, { force: true });
+  await configure('write', true);
   const running = check('endless.py');
   await until(() => existsSync(file('pids.json').fsPath));
+  await configure('write', undefined);
   const pids: Record<string, number> = JSON.parse(readFileSync(file('pids.json').fsPath, 'utf8'));
   return { running, pids };
 }
@@ -71,7 +73,7 @@ const TESTS: Record<string, () => Promise<void>> = {
   async 'declining the warning runs nothing'() {
     user.answer = undefined;
     assert.equal(await check('bug.py'), undefined);
-    assert.match(user.questions[0], /really runs bug\.py.*50 steps.*checkpoints and logging/);
+    assert.match(user.questions[0], /really runs bug\.py.*50 steps.*sets aside.*checkpoints and logging/);
     user.answer = 'Run';
   },
 
@@ -194,6 +196,44 @@ const TESTS: Record<string, () => Promise<void>> = {
       vscode.languages.getDiagnostics(file('layers/model.py'))[0].range.start.line + 1,
       6,
     );
+  },
+
+  async 'a change on disk to a module that is not open dates the verdict, until it is undone'() {
+    const helper = file('layers/sizes.py').fsPath;
+    const original = readFileSync(helper);
+    const becomes = async (lens: RegExp) => {
+      while (!lens.test((await lensesOf('sized.py')).at(-1)!)) await delay(100);
+    };
+    const report = await check('sized.py');
+    assert.deepEqual(report?.setAside?.written, [file('sized.pt').fsPath]);
+    assert.equal(existsSync(file('sized.pt').fsPath), false);
+    await becomes(/\$\(pass\)/);
+    for (const change of [() => writeFileSync(helper, 'LENGTH = 9\n'), () => rmSync(helper)]) {
+      change();
+      await becomes(/Before your edit/);
+      writeFileSync(helper, original);
+      await becomes(/\$\(pass\)/);
+    }
+
+    // The script itself makes the change here, once it has imported the module.
+    await configure('write', true);
+    await check('sized.py');
+    await configure('write', undefined);
+    assert.match((await lensesOf('sized.py')).at(-1)!, /Before your edit/);
+    writeFileSync(helper, original);
+    await becomes(/\$\(pass\)/);
+  },
+
+  async 'an open panel keeps its capture from being pruned, with no engine'() {
+    const { capture } = (await check('broken.py'))!;
+    await vscode.commands.executeCommand('attnscope.showResults', file('broken.py'));
+    const readers = () => readdirSync(capture!).filter((name) => name.startsWith('.reader-'));
+    assert.deepEqual(
+      readers().map((name) => JSON.parse(readFileSync(`${capture}/${name}`, 'utf8')).pid),
+      [process.pid],
+    );
+    await vscode.commands.executeCommand('workbench.action.closeAllEditors');
+    await until(() => readers().length === 0);
   },
 
   async 'a syntax error is one message, on its line'() {

@@ -5,9 +5,10 @@ import { basename, join } from 'node:path';
 import { buildSync } from 'esbuild';
 import { afterAll, afterEach, expect, test, vi } from 'vitest';
 import { writeManifest } from '../../extension/capture/folder';
+import { EngineClient } from '../../extension/engine/client';
 import { BYTES_KEPT, CAPTURES_KEPT } from '../../extension/engine/pruning';
 import { createCaptureFolder, storedRuns } from '../../extension/engine/store';
-import { ROOT, scratchFolder } from '../support/files';
+import { ROOT, scratchFolder, writeFiles } from '../support/files';
 
 const scratch = scratchFolder();
 const started: ChildProcess[] = [];
@@ -132,6 +133,45 @@ test('what the user renamed or placed stays, even under a name like those of the
   );
   fill(store);
   expect([renamed, ...placed, untouched].map(fs.existsSync)).toEqual([true, true, true, false]);
+});
+
+test('a capture stays if the user has put anything in it', () => {
+  const store = newStore();
+  const names = ['repro/repro.py', 'report.html', '.notes', 'processes/1/mine.safetensors'];
+  const made = fill(store, names.length + 1);
+  for (const folder of made) weigh(folder, 1);
+  [...names, '.DS_Store'].forEach((name, at) => writeFiles(made[at], { [name]: '' }));
+  fill(store);
+  expect(made.map(fs.existsSync)).toEqual([...names.map(() => true), false]);
+  expect(names.every((name, at) => fs.existsSync(join(made[at], name)))).toBe(true);
+});
+
+test('a capture stays for as long as a client may read it', async () => {
+  const store = newStore();
+  const [reported, one, other, drawn, unread] = fill(store, 5);
+  const client = new EngineClient({ dist: scratch.path, node: process.execPath, output: { onText() {} } });
+  const asked = Promise.allSettled([
+    client.request('report', { capture: reported, roots: [] }),
+    client.request('compare', { captures: [one, other], roots: [] }),
+    client.request('layout', { source: { capture: drawn }, layout: 0 }),
+  ]);
+  fill(store);
+  const read = [reported, one, other, drawn];
+  expect([...read, unread].map(fs.existsSync)).toEqual([true, true, true, true, false]);
+  await client.stop();
+  await asked;
+  fill(store, 1);
+  expect(read.filter(fs.existsSync)).toEqual([]);
+});
+
+test('what was set aside counts with its capture, and goes with it', () => {
+  const store = newStore();
+  const [light, heavy] = fill(store, 2);
+  weigh(`${light}.set-aside`, 1);
+  weigh(`${heavy}.set-aside`, 2 * BYTES_KEPT);
+  fill(store, 1);
+  const left = [light, heavy].flatMap((folder) => [folder, `${folder}.set-aside`]);
+  expect(left.map(fs.existsSync)).toEqual([true, true, false, false]);
 });
 
 test('checks that start together each get a folder, while all of them prune', async () => {

@@ -12,7 +12,7 @@ export function isRunning(pid: number): boolean {
   }
 }
 
-/** Trains for ever, with a worker, after writing its own, the worker's and the engine's pid. */
+/** Trains for ever, with a worker, after writing its own, the worker's and the engine's pid. Needs `write`. */
 export const ENDLESS_SCRIPT = `
 import json, os, subprocess, sys, time
 import torch

@@ -32,6 +32,7 @@ for step in range(when + 10):
     x = torch.randn(2, 12, 32)
     if step == when and fault == "hang":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         Path(f"pid-{rank}").write_text(str(os.getpid()))
         time.sleep(300 * rank)
     if step == when and rank == 1:
