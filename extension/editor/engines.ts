@@ -23,7 +23,8 @@ export class Engines implements vscode.Disposable {
   create(
     onProgress?: (progress: Progress) => void,
     onLive?: (live: Live) => void,
- onStopping?: () => void): EngineClient {
+    onStopping?: () => void,
+  ): EngineClient {
     requireTrust();
     this.runtime = chooseRuntime({
       setting: pathSetting('nodePath', undefined),

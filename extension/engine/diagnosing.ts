@@ -48,7 +48,9 @@ export class Diagnosing {
       },
     });
     this.scriptEnded = ended;
-    const { folder, ending } = await ended.finally(() => (this.haltScript = this.scriptEnded = undefined));
+    const { folder, ending } = await ended.finally(
+      () => (this.haltScript = this.scriptEnded = undefined),
+    );
     await live.end();
     const capture = readCapture(folder);
     // A full disk may have kept it out of the manifest.

@@ -1,5 +1,14 @@
 /** Which of a store's old captures make room for a new one. docs/captures.md has the rules. */
-import { type Dirent, lstatSync, readdirSync, readFileSync, realpathSync, rmdirSync, rmSync, writeFileSync } from 'node:fs';
+import {
+  type Dirent,
+  lstatSync,
+  readdirSync,
+  readFileSync,
+  realpathSync,
+  rmdirSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import * as z from 'zod';
 import { readManifest } from '../capture/folder';
@@ -14,8 +23,17 @@ const COMMANDS_KEPT = 10;
 export const BYTES_KEPT = 10 * 2 ** 30;
 const ABANDONED_AFTER_MS = 30 * 24 * 3600 * 1000;
 
-const OWN_FILES = [TICKET, '.gitignore', 'manifest.json', 'manifest.json.new', JOURNAL_FILE, SOURCES_FILE, INTERRUPT_FILE];
-const OWN_PROCESS_FILE = /^(events\.jsonl|(flight|history)\.json(\.new)?|call-\d+-\d+\.safetensors)$/;
+const OWN_FILES = [
+  TICKET,
+  '.gitignore',
+  'manifest.json',
+  'manifest.json.new',
+  JOURNAL_FILE,
+  SOURCES_FILE,
+  INTERRUPT_FILE,
+];
+const OWN_PROCESS_FILE =
+  /^(events\.jsonl|(flight|history)\.json(\.new)?|call-\d+-\d+\.safetensors)$/;
 /** File managers leave these in any folder that they show. */
 const STRAY_FILES = ['.DS_Store', 'Thumbs.db'];
 

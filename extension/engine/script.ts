@@ -6,7 +6,12 @@ import { delimiter, resolve } from 'node:path';
 import { writeManifest } from '../capture/folder';
 import type { Manifest } from '../capture/schema';
 import { messageOf } from '../model/format';
-import { type CheckRequest, type EngineMethods, type FromEngine, SCRIPT_STDERR } from '../protocol/engine-messages';
+import {
+  type CheckRequest,
+  type EngineMethods,
+  type FromEngine,
+  SCRIPT_STDERR,
+} from '../protocol/engine-messages';
 import { CheckProblem, usage } from '../protocol/report';
 import { layered } from './environment';
 import { CaptureFollower } from './follow';

@@ -23,7 +23,10 @@ const SCRIPT = `import os, subprocess; open("parent.txt", "wb").write(subprocess
 ${caseFile('chat-left-padding/bug.py')}`;
 
 async function openScript(name: string, { vsix = [], ...options }: EditorOptions) {
-  const workspace = writeFiles(join(scratch.path, name), { 'train.py': SCRIPT, '.vscode/settings.json': '{"attnscope.write": true}' });
+  const workspace = writeFiles(join(scratch.path, name), {
+    'train.py': SCRIPT,
+    '.vscode/settings.json': '{"attnscope.write": true}',
+  });
   const editor = await startEditor({
     ...options,
     vsix: [fromEnvironment('ATTNSCOPE_VSIX'), ...vsix],

@@ -38,21 +38,24 @@ test.concurrent('nothing is said or left where nothing was written', async ({ ex
   expect([report.setAside, existsSync(`${report.capture}.set-aside`)]).toEqual([undefined, false]);
 });
 
-test.concurrent('a cancelled check says it too, and leaves no temporary file', async ({ expect }) => {
-  const script = `import tempfile, time
+test.concurrent(
+  'a cancelled check says it too, and leaves no temporary file',
+  async ({ expect }) => {
+    const script = `import tempfile, time
 open("model.pt", "w").write("half")
 print(tempfile.mkdtemp())
 time.sleep(300)`;
-  const cwd = project({ 'train.py': script, 'model.pt': 'trained', 'tmp/theirs': '' });
-  const args = ['check', '--json', '--python', PYTHON, 'train.py'];
-  const running = attnscope(args, cwd, { TMPDIR: join(cwd, 'tmp') });
-  running.child.stderr!.on('data', (text) => {
-    if (text.includes('attnscope-')) running.child.kill('SIGINT');
-  });
-  const { problem, setAside } = (await running).report;
-  expect([problem?.code, setAside?.written]).toEqual(['cancelled', [join(cwd, 'model.pt')]]);
-  expect(readFileSync(join(cwd, 'model.pt'), 'utf8')).toBe('trained');
-  expect(readdirSync(join(cwd, 'tmp')).filter((name) => !name.includes('inductor'))).toEqual([
-    'theirs',
-  ]);
-});
+    const cwd = project({ 'train.py': script, 'model.pt': 'trained', 'tmp/theirs': '' });
+    const args = ['check', '--json', '--python', PYTHON, 'train.py'];
+    const running = attnscope(args, cwd, { TMPDIR: join(cwd, 'tmp') });
+    running.child.stderr!.on('data', (text) => {
+      if (text.includes('attnscope-')) running.child.kill('SIGINT');
+    });
+    const { problem, setAside } = (await running).report;
+    expect([problem?.code, setAside?.written]).toEqual(['cancelled', [join(cwd, 'model.pt')]]);
+    expect(readFileSync(join(cwd, 'model.pt'), 'utf8')).toBe('trained');
+    expect(readdirSync(join(cwd, 'tmp')).filter((name) => !name.includes('inductor'))).toEqual([
+      'theirs',
+    ]);
+  },
+);

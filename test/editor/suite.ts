@@ -73,7 +73,10 @@ const TESTS: Record<string, () => Promise<void>> = {
   async 'declining the warning runs nothing'() {
     user.answer = undefined;
     assert.equal(await check('bug.py'), undefined);
-    assert.match(user.questions[0], /really runs bug\.py.*50 steps.*sets aside.*checkpoints and logging/);
+    assert.match(
+      user.questions[0],
+      /really runs bug\.py.*50 steps.*sets aside.*checkpoints and logging/,
+    );
     user.answer = 'Run';
   },
 

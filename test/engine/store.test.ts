@@ -149,7 +149,11 @@ test('a capture stays if the user has put anything in it', () => {
 test('a capture stays for as long as a client may read it', async () => {
   const store = newStore();
   const [reported, one, other, drawn, unread] = fill(store, 5);
-  const client = new EngineClient({ dist: scratch.path, node: process.execPath, output: { onText() {} } });
+  const client = new EngineClient({
+    dist: scratch.path,
+    node: process.execPath,
+    output: { onText() {} },
+  });
   const asked = Promise.allSettled([
     client.request('report', { capture: reported, roots: [] }),
     client.request('compare', { captures: [one, other], roots: [] }),

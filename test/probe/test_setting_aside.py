@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from probing import PROBE
 
 WRITERS = Path(__file__).with_name("writers")
@@ -109,17 +110,19 @@ def test_caches_and_temporary_files_go_through_but_no_project_does(tmp_path):
     cache = tmp_path / ".cache"
     project = make(cache / "work" / "chat", "model.pt")
     kept = [cache / "work" / "chat" / "model.pt", cache / "work" / "tmp" / "data.pt"]
-    make(tmp_path, ".cache/huggingface/old", ".cache/work/tmp/data.pt")
+    make(tmp_path, ".cache/huggingface/old", ".cache/work/tmp/data.pt", "torch/runs/model.pt")
+    kept.append(tmp_path / "torch/runs/model.pt")
     source = f"""
 import os, tempfile
 data = os.path.join(tempfile.gettempdir(), "data.pt")
 assert open(data).read() == "trained"
-for path in (data, "model.pt", "{cache}/huggingface/new", os.environ["TORCH_HOME"] + "/new"):
+home = os.environ["TORCH_HOME"]
+for path in (data, "model.pt", home + "/runs/model.pt", home + "/new", "{cache}/huggingface/new"):
     open(path, "w").write("new")
 assert os.system("echo a > $TMPDIR/a && echo b > /dev/null") == 0
 """
     output_of(project, "-c", source, XDG_CACHE_HOME=str(cache), TORCH_HOME=str(tmp_path / "torch"))
-    assert [path.read_text() for path in kept] == ["trained"] * 2
+    assert [path.read_text() for path in kept] == ["trained"] * 3
     assert (cache / "huggingface/new").read_text() == (tmp_path / "torch/new").read_text() == "new"
 
 
@@ -133,7 +136,9 @@ def test_a_project_s_own_folder_in_the_cache_is_protected(tmp_path):
 
 def test_other_writers_are_refused_or_else_reported(tmp_path):
     project = make(tmp_path / "project", "model.pt")
-    source = "import ctypes, os; os.system('echo > model.pt'); ctypes.CDLL(None).unlink(b'model.pt')"
+    source = (
+        "import ctypes, os; os.system('echo > model.pt'); ctypes.CDLL(None).unlink(b'model.pt')"
+    )
     output_of(project, "-c", source)
     if journal_of(project, "enforced") == [True]:
         assert (project / "model.pt").read_text() == "trained"
@@ -148,3 +153,19 @@ def test_write_and_watch_let_changes_through(tmp_path, setting):
     source = "import os; open('model.pt', 'w').write('new'); os.system('/bin/rm old.pt')"
     output_of(project, "-c", source, **{setting: "1"})
     assert {path.name: path.read_text() for path in project.iterdir()} == {"model.pt": "new"}
+
+
+def test_on_windows_a_file_stands_for_ctrl_c(tmp_path):
+    """The probe starts this thread on Windows alone."""
+    source = """
+import pathlib, threading, time
+from attnscope.stopping import interrupt_on_request
+threading.Thread(target=interrupt_on_request, args=[pathlib.Path()], daemon=True).start()
+try:
+    open(".interrupt", "w").close()
+    for _ in range(3000): time.sleep(0.01)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    project = make(tmp_path / "project", "train.py")
+    assert output_of(project, "-c", source, ATTNSCOPE_WATCH="1") == "interrupted\n"

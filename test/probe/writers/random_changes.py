@@ -52,7 +52,9 @@ CHANGES = [
 def describe(path):
     if path.is_symlink():
         return os.readlink(path), os.path.exists(path)
-    return path.read_text() if path.is_file() else [describe(each) for each in sorted(path.iterdir())]
+    return (
+        path.read_text() if path.is_file() else [describe(each) for each in sorted(path.iterdir())]
+    )
 
 
 for turn in range(120):

@@ -70,4 +70,5 @@ assert Path("worker.txt").read_text() == "trained and more"
 os.chdir("made")
 torch.save(new, "deep/../hydra.pt")
 assert torch.equal(torch.load("../model.pt"), torch.load(Path.cwd() / "hydra.pt"))
+assert subprocess.check_output(["echo", "torch.distributed.run"]) == b"torch.distributed.run\n"
 print("read back")

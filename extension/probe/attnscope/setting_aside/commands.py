@@ -25,7 +25,9 @@ def put_on_path(folders: Folders) -> None:
     import shlex
 
     os.makedirs(folder, exist_ok=True)
-    code = f"import sys; sys.path.append({_PROBE!r}); import {__name__} as commands; commands.main()"
+    code = (
+        f"import sys; sys.path.append({_PROBE!r}); import {__name__} as commands; commands.main()"
+    )
     for name in _OPTIONS:
         command = shlex.join([sys.executable, "-c", code, folder, name])
         with suppress(FileExistsError), open(os.path.join(folder, name), "x") as file:

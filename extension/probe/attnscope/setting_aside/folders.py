@@ -23,6 +23,8 @@ _CACHE_VARIABLES = """HF_HOME HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_DATASETS_CAC
     PIP_CACHE_DIR UV_CACHE_DIR PYTHONPYCACHEPREFIX"""
 _IN_USER_CACHE = ("huggingface", "huggingface/hub", "torch", "torch_extensions", "pip", "uv")
 _IN_HOME = (".triton", ".nv", ".cupy", ".ccache", ".config/miopen", "nltk_data", "Library/Caches")
+_IN_LIBRARY_HOME = """hub xet datasets modules assets metrics evaluate accelerate transformers
+    sentence_transformers checkpoints kernels"""
 _IN_TEMPORARY = ("data-gym-cache",)  # tiktoken's
 
 
@@ -72,7 +74,8 @@ def prepare(capture_path: Path) -> Folders:
 
     projects = {os.path.realpath(each) for each in (os.getcwd(), *_script_folders())}
     caches = [each for each in _caches(shared) if not any(is_within(p, each) for p in projects)]
-    protected = [each for each in (*projects, *_own_caches(projects)) if each not in caches]
+    own = (*projects, *_own_caches(projects), *_other_folders_in_library_homes())
+    protected = [each for each in own if each not in caches]
     writable = [capture, aside, temporary, *caches]
     folders = Folders(capture, aside, temporary, writable, protected)
     _replace_temporary(shared, temporary)
@@ -160,3 +163,12 @@ def _own_caches(projects: set[str]) -> Iterator[str]:
             cached = real.listdir(_user_cache())
             names += [name for name in cached if os.path.isdir(os.path.join(project, name))]
         yield from (os.path.realpath(os.path.join(_user_cache(), name)) for name in names if name)
+
+
+def _other_folders_in_library_homes() -> Iterator[str]:
+    """With HF_HOME=$SCRATCH, the user's other folders lie in it too."""
+    for home in filter(None, map(os.environ.get, ("HF_HOME", "TORCH_HOME"))):
+        with suppress(OSError), os.scandir(os.path.expanduser(home)) as entries:
+            for entry in entries:
+                if entry.name not in _IN_LIBRARY_HOME.split() and entry.is_dir():
+                    yield os.path.realpath(entry)

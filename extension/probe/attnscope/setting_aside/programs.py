@@ -12,8 +12,9 @@ from typing import Any
 
 from attnscope.setting_aside import commands
 from attnscope.setting_aside.changes import Changes
-from attnscope.setting_aside.real import mode_of
+from attnscope.setting_aside.real import is_folder, mode_of, real
 from attnscope.setting_aside.replacing import replace
+from attnscope.setting_aside.view import View
 
 _WORD = re.compile(r"""[^\s'"`;&|<>()=$*?]+""")
 # No error reaches Python from a program, but one of these that fails was most likely refused.
@@ -33,7 +34,10 @@ def patch(changes: Changes, is_enforced: bool) -> None:
             return word
         with suppress(OSError):
             actual = view.for_reading(text)
-            if actual is not text and mode_of(os.path.dirname(actual)):
+            if actual is text:
+                return _new_output(view, text) or word
+            is_found_anyway = actual == os.path.join(real.getcwd(), text)
+            if not is_found_anyway and mode_of(os.path.dirname(actual)):
                 return changes.for_native_reading(text)
         return word
 
@@ -97,3 +101,11 @@ def patch(changes: Changes, is_enforced: bool) -> None:
         replace(os, name, execute)
     atexit.register(note_uncaught_error)
     commands.put_on_path(view.folders)
+
+
+def _new_output(view: View, path: str) -> str | None:
+    """Such as a compiler's, beside the source that the script has just written."""
+    entry = view.entry(path) if os.path.isabs(path) else None
+    if entry is None or entry.is_writable or mode_of(entry.actual):
+        return None
+    return entry.copy if is_folder(entry.parent.copy) else None

@@ -62,7 +62,7 @@ class View:
         }
         self._drives: dict[str, _Changed] = {}
         self._folders: dict[str, tuple[Entry, bool]] = {}
-        # The system knows an open or current folder by its real path, which a rename left as it was.
+        # The system knows an open or current folder by its real path, which no rename changes.
         self._renamed: dict[str, str] = {}
         self._renew_lock()
         if hasattr(os, "register_at_fork"):
