@@ -19,7 +19,17 @@ export async function actionsOn(result: Result, results: Results): Promise<Actio
   if (report.coverage.stoppedAt === 'running')
     return [
       action(
-        { name: 'stop', text: 'Stop watching', title: 'End the script, and report' },
+        results.running?.isStopping
+          ? {
+              name: 'stop',
+              text: 'Kill the script',
+              title: 'End it now, even in a save, and report',
+            }
+          : {
+              name: 'stop',
+              text: 'Stop watching',
+              title: 'Interrupt the script as Ctrl+C does, and report',
+            },
         'cancel',
       ),
     ];

@@ -1,5 +1,5 @@
 /** What a check's script changed, from the probe's journal. docs/set-aside.md has the rules. */
-import { readdirSync, readlinkSync, rmSync } from 'node:fs';
+import { readdirSync, readFileSync, rmSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import type { SetAside } from '../protocol/report';
 import { attempt } from './attempt';
@@ -85,7 +85,7 @@ export function tidySetAside(capture: string): void {
         rmSync(path, { recursive: true, force: true });
       });
     };
-    const temporary = attempt(() => readlinkSync(join(folder, 'temporary')));
+    const temporary = attempt(() => readFileSync(join(folder, 'temporary'), 'utf8'));
     if (temporary && /^attnscope-[\da-f]{8}$/.test(basename(temporary))) remove(temporary);
     for (const name of ['temporary', 'commands']) remove(join(folder, name));
     if (attempt(() => readdirSync(join(folder, 'files')).length) === 0) remove(folder);

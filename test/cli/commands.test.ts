@@ -33,6 +33,8 @@ test.concurrent(
       '.gitignore',
       'manifest.json',
       'processes',
+      'set-aside.jsonl',
+      'sources.jsonl',
     ]);
   },
 );

@@ -35,7 +35,7 @@ torch.save(expected, "expected.pt")
 @pytest.fixture(scope="module")
 def layouts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("layouts")
-    run = run_source(LAYOUTS, folder)
+    run = run_source(LAYOUTS, folder, ATTNSCOPE_WRITE="1")
     assert run.status == 0, run.stderr
     return run, torch.load(folder / "expected.pt", weights_only=True)
 

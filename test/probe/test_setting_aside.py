@@ -134,6 +134,12 @@ def test_a_project_s_own_folder_in_the_cache_is_protected(tmp_path):
     assert [(cache / name).read_text() for name in ("chat/model.pt", "other")] == ["trained", "new"]
 
 
+def test_a_script_does_not_find_the_copies_in_its_project(tmp_path):
+    project = make(tmp_path / "project", "train.py")
+    source = "import glob; open('a.pt', 'w'); print(glob.glob('**/*.pt', recursive=True))"
+    assert output_of(project, "-c", source, ATTNSCOPE_CAPTURE=str(project / "out")) == "['a.pt']\n"
+
+
 def test_other_writers_are_refused_or_else_reported(tmp_path):
     project = make(tmp_path / "project", "model.pt")
     source = (

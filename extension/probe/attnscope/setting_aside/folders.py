@@ -69,8 +69,8 @@ def prepare(capture_path: Path) -> Folders:
         aside = _make_private(f"{temporary}.set-aside")
     Path(aside, ".gitignore").write_text("*\n")
     Path(aside, "files").mkdir(exist_ok=True)
-    with suppress(OSError):  # for the engine, which removes it also after a kill
-        os.symlink(temporary, os.path.join(aside, "temporary"))
+    # For the engine, which removes that folder also after a kill.
+    Path(aside, "temporary").write_bytes(os.fsencode(temporary))
 
     projects = {os.path.realpath(each) for each in (os.getcwd(), *_script_folders())}
     caches = [each for each in _caches(shared) if not any(is_within(p, each) for p in projects)]

@@ -56,6 +56,7 @@ class View:
     def __init__(self, journal: Journal, folders: Folders) -> None:
         self.journal, self.folders = journal, folders
         self._files = os.path.normcase(folders.files)
+        self._around_aside = os.path.dirname(folders.aside)
         self._is_writable = {
             **dict.fromkeys(map(os.path.normcase, folders.protected), False),
             **dict.fromkeys(map(os.path.normcase, (*folders.writable, *SYSTEM_FOLDERS)), True),
@@ -97,8 +98,14 @@ class View:
         self.has_changes()
         return self._locate(path, dir_fd, follow)[0]
 
+    def is_listed_as_it_is(self, folder: Entry) -> bool:
+        return folder.changed is None and folder.path != self._around_aside
+
     def names_in(self, folder: Entry) -> list[str]:
         names = real.listdir(folder.actual)
+        # A script that walks its project would otherwise find every copy twice.
+        if folder.path == self._around_aside:
+            names = [name for name in names if name != os.path.basename(self.folders.aside)]
         if folder.changed is None or folder.is_writable:
             return names
         if folder.actual != folder.copy and is_folder(folder.copy):
