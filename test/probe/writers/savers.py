@@ -57,6 +57,10 @@ importlib.import_module("generated")
 runpy.run_path("generated.py")
 subprocess.run([sys.executable, "generated.py"], check=True)
 assert subprocess.check_output(["cat", "train.log"]) == b"trained and more"
+subprocess.run(["sort", "-o", os.path.abspath("sorted.log"), "train.log"], check=True)
+assert Path("sorted.log").read_text() == "trained and more\n"
+os.environ["TRITON_CACHE_DIR"] = "kernels"
+assert os.system('/bin/mkdir "$TRITON_CACHE_DIR"') == 0
 assert os.system("mkdir -p made/deep && cp model.pt made/deep && rm old.pt") == 0
 assert os.path.exists("made/deep/model.pt") and not os.path.exists("old.pt")
 

@@ -78,6 +78,8 @@ def prepare(capture_path: Path) -> Folders:
     protected = [each for each in own if each not in caches]
     writable = [capture, aside, temporary, *caches]
     folders = Folders(capture, aside, temporary, writable, protected)
+    # By its usual path, which its entries are keyed by, and not through the temporary folder.
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", _inductor_cache(shared))
     _replace_temporary(shared, temporary)
     os.environ[_VARIABLE] = json.dumps(folders)
     return folders

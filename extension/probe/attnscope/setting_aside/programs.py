@@ -16,6 +16,7 @@ from attnscope.setting_aside.real import is_folder, mode_of, real
 from attnscope.setting_aside.replacing import replace
 from attnscope.setting_aside.view import View
 
+_COMPILER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
 _WORD = re.compile(r"""[^\s'"`;&|<>()=$*?]+""")
 # No error reaches Python from a program, but one of these that fails was most likely refused.
 _WRITERS = re.compile(
@@ -94,6 +95,14 @@ def patch(changes: Changes, is_enforced: bool) -> None:
         if is_enforced and error and re.search("Permission denied|readonly database", str(error)):
             view.journal.note_once("refused", f"{type(error).__name__}: {error}".splitlines()[0])
 
+    def set_variable(original: Any, environment: Any, name: Any, value: Any) -> None:
+        """A compiler cannot write to a cache that the script chose, so it gets a temporary one."""
+        entry = view.entry(value) if name in _COMPILER_CACHES else None
+        if entry is not None and not entry.is_writable:
+            value = os.path.join(view.folders.temporary, name)
+        original(environment, name, value)
+
+    replace(type(os.environ), "__setitem__", set_variable)
     replace(subprocess.Popen, "__init__", start)
     replace(subprocess.Popen, "wait", wait)
     replace(os, "system", system)
