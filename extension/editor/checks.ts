@@ -16,6 +16,11 @@ import { Result, type RunOptions } from './result';
 import type { Results } from './results';
 
 const CONSENT = 'toldThatScriptRuns';
+const EFFECTS = [
+  'A check sets aside the files that it writes, starts no W&B run and pushes to no hub.',
+  'All else really happens, as do the writes of other programs where the system cannot refuse them.',
+  'With attnscope.write, and in a watch, it does all that it normally would: checkpoints and logging included.',
+].join(' ');
 
 export class Checks implements vscode.Disposable {
   private engine: EngineClient | undefined;
@@ -58,9 +63,10 @@ export class Checks implements vscode.Disposable {
     });
   }
 
-  /** A watch still gives its report. */
+  /** A watch is stopped as by Ctrl+C, and killed when asked again. It still gives its report. */
   async cancel(): Promise<void> {
-    await (this.results.isWatching ? this.engine?.halt() : this.engine?.stop());
+    const { engine, results } = this;
+    await (results.isWatching || engine?.isStopping ? engine?.halt() : engine?.stop());
   }
 
   dispose(): void {
@@ -70,7 +76,7 @@ export class Checks implements vscode.Disposable {
 
   private async hasConsent(script: vscode.Uri, length: string): Promise<boolean> {
     if (this.context.globalState.get(CONSENT)) return true;
-    const detail = `It runs ${length}, and does all that it normally would: checkpoints and logging included. You will not be asked again.`;
+    const detail = `It runs ${length}. ${EFFECTS} You will not be asked again.`;
     const question = `Attnscope really runs ${basename(script.fsPath)}.`;
     if (!(await vscode.window.showWarningMessage(question, { modal: true, detail }, 'Run')))
       return false;
@@ -101,11 +107,14 @@ export class Checks implements vscode.Disposable {
       const location = vscode.ProgressLocation[options.watch ? 'Window' : 'Notification'];
       const bar = { title, location, cancellable: true };
       const diagnosis = await vscode.window.withProgress(bar, (progress, token) => {
-        this.engine = engines.create(reporter(progress, steps), (live) => {
+        const onLive = (live: Live): void => {
           this.noteLive(
             live.type === 'interim' ? resultOf(live.diagnosis) : results.of(script),
             live,
           );
+        };
+        this.engine = engines.create(reporter(progress, steps), onLive, () => {
+          this.showStopping(script);
         });
         token.onCancellationRequested(() => this.cancel());
         return work(this.engine);
@@ -119,6 +128,24 @@ export class Checks implements vscode.Disposable {
       this.engine = engines.watching = undefined;
       results.end();
     }
+  }
+
+  /** Until the run has ended. */
+  private showStopping(script: vscode.Uri): void {
+    const { results } = this;
+    if (results.running) results.running.isStopping = true;
+    results.touch();
+    const title = `Waiting for ${plainText(basename(script.fsPath))} to stop, so that it can finish saving. [Kill it](command:attnscope.cancel)`;
+    const untilEnded = (): Promise<void> =>
+      new Promise((resolve) => {
+        const subscription = results.onDidChange(() => {
+          if (results.running) return;
+          subscription.dispose();
+          resolve();
+        });
+      });
+    const location = vscode.ProgressLocation.Notification;
+    void vscode.window.withProgress({ title, location }, untilEnded);
   }
 
   private noteLive(result: Result | undefined, live: Live): void {

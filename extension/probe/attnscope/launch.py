@@ -10,9 +10,11 @@ import os
 import sys
 import traceback
 
-from attnscope import suites
+from attnscope import setting_aside, suites
 from attnscope.exits import record_end
 from attnscope.imports import after_import
+from attnscope.interrupts import allow_orderly_stop
+from attnscope.loaded_sources import record_loaded_sources
 from attnscope.log import EventLog, say
 from attnscope.settings import Settings, settings_in
 
@@ -33,12 +35,28 @@ def start_as_sitecustomize(file: str) -> None:
 def _start(settings: Settings) -> None:
     log = EventLog(settings)
     # After exec, the first process is still the first.
-    if os.environ.get(FIRST_PROCESS) in (None, str(os.getpid())):
+    is_first = os.environ.get(FIRST_PROCESS) in (None, str(os.getpid()))
+    if settings.is_watch and not settings.is_standalone:
+        allow_orderly_stop(settings.capture, is_first=is_first)
+    if is_first:
         os.environ[FIRST_PROCESS] = str(os.getpid())
         log.open(is_first=True)
+    if not settings.is_watch and not settings.may_write:
+        _set_writes_aside(log, settings)
+    record_loaded_sources(settings.capture)
     after_import("torch", lambda _: _attach_to_torch(log, settings))
     record_end(log)
     suites.follow(log)
+
+
+def _set_writes_aside(log: EventLog, settings: Settings) -> None:
+    try:
+        setting_aside.start(settings.capture)
+    except Exception as error:
+        # Python would print an error in sitecustomize and run the script, with nothing protected.
+        log.write("probe-error", message=traceback.format_exc())
+        say(f"the script was not run, since its writes cannot be set aside ({error}). See --write.")
+        os._exit(2)
 
 
 def _run_shadowed_sitecustomize() -> None:
