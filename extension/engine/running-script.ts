@@ -6,7 +6,7 @@ import type { Interruption } from '../protocol/engine-messages';
 import { attempt } from './attempt';
 import { descendantsOf, endProcessTree, isRunning, signal } from './process-tree';
 
-/** As the probe's stopping.py looks for it. */
+/** As the probe's interrupts.py looks for it. */
 export const INTERRUPT_FILE = '.interrupt';
 
 export class RunningScript {

@@ -101,10 +101,9 @@ class KeepingPolicy:
     def grants_layout(self, site: int, byte_count: int) -> bool:
         """For a layout past a site's first. Every site has an equal part of the room for those."""
         room = self._budget * _SHARES["routine"][False] * _LATER_LAYOUTS_SHARE
-        fits = (
-            self._spent["routine", False] + byte_count <= room
-            and self._granted[site] + byte_count <= room / max(1, len(self._novelties))
-        )
+        fits = self._spent["routine", False] + byte_count <= room and self._granted[
+            site
+        ] + byte_count <= room / max(1, len(self._novelties))
         self._granted[site] += byte_count * fits
         return fits
 

@@ -106,7 +106,9 @@ def _call(function: Any, path: Any, actual: Any, args: Any, kwargs: dict[str, An
 def _list(view: View, original: Any, path: Any, make: Callable[[Any, list[Any]], Any]) -> Any:
     name, dir_fd = (".", path) if path is None or isinstance(path, int) else (path, None)
     folder = view.entry(name, dir_fd)
-    if folder is None or (view.is_listed_as_it_is(folder) and view.for_reading(name, dir_fd) is name):
+    if folder is None or (
+        view.is_listed_as_it_is(folder) and view.for_reading(name, dir_fd) is name
+    ):
         return original(path)
     names = _call(lambda _: view.names_in(folder), name, folder.actual, (), {})
     shown = "" if dir_fd is not None else os.fspath(name)
