@@ -20,13 +20,16 @@ for (const { script, recordedFor, gpu = recordedFor } of EXAMPLES) {
     throw new Error(`${source} could not be checked.`);
 
   rmSync(join(capture, '.gitignore'));
+  // These list paths of this machine.
+  for (const name of ['sources.jsonl', 'set-aside.jsonl'])
+    rmSync(join(capture, name), { force: true });
+  const [pid] = readdirSync(join(capture, 'processes'));
+  renameSync(join(capture, 'processes', pid), join(capture, 'processes', '1'));
   writeManifest(capture, {
     command: ['python', source],
     cwd: '.',
     exit: readManifest(capture).exit,
   });
-  const [pid] = readdirSync(join(capture, 'processes'));
-  renameSync(join(capture, 'processes', pid), join(capture, 'processes', '1'));
   const log = join(capture, 'processes', '1', 'events.jsonl');
   const text = readFileSync(log, 'utf8').replaceAll(python, 'python');
   writeFileSync(log, text.replaceAll(ROOT + sep, '').replace(/(?<![\w.])\/(?:[\w.-]+\/)+/g, ''));

@@ -58,7 +58,7 @@ const PARTS: Record<string, () => unknown> = {
   },
   lint: () => import('./lint'),
   cli() {
-    vitest('cli', withXformers());
+    vitest('cli', { ...withXformers(), ATTNSCOPE_PYTEST: withPythonTools(python).PYTHONPATH });
   },
   kernels() {
     const adapters = workingAdapters();

@@ -2,6 +2,7 @@
 import type { Call, Capture, Process, Site } from '../capture/capture';
 import { counted } from '../model/format';
 import { groupBy } from '../model/group-by';
+import { HeadGrid } from '../model/heads';
 import type { CallSite, Coverage, SiteCoverage } from '../protocol/report';
 import type { Assessment } from './assess';
 import { gridOf } from './call-reader';
@@ -81,6 +82,11 @@ export function coverageOf({
     nonfiniteElsewhere: judgement.hasNonfiniteElsewhere,
     notes: [...notesOn(capture, judgement), ...notes],
   };
+}
+
+function headsBeforeCut({ call }: CallSurvey): number {
+  const { samples, heads } = call.cut ? new HeadGrid([call.cut.shape]) : gridOf(call);
+  return samples * heads;
 }
 
 function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCoverage {
@@ -172,6 +178,7 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
     compared: hasGradients ? 'gradients' : (compared.at(0)?.compared ?? 'nothing'),
     callsCompared: new Set([...compared, ...bySlopes]).size,
     headsCompared,
+    ...(headsCompared > 0 && { headsSeen: sum(headsBeforeCut) }),
     ...(shapes.seen > 0 && { shapes }),
     ...(errors.length > 0 && { largestError: errors.reduce((a, b) => Math.max(a, b)) }),
     skipped: reasons.filter(([applies]) => applies).map(([, reason]) => reason),

@@ -46,17 +46,18 @@ export function verdictsIn(file: vscode.Uri, results: Result[]): Map<number, vsc
 export function overallVerdict({ report }: Result): Verdict {
   const { findings, problem } = report;
   const first = findings.at(0);
-  if (first) {
-    const more = findings.length > 1 ? ` (and ${findings.length - 1} more)` : '';
-    const detail = `${first.message}\n\n${describeFix(first)}`;
-    return { mark: first.severity, text: first.title + more, detail };
-  }
-  if (problem)
+  if (problem && report.verdict !== 'faulty')
     return {
       mark: 'warning',
       text: `Could not check: ${problem.message}`,
       detail: problem.nextStep,
     };
+  if (first) {
+    const more = findings.length > 1 ? ` (and ${findings.length - 1} more)` : '';
+    const detail = `${first.message}\n\n${describeFix(first)}`;
+    const extent = report.verdict === 'clean' ? [describeClean(report)] : [];
+    return { mark: first.severity, text: first.title + more, detail, figures: extent };
+  }
   return { mark: isWhollyClean(report) ? 'pass' : 'note', text: describeClean(report) };
 }
 

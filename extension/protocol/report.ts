@@ -126,6 +126,8 @@ export interface SiteCoverage {
   compared: 'gradients' | 'output' | 'nothing';
   callsCompared: number;
   headsCompared: number;
+  /** All the heads of the calls that were compared, those cut away included. */
+  headsSeen?: number;
   /** Distinct shapes of q and lengths of k, among the calls that were recorded. */
   shapes?: { compared: number; seen: number };
   /**

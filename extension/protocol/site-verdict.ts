@@ -1,7 +1,8 @@
 /** What a diagnosis says of one attention call in the source, which may be several sites. */
-import { counted, formatError, formatNumber, grouped, shortPlace } from '../model/format';
+import { counted, formatError, formatNumber, listed, shortPlace } from '../model/format';
 import type { Diagnosis } from './engine-messages';
 import type { CallSite, Finding, Severity } from './report';
+import { callShare, describeShares, sharesOf } from './shares';
 
 export interface SiteVerdict {
   mark: Severity | 'pass';
@@ -45,17 +46,13 @@ export function verdictOn(sites: CallSite[], diagnosis: Diagnosis): SiteVerdict 
     return { mark: 'note', text: `Gradients not compared${why}`, ...rest };
   }
   const error = Math.max(...covered.map(({ largestError = 0 }) => largestError));
-  const count = covered.reduce((sum, { callsCompared }) => sum + callsCompared, 0);
-  const made = sites.reduce((sum, site) => sum + site.count, 0);
-  const calls =
-    count < made ? `${grouped(count)} of ${counted(made, 'call')}` : counted(count, 'call');
-  // Layers have the same shapes, so the one with most left out speaks for the line.
-  const [{ compared, seen }] = covered
-    .map(({ shapes }) => shapes ?? { compared: 0, seen: 0 })
-    .sort((a, b) => b.seen - b.compared - (a.seen - a.compared));
-  const shapes = compared < seen ? `, ${grouped(compared)} of ${counted(seen, 'shape')}` : '';
-  const text = `Within ${formatError(error)} of the replay in ${calls}${shapes}`;
-  return { mark: 'pass', text, ...rest };
+  const calls = callShare(covered, diagnosis.report.calls);
+  const leftOut = describeShares(sharesOf(covered));
+  const inCalls = describeShares([calls]).at(0) ?? counted(calls.seen, 'call');
+  const text = `Within ${formatError(error)} of the replay in ${listed([inCalls, ...leftOut])}`;
+  if (covered.some(({ hasUnreadCalls }) => hasUnreadCalls))
+    return { mark: 'note', text: `${text}; other calls could not be read`, ...rest };
+  return { mark: leftOut.length > 0 ? 'note' : 'pass', text, ...rest };
 }
 
 /** Layers and ranks share a line. */

@@ -1,7 +1,8 @@
 /** A report's parts in words, the same in the terminal, the editor and the panel. */
-import { counted, formatNumber, formatShape } from '../model/format';
+import { counted, formatNumber, formatShape, listed } from '../model/format';
 import { type KeptCall, type SiteTensor, TENSOR_NAMES } from './heatmap';
 import { titleOf } from './layouts';
+import { callShare, describeShares, sharesOf } from './shares';
 import type { CallSite, Evidence, Figure, Finding, Proof, ReplaySummary, Report } from './report';
 
 export function describeEngine(engine: Report['engine']): string {
@@ -15,9 +16,11 @@ export function describeEngine(engine: Report['engine']): string {
 
 /** Says how far a clean verdict reaches. */
 export function describeClean(report: Report): string {
-  const { predictionIncomplete, compiled, redirected } = report.coverage;
+  const { predictionIncomplete, compiled, redirected, sites, turnedOff } = report.coverage;
   return [
     describeRun(report),
+    sites.some(({ hasUnreadCalls }) => hasUnreadCalls) && 'some calls could not be read',
+    turnedOff && 'part of the probe was off in this PyTorch',
     redirected && 'run on the CPU in place of CUDA',
     compiled === 'stand-ins' && 'eager stand-ins were checked, not the compiled code',
     predictionIncomplete && 'the prediction could not be made in full',
@@ -26,7 +29,7 @@ export function describeClean(report: Report): string {
     .join('; ');
 }
 
-function describeRun({ coverage, replayed }: Report): string {
+function describeRun({ coverage, calls, replayed }: Report): string {
   if (replayed)
     return isWhollyFinite(replayed)
       ? 'Replayed, with no NaN or Inf'
@@ -36,12 +39,11 @@ function describeRun({ coverage, replayed }: Report): string {
   const inSteps = `${steps > 0 ? ` in ${counted(steps, 'step')}` : ''}${soFar}`;
   if (nonfiniteElsewhere)
     return `No fault in attention${inSteps}, but other gradients are NaN or Inf`;
-  const compared = sites.filter((site) => site.compared === 'gradients').length;
-  if (compared === sites.length) return `No fault found${inSteps}`;
-  if (compared > 0) {
-    return `No fault found${inSteps}; gradients compared at ${compared} of ${counted(sites.length, 'site')}`;
-  }
-  return `No NaN or Inf${inSteps}; gradients were not compared`;
+  if (sites.length > 0 && sites.every((site) => site.compared !== 'gradients'))
+    return `No NaN or Inf${inSteps}; gradients were not compared`;
+  const shares = [...sharesOf(sites), callShare(sites, calls)];
+  const partial = describeShares(shares);
+  return `No fault found${inSteps}${partial.length > 0 ? `; gradients compared in ${listed(partial)}` : ''}`;
 }
 
 function isWhollyFinite({ norms }: ReplaySummary): boolean {
@@ -122,11 +124,12 @@ export function describeProof({ change, measure, before, after }: Proof): string
   return `With ${change}, ${measure} goes from ${before} to ${after}.`;
 }
 
-/** Whether a clean verdict holds without a caveat. */
+/** Whether a clean verdict holds without a caveat. Calls that repeat a shape are only sampled. */
 export function isWhollyClean({ coverage, replayed }: Report): boolean {
   if (coverage.predictionIncomplete || coverage.compiled === 'stand-ins') return false;
   if (replayed) return isWhollyFinite(replayed);
-  return (
-    !coverage.nonfiniteElsewhere && coverage.sites.every((site) => site.compared === 'gradients')
-  );
+  const { nonfiniteElsewhere, turnedOff, sites } = coverage;
+  if (nonfiniteElsewhere || turnedOff || sites.some(({ hasUnreadCalls }) => hasUnreadCalls))
+    return false;
+  return describeShares(sharesOf(sites)).length === 0;
 }

@@ -8,7 +8,16 @@ import { DAWN, licencesIn, notice, NOTICES } from './notices';
 import { ROOT, run, TOOLS } from './run';
 
 /** .vscodeignore says which of their files go in. */
-const STAGED = ['dist', 'docs', 'examples', 'media', 'README.md', 'LICENSE', '.vscodeignore'];
+const STAGED = [
+  'dist',
+  'docs',
+  'examples',
+  'media',
+  'README.md',
+  'CHANGELOG.md',
+  'LICENSE',
+  '.vscodeignore',
+];
 
 /** Where the extension is laid out as it will be once installed. */
 export function stageOf(target: Target): string {

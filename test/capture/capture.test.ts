@@ -53,6 +53,31 @@ test('a watch of two ranks in format 1 opens whole', async () => {
   });
 });
 
+test.each([
+  ['format-2', [5, 0, 1]],
+  ['format-2-watch', [5, 1]],
+])('%s opens whole', async (name, counts) => {
+  const { findings, coverage, calls, problem } = await reportOn(join(FIXTURE, '..', name));
+  expect(findings).toMatchObject([
+    { code: 'nonfinite-input', line: 24, evidence: { test: '__main__.Attention.test_nan' } },
+  ]);
+  expect(calls.map(({ count }) => count)).toEqual(counts);
+  expect(coverage).toMatchObject({ steps: 6, tests: 2, turnedOff: ['lines'] });
+  expect(coverage.notes).toContain(
+    'This PyTorch has no torch.a_name_that_is_gone, so operations in the backward pass have no line.',
+  );
+  expect(problem?.message).toContain('test_nan failed with AssertionError');
+});
+
+test('without a name that recording needs, the probe has failed', async () => {
+  const missing = '{"event": "missing", "path": "torch.Tensor._version", "feature": "recording"}';
+  const { problem } = await reportOn(changed(EVENTS, replacing('\n', `\n${missing}\n`)));
+  expect(problem).toMatchObject({
+    code: 'probe-failed',
+    message: 'This PyTorch has no torch.Tensor._version, so no attention was recorded.',
+  });
+});
+
 test('a model of the backend that ran makes the error that was measured', async () => {
   const { figures } = (await reportOn(FIXTURE)).findings[0].evidence;
   const [measured, modelled] = ['against float64', 'model of the cpu-flash'].map((words) =>

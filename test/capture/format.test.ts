@@ -1,4 +1,4 @@
-/** Format 1 is frozen. The reader ignores unknown fields, so a renamed one would fail nothing else. */
+/** Released formats are frozen. The reader ignores unknown fields, so a renamed one would fail nothing else. */
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';

@@ -24,6 +24,8 @@ const fixtures = join(import.meta.dirname, 'fixtures');
 const seeds = [
   join(fixtures, 'format-1'),
   join(fixtures, 'format-1-watch'),
+  join(fixtures, 'format-2'),
+  join(fixtures, 'format-2-watch'),
   ...readdirSync(join(fixtures, 'seeds')).map((name) => join(fixtures, 'seeds', name)),
   ...['2.10.0-sm_89-256-model', '2.14.1-sm_89-256-alone', '2.6.0-sm_80-128-model'].map(compiledRun),
 ];

@@ -121,8 +121,10 @@ def main(folder):
         return in_fork(run_without, path, settings)
 
     torch.set_num_threads(1)
-    alone = train()
+    train()  # imports what it needs, once
     gc.freeze()
+    # A fork's last bits are not its parent's, even with no probe.
+    alone = in_fork(train)
     whole = without(None, "whole")
     runs = {
         path: without(path, at, needs) for at, (path, needs) in enumerate(whole["names"].items())

@@ -58,7 +58,7 @@ for step in range(1500):
     optimizer.step()
     if step in (100, 1499):
         files = pathlib.Path(os.environ["ATTNSCOPE_CAPTURE"]).rglob("*")
-        kept = sum(f.stat().st_size for f in files if not f.name.startswith("history"))
+        kept = sum(f.stat().st_size for f in files if not f.name.startswith(("history", "counts")))
         print(sum(type(each) is torch.Tensor for each in gc.get_objects()), kept)
 """
 

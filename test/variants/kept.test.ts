@@ -39,7 +39,9 @@ test('shapes that the time leaves out are named, and counted on the lens', async
   expect(coverage.sites[0].skipped).toContain(
     "2 of 12 shapes were not compared, since the replay's time ran out: q of [1, 2, 33, 8] and [1, 2, 34, 8]",
   );
-  expect(verdictOn(calls, diagnosis as Diagnosis).text).toMatch(/ 10 of 12 calls, 10 of 12 shapes$/);
+  expect(verdictOn(calls, diagnosis as Diagnosis).text).toMatch(
+    / 10 of 12 calls, 10 of 12 shapes$/,
+  );
 });
 
 test('time that small calls leave goes to a large one before them', async () => {

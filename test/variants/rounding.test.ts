@@ -45,16 +45,22 @@ test.each([
   expect(capture.calls.flatMap((call) => slopeVerdicts(call).wrong)).toEqual([]);
 });
 
-test.each(['too_large', 'noisy'])('a bfloat16 dK that is 3 percent off is wrong: %s', async (how) => {
-  const { report, overview } = await run(`faulty_dk_${how}`);
-  expect(report.findings).toMatchObject([{ code: 'wrong-gradient', evidence: { tensor: 'dk' } }]);
-  expect(overview.calls.map(({ state }) => state)).toEqual(Array(12).fill('wrong'));
-  for (const { largestError } of report.coverage.sites) expect(largestError).toSatisfy((error) => error > 0.025 && error < 0.04);
-  if (how === 'too_large') {
-    expect(report.findings[0].message).toMatch(/constant factor of 1\.0[23]\d*\. dQ and dV are right/);
-    expect(report.findings[0].fix.verified).toBe(true);
-  }
-});
+test.each(['too_large', 'noisy'])(
+  'a bfloat16 dK that is 3 percent off is wrong: %s',
+  async (how) => {
+    const { report, overview } = await run(`faulty_dk_${how}`);
+    expect(report.findings).toMatchObject([{ code: 'wrong-gradient', evidence: { tensor: 'dk' } }]);
+    expect(overview.calls.map(({ state }) => state)).toEqual(Array(12).fill('wrong'));
+    for (const { largestError } of report.coverage.sites)
+      expect(largestError).toSatisfy((error) => error > 0.025 && error < 0.04);
+    if (how === 'too_large') {
+      expect(report.findings[0].message).toMatch(
+        /constant factor of 1\.0[23]\d*\. dQ and dV are right/,
+      );
+      expect(report.findings[0].fix.verified).toBe(true);
+    }
+  },
+);
 
 test('finite differences find a bfloat16 dK that is 5% too large', async () => {
   const { findings } = (await run('faulty_dk_too_large_beside_another_forward')).report;

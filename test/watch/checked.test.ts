@@ -52,7 +52,10 @@ describe('calls over the budget', () => {
   test('a message names the sample and head as the script counts them', async () => {
     const [{ message, evidence }] = (await run('faulty_masked_row_in_one_head')).report.findings;
     expect(evidence).toMatchObject({ sample: 4, head: 6, row: 7 });
-    expect(message.match(/sample \d+, head \d+/g)).toEqual(['sample 4, head 6', 'sample 4, head 6']);
+    expect(message.match(/sample \d+, head \d+/g)).toEqual([
+      'sample 4, head 6',
+      'sample 4, head 6',
+    ]);
   });
 
   test('shapes that do not fit are named, and leave room for a later site', async () => {

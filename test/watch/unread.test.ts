@@ -27,7 +27,7 @@ test('attention that could not be read is listed, and the first line says how mu
     ['transformer_encoder_layer_fwd', because('fast path')],
   ]);
   expect([report.verdict, isWhollyClean(report)]).toEqual(['clean', false]);
-  expect(describeClean(report)).toContain('gradients compared at 1 of 9 sites');
+  expect(describeClean(report)).toContain('gradients compared in 1 of 9 sites');
 });
 
 test('alone, it leaves the run unchecked', async () => {

@@ -5,10 +5,14 @@ import { groupsOf, groupWith, loadSpecimen } from '../specimen';
 import type { Subject } from './subject';
 
 /** Entries of a Python dict: a result's name and the head's index in it, to the norm of an error. */
-export function limitsOf({ call, finding, symptom, source }: Subject, isNarrowed: boolean): string[] {
+export function limitsOf(
+  { call, finding, symptom, source }: Subject,
+  isNarrowed: boolean,
+): string[] {
   const { sample, head } = finding?.evidence ?? {};
   const isSameCall = call.dropout === 0 && !call.variant?.packing;
-  if (symptom.kind !== 'wrong' || sample === undefined || head === undefined || !isSameCall) return [];
+  if (symptom.kind !== 'wrong' || sample === undefined || head === undefined || !isSameCall)
+    return [];
   const index = { sample: sample - (call.cut?.sample ?? 0), head: head - (call.cut?.head ?? 0) };
   const group = groupWith(groupsOf(call), index);
   // One head of a group has other dK and dV than the group had.

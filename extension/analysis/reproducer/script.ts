@@ -61,7 +61,9 @@ export function scriptFor(subject: Subject): Script {
     definition('attention', inputs, [...nesting.code, ...bodyOf(subject)]),
     ...(raises ? [] : [definition('plain', inputs, plainCall(call))]),
   ];
-  const checks = raises ? [raisingCheck(symptom, how)] : numbersCheck(call, how, limitsOf(subject, loaded.isNarrowed));
+  const checks = raises
+    ? [raisingCheck(symptom, how)]
+    : numbersCheck(call, how, limitsOf(subject, loaded.isNarrowed));
   const head = [
     [DOCSTRING, '', ...[...story(subject), ...remarks].flatMap(comment)],
     imports([...definitions, ...checks].join('\n')),

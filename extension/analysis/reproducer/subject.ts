@@ -89,7 +89,11 @@ function subjectAt(capture: Capture, findings: Finding[], id: number): Subject {
 }
 
 /** Or the reason why not. */
-function examine(call: Call | undefined, finding: Finding | undefined, { source }: Capture): Subject | string {
+function examine(
+  call: Call | undefined,
+  finding: Finding | undefined,
+  { source }: Capture,
+): Subject | string {
   const elsewhere = finding && ELSEWHERE[finding.code];
   if (elsewhere) return elsewhere;
   if (finding && !hasHappened(finding))

@@ -16,7 +16,8 @@ from typing import Any
 
 from attnscope.locations import is_user_file
 
-_LIBRARIES = ("torch", "triton")  # a build from source lives outside site-packages
+# A build from source, and the probe's own start-up file, lie outside site-packages.
+_LIBRARIES = ("torch", "triton", "sitecustomize")
 
 
 def record_loaded_sources(capture: Path) -> None:

@@ -12,7 +12,7 @@ _MOST_INSIDE = 0.05
 
 
 def only_padding(tokens: Tensor) -> Tensor:
-    """Numbers each (sample, key) by its place, but gives runs of a filler at either end one number."""
+    """Numbers each (sample, key) by its place. A run of filler at either end gets one number."""
     first, last = tokens[:, :1], tokens[:, -1:]
     leading = (tokens == first).cumprod(1).bool()
     trailing = (tokens == last).flip(1).cumprod(1).flip(1).bool()
