@@ -43,7 +43,7 @@ export function readTensorFile(
     requireBroadcast(tensor, scores, '(batch, head, queries, keys)');
   const variant = readVariant(file, scores, options);
 
-  const process = newProcess();
+  const process = { ...newProcess(), hasEnded: true };
   const site = { id: 0, name: 'attention', module: 'attention' };
   const call: Call = {
     ...{

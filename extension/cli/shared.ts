@@ -7,7 +7,7 @@ import type { Diagnosis, Live } from '../protocol/engine-messages';
 import { CheckProblem, type Report } from '../protocol/report';
 import { formatReport, plain } from '../protocol/text';
 import { writeHtmlReport } from '../sharing/html-report';
-import { haltOnSignals, SIGNALS, STOPPING } from './signals';
+import { haltOnSignals, STOPPING } from './signals';
 import { htmlFile } from './values';
 
 export const DIST = dirname(fileURLToPath(import.meta.url));
@@ -23,7 +23,6 @@ export interface Options {
 export async function withEngine<T>(
   json: boolean | undefined,
   use: (engine: EngineClient) => Promise<T>,
-  /** For a watch, which a first interruption ends with a report. */
   onLive?: (live: Live) => void,
 ): Promise<T> {
   const engine = new EngineClient({
@@ -33,8 +32,7 @@ export async function withEngine<T>(
     onLive,
     onStopping: () => process.stderr.write(plain(STOPPING)),
   });
-  if (onLive) haltOnSignals(engine);
-  else for (const signal of SIGNALS) process.on(signal, () => void engine.stop());
+  haltOnSignals(engine);
   try {
     return await use(engine);
   } finally {

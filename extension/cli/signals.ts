@@ -1,7 +1,7 @@
-/** What a signal to `attnscope watch` does to its script. */
+/** What a signal to the command does to its script. */
 import type { EngineClient } from '../engine/client';
 
-export const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
+const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 export const STOPPING =
   'attnscope: waiting for the script to stop, so that it can finish saving. Press Ctrl+C to kill it.';
 /** Under npx or `timeout`, one request arrives twice. */

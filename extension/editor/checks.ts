@@ -63,10 +63,9 @@ export class Checks implements vscode.Disposable {
     });
   }
 
-  /** A watch is stopped as by Ctrl+C, and killed when asked again. It still gives its report. */
+  /** A script whose writes are real is stopped as by Ctrl+C, and killed when asked again. */
   async cancel(): Promise<void> {
-    const { engine, results } = this;
-    await (results.isWatching || engine?.isStopping ? engine?.halt() : engine?.stop());
+    await this.engine?.halt();
   }
 
   dispose(): void {

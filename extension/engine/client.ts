@@ -54,7 +54,7 @@ export class EngineClient {
   private readonly pending = new Map<number, Pending>();
   private nextId = 0;
   private script: RunningScript | undefined;
-  private isWatched = false;
+  private hasRealWrites = false;
   private haltsAsked = 0;
   private readonly held = new Map<string, () => void>();
   private capture: string | null = null;
@@ -98,12 +98,12 @@ export class EngineClient {
   }
 
   /**
-   * Stops a watched script as Ctrl+C does, and kills it if it has been asked before. Either way its
-   * check goes on to a report. With no script running, it is `stop`.
+   * Stops a script whose writes are real as Ctrl+C does, and kills it if it has been asked before.
+   * Either way its check goes on to a report. With any other script, or none, it is `stop`.
    */
   async halt(how: Interruption = 'SIGINT'): Promise<void> {
     const { script, engine } = this;
-    if (!script) return this.stop();
+    if (!script || !this.hasRealWrites) return this.stop();
     const isKill = this.haltsAsked++ > 0;
     if (!isKill) this.options.onStopping?.();
     if (!engine) return isKill ? script.kill() : undefined;
@@ -112,8 +112,8 @@ export class EngineClient {
   }
 
   /**
-   * Ends the engine and a script that it checks. A watched script is interrupted, and the engine
-   * stays until it has ended. A later request starts a new engine.
+   * Ends the engine and a script that it checks. One whose writes are real is interrupted, and the
+   * engine stays until it has ended. A later request starts a new engine.
    */
   stop(): Promise<void> {
     return this.end({
@@ -195,7 +195,7 @@ export class EngineClient {
         break;
       case 'script-started':
         this.script = new RunningScript(message.pid, message.capture);
-        this.isWatched = message.isWatched;
+        this.hasRealWrites = message.hasRealWrites;
         this.haltsAsked = 0;
         this.capture = message.capture;
         break;
@@ -225,9 +225,9 @@ export class EngineClient {
       // It may be starting the script at this moment, and only it would know the pid.
       engine.disconnect();
       setTimeout(() => engine.kill('SIGKILL'), 3000).unref();
-    } else if (script && this.isWatched && problem.code === 'cancelled' && engine.connected) {
+    } else if (script && this.hasRealWrites && problem.code === 'cancelled' && engine.connected) {
       engine.disconnect();
-    } else if (script && this.isWatched) {
+    } else if (script && this.hasRealWrites) {
       engine.kill('SIGKILL');
       this.noteStopping();
       await script.interrupt('SIGINT');

@@ -17,11 +17,11 @@ import { CheckProblem, type Problem } from '../protocol/report';
 import { createMethods } from './methods';
 
 const methods = createMethods(dirname(fileURLToPath(import.meta.url)), send);
-let isWatching = false;
+let hasRealWrites = false;
 
 function send(message: FromEngine): void {
-  if (message.type === 'script-started') isWatching = message.isWatched;
-  if (message.type === 'script-ended') isWatching = false;
+  if (message.type === 'script-started') hasRealWrites = message.hasRealWrites;
+  if (message.type === 'script-ended') hasRealWrites = false;
   // With no callback, a write to a client that has just died would throw before the script is ended.
   if (process.connected) process.send?.(message, () => undefined);
 }
@@ -65,11 +65,11 @@ if (process.platform === 'win32') process.on('SIGINT', () => undefined);
 // A scheduler signals every process of a job. The script has its own, and may be saving.
 for (const signal of ['SIGTERM', 'SIGHUP'] as const) {
   process.on(signal, () => {
-    if (!isWatching) process.exit(128 + constants.signals[signal]);
+    if (!hasRealWrites) process.exit(128 + constants.signals[signal]);
   });
 }
 
 // The client is gone, and nobody else would stop the script. Dawn keeps the event loop alive.
 process.on('disconnect', () => {
-  void answer('halt', { how: isWatching ? 'SIGINT' : 'kill' }).finally(() => process.exit(0));
+  void answer('halt', { how: hasRealWrites ? 'SIGINT' : 'kill' }).finally(() => process.exit(0));
 });

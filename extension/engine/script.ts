@@ -72,8 +72,8 @@ export async function runScript(
     await exited.catch(() => undefined);
     throw cannotRun(command[0]);
   }
-  const isWatched = Boolean(request.watch);
-  send({ type: 'script-started', pid, capture: folder, isWatched });
+  const hasRealWrites = [request.watch, request.write].some(Boolean);
+  send({ type: 'script-started', pid, capture: folder, hasRealWrites });
 
   const script = new RunningScript(pid, folder);
   const follower = new CaptureFollower(folder);
@@ -87,7 +87,7 @@ export async function runScript(
   });
   // A save that is real takes as long as it takes.
   const onOverdue = (): void => {
-    if (!isWatched && !request.write) void script.kill();
+    if (!hasRealWrites) void script.kill();
     else if (!asked.toHalt) send({ type: 'script-stopping', isOverdue: true });
   };
   let overdue: NodeJS.Timeout | undefined;
@@ -104,13 +104,13 @@ export async function runScript(
       void script.noteDescendants();
       send({ type: 'script-stopping', isOverdue: false });
     },
-    isWatched ? WATCH_POLL_MS : POLL_MS,
+    request.watch ? WATCH_POLL_MS : POLL_MS,
   );
   const [code, signal] = await exited;
   follower.poll();
   // Workers of a script that ended by itself, or whose writes are real, may still be saving.
   // Windows finds workers only through a living parent, and may have given its id away by now.
-  const isDiscarded = follower.stopped && !isWatched && !request.write;
+  const isDiscarded = follower.stopped && !hasRealWrites;
   if (isDiscarded && process.platform !== 'win32') void script.kill();
   await script.ended();
   clearInterval(polling);

@@ -145,7 +145,7 @@ export type FromEngine =
   | { type: 'result'; id: number; result: EngineMethods[Method]['result'] }
   | { type: 'problem'; id: number; problem: Problem }
   | { type: 'progress'; progress: Progress }
-  | { type: 'script-started'; pid: number; capture: string; isWatched: boolean }
+  | { type: 'script-started'; pid: number; capture: string; hasRealWrites: boolean }
   /** A watched script has been told to stop. It is `overdue` where the probe did so a while ago. */
   | { type: 'script-stopping'; isOverdue: boolean }
   | { type: 'script-ended' };

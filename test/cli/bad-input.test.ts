@@ -84,19 +84,6 @@ except RuntimeError: pass`),
     /inplace/,
     { line: 3 },
   ],
-  [
-    'a scaler that stays stuck on gradients outside attention',
-    torchScript(`
-q = nn.Parameter(torch.randn(1, 2, 8, 8))
-optimizer, scaler = torch.optim.SGD([q], lr=0.01), torch.amp.GradScaler("cpu", 1024.0)
-for step in range(9):
-    penalty = (q.square() * (step < 2)).sqrt().sum()
-    optimizer.zero_grad(); scaler.scale(attend(q, q, q).mean() + penalty).backward()
-    scaler.step(optimizer); scaler.update()`),
-    'not-compared',
-    /from step 2 on was skipped.*Sqrt/,
-    { line: 5 },
-  ],
   ['an empty file', '', 'no-attention', /no attention was seen/, {}],
   [
     'shapes that PyTorch refuses',
@@ -176,10 +163,12 @@ test.concurrent.for([
 
 async function startEndless(expect: ExpectStatic) {
   const folder = project({ 'train.py': ENDLESS_SCRIPT });
-  const running = attnscope(['check', '--json', '--write', '--python', PYTHON, 'train.py'], folder);
-  await expect.poll(() => existsSync(join(folder, 'pids.json')), { timeout: 90_000 }).toBe(true);
+  const running = attnscope(['check', '--json', '--python', PYTHON, 'train.py'], folder);
+  await expect
+    .poll(() => existsSync(join(folder, '.cache', 'pids.json')), { timeout: 90_000 })
+    .toBe(true);
   const pids: Record<'script' | 'worker' | 'engine', number> = JSON.parse(
-    readFileSync(join(folder, 'pids.json'), 'utf8'),
+    readFileSync(join(folder, '.cache', 'pids.json'), 'utf8'),
   );
   const expectAllEnded = () =>
     expect.poll(() => Object.values(pids).filter(isRunning), { timeout: 20_000 }).toEqual([]);

@@ -50,7 +50,10 @@ checkpoint(attend, q, k, v, None, 0.2, use_reentrant=False, preserve_rng_state=F
 );
 
 test.concurrent.for<[string, (events: string) => string]>([
-  ['no keep-mask', (events) => events.replace(/.*"keep".*\n/g, '')],
+  [
+    'no keep-mask',
+    (events) => events.replace(/.*"keep".*/g, '{"event": "redirected", "kind": "stub"}'),
+  ],
   [
     "another draw's keep-mask",
     (events) => events.replace(/("keep": .*"strides": \[)1600, 400/, '$10, 0'),
@@ -67,8 +70,9 @@ test.concurrent.for<[string, (events: string) => string]>([
     const events = join(processes, readdirSync(processes)[0], 'events.jsonl');
     writeFileSync(events, change(readFileSync(events, 'utf8')));
     const { status, report } = await reported(capture!);
-    expect([status, report.coverage.sites]).toMatchObject([
-      0,
+    expect([status, report.problem?.code, report.coverage.sites]).toMatchObject([
+      2,
+      'not-compared',
       [
         {
           compared: 'nothing',

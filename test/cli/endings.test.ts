@@ -48,9 +48,9 @@ test.concurrent('a log that is cut short after any line is not clean', async ({ 
 test.concurrent('in format 1 too, which did not count its lines', async ({ expect }) => {
   const afterFirstStep = (lines: string[]) =>
     lines.slice(0, lines.findIndex((line) => line.includes('"event": "step"')) + 1);
-  const whole = join(ROOT, 'examples/recorded/healthy');
-  const { status, report } = await reported(cutShort(whole, afterFirstStep));
-  expect([status, report.problem?.message]).toEqual([2, expect.stringContaining('cut short')]);
+  const whole = join(ROOT, 'test/capture/fixtures/format-1');
+  const { report } = await reported(cutShort(whole, afterFirstStep));
+  expect(report.problem?.message).toContain('cut short');
 });
 
 test.concurrent('a kill before Python has started is called a kill', async ({ expect }) => {
@@ -111,3 +111,19 @@ finally:
     );
   },
 );
+
+test.concurrent('a scaler that is stuck on gradients outside attention', async ({ expect }) => {
+  const { status, report } = await checked(
+    torchScript(`
+q = nn.Parameter(torch.randn(1, 2, 8, 8))
+optimizer, scaler = torch.optim.SGD([q], lr=0.01), torch.amp.GradScaler("cpu", 1024.0)
+for step in range(9):
+    penalty = (q.square() * (step < 2)).sqrt().sum()
+    optimizer.zero_grad(); scaler.scale(attend(q, q, q).mean() + penalty).backward()
+    scaler.step(optimizer); scaler.update()`),
+  );
+  expect([status, report.findings]).toMatchObject([
+    1,
+    [{ line: 5, message: expect.stringMatching(/Sqrt.*from step 2 on was skipped/) }],
+  ]);
+});

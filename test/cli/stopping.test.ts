@@ -22,9 +22,14 @@ finally:
 /** Longer than a killed script is given. */
 const SLOW_SAVE_MS = 2500;
 
-async function watching(expect: ExpectStatic, command = [PYTHON, 'train.py'], env = {}) {
+async function watching(
+  expect: ExpectStatic,
+  command = [PYTHON, 'train.py'],
+  env = {},
+  mode = ['watch'],
+) {
   const cwd = project({ 'train.py': SAVING });
-  const running = attnscope(['watch', '--json', '--', ...command], cwd, env);
+  const running = attnscope([...mode, '--json', '--', ...command], cwd, env);
   const read = async (name: string) => {
     const text = () => (existsSync(join(cwd, name)) ? readFileSync(join(cwd, name), 'utf8') : '');
     await expect.poll(text, { timeout: 90_000 }).not.toBe('');
@@ -90,4 +95,11 @@ test.concurrent('it saves when the engine dies', async ({ expect }) => {
   process.kill(engine, 'SIGKILL');
   await expectSlowSave('KeyboardInterrupt');
   expect((await running).report.problem?.code).toBe('engine-stopped');
+});
+
+test.concurrent('a check with --write is stopped as a watch is', async ({ expect }) => {
+  const { running, expectSlowSave } = await watching(expect, undefined, {}, ['check', '--write']);
+  running.child.kill('SIGINT');
+  await expectSlowSave('KeyboardInterrupt');
+  expect((await running).report.coverage.stoppedAt).toBe('halted');
 });

@@ -51,12 +51,14 @@ Object.assign(vscode.window, {
 });
 
 async function startEndless() {
-  rmSync(file('pids.json').fsPath, { force: true });
-  await configure('write', true);
+  rmSync(file('.cache/pids.json').fsPath, { force: true });
+  await configure('env', { XDG_CACHE_HOME: file('.cache').fsPath });
   const running = check('endless.py');
-  await until(() => existsSync(file('pids.json').fsPath));
-  await configure('write', undefined);
-  const pids: Record<string, number> = JSON.parse(readFileSync(file('pids.json').fsPath, 'utf8'));
+  await until(() => existsSync(file('.cache/pids.json').fsPath));
+  await configure('env', undefined);
+  const pids: Record<string, number> = JSON.parse(
+    readFileSync(file('.cache/pids.json').fsPath, 'utf8'),
+  );
   return { running, pids };
 }
 
@@ -163,7 +165,10 @@ const TESTS: Record<string, () => Promise<void>> = {
     assert.deepEqual([vscode.languages.getDiagnostics(file('fixed.py')), user.questions], [[], []]);
     const lenses = await lensesOf('fixed.py');
     assert.match(lenses[1], /^18 \$\(pass\) Within .* of the replay/);
-    assert.equal(lenses[4], '30 $(pass) No fault found in 4 steps');
+    assert.equal(
+      lenses[4],
+      '30 $(pass) No fault found in 4 steps; gradients compared in 1 of 4 calls',
+    );
   },
 
   async 'an edit dates the verdict, and Check Again saves and runs it'() {
@@ -179,7 +184,7 @@ const TESTS: Record<string, () => Promise<void>> = {
     assert.deepEqual(dated.slice(2), [
       '31 Check backward pass',
       '31 Watch until it fails',
-      '31 $(history) Before your edit: No fault found in 4 steps',
+      '31 $(history) Before your edit: No fault found in 4 steps; gradients compared in 1 of 4 calls',
     ]);
     const again = await vscode.commands.executeCommand<Report>('attnscope.checkAgain');
     assert.equal(again.problem?.code, 'script-failed');

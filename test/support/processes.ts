@@ -21,6 +21,7 @@ import torch.nn.functional as F
 worker = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
 q = torch.randn(1, 2, 8, 8, requires_grad=True)
 F.scaled_dot_product_attention(q, q, q).sum().backward()
+os.chdir(os.environ.get("XDG_CACHE_HOME", "."))  # a check may write there
 with open("pids.tmp", "w") as file:
     json.dump({"script": os.getpid(), "worker": worker.pid, "engine": os.getppid()}, file)
 os.rename("pids.tmp", "pids.json")

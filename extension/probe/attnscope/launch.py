@@ -36,12 +36,12 @@ def _start(settings: Settings) -> None:
     log = EventLog(settings)
     # After exec, the first process is still the first.
     is_first = os.environ.get(FIRST_PROCESS) in (None, str(os.getpid()))
-    if settings.is_watch and not settings.is_standalone:
+    if settings.has_real_writes and not settings.is_standalone:
         allow_orderly_stop(settings.capture, is_first=is_first)
     if is_first:
         os.environ[FIRST_PROCESS] = str(os.getpid())
         log.open(is_first=True)
-    if not settings.is_watch and not settings.may_write:
+    if not settings.has_real_writes:
         _set_writes_aside(log, settings)
     record_loaded_sources(settings.capture)
     after_import("torch", lambda _: _attach_to_torch(log, settings))

@@ -25,6 +25,10 @@ class Settings(NamedTuple):
     keeps_tokens: bool = False
 
     @property
+    def has_real_writes(self) -> bool:
+        return self.is_watch or self.may_write
+
+    @property
     def compiled_code(self) -> str:
         return self.compile or ("keep" if self.is_watch else "eager")
 

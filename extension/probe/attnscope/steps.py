@@ -45,7 +45,7 @@ class Steps:
 
     def __init__(self, log: EventLog, settings: Settings) -> None:
         self._log, self._settings = log, settings
-        self.stopper = Stopper(self.conclude, is_real_run=settings.is_watch or settings.may_write)
+        self.stopper = Stopper(self.conclude, is_real_run=settings.has_real_writes)
         self.weights = Weights()
         # Whether calls are traced and logged one by one.
         self.is_deep = True

@@ -48,10 +48,11 @@ class Lineage(NamedTuple):
 
 
 def is_weight(tensor: Tensor) -> bool:
-    is_trained_matrix = tensor.requires_grad and tensor.dim() <= 2 and tensor.is_leaf
-    return (is_trained_matrix and torch_api.base(tensor) is None) or isinstance(
-        tensor, nn.Parameter
-    )
+    if isinstance(tensor, nn.Parameter):
+        return True
+    # Asking a view whether it is a leaf raises if its base has been changed.
+    is_view = torch_api.base(tensor) is not None
+    return tensor.requires_grad and tensor.dim() <= 2 and not is_view and tensor.is_leaf
 
 
 class Lineages(TensorTable[Lineage]):
