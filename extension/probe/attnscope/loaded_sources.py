@@ -65,7 +65,7 @@ def record_loaded_sources(capture: Path) -> None:
     for script in filter(is_user_file, map(os.path.abspath, scripts)):
         with suppress(OSError):
             note(script)
-    SourceFileLoader.get_code = get_code  # type: ignore[method-assign]
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
     atexit.register(note_the_rest)
 
 
