@@ -6,7 +6,15 @@ import { replayReference } from '../../kernels/reference';
 import { BACKENDS } from '../model/backend-choice';
 import { difference, type Floats, normOf, rowNorms } from '../model/matrix';
 import { isByQuery, narrowToRows, type Result, type Specimen } from './specimen';
-import { type Distance, type Limit, PLAIN_ERROR_RATIO, Tolerance } from './tolerance';
+import { dotRows } from '../../kernels/rows';
+import {
+  isNegligible,
+  typicalOf,
+  type Distance,
+  type Limit,
+  PLAIN_ERROR_RATIO,
+  Tolerance,
+} from './tolerance';
 
 /** Multiply-adds that the reference does in about ten seconds. Past it, only rows are confirmed. */
 export const REFERENCE_WORK_LIMIT = 4e9;
@@ -17,6 +25,12 @@ const ROWS_CONFIRMED = 64;
 const ROWS_SCREENED = 32;
 /** Of that estimate, so that neither it nor a float32 replay's own error hides a borderline head. */
 const SHARE_SCREENED = 0.7;
+/** An error counts as a constant factor if it is this many times what the factor leaves. */
+const FACTOR_DOMINANCE = 3;
+/** Rounding in a few rows can look like a factor by chance. */
+const FACTOR_ROWS = 8;
+/** An error of this share of a gradient leaves little of it. */
+const SWAMPING_ERROR = 0.5;
 
 /** A result that is well within its limit has a lower bound in the limit's place. */
 export interface Measure extends Distance, Limit {
@@ -56,13 +70,19 @@ export function confirm(specimen: Specimen): Comparison {
   const replays = specimen.heads.map(({ head }) => replayReference(head));
   const exact = measure(specimen, replays, Infinity, 1);
   if (!hasState(exact, 'suspect')) return exact;
-  const plain = specimen.heads.map(({ head }) => replayReference(head, 'float32'));
-  for (const each of exact.measures.filter(({ state }) => state === 'suspect')) {
-    each.plainDistance = normOf(difference(sumOver(each, plain).map(Math.fround), each.replayed));
-    each.allowed = Math.max(each.allowed, PLAIN_ERROR_RATIO * each.plainDistance);
+  const suspects = exact.measures.filter(({ state }) => state === 'suspect');
+  measurePlain(specimen, suspects);
+  for (const each of suspects) {
+    each.allowed = Math.max(each.allowed, PLAIN_ERROR_RATIO * (each.plainDistance ?? 0));
     each.state = each.distance > each.allowed ? 'wrong' : 'agrees';
   }
   return exact;
+}
+
+export function measurePlain({ heads }: Specimen, measures: Measure[]): void {
+  const plain = heads.map(({ head }) => replayReference(head, 'float32'));
+  for (const each of measures)
+    each.plainDistance = normOf(difference(sumOver(each, plain).map(Math.fround), each.replayed));
 }
 
 export function relativeError(distance: number, size: number): number {
@@ -126,11 +146,46 @@ function measure(specimen: Specimen, replays: Replay[], rows: number, share: num
     const { measured, distance, size } = result;
     const least = tolerance.least(result);
     const limit = distance <= least ? { allowed: least, noise: least } : tolerance.limitOf(result);
+    const asFactor = distance > least ? least + limitForFactor(result, results) : Infinity;
+    if (asFactor < limit.allowed) limit.allowed = limit.noise = asFactor;
     const finiteState = distance <= Math.max(least, share * limit.allowed) ? 'agrees' : 'suspect';
     const state = measured.every(Number.isFinite) ? finiteState : 'nonfinite';
     return { ...result, ...limit, state, error: relativeError(distance, size) };
   });
   return { specimen, replays, measures };
+}
+
+/**
+ * dQ and dK are made of the same dS, so rounding does not scale one and leave the other. Where that
+ * is what happened, the limit follows the noise that was measured, not the most that is possible.
+ */
+function limitForFactor(result: Distance & Pick<Measure, 'replayed'>, results: Distance[]): number {
+  const { role, measured, replayed, columns, distance, size } = result;
+  if (role !== 'dq' && role !== 'dk') return Infinity;
+  const others = results.filter((each) => each.role === (role === 'dq' ? 'dk' : 'dq'));
+  if (others.length === 0 || size === 0) return Infinity;
+  const factor = dotRows(replayed, 0, measured, 0, measured.length) / size ** 2;
+  const left = normOf(
+    difference(
+      measured,
+      replayed.map((value) => value * factor),
+    ),
+  );
+  const inOthers = Math.max(...others.map((each) => relativeError(each.distance, each.size)));
+  const noise = FACTOR_DOMINANCE * Math.max(left, inOthers * size);
+  if (distance <= noise) return Infinity;
+  const rowCount = size ** 4 / normOf(rowNorms(replayed, columns).map((norm) => norm ** 2)) ** 2;
+  return rowCount < FACTOR_ROWS ? Infinity : noise;
+}
+
+/** The gradient that is mostly error, although it matters and its limit allows that error. */
+export function swampedIn({ specimen, measures }: Comparison): Measure | undefined {
+  return measures.find(
+    (each) =>
+      each.state === 'agrees' &&
+      each.distance > SWAMPING_ERROR * Math.max(each.size, typicalOf(specimen, each)) &&
+      !isNegligible(specimen, each),
+  );
 }
 
 function sumOver({ role, members, measured }: Result, replays: Replay[]): Float64Array {

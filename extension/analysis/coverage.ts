@@ -32,7 +32,7 @@ export function listSites(capture: Capture): CallSite[] {
       name,
       rank,
       test,
-      count: calls.filter((call) => !call.isRepeat).length + (watched?.calls ?? 0),
+      count: calls.filter((call) => !call.isRepeat && !call.isRerun).length + (watched?.calls ?? 0),
       dtype: q?.dtype,
       shape: q?.shape,
       backend,
@@ -53,7 +53,9 @@ export function coverageOf({
   const turnedOff = featuresTurnedOff(capture);
   const surveysBySite = groupBy(surveys, ({ call }) => call.site.id);
   const tests = new Set(capture.sites.flatMap(({ test }) => test ?? [])).size;
-  const begun = new Map(processes.map((process) => [process, process.steps]));
+  const begun = new Map(
+    processes.map((each) => [each, each.steps + Number(each.stoppedFor === 'nonfinite')]),
+  );
   for (const { process, backward } of capture.calls)
     if (backward) begun.set(process, Math.max(begun.get(process) ?? 0, backward.step + 1));
   // Ranks take the same steps, and tests each take their own.
@@ -91,12 +93,12 @@ function headsBeforeCut({ call }: CallSurvey): number {
 
 function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCoverage {
   const compared = surveys.filter((survey) => survey.compared !== 'nothing');
-  const bySlopes = surveys.filter(
-    (survey) =>
-      survey.compared !== 'gradients' &&
-      slopeVerdicts(survey.call).right.length ===
-        Object.keys(survey.call.slopes ?? { none: 0 }).length,
-  );
+  const bySlopes = surveys.filter(({ call, compared }) => {
+    const { right, wrong } = slopeVerdicts(call);
+    const isSettled =
+      wrong.length > 0 || right.length === Object.keys(call.slopes ?? { none: 0 }).length;
+    return compared !== 'gradients' && isSettled;
+  });
   const departed = surveys.find(({ departure }) => departure)?.call;
   const sum = (of: (survey: CallSurvey) => number): number =>
     compared.reduce((total, survey) => total + of(survey), 0);
@@ -107,8 +109,9 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
     sum((survey) =>
       Boolean(survey.isOutOfTime) === isOutOfTime ? headsIn(survey) - survey.headsCompared : 0,
     );
-  const { shapes, sentences } = shapeCoverage(calls, surveys, [...compared, ...bySlopes]);
-  const unread = site.watched?.calls ?? 0;
+  const { shapes, sentences } = shapeCoverage(site, calls, surveys, [...compared, ...bySlopes]);
+  // Format 1 has no shapes for light steps.
+  const unread = site.watched && !site.watched.shapes ? site.watched.calls : 0;
   const unsettled = sum((survey) => survey.unsettled);
   const hasGradients =
     compared.some((survey) => survey.compared === 'gradients') || bySlopes.length > 0;
@@ -149,7 +152,7 @@ function siteCoverage(site: Site, calls: Call[], surveys: CallSurvey[]): SiteCov
     ],
     [
       calls.some((call) => call.cut && call.stored.q),
-      'a call that was too large to keep was cut to its worst sample and head',
+      'a call that was too large to keep was cut to one sample and head, chosen for NaN or Inf or else for the largest q and k',
     ],
     ...sentences.map((sentence): [boolean, string] => [true, sentence]),
     [

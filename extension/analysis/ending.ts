@@ -41,17 +41,39 @@ export function stoppedAt(capture: Capture): Coverage['stoppedAt'] {
 /** Whatever the command's own status was. A helper that ran no attention may fail on purpose. */
 function failedProcesses({ processes, calls }: Capture): Process[] {
   const attending = new Set(calls.map(({ process }) => process));
+  const terminated = processes.flatMap((process) => process.terminated);
   return processes.filter((process) => {
     const { exception, status, hasEnded, recordsEnd, steps, test } = process;
     const isFirst = process.isFirst ?? processes.length === 1;
     const matters = isFirst || attending.has(process) || steps > 0 || test !== undefined;
-    const isUnfinished = !hasEnded && (isFirst || recordsEnd);
+    const isUnfinished =
+      !hasEnded && (isFirst || (recordsEnd && !terminated.includes(process.pid ?? -1)));
     return matters && !process.isStartedByTest && Boolean(exception ?? status ?? isUnfinished);
   });
 }
 
 function hasOwnException({ exception }: Process): boolean {
   return exception !== undefined && !FOLLOWS_A_PEER.test(`${exception.type} ${exception.message}`);
+}
+
+/** A real run saves as it exits, so an error there matters. A check's is only the result of its stop. */
+function failedWhileStopping(capture: Capture): Problem | undefined {
+  const failed = failedProcesses(capture).find(
+    (each) =>
+      each.isWatched &&
+      (capture.manifest.halted ?? each.stoppedFor) &&
+      hasOwnException(each) &&
+      each.exception?.type !== 'KeyboardInterrupt',
+  );
+  if (!failed?.exception) return undefined;
+  const problem = exceptionProblem(failed.exception, failed, true);
+  const message = `${problem.message} It had been stopped, so what it saves on exit may be missing.`;
+  return { ...problem, message };
+}
+
+export function wasKilledWhileStopping(capture: Capture): boolean {
+  const { processes } = capture;
+  return isHalted(capture) && processes.some(({ isFirst, hasEnded }) => isFirst && !hasEnded);
 }
 
 export function runProblem(capture: Capture): Problem | undefined {
@@ -65,7 +87,8 @@ export function runProblem(capture: Capture): Problem | undefined {
       nextStep: 'Make room on that disk, or put the capture elsewhere with --out.',
     };
   }
-  if (isHalted(capture)) return undefined;
+  const unsaved = failedWhileStopping(capture);
+  if (unsaved ?? isHalted(capture)) return unsaved;
   if (processes.some((process) => process.stoppedFor)) {
     // A command may run several scripts, of which the probe stopped only one.
     const other = failedProcesses(capture).find(
@@ -133,7 +156,7 @@ function hiddenEnding(process: Process, { manifest }: Capture): string {
   if (process.status)
     return `The script exited with status ${process.status} ${where}, which the command did not pass on.`;
   const orCut = manifest.lines ? '' : ', or this copy of its log is cut short';
-  return `The script's record stops ${where}, with no exit: it was killed, crashed or is still running${orCut}.`;
+  return `${process.isFirst === undefined && manifest.lines ? "A worker's" : "The script's"} record stops ${where}, with no exit: it was killed, crashed or is still running${orCut}.`;
 }
 
 function inFlight(processes: Process[]): string {

@@ -7,7 +7,7 @@ import type { Case, Cause } from './causes/cause';
 import { symptom } from './causes/wording';
 import { gravityOf } from './compare';
 import { type Fault, firstNonfinite, wasSurvived } from './fault';
-import { callsOnLine, placeOf } from './places';
+import { callsOnLine, isSameLine, placeOf } from './places';
 import { inOrderAcrossRanks } from './ranks';
 import type { CallSurvey } from './survey';
 
@@ -73,12 +73,14 @@ function rootFaults(capture: Capture, surveys: CallSurvey[]): Fault[] {
 /** One that is silenced or survived takes its consequences with it, and the search goes on. */
 function rootsAmong(nonfinite: Fault[]): Fault[] {
   const roots: Fault[] = [];
+  const silenced: Fault[] = [];
   let closedStep: number | undefined;
   // The latest step whose NaN or Inf may have gone into the weights.
   let spoiledStep: number | undefined;
   for (const fault of nonfinite) {
     const { kind, step, call } = fault;
-    if (step === closedStep) continue;
+    // One that an operation made from finite operands follows from nothing earlier.
+    if (step === closedStep && !hasOwnOrigin(fault, roots)) continue;
     const seenIn = call.origin?.kind ?? 'leaf';
     const comesFromWeights =
       kind !== 'produced' && (seenIn === 'leaf' || (call.process.spoiled && seenIn !== 'birth'));
@@ -86,14 +88,30 @@ function rootsAmong(nonfinite: Fault[]): Fault[] {
       closedStep = spoiledStep = step;
       continue;
     }
-    const cause = causeOf(fault);
-    if (!cause) continue;
-    roots.push(fault);
-    if (!isFaultSilenced(fault, cause) && !wasSurvived(fault)) break;
+    // Only the first few of a kind are kept, and the later ones cannot be replayed.
+    const isUnkeptRepeat =
+      kind === 'produced' &&
+      !fault.replay &&
+      silenced.some((each) => isSameLine(each.call.site.location, call.site.location));
+    if (!isUnkeptRepeat) {
+      const cause = causeOf(fault);
+      if (!cause) continue;
+      roots.push(fault);
+      if (isFaultSilenced(fault, cause)) silenced.push(fault);
+      else if (!wasSurvived(fault)) break;
+    }
     closedStep = step;
     spoiledStep = call.process.survivedSteps.has(step) ? undefined : step;
   }
   return roots;
+}
+
+function hasOwnOrigin({ kind, call: { origin } }: Fault, earlier: Fault[]): boolean {
+  return (
+    kind === 'input' &&
+    origin?.kind === 'birth' &&
+    !earlier.some(({ call }) => isSameLine(call.origin?.location, origin.location))
+  );
 }
 
 function caseOf(faults: Fault[], capture: Capture, surveys: CallSurvey[]): Case {

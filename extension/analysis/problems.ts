@@ -66,9 +66,7 @@ function nothingComparedProblem(
   { sites }: Coverage,
 ): Problem | undefined {
   // These came from a comparison, and the author has accepted what it showed.
-  const isAccepted = judgement.ignored.some(
-    ({ severity, code }) => severity === 'error' || code === 'wrong-output',
-  );
+  const isAccepted = judgement.ignored.some(({ severity }) => severity === 'error');
   if (isAccepted || sites.some(({ compared }) => compared !== 'nothing')) return undefined;
   const { site, skipped } = sites.find((each) => each.skipped.length > 0) ?? sites[0];
   const why = skipped.length > 0 ? ` In ${nameOf(capture.sites[site])}, ${skipped[0]}.` : '';

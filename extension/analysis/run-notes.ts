@@ -3,6 +3,7 @@ import type { Capture } from '../capture/capture';
 import { formatError } from '../model/format';
 import { TENSOR_NAMES } from '../protocol/heatmap';
 import { compiledNotes } from './compiled';
+import { wasKilledWhileStopping } from './ending';
 import type { Judgement } from './findings';
 import { describeMissingNames } from './missing-names';
 import { nameOf } from './places';
@@ -15,9 +16,11 @@ export function notesOn(capture: Capture, { ignored, excused }: Judgement): stri
   notes.push(...describeMissingNames(capture), ...compiledNotes(capture));
   if (capture.calls.length > 0 && processes.some(({ isWatched }) => isWatched)) {
     notes.push(
-      'In every step, these sites were watched for NaN, Inf and growing scores. Gradients were compared in the first steps, and after scores had doubled.',
+      'In every step, these sites were watched for NaN, Inf and growing scores. Gradients were compared in the first steps, after scores had doubled, and after five skipped steps.',
     );
   }
+  if (wasKilledWhileStopping(capture))
+    notes.push('The script was killed before it had exited, so a save may be cut short.');
   if (processes.some(({ isRetraced }) => isRetraced))
     notes.push("To find the line, the failing step's model was run once more, traced.");
   const caught = processes.find(

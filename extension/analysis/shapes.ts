@@ -1,5 +1,5 @@
 /** Which of a site's shapes were compared, and why the others were not. */
-import type { Call } from '../capture/capture';
+import type { Call, Site } from '../capture/capture';
 import { counted, formatShape, listed } from '../model/format';
 import { groupBy } from '../model/group-by';
 import type { SiteCoverage } from '../protocol/report';
@@ -10,6 +10,7 @@ const MOST_NAMED = 12;
 
 /** `sentences` leave out shapes whose calls were replayed, since those have reasons of their own. */
 export function shapeCoverage(
+  site: Site,
   calls: Call[],
   surveys: CallSurvey[],
   compared: CallSurvey[],
@@ -19,7 +20,12 @@ export function shapeCoverage(
   const timesOf = (some: CallSurvey[]): Set<number> => new Set(some.map(({ call }) => call.time));
   const [surveyedAt, comparedAt] = [timesOf(surveys), timesOf(compared)];
   const keptAt = new Set(calls.filter(isReplayable).map(({ time }) => time));
-  const groups = [...groupBy(wholes, shapeOf)].map(([shape, own]) => {
+  const byShape = groupBy(wholes, ({ cut, tensors: { q, k } }) =>
+    describeShape(cut?.shape ?? q.shape, k.shape.at(-2) ?? 1),
+  );
+  for (const shape of (site.watched?.shapes ?? []).map((each) => describeShape(...each)))
+    if (!byShape.has(shape)) byShape.set(shape, []);
+  const groups = [...byShape].map(([shape, own]) => {
     // An output that was compared in evaluation says nothing of the same shape's gradients.
     const trained = own.filter(({ backward }) => backward);
     const among = (times: Set<number>): boolean =>
@@ -28,6 +34,7 @@ export function shapeCoverage(
   });
   const left = groups.filter(({ among }) => !among(surveyedAt));
   const byReason = groupBy(left, ({ own, among }) => {
+    if (own.length === 0) return 'watch keeps no tensors in light steps';
     if (among(keptAt)) return "the replay's time ran out";
     return own.some(({ overBudget }) => overBudget)
       ? "the capture's budget had no room"
@@ -46,8 +53,6 @@ export function shapeCoverage(
   };
 }
 
-function shapeOf({ cut, tensors: { q, k } }: Call): string {
-  const keys = k.shape.at(-2) ?? 1;
-  const over = keys === q.shape.at(-2) ? '' : ` with ${counted(keys, 'key')}`;
-  return `${formatShape(cut?.shape ?? q.shape)}${over}`;
+function describeShape(q: number[], keys: number): string {
+  return `${formatShape(q)}${keys === q.at(-2) ? '' : ` with ${counted(keys, 'key')}`}`;
 }

@@ -14,11 +14,13 @@ import {
   isUnderNoise,
   jointError,
   type Measure,
+  measurePlain,
   MODEL_WORK,
   modelledDistance,
   REFERENCE_WORK_LIMIT,
   screen,
   screenAll,
+  swampedIn,
   workOfSpecimen,
 } from './compare';
 import { type Fault, faultOf, firstNonfinite } from './fault';
@@ -31,6 +33,7 @@ import {
   loadSpecimen,
   mayDiffer,
 } from './specimen';
+import { isNegligible, PLAIN_ERROR_RATIO } from './tolerance';
 
 /** Once one head is known to be wrong, how many multiply-adds go into finding a worse one. */
 const SEARCH_WORK = 2e8;
@@ -60,6 +63,8 @@ export interface CallSurvey {
   fault?: Fault | undefined;
   /** Where it is not the attention that the replay computes, which its author may intend. */
   departure?: Fault;
+  /** A gradient that is mostly error, where a plain softmax has none and rounding could explain it. */
+  swamped?: Fault | undefined;
   /** The keep-mask that the probe recovered does not give the call's output. */
   keepMaskDiffers?: boolean;
 }
@@ -238,6 +243,21 @@ class HeadComparer {
     const comparison = isSuspect ? this.settle(screened) : this.sharpened(screened);
     if (comparison) this.noteErrors(comparison);
     else this.isStopped = true;
+    if (comparison && swampedIn(comparison)) survey.swamped ??= this.confirmSwamped(comparison);
+  }
+
+  private confirmSwamped({ specimen }: Comparison): Fault | undefined {
+    const { call } = this.survey;
+    // Attention that is written out is itself the plain implementation.
+    if (call.kind === 'written' || this.spentOnConfirming > SEARCH_WORK) return undefined;
+    if (workOfSpecimen(specimen) > REFERENCE_WORK_LIMIT) return undefined;
+    this.spentOnConfirming += workOfSpecimen(specimen);
+    const exact = confirm(specimen);
+    const measure = swampedIn(exact);
+    if (!measure) return undefined;
+    measurePlain(specimen, [measure]);
+    const isPlainSound = PLAIN_ERROR_RATIO * (measure.plainDistance ?? 0) < measure.distance;
+    return isPlainSound ? faultOf(call, exact, measure) : undefined;
   }
 
   /** Nothing, if the call turns out not to be what the replay computes. */
@@ -285,7 +305,8 @@ class HeadComparer {
     const { survey } = this;
     for (const measure of comparison.measures) {
       const role = GRADIENT_ROLES.find((gradient) => gradient === measure.role);
-      const isJoint = role !== undefined && isUnderNoise(measure);
+      const isJoint =
+        role !== undefined && isUnderNoise(measure) && isNegligible(comparison.specimen, measure);
       const error = isJoint ? jointError(comparison) : measure.error;
       if (error < Infinity) survey.largestError = Math.max(survey.largestError, error);
       if (!role || isJoint || error <= this.worstError) continue;

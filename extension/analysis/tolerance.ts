@@ -40,6 +40,8 @@ export const SPACINGS_LOST = 16;
 export const MOST_LOGSUMEXP_ERROR = 1e-3;
 /** The same for noise in one-hot rows, as a share of the gradient that the head passes on. */
 const MOST_ONE_HOT_NOISE = 0.1;
+/** A gradient under this share of the same is too small for its relative error to matter. */
+const NEGLIGIBLE = 0.01;
 /** A kernel may add up its tiles in 16 bits. */
 const TILE = 64;
 
@@ -104,7 +106,9 @@ export class Tolerance {
       this.inFloat32(result) +
       sum(members.map((member) => this.underflow(this.specimen.heads[member].head, result)));
     const oneHot = 2 * MARGIN * Math.sqrt(totalOf('oneHot'));
-    const harmless = MOST_ONE_HOT_NOISE * passedOn(this.specimen, result);
+    const harmless =
+      MOST_ONE_HOT_NOISE *
+      Math.max(passedOn(this.specimen, result), typicalOf(this.specimen, result));
     return { allowed: usual + Math.min(oneHot, harmless), noise: usual + oneHot };
   }
 
@@ -166,16 +170,25 @@ export class Tolerance {
 /**
  * What noise in dQ or dK is weighed against. q, k and v are projections of one input, to which each
  * gradient goes back times the size of its projection: so grad_output times v, in the units of q or
- * of k. Or the same gradient in a typical head of the call, if that is larger.
+ * of k.
  */
-function passedOn({ heads, typical }: Specimen, { role, members }: Result): number {
+function passedOn({ heads }: Specimen, { role, members }: Result): number {
   if (role !== 'dq' && role !== 'dk') return Infinity;
   const rmsOf = (values: Head['q']): number => normOf(values) / Math.sqrt(values.length);
   const own = members.map((member) => {
     const { q, k, v, gradOut } = heads[member].head;
     return gradOut ? (normOf(gradOut) * rmsOf(v)) / rmsOf(role === 'dq' ? q : k) || 0 : 0;
   });
-  return Math.max(Math.hypot(...own), typical?.[role] ?? 0);
+  return Math.hypot(...own);
+}
+
+/** The norm of the same gradient in an average head of the call. */
+export function typicalOf({ typical }: Specimen, { role }: Result): number {
+  return role === 'dq' || role === 'dk' ? (typical?.[role] ?? 0) : 0;
+}
+
+export function isNegligible(specimen: Specimen, result: Distance): boolean {
+  return result.size <= NEGLIGIBLE * passedOn(specimen, result);
 }
 
 function sum(values: number[]): number {

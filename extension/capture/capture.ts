@@ -1,6 +1,6 @@
 /** A capture in memory: everything but the tensors' values, which `TensorSource` reads on demand. */
 import type { Floats } from '../model/matrix';
-import type { Comparison, Flight, Redirection, Series } from './run-schema';
+import type { Comparison, Flight, Redirection, History } from './run-schema';
 import type {
   EventOf,
   Manifest,
@@ -26,7 +26,7 @@ export interface Site {
   step?: number;
   unreadable?: EventOf<'unreadable'>['reason'];
   /** What `watch` noted of the calls that it did not log one by one. */
-  watched?: { calls: number; scores: Series; gradients: Series };
+  watched?: Omit<History['sites'][number], 'site'>;
 }
 
 export interface StoredTensor {
@@ -75,6 +75,8 @@ export interface Call extends Pick<
   process: Process;
   /** A later backward through a retained graph, or a cut of a logged call, listed as a call of its own. */
   isRepeat?: boolean;
+  /** The probe made it, to trace the step that ended a watch. */
+  isRerun?: boolean;
   /** Orders the events of one step. */
   time: number;
   tensors: Record<'q' | 'k' | 'v', TensorFacts> & { [R in Role]?: TensorFacts | undefined };
@@ -148,6 +150,9 @@ export interface Process {
   hasEnded: boolean;
   /** Not so a daemon, which its parent kills. */
   recordsEnd?: boolean | undefined;
+  pid?: number | undefined;
+  /** The processes that it sent a signal to end. */
+  terminated: number[];
   /** The status that it asked to exit with, if that was seen and is not 0. */
   status?: number | undefined;
   /** Private names that its PyTorch lacks. */

@@ -33,6 +33,7 @@ export function newProcess(): Process {
     comparisons: [],
     survivedSteps: new Set(),
     failures: [],
+    terminated: [],
     missing: [],
     kernels: [],
     probeErrors: [],
@@ -73,6 +74,7 @@ export function foldEvents(
       case 'start':
         process.python = event.python;
         process.pythonVersion = event.pythonVersion;
+        process.pid = event.pid;
         process.isWatched = event.watch;
         process.isFirst = event.isFirst;
         process.recordsEnd = event.recordsEnd;
@@ -94,6 +96,9 @@ export function foldEvents(
       }
       case 'missing':
         outer.missing.push(event);
+        break;
+      case 'terminated':
+        outer.terminated.push(event.pid);
         break;
       case 'rank':
         process.rank = event.rank;
@@ -142,6 +147,7 @@ export function foldEvents(
       case 'call': {
         const site = known(sites, event.site);
         const call: Call = { ...event, id: capture.calls.length, site, process, time, stored: {} };
+        if (process.isRetraced) call.isRerun = true;
         if (event.cut?.of !== undefined) standFor(call, known(calls, event.cut.of));
         calls.set(event.id, call);
         capture.calls.push(call);

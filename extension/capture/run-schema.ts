@@ -75,7 +75,16 @@ export const stepCounts = z.object({
 export const countsSchema = stepCounts.extend({ calls: z.array(z.tuple([count, count])) });
 
 export const historySchema = stepCounts.extend({
-  sites: z.array(z.object({ site: count, calls: count, scores: series, gradients: series })),
+  sites: z.array(
+    z.object({
+      site: count,
+      calls: count,
+      scores: series,
+      gradients: series,
+      /** Of q, with the number of keys. */
+      shapes: list(z.tuple([byAxis, count]), 2 ** 10).optional(),
+    }),
+  ),
 });
 
 export const flightSchema = z.object({

@@ -131,8 +131,8 @@ export interface SiteCoverage {
   /** Distinct shapes of q and lengths of k, among the calls that were recorded. */
   shapes?: { compared: number; seen: number };
   /**
-   * The largest norm of a head's error over the norm of its true result. Where a gradient is zero
-   * or smaller than its rounding, that of the head's gradients together.
+   * The largest norm of a head's error over the norm of its true result. Where a gradient is
+   * negligible and smaller than its rounding, that of the head's gradients together.
    */
   largestError?: number;
   /** The backends whose rounding was modelled for a prediction. */

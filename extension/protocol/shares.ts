@@ -8,6 +8,9 @@ export interface Share {
   seen: number;
 }
 
+/** An error above this passes only where rounding allows it, and could hide a fault. */
+export const LARGE_ERROR = 0.1;
+
 function share(noun: string, parts: Omit<Share, 'noun'>[]): Share {
   const sum = (field: 'compared' | 'seen'): number =>
     parts.reduce((total, part) => total + part[field], 0);

@@ -2,7 +2,7 @@
 import { counted, formatError, formatNumber, listed, shortPlace } from '../model/format';
 import type { Diagnosis } from './engine-messages';
 import type { CallSite, Finding, Severity } from './report';
-import { callShare, describeShares, sharesOf } from './shares';
+import { callShare, describeShares, LARGE_ERROR, sharesOf } from './shares';
 
 export interface SiteVerdict {
   mark: Severity | 'pass';
@@ -52,7 +52,7 @@ export function verdictOn(sites: CallSite[], diagnosis: Diagnosis): SiteVerdict 
   const text = `Within ${formatError(error)} of the replay in ${listed([inCalls, ...leftOut])}`;
   if (covered.some(({ hasUnreadCalls }) => hasUnreadCalls))
     return { mark: 'note', text: `${text}; other calls could not be read`, ...rest };
-  return { mark: leftOut.length > 0 ? 'note' : 'pass', text, ...rest };
+  return { mark: leftOut.length > 0 || error > LARGE_ERROR ? 'note' : 'pass', text, ...rest };
 }
 
 /** Layers and ranks share a line. */

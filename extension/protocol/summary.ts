@@ -1,8 +1,8 @@
 /** A report's parts in words, the same in the terminal, the editor and the panel. */
-import { counted, formatNumber, formatShape, listed } from '../model/format';
+import { counted, formatError, formatNumber, formatShape, listed } from '../model/format';
 import { type KeptCall, type SiteTensor, TENSOR_NAMES } from './heatmap';
 import { titleOf } from './layouts';
-import { callShare, describeShares, sharesOf } from './shares';
+import { callShare, describeShares, LARGE_ERROR, sharesOf } from './shares';
 import type { CallSite, Evidence, Figure, Finding, Proof, ReplaySummary, Report } from './report';
 
 export function describeEngine(engine: Report['engine']): string {
@@ -17,8 +17,11 @@ export function describeEngine(engine: Report['engine']): string {
 /** Says how far a clean verdict reaches. */
 export function describeClean(report: Report): string {
   const { predictionIncomplete, compiled, redirected, sites, turnedOff } = report.coverage;
+  const error = largestErrorIn(report.coverage);
   return [
     describeRun(report),
+    error > LARGE_ERROR &&
+      `rounding leaves errors of up to ${formatError(error)}, which could hide a fault`,
     sites.some(({ hasUnreadCalls }) => hasUnreadCalls) && 'some calls could not be read',
     turnedOff && 'part of the probe was off in this PyTorch',
     redirected && 'run on the CPU in place of CUDA',
@@ -27,6 +30,10 @@ export function describeClean(report: Report): string {
   ]
     .filter(Boolean)
     .join('; ');
+}
+
+function largestErrorIn({ sites }: Report['coverage']): number {
+  return sites.reduce((most, { largestError = 0 }) => Math.max(most, largestError), 0);
 }
 
 function describeRun({ coverage, calls, replayed }: Report): string {
@@ -131,5 +138,5 @@ export function isWhollyClean({ coverage, replayed }: Report): boolean {
   const { nonfiniteElsewhere, turnedOff, sites } = coverage;
   if (nonfiniteElsewhere || turnedOff || sites.some(({ hasUnreadCalls }) => hasUnreadCalls))
     return false;
-  return describeShares(sharesOf(sites)).length === 0;
+  return describeShares(sharesOf(sites)).length === 0 && largestErrorIn(coverage) <= LARGE_ERROR;
 }

@@ -13,11 +13,21 @@ for _ in range(2):
     attend(q, q, q).sin().sum().backward()
 `);
 
+const IN_A_THREAD = `import threading; threading.Thread(target=lambda: (attend(q, q, q), 1 / 0)).start()`;
+const ENDED_WORKER = `import multiprocessing as mp, time
+ready = mp.get_context("fork").Event()
+torch.set_num_threads(1)
+worker = mp.get_context("fork").Process(target=lambda: (attend(q, q, q), ready.set(), time.sleep(99)))
+worker.start(); ready.wait(); worker.terminate(); worker.join()`;
+
 test.concurrent.for([
   ['raise ValueError("bad batch")', 2, /ValueError: bad batch/],
   ['os.kill(os.getpid(), 9)', 2, /stops at step 2, with no exit/],
   ['sys.exit(3)', 2, /status 3 at step 2/],
+  ['exit(4)', 2, /status 4 at step 2/],
   ['os._exit(0)', 0, /^$/],
+  [IN_A_THREAD, 2, /ZeroDivisionError/],
+  [ENDED_WORKER, 0, /^$/],
 ] as const)('%s behind a pipe', async ([ending, status, words], { expect }) => {
   const command = ['bash', '-c', '"$0" train.py | tee log', PYTHON];
   const cwd = project({ 'train.py': TRAINING + ending });
@@ -125,5 +135,20 @@ for step in range(9):
   expect([status, report.findings]).toMatchObject([
     1,
     [{ line: 5, message: expect.stringMatching(/Sqrt.*from step 2 on was skipped/) }],
+  ]);
+});
+
+test.concurrent('a watch whose last save fails is not clean', async ({ expect }) => {
+  const script = torchScript(`
+q = nn.Parameter(torch.randn(1, 2, 8, 8))
+try:
+    while True: attend(q, q, q).sin().sum().backward()
+finally:
+    open("missing/model.pt", "w")`);
+  const args = ['watch', '--json', '--steps', '2', '--python', QUICK_PYTHON, 'train.py'];
+  const { status, report } = await attnscope(args, project({ 'train.py': script }));
+  expect([status, report.problem?.message]).toEqual([
+    2,
+    expect.stringMatching(/FileNotFoundError.*what it saves on exit may be missing/),
   ]);
 });

@@ -200,6 +200,38 @@ def faulty_dk_too_large_beside_another_forward():
     (out.float() * torch.randn(out.shape)).sum().backward()
 
 
+def with_means(mean, size=1):
+    """A mean in k and v cancels in dQ, and leaves its rounding."""
+    q, k, v = (torch.randn(1, 2, 64, 32) for _ in "qkv")
+    return [each.bfloat16().requires_grad_() for each in (size * q, size * k + mean, v + mean)]
+
+
+def faulty_factors_under_the_noise_of_other_kernels():
+    forward, backward = accumulating(to_dtype)
+    for given, factors in ((with_means(0, 2), (1, 1.03, 1)), (with_means(12), (0, 1, 1))):
+
+        def spoiled(*saved, factors=factors):
+            return [each * factor for each, factor in zip(backward(*saved), factors)]
+
+        out = new_site(kernel(forward, spoiled))(*given, True)
+        out.backward(torch.randn_like(out))
+
+
+def faulty_swamped_by_means():
+    out = sdpa(*with_means(20), True)
+    out.backward(torch.randn_like(out))
+
+
+def healthy_means_on_math():
+    with sdpa_kernel(SDPBackend.MATH):
+        faulty_swamped_by_means()
+
+
+def healthy_means_with_large_errors():
+    out = sdpa(*with_means(5), True)
+    out.backward(torch.randn_like(out))
+
+
 def faulty_dk_noisy():
     spoiled_kernels(lambda dk: dk * (1 + 0.03 * torch.randn(dk.shape)))
 

@@ -6,9 +6,12 @@ import { slopeVerdicts } from '../../extension/analysis/kernel/slopes';
 import { groupsOf, loadSpecimen } from '../../extension/analysis/specimen';
 import { Tolerance } from '../../extension/analysis/tolerance';
 import type { Capture } from '../../extension/capture/capture';
+import { isWhollyClean } from '../../extension/protocol/summary';
 import { runsOf } from '../support/runs';
 
 const run = runsOf(join(import.meta.dirname, 'rounding.py'), {});
+
+const SWAMPED = /rounding to \w+ can be as large as the gradient/;
 
 /** Each result's error, as a share of its limit. */
 function sharesIn({ calls, source }: Capture): number[] {
@@ -37,9 +40,16 @@ test.each([
 ])('%s stays well within its limits', async (name) => {
   const { capture, report } = await run(`healthy_${name}`);
   if (name === 'tensorfloat') for (const call of capture.calls) call.device = 'cuda:0';
-  else expect(report.findings).toEqual([]);
+  // The inputs include scores in the thousands, where 16 bits leave little of a gradient.
+  else expect(report.findings.filter(({ message }) => !SWAMPED.test(message))).toEqual([]);
   const shares = sharesIn(capture);
-  if (process.env.ATTNSCOPE_CALLS) console.log(name, shares.length, Math.max(...shares));
+  if (process.env.ATTNSCOPE_CALLS)
+    console.log(
+      name,
+      shares.length,
+      Math.max(...shares),
+      report.findings.map((f) => f.title + (f.evidence.alsoIn?.length ?? '')),
+    );
   expect(shares.length).toBeGreaterThan(20);
   expect(Math.max(...shares)).toBeLessThan(0.8);
   expect(capture.calls.flatMap((call) => slopeVerdicts(call).wrong)).toEqual([]);
@@ -67,4 +77,24 @@ test('finite differences find a bfloat16 dK that is 5% too large', async () => {
   expect(findings.filter(({ code }) => code === 'wrong-gradient')).toMatchObject([
     { message: expect.stringContaining('dK is not the slope') },
   ]);
+});
+
+test('a constant factor is found under what rounding could have left', async () => {
+  const { overview } = await run('faulty_factors_under_the_noise_of_other_kernels');
+  expect(overview.calls.map(({ state }) => state)).toEqual(['wrong', 'wrong']);
+});
+
+test('rounding that swamps a gradient is a fault, with its measured error', async () => {
+  const { findings, coverage } = (await run('faulty_swamped_by_means')).report;
+  expect(findings).toMatchObject([
+    { code: 'wrong-gradient', message: expect.stringMatching(SWAMPED), fix: { verified: true } },
+  ]);
+  expect(coverage.sites[0].largestError).toBeGreaterThan(2);
+  expect((await run('healthy_means_on_math')).report.verdict).toBe('clean');
+});
+
+test('large errors that pass as rounding are not shown as wholly clean', async () => {
+  const { report } = await run('healthy_means_with_large_errors');
+  const whole = { ...report, version: 1 as const, engine: { kind: 'none' as const, reason: '' } };
+  expect([report.verdict, isWhollyClean(whole)]).toEqual(['clean', false]);
 });

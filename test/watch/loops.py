@@ -1,11 +1,17 @@
 """Training loops that the probe must leave as they are, under `check` and under `watch`."""
 
 import itertools
+import math
 import os
+import sys
 import tempfile
-from collections import Counter
-from functools import partial
-from types import SimpleNamespace
+import threading
+import weakref
+from collections import Counter, UserDict
+from contextvars import ContextVar
+from functools import lru_cache, partial
+from types import ModuleType, SimpleNamespace
+from unittest import mock
 
 import numpy
 import torch
@@ -227,6 +233,31 @@ def faulty_after_a_silenced_step():
     skipping_bad_steps(with_an_empty_row([5]), spoiled_step=6)
 
 
+def healthy_silenced_and_skipped_many_times():
+    skipping_bad_steps(with_an_empty_row(range(3, 9)))
+
+
+def with_penalties(penalty):
+    model, gate = Model(), nn.Parameter(torch.zeros(3))
+    weights = [*model.parameters(), gate]
+    optimizer = torch.optim.SGD(weights, 1e-3)
+    for step in range(20):
+        loss = model(batch()) + penalty(gate, step)
+        optimizer.zero_grad()
+        loss.backward()
+        if nn.utils.clip_grad_norm_(weights, 1).isfinite():
+            optimizer.step()
+
+
+def faulty_skipping_for_gradients_outside_attention():
+    def penalty(gate, step):
+        if step == 1:
+            return gate.rsqrt().sum()  # attnscope: ignore[nonfinite-grad]
+        return gate.sqrt().sum() if step >= 5 else 0  # roots
+
+    with_penalties(penalty)
+
+
 calls, seen = 0, Counter()
 
 
@@ -291,6 +322,38 @@ def healthy_kernel_with_caches_and_counters():
     alone = torch.Generator().manual_seed(1)
     torch.rand(STEPS, generator=alone)
     assert torch.equal(generator.get_state(), alone.get_state())
+
+
+def healthy_kernel_with_state_in_the_standard_library():
+    workspace = lru_cache(4)(lambda name: torch.zeros(1))
+    local, table, variable = threading.local(), UserDict(calls=0), ContextVar("calls", default=0)
+    target = sys.modules["counted"] = ModuleType("counted")
+    local.calls = target.calls = target.by_reference = 0
+    reference = weakref.ref(target)
+
+    def touch(_):
+        import counted
+
+        counted.calls += 1
+        reference().by_reference += 1
+        workspace("amax").add_(1)
+        local.calls += 1
+        table["calls"] += 1
+        variable.set(variable.get() + 1)
+        math.cbrt(8)
+
+    kernel = kernel_with(touch)
+    with mock.patch("math.cbrt", mock.Mock()) as spy:
+        train(one_layer(lambda *inputs: kernel.apply(*inputs, None)), steps=STEPS)
+    counts = [target.calls, target.by_reference, workspace("amax"), local.calls, table["calls"]]
+    counts += [variable.get(), spy.call_count]
+    assert counts == [STEPS] * len(counts), counts
+
+
+def healthy_kernel_that_calls_a_method_named_like_an_open_file():
+    kernel = kernel_with(lambda _: torch.ones(1).log())
+    with tempfile.TemporaryFile() as globals()["log"]:
+        train(one_layer(lambda *inputs: kernel.apply(*inputs, None)), steps=STEPS)
 
 
 def unexplained_kernel_with_an_iterator():

@@ -53,10 +53,10 @@ describe.each([
   });
 
   test('a comment for another code changes nothing', async () => {
-    const { findings, coverage } = (await run('faulty_with_another_code_ignored')).report;
+    const { findings, coverage, calls } = (await run('faulty_with_another_code_ignored')).report;
     expect(findings).toMatchObject([{ code: 'nonfinite-input', evidence: { step: 5 } }]);
     expect(findings[0].message).not.toContain('did not reach the weights');
-    expect([coverage.stoppedAt, coverage.steps <= 6]).toEqual(['nonfinite', true]);
+    expect([coverage.stoppedAt, coverage.steps, calls[0].count]).toEqual(['nonfinite', 6, 6]);
   });
 
   test.each(['applied', 'applied_by_hand'])(
@@ -82,8 +82,25 @@ describe.each([
     expect(findings).toMatchObject([{ code: 'nonfinite-input', evidence: { step: 6 } }]);
   });
 
-  test("a kernel's caches and counters end as they do alone", async () => {
-    const { report } = await run('healthy_kernel_with_caches_and_counters');
+  test('a silenced NaN stays silenced when it is no longer kept', async () => {
+    const { report } = await run('healthy_silenced_and_skipped_many_times');
+    expect(report).toMatchObject({ verdict: 'clean', coverage: { steps: 12, skippedSteps: 6 } });
+  });
+
+  test('steps that are skipped for gradients outside attention are counted and traced', async () => {
+    const { report } = await run('faulty_skipping_for_gradients_outside_attention');
+    expect(report).toMatchObject({
+      findings: [{ code: 'nonfinite-grad', ...marked(SCRIPT, 'roots') }],
+      coverage: { steps: 20, skippedSteps: 16 },
+    });
+  });
+
+  test.each([
+    'with_caches_and_counters',
+    'with_state_in_the_standard_library',
+    'that_calls_a_method_named_like_an_open_file',
+  ])('a kernel %s is compared, and ends as it does alone', async (name) => {
+    const { report } = await run(`healthy_kernel_${name}`);
     expect(report).toMatchObject({
       problem: undefined,
       coverage: { sites: [{ compared: 'gradients' }] },

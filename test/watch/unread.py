@@ -112,3 +112,22 @@ def faulty_last_update():
     model.embed.bias.register_hook(torch.zeros_like)
     model(batch()).backward()
     optimizer.step()
+
+
+def faulty_after_a_silenced_nan_in_the_same_step():
+    q, k, v = leaves()
+    with torch.no_grad():
+        handled = attend(q * 1e20, k * 1e20, v).nan_to_num()  # attnscope: ignore[logit-range]
+    logs = (handled - 9).log()  # logs
+    attend(logs, k, v).sum().backward()
+
+
+def healthy_two_kinds_on_one_line():
+    q, k, v = leaves()
+    (attend(q, k, v) + (q @ k.mT).softmax(-1) @ v).sin().sum().backward()
+
+
+def healthy_many_lengths():
+    for length in [*range(4, 13), 4]:
+        q = torch.randn(1, 2, length, 8, requires_grad=True)
+        attend(q, q, q).sin().sum().backward()

@@ -5,6 +5,7 @@ import { marked, runsOf } from '../support/runs';
 
 const SCRIPT = join(import.meta.dirname, 'unread.py');
 const run = runsOf(SCRIPT, {});
+const watch = runsOf(SCRIPT, { ATTNSCOPE_WATCH: '1' });
 
 async function reportOf(name: string) {
   const { report } = await run(name);
@@ -57,4 +58,19 @@ test.each(['', '_beside_a_silenced_finding'])(
 test('so is a weight that the last update spoils', async () => {
   const { findings } = await reportOf('faulty_last_update');
   expect(findings).toMatchObject([{ title: expect.stringContaining('embed.bias holds NaN') }]);
+});
+
+test('a silenced NaN does not hide one that is made afresh in the same step', async () => {
+  const { findings } = await reportOf('faulty_after_a_silenced_nan_in_the_same_step');
+  expect(findings).toMatchObject([{ code: 'nonfinite-input', ...marked(SCRIPT, 'logs') }]);
+});
+
+test('two kinds of attention on one line are two sites', async () => {
+  const { calls } = await reportOf('healthy_two_kinds_on_one_line');
+  expect(calls.map(({ line }) => line)).toEqual([calls[0].line, calls[0].line]);
+});
+
+test('a watch counts the shapes of its light steps', async () => {
+  const { report } = await watch('healthy_many_lengths');
+  expect(report.coverage.sites[0].shapes).toEqual({ compared: 3, seen: 9 });
 });

@@ -31,6 +31,7 @@ import { softmaxAxis } from './softmax-axis';
 import { misreadGradient, refusedOnRocm } from './stride-mismatch/gradient';
 import { misreadInputs } from './stride-mismatch/inputs';
 import { permutedNestedGradient } from './stride-mismatch/nested';
+import { swampedGradient } from './swamped-gradient';
 import { detachedSoftmax, notOwnDerivative, wrongGradient } from './wrong-gradient';
 import { kernelForward, unknownForward, wrongOutput } from './wrong-output';
 
@@ -61,7 +62,7 @@ export const INSPECTIONS: Inspection[][] = [
   [unknownForward],
   [softmaxAxis],
   [dropoutInEval],
-  [notOwnDerivative, detachedSoftmax],
+  [notOwnDerivative, detachedSoftmax, swampedGradient],
 ];
 
 /** Grouped in the same way. A crash that one of these explains gets no autopsy. */

@@ -5,6 +5,7 @@ import { groupBy } from '../../model/group-by';
 import { asCandidate, type Candidate } from '../candidate';
 import { type Fault, firstNonfinite, wasSurvived } from '../fault';
 import { describeStuck, scalingExcuses, stuckSince } from '../loss-scale';
+import { ignores } from '../places';
 import { describeRanks } from '../ranks';
 import type { Account } from './cause';
 import { describeOrigin, fixFor } from './trail';
@@ -29,29 +30,42 @@ export function nonfiniteElsewhere({ processes, calls }: Capture, roots: Fault[]
         root.step < step ? isInWeights && !wasSurvived(root) : root.kind !== 'produced';
       return stepsInAttention.has(step) || ownRoots.some(explains);
     };
-    const sighting =
-      inGradients(ranks, isAccountedFor) ??
-      (ownRoots.every(wasSurvived) ? withoutOrigin(ranks) : undefined);
-    if (!sighting) return [];
-    const { process, step, ...account } = sighting;
-    const { location } = account;
-    const site = { id: -1, name: 'the weights', location, rank: process.rank, test: process.test };
-    return asCandidate(
-      { ...account, code: 'nonfinite-grad', severity: 'error', figures: [] },
-      { site, call: undefined, step, time: Infinity },
+    const isSilenced = ({ location }: Origin): boolean => ignores(location, 'nonfinite-grad');
+    const traced = [false, true].flatMap(
+      (wanted) =>
+        inGradients(ranks, (origin) => isSilenced(origin) !== wanted || isAccountedFor(origin)) ??
+        [],
     );
+    const sightings =
+      traced.length === 0 && ownRoots.every(wasSurvived) ? withoutOrigin(ranks) : traced;
+    return sightings.flatMap(({ process, step, ...account }) => {
+      const { location } = account;
+      const site = {
+        id: -1,
+        name: 'the weights',
+        location,
+        rank: process.rank,
+        test: process.test,
+      };
+      return asCandidate(
+        { ...account, code: 'nonfinite-grad', severity: 'error', figures: [] },
+        { site, call: undefined, step, time: Infinity },
+      );
+    });
   });
 }
 
 function inGradients(
   ranks: Process[],
-  isAccountedFor: (origin: Origin) => boolean,
+  isLeftOut: (origin: Origin) => boolean,
 ): Sighting | undefined {
   const isFault = (process: Process, origin: Origin): boolean =>
-    !scalingExcuses(process, origin.step, origin.lossScale) && !isAccountedFor(origin);
+    !scalingExcuses(process, origin.step, origin.lossScale) && !isLeftOut(origin);
   const firsts = ranks
     .flatMap((process) => {
-      const origin = process.weightOrigins.find((each) => isFault(process, each));
+      const own = process.weightOrigins.filter((each) => isFault(process, each));
+      // A forward pass in a light step leaves no lines.
+      const origin = own.find(({ location }) => location) ?? own.at(0);
       return origin ? [{ process, origin }] : [];
     })
     .sort((a, b) => a.origin.step - b.origin.step);
@@ -79,19 +93,21 @@ function inGradients(
 }
 
 /** A light step of `watch` traces nothing, and an optimizer can spoil a weight by itself. */
-function withoutOrigin(ranks: Process[]): Sighting | undefined {
+function withoutOrigin(ranks: Process[]): Sighting[] {
   const process = ranks.find(({ spoiled, receivedAt }) => spoiled ?? receivedAt !== undefined);
-  if (!process) return undefined;
+  if (!process) return [];
   const { spoiled, receivedAt, steps, isWatched } = process;
   const step = receivedAt ?? Math.min(spoiled?.step ?? steps, Math.max(0, steps - 1));
   const weight = spoiled?.parameter ?? 'a weight';
-  return {
-    process,
-    step,
-    title: `${weight} holds NaN or Inf`,
-    message: `${weight} holds NaN or Inf after step ${step}, and no operation was seen to make it.`,
-    fix: isWatched
-      ? 'Run check from the last checkpoint: it traces gradients outside attention too.'
-      : "Check what happens between backward and the update: gradient hooks, clipping, other ranks, and the optimizer's eps, which is 0 in float16.",
-  };
+  return [
+    {
+      process,
+      step,
+      title: `${weight} holds NaN or Inf`,
+      message: `${weight} holds NaN or Inf after step ${step}, and no operation was seen to make it.`,
+      fix: isWatched
+        ? 'Run check from the last checkpoint: it traces gradients outside attention too.'
+        : "Check what happens between backward and the update: gradient hooks, clipping, other ranks, and the optimizer's eps, which is 0 in float16.",
+    },
+  ];
 }

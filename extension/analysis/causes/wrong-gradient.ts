@@ -1,9 +1,11 @@
 import type { Call } from '../../capture/capture';
 import { formatNumber } from '../../model/format';
+import { PRECISION } from '../../model/precision';
 import { TENSOR_NAMES } from '../../protocol/heatmap';
 import type { Figure } from '../../protocol/report';
 import { investigateBackward, nameRoles } from '../kernel/backward';
 import { slopeVerdicts } from '../kernel/slopes';
+import { precisionOf } from '../specimen';
 import { isBeyondRounding, unexplained } from './beyond-rounding';
 import type { Cause, Claim, Subject } from './cause';
 import { caseFigures, faultFigures, figure, related, symptom } from './wording';
@@ -13,7 +15,7 @@ const COMPARE = 'Compare its backward with torch.autograd.gradcheck on a small i
 function slopeFigures(call: Call): Figure[] {
   return slopeVerdicts(call).wrong.map((role) =>
     figure(
-      `relative error of ${TENSOR_NAMES[role]} against differences of its own forward`,
+      `gap between ${TENSOR_NAMES[role]} and finite differences of its own forward, over the larger`,
       call.slopes?.[role]?.error ?? NaN,
       'measured',
     ),
@@ -34,9 +36,13 @@ export const wrongGradient: Cause = {
   account(of) {
     const { call } = of.first;
     if (call.kind !== 'kernel') return unexplained(of);
+    const isWide = precisionOf(call) === 'float32';
+    const isSmall = (of.worst.replay?.error ?? Infinity) < PRECISION.bfloat16.epsilon;
+    const cast =
+      isWide && isSmall ? ' A cast to 16 bits in backward would leave an error this small.' : '';
     return {
       title: `${symptom(of)}: backward is not the forward's derivative`,
-      message: `${symptom(of)}, although the output is ${of.first.kind === 'inaccurate' ? `attention's, with scale ${formatNumber(call.scale, 4)}` : 'finite'}.`,
+      message: `${symptom(of)}, although the output is ${of.first.kind === 'inaccurate' ? `attention's, with scale ${formatNumber(call.scale, 4)}` : 'finite'}.${cast}`,
       fix: COMPARE,
       related: related(call.declared?.backward, "The kernel's backward pass."),
       figures: [...caseFigures(of), ...slopeFigures(call)],

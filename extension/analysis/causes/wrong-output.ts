@@ -59,7 +59,7 @@ export function unknownForward(subject: Subject): Claim | undefined {
     severity: 'warning',
     title: 'the output is not softmax attention',
     message: `the kernel's output is not softmax attention: it is off by ${formatError(error)}, with the mask, bias and scale that were measured from the kernel itself.${weights}`,
-    fix: 'Compare the forward pass with softmax(q @ k.mT * scale) @ v. If the difference is meant, as for attention sinks, add "# attnscope: ignore[wrong-output]" to this line or to the def forward line. Its gradients are then still checked against its own forward pass.',
+    fix: 'Compare the forward pass with softmax(q @ k.mT * scale) @ v. If the difference is meant, as for attention sinks, add "# attnscope: ignore[wrong-output]" to this line or to the def forward line. Its gradients are then compared with finite differences of its own forward pass.',
     definition: call.declared?.forward,
     related: related(call.declared?.forward, "The kernel's forward pass."),
     spot: { sample, head, row, tensor: 'out' },

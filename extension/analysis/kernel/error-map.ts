@@ -101,7 +101,7 @@ export class ErrorMap {
     const number = formatNumber(factor, 4);
     return {
       where: `by a constant factor of ${number}`,
-      advice: meaning ?? `Find where the factor ${number} comes in.`,
+      advice: meaning ?? 'Find where that factor comes in.',
       factor,
     };
   }

@@ -2,6 +2,7 @@
 import type { Call } from '../../capture/capture';
 import { PRECISION } from '../../model/precision';
 import { QKV_GRADIENTS } from '../../protocol/heatmap';
+import { LARGE_ERROR } from '../../protocol/shares';
 import { precisionOf } from '../specimen';
 import { ERROR_FLOOR } from '../tolerance';
 
@@ -31,7 +32,8 @@ export function slopeVerdicts(
     wrong: those(isWrong),
     right: those(
       (error, uncertainty) =>
-        !isWrong(error, uncertainty) && error <= FLOORS_VOUCHED * ERROR_FLOOR[dtype],
+        !isWrong(error, uncertainty) &&
+        error <= Math.min(LARGE_ERROR, FLOORS_VOUCHED * ERROR_FLOOR[dtype]),
     ),
     exact: those((error) => error <= ERROR_FLOOR.float32 / FLOORS_VOUCHED),
   };

@@ -192,8 +192,7 @@ class BackwardPasses:
                 write(call=arrival.call.id, of="gradOut", **origin)
         elif origin:
             write(of="weights", lossScale=steps.loss_scale, **origin)
-            if is_half:
-                steps.note_overflow_elsewhere()
+            steps.note_nonfinite_elsewhere(is_half=is_half)
 
     def _record_detour(self, trace: BackwardTrace, spoiled: _Spoiled) -> None:
         """Hand-written attention's weights can be used again, as by an entropy penalty."""

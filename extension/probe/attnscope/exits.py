@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import _sitebuiltins
 import atexit
 import functools
 import os
+import signal
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from attnscope import suites
 from attnscope.locations import describe_exception
-from attnscope.log import EventLog
+from attnscope.log import EventLog, Json
 
 _uncaught_status: int | None = None
+_thread_errors: list[Json] = []
 
 
 class _ExitStatus:
@@ -30,7 +34,10 @@ class _ExitStatus:
 
 def record_end(log: EventLog) -> None:
     atexit.register(_at_exit, log)
-    _patch_sys_exit()
+    _note_status(sys, "exit")
+    _note_status(_sitebuiltins.Quitter, "__call__")  # the built-in exit and quit
+    _note_thread_errors(log)
+    _note_terminations(log)
     # These leave without running atexit's handlers.
     _end_before(log, "_exit", lambda status: status)
     for name in ("execv", "execve"):
@@ -41,22 +48,48 @@ def _at_exit(log: EventLog) -> None:
     # The interpreter sets this for an uncaught exception, and pytest for one in the last test.
     error = None if suites.has_run_tests() else getattr(sys, "last_value", None)
     if error is not None or log.is_open:
-        exception = None if error is None else describe_exception(error)
+        exception = describe_exception(error) if error else next(iter(_thread_errors), None)
         log.write("end", exception=exception, status=_uncaught_status or None)
 
 
-def _patch_sys_exit() -> None:
-    original = sys.exit
+def _note_status(owner: object, name: str) -> None:
+    original = getattr(owner, name)
 
     @functools.wraps(original)
-    def exit_(status: Any = None, /) -> Any:
+    def exit_(*args: Any, **kwargs: Any) -> Any:
         try:
-            original(status)
+            original(*args, **kwargs)
         except SystemExit as request:
             vars(request)["_attnscope_status"] = _ExitStatus(request.code)
             raise
 
-    sys.exit = exit_
+    setattr(owner, name, exit_)
+
+
+def _note_thread_errors(log: EventLog) -> None:
+    """A process exits with 0 although the thread that was training has died."""
+    original = threading.excepthook
+
+    def hook(raised: threading.ExceptHookArgs) -> None:
+        if raised.thread in log.threads and isinstance(raised.exc_value, Exception):
+            _thread_errors.append(describe_exception(raised.exc_value))
+        original(raised)
+
+    threading.excepthook = hook
+
+
+def _note_terminations(log: EventLog) -> None:
+    """A worker that the script itself ends leaves no exit, and has not failed."""
+    original = os.kill
+
+    @functools.wraps(original)
+    def kill(pid: int, number: int, /) -> None:
+        original(pid, number)
+        is_ending = number in (signal.SIGTERM, getattr(signal, "SIGKILL", None))
+        if is_ending and log.is_open and 0 < pid != os.getpid():
+            log.write("terminated", pid=pid)
+
+    os.kill = kill
 
 
 def _end_before(log: EventLog, name: str, status_of: Callable[..., int | None]) -> None:

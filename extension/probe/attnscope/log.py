@@ -8,6 +8,7 @@ import os
 import platform
 import sys
 import threading
+import weakref
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,8 @@ class EventLog:
         self._counts_length = 0
         self._test_is_unwritten = False
         self._lock = threading.RLock()
+        # The threads that have made an attention call.
+        self.threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self.folder = self._settings.capture
 
     @property
@@ -73,6 +76,7 @@ class EventLog:
                 "start",
                 python=sys.executable,
                 pythonVersion=platform.python_version(),
+                pid=os.getpid(),
                 watch=self._settings.is_watch or None,
                 isFirst=is_first or None,
                 recordsEnd=not _is_daemon() or None,
@@ -85,6 +89,8 @@ class EventLog:
             if self._test_is_unwritten:
                 self._test_is_unwritten = False
                 self._append("test", name=self._test)
+            if event == "call":
+                self.threads.add(threading.current_thread())
             self._append(event, **fields)
 
     def _append(self, event: str, **fields: object) -> None:

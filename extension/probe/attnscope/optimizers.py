@@ -44,6 +44,7 @@ def patch_optimizers(recorder: Recorder, mode: OperationMode) -> list[RemovableH
         mode.leave_if_unwanted()
 
     def on_zero_grad(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        steps.before_zero_grad()
         result = original(*args, **kwargs)
         steps.after_zero_grad()
         return result

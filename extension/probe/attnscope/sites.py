@@ -15,8 +15,8 @@ from attnscope.locations import Line, describe_line, is_user_frame, user_line
 from attnscope.log import EventLog, Json
 from attnscope.stack import forward_frames, module_of
 
-# A module's path, its id and the line.
-_Key = tuple[Optional[str], int, Optional[Line]]
+# The function that was called, a module's path, its id and the line.
+_Key = tuple[str, Optional[str], int, Optional[Line]]
 # Past this, modules on one line share a site: a script may make new ones for ever.
 _MOST_SITES = 2000
 
@@ -51,22 +51,22 @@ class Sites:
             return self._latest_site[owner]
         path = self._path(modules) if modules else None
         line = line or user_line(caller)
-        key = (path, owner, line)
+        key = (name, path, owner, line)
         if key not in self._ids and len(self._ids) >= _MOST_SITES:
-            key = (None, 0, line)
+            key = (name, None, 0, line)
         if key not in self._ids:
-            self._add(key, name, _surroundings(frames))
+            self._add(key, _surroundings(frames))
         self._latest_site[owner] = self._ids[key]
         return self._ids[key]
 
     def without_module(self, name: str, label: str, line: Line | None) -> int:
-        key = (label, 0, line)
+        key = (name, label, 0, line)
         if key not in self._ids:
-            self._add(key, name, set())
+            self._add(key, set())
         return self._ids[key]
 
-    def _add(self, key: _Key, name: str, surroundings: set[Line]) -> None:
-        path, _, line = key
+    def _add(self, key: _Key, surroundings: set[Line]) -> None:
+        name, path, _, line = key
         self._ids[key] = len(self.lines)
         self.lines.append(describe_line(line))
         self.names.append(path or name)

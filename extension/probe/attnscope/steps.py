@@ -65,7 +65,7 @@ class Steps:
         self._nonfinite: Trouble | None = None
         self.loss_scale: float | None = None
         self._backward_ran = self._overflowed_elsewhere = self._has_grad_scaler = False
-        self._pass_has_nonfinite = self._awaits_discard = False
+        self._pass_has_nonfinite = self._awaits_discard = self._is_nonfinite_elsewhere = False
         self._passes = 0
 
     @property
@@ -89,7 +89,7 @@ class Steps:
 
     @property
     def _is_troubled(self) -> bool:
-        return self._nonfinite is not None or self._overflowed_elsewhere
+        return self._nonfinite is not None or self._is_nonfinite_elsewhere
 
     def note_optimizer(self, optimizer: Optimizer) -> None:
         self.has_optimizer = True
@@ -107,8 +107,10 @@ class Steps:
             trouble = "silenced"
         self._nonfinite = max(self._nonfinite, trouble, key=_MILDEST_FIRST.index)
 
-    def note_overflow_elsewhere(self) -> None:
-        self._overflowed_elsewhere = True
+    def note_nonfinite_elsewhere(self, *, is_half: bool) -> None:
+        """In gradients outside attention."""
+        self._is_nonfinite_elsewhere = True
+        self._overflowed_elsewhere |= is_half
 
     def note_deep_call(self) -> None:
         pass
@@ -148,6 +150,9 @@ class Steps:
         if self._awaits_discard and not may_accumulate and self.weights.have_finite_gradients():
             self.end_step(skipped=True)
 
+    def before_zero_grad(self) -> None:
+        pass
+
     def after_zero_grad(self) -> None:
         """Throwing non-finite gradients away is how a script skips a step by hand."""
         if self._backward_ran and self._is_fault:
@@ -163,7 +168,11 @@ class Steps:
             self._stop("nonfinite")
         if not self.has_optimizer:
             self.end_step(skipped=self._nonfinite == "overflow")
-        elif self._is_troubled and not self._has_grad_scaler:
+        else:
+            self._look_for_gradients_to_discard()
+
+    def _look_for_gradients_to_discard(self) -> None:
+        if self._is_troubled and not self._has_grad_scaler:
             self._awaits_discard = not self.weights.have_finite_gradients()
 
     def before_optimizer(self, optimizer: Optimizer, *, has_closure: bool) -> None:

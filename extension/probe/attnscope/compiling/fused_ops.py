@@ -92,7 +92,7 @@ class FusedOps:
     def _record(self, snapshot: Snapshot) -> None:
         recorder, inputs = self._recorder, snapshot.form.inputs
         if not recorder.steps.is_deep:
-            self._history.sites[snapshot.site].calls += 1
+            self._history.sites[snapshot.site].note_call(inputs["q"], inputs["k"])
             self._readings.add(snapshot, inputs["q"], inputs["k"], is_reused=True)
             return
         with recorder.recording():

@@ -30,8 +30,9 @@ def measure_slopes(box: KernelBox, layout: Layout, gradients: dict[str, Tensor])
         anywhere = differences.compare(role, gradient, is_aligned=False)
         along = differences.compare(role, gradient, is_aligned=True)
         if anywhere is not None:
-            is_finer = along is not None and _is_telling(along) and not _is_telling(anywhere)
-            slopes[f"d{role}"] = along if is_finer else anywhere
+            both = [anywhere, along] if along else [anywhere]
+            finest = min(both, key=lambda each: each["uncertainty"])
+            slopes[f"d{role}"] = next(filter(_is_telling, both), finest)
     return slopes
 
 
@@ -80,7 +81,9 @@ class _Differences:
                 moves = self._layout.arrange(up.double() - down.double()) * gradient
                 claimed = float(moves.sum()) / size
                 missed.append(claimed - measured)
-            misses[at], changes[at] = missed[1], missed[1] - missed[0]
+            # Richardson extrapolation: the curvature's share grows with the square of the step.
+            changes[at] = (missed[1] - missed[0]) / 3
+            misses[at] = missed[1] + changes[at]
             roundings[at] = epsilon / 4 * float(terms.norm()) / step
             sizes[at] = max(abs(measured), abs(claimed))
         size = float(sizes.norm())

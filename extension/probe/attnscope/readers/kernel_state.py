@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import array
+import dis
+import gc
 import io
 import logging
 import random
 import sys
 import sysconfig
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache, partial
 from types import (
     BuiltinMethodType,
@@ -20,9 +24,8 @@ from types import (
     MemberDescriptorType,
     MethodType,
     ModuleType,
-    SimpleNamespace,
 )
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +38,7 @@ _MOST_OBJECTS = 200_000
 _MOST_BYTES = 2**30
 _IMMUTABLE = (int, float, complex, str, bytes, type(None), range, torch.dtype, torch.device)
 # Their own state, such as compiled kernels, does not change what a script computes.
-_LIBRARIES = ("torch", "triton", "numpy", "einops", "attnscope")
+_LIBRARIES = ("torch", "triton", "numpy", "einops", "attnscope", "logging")
 _ABSENT = object()
 
 
@@ -52,11 +55,32 @@ def _is_library(module_name: str | None) -> bool:
     return package in _LIBRARIES or is_standard
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names_in(inner)
+def _is_patched_in(value: object) -> bool:
+    """A mock, or a function of the script's, in the place of a library's."""
+    if isinstance(value, FunctionType):
+        return not _is_library(value.__globals__.get("__name__"))
+    return type(value).__module__ == "unittest.mock"
+
+
+class _Names(NamedTuple):
+    globals: set[str]
+    imports: set[str]
+    all: set[str]
+
+
+@cache
+def _names_in(code: CodeType) -> _Names:
+    """Those of its inner functions too."""
+    names = _Names(set(), set(), set(code.co_names))
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "IMPORT_NAME":
+            names.imports.add(instruction.argval)
+        elif instruction.opname.endswith(("_GLOBAL", "_NAME")):
+            names.globals.add(instruction.argval)
+    for inner in (each for each in code.co_consts if isinstance(each, CodeType)):
+        for own, inner_names in zip(names, _names_in(inner)):
+            own.update(inner_names)
+    return names
 
 
 class KernelState:
@@ -65,9 +89,10 @@ class KernelState:
     def __init__(self, roots: Iterable[object]) -> None:
         self._undo: list[Callable[[], object]] = []
         self._bytes = 0
+        # Of a module, only the names that the code uses are followed, not a script's whole data.
         self._names: set[str] = set()
-        # Of modules. Only the names that the code uses are followed, not a script's whole data.
-        self._namespaces: dict[int, tuple[dict[str, Any], set[str]]] = {}
+        self._modules: list[ModuleType] = []
+        self._followed: set[tuple[int, str]] = set()
         seen: dict[int, object] = {}
         pending = list(roots)
         with unobserved():
@@ -95,9 +120,18 @@ class KernelState:
 
     def _newly_named(self) -> list[object]:
         values = []
-        for namespace, followed in self._namespaces.values():
-            for name in self._names - followed:
-                followed.add(name)
+        for module in self._modules:
+            namespace, names = vars(module), self._names
+            if _is_library(module.__name__):
+                names = {name for name in names if _is_patched_in(namespace.get(name))}
+            values += self._save_entries(namespace, names)
+        return values
+
+    def _save_entries(self, namespace: dict[str, Any], names: set[str]) -> list[object]:
+        values = []
+        for name in names:
+            if (id(namespace), name) not in self._followed:
+                self._followed.add((id(namespace), name))
                 value = namespace.get(name, _ABSENT)
                 self._undo.append(partial(_restore_entry, namespace, name, value))
                 values.append(value)
@@ -106,8 +140,7 @@ class KernelState:
     def _save(self, value: Any) -> list[object]:
         """Returns what the value refers to."""
         if isinstance(value, ModuleType):
-            if not _is_library(value.__name__):
-                self._namespaces.setdefault(id(vars(value)), (vars(value), set()))
+            self._modules.append(value)
             return []
         if isinstance(value, type):
             return [] if _is_library(value.__module__) else self._save_class(value)
@@ -121,6 +154,12 @@ class KernelState:
             return [value.__self__, getattr(value, "__func__", None)]
         if isinstance(value, partial):
             return [value.func, value.args, value.keywords]
+        if isinstance(value, weakref.ref):
+            return [value()]
+        if isinstance(value, ContextVar):
+            return self._save_context_variable(value)
+        if type(value) is type(_is_library):
+            return self._save_cached_function(value)
         if isinstance(value, CellType):
             with suppress(ValueError):  # it is empty
                 self._undo.append(partial(setattr, value, "cell_contents", value.cell_contents))
@@ -132,10 +171,38 @@ class KernelState:
         # A library's decorator, such as custom_fwd, holds the script's function.
         if _is_library(function.__globals__.get("__name__")):
             return [getattr(function, "__wrapped__", None)]
-        self._names.update(_names_in(function.__code__))
-        self._namespaces.setdefault(id(function.__globals__), (function.__globals__, set()))
-        defaults = [function.__defaults__, function.__kwdefaults__]
-        return [*defaults, vars(function), *(function.__closure__ or ())]
+        names = _names_in(function.__code__)
+        self._names.update(names.all)
+        package = function.__globals__.get("__package__")
+        imported = [
+            sys.modules.get(module)
+            for name in names.imports
+            for module in (name, name.partition(".")[0], f"{package}.{name}".rstrip("."))
+        ]
+        return [
+            *self._save_entries(function.__globals__, names.globals),
+            *imported,
+            function.__defaults__,
+            function.__kwdefaults__,
+            vars(function),
+            *(function.__closure__ or ()),
+        ]
+
+    def _save_context_variable(self, variable: ContextVar[Any]) -> list[object]:
+        try:
+            value = variable.get()
+        except LookupError:
+            return []
+        self._undo.append(partial(variable.set, value))
+        return [value]
+
+    def _save_cached_function(self, function: Any) -> list[object]:
+        """Its results may be buffers or counters. Only the garbage collector can list them."""
+        if function.cache_info().currsize == 0:
+            self._undo.append(function.cache_clear)
+            return [function.__wrapped__]
+        # A bounded cache's table is kept in step with a list in C, and must not be rewritten.
+        return [each for each in gc.get_referents(function) if not _is_table_of_links(each)]
 
     def _save_class(self, kind: type) -> list[object]:
         saved = dict(vars(kind))
@@ -195,11 +262,9 @@ class KernelState:
 
     def _save_attributes(self, value: Any) -> list[object]:
         kind = type(value)
-        holds_the_scripts_state = isinstance(value, (nn.Module, Tensor, SimpleNamespace))
-        if _is_library(kind.__module__) and not holds_the_scripts_state:
-            own = getattr(value, "__dict__", {})
-            is_namespace = kind.__name__ in ("Namespace", "local")
-            return [own] if is_namespace else [own.get("__wrapped__")]
+        is_opaque = kind.__module__.partition(".")[0] in _LIBRARIES or isinstance(value, io.IOBase)
+        if is_opaque and not isinstance(value, (nn.Module, Tensor)):
+            return [getattr(value, "__dict__", {}).get("__wrapped__")]
         found = [kind, getattr(value, "__dict__", None)]
         for slot in (each for base in kind.__mro__ for each in vars(base).values()):
             if isinstance(slot, MemberDescriptorType) and "__slots__" in vars(slot.__objclass__):
@@ -207,6 +272,11 @@ class KernelState:
                     found.append(slot.__get__(value))
                     self._undo.append(partial(slot.__set__, value, found[-1]))
         return found
+
+
+def _is_table_of_links(value: object) -> bool:
+    entries = value.values() if isinstance(value, dict) else ()
+    return any(type(each).__name__ == "_lru_list_elem" for each in entries)
 
 
 def _is_consumed(value: object) -> bool:

@@ -82,7 +82,7 @@ class WatchedCalls:
             call.is_recompute = True
             return call
         call.is_checkpointed = phase == "forward"
-        self._history.sites[site].calls += 1
+        self._history.sites[site].note_call(q, k)
         # Their backward may still come, as where layers share a module.
         if site in self._unanswered:
             self.read_unanswered()

@@ -6,6 +6,8 @@ import time
 from collections import defaultdict
 from typing import Optional
 
+from torch import Tensor
+
 from attnscope.log import EventLog, Json
 
 # A step and its value. None is NaN or Inf.
@@ -15,6 +17,7 @@ MOST_POINTS = 1024
 # The run-up to a failure stays step by step.
 RECENT_POINTS = 128
 _BUCKETS = 256
+_MOST_SHAPES = 256
 _SECONDS_BETWEEN_WRITES = 1.0
 _TIME_SHARE = 0.002
 
@@ -50,6 +53,13 @@ class SiteHistory:
         self.calls = 0
         self.scores = Series()
         self.gradients = Series()
+        # Of q, with the number of keys.
+        self.shapes: set[tuple[tuple[int, ...], int]] = set()
+
+    def note_call(self, q: Tensor, k: Tensor) -> None:
+        self.calls += 1
+        if len(self.shapes) < _MOST_SHAPES:
+            self.shapes.add((q.shape, k.size(-2)))
 
 
 class History:
@@ -78,6 +88,7 @@ class History:
                 "calls": own.calls,
                 "scores": own.scores.points,
                 "gradients": own.gradients.points,
+                "shapes": sorted(own.shapes),
             }
             for site, own in self.sites.items()
         ]

@@ -23,6 +23,8 @@ _MOST_LATER_DEEP_STEPS = 30
 _MOST_CALLS_IN_DEEP_STEP = 1000
 # Halving a scale this often takes it from 2^32 to 1.
 _MOST_SKIPPED_IN_A_ROW = 32
+# More than a loss scale usually skips. Two, since zero_grad may end a step after the next forward.
+_TRACED_AFTER_SKIPPING = (5, 6)
 
 
 class Watcher(Protocol):
@@ -84,6 +86,7 @@ class WatchedSteps(Steps):
         if self.is_retracing:
             return
         self._backward_ran, self._pass_has_nonfinite = True, False
+        self._passes += 1
         # Otherwise the weights may have changed by the next chance to look.
         if self._is_in_closure or not self._sees_optimizer:
             self.watcher.settle()
@@ -93,6 +96,8 @@ class WatchedSteps(Steps):
             self.end_step(skipped=self._nonfinite == "overflow")
         elif not self._sees_optimizer and self._is_troubled and not self.weights.are_finite():
             self._fail()
+        else:
+            self._look_for_gradients_to_discard()
 
     def before_optimizer(self, optimizer: Optimizer, *, has_closure: bool) -> None:
         super().before_optimizer(optimizer, has_closure=has_closure)
@@ -118,6 +123,12 @@ class WatchedSteps(Steps):
         if self._backward_ran:
             self.watcher.settle()
             self.end_step(skipped=True)
+
+    def before_zero_grad(self) -> None:
+        """A light step sees only attention's gradients, so this asks why a step was not taken."""
+        may_be_skipped = self._backward_ran and self._sees_optimizer and not self._is_in_closure
+        if may_be_skipped and not (self.is_deep or self.weights.have_finite_gradients()):
+            self._is_nonfinite_elsewhere = True
 
     def after_zero_grad(self) -> None:
         """With no optimizer step since backward, the script has skipped it or made its own."""
@@ -148,7 +159,7 @@ class WatchedSteps(Steps):
         return self._nonfinite is not None
 
     def _record_step(self, skipped: bool) -> None:
-        is_lost = self.has_nonfinite and skipped
+        is_lost = self._is_troubled and skipped
         self._troubled_in_a_row = self._troubled_in_a_row + 1 if is_lost else 0
         if self._troubled_in_a_row > _MOST_SKIPPED_IN_A_ROW or self.current > self._failed_at:
             self._fail()
@@ -163,13 +174,14 @@ class WatchedSteps(Steps):
         self._set_depth(self._is_logged)
 
     def _wants_deep_step(self) -> bool:
-        """The first few, and the one after scores have doubled, where gradients may go wrong."""
+        """The first few, and the one after scores have doubled or a run of skipped steps."""
         peak = self.watcher.take_peak()
         if self.current - self._skipped_steps < FIRST_DEEP_STEPS:
             return self.current < _MOST_FIRST_STEPS
-        if not SCORE_RISE * self._traced_score < peak < math.inf:
+        if SCORE_RISE * self._traced_score < peak < math.inf:
+            self._traced_score = peak
+        elif self._troubled_in_a_row not in _TRACED_AFTER_SKIPPING:
             return False
-        self._traced_score = peak
         self._later_deep_steps += 1
         return self._later_deep_steps <= _MOST_LATER_DEEP_STEPS
 
