@@ -7,14 +7,7 @@ import { BACKENDS } from '../model/backend-choice';
 import { difference, type Floats, normOf, rowNorms } from '../model/matrix';
 import { isByQuery, narrowToRows, type Result, type Specimen } from './specimen';
 import { dotRows } from '../../kernels/rows';
-import {
-  isNegligible,
-  typicalOf,
-  type Distance,
-  type Limit,
-  PLAIN_ERROR_RATIO,
-  Tolerance,
-} from './tolerance';
+import { swamps, type Distance, type Limit, PLAIN_ERROR_RATIO, Tolerance } from './tolerance';
 
 /** Multiply-adds that the reference does in about ten seconds. Past it, only rows are confirmed. */
 export const REFERENCE_WORK_LIMIT = 4e9;
@@ -29,8 +22,6 @@ const SHARE_SCREENED = 0.7;
 const FACTOR_DOMINANCE = 3;
 /** Rounding in a few rows can look like a factor by chance. */
 const FACTOR_ROWS = 8;
-/** An error of this share of a gradient leaves little of it. */
-const SWAMPING_ERROR = 0.5;
 
 /** A result that is well within its limit has a lower bound in the limit's place. */
 export interface Measure extends Distance, Limit {
@@ -180,12 +171,7 @@ function limitForFactor(result: Distance & Pick<Measure, 'replayed'>, results: D
 
 /** The gradient that is mostly error, although it matters and its limit allows that error. */
 export function swampedIn({ specimen, measures }: Comparison): Measure | undefined {
-  return measures.find(
-    (each) =>
-      each.state === 'agrees' &&
-      each.distance > SWAMPING_ERROR * Math.max(each.size, typicalOf(specimen, each)) &&
-      !isNegligible(specimen, each),
-  );
+  return measures.find((each) => each.state === 'agrees' && swamps(specimen, each));
 }
 
 function sumOver({ role, members, measured }: Result, replays: Replay[]): Float64Array {

@@ -8,6 +8,7 @@ import {
   SOURCES,
   type Target,
 } from '../../kernels/rounding-noise';
+import { addRow } from '../../kernels/rows';
 import { normOf } from '../model/matrix';
 import { type FloatDtype, PRECISION, spacingAt } from '../model/precision';
 import type { Result, Specimen } from './specimen';
@@ -42,6 +43,8 @@ export const MOST_LOGSUMEXP_ERROR = 1e-3;
 const MOST_ONE_HOT_NOISE = 0.1;
 /** A gradient under this share of the same is too small for its relative error to matter. */
 const NEGLIGIBLE = 0.01;
+/** An error of this share of a gradient leaves little of it. */
+const SWAMPING_ERROR = 0.5;
 /** A kernel may add up its tiles in 16 bits. */
 const TILE = 64;
 
@@ -172,19 +175,43 @@ export class Tolerance {
  * gradient goes back times the size of its projection: so grad_output times v, in the units of q or
  * of k.
  */
-function passedOn({ heads }: Specimen, { role, members }: Result): number {
+function passedOn(
+  { heads }: Specimen,
+  { role, members }: Result,
+  valuesOf = (head: Head): Head['v'] => head.v,
+): number {
   if (role !== 'dq' && role !== 'dk') return Infinity;
   const rmsOf = (values: Head['q']): number => normOf(values) / Math.sqrt(values.length);
   const own = members.map((member) => {
-    const { q, k, v, gradOut } = heads[member].head;
-    return gradOut ? (normOf(gradOut) * rmsOf(v)) / rmsOf(role === 'dq' ? q : k) || 0 : 0;
+    const { head } = heads[member];
+    const { q, k, gradOut } = head;
+    return gradOut
+      ? (normOf(gradOut) * rmsOf(valuesOf(head))) / rmsOf(role === 'dq' ? q : k) || 0
+      : 0;
   });
   return Math.hypot(...own);
 }
 
 /** The norm of the same gradient in an average head of the call. */
-export function typicalOf({ typical }: Specimen, { role }: Result): number {
+function typicalOf({ typical }: Specimen, { role }: Result): number {
   return role === 'dq' || role === 'dk' ? (typical?.[role] ?? 0) : 0;
+}
+
+/** Whether an error is a large share of a gradient, and of what the head passes on. */
+export function swamps(specimen: Specimen, result: Distance): boolean {
+  const { distance, size } = result;
+  return (
+    distance > SWAMPING_ERROR * Math.max(size, typicalOf(specimen, result)) &&
+    distance > MOST_ONE_HOT_NOISE * passedOn(specimen, result, centred) &&
+    !isNegligible(specimen, result)
+  );
+}
+
+/** dS does not depend on the mean of v, which only adds to its rounding. */
+function centred({ v, keys, valueDim }: Head): Head['v'] {
+  const mean = new Float64Array(valueDim);
+  for (let key = 0; key < keys; key++) addRow(mean, 0, v, key, valueDim, 1 / keys);
+  return v.map((value, at) => value - mean[at % valueDim]);
 }
 
 export function isNegligible(specimen: Specimen, result: Distance): boolean {

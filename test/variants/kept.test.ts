@@ -40,7 +40,7 @@ test('shapes that the time leaves out are named, and counted on the lens', async
     "2 of 12 shapes were not compared, since the replay's time ran out: q of [1, 2, 33, 8] and [1, 2, 34, 8]",
   );
   expect(verdictOn(calls, diagnosis as Diagnosis).text).toMatch(
-    / 10 of 12 calls, 10 of 12 shapes$/,
+    / 10 of 12 calls, 10 of 12 shapes and 10 of 20 heads$/,
   );
 });
 

@@ -43,13 +43,7 @@ test.each([
   // The inputs include scores in the thousands, where 16 bits leave little of a gradient.
   else expect(report.findings.filter(({ message }) => !SWAMPED.test(message))).toEqual([]);
   const shares = sharesIn(capture);
-  if (process.env.ATTNSCOPE_CALLS)
-    console.log(
-      name,
-      shares.length,
-      Math.max(...shares),
-      report.findings.map((f) => f.title + (f.evidence.alsoIn?.length ?? '')),
-    );
+  if (process.env.ATTNSCOPE_CALLS) console.log(name, shares.length, Math.max(...shares));
   expect(shares.length).toBeGreaterThan(20);
   expect(Math.max(...shares)).toBeLessThan(0.8);
   expect(capture.calls.flatMap((call) => slopeVerdicts(call).wrong)).toEqual([]);

@@ -247,6 +247,7 @@ def with_penalties(penalty):
         loss.backward()
         if nn.utils.clip_grad_norm_(weights, 1).isfinite():
             optimizer.step()
+    optimizer.zero_grad()
 
 
 def faulty_skipping_for_gradients_outside_attention():

@@ -82,8 +82,8 @@ class _Differences:
                 claimed = float(moves.sum()) / size
                 missed.append(claimed - measured)
             # Richardson extrapolation: the curvature's share grows with the square of the step.
-            changes[at] = (missed[1] - missed[0]) / 3
-            misses[at] = missed[1] + changes[at]
+            changes[at] = missed[1] - missed[0]
+            misses[at] = missed[1] + changes[at] / 3
             roundings[at] = epsilon / 4 * float(terms.norm()) / step
             sizes[at] = max(abs(measured), abs(claimed))
         size = float(sizes.norm())
