@@ -7,6 +7,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,7 @@ def start(project, *arguments, **env):
         "PYTHONPATH": paths,
         "ATTNSCOPE_CAPTURE": str(project.parent / "capture"),
         "TMPDIR": str(temporary),
+        "XDG_CACHE_HOME": str(project.parent / "cache"),
     }
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
@@ -117,13 +119,77 @@ import os, tempfile
 data = os.path.join(tempfile.gettempdir(), "data.pt")
 assert open(data).read() == "trained"
 home = os.environ["TORCH_HOME"]
-for path in (data, "model.pt", home + "/runs/model.pt", home + "/new", "{cache}/huggingface/new"):
+downloads = (home + "/hub/new", "{cache}/huggingface/new")
+for path in (data, "model.pt", home + "/runs/model.pt", *downloads):
     open(path, "w").write("new")
 assert os.system("echo a > $TMPDIR/a && echo b > /dev/null") == 0
 """
     output_of(project, "-c", source, XDG_CACHE_HOME=str(cache), TORCH_HOME=str(tmp_path / "torch"))
     assert [path.read_text() for path in kept] == ["trained"] * 3
-    assert (cache / "huggingface/new").read_text() == (tmp_path / "torch/new").read_text() == "new"
+    assert (cache / "huggingface/new").read_text() == "new"
+    assert (tmp_path / "torch/hub/new").read_text() == "new"
+
+
+@pytest.mark.parametrize(
+    ("variables", "download"),
+    [
+        ("HF_HOME", "hub/models--a/weights"),
+        ("HF_HOME TORCH_HOME XDG_CACHE_HOME", "datasets/a/rows"),
+        ("HF_HUB_CACHE", "models--a/weights"),
+    ],
+)
+def test_a_scratch_folder_is_no_cache_for_holding_one(tmp_path, variables, download):
+    project = make(tmp_path / "project", "train.py")
+    scratch = make(tmp_path / "scratch", "model.pt", "checkpoints/last.pt")
+    source = f"""
+import pathlib
+for name in ("model.pt", "checkpoints/last.pt", "run7/last.pt", "{download}"):
+    path = pathlib.Path("{scratch}", name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("new")
+"""
+    output_of(project, "-c", source, **dict.fromkeys(variables.split(), str(scratch)))
+    files = {name: data for name, (data, *_) in contents(scratch).items() if data}
+    assert files == {"model.pt": b"trained", "checkpoints/last.pt": b"trained", download: b"new"}
+
+
+def test_programs_and_temporary_folders_act_as_real_ones_do(tmp_path):
+    def run(name, **env):
+        project = make(tmp_path / name / "project", "out/ckpt-1.pt", "out/metrics.txt")
+        make(tmp_path / name / "tmp", "myrun/old", "data/a.shard", "file")
+        subprocess.run(["git", "init", "-q"], cwd=project, check=True)
+        before = [contents(project), contents(tmp_path / name / "tmp" / "myrun")]
+        seen = output_of(project, WRITERS / "programs.py", **env).splitlines()
+        return seen, before == [contents(project), contents(tmp_path / name / "tmp" / "myrun")]
+
+    expected, _ = run("plain", ATTNSCOPE_CAPTURE="")
+    assert run("checked") == (expected, True)
+
+
+@pytest.mark.parametrize("out", ["capture", "../capture"])
+def test_each_run_starts_from_the_real_files_and_leaves_no_copy_in_the_project(tmp_path, out):
+    project = make(tmp_path / "project", "model.pt")
+    (project / "train.py").write_text(
+        "file = open('model.pt', 'r+'); print(file.read()); file.write(' again')"
+    )
+    (project / "run.sh").write_text(f"'{sys.executable}' train.py && rm model.pt")
+    for command in (["train.py"], ["--", "sh", "run.sh"]):
+        arguments = ["-m", "attnscope", "--check", "--out", out, *command]
+        assert output_of(project, *arguments, ATTNSCOPE_CAPTURE="") == "trained\n"
+        assert [path.read_text() for path in project.rglob("*.pt")] == ["trained"]
+        shutil.rmtree(project / out)
+    deadline = time.monotonic() + 10
+    while (left := list(tmp_path.glob("tmp/attnscope-*"))) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not left
+
+
+def test_ranks_that_start_apart_share_their_changes(tmp_path):
+    project = make(tmp_path / "project", "log")
+    source = "open('log', 'a').write('+'); print(open('log').read())"
+    capture = str(project / "capture")
+    seen = [output_of(project, "-c", source, ATTNSCOPE_CAPTURE=capture, RANK=n) for n in "01"]
+    assert seen == ["trained+\n", "trained++\n"]
 
 
 def test_a_project_s_own_folder_in_the_cache_is_protected(tmp_path):

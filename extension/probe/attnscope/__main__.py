@@ -14,6 +14,9 @@ from pathlib import Path
 from attnscope import __version__
 from attnscope.launch import FIRST_PROCESS
 from attnscope.log import say
+from attnscope.setting_aside.journal import Journal
+from attnscope.setting_aside.launcher import launch, starts_with_python
+from attnscope.setting_aside.place import place_for
 from attnscope.settings import COMPILE_CHOICES, Settings, settings_in
 from attnscope.standalone import is_first_rank, new_capture
 
@@ -60,7 +63,8 @@ def _recording(asked: argparse.Namespace, command: list[str]) -> dict[str, str]:
     if is_first_rank():
         say(f"recording into {capture}")
         if asked.check and not asked.write:
-            say(f"files that it writes are set aside in {capture}.set-aside, unless with --write")
+            aside = place_for(os.path.realpath(capture)).aside
+            say(f"files that it writes are set aside in {aside}, unless with --write")
     settings = Settings(
         capture,
         is_watch=not asked.check,
@@ -78,6 +82,15 @@ def _recording(asked: argparse.Namespace, command: list[str]) -> dict[str, str]:
         **settings.as_environment(),
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
     }
+
+
+def _protect_wrapper(program: str, command: list[str], environment: dict[str, str]) -> None:
+    if sys.platform == "win32":
+        Journal(Path(environment["ATTNSCOPE_CAPTURE"])).note_once("unprotected", " ".join(command))
+        return
+    os.environ.clear()
+    os.environ.update(environment)
+    launch(program, command)
 
 
 def main() -> None:
@@ -100,6 +113,8 @@ def main() -> None:
             environment = _recording(asked, command)
         except OSError as error:
             parser.error(f"the capture cannot be written: {error}")
+        if asked.check and not asked.write and not starts_with_python(program):
+            _protect_wrapper(program, command, environment)
     if sys.platform == "win32":
         # Ctrl+C reaches the script too, and subprocess would kill it before it has cleaned up.
         signal.signal(signal.SIGINT, lambda *_: None)

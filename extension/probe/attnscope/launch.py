@@ -55,7 +55,7 @@ def _set_writes_aside(log: EventLog, settings: Settings) -> None:
     except Exception as error:
         # Python would print an error in sitecustomize and run the script, with nothing protected.
         log.write("probe-error", message=traceback.format_exc())
-        say(f"the script was not run, since its writes cannot be set aside ({error}). See --write.")
+        say(setting_aside.NOT_RUN.format(error))
         os._exit(2)
 
 

@@ -1,30 +1,40 @@
-"""Where changes are set aside, and which folders a check may write to after all."""
+"""Makes a run's own folders, and finds those that a check may write to after all."""
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
+import shutil
+import subprocess
 import sys
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from attnscope.setting_aside.real import real, remove_tree
+from attnscope.setting_aside.place import (
+    is_within,
+    make_private,
+    place_for,
+    project_folders,
+    user_cache,
+)
+from attnscope.setting_aside.real import real
 
 _VARIABLE = "ATTNSCOPE_SET_ASIDE"
 SYSTEM_FOLDERS = ("/dev", "/proc", "/sys")
 
-_CACHE_VARIABLES = """HF_HOME HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_DATASETS_CACHE HF_ASSETS_CACHE
-    HF_MODULES_CACHE HF_XET_CACHE TRANSFORMERS_CACHE SENTENCE_TRANSFORMERS_HOME TORCH_HOME
+_CACHE_VARIABLES = """HF_DATASETS_CACHE HF_ASSETS_CACHE HF_MODULES_CACHE HF_XET_CACHE
     TORCH_EXTENSIONS_DIR TORCHINDUCTOR_CACHE_DIR PYTORCH_KERNEL_CACHE_PATH TRITON_CACHE_DIR
     CUDA_CACHE_PATH CUPY_CACHE_DIR NUMBA_CACHE_DIR CCACHE_DIR TIKTOKEN_CACHE_DIR MPLCONFIGDIR
     PIP_CACHE_DIR UV_CACHE_DIR PYTHONPYCACHEPREFIX"""
+# These often name a general scratch folder, so only the library's own entries in it are caches.
+_IN_LIBRARY_HOME = {"HF_HOME": ("hub", "xet", "datasets", "modules"), "TORCH_HOME": ("hub",)}
+_HUB_VARIABLES = "HF_HUB_CACHE HUGGINGFACE_HUB_CACHE TRANSFORMERS_CACHE SENTENCE_TRANSFORMERS_HOME"
+HUB_PREFIXES = ("models--", "datasets--", "spaces--", "kernels--", ".locks", "CACHEDIR.TAG")
 _IN_USER_CACHE = ("huggingface", "huggingface/hub", "torch", "torch_extensions", "pip", "uv")
 _IN_HOME = (".triton", ".nv", ".cupy", ".ccache", ".config/miopen", "nltk_data", "Library/Caches")
-_IN_LIBRARY_HOME = """hub xet datasets modules assets metrics evaluate accelerate transformers
-    sentence_transformers checkpoints kernels"""
 _IN_TEMPORARY = ("data-gym-cache",)  # tiktoken's
 
 
@@ -35,15 +45,17 @@ class Folders(NamedTuple):
     # Writes beneath these go straight through, unless a protected folder is nearer.
     writable: list[str]
     protected: list[str]
+    # Protected, but for the entries whose names have one of HUB_PREFIXES.
+    hubs: list[str]
 
     @property
     def files(self) -> str:
         """Holds each changed file under its whole path."""
         return os.path.join(self.aside, "files")
 
-
-def is_within(path: str, folder: str) -> bool:
-    return (path + os.sep).startswith(os.path.join(folder, ""))
+    @property
+    def commands(self) -> str:
+        return os.path.join(self.aside, "commands")
 
 
 def inherited(capture: Path) -> Folders | None:
@@ -59,25 +71,34 @@ def prepare(capture_path: Path) -> Folders:
     """Makes the folders, and tells the processes that this one starts."""
     capture = os.path.realpath(capture_path)
     os.makedirs(capture, exist_ok=True)
-    shared = _shared_temporary()
-    # Short, since sockets are made in it, and the same for ranks that were started apart.
-    temporary = os.path.join(shared, f"attnscope-{zlib.crc32(os.fsencode(capture)):08x}")
-    _make_private(temporary)
-    try:
-        aside = _make_private(f"{capture}.set-aside")
-    except OSError:
-        aside = _make_private(f"{temporary}.set-aside")
+    aside, temporary = place_for(capture)
+    shared = os.path.dirname(make_private(temporary))
     Path(aside, ".gitignore").write_text("*\n")
     Path(aside, "files").mkdir(exist_ok=True)
-    # For the engine, which removes that folder also after a kill.
+    # For the engine, which removes the first also after a kill, and the copies with the second.
     Path(aside, "temporary").write_bytes(os.fsencode(temporary))
+    Path(aside, "capture").write_bytes(os.fsencode(capture))
 
-    projects = {os.path.realpath(each) for each in (os.getcwd(), *_script_folders())}
-    caches = [each for each in _caches(shared) if not any(is_within(p, each) for p in projects)]
-    own = (*projects, *_own_caches(projects), *_other_folders_in_library_homes())
+    projects = project_folders()
+
+    def holds_no_project(folder: str) -> bool:
+        return not any(is_within(project, folder) for project in projects)
+
+    homes = _named(*_IN_LIBRARY_HOME)
+    hubs = _made(filter(holds_no_project, _named(*_HUB_VARIABLES.split()).values()))
+    in_homes = _made(
+        os.path.join(home, name)
+        for variable, home in homes.items()
+        for name in _IN_LIBRARY_HOME[variable]
+        if holds_no_project(home) or os.path.isdir(os.path.join(home, name))
+    )
+    general = [*homes.values(), *hubs]
+    found = (*(each for each in _caches(shared) if each not in general), *in_homes)
+    caches = list(filter(holds_no_project, found))
+    own = (*projects, *_own_caches(projects), *general)
     protected = [each for each in own if each not in caches]
     writable = [capture, aside, temporary, *caches]
-    folders = Folders(capture, aside, temporary, writable, protected)
+    folders = Folders(capture, aside, temporary, writable, protected, hubs)
     # By its usual path, which its entries are keyed by, and not through the temporary folder.
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", _inductor_cache(shared))
     _replace_temporary(shared, temporary)
@@ -85,26 +106,18 @@ def prepare(capture_path: Path) -> Folders:
     return folders
 
 
-def empty_temporary(folders: Folders) -> None:
-    # Ranks that were started apart share it, and a fork runs its parent's exit functions.
-    is_alone = not {"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"} & set(os.environ)
-    if is_alone and os.environ.get("ATTNSCOPE_FIRST_PROCESS") == str(os.getpid()):
-        with suppress(OSError):
-            remove_tree(folders.temporary)
-
-
-def _make_private(folder: str) -> str:
-    os.makedirs(folder, 0o700, exist_ok=True)
-    if os.path.islink(folder) or (sys.platform != "win32" and not os.access(folder, os.W_OK)):
-        raise PermissionError(f"{folder} is not this user's folder")
-    return folder
-
-
-def _shared_temporary() -> str:
-    import tempfile
-
-    chosen, tempfile.tempdir = tempfile.gettempdir(), None
-    return os.path.realpath(chosen)
+def remove_temporary_afterwards(folders: Folders) -> None:
+    """Where no engine does. Once Landlock is on, this process can no longer remove the folder."""
+    is_shared = {"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"} & set(os.environ)
+    if is_shared or not os.environ.get("ATTNSCOPE_STANDALONE"):
+        return
+    if sys.platform == "win32":
+        atexit.register(shutil.rmtree, folders.temporary, ignore_errors=True)
+        return
+    waiting = f'(while kill -0 {os.getpid()}; do sleep 1; done; rm -rf -- "$0") >/dev/null 2>&1 &'
+    with suppress(OSError):
+        command = ["/bin/sh", "-c", waiting, folders.temporary]
+        subprocess.call(command, env={"PATH": os.defpath}, start_new_session=True)
 
 
 def _replace_temporary(shared: str, temporary: str) -> None:
@@ -117,34 +130,34 @@ def _replace_temporary(shared: str, temporary: str) -> None:
     os.environ["TMPDIR"] = temporary
 
 
-def _script_folders() -> Iterator[str]:
-    for word in getattr(sys, "argv", ()):
-        if word.endswith(".py") and os.path.isfile(word):
-            yield os.path.dirname(os.path.realpath(word))
+def _named(*variables: str) -> dict[str, str]:
+    given = (name for name in variables if os.environ.get(name))
+    return {name: os.path.realpath(os.path.expanduser(os.environ[name])) for name in given}
 
 
-def _user_cache() -> str:
-    return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+def _made(folders: Iterable[str]) -> list[str]:
+    """Only a folder that exists can be allowed."""
+    made = []
+    for folder in map(os.path.expanduser, folders):
+        with suppress(OSError):
+            os.makedirs(folder, exist_ok=True)
+            made.append(os.path.realpath(folder))
+    return made
 
 
-def _caches(shared_temporary: str) -> Iterator[str]:
-    """Only a folder that exists can be allowed, so the likely ones are made."""
-    named = [os.environ.get(name) for name in _CACHE_VARIABLES.split()]
-    likely = [_user_cache(), *filter(None, named), _inductor_cache(shared_temporary)]
+def _caches(shared_temporary: str) -> list[str]:
+    named = _named(*_CACHE_VARIABLES.split()).values()
+    likely = [user_cache(), *named, _inductor_cache(shared_temporary)]
     if triton_home := os.environ.get("TRITON_HOME"):
         likely.append(os.path.join(triton_home, ".triton"))
     if os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/kfd"):
         likely += ["~/.triton", "~/.nv"]
-    for folder in likely:
-        with suppress(OSError):
-            os.makedirs(os.path.expanduser(folder), exist_ok=True)
     others = [
-        *(os.path.join(_user_cache(), name) for name in _IN_USER_CACHE),
-        *(os.path.join("~", name) for name in _IN_HOME),
+        *(os.path.join(user_cache(), name) for name in _IN_USER_CACHE),
+        *(os.path.expanduser(os.path.join("~", name)) for name in _IN_HOME),
         *(os.path.join(shared_temporary, name) for name in _IN_TEMPORARY),
     ]
-    found = (os.path.realpath(os.path.expanduser(each)) for each in (*likely, *others))
-    return filter(os.path.isdir, found)
+    return _made([*likely, *filter(os.path.isdir, others)])
 
 
 def _inductor_cache(shared_temporary: str) -> str:
@@ -162,15 +175,6 @@ def _own_caches(projects: set[str]) -> Iterator[str]:
     for project in projects:
         names = [os.path.basename(project)]
         with suppress(OSError):
-            cached = real.listdir(_user_cache())
+            cached = real.listdir(user_cache())
             names += [name for name in cached if os.path.isdir(os.path.join(project, name))]
-        yield from (os.path.realpath(os.path.join(_user_cache(), name)) for name in names if name)
-
-
-def _other_folders_in_library_homes() -> Iterator[str]:
-    """With HF_HOME=$SCRATCH, the user's other folders lie in it too."""
-    for home in filter(None, map(os.environ.get, ("HF_HOME", "TORCH_HOME"))):
-        with suppress(OSError), os.scandir(os.path.expanduser(home)) as entries:
-            for entry in entries:
-                if entry.name not in _IN_LIBRARY_HOME.split() and entry.is_dir():
-                    yield os.path.realpath(entry)
+        yield from (os.path.realpath(os.path.join(user_cache(), name)) for name in names if name)

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
-from attnscope.setting_aside.folders import SYSTEM_FOLDERS, Folders, is_within
+from attnscope.setting_aside.folders import SYSTEM_FOLDERS, Folders
+from attnscope.setting_aside.place import is_within
 
 _VARIABLE = "ATTNSCOPE_RESTRICTED"
 
@@ -49,7 +50,8 @@ def restrict_writes_to(folders: Folders) -> bool:
     ruleset = call("syscall", _CREATE_RULESET, struct.pack("=Q", on_files | _ON_FOLDERS), 8, 0)
     if ruleset < 0:
         return False
-    for path in (*folders.writable, *SYSTEM_FOLDERS, *_installed_packages(folders), *_streams()):
+    allowed = (*folders.writable, *folders.hubs, *SYSTEM_FOLDERS)
+    for path in (*allowed, *_installed_packages(folders), *_streams()):
         with suppress(OSError):
             opened = os.open(path, os.O_PATH | os.O_CLOEXEC)
             rights = on_files | (_ON_FOLDERS if stat.S_ISDIR(os.fstat(opened).st_mode) else 0)

@@ -8,7 +8,7 @@ import sys
 import threading
 from typing import Any
 
-from attnscope.setting_aside.folders import SYSTEM_FOLDERS, Folders
+from attnscope.setting_aside.folders import HUB_PREFIXES, SYSTEM_FOLDERS, Folders
 from attnscope.setting_aside.journal import Journal
 from attnscope.setting_aside.real import is_folder, mode_of, real
 
@@ -81,7 +81,7 @@ class View:
 
     def for_reading(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> Any:
         """The path to give the system, which is `path` itself wherever that will do."""
-        if not self.has_changes():
+        if not self.has_changes() and follow:
             return path
         entry, is_diverted = self._locate(path, dir_fd, follow)
         if entry is None:
@@ -99,13 +99,18 @@ class View:
         return self._locate(path, dir_fd, follow)[0]
 
     def is_listed_as_it_is(self, folder: Entry) -> bool:
-        return folder.changed is None and folder.path != self._around_aside
+        return folder.changed is None and folder.path not in (
+            self._around_aside,
+            self.folders.temporary,
+        )
 
     def names_in(self, folder: Entry) -> list[str]:
         names = real.listdir(folder.actual)
         # A script that walks its project would otherwise find every copy twice.
         if folder.path == self._around_aside:
             names = [name for name in names if name != os.path.basename(self.folders.aside)]
+        if folder.path == self.folders.temporary:
+            return [name for name in names if mode_of(self._walk(folder, name, False)[0].actual)]
         if folder.changed is None or folder.is_writable:
             return names
         if folder.actual != folder.copy and is_folder(folder.copy):
@@ -160,13 +165,20 @@ class View:
                 names, is_diverted = names + rest, True
             elif name not in ("", "."):
                 entry = self._child(entry, name)
-                if (names or follow) and (target := _link_at(entry)):
+                is_hidden = not (names or follow) and self._is_link_to_shared(entry)
+                if (names or follow or is_hidden) and (target := _link_at(entry)):
                     if (links := links + 1) > _MOST_LINKS:
                         raise os_error(errno.ELOOP, text)
-                    is_diverted |= entry.actual != entry.path
+                    is_diverted |= is_hidden or entry.actual != entry.path
                     entry, rest = self._begin(entry.parent, target)
                     names += rest
         return entry, is_diverted
+
+    def _is_link_to_shared(self, entry: Entry) -> bool:
+        """Python is to see the usual temporary folder's entry, and not the link to it."""
+        if entry.parent.path != self.folders.temporary:
+            return False
+        return _link_at(entry) == _joined(entry.parent.parent.path, os.path.basename(entry.path))
 
     def _begin(self, start: Entry | None, text: str) -> tuple[Entry, list[str]]:
         """Where a path starts from, and its names with the first one last."""
@@ -179,6 +191,8 @@ class View:
     def _child(self, parent: Entry, name: str) -> Entry:
         child = Entry(_joined(parent.path, name), _joined(parent.copy, name), parent)
         child.is_writable = self._is_writable.get(os.path.normcase(child.path), parent.is_writable)
+        if parent.path in self.folders.hubs and name.startswith(HUB_PREFIXES):
+            child.is_writable = True
         child.changed = parent.changed.children.get(name) if parent.changed else None
         if child.changed and not child.is_writable:
             child.original = child.changed.original
