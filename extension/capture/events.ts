@@ -8,9 +8,8 @@ import {
   type Site,
 } from './capture';
 import type { Counts, Flight, History } from './run-schema';
+import { EVENTS_FILE } from './names';
 import { type CaptureEvent, type EventOf, ROLES } from './schema';
-
-export const EVENTS_FILE = 'events.jsonl';
 
 /** Triton has other backends too, whose flex kernels the tile model would throw on. */
 const MODELLED_TARGET = /^(sm_\d{2,3}[af]?|gfx\d{2,3}[\da-f])$/;

@@ -2,20 +2,17 @@ import { existsSync, opendirSync, readdirSync, renameSync, writeFileSync } from 
 import { basename, join } from 'node:path';
 import * as z from 'zod';
 import { type Capture, CaptureError } from './capture';
-import { EVENTS_FILE, foldEvents } from './events';
+import { foldEvents } from './events';
 import { countLines, entryAt, reading, readText } from './files';
 import { parseJson } from './json';
 import { MOST, pastLimit } from './limits';
 import { LogReader } from './log-reader';
+import { COUNTS_FILE, EVENTS_FILE, FLIGHT_FILE, HISTORY_FILE, MANIFEST_FILE } from './names';
 import { countsSchema, flightSchema, type History, historySchema } from './run-schema';
 import { safetensorsSource } from './safetensors';
 import { FORMAT, FORMAT_VERSION, type Manifest, manifestSchema } from './schema';
 import { validateCalls } from './validation';
 
-const MANIFEST_FILE = 'manifest.json';
-const HISTORY_FILE = 'history.json';
-const COUNTS_FILE = 'counts.json';
-const FLIGHT_FILE = 'flight.json';
 /** Larger logs are read twice, so that a bad line near their end is not found with gigabytes held. */
 const SKIMMED_PAST_BYTES = 2 ** 28;
 

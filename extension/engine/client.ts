@@ -16,7 +16,8 @@ import {
 import { CheckProblem, type Problem } from '../protocol/report';
 import { holdCaptures } from './holders';
 import { RunningScript } from './running-script';
-import { readSetAside, tidySetAside } from './set-aside';
+import { readSetAside } from './set-aside';
+import { tidySetAside } from './set-aside-folder';
 
 export { layered } from './environment';
 export { holdCaptures } from './holders';

@@ -78,6 +78,9 @@ export class Diagnosing {
     this.host.captures.noteDiagnosed(capture);
     const source = { capture: capture.path };
     const setAside = readSetAside(capture.path);
+    // A shell does not start a program whose output it cannot redirect.
+    if (setAside?.wrapper && report.problem?.code === 'no-python')
+      report.problem.nextStep += ' If a `> file` was refused, use `| tee file` or --write.';
     return {
       report: { version: 1, engine: kernels.info, ...report, setAside },
       overview,

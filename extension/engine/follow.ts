@@ -1,7 +1,7 @@
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { widthOf } from '../capture/capture';
-import { EVENTS_FILE } from '../capture/events';
+import { EVENTS_FILE } from '../capture/names';
 import { parseJson } from '../capture/json';
 import { processFolders } from '../capture/folder';
 import { eventSchema } from '../capture/schema';

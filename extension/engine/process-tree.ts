@@ -1,5 +1,5 @@
 import { spawnSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import pidtree from 'pidtree';
@@ -36,6 +36,16 @@ export async function descendantsOf(pid: number): Promise<number[]> {
 export function isRunning(pid: number): boolean {
   const status = attempt(() => readFileSync(`/proc/${pid}/stat`, 'utf8')) ?? '';
   return signal(pid, 0) && !status.includes(') Z ');
+}
+
+/** As `isRunning`, for any process of a group. */
+export function isGroupRunning(group: number): boolean {
+  if (process.platform === 'win32' || !signal(-group, 0)) return false;
+  if (process.platform !== 'linux') return true;
+  const member = new RegExp(`\\) [^Z] \\d+ ${group} `);
+  return (attempt(() => readdirSync('/proc')) ?? []).some((pid) =>
+    member.test(attempt(() => readFileSync(`/proc/${pid}/stat`, 'utf8')) ?? ''),
+  );
 }
 
 /** A negative target is a whole group. */

@@ -12,30 +12,22 @@ import {
 import { basename, dirname, join } from 'node:path';
 import * as z from 'zod';
 import { readManifest } from '../capture/folder';
+import { isProcessFile, isRunFile } from '../capture/names';
 import { attempt, codeOf } from './attempt';
+import { contentsOf, STRAY_FILES } from './folder-contents';
 import { READER_PREFIX, thisProcess, TICKET } from './holders';
-import { INTERRUPT_FILE, pidOfFolder } from './running-script';
-import { JOURNAL_FILE, setAsideFolderOf } from './set-aside';
-import { SOURCES_FILE } from './sources';
+import { pidOfFolder } from './running-script';
+import {
+  holdsUsersFiles,
+  removeOrphansIn,
+  removeSetAside,
+  setAsideFolderOf,
+} from './set-aside-folder';
 
 export const CAPTURES_KEPT = 10;
 const COMMANDS_KEPT = 10;
 export const BYTES_KEPT = 10 * 2 ** 30;
 const ABANDONED_AFTER_MS = 30 * 24 * 3600 * 1000;
-
-const OWN_FILES = [
-  TICKET,
-  '.gitignore',
-  'manifest.json',
-  'manifest.json.new',
-  JOURNAL_FILE,
-  SOURCES_FILE,
-  INTERRUPT_FILE,
-];
-const OWN_PROCESS_FILE =
-  /^(events\.jsonl|(flight|history)\.json(\.new)?|call-\d+-\d+\.safetensors)$/;
-/** File managers leave these in any folder that they show. */
-const STRAY_FILES = ['.DS_Store', 'Thumbs.db'];
 
 const holderSchema = z.object({ machine: z.string(), pid: z.int().positive() });
 const ticketSchema = holderSchema.extend({ name: z.string() });
@@ -73,6 +65,7 @@ function lastOfEachCommand(folders: string[]): string[] {
 }
 
 export function prune(store: string): void {
+  removeOrphansIn(store);
   const folders = newestFirst(store);
   const lastOnes = lastOfEachCommand(folders);
   const room = { captures: CAPTURES_KEPT - 1, bytes: BYTES_KEPT };
@@ -85,7 +78,8 @@ export function prune(store: string): void {
       const { bytes: ownBytes, changedAt } = contentsOf(folder);
       const bytes = ownBytes + (attempt(() => contentsOf(aside).bytes) ?? 0);
       const own = ownEntriesIn(folder);
-      if (!own || mayBeInUse(folder, ticket, changedAt) || isBeingRead(folder)) return;
+      if (!own || holdsUsersFiles(aside)) return;
+      if (mayBeInUse(folder, ticket, changedAt) || isBeingRead(folder)) return;
       const isLast = lastOnes.includes(folder);
       const fits = (isLast || room.captures > 0) && bytes <= room.bytes;
       if (fits || folder === lastOnes[0]) {
@@ -138,8 +132,8 @@ function isOwn(entry: Dirent, depth: number): boolean {
     return depth === 0 ? name === 'processes' : depth === 1 && pidOfFolder(name) > 0;
   if (!entry.isFile()) return false;
   if (STRAY_FILES.includes(name)) return true;
-  if (depth === 0) return OWN_FILES.includes(name) || name.startsWith(READER_PREFIX);
-  return depth === 2 && OWN_PROCESS_FILE.test(name);
+  if (depth === 0) return isRunFile(name) || name === TICKET || name.startsWith(READER_PREFIX);
+  return depth === 2 && isProcessFile(name);
 }
 
 function isAlive(pid: number): boolean {
@@ -150,17 +144,6 @@ function isAlive(pid: number): boolean {
   }
 }
 
-function contentsOf(path: string): { bytes: number; changedAt: number } {
-  const stats = lstatSync(path);
-  const total = { bytes: stats.isFile() ? stats.size : 0, changedAt: stats.mtimeMs };
-  for (const name of stats.isDirectory() ? readdirSync(path) : []) {
-    const { bytes, changedAt } = contentsOf(join(path, name));
-    total.bytes += bytes;
-    total.changedAt = Math.max(total.changedAt, changedAt);
-  }
-  return total;
-}
-
 /** Entry by entry, so that a file that the user adds meanwhile stays. */
 function remove(folder: string, own: Dirent[]): void {
   for (const entry of own.filter(({ name }) => name !== TICKET)) {
@@ -168,7 +151,7 @@ function remove(folder: string, own: Dirent[]): void {
     if (entry.isDirectory()) rmdirSync(path);
     else rmSync(path, { force: true });
   }
-  rmSync(setAsideFolderOf(folder), { recursive: true, force: true });
+  removeSetAside(setAsideFolderOf(folder));
   // Last, so that the next check finishes a removal that was interrupted.
   rmSync(join(folder, TICKET), { force: true });
   rmdirSync(folder);

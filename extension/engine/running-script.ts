@@ -2,12 +2,12 @@
 import { readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
+import { INTERRUPT_FILE } from '../capture/names';
 import type { Interruption } from '../protocol/engine-messages';
 import { attempt } from './attempt';
-import { descendantsOf, endProcessTree, isRunning, signal } from './process-tree';
+import { descendantsOf, endProcessTree, isGroupRunning, isRunning, signal } from './process-tree';
 
-/** As the probe's interrupts.py looks for it. */
-export const INTERRUPT_FILE = '.interrupt';
+const LINGER_MS = 1000;
 
 export class RunningScript {
   /** It has been told to stop, so another signal would interrupt its last save. */
@@ -52,8 +52,14 @@ export class RunningScript {
     await this.killed;
   }
 
-  get hasWorkersLeft(): boolean {
-    return !this.killed && process.platform !== 'win32' && signal(-this.pid, 0);
+  /** Allows for those that end just after the script, as multiprocessing's resource tracker does. */
+  async hasWorkersLeft(): Promise<boolean> {
+    const until = Date.now() + LINGER_MS;
+    while (!this.killed && isGroupRunning(this.pid)) {
+      if (Date.now() > until) return true;
+      await delay(50);
+    }
+    return false;
   }
 }
 

@@ -15,10 +15,11 @@ import {
 import { CheckProblem, usage } from '../protocol/report';
 import { layered } from './environment';
 import { CaptureFollower } from './follow';
+import { protectedCommand } from './launcher';
 import { isRunning } from './process-tree';
 import { cannotRun, programFor } from './program';
 import { RunningScript } from './running-script';
-import { tidySetAside } from './set-aside';
+import { tidySetAside } from './set-aside-folder';
 import { createCaptureFolder } from './store';
 
 const POLL_MS = 200;
@@ -54,7 +55,12 @@ export async function runScript(
   } catch (error) {
     throw usage(`The capture cannot go in ${folder}: ${messageOf(error)}.`, 'Make room there.');
   }
-  const child = spawn(program, command.slice(1), {
+  const hasRealWrites = [request.watch, request.write].some(Boolean);
+  const [file, ...args] =
+    hasRealWrites || 'script' in request.target
+      ? [program, ...command.slice(1)]
+      : protectedCommand({ program, command, capture: folder, probeFolder, env, cwd });
+  const child = spawn(file, args, {
     cwd,
     stdio: ['inherit', 'inherit', SCRIPT_STDERR],
     detached: process.platform !== 'win32',
@@ -72,7 +78,6 @@ export async function runScript(
     await exited.catch(() => undefined);
     throw cannotRun(command[0]);
   }
-  const hasRealWrites = [request.watch, request.write].some(Boolean);
   send({ type: 'script-started', pid, capture: folder, hasRealWrites });
 
   const script = new RunningScript(pid, folder);
@@ -115,7 +120,7 @@ export async function runScript(
   await script.ended();
   clearInterval(polling);
   clearTimeout(overdue);
-  if (!script.hasWorkersLeft) tidySetAside(folder);
+  if (!hasRealWrites && !(await script.hasWorkersLeft())) tidySetAside(folder);
   send({ type: 'script-ended' });
   const ending = { exit: { code, signal }, ...(asked.toHalt && { halted: true }) };
   try {

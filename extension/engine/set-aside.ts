@@ -1,17 +1,10 @@
 /** What a check's script changed, from the probe's journal. docs/set-aside.md has the rules. */
-import { readdirSync, readFileSync, rmSync } from 'node:fs';
-import { basename, join } from 'node:path';
+import { join } from 'node:path';
+import { JOURNAL_FILE } from '../capture/names';
 import type { SetAside } from '../protocol/report';
-import { attempt } from './attempt';
 import { entriesIn } from './json-lines';
 
-export const JOURNAL_FILE = 'set-aside.jsonl';
 const MOST_LISTED = 200;
-
-/** Beside the capture and not in it, since captures are sent to others. */
-export function setAsideFolderOf(capture: string): string {
-  return `${capture}.set-aside`;
-}
 
 interface Change {
   isWritten: boolean;
@@ -21,7 +14,7 @@ interface Change {
 
 const unchanged = (): Change => ({ isWritten: false, isRemoved: false, children: new Map() });
 
-/** Undefined where the script changed nothing. */
+/** Undefined where a Python script changed nothing. */
 export function readSetAside(capture: string): SetAside | undefined {
   const entries = entriesIn(capture, JOURNAL_FILE);
   const starts = entries.filter(({ folder }) => folder);
@@ -48,9 +41,9 @@ export function readSetAside(capture: string): SetAside | undefined {
   const [written, removed] = listed(root, separator);
   const texts = (kind: string): string[] =>
     [...new Set(entries.flatMap((entry) => entry[kind] ?? []))].slice(0, MOST_LISTED);
-  const [withheld, refused, programs] = ['withheld', 'refused', 'unprotected'].map(texts);
-  if ([written, removed, withheld, refused, programs].every(({ length }) => length === 0))
-    return undefined;
+  const noted = ['withheld', 'refused', 'unprotected', 'wrapper'].map(texts);
+  const [withheld, refused, unprotected, wrappers] = noted;
+  if ([written, removed, ...noted].every(({ length }) => length === 0)) return undefined;
   return {
     folder: join(folder, 'files'),
     written: written.slice(0, MOST_LISTED),
@@ -59,6 +52,8 @@ export function readSetAside(capture: string): SetAside | undefined {
     removedCount: removed.length,
     withheld,
     refused,
+    unprotected,
+    wrapper: wrappers.at(0),
     enforced: starts.every(({ enforced }) => enforced),
   };
 }
@@ -74,20 +69,4 @@ function listed(root: Change, separator: string): [written: string[], removed: s
     for (const [name, child] of children) waiting.push([path + separator + name, child]);
   }
   return [[...written].sort(), [...removed].sort()];
-}
-
-/** Once the script has ended, its temporary files go, and so does a folder that holds nothing. */
-export function tidySetAside(capture: string): void {
-  const folders = entriesIn(capture, JOURNAL_FILE).flatMap(({ folder }) => folder ?? []);
-  for (const folder of new Set(folders.filter((each) => each.endsWith(setAsideFolderOf(''))))) {
-    const remove = (path: string): void => {
-      attempt(() => {
-        rmSync(path, { recursive: true, force: true });
-      });
-    };
-    const temporary = attempt(() => readFileSync(join(folder, 'temporary'), 'utf8'));
-    if (temporary && /^attnscope-[\da-f]{8}$/.test(basename(temporary))) remove(temporary);
-    for (const name of ['temporary', 'commands']) remove(join(folder, name));
-    if (attempt(() => readdirSync(join(folder, 'files')).length) === 0) remove(folder);
-  }
 }

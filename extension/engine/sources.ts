@@ -1,6 +1,7 @@
 /** Finds the files that a capture from another machine names, in the user's own folders. */
 import { readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
+import { SOURCES_FILE } from '../capture/names';
 import type { Capture } from '../capture/capture';
 import type { SourceLine } from '../capture/schema';
 import { groupBy } from '../model/group-by';
@@ -12,7 +13,6 @@ const LARGEST_SOURCE = 2 ** 22;
 const MOST_FILES = 1000;
 const DEEPEST_PATH = 12;
 const MOST_LOADED = 10_000;
-export const SOURCES_FILE = 'sources.jsonl';
 
 export function loadedSourcesIn(capture: string): LoadedSource[] {
   return entriesIn(capture, SOURCES_FILE)

@@ -2,6 +2,7 @@
 import { chmodSync, lstatSync, mkdirSync, mkdtempSync, readdirSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { readManifest } from '../capture/folder';
+import { IGNORE_FILE } from '../capture/names';
 import { messageOf } from '../model/format';
 import type { StoredRun } from '../protocol/comparison';
 import type { CheckRequest } from '../protocol/engine-messages';
@@ -10,7 +11,6 @@ import { attempt, codeOf } from './attempt';
 import { markPrunable, newestFirst, prune, spareFoldersAround } from './pruning';
 
 const PRIVATE = 0o700;
-const IGNORE_FILE = '.gitignore';
 const NOT_EMPTY = 'it is not empty';
 
 export function createCaptureFolder(destination: CheckRequest['destination']): string {

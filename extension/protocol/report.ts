@@ -221,6 +221,10 @@ export interface SetAside {
   withheld: string[];
   /** Programs and native calls that failed as a refused write would make them. */
   refused: string[];
+  /** Commands that ran with nothing to refuse their writes. */
+  unprotected: string[];
+  /** The command, where it is a shell or another program whose own writes are refused. */
+  wrapper?: string | undefined;
   /** The system refused the writes that Python does not see. */
   enforced: boolean;
 }

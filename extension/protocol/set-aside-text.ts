@@ -4,22 +4,32 @@ import type { SetAside } from './report';
 
 const PATHS_NAMED = 6;
 
+export function isWhollyProtected({ enforced, unprotected }: SetAside): boolean {
+  return enforced && unprotected.length === 0;
+}
+
 /** A heading, and the lines under it. */
 export function describeSetAside(setAside: SetAside): [string, ...string[]] {
   const { folder, written, writtenCount, removed, removedCount, withheld, refused } = setAside;
+  const { wrapper, unprotected } = setAside;
   const lines = [
     writtenCount > 0 && `Written: ${named(written, writtenCount)}`,
-    writtenCount > 0 && `What was written is in ${folder}, under its whole path.`,
+    writtenCount > 0 && `What was written went to ${folder}, under its whole path.`,
     removedCount > 0 && `Not removed: ${named(removed, removedCount)}`,
     withheld.length > 0 && `Skipped: ${listed(withheld)}.`,
     ...refused
       .slice(0, PATHS_NAMED)
       .map((failure) => `Failed, perhaps since a check refuses such writes: ${failure}`),
+    wrapper !== undefined &&
+      `A check refuses what \`${wrapper}\` writes other than through Python or the common file commands, such as with a shell's \`> file\`.`,
+    ...unprotected
+      .slice(0, PATHS_NAMED)
+      .map((command) => `Not protected, and may have changed real files: \`${command}\``),
     !setAside.enforced &&
       'This system cannot refuse writes, so those of other programs, and of native code that Attnscope does not know, reached the real files.',
     'To let the script do all this, use --write or the setting attnscope.write.',
   ];
-  const heading = setAside.enforced
+  const heading = isWhollyProtected(setAside)
     ? "The script's changes were set aside, and your files are as they were"
     : "The script's changes through Python were set aside";
   return [heading, ...lines.filter((line) => line !== false)];

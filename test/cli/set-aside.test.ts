@@ -1,7 +1,12 @@
 /** What a report says of a check's writes. test/probe has the ways of writing. */
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { test } from 'vitest';
+import { writeManifest } from '../../extension/capture/folder';
+import { JOURNAL_FILE } from '../../extension/capture/names';
+import { entriesIn } from '../../extension/engine/json-lines';
+import { CAPTURES_KEPT } from '../../extension/engine/pruning';
+import { createCaptureFolder } from '../../extension/engine/store';
 import { formatReport } from '../../extension/protocol/text';
 import { attnscope, project, PYTHON, QUICK_PYTHON, torchScript } from '../support/cli';
 import { checked, reported } from '../support/engine';
@@ -35,7 +40,8 @@ test.concurrent('nothing is said or left where nothing was written', async ({ ex
   const { report } = await checked(
     torchScript('\nimport tempfile; tempfile.mkdtemp(); q = torch.ones(1, 4, 8); attend(q, q, q)'),
   );
-  expect([report.setAside, existsSync(`${report.capture}.set-aside`)]).toEqual([undefined, false]);
+  const { folder } = entriesIn(report.capture!, JOURNAL_FILE).find((entry) => entry.folder)!;
+  expect([report.setAside, existsSync(folder!)]).toEqual([undefined, false]);
 });
 
 test.concurrent(
@@ -59,3 +65,71 @@ time.sleep(300)`;
     ]);
   },
 );
+
+const RUN_SH = `rm -rf out; mkdir -p out
+"$1" prep.py && "$1" train.py 2>&1 | tee train.log
+cp out/model.pt best.pt && ln -sfn best.pt last.pt
+yes | head -1 >/dev/null; echo "yes ended with \${PIPESTATUS[0]}"
+exit 3`;
+
+test.concurrent('all of a shell script is set aside', async ({ expect }) => {
+  const trained = { 'out/model.pt': 'trained', 'train.log': 'trained', 'best.pt': 'trained' };
+  const vocabulary = 'import tempfile; path = tempfile.gettempdir() + "/vocab"';
+  const cwd = project({
+    ...trained,
+    'run.sh': RUN_SH,
+    'prep.py': `${vocabulary}; open(path, "w").write("words")`,
+    'train.py': `${vocabulary}; print(open(path).read()); open("out/model.pt", "x").write("new")`,
+  });
+  const command = ['bash', 'run.sh', PYTHON];
+  const { report, stderr } = await attnscope(['check', '--json', '--', ...command], cwd);
+  const read = (folder: string) =>
+    Object.keys(trained).map((name) => readFileSync(join(folder, name), 'utf8'));
+  expect(read(cwd)).toEqual(Object.values(trained));
+  expect(read(join(report.setAside!.folder, cwd))).toEqual(['new', 'words\n', 'new']);
+  expect(stderr).toContain('words\nyes ended with 141');
+  expect(report.problem?.message).toContain('status 3');
+  expect(readdirSync(join(report.capture!, 'processes'))).toHaveLength(2);
+});
+
+test.concurrent("a shell's own write is refused, or else reported", async ({ expect }) => {
+  const cwd = project({ log: 'old' });
+  const command = ['sh', '-c', 'mkdir -p out; echo new > log', PYTHON];
+  const { report } = await attnscope(['check', '--json', '--', ...command], cwd);
+  const isKept = readFileSync(join(cwd, 'log'), 'utf8') === 'old';
+  const text = formatReport(report, '.');
+  expect([report.problem?.code, isKept]).toEqual(['no-python', report.setAside!.enforced]);
+  expect(text.includes('as they were')).toBe(isKept);
+  expect(text).toMatch(isKept ? /refuses what `sh .*> file[^]*--write/ : /Not protected.*`sh /);
+});
+
+test.concurrent('a command that could not be protected is named', async ({ expect }) => {
+  const cwd = project({ 'run.sh': `"${PYTHON}" -c pass` });
+  const args = ['check', '--json', '--', '/bin/sh', 'run.sh'];
+  const text = formatReport((await attnscope(args, cwd, { PATH: cwd })).report, '.');
+  expect(text).toMatch(/Not protected.*`\/bin\/sh run\.sh`/);
+  expect(text).not.toContain('as they were');
+});
+
+test.concurrent('nothing is left after a spawned process', async ({ expect }) => {
+  const script = `import multiprocessing
+if __name__ == "__main__":
+    worker = multiprocessing.get_context("spawn").Process()
+    worker.start(); worker.join()`;
+  const cwd = project({ 'train.py': script, 'tmp/theirs': '' });
+  const args = ['check', '--json', '--python', PYTHON, 'train.py'];
+  const { report } = await attnscope(args, cwd, { TMPDIR: join(cwd, 'tmp') });
+  const left = [join(cwd, 'tmp'), dirname(report.capture!)].flatMap((each) => readdirSync(each));
+  expect(left.filter((name) => /^attnscope-|set-aside$/.test(name))).toEqual([]);
+});
+
+test.concurrent.for(['check', 'watch'])('all that a %s leaves is pruned', async (verb, t) => {
+  const cwd = project({ 'train.py': TRAINING, 'old.pt': '' });
+  const args = [verb, '--json', '--steps', '2', '--python', QUICK_PYTHON, 'train.py'];
+  const capture = (await attnscope(args, cwd)).report.capture!;
+  const store = dirname(capture);
+  // Otherwise it stays, as the last capture of its command.
+  writeManifest(capture, { command: [], cwd });
+  for (let newer = 0; newer <= CAPTURES_KEPT; newer++) createCaptureFolder({ store });
+  t.expect(readdirSync(store).filter((name) => name.startsWith(basename(capture)))).toEqual([]);
+});

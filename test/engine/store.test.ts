@@ -2,11 +2,13 @@ import { execFileSync, fork, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { basename, join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import { buildSync } from 'esbuild';
 import { afterAll, afterEach, expect, test, vi } from 'vitest';
 import { writeManifest } from '../../extension/capture/folder';
 import { EngineClient } from '../../extension/engine/client';
 import { BYTES_KEPT, CAPTURES_KEPT } from '../../extension/engine/pruning';
+import { removeOrphansIn } from '../../extension/engine/set-aside-folder';
 import { createCaptureFolder, storedRuns } from '../../extension/engine/store';
 import { ROOT, scratchFolder, writeFiles } from '../support/files';
 
@@ -168,11 +170,51 @@ test('a capture stays for as long as a client may read it', async () => {
   expect(read.filter(fs.existsSync)).toEqual([]);
 });
 
+/** As a check that has ended leaves it. */
+function setAside(capture: string, bytes = 1, folder = `${capture}.set-aside`): string {
+  weigh(join(folder, 'files'), bytes);
+  return writeFiles(folder, { capture });
+}
+
+test('what was set aside stays if the user has put anything in it', async () => {
+  const store = newStore();
+  const folders = fill(store, 3).map((capture) => setAside(capture));
+  await setTimeout(20);
+  const notes = ['notes.txt', 'files/processes/notes.txt'];
+  notes.forEach((name, at) => writeFiles(folders[at], { [name]: '' }));
+  fill(store);
+  expect(folders.map(fs.existsSync)).toEqual([true, true, false]);
+  expect(notes.every((name, at) => fs.existsSync(join(folders[at], name)))).toBe(true);
+});
+
+test('what was set aside goes once its capture is renamed or deleted', () => {
+  const store = newStore();
+  const captures = fill(store, 4);
+  const folders = captures.map((capture) => setAside(capture));
+  writeFiles(folders[2], { 'notes.txt': '' });
+  fs.renameSync(captures[0], join(store, 'kept'));
+  for (const capture of captures.slice(1, 3)) fs.rmSync(capture, { recursive: true });
+  fill(store, 1);
+  expect(folders.map(fs.existsSync)).toEqual([false, false, true, true]);
+});
+
+test('copies that lie apart from their capture go a day after it has', () => {
+  const parent = newStore();
+  const captures = fill(newStore(), 2);
+  const folders = captures.map((each, at) => setAside(each, 1, join(parent, `${at}.set-aside`)));
+  writeFiles(captures[0], { 'set-aside.jsonl': `${JSON.stringify({ folder: folders[0] })}\n` });
+  removeOrphansIn(parent);
+  expect(folders.map(fs.existsSync)).toEqual([true, true]);
+  vi.advanceTimersByTime(25 * 3600 * 1000);
+  removeOrphansIn(parent);
+  expect(folders.map(fs.existsSync)).toEqual([true, false]);
+});
+
 test('what was set aside counts with its capture, and goes with it', () => {
   const store = newStore();
   const [light, heavy] = fill(store, 2);
-  weigh(`${light}.set-aside`, 1);
-  weigh(`${heavy}.set-aside`, 2 * BYTES_KEPT);
+  setAside(light);
+  setAside(heavy, 2 * BYTES_KEPT);
   fill(store, 1);
   const left = [light, heavy].flatMap((folder) => [folder, `${folder}.set-aside`]);
   expect(left.map(fs.existsSync)).toEqual([true, true, false, false]);

@@ -1,7 +1,7 @@
 import type { JSX } from 'preact';
 import { counted } from '../../extension/model/format';
 import type { Finding, Report, SetAside } from '../../extension/protocol/report';
-import { describeSetAside } from '../../extension/protocol/set-aside-text';
+import { describeSetAside, isWhollyProtected } from '../../extension/protocol/set-aside-text';
 import {
   describeClean,
   describeEngine,
@@ -56,7 +56,7 @@ export function Verdict({ report, buttons, onShow }: Props): JSX.Element {
 function SetAsideCard({ setAside }: { setAside: SetAside }): JSX.Element {
   const [heading, ...lines] = describeSetAside(setAside);
   return (
-    <details class="card note" open={setAside.refused.length > 0 || !setAside.enforced}>
+    <details class="card note" open={setAside.refused.length > 0 || !isWhollyProtected(setAside)}>
       <summary>{heading}</summary>
       {lines.map((line) => (
         <p>{line}</p>

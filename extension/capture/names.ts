@@ -1,0 +1,25 @@
+/** The names of the files that a run leaves in its capture. docs/capture-format.md describes them. */
+export const MANIFEST_FILE = 'manifest.json';
+export const IGNORE_FILE = '.gitignore';
+export const JOURNAL_FILE = 'set-aside.jsonl';
+export const SOURCES_FILE = 'sources.jsonl';
+/** As the probe's interrupts.py looks for it. */
+export const INTERRUPT_FILE = '.interrupt';
+const RUN_FILES = [MANIFEST_FILE, IGNORE_FILE, JOURNAL_FILE, SOURCES_FILE, INTERRUPT_FILE];
+
+export const EVENTS_FILE = 'events.jsonl';
+export const HISTORY_FILE = 'history.json';
+export const COUNTS_FILE = 'counts.json';
+export const FLIGHT_FILE = 'flight.json';
+const PROCESS_FILES = [EVENTS_FILE, HISTORY_FILE, COUNTS_FILE, FLIGHT_FILE];
+
+/** A file that is replaced whole is first written under this ending. */
+const whole = (name: string): string => name.replace(/\.new$/, '');
+
+export function isRunFile(name: string): boolean {
+  return RUN_FILES.includes(whole(name));
+}
+
+export function isProcessFile(name: string): boolean {
+  return PROCESS_FILES.includes(whole(name)) || /^call-\d+-\d+\.safetensors$/.test(name);
+}
