@@ -24,7 +24,9 @@ def start_server(address, owner):
     listener.listen()
     # As a string, or the probe would take the server's frames for the user's.
     with open(os.path.join(os.path.dirname(__file__), "server.py")) as file:
-        command = [sys.executable, "-c", file.read(), str(listener.fileno()), owner]
+        # It leaves this process's tree, which the engine kills when it stops the script.
+        code = f"import os; os.fork() and os._exit(0)\n{file.read()}"
+    command = [sys.executable, "-c", code, str(listener.fileno()), owner]
     with listener, open(f"{address}.log", "w") as log:
         subprocess.Popen(
             command,
