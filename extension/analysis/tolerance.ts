@@ -43,8 +43,6 @@ export const MOST_LOGSUMEXP_ERROR = 1e-3;
 const MOST_ONE_HOT_NOISE = 0.1;
 /** A gradient under this share of the same is too small for its relative error to matter. */
 const NEGLIGIBLE = 0.01;
-/** An error of this share of a gradient leaves little of it. */
-const SWAMPING_ERROR = 0.5;
 /** A kernel may add up its tiles in 16 bits. */
 const TILE = 64;
 
@@ -197,11 +195,11 @@ function typicalOf({ typical }: Specimen, { role }: Result): number {
   return role === 'dq' || role === 'dk' ? (typical?.[role] ?? 0) : 0;
 }
 
-/** Whether an error is a large share of a gradient, and of what the head passes on. */
+/** Whether an error is larger than its gradient, and matters beside the other heads and gradients. */
 export function swamps(specimen: Specimen, result: Distance): boolean {
   const { distance, size } = result;
   return (
-    distance > SWAMPING_ERROR * Math.max(size, typicalOf(specimen, result)) &&
+    distance > Math.max(size, typicalOf(specimen, result) / 2) &&
     distance > MOST_ONE_HOT_NOISE * passedOn(specimen, result, centred) &&
     !isNegligible(specimen, result)
   );
