@@ -72,7 +72,15 @@ export function withQueries(head: Head, queries: number[]): Head {
   const values = new Float64Array(queries.length * keys);
   queries.forEach((query, at) => biasRow(head, query, values.subarray(at * keys, (at + 1) * keys)));
   return {
-    ...{ queries: queries.length, keys, headDim, valueDim, scale, softCap, k, v, causal: false },
+    queries: queries.length,
+    keys,
+    headDim,
+    valueDim,
+    scale,
+    softCap,
+    k,
+    v,
+    causal: false,
     q: selectRows(head.q, headDim, queries),
     gradOut: head.gradOut && selectRows(head.gradOut, valueDim, queries),
     bias: { values, rowStride: keys },

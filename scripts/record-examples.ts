@@ -3,7 +3,7 @@ import { spawnSync } from 'node:child_process';
 import { readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join, sep } from 'node:path';
 import { readManifest, writeManifest } from '../extension/capture/folder';
-import { EXAMPLES } from '../extension/editor/examples';
+import { EXAMPLES } from '../extension/editor/captures/examples';
 import { forBrowserTests } from './tools/installed';
 import { ensurePython } from './tools/python';
 import { ROOT, run } from './tools/run';

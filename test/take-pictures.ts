@@ -1,6 +1,6 @@
 /** The walkthrough's pictures and the README's, from the real editor. `npm run record-examples` starts it. */
 import { join } from 'node:path';
-import { EXAMPLES } from '../extension/editor/examples';
+import { EXAMPLES } from '../extension/editor/captures/examples';
 import { startEditor } from './support/code-server';
 import { fromEnvironment, ROOT, scratchFolder, writeFiles } from './support/files';
 import { openExample, runCommand, useTheme, webview } from './support/workbench';

@@ -58,7 +58,9 @@ export function layoutTab(
     );
   }
   return {
-    ...{ id, title, Component },
+    id,
+    title,
+    Component,
     isAvailable: ({ layouts }) => layouts.some(({ views }) => views.includes(id)),
     shows: ({ layout, tiles }) => layout?.view === id && !tiles,
   };

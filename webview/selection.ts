@@ -45,7 +45,10 @@ export function selectionFor(
     available[0];
   const inModule = report.calls.find(({ module }) => module === evidence.module);
   return {
-    ...{ view: view.id, finding, call, region: undefined },
+    view: view.id,
+    finding,
+    call,
+    region: undefined,
     site: opening.site ?? inModule?.site ?? 0,
     layout: evidence.layout?.id,
     tiles: tileStateFor(

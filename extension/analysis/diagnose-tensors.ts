@@ -4,16 +4,16 @@ import { counted, formatNumber, formatShape } from '../model/format';
 import { normOf } from '../model/matrix';
 import type { Forecast } from '../protocol/engine-messages';
 import type { ReplaySummary } from '../protocol/report';
-import { assess } from './assess';
-import { outOfRange } from './causes/out-of-range';
 import { conclude, type Conclusion } from './diagnose';
-import type { SurveyOptions } from './survey';
-import type { WholeCall } from './whole-call';
+import type { CheckOptions } from './replay/check-calls';
+import type { WholeCall } from './replay/whole-call';
+import { assess } from './report/assess';
+import { outOfRange } from './rules/out-of-range';
 
 export async function diagnoseTensors(
   file: Capture,
   whole: WholeCall,
-  options: SurveyOptions & Forecast & { notes: string[] },
+  options: CheckOptions & Forecast & { notes: string[] },
 ): Promise<Conclusion> {
   const { scores, maskedRowsIn } = whole;
   const call = { ...file.calls[0], scores, backward: { step: 0, time: 0, maskedRowsIn } };

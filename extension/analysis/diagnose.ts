@@ -2,11 +2,11 @@ import type { Capture } from '../capture/capture';
 import type { Forecast } from '../protocol/engine-messages';
 import type { Overview } from '../protocol/heatmap';
 import type { Report } from '../protocol/report';
-import { assess, type Assessment } from './assess';
-import { coverageOf, listSites } from './coverage';
-import { overviewOf } from './overview';
-import { problemOf } from './problems';
-import type { SurveyOptions } from './survey';
+import { overviewOf } from './pictures/overview';
+import type { CheckOptions } from './replay/check-calls';
+import { assess, type Assessment } from './report/assess';
+import { coverageOf, listSites } from './report/coverage';
+import { problemOf } from './report/problems';
 
 export interface Conclusion {
   report: Omit<Report, 'version' | 'engine'>;
@@ -15,13 +15,13 @@ export interface Conclusion {
 
 export async function diagnose(
   capture: Capture,
-  options: SurveyOptions & Forecast,
+  options: CheckOptions & Forecast,
 ): Promise<Conclusion> {
   return conclude(await assess(capture, options));
 }
 
 export function conclude(assessment: Assessment): Conclusion {
-  const { capture, surveys, judgement, tilings, histories, gpu, isOfRun } = assessment;
+  const { capture, checks, judgement, tilings, histories, gpu, isOfRun } = assessment;
   const coverage = coverageOf(assessment);
   const problem = problemOf(assessment, coverage);
   const verdictWithoutFindings = problem ? 'unchecked' : 'clean';
@@ -37,7 +37,7 @@ export function conclude(assessment: Assessment): Conclusion {
       problem,
     },
     overview: {
-      ...overviewOf(capture, surveys, judgement),
+      ...overviewOf(capture, checks, judgement),
       history: isOfRun ? histories : [],
       gpu,
       tilings: tilings.tiled.map(({ subject }) => subject),

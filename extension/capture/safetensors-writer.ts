@@ -46,7 +46,8 @@ export function writeFloat32(
   writeTensors(
     path,
     Object.entries(tensors).map(([name, { shape, values }]) => ({
-      ...{ name, shape },
+      name,
+      shape,
       dtype: 'float32',
       chunks: [values],
     })),

@@ -46,18 +46,20 @@ export function readTensorFile(
   const process = { ...newProcess(), hasEnded: true };
   const site = { id: 0, name: 'attention', module: 'attention' };
   const call: Call = {
-    ...{
-      id: 0,
-      step: 0,
-      time: 0,
-      site,
-      process,
-      device: 'file',
-      reducedMatmul: false,
-      grouped: true,
-    },
+    id: 0,
+    step: 0,
+    time: 0,
+    site,
+    process,
+    device: 'file',
+    reducedMatmul: false,
+    grouped: true,
     kind: 'sdpa',
-    ...{ scale, causal, dropout, variant, backward: { step: 0, time: 0 } },
+    scale,
+    causal,
+    dropout,
+    variant,
+    backward: { step: 0, time: 0 },
     tensors: {
       q: factsOf(q),
       k: factsOf(k),
@@ -159,7 +161,11 @@ function readVariant(file: NamedTensors, scores: number[], options: TensorFileOp
     );
   }
   return {
-    ...{ corner, window, softCap, alibiSlopes, packing },
+    corner,
+    window,
+    softCap,
+    alibiSlopes,
+    packing,
     blocks: blocks && { size, facts: layoutOf(blocks), stored: blocks.stored },
   };
 }

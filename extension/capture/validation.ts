@@ -10,7 +10,7 @@ import type { Provenance } from './intent-schema';
 import { MOST } from './limits';
 import { isAffordable } from './replay-size';
 import { ENCODINGS, type Header, readHeader } from './safetensors';
-import { GRADIENTS_OF, type Role, ROLES, TERM_ROLES, type TensorFacts } from './schema';
+import { GRADIENTS_OF, type Role, ROLES, type TensorFacts, TERM_ROLES } from './schema';
 
 const OVER_SCORES: Role[] = ['mask', 'dbias', 'keep', ...TERM_ROLES];
 const SHAPED_LIKE: (readonly [Role, Role])[] = [
@@ -78,8 +78,11 @@ function flawInShapes({ tensors }: Call): Flaw {
       );
   }
   const endings: Partial<Record<Role, number[]>> = {
-    ...{ k: [keys, headDim], out: [queries, valueDim], weights: [queries, keys] },
-    ...{ sums: [queries, 3], leaks: [queries, 1] },
+    k: [keys, headDim],
+    out: [queries, valueDim],
+    weights: [queries, keys],
+    sums: [queries, 3],
+    leaks: [queries, 1],
   };
   const leading = leadingAxes([q, k, v]);
   for (const role of ROLES) {

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { Versions } from '../model/backends/types';
-import { formatBackends } from '../protocol/text';
+import { formatBackends } from '../text/report';
 import { asJson, gpuIn, JSON_OPTION, type Options, withEngine } from './shared';
 import { numberWhere } from './values';
 

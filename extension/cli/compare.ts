@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import { type RunComparison, uncomparedRuns } from '../protocol/comparison';
-import { formatComparison } from '../protocol/comparison-text';
-import { CheckProblem } from '../protocol/report';
+import { CheckProblem, uncomparedRuns } from '../common/problems';
+import type { RunComparison } from '../protocol/comparison';
+import { formatComparison } from '../text/comparison';
 import { asJson, JSON_OPTION, type Options, withEngine } from './shared';
 
 /** As `diff` has them. */

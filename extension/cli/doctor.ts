@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { pythonOnPath } from '../engine/client';
-import { formatDoctor } from '../protocol/text';
+import { formatDoctor } from '../text/report';
 import {
   asJson,
   EXIT_STATUS,

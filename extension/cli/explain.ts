@@ -1,12 +1,13 @@
 /** `attnscope explain`. */
-import type { Command } from 'commander';
 import { createReadStream } from 'node:fs';
 import { dirname } from 'node:path';
+import type { Command } from 'commander';
+import { LOG_LIMIT, oversizedLog, unexplained } from '../common/explanations';
+import { CheckProblem } from '../common/problems';
 import { explainLog } from '../explain/explain';
 import { messageOf } from '../model/format';
-import { type Explanation, LOG_LIMIT, oversizedLog, unexplained } from '../protocol/explanation';
-import { formatExplanation } from '../protocol/explanation-text';
-import { CheckProblem } from '../protocol/report';
+import type { Explanation } from '../protocol/explanation';
+import { formatExplanation } from '../text/explanation';
 import { asJson, DIST, EXIT_STATUS, gpuIn, JSON_OPTION, type Options } from './shared';
 
 export function addExplainCommand(program: Command): void {

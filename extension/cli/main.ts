@@ -1,7 +1,7 @@
 /** The `attnscope` command. */
 import { Command, CommanderError } from 'commander';
 import { version } from '../../package.json';
-import { CheckProblem, uncheckedReport } from '../protocol/report';
+import { CheckProblem, uncheckedReport } from '../common/problems';
 import { addBackendsCommand } from './backends';
 import { addCompareCommand } from './compare';
 import { addDoctorCommand } from './doctor';

@@ -1,7 +1,8 @@
 import type { Command } from 'commander';
-import { CheckProblem } from '../protocol/report';
-import { describeTensors, type Reproducer } from '../protocol/reproducer';
-import { plain } from '../protocol/text';
+import { CheckProblem } from '../common/problems';
+import type { Reproducer } from '../protocol/reproducer';
+import { plain } from '../text/report';
+import { describeTensors } from '../text/summary';
 import { asJson, EXIT_STATUS, JSON_OPTION, type Options, withEngine } from './shared';
 import { numberWhere } from './values';
 

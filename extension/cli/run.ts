@@ -1,17 +1,12 @@
 /** `check` and `watch`, which run the user's script. */
-import { type Command, Option } from 'commander';
-import envPaths from 'env-paths';
 import { join } from 'node:path';
+import { type Command, Option } from 'commander';
+import { COMPILE_CHOICES } from '../common/constants';
+import { CheckProblem, usage } from '../common/problems';
 import { type EngineClient, NO_PYTHON, pythonOnPath } from '../engine/client';
-import { alertFilter } from '../protocol/alerts';
-import {
-  type CheckRequest,
-  COMPILE_CHOICES,
-  type Diagnosis,
-  type Live,
-} from '../protocol/engine-messages';
-import { CheckProblem, usage } from '../protocol/report';
-import { formatAlert } from '../protocol/text';
+import type { CheckRequest, Diagnosis, Live } from '../protocol/engine-messages';
+import { alertFilter } from '../text/alerts';
+import { formatAlert } from '../text/report';
 import {
   diagnose,
   GPU_OPTION,
@@ -22,6 +17,7 @@ import {
   PYTHON_OPTION,
 } from './shared';
 import { numberWhere, positiveInteger } from './values';
+import envPaths from 'env-paths';
 
 type RunOptions = Options &
   Pick<CheckRequest, 'steps' | 'cpu' | 'compile' | 'budget' | 'write' | 'tokens'> & {
@@ -68,7 +64,13 @@ export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS)
     .action(async (operands: string[], options: RunOptions) => {
       const { json, out, steps, cpu, compile, budget, write, tokens } = options;
       const request: CheckRequest = {
-        ...{ watch, steps, cpu, compile, budget, write, tokens },
+        watch,
+        steps,
+        cpu,
+        compile,
+        budget,
+        write,
+        tokens,
         target: targetOf(operands, options),
         cwd: process.cwd(),
         gpu: await gpuIn(options),

@@ -1,12 +1,13 @@
 /** What the commands share: an engine, a few options, and the way a report is printed. */
 import { basename, dirname, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { CheckProblem } from '../common/problems';
 import { EngineClient, gpuNamed } from '../engine/client';
 import type { Gpu } from '../model/gpus';
 import type { Diagnosis, Live } from '../protocol/engine-messages';
-import { CheckProblem, type Report } from '../protocol/report';
-import { formatReport, plain } from '../protocol/text';
+import type { Report } from '../protocol/report';
 import { writeHtmlReport } from '../sharing/html-report';
+import { formatReport, plain } from '../text/report';
 import { haltOnSignals, STOPPING } from './signals';
 import { htmlFile } from './values';
 

@@ -1,5 +1,6 @@
 /** The options of `attnscope tiles`, and the question that they put. */
 import { type Command, InvalidArgumentError, Option } from 'commander';
+import { usage } from '../common/problems';
 import { gpuNamed } from '../engine/client';
 import { faultInLimit, type GpuLimits, withLimits } from '../model/gpus';
 import { KERNEL_FAMILIES, type KernelFamily, type TileQuestion } from '../model/tiles/plan';
@@ -13,7 +14,6 @@ import {
   USUAL_LENGTH,
   WIDEST,
 } from '../model/tiles/types';
-import { usage } from '../protocol/report';
 import { numberWhere } from './values';
 
 export interface TileOptions {
@@ -155,12 +155,22 @@ export async function questionFrom(
   }
   const { torch, dtype, tf32, maxAutotune, causal, dropout, direction } = options;
   return {
-    ...{ kernel, direction },
+    kernel,
+    direction,
     gpu: options.limit ? withLimits(known, `${known.name} with your limits`, options.limit) : known,
     call: {
-      ...{ torch, dtype, tf32, maxAutotune, causal, dropout, isDynamic: options.dynamic },
-      ...{ qkDim: headDim, vDim: options.valueDim ?? headDim },
-      ...{ queries, keys: options.keys ?? queries, options: options.option ?? {} },
+      torch,
+      dtype,
+      tf32,
+      maxAutotune,
+      causal,
+      dropout,
+      isDynamic: options.dynamic,
+      qkDim: headDim,
+      vDim: options.valueDim ?? headDim,
+      queries,
+      keys: options.keys ?? queries,
+      options: options.option ?? {},
       blockSize: blockSize ? [blockSize, blockSize] : undefined,
       captured: [
         ...bias.map((each) => ({ ...each, learned: learnedBias })),

@@ -1,7 +1,7 @@
-import type { Command } from 'commander';
 import { dirname } from 'node:path';
-import { tilesReport } from '../protocol/tile-report';
-import { formatTiles, formatWorkgroups } from '../protocol/tile-text';
+import type { Command } from 'commander';
+import { tilesReport } from '../text/tile-report';
+import { formatTiles, formatWorkgroups } from '../text/tiles';
 import { asJson, DIST, EXIT_STATUS, JSON_OPTION, withEngine } from './shared';
 import { questionFrom, type TileOptions, withTileOptions } from './tile-options';
 

@@ -1,8 +1,8 @@
 import * as vscode from 'vscode';
+import { CheckProblem } from '../common/problems';
 import { chooseRuntime, EngineClient, type Runtime } from '../engine/client';
 import type { Live, Progress, Source } from '../protocol/engine-messages';
-import { CheckProblem } from '../protocol/report';
-import { pathSetting } from './interpreter';
+import { pathSetting } from './run/interpreter';
 
 /** An idle engine would hold on to the GPU that the user trains with. */
 const IDLE_MS = 60_000;

@@ -1,27 +1,27 @@
 import * as vscode from 'vscode';
-import { Checks } from './checks';
-import { compareCommand } from './commands/compare';
-import { doctorCommand } from './commands/doctor';
-import { openCommands } from './commands/open';
-import { reproduceCommand } from './commands/reproduce';
-import { runCommands } from './commands/run';
-import { shareCommands } from './commands/share';
-import { showCommands } from './commands/show';
-import { showInProblems } from './diagnostics';
+import { compareCommand } from './captures/commands/compare';
+import { openCommands } from './captures/commands/open';
+import { reproduceCommand } from './captures/commands/reproduce';
+import { shareCommands } from './captures/commands/share';
+import { showCapturesInExplorer } from './captures/explorer';
 import { Engines } from './engines';
-import { EntryScripts } from './entry-scripts';
-import { showCapturesInExplorer } from './explorer';
 import { explainCommands } from './explain/commands';
 import type { Feature, Services } from './feature';
-import { showHovers } from './hovers';
-import { showLenses } from './lenses';
-import { showLive } from './live';
-import { Panel } from './panel';
-import { quickFixes } from './quick-fixes';
-import { ResultPanel } from './result-panel';
-import { Results } from './results';
-import { showEngineInStatusBar } from './status';
-import { showRunsTree } from './tree/provider';
+import { quickFixes } from './fixes/quick-fixes';
+import { showHovers } from './lenses/hovers';
+import { showLenses } from './lenses/lenses';
+import { Panel } from './panel/panel';
+import { ResultPanel } from './panel/result-panel';
+import { showCommands } from './results/commands';
+import { showInProblems } from './results/diagnostics';
+import { Results } from './results/results';
+import { showEngineInStatusBar } from './results/status';
+import { showRunsTree } from './results/tree';
+import { Checks } from './run/checks';
+import { runCommands } from './run/commands';
+import { doctorCommand } from './run/commands/doctor';
+import { EntryScripts } from './run/entry-scripts';
+import { showLive } from './run/live';
 
 const FEATURES: Feature[] = [
   runCommands,
@@ -53,7 +53,11 @@ export function activate(context: vscode.ExtensionContext): void {
   const engines = kept(new Engines(vscode.Uri.joinPath(root, 'dist').fsPath, output));
   const createPanel = (name: string): Panel => kept(new Panel(`attnscope.${name}`, root, engines));
   const services: Services = {
-    ...{ context, output, results, engines, createPanel },
+    context,
+    output,
+    results,
+    engines,
+    createPanel,
     checks: kept(new Checks(context, engines, results, output)),
     entryScripts: new EntryScripts(context.workspaceState),
     resultPanel: kept(new ResultPanel(createPanel('heatmap'), results)),

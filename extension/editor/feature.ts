@@ -1,13 +1,13 @@
 /** What a feature of the editor is given, and how it adds its commands. */
 import * as vscode from 'vscode';
-import { CheckProblem } from '../protocol/report';
-import type { Checks } from './checks';
+import { CheckProblem } from '../common/problems';
 import type { Engines } from './engines';
-import type { EntryScripts } from './entry-scripts';
-import { showProblem } from './notifications';
-import type { Panel } from './panel';
-import type { ResultPanel } from './result-panel';
-import type { Results } from './results';
+import type { Panel } from './panel/panel';
+import type { ResultPanel } from './panel/result-panel';
+import { showProblem } from './results/notifications';
+import type { Results } from './results/results';
+import type { Checks } from './run/checks';
+import type { EntryScripts } from './run/entry-scripts';
 
 export interface Services {
   context: vscode.ExtensionContext;

@@ -1,8 +1,8 @@
 /** The GPUs of the settings, and this machine's. */
 import * as vscode from 'vscode';
+import { usage } from '../common/problems';
 import { gpuNamed, localGpu } from '../engine/client';
-import { GPUS, faultInLimit, findGpu, type Gpu, KNOWN_GPUS, withLimits } from '../model/gpus';
-import { usage } from '../protocol/report';
+import { faultInLimit, findGpu, type Gpu, GPUS, KNOWN_GPUS, withLimits } from '../model/gpus';
 import type { GpuChoices } from '../protocol/tiles';
 import { requireTrust } from './engines';
 import { plainText } from './plain-text';

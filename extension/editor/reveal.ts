@@ -1,6 +1,6 @@
 import * as vscode from 'vscode';
 import { plainText } from './plain-text';
-import { isSame } from './results';
+import { isSame } from './results/results';
 
 /** Shows a line of source beside the panel. A capture or a log may name another machine's file. */
 export async function reveal(

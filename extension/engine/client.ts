@@ -2,18 +2,18 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { join } from 'node:path';
 import type { Readable } from 'node:stream';
-import {
-  type Diagnosis,
-  type EngineMethods,
-  type FromEngine,
-  type Interruption,
-  type Live,
-  type Method,
-  type Progress,
-  SCRIPT_STDERR,
-  uncheckedDiagnosis,
+import { SCRIPT_STDERR } from '../common/constants';
+import { CheckProblem, uncheckedDiagnosis } from '../common/problems';
+import type {
+  Diagnosis,
+  EngineMethods,
+  FromEngine,
+  Interruption,
+  Live,
+  Method,
+  Progress,
 } from '../protocol/engine-messages';
-import { CheckProblem, type Problem } from '../protocol/report';
+import type { Problem } from '../protocol/report';
 import { holdCaptures } from './holders';
 import { RunningScript } from './running-script';
 import { readSetAside } from './set-aside';

@@ -1,7 +1,7 @@
 /** Diagnoses a capture, or a script as it runs, and tells the client how far it has got. */
 import { diagnose } from '../analysis/diagnose';
-import { isReplayable } from '../analysis/specimen';
-import type { SurveyOptions } from '../analysis/survey';
+import { isReplayable } from '../analysis/read/head-group';
+import type { CheckOptions } from '../analysis/replay/check-calls';
 import { type Capture, widthOf } from '../capture/capture';
 import { readCapture } from '../capture/folder';
 import type { CheckRequest, Diagnosis, Forecast, FromEngine } from '../protocol/engine-messages';
@@ -89,7 +89,7 @@ export class Diagnosing {
     };
   }
 
-  async surveyOptions(isInterim = false): Promise<SurveyOptions & { kernels: Replayer }> {
+  async surveyOptions(isInterim = false): Promise<CheckOptions & { kernels: Replayer }> {
     const { replayer, send } = this.host;
     return {
       kernels: await replayer,

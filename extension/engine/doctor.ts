@@ -6,7 +6,7 @@ import { replayReference } from '../../kernels/reference';
 import { formatNumber } from '../model/format';
 import { difference, normOf } from '../model/matrix';
 import type { DoctorCheck, DoctorReport } from '../protocol/engine-messages';
-import { describeEngine } from '../protocol/summary';
+import { describeEngine } from '../text/summary';
 import { refuseBatchFile } from './program';
 import { NO_PYTHON } from './python';
 import type { Replayer } from './replayer';
@@ -73,8 +73,16 @@ async function checkReplay(replayer: Replayer): Promise<DoctorCheck> {
   const wave = (phase: number): Float32Array =>
     Float32Array.from({ length: length * dim }, (_, i) => Math.sin(phase * i * i));
   const head: Head = {
-    ...{ queries: length, keys: length, headDim: dim, valueDim: dim, scale: 0.25, causal: true },
-    ...{ q: wave(1), k: wave(2), v: wave(3), gradOut: wave(4) },
+    queries: length,
+    keys: length,
+    headDim: dim,
+    valueDim: dim,
+    scale: 0.25,
+    causal: true,
+    q: wave(1),
+    k: wave(2),
+    v: wave(3),
+    gradOut: wave(4),
   };
   const [replayed, exact] = [
     (await replayer.replay([head]))[0].gradients,

@@ -1,6 +1,6 @@
 /** Tells the client what a running watch has seen so far, in a small share of the time. */
-import { climbIn } from '../analysis/climbing';
-import { historiesOf } from '../analysis/history';
+import { climbIn } from '../analysis/read/climbing';
+import { historiesOf } from '../analysis/read/history';
 import type { Capture } from '../capture/capture';
 import { readCapture } from '../capture/folder';
 import type { Diagnosis, Live } from '../protocol/engine-messages';

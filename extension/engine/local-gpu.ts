@@ -1,9 +1,9 @@
 /** This machine's GPU, as its driver's own tool reports it. */
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import which from 'which';
+import { usage } from '../common/problems';
 import { findGpu, type Gpu, gpuOfDevice, KNOWN_GPUS } from '../model/gpus';
-import { usage } from '../protocol/report';
+import which from 'which';
 
 const TIMEOUT_MS = 10_000;
 

@@ -5,15 +5,11 @@ import { dirname } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { inspect } from 'node:util';
 import { CaptureError } from '../capture/capture';
+import { SCRIPT_STDERR } from '../common/constants';
+import { CheckProblem } from '../common/problems';
 import { messageOf } from '../model/format';
-import {
-  type EngineMethods,
-  type FromEngine,
-  type Method,
-  SCRIPT_STDERR,
-  type ToEngine,
-} from '../protocol/engine-messages';
-import { CheckProblem, type Problem } from '../protocol/report';
+import type { EngineMethods, FromEngine, Method, ToEngine } from '../protocol/engine-messages';
+import type { Problem } from '../protocol/report';
 import { createMethods } from './methods';
 
 const methods = createMethods(dirname(fileURLToPath(import.meta.url)), send);

@@ -1,17 +1,17 @@
 /** What the engine does for each request: one row for each of `EngineMethods`. */
 import { join, resolve } from 'node:path';
-import { both } from '../analysis/comparison/aligned';
-import { compareRuns } from '../analysis/comparison/compare-runs';
-import { differencePictureOf } from '../analysis/comparison/picture';
-import { backendReportOf } from '../analysis/layouts/backend-report';
-import { layoutPictureOf } from '../analysis/layouts/picture';
-import { matrixPictureOf, rebuiltPictureOf } from '../analysis/matrix-picture';
-import { pictureOf } from '../analysis/picture';
-import { type Script, scriptFor } from '../analysis/reproducer/script';
-import { subjectOf } from '../analysis/reproducer/subject';
+import { pictureOf } from '../analysis/pictures/gradients';
+import { layoutPictureOf } from '../analysis/pictures/layouts';
+import { matrixPictureOf, rebuiltPictureOf } from '../analysis/pictures/matrix';
+import { backendReportOf } from '../analysis/report/layouts/backend-report';
 import { readCapture } from '../capture/folder';
+import { both } from '../compare-runs/aligned';
+import { compareRuns } from '../compare-runs/compare-runs';
+import { differencePictureOf } from '../compare-runs/picture';
 import type { EngineMethods, FromEngine, Method } from '../protocol/engine-messages';
 import type { ReproducerRequest } from '../protocol/reproducer';
+import { type Script, scriptFor } from '../reproducer/script';
+import { subjectOf } from '../reproducer/subject';
 import { openDevice } from './device';
 import { Diagnosing } from './diagnosing';
 import { runDoctor } from './doctor';

@@ -2,15 +2,15 @@
 import { statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { diagnoseTensors, summaryOf } from '../analysis/diagnose-tensors';
-import type { SurveyOptions } from '../analysis/survey';
-import { replayWholeCall, type Tensors } from '../analysis/whole-call';
+import type { CheckOptions } from '../analysis/replay/check-calls';
+import { replayWholeCall, type Tensors } from '../analysis/replay/whole-call';
 import { type Capture, CaptureError, widthOf } from '../capture/capture';
 import { someOf } from '../capture/named-tensors';
 import { writeFloat32 } from '../capture/safetensors-writer';
 import { readTensorFile } from '../capture/tensor-file';
+import { CheckProblem, usage } from '../common/problems';
 import { messageOf } from '../model/format';
 import type { Diagnosis, ReplayRequest, TensorFile } from '../protocol/engine-messages';
-import { CheckProblem, usage } from '../protocol/report';
 import type { Replayer } from './replayer';
 
 export function openTensorFile(source: TensorFile): { capture: Capture; unused: string[] } {
@@ -29,7 +29,7 @@ export function openTensorFile(source: TensorFile): { capture: Capture; unused: 
 
 export async function replayFile(
   request: ReplayRequest,
-  options: SurveyOptions & { kernels: Replayer },
+  options: CheckOptions & { kernels: Replayer },
 ): Promise<Diagnosis> {
   const { save, maskGradient: wantsMaskGradient = false, gpu, backend, ...source } = request;
   const { capture, unused } = openTensorFile(source);

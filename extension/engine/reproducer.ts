@@ -1,13 +1,14 @@
 /** Writes a reproducer's folder: the script, and the tensors that it loads. */
 import { mkdirSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
-import type { Script } from '../analysis/reproducer/script';
 import { CaptureError } from '../capture/capture';
 import { bytesOf, ENCODINGS } from '../capture/safetensors';
 import { writeTensors } from '../capture/safetensors-writer';
+import { SCRIPT_FILE, TENSOR_FILE } from '../common/constants';
+import { usage } from '../common/problems';
 import { messageOf } from '../model/format';
-import { usage } from '../protocol/report';
-import { type Reproducer, SCRIPT_FILE, TENSOR_FILE } from '../protocol/reproducer';
+import type { Reproducer } from '../protocol/reproducer';
+import type { Script } from '../reproducer/script';
 
 export function saveReproducer(script: Script, out: string): Reproducer {
   const { storages, call, code, needsKernel, symptom, remarks } = script;
@@ -15,15 +16,23 @@ export function saveReproducer(script: Script, out: string): Reproducer {
   writeInto(folder, script);
   const sizes = storages.map(({ dtype, start, end }) => (end - start) * ENCODINGS[dtype].bytes);
   return {
-    ...{ version: 1, script: join(folder, SCRIPT_FILE), tensors: join(folder, TENSOR_FILE) },
+    version: 1,
+    script: join(folder, SCRIPT_FILE),
+    tensors: join(folder, TENSOR_FILE),
     bytes: sizes.reduce((sum, size) => sum + size),
-    ...{ call, code, needsKernel, symptom, remarks },
+    call,
+    code,
+    needsKernel,
+    symptom,
+    remarks,
   };
 }
 
 function writeInto(folder: string, { text, storages }: Script): void {
   const entries = storages.map(({ name, dtype, stored, start, end }) => ({
-    ...{ name, dtype, shape: [end - start] },
+    name,
+    dtype,
+    shape: [end - start],
     chunks: bytesOf(stored, dtype, start, end),
   }));
   let written: string[] = [];

@@ -1,8 +1,8 @@
 /** Which Node runs the engine. Dawn's read-back does not work in Electron. */
 import { spawnSync } from 'node:child_process';
 import { join } from 'node:path';
+import { CheckProblem } from '../common/problems';
 import which from 'which';
-import { CheckProblem } from '../protocol/report';
 
 const OLDEST_NODE = 20;
 

@@ -5,14 +5,10 @@ import { statSync } from 'node:fs';
 import { delimiter, resolve } from 'node:path';
 import { writeManifest } from '../capture/folder';
 import type { Manifest } from '../capture/schema';
+import { SCRIPT_STDERR } from '../common/constants';
+import { CheckProblem, usage } from '../common/problems';
 import { messageOf } from '../model/format';
-import {
-  type CheckRequest,
-  type EngineMethods,
-  type FromEngine,
-  SCRIPT_STDERR,
-} from '../protocol/engine-messages';
-import { CheckProblem, usage } from '../protocol/report';
+import type { CheckRequest, EngineMethods, FromEngine } from '../protocol/engine-messages';
 import { layered } from './environment';
 import { CaptureFollower } from './follow';
 import { protectedCommand } from './launcher';

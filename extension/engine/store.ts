@@ -3,10 +3,10 @@ import { chmodSync, lstatSync, mkdirSync, mkdtempSync, readdirSync, writeFileSyn
 import { join, resolve } from 'node:path';
 import { readManifest } from '../capture/folder';
 import { IGNORE_FILE } from '../capture/names';
+import { usage } from '../common/problems';
 import { messageOf } from '../model/format';
 import type { StoredRun } from '../protocol/comparison';
 import type { CheckRequest } from '../protocol/engine-messages';
-import { usage } from '../protocol/report';
 import { attempt, codeOf } from './attempt';
 import { markPrunable, newestFirst, prune, spareFoldersAround } from './pruning';
 

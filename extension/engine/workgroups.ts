@@ -7,7 +7,7 @@ import {
   workgroupBuffers,
   workgroupBytes,
 } from '../../kernels/gpu/tiling';
-import { usage } from '../protocol/report';
+import { usage } from '../common/problems';
 import type { WorkgroupReport } from '../protocol/tiles';
 import type { OpenedDevice } from './device';
 
@@ -20,9 +20,13 @@ export function workgroupReportOf(opened: OpenedDevice): WorkgroupReport {
     limitBytes: device.limits.maxComputeWorkgroupStorageSize,
     limitThreads: device.limits.maxComputeInvocationsPerWorkgroup,
     tilings: Object.entries(TILINGS).map(([name, tiling]) => ({
-      ...{ name, tile: tiling.tile, threads: threadsOf(tiling) },
-      ...{ bytes: workgroupBytes(tiling), buffers: workgroupBuffers(tiling) },
-      ...{ fits: fitsDevice(tiling, device), isUsed: tiling === tilingFor(device) },
+      name,
+      tile: tiling.tile,
+      threads: threadsOf(tiling),
+      bytes: workgroupBytes(tiling),
+      buffers: workgroupBuffers(tiling),
+      fits: fitsDevice(tiling, device),
+      isUsed: tiling === tilingFor(device),
     })),
   };
 }

@@ -1,15 +1,9 @@
 /** From a log's text to the causes of its errors. */
+import { LOG_LIMIT, oversizedLog, unexplained } from '../common/explanations';
+import { pageOf } from '../model/finding-codes';
 import { counted, shortPlace } from '../model/format';
 import type { Gpu } from '../model/gpus';
-import {
-  type ErrorFinding,
-  type Explanation,
-  LOG_LIMIT,
-  type LoggedError,
-  oversizedLog,
-  unexplained,
-} from '../protocol/explanation';
-import { pageOf } from '../protocol/report';
+import type { ErrorFinding, Explanation, LoggedError } from '../protocol/explanation';
 import { KNOWN_ERRORS } from './errors';
 import type { Account, KnownError, LookAlike } from './errors/known-error';
 import { EXCEPTION, isAttention, isUsers } from './log/frames';
@@ -95,9 +89,12 @@ function quoted(words: string): string {
 function errorOf({ sighting, account: { doubt, check } }: Explained): LoggedError {
   const { match, logLine, ranks, frames, site } = sighting;
   return {
-    ...{ text: quoted(match[0]), logLine, ranks: [...new Set(ranks)].sort((a, b) => a - b) },
+    text: quoted(match[0]),
+    logLine,
+    ranks: [...new Set(ranks)].sort((a, b) => a - b),
     script: [...frames, ...site].find((frame) => isUsers(frame) && frame.name === '<module>')?.file,
-    ...{ doubt, check },
+    doubt,
+    check,
   };
 }
 
@@ -115,9 +112,18 @@ function findingsOf({ sighting, account }: Explained, error: number): ErrorFindi
     frame && frame !== own ? [{ file: frame.file, line: frame.line, message }] : [],
   );
   return account.causes.map(({ code, title, message, fix, figures = [] }) => ({
-    ...{ code, severity: isWarning ? 'warning' : 'error', certain: !account.doubt, error },
-    ...{ file: own?.file ?? '', line: own?.line ?? 0, title, message, evidence: { figures } },
-    ...{ related, fix: { summary: fix, verified: false }, docs: pageOf(code) },
+    code,
+    severity: isWarning ? 'warning' : 'error',
+    certain: !account.doubt,
+    error,
+    file: own?.file ?? '',
+    line: own?.line ?? 0,
+    title,
+    message,
+    evidence: { figures },
+    related,
+    fix: { summary: fix, verified: false },
+    docs: pageOf(code),
   }));
 }
 

@@ -24,9 +24,13 @@ export interface Gpu {
 /** Of one multiprocessor: its shared memory, the bytes reserved per block, and the most it holds. */
 function limits(kib: number, reserved: number, warps: number, blocks: number): GpuLimits {
   return {
-    ...{ sharedPerSm: kib * 1024, sharedPerBlock: kib * 1024 - reserved },
-    ...{ sharedReserved: reserved, sharedGranule: reserved ? 128 : 256 },
-    ...{ registersPerSm: 65_536, warpsPerSm: warps, blocksPerSm: blocks },
+    sharedPerSm: kib * 1024,
+    sharedPerBlock: kib * 1024 - reserved,
+    sharedReserved: reserved,
+    sharedGranule: reserved ? 128 : 256,
+    registersPerSm: 65_536,
+    warpsPerSm: warps,
+    blocksPerSm: blocks,
   };
 }
 

@@ -27,3 +27,19 @@ export function scoreDtype(dtype: FloatDtype): 'float32' | 'float64' {
 export function spacingAt(value: number, dtype: FloatDtype): number {
   return value === 0 ? 0 : 2 ** Math.floor(Math.log2(Math.abs(value))) * PRECISION[dtype].epsilon;
 }
+
+/**
+ * For comparisons that have no replay to derive a limit from, such as of two runs' inputs: a
+ * relative difference that a whole model's rounding stays under.
+ */
+export const ERROR_FLOOR: Record<FloatDtype, number> = {
+  float64: 1e-3,
+  float32: 1e-3,
+  float16: 1e-2,
+  bfloat16: 5e-2,
+};
+
+/** The relative rounding of one value or sum. Never under float32's, in which the GPU replays. */
+export function roundingOf(dtype: FloatDtype, terms: number): number {
+  return PRECISION[dtype].epsilon + PRECISION.float32.epsilon * (1 + Math.sqrt(terms));
+}

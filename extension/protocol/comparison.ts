@@ -1,23 +1,11 @@
 /** Two runs, compared. Its fields are a contract, like the report's. */
+import type { COMPARED_TENSORS, RUN_NAMES } from '../model/roles';
 import type { PackedFloats } from './heatmap';
 import type { Place, Problem } from './report';
-
-export const RUN_NAMES = ['A', 'B'] as const;
 
 /** Of run A, then of run B. */
 export type Both<T> = [T, T];
 
-export const COMPARED_TENSORS = [
-  'q',
-  'k',
-  'v',
-  'out',
-  'gradOut',
-  'dq',
-  'dk',
-  'dv',
-  'dbias',
-] as const;
 export type ComparedTensor = (typeof COMPARED_TENSORS)[number];
 /** The mask is drawn as one bias, however it was given. */
 export type DrawnTensor = ComparedTensor | 'mask';
@@ -132,14 +120,6 @@ export interface RunComparison {
   unmatched: Unmatched[];
   notes: string[];
   problem?: Problem;
-}
-
-export function uncomparedRuns(problem: Problem): RunComparison {
-  return {
-    ...{ version: 1, verdict: 'unchecked', title: 'Could not compare' },
-    message: `${problem.message} ${problem.nextStep}`,
-    ...{ runs: [], sites: [], unmatched: [], notes: [], problem },
-  };
 }
 
 export interface ComparedRuns {

@@ -4,11 +4,8 @@ import type { ComparedRuns, ComparisonRequest, StoredRun } from './comparison';
 import type { Overview } from './heatmap';
 import type { BackendReport, BackendsRequest } from './layouts';
 import type { Pictures } from './pictures';
-import { type Place, type EngineInfo, type Problem, type Report, uncheckedReport } from './report';
+import type { EngineInfo, Place, Problem, Report } from './report';
 import type { Reproducer, ReproducerRequest } from './reproducer';
-
-/** The engine's descriptor for text that the user should see, and the script's stderr. */
-export const SCRIPT_STDERR = 3;
 
 /** What to predict for: the backend that a GPU would pick, or one by name. */
 export interface Forecast {
@@ -36,8 +33,7 @@ export interface ReplayRequest extends TensorFile, Forecast {
 export type Source = { capture: string } | TensorFile;
 
 /** What runs in place of code under torch.compile: stand-ins, the code itself, or both. */
-export const COMPILE_CHOICES = ['eager', 'keep', 'compare'] as const;
-export type CompileChoice = (typeof COMPILE_CHOICES)[number];
+export type CompileChoice = 'eager' | 'keep' | 'compare';
 
 export interface CheckRequest extends Forecast {
   /** A script with its interpreter, or a whole command. */
@@ -78,13 +74,6 @@ export interface Diagnosis {
   /** Of a capture that was opened: its lines that have been changed since the run. */
   edited?: Place[];
   loaded?: LoadedSource[];
-}
-
-export function uncheckedDiagnosis(problem: Problem, capture: string | null = null): Diagnosis {
-  return {
-    report: uncheckedReport(problem, capture),
-    overview: { calls: [], layouts: [], tilings: [], ownKernels: [], history: [], siteTensors: [] },
-  };
 }
 
 export interface DoctorCheck {

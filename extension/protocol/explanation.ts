@@ -2,10 +2,8 @@
 import type { Gpu } from '../model/gpus';
 import type { Direction } from '../model/tiles/types';
 import type { BackendQuestion, LayoutFocus, TracedPacking, TracedTensor } from './layouts';
-import type { Figure, Finding, Place } from './report';
+import type { Figure, Finding } from './report';
 import type { TileSubject } from './tiles';
-
-export const LOG_LIMIT = { bytes: 128 * 2 ** 20, lines: 4_000_000 };
 
 export interface LoggedError {
   /** The words by which it was recognised. */
@@ -62,23 +60,4 @@ export interface Explanation {
   report: ExplanationReport;
   /** For each of the report's errors. */
   views: ErrorView[][];
-}
-
-export function unexplained(problem: ExplanationProblem): Explanation {
-  return {
-    report: { version: 1, verdict: 'unchecked', errors: [], findings: [], notes: [], problem },
-    views: [],
-  };
-}
-
-export function oversizedLog(): Explanation {
-  return unexplained({
-    code: 'bad-log',
-    message: `The log is over the limit of ${LOG_LIMIT.bytes / 2 ** 20} MiB or ${LOG_LIMIT.lines.toLocaleString('en')} lines.`,
-    nextStep: 'Give its end alone, as with tail -n 100000.',
-  });
-}
-
-export function placesIn({ findings }: ExplanationReport): Place[] {
-  return findings.flatMap((finding) => [finding, ...finding.related]).filter(({ file }) => file);
 }

@@ -2,26 +2,11 @@
 import type { Backend } from '../model/backend-choice';
 import type { Gpu } from '../model/gpus';
 import type { HeadIndex } from '../model/heads';
+import type { GRADIENT_ROLES } from '../model/roles';
 import type { LayoutSummary } from './layouts';
 import type { OwnKernel, TileSubject } from './tiles';
 
-export const QKV_GRADIENTS = ['dq', 'dk', 'dv'] as const;
-export const GRADIENT_ROLES = [...QKV_GRADIENTS, 'dbias'] as const;
 export type GradientRole = (typeof GRADIENT_ROLES)[number];
-
-export const TENSOR_NAMES = {
-  q: 'q',
-  k: 'k',
-  v: 'v',
-  mask: 'the mask',
-  keep: "dropout's keep-mask",
-  out: 'the output',
-  gradOut: 'grad_output',
-  dq: 'dQ',
-  dk: 'dK',
-  dv: 'dV',
-  dbias: 'dBias',
-};
 
 export interface HeadRequest extends HeadIndex {
   call: number;

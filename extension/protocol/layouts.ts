@@ -44,9 +44,6 @@ export interface LayoutFocus {
   isMisread?: boolean | undefined;
 }
 
-export const AS_CONTIGUOUS = '(contiguous)';
-export const AS_PADDED = '(padded)';
-
 export interface LayoutSummary {
   id: number;
   site: number;
@@ -88,39 +85,4 @@ export interface LayoutPicture {
   tensors: TracedTensor[];
   packings: TracedPacking[];
   backends?: BackendQuestion | undefined;
-}
-
-const TITLES = new Map([
-  ['mask', 'the bias'],
-  ['out', 'the output'],
-  ['gradOut', 'grad_output'],
-  ['nestedGradient', 'the nested gradient'],
-]);
-
-export function titleOf(name: string): string {
-  return TITLES.get(name) ?? name;
-}
-
-export function lastOf<Step>({ steps }: { steps: Step[] }): Step {
-  return steps[steps.length - 1];
-}
-
-export function axisName({ axes }: Pick<TracedTensor, 'axes'>, axis: number): string {
-  const name = axes?.[axis];
-  return name && name !== 'part' && axes.indexOf(name) === axes.lastIndexOf(name)
-    ? name
-    : `axis ${axis}`;
-}
-
-/** Steps that the probe did not see have no line, and say what the tensor is instead. */
-const OPERATIONS = new Map([
-  ['getitem', 'indexing'],
-  ['given', 'as first seen'],
-  ['nested_tensor_from_tensor_list', 'nesting a list'],
-  ['nested_view_from_buffer', 'nesting a dense tensor'],
-  ['nested_view_from_jagged', 'nesting by offsets'],
-]);
-
-export function operationName({ operation }: { operation: string }): string {
-  return OPERATIONS.get(operation) ?? operation;
 }

@@ -38,8 +38,6 @@ export interface MatrixPicture {
   remarks: string[];
 }
 
-export const NOT_MODELLED = -1;
-
 export interface RebuiltPicture {
   /** By query: what the backward pass's weights add up to, or NOT_MODELLED. */
   sums: PackedFloats;

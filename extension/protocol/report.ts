@@ -1,40 +1,13 @@
 /** The report. Its fields are a contract: add to them, never rename or remove. */
 import type { Backend } from '../model/backend-choice';
 import type { KernelId } from '../model/backends/types';
+import type { FINDING_CODES } from '../model/finding-codes';
+import type { NamedTensor } from '../model/roles';
 import type { Edit } from './edits';
-import type { TENSOR_NAMES } from './heatmap';
 import type { LayoutFocus } from './layouts';
 import type { TileFocus } from './tiles';
 
-export const FINDING_CODES = [
-  'logit-range',
-  'masked-row',
-  'half-overflow',
-  'nonfinite-input',
-  'nonfinite-grad',
-  'mask-meaning',
-  'causal-alignment',
-  'axis-order',
-  'softmax-axis',
-  'dropout-in-eval',
-  'wrong-output',
-  'wrong-gradient',
-  'inplace-modified',
-  'stride-mismatch',
-  'bias-alignment',
-  'nested-offsets',
-  'no-derivative',
-  'no-backend',
-  'shared-memory',
-  'no-kernel-config',
-  'launch-limit',
-] as const;
 export type FindingCode = (typeof FINDING_CODES)[number];
-
-/** A code's page, from the root of the package. */
-export function pageOf(code: FindingCode): string {
-  return `docs/findings/${code}.md`;
-}
 
 export type Severity = 'error' | 'warning' | 'note';
 
@@ -59,7 +32,7 @@ export interface Spot {
   sample: number;
   head: number;
   row: number;
-  tensor: keyof typeof TENSOR_NAMES;
+  tensor: NamedTensor;
 }
 
 /** A fault of the whole call, such as an exception, has no spot. */
@@ -244,28 +217,4 @@ export interface Report {
   replayMs?: number;
   /** From `replay` alone. */
   replayed?: ReplaySummary;
-}
-
-export function uncheckedReport(problem: Problem, capture: string | null = null): Report {
-  return {
-    version: 1,
-    verdict: 'unchecked',
-    engine: { kind: 'none', reason: 'nothing was replayed' },
-    capture,
-    calls: [],
-    coverage: { steps: 0, skippedSteps: 0, stoppedAt: 'failure', sites: [], notes: [] },
-    findings: [],
-    problem,
-  };
-}
-
-/** Thrown where a check cannot go on; it becomes the report's `problem`. */
-export class CheckProblem extends Error {
-  constructor(readonly problem: Problem) {
-    super(problem.message);
-  }
-}
-
-export function usage(message: string, nextStep: string): CheckProblem {
-  return new CheckProblem({ code: 'usage', message, nextStep });
 }

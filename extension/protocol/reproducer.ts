@@ -1,8 +1,4 @@
-import { formatNumber } from '../model/format';
 import type { Finding, FindingCode } from './report';
-
-export const SCRIPT_FILE = 'reproduce.py';
-export const TENSOR_FILE = 'tensors.safetensors';
 
 export interface ReproducerRequest {
   capture: string;
@@ -27,9 +23,4 @@ export interface Reproducer {
   symptom: string;
   /** Where the script departs from the call. */
   remarks: string[];
-}
-
-export function describeTensors({ bytes }: Reproducer): string {
-  const size = bytes < 1e6 ? `${Math.ceil(bytes / 1e3)} kB` : `${formatNumber(bytes / 1e6)} MB`;
-  return `${size} of your model's activations`;
 }

@@ -3,13 +3,14 @@ import { createHash } from 'node:crypto';
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
+import { usage } from '../common/problems';
+import { DATA_ELEMENT } from '../common/shared-report';
 import type { EngineClient } from '../engine/client';
 import { messageOf } from '../model/format';
 import type { Diagnosis } from '../protocol/engine-messages';
-import { usage } from '../protocol/report';
-import { DATA_ELEMENT, type SharedReport } from '../protocol/shared-report';
-import { formatReport } from '../protocol/text';
+import type { SharedReport } from '../protocol/shared-report';
 import type { GpuChoices } from '../protocol/tiles';
+import { formatReport } from '../text/report';
 import { drawPictures } from './pictures';
 
 export interface ReportParts {

@@ -1,10 +1,11 @@
 /** Which pictures go into an HTML report, which has no engine to draw more. */
+import { pictureKey } from '../common/shared-report';
 import type { EngineClient } from '../engine/client';
 import { BACKENDS } from '../model/backend-choice';
 import type { Diagnosis } from '../protocol/engine-messages';
 import type { HeadRequest, KeptCall } from '../protocol/heatmap';
 import type { Binned, Pictures } from '../protocol/pictures';
-import { pictureKey, type SharedReport } from '../protocol/shared-report';
+import type { SharedReport } from '../protocol/shared-report';
 
 const MOST_HEADS = 24;
 const MOST_LAYOUTS = 200;

@@ -1,10 +1,10 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { CAUSES } from '../../extension/analysis/causes';
-import { confirm, confirmWorstRows, screen } from '../../extension/analysis/compare';
 import { diagnose } from '../../extension/analysis/diagnose';
-import { faultOf } from '../../extension/analysis/fault';
-import type { Specimen } from '../../extension/analysis/specimen';
+import type { HeadGroup } from '../../extension/analysis/read/head-group';
+import { confirm, confirmWorstRows, screen } from '../../extension/analysis/replay/compare';
+import { faultOf } from '../../extension/analysis/replay/fault';
+import { CAUSES } from '../../extension/analysis/rules';
 import { readCapture } from '../../extension/capture/folder';
 import type { Head, Kernels } from '../../kernels/attention';
 import { referenceKernels, replayReference } from '../../kernels/reference';
@@ -12,7 +12,7 @@ import { randomHead, RESULTS, resultsOf } from '../support/heads';
 
 const capture = () => readCapture(join(import.meta.dirname, '../capture/fixtures/format-1'));
 
-function specimenOf(head: Head, spoil: (results: ReturnType<typeof resultsOf>) => void): Specimen {
+function specimenOf(head: Head, spoil: (results: ReturnType<typeof resultsOf>) => void): HeadGroup {
   const results = resultsOf(replayReference(head));
   spoil(results);
   return {
@@ -31,11 +31,11 @@ test.each([
   [1.00005, 'agrees'],
   [1.0005, 'wrong'],
 ])('dK off by a factor of %d %s in float32', (factor, state) => {
-  const specimen = specimenOf(
+  const headGroup = specimenOf(
     randomHead({ queries: 30, keys: 30, headDim: 8 }),
     (results) => (results.dk = results.dk.map((x) => x * factor)),
   );
-  expect(confirm(specimen).measures.map((measure) => measure.state)).toEqual([
+  expect(confirm(headGroup).measures.map((measure) => measure.state)).toEqual([
     'agrees',
     'agrees',
     state,
@@ -56,11 +56,11 @@ test('the error that float32 scores cause by themselves is no fault', () => {
 });
 
 test('a long head is confirmed on its worst rows, numbered as in the call', async () => {
-  const specimen = specimenOf(
+  const headGroup = specimenOf(
     randomHead({ queries: 300, keys: 300, headDim: 8, causal: true, mask: 'bias' }),
     ({ dq }) => dq.fill(9, 8 * 211, 8 * 212),
   );
-  const confirmed = confirmWorstRows(await screen(specimen, referenceKernels))!;
+  const confirmed = confirmWorstRows(await screen(headGroup, referenceKernels))!;
   expect(confirmed.measures.map(({ role, state }) => [role, state])).toEqual([
     ['out', 'agrees'],
     ['dq', 'wrong'],
@@ -69,11 +69,11 @@ test('a long head is confirmed on its worst rows, numbered as in the call', asyn
 });
 
 test('a backend that gives NaN for a row of -Infinity is a masked row', async () => {
-  const specimen = specimenOf(
+  const headGroup = specimenOf(
     randomHead({ queries: 5, keys: 30, headDim: 8, mask: 'holes' }),
     ({ out }) => out.fill(NaN, 8 * 3, 8 * 4),
   );
-  const comparison = await screen(specimen, referenceKernels);
+  const comparison = await screen(headGroup, referenceKernels);
   const fault = faultOf(capture().calls[0], comparison, comparison.measures[0]);
   expect([fault.row, CAUSES.find((cause) => cause.explains(fault))?.code]).toEqual([
     3,

@@ -69,21 +69,21 @@ function buildMock(torch: string): string {
   return mock;
 }
 
-function record(survey: Survey, paths: string[], mock?: string): void {
-  const { library, device } = SURVEYS[survey];
-  const questions = questionsOf(survey);
+function record(check: Survey, paths: string[], mock?: string): void {
+  const { library, device } = SURVEYS[check];
+  const questions = questionsOf(check);
   // -S hides the interpreter's own torch.
   const env = { PYTHONPATH: paths.join(delimiter), LD_PRELOAD: mock };
-  const kept = join(progress, [survey, basename(paths.at(-1)!), digestOf(questions)].join('-'));
+  const kept = join(progress, [check, basename(paths.at(-1)!), digestOf(questions)].join('-'));
   if (!existsSync(kept))
     writeFileSync(
       kept,
       JSON.stringify(ask(library, device, questions, { python: [python, '-S'], env })),
     );
   const answers: Answers = JSON.parse(readFileSync(kept, 'utf8'));
-  recorded[survey].push(answers);
+  recorded[check].push(answers);
   const { disagreements, ...counts } = compare(library, questions, answers, { onCpu: !mock });
-  console.log(survey, answers.version, { ...counts, disagreements: disagreements.length });
+  console.log(check, answers.version, { ...counts, disagreements: disagreements.length });
 }
 
 mkdirSync(progress, { recursive: true });
@@ -103,5 +103,5 @@ for (const [version, ...xformersVersions] of RELEASES) {
       );
   });
 }
-for (const survey of Object.keys(recorded) as Survey[]) saveRecording(survey, recorded[survey]);
+for (const check of Object.keys(recorded) as Survey[]) saveRecording(check, recorded[check]);
 rmSync(progress, { recursive: true });

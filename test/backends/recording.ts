@@ -21,19 +21,19 @@ interface Recording {
   histories: Record<string, string>;
 }
 
-const fileOf = (survey: Survey) => join(import.meta.dirname, 'recorded', `${survey}.json`);
+const fileOf = (check: Survey) => join(import.meta.dirname, 'recorded', `${check}.json`);
 
 export function digestOf(questions: Question[]): string {
   return createHash('sha256').update(JSON.stringify(questions)).digest('hex').slice(0, 16);
 }
 
-export function questionsOf(survey: Survey): Question[] {
-  const { count, device } = SURVEYS[survey];
+export function questionsOf(check: Survey): Question[] {
+  const { count, device } = SURVEYS[check];
   return generateCalls(2, count, { giants: device === 'cuda' });
 }
 
-export function saveRecording(survey: Survey, releases: Answers[]): void {
-  const questions = questionsOf(survey);
+export function saveRecording(check: Survey, releases: Answers[]): void {
+  const questions = questionsOf(check);
   const histories = new Map<string, number[]>();
   for (const index of questions.keys()) {
     const history = releases
@@ -47,13 +47,13 @@ export function saveRecording(survey: Survey, releases: Answers[]): void {
     versions: releases.map(({ version }) => version),
     histories: Object.fromEntries([...histories].map(([key, all]) => [key, all.join(' ')])),
   };
-  writeFileSync(fileOf(survey), `${JSON.stringify(recording, null, 2)}\n`);
+  writeFileSync(fileOf(check), `${JSON.stringify(recording, null, 2)}\n`);
 }
 
-export function loadRecording(survey: Survey): { questions: Question[]; releases: Answers[] } {
-  const questions = questionsOf(survey);
+export function loadRecording(check: Survey): { questions: Question[]; releases: Answers[] } {
+  const questions = questionsOf(check);
   const { digest, versions, histories }: Recording = JSON.parse(
-    readFileSync(fileOf(survey), 'utf8'),
+    readFileSync(fileOf(check), 'utf8'),
   );
   if (digest !== digestOf(questions))
     throw new Error('The generated calls are not the recorded ones. Run test/backends/record.ts.');

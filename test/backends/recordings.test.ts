@@ -5,9 +5,9 @@ import { XFORMERS_CHECKED } from '../../extension/model/backends/rules/xformers-
 import { compare } from './answers';
 import { loadRecording, type Survey, SURVEYS } from './recording';
 
-describe.each(Object.keys(SURVEYS) as Survey[])('%s', (survey) => {
-  const { library, device } = SURVEYS[survey];
-  const { questions, releases } = loadRecording(survey);
+describe.each(Object.keys(SURVEYS) as Survey[])('%s', (check) => {
+  const { library, device } = SURVEYS[check];
+  const { questions, releases } = loadRecording(check);
 
   test('the recorded releases span those that the table is sure of', () => {
     const ends = [releases[0], releases.at(-1)!].map(({ version }) =>

@@ -1,12 +1,12 @@
 import { describe, expect, test } from 'vitest';
-import { asSeenBy, withFilledRows } from '../../extension/analysis/specimen';
+import { asSeenBy, withFilledRows } from '../../extension/analysis/read/head-group';
 import type { Head } from '../../kernels/attention';
 import { BackendRow, firstOverflowingScore, replayAs } from '../../kernels/backend-replay';
 import { type Backend, type Dtype, ROUND } from '../../kernels/backends';
 import { replayReference } from '../../kernels/reference';
-import { type HeadShape, randomHead, resultsOf, worstError } from '../support/heads';
 import { laterInPyTorch } from '../kernels/in-pytorch';
 import { AWKWARD } from '../kernels/shapes';
+import { type HeadShape, randomHead, resultsOf, worstError } from '../support/heads';
 
 const BACKENDS: Backend[] = ['math', 'cpu-flash', 'flash', 'efficient'];
 

@@ -2,7 +2,7 @@
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { loadResults } from '../../extension/analysis/specimen';
+import { loadResults } from '../../extension/analysis/read/head-group';
 import { readCapture } from '../../extension/capture/folder';
 import { caseFile } from '../support/files';
 import { editorWith } from '../support/installed';

@@ -48,8 +48,13 @@ test('a watch of two ranks in format 1 opens whole', async () => {
     [{ code: 'logit-range', evidence: { step: 8, rank: 1, receivedBy: [0], sample: 2, head: 1 } }],
   ]);
   expect(coverage).toMatchObject({
-    ...{ steps: 10, skippedSteps: 1, stoppedAt: 'nonfinite', watched: true, ranks: [0, 1] },
-    ...{ compiled: 'compared', redirected: expect.arrayContaining(['process-group']) },
+    steps: 10,
+    skippedSteps: 1,
+    stoppedAt: 'nonfinite',
+    watched: true,
+    ranks: [0, 1],
+    compiled: 'compared',
+    redirected: expect.arrayContaining(['process-group']),
   });
 });
 

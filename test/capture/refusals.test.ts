@@ -1,17 +1,17 @@
 import { execFileSync } from 'node:child_process';
-import * as fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { afterAll, afterEach, expect, test } from 'vitest';
-import { TracedAxes } from '../../extension/analysis/traced-axes';
+import { TracedAxes } from '../../extension/analysis/read/traced-axes';
 import { CaptureError } from '../../extension/capture/capture';
+import { count, list } from '../../extension/capture/common-schema';
 import { readCapture } from '../../extension/capture/folder';
 import { parseJson } from '../../extension/capture/json';
 import { MOST } from '../../extension/capture/limits';
 import { readTensorFile } from '../../extension/capture/tensor-file';
-import { count, list } from '../../extension/capture/common-schema';
 import { scratchFolder, writeFiles } from '../support/files';
 import { exercise } from './fuzz/exercise';
 import { eventsOf, filesOf, slotsOf, withEvents } from './fuzz/mutations';
+import * as fs from 'node:fs';
 
 const FIXTURE = join(import.meta.dirname, 'fixtures', 'format-1');
 const PROCESS = 'processes/1';
@@ -232,7 +232,8 @@ test("a flex kernel for a device that no model covers is listed as the script's 
 
 test('axes that are mixed again and again are followed once each', () => {
   const axes: any[] = Array.from({ length: 4000 }, (_, id) => ({
-    ...{ id, kind: id ? 'mixed' : 'data' },
+    id,
+    kind: id ? 'mixed' : 'data',
     parts: id ? Array(2).fill({ axis: id - 1, size: 2 }) : [],
   }));
   const traced = new TracedAxes({ event: 'provenance', call: 0, inputs: {}, axes });

@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { compareRuns } from '../../extension/analysis/comparison/compare-runs';
-import { differencePictureOf } from '../../extension/analysis/comparison/picture';
 import type { Capture } from '../../extension/capture/capture';
+import { compareRuns } from '../../extension/compare-runs/compare-runs';
+import { differencePictureOf } from '../../extension/compare-runs/picture';
 import { referenceKernels } from '../../kernels/reference';
 import { matrixOf } from '../../webview/comparison/difference';
 import { attnscope, project } from '../support/cli';

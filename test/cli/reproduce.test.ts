@@ -3,10 +3,10 @@ import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'no
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { beforeAll, expect, test } from 'vitest';
-import { scriptFor } from '../../extension/analysis/reproducer/script';
-import { subjectOf } from '../../extension/analysis/reproducer/subject';
 import { saveReproducer } from '../../extension/engine/reproducer';
 import type { Reproducer } from '../../extension/protocol/reproducer';
+import { scriptFor } from '../../extension/reproducer/script';
+import { subjectOf } from '../../extension/reproducer/subject';
 import { attnscope, project, PYTHON } from '../support/cli';
 import { runsOf } from '../support/runs';
 

@@ -7,7 +7,7 @@ import { JOURNAL_FILE } from '../../extension/capture/names';
 import { entriesIn } from '../../extension/engine/json-lines';
 import { CAPTURES_KEPT } from '../../extension/engine/pruning';
 import { createCaptureFolder } from '../../extension/engine/store';
-import { formatReport } from '../../extension/protocol/text';
+import { formatReport } from '../../extension/text/report';
 import { attnscope, project, PYTHON, QUICK_PYTHON, torchScript } from '../support/cli';
 import { checked, reported } from '../support/engine';
 

@@ -1,7 +1,7 @@
 /** A test suite passes and fails under a check as it does alone. */
 import { spawnSync } from 'node:child_process';
 import { test } from 'vitest';
-import { formatReport } from '../../extension/protocol/text';
+import { formatReport } from '../../extension/text/report';
 import { attnscope, lineWith, project, PYTHON, torchScript } from '../support/cli';
 import { fromEnvironment } from '../support/files';
 

@@ -17,7 +17,10 @@ const BACKWARD = '--direction backward --dtype bf16 --head-dim 128';
 describe.concurrent('tiles', () => {
   test('torchtune 2113 is no-kernel-config, though its tiles fit', async () => {
     expect(await tiles(`--gpu a100 ${BACKWARD} --torch 2.6.0`)).toMatchObject({
-      ...{ status: 1, fits: true, limitBytes: 166_912, alternatives: [] },
+      status: 1,
+      fits: true,
+      limitBytes: 166_912,
+      alternatives: [],
       findings: [
         { code: 'no-kernel-config', fix: { summary: expect.stringMatching(/max-autotune.*2\.7/) } },
       ],
@@ -28,7 +31,11 @@ describe.concurrent('tiles', () => {
     const asked = `--gpu rtx4090 ${BACKWARD} --torch 2.5.1`;
     const report = await tiles(asked);
     expect(report).toMatchObject({
-      ...{ status: 1, fits: false, sharedBytes: 131_074, limitBytes: 101_376, basis: 'recorded' },
+      status: 1,
+      fits: false,
+      sharedBytes: 131_074,
+      limitBytes: 101_376,
+      basis: 'recorded',
       findings: [{ code: 'shared-memory', severity: 'warning', fix: { verified: false } }],
     });
     const options = Object.entries(report.alternatives[0].options).map(
@@ -45,7 +52,9 @@ describe.concurrent('tiles', () => {
     const asked = `--gpu a100 ${BACKWARD} --torch 2.10 --bias i64`;
     const { range } = await tiles(asked);
     expect(await tiles(`${asked} --limit sharedPerBlock=${range[0]}`)).toMatchObject({
-      ...{ status: 0, fits: null, basis: 'model' },
+      status: 0,
+      fits: null,
+      basis: 'model',
       findings: [{ severity: 'note', message: expect.stringContaining('borderline') }],
     });
   });

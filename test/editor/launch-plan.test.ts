@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { afterAll, describe, expect, test } from 'vitest';
-import { planLaunch } from '../../extension/editor/launch-plan';
+import { planLaunch } from '../../extension/editor/run/launch-plan';
 import { scratchFolder, writeFiles } from '../support/files';
 
 const scratch = scratchFolder();
@@ -13,7 +13,10 @@ const [script, python] = [join(workspace, 'src', 'train.py'), join(workspace, 'v
 
 const plan = (settings: object, ...entries: object[]) =>
   planLaunch({
-    ...{ script, python, workspace, settings },
+    script,
+    python,
+    workspace,
+    settings,
     configurations: entries.map((entry) => ({ type: 'debugpy', name: 'Train', ...entry })),
   });
 
@@ -91,8 +94,12 @@ describe('on Windows', () => {
   const script = 'c:\\My Work\\src\\train.py';
   const plan = (settings: object, entry: object) =>
     planLaunch({
-      ...{ script, python: 'C:\\conda\\python.exe', workspace: 'c:\\My Work', platform: 'win32' },
-      ...{ settings, configurations: [{ type: 'debugpy', name: 'Train', ...entry }] },
+      script,
+      python: 'C:\\conda\\python.exe',
+      workspace: 'c:\\My Work',
+      platform: 'win32',
+      settings,
+      configurations: [{ type: 'debugpy', name: 'Train', ...entry }],
     });
 
   test.each([

@@ -2,9 +2,9 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { EXAMPLES } from '../../extension/editor/examples';
-import manifest from '../../package.json';
+import { EXAMPLES } from '../../extension/editor/captures/examples';
 import { ROOT } from '../support/files';
+import manifest from '../../package.json';
 
 const { commands, configuration, walkthroughs } = manifest.contributes;
 const read = (path: string) => readFileSync(join(ROOT, path), 'utf8');

@@ -1,6 +1,5 @@
-import { execFileSync, fork, type ChildProcess } from 'node:child_process';
+import { type ChildProcess, execFileSync, fork } from 'node:child_process';
 import { once } from 'node:events';
-import * as fs from 'node:fs';
 import { basename, join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { buildSync } from 'esbuild';
@@ -11,6 +10,7 @@ import { BYTES_KEPT, CAPTURES_KEPT } from '../../extension/engine/pruning';
 import { removeOrphansIn } from '../../extension/engine/set-aside-folder';
 import { createCaptureFolder, storedRuns } from '../../extension/engine/store';
 import { ROOT, scratchFolder, writeFiles } from '../support/files';
+import * as fs from 'node:fs';
 
 const scratch = scratchFolder();
 const started: ChildProcess[] = [];
@@ -23,11 +23,14 @@ afterEach(() => {
 /** Makes a folder for each destination, every one at an agreed instant, and stays alive. */
 const CHECKER = join(scratch.path, 'checker.cjs');
 buildSync({
-  ...{ bundle: true, platform: 'node', outfile: CHECKER },
+  bundle: true,
+  platform: 'node',
+  outfile: CHECKER,
   stdin: {
     resolveDir: ROOT,
     contents: `
       import { createCaptureFolder } from './extension/engine/store';
+
       process.on('message', ({ destinations, at }) => process.send(destinations.map((each, turn) => {
         while (Date.now() < at + 10 * turn);
         try {

@@ -1,11 +1,11 @@
 import { describe, expect, test } from 'vitest';
+import { overflowIn } from '../../extension/errors/compiler';
 import { explainLog } from '../../extension/explain/explain';
 import { backendTable } from '../../extension/model/backends/table';
 import { findGpu } from '../../extension/model/gpus';
-import { overflowIn } from '../../extension/model/tiles/errors';
 import { planTiles } from '../../extension/model/tiles/plan';
 import type { ErrorView } from '../../extension/protocol/explanation';
-import { formatExplanation } from '../../extension/protocol/explanation-text';
+import { formatExplanation } from '../../extension/text/explanation';
 import { blamedIn, causesIn, logOf, RECORDED } from './expected';
 
 const traceback = (file: string, name: string, source: string, error: string) =>
@@ -170,7 +170,10 @@ describe("the view has the error's numbers", () => {
 
   test('tiles that were refused', () => {
     expect(planIn(logOf('flex_no_choices'))).toMatchObject({
-      ...{ torch: '2.6', qkDim: 128, direction: 'backward', outcome: 'refused' },
+      torch: '2.6',
+      qkDim: 128,
+      direction: 'backward',
+      outcome: 'refused',
     });
     expect(planIn(logOf('flex_undividing_tile')).options).toEqual({ BLOCK_M: 256 });
   });
@@ -243,7 +246,9 @@ test("a library's attention is named beside the user's line", () => {
   const frame = `  File "${library}", line 54, in forward\n    out = sdpa(query, key, value)\n`;
   const error = `${frame}RuntimeError: No available kernel. Aborting execution.`;
   expect(firstIn(traceback('train.py', '<module>', 'trainer.train()', error))).toMatchObject({
-    ...{ file: 'train.py', line: 7, related: [{ file: library, line: 54 }] },
+    file: 'train.py',
+    line: 7,
+    related: [{ file: library, line: 54 }],
   });
 });
 
@@ -261,6 +266,8 @@ test("a script's name cannot add to the command that is offered", () => {
 
 test('a wrapped OutOfResources is read', () => {
   expect(overflowIn(OVERFLOW.replaceAll(' ', '\n  '))).toEqual({
-    ...{ resource: 'shared memory', required: 131_074, limit: 101_376 },
+    resource: 'shared memory',
+    required: 131_074,
+    limit: 101_376,
   });
 });

@@ -1,8 +1,8 @@
 /** However a log was pasted, it is explained as the clean one is. */
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
+import { LOG_LIMIT } from '../../extension/common/explanations';
 import { explainLog } from '../../extension/explain/explain';
-import { LOG_LIMIT } from '../../extension/protocol/explanation';
 import { causesIn, logOf, RECORDED } from './expected';
 
 const linesOf = (log: string) => log.trimEnd().split('\n');

@@ -25,7 +25,8 @@ describe.concurrent('pytorch #125674', () => {
     const { report } = await run(['cpu', '4', '0'], ['--gpu', 'local']);
     expect(report.findings).toMatchObject([
       {
-        ...{ code: 'logit-range', predicted: { backend: 'efficient' } },
+        code: 'logit-range',
+        predicted: { backend: 'efficient' },
         message: expect.stringContaining('goes NaN from about step'),
       },
     ]);

@@ -28,7 +28,10 @@ function headWith(dtype: Dtype, headDim: number, exponent: number) {
 const trials = KERNELS.flatMap(([backend, dtype]) =>
   [64, 128].flatMap((dim) =>
     EXPONENTS.map((exponent) => ({
-      ...{ backend, dtype, dim, exponent },
+      backend,
+      dtype,
+      dim,
+      exponent,
       head: headWith(dtype, dim, exponent),
     })),
   ),

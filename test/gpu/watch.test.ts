@@ -16,7 +16,8 @@ async function reportOf(name: string, settings: Record<string, string>) {
     PYTHONPATH: [join(ROOT, 'extension', 'probe'), join(ROOT, 'test', 'watch'), script('')].join(
       delimiter,
     ),
-    ...{ ATTNSCOPE_CAPTURE: folder, WAITS: folder },
+    ATTNSCOPE_CAPTURE: folder,
+    WAITS: folder,
     ...settings,
   };
   const ran = await runVariants([name], env);

@@ -41,14 +41,12 @@ export const AWKWARD: HeadShape[] = [
   { queries: 260, keys: 260, headDim: 8, blockSize: [128, 128], causal: true },
   { queries: 130, keys: 150, headDim: 16, blockSize: [7, 24] },
   {
-    ...{
-      queries: 150,
-      keys: 200,
-      headDim: 24,
-      causal: true,
-      corner: 'bottom-right',
-      alibiSlope: 0.25,
-    },
+    queries: 150,
+    keys: 200,
+    headDim: 24,
+    causal: true,
+    corner: 'bottom-right',
+    alibiSlope: 0.25,
     packing: { queryOffsets: [0, 1, 1, 70, 77, 141], keyOffsets: [0, 40, 45, 100, 100, 199] },
   },
 ];

@@ -38,7 +38,12 @@ async function expectLikeReference(head: Head, view: View, gpu = kernelsWith()) 
 
 test('the reference gives the measures worked out on paper', () => {
   const head: Head = {
-    ...{ queries: 2, keys: 3, headDim: 1, valueDim: 1, scale: 1, causal: true },
+    queries: 2,
+    keys: 3,
+    headDim: 1,
+    valueDim: 1,
+    scale: 1,
+    causal: true,
     q: Float64Array.of(1, 1),
     k: Float64Array.of(0, Math.log(3), 9),
     v: Float64Array.of(0, 8, 9),

@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { failedLoweringIn, overflowIn } from '../../extension/errors/compiler';
 import { findGpu, GPUS, withLimits } from '../../extension/model/gpus';
 import { alternativesFor } from '../../extension/model/tiles/advice';
-import { failedLoweringIn, overflowIn } from '../../extension/model/tiles/errors';
 import { flexFit } from '../../extension/model/tiles/fit';
 import { planTiles, type TileQuestion } from '../../extension/model/tiles/plan';
 import { FLEX_SERIES } from '../../extension/model/tiles/releases';
@@ -13,7 +13,10 @@ function ask(gpu: string, call: Partial<TileCall>, rest: Partial<TileQuestion> =
   const { qkDim = 128 } = call;
   const usual = { dtype: 'bf16', queries: 1024, keys: 1024, captured: [], options: {} } as const;
   return {
-    ...{ kernel: 'flex', direction: 'backward', gpu: findGpu(gpu)!, ...rest },
+    kernel: 'flex',
+    direction: 'backward',
+    gpu: findGpu(gpu)!,
+    ...rest,
     call: { ...usual, captured: [], qkDim, vDim: qkDim, blockSize: [128, 128], ...call },
   };
 }

@@ -5,7 +5,7 @@ import { join, relative } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { pageOf, FINDING_CODES } from '../../extension/protocol/report';
+import { FINDING_CODES, pageOf } from '../../extension/model/finding-codes';
 import { version } from '../../package.json';
 import { project, PYTHON, TEST_ENV } from '../support/cli';
 import { driverInTools } from '../support/driver';

@@ -4,11 +4,11 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { listFiles, PackageManager } from '@vscode/vsce';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { FINDING_CODES, pageOf } from '../../extension/protocol/report';
-import manifest from '../../package.json';
+import { FINDING_CODES, pageOf } from '../../extension/model/finding-codes';
 import { stageExtension } from '../../scripts/tools/vsix';
 import { project } from '../support/cli';
 import { ROOT } from '../support/files';
+import manifest from '../../package.json';
 
 const DAWN = 'dist/node_modules/webgpu/dist';
 /** A program's first bytes, in each system's format. */

@@ -49,7 +49,9 @@ export function attnscope(
     options,
     (_, stdout, stderr) =>
       resolve({
-        ...{ status: child.exitCode, stdout, stderr },
+        status: child.exitCode,
+        stdout,
+        stderr,
         get report() {
           return JSON.parse(stdout);
         },

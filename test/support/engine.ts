@@ -20,7 +20,9 @@ async function ask(...request: Parameters<EngineClient['diagnose']>) {
   const engine =
     idle.pop() ??
     new EngineClient({
-      ...{ dist: join(ROOT, 'dist'), node: process.execPath, env: TEST_ENV },
+      dist: join(ROOT, 'dist'),
+      node: process.execPath,
+      env: TEST_ENV,
       output: { onText: (text) => (output += text) },
     });
   const { report } = await engine.diagnose(...request).finally(() => idle.push(engine));
@@ -43,7 +45,9 @@ export async function checked(
 ) {
   const cwd = project({ 'train.py': source });
   return ask('check', {
-    ...{ ...options, cwd, gpu: await gpuOf(gpu) },
+    ...options,
+    cwd,
+    gpu: await gpuOf(gpu),
     target: { python, script: 'train.py', args },
     destination: { folder: join(cwd, 'capture') },
   });

@@ -1,5 +1,5 @@
-import type { Form, Head, Replay } from '../../kernels/attention';
 import { difference, normOf } from '../../extension/model/matrix';
+import type { Form, Head, Replay } from '../../kernels/attention';
 
 export const RESULTS = ['out', 'dq', 'dk', 'dv'] as const;
 
@@ -57,7 +57,13 @@ export function randomHead({
     padding: () => ({ values: hide(1, -Infinity), rowStride: 0 }),
   };
   const head: Head = {
-    ...{ queries, keys, headDim, valueDim, causal, scale, ...form },
+    queries,
+    keys,
+    headDim,
+    valueDim,
+    causal,
+    scale,
+    ...form,
     q: values(queries * headDim, size),
     k: values(keys * headDim, size),
     v: values(keys * valueDim),

@@ -1,14 +1,14 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { CallReader } from '../../extension/analysis/call-reader';
-import { AlignedCalls } from '../../extension/analysis/comparison/aligned';
-import { changesIn } from '../../extension/analysis/comparison/changes';
 import { diagnose } from '../../extension/analysis/diagnose';
-import { pictureOf } from '../../extension/analysis/picture';
+import { pictureOf } from '../../extension/analysis/pictures/gradients';
+import { CallReader } from '../../extension/analysis/read/call-reader';
 import type { Capture } from '../../extension/capture/capture';
+import { AlignedCalls } from '../../extension/compare-runs/aligned';
+import { changesIn } from '../../extension/compare-runs/changes';
 import type { Diagnosis } from '../../extension/protocol/engine-messages';
-import { verdictOn } from '../../extension/protocol/site-verdict';
+import { verdictOn } from '../../extension/text/site-verdict';
 import { referenceKernels } from '../../kernels/reference';
 import { runsOf } from '../support/runs';
 

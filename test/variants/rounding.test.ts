@@ -1,12 +1,12 @@
 /** With ATTNSCOPE_CALLS set, this prints the margins that docs/findings.md gives. */
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { confirm } from '../../extension/analysis/compare';
-import { slopeVerdicts } from '../../extension/analysis/kernel/slopes';
-import { groupsOf, loadSpecimen } from '../../extension/analysis/specimen';
-import { Tolerance } from '../../extension/analysis/tolerance';
+import { finiteDifferenceVerdicts } from '../../extension/analysis/read/finite-differences';
+import { groupsOf, loadHeadGroup } from '../../extension/analysis/read/head-group';
+import { confirm } from '../../extension/analysis/replay/compare';
+import { Tolerance } from '../../extension/analysis/replay/tolerance';
 import type { Capture } from '../../extension/capture/capture';
-import { isWhollyClean } from '../../extension/protocol/summary';
+import { isWhollyClean } from '../../extension/text/summary';
 import { runsOf } from '../support/runs';
 
 const run = runsOf(join(import.meta.dirname, 'rounding.py'), {});
@@ -17,8 +17,8 @@ const SWAMPED = /rounding to \w+ can be as large as the gradient/;
 function sharesIn({ calls, source }: Capture): number[] {
   return calls.flatMap((call) =>
     groupsOf(call).flatMap((group) => {
-      const { specimen, replays, measures } = confirm(loadSpecimen(call, source, group));
-      const tolerance = new Tolerance(specimen, replays, measures);
+      const { headGroup, replays, measures } = confirm(loadHeadGroup(call, source, group));
+      const tolerance = new Tolerance(headGroup, replays, measures);
       return measures.map(
         (each) => each.distance / Math.max(each.allowed, tolerance.limitOf(each).allowed),
       );
@@ -46,7 +46,7 @@ test.each([
   if (process.env.ATTNSCOPE_CALLS) console.log(name, shares.length, Math.max(...shares));
   expect(shares.length).toBeGreaterThan(20);
   expect(Math.max(...shares)).toBeLessThan(0.8);
-  expect(capture.calls.flatMap((call) => slopeVerdicts(call).wrong)).toEqual([]);
+  expect(capture.calls.flatMap((call) => finiteDifferenceVerdicts(call).wrong)).toEqual([]);
 });
 
 test.each(['too_large', 'noisy'])(
@@ -78,7 +78,7 @@ test('a constant factor is found under what rounding could have left', async () 
   expect(overview.calls.map(({ state }) => state)).toEqual(['wrong', 'wrong']);
 });
 
-test('rounding that swamps a gradient is a fault, with its measured error', async () => {
+test('rounding that exceedsGradient a gradient is a fault, with its measured error', async () => {
   const { findings, coverage } = (await run('faulty_swamped_by_means')).report;
   expect(findings).toMatchObject([
     { code: 'wrong-gradient', message: expect.stringMatching(SWAMPED), fix: { verified: true } },

@@ -8,7 +8,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { diagnose } from '../../extension/analysis/diagnose';
-import { FINDING_CODES } from '../../extension/protocol/report';
+import { FINDING_CODES } from '../../extension/model/finding-codes';
 import { referenceKernels } from '../../kernels/reference';
 import { scratchFolder } from '../support/files';
 import { captureOfFork, type Fork } from '../support/forks';

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { describeClean, isWhollyClean } from '../../extension/protocol/summary';
+import { describeClean, isWhollyClean } from '../../extension/text/summary';
 import { marked, runsOf } from '../support/runs';
 
 const SCRIPT = join(import.meta.dirname, 'unread.py');

@@ -3,6 +3,7 @@ import { useState } from 'preact/hooks';
 import { backendTable } from '../../extension/model/backends/table';
 import type { BackendRow } from '../../extension/model/backends/types';
 import { findGpu, type Gpu, GPUS } from '../../extension/model/gpus';
+import type { BackendQuestion } from '../../extension/protocol/layouts';
 import {
   breachesIn,
   describeForm,
@@ -10,8 +11,7 @@ import {
   describeStanding,
   describeVerdict,
   doubtsIn,
-} from '../../extension/protocol/backend-text';
-import type { BackendQuestion } from '../../extension/protocol/layouts';
+} from '../../extension/text/backends';
 import { Dropdown } from '../controls';
 
 const MARKS = { takes: '✓', refuses: '✗', fails: '✗', unknown: '?' };

@@ -1,17 +1,14 @@
 import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
-import {
-  type ComparedRuns,
-  RUN_NAMES,
-  type RunComparison,
-} from '../../extension/protocol/comparison';
-import { describeRun } from '../../extension/protocol/comparison-text';
+import { RUN_NAMES } from '../../extension/model/roles';
+import type { ComparedRuns, RunComparison } from '../../extension/protocol/comparison';
+import { describeRun } from '../../extension/text/comparison';
 import { Button } from '../controls';
 import { send } from '../host';
 import { LineLink } from '../line-link';
-import './comparison.css';
 import { DifferenceView } from './difference-view';
 import { Sites } from './sites';
+import './comparison.css';
 
 export function ComparisonPage({ comparison, drawn }: ComparedRuns): JSX.Element {
   const { runs, first, sites, notes } = comparison;

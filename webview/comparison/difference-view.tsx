@@ -6,8 +6,8 @@ import type {
   DifferencePicture,
   DrawnTensor,
 } from '../../extension/protocol/comparison';
-import { describeSite } from '../../extension/protocol/comparison-text';
-import { TENSOR_NAMES } from '../../extension/protocol/heatmap';
+import { describeSite } from '../../extension/text/comparison';
+import { TENSOR_NAMES } from '../../extension/text/names';
 import { Checkbox, Dropdown, plainOptions, Radios } from '../controls';
 import type { Layer } from '../heatmap/cells';
 import { Heatmap } from '../heatmap/heatmap';
@@ -46,7 +46,9 @@ export function DifferenceView({ comparison, drawn, at, opening, onPair }: Props
   const tensor = tensors.includes(chosenTensor) ? chosenTensor : tensors[0];
   const { picture, failure, isLoading } = usePicture('difference', {
     captures: [runs[0].capture, runs[1].capture],
-    ...{ calls, tensor, head: flat },
+    calls,
+    tensor,
+    head: flat,
   });
 
   return (

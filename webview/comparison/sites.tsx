@@ -5,7 +5,7 @@ import {
   describeOutcome,
   describeSite,
   describeUnmatched,
-} from '../../extension/protocol/comparison-text';
+} from '../../extension/text/comparison';
 import { LineLink } from '../line-link';
 
 export function Sites({ comparison }: { comparison: RunComparison }): JSX.Element | null {

@@ -77,7 +77,9 @@ function Tiles({ view: { subject, direction, remark }, gpus }: Props<'tiles'>): 
 function Overflow({ view: { bytes, limit }, gpus }: Props<'overflow'>): JSX.Element {
   const footprint = { bytes, low: bytes, high: bytes, buffers: [{ name: 'the kernel', bytes }] };
   const rows = [...gpus.custom, ...GPUS].map((gpu) => ({
-    ...{ gpu, bytes, basis: 'from the error' },
+    gpu,
+    bytes,
+    basis: 'from the error',
     fits: gpu.limits.sharedPerBlock === limit ? false : null,
   }));
   return (

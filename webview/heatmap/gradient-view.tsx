@@ -1,17 +1,17 @@
 import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
+import { GRADIENT_ROLES } from '../../extension/model/roles';
 import { formatError, formatNumber } from '../../extension/model/format';
 import { describeHead } from '../../extension/model/heads';
-import {
-  GRADIENT_ROLES,
-  type GradientPicture,
-  type GradientRole,
-  type HeadPicture,
-  type HeadRequest,
-  type KeptCall,
-  TENSOR_NAMES,
+import type {
+  GradientPicture,
+  GradientRole,
+  HeadPicture,
+  HeadRequest,
+  KeptCall,
 } from '../../extension/protocol/heatmap';
 import type { Report } from '../../extension/protocol/report';
+import { TENSOR_NAMES } from '../../extension/text/names';
 import { Checkbox, Radios } from '../controls';
 import { Failure } from '../failure';
 import { usePicture } from '../pictures';

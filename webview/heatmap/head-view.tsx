@@ -3,7 +3,7 @@ import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import type { KeptCall } from '../../extension/protocol/heatmap';
 import type { Finding, Report } from '../../extension/protocol/report';
-import { describeOutcome, describeSite } from '../../extension/protocol/summary';
+import { describeOutcome, describeSite } from '../../extension/text/summary';
 import { Dropdown, Radios } from '../controls';
 import { MatrixView } from '../matrix/matrix-view';
 import type { Region } from '../matrix/viewport';

@@ -3,7 +3,7 @@ import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import type { KeptCall, StepPoint } from '../../extension/protocol/heatmap';
 import type { Report } from '../../extension/protocol/report';
-import { describeSite } from '../../extension/protocol/summary';
+import { describeSite } from '../../extension/text/summary';
 import { Dropdown } from '../controls';
 import { History } from './history';
 

@@ -1,11 +1,12 @@
 /** One head's scores, probabilities and dS, from the whole matrix down to single cells. */
 import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
+import { NOT_MODELLED } from '../../extension/common/constants';
 import { type Backend, BACKEND_NAMES, BACKENDS } from '../../extension/model/backend-choice';
 import { counted, formatNumber } from '../../extension/model/format';
 import { describeHead } from '../../extension/model/heads';
 import type { HeadRequest, KeptCall } from '../../extension/protocol/heatmap';
-import { NOT_MODELLED, type Overflow } from '../../extension/protocol/pictures';
+import type { Overflow } from '../../extension/protocol/pictures';
 import { Button, Checkbox, Dropdown, plainOptions, Radios } from '../controls';
 import { Failure } from '../failure';
 import { unpackFloats } from '../heatmap/cells';

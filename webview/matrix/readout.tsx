@@ -1,7 +1,7 @@
 /** The figures of the tile under the cursor, and of its query's whole row. */
 import type { JSX } from 'preact';
+import { NOT_MODELLED } from '../../extension/common/constants';
 import { formatNumber } from '../../extension/model/format';
-import { NOT_MODELLED } from '../../extension/protocol/pictures';
 import { exactly } from '../heatmap/cells';
 import type { Reading, Tiles } from './tiles';
 import type { ByAxis } from './viewport';

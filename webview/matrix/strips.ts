@@ -1,5 +1,5 @@
 /** The bars beside the matrix: one statistic of each whole row. */
-import { NOT_MODELLED } from '../../extension/protocol/pictures';
+import { NOT_MODELLED } from '../../extension/common/constants';
 import { censusOfLayer, type Tiles } from './tiles';
 
 export interface Strip {

@@ -1,14 +1,11 @@
 import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
+import { lastOf } from '../../extension/common/layouts';
 import type { CallForm } from '../../extension/model/backends/types';
 import { counted } from '../../extension/model/format';
 import { flawsOf, lengthsOf, type Packing, unitOf } from '../../extension/model/packing';
-import {
-  lastOf,
-  type LayoutFocus,
-  operationName,
-  type TracedPacking,
-} from '../../extension/protocol/layouts';
+import type { LayoutFocus, TracedPacking } from '../../extension/protocol/layouts';
+import { operationName } from '../../extension/text/names';
 import { Hatches, Key } from '../hatches';
 import { useWidth } from '../hooks';
 import { LineLink } from '../line-link';

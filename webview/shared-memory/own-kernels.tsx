@@ -23,7 +23,9 @@ export function OwnKernels({ kernels, at, onKernel, custom }: Props): JSX.Elemen
   const footprint = { bytes, low: bytes, high: bytes, buffers: [{ name, bytes }] };
   const occupancy = gpu && occupancyOf({ warps, sharedBytes: bytes, registers }, gpu);
   const rows = [...custom, ...GPUS].map((each) => ({
-    ...{ gpu: each, bytes, basis: `compiled for ${target}` },
+    gpu: each,
+    bytes,
+    basis: `compiled for ${target}`,
     fits: compilesAlike(target, each.target) ? bytes <= each.limits.sharedPerBlock : null,
   }));
   return (

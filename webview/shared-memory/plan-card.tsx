@@ -8,7 +8,7 @@ import {
   formatOptions,
   KERNEL_NAMES,
 } from '../../extension/model/tiles/wording';
-import { describeFallback } from '../../extension/protocol/tile-account';
+import { describeFallback } from '../../extension/text/tile-account';
 import { Copy } from './copy';
 
 const ACCENTS: Record<TilePlan['outcome'], string> = {

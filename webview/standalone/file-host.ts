@@ -1,10 +1,7 @@
 /** Stands in for the editor and the engine in an HTML report. */
+import { DATA_ELEMENT, pictureKey } from '../../extension/common/shared-report';
 import type { MatrixPicture, Pictures } from '../../extension/protocol/pictures';
-import {
-  DATA_ELEMENT,
-  pictureKey,
-  type SharedReport,
-} from '../../extension/protocol/shared-report';
+import type { SharedReport } from '../../extension/protocol/shared-report';
 import type { FromWebview, ToWebview } from '../../extension/protocol/webview-messages';
 import { unpackBytes } from '../heatmap/cells';
 import { cutFrom } from './cut';

@@ -1,7 +1,8 @@
 /** The operations that gave a tensor its layout. Choosing one draws the tensor as it was then. */
 import type { JSX } from 'preact';
 import { formatShape } from '../../extension/model/format';
-import { operationName, titleOf, type TracedTensor } from '../../extension/protocol/layouts';
+import type { TracedTensor } from '../../extension/protocol/layouts';
+import { operationName, titleOf } from '../../extension/text/names';
 import { LineLink } from '../line-link';
 
 interface Props {

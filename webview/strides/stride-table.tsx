@@ -1,5 +1,5 @@
 import type { JSX } from 'preact';
-import { axisName } from '../../extension/protocol/layouts';
+import { axisName } from '../../extension/text/names';
 import { figure, type Shown } from './wording';
 
 interface Props {

@@ -1,5 +1,6 @@
 import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
+import { AS_CONTIGUOUS, AS_PADDED, lastOf } from '../../extension/common/layouts';
 import { extentOf } from '../../extension/model/heads';
 import {
   contiguous,
@@ -9,16 +10,8 @@ import {
   paddedWidth,
   type Placement,
 } from '../../extension/model/strides';
-import {
-  AS_CONTIGUOUS,
-  AS_PADDED,
-  axisName,
-  lastOf,
-  type LayoutFocus,
-  operationName,
-  titleOf,
-  type TracedTensor,
-} from '../../extension/protocol/layouts';
+import type { LayoutFocus, TracedTensor } from '../../extension/protocol/layouts';
+import { axisName, operationName, titleOf } from '../../extension/text/names';
 import { Dropdown } from '../controls';
 import { Hatches, Key } from '../hatches';
 import { Chain } from './chain';
@@ -49,7 +42,10 @@ function shownAt(tensor: TracedTensor, at = tensor.steps.length - 1): Shown {
   return {
     // A single number is drawn as a row of one.
     ...(shape.length > 0 ? { shape, strides } : { shape: [1], strides: [1] }),
-    ...{ dtype, storageOffset, storageSize, axes: isLast ? tensor.axes : undefined },
+    dtype,
+    storageOffset,
+    storageSize,
+    axes: isLast ? tensor.axes : undefined,
     title: titleOf(tensor.name) + (isLast ? '' : ` after ${operationName(tensor.steps[at])}`),
   };
 }

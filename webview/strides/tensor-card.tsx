@@ -3,7 +3,7 @@ import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import { counted, formatShape } from '../../extension/model/format';
 import { addressOf, alignmentOf, indicesAt } from '../../extension/model/strides';
-import { axisName } from '../../extension/protocol/layouts';
+import { axisName } from '../../extension/text/names';
 import { useWidth } from '../hooks';
 import { cellAt } from './cells';
 import { Grid } from './grid';

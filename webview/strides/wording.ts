@@ -11,7 +11,7 @@ import {
   overlaps,
   rowPaddingOf,
 } from '../../extension/model/strides';
-import { axisName } from '../../extension/protocol/layouts';
+import { axisName } from '../../extension/text/names';
 import { type Content, contentAt, type Stored } from './window';
 
 export interface Shown extends Stored {

@@ -55,8 +55,10 @@ export function Grid(props: Props): JSX.Element {
   const place = (axis: Axis, cell: number): number =>
     ((cell - start[axis]) * pixels[axis]) / cells[axis];
   const box = (each: Sizes): Record<'x' | 'y' | 'width' | 'height', number> => ({
-    ...{ x: place('keys', each.keys), y: place('queries', each.queries) },
-    ...{ width: side.keys, height: side.queries },
+    x: place('keys', each.keys),
+    y: place('queries', each.queries),
+    width: side.keys,
+    height: side.queries,
   });
   const rulings = (step: Sizes): string => {
     const edges = (axis: Axis): number[] =>

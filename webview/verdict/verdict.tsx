@@ -1,7 +1,8 @@
 import type { JSX } from 'preact';
 import { counted } from '../../extension/model/format';
 import type { Finding, Report, SetAside } from '../../extension/protocol/report';
-import { describeSetAside, isWhollyProtected } from '../../extension/protocol/set-aside-text';
+import type { PageButton } from '../../extension/protocol/webview-messages';
+import { describeSetAside, isWhollyProtected } from '../../extension/text/set-aside';
 import {
   describeClean,
   describeEngine,
@@ -10,8 +11,7 @@ import {
   describeWhere,
   figureValue,
   isWhollyClean,
-} from '../../extension/protocol/summary';
-import type { PageButton } from '../../extension/protocol/webview-messages';
+} from '../../extension/text/summary';
 import { Buttons } from '../buttons';
 import { isInEditor, send } from '../host';
 import { LineLink } from '../line-link';

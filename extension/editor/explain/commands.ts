@@ -1,6 +1,7 @@
 /** The commands that explain an error from its text. They start no Python. */
 import * as vscode from 'vscode';
-import { type ExplanationReport, oversizedLog, placesIn } from '../../protocol/explanation';
+import { oversizedLog, placesIn } from '../../common/explanations';
+import type { ExplanationReport } from '../../protocol/explanation';
 import { type Feature, registerCommands } from '../feature';
 import { gpuChoices } from '../gpus';
 import { localFiles } from './local-files';

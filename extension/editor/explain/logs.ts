@@ -1,10 +1,10 @@
 /** Where in the editor an error's text can be. */
 import { posix } from 'node:path';
-import * as vscode from 'vscode';
+import { LOG_LIMIT } from '../../common/explanations';
+import { usage } from '../../common/problems';
 import { messageOf } from '../../model/format';
-import { LOG_LIMIT } from '../../protocol/explanation';
-import { usage } from '../../protocol/report';
-import { isSame } from '../results';
+import { isSame } from '../results/results';
+import * as vscode from 'vscode';
 
 export interface Log {
   title: string;

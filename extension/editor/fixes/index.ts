@@ -83,7 +83,8 @@ function withLineEndsOf(text: string, splices: Splice[]): Splice[] {
   const dropped = [...text.matchAll(/\r\n/g)].map(({ index }, count) => index - count);
   const moved = (offset: number): number => offset + dropped.filter((at) => at < offset).length;
   return splices.map((each) => ({
-    ...{ from: moved(each.from), to: moved(each.to) },
+    from: moved(each.from),
+    to: moved(each.to),
     text: dropped.length > 0 ? each.text.replaceAll('\n', '\r\n') : each.text,
   }));
 }

@@ -1,8 +1,8 @@
 /** A bias whose rows miss the kernel's alignment, for the errors that report one. */
+import { AS_PADDED } from '../../common/layouts';
 import { extentOf } from '../../model/heads';
 import { paddedWidth, type Placement } from '../../model/strides';
 import type { ErrorView } from '../../protocol/explanation';
-import { AS_PADDED } from '../../protocol/layouts';
 import type { Cause } from './known-error';
 
 /** `fact` ends the first sentence. */
@@ -27,7 +27,8 @@ export function biasView(bias: Placement, remark: string): ErrorView {
     isView: false,
   };
   return {
-    ...{ kind: 'strides', remark },
+    kind: 'strides',
+    remark,
     tensors: [{ name: 'mask', axes: ['batch', 'head', 'query', 'key'], steps: [step] }],
     focus: { id: 0, view: 'strides', tensor: 'mask', beside: AS_PADDED },
   };

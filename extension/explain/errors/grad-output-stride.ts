@@ -32,7 +32,8 @@ export const gradOutputStride: KnownError = {
 function example(name: string, operation: string, strides: number[]): TracedTensor {
   const placement = { dtype: 'float16', shape: [2, 6, 3, 8], strides, storageOffset: 0 };
   return {
-    ...{ name, axes: ['batch', 'token', 'head', 'dim'] },
+    name,
+    axes: ['batch', 'token', 'head', 'dim'],
     steps: [{ ...placement, operation, storageSize: 288, isView: false }],
   };
 }

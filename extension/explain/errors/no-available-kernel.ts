@@ -101,7 +101,9 @@ function tableFor(reasons: string, off: string[], setup: Setup): ErrorView[] {
     ? contiguous(q.dtype, [USUAL_LENGTH, USUAL_LENGTH])
     : undefined;
   const form: CallForm = {
-    ...{ tensors: { q, k, v, mask }, causal: false, learned: [] },
+    tensors: { q, k, v, mask },
+    causal: false,
+    learned: [],
     dropout: reasons.includes('non-zero dropout') ? 0.1 : 0,
     enabled: Object.keys(BACKENDS).filter((id) => !off.includes(id)),
   };
@@ -122,7 +124,9 @@ function tableFor(reasons: string, off: string[], setup: Setup): ErrorView[] {
   const ranOn = device === 'cpu' ? device : device.name;
   return [
     {
-      ...{ kind: 'backends', question: { form, versions: setup.versions, ranOn }, gpu },
+      kind: 'backends',
+      question: { form, versions: setup.versions, ranOn },
+      gpu,
       remark: `The warnings give ${listed(known)}. The rest is that of a usual call.`,
     },
   ];

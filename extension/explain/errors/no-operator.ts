@@ -142,7 +142,9 @@ function formOf(inputs: string, bias: RegExpExecArray | null): CallForm | undefi
   const shape = q.shape.with(3, k.shape[2]);
   const given = numbersIn(bias?.at(2) ?? '');
   const mask = {
-    ...{ shape, storageOffset: 0, strides: given.length === 4 ? given : contiguousStrides(shape) },
+    shape,
+    storageOffset: 0,
+    strides: given.length === 4 ? given : contiguousStrides(shape),
     // The multiple counts the bias's own elements.
     dtype: bias?.[1] === '8' && q.dtype === 'float32' ? 'float16' : q.dtype,
   };
@@ -159,7 +161,9 @@ function tableOf(form: CallForm, message: string, { versions, gpu: named }: Setu
   const capability = /has capability \((\d+), (\d)\)/.exec(message)?.slice(1).join('');
   const gpu = (capability ? findGpu(`sm_${capability}`) : undefined) ?? named;
   return {
-    ...{ kind: 'backends', gpu, question: { form, versions, ranOn: gpu?.name ?? '' } },
+    kind: 'backends',
+    gpu,
+    question: { form, versions, ranOn: gpu?.name ?? '' },
     remark: `The shapes, dtypes and dropout${capability ? ', and the GPU,' : ''} are the error's. Contiguous inputs on a GPU, and a working installation, are assumed.`,
   };
 }

@@ -1,11 +1,11 @@
 /** Inductor's autotuner is left with no kernel. Its advice to add ATEN is for matmuls alone. */
+import { overflowIn } from '../../errors/compiler';
 import { listed } from '../../model/format';
-import { overflowIn } from '../../model/tiles/errors';
 import { planTiles } from '../../model/tiles/plan';
 import { describeNeed, describeTiles } from '../../model/tiles/wording';
 import { isAttention } from '../log/frames';
 import type { Setup } from '../log/setup';
-import { loweredIn, loweringView, type Refused, refusalsOf } from '../tiles/lowering';
+import { loweredIn, loweringView, refusalsOf, type Refused } from '../tiles/lowering';
 import type { Cause, KnownError } from './known-error';
 import { overflowCause, SMALLER_FLEX_TILES } from './out-of-resource';
 

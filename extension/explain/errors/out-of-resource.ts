@@ -1,8 +1,8 @@
 /** Triton's error has the bytes and the limit, and nothing about the kernel. */
+import { OVERFLOW, type Overflow, overflowIn } from '../../errors/compiler';
 import { grouped, listed } from '../../model/format';
 import { type Gpu, GPUS, withLimits } from '../../model/gpus';
 import { alternativesFor } from '../../model/tiles/advice';
-import { OVERFLOW, type Overflow, overflowIn } from '../../model/tiles/errors';
 import type { TileQuestion } from '../../model/tiles/plan';
 import { DIRECTIONS } from '../../model/tiles/types';
 import { formatOptions } from '../../model/tiles/wording';
@@ -47,7 +47,8 @@ export const outOfResource: KnownError = {
       return { isNot: 'is about too many warps in a block, and not about memory' };
     const mayBeFlex = !handWritten && (isFlex || isCompiled || whereabouts === 'unknown');
     const cause: Cause = {
-      ...{ code: 'shared-memory', title: 'the tiles do not fit the GPU' },
+      code: 'shared-memory',
+      title: 'the tiles do not fit the GPU',
       message: 'The kernel needs more shared memory than the GPU allows.',
       fix: mayBeFlex ? SMALLER_FLEX_TILES : SMALLER_TILES,
       ...(overflow && overflowCause(overflow)),

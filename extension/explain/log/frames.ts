@@ -32,7 +32,9 @@ export function framesIn(text: string): { frames: Frame[]; end: number } {
   const flat = text.replaceAll('\n', ' ');
   const headings = PATTERNS.flatMap(({ pattern, followsSource }) =>
     [...flat.matchAll(pattern)].map(({ index, 0: whole, groups }) => ({
-      ...{ start: index, end: index + whole.length, followsSource },
+      start: index,
+      end: index + whole.length,
+      followsSource,
       parts: groups as Partial<Record<'file' | 'line' | 'name', string>>,
     })),
   )

@@ -77,7 +77,10 @@ function sightingsIn(signature: RegExp, stream: Stream, unlabelled?: Stream): Si
     const traceback = tracebackAt(before, text.slice(index, end), warnings);
     const site = traceback.forward?.frames ?? traceback.frames;
     return {
-      ...{ match, site, logLine, ...traceback },
+      match,
+      site,
+      logLine,
+      ...traceback,
       message: flat.slice(index, end).split('Traceback (most recent', 1)[0],
       earlier: `${warnings.replaceAll('\n', ' ')} ${flat.slice(start, index)}`,
       whereabouts: whereaboutsOf(site),

@@ -1,6 +1,6 @@
 /** The flex_attention call whose arguments Inductor prints when it cannot lower it. */
+import { failedLoweringIn } from '../../errors/compiler';
 import { COMMON_GPU, type Gpu, GPUS } from '../../model/gpus';
-import { failedLoweringIn } from '../../model/tiles/errors';
 import { planTiles, type TileQuestion } from '../../model/tiles/plan';
 import { FLEX_SERIES } from '../../model/tiles/releases';
 import type { KernelOptions, Refusal, TileCall } from '../../model/tiles/types';
@@ -28,7 +28,11 @@ export function loweredIn(message: string, { versions, gpu }: Setup): TileQuesti
   for (const [, name, value] of given.matchAll(OPTION)) options[name] = Number(value);
   const isFullyDynamic = /s\d+, s\d+, Subgraph\(/.test(message);
   const call: TileCall = {
-    ...{ ...sizes, torch: versions.torch, captured: [], options, isFullyDynamic },
+    ...sizes,
+    torch: versions.torch,
+    captured: [],
+    options,
+    isFullyDynamic,
     isDynamic: isFullyDynamic,
     blockSize: queries === NO_BLOCK_MASK ? undefined : [queries, keys],
   };

@@ -52,7 +52,10 @@ export function backendTable(
         : { state: 'unknown', breaches: [], why: "its kernels for AMD's GPUs are not modelled" };
     const { id, library, name } = kernel;
     return {
-      ...{ id, library, name, version: release.version },
+      id,
+      library,
+      name,
+      version: release.version,
       forward: verdictOn('forward'),
       backward: verdictOn('backward'),
       isSwitchedOff: isSwitchedOff(call, kernel),

@@ -36,8 +36,14 @@ export function flexFit(
   if (!figure) return fitOf(tiles, corrected(expected, kernel.call, figures), gpu);
   const [{ bytes }, registers] = [figure, own?.registers];
   const footprint: Footprint = {
-    ...{ bytes, low: bytes, high: bytes, registers, tensorMemory: expected.tensorMemory },
-    ...{ basis: 'compiler', buffers: buffersFor(kernel, bytes), doubts: [] },
+    bytes,
+    low: bytes,
+    high: bytes,
+    registers,
+    tensorMemory: expected.tensorMemory,
+    basis: 'compiler',
+    buffers: buffersFor(kernel, bytes),
+    doubts: [],
   };
   return fitOf(tiles, footprint, gpu);
 }
@@ -48,8 +54,11 @@ function expectedOf(kernel: FlexKernel): Footprint {
   if (!kernel.call.captured.some(({ isScattered }) => isScattered)) return dense;
   const bare = footprintOf({ ...kernel, call: { ...kernel.call, captured: [] } });
   return {
-    ...{ ...dense, basis: 'model', registers: undefined },
-    ...{ low: Math.min(bare.low, dense.low), high: Math.max(bare.high, dense.high) },
+    ...dense,
+    basis: 'model',
+    registers: undefined,
+    low: Math.min(bare.low, dense.low),
+    high: Math.max(bare.high, dense.high),
     doubts: [
       ...dense.doubts,
       'A captured tensor is read by a computed or strided index, which is not modelled: the range runs from none of its cost to that of a dense one.',
@@ -86,7 +95,9 @@ export function fitOf(tiles: Tiles, footprint: Footprint, gpu: Gpu): Fit {
   // A borderline kernel's occupancy is what it gets if it launches.
   const sharedBytes = shared === null ? Math.min(bytes, limit) : bytes;
   return {
-    ...{ tiles, footprint, fits },
+    tiles,
+    footprint,
+    fits,
     exceeds: fits ? undefined : isTensors ? 'tensor memory' : 'shared memory',
     occupancy: occupancyOf({ warps: tiles.num_warps, sharedBytes, registers }, gpu),
   };

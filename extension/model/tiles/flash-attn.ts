@@ -112,14 +112,19 @@ function backward(width: number, shape: BackwardShape): Built {
   const larger = v.bytes > 2 * scores[0].bytes ? [v] : scores;
   return {
     tiles: {
-      ...{ BLOCK_M1: queries, BLOCK_N1: keys, BLOCK_M2: queries, BLOCK_N2: keys },
-      ...{ num_stages: queryStages, num_warps: 8 },
+      BLOCK_M1: queries,
+      BLOCK_N1: keys,
+      BLOCK_M2: queries,
+      BLOCK_N2: keys,
+      num_stages: queryStages,
+      num_warps: 8,
     },
     footprint: exactly([
       { name: 'K', bytes: keys * row },
       ...(isVInRegisters ? larger : [v, ...scores]),
       ...Array.from({ length: queryStages }, (_, at): SharedBuffer => ({
-        ...{ name: 'Q', bytes: queries * row },
+        name: 'Q',
+        bytes: queries * row,
         ...(queryStages > 1 && { stage: at + 1 }),
       })),
       { name: 'dO', bytes: queries * row },

@@ -48,7 +48,10 @@ export function occupancyOf(block: Block, gpu: Gpu): Occupancy {
   if (!isAmd && capability >= 120) allowedBy.barriers = limits.blocksPerSm;
   const blocks = Math.min(...Object.values(allowedBy));
   return {
-    ...{ blocks, warps: blocks * warps, warpsPerSm: limits.warpsPerSm, allowedBy },
+    blocks,
+    warps: blocks * warps,
+    warpsPerSm: limits.warpsPerSm,
+    allowedBy,
     limitedBy: (Object.keys(allowedBy) as Limiter[]).filter((each) => allowedBy[each] === blocks),
     isUpperBound: !registers && blocks > 0,
   };

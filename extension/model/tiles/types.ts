@@ -140,3 +140,9 @@ export interface CompilerFigure {
   bytes: number;
   registers?: number | undefined;
 }
+
+export const DTYPES_IN_TORCH: Partial<Record<string, TileDtype>> = {
+  bfloat16: 'bf16',
+  float16: 'f16',
+  float32: 'f32',
+};

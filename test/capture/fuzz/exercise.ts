@@ -1,12 +1,12 @@
 /** Everything that the engine can be asked of a capture, on the float64 reference. */
 import { diagnose } from '../../../extension/analysis/diagnose';
-import { backendReportOf } from '../../../extension/analysis/layouts/backend-report';
-import { layoutPictureOf } from '../../../extension/analysis/layouts/picture';
-import { matrixPictureOf, rebuiltPictureOf } from '../../../extension/analysis/matrix-picture';
-import { pictureOf } from '../../../extension/analysis/picture';
+import { pictureOf } from '../../../extension/analysis/pictures/gradients';
+import { layoutPictureOf } from '../../../extension/analysis/pictures/layouts';
+import { matrixPictureOf, rebuiltPictureOf } from '../../../extension/analysis/pictures/matrix';
+import { backendReportOf } from '../../../extension/analysis/report/layouts/backend-report';
 import { readCapture } from '../../../extension/capture/folder';
 import { findGpu } from '../../../extension/model/gpus';
-import { formatBackends, formatReport } from '../../../extension/protocol/text';
+import { formatBackends, formatReport } from '../../../extension/text/report';
 import { referenceKernels as kernels } from '../../../kernels/reference';
 
 const CALLS_DRAWN = 2;

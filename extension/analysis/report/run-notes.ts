@@ -1,0 +1,38 @@
+/** What the coverage says of the run as a whole. */
+import type { Capture } from '../../capture/capture';
+import { formatError } from '../../model/format';
+import { TENSOR_NAMES } from '../../text/names';
+import { nameOf } from '../read/places';
+import { compiledNotes } from './compiled';
+import { wasKilledWhileStopping } from './ending';
+import type { Judgement } from './findings';
+import { describeMissingNames } from './missing-names';
+
+export function notesOn(capture: Capture, { ignored, excused }: Judgement): string[] {
+  const { processes } = capture;
+  const notes = ignored.map(
+    ({ code, line }) => `A ${code} finding on line ${line} is silenced by a comment.`,
+  );
+  notes.push(...describeMissingNames(capture), ...compiledNotes(capture));
+  if (capture.calls.length > 0 && processes.some(({ isWatched }) => isWatched)) {
+    notes.push(
+      'In every step, these sites were watched for NaN, Inf and growing scores. Gradients were compared in the first steps, after scores had doubled, and after five skipped steps.',
+    );
+  }
+  if (wasKilledWhileStopping(capture))
+    notes.push('The script was killed before it had exited, so a save may be cut short.');
+  if (processes.some(({ isRetraced }) => isRetraced))
+    notes.push("To find the line, the failing step's model was run once more, traced.");
+  const caught = processes.find(
+    (process) => process.backwardException && !process.exception,
+  )?.backwardException;
+  if (caught) notes.push(`A backward pass raised ${caught.type}, which the script caught.`);
+  for (const { callsCountedTo } of processes.filter((each) => each.callsCountedTo).slice(0, 1))
+    notes.push(`Calls were counted only in the first ${callsCountedTo ?? 0} steps.`);
+  for (const { call, role, step, replay } of excused.slice(0, 1)) {
+    notes.push(
+      `${nameOf(call.site)}: ${TENSOR_NAMES[role]} is off by ${formatError(replay?.error ?? NaN)} at step ${step}, which the rounding of its scores can explain.`,
+    );
+  }
+  return notes;
+}

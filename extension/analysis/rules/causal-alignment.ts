@@ -1,0 +1,164 @@
+import type { Call } from '../../capture/capture';
+import { counted } from '../../model/format';
+import { CallReader } from '../read/call-reader';
+import type { Mask } from '../read/masks/call-mask';
+import { diagonalOf } from '../read/masks/pattern';
+import type { Claim, Subject } from './cause';
+import { editAt, holdsOnLine } from './edits';
+import { whereMade } from './mask-meaning/advice';
+import { isCross } from './mask-meaning/misplacement';
+import { proveRepair } from './mask-meaning/repair';
+import { figure } from './wording';
+
+const INSTEAD_OF_THE_FLAG: Partial<Record<Call['kind'], string>> = {
+  sdpa: 'pass attn_mask=causal_lower_right(queries, keys), from torch.nn.attention.bias, in place of is_causal',
+  xformers: 'pass LowerTriangularFromBottomRightMask',
+  'flash-attn': 'flash-attn does so from version 2.1',
+};
+
+export function causalAlignment(subject: Subject): Claim | undefined {
+  const { call, mask } = subject;
+  const { queries, keys } = mask.shape;
+  if (queries === keys || call.variant?.packing) return undefined;
+  const offset = offsetOf(mask);
+  if (offset === undefined) return undefined;
+  if (isSameForEveryChunk(subject, offset)) return chunksAtOneCorner(subject, offset);
+  if (offset >= 0 && offset < keys - queries) return stopsShort(subject, offset);
+  const isBottomRight = offset === keys - queries && call.variant?.corner === 'bottom-right';
+  if (isBottomRight && (queries > keys || isUnfilled(subject, queries))) return startsLate(subject);
+  return undefined;
+}
+
+/** The key that query 0 lines up with, if every head's mask is that one triangle. */
+function offsetOf(mask: Mask): number | undefined {
+  const patterns = mask.allPatterns;
+  if (mask.shape.queries === 1) return patterns.every(({ end }) => end === 1) ? 0 : undefined;
+  const offsets = new Set(patterns.map(diagonalOf).filter((each) => each !== undefined));
+  const [offset] = offsets;
+  const isWithin = patterns.every(({ live }) =>
+    live.every(({ row, end }) => end <= row + offset + 1),
+  );
+  return offsets.size === 1 && isWithin ? offset : undefined;
+}
+
+/** The keys from `first` on are all the same: a cache's empty slots, or padding. */
+function isUnfilled({ call, source, mask }: Subject, first: number): boolean {
+  const reader = new CallReader(call, source);
+  const dim = call.tensors.k.shape.at(-1) ?? 1;
+  const tails = mask.shape.grid
+    .all()
+    .filter(({ head }) => head === 0)
+    .map((index) => reader.matrix('k', index).subarray(first * dim));
+  const isOne = tails[0].length === dim;
+  return tails.every((tail) => tail.every((value, at) => value === (isOne ? 0 : tail[at % dim])));
+}
+
+function hasEmptyEnd(subject: Subject, first: number): boolean {
+  return Boolean(subject.call.provenance?.inputs.k?.isBuffer) || isUnfilled(subject, first);
+}
+
+function suitsLowerRight(subject: Subject): boolean {
+  const { queries, keys } = subject.mask.shape;
+  if (!subject.call.causal || queries === keys) return true;
+  return queries < keys && !hasEmptyEnd(subject, queries);
+}
+
+/** The calls of this site and step that have these very keys, and between them as many queries. */
+function chunksOf({ call, siblings, mask }: Subject): Call[] {
+  const same = siblings.filter(
+    ({ isRepeat, tensors }) => !isRepeat && tensors.k.norm === call.tensors.k.norm,
+  );
+  const queries = same.reduce((sum, { tensors }) => sum + (tensors.q.shape.at(-2) ?? 0), 0);
+  const differ = new Set(same.map(({ tensors }) => tensors.q.norm)).size === same.length;
+  return differ && same.length > 1 && queries === mask.shape.keys ? same : [];
+}
+
+function isSameForEveryChunk(subject: Subject, offset: number): boolean {
+  const chunks = chunksOf(subject);
+  const kept = subject.inStep.filter(({ call }) => chunks.includes(call));
+  const isByFlag = chunks.every(({ causal, tensors }) => causal && !tensors.mask);
+  const isEven = kept.every(({ mask }) => mask.shape.queries === subject.mask.shape.queries);
+  return isByFlag
+    ? kept.length > 0
+    : kept.length > 1 && isEven && kept.every(({ mask }) => offsetOf(mask) === offset);
+}
+
+function chunksAtOneCorner(subject: Subject, offset: number): Claim {
+  return {
+    code: 'causal-alignment',
+    severity: 'warning',
+    title: 'every chunk of queries has the same triangle',
+    message: `the queries come in ${chunksOf(subject).length} chunks against the same keys, and each chunk's triangle starts at key ${offset}, wherever the chunk does.`,
+    fix: "Move the triangle with the chunk: tril(diagonal=start), or the chunk's own rows of the full triangle.",
+    related: whereMade(subject.call),
+    spot: { sample: 0, head: 0, row: 0, tensor: 'mask' },
+    figures: [figure('chunks', chunksOf(subject).length, 'measured')],
+  };
+}
+
+function stopsShort(subject: Subject, offset: number): Claim | undefined {
+  const { call, mask, inStep } = subject;
+  const { queries, keys } = mask.shape;
+  // Queries taken a chunk at a time, against all the keys, move their triangle along.
+  const isChunk = inStep.some(
+    (other) =>
+      other.call.site.module === call.site.module &&
+      other.mask.shape.keys === keys &&
+      (offsetOf(other.mask) ?? offset) !== offset,
+  );
+  if (isChunk || hasEmptyEnd(subject, queries + offset)) return undefined;
+  // Cross-attention that waits for some keys, as in simultaneous translation, has chosen its offset.
+  if (offset > 0 && isCross(subject)) return undefined;
+  const unseen = keys - queries - offset;
+  return claim(subject, keys - queries, {
+    title: `${counted(unseen, 'key')} hidden from every query`,
+    message: `with ${queries} ${queries === 1 ? 'query' : 'queries'} and ${keys} keys, the causal triangle lines query 0 up with key ${offset}, so no query sees the last ${counted(unseen, 'key')}. If the queries are the newest tokens, they cannot see themselves.`,
+    fix: `Anchor the triangle at the bottom right: ${(call.causal ? INSTEAD_OF_THE_FLAG[call.kind] : undefined) ?? 'tril(diagonal=keys - queries), or the last rows of the full triangle'}. Cross-attention needs no triangle.`,
+    figures: [figure('keys that no query sees', unseen, 'measured')],
+    findEdit: () =>
+      call.kind === 'sdpa' && call.causal && holdsOnLine(subject, suitsLowerRight)
+        ? editAt(call.site.location, { kind: 'causal-lower-right' })
+        : undefined,
+  });
+}
+
+function startsLate(subject: Subject): Claim {
+  const { queries, keys } = subject.mask.shape;
+  const effect =
+    queries > keys
+      ? `the first ${queries - keys} queries see no key`
+      : 'every query sees later tokens, and the empty end of the cache';
+  return claim(subject, 0, {
+    title: 'the causal triangle starts at the bottom right',
+    message: `with ${queries} queries and ${keys} keys, this kernel lines the last query up with the last key, so ${effect}.`,
+    fix: 'Pass only the keys that are filled, as many as the queries need, or an explicit mask anchored at the top left.',
+    figures: [figure('keys by which the triangle is shifted', keys - queries, 'measured')],
+  });
+}
+
+function claim(
+  subject: Subject,
+  offset: number,
+  account: Pick<Claim, 'title' | 'message' | 'fix' | 'figures' | 'findEdit'>,
+): Claim {
+  const { call, mask } = subject;
+  const [index] = mask.distinct;
+  const old = offsetOf(mask) ?? 0;
+  // Padding inside the old triangle stays hidden.
+  const moved = mask.showing((_, row, key, was) => key <= row + offset && (was || key > row + old));
+  return {
+    code: 'causal-alignment',
+    severity: 'warning',
+    causes: ['masked-row'],
+    ...account,
+    related: whereMade(call),
+    spot: { ...index, row: 0, tensor: 'mask' },
+    prove: () =>
+      proveRepair(subject, {
+        change: 'the triangle at the other corner',
+        mask: moved,
+        index,
+        finds: (repaired) => (offsetOf(repaired) ?? offset) !== offset,
+      }),
+  };
+}

@@ -1,0 +1,97 @@
+/** Masks that show what they should hide, along the sequence. */
+import { isVisible, type Mask } from '../../read/masks/call-mask';
+import { diagonalOf, isUnbroken, runOf } from '../../read/masks/pattern';
+import type { Claim, Subject } from '../cause';
+import { figure } from '../wording';
+import { CONVENTIONS, MASK_CLAIM, whereMade } from './advice';
+import { inversionOf } from './edits';
+import { proveRepair } from './repair';
+
+const FEWEST_QUERIES = 3;
+
+export function invertedMask(subject: Subject): Claim | undefined {
+  const { call, mask, all } = subject;
+  const form = call.tensors.mask && call.kind !== 'kernel' && formOf(mask);
+  if (!form) return undefined;
+  // A model that reads both ways has a triangle for each direction.
+  const partners = { future: [-1, 0], backward: [0], far: [] as number[] }[form];
+  const hasPartner = all.some(
+    (other) =>
+      (form === 'backward' ||
+        other.call.site.location?.line === call.site.location?.line ||
+        other.call.site.module === call.site.module) &&
+      other.mask.allPatterns.every((each) => partners.includes(diagonalOf(each) ?? NaN)),
+  );
+  if (hasPartner) return undefined;
+  const { queries, keys } = mask.shape;
+  const [index] = mask.distinct;
+  const repaired = mask.showing((each, row, key, was) => {
+    const isInside = key < Math.max(mask.pattern(each).end, 1);
+    return isInside && (form === 'backward' ? key <= row + keys - queries : !was);
+  });
+  const sees = {
+    future: 'sees only the keys after its own position, which is a causal mask turned inside out',
+    backward: 'sees itself and the keys after it, which is a causal mask transposed',
+    far: 'is hidden from itself and its neighbours and sees everything else, which is a mask turned inside out',
+  };
+  return {
+    ...MASK_CLAIM,
+    title: form === 'far' ? 'the mask is inverted' : 'queries see the future, not the past',
+    message: `each query ${sees[form]}.`,
+    fix:
+      form === 'backward'
+        ? 'Transpose the mask: tril where it has triu, or the reverse.'
+        : `Invert the mask. ${CONVENTIONS}`,
+    findEdit: () => inversionOf(subject, isInsideOut),
+    related: whereMade(call),
+    spot: { ...index, row: 0, tensor: 'mask' },
+    figures: [figure('keys that query 0 sees', mask.pattern(index).rows[0].count, 'measured')],
+    prove: () =>
+      proveRepair(subject, {
+        change: `the mask ${form === 'backward' ? 'transposed' : 'inverted'}`,
+        mask: repaired,
+        index,
+        finds: formOf,
+      }),
+  };
+}
+
+/** Not if it also hides padding, which inverting it would show. */
+function isInsideOut({ mask }: Subject): boolean {
+  const form = formOf(mask);
+  const reachesTheEnd = mask.allPatterns.every(({ end }) => end === mask.shape.keys);
+  return (form === 'future' || form === 'far') && reachesTheEnd;
+}
+
+/** Judged by what is hidden among the keys that some query sees, so that padding does not count. */
+function formOf(mask: Mask): 'future' | 'backward' | 'far' | undefined {
+  const { queries, keys, rows } = mask.shape;
+  if (queries < FEWEST_QUERIES || keys < queries) return undefined;
+  let [isFuture, isBackward, isFar] = [true, true, queries === keys];
+  let [wide, reachesTheEnd] = [0, true];
+  for (const index of mask.distinct) {
+    const { start, end } = mask.pattern(index);
+    // No query of an inverted triangle sees key 0.
+    const inside = { start: start > 1 + keys - queries ? start - 1 : 0, end };
+    const gaps = rows.map((row) => {
+      const bias = mask.row(index, row);
+      return { own: row + keys - queries, ...runOf(inside, (key) => !isVisible(bias[key])) };
+    });
+    const last = gaps.reduce((most, gap) => Math.max(most, gap.end), 0);
+    for (const gap of gaps.filter(
+      ({ own }) => own >= inside.start && own < Math.min(end, last + 1),
+    )) {
+      const isPrefix = gap.count === 0 || gap.start <= start;
+      isFuture &&= isUnbroken(gap) && isPrefix && gap.end === Math.min(gap.own + 1, last);
+      isBackward &&=
+        isUnbroken(gap) && isPrefix && (gap.count === 0 ? gap.own <= start : gap.end === gap.own);
+      isFar &&= isUnbroken(gap) && (gap.own >= last || (gap.start <= gap.own && gap.own < gap.end));
+      wide += Number(gap.count > 1) / mask.distinct.length;
+      reachesTheEnd &&= gap.end === end;
+    }
+    if (!isFuture && !isBackward && !isFar) return undefined;
+  }
+  if (wide < 2 || reachesTheEnd) return undefined;
+  if (isFuture || isBackward) return isFuture ? 'future' : 'backward';
+  return wide > rows.length / 2 ? 'far' : undefined;
+}

@@ -1,0 +1,39 @@
+/** Where the scores pass through an operation that the replay lacks, the probe weighs what is hidden. */
+import { formatError, formatNumber } from '../../../model/format';
+import { indexOfWorst } from '../../../model/matrix';
+import { CallReader } from '../../read/call-reader';
+import { spread } from '../../read/sampling';
+import type { Claim, Subject } from '../cause';
+import { figure } from '../wording';
+import { LEAST_LEAK, MASK_CLAIM, ORDINARY_FILL, whereMade } from './advice';
+
+const HEADS_WEIGHED = 256;
+
+export function undoneMask({ call, source, mask }: Subject): Claim | undefined {
+  const { written, stored } = call;
+  if (!stored.leaks || !written?.alteredBy || written.over !== 'keys') return undefined;
+  const reader = new CallReader(call, source);
+  const heads = mask.shape.grid.all();
+  for (const index of spread(heads.length, HEADS_WEIGHED).map((at) => heads[at])) {
+    const leaks = reader.matrix('leaks', index);
+    const row = indexOfWorst(leaks);
+    if (leaks[row] < LEAST_LEAK) continue;
+    const weak = written.terms.find(({ how, value }) => how === 'fill' && value > ORDINARY_FILL);
+    const cause = weak
+      ? `The fill is ${formatNumber(weak.value)}.`
+      : `The scores also pass through ${written.alteredBy}, which may undo it.`;
+    return {
+      ...MASK_CLAIM,
+      title: 'the mask hides nothing',
+      message: `query ${row} of sample ${index.sample}, head ${index.head} gives ${formatError(leaks[row])} of its weight to keys that the mask marks. ${cause}`,
+      fix: "Hide keys with float('-inf') as the last step before the softmax, after any cap or clamp.",
+      location: weak?.location,
+      related: whereMade(call),
+      spot: { ...index, row, tensor: 'mask' },
+      figures: [
+        figure("share of that query's weight on keys that the mask marks", leaks[row], 'measured'),
+      ],
+    };
+  }
+  return undefined;
+}

@@ -1,0 +1,13 @@
+/** Values that two processes must agree on. */
+import type { CompileChoice } from '../protocol/engine-messages';
+
+/** The engine's descriptor for text that the user should see, and the script's stderr. */
+export const SCRIPT_STDERR = 3;
+
+export const COMPILE_CHOICES: readonly CompileChoice[] = ['eager', 'keep', 'compare'];
+
+export const NOT_MODELLED = -1;
+
+export const SCRIPT_FILE = 'reproduce.py';
+
+export const TENSOR_FILE = 'tensors.safetensors';

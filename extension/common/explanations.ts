@@ -1,0 +1,24 @@
+/** What the users of `explain` need besides its types. */
+import type { Explanation, ExplanationProblem, ExplanationReport } from '../protocol/explanation';
+import type { Place } from '../protocol/report';
+
+export const LOG_LIMIT = { bytes: 128 * 2 ** 20, lines: 4_000_000 };
+
+export function unexplained(problem: ExplanationProblem): Explanation {
+  return {
+    report: { version: 1, verdict: 'unchecked', errors: [], findings: [], notes: [], problem },
+    views: [],
+  };
+}
+
+export function oversizedLog(): Explanation {
+  return unexplained({
+    code: 'bad-log',
+    message: `The log is over the limit of ${LOG_LIMIT.bytes / 2 ** 20} MiB or ${LOG_LIMIT.lines.toLocaleString('en')} lines.`,
+    nextStep: 'Give its end alone, as with tail -n 100000.',
+  });
+}
+
+export function placesIn({ findings }: ExplanationReport): Place[] {
+  return findings.flatMap((finding) => [finding, ...finding.related]).filter(({ file }) => file);
+}

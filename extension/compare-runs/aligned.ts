@@ -1,0 +1,153 @@
+/** Two calls side by side: the heads that both kept, on one scale. */
+import { CallReader, gridOf } from '../analysis/read/call-reader';
+import type { Call, Capture, TensorSource } from '../capture/capture';
+import type { TensorFacts } from '../capture/schema';
+import { HeadGrid, type HeadIndex, sizeOf } from '../model/heads';
+import type { Floats } from '../model/matrix';
+import type { Both, ComparedTensor } from '../protocol/comparison';
+import { rmsOf } from './norms';
+
+/** Scales that are this close are one scale, written in two ways. */
+const SAME_SCALE = 1e-6;
+/** Wide enough for a product that was rounded to bfloat16. */
+const SAME_PRODUCT = 1e-2;
+
+export function both<T, U>([a, b]: Both<T>, map: (item: T, side: number) => U): Both<U> {
+  return [map(a, 0), map(b, 1)];
+}
+
+export class Side {
+  /** The call that has the values: this one, or the part that was cut from it. */
+  readonly holder: Call;
+  /** Of the whole call. */
+  readonly grid: HeadGrid;
+  /** The holder's heads, counted through the whole call's samples. */
+  readonly kept: { first: number; count: number };
+  readonly source: TensorSource;
+  private readonly keptGrid: HeadGrid;
+
+  constructor(
+    readonly call: Call,
+    capture: Capture,
+  ) {
+    const isPart = ({ cut, process, time }: Call): boolean =>
+      cut !== undefined && process === call.process && time === call.time;
+    this.holder = (call.hasCut && capture.calls.find(isPart)) || call;
+    this.source = capture.source;
+    this.grid = call.cut ? new HeadGrid([call.cut.shape]) : gridOf(call);
+    this.keptGrid = gridOf(this.holder);
+    const { sample = 0, head = 0 } = this.holder.cut ?? {};
+    const count = this.keptGrid.samples * this.keptGrid.heads;
+    this.kept = { first: sample * this.grid.heads + head, count };
+  }
+
+  get headCount(): number {
+    return this.grid.samples * this.grid.heads;
+  }
+
+  /** The shapes of a call that raised may disagree, so that it has no heads to read. */
+  hasValues(tensor: ComparedTensor): boolean {
+    const { tensors, stored } = this.holder;
+    return Boolean(tensors.out && stored[tensor]);
+  }
+
+  indexOf(head: number): HeadIndex {
+    return this.keptGrid.fromFlat(head - this.kept.first);
+  }
+
+  matrix(tensor: ComparedTensor, head: number): Floats {
+    return new CallReader(this.holder, this.source).matrix(tensor, this.indexOf(head));
+  }
+}
+
+export class AlignedCalls {
+  readonly sides: Both<Side>;
+  readonly calls: Both<Call>;
+  readonly heads: { first: number; count: number };
+  /** What B's q and k are multiplied by, where one run scaled them itself. */
+  readonly folded: Record<'q' | 'k', number> | undefined;
+
+  constructor(calls: Both<Call>, captures: Both<Capture>) {
+    this.calls = calls;
+    this.sides = both(calls, (call, side) => new Side(call, captures[side]));
+    const kept = this.sides.map((side) => side.kept);
+    const first = Math.max(...kept.map((each) => each.first));
+    const end = Math.min(...kept.map((each) => each.first + each.count));
+    this.heads = { first, count: Math.max(0, end - first) };
+    this.folded = foldedScale(calls);
+  }
+
+  /** The facts of a watch's cut call are of its part alone. */
+  get hasWholeFacts(): boolean {
+    return this.calls.every(({ cut }) => !cut);
+  }
+
+  get sharesEveryHead(): boolean {
+    return this.heads.count === this.sides[0].headCount;
+  }
+
+  factsOf(tensor: ComparedTensor): Both<TensorFacts> | undefined {
+    const [a, b] = this.calls.map(({ tensors }) => tensors[tensor]);
+    return a && b && [a, b];
+  }
+
+  /** Samples and heads may share an axis in one run, and k may be repeated for its group. */
+  hasSameShape(tensor: ComparedTensor): boolean {
+    const [a, b] = this.sides.map(({ call, headCount }) =>
+      [headCount, call.tensors[tensor]?.shape.slice(-2)].join(),
+    );
+    return a === b;
+  }
+
+  /** A gradient that is summed over a group in one run is not the other run's, which is not. */
+  isComparable(tensor: ComparedTensor): boolean {
+    const facts = this.factsOf(tensor);
+    if (!facts || !this.hasSameShape(tensor)) return false;
+    const [a, b] = this.sides.map(
+      ({ call }, side) => sizeOf(facts[side].shape) / sizeOf(call.tensors.q.shape),
+    );
+    return !tensor.startsWith('d') || a === b;
+  }
+
+  hasValues(tensor: ComparedTensor): boolean {
+    const areKept = this.sides.every((side) => side.hasValues(tensor));
+    return areKept && this.heads.count > 0 && this.isComparable(tensor);
+  }
+
+  /** What each run's tensor is multiplied by, to undo a loss scale or a folded scale. */
+  factorsOf(tensor: ComparedTensor): Both<number> {
+    const { q = 1, k = 1 } = this.folded ?? {};
+    const folded: Partial<Record<ComparedTensor, number>> = { q, k, dq: 1 / q, dk: 1 / k };
+    const isGradient = tensor === 'gradOut' || tensor.startsWith('d');
+    return both(
+      this.calls,
+      ({ backward }, side) =>
+        (side ? (folded[tensor] ?? 1) : 1) / ((isGradient && backward?.lossScale) || 1),
+    );
+  }
+
+  matrices(tensor: ComparedTensor, head: number): Both<Floats> {
+    const factors = this.factorsOf(tensor);
+    return both(this.sides, (side, at) => scaled(side.matrix(tensor, head), factors[at]));
+  }
+}
+
+export function scaled(values: Floats, factor: number): Floats {
+  return factor === 1 ? values : new Float64Array(values).map((value) => value * factor);
+}
+
+export function haveSameScale([a, b]: Both<Call>): boolean {
+  return Math.abs(a.scale - b.scale) <= SAME_SCALE * Math.abs(a.scale);
+}
+
+/** `(q * scale) @ k.T` gives the scores of a call that is told the scale, from another q. */
+function foldedScale(calls: Both<Call>): AlignedCalls['folded'] {
+  if (haveSameScale(calls)) return undefined;
+  const [a, b] = calls;
+  const ratio = b.scale / a.scale;
+  const isNear = (role: 'q' | 'k', factor: number): boolean =>
+    Math.abs((factor * rmsOf(b.tensors[role])) / rmsOf(a.tensors[role]) - 1) < SAME_PRODUCT;
+  return [1, 0.5, 0]
+    .map((share) => ({ q: ratio ** share, k: ratio ** (1 - share) }))
+    .find(({ q, k }) => isNear('q', q) && isNear('k', k));
+}

@@ -1,0 +1,119 @@
+/** How far apart one tensor is in two runs, from its values or, failing those, its norms. */
+import type { Floats } from '../model/matrix';
+import { ERROR_FLOOR, type FloatDtype } from '../model/precision';
+import type { Both, ComparedTensor, Difference } from '../protocol/comparison';
+import type { AlignedCalls } from './aligned';
+import { rmsOf, typicalNoise } from './norms';
+
+/** One changed row is lost in a long head's norm. A single row rounds less evenly than a head. */
+const ROW_ALLOWANCE = 8;
+
+export interface Distance {
+  /** Over the places where both are finite. */
+  relative: number;
+  /** The larger of the two norms. */
+  size: number;
+  inRow: number;
+  row: number;
+  /** The first row where one has a NaN or Inf that the other has not. */
+  nonfiniteRow?: number | undefined;
+}
+
+/** A difference, with the head that it is in, counted through the samples. */
+export interface Gap extends Difference {
+  flat?: number;
+}
+
+export function distanceOf([a, b]: Both<Floats>, columns: number): Distance {
+  const rows = a.length / columns;
+  const [gaps, sizes] = [new Float64Array(rows), new Float64Array(rows)];
+  const total = { gap: 0, a: 0, b: 0 };
+  let nonfiniteRow: number | undefined;
+  for (let row = 0; row < rows; row++) {
+    let [ours, theirs] = [0, 0];
+    for (let at = row * columns; at < (row + 1) * columns; at++) {
+      const isFinite = Number.isFinite(a[at]);
+      if (isFinite !== Number.isFinite(b[at])) nonfiniteRow ??= row;
+      else if (isFinite) {
+        gaps[row] += (a[at] - b[at]) ** 2;
+        ours += a[at] ** 2;
+        theirs += b[at] ** 2;
+      }
+    }
+    sizes[row] = Math.max(ours, theirs);
+    total.gap += gaps[row];
+    total.a += ours;
+    total.b += theirs;
+  }
+  const squared = Math.max(total.a, total.b);
+  const byRow = gaps.map((gap, row) => ratio(gap, Math.max(sizes[row], squared / rows)));
+  const row = byRow.reduce((worst, each, at) => (each > byRow[worst] ? at : worst), 0);
+  return {
+    relative: Math.sqrt(ratio(total.gap, squared)),
+    size: Math.sqrt(squared),
+    inRow: Math.sqrt(byRow[row]),
+    row,
+    nonfiniteRow,
+  };
+}
+
+function ratio(part: number, whole: number): number {
+  return part / whole || 0;
+}
+
+/** Above 1, it is more than rounding. */
+export function excessOf({ kind, relative = 0, inRow = 0, rounding = 0 }: Difference): number {
+  return kind === 'size' ? Math.max(relative, inRow / ROW_ALLOWANCE) / rounding : Number.MAX_VALUE;
+}
+
+export function worstFirst(gaps: Gap[]): Gap[] {
+  return gaps.toSorted((a, b) => excessOf(b) - excessOf(a));
+}
+
+export function gapsByHead(pair: AlignedCalls, tensor: ComparedTensor, dtype: FloatDtype): Gap[] {
+  const { first, count } = pair.heads;
+  const columns = pair.calls[0].tensors[tensor]?.shape.at(-1) ?? 1;
+  // Heads have names of their own only in a run that gives them an axis.
+  const [{ grid }] = pair.sides.toSorted((a, b) => b.grid.heads - a.grid.heads);
+  return Array.from({ length: count }, (_, at): Gap => {
+    const flat = first + at;
+    const { relative, inRow, row, nonfiniteRow } = distanceOf(pair.matrices(tensor, flat), columns);
+    const where = { tensor, from: 'values', flat, ...grid.fromFlat(flat) } as const;
+    return nonfiniteRow === undefined
+      ? { ...where, kind: 'size', row, relative, inRow, rounding: ERROR_FLOOR[dtype] }
+      : { ...where, kind: 'nonfinite', row: nonfiniteRow };
+  });
+}
+
+/** Undefined where both have NaN or Inf, and so no norm. */
+export function gapInNorms(
+  pair: AlignedCalls,
+  tensor: ComparedTensor,
+  dtype: FloatDtype,
+): Gap | undefined {
+  const facts = pair.factsOf(tensor);
+  if (!facts) return undefined;
+  const spoiled = facts.filter(({ nonfinite }) => nonfinite).length;
+  if (spoiled > 0) return spoiled === 1 ? { tensor, from: 'norms', kind: 'nonfinite' } : undefined;
+  const factors = pair.factorsOf(tensor);
+  const [a, b] = facts.map((each, side) => rmsOf(each) * factors[side]);
+  return {
+    tensor,
+    from: 'norms',
+    kind: 'size',
+    relative: ratio(Math.abs(a - b), Math.max(a, b)),
+    rounding: ERROR_FLOOR[dtype] + noiseInNorms(pair, tensor, dtype),
+  };
+}
+
+/** Of both runs together, relative to the tensor. */
+export function noiseInNorms(
+  pair: AlignedCalls,
+  tensor: ComparedTensor,
+  dtype: FloatDtype,
+): number {
+  const factors = pair.factorsOf(tensor);
+  const [a, b] = pair.calls.map((call, side) => typicalNoise(call, tensor, dtype) * factors[side]);
+  const sizes = pair.calls.map(({ tensors }, side) => (tensors[tensor]?.norm ?? 0) * factors[side]);
+  return ratio(a + b, Math.max(...sizes, a + b));
+}

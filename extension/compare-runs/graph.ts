@@ -1,0 +1,34 @@
+/** Gradients that flow in one run and not in the other, as after a detach or in a frozen layer. */
+import type { Call } from '../capture/capture';
+import { GRADIENTS_OF } from '../capture/schema';
+import { RUN_NAMES } from '../model/roles';
+import { listed } from '../model/format';
+import type { Both } from '../protocol/comparison';
+import { TENSOR_NAMES } from '../text/names';
+import { brokeOff } from './pairing';
+
+/** In words. Undefined where a capture may only have missed the gradient. */
+export function cutIn(calls: Both<Call>): string | undefined {
+  for (const [side, call] of calls.entries()) {
+    const other = calls[1 - side];
+    const [has, lacks] = [RUN_NAMES[side], RUN_NAMES[1 - side]];
+    if (!call.backward) continue;
+    if (!other.backward)
+      return isSeenThrough(other)
+        ? `Backward reaches this call in ${has}, and not in ${lacks}.`
+        : undefined;
+    const cut = GRADIENTS_OF.filter(
+      ([gradient, role]) =>
+        call.learned?.includes(role) &&
+        call.tensors[gradient] &&
+        other.learned?.includes(role) === false &&
+        other.tensors[role],
+    ).map(([gradient]) => TENSOR_NAMES[gradient]);
+    if (cut.length > 0) return `Only ${has} computes ${listed(cut)}.`;
+  }
+  return undefined;
+}
+
+function isSeenThrough({ process, step, raised }: Call): boolean {
+  return !raised && !process.isWatched && (step < process.steps || !brokeOff(process));
+}

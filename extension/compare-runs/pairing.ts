@@ -1,0 +1,131 @@
+/**
+ * Which call of one run is which of the other. Calls are paired, and not sites: a fix moves lines,
+ * rewrites them, renames modules, and can make two sites of one.
+ */
+import type { Call, Capture, Process } from '../capture/capture';
+import { RUN_NAMES } from '../model/roles';
+import { counted } from '../model/format';
+import { groupBy } from '../model/group-by';
+import type { Both, MatchedBy } from '../protocol/comparison';
+
+export interface CallPair {
+  calls: Both<Call>;
+  matchedBy: MatchedBy;
+}
+
+export interface Pairing {
+  pairs: CallPair[];
+  /** With `trainsOtherwise`, both runs went through the step, and did not train alike in it. */
+  left: { side: number; call: Call; reason: string; trainsOtherwise: boolean }[];
+}
+
+const lineOf = ({ site }: Call): string | undefined => site.location?.text || undefined;
+
+/** The strongest first. A call with no key waits for a weaker ground. */
+export const GROUNDS: [MatchedBy, (call: Call) => string | undefined][] = [
+  ['module-and-line', (call) => call.site.module && `${call.site.module}\n${lineOf(call) ?? ''}`],
+  ['module', ({ site }) => site.module],
+  ['line', lineOf],
+  ['shape', ({ tensors: { q, v } }) => [q.shape.slice(-2), v.shape.slice(-2)].join()],
+  ['order', () => 'any'],
+];
+const BY_NAME = GROUNDS.filter(([name]) => name !== 'shape' && name !== 'order');
+
+export function pairCalls(captures: Both<Capture>): Pairing {
+  const pairing: Pairing = { pairs: [], left: [] };
+  const byProcess = captures.map(({ calls }) => {
+    const groups = groupBy(
+      calls.filter(({ isRepeat }) => !isRepeat),
+      ({ process }) => process,
+    );
+    return [...groups.values()];
+  });
+  const byRank = byProcess.map((processes) =>
+    groupBy(processes, ([{ process }]) => process.rank ?? 0),
+  );
+  for (const rank of new Set(byRank.flatMap((ranks) => [...ranks.keys()]))) {
+    const [ours, theirs] = byRank.map((ranks) => ranks.get(rank) ?? []);
+    for (let at = 0; at < Math.max(ours.length, theirs.length); at++)
+      pairProcesses([ours.at(at) ?? [], theirs.at(at) ?? []], pairing);
+  }
+  return pairing;
+}
+
+function pairProcesses(calls: Both<Call[]>, pairing: Pairing): void {
+  const processes = calls.map((own) => own.at(0)?.process);
+  const lastSteps = calls.map((own) => own.at(-1)?.step ?? -1);
+  const byStep = calls.map((own) => groupBy(own, ({ step }) => step));
+  for (const step of new Set(byStep.flatMap((steps) => [...steps.keys()]))) {
+    const made = byStep.map((steps) => steps.get(step) ?? []);
+    const isCutShort = [0, 1].map((side) => step === lastSteps[side] && brokeOff(processes[side]));
+    const rest = pairInStep(made, isCutShort, pairing.pairs);
+    rest.forEach((own, side) => {
+      const [other, name] = [processes[1 - side], RUN_NAMES[1 - side]];
+      let reason: string | undefined;
+      if (!other) reason = `${name} has no calls in such a rank or process`;
+      else if (other.isWatched && step <= other.steps)
+        reason = `${name} was a watch, which logs only some calls`;
+      else if (step > lastSteps[1 - side] || isCutShort[1 - side]) reason = `${name} had ended`;
+      for (const [trains, alike] of groupBy(own, isTraining)) {
+        const instead = rest[1 - side].filter((call) => isTraining(call) === trains);
+        const why = {
+          reason: reason ?? mismatch(name, instead.length, alike.length),
+          trainsOtherwise: trains && !reason,
+        };
+        for (const call of alike) pairing.left.push({ side, call, ...why });
+      }
+    });
+  }
+}
+
+function mismatch(name: string, made: number, inPlaceOf: number): string {
+  return made > 0
+    ? `${name} made ${counted(made, 'call')} in place of ${inPlaceOf}, so which is which is not known`
+    : `${name} made no such call in the same step`;
+}
+
+/** Returns the calls that are left. */
+function pairInStep(made: Call[][], isCutShort: boolean[], pairs: CallPair[]): Call[][] {
+  // Evaluation between two steps must not shift the training calls.
+  const [training, others] = [true, false].map((trains) => {
+    const alike = made.map((own) => own.filter((call) => isTraining(call) === trains));
+    return pairOn(alike, GROUNDS, isCutShort, pairs);
+  });
+  const left = training.map((own, side) => [...own, ...others[side]].sort((a, b) => a.id - b.id));
+  // A layer that is frozen in one run trains in the other. After its last step, a run only evaluates.
+  const doBothTrain = made.every((own) => own.some(isTraining));
+  return doBothTrain ? pairOn(left, BY_NAME, [false, false], pairs) : left;
+}
+
+/** Returns the calls that are left. Unequal numbers of calls pair only where a run broke off. */
+function pairOn(
+  made: Call[][],
+  grounds: typeof GROUNDS,
+  isCutShort: boolean[],
+  pairs: CallPair[],
+): Call[][] {
+  let rest = made;
+  for (const [matchedBy, keyOf] of grounds) {
+    const [ours, theirs] = rest.map((own) => groupBy(own, keyOf));
+    const paired = new Set<Call>();
+    for (const [key, a] of ours) {
+      const b = key === undefined ? [] : (theirs.get(key) ?? []);
+      if (a.length !== b.length && !isCutShort[a.length < b.length ? 0 : 1]) continue;
+      a.slice(0, b.length).forEach((call, at) => {
+        pairs.push({ calls: [call, b[at]], matchedBy });
+        paired.add(call).add(b[at]);
+      });
+    }
+    rest = rest.map((own) => own.filter((call) => !paired.has(call)));
+  }
+  return rest;
+}
+
+/** A watch logs the call that ended it, and not those before it in the step. */
+export function brokeOff(process: Process | undefined): boolean {
+  return Boolean(process && !process.isWatched && (process.exception ?? !process.hasEnded));
+}
+
+function isTraining({ learned = [], backward }: Call): boolean {
+  return backward !== undefined || learned.some((role) => role !== 'mask');
+}

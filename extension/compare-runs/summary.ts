@@ -1,0 +1,171 @@
+/** The verdict on two runs, with all that it does not cover. */
+import { nameOf, placeOf } from '../analysis/read/places';
+import { stoppedAt } from '../analysis/report/ending';
+import type { Capture, Site } from '../capture/capture';
+import { uncomparedRuns } from '../common/problems';
+import { RUN_NAMES } from '../model/roles';
+import { counted, formatError, listed } from '../model/format';
+import { groupBy } from '../model/group-by';
+import type { FloatDtype } from '../model/precision';
+import type {
+  Both,
+  ComparedTensor,
+  Parting,
+  RunComparison,
+  RunFacts,
+  SiteName,
+  SitePair,
+  Unmatched,
+} from '../protocol/comparison';
+import { describeSite } from '../text/comparison';
+import { TENSOR_NAMES } from '../text/names';
+import type { Pairing } from './pairing';
+import { describeException } from './wording';
+
+export interface Tally {
+  dtype: FloatDtype;
+  /** Of the differences that are within rounding. */
+  largest: number;
+  /** Calls whose values there was no time for. */
+  late: number;
+  backwards: number;
+  /** Calls in which one run scaled q or k itself. */
+  folded: number;
+  skipped: Set<ComparedTensor>;
+  /** A pass before the parting was compared by its norms alone. */
+  mayPartEarlier: boolean;
+}
+
+interface Outcome {
+  pairing: Pairing;
+  sites: SitePair[];
+  first: Parting | undefined;
+  tally: Tally;
+}
+
+export function summarise(captures: Both<Capture>, outcome: Outcome): RunComparison {
+  const { pairing, sites, first } = outcome;
+  const runs = captures.map(factsOf);
+  const unmatched = [...unmatchedIn(pairing), ...captures.flatMap(unreadableIn)];
+  const details = { runs, first, sites, unmatched, notes: notesOn(outcome) };
+  if (pairing.pairs.length > 0) {
+    const verdict = verdictOn(runs, outcome);
+    const unlike = pairing.left.find(({ trainsOtherwise }) => trainsOtherwise);
+    if (verdict.verdict !== 'same' || !unlike) return { version: 1, ...verdict, ...details };
+    const problem = {
+      code: 'not-compared',
+      message: `${verdict.title}, but in step ${unlike.call.step} they train with different calls.`,
+      nextStep: 'Give both runs the same layers, and the same number of batches in a step.',
+    } as const;
+    return { ...uncomparedRuns(problem), ...details };
+  }
+  const empty = RUN_NAMES.filter((_, side) => runs[side].calls === 0);
+  const problem = {
+    code: 'not-compared',
+    message:
+      empty.length > 0
+        ? `No attention call was recorded in ${listed(empty)}.`
+        : 'No call of one run could be paired with a call of the other.',
+    nextStep: 'Check the same training twice, with one thing changed.',
+  } as const;
+  return { ...uncomparedRuns(problem), ...details, notes: [] };
+}
+
+export function siteNameOf(site: Site): SiteName {
+  return { name: nameOf(site), ...placeOf(site.location), rank: site.rank };
+}
+
+function verdictOn(
+  runs: RunFacts[],
+  { pairing, sites, first, tally }: Outcome,
+): Pick<RunComparison, 'verdict' | 'title' | 'message'> {
+  if (first) {
+    const where = `step ${first.step}, in ${describeSite(sites[first.site].sides[0])}`;
+    const title = `The runs part at ${where}: ${first.title}`;
+    return { verdict: 'different', title, message: first.message };
+  }
+  const calls = counted(pairing.pairs.length, 'call');
+  const message =
+    tally.largest > 0
+      ? `The largest difference is ${formatError(tally.largest)}, which is within the rounding of ${tally.dtype}.`
+      : 'Every value and norm that was compared is equal.';
+  const failed = runs.flatMap(({ endedBy }, side) =>
+    endedBy ? { name: RUN_NAMES[side], endedBy } : [],
+  );
+  if (failed.length !== 1)
+    return {
+      verdict: 'same',
+      title: `The runs agree in the ${calls} that could be compared`,
+      message,
+    };
+  const [{ name, endedBy }] = failed;
+  return {
+    verdict: 'different',
+    title: `Only ${name} fails, but not in the ${calls} that could be compared`,
+    message: `It was ended by “${endedBy}”. ${message}`,
+  };
+}
+
+function factsOf(capture: Capture): RunFacts {
+  const { path, manifest, processes, calls } = capture;
+  return {
+    capture: path,
+    command: manifest.command,
+    torch: processes.find(({ torch }) => torch)?.torch?.version,
+    steps: Math.max(0, ...processes.map(({ steps }) => steps)),
+    calls: calls.filter(({ isRepeat }) => !isRepeat).length,
+    endedBy: failureOf(capture),
+  };
+}
+
+/** A run that was cancelled, or still goes on, has no `exit` and has not failed. */
+function failureOf(capture: Capture): string | undefined {
+  const ending = stoppedAt(capture);
+  if (ending !== 'failure') return ending === 'nonfinite' ? 'NaN or Inf' : undefined;
+  const exception = capture.processes.find((process) => process.exception)?.exception;
+  const { exit } = capture.manifest;
+  if (exception) return describeException(exception);
+  return exit && (exit.signal ?? `exit status ${exit.code ?? 'unknown'}`);
+}
+
+function unmatchedIn({ left }: Pairing): Unmatched[] {
+  const groups = groupBy(left, ({ side, call, reason }) => [side, call.site.id, reason].join());
+  return [...groups.values()].map(({ 0: { side, call, reason }, length }) => ({
+    ...siteNameOf(call.site),
+    run: RUN_NAMES[side],
+    calls: length,
+    reason,
+  }));
+}
+
+function unreadableIn({ sites }: Capture, side: number): Unmatched[] {
+  return sites
+    .filter(({ unreadable }) => unreadable)
+    .map((site) => ({
+      ...siteNameOf(site),
+      run: RUN_NAMES[side],
+      calls: 1,
+      reason: 'the probe could not read it, nor count its like',
+    }));
+}
+
+function notesOn({ pairing: { pairs, left }, sites, first, tally }: Outcome): string[] {
+  const { late, backwards, folded, skipped, mayPartEarlier } = tally;
+  const byNorms = pairs.length - sites.reduce((sum, { byValue }) => sum + byValue, 0);
+  const isScaled = pairs.some(
+    ({ calls: [a, b] }) => a.backward?.lossScale !== b.backward?.lossScale,
+  );
+  const gradients = listed([...skipped].map((tensor) => TENSOR_NAMES[tensor]));
+  return [
+    byNorms > 0 &&
+      `${counted(byNorms, 'call')} had only norms to compare, and norms can miss a difference.${first && mayPartEarlier ? ' So the runs may part earlier.' : ''}`,
+    left.some(({ call, trainsOtherwise }) => trainsOtherwise && first && call.step <= first.step) &&
+      'By then the runs had trained with different calls, so they may part earlier.',
+    late > 0 && `There was no time for the values of ${counted(late, 'call')}.`,
+    !first && backwards === 0 && 'No backward pass was compared.',
+    skipped.size > 0 &&
+      `${gradients} had other shapes, as where only one run repeats k and v for their groups, and went uncompared.`,
+    folded > 0 && 'One run scales q or k itself, so those were compared with the scale applied.',
+    isScaled && 'Gradients were compared with the loss scale divided out.',
+  ].filter((note) => note !== false);
+}

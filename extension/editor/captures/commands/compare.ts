@@ -1,0 +1,44 @@
+/** `attnscope.compareRuns`: two captures in, a page with their first difference out. */
+import * as vscode from 'vscode';
+import type { Both, ComparedRuns, RunComparison } from '../../../protocol/comparison';
+import { requireTrust } from '../../engines';
+import { type Feature, type Services, showingProblems } from '../../feature';
+import { chooseRuns } from '../run-choice';
+
+export const compareCommand: Feature = (services) => {
+  const panel = services.createPanel('comparison');
+  const compare = (given: vscode.Uri[]): Promise<RunComparison | undefined> =>
+    showingProblems(async () => {
+      requireTrust();
+      const captures = await chooseRuns(services, given);
+      if (!captures) return undefined;
+      const compared = await compareInEngine(services, captures);
+      const swap = (): unknown => compare(captures.toReversed().map((at) => vscode.Uri.file(at)));
+      const content = { type: 'comparison', ...compared } as const;
+      panel.show({ title: 'Two runs', content, captures, actions: { swap } });
+      return compared.comparison;
+    });
+  // Not through `registerCommands`, which drops the selection that a menu passes second.
+  return vscode.commands.registerCommand(
+    'attnscope.compareRuns',
+    (a?: vscode.Uri, b?: vscode.Uri | vscode.Uri[]) =>
+      compare((Array.isArray(b) ? b : [a, b]).filter((each) => each instanceof vscode.Uri)),
+  );
+};
+
+/** In an engine of its own, which Cancel can end. */
+async function compareInEngine(
+  { engines }: Services,
+  captures: Both<string>,
+): Promise<ComparedRuns> {
+  const roots = (vscode.workspace.workspaceFolders ?? []).map(({ uri }) => uri.fsPath);
+  const location = vscode.ProgressLocation.Notification;
+  return vscode.window.withProgress(
+    { title: 'Comparing two runs', location, cancellable: true },
+    (_, token) => {
+      const engine = engines.create();
+      token.onCancellationRequested(() => engine.stop());
+      return engine.request('compare', { captures, roots }).finally(() => engines.park(engine));
+    },
+  );
+}

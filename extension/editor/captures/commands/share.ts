@@ -1,0 +1,56 @@
+/** The commands that save a result for someone else. */
+import { basename, parse } from 'node:path';
+import { usage } from '../../../common/problems';
+import { messageOf } from '../../../model/format';
+import { type Feature, registerCommands } from '../../feature';
+import { gpuChoices } from '../../gpus';
+import { plainText } from '../../plain-text';
+import * as vscode from 'vscode';
+
+export const shareCommands: Feature = ({ results, engines, context }) =>
+  registerCommands({
+    /** Out of the store, where it would be pruned in time. */
+    async saveCapture(uri?: vscode.Uri, to?: vscode.Uri) {
+      const { capture } = results.required(uri).report;
+      if (!capture) throw usage('This result has no capture.', 'Check or watch a script first.');
+      const target = to ?? (await askWhere(`capture-${basename(capture)}`, 'Save Capture'));
+      try {
+        if (target) await vscode.workspace.fs.copy(vscode.Uri.file(capture), target);
+      } catch (error) {
+        throw usage(`The capture was not saved: ${messageOf(error)}.`, 'Choose a new name.');
+      }
+    },
+    async exportReport(uri?: vscode.Uri, to?: vscode.Uri) {
+      const result = results.required(uri);
+      const { name, base } = parse(result.subject.fsPath);
+      const target =
+        to ?? (await askWhere(`${name}-report.html`, 'Export Report', { HTML: ['html'] }));
+      if (!target) return;
+      const { writeHtmlReport } = await import('../../../sharing/html-report');
+      const bar = { location: vscode.ProgressLocation.Notification, title: 'Drawing the report' };
+      await vscode.window.withProgress(bar, async () =>
+        writeHtmlReport(target.fsPath, {
+          title: base,
+          diagnosis: result,
+          gpus: await gpuChoices(result.subject),
+          dist: vscode.Uri.joinPath(context.extensionUri, 'dist').fsPath,
+          engine: () => engines.warm(result.source),
+        }),
+      );
+      void vscode.window.showInformationMessage(
+        plainText(
+          `${basename(target.fsPath)} opens in any browser. It holds gradients, attention scores, paths and lines of your source.`,
+        ),
+      );
+    },
+  });
+
+function askWhere(
+  name: string,
+  saveLabel: string,
+  filters?: Record<string, string[]>,
+): Thenable<vscode.Uri | undefined> {
+  const folder = vscode.workspace.workspaceFolders?.at(0)?.uri;
+  const defaultUri = folder && vscode.Uri.joinPath(folder, name);
+  return vscode.window.showSaveDialog({ defaultUri, saveLabel, filters });
+}

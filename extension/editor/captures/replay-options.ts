@@ -1,0 +1,46 @@
+/** Asks for what a file of tensors cannot say about its call. */
+import * as vscode from 'vscode';
+import type { ReplayRequest } from '../../protocol/engine-messages';
+
+export type ReplayOptions = Omit<ReplayRequest, 'file' | 'gpu'> & { gpu?: string };
+
+const CAUSALITY: (vscode.QuickPickItem & { options: ReplayOptions })[] = [
+  { label: 'Not causal', options: {} },
+  {
+    label: 'Causal',
+    description: 'from the top left, as is_causal=True',
+    options: { causal: true },
+  },
+  {
+    label: 'Causal from the bottom right',
+    description: 'as in flash-attn, and with a key cache',
+    options: { causal: true, corner: 'bottom-right' },
+  },
+];
+
+export async function chooseTensorFile(): Promise<vscode.Uri | undefined> {
+  const chosen = await vscode.window.showOpenDialog({
+    title: 'Replay Tensors: a file with q, k, v and grad_out',
+    openLabel: 'Replay',
+    filters: { safetensors: ['safetensors'] },
+    defaultUri: vscode.workspace.workspaceFolders?.at(0)?.uri,
+  });
+  return chosen?.at(0);
+}
+
+export async function askReplayOptions(): Promise<ReplayOptions | undefined> {
+  const causality = await vscode.window.showQuickPick(CAUSALITY, {
+    title: 'Replay Tensors (1 of 2)',
+  });
+  if (!causality) return undefined;
+  const scale = await vscode.window.showInputBox({
+    title: 'Replay Tensors (2 of 2)',
+    prompt: 'The scale of the scores.',
+    placeHolder: 'Leave empty for 1 / sqrt(head dimension)',
+    validateInput: (text) =>
+      Number.isFinite(Number(text)) ? undefined : 'Give a number, such as 0.125.',
+  });
+  return scale === undefined
+    ? undefined
+    : { ...causality.options, scale: scale.trim() ? Number(scale) : undefined };
+}

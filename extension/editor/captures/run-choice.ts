@@ -1,0 +1,82 @@
+/** Asks which two runs to compare: this window's results, the store's captures, or any folder. */
+import { basename, dirname } from 'node:path';
+import { usage } from '../../common/problems';
+import type { Both, StoredRun } from '../../protocol/comparison';
+import { shortCommand } from '../../text/comparison';
+import type { Services } from '../feature';
+import { plainText } from '../plain-text';
+import * as vscode from 'vscode';
+
+interface RunItem extends vscode.QuickPickItem {
+  /** Absent for Browse. */
+  capture?: string;
+}
+
+/** A lone run is taken for the later one, B. */
+export async function chooseRuns(
+  services: Services,
+  uris: vscode.Uri[],
+): Promise<Both<string> | undefined> {
+  if (uris.length > 2) throw usage(`${uris.length} runs are selected.`, 'Select one or two.');
+  const given = uris.map((uri) => captureAt(uri, services));
+  if (given.length === 2) return [given[0], given[1]];
+  const { context, engines } = services;
+  const store = vscode.Uri.joinPath(context.globalStorageUri, 'captures').fsPath;
+  const stored = await engines.warm().request('stored', { store });
+  const items = itemsFor(stored, services);
+  const later = given.at(0) ?? (await pick(items, 'Choose run B: the later one, as after a fix'));
+  if (later === undefined) return undefined;
+
+  const commandOf = (capture: string | undefined): string | undefined =>
+    stored.find((run) => run.capture === capture)?.command.join('\n');
+  const isAlike = ({ capture }: RunItem): number => Number(commandOf(capture) === commandOf(later));
+  const others = items
+    .filter(({ capture }) => capture !== later)
+    .sort((one, other) => isAlike(other) - isAlike(one));
+  const earlier = await pick(others, 'Choose run A, to compare it with: as before the fix');
+  return earlier === undefined ? undefined : [earlier, later];
+}
+
+/** A script stands for its latest result, and a manifest for its folder. */
+function captureAt(uri: vscode.Uri, { results }: Services): string {
+  const folder = basename(uri.fsPath) === 'manifest.json' ? dirname(uri.fsPath) : uri.fsPath;
+  return results.of(uri)?.report.capture ?? folder;
+}
+
+function itemsFor(stored: StoredRun[], { results }: Services): RunItem[] {
+  const when = (capture: string): string | undefined => {
+    const run = stored.find((each) => each.capture === capture);
+    return run && new Date(run.startedMs).toLocaleString(vscode.env.language);
+  };
+  const own = [...results.all, ...results.earlier].flatMap(({ subject, source, report }) =>
+    source && 'capture' in source
+      ? {
+          label: plainText(basename(subject.fsPath)),
+          description: when(source.capture),
+          detail: `In this window: ${report.findings.at(0)?.code ?? report.verdict}`,
+          capture: source.capture,
+        }
+      : [],
+  );
+  const earlier = stored
+    .filter((run) => own.every(({ capture }) => capture !== run.capture))
+    .map(({ capture, command }) => ({
+      label: plainText(shortCommand(command)),
+      description: when(capture),
+      capture,
+    }));
+  return [...own, ...earlier];
+}
+
+async function pick(items: RunItem[], placeHolder: string): Promise<string | undefined> {
+  const browse: RunItem = { label: '$(folder-opened) Browse…', detail: "Any capture's folder" };
+  const chosen = await vscode.window.showQuickPick([...items, browse], {
+    title: 'Compare Two Runs',
+    placeHolder,
+    matchOnDescription: true,
+    ignoreFocusOut: true,
+  });
+  if (chosen !== browse) return chosen?.capture;
+  const options = { canSelectFolders: true, canSelectFiles: false, openLabel: 'Compare' };
+  return (await vscode.window.showOpenDialog(options))?.at(0)?.fsPath;
+}

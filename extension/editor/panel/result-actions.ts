@@ -1,0 +1,84 @@
+/** The buttons of a result's panel. */
+import * as vscode from 'vscode';
+import type { PageButton } from '../../protocol/webview-messages';
+import { applicableFixes } from '../fixes/quick-fixes';
+import type { Result } from '../results/result';
+import type { Results } from '../results/results';
+
+interface Action {
+  button: PageButton;
+  run: () => unknown;
+}
+
+function action(button: PageButton, command: string, ...args: unknown[]): Action {
+  return { button, run: () => vscode.commands.executeCommand(`attnscope.${command}`, ...args) };
+}
+
+export async function actionsOn(result: Result, results: Results): Promise<Action[]> {
+  const { uri, origin, source, report } = result;
+  if (report.coverage.stoppedAt === 'running')
+    return [
+      action(
+        results.running?.isStopping
+          ? {
+              name: 'stop',
+              text: 'Kill the script',
+              title: 'End it now, even in a save, and report',
+            }
+          : {
+              name: 'stop',
+              text: 'Stop watching',
+              title: 'Interrupt the script as Ctrl+C does, and report',
+            },
+        'cancel',
+      ),
+    ];
+  // This waits for a pause in typing, so what follows is read after it.
+  const fixes = Object.entries(await applicableFixes(result)).map(([at, title]) =>
+    action(
+      { name: `fix ${at}`, text: 'Apply fix', title, finding: Number(at) },
+      'applyFix',
+      uri,
+      Number(at),
+    ),
+  );
+  const before = results.before(result);
+  const hasCapture = source !== undefined && 'capture' in source;
+  const offers = [
+    origin.kind === 'script' &&
+      !results.running &&
+      action(
+        { name: 'again', text: 'Check again', title: 'Run the script as before' },
+        'checkAgain',
+        uri,
+      ),
+    hasCapture &&
+      action(
+        {
+          name: 'compare',
+          text: before ? 'Compare with the run before' : 'Compare…',
+          title: 'Find the first call where two runs part',
+        },
+        'compareRuns',
+        ...(before ? [before.uri, uri] : [uri]),
+      ),
+    source &&
+      action(
+        { name: 'export', text: 'Export report…', title: 'One HTML file, with these views' },
+        'exportReport',
+        uri,
+      ),
+    hasCapture &&
+      report.findings.length > 0 &&
+      action(
+        {
+          name: 'reproduce',
+          text: 'Save reproducer…',
+          title: 'The bad call alone, for a bug report',
+        },
+        'saveReproducer',
+        uri,
+      ),
+  ];
+  return [...fixes, ...offers.filter((offer) => typeof offer === 'object')];
+}

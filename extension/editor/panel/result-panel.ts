@@ -1,0 +1,98 @@
+/** The panel that shows a run's verdict and its views. */
+import { basename } from 'node:path';
+import type { Live } from '../../protocol/engine-messages';
+import type { Content, Opening, Standing } from '../../protocol/webview-messages';
+import { gpuChoices } from '../gpus';
+import type { Result } from '../results/result';
+import type { Results } from '../results/results';
+import type { Page, Panel } from './panel';
+import { actionsOn } from './result-actions';
+import * as vscode from 'vscode';
+
+type ResultPage = Page & { content: Content & { type: 'diagnosis' } };
+
+export class ResultPanel implements vscode.Disposable {
+  private shown: { result: Result; page: ResultPage } | undefined;
+  private readonly subscription: vscode.Disposable;
+
+  constructor(
+    private readonly panel: Panel,
+    private readonly results: Results,
+  ) {
+    this.subscription = results.onDidChange(() => void this.refresh());
+  }
+
+  get isOpen(): boolean {
+    return this.panel.isOpen;
+  }
+
+  async show(result: Result, opening?: Opening): Promise<void> {
+    const { report, overview, subject, source } = result;
+    const gpus = await gpuChoices(subject);
+    const last = this.shown;
+    if (last?.result === result && !opening && this.isOpen) {
+      this.panel.show(last.page);
+      return;
+    }
+    const { standing, actions } = await this.standingOf(result);
+    const page: ResultPage = {
+      title: basename(subject.fsPath),
+      source,
+      actions,
+      captures: report.capture ? [report.capture] : [],
+      locate: (place) => result.locate(place),
+      content: { type: 'diagnosis', diagnosis: { report, overview }, gpus, opening, standing },
+    };
+    this.shown = { result, page };
+    // A running watch does not bring the panel forward again and again.
+    const isQuiet = [last?.result, result].every(
+      (each) => each?.report.coverage.stoppedAt === 'running',
+    );
+    this.panel.show(page, isQuiet);
+  }
+
+  /** The chart moves on, and what the user has selected stays. */
+  update(result: Result, history: Live & { type: 'history' }): void {
+    if (result === this.shown?.result) this.panel.post(history);
+  }
+
+  close(): void {
+    this.panel.dispose();
+  }
+
+  dispose(): void {
+    this.subscription.dispose();
+  }
+
+  private async refresh(): Promise<void> {
+    if (!this.shown || !this.isOpen) return;
+    const { result, page } = this.shown;
+    const { standing, actions } = await this.standingOf(result);
+    if (JSON.stringify(standing) === JSON.stringify(page.content.standing)) return;
+    page.actions = actions;
+    page.content.standing = standing;
+    if (page === this.shown.page) this.panel.post({ type: 'standing', standing });
+  }
+
+  private async standingOf(
+    result: Result,
+  ): Promise<{ standing: Standing } & Pick<Page, 'actions'>> {
+    const offered = await actionsOn(result, this.results);
+    return {
+      standing: {
+        notice: noticeOn(result, this.results),
+        buttons: offered.map(({ button }) => button),
+      },
+      actions: Object.fromEntries(offered.map(({ button, run }) => [button.name, run])),
+    };
+  }
+}
+
+function noticeOn(result: Result, results: Results): string | undefined {
+  if (results.earlier.includes(result)) {
+    return results.isRunning(result.subject)
+      ? 'The script is running again. This is the run before.'
+      : `This is an earlier run, from ${result.time.toLocaleTimeString(vscode.env.language)}.`;
+  }
+  return result.isStale ? 'This is from before your edit.' : undefined;
+}

@@ -1,0 +1,104 @@
+/** The Python source as a run saw it, and how it differs now. Undoing an edit undoes its effect. */
+import * as vscode from 'vscode';
+import type { LoadedSource } from '../../protocol/engine-messages';
+import type { Place } from '../../protocol/report';
+import { isEntryScript, outlineOf } from '../python/outline';
+import { type DiskFile, normalised, readSource } from './disk-file';
+import { lineMap, type MovedLine } from './line-map';
+
+interface SourceFile {
+  then: string;
+  now: string;
+  /** The report names it, or the run loaded it. */
+  isNamed?: boolean;
+  isEntryScript?: boolean;
+  onDisk?: DiskFile | undefined;
+  /** The digests of what the run loaded, for as long as no text with that digest has been seen. */
+  unseen?: Set<string> | undefined;
+  map?: ReturnType<typeof lineMap> | undefined;
+}
+
+export class Baseline {
+  private readonly files = new Map<string, SourceFile>();
+
+  /** Any module may have been imported by a script that ran here, but not by a capture's. */
+  constructor(private readonly hasRunHere: boolean) {
+    for (const document of vscode.workspace.textDocuments) this.note(document);
+  }
+
+  get isEdited(): boolean {
+    return [...this.files.values()].some(
+      (file) => (file.now !== file.then || file.unseen) && this.bearsOnRun(file),
+    );
+  }
+
+  /** Returns whether that has moved or dated anything. */
+  note(document: vscode.TextDocument): boolean {
+    if (document.languageId !== 'python' || document.uri.scheme !== 'file') return false;
+    const now = normalised(document.getText());
+    const file = this.files.get(document.uri.fsPath);
+    if (!file) this.files.set(document.uri.fsPath, { then: now, now });
+    if (!file || file.now === now) return false;
+    Object.assign(file, { now, map: undefined });
+    return this.bearsOnRun(file);
+  }
+
+  /** The files that a result rests on: those that its report names, and those that its run loaded. */
+  async name(paths: string[], loaded: LoadedSource[]): Promise<void> {
+    const digests = new Map(paths.map((path) => [keyOf(path), new Set<string>()]));
+    for (const { file, sha256 } of loaded)
+      digests.set(keyOf(file), (digests.get(keyOf(file)) ?? new Set<string>()).add(sha256));
+    for (const [path, asLoaded] of digests) {
+      if (!path.endsWith('.py') && !this.files.has(path)) continue;
+      const onDisk = await readSource(path);
+      // Another machine's capture names files that were never here.
+      const isDeleted = this.hasRunHere && asLoaded.size > 0;
+      if (!onDisk && !isDeleted && !this.files.has(path)) continue;
+      const text = onDisk?.text ?? '';
+      const file = this.files.get(path) ?? { then: text, now: text };
+      this.files.set(path, file);
+      file.isNamed = true;
+      if (asLoaded.size > 0) file.unseen = asLoaded;
+      noteDisk(path, file, onDisk);
+    }
+  }
+
+  /** Returns whether any of them has changed on the disk. */
+  async readDisk(): Promise<boolean> {
+    let hasChanged = false;
+    for (const [path, file] of [...this.files].filter(([, { isNamed }]) => isNamed)) {
+      const onDisk = await readSource(path, file.onDisk);
+      if (onDisk === file.onDisk) continue;
+      noteDisk(path, file, onDisk);
+      hasChanged = true;
+    }
+    return hasChanged;
+  }
+
+  moved({ file: path, line }: Place): MovedLine {
+    const file = this.files.get(keyOf(path));
+    if (!file || file.now === file.then) return { line, isEdited: false };
+    return (file.map ??= lineMap(file.then, file.now))(line);
+  }
+
+  private bearsOnRun(file: SourceFile): boolean {
+    if (file.isNamed) return true;
+    return this.hasRunHere && !(file.isEntryScript ??= isEntryScript(outlineOf(file.then)));
+  }
+}
+
+function noteDisk(path: string, file: SourceFile, onDisk: DiskFile | undefined): void {
+  const open = vscode.workspace.textDocuments.find(({ uri }) => uri.fsPath === path);
+  // The editor may read a file in another encoding, and that is no edit.
+  const isUndecodable = onDisk?.text.includes('\ufffd') ?? false;
+  const saved = open && isUndecodable ? normalised(open.getText()) : (onDisk?.text ?? '');
+  if (onDisk && file.unseen?.size === 1 && file.unseen.has(onDisk.sha256))
+    Object.assign(file, { then: saved, unseen: undefined });
+  Object.assign(file, { onDisk, map: undefined });
+  if (!open?.isDirty) file.now = saved;
+}
+
+/** As the editor spells it, with a drive letter in lower case. */
+function keyOf(path: string): string {
+  return vscode.Uri.file(path).fsPath;
+}

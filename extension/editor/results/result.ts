@@ -1,0 +1,69 @@
+import * as vscode from 'vscode';
+import type { CheckRequest, Diagnosis, LoadedSource } from '../../protocol/engine-messages';
+import type { Place } from '../../protocol/report';
+import type { ReplayOptions } from '../captures/replay-options';
+import type { Baseline } from './baseline';
+
+export type RunOptions = Pick<CheckRequest, 'watch' | 'cpu' | 'compile'> & { gpu?: string };
+
+/** How a result came about, and so how to get it again. */
+export type Origin =
+  | { kind: 'script'; options: RunOptions }
+  | { kind: 'capture'; gpu?: string | undefined; isExample: boolean }
+  | { kind: 'tensors'; options: ReplayOptions };
+
+/** A diagnosis, tied to the source as it is now. */
+export class Result implements Diagnosis {
+  readonly report: Diagnosis['report'];
+  readonly overview: Diagnosis['overview'];
+  readonly source: Diagnosis['source'];
+  readonly edited: Place[];
+  readonly loaded: LoadedSource[];
+  readonly time = new Date();
+  /** Tells it from other runs of the same script: its capture, where it has one. */
+  readonly uri: vscode.Uri;
+
+  constructor(
+    diagnosis: Diagnosis,
+    /** The script that ran, or the capture or file that was opened. */
+    readonly subject: vscode.Uri,
+    readonly origin: Origin,
+    readonly baseline: Baseline,
+  ) {
+    ({ report: this.report, overview: this.overview, source: this.source } = diagnosis);
+    this.edited = diagnosis.edited ?? [];
+    this.loaded = diagnosis.loaded ?? [];
+    const { capture } = this.report;
+    this.uri = capture ? vscode.Uri.file(capture) : subject;
+  }
+
+  /** Whether its source has changed since. */
+  get isStale(): boolean {
+    return this.baseline.isEdited || this.edited.length > 0;
+  }
+
+  /** Every file that it has something to say about. */
+  get files(): string[] {
+    const { calls, findings, problem } = this.report;
+    const places = [...calls, ...findings, ...findings.flatMap(({ related }) => related), problem];
+    return [this.subject.fsPath, ...places.flatMap((place) => place?.file || [])];
+  }
+
+  /** Undefined if that very line has been edited. */
+  lineNow(place: Place): number | undefined {
+    const { line, isEdited } = this.baseline.moved(place);
+    const isGone = this.edited.some((each) => each.file === place.file && each.line === place.line);
+    return isEdited || isGone ? undefined : line;
+  }
+
+  /** A place with no file had none of the user's code beneath it, and falls to the subject. */
+  locate({ file, line = 0 }: Partial<Place>): vscode.Location {
+    return file
+      ? locationOf({ file, line: this.baseline.moved({ file, line }).line })
+      : new vscode.Location(this.subject, new vscode.Position(0, 0));
+  }
+}
+
+export function locationOf({ file, line }: Place): vscode.Location {
+  return new vscode.Location(vscode.Uri.file(file), new vscode.Position(Math.max(0, line - 1), 0));
+}

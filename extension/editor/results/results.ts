@@ -1,0 +1,132 @@
+import * as vscode from 'vscode';
+import { usage } from '../../common/problems';
+import { Baseline } from './baseline';
+import type { Origin, Result } from './result';
+
+/** The store keeps ten captures. */
+const EARLIER_KEPT = 9;
+/** File watchers miss excluded folders, and a network disk's changes from another machine. */
+const DISK_POLL_MS = 1000;
+
+interface Run {
+  subject: vscode.Uri;
+  origin: Origin;
+  baseline: Baseline;
+  isStopping?: boolean;
+}
+
+/** The latest result of each subject, the runs before those, and the script that is running. */
+export class Results implements vscode.Disposable {
+  /** Newest first. */
+  all: Result[] = [];
+  earlier: Result[] = [];
+  running: Run | undefined;
+  private readonly changed = new vscode.EventEmitter<void>();
+  readonly onDidChange = this.changed.event;
+  private readonly subscriptions = [
+    this.changed,
+    vscode.workspace.onDidOpenTextDocument((document) => {
+      this.note(document);
+    }),
+    vscode.workspace.onDidChangeTextDocument(({ document }) => {
+      this.note(document);
+    }),
+  ];
+
+  private diskPoll: NodeJS.Timeout | undefined;
+
+  get isWatching(): boolean {
+    return this.running?.origin.kind === 'script' && Boolean(this.running.origin.options.watch);
+  }
+
+  /** By its subject, or by its capture, which also finds an earlier run. */
+  of(uri: vscode.Uri): Result | undefined {
+    return (
+      this.all.find(({ subject }) => isSame(subject, uri)) ??
+      [...this.all, ...this.earlier].find((each) => each.report.capture && isSame(each.uri, uri))
+    );
+  }
+
+  /** For a command: the one that it names, or else the newest. */
+  required(uri?: vscode.Uri): Result {
+    const result = uri ? this.of(uri) : this.all.at(0);
+    if (result) return result;
+    throw usage(
+      'There is no result yet.',
+      'Click "Check backward pass" in a training script, or open a capture.',
+    );
+  }
+
+  /** The run of the same script that came before it. */
+  before({ subject, time }: Result): Result | undefined {
+    return this.earlier.find((each) => each.time < time && isSame(each.subject, subject));
+  }
+
+  isRunning(subject: vscode.Uri): boolean {
+    return this.running !== undefined && isSame(this.running.subject, subject);
+  }
+
+  /** The last verdict goes at once, so that it never stands in for a check that failed. */
+  begin(subject: vscode.Uri, origin: Origin): Run {
+    const last = this.all.filter((each) => isSame(each.subject, subject));
+    this.all = this.all.filter((each) => !last.includes(each));
+    this.earlier = [...last.filter(({ source }) => source), ...this.earlier].slice(0, EARLIER_KEPT);
+    const run = { subject, origin, baseline: new Baseline(true) };
+    this.setRunning(run);
+    return run;
+  }
+
+  end(): void {
+    this.setRunning(undefined);
+  }
+
+  /** It replaces what a watch had found so far, or the same capture opened before. */
+  async add(result: Result): Promise<void> {
+    this.all = [result, ...this.all.filter(({ subject }) => !isSame(subject, result.subject))];
+    await result.baseline.name(result.files, result.loaded);
+    this.diskPoll ??= setTimeout(() => void this.readDisk(), DISK_POLL_MS);
+    this.changed.fire();
+  }
+
+  /** After a result has changed in place. */
+  touch(): void {
+    this.changed.fire();
+  }
+
+  clear(): void {
+    this.all = [];
+    this.earlier = [];
+    this.changed.fire();
+  }
+
+  dispose(): void {
+    this.all = [];
+    clearTimeout(this.diskPoll);
+    vscode.Disposable.from(...this.subscriptions).dispose();
+  }
+
+  private async readDisk(): Promise<void> {
+    const began = performance.now();
+    const changes = await Promise.all(this.all.map(({ baseline }) => baseline.readDisk()));
+    if (changes.includes(true)) this.changed.fire();
+    // A large project on a slow disk is read less often.
+    const rest = Math.max(DISK_POLL_MS, 10 * (performance.now() - began));
+    this.diskPoll = this.all.length > 0 ? setTimeout(() => void this.readDisk(), rest) : undefined;
+  }
+
+  private note(document: vscode.TextDocument): void {
+    const holders = [...this.all, ...this.earlier, ...(this.running ? [this.running] : [])];
+    const baselines = [...new Set(holders.map(({ baseline }) => baseline))];
+    if (baselines.filter((baseline) => baseline.note(document)).length > 0) this.changed.fire();
+  }
+
+  private setRunning(run: Run | undefined): void {
+    this.running = run;
+    void vscode.commands.executeCommand('setContext', 'attnscope.running', run !== undefined);
+    this.changed.fire();
+  }
+}
+
+export function isSame(one: vscode.Uri, other: vscode.Uri): boolean {
+  return one.toString() === other.toString();
+}

@@ -1,0 +1,189 @@
+/** Runs one script at a time, as a check or a watch, with progress and Cancel. */
+import { basename } from 'node:path';
+import { uncheckedDiagnosis, usage } from '../../common/problems';
+import { type EngineClient, NO_PYTHON } from '../../engine/client';
+import { counted } from '../../model/format';
+import type { Diagnosis, Live } from '../../protocol/engine-messages';
+import { formatReport } from '../../text/report';
+import type { Engines } from '../engines';
+import { gpuSetting } from '../gpus';
+import { plainText } from '../plain-text';
+import { Result, type RunOptions } from '../results/result';
+import type { Results } from '../results/results';
+import { findInterpreter } from './interpreter';
+import type { LaunchPlan } from './launch-plan';
+import { reporter } from './progress';
+import * as vscode from 'vscode';
+
+const CONSENT = 'toldThatScriptRuns';
+const EFFECTS = [
+  'A check sets aside the files that it writes, starts no W&B run and pushes to no hub.',
+  'All else really happens, as do the writes of other programs where the system cannot refuse them.',
+  'With attnscope.write, and in a watch, it does all that it normally would: checkpoints and logging included.',
+].join(' ');
+
+export class Checks implements vscode.Disposable {
+  private engine: EngineClient | undefined;
+  private readonly live = new vscode.EventEmitter<{ result: Result; live: Live }>();
+  /** While a watch goes on. */
+  readonly onLive = this.live.event;
+
+  constructor(
+    private readonly context: vscode.ExtensionContext,
+    private readonly engines: Engines,
+    private readonly results: Results,
+    private readonly output: vscode.OutputChannel,
+  ) {}
+
+  async check(script: vscode.Uri, options: RunOptions = {}): Promise<Result | undefined> {
+    const settings = vscode.workspace.getConfiguration('attnscope', script);
+    const { watch, cpu = settings.get('cpu', false), compile } = options;
+    const steps = watch ? undefined : Math.max(1, Math.floor(settings.get('steps', 50)) || 1);
+    const length = steps ? `for up to ${counted(steps, 'step')}` : 'until it ends or fails';
+    const gpu = await gpuSetting(script, options.gpu);
+    if (!(await this.hasConsent(script, length))) return undefined;
+    const unsaved = vscode.workspace.textDocuments.filter(
+      (open) => open.isDirty && !open.isUntitled && open.languageId === 'python',
+    );
+    await Promise.all(unsaved.map((document) => document.save()));
+    const python = await findInterpreter(script);
+    const plan = python === undefined ? undefined : await launchPlanFor(script, python);
+    return this.run(script, options, steps, async (engine) => {
+      if (!plan) return uncheckedDiagnosis(NO_PYTHON);
+      this.output.appendLine(`Running ${describePlan(plan)}, ${length}.\n`);
+      const store = vscode.Uri.joinPath(this.context.globalStorageUri, 'captures').fsPath;
+      const budget = Math.max(0, settings.get('budget', 0)) || undefined;
+      const { target, cwd, env } = plan;
+      return engine.diagnose('check', {
+        target,
+        cwd,
+        env,
+        steps,
+        gpu,
+        watch,
+        cpu,
+        compile,
+        budget,
+        write: settings.get('write', false),
+        tokens: settings.get('tokens', false),
+        destination: { store },
+      });
+    });
+  }
+
+  /** A script whose writes are real is stopped as by Ctrl+C, and killed when asked again. */
+  async cancel(): Promise<void> {
+    await this.engine?.halt();
+  }
+
+  dispose(): void {
+    void this.engine?.stop();
+    this.live.dispose();
+  }
+
+  private async hasConsent(script: vscode.Uri, length: string): Promise<boolean> {
+    if (this.context.globalState.get(CONSENT)) return true;
+    const detail = `It runs ${length}. ${EFFECTS} You will not be asked again.`;
+    const question = `Attnscope really runs ${basename(script.fsPath)}.`;
+    if (!(await vscode.window.showWarningMessage(question, { modal: true, detail }, 'Run')))
+      return false;
+    await this.context.globalState.update(CONSENT, true);
+    return true;
+  }
+
+  private async run(
+    script: vscode.Uri,
+    options: RunOptions,
+    steps: number | undefined,
+    work: (engine: EngineClient) => Promise<Diagnosis>,
+  ): Promise<Result> {
+    const { results, engines } = this;
+    if (results.running) {
+      throw usage(
+        `${basename(results.running.subject.fsPath)} is still being ${results.isWatching ? 'watched' : 'checked'}.`,
+        'Wait for it, or cancel it.',
+      );
+    }
+    const { origin, baseline } = results.begin(script, { kind: 'script', options });
+    const resultOf = (diagnosis: Diagnosis): Result =>
+      new Result(diagnosis, script, origin, baseline);
+    this.output.clear();
+    try {
+      const title = `${options.watch ? 'Watching' : 'Checking'} ${plainText(basename(script.fsPath))}`;
+      // A notification is no place for something that takes days.
+      const location = vscode.ProgressLocation[options.watch ? 'Window' : 'Notification'];
+      const bar = { title, location, cancellable: true };
+      const diagnosis = await vscode.window.withProgress(bar, (progress, token) => {
+        const onLive = (live: Live): void => {
+          this.noteLive(
+            live.type === 'interim' ? resultOf(live.diagnosis) : results.of(script),
+            live,
+          );
+        };
+        this.engine = engines.create(reporter(progress, steps), onLive, () => {
+          this.showStopping(script);
+        });
+        token.onCancellationRequested(() => this.cancel());
+        return work(this.engine);
+      });
+      this.output.append(`\n${formatReport(diagnosis.report, this.context.extensionPath)}`);
+      const result = resultOf(diagnosis);
+      await results.add(result);
+      return result;
+    } finally {
+      if (this.engine) engines.park(this.engine);
+      this.engine = engines.watching = undefined;
+      results.end();
+    }
+  }
+
+  /** Until the run has ended. */
+  private showStopping(script: vscode.Uri): void {
+    const { results } = this;
+    if (results.running) results.running.isStopping = true;
+    results.touch();
+    const title = `Waiting for ${plainText(basename(script.fsPath))} to stop, so that it can finish saving. [Kill it](command:attnscope.cancel)`;
+    const untilEnded = (): Promise<void> =>
+      new Promise((resolve) => {
+        const subscription = results.onDidChange(() => {
+          if (results.running) return;
+          subscription.dispose();
+          resolve();
+        });
+      });
+    const location = vscode.ProgressLocation.Notification;
+    void vscode.window.withProgress({ title, location }, untilEnded);
+  }
+
+  private noteLive(result: Result | undefined, live: Live): void {
+    if (!result || !this.engine) return;
+    if (live.type === 'history') {
+      result.overview.history = live.history;
+      result.report.coverage.steps = live.steps;
+      this.results.touch();
+    } else {
+      this.engines.watching = { engine: this.engine, capture: result.report.capture };
+      void this.results.add(result);
+    }
+    this.live.fire({ result, live });
+  }
+}
+
+async function launchPlanFor(script: vscode.Uri, python: string): Promise<LaunchPlan> {
+  const { planLaunch } = await import('./launch-plan');
+  return planLaunch({
+    script: script.fsPath,
+    python,
+    workspace: vscode.workspace.getWorkspaceFolder(script)?.uri.fsPath,
+    settings: vscode.workspace.getConfiguration(undefined, script).get('attnscope'),
+    configurations: vscode.workspace.getConfiguration('launch', script).get('configurations', []),
+  });
+}
+
+function describePlan({ target, cwd, configuration }: LaunchPlan): string {
+  const command =
+    'command' in target
+      ? target.command.join(' ')
+      : `${[target.script, ...target.args].join(' ')} with ${target.python}`;
+  return `${command}, in ${cwd}${configuration ? `, as "${configuration}" in launch.json says` : ''}`;
+}

@@ -1,0 +1,56 @@
+/** The commands that run the user's script. */
+import * as vscode from 'vscode';
+import { usage } from '../../common/problems';
+import { readCapture, readTensors } from '../captures/reading';
+import { requireTrust } from '../engines';
+import { type Feature, registerCommands } from '../feature';
+import { askForGpu } from '../gpus';
+import { present } from '../results/commands/present';
+import { offerComparison } from '../results/notifications';
+import type { RunOptions } from '../results/result';
+
+export const runCommands: Feature = (services) => {
+  const { checks, entryScripts, resultPanel, results } = services;
+  const run = async (uri?: vscode.Uri, options?: RunOptions): Promise<unknown> => {
+    requireTrust();
+    return runScript(await entryScripts.scriptFor(pythonFile(uri)), options);
+  };
+  const runScript = async (script?: vscode.Uri, options?: RunOptions): Promise<unknown> => {
+    const result = script && (await checks.check(script, options));
+    // A comparison's outcome is in the panel's notes, even where nothing is wrong.
+    const isComparison = result?.source !== undefined && options?.compile === 'compare';
+    if (result && !isComparison) void offerComparison(result);
+    return present(resultPanel, result, isComparison);
+  };
+  return registerCommands({
+    check: run,
+    watch: (uri?: vscode.Uri, options?: RunOptions) => run(uri, { ...options, watch: true }),
+    checkCompiled: (uri?: vscode.Uri, options?: RunOptions) =>
+      run(uri, { ...options, compile: 'compare' }),
+    async checkOnCpu(uri?: vscode.Uri, options?: RunOptions) {
+      const gpu = options?.gpu ?? (await askForGpu(pythonFile(uri)));
+      return gpu === undefined ? undefined : run(uri, { ...options, cpu: true, gpu });
+    },
+    async checkAgain(uri?: vscode.Uri) {
+      requireTrust();
+      const { subject, origin } = results.required(uri);
+      if (origin.kind === 'script') return runScript(subject, origin.options);
+      const result = await (origin.kind === 'capture'
+        ? readCapture(services, subject, origin.gpu)
+        : readTensors(services, subject, origin.options));
+      return present(resultPanel, result, true);
+    },
+    chooseEntryScript: (uri?: vscode.Uri) => entryScripts.choose(pythonFile(uri)),
+    cancel: () => checks.cancel(),
+  });
+};
+
+function pythonFile(given: vscode.Uri | undefined): vscode.Uri {
+  const active = vscode.window.activeTextEditor?.document;
+  const uri = given ?? (active?.languageId === 'python' ? active.uri : undefined);
+  if (uri?.scheme === 'file') return uri;
+  throw usage(
+    'There is no saved Python file to check.',
+    'Open your training script, or save this one.',
+  );
+}

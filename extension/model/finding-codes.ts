@@ -1,0 +1,31 @@
+/** Every finding code, and its page. */
+import type { FindingCode } from '../protocol/report';
+
+export const FINDING_CODES = [
+  'logit-range',
+  'masked-row',
+  'half-overflow',
+  'nonfinite-input',
+  'nonfinite-grad',
+  'mask-meaning',
+  'causal-alignment',
+  'axis-order',
+  'softmax-axis',
+  'dropout-in-eval',
+  'wrong-output',
+  'wrong-gradient',
+  'inplace-modified',
+  'stride-mismatch',
+  'bias-alignment',
+  'nested-offsets',
+  'no-derivative',
+  'no-backend',
+  'shared-memory',
+  'no-kernel-config',
+  'launch-limit',
+] as const;
+
+/** A code's page, from the root of the package. */
+export function pageOf(code: FindingCode): string {
+  return `docs/findings/${code}.md`;
+}

@@ -1,0 +1,12 @@
+import type { Finding } from '../protocol/report';
+
+/** A running watch reports its findings again and again. This lets each error or warning by once. */
+export function alertFilter(): (finding: Finding) => boolean {
+  const said = new Set<string>();
+  return ({ code, severity, file, line }) => {
+    const key = JSON.stringify([code, severity, file, line]);
+    const isNew = !said.has(key);
+    said.add(key);
+    return isNew && severity !== 'note';
+  };
+}

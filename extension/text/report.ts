@@ -1,0 +1,169 @@
+/** Reports as plain text, for a terminal and the editor's output channel. */
+import { counted, formatError } from '../model/format';
+import type { DoctorReport } from '../protocol/engine-messages';
+import type { BackendReport } from '../protocol/layouts';
+import type { Finding, Place, Report, SiteCoverage } from '../protocol/report';
+import {
+  breachesIn,
+  describeForm,
+  describeRelease,
+  describeStanding,
+  describeVerdict,
+  doubtsIn,
+} from './backends';
+import { describeSetAside } from './set-aside';
+import {
+  describeClean,
+  describeEngine,
+  describeFix,
+  describeProof,
+  describeReplay,
+  describeWhere,
+  figureValue,
+} from './summary';
+
+const SITES_LISTED = 12;
+
+/** `root` is the package's folder, which has the docs. */
+export function formatReport(report: Report, root: string): string {
+  const { findings, problem, verdict } = report;
+  const blocks = findings.map((finding) => formatFinding(finding, root));
+  if (verdict === 'clean') blocks.unshift([`${describeClean(report)}.`]);
+  if (problem) {
+    const heading = verdict === 'faulty' ? 'The check did not finish' : 'Could not check';
+    const place = formatPlace({ file: problem.file ?? '', line: problem.line ?? 0 });
+    blocks.push([
+      `${heading}: ${place && `${place}: `}${problem.message}`,
+      `  ${problem.nextStep}`,
+    ]);
+  }
+  if (report.setAside) {
+    const [heading, ...lines] = describeSetAside(report.setAside);
+    blocks.push([`${heading}.`, ...lines.map((line) => `  ${line}`)]);
+  }
+  if (report.replayed) {
+    const { replayed, replayMs, coverage, engine } = report;
+    blocks.push([
+      ...describeReplay(replayed, replayMs),
+      ...coverage.notes,
+      `Engine: ${describeEngine(engine)}`,
+    ]);
+  } else if (report.calls.length > 0) blocks.push(formatCoverage(report));
+  else if (report.coverage.notes.length > 0) blocks.push(report.coverage.notes);
+  return plain(blocks.map((lines) => lines.join('\n')).join('\n\n'));
+}
+
+/** One line, for a finding in a run that goes on. */
+export function formatAlert({ severity, title, ...place }: Finding): string {
+  return plain(['attnscope', formatPlace(place), severity, title].filter(Boolean).join(': '));
+}
+
+export function formatDoctor({ checks }: DoctorReport): string {
+  return plain(
+    checks
+      .map(
+        ({ name, status, detail, nextStep }) =>
+          `${status.padEnd(8)}${name.padEnd(8)}${detail}${nextStep ? `\n${' '.repeat(16)}${nextStep}` : ''}`,
+      )
+      .join('\n'),
+  );
+}
+
+export function formatBackends({ calls }: BackendReport): string {
+  const line = (name: string, forward: string, backward: string, standing = ''): string =>
+    `  ${name.padEnd(44)}${forward.padEnd(14)}${backward.padEnd(14)}${standing}`.trimEnd();
+  const blocks = calls.map(({ call, step, name, form, table, ...place }) => [
+    `${formatPlace(place)}: ${name}, call ${call}, step ${step}`,
+    `  ${describeForm(form)}`,
+    '',
+    line(`On ${table.device}, predicted`, 'forward', 'backward'),
+    ...table.rows.flatMap((row) => [
+      line(
+        `${row.name} ${describeRelease(row)}`,
+        describeVerdict(row.forward),
+        describeVerdict(row.backward),
+        describeStanding(row),
+      ),
+      ...breachesIn(row).map(
+        ({ inBackward, rule, reason, change }) =>
+          `      ${inBackward ? 'in backward, ' : ''}${reason}. ${change} [${rule}]`,
+      ),
+      ...doubtsIn(row).map((why) => `      ${why}.`),
+    ]),
+  ]);
+  const notes = [...new Set(calls.flatMap(({ table }) => table.notes))];
+  return plain(
+    [...blocks, notes]
+      .map((lines) => lines.join('\n'))
+      .join('\n\n')
+      .trimEnd(),
+  );
+}
+
+function formatFinding(finding: Finding, root: string): string[] {
+  const { severity, code, message, evidence, related, fix } = finding;
+  return [
+    `${[formatPlace(finding), severity].filter(Boolean).join(': ')} [${code}]`,
+    `  ${message}`,
+    ...related.map((place) => `  ${formatPlace(place)}: ${place.message}`),
+    '',
+    `  ${finding.predicted ? 'Predicted for' : 'First seen at'} ${describeWhere(evidence)}.`,
+    ...evidence.figures.map(
+      (figure) => `  ${figureValue(figure).padStart(10)}  ${figure.label} (${figure.basis})`,
+    ),
+    '',
+    `  ${describeFix(finding)}`,
+    ...(fix.proof ? [`  ${describeProof(fix.proof)}`] : []),
+    `  More: ${root}/${finding.docs}`,
+  ];
+}
+
+function formatCoverage({ calls, coverage, engine, capture }: Report): string[] {
+  const endings = {
+    end: 'to the end of the script',
+    steps: 'as asked',
+    nonfinite: 'to the first NaN or Inf',
+    failure: 'until the run ended',
+    halted: 'until it was stopped',
+    running: 'so far',
+  };
+  const skipped = coverage.skippedSteps ? ` (${coverage.skippedSteps} skipped)` : '';
+  const tests = coverage.tests ? ` in ${counted(coverage.tests, 'test')}` : '';
+  const ranks = coverage.ranks ? ` on ${counted(coverage.ranks.length, 'rank')}` : '';
+  const sites = calls.slice(0, SITES_LISTED).flatMap((site) => {
+    const covered = coverage.sites[site.site];
+    const rank = site.rank === undefined ? '' : `rank ${site.rank}, `;
+    const name = rank + [site.module ?? site.name, formatPlace(site)].filter(Boolean).join(' at ');
+    const test = site.test === undefined ? '' : ` in ${site.test}`;
+    const isUnread = covered.hasUnreadCalls && site.count === 0;
+    const seen = `${counted(site.count, 'call')}, ${describeCompared(covered)}`;
+    return [
+      `  ${name}${test}: ${isUnread ? 'ran, but was not checked' : seen}`,
+      ...covered.skipped.map((reason) => `    ${reason}`),
+    ];
+  });
+  return [
+    `Watched ${counted(coverage.steps, 'step')}${skipped}${tests}${ranks}, ${endings[coverage.stoppedAt]}.`,
+    ...sites,
+    ...(calls.length > SITES_LISTED
+      ? [`  and ${calls.length - SITES_LISTED} more, listed by --json`]
+      : []),
+    ...coverage.notes,
+    `Engine: ${describeEngine(engine)}`,
+    `Capture: ${capture ?? 'none'}`,
+  ];
+}
+
+function describeCompared({ compared, callsCompared, largestError = 0 }: SiteCoverage): string {
+  if (compared === 'nothing') return 'none compared';
+  return `${compared} of ${callsCompared} compared, largest error ${formatError(largestError)}`;
+}
+
+function formatPlace({ file, line }: Place): string {
+  return file && `${file}:${line}`;
+}
+
+/** Names and messages come from the script, and must not drive the terminal. */
+export function plain(text: string): string {
+  return `${text.replace(/[^\P{Cc}\n]/gu, ' ')}\n`;
+}
