@@ -8,7 +8,6 @@ import { conclude, type Conclusion } from './diagnose';
 import type { CheckOptions } from './replay/check-calls';
 import type { WholeCall } from './replay/whole-call';
 import { assess } from './report/assess';
-import { outOfRange } from './rules/out-of-range';
 
 export async function diagnoseTensors(
   file: Capture,
@@ -17,18 +16,9 @@ export async function diagnoseTensors(
 ): Promise<Conclusion> {
   const { scores, maskedRowsIn } = whole;
   const call = { ...file.calls[0], scores, backward: { step: 0, time: 0, maskedRowsIn } };
-  const assessment = await assess({ ...file, calls: [call] }, options);
-  const { judgement, prediction } = assessment;
-  // What no kernel could hold outweighs what one of them is predicted to do.
-  const overflow =
-    judgement.findings.every(({ predicted }) => predicted) && outOfRange(call, whole);
-  const gaps = [...prediction.gaps.values()].map((reason) => `Here ${reason}.`);
-  return conclude({
-    ...assessment,
-    judgement: overflow ? { ...judgement, findings: [overflow] } : judgement,
-    notes: [...assessment.notes, ...gaps, ...options.notes],
-    isOfRun: false,
-  });
+  const assessment = await assess({ ...file, calls: [call] }, { ...options, replayedFile: whole });
+  const gaps = [...assessment.prediction.gaps.values()].map((reason) => `Here ${reason}.`);
+  return conclude({ ...assessment, notes: [...assessment.notes, ...gaps, ...options.notes] });
 }
 
 export function summaryOf(call: Call, whole: WholeCall): Omit<ReplaySummary, 'file' | 'saved'> {

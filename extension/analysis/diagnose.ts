@@ -21,7 +21,7 @@ export async function diagnose(
 }
 
 export function conclude(assessment: Assessment): Conclusion {
-  const { capture, checks, judgement, tilings, histories, gpu, isOfRun } = assessment;
+  const { capture, checks, judgement, tilings, histories, gpu, replayedFile } = assessment;
   const coverage = coverageOf(assessment);
   const problem = problemOf(assessment, coverage);
   const verdictWithoutFindings = problem ? 'unchecked' : 'clean';
@@ -30,7 +30,7 @@ export function conclude(assessment: Assessment): Conclusion {
       verdict: judgement.findings.some(({ severity }) => severity !== 'note')
         ? 'faulty'
         : verdictWithoutFindings,
-      capture: isOfRun ? capture.path : null,
+      capture: replayedFile ? null : capture.path,
       calls: listSites(capture),
       coverage,
       findings: judgement.findings,
@@ -38,7 +38,7 @@ export function conclude(assessment: Assessment): Conclusion {
     },
     overview: {
       ...overviewOf(capture, checks, judgement),
-      history: isOfRun ? histories : [],
+      history: replayedFile ? [] : histories,
       gpu,
       tilings: tilings.tiled.map(({ subject }) => subject),
       ownKernels: tilings.compiled.map(({ own }) => own),

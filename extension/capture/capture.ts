@@ -1,6 +1,6 @@
 /** A capture in memory: everything but the tensors' values, which `TensorSource` reads on demand. */
 import type { Floats } from '../model/matrix';
-import type { Comparison, Flight, Redirection, History } from './run-schema';
+import type { Comparison, Flight, History, Redirection } from './run-schema';
 import type {
   EventOf,
   Manifest,
@@ -10,6 +10,7 @@ import type {
   SourceLine,
   TensorFacts,
 } from './schema';
+import type { Traits } from './traits';
 
 export class CaptureError extends Error {}
 
@@ -52,7 +53,6 @@ export interface Call extends Pick<
   EventOf<'call'>,
   | 'id'
   | 'step'
-  | 'kind'
   | 'device'
   | 'scale'
   | 'causal'
@@ -71,6 +71,7 @@ export interface Call extends Pick<
   | 'cut'
   | 'inCompiledCode'
 > {
+  traits: Traits;
   site: Site;
   process: Process;
   /** A later backward through a retained graph, or a cut of a logged call, listed as a call of its own. */

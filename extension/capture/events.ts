@@ -7,9 +7,10 @@ import {
   type Process,
   type Site,
 } from './capture';
-import type { Counts, Flight, History } from './run-schema';
 import { EVENTS_FILE } from './names';
+import type { Counts, Flight, History } from './run-schema';
 import { type CaptureEvent, type EventOf, ROLES } from './schema';
+import { TRAITS_IN_FORMAT_1 } from './traits';
 
 /** Triton has other backends too, whose flex kernels the tile model would throw on. */
 const MODELLED_TARGET = /^(sm_\d{2,3}[af]?|gfx\d{2,3}[\da-f])$/;
@@ -145,7 +146,16 @@ export function foldEvents(
         break;
       case 'call': {
         const site = known(sites, event.site);
-        const call: Call = { ...event, id: capture.calls.length, site, process, time, stored: {} };
+        const traits = event.traits ?? TRAITS_IN_FORMAT_1.get(event.kind) ?? { title: event.kind };
+        const call: Call = {
+          ...event,
+          traits,
+          id: capture.calls.length,
+          site,
+          process,
+          time,
+          stored: {},
+        };
         if (process.isRetraced) call.isRerun = true;
         if (event.cut?.of !== undefined) standFor(call, known(calls, event.cut.of));
         calls.set(event.id, call);

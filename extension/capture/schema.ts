@@ -6,6 +6,7 @@ import { declared, provenance, variant, written } from './intent-schema';
 import { environment, layout } from './layout-schema';
 import { compared, cut, FEATURES, REDIRECTIONS, stepCounts } from './run-schema';
 import { compilation, flex, triton } from './tile-schema';
+import { traits } from './traits';
 
 export const FORMAT = 'attnscope-capture';
 /** Each format has only added to the one before, so one schema reads them all. */
@@ -155,7 +156,9 @@ export const eventSchema = z.discriminatedUnion('event', [
     id: count,
     site: count,
     step: count,
-    kind: z.enum(['sdpa', 'written', 'kernel', 'flex', 'flash-attn', 'xformers']),
+    /** The reader's name. Only format 1 needs it, having no traits. */
+    kind: name,
+    traits: traits.optional(),
     device: name,
     scale: z.number(),
     causal: z.boolean(),

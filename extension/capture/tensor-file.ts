@@ -8,6 +8,7 @@ import { newProcess } from './events';
 import { type NamedTensor, NamedTensors, valuesOf, wrongShape } from './named-tensors';
 import { safetensorsSource } from './safetensors';
 import { FORMAT, FORMAT_VERSION, type Role, type TensorFacts } from './schema';
+import { SDPA_TRAITS } from './traits';
 
 const DEFAULT_BLOCK_SIZE = 128;
 const SCANNED_AT_ONCE = 2 ** 18;
@@ -54,7 +55,7 @@ export function readTensorFile(
     device: 'file',
     reducedMatmul: false,
     grouped: true,
-    kind: 'sdpa',
+    traits: SDPA_TRAITS,
     scale,
     causal,
     dropout,

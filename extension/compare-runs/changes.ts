@@ -4,45 +4,36 @@ import { biasRow } from '../../kernels/masking';
 import { CallReader } from '../analysis/read/call-reader';
 import { isReplayable } from '../analysis/read/head-group';
 import type { Call } from '../capture/capture';
-import { RUN_NAMES } from '../model/roles';
 import { counted, formatNumber } from '../model/format';
+import { RUN_NAMES } from '../model/roles';
 import type { Both } from '../protocol/comparison';
 import { type AlignedCalls, both, haveSameScale } from './aligned';
 
 /** Biases that differ by less than bfloat16 rounds them are the same. */
 const SAME_BIAS = 2 ** -7;
 
-const WAYS: Record<Call['kind'], string> = {
-  sdpa: 'scaled_dot_product_attention',
-  written: 'hand-written',
-  kernel: "the script's own kernel",
-  flex: 'flex_attention',
-  'flash-attn': 'flash-attn',
-  xformers: 'xformers',
-};
-
-type Trait = [name: string, describe: (call: Call) => string | undefined];
+type Property = [name: string, describe: (call: Call) => string | undefined];
 
 /** What code does to the scores is measured, and only in calls that are kept. */
-function isFormKnown({ kind, stored, biasClass, isOpaque = false }: Call): boolean {
-  const isMeasured = kind === 'kernel' || kind === 'flex' || biasClass !== undefined;
+function isFormKnown({ traits, stored, biasClass, isOpaque = false }: Call): boolean {
+  const isMeasured = traits.hasMeasuredMask ?? biasClass !== undefined;
   return !isOpaque && (!isMeasured || stored.out !== undefined);
 }
 
-function ifKnown(describe: Trait[1]): Trait[1] {
+function ifKnown(describe: Property[1]): Property[1] {
   return (call) => (isFormKnown(call) ? describe(call) : undefined);
 }
 
 /** They change how attention is computed, and should not change what. */
-const MEANS: Trait[] = [
-  ['The attention', ({ kind }) => WAYS[kind]],
-  ['The backend', ({ kind, backend }) => (kind === 'sdpa' ? backend : undefined)],
+const MEANS: Property[] = [
+  ['The attention', ({ traits }) => traits.title],
+  ['The backend', ({ traits, backend }) => (traits.usesSdpaBackends ? backend : undefined)],
   ['The dtype', ({ tensors }) => tensors.q.dtype],
   ['The device', ({ device }) => device],
   ['PyTorch', ({ process }) => process.torch?.version],
 ];
 
-const ARGUMENTS: Trait[] = [
+const ARGUMENTS: Property[] = [
   ['Dropout', ({ dropout }) => String(dropout)],
   [
     'The soft cap',
@@ -51,7 +42,7 @@ const ARGUMENTS: Trait[] = [
   ['The softmax', ({ written }) => `over ${written?.over ?? 'keys'}`],
 ];
 
-const MASK_FORM: Trait = [
+const MASK_FORM: Property = [
   'The mask',
   ifKnown(
     ({ causal, tensors: { mask } }) =>
@@ -68,8 +59,8 @@ export interface Changes {
 
 /** With a `head` that both kept, the masks are compared by what they do to it. */
 export function changesIn(pair: AlignedCalls, head?: number): Changes {
-  const differing = (traits: Trait[]): string[] =>
-    traits.flatMap(([name, describe]) => {
+  const differing = (properties: Property[]): string[] =>
+    properties.flatMap(([name, describe]) => {
       const [a, b] = pair.calls.map(describe);
       return a && b && a !== b ? [`${name} is ${a} in A, and ${b} in B.`] : [];
     });

@@ -93,7 +93,7 @@ function partingOf(split: Split, moment: Moment, site: number): Parting {
     calls: both(moment.pair.calls, ({ id }) => id),
     step: (moment.phase === 'backward' ? call.backward?.step : undefined) ?? call.step,
     // The two are the analysis's own, and no part of the report.
-    difference: gap && { ...gap, flat: undefined, isInReplays: undefined },
+    difference: gap && Object.assign({}, gap, { flat: undefined, isInReplays: undefined }),
     changes: [...changes.meaning, ...changes.others],
     ...describeSplit(split, moment),
   };

@@ -3,7 +3,7 @@ import { join, resolve } from 'node:path';
 import { pictureOf } from '../analysis/pictures/gradients';
 import { layoutPictureOf } from '../analysis/pictures/layouts';
 import { matrixPictureOf, rebuiltPictureOf } from '../analysis/pictures/matrix';
-import { backendReportOf } from '../analysis/report/layouts/backend-report';
+import { backendReportOf } from '../analysis/report/backend-report';
 import { readCapture } from '../capture/folder';
 import { both } from '../compare-runs/aligned';
 import { compareRuns } from '../compare-runs/compare-runs';

@@ -130,13 +130,13 @@ function settings({ call, finding }: Subject): string[] {
 
 /** It names no folder, since a reproducer is for strangers. */
 function story({ call, finding, symptom }: Subject): string[] {
-  const { site, step, backend, kind, process } = call;
+  const { site, step, backend, traits, process } = call;
   const { torch, pythonVersion, environment } = process;
   const setting = lines(
     torch && `PyTorch ${torch.version}`,
     pythonVersion && `Python ${pythonVersion}`,
     environment?.gpu?.name ?? call.device,
-    kind === 'sdpa' && backend && `the ${backend} backend`,
+    traits.usesSdpaBackends && backend && `the ${backend} backend`,
   );
   return lines(
     `From ${nameOf(site)}${site.location ? ` at ${shortPlace(site.location)}` : ''}, step ${step}, with ${setting.filter(Boolean).join(', ')}.`,

@@ -2,8 +2,8 @@
 import { type Call, type Capture, fatalFailureOf, type TensorSource } from '../capture/capture';
 import type { ScriptException } from '../capture/schema';
 import { CheckProblem, usage } from '../common/problems';
-import { GRADIENT_ROLES } from '../model/roles';
 import { shortPlace } from '../model/format';
+import { GRADIENT_ROLES } from '../model/roles';
 import type { Finding, FindingCode } from '../protocol/report';
 
 export type Symptom =
@@ -57,8 +57,8 @@ export function cannotReproduce(what: string, reason: string): CheckProblem {
 }
 
 /** Its code is not PyTorch's, and a capture holds none, so the user has to add the call. */
-export function needsKernel({ kind }: Call): boolean {
-  return kind === 'kernel' || kind === 'flash-attn' || kind === 'xformers';
+export function needsKernel({ traits }: Call): boolean {
+  return Boolean(traits.mayAssumeStrides);
 }
 
 export function subjectOf(capture: Capture, findings: Finding[], id?: number): Subject {
@@ -106,9 +106,8 @@ function examine(
 }
 
 function obstacleIn(call: Call): string | undefined {
-  const { kind, tensors, written, isOpaque, inCompiledCode, variant = {} } = call;
-  if (kind === 'flex')
-    return "it runs the script's own score and mask functions, and a capture holds no code";
+  const { flex, tensors, written, isOpaque, inCompiledCode, variant = {} } = call;
+  if (flex) return "it runs the script's own score and mask functions, and a capture holds no code";
   if (needsKernel(call) && (variant.packing ?? variant.window ?? variant.alibiSlopes))
     return "a reproducer has no form for a kernel's offsets, window or ALiBi slopes";
   if (inCompiledCode) return 'it ran within compiled code, which a capture does not hold';

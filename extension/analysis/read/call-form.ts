@@ -19,7 +19,7 @@ export function questionOf(call: Call): BackendQuestion {
 }
 
 export function formOf(call: Call): CallForm {
-  const { dropout, enabled, deterministic, tensors, kind, layout } = call;
+  const { dropout, enabled, deterministic, tensors, traits, layout } = call;
   const { q, k, v, out, gradOut } = tensors;
   const { mask, causal, variant } = maskingOf(call);
   const form: CallForm = {
@@ -29,7 +29,7 @@ export function formOf(call: Call): CallForm {
     deterministic,
     variant,
     // Only scaled_dot_product_attention has to be told that heads share keys.
-    grouped: kind === 'sdpa' ? call.grouped : q.shape.at(-3) !== k.shape.at(-3),
+    grouped: traits.usesSdpaBackends ? call.grouped : q.shape.at(-3) !== k.shape.at(-3),
     learned: call.learned ?? ['q', 'k', 'v'],
     tensors: { q, k, v, mask, out, gradOut },
   };

@@ -4,11 +4,11 @@ import { withQueries } from '../../../kernels/masking';
 import { selectRows } from '../../../kernels/rows';
 import type { Call, TensorSource } from '../../capture/capture';
 import type { Role, TensorFacts } from '../../capture/schema';
-import { GRADIENT_ROLES } from '../../model/roles';
 import { type HeadIndex, sizeOf } from '../../model/heads';
 import { type Floats, rowNorms } from '../../model/matrix';
 import { staysInside } from '../../model/packing';
 import { FLOAT_DTYPES, type FloatDtype } from '../../model/precision';
+import { GRADIENT_ROLES } from '../../model/roles';
 import type { GradientRole } from '../../protocol/heatmap';
 import { CallReader, gridOf } from './call-reader';
 
@@ -74,9 +74,9 @@ export function dtypeOf(call: Call): FloatDtype {
 
 /** The coarsest dtype that the call may have rounded to, which sets how much error is rounding. */
 export function precisionOf(call: Call): FloatDtype {
-  const { kind, device, tensors, declared } = call;
+  const { traits, device, tensors, declared } = call;
   // Triton multiplies float32 as TensorFloat-32, which has float16's digits.
-  const inner = kind === 'kernel' && device.startsWith('cuda') ? 'float16' : undefined;
+  const inner = traits.isCustomKernel && device.startsWith('cuda') ? 'float16' : undefined;
   const used = [dtypeOf(call), tensors.v.dtype, tensors.out?.dtype, declared?.innerDtype, inner];
   return FLOAT_DTYPES.findLast((dtype) => used.includes(dtype)) ?? 'float32';
 }
@@ -103,8 +103,8 @@ export function isRepeatable({ dropout, stored }: Call): boolean {
 }
 
 /** Autograd is right about whatever was written by hand, and a kernel's forward may be any variant. */
-export function mayDiffer({ kind, isOpaque = false }: Call, role: ResultRole): boolean {
-  return kind === 'written' || (role === 'out' && (isOpaque || kind === 'kernel'));
+export function mayDiffer({ traits, isOpaque = false }: Call, role: ResultRole): boolean {
+  return traits.isPlainAutograd || (role === 'out' && (isOpaque || traits.isCustomKernel));
 }
 
 export function loadHeadGroup(call: Call, source: TensorSource, group: HeadIndex[]): HeadGroup {

@@ -1,9 +1,9 @@
 /** Replays the kept calls: the riskiest heads of each, then the others while the time lasts. */
 import type { Kernels } from '../../../kernels/attention';
 import type { Call, Capture, TensorSource } from '../../capture/capture';
-import { GRADIENT_ROLES } from '../../model/roles';
 import { groupBy } from '../../model/group-by';
 import type { HeadIndex } from '../../model/heads';
+import { GRADIENT_ROLES } from '../../model/roles';
 import type { KeptCall } from '../../protocol/heatmap';
 import { gridOf } from '../read/call-reader';
 import {
@@ -247,7 +247,7 @@ class HeadComparer {
   private confirmLostInRounding({ headGroup }: Comparison): Fault | undefined {
     const { call } = this.check;
     // Attention that is written out is itself the plain implementation.
-    if (call.kind === 'written' || this.spentOnConfirming > SEARCH_WORK) return undefined;
+    if (call.traits.isPlainAutograd || this.spentOnConfirming > SEARCH_WORK) return undefined;
     if (workOfGroup(headGroup) > REFERENCE_WORK_LIMIT) return undefined;
     this.spentOnConfirming += workOfGroup(headGroup);
     const exact = confirm(headGroup);

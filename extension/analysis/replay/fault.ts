@@ -1,10 +1,10 @@
 /** Something observed to be wrong in one call, before any cause is named. */
 import { largestSize } from '../../../kernels/range';
-import type { Call } from '../../capture/capture';
+import type { Call, Capture } from '../../capture/capture';
 import type { Role } from '../../capture/schema';
-import { GRADIENT_ROLES } from '../../model/roles';
 import type { HeadIndex } from '../../model/heads';
 import { difference, indexOfWorst, rowNorms } from '../../model/matrix';
+import { GRADIENT_ROLES } from '../../model/roles';
 import type { Spot } from '../../protocol/report';
 import { gridOf } from '../read/call-reader';
 import { isByQuery } from '../read/head-group';
@@ -36,6 +36,18 @@ export interface Fault extends HeadIndex {
     /** For NaN or Inf in attention that was written out. */
     outOfRange?: (OutOfRange & HeadIndex) | undefined;
   };
+}
+
+/** The faults that one line has from one cause. */
+export interface FaultGroup {
+  all: Fault[];
+  /** At the site that went NaN or Inf, or else at the first site. */
+  first: Fault;
+  /** That site's NaN or Inf, or else its largest error. */
+  worst: Fault;
+  /** The step before `first` is known to be right, or there was none. */
+  onsetKnown: boolean;
+  capture: Capture;
 }
 
 const IN_ORDER: [Fault['kind'], readonly Fault['role'][]][] = [

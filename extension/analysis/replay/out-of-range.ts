@@ -28,7 +28,7 @@ export function softmaxArithmeticOf(call: Call): SoftmaxArithmetic | undefined {
   // The math backend stays in float16 if allow_fp16_bf16_reduction_math_sdp is on.
   if (call.backend === 'math' && dtype === 'float16' && call.tensors.out?.nonfinite)
     return { dtype, isBare: false, product: { dtype, scale: call.scale } };
-  return call.written ?? (call.kind === 'kernel' ? fragile : undefined);
+  return call.written ?? (call.traits.isCustomKernel ? fragile : undefined);
 }
 
 export function expLimit(dtype: FloatDtype): number {

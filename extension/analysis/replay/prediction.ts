@@ -55,8 +55,8 @@ export async function predict(
   const atRisk: { call: Call; backend: Backend; later: Call[] }[] = [];
   for (const call of capture.calls) {
     if (!isReplayable(call) || !call.stored.gradOut || !hasFiniteInputs(call)) continue;
-    if (call.kind !== 'sdpa') {
-      if (call.kind !== 'written')
+    if (!call.traits.usesSdpaBackends) {
+      if (!call.traits.isPlainAutograd)
         gaps.set(
           call.site.id,
           `there is no prediction: the rounding of ${call.site.name} is not modelled`,

@@ -3,17 +3,24 @@ import type { Head } from '../../../kernels/attention';
 import { replayAs } from '../../../kernels/backend-replay';
 import { withQueries } from '../../../kernels/masking';
 import type { Call, TensorSource } from '../../capture/capture';
-import { QKV_GRADIENTS } from '../../model/roles';
 import { type Backend, BACKENDS } from '../../model/backend-choice';
 import { formatError } from '../../model/format';
 import type { Floats } from '../../model/matrix';
 import type { FloatDtype } from '../../model/precision';
+import { QKV_GRADIENTS } from '../../model/roles';
 import type { Proof } from '../../protocol/report';
 import { TENSOR_NAMES } from '../../text/names';
 import { CallReader } from '../read/call-reader';
-import { dtypeOf, isReplayable, type Result, type ResultRole } from '../read/head-group';
+import {
+  dtypeOf,
+  type HeadGroup,
+  isReplayable,
+  type Result,
+  type ResultRole,
+} from '../read/head-group';
 import { affordableRows } from '../read/sampling';
-import { confirm, isUnderNoise, jointError } from './compare';
+import { MISTAKES_WORK } from '../rules/wrong-gradient/backward';
+import { confirm, errorRank, isUnderNoise, jointError, type Measure, workOfGroup } from './compare';
 import type { Fault } from './fault';
 
 /** Some queries of a head, under another mask. */
@@ -43,8 +50,8 @@ export function headOf(
   return { head: withUsableGradient(withQueries(head, rows)), rows };
 }
 
-export function backendOf({ backend, kind }: Call): Backend {
-  return BACKENDS.find((each) => each === backend) ?? (kind === 'written' ? 'math' : 'flash');
+export function backendOf({ backend, traits }: Call): Backend {
+  return BACKENDS.find((each) => each === backend) ?? (traits.isPlainAutograd ? 'math' : 'flash');
 }
 
 /** How a backend's results on this head would be judged. */
@@ -94,5 +101,28 @@ export function proofOf(
     measure: `the error of ${TENSOR_NAMES[shown]}`,
     before: kind === 'inaccurate' && replay ? formatError(replay.error) : nonfinite,
     after: formatError(after.of(shown)),
+  };
+}
+
+/** Judges the corrected results as the kernel's own were judged. */
+export function prove(
+  change: string,
+  headGroup: HeadGroup,
+  corrected: (measure: Measure) => Measure['measured'],
+): Proof | undefined {
+  if (workOfGroup(headGroup) > MISTAKES_WORK) return undefined;
+  const { measures } = confirm(headGroup);
+  const after = confirm({
+    ...headGroup,
+    results: measures.map((each) => ({ ...each, measured: corrected(each) })),
+  }).measures;
+  const wrong = [...measures.keys()].filter((at) => measures[at].state === 'wrong');
+  if (wrong.length === 0 || after.some(({ state }) => state !== 'agrees')) return undefined;
+  const worst = wrong.reduce((a, b) => (errorRank(measures[b]) > errorRank(measures[a]) ? b : a));
+  return {
+    change,
+    measure: `the error of ${TENSOR_NAMES[measures[worst].role]}`,
+    before: formatError(measures[worst].error),
+    after: formatError(after[worst].error),
   };
 }

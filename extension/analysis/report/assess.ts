@@ -1,40 +1,56 @@
-/** Everything that is learnt of a capture, before it is put into a report. */
-import type { Capture } from '../../capture/capture';
+/** Replays a capture and runs the rules on it. */
+import { type Capture, fatalFailureOf } from '../../capture/capture';
 import type { Forecast } from '../../protocol/engine-messages';
 import { historiesOf } from '../read/history';
+import { tilingsOf } from '../read/tiles/tilings';
 import { type CallCheck, checkCalls, type CheckOptions } from '../replay/check-calls';
+import { inspectedCalls, inspectedLayouts } from '../replay/inspected';
 import { predict, type Prediction } from '../replay/prediction';
-import { RUN_INSPECTIONS } from '../rules';
-import type { Run } from '../rules/cause';
-import { type Tilings, tilingsOf } from '../rules/shared-memory/candidates';
-import { claimedCandidates } from './claims';
+import { RULES } from '../rules';
+import type { Context } from '../rules/rule';
+import { groupFaults } from './fault-groups';
 import { judge, type Judgement } from './findings';
 import { redirectionNotes } from './redirected';
+import { runRules } from './run-rules';
+import { tileNotes } from './tile-notes';
 
-export interface Assessment extends Run, Pick<Forecast, 'gpu'> {
+export interface Assessment extends Context {
   checks: CallCheck[];
   prediction: Prediction;
-  tilings: Tilings;
   judgement: Judgement;
   notes: string[];
-  /** A file of tensors is not. It has no results, so none can have been left uncompared. */
-  isOfRun: boolean;
 }
 
 export async function assess(
   capture: Capture,
-  options: CheckOptions & Forecast,
+  options: CheckOptions & Forecast & Pick<Context, 'replayedFile'>,
 ): Promise<Assessment> {
-  const { gpu } = options;
+  const { gpu, replayedFile } = options;
   const checks = await checkCalls(capture, options);
   const prediction = await predict(capture, options);
-  const tilings = tilingsOf(capture, gpu);
-  const run = { capture, histories: historiesOf(capture) };
-  const judgement = judge(capture, checks, prediction.failures, [
-    ...claimedCandidates(capture, checks, gpu),
-    ...tilings.candidates,
-    ...RUN_INSPECTIONS.flatMap((inspect) => inspect(run)),
-  ]);
-  const notes = [...redirectionNotes(capture, gpu), ...prediction.notes, ...tilings.notes];
-  return { ...run, gpu, checks, prediction, tilings, judgement, notes, isOfRun: true };
+  const known: Context = {
+    capture,
+    gpu,
+    replayedFile,
+    calls: inspectedCalls(capture, checks),
+    layouts: inspectedLayouts(capture, checks, gpu),
+    faults: [],
+    firstNonfinite: [],
+    crashes: capture.processes.flatMap((process) => {
+      const fatal = fatalFailureOf(process);
+      return fatal ? { ...fatal, process } : [];
+    }),
+    histories: historiesOf(capture),
+    predictions: prediction.failures,
+    tilings: tilingsOf(capture, gpu),
+  };
+  const { excused, ...faults } = groupFaults(known, checks);
+  const context = { ...known, ...faults };
+  const judgement = { ...judge(runRules(RULES, context), capture), excused };
+  const notes = [
+    ...redirectionNotes(capture, gpu),
+    ...prediction.notes,
+    ...tileNotes(context.tilings, gpu),
+  ];
+  return { ...context, checks, prediction, judgement, notes };
 }

@@ -3,7 +3,7 @@ import type { Capture, Process } from '../../capture/capture';
 import type { Comparison } from '../../capture/run-schema';
 import { counted, shortPlace } from '../../model/format';
 import type { Coverage } from '../../protocol/report';
-import { isWrong } from '../rules/compiled-differs';
+import { isWrong } from '../read/compiled';
 
 const NOT_COMPARED: Record<NonNullable<Comparison['skipped']>, string> = {
   ranks: 'that needs a single process',

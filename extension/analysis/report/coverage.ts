@@ -46,7 +46,7 @@ export function coverageOf({
   judgement,
   prediction,
   notes,
-  isOfRun,
+  replayedFile,
 }: Assessment): Coverage {
   const { processes } = capture;
   const [ranks, redirected] = [ranksOf(capture), redirectionsIn(capture)];
@@ -76,7 +76,10 @@ export function coverageOf({
     sites: callsBySite(capture).map((calls, id) => {
       const covered = siteCoverage(capture.sites[id], calls, checksBySite.get(id) ?? []);
       const [predictedFor, unpredicted] = [prediction.backends.get(id), prediction.gaps.get(id)];
-      const skipped = [...(isOfRun ? covered.skipped : []), ...(unpredicted ? [unpredicted] : [])];
+      const skipped = [
+        ...(replayedFile ? [] : covered.skipped),
+        ...(unpredicted ? [unpredicted] : []),
+      ];
       const unread = capture.sites[id].unreadable && { hasUnreadCalls: true };
       return { ...covered, ...unread, skipped, ...(predictedFor && { predictedFor }) };
     }),

@@ -1,18 +1,13 @@
-/** Faults and claims in, findings out: one per cause and line, the root cause first. */
+/** Turns detections into findings: one for each cause and line, the root cause first. */
 import type { Capture, Site } from '../../capture/capture';
 import { pageOf } from '../../model/finding-codes';
 import { listed } from '../../model/format';
 import { groupBy } from '../../model/group-by';
 import type { Finding } from '../../protocol/report';
-import { ignores, isSameLine, nameOf, placeOf } from '../read/places';
-import type { CallCheck } from '../replay/check-calls';
+import { isSameLine, nameOf, placeOf } from '../read/places';
 import { type Fault, wasSurvived } from '../replay/fault';
-import type { PredictedFailure } from '../replay/prediction';
-import { type Candidate, isSilenced } from '../rules/candidate';
-import { nonfiniteElsewhere } from '../rules/nonfinite-elsewhere';
-import { predictedFindings } from '../rules/predicted';
-import { circumstancesOf } from './circumstances';
-import { faultCandidates } from './fault-candidates';
+import { circumstancesOf, nonfiniteOf } from './circumstances';
+import { isSilenced, type Located } from './run-rules';
 
 export interface Judgement {
   findings: Finding[];
@@ -24,7 +19,7 @@ export interface Judgement {
   focus: number | undefined;
   /** Whether a finding accounts for the exception that ended the script. */
   explainsCrash: boolean;
-  /** Weights or their gradients held NaN or Inf that attention does not account for. */
+  /** Weights or their gradients held NaN or Inf that no attention call explains. */
   hasNonfiniteElsewhere: boolean;
 }
 
@@ -35,62 +30,48 @@ function bySeverity(a: Pick<Finding, 'severity'>, b: Pick<Finding, 'severity'>):
   return SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity);
 }
 
-/** What ended a run comes before what it got over. */
-function harmlessness({ nonfinite }: Candidate): number {
-  return Number(nonfinite !== undefined && wasSurvived(nonfinite));
+/** What was measured comes before what is predicted, and what ended a run before what it survived. */
+function urgencyOf(detection: Located): number {
+  const nonfinite = nonfiniteOf(detection);
+  return detection.predicted ? -2 : -Number(nonfinite !== undefined && wasSurvived(nonfinite));
 }
 
-export function judge(
-  capture: Capture,
-  checks: CallCheck[],
-  failures: PredictedFailure[],
-  claimed: Candidate[],
-): Judgement {
-  const { candidates, excused, roots } = faultCandidates(capture, checks);
-  const elsewhere = nonfiniteElsewhere(capture, roots);
-  const all = [...claimed, ...candidates, ...elsewhere];
-  // Consequences go first, so that a silenced cause takes its own with it.
-  const heard = withoutConsequences(all)
+export function judge(all: Located[], capture: Capture): Omit<Judgement, 'excused'> {
+  // Consequences are dropped first, so that a silenced cause silences them too.
+  const reported = withoutConsequences(all)
     .filter((each) => !isSilenced(each))
     .sort(
       (a, b) =>
-        bySeverity(a, b) || harmlessness(a) - harmlessness(b) || a.step - b.step || a.time - b.time,
+        bySeverity(a, b) ||
+        urgencyOf(b) - urgencyOf(a) ||
+        a.at.step - b.at.step ||
+        a.at.time - b.at.time,
     );
-  const judgement: Judgement = {
-    findings: merged(heard, capture),
+  const { faults, call } = reported.find(({ severity }) => severity !== 'note')?.at ?? {};
+  return {
+    findings: merged(reported, capture),
     ignored: merged(all.filter(isSilenced), capture),
-    excused,
-    focus: heard.find(({ severity }) => severity !== 'note')?.focus,
-    explainsCrash: heard.some(({ isCrash }) => isCrash),
-    hasNonfiniteElsewhere: elsewhere.length > 0,
+    focus: (faults?.worst.call ?? call)?.id,
+    explainsCrash: reported.some(({ isCrash }) => isCrash),
+    hasNonfiniteElsewhere: all.some(({ code, at }) => code === 'nonfinite-grad' && !at.call),
   };
-  for (const { finding, location } of predictedFindings(failures)) {
-    if (ignores(location, finding.code)) {
-      judgement.ignored.push(finding);
-    } else {
-      judgement.findings.push(finding);
-      judgement.focus ??= finding.evidence.call;
-    }
-  }
-  judgement.findings.sort(bySeverity);
-  return judgement;
 }
 
 const isSameCall = (a: Site, b: Site): boolean =>
   a === b ||
   JSON.stringify([a.name, a.location, a.test]) === JSON.stringify([b.name, b.location, b.test]);
 
-/** A cause takes on the weight of what it led to. */
-function withoutConsequences(candidates: Candidate[]): Candidate[] {
-  const leadsTo = (cause: Candidate, effect: Candidate): boolean =>
+/** A cause becomes an error if it led to wrong numbers. */
+function withoutConsequences(detections: Located[]): Located[] {
+  const leadsTo = (cause: Located, effect: Located): boolean =>
     cause.causes !== undefined &&
     cause.causes.includes(effect.code) &&
     !(effect.causes && effect.code === cause.code) &&
-    isSameCall(cause.site, effect.site) &&
-    (effect.causes === undefined || cause.site === effect.site);
-  const causes = candidates.filter((each) => each.causes);
-  const effects = candidates.filter((each) => each.symptom && !isSilenced(each));
-  return candidates
+    isSameCall(cause.at.site, effect.at.site) &&
+    (effect.causes === undefined || cause.at.site === effect.at.site);
+  const causes = detections.filter((each) => each.causes);
+  const effects = detections.filter((each) => each.at.symptom && !isSilenced(each));
+  return detections
     .filter((effect) => !causes.some((cause) => leadsTo(cause, effect) && !leadsTo(effect, cause)))
     .map((cause) => {
       const effect = effects.find((each) => leadsTo(cause, each));
@@ -98,15 +79,15 @@ function withoutConsequences(candidates: Candidate[]): Candidate[] {
         ? {
             ...cause,
             severity: 'error',
-            message: `${cause.message} As a result, ${effect.symptom ?? ''}.`,
+            message: `${cause.message} As a result, ${effect.at.symptom ?? ''}.`,
           }
         : cause;
     });
 }
 
-function merged(candidates: Candidate[], capture: Capture): Finding[] {
-  const groups = groupBy(candidates, ({ code, location, site }) =>
-    JSON.stringify([code, placeOf(location ?? site.location)]),
+function merged(detections: Located[], capture: Capture): Finding[] {
+  const groups = groupBy(detections, ({ code, location, at, predicted }) =>
+    JSON.stringify([code, placeOf(location ?? at.site.location), Boolean(predicted)]),
   );
   return [...groups.values()].map((group) => toFinding(group, capture));
 }
@@ -116,16 +97,19 @@ function describeTests(tests: string[]): string {
   return `It happened in ${listed([...tests.slice(0, TESTS_NAMED), ...more])}.`;
 }
 
-function toFinding(group: Candidate[], capture: Capture): Finding {
-  const [first] = group;
-  const { code, severity, site, step, call, layout, tiles, predicted } = first;
-  const insight = first.investigate();
-  const edit = insight.edit ?? first.edit;
+function toFinding(group: Located[], capture: Capture): Finding {
+  const first = { ...group[0], ...group[0].refine?.() };
+  const { code, severity, predicted, shows } = first;
+  const { site, step, call, layout, tiles } = first.at;
+  const [proof, edit] = [first.prove?.(), first.findEdit?.() ?? first.edit];
   const { sentences, evidence } = circumstancesOf(first, capture);
-  const sites = new Set(group.flatMap((each) => [each.site, ...(each.alsoAt ?? [])]));
-  const alsoIn = [...new Set([...sites].map(nameOf))].filter((name) => name !== nameOf(site));
+  const sites = group.flatMap(({ at }) => [
+    at.site,
+    ...(at.faults?.all ?? []).map((each) => each.call.site),
+  ]);
+  const alsoIn = [...new Set(sites.map(nameOf))].filter((name) => name !== nameOf(site));
   const others = alsoIn.length ? ` and ${alsoIn.length} more` : '';
-  const tests = [...new Set([...sites].flatMap(({ test }) => test ?? []))];
+  const tests = [...new Set(sites.flatMap(({ test }) => test ?? []))];
   const alsoInTests = tests.filter((test) => test !== site.test);
   const blamed = placeOf(first.location ?? site.location);
   const related = [
@@ -142,28 +126,27 @@ function toFinding(group: Candidate[], capture: Capture): Finding {
     title: `${code}${predicted ? ' predicted' : ''} in ${nameOf(site)}: ${first.title}`,
     message: [
       `${nameOf(site)}${others}: ${first.message}`,
-      ...(insight.sentences ?? []),
       ...sentences,
       ...(tests.length > 0 ? [describeTests(tests)] : []),
     ].join(' '),
     evidence: {
-      call,
+      call: call?.id,
       step,
       module: site.module ?? null,
       ...first.spot,
       ...evidence,
       figures: first.figures,
-      ...(layout && { layout }),
+      ...(layout && shows && { layout: { id: layout.id, ...shows } }),
       ...(tiles && { tiles }),
-      ...(alsoIn.length ? { alsoIn } : {}),
+      ...(alsoIn.length > 0 && { alsoIn }),
       ...(site.test !== undefined && { test: site.test }),
       ...(alsoInTests.length > 0 && { alsoInTests }),
     },
     related,
     fix: {
-      summary: insight.fix ?? first.fix,
-      verified: insight.proof !== undefined,
-      ...(insight.proof && { proof: insight.proof }),
+      summary: first.fix,
+      verified: proof !== undefined,
+      ...(proof && { proof }),
       ...(edit && { edit }),
     },
     docs: pageOf(code),

@@ -12,7 +12,7 @@ import { missingNamesProblem } from './missing-names';
 import { UNREADABLE } from './unreadable';
 
 export function problemOf(assessment: Assessment, coverage: Coverage): Problem | undefined {
-  const { capture, checks, judgement, isOfRun } = assessment;
+  const { capture, checks, judgement, replayedFile } = assessment;
   const { findings, explainsCrash } = judgement;
   const unfinished =
     shortLogProblem(capture) ??
@@ -24,7 +24,7 @@ export function problemOf(assessment: Assessment, coverage: Coverage): Problem |
   return (
     coverageProblem(capture, checks) ??
     silencedProblem(assessment) ??
-    (isOfRun ? nothingComparedProblem(assessment, coverage) : undefined)
+    (replayedFile ? undefined : nothingComparedProblem(assessment, coverage))
   );
 }
 

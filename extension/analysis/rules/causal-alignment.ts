@@ -3,20 +3,20 @@ import { counted } from '../../model/format';
 import { CallReader } from '../read/call-reader';
 import type { Mask } from '../read/masks/call-mask';
 import { diagonalOf } from '../read/masks/pattern';
-import type { Claim, Subject } from './cause';
-import { editAt, holdsOnLine } from './edits';
-import { whereMade } from './mask-meaning/advice';
-import { isCross } from './mask-meaning/misplacement';
-import { proveRepair } from './mask-meaning/repair';
-import { figure } from './wording';
+import { type InspectedCall, isCross } from '../replay/inspected';
+import { type Detection, forEachCall } from './rule';
+import { editAt, holdsOnLine } from './shared/edits';
+import { proveRepair } from './shared/mask-repair';
+import { figure, whereMade } from './shared/wording';
 
-const INSTEAD_OF_THE_FLAG: Partial<Record<Call['kind'], string>> = {
-  sdpa: 'pass attn_mask=causal_lower_right(queries, keys), from torch.nn.attention.bias, in place of is_causal',
+const INSTEAD_OF_THE_FLAG: Partial<Record<string, string>> = {
+  torch:
+    'pass attn_mask=causal_lower_right(queries, keys), from torch.nn.attention.bias, in place of is_causal',
   xformers: 'pass LowerTriangularFromBottomRightMask',
   'flash-attn': 'flash-attn does so from version 2.1',
 };
 
-export function causalAlignment(subject: Subject): Claim | undefined {
+export const causalAlignment = forEachCall((subject) => {
   const { call, mask } = subject;
   const { queries, keys } = mask.shape;
   if (queries === keys || call.variant?.packing) return undefined;
@@ -27,7 +27,7 @@ export function causalAlignment(subject: Subject): Claim | undefined {
   const isBottomRight = offset === keys - queries && call.variant?.corner === 'bottom-right';
   if (isBottomRight && (queries > keys || isUnfilled(subject, queries))) return startsLate(subject);
   return undefined;
-}
+});
 
 /** The key that query 0 lines up with, if every head's mask is that one triangle. */
 function offsetOf(mask: Mask): number | undefined {
@@ -42,7 +42,7 @@ function offsetOf(mask: Mask): number | undefined {
 }
 
 /** The keys from `first` on are all the same: a cache's empty slots, or padding. */
-function isUnfilled({ call, source, mask }: Subject, first: number): boolean {
+function isUnfilled({ call, source, mask }: InspectedCall, first: number): boolean {
   const reader = new CallReader(call, source);
   const dim = call.tensors.k.shape.at(-1) ?? 1;
   const tails = mask.shape.grid
@@ -53,18 +53,18 @@ function isUnfilled({ call, source, mask }: Subject, first: number): boolean {
   return tails.every((tail) => tail.every((value, at) => value === (isOne ? 0 : tail[at % dim])));
 }
 
-function hasEmptyEnd(subject: Subject, first: number): boolean {
+function hasEmptyEnd(subject: InspectedCall, first: number): boolean {
   return Boolean(subject.call.provenance?.inputs.k?.isBuffer) || isUnfilled(subject, first);
 }
 
-function suitsLowerRight(subject: Subject): boolean {
+function suitsLowerRight(subject: InspectedCall): boolean {
   const { queries, keys } = subject.mask.shape;
   if (!subject.call.causal || queries === keys) return true;
   return queries < keys && !hasEmptyEnd(subject, queries);
 }
 
 /** The calls of this site and step that have these very keys, and between them as many queries. */
-function chunksOf({ call, siblings, mask }: Subject): Call[] {
+function chunksOf({ call, siblings, mask }: InspectedCall): Call[] {
   const same = siblings.filter(
     ({ isRepeat, tensors }) => !isRepeat && tensors.k.norm === call.tensors.k.norm,
   );
@@ -73,7 +73,7 @@ function chunksOf({ call, siblings, mask }: Subject): Call[] {
   return differ && same.length > 1 && queries === mask.shape.keys ? same : [];
 }
 
-function isSameForEveryChunk(subject: Subject, offset: number): boolean {
+function isSameForEveryChunk(subject: InspectedCall, offset: number): boolean {
   const chunks = chunksOf(subject);
   const kept = subject.inStep.filter(({ call }) => chunks.includes(call));
   const isByFlag = chunks.every(({ causal, tensors }) => causal && !tensors.mask);
@@ -83,7 +83,7 @@ function isSameForEveryChunk(subject: Subject, offset: number): boolean {
     : kept.length > 1 && isEven && kept.every(({ mask }) => offsetOf(mask) === offset);
 }
 
-function chunksAtOneCorner(subject: Subject, offset: number): Claim {
+function chunksAtOneCorner(subject: InspectedCall, offset: number): Detection {
   return {
     code: 'causal-alignment',
     severity: 'warning',
@@ -96,7 +96,7 @@ function chunksAtOneCorner(subject: Subject, offset: number): Claim {
   };
 }
 
-function stopsShort(subject: Subject, offset: number): Claim | undefined {
+function stopsShort(subject: InspectedCall, offset: number): Detection | undefined {
   const { call, mask, inStep } = subject;
   const { queries, keys } = mask.shape;
   // Queries taken a chunk at a time, against all the keys, move their triangle along.
@@ -113,16 +113,16 @@ function stopsShort(subject: Subject, offset: number): Claim | undefined {
   return claim(subject, keys - queries, {
     title: `${counted(unseen, 'key')} hidden from every query`,
     message: `with ${queries} ${queries === 1 ? 'query' : 'queries'} and ${keys} keys, the causal triangle lines query 0 up with key ${offset}, so no query sees the last ${counted(unseen, 'key')}. If the queries are the newest tokens, they cannot see themselves.`,
-    fix: `Anchor the triangle at the bottom right: ${(call.causal ? INSTEAD_OF_THE_FLAG[call.kind] : undefined) ?? 'tril(diagonal=keys - queries), or the last rows of the full triangle'}. Cross-attention needs no triangle.`,
+    fix: `Anchor the triangle at the bottom right: ${(call.causal ? INSTEAD_OF_THE_FLAG[call.traits.library ?? ''] : undefined) ?? 'tril(diagonal=keys - queries), or the last rows of the full triangle'}. Cross-attention needs no triangle.`,
     figures: [figure('keys that no query sees', unseen, 'measured')],
     findEdit: () =>
-      call.kind === 'sdpa' && call.causal && holdsOnLine(subject, suitsLowerRight)
+      call.traits.usesSdpaBackends && call.causal && holdsOnLine(subject, suitsLowerRight)
         ? editAt(call.site.location, { kind: 'causal-lower-right' })
         : undefined,
   });
 }
 
-function startsLate(subject: Subject): Claim {
+function startsLate(subject: InspectedCall): Detection {
   const { queries, keys } = subject.mask.shape;
   const effect =
     queries > keys
@@ -137,10 +137,10 @@ function startsLate(subject: Subject): Claim {
 }
 
 function claim(
-  subject: Subject,
+  subject: InspectedCall,
   offset: number,
-  account: Pick<Claim, 'title' | 'message' | 'fix' | 'figures' | 'findEdit'>,
-): Claim {
+  account: Pick<Detection, 'title' | 'message' | 'fix' | 'figures' | 'findEdit'>,
+): Detection {
   const { call, mask } = subject;
   const [index] = mask.distinct;
   const old = offsetOf(mask) ?? 0;

@@ -6,12 +6,13 @@ import { difference, normOf } from '../../model/matrix';
 import type { Proof } from '../../protocol/report';
 import { CallReader } from '../read/call-reader';
 import { affordableRows } from '../read/sampling';
+import type { InspectedCall } from '../replay/inspected';
 import { backendOf, modelError } from '../replay/proofs';
-import type { Claim, Subject } from './cause';
-import { editAt } from './edits';
-import { figure } from './wording';
+import { forEachCall } from './rule';
+import { editAt } from './shared/edits';
+import { figure } from './shared/wording';
 
-export function dropoutInEval(subject: Subject): Claim | undefined {
+export const dropoutInEval = forEachCall((subject) => {
   const { dropout, evaluating, written, site } = subject.call;
   if (dropout === 0 || !evaluating) return undefined;
   const own = written
@@ -34,10 +35,10 @@ export function dropoutInEval(subject: Subject): Claim | undefined {
     figures: [figure('dropout probability', dropout, 'measured')],
     prove: () => prove(subject),
   };
-}
+});
 
 /** Only where the replay with dropout gave the call's output is dropout known to be the difference. */
-function prove({ call, source, check }: Subject): Proof | undefined {
+function prove({ call, source, check }: InspectedCall): Proof | undefined {
   if (check.compared === 'nothing') return undefined;
   const reader = new CallReader(call, source);
   const index = { sample: 0, head: 0 };

@@ -1,42 +1,55 @@
-import { axisOrder, unpairedKeys } from './axis-order';
-import { biasRefused, biasWouldBeCopied } from './bias-alignment';
+/** Every rule. Within a group, a call, a layout or a fault goes to the first rule that reports it. */
+import { axisOrder } from './axis-order/mixed-axes';
+import { unpairedKeys } from './axis-order/unpaired-keys';
+import { biasRefused } from './bias-alignment/refused';
+import { biasWouldBeCopied } from './bias-alignment/would-be-copied';
 import { causalAlignment } from './causal-alignment';
-import type {
-  Autopsy,
-  Cause,
-  Inspection,
-  LayoutInspection,
-  RunInspection,
-  SiteInspection,
-} from './cause';
-import { climbingScores } from './climbing-scores';
 import { compiledDiffers } from './compiled-differs';
 import { dropoutInEval } from './dropout-in-eval';
-import { fillOutOfRange, halfOverflow } from './half-overflow';
-import { overwrittenUnnoticed, refusedAfterWrite } from './inplace-modified';
+import { fileOverflows } from './file-overflows';
+import { fillOutOfRange } from './half-overflow/fill';
+import { halfOverflow } from './half-overflow/results';
+import { refusedAfterWrite } from './inplace-modified/refused';
+import { overwrittenUnnoticed } from './inplace-modified/unnoticed';
 import { launchLimit } from './launch-limit';
-import { logitRange, lostInExp } from './logit-range';
+import { climbingScores } from './logit-range/climbing';
+import { logitRange } from './logit-range/large-scores';
+import { lostInExp } from './logit-range/lost-in-exp';
 import { invertedMask } from './mask-meaning/inverted';
 import { leakyMask } from './mask-meaning/leaky';
 import { misplacedMask } from './mask-meaning/misplaced';
 import { undoneMask } from './mask-meaning/undone';
 import { maskedRow } from './masked-row';
 import { givenOffsets } from './nested-offsets/given';
-import { ignoredSlice, nestedTensor } from './nested-offsets/nested';
-import { noBackend, wouldBeRefused } from './no-backend';
-import { nestedView, noDerivative } from './no-derivative';
-import { nonfiniteGrad } from './nonfinite-grad';
+import { ignoredSlice } from './nested-offsets/ignored-slice';
+import { nestedTensor } from './nested-offsets/nested';
+import { noBackend } from './no-backend/refused';
+import { wouldBeRefused } from './no-backend/would-be-refused';
+import { noDerivative } from './no-derivative/missing';
+import { nestedView } from './no-derivative/nested-view';
+import { nonfiniteGrad } from './nonfinite-grad/downstream';
+import { nonfiniteElsewhere } from './nonfinite-grad/elsewhere';
 import { nonfiniteInput } from './nonfinite-input';
+import { predictedRounding } from './predicted-rounding';
+import type { Rule } from './rule';
+import { flexTiles } from './shared-memory/flex';
+import { kernelOverflows } from './shared-memory/own-kernel';
+import { kernelWouldOverflow } from './shared-memory/own-kernel-elsewhere';
 import { softmaxAxis } from './softmax-axis';
-import { misreadGradient, refusedOnRocm } from './stride-mismatch/gradient';
+import { misreadGradient } from './stride-mismatch/gradient';
 import { misreadInputs } from './stride-mismatch/inputs';
 import { permutedNestedGradient } from './stride-mismatch/nested';
-import { swampedGradient } from './swamped-gradient';
-import { detachedSoftmax, notOwnDerivative, wrongGradient } from './wrong-gradient';
-import { kernelForward, unknownForward, wrongOutput } from './wrong-output';
+import { refusedOnRocm } from './stride-mismatch/rocm';
+import { wrongGradient } from './wrong-gradient/against-replay';
+import { detachedSoftmax } from './wrong-gradient/detached-softmax';
+import { notOwnDerivative } from './wrong-gradient/finite-differences';
+import { lostInRoundingRule } from './wrong-gradient/lost-in-rounding';
+import { wrongOutput } from './wrong-output/against-replay';
+import { kernelForward } from './wrong-output/kernel-forward';
+import { unknownForward } from './wrong-output/unknown-forward';
 
-/** The first cause that explains a fault takes it. */
-export const CAUSES: Cause[] = [
+/** A fault that none of these explains is within rounding. */
+export const FAULT_RULES: Rule[] = [
   nonfiniteInput,
   nonfiniteGrad,
   overwrittenUnnoticed,
@@ -47,26 +60,8 @@ export const CAUSES: Cause[] = [
   wrongGradient,
 ];
 
-/** Within a group, the first that finds something speaks: the later ones assume that it did not. */
-export const INSPECTIONS: Inspection[][] = [
-  [
-    axisOrder,
-    kernelForward,
-    leakyMask,
-    undoneMask,
-    misplacedMask,
-    invertedMask,
-    causalAlignment,
-    lostInExp,
-  ],
-  [unknownForward],
-  [softmaxAxis],
-  [dropoutInEval],
-  [notOwnDerivative, detachedSoftmax, swampedGradient],
-];
-
-/** Grouped in the same way. A crash that one of these explains gets no autopsy. */
-export const LAYOUT_INSPECTIONS: LayoutInspection[][] = [
+export const RULES: Rule[][] = [
+  [unpairedKeys],
   [
     ignoredSlice,
     nestedTensor,
@@ -82,10 +77,26 @@ export const LAYOUT_INSPECTIONS: LayoutInspection[][] = [
   [permutedNestedGradient],
   [launchLimit],
   [biasWouldBeCopied],
+  [
+    axisOrder,
+    kernelForward,
+    leakyMask,
+    undoneMask,
+    misplacedMask,
+    invertedMask,
+    causalAlignment,
+    lostInExp,
+  ],
+  [unknownForward],
+  [softmaxAxis],
+  [dropoutInEval],
+  [notOwnDerivative, detachedSoftmax, lostInRoundingRule],
+  [refusedAfterWrite, noDerivative, fillOutOfRange],
+  [flexTiles, kernelOverflows, kernelWouldOverflow],
+  [climbingScores],
+  [compiledDiffers],
+  FAULT_RULES,
+  [nonfiniteElsewhere],
+  [predictedRounding],
+  [fileOverflows],
 ];
-
-export const SITE_INSPECTIONS: SiteInspection[] = [unpairedKeys];
-
-export const RUN_INSPECTIONS: RunInspection[] = [climbingScores, compiledDiffers];
-
-export const AUTOPSIES: Autopsy[] = [refusedAfterWrite, noDerivative, fillOutOfRange];

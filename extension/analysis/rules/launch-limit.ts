@@ -8,37 +8,38 @@ import type { Gpu } from '../../model/gpus';
 import { extentOf, sizeOf } from '../../model/heads';
 import type { TracedTensor } from '../../protocol/layouts';
 import { titleOf } from '../../text/names';
-import { deviceOf, outlookOf, type OwnBackend, ownBackends } from '../read/backends';
-import type { LayoutClaim, LayoutSubject } from './cause';
-import { figure } from './wording';
+import { deviceOf, gpuToPredictFor, type OwnBackend, ownBackends } from '../read/backends';
+import type { InspectedLayout } from '../replay/inspected';
+import { type Detection, forEachLayout } from './rule';
+import { figure } from './shared/wording';
 
 const COMPLAINTS = {
   grid: /invalid configuration argument|(CUDA|HIP)\]?( error)?: invalid argument|65535/,
   index: /illegal memory access|Memory access fault|32-?bit ind/i,
 };
 
-export function launchLimit(subject: LayoutSubject): LayoutClaim | undefined {
+export const launchLimit = forEachLayout((subject) => {
   const { call, layout, siblings } = subject;
   // A GPU reports an error late, often from a later operation than the one that made it.
   const isLast = (call?.step ?? layout.step) >= (siblings.at(-1)?.step ?? 0);
   const errorText = (isLast ? layout.process.exception?.message : undefined) ?? '';
-  if (!call || call.kind === 'kernel') return ofOwnKernel(subject, errorText);
+  if (!call || call.traits.isCustomKernel) return ofOwnKernel(subject, errorText);
   const ran = call.device === 'cpu' ? undefined : limitOn(call, deviceOf(call));
   if (ran && COMPLAINTS[ran.limit.kind].test(errorText))
-    return { ...claimOf(ran, `the call fails in ${ran.backend.name}`), isCrash: true };
-  const outlook = outlookOf(subject);
+    return { ...detectionOf(ran, `the call fails in ${ran.backend.name}`), isCrash: true };
+  const outlook = gpuToPredictFor(subject);
   const foreseen = outlook && limitOn(call, outlook.gpu);
   if (!outlook || !foreseen) return undefined;
   const { gpu, severity } = outlook;
   return {
-    ...claimOf(
+    ...detectionOf(
       foreseen,
       `predicted, not run: on ${gpu.name} the call fails in ${foreseen.backend.name}`,
     ),
     severity,
     predicted: { backend: foreseen.backend.id, gpu: gpu.name },
   };
-}
+});
 
 interface Passed {
   backend: OwnBackend;
@@ -52,7 +53,7 @@ function limitOn(call: Call, device: Gpu | 'cpu' | undefined): Passed | undefine
   return backend && breach?.limit && { backend, breach, limit: breach.limit };
 }
 
-function claimOf({ breach, limit }: Passed, outcome: string): LayoutClaim {
+function detectionOf({ breach, limit }: Passed, outcome: string): Detection {
   return {
     code: 'launch-limit',
     severity: 'error',
@@ -69,9 +70,9 @@ function claimOf({ breach, limit }: Passed, outcome: string): LayoutClaim {
 
 /** Its grid and its indexes cannot be seen, so only an error of the right kind accuses it. */
 function ofOwnKernel(
-  { layout, call, failure }: LayoutSubject,
+  { layout, call, failure }: InspectedLayout,
   errorText: string,
-): LayoutClaim | undefined {
+): Detection | undefined {
   const inputs = layout.tensors.filter(({ name }) => !['out', 'gradOut'].includes(name));
   const largest = inputs.find((tensor) => extentOf(lastOf(tensor)) - 1 > INT32_MOST);
   if (largest) {

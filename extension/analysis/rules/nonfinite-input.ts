@@ -1,12 +1,13 @@
+import type { TensorSource } from '../../capture/capture';
 import { listed } from '../../model/format';
+import type { Proof } from '../../protocol/report';
 import { TENSOR_NAMES } from '../../text/names';
 import type { Fault } from '../replay/fault';
 import { backendOf, headOf, modelError, proofOf } from '../replay/proofs';
-import type { Cause } from './cause';
-import { editAt } from './edits';
-import { whereMade } from './mask-meaning/advice';
-import { originOf } from './trail';
-import { amountOf, faultFigures, valueName } from './wording';
+import { forEachFault } from './rule';
+import { editAt } from './shared/edits';
+import { originOf } from './shared/origins';
+import { amountOf, faultFigures, valueName, whereMade } from './shared/wording';
 
 const MASK_FIX =
   'Build the mask with masked_fill or torch.where, or pass it as booleans. Multiplying a 0/1 mask by -inf gives NaN wherever it is 0, and in float16 -1e9 is -inf.';
@@ -16,12 +17,9 @@ function isMultipliedMask({ role, call }: Fault): boolean {
   return role === 'mask' && call.origin?.operation === 'mul';
 }
 
-export const nonfiniteInput: Cause = {
-  code: 'nonfinite-input',
-
-  explains: ({ kind }) => kind === 'input',
-
-  account({ first }) {
+export const nonfiniteInput = forEachFault(
+  ({ kind }) => kind === 'input',
+  ({ first, capture }) => {
     const { call, role, step } = first;
     const roles = (['q', 'k', 'v', 'mask'] as const).filter(
       (each) => call.tensors[each]?.nonfinite,
@@ -31,6 +29,7 @@ export const nonfiniteInput: Cause = {
     const isMultiplied = isMultipliedMask(first);
     const fallbackFix = role === 'mask' ? MASK_FIX : DATA_FIX;
     return {
+      code: 'nonfinite-input',
       title: `${valueName(first)} is already in ${names} at step ${step}`,
       message: [
         `${valueName(first)} is already in ${names} when attention is called at step ${step} (${amountOf(first)} in ${TENSOR_NAMES[role]}), so attention is innocent, and the cause is upstream.`,
@@ -42,19 +41,20 @@ export const nonfiniteInput: Cause = {
         : undefined,
       location: trail?.location,
       related: trail?.related ?? (role === 'mask' ? whereMade(call) : undefined),
+      prove: () => (isMultiplied ? prove(first, capture.source) : undefined),
       figures: roles.flatMap((each) => faultFigures({ ...first, role: each })),
     };
   },
+);
 
-  investigate({ first }, source) {
-    const found = isMultipliedMask(first) && headOf(first, source);
-    if (!found || !found.head.bias) return {};
-    const { head } = found;
-    const values = found.head.bias.values.map((value) => (Number.isNaN(value) ? 0 : value));
-    const after = modelError(backendOf(first.call), first.call, {
-      ...head,
-      bias: { values, rowStride: head.keys },
-    });
-    return { proof: proofOf('0 where the mask has NaN', first, after) };
-  },
-};
+function prove(fault: Fault, source: TensorSource): Proof | undefined {
+  const head = headOf(fault, source)?.head;
+  const values = head?.bias?.values.map((value) => (Number.isNaN(value) ? 0 : value));
+  if (!head || !values) return undefined;
+  const repaired = { ...head, bias: { values, rowStride: head.keys } };
+  return proofOf(
+    '0 where the mask has NaN',
+    fault,
+    modelError(backendOf(fault.call), fault.call, repaired),
+  );
+}

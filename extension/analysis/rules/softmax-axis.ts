@@ -8,13 +8,14 @@ import type { Proof } from '../../protocol/report';
 import { CallReader } from '../read/call-reader';
 import { precisionOf } from '../read/head-group';
 import { affordableRows, MODEL_WORK } from '../read/sampling';
+import type { InspectedCall } from '../replay/inspected';
 import { scoresOf, softmax } from '../replay/masks/weights';
 import { modelError, withRows } from '../replay/proofs';
-import type { Claim, Subject } from './cause';
-import { editAt } from './edits';
-import { figure } from './wording';
+import { forEachCall } from './rule';
+import { editAt } from './shared/edits';
+import { figure } from './shared/wording';
 
-export function softmaxAxis(subject: Subject): Claim | undefined {
+export const softmaxAxis = forEachCall((subject) => {
   const { written, provenance, site } = subject.call;
   // Slot attention lets queries compete for each key, and then normalises over the keys as well.
   if (!written || written.over === 'keys' || provenance?.sumsOverKeys !== false) return undefined;
@@ -49,15 +50,15 @@ export function softmaxAxis(subject: Subject): Claim | undefined {
         : [figure("relative distance of the output from attention's", error, 'replayed')],
     prove: () => (isTransposed ? undefined : prove(subject)),
   };
-}
+});
 
 /** Rows that see fewer and fewer are keys under a causal mask, so the product may be what is wrong. */
-function isMaskTransposed({ mask }: Subject): boolean {
+function isMaskTransposed({ mask }: InspectedCall): boolean {
   return mask.allPatterns.some(({ live }) => (live.at(0)?.count ?? 0) > (live.at(-1)?.count ?? 0));
 }
 
 /** The axis must be all that is wrong: a softmax over queries has to give the call's output. */
-function prove({ call, source, mask, check }: Subject): Proof | undefined {
+function prove({ call, source, mask, check }: InspectedCall): Proof | undefined {
   const { deviation } = check;
   if (!deviation?.replay) return undefined;
   const reader = new CallReader(call, source);

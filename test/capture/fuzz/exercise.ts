@@ -3,7 +3,7 @@ import { diagnose } from '../../../extension/analysis/diagnose';
 import { pictureOf } from '../../../extension/analysis/pictures/gradients';
 import { layoutPictureOf } from '../../../extension/analysis/pictures/layouts';
 import { matrixPictureOf, rebuiltPictureOf } from '../../../extension/analysis/pictures/matrix';
-import { backendReportOf } from '../../../extension/analysis/report/layouts/backend-report';
+import { backendReportOf } from '../../../extension/analysis/report/backend-report';
 import { readCapture } from '../../../extension/capture/folder';
 import { findGpu } from '../../../extension/model/gpus';
 import { formatBackends, formatReport } from '../../../extension/text/report';

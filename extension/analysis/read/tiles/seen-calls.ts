@@ -23,7 +23,7 @@ export function formsAt(all: Call[]): Tiled[] {
     const shown = kept ?? group[0];
     const { site, process } = shown;
     const call = tileCallOf(shown, lengths.size > 1);
-    const takesFlash = ['sdpa', 'flash-attn', 'xformers'].includes(shown.kind);
+    const takesFlash = shown.traits.library !== undefined;
     const kernel = takesFlash && call.dtype !== 'f32' ? 'flash-attn' : 'flex';
     const subject: TileSubject = {
       title: `${nameOf(site)}, line ${site.location?.line ?? '?'}: ${call.queries}×${call.keys}`,
@@ -69,7 +69,7 @@ function tileCallOf(call: Call, haveLengthsChanged: boolean): TileCall {
       groupSize: q.shape[1] / k.shape[1],
     };
   }
-  const isBias = mask && mask.dtype !== 'bool' && call.kind === 'sdpa';
+  const isBias = mask && mask.dtype !== 'bool' && call.traits.usesSdpaBackends;
   return {
     ...shared,
     causal,

@@ -3,7 +3,7 @@ import type { Head } from '../../../../kernels/attention';
 import { dotRows } from '../../../../kernels/rows';
 import type { HeadIndex } from '../../../model/heads';
 import type { Floats } from '../../../model/matrix';
-import type { Subject } from '../../rules/cause';
+import type { InspectedCall } from '../inspected';
 
 /** Before any mask. */
 export function scoresOf({ q, k, keys, headDim, scale, softCap }: Head, row: number): Float64Array {
@@ -27,7 +27,7 @@ export function weightsUnder(head: Head, row: number, bias: Floats): Float64Arra
 
 /** A fill replaces a score, where the replay's mask only adds to it. */
 export function actualWeights(
-  { call, mask }: Subject,
+  { call, mask }: InspectedCall,
   head: Head,
   index: HeadIndex,
   row: number,

@@ -1,7 +1,5 @@
-import type { Call } from '../../../capture/capture';
-import type { Finding, FindingCode } from '../../../protocol/report';
-import type { Claim } from '../cause';
-import { related } from '../wording';
+import type { FindingCode } from '../../../protocol/report';
+import type { Detection } from '../rule';
 
 export const LEAST_LEAK = 0.01;
 /** A fill this low hides a key from scores of any ordinary size. */
@@ -10,18 +8,11 @@ export const ORDINARY_FILL = -30;
 /** A wrong mask may also leave a query with no key, or make the scores huge. */
 export const MASK_CONSEQUENCES: FindingCode[] = ['masked-row', 'logit-range', 'half-overflow'];
 
-export const MASK_CLAIM: Pick<Claim, 'code' | 'severity' | 'causes'> = {
+export const WRONG_MASK: Pick<Detection, 'code' | 'severity' | 'causes'> = {
   code: 'mask-meaning',
   severity: 'warning',
   causes: MASK_CONSEQUENCES,
 };
-
-export function whereMade({ provenance, written }: Call): Finding['related'] {
-  return [
-    ...related(provenance?.maskMadeAt, 'Where the mask was last computed.'),
-    ...(written?.terms ?? []).flatMap(({ location }) => related(location, 'A mask is applied.')),
-  ];
-}
 
 /** The two conventions, between which most masks are inverted. */
 export const CONVENTIONS =

@@ -5,9 +5,9 @@ import { CallReader } from '../../read/call-reader';
 import { Mask } from '../../read/masks/call-mask';
 import { realKeysOf, tokensOf } from '../../read/masks/padding';
 import { isUnbroken, type Pattern, vary } from '../../read/masks/pattern';
-import type { Subject } from '../cause';
+import { type InspectedCall, isSelfAttention } from '../../replay/inspected';
 import { CONVENTIONS } from './advice';
-import { bySample, isSelfAttention, type Misplacement } from './misplacement';
+import { bySample, type Misplacement } from './misplacement';
 
 const sizeOf = ({ start, end }: Range): number => end - start;
 const sum = (values: Iterable<number>): number =>
@@ -21,8 +21,8 @@ function isByKey(mask: Mask): boolean {
   );
 }
 
-/** What is only added, and hides nothing, does not claim to be a mask. */
-function isOnlyBias(mask: Mask, { mask: { terms } }: Subject): boolean {
+/** What is only added, and hides nothing, does not found to be a mask. */
+function isOnlyBias(mask: Mask, { mask: { terms } }: InspectedCall): boolean {
   return (
     terms.length > 0 &&
     terms.every(({ how }) => how === 'add') &&
@@ -67,7 +67,7 @@ function joinedWithOr(mask: Mask, real: Range[]): Misplacement {
   };
 }
 
-export function disagreesWithInput(mask: Mask, subject: Subject): Misplacement | undefined {
+export function disagreesWithInput(mask: Mask, subject: InspectedCall): Misplacement | undefined {
   const seen = bySample(mask, (index) => mask.pattern(index));
   const isPadding = isByKey(mask);
   // A mask with gaps that differ by row follows the scores or a graph, not the padding.
@@ -97,7 +97,10 @@ export function disagreesWithInput(mask: Mask, subject: Subject): Misplacement |
   const padded = sum(real.map((each) => mask.shape.keys - sizeOf(each)));
   // One that shows a single pad may be showing an end-of-text token.
   const isIdle =
-    isPadding && subject.call.kind !== 'kernel' && padding[sample] > 1 && sum(padding) > padded / 2;
+    isPadding &&
+    !subject.call.traits.isCustomKernel &&
+    padding[sample] > 1 &&
+    sum(padding) > padded / 2;
   if (wrong.size < 2 || !vary(real) || (hidesReal.length === 0 && !isIdle)) return undefined;
   const owners = real.map((own) => seen.findIndex((each) => !vary([each, own])));
   const isShuffled = !owners.includes(-1);
@@ -128,7 +131,7 @@ export function disagreesWithInput(mask: Mask, subject: Subject): Misplacement |
 }
 
 /** A batch with no padding, under an inverted mask. Cross-attention may be switched off that way. */
-export function hidesEverything(mask: Mask, subject: Subject): Misplacement | undefined {
+export function hidesEverything(mask: Mask, subject: InspectedCall): Misplacement | undefined {
   const isBlank = (each: Mask): boolean => each.allPatterns.every(({ live }) => live.length === 0);
   if (!isBlank(mask) || !isSelfAttention(subject)) return undefined;
   if (subject.all.some((other) => other.call.site === subject.call.site && !isBlank(other.mask)))
@@ -146,7 +149,7 @@ export function hidesEverything(mask: Mask, subject: Subject): Misplacement | un
  * Inverted right padding looks like left padding. But the longest sample is then hidden whole,
  * or the loss reads only the hidden tokens.
  */
-function looksInverted(mask: Mask, seen: Range[], subject: Subject): boolean {
+function looksInverted(mask: Mask, seen: Range[], subject: InspectedCall): boolean {
   const { keys } = mask.shape;
   if (!seen.every((each) => sizeOf(each) === 0 || (each.start > 0 && each.end === keys)))
     return false;

@@ -1,17 +1,18 @@
 /** Masks that show what they should hide, along the sequence. */
 import { isVisible, type Mask } from '../../read/masks/call-mask';
 import { diagonalOf, isUnbroken, runOf } from '../../read/masks/pattern';
-import type { Claim, Subject } from '../cause';
-import { figure } from '../wording';
-import { CONVENTIONS, MASK_CLAIM, whereMade } from './advice';
+import type { InspectedCall } from '../../replay/inspected';
+import { forEachCall } from '../rule';
+import { proveRepair } from '../shared/mask-repair';
+import { figure, whereMade } from '../shared/wording';
+import { CONVENTIONS, WRONG_MASK } from './advice';
 import { inversionOf } from './edits';
-import { proveRepair } from './repair';
 
 const FEWEST_QUERIES = 3;
 
-export function invertedMask(subject: Subject): Claim | undefined {
+export const invertedMask = forEachCall((subject) => {
   const { call, mask, all } = subject;
-  const form = call.tensors.mask && call.kind !== 'kernel' && formOf(mask);
+  const form = call.tensors.mask && !call.traits.isCustomKernel && formOf(mask);
   if (!form) return undefined;
   // A model that reads both ways has a triangle for each direction.
   const partners = { future: [-1, 0], backward: [0], far: [] as number[] }[form];
@@ -35,7 +36,7 @@ export function invertedMask(subject: Subject): Claim | undefined {
     far: 'is hidden from itself and its neighbours and sees everything else, which is a mask turned inside out',
   };
   return {
-    ...MASK_CLAIM,
+    ...WRONG_MASK,
     title: form === 'far' ? 'the mask is inverted' : 'queries see the future, not the past',
     message: `each query ${sees[form]}.`,
     fix:
@@ -54,10 +55,10 @@ export function invertedMask(subject: Subject): Claim | undefined {
         finds: formOf,
       }),
   };
-}
+});
 
 /** Not if it also hides padding, which inverting it would show. */
-function isInsideOut({ mask }: Subject): boolean {
+function isInsideOut({ mask }: InspectedCall): boolean {
   const form = formOf(mask);
   const reachesTheEnd = mask.allPatterns.every(({ end }) => end === mask.shape.keys);
   return (form === 'future' || form === 'far') && reachesTheEnd;

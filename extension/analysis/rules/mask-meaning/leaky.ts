@@ -7,13 +7,14 @@ import { CallReader } from '../../read/call-reader';
 import { isVisible, Mask, type Term } from '../../read/masks/call-mask';
 import { diagonalOf, isUnbroken, type Pattern, vary } from '../../read/masks/pattern';
 import { affordableRows, spread } from '../../read/sampling';
+import type { InspectedCall } from '../../replay/inspected';
 import { actualWeights, massOn, weightsUnder } from '../../replay/masks/weights';
-import type { Claim, Subject } from '../cause';
-import { figure } from '../wording';
-import { LEAST_LEAK, MASK_CONSEQUENCES, ORDINARY_FILL, whereMade } from './advice';
+import { type Detection, forEachCall } from '../rule';
+import { proveRepair } from '../shared/mask-repair';
+import { figure, whereMade } from '../shared/wording';
+import { LEAST_LEAK, MASK_CONSEQUENCES, ORDINARY_FILL } from './advice';
 import { editThatHides } from './edits';
 import { filled, type Marking, markingsOf } from './markings';
-import { proveRepair } from './repair';
 
 const HEADS_WEIGHED = 16;
 
@@ -22,18 +23,18 @@ interface Leak extends HeadIndex {
   share: number;
 }
 
-export function leakyMask(subject: Subject): Claim | undefined {
+export const leakyMask = forEachCall((subject) => {
   if (subject.call.written?.alteredBy ?? subject.call.isOpaque) return undefined;
   for (const term of subject.mask.terms.filter(({ isLearned }) => !isLearned)) {
     for (const marking of term.how === 'add' ? markingsOf(term, subject) : [filled(term)]) {
-      const claim = inspect(subject, term, marking);
-      if (claim) return claim;
+      const found = inspect(subject, term, marking);
+      if (found) return found;
     }
   }
   return undefined;
-}
+});
 
-function inspect(subject: Subject, term: Term, marking: Marking): Claim | undefined {
+function inspect(subject: InspectedCall, term: Term, marking: Marking): Detection | undefined {
   const { value, isMarked, isZeroMarked = false } = marking;
   if (value === -Infinity || Number.isNaN(value)) return undefined;
   const { call, mask } = subject;
@@ -82,7 +83,7 @@ function inspect(subject: Subject, term: Term, marking: Marking): Claim | undefi
 }
 
 /** Whether any score could come near the fill, by the largest values alone. */
-function mayReach({ call: { tensors, scale } }: Subject, fill: number): boolean {
+function mayReach({ call: { tensors, scale } }: InspectedCall, fill: number): boolean {
   const { q, k } = tensors;
   return (
     2 * Math.abs(scale) * (q.largest ?? 0) * (k.largest ?? 0) * (q.shape.at(-1) ?? 1) > -fill / 2
@@ -90,7 +91,7 @@ function mayReach({ call: { tensors, scale } }: Subject, fill: number): boolean 
 }
 
 function worstLeak(
-  subject: Subject,
+  subject: InspectedCall,
   meant: Mask,
   value: number,
   isRepaired: boolean,
@@ -126,7 +127,7 @@ function certaintyOf(
   term: Term,
   value: number,
   patterns: Pattern[],
-  { call }: Subject,
+  { call }: InspectedCall,
 ): 'warning' | 'note' | undefined {
   const hasRuns = patterns.every(({ rows }) => rows.every(isUnbroken));
   const isSelfOnly = patterns.every(({ rows }) => rows.every(({ count }) => count <= 1));
@@ -134,7 +135,7 @@ function certaintyOf(
   const size = Math.abs(value);
   if (term.how !== 'add' || size < 1e-3 || size >= -HIDING_BIAS) return 'warning';
   if (value === 1) return hasRuns && !isSelfOnly ? 'warning' : 'note';
-  const isOwn = call.kind !== 'written' || call.written?.terms.length === 1;
+  const isOwn = !call.traits.isPlainAutograd || call.written?.terms.length === 1;
   const isUsual =
     vary(patterns) ||
     patterns.every(

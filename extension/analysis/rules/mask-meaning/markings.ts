@@ -1,7 +1,7 @@
 /** Which cells a term marks as to be hidden. */
 import type { HeadIndex } from '../../../model/heads';
 import { isVisible, Mask, type Term } from '../../read/masks/call-mask';
-import type { Subject } from '../cause';
+import type { InspectedCall } from '../../replay/inspected';
 
 /** A term's marked cells, and what they get. */
 export interface Marking {
@@ -22,7 +22,7 @@ export function filled({ value, row }: Term): Marking {
 }
 
 /** An added tensor is a mask if it has finite fills or, apart from fills, only 0 and one value. */
-export function markingsOf(term: Term, { mask }: Subject): Marking[] {
+export function markingsOf(term: Term, { mask }: InspectedCall): Marking[] {
   const added = (index: HeadIndex, row: number): number[] =>
     Array.from(term.row(index, row), (value) => value * term.value);
   const levels = new Set<number>();

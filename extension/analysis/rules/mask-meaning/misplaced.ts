@@ -4,17 +4,18 @@ import type { HeadIndex } from '../../../model/heads';
 import type { Edit } from '../../../protocol/edits';
 import { isVisible, Mask } from '../../read/masks/call-mask';
 import { isUnbroken, runOf, vary } from '../../read/masks/pattern';
-import type { Claim, Subject } from '../cause';
-import { editAt } from '../edits';
-import { firstFound } from '../first-found';
-import { figure } from '../wording';
-import { MASK_CLAIM, whereMade } from './advice';
+import { type InspectedCall, isSelfAttention } from '../../replay/inspected';
+import { forEachCall } from '../rule';
+import { editAt } from '../shared/edits';
+import { firstFound } from '../shared/first-found';
+import { proveRepair } from '../shared/mask-repair';
+import { figure, whereMade } from '../shared/wording';
+import { WRONG_MASK } from './advice';
 import { disagreesWithInput, hidesEverything } from './against-input';
 import { inversionOf } from './edits';
-import { bySample, isSelfAttention, type Misplacement } from './misplacement';
-import { proveRepair } from './repair';
+import { bySample, type Misplacement } from './misplacement';
 
-type Test = (mask: Mask, subject: Subject) => Misplacement | undefined;
+type Test = (mask: Mask, subject: InspectedCall) => Misplacement | undefined;
 
 const TESTS: Test[] = [
   differsByHead,
@@ -26,7 +27,7 @@ const TESTS: Test[] = [
 const BROADCAST =
   'Give the padding mask the shape (batch, 1, 1, keys), as with mask[:, None, None, :].';
 
-export function misplacedMask(subject: Subject): Claim | undefined {
+export const misplacedMask = forEachCall((subject) => {
   const { call, mask } = subject;
   if (!call.tensors.mask) return undefined;
   const find = (each: Mask): Misplacement | undefined => firstFound(TESTS, each, subject);
@@ -34,7 +35,7 @@ export function misplacedMask(subject: Subject): Claim | undefined {
   if (!found) return undefined;
   const { title, message, fix, index, affected, repair } = found;
   return {
-    ...MASK_CLAIM,
+    ...WRONG_MASK,
     title,
     message,
     fix,
@@ -50,18 +51,18 @@ export function misplacedMask(subject: Subject): Claim | undefined {
     ],
     prove: () => repair && proveRepair(subject, { ...repair, index, finds: find }),
   };
-}
+});
 
-function editOf({ remedy }: Misplacement, subject: Subject): Edit | undefined {
+function editOf({ remedy }: Misplacement, subject: InspectedCall): Edit | undefined {
   if (remedy === 'interleaving')
     return editAt(subject.call.provenance?.maskMadeAt, { kind: 'interleave-mask' });
-  const needsIt = (each: Subject): boolean =>
+  const needsIt = (each: InspectedCall): boolean =>
     disagreesWithInput(each.mask, each)?.remedy === 'inversion';
   return remedy && inversionOf(subject, needsIt);
 }
 
 /** Masks by sample that were spread over samples × heads in the other order than q's. */
-function differsByHead(mask: Mask, { call }: Subject): Misplacement | undefined {
+function differsByHead(mask: Mask, { call }: InspectedCall): Misplacement | undefined {
   const { grid } = mask.shape;
   const { samples, heads } = grid;
   const signature = (index: HeadIndex): number => mask.pattern(index).signature;
@@ -105,7 +106,7 @@ function differsByHead(mask: Mask, { call }: Subject): Misplacement | undefined 
   return undefined;
 }
 
-function hidesQueries(mask: Mask, subject: Subject): Misplacement | undefined {
+function hidesQueries(mask: Mask, subject: InspectedCall): Misplacement | undefined {
   const { keys, rows } = mask.shape;
   const patterns = bySample(mask, (index) => mask.pattern(index));
   const isByRow = patterns.every(({ live }) => live.every(({ count }) => count === keys));

@@ -3,13 +3,13 @@ import { formatError, formatNumber } from '../../../model/format';
 import { indexOfWorst } from '../../../model/matrix';
 import { CallReader } from '../../read/call-reader';
 import { spread } from '../../read/sampling';
-import type { Claim, Subject } from '../cause';
-import { figure } from '../wording';
-import { LEAST_LEAK, MASK_CLAIM, ORDINARY_FILL, whereMade } from './advice';
+import { forEachCall } from '../rule';
+import { figure, whereMade } from '../shared/wording';
+import { LEAST_LEAK, ORDINARY_FILL, WRONG_MASK } from './advice';
 
 const HEADS_WEIGHED = 256;
 
-export function undoneMask({ call, source, mask }: Subject): Claim | undefined {
+export const undoneMask = forEachCall(({ call, source, mask }) => {
   const { written, stored } = call;
   if (!stored.leaks || !written?.alteredBy || written.over !== 'keys') return undefined;
   const reader = new CallReader(call, source);
@@ -23,7 +23,7 @@ export function undoneMask({ call, source, mask }: Subject): Claim | undefined {
       ? `The fill is ${formatNumber(weak.value)}.`
       : `The scores also pass through ${written.alteredBy}, which may undo it.`;
     return {
-      ...MASK_CLAIM,
+      ...WRONG_MASK,
       title: 'the mask hides nothing',
       message: `query ${row} of sample ${index.sample}, head ${index.head} gives ${formatError(leaks[row])} of its weight to keys that the mask marks. ${cause}`,
       fix: "Hide keys with float('-inf') as the last step before the softmax, after any cap or clamp.",
@@ -36,4 +36,4 @@ export function undoneMask({ call, source, mask }: Subject): Claim | undefined {
     };
   }
   return undefined;
-}
+});

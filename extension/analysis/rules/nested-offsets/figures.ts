@@ -7,7 +7,7 @@ import {
   unitOf,
 } from '../../../model/packing';
 import type { Figure } from '../../../protocol/report';
-import { figure } from '../wording';
+import { figure } from '../shared/wording';
 
 export function packingFigures(packing: Packing, flaws: PackingFlaw[]): Figure[] {
   const units = `${unitOf(packing)}s`;
@@ -46,3 +46,5 @@ export const MEND: Record<Exclude<PackingFlaw['kind'], 'overlap'>, string> = {
   uncovered:
     'Make the offsets run from 0 to the number of rows: list any padding as one more item, and count it in max_seqlen if there is one. Or cut the padding off before the call.',
 };
+
+export const COUNTS_ELEMENTS = /split_with_sizes/;

@@ -8,14 +8,16 @@ import { CallReader } from '../../read/call-reader';
 import { isByQuery, isReplayable } from '../../read/head-group';
 import { packingsOf, ranThrough, trialIn } from '../../read/layouts';
 import { firstNonfinite } from '../../replay/fault';
+import type { InspectedLayout } from '../../replay/inspected';
 import { isCorrect, proveByTrial } from '../../replay/layouts/trials';
-import { EFFECTS_OF_MISREAD_MEMORY, type LayoutClaim, type LayoutSubject } from '../cause';
-import { related } from '../wording';
+import { type Detection, forEachLayout } from '../rule';
+import { EFFECTS_OF_MISREAD_MEMORY } from '../shared/advice';
+import { related } from '../shared/wording';
 import { describeFlaws, MEND, packingFigures, TITLES } from './figures';
 
-type Verdict = Pick<LayoutClaim, 'severity'> & { effect: string; isMeasured?: boolean };
+type Verdict = Pick<Detection, 'severity'> & { effect: string; isMeasured?: boolean };
 
-export function givenOffsets(subject: LayoutSubject): LayoutClaim | undefined {
+export const givenOffsets = forEachLayout((subject) => {
   const { layout, call, failure } = subject;
   const sides = Object.entries(layout.offsets ?? {});
   if (!failure && (call ? call.raised : layout.trials)) return undefined;
@@ -43,9 +45,9 @@ export function givenOffsets(subject: LayoutSubject): LayoutClaim | undefined {
     }
   }
   return unequalCounts(subject);
-}
+});
 
-function judge(subject: LayoutSubject, side: string, flaws: PackingFlaw[]): Verdict | undefined {
+function judge(subject: InspectedLayout, side: string, flaws: PackingFlaw[]): Verdict | undefined {
   const { layout, call, failure, source } = subject;
   const [{ kind }] = flaws;
   if (kind === 'decreasing' || kind === 'outside') {
@@ -70,7 +72,7 @@ function judge(subject: LayoutSubject, side: string, flaws: PackingFlaw[]): Verd
       return { severity: 'error', effect, isMeasured: true };
     }
     // The script's own kernel may not use the figure at all.
-    const isHarmless = call?.kind === 'kernel' && ranThrough(mended);
+    const isHarmless = call?.traits.isCustomKernel && ranThrough(mended);
     return {
       severity: isHarmless ? 'note' : 'warning',
       effect: `${isHarmless ? 'It changes nothing in this call, but a' : 'A'} kernel that sizes its grid by max_seqlen leaves out the rows past its last tile.`,
@@ -85,7 +87,7 @@ function judge(subject: LayoutSubject, side: string, flaws: PackingFlaw[]): Verd
     : undefined;
 }
 
-function isFaultIn({ call, check }: LayoutSubject, side: string, flaws: PackingFlaw[]): boolean {
+function isFaultIn({ call, check }: InspectedLayout, side: string, flaws: PackingFlaw[]): boolean {
   const fault = check?.fault ?? (call && firstNonfinite(call));
   if (!fault || fault.kind === 'input' || fault.kind === 'arrived') return false;
   return (
@@ -107,7 +109,7 @@ function hasRowsWithoutOutput(call: Call, source: TensorSource, flaws: PackingFl
   return flaws.some((flaw) => holdsValues('gradOut', flaw) && !holdsValues('out', flaw));
 }
 
-function prove({ layout, call }: LayoutSubject, rows: number): Proof | undefined {
+function prove({ layout, call }: InspectedLayout, rows: number): Proof | undefined {
   const [unchanged, mended] = [trialIn(layout, 'none'), trialIn(layout, 'mended-offsets')];
   const change = 'every row covered by the offsets and by max_seqlen';
   if (!call) {
@@ -121,7 +123,7 @@ function prove({ layout, call }: LayoutSubject, rows: number): Proof | undefined
     : proof;
 }
 
-function unequalCounts({ layout, failure }: LayoutSubject): LayoutClaim | undefined {
+function unequalCounts({ layout, failure }: InspectedLayout): Detection | undefined {
   const packings = packingsOf(layout);
   const [q, k] = ['q', 'k'].map((side) => packings.find(({ name }) => name === side));
   if (!q || !k) return undefined;

@@ -1,28 +1,24 @@
 /** A flex_attention call whose kernel could not be built, or would not be on another GPU. */
 
-import { COMMON_GPU, type Gpu } from '../../../model/gpus';
+import type { Gpu } from '../../../model/gpus';
 import { alternativesFor } from '../../../model/tiles/advice';
 import { flexFit } from '../../../model/tiles/fit';
 import { planTiles, type TilePlan, type TileQuestion } from '../../../model/tiles/plan';
-import { type Direction, DIRECTIONS, type KernelOptions } from '../../../model/tiles/types';
+import type { Direction, KernelOptions } from '../../../model/tiles/types';
 import { describeNeed } from '../../../model/tiles/wording';
 import { accountOf, type TileAccount } from '../../../text/tile-account';
-import type { Tiled } from '../../read/tiles/tiled';
-import type { Claim } from '../cause';
+import { isSameLine } from '../../read/places';
+import { formKey, type Tiled } from '../../read/tiles/tiled';
+import { isSameDevice, type PlannedFlex, wasCompiled } from '../../read/tiles/tilings';
+import type { Detection, Rule } from '../rule';
+import { editAt } from '../shared/edits';
 
 interface FlexAccount extends TileAccount {
   /** The `kernel_options` that its fix names. */
   options?: KernelOptions | undefined;
 }
 
-export interface FlexClaim extends Claim, Pick<FlexAccount, 'options'> {
-  direction: Direction;
-}
-
-export interface Outlook {
-  question: TileQuestion;
-  plan: TilePlan;
-}
+type InDirection = Detection & Pick<FlexAccount, 'options'> & { direction: Direction };
 
 /** Inductor's own checks raise while it lowers, and Triton's while it compiles. */
 const BROKEN_RULE = /LoweringException|CompilationError|CompileTimeAssertion|NYI|embedding dim/i;
@@ -35,7 +31,38 @@ function accountFor(question: TileQuestion, plan: TilePlan): FlexAccount | undef
   return account && { ...account, options: isAboutTiles ? alternatives.at(0)?.options : undefined };
 }
 
-export function flexCrash({ subject, process, crash }: Tiled): FlexClaim | undefined {
+export const flexTiles: Rule = ({ tilings: { flex }, gpu }) =>
+  flex.flatMap((own) => {
+    const { site, calls, process, subject } = own;
+    // Options that suit one form of a call may not suit another that its line makes.
+    const isEditable =
+      calls.length > 0 &&
+      flex.every(
+        (each) =>
+          !isSameLine(each.site.location, site.location) ||
+          formKey(each.subject.call) === formKey(subject.call),
+      );
+    return [flexCrash(own) ?? [], flexForecast(own, gpu)]
+      .flat()
+      .map(({ direction, options, ...found }) => {
+        const call = calls.at(found.isCrash ? -1 : 0);
+        const [step, time, tiles] = [
+          call?.step ?? process.steps,
+          call?.time ?? 0,
+          { subject: own.index, direction },
+        ];
+        return {
+          ...found,
+          edit:
+            options && isEditable
+              ? editAt(site.location, { kind: 'kernel-options', options })
+              : undefined,
+          at: { site, call, process, step, time, tiles },
+        };
+      });
+  });
+
+function flexCrash({ subject, process, crash }: Tiled): InDirection | undefined {
   const { call, gpu, figures } = subject;
   if (!crash || !gpu) return undefined;
   const { direction, overflowing } = crash;
@@ -72,46 +99,12 @@ function refusalBehind(errorText: string, question: TileQuestion): FlexAccount |
   };
 }
 
-/** With no calls, it was inside a compiled model. */
-function wasCompiled(calls: Tiled['calls']): boolean {
-  return calls.length === 0 || calls.some(({ flex }) => flex?.compiled);
-}
-
-function isSameDevice(one: Gpu, other: Gpu | undefined): boolean {
-  return one.target === other?.target && one.limits.sharedPerBlock === other.limits.sharedPerBlock;
-}
-
-/** The directions that a call needs, each with its plan on the GPU to look at. */
-export function outlookOn(
-  { subject, calls, kernels, crash }: Tiled,
+function flexForecast(
+  { calls, subject, plans }: PlannedFlex,
   named: Gpu | undefined,
-): Outlook[] {
-  const isOnCpu = calls.at(0)?.device === 'cpu';
-  const gpu = named ?? (isOnCpu ? COMMON_GPU : subject.gpu);
-  if (!gpu || calls.at(0)?.tensors.q.dtype === 'float64') return [];
-  const hasBackward =
-    calls.some(({ learned }) => learned?.length) ||
-    subject.call.captured.some(({ learned }) => learned) ||
-    kernels.some(({ flex }) => flex?.direction === 'backward');
-  const isWhereItRan = isSameDevice(gpu, subject.gpu);
-  const ranCompiled = wasCompiled(calls);
-  if (isWhereItRan && crash) return [];
-  return DIRECTIONS.filter((direction) => hasBackward || direction === 'forward')
-    .map((direction) => ({ ...subject, gpu, direction }))
-    .map((question) => ({ question, plan: planTiles(question) }))
-    .filter(({ plan: { fit, fallback = fit } }) =>
-      // What really ran is better evidence than its model.
-      isWhereItRan && (ranCompiled || !named) ? fallback?.footprint.basis === 'compiler' : true,
-    );
-}
-
-export function flexForecast(
-  { calls, subject }: Tiled,
-  outlooks: Outlook[],
-  named: Gpu | undefined,
-): FlexClaim[] {
+): InDirection[] {
   const isCompiled = wasCompiled(calls);
-  const accounts = outlooks.flatMap(({ question, plan }) => {
+  const accounts = plans.flatMap(({ question, plan }) => {
     const account = accountFor(question, plan);
     const hasRun =
       isSameDevice(question.gpu, subject.gpu) && plan.fallback?.footprint.basis === 'compiler';
@@ -121,18 +114,18 @@ export function flexForecast(
     const own = accounts.filter((each) => each.code === code);
     // Its options cure both directions.
     const first = own.findLast(({ isFailure }) => isFailure) ?? own[0];
-    const { question, hasRun, ...gravest } = first;
+    const { question, hasRun, ...worst } = first;
     const others = own.filter((each) => each !== first).map(({ title }) => ` Also, ${title}.`);
     const { gpu, direction } = question;
     const opening = hasRun
       ? ''
       : `predicted, not run: ${isCompiled ? '' : 'once under torch.compile, '}on ${gpu.name}, `;
     return {
-      ...gravest,
+      ...worst,
       direction,
       figures: own.flatMap(({ figures }) => figures),
-      severity: named && isCompiled && gravest.isFailure ? 'warning' : 'note',
-      message: opening + gravest.message + others.join(''),
+      severity: named && isCompiled && worst.isFailure ? 'warning' : 'note',
+      message: opening + worst.message + others.join(''),
       predicted: hasRun ? undefined : { backend: 'flex', gpu: gpu.name },
     };
   });

@@ -3,30 +3,45 @@ import type { Process } from '../../../capture/capture';
 import type { TritonKernel } from '../../../capture/schema';
 import { overflowIn } from '../../../errors/compiler';
 import { counted, grouped } from '../../../model/format';
-import { compilesAlike, type Gpu } from '../../../model/gpus';
 import { describeConstants } from '../../../model/tiles/wording';
-import { type Compiled, configurationOf } from '../../read/tiles/kernels';
-import type { Claim } from '../cause';
-import { editAt } from '../edits';
-import { figure, related } from '../wording';
-
-const SHRINK =
-  'Lower num_stages, since each stage holds another copy of the streamed tiles, or halve a block size.';
+import { configurationOf, fatalKernelOf } from '../../read/tiles/kernels';
+import { type Detection, type Rule, siteNamed } from '../rule';
+import { SHRINK_TILES } from '../shared/advice';
+import { editAt } from '../shared/edits';
+import { figure, related } from '../shared/wording';
 
 function withoutCure(kernel: TritonKernel | undefined): string {
   const least = kernel?.trials?.at(-1);
   if (!least)
-    return kernel?.stages === 1 ? 'Halve a block size: it has only one stage already.' : SHRINK;
+    return kernel?.stages === 1
+      ? 'Halve a block size: it has only one stage already.'
+      : SHRINK_TILES;
   return least.bytes === kernel?.bytes
     ? "The launch's num_stages makes no difference: lower that of a tl.range, or halve a block size."
     : `Halve a block size: even ${counted(least.stages, 'stage')} needs ${grouped(least.bytes)} bytes.`;
 }
 
+export const kernelOverflows: Rule = ({ capture, tilings: { flex, compiled } }) =>
+  capture.processes.flatMap((process) => {
+    if (flex.some((each) => each.process === process && each.crash?.overflowing)) return [];
+    const kernel = fatalKernelOf(process);
+    const found = overflowCrash(process, kernel);
+    const ownKernel = compiled.findIndex((each) => each.kernel === kernel);
+    const site = siteNamed(
+      kernel?.name ?? 'A Triton kernel',
+      kernel?.location ?? process.exception?.location,
+    );
+    const tiles = ownKernel < 0 ? undefined : { ownKernel };
+    return found
+      ? { ...found, at: { site, process, step: process.steps, time: Infinity, tiles } }
+      : [];
+  });
+
 /** With no `kernel`, all that is known is in the error. */
-export function overflowCrash(
+function overflowCrash(
   { exception }: Process,
   kernel: TritonKernel | undefined,
-): Claim | undefined {
+): Detection | undefined {
   const overflow = overflowIn(exception?.message ?? '');
   if (!overflow) return undefined;
   const { resource, required, limit } = overflow;
@@ -60,33 +75,5 @@ export function overflowCrash(
         before: `${grouped(required)} bytes`,
         after: `${grouped(cure.bytes)}, which fits`,
       },
-  };
-}
-
-/** `siblings` are its other compiles, of which an autotuner needs only one to fit. */
-export function overflowElsewhere(
-  { own, kernel }: Compiled,
-  siblings: Compiled[],
-  gpu: Gpu,
-): Claim | undefined {
-  const limit = gpu.limits.sharedPerBlock;
-  const hasChoice = kernel.tuned && siblings.some((each) => each.own.bytes <= limit);
-  if (kernel.overflow ?? (own.bytes <= limit || hasChoice)) return undefined;
-  const isAlike = compilesAlike(own.target, gpu.target);
-  const doubt = isAlike
-    ? 'This holds unless the script picks other constants there.'
-    : `For ${gpu.target} the compiler may need more or less.`;
-  return {
-    code: 'shared-memory',
-    severity: isAlike ? 'warning' : 'note',
-    title: `it ${isAlike ? 'does' : 'may'} not fit in shared memory`,
-    message: `predicted, not run: with ${describeConstants(own.configuration)}, it needs ${grouped(own.bytes)} bytes of shared memory on ${own.target} (the compiler's own figure), and ${gpu.name} allows ${grouped(limit)}. ${doubt}`,
-    fix: SHRINK,
-    figures: [
-      figure(`bytes of shared memory on ${own.target}`, own.bytes, 'measured'),
-      figure(`the most that ${gpu.name} allows`, limit, 'derived'),
-    ],
-    related: related(kernel.definition, 'The kernel.'),
-    predicted: { backend: 'triton', gpu: gpu.name },
   };
 }

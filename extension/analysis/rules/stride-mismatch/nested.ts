@@ -1,17 +1,13 @@
 import { AS_CONTIGUOUS, lastOf } from '../../../common/layouts';
 import { formatError, tuple } from '../../../model/format';
 import { tensorIn } from '../../read/layouts';
-import type { LayoutClaim, LayoutSubject } from '../cause';
-import { editAt } from '../edits';
-import { proveRebuilt } from '../nested-offsets/rewrites';
-import { figure } from '../wording';
-import { strideFigure } from './wording';
+import { forEachLayout } from '../rule';
+import { editAt } from '../shared/edits';
+import { proveRebuilt } from '../shared/nested-rewrites';
+import { figure, strideFigure } from '../shared/wording';
 
 /** PyTorch's own backward of as_nested_tensor(dense) takes its gradient for contiguous. */
-export function permutedNestedGradient({
-  layout,
-  siblings,
-}: LayoutSubject): LayoutClaim | undefined {
+export const permutedNestedGradient = forEachLayout(({ layout, siblings }) => {
   const gradient = tensorIn(layout, 'nestedGradient');
   if (!layout.misread || !gradient) return undefined;
   const { error, location } = layout.misread;
@@ -28,4 +24,4 @@ export function permutedNestedGradient({
     shows: { view: 'strides', tensor: gradient.name, beside: AS_CONTIGUOUS, isMisread: true },
     prove: () => tried && proveRebuilt(tried, formatError(error)),
   };
-}
+});

@@ -1,17 +1,19 @@
 /** Says which of a kernel's gradients are wrong, in what pattern, and which mistake would give them. */
-import type { TensorSource } from '../../../capture/capture';
-import { QKV_GRADIENTS } from '../../../model/roles';
-import { formatError, listed } from '../../../model/format';
+import type { Call, TensorSource } from '../../../capture/capture';
+import { listed } from '../../../model/format';
 import { difference } from '../../../model/matrix';
-import type { Proof } from '../../../protocol/report';
+import { QKV_GRADIENTS } from '../../../model/roles';
+import type { Figure, Proof } from '../../../protocol/report';
 import { TENSOR_NAMES } from '../../../text/names';
+import { finiteDifferenceVerdicts } from '../../read/finite-differences';
 import { groupsOf, groupWith, type HeadGroup, loadHeadGroup } from '../../read/head-group';
 import { MODEL_WORK } from '../../read/sampling';
-import { confirm, errorRank, type Measure, workOfGroup } from '../../replay/compare';
+import { confirm, type Measure, workOfGroup } from '../../replay/compare';
 import type { Fault } from '../../replay/fault';
 import { BackwardModel, type Mistake, mistakesFor } from '../../replay/kernel/backward-mistakes';
 import { ErrorMap, explains } from '../../replay/kernel/error-map';
-import type { Insight } from '../cause';
+import { prove } from '../../replay/proofs';
+import { figure } from '../shared/wording';
 
 const MISTAKES_WORK = 20 * MODEL_WORK;
 
@@ -19,7 +21,10 @@ export function nameRoles(roles: readonly (typeof QKV_GRADIENTS)[number][]): str
   return `${listed(roles.map((role) => TENSOR_NAMES[role]))} ${roles.length > 1 ? 'are' : 'is'}`;
 }
 
-export function investigateBackward(fault: Fault, source: TensorSource): Insight {
+export function investigateBackward(
+  fault: Fault,
+  source: TensorSource,
+): { sentences?: string[]; fix?: string | undefined; proof?: Proof | undefined } {
   const { call } = fault;
   const map = new ErrorMap(call, source, fault);
   const wrong = QKV_GRADIENTS.filter((role) => map.wrong(role).length > 0);
@@ -82,25 +87,15 @@ function matchingMistake(
   return undefined;
 }
 
-/** Judges the corrected results as the kernel's own were judged. */
-export function prove(
-  change: string,
-  headGroup: HeadGroup,
-  corrected: (measure: Measure) => Measure['measured'],
-): Proof | undefined {
-  if (workOfGroup(headGroup) > MISTAKES_WORK) return undefined;
-  const { measures } = confirm(headGroup);
-  const after = confirm({
-    ...headGroup,
-    results: measures.map((each) => ({ ...each, measured: corrected(each) })),
-  }).measures;
-  const wrong = [...measures.keys()].filter((at) => measures[at].state === 'wrong');
-  if (wrong.length === 0 || after.some(({ state }) => state !== 'agrees')) return undefined;
-  const worst = wrong.reduce((a, b) => (errorRank(measures[b]) > errorRank(measures[a]) ? b : a));
-  return {
-    change,
-    measure: `the error of ${TENSOR_NAMES[measures[worst].role]}`,
-    before: formatError(measures[worst].error),
-    after: formatError(after[worst].error),
-  };
+export const USE_GRADCHECK =
+  'Compare its backward with torch.autograd.gradcheck on a small input in float64.';
+
+export function differenceFigures(call: Call): Figure[] {
+  return finiteDifferenceVerdicts(call).wrong.map((role) =>
+    figure(
+      `gap between ${TENSOR_NAMES[role]} and finite differences of its own forward, over the larger`,
+      call.slopes?.[role]?.error ?? NaN,
+      'measured',
+    ),
+  );
 }

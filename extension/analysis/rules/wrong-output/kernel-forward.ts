@@ -1,34 +1,21 @@
-/**
- * A kernel may rightly differ from plain attention, so a different output is no fault. These are
- * the differences that no variant of attention has.
- */
-import type { Subject } from '../cause';
-import { firstFound } from '../first-found';
-import type { Flaw } from './measurements';
-import { contradictsCausalFlag, droppedTile, paddingKeys, wrongScale } from './visible-keys';
-import {
-  onlyForwardIsWrong,
-  overQueries,
-  scoresExceedFill,
-  tilesNotRescaled,
-  unnormalised,
-  wrongHeads,
-} from './weights';
+/** A known mistake in a kernel's forward pass. */
+import { formatError } from '../../../model/format';
+import { forEachCall } from '../rule';
+import { figure, related } from '../shared/wording';
+import { knownMistakeIn } from './known-mistakes';
 
-export function flawOf(subject: Subject): Flaw | undefined {
-  const { stored } = subject.call;
-  if (!stored.sums || !stored.weights) return undefined;
-  const tests = [
-    paddingKeys,
-    droppedTile,
-    contradictsCausalFlag,
-    wrongScale,
-    scoresExceedFill,
-    overQueries,
-    unnormalised,
-    tilesNotRescaled,
-    wrongHeads,
-    onlyForwardIsWrong,
-  ];
-  return firstFound(tests, subject);
-}
+export const kernelForward = forEachCall((subject) => {
+  const found = knownMistakeIn(subject);
+  if (!found) return undefined;
+  const error = subject.check.deviation?.replay?.error;
+  return {
+    ...found,
+    causes: ['wrong-output', 'wrong-gradient', 'masked-row'],
+    message: `the kernel's output is not attention's${error === undefined ? '' : ` (off by ${formatError(error)})`}: ${found.message}`,
+    related: related(subject.call.declared?.forward, "The kernel's forward pass."),
+    figures:
+      error === undefined
+        ? []
+        : [figure('relative error of the output against float64', error, 'replayed')],
+  };
+});

@@ -1,28 +1,15 @@
-/** A fault in a kernel's forward pass, and the measurements that show one. */
+/** The measurements that show a fault in a kernel's forward pass. */
 import type { HeadIndex } from '../../../model/heads';
 import { ERROR_FLOOR } from '../../../model/precision';
-import type { FindingCode, Proof } from '../../../protocol/report';
 import { CallReader } from '../../read/call-reader';
 import { precisionOf } from '../../read/head-group';
-import type { Subject } from '../cause';
-
-export interface Flaw {
-  /** Where it has a more telling name than wrong-output. */
-  code?: FindingCode;
-  /** Where it may be a convention. */
-  severity?: 'warning';
-  title: string;
-  message: string;
-  fix: string;
-  row: number;
-  index?: HeadIndex;
-  prove?: () => Proof | undefined;
-}
+import type { InspectedCall } from '../../replay/inspected';
+import type { Detection } from '../rule';
 
 export const FIRST = { sample: 0, head: 0 };
 /** By query, its weights' sum: on the real call, with q at zero, and over the keys that are hidden. */
 export function sumsOf(
-  { call, source }: Subject,
+  { call, source }: InspectedCall,
   index: HeadIndex,
 ): Record<'real' | 'blank' | 'hidden', number[]> {
   const sums = [...new CallReader(call, source).matrix('sums', index)];
@@ -32,6 +19,16 @@ export function sumsOf(
   return { real, blank, hidden };
 }
 
-export function floorOf({ call }: Subject): number {
+export function floorOf({ call }: InspectedCall): number {
   return ERROR_FLOOR[precisionOf(call)];
+}
+
+export function wrongForward({
+  row,
+  index = FIRST,
+  ...found
+}: Pick<Detection, 'title' | 'message' | 'fix'> &
+  Partial<Detection> & { row: number; index?: HeadIndex }): Detection {
+  const spot = { sample: index.sample, head: index.head, row, tensor: 'out' } as const;
+  return { code: 'wrong-output', severity: 'error', figures: [], spot, ...found };
 }

@@ -3,14 +3,15 @@ import { formatNumber } from '../../../model/format';
 import { powerOfTwo, roundedUp } from '../../../model/multiples';
 import { groupsOf, groupWith, loadHeadGroup } from '../../read/head-group';
 import { diagonalOf } from '../../read/masks/pattern';
+import type { InspectedCall } from '../../replay/inspected';
 import { scoresOf } from '../../replay/masks/weights';
+import { prove } from '../../replay/proofs';
 import { partialTile } from '../../replay/tile-sizes';
-import type { Subject } from '../cause';
-import { prove } from '../wrong-gradient/backward';
-import { FIRST, type Flaw, floorOf, sumsOf } from './measurements';
+import type { Detection } from '../rule';
+import { FIRST, floorOf, sumsOf, wrongForward } from './measurements';
 
 /** With q at zero, n keys that are not there leave the real ones count / (count + n). One is a sink. */
-export function paddingKeys(subject: Subject): Flaw | undefined {
+export function paddingKeys(subject: InspectedCall): Detection | undefined {
   const { call, source, mask } = subject;
   const { keys } = mask.shape;
   const { blank } = sumsOf(subject, FIRST);
@@ -19,7 +20,7 @@ export function paddingKeys(subject: Subject): Flaw | undefined {
   const tolerance = Math.max(0.02, (floorOf(subject) / 8) * (keys + extra));
   const isConstant = counts.every((each) => Math.abs(each - extra) < tolerance);
   if (extra < 2 || !isConstant || (keys + extra) % 8 !== 0) return undefined;
-  return {
+  return wrongForward({
     title: `${extra} padding keys take weight`,
     message: `it pads the ${keys} keys to ${keys + extra}, and does not mask the last partial tile: the ${extra} keys that are not there take part in the softmax.`,
     fix: `Set the scores of keys past the end to -inf before the softmax. Loading zeros for them is not enough.`,
@@ -44,10 +45,10 @@ export function paddingKeys(subject: Subject): Flaw | undefined {
         },
       );
     },
-  };
+  });
 }
 
-export function droppedTile({ call, mask }: Subject): Flaw | undefined {
+export function droppedTile({ call, mask }: InspectedCall): Detection | undefined {
   if (call.declared?.takesTensors) return undefined;
   const { queries, keys } = mask.shape;
   const { end, live } = mask.pattern(FIRST);
@@ -58,27 +59,40 @@ export function droppedTile({ call, mask }: Subject): Flaw | undefined {
   if (isStated) return undefined;
   if (mask.shape.rows.length === queries && partialTile(lastRow, queries)) {
     const message = `queries ${lastRow} to ${queries - 1}, the last partial tile, get nothing from v.`;
-    return { title: 'the last partial tile of queries is skipped', message, fix, row: lastRow };
+    return wrongForward({
+      title: 'the last partial tile of queries is skipped',
+      message,
+      fix,
+      row: lastRow,
+    });
   }
   if (!partialTile(end, keys) || (isTriangle && end >= queries)) return undefined;
   const message = `no query sees keys ${end} to ${keys - 1}, the last partial tile.`;
-  return { title: 'the last partial tile of keys is skipped', message, fix, row: queries - 1 };
+  return wrongForward({
+    title: 'the last partial tile of keys is skipped',
+    message,
+    fix,
+    row: queries - 1,
+  });
 }
 
 /** The causal flag says one thing, and the weights another. */
-export function contradictsCausalFlag({ call: { declared }, mask }: Subject): Flaw | undefined {
+export function contradictsCausalFlag({
+  call: { declared },
+  mask,
+}: InspectedCall): Detection | undefined {
   const { queries, keys } = mask.shape;
   const pattern = mask.pattern(FIRST);
   const isAlone = !declared?.takesTensors && declared?.integers.length === 0;
   const fix =
     'Compare the positions in the whole sequence, not in the tile: key <= query is visible.';
   if (declared?.causal === false && isAlone && diagonalOf(pattern) !== undefined) {
-    return {
+    return wrongForward({
       title: 'it is causal although told not to be',
       message: 'it applies a causal triangle although its causal argument is False.',
       fix: 'Apply the triangle only if the flag is set.',
       row: 0,
-    };
+    });
   }
   if (!declared?.causal) return undefined;
   const ahead = pattern.rows.find(({ row, end }) => end > row + Math.max(0, keys - queries) + 1);
@@ -87,25 +101,25 @@ export function contradictsCausalFlag({ call: { declared }, mask }: Subject): Fl
     pattern.rows.at(1)?.end === pattern.rows[0].end &&
     declared.integers.includes(pattern.rows[0].end);
   if (ahead && !declared.takesTensors && !isPrefix) {
-    return {
+    return wrongForward({
       title: 'a causal kernel sees the future',
       message: `although it is told to be causal, query ${ahead.row} sees key ${ahead.end - 1}.`,
       fix,
       row: ahead.row,
-    };
+    });
   }
   const short = queries === keys && isAlone && pattern.rows.find(({ row, end }) => end <= row);
   return short
-    ? {
+    ? wrongForward({
         title: 'a causal kernel hides the diagonal',
         message: `query ${short.row} does not see its own key.`,
         fix,
         row: short.row,
-      }
+      })
     : undefined;
 }
 
-export function wrongScale(subject: Subject): Flaw | undefined {
+export function wrongScale(subject: InspectedCall): Detection | undefined {
   const { scale, declared, tensors, isOpaque } = subject.call;
   if (isOpaque || declared?.takesTensors) return undefined;
   const dim = tensors.q.shape.at(-1) ?? 1;
@@ -134,10 +148,10 @@ export function wrongScale(subject: Subject): Flaw | undefined {
   const reason = reasons.find(([applies]) => applies)?.[1];
   return reason === undefined
     ? undefined
-    : {
+    : wrongForward({
         title: 'the softmax scale is wrong',
         message: `it scales the scores by ${formatNumber(scale, 4)}, not ${formatNumber(meant, 4)}, ${reason}.`,
         fix: `Scale the scores once, by ${given === undefined ? `1 / sqrt(${dim})` : 'the argument'}, and by log2(e) only together with exp2.`,
         row: 0,
-      };
+      });
 }

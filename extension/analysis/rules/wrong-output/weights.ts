@@ -8,12 +8,13 @@ import { CallReader } from '../../read/call-reader';
 import { finiteDifferenceVerdicts } from '../../read/finite-differences';
 import { isVisible } from '../../read/masks/call-mask';
 import { affordableRows } from '../../read/sampling';
+import type { InspectedCall } from '../../replay/inspected';
 import { ErrorMap } from '../../replay/kernel/error-map';
 import { scoresOf } from '../../replay/masks/weights';
 import { modelError, withRows } from '../../replay/proofs';
 import { cutsOf } from '../../replay/tile-sizes';
-import type { Subject } from '../cause';
-import { FIRST, type Flaw, floorOf, sumsOf } from './measurements';
+import type { Detection } from '../rule';
+import { FIRST, floorOf, sumsOf, wrongForward } from './measurements';
 
 /** Of a row's weight. */
 const LEAST_SHARE = 0.02;
@@ -21,7 +22,7 @@ const ORDINARY_SCORE = 30;
 const RESCALE =
   'When the running maximum rises, multiply both the running sum and the accumulator by exp(old - new), and divide by the sum once, at the end.';
 
-export function scoresExceedFill(subject: Subject): Flaw | undefined {
+export function scoresExceedFill(subject: InspectedCall): Detection | undefined {
   const { call, check, mask } = subject;
   if (!check.deviation || !call.tensors.mask) return undefined;
   for (const index of [check.deviation, mask.shape.grid.fromFlat(call.scores?.largestIn ?? 0)]) {
@@ -34,19 +35,19 @@ export function scoresExceedFill(subject: Subject): Flaw | undefined {
       (call.scores?.largest ?? 0) < ORDINARY_SCORE
     )
       continue;
-    return {
+    return wrongForward({
       code: 'logit-range',
       title: "scores defeat the kernel's mask",
       message: `query ${row} gives ${formatError(hidden[row])} of its weight to keys that are hidden while scores are small, so they are masked with a finite value that the scores have outgrown.`,
       fix: 'Mask with -inf, and guard the rows that are hidden whole.',
       row,
       index,
-    };
+    });
   }
   return undefined;
 }
 
-export function overQueries(subject: Subject): Flaw | undefined {
+export function overQueries(subject: InspectedCall): Detection | undefined {
   const { call, source, check, mask } = subject;
   if (!check.deviation || mask.shape.queries < 2) return undefined;
   const { keys } = mask.shape;
@@ -60,16 +61,16 @@ export function overQueries(subject: Subject): Flaw | undefined {
     sumsOf(subject, FIRST).real.every((sum) => Math.abs(sum - 1) < LEAST_SHARE)
   )
     return undefined;
-  return {
+  return wrongForward({
     code: 'softmax-axis',
     title: 'softmax runs over the queries, not the keys',
     message: "each key's weights add up to 1, and a query's do not.",
     fix: 'Take the maximum and the sum along the keys.',
     row: 0,
-  };
+  });
 }
 
-export function unnormalised(subject: Subject): Flaw | undefined {
+export function unnormalised(subject: InspectedCall): Detection | undefined {
   const { deviation } = subject.check;
   if (!deviation) return undefined;
   const { real, blank } = sumsOf(subject, deviation);
@@ -79,17 +80,17 @@ export function unnormalised(subject: Subject): Flaw | undefined {
   if (!live.every((row) => Math.abs(blank[row] - 1) < floor)) return undefined;
   const row = live[indexOfWorst(live.map((each) => real[each] - 1))];
   if (!(Math.abs(real[row] - 1) > Math.max(2 * floor, LEAST_SHARE))) return undefined;
-  return {
+  return wrongForward({
     title: 'weights do not add up to 1',
     message: `the weights of query ${row} add up to ${formatNumber(real[row], 3)}, and to 1 only when all scores are equal, as when an online softmax rescales its sum but not its accumulator, or the reverse.`,
     fix: RESCALE,
     row,
     index: deviation,
-  };
+  });
 }
 
 /** Within each tile of keys the weights are right up to a factor, and the factors differ. */
-export function tilesNotRescaled(subject: Subject): Flaw | undefined {
+export function tilesNotRescaled(subject: InspectedCall): Detection | undefined {
   const { call, source, mask, check } = subject;
   if (!check.deviation) return undefined;
   const reader = new CallReader(call, source);
@@ -109,15 +110,15 @@ export function tilesNotRescaled(subject: Subject): Flaw | undefined {
     (size) => size >= 4 && [...jumps.keys()].every((key) => key % size === 0),
   );
   if (jumps.size === 0 || !tile) return undefined;
-  return {
+  return wrongForward({
     title: `tiles of ${tile} keys are weighted wrongly`,
     message: `its weights are right within each tile of ${tile} keys, but the tiles are not on one scale.`,
     fix: RESCALE,
     row: [...jumps.values()][0],
-  };
+  });
 }
 
-export function wrongHeads(subject: Subject): Flaw | undefined {
+export function wrongHeads(subject: InspectedCall): Detection | undefined {
   const { call, source, check, mask } = subject;
   const { deviation } = check;
   if (!deviation) return undefined;
@@ -139,7 +140,7 @@ export function wrongHeads(subject: Subject): Flaw | undefined {
         call,
         withRows(whole, rows, (row) => mask.row(deviation, row)),
       );
-      return {
+      return wrongForward({
         severity: 'warning',
         title: 'heads read the wrong group of keys',
         message: `head h reads key head h % ${keyHeads}, where PyTorch and flash-attention read h // ${heads / keyHeads}. Weights trained with one do not work with the other.`,
@@ -155,20 +156,20 @@ export function wrongHeads(subject: Subject): Flaw | undefined {
                 after: formatError(after.of('out')),
               }
             : undefined,
-      };
+      });
     }
   }
   // A tensor argument, such as a temperature by head, may rightly treat some heads or rows apart.
   if (call.declared?.takesTensors) return undefined;
   const pattern = new ErrorMap(call, source, deviation).patternOf('out');
   if (!pattern || pattern.factor !== undefined) return undefined;
-  return {
+  return wrongForward({
     title: 'the output is wrong in part',
     message: `its output is attention's elsewhere, and differs ${pattern.where}.`,
     fix: pattern.advice,
     row: deviation.row,
     index: deviation,
-  };
+  });
 }
 
 /** Its backward is plain attention's, which shows what its forward was meant to be. */
@@ -176,12 +177,12 @@ export function onlyForwardIsWrong({
   call,
   source,
   check: { deviation },
-}: Subject): Flaw | undefined {
+}: InspectedCall): Detection | undefined {
   if (!deviation || finiteDifferenceVerdicts(call).wrong.length === 0) return undefined;
   const map = new ErrorMap(call, source, deviation);
   if (map.of('dv').length === 0 || map.wrong('dv').length > 0) return undefined;
   const pattern = map.patternOf('out');
-  return {
+  return wrongForward({
     title: 'forward is not attention, although backward is',
     message: `its dV is that of plain attention, so the fault is in the forward pass${pattern ? `, which differs ${pattern.where}` : ''}.`,
     fix:
@@ -189,5 +190,5 @@ export function onlyForwardIsWrong({
       "Check that each tile's weights meet that tile of v, and that the result is divided by the sum.",
     row: deviation.row,
     index: deviation,
-  };
+  });
 }
