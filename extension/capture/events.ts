@@ -10,7 +10,7 @@ import {
 import { EVENTS_FILE } from './names';
 import type { Counts, Flight, History } from './run-schema';
 import { type CaptureEvent, type EventOf, ROLES } from './schema';
-import { TRAITS_IN_FORMAT_1 } from './traits';
+import { traitsInFormat1 } from './traits';
 
 /** Triton has other backends too, whose flex kernels the tile model would throw on. */
 const MODELLED_TARGET = /^(sm_\d{2,3}[af]?|gfx\d{2,3}[\da-f])$/;
@@ -146,7 +146,7 @@ export function foldEvents(
         break;
       case 'call': {
         const site = known(sites, event.site);
-        const traits = event.traits ?? TRAITS_IN_FORMAT_1.get(event.kind) ?? { title: event.kind };
+        const traits = event.traits ?? traitsInFormat1(event.kind);
         const call: Call = {
           ...event,
           traits,

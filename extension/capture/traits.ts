@@ -2,7 +2,7 @@
 import * as z from 'zod';
 import { name } from './common-schema';
 
-const flag = z.boolean().optional();
+const flag = z.boolean().default(false);
 
 export const traits = z.object({
   /** Completes "The attention is". */
@@ -23,15 +23,12 @@ export const traits = z.object({
 
 export type Traits = z.infer<typeof traits>;
 
-export const SDPA_TRAITS: Traits = {
-  title: 'scaled_dot_product_attention',
-  library: 'torch',
-  usesSdpaBackends: true,
-};
+const SDPA = { title: 'scaled_dot_product_attention', library: 'torch', usesSdpaBackends: true };
 
-/** Format 1 stored only the reader's name. */
-export const TRAITS_IN_FORMAT_1 = new Map<string, Traits>([
-  ['sdpa', SDPA_TRAITS],
+export const SDPA_TRAITS = traits.parse(SDPA);
+
+const IN_FORMAT_1 = new Map<string, z.input<typeof traits>>([
+  ['sdpa', SDPA],
   ['written', { title: 'hand-written', isPlainAutograd: true }],
   [
     'kernel',
@@ -46,3 +43,8 @@ export const TRAITS_IN_FORMAT_1 = new Map<string, Traits>([
   ['flash-attn', { title: 'flash-attn', library: 'flash-attn', mayAssumeStrides: true }],
   ['xformers', { title: 'xformers', library: 'xformers', mayAssumeStrides: true }],
 ]);
+
+/** Format 1 stored only the reader's name. */
+export function traitsInFormat1(reader: string): Traits {
+  return traits.parse(IN_FORMAT_1.get(reader) ?? { title: reader });
+}

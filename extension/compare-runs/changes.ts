@@ -16,7 +16,7 @@ type Property = [name: string, describe: (call: Call) => string | undefined];
 
 /** What code does to the scores is measured, and only in calls that are kept. */
 function isFormKnown({ traits, stored, biasClass, isOpaque = false }: Call): boolean {
-  const isMeasured = traits.hasMeasuredMask ?? biasClass !== undefined;
+  const isMeasured = traits.hasMeasuredMask || biasClass !== undefined;
   return !isOpaque && (!isMeasured || stored.out !== undefined);
 }
 

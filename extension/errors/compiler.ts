@@ -44,3 +44,9 @@ export function failedLoweringIn(message: string): FailedLowering | undefined {
       : undefined,
   };
 }
+
+export const NO_VALID_CHOICES = /NoValidChoicesError(?![(\w])(?:: No choices to select)?/;
+
+/** Inductor's own checks raise while it lowers, and Triton's while it compiles. */
+export const LOWERING_REFUSED =
+  /LoweringException|CompilationError|CompileTimeAssertion|NYI|embedding dim/i;

@@ -2,6 +2,7 @@
 import { type Call, type Capture, fatalFailureOf, type TensorSource } from '../capture/capture';
 import type { ScriptException } from '../capture/schema';
 import { CheckProblem, usage } from '../common/problems';
+import { missingDerivativeIn } from '../errors/derivatives';
 import { shortPlace } from '../model/format';
 import { GRADIENT_ROLES } from '../model/roles';
 import type { Finding, FindingCode } from '../protocol/report';
@@ -177,7 +178,7 @@ function symptomOf(call: Call, finding: Finding | undefined): Symptom {
 }
 
 function lacksSecond({ message }: ScriptException): boolean {
-  return /derivative for \S*attention\w*_backward is not implemented/.test(message);
+  return missingDerivativeIn(message)?.order === 2;
 }
 
 /** A second derivative fails after its call is over, and any call from that site shows it. */

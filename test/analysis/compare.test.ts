@@ -4,7 +4,8 @@ import { diagnose } from '../../extension/analysis/diagnose';
 import type { HeadGroup } from '../../extension/analysis/read/head-group';
 import { confirm, confirmWorstRows, screen } from '../../extension/analysis/replay/compare';
 import { faultOf } from '../../extension/analysis/replay/fault';
-import { CAUSES } from '../../extension/analysis/rules';
+import { FAULT_RULES } from '../../extension/analysis/rules';
+import type { Context } from '../../extension/analysis/rules/rule';
 import { readCapture } from '../../extension/capture/folder';
 import type { Head, Kernels } from '../../kernels/attention';
 import { referenceKernels, replayReference } from '../../kernels/reference';
@@ -12,7 +13,10 @@ import { randomHead, RESULTS, resultsOf } from '../support/heads';
 
 const capture = () => readCapture(join(import.meta.dirname, '../capture/fixtures/format-1'));
 
-function specimenOf(head: Head, spoil: (results: ReturnType<typeof resultsOf>) => void): HeadGroup {
+function headGroupOf(
+  head: Head,
+  spoil: (results: ReturnType<typeof resultsOf>) => void,
+): HeadGroup {
   const results = resultsOf(replayReference(head));
   spoil(results);
   return {
@@ -31,7 +35,7 @@ test.each([
   [1.00005, 'agrees'],
   [1.0005, 'wrong'],
 ])('dK off by a factor of %d %s in float32', (factor, state) => {
-  const headGroup = specimenOf(
+  const headGroup = headGroupOf(
     randomHead({ queries: 30, keys: 30, headDim: 8 }),
     (results) => (results.dk = results.dk.map((x) => x * factor)),
   );
@@ -47,7 +51,7 @@ test('the error that float32 scores cause by themselves is no fault', () => {
   const base = randomHead({ queries: 30, keys: 30, headDim: 8 });
   const head = { ...base, q: base.q.map((x) => x / 100 + 1), k: base.k.map((x) => x + 3e5) };
   const { measures } = confirm(
-    specimenOf(head, (results) =>
+    headGroupOf(head, (results) =>
       Object.assign(results, resultsOf(replayReference(head, 'float32'))),
     ),
   );
@@ -56,7 +60,7 @@ test('the error that float32 scores cause by themselves is no fault', () => {
 });
 
 test('a long head is confirmed on its worst rows, numbered as in the call', async () => {
-  const headGroup = specimenOf(
+  const headGroup = headGroupOf(
     randomHead({ queries: 300, keys: 300, headDim: 8, causal: true, mask: 'bias' }),
     ({ dq }) => dq.fill(9, 8 * 211, 8 * 212),
   );
@@ -69,16 +73,17 @@ test('a long head is confirmed on its worst rows, numbered as in the call', asyn
 });
 
 test('a backend that gives NaN for a row of -Infinity is a masked row', async () => {
-  const headGroup = specimenOf(
+  const headGroup = headGroupOf(
     randomHead({ queries: 5, keys: 30, headDim: 8, mask: 'holes' }),
     ({ out }) => out.fill(NaN, 8 * 3, 8 * 4),
   );
   const comparison = await screen(headGroup, referenceKernels);
   const fault = faultOf(capture().calls[0], comparison, comparison.measures[0]);
-  expect([fault.row, CAUSES.find((cause) => cause.explains(fault))?.code]).toEqual([
-    3,
-    'masked-row',
-  ]);
+  const faults = [
+    { all: [fault], first: fault, worst: fault, onsetKnown: true, capture: capture() },
+  ];
+  const [found] = FAULT_RULES.flatMap((rule) => rule({ faults } as Context));
+  expect([fault.row, found.code]).toEqual([3, 'masked-row']);
 });
 
 test('kernels that miscompute accuse nobody', async () => {

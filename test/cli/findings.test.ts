@@ -178,7 +178,7 @@ out = attend(q, k, v)
 roots = out.sqrt()  # here
 F.mse_loss(roots, torch.ones_like(out)).backward()`,
     code: 'nonfinite-grad',
-    message: /downstream. It was born in sqrt at train.py:4/,
+    message: /downstream of attention. It first appears in the result of sqrt at train.py:4/,
   },
   {
     name: 'missing targets that loss scaling would skip for ever',

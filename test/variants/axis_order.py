@@ -24,7 +24,7 @@ def faulty_heads_by_reshape():
 
 
 def faulty_heads_by_reshape_of_an_odd_length():
-    """cuts across tokens and features"""
+    """mixes tokens with features"""
     q, k, v = (x.reshape(3, 2, 7, 8) for x in projected(tokens=7))  # here
     learn(attend(q.cos(), k.sin(), v))
 
@@ -41,26 +41,26 @@ def faulty_no_transpose_with_equal_sizes():
 
 
 def faulty_merge_without_transpose():
-    """cuts across the output's heads and tokens"""
+    """mixes the output's heads with its tokens"""
     out = attend(*map(heads, projected()))
     learn(nn.Linear(16, 4)(out.contiguous().view(3, 10, 16)))  # here
 
 
 def faulty_merge_of_as_many_heads_as_tokens():
-    """cuts across the output's"""
+    """mixes the output's"""
     q, k, v = (heads(x, 4) for x in projected(tokens=4))
     learn(((q @ k.mT).softmax(-1) @ v).reshape(3, 4, 16))  # here
 
 
 def faulty_merge_in_the_other_order():
-    """cuts across the output's"""
+    """mixes the output's"""
     q, k, v = (heads(x).transpose(0, 1).flatten(0, 1) for x in projected())
     out = q.bmm(k.mT).softmax(2).bmm(v)
     learn(out.view(3, 2, 10, 8).transpose(1, 2).flatten(2))  # here
 
 
 def faulty_feature_map_viewed_as_tokens():
-    """scrambles|cuts across"""
+    """mixes"""
     x = nn.Conv2d(3, 16, 3)(torch.randn(2, 3, 8, 8)).view(2, 36, 16)
     learn(encoder(batch_first=True)(x))  # here
 

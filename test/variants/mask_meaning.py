@@ -25,7 +25,7 @@ def faulty_inverted_triangle_beside_padding():
 
 
 def faulty_inverted_with_its_padding():
-    """inside out"""
+    """mask is inverted"""
     ids = padded_ids(LENGTHS)
     hidden = future() | (ids == 0)[:, None, None]
     learn(attend(*project(embed(ids)), hidden))  # here, verified
@@ -44,7 +44,7 @@ def faulty_inverted_window():
 
 
 def faulty_inverted_padding():
-    """hides the real tokens and shows only the padding"""
+    """padding mask is inverted"""
     ids = padded_ids([10, 7, 9, 4])
     x = embed(ids)
     layer = nn.MultiheadAttention(16, 2, batch_first=True)
@@ -52,13 +52,13 @@ def faulty_inverted_padding():
 
 
 def faulty_inverted_padding_of_unmarked_input():
-    """shows only the padding"""
+    """attend only to padding"""
     hidden = torch.arange(12) >= torch.tensor([12, 5, 8])[:, None]
     learn(attend(*leaves(), hidden[:, None, None]))  # here, verified
 
 
 def faulty_keep_mask_times_fill():
-    """shows only the padding"""
+    """attend only to padding"""
     ids = padded_ids([10, 7, 9, 4])
     q, k, v = project(embed(ids))
     scores = q @ k.mT / 3 + (ids != 0)[:, None, None].float() * -1e4
@@ -156,26 +156,26 @@ def faulty_interleaved_for_heads_first():
 
 
 def faulty_batch_sorted_without_its_mask():
-    """fits the samples in another order"""
+    """another sample's mask"""
     ids = padded_ids(LENGTHS)
     keep = (ids != 0)[:, None, None]
     learn(attend(*project(embed(ids[[0, 2, 1, 3]])), keep))  # here, verified
 
 
 def faulty_mask_for_the_other_side():
-    """hides real tokens and shows padding"""
+    """hides real tokens and does not hide the padding"""
     keep = (padded_ids(LENGTHS) != 0)[:, None, None]
     learn(attend(*project(embed(padded_ids(LENGTHS, left=True))), keep))  # here, verified
 
 
 def faulty_one_samples_mask_for_all():
-    """hides real tokens and shows padding"""
+    """hides real tokens and does not hide the padding"""
     ids = padded_ids(LENGTHS)
     learn(attend(*project(embed(ids)), (ids != 0)[1:2]))  # here, verified
 
 
 def faulty_wrong_pad_id():
-    """the mask shows padding"""
+    """the mask does not hide the padding"""
     ids = padded_ids(LENGTHS)
     learn(attend(*project(embed(ids)), (ids != -100)[:, None, None]))  # here, verified
 
@@ -188,7 +188,7 @@ def faulty_integer_mask_inverted_bitwise():
 
 
 def faulty_fill_that_is_not_in_place():
-    """thrown away"""
+    """result of masking is not used"""
     q, k, v = leaves()
     scores = q @ k.mT
     scores.masked_fill(future(), -INF)  # here, verified

@@ -20,7 +20,7 @@ def faulty_distance_to_itself_after_a_kernel():
 
 
 def faulty_loss_over_no_tokens():
-    """born in div"""
+    """first appears in the result of div"""
     counted = torch.zeros(12, 1)
     loss = (attend(*leaves()) * counted).sum() / counted.sum()  # here
     (loss * 2).square().backward()

@@ -5,20 +5,20 @@ from parts import INF, attend, future, learn, leaves, project
 
 
 def faulty_constant_feature_standardised():
-    """born in div"""
+    """first appears in the result of div"""
     x = torch.randn(3, 12, 16) * (torch.arange(16) > 0)
     x = (x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True)  # here
     learn(attend(*project(nn.LayerNorm(16)(x))))
 
 
 def faulty_log_of_a_count():
-    """born in log"""
+    """first appears in the result of log"""
     x = torch.randint(0, 5, (12, 3, 16)).float().log()  # here
     learn(nn.MultiheadAttention(16, 2)(x, x, x)[0])
 
 
 def faulty_zero_key_normalised():
-    """born in div"""
+    """first appears in the result of div"""
     q, k, v = leaves()
     k = k * (torch.arange(12) < 9)[:, None]
     k = k / k.norm(dim=-1, keepdim=True)  # here

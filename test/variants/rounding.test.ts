@@ -78,7 +78,7 @@ test('a constant factor is found under what rounding could have left', async () 
   expect(overview.calls.map(({ state }) => state)).toEqual(['wrong', 'wrong']);
 });
 
-test('rounding that exceedsGradient a gradient is a fault, with its measured error', async () => {
+test('rounding that exceeds a gradient is a fault, with its measured error', async () => {
   const { findings, coverage } = (await run('faulty_swamped_by_means')).report;
   expect(findings).toMatchObject([
     { code: 'wrong-gradient', message: expect.stringMatching(SWAMPED), fix: { verified: true } },

@@ -1,7 +1,7 @@
 /** What the probe's finite differences of a kernel's own forward pass say of its gradients. */
 import type { Call } from '../../capture/capture';
-import { QKV_GRADIENTS } from '../../model/roles';
 import { ERROR_FLOOR, PRECISION } from '../../model/precision';
+import { QKV_GRADIENTS } from '../../model/roles';
 import { LARGE_ERROR } from '../../text/shares';
 import { precisionOf } from './head-group';
 
@@ -9,7 +9,7 @@ import { precisionOf } from './head-group';
 const UNCERTAINTIES = 8;
 /** A correct backward pass rounds too: by this many of its dtype's steps at 1, or float32's limit. */
 const STEPS_OF_ROUNDING = 2;
-/** An error that is within its uncertainty vouches for a gradient only up to this many floors. */
+/** An error within its uncertainty counts as right only up to this many times ERROR_FLOOR. */
 const MOST_FLOORS = 4;
 
 export function finiteDifferenceVerdicts(

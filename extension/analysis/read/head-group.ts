@@ -12,7 +12,7 @@ import { GRADIENT_ROLES } from '../../model/roles';
 import type { GradientRole } from '../../protocol/heatmap';
 import { CallReader, gridOf } from './call-reader';
 
-/** Cells of the bias's gradient that one headGroup may hold. */
+/** Cells of the bias's gradient that one group of heads may hold. */
 const BIAS_GRADIENT_CELLS = 2 ** 24;
 /** What PyTorch 2.11 puts in place of false. */
 const CUDNN_FILL = -65504;

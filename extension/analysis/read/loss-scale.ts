@@ -2,7 +2,7 @@
 import type { Process } from '../../capture/capture';
 import type { Origin } from '../../capture/schema';
 
-/** A scale that once worked and has since halved this often, to no avail, is not the outOfRange. */
+/** A scale that once worked and has since halved this often, to no avail, is not the cause. */
 const SKIPS_WHEN_STUCK = 5;
 
 /** The step from which loss scaling skipped every step to the end, after it had worked. */

@@ -18,3 +18,6 @@ export const REFERENCE_WORK_LIMIT = 4e9;
 
 /** Multiply-adds for one replay with a backend's rounding: about half a second. */
 export const MODEL_WORK = 1e8;
+
+/** Multiply-adds for trying the known mistakes on one group of heads, and for proving the one found. */
+export const MISTAKES_WORK = 20 * MODEL_WORK;

@@ -91,7 +91,7 @@ export async function tryBackend(
 
 /**
  * Whether a score rounds up or down is chance, and a GPU's last bits are not this run's. So the
- * rows are tried with q a hair larger each time, up through the scores that the run went on to reach.
+ * rows are tried with q slightly larger each time, up through the scores that the run went on to reach.
  */
 function tryRoundings(trial: Trial, rows: number[], growth: number): ModelledFailure | undefined {
   const factors = Array.from(

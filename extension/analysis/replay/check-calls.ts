@@ -69,7 +69,7 @@ export interface CallCheck {
   keepMaskDiffers?: boolean;
 }
 
-/** A kept call for which no time was left has no check. */
+/** A kept call for which no time was left is left out. */
 export async function checkCalls(capture: Capture, options: CheckOptions): Promise<CallCheck[]> {
   const { kernels, now, budgetMs, onProgress } = options;
   const queue = inTurns(capture.calls.filter(isReplayable));
@@ -275,7 +275,7 @@ class HeadComparer {
       check.worst = { sample: deviation.sample, head: deviation.head, role: 'dq' };
       return undefined;
     }
-    // The mask was drawn again, not observed, so only an output that agrees vouches for it.
+    // The mask was drawn again, not observed, so it is right only if the output agrees.
     if (call.dropout > 0 && wrong?.role === 'out') {
       Object.assign(check, { compared: 'nothing', keepMaskDiffers: true, fault: undefined });
       return undefined;

@@ -1,4 +1,4 @@
-/** The kernels find suspects; only the float64 reference can call one wrong. */
+/** Compares results with a float32 replay, and confirms any that differ in float64. */
 import type { Kernels, Replay } from '../../../kernels/attention';
 import { replayAs } from '../../../kernels/backend-replay';
 import { workOf } from '../../../kernels/masking';

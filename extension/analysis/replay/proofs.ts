@@ -18,8 +18,7 @@ import {
   type Result,
   type ResultRole,
 } from '../read/head-group';
-import { affordableRows } from '../read/sampling';
-import { MISTAKES_WORK } from '../rules/wrong-gradient/backward';
+import { affordableRows, MISTAKES_WORK } from '../read/sampling';
 import { confirm, errorRank, isUnderNoise, jointError, type Measure, workOfGroup } from './compare';
 import type { Fault } from './fault';
 

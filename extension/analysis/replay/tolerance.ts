@@ -48,7 +48,7 @@ export interface Limit {
   noise: number;
 }
 
-/** The limits for one headGroup's results, from what rounding does to its own inputs. */
+/** The limits for the results of one group of heads, from what rounding does to its own inputs. */
 export class Tolerance {
   private readonly unit: number;
   private readonly margin: number;

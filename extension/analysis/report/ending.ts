@@ -1,14 +1,11 @@
 /** How the run ended, and what it was doing then. */
 import type { Capture, Process } from '../../capture/capture';
+import { PEER_IS_GONE } from '../../errors/pytorch';
 import { shortPlace } from '../../model/format';
 import type { Coverage, Problem } from '../../protocol/report';
 import { nameOf } from '../read/places';
 import { onRank } from '../replay/ranks';
 import { exceptionProblem } from './exception-problem';
-
-/** What the other ranks raise when one has gone, and what a launcher raises after them. */
-const FOLLOWS_A_PEER =
-  /Connection (closed|reset) by peer|Broken pipe|ChildFailedError|CalledProcessError|Process(Raised|Exited)Exception|SignalException/;
 
 /** A shell reports a child that a signal ended as 128 plus its number. */
 const SHELL_SIGNALS: Partial<Record<number, string>> = {
@@ -53,7 +50,7 @@ function failedProcesses({ processes, calls }: Capture): Process[] {
 }
 
 function hasOwnException({ exception }: Process): boolean {
-  return exception !== undefined && !FOLLOWS_A_PEER.test(`${exception.type} ${exception.message}`);
+  return exception !== undefined && !PEER_IS_GONE.test(`${exception.type} ${exception.message}`);
 }
 
 /** A real run saves as it exits, so an error there matters. A check's is only the result of its stop. */

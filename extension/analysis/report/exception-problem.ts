@@ -1,12 +1,10 @@
 /** An exception of the script's that no finding explains, and what to do about it. */
 import type { Process } from '../../capture/capture';
 import type { ScriptException } from '../../capture/schema';
+import { LACKS_CUDA } from '../../errors/cuda';
+import { LACKS_LAUNCHER } from '../../errors/pytorch';
 import type { Problem } from '../../protocol/report';
 import { onRank } from '../replay/ranks';
-
-const LACKS_LAUNCHER = /env:\/\/ rendezvous|^'(?:(?:LOCAL_)?RANK|WORLD_SIZE)'$/;
-const LACKS_CUDA =
-  /not compiled with CUDA|no NVIDIA driver|No CUDA GPUs are available|torch\.cuda\.is_available\(\) is False|NCCL built in|only supported with GPUs|has no attribute '_cuda_|CUDA (is )?(not available|required)|Cannot access accelerator device/i;
 
 export function exceptionProblem(
   exception: ScriptException,

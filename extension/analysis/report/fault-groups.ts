@@ -40,7 +40,7 @@ export function groupFaults(
 function rootFaults(capture: Capture, checks: CallCheck[], explain: Explain): Fault[] {
   const replayed = new Map(checks.map(({ call, fault }) => [call, fault]));
   const found = capture.calls.flatMap((call) => replayed.get(call) ?? firstNonfinite(call) ?? []);
-  // The part that was kept speaks for the whole, since it can be replayed.
+  // The part that was kept is used in place of the whole, since it can be replayed.
   const cutAt = new Set(found.flatMap(({ call }) => (call.cut && call.isRepeat ? call.time : [])));
   const faults = inOrderAcrossRanks(
     found.filter(({ call }) => !(call.hasCut && cutAt.has(call.time))),
@@ -51,7 +51,7 @@ function rootFaults(capture: Capture, checks: CallCheck[], explain: Explain): Fa
   return faults.filter((fault) => fault.kind === 'inaccurate' || roots.has(fault));
 }
 
-/** One that is silenced or survived takes its consequences with it, and the search goes on. */
+/** After one that is silenced or survived, its consequences are skipped and the search goes on. */
 function rootsAmong(nonfinite: Fault[], explain: Explain): Fault[] {
   const roots: Fault[] = [];
   const silenced: Fault[] = [];

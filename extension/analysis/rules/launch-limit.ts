@@ -1,6 +1,7 @@
 /** A CUDA grid holds 65,535 blocks along y and z, and a signed 32-bit index ends at 2^31. */
 import type { Call } from '../../capture/capture';
 import { lastOf } from '../../common/layouts';
+import { BAD_ADDRESS, LAUNCH_REFUSED } from '../../errors/cuda';
 import { GRID_MOST, INT32_MOST } from '../../model/backends/checks/limits';
 import type { Breach } from '../../model/backends/types';
 import { grouped } from '../../model/format';
@@ -13,10 +14,7 @@ import type { InspectedLayout } from '../replay/inspected';
 import { type Detection, forEachLayout } from './rule';
 import { figure } from './shared/wording';
 
-const COMPLAINTS = {
-  grid: /invalid configuration argument|(CUDA|HIP)\]?( error)?: invalid argument|65535/,
-  index: /illegal memory access|Memory access fault|32-?bit ind/i,
-};
+const ERRORS = { grid: LAUNCH_REFUSED, index: BAD_ADDRESS };
 
 export const launchLimit = forEachLayout((subject) => {
   const { call, layout, siblings } = subject;
@@ -25,7 +23,7 @@ export const launchLimit = forEachLayout((subject) => {
   const errorText = (isLast ? layout.process.exception?.message : undefined) ?? '';
   if (!call || call.traits.isCustomKernel) return ofOwnKernel(subject, errorText);
   const ran = call.device === 'cpu' ? undefined : limitOn(call, deviceOf(call));
-  if (ran && COMPLAINTS[ran.limit.kind].test(errorText))
+  if (ran && ERRORS[ran.limit.kind].test(errorText))
     return { ...detectionOf(ran, `the call fails in ${ran.backend.name}`), isCrash: true };
   const outlook = gpuToPredictFor(subject);
   const foreseen = outlook && limitOn(call, outlook.gpu);
@@ -68,7 +66,7 @@ function detectionOf({ breach, limit }: Passed, outcome: string): Detection {
   };
 }
 
-/** Its grid and its indexes cannot be seen, so only an error of the right kind accuses it. */
+/** Its grid and its indexes cannot be seen, so it is reported only after an error of the right kind. */
 function ofOwnKernel(
   { layout, call, failure }: InspectedLayout,
   errorText: string,
@@ -77,7 +75,7 @@ function ofOwnKernel(
   const largest = inputs.find((tensor) => extentOf(lastOf(tensor)) - 1 > INT32_MOST);
   if (largest) {
     const reach = extentOf(lastOf(largest)) - 1;
-    const isCrash = COMPLAINTS.index.test(errorText);
+    const isCrash = ERRORS.index.test(errorText);
     return {
       code: 'launch-limit',
       severity: isCrash ? 'error' : 'note',
@@ -90,7 +88,7 @@ function ofOwnKernel(
     };
   }
   const first = inputs.at(0);
-  if (!failure || !first || !COMPLAINTS.grid.test(errorText)) return undefined;
+  if (!failure || !first || !ERRORS.grid.test(errorText)) return undefined;
   const blocks = call ? sizeOf(call.tensors.q.shape.slice(0, -2)) : fewestHeadsOf(first);
   if (blocks <= GRID_MOST) return undefined;
   return {

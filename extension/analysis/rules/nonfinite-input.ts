@@ -32,7 +32,7 @@ export const nonfiniteInput = forEachFault(
       code: 'nonfinite-input',
       title: `${valueName(first)} is already in ${names} at step ${step}`,
       message: [
-        `${valueName(first)} is already in ${names} when attention is called at step ${step} (${amountOf(first)} in ${TENSOR_NAMES[role]}), so attention is innocent, and the cause is upstream.`,
+        `${valueName(first)} is already in ${names} when attention is called at step ${step} (${amountOf(first)} in ${TENSOR_NAMES[role]}), so the cause is upstream of attention.`,
         ...(trail?.sentences ?? []),
       ].join(' '),
       fix: isMultiplied ? MASK_FIX : (trail?.fix ?? fallbackFix),

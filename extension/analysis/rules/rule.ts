@@ -57,7 +57,7 @@ export interface Detection {
   related?: Finding['related'] | undefined;
   spot?: Partial<Spot> | undefined;
   /** The picture that the panel opens for a layout. */
-  shows?: Omit<LayoutFocus, 'id'>;
+  shows?: Omit<LayoutFocus, 'id'> | undefined;
   /** Codes that are its consequences at the same site, and so are not reported. */
   causes?: FindingCode[];
   /** It explains the exception that ended the script. */

@@ -9,15 +9,15 @@ import { CallReader } from '../read/call-reader';
 import { precisionOf } from '../read/head-group';
 import { affordableRows, MODEL_WORK } from '../read/sampling';
 import type { InspectedCall } from '../replay/inspected';
-import { scoresOf, softmax } from '../replay/masks/weights';
 import { modelError, withRows } from '../replay/proofs';
+import { scoresOf, softmax } from '../replay/weights';
 import { forEachCall } from './rule';
 import { editAt } from './shared/edits';
 import { figure } from './shared/wording';
 
 export const softmaxAxis = forEachCall((subject) => {
   const { written, provenance, site } = subject.call;
-  // Slot attention lets queries compete for each key, and then normalises over the keys as well.
+  // Slot attention takes its softmax over the queries, and then normalises over the keys as well.
   if (!written || written.over === 'keys' || provenance?.sumsOverKeys !== false) return undefined;
   if (written.over === 'misaligned') {
     return {

@@ -59,7 +59,7 @@ function badSplit(
       const view = input.views.find(({ dims }) => dims.some((dim) => axes.isScrambled(dim)));
       return {
         title: `a reshape scrambles tokens and features in ${role}`,
-        message: `${view ? `${view.operation} to ${formatShape(view.shape)}` : 'an earlier reshape'} moves no data, so it cuts across tokens and features: each row of ${role} is a slice of some token's features, and a head holds only some of the tokens.`,
+        message: `${view ? `${view.operation} to ${formatShape(view.shape)}` : 'an earlier reshape'} mixes tokens with features, since it reorders no data: each row of ${role} is a slice of some token's features, and a head holds only some of the tokens.`,
         fix: SPLIT_HEADS,
         location: view?.location,
         figures,
@@ -120,7 +120,7 @@ function acrossSamples(
     return {
       title: 'a reshape mixes the samples',
       message:
-        'a reshape stands in for a transpose of the samples and the tokens, so each sequence that is attended over holds tokens of several samples.',
+        'a reshape is used in place of a transpose of the samples and the tokens, so each sequence that is attended over holds tokens of several samples.',
       fix: batchFirst,
       location: view?.location,
       figures: [figure('keys', axes.size(k.rows), 'measured')],
@@ -151,7 +151,7 @@ function acrossSamples(
   ];
   return {
     title: 'attention runs across samples',
-    message: `attention runs along an axis of ${attended.size}, but ${reasons.filter(Boolean).join(', and ')}. So samples attend to each other, and tokens do not.`,
+    message: `samples attend to each other, and tokens do not: attention runs along an axis of ${attended.size}, but ${reasons.filter(Boolean).join(', and ')}.`,
     fix: batchFirst,
     findEdit: () =>
       others.length === 1 && holdsOnLine(subject, (each) => attendsAlong(each, attended))
@@ -207,7 +207,7 @@ function badMerge(
   return (
     view && {
       title: "a reshape scrambles attention's output",
-      message: `${view.operation} to ${formatShape(view.shape)} moves no data, so it cuts across the output's heads and tokens: a row of the result is not one token's features.`,
+      message: `${view.operation} to ${formatShape(view.shape)} mixes the output's heads with its tokens, since it reorders no data: a row of the result is not one token's features.`,
       fix: 'Move the axes back before merging them: out.transpose(1, 2).reshape(batch, tokens, heads * dim).',
       location: view.location,
       figures: [figure('queries', count, 'measured')],

@@ -65,11 +65,11 @@ export function detectionOf(
   if (isAutocast)
     fix = `Pass ${padLast}. Cast it first, since autocast's own copy would undo the padding.`;
   else if (isPermuted) fix = `Pass ${padLast}.`;
-  if (isPermuted) history = ` Nor are its keys side by side, as they must be.${history}`;
+  if (isPermuted) history = ` Its last stride is not 1 either, as it must be.${history}`;
   return {
     code: 'bias-alignment',
     severity: 'error',
-    title: `the bias's ${what} of ${amount} misses 16 bytes`,
+    title: `the bias's ${what} of ${amount} is not aligned to 16 bytes`,
     message: `${outcome}. Its strides are ${tuple(bias.strides)}, and the ${what} of ${amount} is ${amount * bytesOf(bias.dtype)} bytes of ${bias.dtype}, not a multiple of 16.${history}`,
     fix,
     // The cast that has to come first would be wrong wherever autocast is off.

@@ -1,16 +1,16 @@
 /** Memory-efficient kernels load a bias 16 bytes at a time, so each of its rows must start on a boundary. */
 import type { Call } from '../../../capture/capture';
+import { MISALIGNED } from '../../../errors/pytorch';
+import { BIAS_STRIDE } from '../../../errors/xformers';
 import { ownBackends } from '../../read/backends';
 import { ranThrough, trialIn } from '../../read/layouts';
 import { forEachLayout } from '../rule';
 import { detectionOf } from './describe';
 
-const COMPLAINT = /attn_bias\.stride\(-2\) %|attn_bias is not correctly aligned/;
-
 export const biasRefused = forEachLayout((subject) => {
   const { layout, call, failure, gpu } = subject;
   const trial = trialIn(layout, 'padded-bias');
-  if (failure && COMPLAINT.test(failure.exception.message)) {
+  if (failure && isAboutBias(failure.exception.message)) {
     // The library lists every reason, and another may be the one that decides.
     const found =
       trial && !ranThrough(trial)
@@ -48,4 +48,8 @@ export const biasRefused = forEachLayout((subject) => {
 
 function libraryOf(call: Call | undefined): string {
   return call?.traits.library ?? 'the kernel';
+}
+
+function isAboutBias(errorText: string): boolean {
+  return BIAS_STRIDE.test(errorText) || MISALIGNED.exec(errorText)?.[1] === 'attn_bias';
 }

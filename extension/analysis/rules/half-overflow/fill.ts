@@ -1,9 +1,10 @@
 /** A mask's fill value that float16 cannot hold. */
+import { HALF_FILL } from '../../../errors/pytorch';
 import { forEachCrash } from '../rule';
 import { editAt } from '../shared/edits';
 
 export const fillOutOfRange = forEachCrash(({ exception, site }) => {
-  if (!/converted to type \S*Half without overflow/.test(exception.message)) return undefined;
+  if (!HALF_FILL.test(exception.message)) return undefined;
   return {
     code: 'half-overflow',
     severity: 'error',

@@ -1,3 +1,4 @@
+import { INPLACE_WRITE } from '../../../errors/pytorch';
 import { shortPlace } from '../../../model/format';
 import { forEachCrash } from '../rule';
 import { editAt } from '../shared/edits';
@@ -5,13 +6,13 @@ import { knownAs } from '../shared/origins';
 import { related } from '../shared/wording';
 import { fixFor, nameOf } from './describe';
 
-const COMPLAINT = /modified by an inplace operation: \[\S+ (\[[\d, ]*\])\]/;
 /** Each is also a method without the underscore, which takes the same arguments. */
-const HAS_A_TWIN = /^(add|sub|mul|div|masked_fill|clamp|relu|sigmoid|tanh|exp|tril|triu)$/;
+const HAS_OUT_OF_PLACE_FORM =
+  /^(add|sub|mul|div|masked_fill|clamp|relu|sigmoid|tanh|exp|tril|triu)$/;
 
-/** PyTorch noticed, and raised in backward. It names the victim, and the probe the write. */
+/** PyTorch's error gives the tensor that was overwritten, and the probe the line that wrote to it. */
 export const refusedAfterWrite = forEachCrash(({ exception, write, operation = '', location }) => {
-  const shape = COMPLAINT.exec(exception.message)?.[1];
+  const shape = INPLACE_WRITE.exec(exception.message)?.[1];
   if (!shape) return undefined;
   const writer = write
     ? `${nameOf(write.operation)}${write.location ? ` at ${shortPlace(write.location)}` : ''}`
@@ -24,7 +25,7 @@ export const refusedAfterWrite = forEachCrash(({ exception, write, operation = '
     fix: fixFor(write?.operation),
     // Out of place, an update of weights or of a running mean would silently do nothing.
     edit:
-      write?.inGraph && HAS_A_TWIN.test(write.operation)
+      write?.inGraph && HAS_OUT_OF_PLACE_FORM.test(write.operation)
         ? editAt(write.location, { kind: 'out-of-place', operation: write.operation })
         : undefined,
     location: write?.location ?? location,

@@ -1,5 +1,6 @@
 /** Padding masks that contradict the padding in the model's own input. */
 import type { Range } from '../../../../kernels/attention';
+import { counted } from '../../../model/format';
 import { rowNorms } from '../../../model/matrix';
 import { CallReader } from '../../read/call-reader';
 import { Mask } from '../../read/masks/call-mask';
@@ -21,7 +22,7 @@ function isByKey(mask: Mask): boolean {
   );
 }
 
-/** What is only added, and hides nothing, does not found to be a mask. */
+/** A term that is added and hides no key is a bias, not a mask. */
 function isOnlyBias(mask: Mask, { mask: { terms } }: InspectedCall): boolean {
   return (
     terms.length > 0 &&
@@ -30,7 +31,7 @@ function isOnlyBias(mask: Mask, { mask: { terms } }: InspectedCall): boolean {
   );
 }
 
-/** Such a mask knows what the padding is, better than a guess from the input does. */
+/** If it hides exactly one token id, that id is the padding, whatever the input looks like. */
 function hidesOneToken(seen: Pattern[], tokens: number[][]): boolean {
   const valuesWhere = (isSeen: boolean): Set<number> =>
     new Set(
@@ -56,7 +57,7 @@ function joinedWithOr(mask: Mask, real: Range[]): Misplacement {
   return {
     title: 'the causal and padding masks cancel',
     message:
-      'the mask hides a key only if it is both in the future and padding, so every real token sees the future.',
+      'the causal and padding masks are combined with the wrong operator: a key is hidden only if it is both in the future and padding, so every real token sees the future.',
     fix: 'Join masks that say "attend" with &, and masks that say "hide" with |.',
     index: { sample: 0, head: 0 },
     affected: real.length,
@@ -91,22 +92,23 @@ export function disagreesWithInput(mask: Mask, subject: InspectedCall): Misplace
   const showsPadding = [...real.keys()].filter((at) => padding[at] > 0);
   if (showsPadding.length === 0) return undefined;
   const sample = padding.indexOf(padding.reduce((a, b) => Math.max(a, b)));
-  const example = ` The input of sample ${sample} is real from token ${real[sample].start} to ${real[sample].end - 1}, and its mask shows ${padding[sample]} of the others.`;
+  const example = ` In sample ${sample}, tokens ${real[sample].start} to ${real[sample].end - 1} are not padding, and queries attend to ${counted(padding[sample], 'padding token')}.`;
   if (common.every((each) => each === 0)) return inverted(mask, sample, example);
   const wrong = new Set([...hidesReal, ...showsPadding]);
   const padded = sum(real.map((each) => mask.shape.keys - sizeOf(each)));
   // One that shows a single pad may be showing an end-of-text token.
-  const isIdle =
+  const showsMostPadding =
     isPadding &&
     !subject.call.traits.isCustomKernel &&
     padding[sample] > 1 &&
     sum(padding) > padded / 2;
-  if (wrong.size < 2 || !vary(real) || (hidesReal.length === 0 && !isIdle)) return undefined;
+  if (wrong.size < 2 || !vary(real) || (hidesReal.length === 0 && !showsMostPadding))
+    return undefined;
   const owners = real.map((own) => seen.findIndex((each) => !vary([each, own])));
   const isShuffled = !owners.includes(-1);
   return {
     title: isShuffled ? "samples use each other's masks" : 'the mask does not match the padding',
-    message: `the mask ${hidesReal.length > 0 ? 'hides real tokens and ' : ''}shows padding${isShuffled ? ', and fits the samples in another order' : ''}.${example}`,
+    message: `the mask ${hidesReal.length > 0 ? 'hides real tokens and ' : ''}does not hide the padding${isShuffled ? ": each sample has another sample's mask" : ''}.${example}`,
     fix: isShuffled
       ? 'Sort, shuffle or repeat the mask exactly as the batch, or derive it from the batch afterwards.'
       : "Derive each sample's mask from its own input, and check the padding's id and side.",
@@ -172,7 +174,7 @@ function inverted(mask: Mask, sample: number, example: string): Misplacement {
   const shown = bySample(mask, (index) => mask.pattern(index));
   return {
     title: 'the padding mask is inverted',
-    message: `the mask hides the real tokens and shows only the padding.${example}`,
+    message: `the padding mask is inverted: it hides the real tokens, and queries attend only to padding.${example}`,
     fix: `Invert the mask. ${CONVENTIONS}`,
     index: { sample: example ? sample : shown.findIndex((each) => sizeOf(each) > 0), head: 0 },
     affected: shown.length,

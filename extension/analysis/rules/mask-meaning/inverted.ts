@@ -31,19 +31,19 @@ export const invertedMask = forEachCall((subject) => {
     return isInside && (form === 'backward' ? key <= row + keys - queries : !was);
   });
   const sees = {
-    future: 'sees only the keys after its own position, which is a causal mask turned inside out',
-    backward: 'sees itself and the keys after it, which is a causal mask transposed',
-    far: 'is hidden from itself and its neighbours and sees everything else, which is a mask turned inside out',
+    future: 'the causal mask is inverted: each query sees only the keys after its own position',
+    backward: 'the causal mask is transposed: each query sees itself and the keys after it',
+    far: 'the mask is inverted: each query sees every key but itself and its neighbours',
   };
   return {
     ...WRONG_MASK,
     title: form === 'far' ? 'the mask is inverted' : 'queries see the future, not the past',
-    message: `each query ${sees[form]}.`,
+    message: `${sees[form]}.`,
     fix:
       form === 'backward'
         ? 'Transpose the mask: tril where it has triu, or the reverse.'
         : `Invert the mask. ${CONVENTIONS}`,
-    findEdit: () => inversionOf(subject, isInsideOut),
+    findEdit: () => inversionOf(subject, isSafeToInvert),
     related: whereMade(call),
     spot: { ...index, row: 0, tensor: 'mask' },
     figures: [figure('keys that query 0 sees', mask.pattern(index).rows[0].count, 'measured')],
@@ -58,7 +58,7 @@ export const invertedMask = forEachCall((subject) => {
 });
 
 /** Not if it also hides padding, which inverting it would show. */
-function isInsideOut({ mask }: InspectedCall): boolean {
+function isSafeToInvert({ mask }: InspectedCall): boolean {
   const form = formOf(mask);
   const reachesTheEnd = mask.allPatterns.every(({ end }) => end === mask.shape.keys);
   return (form === 'future' || form === 'far') && reachesTheEnd;

@@ -8,7 +8,7 @@ import { isVisible, Mask, type Term } from '../../read/masks/call-mask';
 import { diagonalOf, isUnbroken, type Pattern, vary } from '../../read/masks/pattern';
 import { affordableRows, spread } from '../../read/sampling';
 import type { InspectedCall } from '../../replay/inspected';
-import { actualWeights, massOn, weightsUnder } from '../../replay/masks/weights';
+import { actualWeights, massOn, weightsUnder } from '../../replay/weights';
 import { type Detection, forEachCall } from '../rule';
 import { proveRepair } from '../shared/mask-repair';
 import { figure, whereMade } from '../shared/wording';
@@ -60,9 +60,9 @@ function inspect(subject: InspectedCall, term: Term, marking: Marking): Detectio
     severity: isOvertaken ? 'error' : certainty,
     causes: certainty === 'note' ? [] : MASK_CONSEQUENCES,
     title: isOvertaken
-      ? `scores defeat a mask of ${formatNumber(value)}`
+      ? `a mask value of ${formatNumber(value)} is too small for these scores`
       : 'the mask hides nothing',
-    message: `${fault}${isWrongSign && leak.share < LEAST_LEAK ? '' : ` Query ${leak.row} of sample ${leak.sample}, head ${leak.head} gives those keys ${share} of its weight.`}${certainty === 'note' ? ' The pattern is not a usual mask, so this may be a bonus that you intend.' : ''}`,
+    message: `${fault}${isWrongSign && leak.share < LEAST_LEAK ? '' : ` Query ${leak.row} of sample ${leak.sample}, head ${leak.head} gives those keys ${share} of its weight.`}${certainty === 'note' ? ' The pattern is not a usual mask, so this may be a bias that you intend.' : ''}`,
     fix,
     findEdit: () => (certainty === 'note' ? undefined : editThatHides(subject, term, isZeroMarked)),
     location: term.location,
@@ -122,7 +122,7 @@ function worstLeak(
   return worst;
 }
 
-/** A fill says that it means to hide. An added value has to show it, by its size or its pattern. */
+/** masked_fill is always meant to hide. An added value is, only if its size or pattern is a mask's. */
 function certaintyOf(
   term: Term,
   value: number,
@@ -152,18 +152,18 @@ function describe({ how }: Term, value: number, isOvertaken: boolean): [string, 
   const hide = "Hide keys with masked_fill(hidden, float('-inf')) before the softmax";
   if (how === 'discarded')
     return [
-      'the masked scores are thrown away, and the softmax gets the unmasked ones.',
+      'the result of masking is not used, so the softmax gets the unmasked scores.',
       'Assign the result, or use masked_fill_.',
     ];
   if (how === 'zero') {
     return [
-      'the mask zeroes weights after the softmax, so hidden keys have already taken their share and still steer the rest.',
+      'the mask is applied after the softmax, so hidden keys still count in its sum and change the other weights.',
       `${hide}.`,
     ];
   }
   if (isOvertaken) {
     return [
-      `the mask hides keys with ${number}, but the scores are large enough for hidden keys to win anyway.`,
+      `the mask hides keys with ${number}, but the scores are so large that hidden keys still get weight.`,
       `${hide}, or with torch.finfo(dtype).min.`,
     ];
   }
@@ -176,7 +176,7 @@ function describe({ how }: Term, value: number, isOvertaken: boolean): [string, 
     ];
   }
   return [
-    `the mask holds only 0 and ${number} and is added to the scores, so the keys that it should hide ${value >= -HIDING_BIAS ? 'are not pushed down: the sign is wrong' : 'stay visible'}.`,
-    'A float mask is added, not obeyed: pass it as booleans, or as 0 and -inf.',
+    `the mask holds only 0 and ${number} and is added to the scores, so the keys that it should hide ${value >= -HIDING_BIAS ? 'get higher scores: the sign is wrong' : 'stay visible'}.`,
+    'A float mask is added to the scores. Pass it as booleans, or as 0 and -inf.',
   ];
 }

@@ -124,7 +124,7 @@ function hidesQueries(mask: Mask, subject: InspectedCall): Misplacement | undefi
   return {
     title: 'the padding mask hides queries, not keys',
     message:
-      'the mask blanks whole rows at the end of each sample and hides no key, so real tokens still attend to the padding. It lines up with the queries.',
+      'the padding mask is applied along the queries, not the keys: it hides whole rows at the end of each sample, so real tokens still attend to the padding.',
     fix: BROADCAST,
     index: { sample: padded[0], head: 0 },
     affected: padded.length,
@@ -139,7 +139,7 @@ function hidesQueries(mask: Mask, subject: InspectedCall): Misplacement | undefi
   };
 }
 
-/** A (batch, keys) mask broadcasts without errorText when the batch is as large as the sequence. */
+/** A (batch, keys) mask broadcasts without an error when the batch is as large as the sequence. */
 function hasSamplesForRows(mask: Mask): Misplacement | undefined {
   const { grid, queries, keys } = mask.shape;
   const [{ rows, signature }, ...others] = mask.allPatterns;
@@ -153,7 +153,7 @@ function hasSamplesForRows(mask: Mask): Misplacement | undefined {
     return undefined;
   return {
     title: "queries use other samples' masks",
-    message: `every sample has the same mask, whose ${queries} rows are padded to unrelated lengths, one for each sample. A (batch, keys) mask was taken for (queries, keys).`,
+    message: `a (batch, keys) mask was taken for (queries, keys): every sample gets the same mask, whose ${queries} rows each have one sample's padding.`,
     fix: BROADCAST,
     index: { sample: rows.findIndex(({ count }) => count < keys), head: 0 },
     affected: grid.samples,

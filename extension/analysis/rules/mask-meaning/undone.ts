@@ -1,4 +1,4 @@
-/** Where the scores pass through an operation that the replay lacks, the probe weighs what is hidden. */
+/** A mask that a later operation undoes. The replay lacks that operation, so the probe measures the weights. */
 import { formatError, formatNumber } from '../../../model/format';
 import { indexOfWorst } from '../../../model/matrix';
 import { CallReader } from '../../read/call-reader';
@@ -25,7 +25,7 @@ export const undoneMask = forEachCall(({ call, source, mask }) => {
     return {
       ...WRONG_MASK,
       title: 'the mask hides nothing',
-      message: `query ${row} of sample ${index.sample}, head ${index.head} gives ${formatError(leaks[row])} of its weight to keys that the mask marks. ${cause}`,
+      message: `the mask does not hide its keys: query ${row} of sample ${index.sample}, head ${index.head} gives ${formatError(leaks[row])} of its weight to keys that the mask marks. ${cause}`,
       fix: "Hide keys with float('-inf') as the last step before the softmax, after any cap or clamp.",
       location: weak?.location,
       related: whereMade(call),

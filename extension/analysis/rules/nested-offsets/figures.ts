@@ -46,5 +46,3 @@ export const MEND: Record<Exclude<PackingFlaw['kind'], 'overlap'>, string> = {
   uncovered:
     'Make the offsets run from 0 to the number of rows: list any padding as one more item, and count it in max_seqlen if there is one. Or cut the padding off before the call.',
 };
-
-export const COUNTS_ELEMENTS = /split_with_sizes/;

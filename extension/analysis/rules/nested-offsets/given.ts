@@ -9,7 +9,7 @@ import { isByQuery, isReplayable } from '../../read/head-group';
 import { packingsOf, ranThrough, trialIn } from '../../read/layouts';
 import { firstNonfinite } from '../../replay/fault';
 import type { InspectedLayout } from '../../replay/inspected';
-import { isCorrect, proveByTrial } from '../../replay/layouts/trials';
+import { isCorrect, proveByTrial } from '../../replay/trials';
 import { type Detection, forEachLayout } from '../rule';
 import { EFFECTS_OF_MISREAD_MEMORY } from '../shared/advice';
 import { related } from '../shared/wording';

@@ -1,10 +1,10 @@
 /** A nested tensor that starts at the wrong element of its storage. */
+import { NESTED_SPLIT } from '../../../errors/pytorch';
 import { grouped } from '../../../model/format';
 import { titleOf } from '../../../text/names';
 import { forEachLayout } from '../rule';
 import { editAt } from '../shared/edits';
 import { figure } from '../shared/wording';
-import { COUNTS_ELEMENTS } from './figures';
 
 /** as_nested_tensor(dense[a:b]) can forget where in its storage the slice begins. */
 export const ignoredSlice = forEachLayout(({ layout, failure }) => {
@@ -22,7 +22,7 @@ export const ignoredSlice = forEachLayout(({ layout, failure }) => {
     return {
       code: 'nested-offsets',
       severity: 'error',
-      isCrash: failure?.phase === 'forward' && COUNTS_ELEMENTS.test(failure.exception.message),
+      isCrash: failure?.phase === 'forward' && NESTED_SPLIT.test(failure.exception.message),
       title: 'a nested tensor ignores where its slice begins',
       message: `${titleOf(name)} holds the wrong items: the dense tensor that was nested begins at element ${grouped(skipped)} of its storage, and the nested one at element ${packing.starts[0]}.`,
       fix: 'Nest a Python list: torch.nested.as_nested_tensor(list(dense[a:b])).',

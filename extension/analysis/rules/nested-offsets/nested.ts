@@ -1,5 +1,6 @@
 /** Nested tensors, strided and jagged, whose items disagree with their buffer. */
 import { lastOf } from '../../../common/layouts';
+import { NESTED_SPLIT, NO_KERNEL } from '../../../errors/pytorch';
 import { counted } from '../../../model/format';
 import { flawsOf, type PackingFlaw } from '../../../model/packing';
 import type { TracedPacking } from '../../../protocol/layouts';
@@ -9,9 +10,7 @@ import type { InspectedLayout } from '../../replay/inspected';
 import { type Detection, forEachLayout } from '../rule';
 import { EFFECTS_OF_MISREAD_MEMORY } from '../shared/advice';
 import { editFor, proveRebuilt, rewriteFor } from '../shared/nested-rewrites';
-import { COUNTS_ELEMENTS, describeFlaws, MEND, packingFigures, TITLES } from './figures';
-
-const MAY_CONCERN_LAYOUT = /contiguous|No viable backend/;
+import { describeFlaws, MEND, packingFigures, TITLES } from './figures';
 
 export const nestedTensor = forEachLayout((subject) => {
   const { layout, failure, call } = subject;
@@ -59,8 +58,8 @@ export const nestedTensor = forEachLayout((subject) => {
 function isCause({ layout }: InspectedLayout, errorText: string): boolean {
   const trial = trialIn(layout, 'rebuilt-from-list');
   return (
-    COUNTS_ELEMENTS.test(errorText) ||
-    (trial ? ranThrough(trial) : MAY_CONCERN_LAYOUT.test(errorText))
+    NESTED_SPLIT.test(errorText) ||
+    (trial ? ranThrough(trial) : /contiguous/.test(errorText) || NO_KERNEL.test(errorText))
   );
 }
 

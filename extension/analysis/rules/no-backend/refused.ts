@@ -1,12 +1,14 @@
 import type { Call, Failure } from '../../../capture/capture';
+import { REFUSAL } from '../../../errors/flash-attn';
+import { NESTED_NOT_CONTIGUOUS, NESTED_UNSUPPORTED, NO_KERNEL } from '../../../errors/pytorch';
+import { NO_OPERATOR, OPERATOR_REFUSES } from '../../../errors/xformers';
 import { listed } from '../../../model/format';
 import { deviceOf, type OwnBackend, ownBackends } from '../../read/backends';
 import { forEachLayout } from '../rule';
 import { describeRefusals, editOf, fixOf, refusalsOf, wouldHelp } from './describe';
 
-const COMPLAINT = /No available kernel|No viable backend|No operator found|does not support inputs/;
 /** The math backend is the last resort, so its own refusals end the call too. */
-const FROM_MATH = /nested tensors they must be contiguous|Nested tensors .* not supported when/;
+const REFUSALS = [NO_KERNEL, NO_OPERATOR, REFUSAL, NESTED_NOT_CONTIGUOUS, NESTED_UNSUPPORTED];
 
 export const noBackend = forEachLayout(({ call, failure }) => {
   const errorText = failure?.exception.message ?? '';
@@ -14,12 +16,7 @@ export const noBackend = forEachLayout(({ call, failure }) => {
   const backends = ownBackends(call, deviceOf(call));
   const allowed = backends.filter(({ isSwitchedOff }) => !isSwitchedOff);
   const isRefused = allowed.length > 0 && allowed.every((each) => refusalsOf(each).length > 0);
-  // flash-attn has one kernel, and words each refusal differently.
-  const isNamed =
-    call.traits.library === 'flash-attn'
-      ? /^FlashAttention .*support/.test(errorText)
-      : COMPLAINT.test(errorText) || FROM_MATH.test(errorText);
-  if (!isNamed) return undefined;
+  if (!REFUSALS.some((pattern) => pattern.test(errorText))) return undefined;
   const isUnchecked = allowed.some(({ verdict }) => verdict.nearest);
   const reasons = reasonsOf(call, failure, backends, isRefused);
   const math = backends.find(({ id }) => id === 'math');
@@ -52,11 +49,11 @@ function reasonsOf(
   backends: OwnBackend[],
   isRefused: boolean,
 ): string {
-  if (call.traits.library === 'xformers') {
-    const given = [...exception.message.matchAll(/^`(.+)` is not supported because:\n\s*(.+)/gm)];
-    if (given.length > 0)
-      return given.map(([, name, reason]) => `${name} says: ${reason}.`).join(' ');
-  }
+  const given = [
+    ...exception.message.matchAll(new RegExp(`${OPERATOR_REFUSES.source}\\s*(.+)`, 'g')),
+  ];
+  if (given.length > 0)
+    return given.map(([, name, reason]) => `${name} says: ${reason}.`).join(' ');
   if (isRefused) return describeRefusals(backends);
   if (backends.length > 0 && backends.every(({ isSwitchedOff }) => isSwitchedOff))
     return `sdpa_kernel allows ${listed(call.enabled ?? []) || 'no backend'}, and this device has only ${listed(backends.map(({ name }) => name))}.`;

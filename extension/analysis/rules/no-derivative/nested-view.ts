@@ -1,10 +1,14 @@
 /** A view of a nested tensor that has no backward. */
+import { MISSING_DERIVATIVE } from '../../../errors/derivatives';
 import { operationName, titleOf } from '../../../text/names';
 import { packingsOf } from '../../read/layouts';
 import { forEachLayout } from '../rule';
 import { editFor, proveRebuilt, rewriteFor } from '../shared/nested-rewrites';
 
-const LACKS_NESTED_BACKWARD = /derivative for|INTERNAL ASSERT|nested ?tensor/i;
+const LACKS_NESTED_BACKWARD = new RegExp(
+  `${MISSING_DERIVATIVE.source}|INTERNAL ASSERT|nested ?tensor`,
+  'i',
+);
 
 /** The node that raised is a view of a nested q, k or v. */
 export const nestedView = forEachLayout(({ layout, failure }) => {

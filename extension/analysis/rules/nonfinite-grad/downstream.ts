@@ -23,7 +23,7 @@ export const nonfiniteGrad = forEachFault(
       code: 'nonfinite-grad',
       title: `${valueName(first)} arrives from downstream at step ${first.step}`,
       message: [
-        `${first.role === 'gradOut' ? `grad_output holds ${amountOf(first)}` : `a later use of the attention weights sends back ${valueName(first)}`} at step ${first.step}, while attention's own inputs and output are finite, so attention is innocent, and the cause is downstream.`,
+        `${first.role === 'gradOut' ? `grad_output holds ${amountOf(first)}` : `a later use of the attention weights sends back ${valueName(first)}`} at step ${first.step}, while attention's own inputs and output are finite, so the cause is downstream of attention.`,
         ...(trail?.sentences ?? []),
       ].join(' '),
       fix:

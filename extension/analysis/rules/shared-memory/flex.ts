@@ -1,5 +1,6 @@
 /** A flex_attention call whose kernel could not be built, or would not be on another GPU. */
 
+import { LOWERING_REFUSED, NO_VALID_CHOICES } from '../../../errors/compiler';
 import type { Gpu } from '../../../model/gpus';
 import { alternativesFor } from '../../../model/tiles/advice';
 import { flexFit } from '../../../model/tiles/fit';
@@ -19,9 +20,6 @@ interface FlexAccount extends TileAccount {
 }
 
 type InDirection = Detection & Pick<FlexAccount, 'options'> & { direction: Direction };
-
-/** Inductor's own checks raise while it lowers, and Triton's while it compiles. */
-const BROKEN_RULE = /LoweringException|CompilationError|CompileTimeAssertion|NYI|embedding dim/i;
 
 function accountFor(question: TileQuestion, plan: TilePlan): FlexAccount | undefined {
   if (plan.outcome === 'fits') return undefined;
@@ -77,12 +75,14 @@ function flexCrash({ subject, process, crash }: Tiled): InDirection | undefined 
   return account && { ...account, severity: 'error', direction, isCrash: true };
 }
 
-/** The rules speak only where they predict the very kind of error that was raised. */
+/** The tile rules explain an error only if they predict that kind of error. */
 function refusalBehind(errorText: string, question: TileQuestion): FlexAccount | undefined {
   const plan = planTiles(question);
   const expected = accountFor(question, plan);
-  if (!errorText.includes('NoValidChoicesError'))
-    return plan.refusal?.kind === 'illegal' && BROKEN_RULE.test(errorText) ? expected : undefined;
+  if (!NO_VALID_CHOICES.test(errorText))
+    return plan.refusal?.kind === 'illegal' && LOWERING_REFUSED.test(errorText)
+      ? expected
+      : undefined;
   // Under max-autotune, tiles that overflow are dropped one by one until none is left.
   if (plan.refusal ?? (question.call.maxAutotune && expected?.isFailure)) return expected;
   const { direction, gpu } = question;

@@ -1,4 +1,4 @@
-/** What causes need in order to offer an edit. */
+/** What rules need in order to offer an edit. */
 import type { Call } from '../../../capture/capture';
 import type { SourceLine } from '../../../capture/schema';
 import type { Change, Edit } from '../../../protocol/edits';

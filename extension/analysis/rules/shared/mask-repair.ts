@@ -6,8 +6,8 @@ import { CallReader } from '../../read/call-reader';
 import { isVisible, type Mask } from '../../read/masks/call-mask';
 import { affordableRows } from '../../read/sampling';
 import type { InspectedCall } from '../../replay/inspected';
-import { actualWeights, massOn, weightsUnder } from '../../replay/masks/weights';
 import { modelError, withRows } from '../../replay/proofs';
+import { actualWeights, massOn, weightsUnder } from '../../replay/weights';
 
 export interface Repair {
   change: string;

@@ -58,7 +58,7 @@ export function originOf({
     sentences: [`It entered ${weight} at step ${weightOrigin.step}.`, describeOrigin(weightOrigin)],
     fix: fixFor(weightOrigin),
     location: weightOrigin.location,
-    related: seen.location && [{ ...seen.location, message: 'Where the spoiled weight was used.' }],
+    related: seen.location && [{ ...seen.location, message: 'Where that weight was used.' }],
   };
 }
 
@@ -75,11 +75,11 @@ export function describeOrigin({ kind, operation, value, location, parameter }: 
   switch (kind) {
     case 'birth':
       if (operation.includes('empty')) return `It is memory from ${where} that was never written.`;
-      return `It was born in ${where}, whose operands had no ${name}.`;
+      return `It first appears in the result of ${where}, whose operands had no ${name}.`;
     case 'backward':
       return `The backward of ${where} made ${name} from a finite gradient.`;
     case 'incoming':
-      return `The gradient was not finite when it reached ${where}, though no operation had sent it so.`;
+      return `The gradient was not finite when it reached ${where}, although every operation's own gradient was.`;
     case 'result':
       return `The earliest trace of it is the result of ${where}.`;
     case 'operand':

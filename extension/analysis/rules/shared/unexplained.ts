@@ -20,7 +20,7 @@ const NEXT_STEP = {
     'Try scaled_dot_product_attention in its place, to see whether this implementation is at fault.',
 };
 
-/** The plain replay rounds its float32 scores one way; another correct kernel may be less lucky. */
+/** A correct kernel may round its float32 scores less favourably than the plain replay does. */
 export function isBeyondRounding(fault: Fault): boolean {
   const { call, kind, replay } = fault;
   if (kind === 'produced') return !isUnderLossScale(fault);

@@ -1,4 +1,4 @@
-/** Phrases and figures that several causes share. */
+/** Phrases and figures that several rules share. */
 import type { Call } from '../../../capture/capture';
 import type { SourceLine } from '../../../capture/schema';
 import { lastOf } from '../../../common/layouts';

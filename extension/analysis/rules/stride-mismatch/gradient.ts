@@ -2,17 +2,17 @@
 import type { Call } from '../../../capture/capture';
 import type { Trial } from '../../../capture/layout-schema';
 import { lastOf } from '../../../common/layouts';
+import { CANNOT_VIEW } from '../../../errors/pytorch';
 import { isContiguous } from '../../../model/strides';
 import type { TracedTensor } from '../../../protocol/layouts';
 import { finiteDifferenceVerdicts } from '../../read/finite-differences';
 import { tensorIn, trialIn } from '../../read/layouts';
 import type { InspectedLayout } from '../../replay/inspected';
-import { isCorrect, largestDifferenceError, proveByTrial } from '../../replay/layouts/trials';
+import { isCorrect, largestDifferenceError, proveByTrial } from '../../replay/trials';
 import { type Detection, forEachLayout } from '../rule';
 import { EFFECTS_OF_MISREAD_MEMORY } from '../shared/advice';
 import { describeGradient, describeInputs } from './wording';
 
-const CANNOT_VIEW = /view size is not compatible/;
 const NAMES_LAYOUT = /\b(\w+_)?strides?\b|contiguous/i;
 /** A change has cured a silent fault if it leaves this share of the error, or less. */
 const REMAINDER = 0.25;
@@ -46,7 +46,7 @@ export const misreadGradient = forEachLayout((subject) => {
     message: [found.message, ...excuse].join(' '),
     isCrash,
     causes: EFFECTS_OF_MISREAD_MEMORY,
-    shows: { ...found.shows, isMisread: !CANNOT_VIEW.test(errorText ?? '') },
+    shows: found.shows && { ...found.shows, isMisread: !CANNOT_VIEW.test(errorText ?? '') },
     prove: prove(`grad_output made ${likeOutput ? 'like the output' : 'contiguous'}`),
   };
 });

@@ -7,15 +7,13 @@ import type { Figure, Proof } from '../../../protocol/report';
 import { TENSOR_NAMES } from '../../../text/names';
 import { finiteDifferenceVerdicts } from '../../read/finite-differences';
 import { groupsOf, groupWith, type HeadGroup, loadHeadGroup } from '../../read/head-group';
-import { MODEL_WORK } from '../../read/sampling';
+import { MISTAKES_WORK } from '../../read/sampling';
+import { BackwardModel, type Mistake, mistakesFor } from '../../replay/backward-mistakes';
 import { confirm, type Measure, workOfGroup } from '../../replay/compare';
+import { ErrorMap, explains } from '../../replay/error-map';
 import type { Fault } from '../../replay/fault';
-import { BackwardModel, type Mistake, mistakesFor } from '../../replay/kernel/backward-mistakes';
-import { ErrorMap, explains } from '../../replay/kernel/error-map';
 import { prove } from '../../replay/proofs';
 import { figure } from '../shared/wording';
-
-const MISTAKES_WORK = 20 * MODEL_WORK;
 
 export function nameRoles(roles: readonly (typeof QKV_GRADIENTS)[number][]): string {
   return `${listed(roles.map((role) => TENSOR_NAMES[role]))} ${roles.length > 1 ? 'are' : 'is'}`;

@@ -4,9 +4,9 @@ import { powerOfTwo, roundedUp } from '../../../model/multiples';
 import { groupsOf, groupWith, loadHeadGroup } from '../../read/head-group';
 import { diagonalOf } from '../../read/masks/pattern';
 import type { InspectedCall } from '../../replay/inspected';
-import { scoresOf } from '../../replay/masks/weights';
 import { prove } from '../../replay/proofs';
 import { partialTile } from '../../replay/tile-sizes';
+import { scoresOf } from '../../replay/weights';
 import type { Detection } from '../rule';
 import { FIRST, floorOf, sumsOf, wrongForward } from './measurements';
 

@@ -8,11 +8,11 @@ import { CallReader } from '../../read/call-reader';
 import { finiteDifferenceVerdicts } from '../../read/finite-differences';
 import { isVisible } from '../../read/masks/call-mask';
 import { affordableRows } from '../../read/sampling';
+import { ErrorMap } from '../../replay/error-map';
 import type { InspectedCall } from '../../replay/inspected';
-import { ErrorMap } from '../../replay/kernel/error-map';
-import { scoresOf } from '../../replay/masks/weights';
 import { modelError, withRows } from '../../replay/proofs';
 import { cutsOf } from '../../replay/tile-sizes';
+import { scoresOf } from '../../replay/weights';
 import type { Detection } from '../rule';
 import { FIRST, floorOf, sumsOf, wrongForward } from './measurements';
 
@@ -37,7 +37,7 @@ export function scoresExceedFill(subject: InspectedCall): Detection | undefined 
       continue;
     return wrongForward({
       code: 'logit-range',
-      title: "scores defeat the kernel's mask",
+      title: "the kernel's mask value is too small for these scores",
       message: `query ${row} gives ${formatError(hidden[row])} of its weight to keys that are hidden while scores are small, so they are masked with a finite value that the scores have outgrown.`,
       fix: 'Mask with -inf, and guard the rows that are hidden whole.',
       row,

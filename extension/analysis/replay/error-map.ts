@@ -1,14 +1,14 @@
 /** Where in a call one result is wrong: which heads, rows and columns, or by what factor. */
-import { dotRows } from '../../../../kernels/rows';
-import type { Call, TensorSource } from '../../../capture/capture';
-import { formatNumber, listed } from '../../../model/format';
-import type { HeadIndex } from '../../../model/heads';
-import { difference, type Floats, normOf, rowNorms } from '../../../model/matrix';
-import { gridOf } from '../../read/call-reader';
-import { groupsOf, isByQuery, loadHeadGroup, type ResultRole } from '../../read/head-group';
-import { MODEL_WORK } from '../../read/sampling';
-import { confirm, type Measure, workOfGroup } from '../compare';
-import { partialTile, TILE_SIZES } from '../tile-sizes';
+import { dotRows } from '../../../kernels/rows';
+import type { Call, TensorSource } from '../../capture/capture';
+import { formatNumber, listed } from '../../model/format';
+import type { HeadIndex } from '../../model/heads';
+import { difference, type Floats, normOf, rowNorms } from '../../model/matrix';
+import { gridOf } from '../read/call-reader';
+import { groupsOf, isByQuery, loadHeadGroup, type ResultRole } from '../read/head-group';
+import { MODEL_WORK } from '../read/sampling';
+import { confirm, type Measure, workOfGroup } from './compare';
+import { partialTile, TILE_SIZES } from './tile-sizes';
 
 const MOST_WORK = 4 * MODEL_WORK;
 
@@ -86,15 +86,15 @@ export class ErrorMap {
     const { scale, tensors } = this.call;
     const group = gridOf(this.call).groupSize([tensors.q.shape, tensors.k.shape]);
     const meanings: [number, string][] = [
-      [-1, 'Its sign is wrong.'],
-      [1 / scale, 'That is 1 / scale: apply the softmax scale to it.'],
-      [scale, 'That is the softmax scale, applied once too often.'],
+      [-1, 'Flip the sign of this gradient.'],
+      [1 / scale, 'The softmax scale is missing from this gradient: multiply it by the scale.'],
+      [scale, 'The softmax scale is applied twice to this gradient: apply it once.'],
       [
         Math.LOG2E,
-        'That is log2(e): take it out of the scale in backward, by multiplying by ln 2.',
+        'The factor log2(e), which exp2 needs, is left in this gradient: multiply it by ln 2.',
       ],
-      [Math.LN2, 'That is ln 2, applied once too often.'],
-      [1 / group, 'That is 1 over the heads that share it: sum over them, do not average.'],
+      [Math.LN2, 'This gradient is multiplied by ln 2 once too often.'],
+      [1 / group, 'This gradient is averaged over the heads that share it: sum over them.'],
     ];
     const meaning = meanings.find(
       ([value]) => Math.abs(factor / value - 1) < resolutionOf(wrong[0]),

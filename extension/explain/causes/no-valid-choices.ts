@@ -1,5 +1,5 @@
 /** Inductor's autotuner is left with no kernel. Its advice to add ATEN is for matmuls alone. */
-import { overflowIn } from '../../errors/compiler';
+import { NO_VALID_CHOICES, overflowIn } from '../../errors/compiler';
 import { listed } from '../../model/format';
 import { planTiles } from '../../model/tiles/plan';
 import { describeNeed, describeTiles } from '../../model/tiles/wording';
@@ -31,7 +31,7 @@ const NONE_FITS: Cause = {
 const CHECK = "A check decides it, from the call's real options, release and GPU.";
 
 export const noValidChoices: KnownError = {
-  signature: /NoValidChoicesError(?![(\w])(?:: No choices to select)?/,
+  signature: NO_VALID_CHOICES,
 
   explain({ message, earlier, site }, setup) {
     const target = /target: ([\w.]{1,100})/.exec(message)?.[1];

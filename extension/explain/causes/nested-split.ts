@@ -1,4 +1,5 @@
 /** Math attention cuts a strided nested tensor's whole buffer by the sizes of its items. */
+import { NESTED_SPLIT } from '../../errors/pytorch';
 import { grouped } from '../../model/format';
 import type { ErrorView } from '../../protocol/explanation';
 import { callIn } from '../log/frames';
@@ -23,8 +24,7 @@ const UNFILLED: Cause = {
 };
 
 export const nestedSplit: KnownError = {
-  signature:
-    /split_with_sizes expects split_sizes to sum exactly(?: to (\d{1,15}) \(input tensor's size at dimension (-?\d+)\), but got split_sizes= ?\[([\d, ]{1,200000})\])?/,
+  signature: NESTED_SPLIT,
 
   explain(sighting) {
     const { match, site, whereabouts } = sighting;

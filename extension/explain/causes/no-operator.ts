@@ -1,4 +1,5 @@
 /** xformers lists the call's tensors, and every operator's reasons to refuse them. */
+import { BIAS_STRIDE, NO_OPERATOR, OPERATOR_REFUSES } from '../../errors/xformers';
 import type { CallForm, TensorLayout } from '../../model/backends/types';
 import { findGpu } from '../../model/gpus';
 import { contiguousStrides } from '../../model/strides';
@@ -8,9 +9,6 @@ import { biasView, misalignedBias } from './bias';
 import { type Cause, type KnownError, logged, numbersIn, type Reason } from './known-error';
 
 const INPUT = /\b(?:query|key|value) ?: shape=\(([\d, ]{1,100})\) \(torch\.(\w{1,20})\)/g;
-const OPERATOR = /`?([\w@.+-]{1,60})`? is not supported because:/;
-const BIAS_RULE =
-  /attn_bias\.(?:stride\(-2\)|shape\[-1\]) % (\d+) != 0(?: \(attn_bias\.stride\(\) = \(([\d, ]{1,100})\)\))?/;
 
 /** `cost` is how much the fix asks for. The operator whose fixes ask for least is advised. */
 const REASONS: (Reason & { cost: number })[] = [
@@ -27,7 +25,7 @@ const REASONS: (Reason & { cost: number })[] = [
     cost: 1,
   },
   { pattern: /bf16 is only supported on A100\+ GPUs/, fix: 'Use float16.', cost: 1 },
-  { pattern: BIAS_RULE, fix: 'Pad the bias to a multiple of 8, and slice it last.', cost: 1 },
+  { pattern: BIAS_STRIDE, fix: 'Pad the bias to a multiple of 8, and slice it last.', cost: 1 },
   {
     pattern: /(?:query|key|value)\.shape\[-1\] % \d+ != 0/,
     fix: 'Pad the head dimension to a multiple of 8, and pass the original scale.',
@@ -77,11 +75,10 @@ const UNKNOWN_COST = 8;
 const USE_SDPA = 'scaled_dot_product_attention, which falls back on the math backend.';
 
 export const noOperator: KnownError = {
-  signature:
-    /No operator found(?: for (?:`?memory_efficient_attention\w{0,20}`?|this attention)|(?! \w))|Operator `?memory_efficient_attention\w{0,20}`? does not support inputs/,
+  signature: NO_OPERATOR,
 
   explain({ message }, setup) {
-    const [inputs, ...rest] = message.split(OPERATOR);
+    const [inputs, ...rest] = message.split(OPERATOR_REFUSES);
     const operators = rest.flatMap((name, at) => {
       if (at % 2 === 1) return [];
       const reasons = REASONS.flatMap(({ pattern, ...reason }) => {
@@ -92,7 +89,7 @@ export const noOperator: KnownError = {
       return [{ name, reasons, cost, text: rest[at + 1].trim() }];
     });
     const nearest = operators.toSorted((a, b) => a.cost - b.cost).at(0);
-    const form = formOf(inputs, BIAS_RULE.exec(message));
+    const form = formOf(inputs, BIAS_STRIDE.exec(message));
     const table = form ? [tableOf(form, message, setup)] : [];
     const check = 'A check lists each operator against the real call.';
     if (!nearest) {
@@ -100,7 +97,7 @@ export const noOperator: KnownError = {
       return { causes: [refusal(why, `Explain the whole error, or use ${USE_SDPA}`)], check };
     }
     const { name, reasons, text } = nearest;
-    const bias = reasons.length === 1 && BIAS_RULE.exec(text);
+    const bias = reasons.length === 1 && BIAS_STRIDE.exec(text);
     if (bias) {
       const mask = form?.tensors.mask;
       const strides = bias.at(2);

@@ -1,10 +1,10 @@
+import { INPLACE_WRITE } from '../../errors/pytorch';
 import { BY_HAND, doubtIfNear, type KnownError, notAttention } from './known-error';
 
 const FUSED = /Attention|Attn/;
 
 export const inplaceWrite: KnownError = {
-  signature:
-    /modified by an inplace operation: \[\S{1,60} (\[[\d, ]{0,200}\])\](?:, which is output \d+ of ([\w:]{1,200}),)? is at version (\d+); expected version (\d+)/,
+  signature: INPLACE_WRITE,
 
   explain(sighting) {
     const { match, forward, whereabouts } = sighting;

@@ -1,7 +1,8 @@
+import { MASK_WITH_CAUSAL } from '../../errors/pytorch';
 import type { KnownError } from './known-error';
 
 export const maskWithCausal: KnownError = {
-  signature: /Explicit attn_mask should not be set when is_causal=True/,
+  signature: MASK_WITH_CAUSAL,
 
   explain: () => ({
     causes: [

@@ -1,10 +1,10 @@
 /** What the probe's trials of a kernel say of a change. */
-import type { Call } from '../../../capture/capture';
-import type { Trial } from '../../../capture/layout-schema';
-import { formatError } from '../../../model/format';
-import type { Proof } from '../../../protocol/report';
-import { finiteDifferenceVerdicts } from '../../read/finite-differences';
-import { ranThrough } from '../../read/layouts';
+import type { Call } from '../../capture/capture';
+import type { Trial } from '../../capture/layout-schema';
+import { formatError } from '../../model/format';
+import type { Proof } from '../../protocol/report';
+import { finiteDifferenceVerdicts } from '../read/finite-differences';
+import { ranThrough } from '../read/layouts';
 
 export function largestDifferenceError(slopes: Trial['slopes']): number | undefined {
   const errors = Object.values(slopes ?? {}).map(({ error }) => error);

@@ -1,9 +1,9 @@
 /** A query's attention weights in float64, under masks as the script really applied them. */
-import type { Head } from '../../../../kernels/attention';
-import { dotRows } from '../../../../kernels/rows';
-import type { HeadIndex } from '../../../model/heads';
-import type { Floats } from '../../../model/matrix';
-import type { InspectedCall } from '../inspected';
+import type { Head } from '../../../kernels/attention';
+import { dotRows } from '../../../kernels/rows';
+import type { HeadIndex } from '../../model/heads';
+import type { Floats } from '../../model/matrix';
+import type { InspectedCall } from './inspected';
 
 /** Before any mask. */
 export function scoresOf({ q, k, keys, headDim, scale, softCap }: Head, row: number): Float64Array {

@@ -1,9 +1,9 @@
 /** Backward passes with a known mistake in them, to be held against a kernel's gradients. */
-import type { Head } from '../../../../kernels/attention';
-import { biasRow } from '../../../../kernels/masking';
-import { addRow, dotRows } from '../../../../kernels/rows';
-import { scoresOf } from '../masks/weights';
-import { cutsOf, TILE_SIZES } from '../tile-sizes';
+import type { Head } from '../../../kernels/attention';
+import { biasRow } from '../../../kernels/masking';
+import { addRow, dotRows } from '../../../kernels/rows';
+import { cutsOf, TILE_SIZES } from './tile-sizes';
+import { scoresOf } from './weights';
 
 export interface Mistake {
   /** Follows "a backward pass that". */

@@ -1,4 +1,5 @@
 /** Anomaly mode names the first node whose backward gives a NaN, and nothing about why. */
+import { NAN_IN_BACKWARD } from '../../errors/pytorch';
 import { callIn } from '../log/frames';
 import { BY_HAND, type Cause, type KnownError, mayBeAttention, notAttention } from './known-error';
 
@@ -56,8 +57,7 @@ const WRONG_KERNEL: Cause = {
 };
 
 export const nanInBackward: KnownError = {
-  signature:
-    /(?:Function ')?\b(\w{1,200}Backward\d?)'? returned nan values(?: in its (\d+)th output)?/,
+  signature: NAN_IN_BACKWARD,
 
   explain(sighting) {
     const { match, frames, site } = sighting;

@@ -1,8 +1,9 @@
+import { NESTED_NOT_CONTIGUOUS } from '../../errors/pytorch';
 import type { KnownError } from './known-error';
 import { NEST_A_LIST } from './nested-split';
 
 export const nestedNotContiguous: KnownError = {
-  signature: /scaled_dot_product_attention: If inputs are nested tensors they must be contiguous/,
+  signature: NESTED_NOT_CONTIGUOUS,
 
   explain: () => ({
     causes: [

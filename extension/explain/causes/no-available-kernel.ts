@@ -1,4 +1,5 @@
 /** scaled_dot_product_attention gives its reasons in warnings, before the error. */
+import { NO_KERNEL } from '../../errors/pytorch';
 import { contiguous } from '../../model/backends/edits';
 import { backendTable } from '../../model/backends/table';
 import type { CallForm } from '../../model/backends/types';
@@ -43,8 +44,7 @@ const ALLOW =
   'Add SDPBackend.EFFICIENT_ATTENTION and SDPBackend.MATH to sdpa_kernel, or remove the restriction (also sdp_kernel or enable_math_sdp(False), perhaps inside a library).';
 
 export const noAvailableKernel: KnownError = {
-  signature:
-    /No available kernel(?:\. Aborting execution|(?! \w))|No viable backend for scaled_dot_product_attention/,
+  signature: NO_KERNEL,
 
   explain({ match, earlier, message, site }, setup) {
     // Jagged tensors raise this from Python, and dense ones on a CPU from C++, with a second sentence.

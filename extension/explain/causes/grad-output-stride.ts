@@ -1,11 +1,12 @@
 /** AMD's fork of flash-attn 2.0.4 gives its backward kernel one set of strides for two tensors. */
+import { SEQUENCE_STRIDE } from '../../errors/flash-attn';
 import { HOOK_LIKE_OUTPUT } from '../../model/strides';
 import type { ErrorView } from '../../protocol/explanation';
 import type { TracedTensor } from '../../protocol/layouts';
 import type { KnownError } from './known-error';
 
 export const gradOutputStride: KnownError = {
-  signature: /Expected d(out|q)_seq_stride == \1_seq_stride/,
+  signature: SEQUENCE_STRIDE,
 
   explain({ match }) {
     const shared = { code: 'stride-mismatch', title: 'backward needs another layout' } as const;

@@ -1,11 +1,11 @@
 /** The checks inside PyTorch's and xformers' memory-efficient kernel. */
+import { MISALIGNED } from '../../errors/pytorch';
 import { contiguousStrides } from '../../model/strides';
 import { biasView, misalignedBias } from './bias';
 import { type KnownError, logged } from './known-error';
 
 export const misalignedTensor: KnownError = {
-  signature:
-    /\b(attn_bias|query|key|value) is not correctly aligned(?: \(stride\w\))?(?:\. \w+\.stride\((\d)\) = (\d{1,15}),? and should be a multiple of (\d+))?|\(\*bias\): last dimension must be contiguous/,
+  signature: MISALIGNED,
 
   explain({ match }) {
     const [, tensor, axis, stride, multiple = '8'] = match as (string | undefined)[];

@@ -1,11 +1,11 @@
+import { GRID_TOO_LARGE } from '../../errors/cuda';
 import { type KnownError, mayBeAttention, notAttention } from './known-error';
 
 const SHARED = { code: 'launch-limit', title: 'a grid dimension passes 65,535' } as const;
 const SPLIT = 'Split the batch over calls of at most 65,535, and concatenate the outputs.';
 
 export const launchFailure: KnownError = {
-  signature:
-    /Efficient attention cannot produce valid seed[\w ,]{1,60} exceeds \(65535\)|(?:CUDA|HIP) error: invalid configuration argument/,
+  signature: GRID_TOO_LARGE,
 
   explain(sighting) {
     if (sighting.match[0].startsWith('Efficient')) {

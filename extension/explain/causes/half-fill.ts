@@ -1,8 +1,9 @@
+import { HALF_FILL } from '../../errors/pytorch';
 import { callIn } from '../log/frames';
 import { doubtIfNear, type KnownError, mayBeAttention, notAttention } from './known-error';
 
 export const halfFill: KnownError = {
-  signature: /value cannot be converted to type (?:at|c10)::Half without overflow/,
+  signature: HALF_FILL,
 
   explain(sighting) {
     const isMasking = callIn(sighting.site).some(({ source }) => /mask/i.test(source));
