@@ -1,7 +1,7 @@
 /** The light bulb and the panel's button, in a file with a BOM, CRLF, tabs and non-ASCII text. */
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { editorWith } from '../support/installed';
 import { agreeToRun, lens, notification, openFile } from '../support/workbench';
 
@@ -33,19 +33,30 @@ test('a fix follows its line, is undone in one step, and is checked again', asyn
   await lens(page, 'Check backward pass').last().click();
   await agreeToRun(page);
   await lens(page, 'causal-alignment').first().waitFor();
+  await view.getByRole('button', { name: 'Apply fix' }).waitFor();
   await line('import torch')
     .first()
     .click({ position: { x: 20, y: 5 } });
   await page.keyboard.press('Control+Home');
   await page.keyboard.type('#\n');
 
-  for (const key of ['Control+End', 'Home', 'ArrowUp']) await page.keyboard.press(key);
-  await page.locator('.lightBulbWidget, .codicon[class*="gutter-lightbulb"]').first().click();
-  await page.locator('.action-widget .monaco-list-row', { hasText: TITLE }).waitFor();
-  await page.keyboard.press('Enter');
   const button = view.getByRole('button', { name: 'Apply fix' });
+  // The menu closes when the editor scrolls or its lenses move, which may happen late.
+  await vi.waitFor(async () => {
+    if (await button.isHidden()) return;
+    for (const key of ['Escape', 'Control+End', 'Home', 'ArrowUp']) await page.keyboard.press(key);
+    await page
+      .locator('.lightBulbWidget, .codicon[class*="gutter-lightbulb"]')
+      .first()
+      .click({ timeout: 10_000 });
+    await page
+      .locator('.action-widget .monaco-list-row', { hasText: TITLE })
+      .waitFor({ timeout: 10_000 });
+    await page.keyboard.press('Enter');
+    await button.waitFor({ state: 'hidden', timeout: 10_000 });
+  }, 90_000);
+  await page.keyboard.press('Control+Home');
   await added.waitFor();
-  await button.waitFor({ state: 'hidden' });
   await page.keyboard.press('Control+Z');
   await added.waitFor({ state: 'hidden' });
   await button.click();

@@ -59,7 +59,7 @@ test.each([
 ])('%s opens whole', async (name, counts) => {
   const { findings, coverage, calls, problem } = await reportOn(join(FIXTURE, '..', name));
   expect(findings).toMatchObject([
-    { code: 'nonfinite-input', line: 24, evidence: { test: '__main__.Attention.test_nan' } },
+    { code: 'nonfinite-input', line: 25, evidence: { test: '__main__.Attention.test_nan' } },
   ]);
   expect(calls.map(({ count }) => count)).toEqual(counts);
   expect(coverage).toMatchObject({ steps: 6, tests: 2, turnedOff: ['lines'] });

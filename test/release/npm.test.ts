@@ -73,7 +73,7 @@ describe.each([
       .map(({ parentPath, name }) => relative(installed, join(parentPath, name)))
       .filter((file) => !file.includes('__pycache__'));
     const wanted =
-      /^(package\.json|README\.md|LICENSE|docs\/.*\.md|dist\/[\w-]+\.(js|css|txt)|dist\/probe\/.*)$/;
+      /^(package\.json|(README|CHANGELOG)\.md|LICENSE|docs\/.*\.md|dist\/[\w-]+\.(js|css|txt)|dist\/probe\/.*)$/;
     expect(files.filter((file) => !wanted.test(file))).toEqual([]);
     expect(files).toEqual(expect.arrayContaining(FINDING_CODES.map(pageOf)));
     const notices = readFileSync(join(installed, 'dist', 'THIRD-PARTY-NOTICES.txt'), 'utf8');

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import _sitebuiltins
 import atexit
+import builtins
 import functools
 import os
 import signal
@@ -35,7 +35,8 @@ class _ExitStatus:
 def record_end(log: EventLog) -> None:
     atexit.register(_at_exit, log)
     _note_status(sys, "exit")
-    _note_status(_sitebuiltins.Quitter, "__call__")  # the built-in exit and quit
+    # `site` adds exit and quit, which share a class, before it imports sitecustomize.
+    _note_status(type(builtins.exit), "__call__")
     _note_thread_errors(log)
     _note_terminations(log)
     # These leave without running atexit's handlers.
