@@ -107,7 +107,7 @@ def healthy_flex():
 
 
 def faulty_flex_mask():
-    """mask-meaning: a causal mask transposed"""
+    """mask-meaning: causal mask is transposed"""
     blocks = flex.create_block_mask(lambda b, h, i, j: i <= j, None, None, 12, 12, device="cpu")
     flex.flex_attention(*(x.detach() for x in leaves(dim=16)), None, blocks)  # here, verified
 

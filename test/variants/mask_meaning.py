@@ -32,13 +32,13 @@ def faulty_inverted_with_its_padding():
 
 
 def faulty_transposed_triangle():
-    """a causal mask transposed"""
+    """causal mask is transposed"""
     q, k, v = leaves()
     learn((q @ k.mT).masked_fill(future().T, -INF).softmax(-1) @ v)  # here, verified
 
 
 def faulty_inverted_window():
-    """hidden from itself and its neighbours"""
+    """every key but itself and its neighbours"""
     at = torch.arange(12)
     learn(attend(*leaves(), (at[:, None] - at).abs() > 2))  # here, verified
 
@@ -128,7 +128,7 @@ def faulty_mask_after_softmax():
 
 
 def faulty_mask_along_queries():
-    """hides no key"""
+    """along the queries, not the keys"""
     ids = padded_ids(LENGTHS)
     q, k, v = project(embed(ids))
     scores = (q @ k.mT).masked_fill((ids == 0)[:, None, :, None], -1e9)

@@ -38,7 +38,7 @@ def faulty_kernel_for_inference():
 
 
 def faulty_operator_without_a_formula():
-    """lab.attention.default, on attention's path"""
+    """lab.attention.default has no backward"""
 
     @torch.library.custom_op("lab::attention", mutates_args=())
     def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
