@@ -143,7 +143,7 @@ test('dragging pans, the keyboard steps and zooms, and Fit shows it whole', asyn
 
 test('the caption leads to the first score that leaves float32', async () => {
   await replayFromPalette('overflow.safetensors');
-  await view.locator('.card.error', { hasText: 'a score reaches 2.8e60' }).waitFor();
+  await view.locator('.card.error', { hasText: 'it reaches 2.8e60' }).waitFor();
   await show('Attention matrix');
   await expect
     .poll(caption)
