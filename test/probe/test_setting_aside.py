@@ -241,3 +241,12 @@ except KeyboardInterrupt:
 """
     project = make(tmp_path / "project", "train.py")
     assert output_of(project, "-c", source, ATTNSCOPE_WATCH="1") == "interrupted\n"
+
+
+def test_the_probe_is_compiled_only_once(tmp_path):
+    probe = shutil.copytree(PROBE, tmp_path / "probe", ignore=shutil.ignore_patterns("__pycache__"))
+    project = make(tmp_path / "project", "model.pt")
+    settings = {"PYTHONPATH": str(probe), "PYTHONDONTWRITEBYTECODE": ""}
+    (probe / "attnscope" / "late.py").write_text("")
+    assert start(project, "-c", "import attnscope.late", **settings).wait() == 0
+    assert list(probe.rglob("late.*.pyc"))

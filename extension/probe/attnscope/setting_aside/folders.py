@@ -157,7 +157,9 @@ def _caches(shared_temporary: str) -> list[str]:
         *(os.path.expanduser(os.path.join("~", name)) for name in _IN_HOME),
         *(os.path.join(shared_temporary, name) for name in _IN_TEMPORARY),
     ]
-    return _made([*likely, *filter(os.path.isdir, others)])
+    # Without its bytecode, every process would compile the probe again.
+    probe = str(Path(__file__).parents[1])
+    return _made([*likely, probe, *filter(os.path.isdir, others)])
 
 
 def _inductor_cache(shared_temporary: str) -> str:
