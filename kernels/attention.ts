@@ -10,20 +10,20 @@ export interface Bias {
   values: Floats;
   /** `keys`, or 0 when every query shares one row. */
   rowStride: number;
-  wantsGradient?: boolean | undefined;
+  wantsGradient?: boolean;
 }
 
 /** What a query may see, and what becomes of its scores, as far as no tensor spells it out. */
 export interface Form {
   causal: boolean;
   /** Where the diagonal starts, for causality, the window and ALiBi. The default is top-left. */
-  corner?: 'top-left' | 'bottom-right' | undefined;
+  corner?: 'top-left' | 'bottom-right';
   /** How many keys a query sees on each side of the diagonal. */
-  window?: { before: number; after: number } | undefined;
+  window?: { before: number; after: number };
   /** A scaled product s becomes softCap * tanh(s / softCap), before any bias. */
-  softCap?: number | undefined;
+  softCap?: number;
   /** Sequence i has the rows from offset i up to offset i + 1, and a diagonal of its own. */
-  packing?: { queryOffsets: number[]; keyOffsets: number[] } | undefined;
+  packing?: { queryOffsets: number[]; keyOffsets: number[] };
 }
 
 /** One head of one sample. Matrices are dense and row-major. */
@@ -36,15 +36,15 @@ export interface Head extends Form {
   q: Floats;
   k: Floats;
   v: Floats;
-  bias?: Bias | undefined;
+  bias?: Bias;
   /** A score loses this much for each key between it and the diagonal. */
-  alibiSlope?: number | undefined;
+  alibiSlope?: number;
   /** The size of a block, and a row-major matrix with 0 for each block that is hidden. */
-  blocks?: { queries: number; keys: number; visible: ArrayLike<number> } | undefined;
+  blocks?: { queries: number; keys: number; visible: ArrayLike<number> };
   /** `keep` is queries by keys, with 0 for each weight that was dropped. */
-  dropout?: { probability: number; keep: ArrayLike<number> } | undefined;
+  dropout?: { probability: number; keep: ArrayLike<number> };
   /** Without it, only the forward pass runs. */
-  gradOut?: Floats | undefined;
+  gradOut?: Floats;
 }
 
 export interface Gradients {
@@ -52,7 +52,7 @@ export interface Gradients {
   dk: Floats;
   dv: Floats;
   /** Laid out like the bias, where that wants it. */
-  dbias?: Floats | undefined;
+  dbias?: Floats;
 }
 
 /**
@@ -63,7 +63,7 @@ export interface Replay {
   out: Floats;
   rowMax: Floats;
   rowSum: Floats;
-  gradients?: Gradients | undefined;
+  gradients?: Gradients;
 }
 
 export interface Range {

@@ -1,4 +1,5 @@
 /** Textbook attention in float64, one query at a time. */
+import { Tally } from './accumulator';
 import {
   type Head,
   HIDING_BIAS,
@@ -10,7 +11,6 @@ import {
 } from './attention';
 import { biasRow, isInVisibleBlock, keepFactor } from './masking';
 import { addRow, dotRows, dotRowsInFloat32 } from './rows';
-import { Tally } from './tally';
 
 /**
  * `float32` rounds each score as it is summed, and nothing else. That is where a plain float32

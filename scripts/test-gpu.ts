@@ -1,7 +1,7 @@
 /** `npm run test:gpu [-- PART...]`: the checks that need an NVIDIA GPU. docs/hardware.md lists them. */
 import { spawnSync } from 'node:child_process';
 import { availableParallelism } from 'node:os';
-import { pythonOnPath } from '../extension/engine/python';
+import { pythonOnPath } from '../extension/engine/script/python';
 import { ensureBuilt } from './tools/built';
 import { announce, succeeds } from './tools/run';
 

@@ -5,9 +5,10 @@ import type { Finding } from '../extension/protocol/report';
 import type { Content } from '../extension/protocol/webview-messages';
 import { Buttons } from './buttons';
 import { useMessages } from './hooks';
-import { type Selection, selectionFor } from './selection';
+import { selectionFor } from './selection';
 import { Tabs } from './tabs';
 import { Coverage, Verdict } from './verdict/verdict';
+import type { Selection } from './view';
 import { VIEWS } from './views';
 
 export function App(props: Content & { type: 'diagnosis' }): JSX.Element {
@@ -49,7 +50,13 @@ export function App(props: Content & { type: 'diagnosis' }): JSX.Element {
           select({ view });
         }}
       >
-        <Component {...{ report, overview, gpus, selection, select }} />
+        <Component
+          report={report}
+          overview={overview}
+          gpus={gpus}
+          selection={selection}
+          select={select}
+        />
       </Tabs>
       {report.calls.length + overview.tilings.length > 0 && <Coverage report={report} />}
     </>

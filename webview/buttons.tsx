@@ -10,7 +10,9 @@ export function Buttons({ buttons }: { buttons: PageButton[] }): JSX.Element | n
     <div class="buttons">
       {buttons.map(({ name, text, title, finding }) => (
         <vscode-button
-          {...{ key: name, title, appearance: finding === undefined ? 'secondary' : 'primary' }}
+          key={name}
+          title={title}
+          appearance={finding === undefined ? 'secondary' : 'primary'}
           onClick={() => {
             send({ type: 'action', name });
           }}

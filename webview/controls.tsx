@@ -2,10 +2,12 @@ import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import './toolkit';
 
+type Option<T> = { value: T; text: string; disabled?: boolean };
+
 interface ChoiceProps<T extends string | number> {
   label: string;
   value: T;
-  options: { value: T; text: string; disabled?: boolean }[];
+  options: Option<T>[];
   onChange: (value: T) => void;
 }
 
@@ -66,10 +68,30 @@ export function Radios<T extends string>(props: ChoiceProps<T>): JSX.Element {
   );
 }
 
-export function plainOptions<T extends string | number>(
+export function optionsOf<T extends string | number>(
   values: readonly T[],
-): { value: T; text: string }[] {
-  return values.map((value) => ({ value, text: String(value) }));
+  textOf: (value: T) => string = String,
+  enabled = values,
+): Option<T>[] {
+  return values.map((value) => ({
+    value,
+    text: textOf(value),
+    disabled: !enabled.includes(value),
+  }));
+}
+
+/** Each option's value is the index of its item. */
+export function indexOptions<T>(
+  items: T[],
+  textOf: (item: T, index: number) => string,
+): Option<number>[] {
+  return items.map((item, value) => ({ value, text: textOf(item, value) }));
+}
+
+/** The numbers from `first` to `last`. Each is shown with `offset` added. */
+export function rangeOptions(first: number, last: number, offset = 0): Option<number>[] {
+  const values = Array.from({ length: last - first + 1 }, (_, at) => first + at);
+  return optionsOf(values, (value) => String(offset + value));
 }
 
 /** With the present value among them, whatever it is. */
@@ -92,7 +114,11 @@ export function NumberField({ label, value, least = 1, most, onChange }: NumberP
     <label class="field">
       <span class="field-label">{label}</span>
       <input
-        {...{ type: 'number', min: least, max: most, required: true, value: draft ?? value }}
+        type="number"
+        min={least}
+        max={most}
+        required={true}
+        value={draft ?? value}
         onInput={({ currentTarget }) => {
           setDraft(currentTarget.value);
           if (currentTarget.validity.valid) onChange(currentTarget.valueAsNumber);
@@ -115,7 +141,9 @@ interface ButtonProps {
 export function Button({ title, disabled, onClick, children }: ButtonProps): JSX.Element {
   return (
     <vscode-button
-      {...{ appearance: 'secondary', title, disabled }}
+      appearance="secondary"
+      title={title}
+      disabled={disabled}
       aria-label={children.length > 1 ? undefined : title}
       onClick={() => {
         if (!disabled) onClick();
@@ -145,4 +173,8 @@ export function Checkbox({ label, title, checked, onChange }: CheckboxProps): JS
       {label}
     </vscode-checkbox>
   );
+}
+
+export function LogCheckbox(props: Pick<CheckboxProps, 'checked' | 'onChange'>): JSX.Element {
+  return <LogCheckbox {...props} />;
 }

@@ -1,6 +1,7 @@
 import type { RefObject } from 'preact';
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { ToWebview } from '../extension/protocol/webview-messages';
+import { type Palette, PALETTES } from './heatmap/colours';
 import { listen } from './host';
 
 /** The first render's listener is the one that stays. */
@@ -23,20 +24,22 @@ export function useWidth(): [RefObject<HTMLDivElement>, number] {
   return [element, width];
 }
 
-function isLightTheme(): boolean {
-  return document.body.matches('.vscode-light, .vscode-high-contrast-light');
+function currentPalette(): Palette {
+  return PALETTES[
+    document.body.matches('.vscode-light, .vscode-high-contrast-light') ? 'light' : 'dark'
+  ];
 }
 
-export function useLightTheme(): boolean {
-  const [isLight, setIsLight] = useState(isLightTheme);
+export function usePalette(): Palette {
+  const [palette, setPalette] = useState(currentPalette);
   useEffect(() => {
     const observer = new MutationObserver(() => {
-      setIsLight(isLightTheme());
+      setPalette(currentPalette());
     });
     observer.observe(document.body, { attributeFilter: ['class'] });
     return () => {
       observer.disconnect();
     };
   }, []);
-  return isLight;
+  return palette;
 }

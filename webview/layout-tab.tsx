@@ -53,7 +53,15 @@ export function layoutTab(
       <section class={isLoading ? 'layout stale' : 'layout'} aria-busy={isLoading}>
         <Failure {...answer} />
         {isLoading && !picture && <vscode-progress-ring aria-label="Reading the capture" />}
-        {picture && <Drawing {...{ key, overview, picture, finding, callChoice }} />}
+        {picture && (
+          <Drawing
+            key={key}
+            overview={overview}
+            picture={picture}
+            finding={finding}
+            callChoice={callChoice}
+          />
+        )}
       </section>
     );
   }

@@ -1,25 +1,10 @@
 /** What the views are looking at. They share it, so that it stays from tab to tab. */
 import type { Diagnosis } from '../extension/protocol/engine-messages';
-import type { KeptCall } from '../extension/protocol/heatmap';
-import type { Evidence, Finding } from '../extension/protocol/report';
-import type { GpuChoices, TileFocus } from '../extension/protocol/tiles';
+import type { Evidence, TileFocus } from '../extension/protocol/report';
+import type { GpuChoices } from '../extension/protocol/tiles';
 import type { Opening } from '../extension/protocol/webview-messages';
-import type { Region } from './matrix/viewport';
 import { stateFor, type TileState } from './tiles/state';
-import type { View } from './view';
-
-export interface Selection {
-  view: string;
-  /** The one that the user last asked to see. */
-  finding: Finding | undefined;
-  site: number;
-  call: KeptCall | undefined;
-  layout: number | undefined;
-  tiles: TileState | undefined;
-  ownKernel: number;
-  /** A tile to open the matrix on. */
-  region: Region | undefined;
-}
+import type { Selection, View } from './view';
 
 export function selectionFor(
   opening: Opening,

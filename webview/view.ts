@@ -1,10 +1,11 @@
 /** What a tab of the panel is, and what it is given. */
 import type { JSX } from 'preact';
 import type { Diagnosis } from '../extension/protocol/engine-messages';
-import type { Overview } from '../extension/protocol/heatmap';
-import type { Evidence } from '../extension/protocol/report';
+import type { KeptCall, Overview } from '../extension/protocol/heatmap';
+import type { Evidence, Finding } from '../extension/protocol/report';
 import type { GpuChoices } from '../extension/protocol/tiles';
-import type { Selection } from './selection';
+import type { Region } from './matrix/viewport';
+import type { TileState } from './tiles/state';
 
 export interface ViewProps extends Pick<Diagnosis, 'report' | 'overview'> {
   gpus: GpuChoices;
@@ -20,4 +21,17 @@ export interface View {
   /** Whether the panel should open on it for a finding with this evidence. */
   shows?: (evidence: Partial<Evidence>) => boolean;
   Component: (props: ViewProps) => JSX.Element | null;
+}
+
+export interface Selection {
+  view: string;
+  /** The one that the user last asked to see. */
+  finding: Finding | undefined;
+  site: number;
+  call: KeptCall | undefined;
+  layout: number | undefined;
+  tiles: TileState | undefined;
+  ownKernel: number;
+  /** A tile to open the matrix on. */
+  region: Region | undefined;
 }

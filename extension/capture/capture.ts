@@ -1,5 +1,6 @@
 /** A capture in memory: everything but the tensors' values, which `TensorSource` reads on demand. */
 import type { Floats } from '../model/matrix';
+import type { VariantOptions } from '../model/variant';
 import type { Comparison, Flight, History, Redirection } from './run-schema';
 import type {
   EventOf,
@@ -16,13 +17,13 @@ export class CaptureError extends Error {}
 
 export interface Site {
   id: number;
-  rank?: number | undefined;
+  rank?: number;
   /** The test that made its calls. */
-  test?: string | undefined;
+  test?: string;
   /** Of the function or kernel that it calls. */
   name: string;
-  module?: string | undefined;
-  location?: SourceLine | undefined;
+  module?: string;
+  location?: SourceLine;
   /** Of its latest call that could not be read. */
   step?: number;
   unreadable?: EventOf<'unreadable'>['reason'];
@@ -38,15 +39,12 @@ export interface StoredTensor {
 }
 
 /** Forms of attention that scaled_dot_product_attention has no argument for. */
-export interface Variant {
-  corner?: 'top-left' | 'bottom-right' | undefined;
-  window?: { before: number; after: number } | undefined;
-  softCap?: number | undefined;
-  packing?: { queryOffsets: number[]; keyOffsets: number[] } | undefined;
+export interface Variant extends VariantOptions {
+  packing?: { queryOffsets: number[]; keyOffsets: number[] };
   /** By sample and head, or by head alone. */
-  alibiSlopes?: number[] | undefined;
+  alibiSlopes?: number[];
   /** A boolean for each square of `size` queries and keys. */
-  blocks?: { size: number; facts: TensorFacts; stored: StoredTensor } | undefined;
+  blocks?: { size: number; facts: TensorFacts; stored: StoredTensor };
 }
 
 export interface Call extends Pick<
@@ -80,19 +78,19 @@ export interface Call extends Pick<
   isRerun?: boolean;
   /** Orders the events of one step. */
   time: number;
-  tensors: Record<'q' | 'k' | 'v', TensorFacts> & { [R in Role]?: TensorFacts | undefined };
+  tensors: Record<'q' | 'k' | 'v', TensorFacts> & { [R in Role]?: TensorFacts };
   stored: Partial<Record<Role, StoredTensor>>;
-  variant?: Variant | undefined;
+  variant?: Variant;
   /** It does something to the scores that the capture does not say. */
-  isOpaque?: boolean | undefined;
+  isOpaque?: boolean;
   hasMeasuredScale?: boolean;
   layout?: CallLayout;
   provenance?: EventOf<'provenance'>;
-  slopes?: EventOf<'slopes'>['roles'] | undefined;
+  slopes?: EventOf<'slopes'>['roles'];
   overBudget?: boolean;
   /** Another call is the part of this one that was kept. */
   hasCut?: boolean;
-  backend?: string | undefined;
+  backend?: string;
   backward?: Pick<EventOf<'backward'>, 'step' | 'lossScale' | 'maskedRowsIn' | 'overwritten'> & {
     time: number;
   };
@@ -121,7 +119,7 @@ export interface Failure extends Omit<EventOf<'failure'>, 'site' | 'call'> {
 
 /** A process, or one test that a process ran. */
 export interface Process {
-  test?: string | undefined;
+  test?: string;
   /** A test started it, and may expect it to fail. */
   isStartedByTest?: boolean;
   python?: string;
@@ -130,13 +128,13 @@ export interface Process {
   environment?: Omit<EventOf<'environment'>, 'event'>;
   steps: number;
   skippedSteps: number;
-  isWatched?: boolean | undefined;
+  isWatched?: boolean;
   /** When a weight was first seen to hold NaN or Inf. */
   spoiled?: EventOf<'spoiled'>;
   /** The step that ended a watch was run once more, to trace it. */
   isRetraced?: boolean;
   /** It is the one that the user started. */
-  isFirst?: boolean | undefined;
+  isFirst?: boolean;
   rank?: number;
   /** What `--cpu` changed. */
   redirections: Redirection[];
@@ -150,12 +148,12 @@ export interface Process {
   /** False after a kill or a segfault, and while it runs. */
   hasEnded: boolean;
   /** Not so a daemon, which its parent kills. */
-  recordsEnd?: boolean | undefined;
-  pid?: number | undefined;
+  recordsEnd?: boolean;
+  pid?: number;
   /** The processes that it sent a signal to end. */
   terminated: number[];
   /** The status that it asked to exit with, if that was seen and is not 0. */
-  status?: number | undefined;
+  status?: number;
   /** Private names that its PyTorch lacks. */
   missing: EventOf<'missing'>[];
   /** Its steps went on after its sites' calls were last counted, at this one. */
@@ -163,12 +161,12 @@ export interface Process {
   /** The call that it had entered and not left. */
   inFlight?: { site: Site; step: number; phase: NonNullable<Flight['phase']> };
   /** Why its log stops early. */
-  lost?: string | undefined;
+  lost?: string;
   /** The step at which other ranks' gradients brought it NaN or Inf. */
   receivedAt?: number;
   /** Steps with NaN or Inf that left the weights unharmed, so that `watch` went on. */
   survivedSteps: Set<number>;
-  exception?: ScriptException | undefined;
+  exception?: ScriptException;
   failures: Failure[];
   probeErrors: string[];
   /** Of backward passes that put NaN or Inf in weights' gradients, but none in a grad_output. */

@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import { TARGET } from '../model/gpus';
 import {
   type Call,
   type CallLayout,
@@ -9,19 +10,23 @@ import {
 } from './capture';
 import { EVENTS_FILE } from './names';
 import type { Counts, Flight, History } from './run-schema';
-import { type CaptureEvent, type EventOf, ROLES } from './schema';
+import { readElements } from './safetensors';
+import { type CaptureEvent, type EventOf, type Manifest, ROLES } from './schema';
 import { traitsInFormat1 } from './traits';
 
-/** Triton has other backends too, whose flex kernels the tile model would throw on. */
-const MODELLED_TARGET = /^(sm_\d{2,3}[af]?|gfx\d{2,3}[\da-f])$/;
 /** Of one layout, however many events add to it. */
 const MOST_TENSORS = 256;
 
 /** What a process writes beside its log. */
 interface SideFiles {
-  history?: History | undefined;
-  counts?: Counts | undefined;
-  flight?: Flight | undefined;
+  history?: History;
+  counts?: Counts;
+  flight?: Flight;
+}
+
+export function emptyCapture(path: string, manifest: Manifest): Capture {
+  const source = { read: readElements };
+  return { path, manifest, processes: [], sites: [], calls: [], layouts: [], source };
 }
 
 export function newProcess(): Process {
@@ -129,9 +134,8 @@ export function foldEvents(
         process.compilation = event.inductor ?? process.compilation;
         break;
       case 'triton':
-        process.kernels.push(
-          MODELLED_TARGET.test(event.target) ? event : { ...event, flex: undefined },
-        );
+        // The tile model knows only NVIDIA and AMD targets.
+        process.kernels.push(TARGET.test(event.target) ? event : { ...event, flex: undefined });
         break;
       case 'site': {
         const { name, module, location } = event;

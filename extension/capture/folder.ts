@@ -1,17 +1,16 @@
 import { existsSync, opendirSync, readdirSync, renameSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import * as z from 'zod';
 import { type Capture, CaptureError } from './capture';
-import { foldEvents } from './events';
+import { emptyCapture, foldEvents } from './events';
 import { countLines, entryAt, reading, readText } from './files';
 import { parseJson } from './json';
 import { MOST, pastLimit } from './limits';
 import { LogReader } from './log-reader';
 import { COUNTS_FILE, EVENTS_FILE, FLIGHT_FILE, HISTORY_FILE, MANIFEST_FILE } from './names';
 import { countsSchema, flightSchema, type History, historySchema } from './run-schema';
-import { safetensorsSource } from './safetensors';
 import { FORMAT, FORMAT_VERSION, type Manifest, manifestSchema } from './schema';
 import { validateCalls } from './validation';
+import * as z from 'zod';
 
 /** Larger logs are read twice, so that a bad line near their end is not found with gigabytes held. */
 const SKIMMED_PAST_BYTES = 2 ** 28;
@@ -49,15 +48,7 @@ function isStray(name: string): boolean {
 }
 
 export function readCapture(path: string): Capture {
-  const capture: Capture = {
-    path,
-    manifest: readManifest(path),
-    processes: [],
-    sites: [],
-    calls: [],
-    layouts: [],
-    source: safetensorsSource,
-  };
+  const capture = emptyCapture(path, readManifest(path));
   const processes = listProcesses(path);
   if (processes.reduce((sum, { logBytes }) => sum + logBytes, 0) > SKIMMED_PAST_BYTES) {
     const skimmer = new LogReader();

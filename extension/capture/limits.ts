@@ -1,4 +1,5 @@
 /** The most that the reader takes. docs/captures.md states these. */
+import { grouped } from '../model/format';
 import { CaptureError } from './capture';
 
 const MIB = 2 ** 20;
@@ -26,10 +27,10 @@ export const MOST = {
 };
 
 export function pastLimit(where: string, most: number, things: string): CaptureError {
-  const amount = things === 'bytes' ? formatBytes(most) : `${most.toLocaleString('en')} ${things}`;
+  const amount = things === 'bytes' ? formatBytes(most) : `${grouped(most)} ${things}`;
   return new CaptureError(`${where} is past the limit of ${amount}.`);
 }
 
 function formatBytes(bytes: number): string {
-  return bytes < MIB ? `${bytes / 1024} KiB` : `${(bytes / MIB).toLocaleString('en')} MiB`;
+  return bytes < MIB ? `${bytes / 1024} KiB` : `${grouped(bytes / MIB)} MiB`;
 }

@@ -1,5 +1,5 @@
 /** A user's safetensors file, tensor by tensor. Every refusal names the tensor and what was expected. */
-import { formatShape, listed } from '../model/format';
+import { eitherOf, formatShape, listed } from '../model/format';
 import { sizeOf } from '../model/heads';
 import type { Floats } from '../model/matrix';
 import { CaptureError, type StoredTensor } from './capture';
@@ -48,14 +48,13 @@ export class NamedTensors {
     const entry = this.header.entries.get(name);
     if (!entry) return undefined;
     this.taken.add(name);
-    const {
-      shape,
-      data_offsets: [start, end],
-    } = entry;
+    const { shape } = entry;
+    const [start, end] = entry.data_offsets;
     const dtype = dtypes.find((each) => ENCODINGS[each].name === entry.dtype);
     if (!dtype) {
-      const allowed = new Intl.ListFormat('en-GB', { type: 'disjunction' }).format(dtypes);
-      throw new CaptureError(`"${name}" has the dtype ${entry.dtype}, but should be ${allowed}.`);
+      throw new CaptureError(
+        `"${name}" has the dtype ${entry.dtype}, but should be ${eitherOf(dtypes)}.`,
+      );
     }
     const bytes = sizeOf(shape) * ENCODINGS[dtype].bytes;
     const what = `"${name}", ${dtype} of shape ${formatShape(shape)},`;

@@ -1,13 +1,13 @@
 import { closeSync, openSync, readSync, statSync } from 'node:fs';
 import { Float16Array } from '@petamoriken/float16';
-import * as z from 'zod';
 import type { Floats } from '../model/matrix';
-import type { Runs, StoredTensor, TensorSource } from './capture';
+import type { Runs, StoredTensor } from './capture';
 import { count } from './common-schema';
 import { kindOf, reading } from './files';
 import { parseJson } from './json';
 import { pastLimit } from './limits';
 import type { TensorFacts } from './schema';
+import * as z from 'zod';
 
 const LARGEST_HEADER = 2 ** 24;
 const COPIED_AT_ONCE = 2 ** 22;
@@ -103,8 +103,6 @@ function readBytes(stored: StoredTensor, dtype: StoredDtype, runs: Runs): Uint8A
     return bytes;
   });
 }
-
-export const safetensorsSource: TensorSource = { read: readElements };
 
 function withFile<T>(
   path: string,

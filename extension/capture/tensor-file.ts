@@ -3,23 +3,16 @@ import { formatShape } from '../model/format';
 import { sizeOf } from '../model/heads';
 import { FLOAT_DTYPES } from '../model/precision';
 import { contiguousStrides } from '../model/strides';
+import type { TensorFileOptions } from '../model/variant';
 import { type Call, type Capture, CaptureError, type Variant } from './capture';
-import { newProcess } from './events';
+import { emptyCapture, newProcess } from './events';
 import { type NamedTensor, NamedTensors, valuesOf, wrongShape } from './named-tensors';
-import { safetensorsSource } from './safetensors';
-import { FORMAT, FORMAT_VERSION, type Role, type TensorFacts } from './schema';
+import { FORMAT, FORMAT_VERSION, type TensorFacts } from './schema';
 import { SDPA_TRAITS } from './traits';
 
 const DEFAULT_BLOCK_SIZE = 128;
 const SCANNED_AT_ONCE = 2 ** 18;
 const AXES = '(batch, head, sequence, dim)';
-
-export interface TensorFileOptions extends Pick<Variant, 'corner' | 'window' | 'softCap'> {
-  causal?: boolean | undefined;
-  scale?: number | undefined;
-  blockSize?: number | undefined;
-  dropout?: number | undefined;
-}
 
 type Values = NamedTensor<TensorFacts['dtype']>;
 
@@ -69,29 +62,25 @@ export function readTensorFile(
     },
     stored: { q: q.stored, k: k.stored, v: v.stored },
   };
-  for (const [role, tensor] of Object.entries({ gradOut, mask, keep })) {
+  for (const [role, tensor] of [
+    ['gradOut', gradOut],
+    ['mask', mask],
+    ['keep', keep],
+  ] as const) {
     if (!tensor) continue;
-    call.tensors[role as Exclude<Role, 'q' | 'k' | 'v'>] = factsOf(tensor);
-    call.stored[role as Role] = tensor.stored;
+    call.tensors[role] = factsOf(tensor);
+    call.stored[role] = tensor.stored;
   }
   const exit = { code: 0, signal: null };
-  const manifest: Capture['manifest'] = {
+  const capture = emptyCapture(path, {
     format: FORMAT,
     version: FORMAT_VERSION,
     command: [],
     cwd: '',
     exit,
-  };
+  });
   return {
-    capture: {
-      path,
-      manifest,
-      processes: [process],
-      sites: [site],
-      calls: [call],
-      layouts: [],
-      source: safetensorsSource,
-    },
+    capture: { ...capture, processes: [process], sites: [site], calls: [call] },
     unused: file.untaken,
   };
 }
@@ -186,12 +175,7 @@ function readOffsets(file: NamedTensors, name: string, rows: number): number[] {
 }
 
 function layoutOf({ dtype, shape }: Values): TensorFacts {
-  return {
-    dtype,
-    shape,
-    strides: contiguousStrides(shape),
-    storageOffset: 0,
-  };
+  return { dtype, shape, strides: contiguousStrides(shape), storageOffset: 0 };
 }
 
 /** As the probe describes a tensor. */

@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 import type { Versions } from '../model/backends/types';
 import { formatBackends } from '../text/report';
-import { asJson, gpuIn, JSON_OPTION, type Options, withEngine } from './shared';
-import { numberWhere } from './values';
+import { gpuIn, JSON_OPTION, type Options, printAs, withEngine } from './shared';
+import { callNumber } from './values';
 
 export function addBackendsCommand(program: Command): void {
   program
@@ -13,7 +13,7 @@ export function addBackendsCommand(program: Command): void {
     .option(
       '--call <n>',
       'one call, as evidence.call numbers them (default: each that differs)',
-      numberWhere((id) => Number.isInteger(id) && id >= 0, 'a whole number from 0 on'),
+      callNumber,
     )
     .option('--torch <version>', "judge by this release, in place of the script's")
     .option('--flash-attn <version>', 'the same for flash-attn')
@@ -25,6 +25,6 @@ export function addBackendsCommand(program: Command): void {
       const report = await withEngine(json, (engine) =>
         engine.request('backends', { capture, gpu, call, versions }),
       );
-      process.stdout.write(json ? asJson(report) : formatBackends(report));
+      printAs(json, report, formatBackends);
     });
 }

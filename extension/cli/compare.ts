@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import { CheckProblem, uncomparedRuns } from '../common/problems';
 import type { RunComparison } from '../protocol/comparison';
 import { formatComparison } from '../text/comparison';
-import { asJson, JSON_OPTION, type Options, withEngine } from './shared';
+import { JSON_OPTION, type Options, printAs, withEngine } from './shared';
 
 /** As `diff` has them. */
 const EXIT_STATUS: Record<RunComparison['verdict'], number> = {
@@ -29,7 +29,7 @@ export function addCompareCommand(program: Command): void {
           },
         ),
       );
-      process.stdout.write(json ? asJson(comparison) : formatComparison(comparison));
+      printAs(json, comparison, formatComparison);
       process.exitCode = EXIT_STATUS[comparison.verdict];
     });
 }

@@ -2,10 +2,10 @@ import type { Command } from 'commander';
 import { pythonOnPath } from '../engine/client';
 import { formatDoctor } from '../text/report';
 import {
-  asJson,
   EXIT_STATUS,
   JSON_OPTION,
   type Options,
+  printAs,
   PYTHON_OPTION,
   withEngine,
 } from './shared';
@@ -18,7 +18,7 @@ export function addDoctorCommand(program: Command): void {
     .option(...JSON_OPTION)
     .action(async ({ json, python = pythonOnPath() }: Options) => {
       const doctor = await withEngine(json, (engine) => engine.request('doctor', { python }));
-      process.stdout.write(json ? asJson(doctor) : formatDoctor(doctor));
+      printAs(json, doctor, formatDoctor);
       process.exitCode = doctor.checks.some(({ status }) => status === 'failed')
         ? EXIT_STATUS.unchecked
         : 0;

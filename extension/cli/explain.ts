@@ -1,6 +1,5 @@
 /** `attnscope explain`. */
 import { createReadStream } from 'node:fs';
-import { dirname } from 'node:path';
 import type { Command } from 'commander';
 import { LOG_LIMIT, oversizedLog, unexplained } from '../common/explanations';
 import { CheckProblem } from '../common/problems';
@@ -8,7 +7,7 @@ import { explainLog } from '../explain/explain';
 import { messageOf } from '../model/format';
 import type { Explanation } from '../protocol/explanation';
 import { formatExplanation } from '../text/explanation';
-import { asJson, DIST, EXIT_STATUS, gpuIn, JSON_OPTION, type Options } from './shared';
+import { EXIT_STATUS, gpuIn, JSON_OPTION, type Options, printAs } from './shared';
 
 export function addExplainCommand(program: Command): void {
   program
@@ -22,9 +21,7 @@ export function addExplainCommand(program: Command): void {
         if (!(error instanceof CheckProblem)) throw error;
         return unexplained({ ...error.problem, code: 'usage' });
       });
-      process.stdout.write(
-        options.json ? asJson(report) : formatExplanation(report, dirname(DIST)),
-      );
+      printAs(options.json, report, formatExplanation);
       process.exitCode = EXIT_STATUS[report.verdict];
     });
 }

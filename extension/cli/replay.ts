@@ -2,7 +2,9 @@ import { type Command, Option } from 'commander';
 import { BACKENDS } from '../model/backend-choice';
 import type { ReplayRequest } from '../protocol/engine-messages';
 import { diagnose, GPU_OPTION, gpuIn, HTML_OPTION, JSON_OPTION, type Options } from './shared';
-import { numberWhere, positiveInteger, windowSides } from './values';
+import { anyNumber, numberWhere, positiveInteger, positiveNumber, windowSides } from './values';
+
+type ReplayOptions = Omit<ReplayRequest, 'file' | 'gpu'> & Options;
 
 export function addReplayCommand(program: Command): void {
   program
@@ -16,21 +18,13 @@ export function addReplayCommand(program: Command): void {
         'bottom-right',
       ]),
     )
-    .option(
-      '--scale <x>',
-      'of the scores (default: 1 / sqrt(dim))',
-      numberWhere(() => true, 'a number'),
-    )
+    .option('--scale <x>', 'of the scores (default: 1 / sqrt(dim))', anyNumber)
     .option(
       '--window <before,after>',
       'keys seen on each side of the diagonal; -1 for all',
       windowSides,
     )
-    .option(
-      '--soft-cap <c>',
-      'scores become c * tanh(score / c)',
-      numberWhere((cap) => cap > 0, 'a number above 0'),
-    )
+    .option('--soft-cap <c>', 'scores become c * tanh(score / c)', positiveNumber)
     .option('--block-size <n>', "of the file's block_mask (default: 128)", positiveInteger)
     .option(
       '--dropout <p>',
@@ -47,13 +41,8 @@ export function addReplayCommand(program: Command): void {
     )
     .option(...HTML_OPTION)
     .option(...JSON_OPTION)
-    .action(
-      async (
-        file: string,
-        { json, html, ...options }: Omit<ReplayRequest, 'file' | 'gpu'> & Options,
-      ) => {
-        const request = { file, ...options, gpu: await gpuIn(options) };
-        await diagnose({ json, html }, file, (engine) => engine.diagnose('replay', request));
-      },
-    );
+    .action(async (file: string, { json, html, ...options }: ReplayOptions) => {
+      const request = { file, ...options, gpu: await gpuIn(options) };
+      await diagnose({ json, html }, file, (engine) => engine.diagnose('replay', request));
+    });
 }

@@ -1,10 +1,10 @@
 import type { Command } from 'commander';
 import { CheckProblem } from '../common/problems';
 import type { Reproducer } from '../protocol/reproducer';
-import { plain } from '../text/report';
 import { describeTensors } from '../text/summary';
-import { asJson, EXIT_STATUS, JSON_OPTION, type Options, withEngine } from './shared';
-import { numberWhere } from './values';
+import { paragraphs, plain } from '../text/terminal';
+import { EXIT_STATUS, JSON_OPTION, type Options, printAs, withEngine } from './shared';
+import { callNumber } from './values';
 
 export function addReproduceCommand(program: Command): void {
   program
@@ -15,7 +15,7 @@ export function addReproduceCommand(program: Command): void {
     .option(
       '--call <n>',
       "one call, as evidence.call numbers them (default: the first finding's)",
-      numberWhere((id) => Number.isInteger(id) && id >= 0, 'a whole number from 0 on'),
+      callNumber,
     )
     .option(...JSON_OPTION)
     .addHelpText('after', '\nExit status: 0 written, 2 not written.')
@@ -25,12 +25,13 @@ export function addReproduceCommand(program: Command): void {
         const written = await withEngine(json, (engine) =>
           engine.request('reproduce', { capture, out, call }),
         );
-        process.stdout.write(json ? asJson(written) : describe(written));
+        printAs(json, written, describe);
       } catch (error) {
         if (!(error instanceof CheckProblem)) throw error;
         const { problem } = error;
-        const text = plain(`${problem.message}\n  ${problem.nextStep}`);
-        process.stdout.write(json ? asJson({ version: 1, problem }) : text);
+        printAs(json, { version: 1, problem }, () =>
+          plain(`${problem.message}\n  ${problem.nextStep}`),
+        );
         process.exitCode = EXIT_STATUS.unchecked;
       }
     });
@@ -38,13 +39,11 @@ export function addReproduceCommand(program: Command): void {
 
 function describe(written: Reproducer): string {
   const { script, tensors, call, code, needsKernel, symptom, remarks } = written;
-  return plain(
+  return paragraphs([
     [
       `Wrote a script for call ${call}${code ? ` [${code}]` : ''}. ${needsKernel ? 'Complete it, and run' : 'Run'} it to see whether the fault shows.`,
       ...[symptom, ...remarks].map((line) => `  ${line}`),
-      '',
-      `Script:  ${script}`,
-      `Tensors: ${tensors} (${describeTensors(written)})`,
-    ].join('\n'),
-  );
+    ],
+    [`Script:  ${script}`, `Tensors: ${tensors} (${describeTensors(written)})`],
+  ]);
 }

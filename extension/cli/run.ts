@@ -16,7 +16,7 @@ import {
   type Options,
   PYTHON_OPTION,
 } from './shared';
-import { numberWhere, positiveInteger } from './values';
+import { positiveInteger, positiveNumber } from './values';
 import envPaths from 'env-paths';
 
 type RunOptions = Options &
@@ -53,7 +53,7 @@ export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS)
     .option(
       '--budget <mb>',
       `disk for tensors, per process (default: ${watch ? 1024 : 6144})`,
-      numberWhere((megabytes) => megabytes > 0, 'a number above 0'),
+      positiveNumber,
     )
     .addOption(new Option('--write', 'let the script change files, as watch does').hideHelp(watch))
     .option('--tokens', "also record the model's raw inputs, such as token ids")

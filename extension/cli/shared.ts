@@ -7,11 +7,12 @@ import type { Gpu } from '../model/gpus';
 import type { Diagnosis, Live } from '../protocol/engine-messages';
 import type { Report } from '../protocol/report';
 import { writeHtmlReport } from '../sharing/html-report';
-import { formatReport, plain } from '../text/report';
+import { formatReport } from '../text/report';
+import { plain } from '../text/terminal';
 import { haltOnSignals, STOPPING } from './signals';
 import { htmlFile } from './values';
 
-export const DIST = dirname(fileURLToPath(import.meta.url));
+const DIST = dirname(fileURLToPath(import.meta.url));
 export const EXIT_STATUS: Record<Report['verdict'], number> = { clean: 0, faulty: 1, unchecked: 2 };
 
 export interface Options {
@@ -65,12 +66,19 @@ export function diagnose(
   return withEngine(json, use, onLive);
 }
 
-export const asJson = (value: object): string => `${JSON.stringify(value, null, 2)}\n`;
+/** Prints a result as JSON, or else as the text that `format` makes of it. */
+export function printAs<T extends object>(
+  json: boolean | undefined,
+  result: T,
+  format: (result: T, root: string) => string,
+): void {
+  process.stdout.write(
+    json ? `${JSON.stringify(result, null, 2)}\n` : format(result, dirname(DIST)),
+  );
+}
 
 export function print(report: Report, json: boolean | undefined): void {
-  process.stdout.write(
-    json ? asJson(report) : formatReport(report, dirname(DIST)) + hintFor(report),
-  );
+  printAs(json, report, (_, root) => formatReport(report, root) + hintFor(report));
   process.exitCode = EXIT_STATUS[report.verdict];
 }
 

@@ -1,8 +1,7 @@
-import { dirname } from 'node:path';
 import type { Command } from 'commander';
-import { tilesReport } from '../text/tile-report';
-import { formatTiles, formatWorkgroups } from '../text/tiles';
-import { asJson, DIST, EXIT_STATUS, JSON_OPTION, withEngine } from './shared';
+import { tilesReport } from '../text/tiles/report';
+import { formatTiles, formatWorkgroups } from '../text/tiles/terminal';
+import { EXIT_STATUS, JSON_OPTION, printAs, withEngine } from './shared';
 import { questionFrom, type TileOptions, withTileOptions } from './tile-options';
 
 export function addTilesCommand(program: Command): void {
@@ -13,11 +12,11 @@ export function addTilesCommand(program: Command): void {
       const { kernel, json } = options;
       if (kernel === 'attnscope') {
         const own = await withEngine(json, (engine) => engine.request('workgroups', {}));
-        process.stdout.write(json ? asJson({ version: 1, ...own }) : formatWorkgroups(own));
+        printAs(json, { version: 1, ...own }, formatWorkgroups);
         return;
       }
       const report = tilesReport(await questionFrom(kernel, options));
-      process.stdout.write(json ? asJson(report) : formatTiles(report, dirname(DIST)));
+      printAs(json, report, formatTiles);
       const isFaulty = report.findings.some(({ severity }) => severity !== 'note');
       process.exitCode = EXIT_STATUS[report.problem ? 'unchecked' : isFaulty ? 'faulty' : 'clean'];
     });

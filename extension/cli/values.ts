@@ -18,6 +18,13 @@ export function numberWhere(
   };
 }
 
+export const anyNumber = numberWhere(() => true, 'a number');
+export const positiveNumber = numberWhere((value) => value > 0, 'a number above 0');
+export const callNumber = numberWhere(
+  (id) => Number.isInteger(id) && id >= 0,
+  'a whole number from 0 on',
+);
+
 /** Taken for a switch, `--html train.py` would overwrite the script. */
 export function htmlFile(text: string): string {
   if (/\.html?$/i.test(text)) return text;

@@ -1,4 +1,5 @@
 /** What the users of `explain` need besides its types. */
+import { grouped } from '../model/format';
 import type { Explanation, ExplanationProblem, ExplanationReport } from '../protocol/explanation';
 import type { Place } from '../protocol/report';
 
@@ -14,7 +15,7 @@ export function unexplained(problem: ExplanationProblem): Explanation {
 export function oversizedLog(): Explanation {
   return unexplained({
     code: 'bad-log',
-    message: `The log is over the limit of ${LOG_LIMIT.bytes / 2 ** 20} MiB or ${LOG_LIMIT.lines.toLocaleString('en')} lines.`,
+    message: `The log is over the limit of ${LOG_LIMIT.bytes / 2 ** 20} MiB or ${grouped(LOG_LIMIT.lines)} lines.`,
     nextStep: 'Give its end alone, as with tail -n 100000.',
   });
 }

@@ -7,11 +7,11 @@ import { FLOAT_DTYPES, type FloatDtype } from '../model/precision';
 import type { Both, ComparedRuns, Parting, SitePair } from '../protocol/comparison';
 import { AlignedCalls, both } from './aligned';
 import { cutIn } from './graph';
+import { describeSplit, type Moment } from './messages';
 import { type CallPair, GROUNDS, pairCalls } from './pairing';
 import { comparePass, exceptionIn, type Phase, type Split } from './passes';
 import { drawnTensorsOf } from './picture';
 import { siteNameOf, summarise, type Tally } from './summary';
-import { describeSplit, type Moment } from './wording';
 
 /** More would not fit a list to choose from. The pair where the runs part is always among them. */
 const MOST_DRAWN = 500;
@@ -92,7 +92,6 @@ function partingOf(split: Split, moment: Moment, site: number): Parting {
     site,
     calls: both(moment.pair.calls, ({ id }) => id),
     step: (moment.phase === 'backward' ? call.backward?.step : undefined) ?? call.step,
-    // The two are the analysis's own, and no part of the report.
     difference: gap && Object.assign({}, gap, { flat: undefined, isInReplays: undefined }),
     changes: [...changes.meaning, ...changes.others],
     ...describeSplit(split, moment),

@@ -16,18 +16,21 @@ export interface Distance {
   inRow: number;
   row: number;
   /** The first row where one has a NaN or Inf that the other has not. */
-  nonfiniteRow?: number | undefined;
+  nonfiniteRow?: number;
 }
 
-/** A difference, with the head that it is in, counted through the samples. */
+/** A difference, with two fields that the report leaves out. */
 export interface Gap extends Difference {
+  /** The index of its head, counted across all samples. */
   flat?: number;
+  /** The two replays differ about as much, so the calls' inputs or arguments cause it. */
+  isInReplays?: boolean;
 }
 
 export function distanceOf([a, b]: Both<Floats>, columns: number): Distance {
   const rows = a.length / columns;
-  const [gaps, sizes] = [new Float64Array(rows), new Float64Array(rows)];
-  const total = { gap: 0, a: 0, b: 0 };
+  const [errors, sizes] = [new Float64Array(rows), new Float64Array(rows)];
+  const total = { error: 0, a: 0, b: 0 };
   let nonfiniteRow: number | undefined;
   for (let row = 0; row < rows; row++) {
     let [ours, theirs] = [0, 0];
@@ -35,21 +38,21 @@ export function distanceOf([a, b]: Both<Floats>, columns: number): Distance {
       const isFinite = Number.isFinite(a[at]);
       if (isFinite !== Number.isFinite(b[at])) nonfiniteRow ??= row;
       else if (isFinite) {
-        gaps[row] += (a[at] - b[at]) ** 2;
+        errors[row] += (a[at] - b[at]) ** 2;
         ours += a[at] ** 2;
         theirs += b[at] ** 2;
       }
     }
     sizes[row] = Math.max(ours, theirs);
-    total.gap += gaps[row];
+    total.error += errors[row];
     total.a += ours;
     total.b += theirs;
   }
   const squared = Math.max(total.a, total.b);
-  const byRow = gaps.map((gap, row) => ratio(gap, Math.max(sizes[row], squared / rows)));
+  const byRow = errors.map((error, row) => ratio(error, Math.max(sizes[row], squared / rows)));
   const row = byRow.reduce((worst, each, at) => (each > byRow[worst] ? at : worst), 0);
   return {
-    relative: Math.sqrt(ratio(total.gap, squared)),
+    relative: Math.sqrt(ratio(total.error, squared)),
     size: Math.sqrt(squared),
     inRow: Math.sqrt(byRow[row]),
     row,

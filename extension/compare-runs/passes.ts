@@ -8,7 +8,7 @@ import type { AlignedCalls } from './aligned';
 import { type Changes, changesIn } from './changes';
 import { excessOf, type Gap, gapInNorms, gapsByHead, noiseInNorms, worstFirst } from './distance';
 import { cutIn } from './graph';
-import { weigh, type Weighed } from './weighing';
+import { weigh } from './replay';
 
 export type Phase = 'forward' | 'backward';
 
@@ -23,12 +23,12 @@ const PASSES = {
 
 export interface Split {
   stage: Stage;
-  gap?: Weighed | undefined;
+  gap?: Gap;
   changes: Changes;
 }
 
 export interface PassOutcome {
-  split?: Split | undefined;
+  split?: Split;
   /** The largest difference that is within rounding: in what was given, and in all. */
   inGiven: number;
   largest: number;
@@ -106,7 +106,7 @@ async function firstBeyondRounding(
   pair: AlignedCalls,
   suspects: Gap[],
   { dtype, kernels, hasTime }: PassOptions,
-): Promise<Weighed | undefined> {
+): Promise<Gap | undefined> {
   // The worst heads may be those that hold only noise.
   for (const gap of suspects) {
     if (gap.from === 'norms') return gap;

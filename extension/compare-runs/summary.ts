@@ -3,10 +3,10 @@ import { nameOf, placeOf } from '../analysis/read/places';
 import { stoppedAt } from '../analysis/report/ending';
 import type { Capture, Site } from '../capture/capture';
 import { uncomparedRuns } from '../common/problems';
-import { RUN_NAMES } from '../model/roles';
 import { counted, formatError, listed } from '../model/format';
 import { groupBy } from '../model/group-by';
 import type { FloatDtype } from '../model/precision';
+import { RUN_NAMES } from '../model/roles';
 import type {
   Both,
   ComparedTensor,
@@ -19,8 +19,8 @@ import type {
 } from '../protocol/comparison';
 import { describeSite } from '../text/comparison';
 import { TENSOR_NAMES } from '../text/names';
+import { describeException } from './messages';
 import type { Pairing } from './pairing';
-import { describeException } from './wording';
 
 export interface Tally {
   dtype: FloatDtype;

@@ -1,8 +1,9 @@
-import * as vscode from 'vscode';
 import { CheckProblem } from '../common/problems';
 import { chooseRuntime, EngineClient, type Runtime } from '../engine/client';
 import type { Live, Progress, Source } from '../protocol/engine-messages';
+import { reporter } from './progress';
 import { pathSetting } from './run/interpreter';
+import * as vscode from 'vscode';
 
 /** An idle engine would hold on to the GPU that the user trains with. */
 const IDLE_MS = 60_000;
@@ -16,7 +17,9 @@ export class Engines implements vscode.Disposable {
   watching: { engine: EngineClient; capture: string | null } | undefined;
 
   constructor(
-    private readonly dist: string,
+    readonly dist: string,
+    /** The folder that holds the editor's captures. */
+    readonly store: string,
     private readonly output: vscode.OutputChannel,
   ) {}
 
@@ -45,6 +48,16 @@ export class Engines implements vscode.Disposable {
       onProgress,
       onLive,
       onStopping,
+    });
+  }
+
+  /** Runs `work` in a new engine, under a notification whose Cancel button stops that engine. */
+  withProgress<T>(title: string, work: (engine: EngineClient) => Promise<T>): Thenable<T> {
+    const options = { title, location: vscode.ProgressLocation.Notification, cancellable: true };
+    return vscode.window.withProgress(options, (progress, token) => {
+      const engine = this.create(reporter(progress, undefined));
+      token.onCancellationRequested(() => engine.stop());
+      return work(engine).finally(() => this.park(engine));
     });
   }
 

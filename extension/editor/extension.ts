@@ -1,9 +1,9 @@
 import * as vscode from 'vscode';
-import { compareCommand } from './captures/commands/compare';
-import { openCommands } from './captures/commands/open';
-import { reproduceCommand } from './captures/commands/reproduce';
-import { shareCommands } from './captures/commands/share';
+import { compareCommand } from './captures/compare';
 import { showCapturesInExplorer } from './captures/explorer';
+import { openCommands } from './captures/open';
+import { reproduceCommand } from './captures/reproduce';
+import { shareCommands } from './captures/share';
 import { Engines } from './engines';
 import { explainCommands } from './explain/commands';
 import type { Feature, Services } from './feature';
@@ -19,7 +19,7 @@ import { showEngineInStatusBar } from './results/status';
 import { showRunsTree } from './results/tree';
 import { Checks } from './run/checks';
 import { runCommands } from './run/commands';
-import { doctorCommand } from './run/commands/doctor';
+import { doctorCommand } from './run/doctor';
 import { EntryScripts } from './run/entry-scripts';
 import { showLive } from './run/live';
 
@@ -50,7 +50,8 @@ export function activate(context: vscode.ExtensionContext): void {
   const root = context.extensionUri;
   const output = kept(vscode.window.createOutputChannel('Attnscope'));
   const results = kept(new Results());
-  const engines = kept(new Engines(vscode.Uri.joinPath(root, 'dist').fsPath, output));
+  const store = vscode.Uri.joinPath(context.globalStorageUri, 'captures').fsPath;
+  const engines = kept(new Engines(vscode.Uri.joinPath(root, 'dist').fsPath, store, output));
   const createPanel = (name: string): Panel => kept(new Panel(`attnscope.${name}`, root, engines));
   const services: Services = {
     context,

@@ -14,15 +14,15 @@ import type {
   Progress,
 } from '../protocol/engine-messages';
 import type { Problem } from '../protocol/report';
-import { holdCaptures } from './holders';
-import { RunningScript } from './running-script';
-import { readSetAside } from './set-aside';
-import { tidySetAside } from './set-aside-folder';
+import { RunningScript } from './script/running-script';
+import { holdCaptures } from './store/holders';
+import { readSetAside } from './store/set-aside';
+import { tidySetAside } from './store/set-aside-folder';
 
-export { layered } from './environment';
-export { holdCaptures } from './holders';
-export { gpuNamed, localGpu } from './local-gpu';
-export { NO_PYTHON, pythonOnPath, torchVersionIn } from './python';
+export { layered } from './script/environment';
+export { holdCaptures } from './store/holders';
+export { gpuNamed, localGpu } from './gpu/local-gpu';
+export { NO_PYTHON, pythonOnPath, torchVersionIn } from './script/python';
 export { chooseRuntime, type Runtime } from './runtime';
 
 const CHATTER_KEPT = 4000;

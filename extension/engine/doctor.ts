@@ -1,15 +1,14 @@
 /** Tries each part that a check depends on. */
-import { execFile } from 'node:child_process';
-import { promisify } from 'node:util';
 import type { Head } from '../../kernels/attention';
 import { replayReference } from '../../kernels/reference';
 import { formatNumber } from '../model/format';
 import { difference, normOf } from '../model/matrix';
 import type { DoctorCheck, DoctorReport } from '../protocol/engine-messages';
 import { describeEngine } from '../text/summary';
-import { refuseBatchFile } from './program';
-import { NO_PYTHON } from './python';
-import type { Replayer } from './replayer';
+import type { Replayer } from './gpu/replayer';
+import { outputOf } from './output-of';
+import { refuseBatchFile } from './script/program';
+import { NO_PYTHON } from './script/python';
 
 const IMPORT_TIMEOUT_MS = 120_000;
 const REPLAY_TOLERANCE = 1e-5;
@@ -35,22 +34,14 @@ async function checkPython(
   const { message, nextStep } = NO_PYTHON;
   if (!python) return [{ name: 'python', status: 'failed', detail: message, nextStep }];
   refuseBatchFile(python);
-  const ask = async (code: string): Promise<string | undefined> => {
-    const run = promisify(execFile)(python, ['-c', code], { env, timeout: IMPORT_TIMEOUT_MS });
-    return (await run.catch(() => undefined))?.stdout.trim();
-  };
+  const ask = (code: string): Promise<string | undefined> =>
+    outputOf(python, ['-c', code], { env, timeout: IMPORT_TIMEOUT_MS });
   const version = await ask(
     'import sys; assert sys.version_info >= (3, 9); print(sys.version.split()[0])',
   );
   if (!version) {
-    return [
-      {
-        name: 'python',
-        status: 'failed',
-        detail: `${python} does not run as Python 3.9 or newer.`,
-        nextStep,
-      },
-    ];
+    const detail = `${python} does not run as Python 3.9 or newer.`;
+    return [{ name: 'python', status: 'failed', detail, nextStep }];
   }
   const torch = await ask(
     'import torch; assert torch.__version__ >= (2, 5); print(torch.__version__, "with" if torch.cuda.is_available() else "without", "CUDA")',

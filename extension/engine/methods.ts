@@ -12,15 +12,15 @@ import type { EngineMethods, FromEngine, Method } from '../protocol/engine-messa
 import type { ReproducerRequest } from '../protocol/reproducer';
 import { type Script, scriptFor } from '../reproducer/script';
 import { subjectOf } from '../reproducer/subject';
-import { openDevice } from './device';
-import { Diagnosing } from './diagnosing';
+import { Diagnosing } from './diagnoser';
 import { runDoctor } from './doctor';
-import { OpenCaptures } from './open-captures';
+import { openDevice } from './gpu/device';
+import { Replayer } from './gpu/replayer';
+import { workgroupReportOf } from './gpu/workgroups';
 import { replayFile } from './replay';
-import { Replayer } from './replayer';
 import { saveReproducer } from './reproducer';
-import { storedRuns } from './store';
-import { workgroupReportOf } from './workgroups';
+import { storedRuns } from './store/folders';
+import { OpenCaptures } from './store/open-captures';
 
 export type Methods = {
   [M in Method]: (
@@ -41,14 +41,10 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
   const probeFolder = join(dist, 'probe');
   const diagnosing = new Diagnosing({ replayer, captures, probeFolder, env, send });
 
-  async function reproducerFor({
-    capture: folder,
-    findings,
-    call,
-  }: ReproducerRequest): Promise<Script> {
-    const capture = captures.of({ capture: resolve(folder) });
-    findings ??= (await diagnosing.report(capture, {})).report.findings;
-    return scriptFor(subjectOf(capture, findings, call));
+  async function reproducerFor(request: ReproducerRequest): Promise<Script> {
+    const capture = captures.of({ capture: resolve(request.capture) });
+    const findings = request.findings ?? (await diagnosing.report(capture, {})).report.findings;
+    return scriptFor(subjectOf(capture, findings, request.call));
   }
 
   return {

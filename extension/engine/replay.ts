@@ -11,7 +11,7 @@ import { readTensorFile } from '../capture/tensor-file';
 import { CheckProblem, usage } from '../common/problems';
 import { messageOf } from '../model/format';
 import type { Diagnosis, ReplayRequest, TensorFile } from '../protocol/engine-messages';
-import type { Replayer } from './replayer';
+import type { Replayer } from './gpu/replayer';
 
 export function openTensorFile(source: TensorFile): { capture: Capture; unused: string[] } {
   try {

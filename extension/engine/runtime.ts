@@ -1,7 +1,7 @@
 /** Which Node runs the engine. Dawn's read-back does not work in Electron. */
 import { spawnSync } from 'node:child_process';
 import { join } from 'node:path';
-import { CheckProblem } from '../common/problems';
+import { usage } from '../common/problems';
 import which from 'which';
 
 const OLDEST_NODE = 20;
@@ -12,7 +12,7 @@ export interface Runtime {
 }
 
 export interface RuntimeHost {
-  setting?: string | undefined;
+  setting?: string;
   execPath: string;
   isElectron: boolean;
   dist: string;
@@ -21,11 +21,10 @@ export interface RuntimeHost {
 export function chooseRuntime({ setting, execPath, isElectron, dist }: RuntimeHost): Runtime {
   if (setting) {
     if (runsEngine(setting)) return { executable: setting, source: 'setting' };
-    throw new CheckProblem({
-      code: 'usage',
-      message: `${setting} does not run as Node ${OLDEST_NODE} or newer.`,
-      nextStep: 'Correct or clear the setting attnscope.nodePath.',
-    });
+    throw usage(
+      `${setting} does not run as Node ${OLDEST_NODE} or newer.`,
+      'Correct or clear the setting attnscope.nodePath.',
+    );
   }
   if (!isElectron) return { executable: execPath, source: 'host' };
   const shipped = join(dist, 'runtime', process.platform === 'win32' ? 'node.exe' : 'node');

@@ -1,7 +1,7 @@
 /** A throwaway process: exits with 0 if Dawn gives a device here, and otherwise prints why not. */
 import { writeSync } from 'node:fs';
 import { messageOf } from '../model/format';
-import { requestDawnDevice } from './dawn';
+import { requestDawnDevice } from './gpu/dawn';
 
 try {
   await requestDawnDevice();

@@ -50,3 +50,22 @@ export const NO_VALID_CHOICES = /NoValidChoicesError(?![(\w])(?:: No choices to 
 /** Inductor's own checks raise while it lowers, and Triton's while it compiles. */
 export const LOWERING_REFUSED =
   /LoweringException|CompilationError|CompileTimeAssertion|NYI|embedding dim/i;
+
+/** The rules of flex_attention that Inductor names when a call breaks them. */
+export const FLEX_RULES = {
+  blockSize:
+    /Q and KV block sizes? must be divisible by (?:the selected tile sizes|BLOCK_\w+ and BLOCK_\w+)/,
+  smallHeadDim: /embedding dimension of the query, key, and value must be at least 16/,
+  oddHeadDim: /NYI: Currently non power of 2 embedding dimension are not supported/,
+};
+
+/** Also matches a message that was cut off before its figures. */
+export const OUT_OF_RESOURCE = new RegExp(`${OVERFLOW.source}|out of resource: shared memory`);
+
+/** Captures the name of a kernel that Inductor did not generate. */
+export const OWN_KERNEL_OVERFLOW = /out of resource: (?!triton_)(\w{1,300}) Required/;
+
+/** Whether the autotuner had candidates that failed, as opposed to having none. */
+export function triedChoices(message: string): boolean {
+  return !message.includes('No choices to select') || message.includes('All choices');
+}

@@ -95,3 +95,5 @@ export function missingInFunction(text: string, name: string): MissingDerivative
   const found = forms.find(([pattern]) => pattern.test(text));
   return found && { name, isAttention: true, lacks: found[1], fix: found[2] };
 }
+
+export const FORWARD_MODE = /forward AD/;

@@ -1,14 +1,14 @@
 /** From a log's text to the causes of its errors. */
 import { LOG_LIMIT, oversizedLog, unexplained } from '../common/explanations';
 import { pageOf } from '../model/finding-codes';
-import { counted, shortPlace } from '../model/format';
+import { counted, shortPlace, truncated } from '../model/format';
 import type { Gpu } from '../model/gpus';
 import type { ErrorFinding, Explanation, LoggedError } from '../protocol/explanation';
 import { KNOWN_ERRORS } from './causes';
 import type { Account, KnownError, LookAlike } from './causes/known-error';
 import { EXCEPTION, isAttention, isUsers } from './log/frames';
+import { type Sighting, sightingsOf } from './log/occurrences';
 import { setupIn } from './log/setup';
-import { type Sighting, sightingsOf } from './log/sightings';
 import { readingsOf, type Stream } from './log/streams';
 
 const MOST_ERRORS = 10;
@@ -82,14 +82,10 @@ function inDoubtIfQuoted(account: Account, { isQuoted }: Sighting): Account {
   return isQuoted ? { ...account, doubt: `${ONLY_QUOTED} ${account.doubt ?? ''}`.trim() } : account;
 }
 
-function quoted(words: string): string {
-  return words.length > LONGEST_QUOTE ? `${words.slice(0, LONGEST_QUOTE)}…` : words;
-}
-
 function errorOf({ sighting, account: { doubt, check } }: Explained): LoggedError {
   const { match, logLine, ranks, frames, site } = sighting;
   return {
-    text: quoted(match[0]),
+    text: truncated(match[0], LONGEST_QUOTE),
     logLine,
     ranks: [...new Set(ranks)].sort((a, b) => a - b),
     script: [...frames, ...site].find((frame) => isUsers(frame) && frame.name === '<module>')?.file,
@@ -129,7 +125,7 @@ function findingsOf({ sighting, account }: Explained, error: number): ErrorFindi
 
 function describeLookAlike({ match, site }: Sighting, { isNot }: LookAlike): string {
   const place = site.findLast(isUsers);
-  return `"${quoted(match[0])}"${place ? `, at ${shortPlace(place)},` : ''} ${isNot}.`;
+  return `"${truncated(match[0], LONGEST_QUOTE)}"${place ? `, at ${shortPlace(place)},` : ''} ${isNot}.`;
 }
 
 function firstExceptionIn(streams: Pick<Stream, 'text'>[]): string | undefined {

@@ -18,7 +18,7 @@ export const BACKEND_NAMES: Record<Backend, string> = {
 };
 
 /** `caveat` is a sentence, given where the rules are those of another release. */
-export type Choice = { backend: Backend; caveat?: string | undefined } | { unknown: string };
+export type Choice = { backend: Backend; caveat?: string } | { unknown: string };
 
 /** Passes over cuDNN, whose kernels are closed. With no `torch` version, the newest rules apply. */
 export function chooseBackend(call: CallForm, gpu: Gpu, torch?: string): Choice {

@@ -1,5 +1,4 @@
 /** Every finding code, and its page. */
-import type { FindingCode } from '../protocol/report';
 
 export const FINDING_CODES = [
   'logit-range',
@@ -24,6 +23,7 @@ export const FINDING_CODES = [
   'no-kernel-config',
   'launch-limit',
 ] as const;
+export type FindingCode = (typeof FINDING_CODES)[number];
 
 /** A code's page, from the root of the package. */
 export function pageOf(code: FindingCode): string {

@@ -39,7 +39,7 @@ export function listed(items: string[]): string {
   return new Intl.ListFormat('en-GB').format(items);
 }
 
-export function eitherOf(items: string[]): string {
+export function eitherOf(items: readonly string[]): string {
   return new Intl.ListFormat('en-GB', { type: 'disjunction' }).format(items);
 }
 
@@ -50,4 +50,8 @@ export function messageOf(error: unknown): string {
 /** "train.py:24". A capture's paths may come from any platform. */
 export function shortPlace({ file, line }: { file: string; line: number }): string {
   return `${file.split(/[\\/]/).at(-1) ?? ''}:${line}`;
+}
+
+export function truncated(text: string, length: number): string {
+  return text.length > length ? `${text.slice(0, length)}…` : text;
 }

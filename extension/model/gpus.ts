@@ -12,12 +12,15 @@ export interface GpuLimits {
   blocksPerSm: number;
 }
 
+/** A compiler target, such as sm_86 or gfx942. Captures NVIDIA's number, or AMD's. */
+export const TARGET = /^(?:sm_(\d{2,3})[af]?|gfx(\d{2,3})[\da-f])$/;
+
 export interface Gpu {
   name: string;
   /** As in sm_86 or gfx942. */
   target: string;
   /** NVIDIA's compute capability, as in sm_86. AMD's cards have none. */
-  capability?: number | undefined;
+  capability?: number;
   limits: GpuLimits;
 }
 

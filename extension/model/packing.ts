@@ -9,9 +9,9 @@ export interface Packing {
   /** Negative where the offsets decrease. */
   sizes: number[];
   /** Each item's rows, where `sizes` counts elements. */
-  lengths?: number[] | undefined;
-  maxSeqlen?: number | undefined;
-  isContiguous?: boolean | undefined;
+  lengths?: number[];
+  maxSeqlen?: number;
+  isContiguous?: boolean;
 }
 
 export interface PackingFlaw {

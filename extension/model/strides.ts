@@ -2,7 +2,7 @@
 import { extentOf, type Layout, sizeOf } from './heads';
 import { roundedUp } from './multiples';
 
-export interface Placement extends Layout {
+export interface TensorLayout extends Layout {
   dtype: string;
   storageOffset: number;
 }
@@ -23,7 +23,7 @@ export function alignmentOf(dtype: string): number {
   return Math.max(1, ALIGNMENT_BYTES / bytesOf(dtype));
 }
 
-export function addressOf({ strides, storageOffset }: Placement, index: number[]): number {
+export function addressOf({ strides, storageOffset }: TensorLayout, index: number[]): number {
   return index.reduce((address, at, axis) => address + at * strides[axis], storageOffset);
 }
 
@@ -53,7 +53,7 @@ export function broadcastAxes({ shape, strides }: Layout): number[] {
 }
 
 /** Up to `most` indices at an address, with 0 along broadcast axes. */
-export function indicesAt(placement: Placement, address: number, most = 2): number[][] {
+export function indicesAt(placement: TensorLayout, address: number, most = 2): number[][] {
   const { shape, strides } = placement;
   const order = memoryOrder(placement);
   const reach = order.map((_, from) =>
@@ -120,7 +120,7 @@ export function rowPaddingOf(layout: Layout): number {
 }
 
 /** The axes, but for the last, along which a step does not keep to 16 bytes. */
-export function misalignedAxes({ dtype, strides }: Placement): number[] {
+export function misalignedAxes({ dtype, strides }: TensorLayout): number[] {
   return [...strides.keys()]
     .slice(0, -1)
     .filter((axis) => strides[axis] % alignmentOf(dtype) !== 0);
@@ -132,7 +132,7 @@ export function paddedWidth(width: number): number {
 }
 
 /** The same tensor, sliced from a contiguous one whose rows are padded. */
-export function padded(placement: Placement): Placement {
+export function padded(placement: TensorLayout): TensorLayout {
   const { shape } = placement;
   const broadcast = broadcastAxes(placement);
   const stored = shape.map((size, axis) => (broadcast.includes(axis) ? 1 : size));
@@ -144,6 +144,6 @@ export function padded(placement: Placement): Placement {
   };
 }
 
-export function contiguous(placement: Placement): Placement {
+export function contiguous(placement: TensorLayout): TensorLayout {
   return { ...placement, strides: contiguousStrides(placement.shape), storageOffset: 0 };
 }

@@ -19,11 +19,11 @@ export interface ComparisonRequest {
 export interface RunFacts {
   capture: string;
   command: string[];
-  torch?: string | undefined;
+  torch?: string;
   steps: number;
   calls: number;
   /** Where it failed: an exception, a signal, an exit status, or NaN or Inf. */
-  endedBy?: string | undefined;
+  endedBy?: string;
 }
 
 /**
@@ -65,7 +65,7 @@ export interface Parting {
   step: number;
   /** As each run's `evidence.call` numbers them. */
   calls: Both<number>;
-  difference?: Difference | undefined;
+  difference?: Difference;
   /** How the two calls were made differently. */
   changes: string[];
   title: string;
@@ -77,7 +77,7 @@ export type MatchedBy = 'module-and-line' | 'module' | 'line' | 'shape' | 'order
 export interface SiteName extends Place {
   /** The module, or else what is called. */
   name: string;
-  rank?: number | undefined;
+  rank?: number;
 }
 
 export interface SitePair {
@@ -115,7 +115,7 @@ export interface RunComparison {
   message: string;
   /** Empty where a capture could not be read. */
   runs: RunFacts[];
-  first?: Parting | undefined;
+  first?: Parting;
   sites: SitePair[];
   unmatched: Unmatched[];
   notes: string[];

@@ -1,5 +1,6 @@
 import type { Backend } from '../model/backend-choice';
 import type { Gpu } from '../model/gpus';
+import type { TensorFileOptions } from '../model/variant';
 import type { ComparedRuns, ComparisonRequest, StoredRun } from './comparison';
 import type { Overview } from './heatmap';
 import type { BackendReport, BackendsRequest } from './layouts';
@@ -9,25 +10,18 @@ import type { Reproducer, ReproducerRequest } from './reproducer';
 
 /** What to predict for: the backend that a GPU would pick, or one by name. */
 export interface Forecast {
-  gpu?: Gpu | undefined;
-  backend?: Backend | undefined;
+  gpu?: Gpu;
+  backend?: Backend;
 }
 
 /** A safetensors file, with what its tensors cannot say. */
-export interface TensorFile {
+export interface TensorFile extends TensorFileOptions {
   file: string;
-  causal?: boolean | undefined;
-  corner?: 'top-left' | 'bottom-right' | undefined;
-  scale?: number | undefined;
-  window?: { before: number; after: number } | undefined;
-  softCap?: number | undefined;
-  blockSize?: number | undefined;
-  dropout?: number | undefined;
 }
 
 export interface ReplayRequest extends TensorFile, Forecast {
-  save?: string | undefined;
-  maskGradient?: boolean | undefined;
+  save?: string;
+  maskGradient?: boolean;
 }
 
 export type Source = { capture: string } | TensorFile;
@@ -40,19 +34,19 @@ export interface CheckRequest extends Forecast {
   target: { python: string; script: string; args: string[] } | { command: string[] };
   cwd: string;
   /** Added to the engine's own. Null takes a variable away. */
-  env?: Record<string, string | null> | undefined;
-  steps?: number | undefined;
+  env?: Record<string, string | null>;
+  steps?: number;
   /** Cheap enough for a whole run, with `live` messages on the way. */
-  watch?: boolean | undefined;
+  watch?: boolean;
   /** Run a CUDA script on the CPU. */
-  cpu?: boolean | undefined;
-  compile?: CompileChoice | undefined;
+  cpu?: boolean;
+  compile?: CompileChoice;
   /** Megabytes of tensors that each process may keep. */
-  budget?: number | undefined;
+  budget?: number;
   /** Let a checked script change files, as a watched one does. */
-  write?: boolean | undefined;
+  write?: boolean;
   /** Also record the model's raw inputs. */
-  tokens?: boolean | undefined;
+  tokens?: boolean;
   /** The capture's own folder, or a store in which only the newest captures stay. */
   destination: { folder: string } | { store: string };
 }
@@ -70,7 +64,7 @@ export interface Diagnosis {
   report: Report;
   overview: Overview;
   /** Where the panel's pictures come from. */
-  source?: Source | undefined;
+  source?: Source;
   /** Of a capture that was opened: its lines that have been changed since the run. */
   edited?: Place[];
   loaded?: LoadedSource[];

@@ -13,11 +13,11 @@ export interface LoggedError {
   /** Empty where the log names none. */
   ranks: number[];
   /** The file that the traceback starts from. */
-  script?: string | undefined;
+  script?: string;
   /** Present where the text does not settle the cause: why not. */
-  doubt?: string | undefined;
+  doubt?: string;
   /** What a check of the script would add. */
-  check?: string | undefined;
+  check?: string;
 }
 
 export interface ErrorFinding extends Omit<Finding, 'evidence' | 'predicted'> {
@@ -41,7 +41,7 @@ export interface ExplanationReport {
   errors: LoggedError[];
   findings: ErrorFinding[];
   notes: string[];
-  problem?: ExplanationProblem | undefined;
+  problem?: ExplanationProblem;
 }
 
 export type ErrorView = {
@@ -50,7 +50,7 @@ export type ErrorView = {
 } & (
   | { kind: 'strides'; tensors: TracedTensor[]; focus: LayoutFocus }
   | { kind: 'nested'; packings: TracedPacking[] }
-  | { kind: 'backends'; question: BackendQuestion; gpu?: Gpu | undefined }
+  | { kind: 'backends'; question: BackendQuestion; gpu?: Gpu }
   | { kind: 'tiles'; subject: TileSubject; direction: Direction }
   /** Of a kernel whose tiles are not known. */
   | { kind: 'overflow'; bytes: number; limit: number }

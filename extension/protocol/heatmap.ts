@@ -45,18 +45,18 @@ export interface SiteTensor {
   shape: number[];
   strides: number[];
   /** Of a nested tensor. */
-  items?: number | undefined;
+  items?: number;
 }
 
 export interface Overview {
   calls: KeptCall[];
   /** The call that shows the first finding at its worst. */
-  focus?: number | undefined;
+  focus?: number;
   layouts: LayoutSummary[];
   tilings: TileSubject[];
   ownKernels: OwnKernel[];
   /** The GPU that the check was asked about. */
-  gpu?: Gpu | undefined;
+  gpu?: Gpu;
   /** By site. */
   history: StepPoint[][];
   /** By site: how the tensors of its latest recorded call lay. */
@@ -70,14 +70,14 @@ export interface GradientPicture {
   rows: number;
   columns: number;
   /** Absent where only the inputs are known. */
-  measured?: PackedFloats | undefined;
+  measured?: PackedFloats;
   /** Absent where the call cannot be replayed. */
-  replayed?: PackedFloats | undefined;
+  replayed?: PackedFloats;
   state: KeptCall['state'];
-  error?: number | undefined;
-  plainError?: number | undefined;
+  error?: number;
+  plainError?: number;
   /** Where the true values are zero, or smaller than their rounding, so that a ratio says little. */
-  norms?: Record<'replay' | 'error', number> | undefined;
+  norms?: Record<'replay' | 'error', number>;
 }
 
 export interface HeadPicture {

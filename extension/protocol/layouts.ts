@@ -2,25 +2,25 @@
 import type { BackendTable, CallForm, Versions } from '../model/backends/types';
 import type { Gpu } from '../model/gpus';
 import type { Packing } from '../model/packing';
-import type { Placement } from '../model/strides';
+import type { TensorLayout } from '../model/strides';
 
 export type LayoutView = 'strides' | 'nested' | 'backends';
 
 /** An operation, and where its result lay. Of a strided nested tensor, where its first item did. */
-export interface LayoutStep extends Placement {
+export interface LayoutStep extends TensorLayout {
   operation: string;
-  location?: { file: string; line: number; text: string } | undefined;
+  location?: { file: string; line: number; text: string };
   storageSize: number;
   /** It shares the storage of the step before it. */
   isView: boolean;
-  packing?: Packing | undefined;
-  lacksDerivative?: boolean | undefined;
+  packing?: Packing;
+  lacksDerivative?: boolean;
 }
 
 export interface TracedTensor {
   name: string;
   /** Of the last step. */
-  axes?: string[] | undefined;
+  axes?: string[];
   /** The last is the tensor itself. A gradient's come in the order of backward. */
   steps: LayoutStep[];
 }
@@ -35,20 +35,20 @@ export interface TracedPacking {
 export interface LayoutFocus {
   id: number;
   view: LayoutView;
-  tensor?: string | undefined;
+  tensor?: string;
   /** The index of the step to blame. */
-  step?: number | undefined;
+  step?: number;
   /** Another tensor's name, or a layout that `tensor` should have had. */
-  beside?: string | undefined;
+  beside?: string;
   /** The kernel needs `tensor` to lie like the one beside it. */
-  isMisread?: boolean | undefined;
+  isMisread?: boolean;
 }
 
 export interface LayoutSummary {
   id: number;
   site: number;
   step: number;
-  call?: number | undefined;
+  call?: number;
   views: LayoutView[];
 }
 
@@ -61,8 +61,8 @@ export interface BackendQuestion {
 
 export interface BackendsRequest {
   capture: string;
-  gpu?: Gpu | undefined;
-  call?: number | undefined;
+  gpu?: Gpu;
+  call?: number;
   /** In place of those that the script had. */
   versions: Versions;
 }
@@ -84,5 +84,5 @@ export interface BackendReport {
 export interface LayoutPicture {
   tensors: TracedTensor[];
   packings: TracedPacking[];
-  backends?: BackendQuestion | undefined;
+  backends?: BackendQuestion;
 }

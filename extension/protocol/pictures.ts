@@ -34,14 +34,14 @@ export interface MatrixPicture {
   rows: Record<Measure, PackedFloats>;
   /** The largest sizes that a score and dS can have in the call. */
   limits: Record<'score' | 'scoreGradient', number>;
-  firstOverflow?: Overflow | undefined;
+  firstOverflow?: Overflow;
   remarks: string[];
 }
 
 export interface RebuiltPicture {
   /** By query: what the backward pass's weights add up to, or NOT_MODELLED. */
   sums: PackedFloats;
-  firstOverflow?: Overflow | undefined;
+  firstOverflow?: Overflow;
 }
 
 export interface Pictures {

@@ -1,13 +1,13 @@
 /** The report. Its fields are a contract: add to them, never rename or remove. */
 import type { Backend } from '../model/backend-choice';
 import type { KernelId } from '../model/backends/types';
-import type { FINDING_CODES } from '../model/finding-codes';
+import type { FindingCode } from '../model/finding-codes';
 import type { NamedTensor } from '../model/roles';
+import type { Direction } from '../model/tiles/types';
 import type { Edit } from './edits';
 import type { LayoutFocus } from './layouts';
-import type { TileFocus } from './tiles';
 
-export type FindingCode = (typeof FINDING_CODES)[number];
+export type { FindingCode };
 
 export type Severity = 'error' | 'warning' | 'note';
 
@@ -38,9 +38,9 @@ export interface Spot {
 /** A fault of the whole call, such as an exception, has no spot. */
 export interface Evidence extends Partial<Spot> {
   /** The call that shows the fault best, as the heatmap numbers them. */
-  call?: number | undefined;
+  call?: number;
   /** Among several ranks, the one where it began. */
-  rank?: number | undefined;
+  rank?: number;
   /** Ranks that only got its NaN or Inf from another. */
   receivedBy?: number[];
   step: number;
@@ -78,7 +78,7 @@ export interface Finding extends Place {
   /** The code's page, from the root of the package. */
   docs: string;
   /** Present where the fault did not happen in the run, but would with this backend. */
-  predicted?: { backend: KernelId | 'flex' | 'triton'; gpu?: string | undefined } | undefined;
+  predicted?: { backend: KernelId | 'flex' | 'triton'; gpu?: string };
 }
 
 export interface CallSite extends Place {
@@ -86,12 +86,12 @@ export interface CallSite extends Place {
   module: string | null;
   /** The function or kernel that it calls. */
   name: string;
-  rank?: number | undefined;
-  test?: string | undefined;
+  rank?: number;
+  test?: string;
   count: number;
   dtype?: string;
   shape?: number[];
-  backend?: string | undefined;
+  backend?: string;
 }
 
 export interface SiteCoverage {
@@ -131,7 +131,7 @@ export interface Coverage {
   /** What `--cpu` changed. */
   redirected?: string[];
   /** With torch.compile: its own code ran, or eager stand-ins did, or both, and were `compared`. */
-  compiled?: 'compiled' | 'stand-ins' | 'compared' | undefined;
+  compiled?: 'compiled' | 'stand-ins' | 'compared';
   sites: SiteCoverage[];
   /** Gradients outside attention held NaN or Inf. A finding says where. */
   nonfiniteElsewhere?: boolean;
@@ -178,7 +178,7 @@ export interface ReplaySummary {
   emptyRows: number;
   /** By the name that it is saved under, each result's norm. */
   norms: Record<string, number | string>;
-  saved?: string | undefined;
+  saved?: string;
 }
 
 /** What a check kept the script from doing. The lists are cut at 200. */
@@ -197,7 +197,7 @@ export interface SetAside {
   /** Commands that ran with nothing to refuse their writes. */
   unprotected: string[];
   /** The command, where it is a shell or another program whose own writes are refused. */
-  wrapper?: string | undefined;
+  wrapper?: string;
   /** The system refused the writes that Python does not see. */
   enforced: boolean;
 }
@@ -210,11 +210,14 @@ export interface Report {
   calls: CallSite[];
   coverage: Coverage;
   findings: Finding[];
-  problem?: Problem | undefined;
+  problem?: Problem;
   /** Absent where the script changed nothing, or was allowed to. */
-  setAside?: SetAside | undefined;
+  setAside?: SetAside;
   /** From `replay` alone: one warm forward and backward of every head, read-back included. */
   replayMs?: number;
   /** From `replay` alone. */
   replayed?: ReplaySummary;
 }
+
+/** What shows a finding best: an index into the overview's `tilings` or its `ownKernels`. */
+export type TileFocus = { subject: number; direction: Direction } | { ownKernel: number };

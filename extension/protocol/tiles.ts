@@ -1,21 +1,21 @@
 /** What the tiling and shared-memory views start from. They compute the rest themselves. */
 import type { Gpu } from '../model/gpus';
 import type { KernelFamily } from '../model/tiles/plan';
-import type { CompilerFigure, Direction, TileCall } from '../model/tiles/types';
+import type { CompilerFigure, TileCall } from '../model/tiles/types';
 import type { Place } from './report';
 
 /** A call whose tiles can be looked at. */
 export interface TileSubject {
   /** Fits a dropdown. */
   title: string;
-  place?: Place | undefined;
+  place?: Place;
   kernel: KernelFamily;
   call: TileCall;
   /** The one that it ran on or was checked for. */
-  gpu?: Gpu | undefined;
+  gpu?: Gpu;
   figures: CompilerFigure[];
   /** The kept call, as the heatmap numbers them, whose mask and statistics can be drawn. */
-  kept?: number | undefined;
+  kept?: number;
   /** Whole sentences, as on what had to be assumed. */
   remarks: string[];
 }
@@ -23,25 +23,22 @@ export interface TileSubject {
 /** One of the user's own Triton kernels, as compiled in their process. */
 export interface OwnKernel {
   name: string;
-  place?: Place | undefined;
+  place?: Place;
   target: string;
   /** Its whole-number constants, with num_stages and num_warps. */
   configuration: Record<string, number>;
   bytes: number;
   warps: number;
-  registers?: number | undefined;
+  registers?: number;
   /** The one that it was compiled for. */
-  gpu?: Gpu | undefined;
+  gpu?: Gpu;
 }
-
-/** What shows a finding best: an index into the overview's `tilings` or its `ownKernels`. */
-export type TileFocus = { subject: number; direction: Direction } | { ownKernel: number };
 
 export interface GpuChoices {
   /** From the settings. */
   custom: Gpu[];
   /** This machine's. */
-  local?: Gpu | undefined;
+  local?: Gpu;
 }
 
 /** Attnscope's own kernels, against the limits of the adapter that Dawn opened. */

@@ -2,18 +2,18 @@ import type { ComparedRuns } from './comparison';
 import type { Diagnosis, Live } from './engine-messages';
 import type { Explanation } from './explanation';
 import type { Pictures } from './pictures';
-import type { FindingCode, Place } from './report';
-import type { GpuChoices, TileFocus, TileSubject } from './tiles';
+import type { FindingCode, Place, TileFocus } from './report';
+import type { GpuChoices, TileSubject } from './tiles';
 
 /** What a result's panel opens on, in place of its first finding. */
 export interface Opening {
   /** An index into the report's findings. */
-  finding?: number | undefined;
-  site?: number | undefined;
-  call?: number | undefined;
-  tiles?: TileFocus | undefined;
+  finding?: number;
+  site?: number;
+  call?: number;
+  tiles?: TileFocus;
   /** The id of one of webview/views.ts. */
-  view?: string | undefined;
+  view?: string;
 }
 
 export interface PageButton {
@@ -28,7 +28,7 @@ export interface PageButton {
 /** What changes about a result while it is shown. */
 export interface Standing {
   /** Why it may no longer hold. */
-  notice?: string | undefined;
+  notice?: string;
   buttons: PageButton[];
 }
 
@@ -38,7 +38,7 @@ export type Content =
       type: 'diagnosis';
       diagnosis: Diagnosis;
       gpus: GpuChoices;
-      opening?: Opening | undefined;
+      opening?: Opening;
       standing: Standing;
     }
   | ({ type: 'comparison' } & ComparedRuns)

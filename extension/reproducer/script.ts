@@ -2,7 +2,7 @@
 import { nameOf } from '../analysis/read/places';
 import type { Call } from '../capture/capture';
 import { TENSOR_FILE } from '../common/constants';
-import { describeException } from '../compare-runs/wording';
+import { describeException } from '../compare-runs/messages';
 import { shortPlace } from '../model/format';
 import type { Reproducer } from '../protocol/reproducer';
 import { TENSOR_NAMES } from '../text/names';

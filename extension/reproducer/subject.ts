@@ -2,7 +2,7 @@
 import { type Call, type Capture, fatalFailureOf, type TensorSource } from '../capture/capture';
 import type { ScriptException } from '../capture/schema';
 import { CheckProblem, usage } from '../common/problems';
-import { missingDerivativeIn } from '../errors/derivatives';
+import { FORWARD_MODE, missingDerivativeIn } from '../errors/derivatives';
 import { shortPlace } from '../model/format';
 import { GRADIENT_ROLES } from '../model/roles';
 import type { Finding, FindingCode } from '../protocol/report';
@@ -163,7 +163,7 @@ function symptomOf(call: Call, finding: Finding | undefined): Symptom {
   const failure = fatalFailureOf(process);
   if (raised) {
     const { phase, exception } = raised;
-    const isForwardMode = exception.message.includes('forward AD');
+    const isForwardMode = FORWARD_MODE.test(exception.message);
     return { kind: 'raises', in: isForwardMode ? 'forward-mode' : phase, exception };
   }
   if (finding?.code === 'no-derivative' && failure?.site === site && lacksSecond(failure.exception))

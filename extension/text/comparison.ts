@@ -1,6 +1,6 @@
 /** The words for a comparison that the terminal and the panel share. */
-import { RUN_NAMES } from '../model/roles';
 import { counted, shortPlace } from '../model/format';
+import { RUN_NAMES } from '../model/roles';
 import type {
   MatchedBy,
   RunComparison,
@@ -10,9 +10,7 @@ import type {
   Stage,
   Unmatched,
 } from '../protocol/comparison';
-import { plain } from './report';
-
-const SITES_LISTED = 12;
+import { listSites, paragraphs } from './terminal';
 
 const STAGES: Record<Stage, string> = {
   inputs: 'the inputs differ',
@@ -66,7 +64,7 @@ export function describeUnmatched({ run, calls, reason }: Unmatched): string {
 export function formatComparison(comparison: RunComparison): string {
   const { title, message, runs, first, sites, unmatched, notes } = comparison;
   const places = first ? sites[first.site].sides : [];
-  const blocks = [
+  return paragraphs([
     [
       `${title}.`,
       `  ${message}`,
@@ -77,31 +75,17 @@ export function formatComparison(comparison: RunComparison): string {
       ),
     ],
     [
-      ...someOf(sites, (pair) => {
+      ...listSites(sites, (pair) => {
         const names = new Set(pair.sides.map(siteAt));
         return `${[...names].join(' / ')}: ${describeOutcome(pair)} (${describeExtent(pair)})`;
       }),
-      ...someOf(unmatched, (each) => `${siteAt(each)}: ${describeUnmatched(each)}`),
+      ...listSites(unmatched, (each) => `${siteAt(each)}: ${describeUnmatched(each)}`),
       ...notes,
     ],
     runs.flatMap((run, side) => [`${RUN_NAMES[side]}: ${describeRun(run)}`, `   ${run.capture}`]),
-  ];
-  return plain(
-    blocks
-      .filter((lines) => lines.length > 0)
-      .map((lines) => lines.join('\n'))
-      .join('\n\n'),
-  );
+  ]);
 }
 
 function siteAt(site: SiteName): string {
   return site.file ? `${describeSite(site)} at ${shortPlace(site)}` : describeSite(site);
-}
-
-function someOf<Item>(items: Item[], describe: (item: Item) => string): string[] {
-  const more = items.length - SITES_LISTED;
-  return [
-    ...items.slice(0, SITES_LISTED).map(describe),
-    ...(more > 0 ? [`and ${more} more, listed by --json`] : []),
-  ];
 }

@@ -2,7 +2,7 @@
 import { counted, formatError } from '../model/format';
 import type { DoctorReport } from '../protocol/engine-messages';
 import type { BackendReport } from '../protocol/layouts';
-import type { Finding, Place, Report, SiteCoverage } from '../protocol/report';
+import type { CallSite, Finding, Report, SiteCoverage } from '../protocol/report';
 import {
   breachesIn,
   describeForm,
@@ -21,8 +21,7 @@ import {
   describeWhere,
   figureValue,
 } from './summary';
-
-const SITES_LISTED = 12;
+import { formatPlace, listSites, paragraphs, placePrefix, plain } from './terminal';
 
 /** `root` is the package's folder, which has the docs. */
 export function formatReport(report: Report, root: string): string {
@@ -31,11 +30,8 @@ export function formatReport(report: Report, root: string): string {
   if (verdict === 'clean') blocks.unshift([`${describeClean(report)}.`]);
   if (problem) {
     const heading = verdict === 'faulty' ? 'The check did not finish' : 'Could not check';
-    const place = formatPlace({ file: problem.file ?? '', line: problem.line ?? 0 });
-    blocks.push([
-      `${heading}: ${place && `${place}: `}${problem.message}`,
-      `  ${problem.nextStep}`,
-    ]);
+    const place = placePrefix({ file: problem.file ?? '', line: problem.line ?? 0 });
+    blocks.push([`${heading}: ${place}${problem.message}`, `  ${problem.nextStep}`]);
   }
   if (report.setAside) {
     const [heading, ...lines] = describeSetAside(report.setAside);
@@ -49,8 +45,8 @@ export function formatReport(report: Report, root: string): string {
       `Engine: ${describeEngine(engine)}`,
     ]);
   } else if (report.calls.length > 0) blocks.push(formatCoverage(report));
-  else if (report.coverage.notes.length > 0) blocks.push(report.coverage.notes);
-  return plain(blocks.map((lines) => lines.join('\n')).join('\n\n'));
+  else blocks.push(report.coverage.notes);
+  return paragraphs(blocks);
 }
 
 /** One line, for a finding in a run that goes on. */
@@ -92,18 +88,13 @@ export function formatBackends({ calls }: BackendReport): string {
     ]),
   ]);
   const notes = [...new Set(calls.flatMap(({ table }) => table.notes))];
-  return plain(
-    [...blocks, notes]
-      .map((lines) => lines.join('\n'))
-      .join('\n\n')
-      .trimEnd(),
-  );
+  return paragraphs([...blocks, notes]);
 }
 
 function formatFinding(finding: Finding, root: string): string[] {
   const { severity, code, message, evidence, related, fix } = finding;
   return [
-    `${[formatPlace(finding), severity].filter(Boolean).join(': ')} [${code}]`,
+    `${placePrefix(finding)}${severity} [${code}]`,
     `  ${message}`,
     ...related.map((place) => `  ${formatPlace(place)}: ${place.message}`),
     '',
@@ -130,7 +121,7 @@ function formatCoverage({ calls, coverage, engine, capture }: Report): string[] 
   const skipped = coverage.skippedSteps ? ` (${coverage.skippedSteps} skipped)` : '';
   const tests = coverage.tests ? ` in ${counted(coverage.tests, 'test')}` : '';
   const ranks = coverage.ranks ? ` on ${counted(coverage.ranks.length, 'rank')}` : '';
-  const sites = calls.slice(0, SITES_LISTED).flatMap((site) => {
+  const linesOf = (site: CallSite): string[] => {
     const covered = coverage.sites[site.site];
     const rank = site.rank === undefined ? '' : `rank ${site.rank}, `;
     const name = rank + [site.module ?? site.name, formatPlace(site)].filter(Boolean).join(' at ');
@@ -141,13 +132,10 @@ function formatCoverage({ calls, coverage, engine, capture }: Report): string[] 
       `  ${name}${test}: ${isUnread ? 'ran, but was not checked' : seen}`,
       ...covered.skipped.map((reason) => `    ${reason}`),
     ];
-  });
+  };
   return [
     `Watched ${counted(coverage.steps, 'step')}${skipped}${tests}${ranks}, ${endings[coverage.stoppedAt]}.`,
-    ...sites,
-    ...(calls.length > SITES_LISTED
-      ? [`  and ${calls.length - SITES_LISTED} more, listed by --json`]
-      : []),
+    ...listSites(calls, linesOf, '  '),
     ...coverage.notes,
     `Engine: ${describeEngine(engine)}`,
     `Capture: ${capture ?? 'none'}`,
@@ -157,13 +145,4 @@ function formatCoverage({ calls, coverage, engine, capture }: Report): string[] 
 function describeCompared({ compared, callsCompared, largestError = 0 }: SiteCoverage): string {
   if (compared === 'nothing') return 'none compared';
   return `${compared} of ${callsCompared} compared, largest error ${formatError(largestError)}`;
-}
-
-function formatPlace({ file, line }: Place): string {
-  return file && `${file}:${line}`;
-}
-
-/** Names and messages come from the script, and must not drive the terminal. */
-export function plain(text: string): string {
-  return `${text.replace(/[^\P{Cc}\n]/gu, ' ')}\n`;
 }

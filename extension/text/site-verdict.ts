@@ -1,5 +1,6 @@
 /** What a diagnosis says of one attention call in the source, which may be several sites. */
 import { counted, formatError, formatNumber, listed, shortPlace } from '../model/format';
+import { groupBy } from '../model/group-by';
 import type { Diagnosis } from '../protocol/engine-messages';
 import type { CallSite, Finding, Severity } from '../protocol/report';
 import { callShare, describeShares, LARGE_ERROR, sharesOf } from './shares';
@@ -57,12 +58,7 @@ export function verdictOn(sites: CallSite[], diagnosis: Diagnosis): SiteVerdict 
 
 /** Layers and ranks share a line. */
 export function sitesByLine({ report }: Diagnosis): CallSite[][] {
-  const lines = new Map<string, CallSite[]>();
-  for (const site of report.calls) {
-    const key = `${site.line} ${site.file}`;
-    lines.set(key, [...(lines.get(key) ?? []), site]);
-  }
-  return [...lines.values()];
+  return [...groupBy(report.calls, ({ file, line }) => `${line} ${file}`).values()];
 }
 
 function isAt(finding: Finding, { file, line }: CallSite): boolean {

@@ -1,5 +1,5 @@
 /** A report's parts in words, the same in the terminal, the editor and the panel. */
-import { counted, formatError, formatNumber, formatShape, listed } from '../model/format';
+import { counted, formatError, formatNumber, formatShape, grouped, listed } from '../model/format';
 import type { KeptCall, SiteTensor } from '../protocol/heatmap';
 import type {
   CallSite,
@@ -73,7 +73,7 @@ export function describeReplay(replayed: ReplaySummary, replayMs = 0): string[] 
   return [
     `${description}.`,
     `Largest score ${figureValue({ value: largestScore })}. Norms: ${sizes.join(', ')}.`,
-    ...(emptyRows > 0 ? [`Queries with every key masked: ${emptyRows.toLocaleString('en')}.`] : []),
+    ...(emptyRows > 0 ? [`Queries with every key masked: ${grouped(emptyRows)}.`] : []),
     `Forward and backward took ${formatNumber(replayMs, 3)} ms.`,
     ...(saved ? [`Saved to ${saved}.`] : []),
   ];
@@ -82,7 +82,7 @@ export function describeReplay(replayed: ReplaySummary, replayMs = 0): string[] 
 export function figureValue({ value }: Pick<Figure, 'value'>): string {
   if (typeof value === 'string') return value;
   const isCount = Number.isInteger(value) && value >= 1e4 && value < 1e6;
-  return isCount ? value.toLocaleString('en') : formatNumber(value, 3);
+  return isCount ? grouped(value) : formatNumber(value, 3);
 }
 
 export function describeWhere({ rank, step, sample, head, row, tensor }: Evidence): string {

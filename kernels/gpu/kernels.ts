@@ -1,3 +1,4 @@
+import { Tally } from '../accumulator';
 import {
   type Bias,
   type Head,
@@ -9,7 +10,6 @@ import {
 } from '../attention';
 import { staysInFloat32 } from '../range';
 import { referenceStatistics, replayReference } from '../reference';
-import { Tally } from '../tally';
 import { Batch } from './batch';
 import { Buffers } from './buffers';
 import { measureBatch, replayBatch } from './passes';

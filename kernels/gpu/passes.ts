@@ -1,6 +1,6 @@
 /** The order in which a batch's passes run, for a replay and for statistics. */
+import type { Tally } from '../accumulator';
 import { type Head, MEASURES, type Replay, type View } from '../attention';
-import type { Tally } from '../tally';
 import type { Batch } from './batch';
 import { HIDDEN, LOWEST_VISIBLE } from './masks';
 import { bandsOf, tilesIn } from './tiling';

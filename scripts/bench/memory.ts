@@ -1,6 +1,6 @@
 /** Prints what one replay adds to a process that has compiled its kernels and holds no tensor. */
-import { requestDawnDevice } from '../../extension/engine/dawn';
-import { napping } from '../../extension/engine/napping';
+import { requestDawnDevice } from '../../extension/engine/gpu/dawn';
+import { napping } from '../../extension/engine/gpu/poll-delay';
 import { GpuKernels } from '../../kernels/gpu/kernels';
 import { headsOf, tensorsOf } from './inputs';
 

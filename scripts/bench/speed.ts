@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
-import { requestDawnDevice } from '../../extension/engine/dawn';
-import { napping } from '../../extension/engine/napping';
+import { requestDawnDevice } from '../../extension/engine/gpu/dawn';
+import { napping } from '../../extension/engine/gpu/poll-delay';
 import { GpuKernels } from '../../kernels/gpu/kernels';
 import { workOf } from '../../kernels/masking';
 import { fmaCeiling } from './ceiling';

@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { existsSync, rmSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
-import { pythonOnPath } from '../../extension/engine/python';
+import { pythonOnPath } from '../../extension/engine/script/python';
 import { condaClient, condaCreate } from './conda';
 import { installOnce } from './install';
 import { ROOT, run, succeeds } from './run';

@@ -1,6 +1,6 @@
 import { mkdirSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
-import { environmentFor, softwareDrivers } from '../../extension/engine/drivers';
+import { environmentFor, softwareDrivers } from '../../extension/engine/gpu/drivers';
 import { condaClient, condaCreate } from './conda';
 import { installOnce } from './install';
 import { ROOT, succeeds } from './run';

@@ -1,8 +1,9 @@
 /** Changes that each bring a sound call near some rule. */
 import { contiguous, expanded } from '../../extension/model/backends/edits';
 import { INPUTS, scoreShape } from '../../extension/model/backends/subject';
-import type { CallForm, TensorLayout } from '../../extension/model/backends/types';
+import type { CallForm } from '../../extension/model/backends/types';
 import { sizeOf } from '../../extension/model/heads';
+import type { TensorLayout } from '../../extension/model/strides';
 
 export type Pick = <Item>(...items: Item[]) => Item;
 export type Twist = (call: CallForm, pick: Pick) => void;

@@ -2,8 +2,8 @@ import { mkdirSync, readdirSync, symlinkSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { afterAll, afterEach, expect, test, vi } from 'vitest';
 import { chooseRuntime } from '../../extension/engine/runtime';
-import { CAPTURES_KEPT } from '../../extension/engine/pruning';
-import { createCaptureFolder } from '../../extension/engine/store';
+import { createCaptureFolder } from '../../extension/engine/store/folders';
+import { CAPTURES_KEPT } from '../../extension/engine/store/pruning';
 import { scratchFolder } from '../support/files';
 
 const scratch = scratchFolder();

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { layered } from '../../extension/engine/environment';
-import { refuseBatchFile } from '../../extension/engine/program';
+import { layered } from '../../extension/engine/script/environment';
+import { refuseBatchFile } from '../../extension/engine/script/program';
 
 test('names that differ in case are one variable on Windows alone', () => {
   const layers: Record<string, string>[] = [

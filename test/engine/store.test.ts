@@ -6,9 +6,9 @@ import { buildSync } from 'esbuild';
 import { afterAll, afterEach, expect, test, vi } from 'vitest';
 import { writeManifest } from '../../extension/capture/folder';
 import { EngineClient } from '../../extension/engine/client';
-import { BYTES_KEPT, CAPTURES_KEPT } from '../../extension/engine/pruning';
-import { removeOrphansIn } from '../../extension/engine/set-aside-folder';
-import { createCaptureFolder, storedRuns } from '../../extension/engine/store';
+import { createCaptureFolder, storedRuns } from '../../extension/engine/store/folders';
+import { BYTES_KEPT, CAPTURES_KEPT } from '../../extension/engine/store/pruning';
+import { removeOrphansIn } from '../../extension/engine/store/set-aside-folder';
 import { ROOT, scratchFolder, writeFiles } from '../support/files';
 import * as fs from 'node:fs';
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { localGpu } from '../../extension/engine/local-gpu';
+import { localGpu } from '../../extension/engine/gpu/local-gpu';
 import { attnscope, project, PYTHON } from '../support/cli';
 import { DEVICE } from './device';
 import { keep } from './runs';

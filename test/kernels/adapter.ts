@@ -1,9 +1,9 @@
 import { expect } from 'vitest';
-import { requestDawnDevice } from '../../extension/engine/dawn';
-import { napping } from '../../extension/engine/napping';
+import { requestDawnDevice } from '../../extension/engine/gpu/dawn';
+import { napping } from '../../extension/engine/gpu/poll-delay';
 import type { Head } from '../../kernels/attention';
 import { GpuKernels } from '../../kernels/gpu/kernels';
-import { type Tiling, TILINGS, tilingFor } from '../../kernels/gpu/tiling';
+import { type Tiling, tilingFor, TILINGS } from '../../kernels/gpu/tiling';
 import type { HeadShape } from '../support/heads';
 
 export const { device, gpu } = await requestDawnDevice();

@@ -1,6 +1,6 @@
 import { afterEach, describe, expect, test, vi } from 'vitest';
-import { requestDawnDevice } from '../../extension/engine/dawn';
-import { Replayer } from '../../extension/engine/replayer';
+import { requestDawnDevice } from '../../extension/engine/gpu/dawn';
+import { Replayer } from '../../extension/engine/gpu/replayer';
 import type { Head } from '../../kernels/attention';
 import { GpuKernels } from '../../kernels/gpu/kernels';
 import { replayReference } from '../../kernels/reference';

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { napping } from '../../extension/engine/napping';
+import { napping } from '../../extension/engine/gpu/poll-delay';
 import { type Head, MEASURES, type View } from '../../kernels/attention';
 import { referenceStatistics } from '../../kernels/reference';
 import { randomHead } from '../support/heads';

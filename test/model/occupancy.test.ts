@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { findGpu, gpuOfDevice, withLimits } from '../../extension/model/gpus';
 import { occupancyOf } from '../../extension/model/tiles/occupancy';
-import { describeOccupancy } from '../../extension/model/tiles/wording';
+import { describeOccupancy } from '../../extension/text/tiles/describe';
 
 const gpu = (name: string) => findGpu(name)!;
 

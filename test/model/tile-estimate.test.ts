@@ -2,16 +2,11 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import {
-  buffersFor,
-  footprintOf,
-  isKnownToCrash,
-  modelledFootprint,
-} from '../../extension/model/tiles/estimate';
-import { allocatedBytes } from '../../extension/model/tiles/formula-allocator';
-import MISSES from '../../extension/model/tiles/range-misses.json';
+import { groupBy } from '../../extension/model/group-by';
+import { buffersFor, footprintOf, modelledFootprint } from '../../extension/model/tiles/estimate';
+import { allocatedBytes } from '../../extension/model/tiles/formula/allocator';
 import { ALIKE_TARGETS } from '../../extension/model/tiles/recorded';
-import RECORDED from '../../extension/model/tiles/recorded.json';
+import { isKnownToCrash } from '../../extension/model/tiles/recorded-crashes';
 import { recordedKey } from '../../extension/model/tiles/recorded-key';
 import { FLEX_SERIES } from '../../extension/model/tiles/releases';
 import type {
@@ -23,10 +18,11 @@ import type {
 } from '../../extension/model/tiles/types';
 import { ROOT } from '../support/files';
 import { crossValidatedTrials, publishedRows, scoreOf, unseenTrials } from '../tiles/accuracy';
-import { groupBy } from '../../extension/model/group-by';
 import { readCompiles } from '../tiles/compiles';
 import { isScorable, missOf, tableOf } from '../tiles/misses';
 import { indexOf } from '../tiles/recorded-index';
+import MISSES from '../../extension/model/tiles/range-misses.json';
+import RECORDED from '../../extension/model/tiles/recorded.json';
 
 const COMPILES = readCompiles();
 const MEASURED = COMPILES.filter(isScorable);

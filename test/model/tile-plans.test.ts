@@ -7,7 +7,7 @@ import { flexFit } from '../../extension/model/tiles/fit';
 import { planTiles, type TileQuestion } from '../../extension/model/tiles/plan';
 import { FLEX_SERIES } from '../../extension/model/tiles/releases';
 import { DIRECTIONS, TILE_DTYPES, type TileCall } from '../../extension/model/tiles/types';
-import { formatOptions } from '../../extension/model/tiles/wording';
+import { formatOptions } from '../../extension/text/tiles/describe';
 
 function ask(gpu: string, call: Partial<TileCall>, rest: Partial<TileQuestion> = {}): TileQuestion {
   const { qkDim = 128 } = call;

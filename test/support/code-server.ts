@@ -6,7 +6,7 @@ import { existsSync, rmSync, statSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
 import { chromium, type Page } from 'playwright-core';
-import { endProcessTree } from '../../extension/engine/process-tree';
+import { endProcessTree } from '../../extension/engine/script/process-tree';
 import { driverInTools } from './driver';
 import { fromEnvironment, ROOT, scratchFolder, writeFiles } from './files';
 

@@ -1,4 +1,4 @@
-import { environmentFor, softwareDrivers } from '../../extension/engine/drivers';
+import { environmentFor, softwareDrivers } from '../../extension/engine/gpu/drivers';
 import { ROOT, SHADER_CACHE } from './files';
 
 /** Outside the checkout an engine would miss this, and take SwiftShader, which caches no shaders. */

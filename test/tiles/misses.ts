@@ -1,8 +1,8 @@
 /** Fits the only fitted part of the estimate: the model's worst misses, by the traits of a kernel. */
-import { modelledBytes } from '../../extension/model/tiles/formula';
-import { loopsOf } from '../../extension/model/tiles/formula-loop';
-import { type MissTable, traitsOf, unitOf } from '../../extension/model/tiles/range';
 import { groupBy } from '../../extension/model/group-by';
+import { modelledBytes } from '../../extension/model/tiles/formula/kernel';
+import { loopsOf } from '../../extension/model/tiles/formula/loop';
+import { type MissTable, traitsOf, unitOf } from '../../extension/model/tiles/range';
 import { type Compile, hasOwnTriton } from './compiles';
 
 /** The groups that were in view while the model was written. */

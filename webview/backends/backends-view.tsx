@@ -12,7 +12,8 @@ import {
   describeVerdict,
   doubtsIn,
 } from '../../extension/text/backends';
-import { Dropdown } from '../controls';
+import { Dropdown, optionsOf } from '../controls';
+import { Remarks } from '../remarks';
 
 const MARKS = { takes: '✓', refuses: '✗', fails: '✗', unknown: '?' };
 
@@ -42,7 +43,7 @@ export function BackendsView({
         <Dropdown
           label="Device"
           value={device}
-          options={[...names].map((value) => ({ value, text: value }))}
+          options={optionsOf([...names])}
           onChange={setDevice}
         />
       </div>
@@ -59,9 +60,7 @@ export function BackendsView({
           <Row row={row} />
         ))}
       </table>
-      {notes.map((note) => (
-        <p class="remark">{note}</p>
-      ))}
+      <Remarks of={notes} />
     </div>
   );
 }

@@ -5,7 +5,7 @@ import type { ComparedRuns, RunComparison } from '../../extension/protocol/compa
 import { describeRun } from '../../extension/text/comparison';
 import { Button } from '../controls';
 import { send } from '../host';
-import { LineLink } from '../line-link';
+import { LineLink } from '../links';
 import { DifferenceView } from './difference-view';
 import { Sites } from './sites';
 import './comparison.css';
@@ -52,7 +52,9 @@ export function ComparisonPage({ comparison, drawn }: ComparedRuns): JSX.Element
       )}
       {drawn.length > 0 && (
         <DifferenceView
-          {...{ comparison, drawn, at }}
+          comparison={comparison}
+          drawn={drawn}
+          at={at}
           opening={isPartingDrawn ? first.difference : undefined}
           onPair={setAt}
         />

@@ -8,20 +8,17 @@ import type {
 } from '../../extension/protocol/comparison';
 import { describeSite } from '../../extension/text/comparison';
 import { TENSOR_NAMES } from '../../extension/text/names';
-import { Checkbox, Dropdown, plainOptions, Radios } from '../controls';
+import { Dropdown, indexOptions, LogCheckbox, optionsOf, Radios, rangeOptions } from '../controls';
 import type { Layer } from '../heatmap/cells';
 import { Heatmap } from '../heatmap/heatmap';
 import { usePicture } from '../pictures';
+import { Remarks } from '../remarks';
 import { matrixOf } from './difference';
 
 const LAYER_NAMES: Record<Layer, string> = { measured: 'A', replayed: 'B', error: 'A − B' };
 const LAYERS = ['error', 'measured', 'replayed'] as const;
 
 const nameOf = (tensor: DrawnTensor): string => TENSOR_NAMES[tensor].replace(/^the /, '');
-
-function optionsFrom(first: number, last: number): { value: number; text: string }[] {
-  return plainOptions(Array.from({ length: last - first + 1 }, (_, at) => first + at));
-}
 
 interface Props extends ComparedRuns {
   /** An index into `drawn`. */
@@ -57,22 +54,23 @@ export function DifferenceView({ comparison, drawn, at, opening, onPair }: Props
         <Dropdown
           label="Call"
           value={at}
-          options={drawn.map(({ step, site, calls: [call] }, value) => ({
-            value,
-            text: `Step ${step}, ${describeSite(sites[site].sides[0])} (call ${call})`,
-          }))}
+          options={indexOptions(
+            drawn,
+            ({ step, site, calls: [call] }) =>
+              `Step ${step}, ${describeSite(sites[site].sides[0])} (call ${call})`,
+          )}
           onChange={onPair}
         />
         <Dropdown
           label="Tensor"
           value={tensor}
-          options={tensors.map((value) => ({ value, text: nameOf(value) }))}
+          options={optionsOf(tensors, nameOf)}
           onChange={setTensor}
         />
         <Dropdown
           label="Sample"
           value={sample}
-          options={optionsFrom(
+          options={rangeOptions(
             Math.floor(heads.first / headsPerSample),
             Math.floor(last / headsPerSample),
           )}
@@ -83,7 +81,7 @@ export function DifferenceView({ comparison, drawn, at, opening, onPair }: Props
         <Dropdown
           label="Head"
           value={head}
-          options={optionsFrom(
+          options={rangeOptions(
             Math.max(0, heads.first - sample * headsPerSample),
             Math.min(headsPerSample - 1, last - sample * headsPerSample),
           )}
@@ -94,21 +92,16 @@ export function DifferenceView({ comparison, drawn, at, opening, onPair }: Props
         <Radios
           label="Show"
           value={layer}
-          options={LAYERS.map((value) => ({ value, text: LAYER_NAMES[value] }))}
+          options={optionsOf(LAYERS, (each) => LAYER_NAMES[each])}
           onChange={setLayer}
         />
-        <Checkbox
-          label="Log"
-          title="Colours on a logarithmic scale, six decades each way"
-          checked={isLog}
-          onChange={setIsLog}
-        />
+        <LogCheckbox checked={isLog} onChange={setIsLog} />
         {isLoading && <vscode-progress-ring aria-label="Reading" />}
       </div>
       {failure && <p class="card warning">{failure}</p>}
       {picture && (
         <div class={isLoading ? 'stale' : ''}>
-          <Picture {...{ picture, layer, isLog, headsPerSample }} />
+          <Picture picture={picture} layer={layer} isLog={isLog} headsPerSample={headsPerSample} />
         </div>
       )}
     </section>
@@ -135,16 +128,17 @@ function Picture({ picture, layer, isLog, headsPerSample }: PictureProps): JSX.E
       </p>
       {values && (
         <Heatmap
-          {...{ matrix, layer, values, isLog }}
+          matrix={matrix}
+          layer={layer}
+          values={values}
+          isLog={isLog}
           name={nameOf(tensor)}
           layerNames={LAYER_NAMES}
           rowsAre={['k', 'v', 'dk', 'dv'].includes(tensor) ? 'key' : 'query'}
           columnsAre={tensor === 'mask' || tensor === 'dbias' ? 'key' : 'head dimension'}
         />
       )}
-      {remarks.map((remark) => (
-        <p class="remark">{remark}</p>
-      ))}
+      <Remarks of={remarks} />
     </>
   );
 }

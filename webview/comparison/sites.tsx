@@ -6,7 +6,7 @@ import {
   describeSite,
   describeUnmatched,
 } from '../../extension/text/comparison';
-import { LineLink } from '../line-link';
+import { LineLink } from '../links';
 
 export function Sites({ comparison }: { comparison: RunComparison }): JSX.Element | null {
   const { sites, unmatched } = comparison;

@@ -6,9 +6,9 @@ import type { ErrorFinding, LoggedError } from '../../extension/protocol/explana
 import type { Place } from '../../extension/protocol/report';
 import type { Content } from '../../extension/protocol/webview-messages';
 import { describeOrigin, findingsOf } from '../../extension/text/explanation';
-import { Button, Dropdown } from '../controls';
+import { Button, Dropdown, indexOptions } from '../controls';
 import { send } from '../host';
-import { LineLink } from '../line-link';
+import { DocsLink, LineLink } from '../links';
 import { ErrorViews } from './error-views';
 import './explanation.css';
 
@@ -33,10 +33,11 @@ export function ExplanationPage({ explanation, files, gpus }: Props): JSX.Elemen
         <Dropdown
           label="Error"
           value={at}
-          options={errors.map(({ logLine }, value) => ({
-            value,
-            text: `${value + 1} of ${errors.length}, line ${logLine}: ${findingsOf(report, value)[0].title}`,
-          }))}
+          options={indexOptions(
+            errors,
+            ({ logLine }, index) =>
+              `${index + 1} of ${errors.length}, line ${logLine}: ${findingsOf(report, index)[0].title}`,
+          )}
           onChange={setAt}
         />
       )}
@@ -88,9 +89,6 @@ function Quote({ error, finding, files }: QuoteProps): JSX.Element {
 
 function CauseCard({ finding }: { finding: ErrorFinding }): JSX.Element {
   const { code, certain, severity, title, message, fix } = finding;
-  const openDocs = (): void => {
-    send({ type: 'open-docs', code });
-  };
   return (
     <div class={`card ${certain ? severity : 'note'}`}>
       <header>
@@ -98,9 +96,7 @@ function CauseCard({ finding }: { finding: ErrorFinding }): JSX.Element {
           {!certain && 'Possibly '}
           {code}: {title}
         </h1>
-        <vscode-link href="#" class="explain" onClick={openDocs}>
-          What this means
-        </vscode-link>
+        <DocsLink code={code} />
       </header>
       <p>{message}</p>
       <p>

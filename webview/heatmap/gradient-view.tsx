@@ -1,8 +1,8 @@
 import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
-import { GRADIENT_ROLES } from '../../extension/model/roles';
 import { formatError, formatNumber } from '../../extension/model/format';
 import { describeHead } from '../../extension/model/heads';
+import { GRADIENT_ROLES, QKV_GRADIENTS } from '../../extension/model/roles';
 import type {
   GradientPicture,
   GradientRole,
@@ -12,9 +12,10 @@ import type {
 } from '../../extension/protocol/heatmap';
 import type { Report } from '../../extension/protocol/report';
 import { TENSOR_NAMES } from '../../extension/text/names';
-import { Checkbox, Radios } from '../controls';
+import { LogCheckbox, optionsOf, Radios } from '../controls';
 import { Failure } from '../failure';
 import { usePicture } from '../pictures';
+import { Remarks } from '../remarks';
 import { type Layer, unpack } from './cells';
 import { Heatmap, LAYER_NAMES } from './heatmap';
 
@@ -28,13 +29,8 @@ interface Props {
   onRole: (role: GradientRole) => void;
 }
 
-export function GradientView({
-  report,
-  call,
-  request,
-  role: chosenRole,
-  onRole,
-}: Props): JSX.Element {
+export function GradientView(props: Props): JSX.Element {
+  const { report, call, request, role: chosenRole, onRole } = props;
   const [chosenLayer, setLayer] = useState<Layer>(call.state === 'wrong' ? 'error' : 'measured');
   const [isLog, setIsLog] = useState(false);
   const { picture, failure, isLoading, retry } = usePicture('gradients', request);
@@ -42,6 +38,7 @@ export function GradientView({
   const available = GRADIENT_ROLES.filter((each) =>
     picture ? picture.gradients[each] : each !== 'dbias',
   );
+  const listed = available.includes('dbias') ? GRADIENT_ROLES : QKV_GRADIENTS;
   const role = available.includes(chosenRole) ? chosenRole : (available.at(0) ?? chosenRole);
   const gradient = picture?.gradients[role];
   const matrix = useMemo(() => gradient && unpack(gradient, !picture.lacksDropout), [gradient]);
@@ -55,34 +52,19 @@ export function GradientView({
         <Radios
           label="Gradient"
           value={role}
-          options={GRADIENT_ROLES.filter(
-            (value) => value !== 'dbias' || available.includes(value),
-          ).map((value) => ({
-            value,
-            text: TENSOR_NAMES[value],
-            disabled: !available.includes(value),
-          }))}
+          options={optionsOf(listed, (each) => TENSOR_NAMES[each], available)}
           onChange={onRole}
         />
         <Radios
           label="Show"
           value={layer}
-          options={LAYERS.map((value) => ({
-            value,
-            text: LAYER_NAMES[value],
-            disabled: !layers.includes(value),
-          }))}
+          options={optionsOf(LAYERS, (each) => LAYER_NAMES[each], layers)}
           onChange={setLayer}
         />
-        <Checkbox
-          label="Log"
-          title="Colours on a logarithmic scale, six decades each way"
-          checked={isLog}
-          onChange={setIsLog}
-        />
+        <LogCheckbox checked={isLog} onChange={setIsLog} />
         {isLoading && <vscode-progress-ring aria-label="Replaying" />}
       </div>
-      <Failure {...{ failure, retry }} />
+      <Failure failure={failure} retry={retry} />
       {picture && (
         <div class={isLoading ? 'stale' : ''}>
           {gradient && matrix && values ? (
@@ -91,7 +73,10 @@ export function GradientView({
                 {caption(TENSOR_NAMES[role], gradient, picture, call, report)}
               </p>
               <Heatmap
-                {...{ matrix, layer, values, isLog }}
+                matrix={matrix}
+                layer={layer}
+                values={values}
+                isLog={isLog}
                 name={TENSOR_NAMES[role]}
                 rowsAre={role === 'dq' || role === 'dbias' ? 'query' : 'key'}
                 columnsAre={role === 'dbias' ? 'key' : 'head dimension'}
@@ -100,9 +85,7 @@ export function GradientView({
           ) : (
             <p class="caption">This head has no gradients to show.</p>
           )}
-          {picture.remarks.map((remark) => (
-            <p class="remark">{remark}</p>
-          ))}
+          <Remarks of={picture.remarks} />
         </div>
       )}
     </div>

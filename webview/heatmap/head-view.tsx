@@ -4,7 +4,7 @@ import { useState } from 'preact/hooks';
 import type { KeptCall } from '../../extension/protocol/heatmap';
 import type { Finding, Report } from '../../extension/protocol/report';
 import { describeOutcome, describeSite } from '../../extension/text/summary';
-import { Dropdown, Radios } from '../controls';
+import { Dropdown, indexOptions, Radios, rangeOptions } from '../controls';
 import { MatrixView } from '../matrix/matrix-view';
 import type { Region } from '../matrix/viewport';
 import { GradientView } from './gradient-view';
@@ -18,10 +18,6 @@ interface Props {
   onCall: (call: KeptCall) => void;
   /** A tile to open on. */
   region: Region | undefined;
-}
-
-function numbers(count: number, first = 0): { value: number; text: string }[] {
-  return Array.from({ length: count }, (_, value) => ({ value, text: String(first + value) }));
 }
 
 export function HeadView({ report, finding, calls, call, onCall, region }: Props): JSX.Element {
@@ -50,10 +46,11 @@ export function HeadView({ report, finding, calls, call, onCall, region }: Props
           <Dropdown
             label="Call"
             value={calls.indexOf(call)}
-            options={calls.map((kept, value) => ({
-              value,
-              text: `Step ${kept.step}: ${describeOutcome(kept, report)} (${describeSite(report.calls[kept.site])})`,
-            }))}
+            options={indexOptions(
+              calls,
+              (kept) =>
+                `Step ${kept.step}: ${describeOutcome(kept, report)} (${describeSite(report.calls[kept.site])})`,
+            )}
             onChange={(index) => {
               onCall(calls[index]);
             }}
@@ -62,7 +59,7 @@ export function HeadView({ report, finding, calls, call, onCall, region }: Props
         <Dropdown
           label="Sample"
           value={sample}
-          options={numbers(call.samples, call.cutAt?.sample)}
+          options={rangeOptions(0, call.samples - 1, call.cutAt?.sample)}
           onChange={(value) => {
             choose({ sample: value });
           }}
@@ -70,7 +67,7 @@ export function HeadView({ report, finding, calls, call, onCall, region }: Props
         <Dropdown
           label="Head"
           value={head}
-          options={numbers(call.heads, call.cutAt?.head)}
+          options={rangeOptions(0, call.heads - 1, call.cutAt?.head)}
           onChange={(value) => {
             choose({ head: value });
           }}
@@ -93,7 +90,10 @@ export function HeadView({ report, finding, calls, call, onCall, region }: Props
         />
       ) : (
         <GradientView
-          {...{ report, call, request, role }}
+          report={report}
+          call={call}
+          request={request}
+          role={role}
           onRole={(value) => {
             choose({ role: value });
           }}

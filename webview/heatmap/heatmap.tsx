@@ -1,9 +1,10 @@
 import type { JSX } from 'preact';
 import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
-import { useLightTheme, useWidth } from '../hooks';
+import { usePalette, useWidth } from '../hooks';
+import { clamp } from '../matrix/viewport';
 import { Axes } from './axes';
 import { censusOf, exactly, type Layer, type Matrix, pool } from './cells';
-import { colourScale, PALETTES, positionScale } from './colours';
+import { colourScale, positionScale } from './colours';
 import { Legend } from './legend';
 
 export const LAYER_NAMES: Record<Layer, string> = {
@@ -31,19 +32,12 @@ interface Props {
   layerNames?: Record<Layer, string>;
 }
 
-export function Heatmap({
-  matrix,
-  layer,
-  values,
-  isLog,
-  name,
-  rowsAre,
-  columnsAre,
-  layerNames = LAYER_NAMES,
-}: Props): JSX.Element {
+export function Heatmap(props: Props): JSX.Element {
+  const { matrix, layer, isLog, name, rowsAre, columnsAre, layerNames = LAYER_NAMES } = props;
+  const { values } = props;
   const [frame, frameWidth] = useWidth();
   const canvas = useRef<HTMLCanvasElement>(null);
-  const palette = PALETTES[useLightTheme() ? 'light' : 'dark'];
+  const palette = usePalette();
   const [cursor, setCursor] = useState<{ row: number; column: number }>();
   const width = Math.max(1, frameWidth - MARGIN.left - MARGIN.right);
   const height = matrix.rows <= 64 ? matrix.rows * Math.min(24, Math.ceil(200 / matrix.rows)) : 320;
@@ -62,8 +56,7 @@ export function Heatmap({
   }, [grid, values, position, palette]);
 
   const moveTo = (row: number, column: number): void => {
-    const within = (index: number, count: number): number =>
-      Math.max(0, Math.min(count - 1, Math.floor(index)));
+    const within = (index: number, count: number): number => clamp(Math.floor(index), 0, count - 1);
     setCursor({ row: within(row, grid.rows), column: within(column, grid.columns) });
   };
   const leave = (): void => {
@@ -128,7 +121,17 @@ export function Heatmap({
               {name}: {rowsAre} {Math.floor(source / matrix.columns)},{' '}
               {columnsAre === 'key' ? 'key' : 'dim'} {source % matrix.columns}
             </strong>
-            <Values matrix={matrix} index={source} names={layerNames} />
+            <table>
+              {(['measured', 'replayed', 'error'] as const).map(
+                (each) =>
+                  matrix.layers[each] && (
+                    <tr>
+                      <td>{layerNames[each]}</td>
+                      <td class="number">{exactly(matrix.layers[each][source])}</td>
+                    </tr>
+                  ),
+              )}
+            </table>
           </div>
         )}
       </div>
@@ -137,29 +140,5 @@ export function Heatmap({
         <p class="remark">Values outnumber pixels, so each pixel shows its largest, or its NaN.</p>
       )}
     </figure>
-  );
-}
-
-function Values({
-  matrix,
-  index,
-  names,
-}: {
-  matrix: Matrix;
-  index: number;
-  names: Record<Layer, string>;
-}): JSX.Element {
-  return (
-    <table>
-      {(['measured', 'replayed', 'error'] as const).map((layer) => {
-        const value = matrix.layers[layer]?.[index];
-        return value === undefined ? null : (
-          <tr>
-            <td>{names[layer]}</td>
-            <td class="number">{exactly(value)}</td>
-          </tr>
-        );
-      })}
-    </table>
   );
 }

@@ -1,5 +1,5 @@
 import type { ComponentChildren, JSX } from 'preact';
-import { formatNumber } from '../../extension/model/format';
+import { formatNumber, grouped } from '../../extension/model/format';
 import type { Census } from './cells';
 import type { Palette, Position } from './colours';
 
@@ -24,7 +24,7 @@ export function Legend({
     : [palette.ramp.slice(2), [0, 0.5, 1]];
   const swatch = (name: string, colour: string, count: number): JSX.Element => (
     <span class={`swatch ${count ? '' : 'quiet'}`}>
-      <i style={{ background: colour }} /> {name} ({count.toLocaleString('en')})
+      <i style={{ background: colour }} /> {name} ({grouped(count)})
     </span>
   );
   const labelAt = (at: number): string =>

@@ -24,11 +24,25 @@ function HeatmapTab({ report, overview, selection, select }: ViewProps): JSX.Ele
   const isChartFirst = report.coverage.watched ?? false;
   return (
     <>
-      {isChartFirst && <RunCharts {...{ report, history, calls, call, site, onCall }} />}
+      {isChartFirst && (
+        <RunCharts
+          report={report}
+          history={history}
+          calls={calls}
+          call={call}
+          site={site}
+          onCall={onCall}
+        />
+      )}
       {call && (
         <HeadView
           key={finding && report.findings.indexOf(finding)}
-          {...{ report, finding, calls, call, region, onCall }}
+          report={report}
+          finding={finding}
+          calls={calls}
+          call={call}
+          region={region}
+          onCall={onCall}
         />
       )}
       {!call && report.calls.length > 0 && (
@@ -36,7 +50,8 @@ function HeatmapTab({ report, overview, selection, select }: ViewProps): JSX.Ele
       )}
       {!isChartFirst && points.length > 0 && (
         <History
-          {...{ points, onCall }}
+          points={points}
+          onCall={onCall}
           kept={calls.filter((kept) => kept.site === site)}
           current={call}
         />

@@ -3,8 +3,7 @@ import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import { formatNumber } from '../../extension/model/format';
 import type { KeptCall, StepPoint } from '../../extension/protocol/heatmap';
-import { PALETTES } from '../heatmap/colours';
-import { useLightTheme, useWidth } from '../hooks';
+import { usePalette, useWidth } from '../hooks';
 
 const HEIGHT = 124;
 const MARGIN = { left: 52, right: 14, top: 10, bottom: 34 };
@@ -43,7 +42,7 @@ function Chart({
   title,
 }: Props & { series: 'largestScore' | 'gradientNorm'; title: string }): JSX.Element {
   const [frame, width] = useWidth();
-  const { nan } = PALETTES[useLightTheme() ? 'light' : 'dark'];
+  const { nan } = usePalette();
   const [hovered, setHovered] = useState<number>();
   const values = new Map(
     points.flatMap((point) =>

@@ -7,16 +7,15 @@ import { counted, formatNumber } from '../../extension/model/format';
 import { describeHead } from '../../extension/model/heads';
 import type { HeadRequest, KeptCall } from '../../extension/protocol/heatmap';
 import type { Overflow } from '../../extension/protocol/pictures';
-import { Button, Checkbox, Dropdown, plainOptions, Radios } from '../controls';
+import { Button, Dropdown, LogCheckbox, optionsOf, Radios } from '../controls';
 import { Failure } from '../failure';
 import { unpackFloats } from '../heatmap/cells';
-import { PALETTES } from '../heatmap/colours';
 import { Legend } from '../heatmap/legend';
-import { useLightTheme, useWidth } from '../hooks';
+import { usePalette, useWidth } from '../hooks';
 import { type Answer, usePicture } from '../pictures';
 import { paint, type Painting } from './draw';
 import { Plot, plotWidth } from './plot';
-import { type Layer, LAYERS, Tiles } from './tiles';
+import { type Layer, LAYERS, layersFor, Tiles } from './tiles';
 import {
   CENTRE,
   deepestZoom,
@@ -46,7 +45,7 @@ export function MatrixView({
   region: Region | undefined;
 }): JSX.Element {
   const [frame, frameWidth] = useWidth();
-  const palette = PALETTES[useLightTheme() ? 'light' : 'dark'];
+  const palette = usePalette();
   const [chosenLayer, setLayer] = useState<Layer>('score');
   const layer = chosenLayer === 'scoreGradient' && !call.hasBackward ? 'score' : chosenLayer;
   const [isLog, setIsLog] = useState(false);
@@ -114,19 +113,14 @@ export function MatrixView({
         <Radios
           label="Show"
           value={layer}
-          options={(Object.keys(LAYERS) as Layer[]).map((value) => ({
-            value,
-            text: LAYERS[value].name,
-            disabled: value === 'scoreGradient' && !call.hasBackward,
-          }))}
+          options={optionsOf(
+            layersFor(true),
+            (each) => LAYERS[each].name,
+            layersFor(call.hasBackward),
+          )}
           onChange={setLayer}
         />
-        <Checkbox
-          label="Log"
-          title="Colours on a logarithmic scale, over six decades"
-          checked={isLog}
-          onChange={setIsLog}
-        />
+        <LogCheckbox checked={isLog} onChange={setIsLog} />
         <div class="zoom">
           {zoomButton('+', 'Zoom in', zoomedBy(viewport, 2))}
           {zoomButton('−', 'Zoom out', zoomedBy(viewport, 0.5))}
@@ -156,7 +150,13 @@ export function MatrixView({
           </p>
           <Plot
             label={`${LAYERS[layer].name}: ${call.queries} queries by ${call.keys} keys`}
-            {...{ width, paintings, rebuiltSums, overflow, region, palette, viewport }}
+            width={width}
+            paintings={paintings}
+            rebuiltSums={rebuiltSums}
+            overflow={overflow}
+            region={region}
+            palette={palette}
+            viewport={viewport}
             onViewport={setViewport}
           />
           <Legend
@@ -175,7 +175,7 @@ export function MatrixView({
             <Dropdown
               label="Rebuilt by"
               value={backend}
-              options={plainOptions(BACKENDS)}
+              options={optionsOf(BACKENDS)}
               onChange={setBackend}
             />
             <p>{rebuiltSums && describeRebuilt(rebuiltSums, coarse.tiles, backend)}</p>

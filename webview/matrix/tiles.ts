@@ -15,6 +15,11 @@ export const LAYERS = {
 
 export type Layer = keyof typeof LAYERS;
 
+/** dS exists only for a call with a backward pass. */
+export function layersFor(hasBackward: boolean): Layer[] {
+  return (Object.keys(LAYERS) as Layer[]).filter((each) => hasBackward || each !== 'scoreGradient');
+}
+
 type Measures = Record<Measure, Float64Array>;
 
 function unpackAll(packed: MatrixPicture['tiles']): Measures {

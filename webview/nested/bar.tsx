@@ -2,7 +2,7 @@
 import { scaleLinear } from 'd3-scale';
 import type { ComponentChildren, JSX } from 'preact';
 import { useMemo } from 'preact/hooks';
-import { counted } from '../../extension/model/format';
+import { counted, grouped } from '../../extension/model/format';
 import { describeFlaw, flawsOf, type Packing, unitOf } from '../../extension/model/packing';
 import { boxes, displaced, itemsIn, type Span } from './spans';
 
@@ -104,7 +104,7 @@ export function Bar({
             .slice(0, FLAWS_LISTED)
             .map((flaw) => describeFlaw(packing, flaw))
             .join('; ')}
-          {more > 0 && `; and ${more.toLocaleString('en')} more`}
+          {more > 0 && `; and ${grouped(more)} more`}
         </p>
       )}
     </figure>
@@ -131,7 +131,7 @@ export function Ruler({
           <line x1={x(tick)} x2={x(tick)} y2={14} />
           <text x={x(tick) + 3} y={12}>
             {at === 0 && `${unit} `}
-            {tick.toLocaleString('en')}
+            {grouped(tick)}
           </text>
         </>
       ))}

@@ -2,13 +2,13 @@ import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
 import { lastOf } from '../../extension/common/layouts';
 import type { CallForm } from '../../extension/model/backends/types';
-import { counted } from '../../extension/model/format';
+import { counted, grouped } from '../../extension/model/format';
 import { flawsOf, lengthsOf, type Packing, unitOf } from '../../extension/model/packing';
 import type { LayoutFocus, TracedPacking } from '../../extension/protocol/layouts';
 import { operationName } from '../../extension/text/names';
 import { Hatches, Key } from '../hatches';
 import { useWidth } from '../hooks';
-import { LineLink } from '../line-link';
+import { LineLink } from '../links';
 import { Bar, Ruler } from './bar';
 import { Blocks } from './blocks';
 import { around, reachOf, type Span } from './spans';
@@ -16,8 +16,8 @@ import { ZOOM, Zoom } from './zoom';
 
 interface Props {
   packings: TracedPacking[];
-  form: CallForm | undefined;
-  focus: LayoutFocus | undefined;
+  form?: CallForm;
+  focus?: LayoutFocus;
   callChoice: JSX.Element;
 }
 
@@ -35,7 +35,7 @@ function historyOf({ steps }: TracedPacking, blamed = -1): number[] {
 function describeItem(name: string, packing: Packing, item: number): string {
   const [start, size] = [packing.starts.at(item), packing.sizes[item]];
   if (start === undefined) return `${name} has none`;
-  const span = `${unitOf(packing)}s ${start.toLocaleString('en')} to ${(start + size - 1).toLocaleString('en')}`;
+  const span = `${unitOf(packing)}s ${grouped(start)} to ${grouped(start + size - 1)}`;
   if (packing.kind === 'strided' && !packing.lengths) return `${name} has ${span}`;
   return `${name} has ${counted(lengthsOf(packing)[item], 'token')}${size > 0 ? `, in ${span}` : ''}`;
 }
@@ -106,14 +106,14 @@ export function NestedView({ packings, form, focus, callChoice }: Props): JSX.El
             }}
           />
         </label>
-        <Zoom {...{ view, flaws, typical, moveTo }} isWhole={!zoomed} />
+        <Zoom view={view} flaws={flaws} typical={typical} moveTo={moveTo} isWhole={!zoomed} />
       </div>
       <p class="remark">
         The items lie end to end in one buffer, and the offsets say where each begins.
       </p>
       {width > 0 && (
         <>
-          <Ruler {...{ view, width }} unit={unitOf(own)} />
+          <Ruler view={view} width={width} unit={unitOf(own)} />
           {history.length > 0 && <h2>How {traced.name} got its offsets</h2>}
           {history.map((at, rank) => (
             <Bar {...bar} packing={traced.steps[at].packing}>
@@ -141,7 +141,16 @@ export function NestedView({ packings, form, focus, callChoice }: Props): JSX.El
         <Key kind="buffer">the buffer</Key>
         <Key kind="flaw">uncovered, overlapping, outside the buffer, or past max_seqlen</Key>
       </p>
-      {queries && keys && <Blocks {...{ queries, keys, form, active, onHover }} view={zoomed} />}
+      {queries && keys && (
+        <Blocks
+          queries={queries}
+          keys={keys}
+          form={form}
+          active={active}
+          onHover={onHover}
+          view={zoomed}
+        />
+      )}
     </div>
   );
 }

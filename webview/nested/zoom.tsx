@@ -1,8 +1,9 @@
 import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import type { PackingFlaw } from '../../extension/model/packing';
-import '../toolkit';
+import { Button } from '../controls';
 import type { Span } from './spans';
+import '../toolkit';
 
 export const ZOOM = 4;
 
@@ -34,21 +35,20 @@ export function Zoom({ view, isWhole, flaws, typical, moveTo }: Props): JSX.Elem
   return (
     <div class="zoom">
       {moves.map(({ text, label, to, size }) => (
-        <vscode-button
-          appearance="secondary"
-          aria-label={label}
+        <Button
+          title={label}
           disabled={isWhole && size >= length}
           onClick={() => {
             moveTo(to, size);
           }}
         >
           {text}
-        </vscode-button>
+        </Button>
       ))}
       {flaws.length > 0 && (
-        <vscode-button appearance="secondary" onClick={toNextFlaw}>
+        <Button title="Zoom to the next fault" onClick={toNextFlaw}>
           Next fault
-        </vscode-button>
+        </Button>
       )}
     </div>
   );

@@ -1,11 +1,11 @@
 /** One configuration against every GPU's limit. */
 import type { JSX } from 'preact';
-import type { Gpu } from '../../extension/model/gpus';
+import { grouped } from '../../extension/model/format';
+import { type Gpu, GPUS } from '../../extension/model/gpus';
 import { considered } from '../../extension/model/tiles/advice';
 import { sameTiles } from '../../extension/model/tiles/fit';
 import { planTiles, type TileQuestion } from '../../extension/model/tiles/plan';
 import type { Tiles } from '../../extension/model/tiles/types';
-import { grouped } from '../../extension/model/format';
 import { markOf } from './marks';
 
 export interface GpuRow {
@@ -32,7 +32,7 @@ export function rowsAcross(question: TileQuestion, tiles: Tiles, gpus: Gpu[]): G
 interface Props {
   title: string;
   rows: GpuRow[];
-  current?: Gpu | undefined;
+  current?: Gpu;
   onGpu?: (gpu: Gpu) => void;
 }
 
@@ -83,5 +83,28 @@ export function AcrossGpus({ title, rows, current, onGpu }: Props): JSX.Element 
         })}
       </table>
     </figure>
+  );
+}
+
+interface FigureProps extends Pick<GpuRow, 'bytes' | 'basis'> {
+  custom: Gpu[];
+  fitsOn: (gpu: Gpu) => boolean | null;
+  current?: Gpu;
+}
+
+/** For a kernel whose size is known on one target only. */
+export function FigureAcrossGpus({
+  bytes,
+  basis,
+  custom,
+  fitsOn,
+  current,
+}: FigureProps): JSX.Element {
+  const rows = [...custom, ...GPUS].map((gpu) => ({ gpu, bytes, basis, fits: fitsOn(gpu) }));
+  return (
+    <>
+      <AcrossGpus title="This figure on each GPU" rows={rows} current={current} />
+      <p class="remark">? marks a target for which the compiler may need more or less.</p>
+    </>
   );
 }

@@ -8,7 +8,7 @@ import {
   describeRanking,
   describeTiles,
   formatOptions,
-} from '../../extension/model/tiles/wording';
+} from '../../extension/text/tiles/describe';
 import { Button } from '../controls';
 import { Copy } from './copy';
 

@@ -1,7 +1,7 @@
 /** A stacked bar of buffers and their stages, against a limit. */
 import type { JSX } from 'preact';
-import { byName, type NamedBytes } from '../../extension/model/tiles/buffers';
 import { grouped } from '../../extension/model/format';
+import { byName, type NamedBytes } from '../../extension/model/tiles/buffers';
 import { Key } from '../hatches';
 import { useWidth } from '../hooks';
 
@@ -12,6 +12,10 @@ interface Props {
   footprint: { bytes: number; low: number; high: number; buffers: NamedBytes[] };
   limit: number;
   owner: string;
+}
+
+export function singleBuffer(name: string, bytes: number): Props['footprint'] {
+  return { bytes, low: bytes, high: bytes, buffers: [{ name, bytes }] };
 }
 
 export function BufferBar({ footprint, limit, owner }: Props): JSX.Element {

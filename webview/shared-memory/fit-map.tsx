@@ -5,7 +5,7 @@ import { considered, SIDE_ROWS, STAGES, tilesOf } from '../../extension/model/ti
 import { sameTiles } from '../../extension/model/tiles/fit';
 import type { TileQuestion } from '../../extension/model/tiles/plan';
 import type { KernelOptions, Tiles } from '../../extension/model/tiles/types';
-import { describeNeed, describeTiles } from '../../extension/model/tiles/wording';
+import { describeNeed, describeTiles } from '../../extension/text/tiles/describe';
 import { markOf } from './marks';
 
 interface Props {

@@ -5,9 +5,9 @@ import type { TilePlan, TileQuestion } from '../../extension/model/tiles/plan';
 import { type TileState, withCall } from '../tiles/state';
 import { AcrossGpus, rowsAcross } from './across-gpus';
 import { Advice } from './advice';
+import { Residents } from './blocks-per-sm';
 import { BufferBar } from './buffer-bar';
 import { FitMap } from './fit-map';
-import { Residents } from './residents';
 
 interface Props {
   state: TileState;
@@ -31,13 +31,17 @@ export function MemoryView({ state, onChange, question, plan, gpus }: Props): JS
           <BufferBar footprint={fit.footprint} limit={gpu.limits.sharedPerBlock} owner={gpu.name} />
         </figure>
       )}
-      {fit && fit.fits !== false && <Residents {...{ fit, gpu }} />}
-      {plan.outcome !== 'fits' && <Advice {...{ question, onOptions }} />}
+      {fit && fit.fits !== false && (
+        <Residents bytes={fit.footprint.bytes} occupancy={fit.occupancy} gpu={gpu} />
+      )}
+      {plan.outcome !== 'fits' && <Advice question={question} onOptions={onOptions} />}
       <div class="pair">
         {kernel === 'flex' &&
           tiles &&
           plan.outcome !== 'unknown' &&
-          refusal?.kind !== 'discarded' && <FitMap {...{ question, tiles, onOptions }} />}
+          refusal?.kind !== 'discarded' && (
+            <FitMap question={question} tiles={tiles} onOptions={onOptions} />
+          )}
         {fit && (
           <AcrossGpus
             title={kernel === 'flex' ? 'These tiles on each GPU' : 'Its own tiles on each GPU'}

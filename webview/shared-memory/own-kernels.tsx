@@ -1,15 +1,15 @@
 /** The user's own Triton kernels, by the compiler's figures. */
 import type { JSX } from 'preact';
-import { compilesAlike, type Gpu, GPUS } from '../../extension/model/gpus';
+import { compilesAlike, type Gpu } from '../../extension/model/gpus';
 import { occupancyOf } from '../../extension/model/tiles/occupancy';
-import { describeConstants } from '../../extension/model/tiles/wording';
 import type { OwnKernel } from '../../extension/protocol/tiles';
-import { Dropdown } from '../controls';
+import { describeConstants } from '../../extension/text/tiles/describe';
+import { Dropdown, indexOptions } from '../controls';
 import { Hatches } from '../hatches';
-import { LineLink } from '../line-link';
-import { AcrossGpus } from './across-gpus';
-import { BufferBar } from './buffer-bar';
-import { Residents } from './residents';
+import { LineLink } from '../links';
+import { FigureAcrossGpus } from './across-gpus';
+import { Residents } from './blocks-per-sm';
+import { BufferBar, singleBuffer } from './buffer-bar';
 
 interface Props {
   kernels: OwnKernel[];
@@ -20,14 +20,10 @@ interface Props {
 
 export function OwnKernels({ kernels, at, onKernel, custom }: Props): JSX.Element {
   const { name, place, target, configuration, bytes, warps, registers, gpu } = kernels[at];
-  const footprint = { bytes, low: bytes, high: bytes, buffers: [{ name, bytes }] };
+  const footprint = singleBuffer(name, bytes);
   const occupancy = gpu && occupancyOf({ warps, sharedBytes: bytes, registers }, gpu);
-  const rows = [...custom, ...GPUS].map((each) => ({
-    gpu: each,
-    bytes,
-    basis: `compiled for ${target}`,
-    fits: compilesAlike(target, each.target) ? bytes <= each.limits.sharedPerBlock : null,
-  }));
+  const fitsOn = (other: Gpu): boolean | null =>
+    compilesAlike(target, other.target) ? bytes <= other.limits.sharedPerBlock : null;
   return (
     <section class="layout tile-views">
       <Hatches />
@@ -35,10 +31,10 @@ export function OwnKernels({ kernels, at, onKernel, custom }: Props): JSX.Elemen
         <Dropdown
           label="Call"
           value={at}
-          options={kernels.map((each, value) => ({
-            value,
-            text: `${each.name}: ${describeConstants(each.configuration)}`,
-          }))}
+          options={indexOptions(
+            kernels,
+            (each) => `${each.name}: ${describeConstants(each.configuration)}`,
+          )}
           onChange={onKernel}
         />
       </div>
@@ -46,10 +42,19 @@ export function OwnKernels({ kernels, at, onKernel, custom }: Props): JSX.Elemen
         The compiler's own figure for {target}, with {describeConstants(configuration)}.{' '}
         {place?.file && <LineLink place={place} />}
       </p>
-      {gpu && <BufferBar {...{ footprint }} limit={gpu.limits.sharedPerBlock} owner={gpu.name} />}
-      {gpu && occupancy?.blocks ? <Residents fit={{ footprint, occupancy }} gpu={gpu} /> : null}
-      <AcrossGpus title="This figure on each GPU" rows={rows} current={gpu} />
-      <p class="remark">? marks a target for which the compiler may need more or less.</p>
+      {gpu && (
+        <BufferBar footprint={footprint} limit={gpu.limits.sharedPerBlock} owner={gpu.name} />
+      )}
+      {gpu && occupancy?.blocks ? (
+        <Residents bytes={bytes} occupancy={occupancy} gpu={gpu} />
+      ) : null}
+      <FigureAcrossGpus
+        bytes={bytes}
+        basis={`compiled for ${target}`}
+        custom={custom}
+        fitsOn={fitsOn}
+        current={gpu}
+      />
     </section>
   );
 }

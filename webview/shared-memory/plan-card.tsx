@@ -7,8 +7,8 @@ import {
   describeTiles,
   formatOptions,
   KERNEL_NAMES,
-} from '../../extension/model/tiles/wording';
-import { describeFallback } from '../../extension/text/tile-account';
+} from '../../extension/text/tiles/describe';
+import { describeFallback } from '../../extension/text/tiles/finding';
 import { Copy } from './copy';
 
 const ACCENTS: Record<TilePlan['outcome'], string> = {

@@ -41,16 +41,17 @@ export function CellRow({ cells, y, cellWidth, nameOf }: Props): JSX.Element {
     const name = rows.length === 1 ? nameOf(rows[0]) : '';
     return (
       <>
-        {rows.length === 0 && <rect class={kind} {...{ x, y, width, height }} />}
+        {rows.length === 0 && <rect class={kind} x={x} y={y} width={width} height={height} />}
         {rows.map((row, part) => (
           <rect
             class={`row-${row}`}
-            {...{ x, width }}
+            x={x}
+            width={width}
             y={y + (part * height) / rows.length}
             height={height / rows.length}
           />
         ))}
-        {isShared && <rect class="shared" {...{ x, y, width, height }} />}
+        {isShared && <rect class="shared" x={x} y={y} width={width} height={height} />}
         {name && width > name.length * 6 + cellWidth && (
           <text class="on-colour" x={x + cellWidth + 2} y={y + 10}>
             {name}

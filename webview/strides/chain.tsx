@@ -3,7 +3,7 @@ import type { JSX } from 'preact';
 import { formatShape } from '../../extension/model/format';
 import type { TracedTensor } from '../../extension/protocol/layouts';
 import { operationName, titleOf } from '../../extension/text/names';
-import { LineLink } from '../line-link';
+import { LineLink } from '../links';
 
 interface Props {
   tensor: TracedTensor;

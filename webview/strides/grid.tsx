@@ -55,7 +55,8 @@ export function Grid(props: Props): JSX.Element {
               {nameOf(row)}
             </text>
             <CellRow
-              {...{ y, cellWidth }}
+              y={y}
+              cellWidth={cellWidth}
               cells={indices.map((index) => cellOf(index, row))}
               nameOf={strayName ? nameOf : () => ''}
             />

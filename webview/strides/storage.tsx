@@ -1,10 +1,10 @@
 /** The lines of a storage in which the rows in view lie. What is between them is left out. */
 import type { JSX } from 'preact';
 import { useMemo } from 'preact/hooks';
+import { grouped } from '../../extension/model/format';
 import { addressOf, alignmentOf } from '../../extension/model/strides';
 import { cellAt, CellRow, cellUnder, GUTTER, ROW_HEIGHT } from './cells';
 import { LINE, linesOf, type Stored } from './window';
-import { figure } from './wording';
 
 const BREAK_HEIGHT = 12;
 
@@ -90,13 +90,13 @@ export function Storage(props: Props): JSX.Element {
         <>
           {skipped > 0 && (
             <text class="skipped" x={GUTTER} y={y - 4}>
-              ⋯ {figure(skipped)} more
+              ⋯ {grouped(skipped)} more
             </text>
           )}
           <text class="gutter" x={GUTTER - 5} y={y + 10}>
-            {first < 1e7 ? figure(first) : first}
+            {first < 1e7 ? grouped(first) : first}
           </text>
-          <CellRow {...{ cells, y, cellWidth, nameOf }} />
+          <CellRow cells={cells} y={y} cellWidth={cellWidth} nameOf={nameOf} />
         </>
       ))}
       <path class="boundaries" d={boundaries.join('')} />

@@ -1,6 +1,7 @@
 import type { JSX } from 'preact';
+import { grouped } from '../../extension/model/format';
 import { axisName } from '../../extension/text/names';
-import { figure, type Shown } from './wording';
+import type { Shown } from './wording';
 
 interface Props {
   tensors: Shown[];
@@ -28,7 +29,7 @@ export function StrideTable({ tensors, offending, isFault, cursor, onCursor }: P
           <td />
           {axes.map((axis) => (
             <th scope="col">
-              {axisName(first, axis)} <span class="quiet">×{figure(first.shape[axis])}</span>
+              {axisName(first, axis)} <span class="quiet">×{grouped(first.shape[axis])}</span>
             </th>
           ))}
         </tr>
@@ -37,7 +38,7 @@ export function StrideTable({ tensors, offending, isFault, cursor, onCursor }: P
             <th scope="row">Strides of {tensor.title}</th>
             {axes.map((axis) => (
               <td class={tensor.shape[axis] > 1 ? 'number' : 'number quiet'}>
-                <span class={markOf(tensor, axis)}>{figure(tensor.strides[axis])}</span>
+                <span class={markOf(tensor, axis)}>{grouped(tensor.strides[axis])}</span>
               </td>
             ))}
           </tr>

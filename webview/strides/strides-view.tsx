@@ -8,7 +8,7 @@ import {
   misalignedAxes,
   padded,
   paddedWidth,
-  type Placement,
+  type TensorLayout,
 } from '../../extension/model/strides';
 import type { LayoutFocus, TracedTensor } from '../../extension/protocol/layouts';
 import { axisName, operationName, titleOf } from '../../extension/text/names';
@@ -51,7 +51,7 @@ function shownAt(tensor: TracedTensor, at = tensor.steps.length - 1): Shown {
 }
 
 function besideOf(first: Shown, name: string, tensors: TracedTensor[]): Shown | undefined {
-  const copy = (title: string, placement: Placement, spare = 0): Shown => ({
+  const copy = (title: string, placement: TensorLayout, spare = 0): Shown => ({
     ...first,
     ...placement,
     title,
@@ -149,11 +149,21 @@ export function StridesView({ tensors: all, focus, callChoice }: Props): JSX.Ele
           />
         )}
       </div>
-      <StrideTable {...{ offending, isFault, cursor }} tensors={shown} onCursor={onPick} />
+      <StrideTable
+        offending={offending}
+        isFault={isFault}
+        cursor={cursor}
+        tensors={shown}
+        onCursor={onPick}
+      />
       <div class="tensor-cards">
         {shown.map((each) => (
           <TensorCard
-            {...{ frame, hovered, showsAlignment, onHover, onPick }}
+            frame={frame}
+            hovered={hovered}
+            showsAlignment={showsAlignment}
+            onHover={onHover}
+            onPick={onPick}
             tensor={each}
             assumed={isFault && focus.isMisread ? second : undefined}
           />

@@ -1,7 +1,7 @@
 /** One tensor: its rows, its storage, and the sum that leads from one to the other. */
 import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
-import { counted, formatShape } from '../../extension/model/format';
+import { counted, formatShape, grouped } from '../../extension/model/format';
 import { addressOf, alignmentOf, indicesAt } from '../../extension/model/strides';
 import { axisName } from '../../extension/text/names';
 import { useWidth } from '../hooks';
@@ -19,7 +19,7 @@ interface Props {
   frame: Frame;
   hovered: number[] | undefined;
   /** The tensor whose layout a kernel needs. */
-  assumed?: Shown | undefined;
+  assumed?: Shown;
   showsAlignment: boolean;
   onHover: (index: number[] | undefined) => void;
   onPick: (index: number[]) => void;
@@ -85,7 +85,10 @@ export function TensorCard(props: Props): JSX.Element {
           <figure>
             <figcaption>In memory, within {counted(tensor.storageSize, 'element')}</figcaption>
             <Storage
-              {...{ tensor, width, rows, nameOf }}
+              tensor={tensor}
+              width={width}
+              rows={rows}
+              nameOf={nameOf}
               active={vacant ?? addressOf(tensor, active)}
               sought={vacant === undefined && isMisread(active) ? soughtAt(active) : undefined}
               alsoShown={rows.map(([first]) => soughtAt(first))}
@@ -106,11 +109,11 @@ export function TensorCard(props: Props): JSX.Element {
       <p class="sum" aria-live="polite">
         {vacant === undefined
           ? addressSum(tensor, active)
-          : `${figure(vacant)} is ${describeAddress(tensor, vacant)}.`}
+          : `${grouped(vacant)} is ${describeAddress(tensor, vacant)}.`}
         {vacant === undefined && isMisread(active) && (
           <span class="fault">
             {' '}
-            The other's strides lead to {figure(soughtAt(active))}, which is{' '}
+            The other's strides lead to {grouped(soughtAt(active))}, which is{' '}
             {describeAddress(tensor, soughtAt(active))}.
           </span>
         )}

@@ -4,17 +4,17 @@ import {
   addressOf,
   indicesAt,
   memoryOrder,
-  type Placement,
   rowPaddingOf,
+  type TensorLayout,
 } from '../../extension/model/strides';
 
 /** Elements in a line of storage: a whole number of 16-byte units in any dtype. */
 export const LINE = 32;
-export const ROWS = 5;
+const ROWS = 5;
 const COLUMN_CHOICES = [64, 16, 8, 4, 2];
 const MOST_LINES = 16;
 
-export interface Stored extends Placement {
+export interface Stored extends TensorLayout {
   storageSize: number;
 }
 
@@ -26,12 +26,12 @@ export interface Frame {
   columns: number;
 }
 
-export function indexIn({ shape }: Placement, index: number[]): number[] {
+export function indexIn({ shape }: TensorLayout, index: number[]): number[] {
   return shape.map((size, axis) => Math.min(size - 1, index.at(axis - shape.length) ?? 0));
 }
 
 /** The indices in view, row by row. They turn a page when the cursor leaves them. */
-export function rowsOf(tensor: Placement, { cursor, rowAxis, columns }: Frame): number[][][] {
+export function rowsOf(tensor: TensorLayout, { cursor, rowAxis, columns }: Frame): number[][][] {
   const { shape } = tensor;
   const origin = indexIn(tensor, cursor);
   const page = (axis: number, size: number): number[] => {
@@ -56,7 +56,7 @@ export function linesOf(addresses: number[]): number[] {
 }
 
 /** Fewer columns are shown where a row is scattered through its storage. */
-export function columnsFor(tensors: Placement[], rowAxis: number): number {
+export function columnsFor(tensors: TensorLayout[], rowAxis: number): number {
   const fits = (columns: number): boolean =>
     tensors.every((tensor) => {
       const indices = rowsOf(tensor, { cursor: [], rowAxis, columns }).flat();
@@ -78,7 +78,7 @@ export function contentAt(tensor: Stored, address: number, most = 2): Content {
   return { kind: isInside ? 'gap' : 'beyond' };
 }
 
-function isPadding(tensor: Placement, address: number): boolean {
+function isPadding(tensor: TensorLayout, address: number): boolean {
   const [padding, inner] = [rowPaddingOf(tensor), memoryOrder(tensor).at(-1)];
   if (padding === 0 || inner === undefined) return false;
   const widened = { ...tensor, shape: tensor.shape.with(inner, tensor.shape[inner] + padding) };
@@ -86,7 +86,7 @@ function isPadding(tensor: Placement, address: number): boolean {
 }
 
 /** Which of the rows in view an index is in: several, if they are broadcast. */
-export function rowOf(rows: number[][][], index: number[], tensor: Placement): number[] {
+export function rowOf(rows: number[][][], index: number[], tensor: TensorLayout): number[] {
   const isSame = (first: number[]): boolean =>
     index.slice(0, -1).every((at, axis) => at === first[axis] || tensor.strides[axis] === 0);
   return [...rows.keys()].filter((row) => isSame(rows[row][0]));

@@ -1,4 +1,4 @@
-import { counted, formatNumber, formatShape, listed } from '../../extension/model/format';
+import { counted, formatNumber, formatShape, grouped, listed } from '../../extension/model/format';
 import { extentOf } from '../../extension/model/heads';
 import {
   addressOf,
@@ -16,10 +16,8 @@ import { type Content, contentAt, type Stored } from './window';
 
 export interface Shown extends Stored {
   title: string;
-  axes?: string[] | undefined;
+  axes?: string[];
 }
-
-export const figure = (value: number): string => value.toLocaleString('en');
 
 export function traitsOf(tensor: Shown): string[] {
   if (isContiguous(tensor)) return ['contiguous'];
@@ -47,7 +45,7 @@ export function addressSum(tensor: Stored, index: number[]): string {
   const terms = index.map((at, axis) => `${at}×${tensor.strides[axis]}`);
   const past = (address * bytesOf(tensor.dtype)) % ALIGNMENT_BYTES;
   const boundary = past === 0 ? 'on a' : `${counted(past, 'byte')} past a`;
-  return `${formatShape(index)} is at ${[tensor.storageOffset, ...terms].join(' + ')} = ${figure(address)}, ${boundary} 16-byte boundary.`;
+  return `${formatShape(index)} is at ${[tensor.storageOffset, ...terms].join(' + ')} = ${grouped(address)}, ${boundary} 16-byte boundary.`;
 }
 
 const NOT_OWN: Record<Exclude<Content['kind'], 'own'>, string> = {

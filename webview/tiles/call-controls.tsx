@@ -6,13 +6,14 @@ import { FLEX_SERIES, flexRelease } from '../../extension/model/tiles/releases';
 import {
   type Captured,
   DIRECTIONS,
+  DOCUMENT_IDS,
   LONGEST,
   TILE_DTYPES,
   type TileCall,
   WIDEST,
 } from '../../extension/model/tiles/types';
-import { describeQuestion, KERNEL_NAMES } from '../../extension/model/tiles/wording';
-import { Checkbox, Dropdown, including, NumberField, plainOptions, Radios } from '../controls';
+import { describeQuestion, KERNEL_NAMES } from '../../extension/text/tiles/describe';
+import { Checkbox, Dropdown, including, NumberField, optionsOf, Radios } from '../controls';
 import { type TileState, withCall } from './state';
 
 interface Props {
@@ -27,7 +28,6 @@ const BIASES = [
   { value: 4, text: '32-bit' },
   { value: 8, text: '64-bit' },
 ];
-const DOCUMENT_IDS = (['query', 'key'] as const).map((by): Captured => ({ by, bytes: 8 }));
 const BLOCK_SIZES = [32, 64, 128, 256];
 
 /** A call that was seen has its controls folded away, since they are seldom to be changed. */
@@ -49,7 +49,7 @@ export function CallControls({
     name: 'maxAutotune' | 'isDynamic' | 'tf32' | 'causal' | 'dropout',
     title: string,
   ): JSX.Element => (
-    <Checkbox {...{ label, title }} checked={Boolean(call[name])} onChange={set(name)} />
+    <Checkbox label={label} title={title} checked={Boolean(call[name])} onChange={set(name)} />
   );
   const pairs = call.captured.filter(({ by }) => by === 'pair');
   const vectors = call.captured.filter(({ by }) => by !== 'pair');
@@ -59,7 +59,7 @@ export function CallControls({
       <Dropdown
         label="Kernel"
         value={kernel}
-        options={KERNEL_FAMILIES.map((value) => ({ value, text: KERNEL_NAMES[value] }))}
+        options={optionsOf(KERNEL_FAMILIES, (family) => KERNEL_NAMES[family])}
         onChange={(value) => {
           onChange({ ...state, kernel: value });
         }}
@@ -67,7 +67,7 @@ export function CallControls({
       <Dropdown
         label="Dtype"
         value={call.dtype}
-        options={plainOptions(TILE_DTYPES)}
+        options={optionsOf(TILE_DTYPES)}
         onChange={set('dtype')}
       />
       <NumberField
@@ -99,10 +99,10 @@ export function CallControls({
         <Dropdown
           label="GPU"
           value={gpu.name}
-          options={gpus.map(({ name }) => ({
-            value: name,
-            text: name === local?.name ? `${name} (this machine)` : name,
-          }))}
+          options={optionsOf(
+            gpus.map(({ name }) => name),
+            (name) => (name === local?.name ? `${name} (this machine)` : name),
+          )}
           onChange={(chosen) => {
             onChange({ ...state, gpu: gpus.find(({ name }) => name === chosen) ?? gpu });
           }}
@@ -111,14 +111,14 @@ export function CallControls({
           <Dropdown
             label="PyTorch"
             value={flexRelease(call.torch).series}
-            options={plainOptions(FLEX_SERIES)}
+            options={optionsOf(FLEX_SERIES)}
             onChange={set('torch')}
           />
         )}
         <Radios
           label="Pass"
           value={state.direction}
-          options={plainOptions(DIRECTIONS)}
+          options={optionsOf(DIRECTIONS)}
           onChange={(direction) => {
             onChange({ ...state, direction });
           }}
@@ -142,10 +142,10 @@ export function CallControls({
               <Dropdown
                 label="Mask block"
                 value={call.blockSize?.[0] ?? 0}
-                options={including([0, ...BLOCK_SIZES], call.blockSize?.[0] ?? 0).map((value) => ({
-                  value,
-                  text: value ? String(value) : 'no mask',
-                }))}
+                options={optionsOf(
+                  including([0, ...BLOCK_SIZES], call.blockSize?.[0] ?? 0),
+                  (size) => (size ? String(size) : 'no mask'),
+                )}
                 onChange={(size) => {
                   set('blockSize')(size ? [size, size] : undefined);
                 }}

@@ -14,7 +14,11 @@ export function RunTiles({
   const kept = calls.find(({ call }) => call === tiles.subject.kept);
   return (
     <TileViews
-      {...{ view, state: tiles, gpus, subjects: tilings, kept }}
+      view={view}
+      state={tiles}
+      gpus={gpus}
+      subjects={tilings}
+      kept={kept}
       onChange={(state) => {
         select({ tiles: state });
       }}

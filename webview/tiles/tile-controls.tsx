@@ -4,7 +4,7 @@ import { SIDE_ROWS, STAGES } from '../../extension/model/tiles/advice';
 import { PREFIXES } from '../../extension/model/tiles/options';
 import { planTiles } from '../../extension/model/tiles/plan';
 import type { Tiles } from '../../extension/model/tiles/types';
-import { Button, Dropdown, including, plainOptions } from '../controls';
+import { Button, Dropdown, including, optionsOf } from '../controls';
 import { type TileState, withCall, withTiles } from './state';
 
 const CHOICES: Partial<Record<string, [label: string, values: number[]]>> = {
@@ -38,8 +38,10 @@ export function TileControls({ state, onChange, planned }: Props): JSX.Element {
           const [label, values] = CHOICES[name] ?? [name, SIDE_ROWS];
           return (
             <Dropdown
-              {...{ key: name, label, value }}
-              options={plainOptions(including(values, value))}
+              key={name}
+              label={label}
+              value={value}
+              options={optionsOf(including(values, value))}
               onChange={(chosen) => {
                 onChange(withTiles(state, tiles, { [name]: chosen }));
               }}

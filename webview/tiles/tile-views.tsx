@@ -4,9 +4,10 @@ import { useMemo } from 'preact/hooks';
 import { planTiles } from '../../extension/model/tiles/plan';
 import type { KeptCall } from '../../extension/protocol/heatmap';
 import type { GpuChoices, TileSubject } from '../../extension/protocol/tiles';
-import { Dropdown } from '../controls';
+import { Dropdown, indexOptions } from '../controls';
 import { Hatches } from '../hatches';
 import type { Region } from '../matrix/viewport';
+import { Remarks } from '../remarks';
 import { MemoryView } from '../shared-memory/memory-view';
 import { PlanCard } from '../shared-memory/plan-card';
 import { TilingView } from '../tiling/tiling-view';
@@ -27,7 +28,7 @@ interface Props {
   gpus: GpuChoices;
   subjects?: TileSubject[];
   /** The subject's, where its tensors were kept. */
-  kept?: KeptCall | undefined;
+  kept?: KeptCall;
   onOpen?: (region: Region) => void;
 }
 
@@ -45,7 +46,7 @@ export function TileViews(props: Props): JSX.Element {
           <Dropdown
             label="Call"
             value={subjects.indexOf(subject)}
-            options={subjects.map(({ title }, value) => ({ value, text: title }))}
+            options={indexOptions(subjects, ({ title }) => title)}
             onChange={(at) => {
               onChange(stateFor(subjects[at], state.gpu, direction));
             }}
@@ -53,20 +54,28 @@ export function TileViews(props: Props): JSX.Element {
         </div>
       )}
       <CallControls
-        {...{ state, onChange, gpus }}
+        state={state}
+        onChange={onChange}
+        gpus={gpus}
         local={props.gpus.local}
         isAssumed={subjects.length === 0}
       />
-      {kernel === 'flex' && <TileControls {...{ state, onChange }} planned={plan.tiles} />}
-      <PlanCard {...{ question, plan }} isBrief={view === 'tiling'} />
+      {kernel === 'flex' && <TileControls state={state} onChange={onChange} planned={plan.tiles} />}
+      <PlanCard question={question} plan={plan} isBrief={view === 'tiling'} />
       {view === 'memory' ? (
-        <MemoryView {...{ state, onChange, question, plan, gpus }} />
+        <MemoryView state={state} onChange={onChange} question={question} plan={plan} gpus={gpus} />
       ) : (
-        plan.fit && <TilingView {...{ state, onChange, kept, onOpen }} tiles={plan.fit.tiles} />
+        plan.fit && (
+          <TilingView
+            state={state}
+            onChange={onChange}
+            kept={kept}
+            onOpen={onOpen}
+            tiles={plan.fit.tiles}
+          />
+        )
       )}
-      {[...plan.remarks, ...subject.remarks].map((remark) => (
-        <p class="remark">{remark}</p>
-      ))}
+      <Remarks of={[...plan.remarks, ...subject.remarks]} />
     </section>
   );
 }

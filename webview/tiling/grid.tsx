@@ -1,7 +1,7 @@
 /** The tiles, with the operands along their edges. */
 import type { JSX } from 'preact';
 import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
-import { formatNumber } from '../../extension/model/format';
+import { formatNumber, grouped } from '../../extension/model/format';
 import {
   type Axis,
   countOf,
@@ -17,8 +17,8 @@ import { useWidth } from '../hooks';
 import type { Painting } from '../matrix/draw';
 import { type Layer, LAYERS } from '../matrix/tiles';
 import { byAxis, clamp } from '../matrix/viewport';
-import { kindOf, KINDS } from './census';
-import { aheadOf, operandsOf, rowsOf } from './residence';
+import { aheadOf, operandsOf, rowsOf } from './operands';
+import { kindOf, KINDS } from './tile-counts';
 
 const STRIP = { size: 12, pitch: 16 };
 const MARGIN = { left: 52, top: 2 * STRIP.pitch + 4, right: 2 * STRIP.pitch + 24, bottom: 38 };
@@ -190,7 +190,10 @@ export function Grid(props: Props): JSX.Element {
             {pointed && <rect class="cursor" {...box(pointed)} />}
             <rect
               class="catcher"
-              {...{ width, height, tabindex: 0, onKeyDown }}
+              width={width}
+              height={height}
+              tabindex={0}
+              onKeyDown={onKeyDown}
               role="img"
               aria-label={`The tiles. Arrow keys read one, and Enter is to ${action}.`}
               onPointerMove={pointTo}
@@ -222,7 +225,7 @@ function describe(
   const value = layer && painting?.tiles.tile(pointed)[layer];
   return [
     `Queries ${rows.queries}, keys ${rows.keys}: ${KINDS[kindOf(pointed)]}${isRagged ? ', ragged' : ''}.`,
-    `${visible.toLocaleString('en')} of ${cells.toLocaleString('en')} cells are visible.`,
+    `${grouped(visible)} of ${grouped(cells)} cells are visible.`,
     ...(layer && value !== undefined && visible > 0
       ? [`${LAYERS[layer].name}: ${formatNumber(value, 3)}.`]
       : []),

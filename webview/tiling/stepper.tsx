@@ -1,7 +1,7 @@
 /** Walks through a kernel's tiles, and says what is in shared memory at each. */
 import type { JSX } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
-import { counted } from '../../extension/model/format';
+import { counted, grouped } from '../../extension/model/format';
 import {
   type Axis,
   type GridTile,
@@ -11,7 +11,7 @@ import {
   type Sizes,
 } from '../../extension/model/tiles/schedule';
 import { Button } from '../controls';
-import { aheadOf, operandsOf, rowsOf } from './residence';
+import { aheadOf, operandsOf, rowsOf } from './operands';
 
 const PLAY_MS = 350;
 
@@ -74,8 +74,8 @@ export function Stepper({ visits, at, onStep, phase, tile, call, stages }: Props
       <p class="resident" aria-live="polite">
         {current && (
           <>
-            Tile {at + 1} of {visits.length.toLocaleString('en')}. <strong>Held:</strong>{' '}
-            {rows(held, current)}. <strong>Streamed:</strong> {rows(otherAxis(held), current)}
+            Tile {at + 1} of {grouped(visits.length)}. <strong>Held:</strong> {rows(held, current)}.{' '}
+            <strong>Streamed:</strong> {rows(otherAxis(held), current)}
             {ahead > 0 && `, with ${counted(ahead, 'more tile')} on the way`}.
           </>
         )}

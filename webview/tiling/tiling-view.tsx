@@ -3,8 +3,8 @@ import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
 import {
   type Axis,
-  type GridTile,
   gridOf,
+  type GridTile,
   MASK_PATTERNS,
   type MaskPattern,
   type Phase,
@@ -15,20 +15,19 @@ import {
 } from '../../extension/model/tiles/schedule';
 import { isForward, LONGEST, type Tiles } from '../../extension/model/tiles/types';
 import type { KeptCall } from '../../extension/protocol/heatmap';
-import { Dropdown, NumberField, plainOptions, Radios } from '../controls';
+import { Dropdown, NumberField, optionsOf, Radios } from '../controls';
 import { Failure } from '../failure';
 import { unpackFloats } from '../heatmap/cells';
-import { PALETTES } from '../heatmap/colours';
 import { Legend } from '../heatmap/legend';
-import { useLightTheme } from '../hooks';
+import { usePalette } from '../hooks';
 import { paint } from '../matrix/draw';
-import { type Layer, LAYERS, Tiles as Statistics } from '../matrix/tiles';
+import { type Layer, LAYERS, layersFor, Tiles as Statistics } from '../matrix/tiles';
 import { byAxis, type Region } from '../matrix/viewport';
 import { usePicture } from '../pictures';
 import { type TileState, withCall } from '../tiles/state';
-import { Census } from './census';
 import { Grid } from './grid';
 import { Stepper } from './stepper';
+import { Census } from './tile-counts';
 import { windowOf } from './window';
 
 interface Props {
@@ -89,7 +88,7 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
   const onStep = (to: number): void => {
     setStep({ layout, at: to });
   };
-  const palette = PALETTES[useLightTheme() ? 'light' : 'dark'];
+  const palette = usePalette();
   const layer =
     overlay === 'none' || (overlay === 'scoreGradient' && !kept?.hasBackward) ? undefined : overlay;
   const painting = useMemo(
@@ -125,9 +124,7 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
               value={layer ?? 'none'}
               options={[
                 { value: 'none', text: 'none' },
-                ...(Object.keys(LAYERS) as Layer[])
-                  .filter((each) => each !== 'scoreGradient' || kept.hasBackward)
-                  .map((value) => ({ value, text: LAYERS[value].name })),
+                ...optionsOf(layersFor(kept.hasBackward), (each) => LAYERS[each].name),
               ]}
               onChange={setOverlay}
             />
@@ -137,7 +134,7 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
             <Dropdown
               label="Example mask"
               value={pattern}
-              options={plainOptions(Object.keys(MASK_PATTERNS) as MaskPattern[])}
+              options={optionsOf(Object.keys(MASK_PATTERNS) as MaskPattern[])}
               onChange={(chosen) => {
                 const blockSize = chosen === 'none' ? undefined : (call.blockSize ?? [128, 128]);
                 setPattern(chosen === 'none' ? 'causal' : chosen);
@@ -153,13 +150,11 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
           .filter((axis) => window.end[axis] - window.start[axis] < call[axis])
           .map((axis) => (
             <NumberField
-              {...{
-                key: axis,
-                label: FIRST[axis],
-                value: first[axis],
-                least: 0,
-                most: call[axis] - 1,
-              }}
+              key={axis}
+              label={FIRST[axis]}
+              value={first[axis]}
+              least={0}
+              most={call[axis] - 1}
               onChange={(value) => {
                 setFirst({ ...first, [axis]: value });
               }}
@@ -167,18 +162,39 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
           ))}
       </div>
       {isReal && <Failure {...answer} />}
-      <Stepper {...{ visits, at, onStep, phase, tile, call }} stages={tiles.num_stages} />
+      <Stepper
+        visits={visits}
+        at={at}
+        onStep={onStep}
+        phase={phase}
+        tile={tile}
+        call={call}
+        stages={tiles.num_stages}
+      />
       <Grid
-        {...{ window, unit, grid, visits, at, phase, painting, layer, onPick }}
+        window={window}
+        unit={unit}
+        grid={grid}
+        visits={visits}
+        at={at}
+        phase={phase}
+        painting={painting}
+        layer={layer}
+        onPick={onPick}
         stages={tiles.num_stages}
         action={isReal ? 'open it in the heatmap' : 'step to it'}
       />
       {painting && layer && (
-        <Legend {...{ palette, ...painting }} isSigned={LAYERS[layer].isSigned}>
+        <Legend
+          census={painting.census}
+          position={painting.position}
+          palette={palette}
+          isSigned={LAYERS[layer].isSigned}
+        >
           Each tile shows {LAYERS[layer].ofTile}.
         </Legend>
       )}
-      <Census {...{ grid, window, call, unit, kernel, isReal }} />
+      <Census grid={grid} window={window} call={call} unit={unit} kernel={kernel} isReal={isReal} />
     </figure>
   );
 }

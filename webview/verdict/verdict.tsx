@@ -13,8 +13,7 @@ import {
   isWhollyClean,
 } from '../../extension/text/summary';
 import { Buttons } from '../buttons';
-import { isInEditor, send } from '../host';
-import { LineLink } from '../line-link';
+import { DocsLink, LineLink } from '../links';
 import '../toolkit';
 
 interface Props {
@@ -68,14 +67,11 @@ function SetAsideCard({ setAside }: { setAside: SetAside }): JSX.Element {
 interface CardProps {
   finding: Finding;
   buttons?: PageButton[];
-  onShow?: Props['onShow'] | undefined;
+  onShow?: Props['onShow'];
 }
 
-export function FindingCard({ finding, buttons = [], onShow }: CardProps): JSX.Element {
+function FindingCard({ finding, buttons = [], onShow }: CardProps): JSX.Element {
   const { code, severity, file, message, evidence, related, fix } = finding;
-  const explain = (): void => {
-    send({ type: 'open-docs', code });
-  };
   return (
     <div class={`card ${severity}`}>
       <header>
@@ -94,11 +90,7 @@ export function FindingCard({ finding, buttons = [], onShow }: CardProps): JSX.E
             Show it
           </vscode-link>
         )}
-        {isInEditor && (
-          <vscode-link href="#" class="explain" onClick={explain}>
-            What this means
-          </vscode-link>
-        )}
+        <DocsLink code={code} />
       </header>
       <p>{message}</p>
       {related.map((place) => (

@@ -4,7 +4,7 @@ import { lastOf } from '../../common/layouts';
 import type { CallForm } from '../../model/backends/types';
 import { findGpu } from '../../model/gpus';
 import { lengthsOf, longestOf, type Packing } from '../../model/packing';
-import { padded, type Placement } from '../../model/strides';
+import { padded, type TensorLayout } from '../../model/strides';
 import type { BackendQuestion } from '../../protocol/layouts';
 import { packingsOf } from './layouts';
 
@@ -39,7 +39,7 @@ export function formOf(call: Call): CallForm {
 /** A mask that the probe measured or built was never passed, so no backend is to refuse it. */
 function maskingOf(
   call: Call,
-): Pick<CallForm, 'causal' | 'variant'> & { mask?: Placement | undefined } {
+): Pick<CallForm, 'causal' | 'variant'> & { mask?: TensorLayout | undefined } {
   const {
     causal,
     variant,
@@ -67,7 +67,7 @@ function withItems(form: CallForm, layout: CallLayout): CallForm {
   const [query, key] = ['q', 'k'].map((side) => packings.find(({ name }) => name === side));
   if (!query || !key) return form;
   const [queries, keys] = [lastOf(query).packing, lastOf(key).packing];
-  const shaped = <T extends Placement>(tensor: T, packing: Packing): T => ({
+  const shaped = <T extends TensorLayout>(tensor: T, packing: Packing): T => ({
     ...tensor,
     shape: tensor.shape.with(0, packing.starts.length).with(-2, longestOf(packing)),
   });

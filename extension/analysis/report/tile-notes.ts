@@ -1,7 +1,7 @@
 /** Says which tiles were predicted, also where nothing is wrong. */
 import { grouped } from '../../model/format';
 import type { Gpu } from '../../model/gpus';
-import { describeOutcome, describeTiles } from '../../model/tiles/wording';
+import { describeOutcome, describeTiles } from '../../text/tiles/describe';
 import type { Tilings } from '../read/tiles/tilings';
 
 export function tileNotes({ flex }: Tilings, gpu: Gpu | undefined): string[] {

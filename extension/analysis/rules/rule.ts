@@ -5,8 +5,15 @@ import type { Gpu } from '../../model/gpus';
 import type { Edit } from '../../protocol/edits';
 import type { StepPoint } from '../../protocol/heatmap';
 import type { LayoutFocus } from '../../protocol/layouts';
-import type { Figure, Finding, FindingCode, Proof, Severity, Spot } from '../../protocol/report';
-import type { TileFocus } from '../../protocol/tiles';
+import type {
+  Figure,
+  Finding,
+  FindingCode,
+  Proof,
+  Severity,
+  Spot,
+  TileFocus,
+} from '../../protocol/report';
 import type { Tilings } from '../read/tiles/tilings';
 import type { Fault, FaultGroup } from '../replay/fault';
 import type { InspectedCall, InspectedLayout } from '../replay/inspected';

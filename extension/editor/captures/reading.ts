@@ -8,9 +8,13 @@ import { gpuSetting } from '../gpus';
 import { plainText } from '../plain-text';
 import { Baseline } from '../results/baseline';
 import { type Origin, Result } from '../results/result';
-import { reporter } from '../run/progress';
 import type { ReplayOptions } from './replay-options';
 import * as vscode from 'vscode';
+
+/** The folders in which to look for a capture's source files. */
+export function workspaceRoots(): string[] {
+  return (vscode.workspace.workspaceFolders ?? []).map(({ uri }) => uri.fsPath);
+}
 
 export async function readCapture(
   services: Services,
@@ -19,11 +23,10 @@ export async function readCapture(
 ): Promise<Result> {
   const own = services.context.extensionUri;
   const isExample = folder.fsPath.startsWith(vscode.Uri.joinPath(own, 'examples').fsPath);
-  const roots = isExample ? [own] : (vscode.workspace.workspaceFolders ?? []).map(({ uri }) => uri);
   const request = {
     capture: folder.fsPath,
     gpu: await gpuSetting(folder, gpu),
-    roots: roots.map(({ fsPath }) => fsPath),
+    roots: isExample ? [own.fsPath] : workspaceRoots(),
   };
   return read(services, folder, { kind: 'capture', gpu, isExample }, (engine) =>
     engine.diagnose('report', request),
@@ -48,12 +51,7 @@ async function read(
   work: (engine: EngineClient) => Promise<Diagnosis>,
 ): Promise<Result> {
   const title = `Reading ${plainText(basename(subject.fsPath))}`;
-  const bar = { title, location: vscode.ProgressLocation.Notification, cancellable: true };
-  const diagnosis = await vscode.window.withProgress(bar, (progress, token) => {
-    const engine = engines.create(reporter(progress, undefined));
-    token.onCancellationRequested(() => engine.stop());
-    return work(engine).finally(() => engines.park(engine));
-  });
+  const diagnosis = await engines.withProgress(title, work);
   output.append(`\n${formatReport(diagnosis.report, context.extensionPath)}`);
   const result = new Result(diagnosis, subject, origin, new Baseline(false));
   await results.add(result);

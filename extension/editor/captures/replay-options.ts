@@ -1,6 +1,7 @@
 /** Asks for what a file of tensors cannot say about its call. */
-import * as vscode from 'vscode';
 import type { ReplayRequest } from '../../protocol/engine-messages';
+import { chooseFile } from '../dialogs';
+import * as vscode from 'vscode';
 
 export type ReplayOptions = Omit<ReplayRequest, 'file' | 'gpu'> & { gpu?: string };
 
@@ -18,14 +19,13 @@ const CAUSALITY: (vscode.QuickPickItem & { options: ReplayOptions })[] = [
   },
 ];
 
-export async function chooseTensorFile(): Promise<vscode.Uri | undefined> {
-  const chosen = await vscode.window.showOpenDialog({
+export function chooseTensorFile(): Promise<vscode.Uri | undefined> {
+  return chooseFile({
     title: 'Replay Tensors: a file with q, k, v and grad_out',
     openLabel: 'Replay',
     filters: { safetensors: ['safetensors'] },
     defaultUri: vscode.workspace.workspaceFolders?.at(0)?.uri,
   });
-  return chosen?.at(0);
 }
 
 export async function askReplayOptions(): Promise<ReplayOptions | undefined> {

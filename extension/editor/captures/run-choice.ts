@@ -3,6 +3,7 @@ import { basename, dirname } from 'node:path';
 import { usage } from '../../common/problems';
 import type { Both, StoredRun } from '../../protocol/comparison';
 import { shortCommand } from '../../text/comparison';
+import { chooseFolder } from '../dialogs';
 import type { Services } from '../feature';
 import { plainText } from '../plain-text';
 import * as vscode from 'vscode';
@@ -20,9 +21,8 @@ export async function chooseRuns(
   if (uris.length > 2) throw usage(`${uris.length} runs are selected.`, 'Select one or two.');
   const given = uris.map((uri) => captureAt(uri, services));
   if (given.length === 2) return [given[0], given[1]];
-  const { context, engines } = services;
-  const store = vscode.Uri.joinPath(context.globalStorageUri, 'captures').fsPath;
-  const stored = await engines.warm().request('stored', { store });
+  const { engines } = services;
+  const stored = await engines.warm().request('stored', { store: engines.store });
   const items = itemsFor(stored, services);
   const later = given.at(0) ?? (await pick(items, 'Choose run B: the later one, as after a fix'));
   if (later === undefined) return undefined;
@@ -77,6 +77,5 @@ async function pick(items: RunItem[], placeHolder: string): Promise<string | und
     ignoreFocusOut: true,
   });
   if (chosen !== browse) return chosen?.capture;
-  const options = { canSelectFolders: true, canSelectFiles: false, openLabel: 'Compare' };
-  return (await vscode.window.showOpenDialog(options))?.at(0)?.fsPath;
+  return (await chooseFolder('Compare'))?.fsPath;
 }

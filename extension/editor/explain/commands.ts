@@ -1,11 +1,12 @@
 /** The commands that explain an error from its text. They start no Python. */
-import * as vscode from 'vscode';
 import { oversizedLog, placesIn } from '../../common/explanations';
 import type { ExplanationReport } from '../../protocol/explanation';
+import { chooseFile } from '../dialogs';
 import { type Feature, registerCommands } from '../feature';
 import { gpuChoices } from '../gpus';
 import { localFiles } from './local-files';
 import { type Log, selectionOrFile, terminalSelection, wholeFile } from './logs';
+import * as vscode from 'vscode';
 
 export const explainCommands: Feature = ({ createPanel }) => {
   const panel = createPanel('explanation');
@@ -30,7 +31,7 @@ export const explainCommands: Feature = ({ createPanel }) => {
   return registerCommands({
     explain: async (uri?: vscode.Uri) => show(await selectionOrFile(uri)),
     async explainFile(uri?: vscode.Uri) {
-      const file = uri ?? (await vscode.window.showOpenDialog({ openLabel: 'Explain' }))?.[0];
+      const file = uri ?? (await chooseFile({ openLabel: 'Explain' }));
       return file && show(await wholeFile(file));
     },
     explainClipboard: async () =>
@@ -41,6 +42,6 @@ export const explainCommands: Feature = ({ createPanel }) => {
 
 async function run(mode: string, path: string | undefined): Promise<void> {
   const options = { filters: { Python: ['py'] }, title: 'Which script gave this error?' };
-  const script = path ? vscode.Uri.file(path) : (await vscode.window.showOpenDialog(options))?.[0];
+  const script = path ? vscode.Uri.file(path) : await chooseFile(options);
   if (script) await vscode.commands.executeCommand(`attnscope.${mode}`, script);
 }

@@ -1,9 +1,8 @@
 /** Reads and changes the arguments of a call. */
 import type { SyntaxNode } from '@lezer/common';
-import { itemsOf } from '../python/items';
+import { itemsOf, partsOf } from '../python/nodes';
 import { insist } from './declined';
 import type { Draft } from './draft';
-import { partsOf } from './nodes';
 
 export interface Argument {
   keyword: string | undefined;

@@ -1,9 +1,9 @@
 /** A file, the line in it that a run named, and the changes to it so far. */
 import type { SyntaxNode } from '@lezer/common';
-import { enclosing, PythonSource } from '../python/syntax';
+import { enclosing, isPrimary, nodesIn } from '../python/nodes';
+import { PythonSource } from '../python/syntax';
 import { insist } from './declined';
 import { Names } from './names';
-import { isPrimary, nodesIn } from './nodes';
 
 export interface Splice {
   from: number;

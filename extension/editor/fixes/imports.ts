@@ -1,8 +1,8 @@
 /** Spells a name from PyTorch with the file's own imports, or adds one. */
 import type { SyntaxNode } from '@lezer/common';
+import { partsOf } from '../python/nodes';
 import { insist } from './declined';
 import type { Draft } from './draft';
-import { partsOf } from './nodes';
 
 /** What `import torch` is sure to have loaded. */
 const LOADED = /^torch(\.nn\.functional)?$/;

@@ -3,10 +3,10 @@ import type { SyntaxNode } from '@lezer/common';
 import { parser } from '@lezer/python';
 import type { Edit } from '../../protocol/edits';
 import type { FindingCode } from '../../protocol/report';
+import { nodesIn } from '../python/nodes';
 import { Declined, insist } from './declined';
 import { Draft, type Splice } from './draft';
 import { ignore } from './ignore';
-import { nodesIn } from './nodes';
 import { NEED_UNCHANGED_CODE, REWRITES } from './rewrites';
 import type { Rewrite } from './rewrites/rewrite';
 

@@ -3,8 +3,16 @@
  * knows no scopes, but an edit cannot.
  */
 import type { SyntaxNode } from '@lezer/common';
-import { enclosing, type PythonSource } from '../python/syntax';
-import { assignmentOf, bodyOf, isSame, parametersOf, partsOf, withoutParentheses } from './nodes';
+import {
+  assignmentOf,
+  bodyOf,
+  enclosing,
+  isSame,
+  parametersOf,
+  partsOf,
+  withoutParentheses,
+} from '../python/nodes';
+import type { PythonSource } from '../python/syntax';
 
 export interface Binding {
   name: string;
@@ -12,7 +20,7 @@ export interface Binding {
   /** Of an import. */
   path?: string;
   /** Of a plain assignment. */
-  value?: SyntaxNode | undefined;
+  value?: SyntaxNode;
 }
 
 const SCOPES = ['FunctionDefinition', 'LambdaExpression', 'ClassDefinition', 'Script'];
@@ -103,22 +111,12 @@ export class Names {
   }
 
   private importsIn(node: SyntaxNode): Binding[] {
-    const words = partsOf(node)
-      .filter(({ name }) => name !== '(' && name !== ')')
-      .map((token) => (token.name === 'as' ? ' ' : this.source.textOf(token)));
-    const keyword = words.indexOf('import');
-    const [from, clauses] = [words.slice(1, keyword), words.slice(keyword + 1)].map((each) =>
-      each.join(''),
-    );
-    return clauses
-      .split(',')
-      .filter(Boolean)
-      .map((clause) => {
-        const [path, alias] = clause.split(' ') as [string, string?];
-        if (from) return { name: alias ?? path, node, path: `${from}.${path}` };
-        const [root] = path.split('.');
-        return { name: alias ?? root, node, path: alias ? path : root };
-      });
+    const { from, clauses } = this.source.importOf(node);
+    return clauses.map(({ name, alias, path }) => {
+      // `import a.b` binds only `a`.
+      const [root] = name.split('.');
+      return from || alias ? { name: alias ?? name, node, path } : { name: root, node, path: root };
+    });
   }
 }
 

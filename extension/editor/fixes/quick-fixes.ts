@@ -1,22 +1,12 @@
 /** Offers a finding's edit as a quick fix, and applies it. */
-import { setTimeout } from 'node:timers/promises';
-import { isDeepStrictEqual } from 'node:util';
 import { usage } from '../../common/problems';
-import type { Edit } from '../../protocol/edits';
-import type { Finding, Place } from '../../protocol/report';
+import type { Place } from '../../protocol/report';
 import { type Feature, registerCommands } from '../feature';
 import { plainText } from '../plain-text';
 import type { Result } from '../results/result';
 import { columnFor } from '../reveal';
-import type { Outcome, Situation } from '.';
+import { prepare, type Ready, type Remedy } from './prepare';
 import * as vscode from 'vscode';
-
-type Remedy = 'fix' | 'ignore';
-type Ready = Exclude<Outcome, { declined: string }> & { document: vscode.TextDocument };
-
-const TYPING_PAUSE_MS = 250;
-/** Each takes two parses of the file, and is asked for whenever the cursor or a result moves. */
-const lastOutcomes = new WeakMap<Edit | Finding, { situation: Situation; outcome: Outcome }>();
 
 export const quickFixes: Feature = ({ results }) => {
   const apply = async (remedy: Remedy, subject?: vscode.Uri, index = 0): Promise<void> => {
@@ -44,27 +34,6 @@ export const quickFixes: Feature = ({ results }) => {
     ),
   );
 };
-
-/** By the index of each finding that `attnscope.applyFix` could mend now, the edit's title. */
-export async function applicableFixes(result: Result): Promise<Record<number, string>> {
-  if (result.isStale) await pauseInTyping();
-  const titles: Record<number, string> = {};
-  for (const [index, finding] of result.report.findings.entries()) {
-    const prepared = await prepare('fix', result, finding);
-    if ('title' in prepared) titles[index] = prepared.title;
-  }
-  return titles;
-}
-
-async function pauseInTyping(): Promise<void> {
-  const versions = (): string =>
-    vscode.workspace.textDocuments
-      .flatMap(({ languageId, version }) => (languageId === 'python' ? version : []))
-      .join();
-  const before = versions();
-  await setTimeout(TYPING_PAUSE_MS);
-  if (versions() !== before) await pauseInTyping();
-}
 
 async function actionsAt(
   results: Result[],
@@ -100,38 +69,6 @@ function actionOf(remedy: Remedy, title: string, result: Result, index: number):
   action.command = { title, command, arguments: [result.subject, index] };
   action.isPreferred = remedy === 'fix' && result.report.findings[index].fix.verified;
   return action;
-}
-
-async function prepare(
-  remedy: Remedy,
-  result: Result,
-  finding: Finding,
-): Promise<Ready | { declined: string }> {
-  const edit = remedy === 'fix' ? finding.fix.edit : undefined;
-  if (remedy === 'fix' && !edit) return { declined: 'its cure is not a local one' };
-  if (result.origin.kind === 'capture' && result.origin.isExample)
-    return { declined: 'the example is part of the extension' };
-  const place = edit?.at ?? finding;
-  const document = await openPython(place, result);
-  if (!document) return { declined: 'its file is not here' };
-  const { fixIn, ignoreIn } = await import('.');
-  // What became of the code between a capture's run and its opening is not known.
-  const isStale = result.isStale || result.origin.kind !== 'script';
-  const situation = { text: document.getText(), line: result.lineNow(place), isStale };
-  const last = lastOutcomes.get(edit ?? finding);
-  const known = isDeepStrictEqual(last?.situation, situation) ? last?.outcome : undefined;
-  const outcome = known ?? (edit ? fixIn(situation, edit) : ignoreIn(situation, finding.code));
-  lastOutcomes.set(edit ?? finding, { situation, outcome });
-  return { ...outcome, document };
-}
-
-/** A capture may name any file, or one of another machine. */
-async function openPython(place: Place, result: Result): Promise<vscode.TextDocument | undefined> {
-  if (!place.file) return undefined;
-  const document = await vscode.workspace
-    .openTextDocument(result.locate(place).uri)
-    .then(undefined, () => undefined);
-  return document?.languageId === 'python' ? document : undefined;
 }
 
 /** It ends with the cursor at the change, since Undo goes to the editor that has the focus. */

@@ -1,8 +1,8 @@
 /** What the source says of an expression's value. */
 import type { SyntaxNode } from '@lezer/common';
+import { partsOf, withoutParentheses } from '../python/nodes';
 import type { Draft } from './draft';
 import { LONGEST_CHAIN } from './names';
-import { partsOf, withoutParentheses } from './nodes';
 
 /** Of a literal, or of a name that is given one once. */
 export function numberOf(draft: Draft, written: SyntaxNode): number | undefined {

@@ -1,7 +1,7 @@
 /** One webview, which shows one page at a time and fetches the pictures that the page asks for. */
 import * as vscode from 'vscode';
-import { FINDING_CODES, pageOf } from '../../model/finding-codes';
 import { holdCaptures } from '../../engine/client';
+import { FINDING_CODES, pageOf } from '../../model/finding-codes';
 import { messageOf } from '../../model/format';
 import type { Source } from '../../protocol/engine-messages';
 import type { Place } from '../../protocol/report';
@@ -16,7 +16,7 @@ export interface Page {
   /** Where one of its places is, now that the source may have been edited. */
   locate?: (place: Place) => vscode.Location;
   /** Where its pictures come from. */
-  source?: Source | undefined;
+  source?: Source;
   /** The captures that it draws from, which are not pruned while it is shown. */
   captures?: string[];
   /** What the page's buttons do, by the name that they send. */

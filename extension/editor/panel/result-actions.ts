@@ -1,7 +1,7 @@
 /** The buttons of a result's panel. */
 import * as vscode from 'vscode';
 import type { PageButton } from '../../protocol/webview-messages';
-import { applicableFixes } from '../fixes/quick-fixes';
+import { applicableFixes } from '../fixes/prepare';
 import type { Result } from '../results/result';
 import type { Results } from '../results/results';
 

@@ -1,8 +1,8 @@
 /** What the source of a flex_attention call says about its tiles. */
 import type { SyntaxNode } from '@lezer/common';
 import type { KernelOptions, TileCall } from '../../model/tiles/types';
-import { itemsOf } from './items';
-import { enclosing, PythonSource } from './syntax';
+import { enclosing, itemsOf } from './nodes';
+import { PythonSource } from './syntax';
 
 export interface WrittenCall extends Pick<TileCall, 'options' | 'maxAutotune'> {
   hasBlockMask: boolean;

@@ -1,6 +1,7 @@
 /** Whether running a Python file would train. */
 import type { SyntaxNode } from '@lezer/common';
-import { childrenOf, enclosing, PythonSource } from './syntax';
+import { childrenOf, enclosing } from './nodes';
+import { PythonSource } from './syntax';
 import { type Target, targetsOf } from './targets';
 
 export interface Outline {

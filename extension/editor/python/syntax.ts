@@ -1,6 +1,7 @@
 /** Names in a Python file, and what imports and assignments bind them to. */
 import type { SyntaxNode, Tree } from '@lezer/common';
 import { parser } from '@lezer/python';
+import { assignmentOf, enclosing, partsOf } from './nodes';
 
 export interface Binding {
   /** A dotted path such as `torch.nn.functional`. */
@@ -8,6 +9,8 @@ export interface Binding {
   /** Whether the name holds the result of calling `path`, rather than `path` itself. */
   isInstance: boolean;
 }
+
+type ImportClause = { name: string; alias?: string; path: string };
 
 /** What they return is called in place of their first argument. */
 const WRAPPERS = ['torch.compile', 'functools.partial'];
@@ -78,6 +81,24 @@ export class PythonSource {
     return { path: star && rest.length === 0 ? `${star}.${name}` : name, isInstance: false };
   }
 
+  /** Reads `from a import b as c, d`. `from` is empty for a plain `import`. */
+  importOf(statement: SyntaxNode): { from: string; clauses: ImportClause[] } {
+    const words = partsOf(statement)
+      .filter(({ name }) => name !== '(' && name !== ')')
+      .map((token) => (token.name === 'as' ? ' ' : this.textOf(token)));
+    const keyword = words.indexOf('import');
+    const from = words.slice(1, keyword).join('');
+    const list = words.slice(keyword + 1).join('');
+    const clauses = list
+      .split(',')
+      .filter(Boolean)
+      .map((clause) => {
+        const [name, alias] = clause.split(' ') as [string, string?];
+        return { name, alias, path: from ? `${from}.${name}` : name };
+      });
+    return { from, clauses };
+  }
+
   /** Each name's last part. */
   namesBoundTo(isWanted: (binding: Binding) => boolean): string[] {
     return [...this.bindings].flatMap(([key, binding]) =>
@@ -93,22 +114,9 @@ export class PythonSource {
   }
 
   private bindImport(statement: SyntaxNode): void {
-    const tokens = childrenOf(statement)
-      .filter(({ name }) => !['(', ')', 'Comment'].includes(name))
-      .map((token) => ({ kind: token.name, text: this.textOf(token) }));
-    const keyword = tokens.findIndex(({ kind }) => kind === 'import');
-    const from = tokens
-      .slice(1, keyword)
-      .map(({ text }) => text)
-      .join('');
-    const clauses = tokens
-      .slice(keyword + 1)
-      .map(({ kind, text }) => (kind === 'as' ? ' ' : text))
-      .join('');
+    const { from, clauses } = this.importOf(statement);
     if (from) this.imports.push(from);
-    for (const clause of clauses.split(',').filter(Boolean)) {
-      const [name, alias] = clause.split(' ') as [string, string?];
-      const path = from ? `${from}.${name}` : name;
+    for (const { name, alias, path } of clauses) {
       this.imports.push(path);
       if (name === '*') this.starImports.push(from);
       else if (from || alias) this.bindings.set(alias ?? name, { path, isInstance: false });
@@ -116,28 +124,12 @@ export class PythonSource {
   }
 
   private bindAssignment(statement: SyntaxNode): void {
-    const parts = childrenOf(statement).filter(
-      ({ name }) => name !== 'TypeDef' && name !== 'Comment',
-    );
-    if (parts.length !== 3) return;
-    const name = this.dottedName(parts[0]);
-    const value = this.resolve(parts[2]);
+    const assignment = assignmentOf(statement);
+    const name = assignment && this.dottedName(assignment.target);
     if (!name) return;
+    const value = this.resolve(assignment.value);
     const key = this.keyOf(name, statement);
     if (value) this.bindings.set(key, value);
-    this.values.set(key, this.values.has(key) ? null : parts[2]);
+    this.values.set(key, this.values.has(key) ? null : assignment.value);
   }
-}
-
-export function childrenOf(node: SyntaxNode): SyntaxNode[] {
-  const children: SyntaxNode[] = [];
-  for (let child = node.firstChild; child; child = child.nextSibling) children.push(child);
-  return children;
-}
-
-export function enclosing(node: SyntaxNode, ...kinds: string[]): SyntaxNode | undefined {
-  for (let parent = node.parent; parent; parent = parent.parent) {
-    if (kinds.includes(parent.name)) return parent;
-  }
-  return undefined;
 }

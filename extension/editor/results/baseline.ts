@@ -12,10 +12,10 @@ interface SourceFile {
   /** The report names it, or the run loaded it. */
   isNamed?: boolean;
   isEntryScript?: boolean;
-  onDisk?: DiskFile | undefined;
+  onDisk?: DiskFile;
   /** The digests of what the run loaded, for as long as no text with that digest has been seen. */
-  unseen?: Set<string> | undefined;
-  map?: ReturnType<typeof lineMap> | undefined;
+  unseen?: Set<string>;
+  map?: ReturnType<typeof lineMap>;
 }
 
 export class Baseline {

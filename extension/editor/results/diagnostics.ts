@@ -1,8 +1,9 @@
-import * as vscode from 'vscode';
 import type { Finding, Severity } from '../../protocol/report';
 import { describeFix } from '../../text/summary';
 import type { Services } from '../feature';
 import type { Result } from './result';
+import { isSame } from './results';
+import * as vscode from 'vscode';
 
 const SEVERITIES: Record<Severity, vscode.DiagnosticSeverity> = {
   error: vscode.DiagnosticSeverity.Error,
@@ -70,9 +71,7 @@ function diagnosticsOf(result: Result, root: vscode.Uri): [vscode.Uri, vscode.Di
 
 /** The line without its indentation, where the file is open to tell. */
 export function codeOnLine({ uri, range: { start } }: vscode.Location): vscode.Range {
-  const document = vscode.workspace.textDocuments.find(
-    (open) => open.uri.toString() === uri.toString(),
-  );
+  const document = vscode.workspace.textDocuments.find((open) => isSame(open.uri, uri));
   if (!document || start.line >= document.lineCount)
     return new vscode.Range(start, start.with({ character: 1000 }));
   const line = document.lineAt(start.line);

@@ -9,7 +9,7 @@ export type RunOptions = Pick<CheckRequest, 'watch' | 'cpu' | 'compile'> & { gpu
 /** How a result came about, and so how to get it again. */
 export type Origin =
   | { kind: 'script'; options: RunOptions }
-  | { kind: 'capture'; gpu?: string | undefined; isExample: boolean }
+  | { kind: 'capture'; gpu?: string; isExample: boolean }
   | { kind: 'tensors'; options: ReplayOptions };
 
 /** A diagnosis, tied to the source as it is now. */

@@ -8,11 +8,11 @@ import { formatReport } from '../../text/report';
 import type { Engines } from '../engines';
 import { gpuSetting } from '../gpus';
 import { plainText } from '../plain-text';
+import { reporter } from '../progress';
 import { Result, type RunOptions } from '../results/result';
 import type { Results } from '../results/results';
 import { findInterpreter } from './interpreter';
 import type { LaunchPlan } from './launch-plan';
-import { reporter } from './progress';
 import * as vscode from 'vscode';
 
 const CONSENT = 'toldThatScriptRuns';
@@ -51,7 +51,6 @@ export class Checks implements vscode.Disposable {
     return this.run(script, options, steps, async (engine) => {
       if (!plan) return uncheckedDiagnosis(NO_PYTHON);
       this.output.appendLine(`Running ${describePlan(plan)}, ${length}.\n`);
-      const store = vscode.Uri.joinPath(this.context.globalStorageUri, 'captures').fsPath;
       const budget = Math.max(0, settings.get('budget', 0)) || undefined;
       const { target, cwd, env } = plan;
       return engine.diagnose('check', {
@@ -66,7 +65,7 @@ export class Checks implements vscode.Disposable {
         budget,
         write: settings.get('write', false),
         tokens: settings.get('tokens', false),
-        destination: { store },
+        destination: { store: this.engines.store },
       });
     });
   }

@@ -5,8 +5,8 @@ import { readCapture, readTensors } from '../captures/reading';
 import { requireTrust } from '../engines';
 import { type Feature, registerCommands } from '../feature';
 import { askForGpu } from '../gpus';
-import { present } from '../results/commands/present';
 import { offerComparison } from '../results/notifications';
+import { present } from '../results/present';
 import type { RunOptions } from '../results/result';
 
 export const runCommands: Feature = (services) => {

@@ -1,6 +1,7 @@
 /** Which script to run for a file that only defines a model. */
 import { existsSync } from 'node:fs';
 import { basename, dirname } from 'node:path';
+import { chooseFile } from '../dialogs';
 import { plainText } from '../plain-text';
 import { isEntryScript, outlineOf } from '../python/outline';
 import * as vscode from 'vscode';
@@ -35,10 +36,7 @@ export class EntryScripts {
     });
     if (!choice) return undefined;
     const script =
-      choice.uri ??
-      (
-        await vscode.window.showOpenDialog({ filters: { Python: ['py'] }, openLabel: 'Choose' })
-      )?.[0];
+      choice.uri ?? (await chooseFile({ filters: { Python: ['py'] }, openLabel: 'Choose' }));
     if (script) await this.memory.update(keyOf(file), script.fsPath);
     return script;
   }

@@ -18,7 +18,7 @@ export interface LaunchContext {
 
 export interface LaunchPlan extends Pick<CheckRequest, 'target' | 'cwd' | 'env'> {
   /** The launch.json entry that it follows. */
-  configuration?: string | undefined;
+  configuration?: string;
 }
 
 export function planLaunch(context: LaunchContext): LaunchPlan {

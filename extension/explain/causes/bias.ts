@@ -1,7 +1,7 @@
 /** A bias whose rows miss the kernel's alignment, for the errors that report one. */
 import { AS_PADDED } from '../../common/layouts';
 import { extentOf } from '../../model/heads';
-import { paddedWidth, type Placement } from '../../model/strides';
+import { paddedWidth, type TensorLayout } from '../../model/strides';
 import type { ErrorView } from '../../protocol/explanation';
 import type { Cause } from './known-error';
 
@@ -19,7 +19,7 @@ export function misalignedBias(multiple: number, fact: string, keys?: number): C
   };
 }
 
-export function biasView(bias: Placement, remark: string): ErrorView {
+export function biasView(bias: TensorLayout, remark: string): ErrorView {
   const step = {
     ...bias,
     operation: 'as in the error',

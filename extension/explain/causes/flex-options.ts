@@ -1,23 +1,23 @@
 /** The rules of flex_attention that Inductor does name, under pages of arguments. */
+import { FLEX_RULES } from '../../errors/compiler';
 import { loweredIn, loweringView, refusalsOf } from '../tiles/lowering';
 import type { KnownError } from './known-error';
 
 const RULES = [
   {
-    pattern:
-      /Q and KV block sizes? must be divisible by (?:the selected tile sizes|BLOCK_\w+ and BLOCK_\w+)/,
+    pattern: FLEX_RULES.blockSize,
     stated: /must divide/,
     rule: "Each side of a tile must divide the block mask's BLOCK_SIZE.",
     cure: 'Create the block mask with BLOCK_SIZE=128, or pass tiles that divide it in kernel_options.',
   },
   {
-    pattern: /embedding dimension of the query, key, and value must be at least 16/,
+    pattern: FLEX_RULES.smallHeadDim,
     stated: /at least 16/,
     rule: 'Head dimensions must be at least 16.',
     cure: 'Pad the heads to 16 with zeros, and pass the original scale.',
   },
   {
-    pattern: /NYI: Currently non power of 2 embedding dimension are not supported/,
+    pattern: FLEX_RULES.oddHeadDim,
     stated: /powers of two/,
     rule: 'Before 2.7, flex_attention takes only head dimensions that are powers of two.',
     cure: 'Pad the heads to a power of two, or use torch 2.7 or later.',

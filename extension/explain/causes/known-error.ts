@@ -2,8 +2,8 @@
 import type { ErrorView } from '../../protocol/explanation';
 import type { Figure, FindingCode } from '../../protocol/report';
 import type { Whereabouts } from '../log/frames';
+import type { Sighting } from '../log/occurrences';
 import type { Setup } from '../log/setup';
-import type { Sighting } from '../log/sightings';
 
 export interface Cause {
   code: FindingCode;
@@ -18,9 +18,9 @@ export interface Account {
   /** The likeliest first. Several need a `doubt`. */
   causes: Cause[];
   /** Why the text does not settle the cause. */
-  doubt?: string | undefined;
+  doubt?: string;
   /** What a check of the script would add. */
-  check?: string | undefined;
+  check?: string;
   views?: ErrorView[];
 }
 

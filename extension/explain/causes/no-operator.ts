@@ -1,8 +1,8 @@
 /** xformers lists the call's tensors, and every operator's reasons to refuse them. */
 import { BIAS_STRIDE, NO_OPERATOR, OPERATOR_REFUSES } from '../../errors/xformers';
-import type { CallForm, TensorLayout } from '../../model/backends/types';
+import type { CallForm } from '../../model/backends/types';
 import { findGpu } from '../../model/gpus';
-import { contiguousStrides } from '../../model/strides';
+import { contiguousStrides, type TensorLayout } from '../../model/strides';
 import type { ErrorView } from '../../protocol/explanation';
 import type { Setup } from '../log/setup';
 import { biasView, misalignedBias } from './bias';

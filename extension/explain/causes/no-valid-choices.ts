@@ -1,8 +1,8 @@
 /** Inductor's autotuner is left with no kernel. Its advice to add ATEN is for matmuls alone. */
-import { NO_VALID_CHOICES, overflowIn } from '../../errors/compiler';
+import { NO_VALID_CHOICES, overflowIn, triedChoices } from '../../errors/compiler';
 import { listed } from '../../model/format';
 import { planTiles } from '../../model/tiles/plan';
-import { describeNeed, describeTiles } from '../../model/tiles/wording';
+import { describeNeed, describeTiles } from '../../text/tiles/describe';
 import { isAttention } from '../log/frames';
 import type { Setup } from '../log/setup';
 import { loweredIn, loweringView, refusalsOf, type Refused } from '../tiles/lowering';
@@ -43,9 +43,7 @@ export const noValidChoices: KnownError = {
     const unnamed = isFlex
       ? undefined
       : 'The text does not name the operation, which may be a matmul. For flex_attention:';
-    const wasCompiled =
-      !message.includes('No choices to select') || message.includes('All choices');
-    if (wasCompiled) {
+    if (triedChoices(message)) {
       const overflow = isFlex ? overflowIn(earlier) : undefined;
       if (overflow) return { causes: [{ ...NONE_FITS, ...overflowCause(overflow) }], views };
       const causes = [...(isFlex ? [] : [ALL_DISCARDED]), NONE_COMPILES, NONE_FITS];

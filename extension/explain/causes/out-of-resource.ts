@@ -1,13 +1,18 @@
 /** Triton's error has the bytes and the limit, and nothing about the kernel. */
-import { OVERFLOW, type Overflow, overflowIn } from '../../errors/compiler';
+import {
+  OUT_OF_RESOURCE,
+  type Overflow,
+  overflowIn,
+  OWN_KERNEL_OVERFLOW,
+} from '../../errors/compiler';
 import { grouped, listed } from '../../model/format';
 import { type Gpu, GPUS, withLimits } from '../../model/gpus';
 import { alternativesFor } from '../../model/tiles/advice';
 import type { TileQuestion } from '../../model/tiles/plan';
 import { DIRECTIONS } from '../../model/tiles/types';
-import { formatOptions } from '../../model/tiles/wording';
+import { formatOptions } from '../../text/tiles/describe';
 import { ATTENTION } from '../log/frames';
-import type { Sighting } from '../log/sightings';
+import type { Sighting } from '../log/occurrences';
 import { callsNeeding, type Match } from '../tiles/by-bytes';
 import { tilesView } from '../tiles/lowering';
 import { type Cause, type KnownError, logged, notAttention } from './known-error';
@@ -19,14 +24,11 @@ export const SMALLER_FLEX_TILES = `${SMALLER_TILES} flex_attention takes both in
 const OTHER_KERNEL =
   /triton_(?:tem_fused\w{0,200}?_(?:addmm|b?mm|convolution)|b?mm|poi|red|per)(?![a-z])/;
 /** Under torch.compile the error or a frame names the kernel, and only Inductor's own start with `triton_`. */
-const HAND_WRITTEN = [
-  /out of resource: (?!triton_)(\w{1,300}) Required/,
-  /(?<![\w.])(?!triton_)(\w{1,300}_\d+)\.run\(/,
-];
+const HAND_WRITTEN = [OWN_KERNEL_OVERFLOW, /(?<![\w.])(?!triton_)(\w{1,300}_\d+)\.run\(/];
 const CALLS_LISTED = 3;
 
 export const outOfResource: KnownError = {
-  signature: new RegExp(`${OVERFLOW.source}|out of resource: shared memory`),
+  signature: OUT_OF_RESOURCE,
 
   explain(sighting, { gpu: named, versions }) {
     const { match, message, site, whereabouts } = sighting;

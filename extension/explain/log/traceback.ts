@@ -4,7 +4,7 @@ import { EXCEPTION, type Frame, framesIn } from './frames';
 export interface Traceback {
   frames: Frame[];
   /** Anomaly mode's trace of the forward operation whose backward failed. */
-  forward?: { node: string; frames: Frame[] } | undefined;
+  forward?: { node: string; frames: Frame[] };
 }
 
 const START = /Traceback\s\(most\srecent\scall\slast\)|(?<!_)_{3,}\s\S{1,300}\s_{3,}/;

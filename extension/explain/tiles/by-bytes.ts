@@ -3,7 +3,7 @@ import type { Gpu } from '../../model/gpus';
 import type { Fit } from '../../model/tiles/fit';
 import { planTiles, type TileQuestion } from '../../model/tiles/plan';
 import { FLEX_SERIES } from '../../model/tiles/releases';
-import { type Captured, type Direction, USUAL_LENGTH } from '../../model/tiles/types';
+import { type Captured, type Direction, DOCUMENT_IDS, USUAL_LENGTH } from '../../model/tiles/types';
 
 export interface Match {
   question: TileQuestion;
@@ -12,7 +12,6 @@ export interface Match {
 }
 
 const DIMS = [[128], [256], [64], [192], [192, 128], [512]];
-const DOCUMENT_IDS = (['query', 'key'] as const).map((by): Captured => ({ by, bytes: 8 }));
 const CAPTURED: Captured[][] = [[], DOCUMENT_IDS, [{ by: 'pair', bytes: 2 }]];
 
 /** The plainest calls first, and the newest releases. */

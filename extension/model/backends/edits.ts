@@ -1,8 +1,8 @@
 /** Applies the change that a breach proposes, so that the changed call can be judged again. */
 import { roundedUp } from '../multiples';
-import { contiguousStrides } from '../strides';
+import { contiguousStrides, type TensorLayout } from '../strides';
 import { INPUTS, scoreShape, sizesOf } from './subject';
-import type { CallForm, Edit, Role, TensorLayout } from './types';
+import type { CallForm, Edit, Role } from './types';
 
 export function contiguous(dtype: string, shape: number[], rowMultiple = 1): TensorLayout {
   const stored = shape.map((size, axis) =>

@@ -1,7 +1,8 @@
 /** A call on a device, with the figures that rules ask about. */
 import type { Gpu } from '../gpus';
 import { sizeOf } from '../heads';
-import type { CallForm, TensorLayout } from './types';
+import type { TensorLayout } from '../strides';
+import type { CallForm } from './types';
 
 export const INPUTS = ['q', 'k', 'v'] as const;
 

@@ -1,50 +1,36 @@
 /** What the backend rules are asked, and what they answer. */
-
-export interface TensorLayout {
-  dtype: string;
-  shape: number[];
-  strides: number[];
-  storageOffset: number;
-}
+import type { TensorLayout } from '../strides';
+import type { VariantOptions } from '../variant';
 
 /** An attention call without its values. Tensors are in (..., sequence, dim) order. */
 export interface CallForm {
   tensors: Record<'q' | 'k' | 'v', TensorLayout> & {
-    [Role in 'mask' | 'out' | 'gradOut']?: TensorLayout | undefined;
+    [Role in 'mask' | 'out' | 'gradOut']?: TensorLayout;
   };
   causal: boolean;
   dropout: number;
   /** enable_gqa, or a library that groups heads unasked. */
-  grouped?: boolean | undefined;
+  grouped?: boolean;
   /** The inputs that require a gradient. Empty under no_grad. */
   learned: ('q' | 'k' | 'v' | 'mask')[];
   /** What sdpa_kernel left switched on. Absent means everything. */
-  enabled?: string[] | undefined;
-  deterministic?: boolean | undefined;
-  variant?:
-    | {
-        corner?: 'top-left' | 'bottom-right' | undefined;
-        window?: { before: number; after: number } | undefined;
-        softCap?: number | undefined;
-        alibiSlopes?: number[] | undefined;
-      }
-    | undefined;
+  enabled?: string[];
+  deterministic?: boolean;
+  variant?: VariantOptions & { alibiSlopes?: number[] };
   /** Items of several lengths. The shapes then hold the number of items and the longest. */
-  ragged?:
-    | {
-        layout: 'strided' | 'jagged' | 'cu_seqlens';
-        /** As is_contiguous() says of q, k and v together; of jagged ones, with their rows first. */
-        isContiguous: boolean;
-        shortest: { query: number; key: number };
-      }
-    | undefined;
+  ragged?: {
+    layout: 'strided' | 'jagged' | 'cu_seqlens';
+    /** As is_contiguous() says of q, k and v together; of jagged ones, with their rows first. */
+    isContiguous: boolean;
+    shortest: { query: number; key: number };
+  };
 }
 
 /** As each library reports it. Absent where it was not loaded. */
 export interface Versions {
-  torch?: string | undefined;
-  flashAttn?: string | undefined;
-  xformers?: string | undefined;
+  torch?: string;
+  flashAttn?: string;
+  xformers?: string;
 }
 
 export type KernelId =
@@ -88,20 +74,20 @@ export interface Breach {
   /** The smallest change that meets the rule, as a sentence. */
   change: string;
   /** The same change as data. Absent where it takes other hardware, or another computation. */
-  edit?: Edit | undefined;
+  edit?: Edit;
   /** The upstream file and the releases in which the rule was found. */
   source: string;
   /** For a rule of size: which kind, the call's figure and the most that is allowed. */
-  limit?: { kind: 'grid' | 'index'; value: number; most: number } | undefined;
+  limit?: { kind: 'grid' | 'index'; value: number; most: number };
 }
 
 export interface PassVerdict {
   /** `unknown` where the release, the GPU or a rule is not known, and `why` says which. */
   state: 'takes' | 'refuses' | 'fails' | 'unknown';
   breaches: Breach[];
-  why?: string | undefined;
+  why?: string;
   /** For a release that was not checked, which has no breaches: the nearest release's verdict. */
-  nearest?: PassVerdict | undefined;
+  nearest?: PassVerdict;
 }
 
 export interface BackendRow {

@@ -1,9 +1,9 @@
 /** Other tiles that the release accepts and the GPU has room for. */
 import { chooseTiles } from './choice';
-import { isKnownToCrash } from './estimate';
 import { type Fit, flexFit, sameTiles } from './fit';
 import { optionsFor } from './pasting';
 import { opposite, planTiles, type TileQuestion } from './plan';
+import { isKnownToCrash } from './recorded-crashes';
 import { backwardTiles, forwardTiles, sidesOf } from './sides';
 import type { Direction, KernelOptions, Tiles } from './types';
 
@@ -15,7 +15,7 @@ export interface Alternative extends Fit {
   /** The whole of `kernel_options`, with the user's own. */
   options: KernelOptions;
   /** The other direction, where the options have to set its tiles too. */
-  alsoCures?: Direction | undefined;
+  alsoCures?: Direction;
 }
 
 /** In backward, `queries` is what phase 1 streams and `keys` what it holds. Phase 2 mirrors it. */

@@ -5,7 +5,7 @@ import type { KernelOptions, Refusal, Tiles } from './types';
 
 export interface Attempt {
   tiles: Tiles;
-  refusal?: Refusal | undefined;
+  refusal?: Refusal;
   /** The lowering passes over these tiles, so Triton never sees them. */
   isSkipped?: boolean;
 }

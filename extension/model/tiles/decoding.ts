@@ -1,13 +1,24 @@
 /** The decoding kernel, which takes the forward pass of a short query. Backward has no such kernel. */
 import { powerOfTwo } from '../multiples';
 import { type Attempt, withOptions } from './attempt';
-import { blockSizeOf, uncompilable, undivided, undividingSide, unlaunchable } from './legality';
+import {
+  blockSizeOf,
+  discarded,
+  illegal,
+  uncompilable,
+  undivided,
+  undividingSide,
+  unlaunchable,
+} from './legality';
 import { backendOf } from './options';
 import type { Setting } from './setting';
 import { forwardTiles, isPowerOfTwo } from './sides';
 import type { ForwardTiles, KernelOptions, Refusal } from './types';
 
 export const SHORT_QUERY = 128;
+
+const AVOID_DYNAMIC =
+  'Add FORCE_USE_FLEX_ATTENTION=True to kernel_options, or compile without dynamic=True.';
 
 const groupOf = ({ call }: Setting): number => call.groupSize ?? 1;
 
@@ -26,23 +37,20 @@ export function usesDecoding(setting: Setting): boolean {
 /** Why a call that goes to the decoding kernel gets none, whatever the tiles. */
 export function refusedDecoding(setting: Setting): Refusal | undefined {
   if (!canDecode(setting))
-    return {
-      kind: 'illegal',
-      rule: `BACKEND="TRITON_DECODE" needs fewer than ${SHORT_QUERY} queries, a static batch and a power of two of query heads for each key head.`,
-      cure: 'Remove BACKEND.',
-    };
+    return illegal(
+      `BACKEND="TRITON_DECODE" needs fewer than ${SHORT_QUERY} queries, a static batch and a power of two of query heads for each key head.`,
+      'Remove BACKEND.',
+    );
   if (setting.call.isFullyDynamic)
-    return {
-      kind: 'discarded',
-      rule: `A query of ${setting.call.queries} goes to the decoding kernel, which torch ${setting.series} cannot build for the symbolic batch of dynamic=True.`,
-      cure: 'Add FORCE_USE_FLEX_ATTENTION=True to kernel_options, or compile without dynamic=True.',
-    };
+    return discarded(
+      `A query of ${setting.call.queries} goes to the decoding kernel, which torch ${setting.series} cannot build for the symbolic batch of dynamic=True.`,
+      AVOID_DYNAMIC,
+    );
   if (isPowerOfTwo(groupOf(setting))) return undefined;
-  return {
-    kind: 'illegal',
-    rule: `The decoding kernel needs a power of two of query heads for each key head, not ${groupOf(setting)}.`,
-    cure: 'Add FORCE_USE_FLEX_ATTENTION=True to kernel_options, or use torch 2.9 or later.',
-  };
+  return illegal(
+    `The decoding kernel needs a power of two of query heads for each key head, not ${groupOf(setting)}.`,
+    'Add FORCE_USE_FLEX_ATTENTION=True to kernel_options, or use torch 2.9 or later.',
+  );
 }
 
 /** Only the main forward kernel makes the mask's size for queries static, and 2.6's backward needs that. */
@@ -50,11 +58,10 @@ export function refusedAfterDecoding(setting: Setting): Refusal | undefined {
   const { call, series } = setting;
   if (series !== '2.6' || !call.isFullyDynamic || !call.blockSize || !usesDecoding(setting))
     return undefined;
-  return {
-    kind: 'discarded',
-    rule: `With dynamic=True and a query of ${call.queries}, torch 2.6 cannot tell that a backward tile divides the mask's block, and discards them all.`,
-    cure: 'Add FORCE_USE_FLEX_ATTENTION=True to kernel_options, or compile without dynamic=True.',
-  };
+  return discarded(
+    `With dynamic=True and a query of ${call.queries}, torch 2.6 cannot tell that a backward tile divides the mask's block, and discards them all.`,
+    AVOID_DYNAMIC,
+  );
 }
 
 /** One tile holds the queries of all heads in a group. */

@@ -1,15 +1,13 @@
 /** How much shared memory a FlexAttention kernel needs, from the best evidence at hand. */
-import { modelledBytes, timelineOf } from './formula';
-import { breakdownOf } from './formula-breakdown';
-import { loopsOf } from './formula-loop';
-import { tensorMemoryOf } from './formula-tensor-memory';
+import { breakdownOf } from './formula/breakdown';
+import { modelledBytes, timelineOf } from './formula/kernel';
+import { loopsOf } from './formula/loop';
+import { tensorMemoryOf } from './formula/tensor-memory';
 import { marginsOf, type MissTable } from './range';
-import { doubtsAbout } from './range-doubts';
-import MISSES from './range-misses.json';
+import { doubtsAbout } from './range-caveats';
 import { findRecorded } from './recorded';
 import type { FlexKernel, Footprint, SharedBuffer } from './types';
-
-export { isKnownToCrash } from './recorded-crashes';
+import MISSES from './range-misses.json';
 
 /** The breakdown of a figure that a compiler gave. */
 export function buffersFor(kernel: FlexKernel, bytes: number): SharedBuffer[] {
@@ -35,18 +33,22 @@ export function modelledFootprint(kernel: FlexKernel, misses: MissTable = MISSES
   };
 }
 
+export function exactFootprint(
+  bytes: number,
+  basis: Footprint['basis'],
+  buffers: SharedBuffer[],
+): Footprint {
+  return { bytes, low: bytes, high: bytes, basis, buffers, doubts: [] };
+}
+
 export function footprintOf(kernel: FlexKernel): Footprint {
   const recorded = findRecorded(kernel);
   if (!recorded) return modelledFootprint(kernel);
   const { bytes, columns, registers } = recorded;
+  const tensorMemory = columns === undefined ? undefined : { low: columns, high: columns };
   return {
-    bytes,
-    low: bytes,
-    high: bytes,
-    basis: 'recorded',
-    buffers: buffersFor(kernel, bytes),
+    ...exactFootprint(bytes, 'recorded', buffersFor(kernel, bytes)),
     registers,
-    tensorMemory: columns === undefined ? undefined : { low: columns, high: columns },
-    doubts: [],
+    tensorMemory,
   };
 }

@@ -1,7 +1,7 @@
 /** Whether one configuration fits one GPU, on the best evidence that there is. */
 import { compilesAlike, type Gpu } from '../gpus';
-import { buffersFor, footprintOf } from './estimate';
-import { TENSOR_MEMORY_COLUMNS } from './formula-tensor-memory';
+import { buffersFor, exactFootprint, footprintOf } from './estimate';
+import { TENSOR_MEMORY_COLUMNS } from './formula/tensor-memory';
 import { type Occupancy, occupancyOf } from './occupancy';
 import { shorthandOf } from './sides';
 import type { CompilerFigure, FlexKernel, Footprint, TileCall, Tiles } from './types';
@@ -12,7 +12,7 @@ export interface Fit {
   /** Null where the limit lies inside the footprint's range. */
   fits: boolean | null;
   /** The limit that it passes, or may pass. */
-  exceeds?: 'shared memory' | 'tensor memory' | undefined;
+  exceeds?: 'shared memory' | 'tensor memory';
   occupancy: Occupancy;
 }
 
@@ -34,18 +34,9 @@ export function flexFit(
   const own = same.find(({ target }) => target === gpu.target);
   const figure = own ?? same.find(({ target }) => compilesAlike(target, gpu.target));
   if (!figure) return fitOf(tiles, corrected(expected, kernel.call, figures), gpu);
-  const [{ bytes }, registers] = [figure, own?.registers];
-  const footprint: Footprint = {
-    bytes,
-    low: bytes,
-    high: bytes,
-    registers,
-    tensorMemory: expected.tensorMemory,
-    basis: 'compiler',
-    buffers: buffersFor(kernel, bytes),
-    doubts: [],
-  };
-  return fitOf(tiles, footprint, gpu);
+  const footprint = exactFootprint(figure.bytes, 'compiler', buffersFor(kernel, figure.bytes));
+  const { tensorMemory } = expected;
+  return fitOf(tiles, { ...footprint, registers: own?.registers, tensorMemory }, gpu);
 }
 
 /** A scattered tensor costs anything from nothing to what a dense one does. */

@@ -1,5 +1,8 @@
 /** FlashAttention-2's tiles and shared memory, as its 2.8.4 source sets them. */
 import type { Gpu } from '../gpus';
+import { exactFootprint } from './estimate';
+import { illegal } from './legality';
+import { forwardTiles } from './sides';
 import type { Direction, Footprint, Refusal, SharedBuffer, TileCall, Tiles } from './types';
 
 const WIDTHS = [32, 64, 96, 128, 192, 256];
@@ -14,7 +17,7 @@ export function flashKernel(
   direction: Direction,
 ): Built | { refusal: Refusal } {
   const refuse = (rule: string, cure: string): { refusal: Refusal } => ({
-    refusal: { kind: 'illegal', rule: `FlashAttention-2 ${rule}.`, cure },
+    refusal: illegal(`FlashAttention-2 ${rule}.`, cure),
   });
   const width = WIDTHS.find((each) => each >= call.qkDim);
   const elsewhere = 'Use scaled_dot_product_attention, which picks another backend.';
@@ -94,7 +97,7 @@ function backwardShape(width: number, dropout: boolean, room: number): BackwardS
 function forward(width: number, [queries, keys, warps]: ForwardShape): Built {
   const row = width * ELEMENT;
   return {
-    tiles: { BLOCK_M: queries, BLOCK_N: keys, num_stages: 1, num_warps: warps },
+    tiles: forwardTiles(queries, keys, 1, warps),
     footprint: exactly([
       { name: 'Q', bytes: queries * row },
       { name: 'K', bytes: keys * row },
@@ -134,5 +137,5 @@ function backward(width: number, shape: BackwardShape): Built {
 
 function exactly(buffers: SharedBuffer[]): Footprint {
   const bytes = buffers.reduce((sum, buffer) => sum + buffer.bytes, 0);
-  return { bytes, low: bytes, high: bytes, basis: 'source', buffers, doubts: [] };
+  return exactFootprint(bytes, 'source', buffers);
 }

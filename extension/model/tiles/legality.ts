@@ -9,6 +9,12 @@ export const WHOLE_SEQUENCE = 2 ** 30;
 
 export const illegal = (rule: string, cure: string): Refusal => ({ kind: 'illegal', rule, cure });
 
+export const discarded = (rule: string, cure: string): Refusal => ({
+  kind: 'discarded',
+  rule,
+  cure,
+});
+
 export const blockSizeOf = ({ call }: Setting): [number, number] =>
   call.blockSize ?? [WHOLE_SEQUENCE, WHOLE_SEQUENCE];
 
@@ -40,23 +46,20 @@ export function refusedCall(setting: Setting, direction: Direction): Refusal | u
       'Use torch 2.6 or later.',
     );
   if (!isAmd && capability < 80 && call.dtype === 'bf16')
-    return {
-      kind: 'discarded',
-      rule: `Inductor compiles no bfloat16 for ${target}, so the call runs unfused or raises.`,
-      cure: 'Use float16.',
-    };
+    return discarded(
+      `Inductor compiles no bfloat16 for ${target}, so the call runs unfused or raises.`,
+      'Use float16.',
+    );
   if (!isAmd && capability >= 100 && !since('2.7'))
-    return {
-      kind: 'discarded',
-      rule: `Triton ${triton}, which torch ${series} ships with, cannot compile for ${target}.`,
-      cure: 'Use torch 2.7 or later.',
-    };
+    return discarded(
+      `Triton ${triton}, which torch ${series} ships with, cannot compile for ${target}.`,
+      'Use torch 2.7 or later.',
+    );
   if (!since('2.6') && call.isFullyDynamic && call.blockSize)
-    return {
-      kind: 'discarded',
-      rule: `With dynamic=True, torch ${series} cannot tell that a tile divides the mask's block, and discards them all.`,
-      cure: 'Compile without dynamic=True, or use torch 2.6 or later.',
-    };
+    return discarded(
+      `With dynamic=True, torch ${series} cannot tell that a tile divides the mask's block, and discards them all.`,
+      'Compile without dynamic=True, or use torch 2.6 or later.',
+    );
   return undefined;
 }
 

@@ -28,7 +28,7 @@ export function mainAttempts(
   const own = distinct([defaultTiles(setting, direction), ...tuned]);
   const kept = own.filter((tiles) => !isDropped(setting, tiles));
   if (kept.length === 0)
-    return [{ tiles: own[0], refusal: discarded(setting, own[0]), isSkipped: true }];
+    return [{ tiles: own[0], refusal: whyDiscarded(setting, own[0]), isSkipped: true }];
   // 2.5 writes the first candidate's sides into the options, so only stages and warps are tuned.
   const given = setting.since('2.6')
     ? options
@@ -57,7 +57,7 @@ function isDropped(setting: Setting, tiles: Tiles): boolean {
   return hasEightWarps(setting, tiles) || missesBlock(setting, tiles);
 }
 
-function discarded(setting: Setting, tiles: Tiles): Refusal {
+function whyDiscarded(setting: Setting, tiles: Tiles): Refusal {
   const { call, series } = setting;
   const direction = directionOf(tiles);
   const its = `its default, ${shorthandOf(tiles)},`;

@@ -20,7 +20,7 @@ export interface Block {
   warps: number;
   sharedBytes: number;
   /** By thread. */
-  registers?: number | undefined;
+  registers?: number;
 }
 
 /** Each has a quarter of the registers, and a warp lives in one. */

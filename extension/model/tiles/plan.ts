@@ -2,10 +2,10 @@
 import { isWithin } from '../backends/releases';
 import type { Gpu } from '../gpus';
 import { chooseTiles } from './choice';
-import { isKnownToCrash } from './estimate';
 import { type Fit, fitOf, flexFit } from './fit';
 import { flashKernel } from './flash-attn';
 import { optionsInEffect, unmodelledOption } from './options';
+import { isKnownToCrash } from './recorded-crashes';
 import { flexRelease } from './releases';
 import { settingOf } from './setting';
 import { sidesOf } from './sides';
@@ -20,12 +20,12 @@ export interface TileQuestion {
   gpu: Gpu;
   direction: Direction;
   /** Of this very call. They no longer hold once anything but its options or the GPU changes. */
-  figures?: CompilerFigure[] | undefined;
+  figures?: CompilerFigure[];
 }
 
 export type TilePlan = {
   /** Those that were asked for, legal or not. */
-  tiles?: Tiles | undefined;
+  tiles?: Tiles;
   /** Whole sentences. */
   remarks: string[];
 } &
@@ -34,11 +34,11 @@ export type TilePlan = {
     | {
         outcome: 'fits' | 'borderline' | 'overflows';
         fit: Fit;
-        fallback?: Fit | undefined;
+        fallback?: Fit;
         refusal?: undefined;
       }
     /** `fit` is of the tiles that were discarded. */
-    | { outcome: 'refused'; fit?: Fit | undefined; fallback?: undefined; refusal: Refusal }
+    | { outcome: 'refused'; fit?: Fit; fallback?: undefined; refusal: Refusal }
     /** The first remark says why. */
     | { outcome: 'unknown'; fit?: undefined; fallback?: undefined; refusal?: undefined }
   );

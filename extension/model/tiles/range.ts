@@ -1,6 +1,6 @@
 /** How far the compiler's figure may lie from the model's, judging by the misses on like kernels. */
-import { isRagged, type Loop } from './formula-loop';
-import { imposesLayout } from './formula-pipeline';
+import { isRagged, type Loop } from './formula/loop';
+import { imposesLayout } from './formula/pipeline';
 
 /** The worst misses among the compiles with one set of traits, in the units of `unitOf`. */
 export interface Misses {

@@ -1,5 +1,5 @@
 /** Kernels on which the compiler itself died, widened to all that share the likely cause. */
-import { isRagged, type Loop, loopsOf } from './formula-loop';
+import { isRagged, type Loop, loopsOf } from './formula/loop';
 import { findRecorded } from './recorded';
 import type { FlexKernel } from './types';
 

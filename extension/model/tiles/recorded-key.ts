@@ -1,6 +1,7 @@
 /** When two kernels count as the very same configuration. */
 import { flexRelease } from './releases';
-import { ELEMENT_BYTES, type FlexKernel, isForward, type TileCall } from './types';
+import { shorthandOf } from './sides';
+import { ELEMENT_BYTES, type FlexKernel, type TileCall } from './types';
 
 /** Lengths decide which loads are masked and how wide they may be. */
 function alignmentOf({ queries, keys, isDynamic }: TileCall): string {
@@ -12,9 +13,6 @@ export function recordedKey({ call, target, tiles }: FlexKernel): { call: string
   const captured = call.captured.map(
     ({ by, bytes, learned }) => `${by.charAt(0)}${bytes}${learned ? 'g' : ''}`,
   );
-  const sides = isForward(tiles)
-    ? [tiles.BLOCK_M, tiles.BLOCK_N]
-    : [tiles.BLOCK_M1, tiles.BLOCK_N1, tiles.BLOCK_M2, tiles.BLOCK_N2];
   return {
     call: [
       flexRelease(call.torch).series,
@@ -25,6 +23,6 @@ export function recordedKey({ call, target, tiles }: FlexKernel): { call: string
       call.blockSize?.join('x') ?? '-',
       ...captured.sort(),
     ].join(' '),
-    tiles: `${sides.join('x')}/${tiles.num_stages}/${tiles.num_warps}`,
+    tiles: shorthandOf(tiles),
   };
 }

@@ -1,9 +1,9 @@
 /** Compiles that were run and written down, found again by everything that could move the figure. */
-import { otherOptionsOf } from './range-doubts';
-import RECORDED from './recorded.json';
+import { otherOptionsOf } from './range-caveats';
 import { recordedKey } from './recorded-key';
 import { flexRelease } from './releases';
 import type { FlexKernel } from './types';
+import RECORDED from './recorded.json';
 
 export interface RecordedCompile {
   bytes: number;

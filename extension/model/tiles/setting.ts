@@ -1,5 +1,6 @@
 /** A call with the release and the target that it is compiled for: what every tile rule reads. */
 import { isWithin } from '../backends/releases';
+import { TARGET } from '../gpus';
 import { type FlexRelease, flexRelease } from './releases';
 import type { TileCall } from './types';
 
@@ -12,8 +13,6 @@ export interface Setting extends FlexRelease {
   /** Whether the release is of this series or a later one. */
   since: (series: string) => boolean;
 }
-
-const TARGET = /^(?:sm_(\d{2,3})[af]?|gfx(\d{2,3})[\da-f])$/;
 
 export function settingOf(call: TileCall, target: string): Setting {
   const match = TARGET.exec(target);

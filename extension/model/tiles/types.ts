@@ -12,10 +12,13 @@ export interface Captured {
   by: 'pair' | 'query' | 'key';
   /** Of one element. */
   bytes: number;
-  learned?: boolean | undefined;
+  learned?: boolean;
   /** It is read by a computed index, or across its rows, and so is pipelined in another way. */
-  isScattered?: boolean | undefined;
+  isScattered?: boolean;
 }
+
+/** A document mask reads an int64 for each query and each key. */
+export const DOCUMENT_IDS = (['query', 'key'] as const).map((by): Captured => ({ by, bytes: 8 }));
 
 /** What a length is taken to be where none is given. */
 export const USUAL_LENGTH = 1024;
@@ -26,7 +29,7 @@ export type KernelOptions = Record<string, number | boolean | string>;
 
 export interface TileCall {
   /** As `torch.__version__` gives it. Absent means the newest release in the data. */
-  torch?: string | undefined;
+  torch?: string;
   dtype: TileDtype;
   qkDim: number;
   vDim: number;
@@ -34,19 +37,19 @@ export interface TileCall {
   keys: number;
   captured: Captured[];
   /** The block mask's, by query and key. Absent without one. */
-  blockSize?: [number, number] | undefined;
+  blockSize?: [number, number];
   /** The lengths are symbolic, so the compiler cannot assume alignment. */
-  isDynamic?: boolean | undefined;
+  isDynamic?: boolean;
   /** Compiled with `dynamic=True`, so the batch and the mask's block size are symbolic too. */
-  isFullyDynamic?: boolean | undefined;
+  isFullyDynamic?: boolean;
   /** Query heads for each key head. Only the decoding kernel's tiles depend on it. */
-  groupSize?: number | undefined;
+  groupSize?: number;
   /** float32 products may use TF32. */
-  tf32?: boolean | undefined;
-  maxAutotune?: boolean | undefined;
+  tf32?: boolean;
+  maxAutotune?: boolean;
   /** FlashAttention-2 picks its tiles by these two. */
-  causal?: boolean | undefined;
-  dropout?: boolean | undefined;
+  causal?: boolean;
+  dropout?: boolean;
   /** As the user gave them, prefixes included. */
   options: KernelOptions;
 }
@@ -100,9 +103,9 @@ export interface Footprint {
   /** What is live at the peak. They add up to `bytes`. */
   buffers: SharedBuffer[];
   /** By thread, where a full compile gave them. */
-  registers?: number | undefined;
+  registers?: number;
   /** Blackwell's second limit, in columns. */
-  tensorMemory?: { low: number; high: number } | undefined;
+  tensorMemory?: { low: number; high: number };
   /** Whole sentences on why the range is wider than usual. */
   doubts: string[];
 }
@@ -116,7 +119,7 @@ export interface Refusal {
   /** A whole sentence on what meets it. */
   cure: string;
   /** PyTorch does not check this rule. Triton fails, or the kernel is wrong or cannot launch. */
-  isUnchecked?: boolean | undefined;
+  isUnchecked?: boolean;
 }
 
 /** What Inductor would try to compile. */
@@ -128,7 +131,7 @@ export type Choice =
       /** A short query goes to the decoding kernel, whose tiles and memory are not modelled. */
       isDecoding: boolean;
       /** The options ask for this `BACKEND`, which is not Triton. The candidates are not used. */
-      otherBackend?: string | undefined;
+      otherBackend?: string;
       /** Whole sentences, as on options that this release ignores. */
       remarks: string[];
     };
@@ -138,7 +141,7 @@ export interface CompilerFigure {
   target: string;
   tiles: Tiles;
   bytes: number;
-  registers?: number | undefined;
+  registers?: number;
 }
 
 export const DTYPES_IN_TORCH: Partial<Record<string, TileDtype>> = {

@@ -6,7 +6,7 @@ import {
   bytesOf,
   misalignedAxes,
   paddedWidth,
-  type Placement,
+  type TensorLayout,
 } from '../../../model/strides';
 import type { TracedTensor } from '../../../protocol/layouts';
 import { axisName, operationName } from '../../../text/names';
@@ -16,7 +16,7 @@ import type { Detection } from '../rule';
 import { editAt } from '../shared/edits';
 import { figure, related, strideFigure } from '../shared/wording';
 
-export function steppedAxes(bias: Placement): number[] {
+export function steppedAxes(bias: TensorLayout): number[] {
   return misalignedAxes(bias).filter((axis) => bias.shape[axis] > 1);
 }
 

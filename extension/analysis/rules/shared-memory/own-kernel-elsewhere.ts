@@ -3,7 +3,7 @@ import type { TritonKernel } from '../../../capture/schema';
 import { grouped } from '../../../model/format';
 import { compilesAlike, type Gpu } from '../../../model/gpus';
 import { groupBy } from '../../../model/group-by';
-import { describeConstants } from '../../../model/tiles/wording';
+import { describeConstants } from '../../../text/tiles/describe';
 import type { Compiled } from '../../read/tiles/kernels';
 import { type Detection, type Rule, siteNamed } from '../rule';
 import { SHRINK_TILES } from '../shared/advice';

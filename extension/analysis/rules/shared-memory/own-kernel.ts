@@ -3,7 +3,7 @@ import type { Process } from '../../../capture/capture';
 import type { TritonKernel } from '../../../capture/schema';
 import { overflowIn } from '../../../errors/compiler';
 import { counted, grouped } from '../../../model/format';
-import { describeConstants } from '../../../model/tiles/wording';
+import { describeConstants } from '../../../text/tiles/describe';
 import { configurationOf, fatalKernelOf } from '../../read/tiles/kernels';
 import { type Detection, type Rule, siteNamed } from '../rule';
 import { SHRINK_TILES } from '../shared/advice';

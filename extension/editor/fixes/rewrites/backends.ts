@@ -1,12 +1,10 @@
 /** Changes which backends scaled_dot_product_attention may use. */
 import type { SyntaxNode } from '@lezer/common';
-import { itemsOf } from '../../python/items';
-import { enclosing } from '../../python/syntax';
+import { enclosing, itemsOf, nodesIn, statementOf } from '../../python/nodes';
 import { Call, callsOnLine } from '../calls';
 import { insist } from '../declined';
 import type { Draft } from '../draft';
 import { spell } from '../imports';
-import { nodesIn, statementOf } from '../nodes';
 import type { Rewrite } from './rewrite';
 
 const MODULE = 'torch.nn.attention';

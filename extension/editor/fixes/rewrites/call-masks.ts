@@ -1,12 +1,12 @@
 /** Changes the mask or bias that an attention call is given. */
 import type { SyntaxNode } from '@lezer/common';
+import { isRepeatable, isSame, partsOf, statementOf, withoutParentheses } from '../../python/nodes';
 import { attentionCallOn, sdpaCallOn } from '../attention-call';
 import { Call, type Operation, operationOf, operationsOnLine } from '../calls';
 import { insist, only } from '../declined';
 import type { Draft } from '../draft';
 import { spell } from '../imports';
 import { LONGEST_CHAIN } from '../names';
-import { isRepeatable, isSame, statementOf, partsOf, withoutParentheses } from '../nodes';
 import { mayBeNone, numberOf } from '../values';
 import { fillOn } from './fills';
 import type { Rewrite } from './rewrite';

@@ -1,6 +1,5 @@
 import type { SyntaxNode } from '@lezer/common';
-import { itemsOf } from '../../python/items';
-import { enclosing } from '../../python/syntax';
+import { enclosing, itemsOf } from '../../python/nodes';
 import { attentionCallOn } from '../attention-call';
 import { callsOnLine } from '../calls';
 import { insist, only } from '../declined';

@@ -1,11 +1,11 @@
 /** Changes how hand-written attention masks its scores. */
 import type { SyntaxNode } from '@lezer/common';
 import { PRECISION } from '../../../model/precision';
+import { isRepeatable, partsOf } from '../../python/nodes';
 import { callsOnLine, operationsOnLine } from '../calls';
 import { insist, only } from '../declined';
 import type { Draft } from '../draft';
 import { spell } from '../imports';
-import { isRepeatable, partsOf } from '../nodes';
 import { numberOf } from '../values';
 import type { Rewrite } from './rewrite';
 

@@ -1,5 +1,5 @@
 import type { SyntaxNode } from '@lezer/common';
-import { formatOptions } from '../../../model/tiles/wording';
+import { formatOptions } from '../../../text/tiles/describe';
 import { flexCallAt } from '../../python/flex-call';
 import { Call, callsOnLine } from '../calls';
 import { insist, only } from '../declined';

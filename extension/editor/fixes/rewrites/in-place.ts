@@ -1,9 +1,9 @@
 import type { SyntaxNode } from '@lezer/common';
+import { assignmentOf, isPrimary, isSame, partsOf, statementOf } from '../../python/nodes';
 import { callsOnLine } from '../calls';
 import { insist, only } from '../declined';
 import type { Draft } from '../draft';
 import type { Binding } from '../names';
-import { assignmentOf, isPrimary, isSame, partsOf, statementOf } from '../nodes';
 import type { Rewrite } from './rewrite';
 
 const OPERATORS: Partial<Record<string, string>> = { add: '+', sub: '-', mul: '*', div: '/' };

@@ -1,9 +1,9 @@
 /** Changes a script's own kernel: its autograd.Function, or its launch. */
 import type { SyntaxNode } from '@lezer/common';
+import { parametersOf, partsOf } from '../../python/nodes';
 import { callsOnLine } from '../calls';
 import { insist, only } from '../declined';
 import type { Draft } from '../draft';
-import { parametersOf, partsOf } from '../nodes';
 import type { Rewrite } from './rewrite';
 
 const LONG_NAMES: Partial<Record<string, string>> = { q: 'query', k: 'key', v: 'value' };

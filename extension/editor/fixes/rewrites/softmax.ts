@@ -1,9 +1,15 @@
 /** Changes how hand-written attention normalises its scores. */
 import type { SyntaxNode } from '@lezer/common';
+import {
+  assignmentOf,
+  isSame,
+  nextStatement,
+  partsOf,
+  withoutParentheses,
+} from '../../python/nodes';
 import { Call, type Operation, operationOf, operationsOnLine } from '../calls';
 import { insist, only } from '../declined';
 import type { Draft } from '../draft';
-import { assignmentOf, isSame, nextStatement, partsOf, withoutParentheses } from '../nodes';
 import { numberOf } from '../values';
 import type { Rewrite } from './rewrite';
 

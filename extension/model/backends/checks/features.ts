@@ -1,6 +1,7 @@
 /** Checks of what a call asks for: masks, dropout, windows, ragged batches. */
 import type { Check } from '../rule';
-import { type Subject } from '../subject';
+import type { Subject } from '../subject';
+import { DISABLE_DROPOUT, PAD_ITEMS } from './changes';
 
 export const noMask: Check = ({ mask }) =>
   mask && {
@@ -42,8 +43,7 @@ export const noMaskWithCausal: Check = ({ mask, call }) =>
 export const noDropout: Check = ({ call }) =>
   call.dropout > 0 && {
     reason: `it has no dropout, and the call asks for ${call.dropout}`,
-    change: 'Pass a dropout of 0.',
-    edit: { kind: 'set', fields: { dropout: 0 } },
+    ...DISABLE_DROPOUT,
   };
 
 export const notDeterministic: Check = ({ call }) =>
@@ -92,11 +92,7 @@ export const noSoftCap: Check = ({ call }) =>
   };
 
 export const noRagged: Check = ({ call }) =>
-  call.ragged && {
-    reason: 'it takes no ragged batch',
-    change: 'Pad the items to one length, and mask the padding.',
-    edit: { kind: 'set', fields: { ragged: undefined } },
-  };
+  call.ragged && { reason: 'it takes no ragged batch', ...PAD_ITEMS };
 
 export const noCuSeqlens: Check = ({ call: { ragged } }) =>
   ragged?.layout === 'cu_seqlens' && {
@@ -121,12 +117,7 @@ export const wideHeadFits =
   ({ q, v, call, device }) => {
     if (q.dim > 256 || !isTooWide(q.dim, call.dropout > 0)) return false;
     const reason = `${device} has too little shared memory to train at a head dimension of ${q.dim}`;
-    if (!isTooWide(q.dim, false))
-      return {
-        reason: `${reason} with dropout`,
-        change: 'Pass a dropout of 0.',
-        edit: { kind: 'set', fields: { dropout: 0 } },
-      };
+    if (!isTooWide(q.dim, false)) return { reason: `${reason} with dropout`, ...DISABLE_DROPOUT };
     if (isTooWide(256, call.dropout > 0))
       return { reason, change: 'Use more heads, of at most 192 each. That changes the model.' };
     return {

@@ -2,10 +2,10 @@
 import { tuple } from '../../format';
 import { sizeOf } from '../../heads';
 import { roundedUp } from '../../multiples';
-import { alignmentOf, bytesOf } from '../../strides';
+import { alignmentOf, bytesOf, type TensorLayout } from '../../strides';
 import type { Check } from '../rule';
 import { INPUTS, type Subject } from '../subject';
-import type { TensorLayout } from '../types';
+import { cloneContiguous } from './changes';
 
 type Input = (typeof INPUTS)[number];
 
@@ -25,8 +25,7 @@ export const unitLastStride =
     return (
       odd.length > 0 && {
         reason: `the last stride of ${odd[0]} is ${subject[odd[0]].strides.at(-1) ?? 1}, not 1`,
-        change: `Copy ${odd.join(', ')} with .clone(memory_format=torch.contiguous_format).`,
-        edit: { kind: 'copy', roles: odd },
+        ...cloneContiguous(odd),
       }
     );
   };
@@ -37,8 +36,7 @@ export const maskLastStride =
     mask &&
     !accepts(mask.strides.at(-1)) && {
       reason: `the last stride of the mask is ${mask.strides.at(-1) ?? 1}, not 1`,
-      change: 'Copy the mask with .clone(memory_format=torch.contiguous_format).',
-      edit: { kind: 'copy', roles: ['mask'] },
+      ...cloneContiguous(['mask']),
     };
 
 /** The strides of the axes before the last, where there is more than one step to take. */
@@ -62,8 +60,7 @@ export const inputsAligned =
     const { strides, storageOffset } = subject[odd[0]];
     return {
       reason: `${odd[0]} starts at element ${storageOffset} with strides ${tuple(strides)}, which are not all multiples of ${multiple}`,
-      change: `Copy ${odd.join(', ')} with .clone(memory_format=torch.contiguous_format).`,
-      edit: { kind: 'copy', roles: odd },
+      ...cloneContiguous(odd),
     };
   };
 

@@ -2,7 +2,7 @@
 import { grouped } from '../../format';
 import { extentOf } from '../../heads';
 import { roundedUp } from '../../multiples';
-import type { Check, Fault } from '../rule';
+import type { Check, Fault, Row } from '../rule';
 import { INPUTS, type Subject } from '../subject';
 
 export const GRID_MOST = 65_535;
@@ -23,6 +23,15 @@ export const gridHolds =
       }
     );
   };
+
+/** The rows that check both grid dimensions. */
+export function gridRows(shared: Partial<Row>): Row[] {
+  return (['batch', 'heads'] as const).map((axis) => ({
+    ...shared,
+    id: `grid-${axis}`,
+    check: gridHolds(axis),
+  }));
+}
 
 function overflow(what: string, value: number, most: number, change: string): Fault | false {
   const width = most === INT32_MOST ? 'a signed' : 'an unsigned';

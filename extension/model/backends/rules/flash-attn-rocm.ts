@@ -4,14 +4,13 @@
  */
 import { grouped, tuple } from '../../format';
 import { extentOf, sizeOf } from '../../heads';
-import { HOOK_LIKE_OUTPUT } from '../../strides';
-import * as features from '../checks/features';
+import { HOOK_LIKE_OUTPUT, type TensorLayout } from '../../strides';
 import { gridHolds, strideFits } from '../checks/limits';
-import * as shapes from '../checks/shapes';
 import { all, type Check, type Fault, foundIn, type Kernel, withRemark } from '../rule';
 import { isDense, sizesOf, type Subject } from '../subject';
-import type { TensorLayout } from '../types';
 import { INTERFACE_RULES, SHAPE_RULES } from './flash-attn';
+import * as features from '../checks/features';
+import * as shapes from '../checks/shapes';
 
 const FORK = { before: '2.0.5' };
 const UPSTREAM = { since: '2.6.2' };

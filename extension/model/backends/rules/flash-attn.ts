@@ -1,10 +1,11 @@
 /** The flash-attn package, on NVIDIA GPUs. */
-import * as features from '../checks/features';
+import { DISABLE_DROPOUT } from '../checks/changes';
 import { uncheckedAlignment, unitLastStride } from '../checks/layout';
-import { elementOffsetFits, gridHolds } from '../checks/limits';
-import * as shapes from '../checks/shapes';
+import { elementOffsetFits, gridRows } from '../checks/limits';
 import { type Check, foundIn, type Kernel, type Row } from '../rule';
 import { isDense, type Subject } from '../subject';
+import * as features from '../checks/features';
+import * as shapes from '../checks/shapes';
 
 const INTERFACE = 'flash_attn/flash_attn_interface.py';
 
@@ -41,8 +42,7 @@ const noCapWithDropout: Check = ({ call }) =>
   call.variant?.softCap !== undefined &&
   call.dropout > 0 && {
     reason: `it cannot have a soft cap and a dropout of ${call.dropout} together`,
-    change: 'Pass a dropout of 0.',
-    edit: { kind: 'set', fields: { dropout: 0 } },
+    ...DISABLE_DROPOUT,
   };
 
 const wideHead = {
@@ -80,8 +80,7 @@ export const FLASH_ATTN: Kernel = {
       { id: 'alignment', check: uncheckedAlignment, effect: 'unknown', when: isDense },
     ]),
     ...foundIn('csrc/flash_attn/src/flash_fwd_launch_template.h', [
-      { id: 'grid-batch', check: gridHolds('batch'), effect: 'fails' },
-      { id: 'grid-heads', check: gridHolds('heads'), effect: 'fails' },
+      ...gridRows({ effect: 'fails' }),
     ]),
     ...foundIn('csrc/flash_attn/src/kernel_traits.h', [
       {

@@ -2,13 +2,13 @@
  * What PyTorch checks before it hands a call to cuDNN, whose own checks are closed. Some rules turn
  * on cuDNN's version, and stand here under the PyTorch release whose PyPI build ships it.
  */
-import * as features from '../checks/features';
 import { maskLastStride, uncheckedAlignment, unitLastStride } from '../checks/layout';
-import { gridHolds } from '../checks/limits';
-import * as shapes from '../checks/shapes';
+import { gridRows } from '../checks/limits';
 import { all, type Check, foundIn, type Kernel, type Row } from '../rule';
 import { isDense, type Subject } from '../subject';
 import { maskSpansKeys } from './torch-efficient';
+import * as features from '../checks/features';
+import * as shapes from '../checks/shapes';
 import * as torch from './torch-shared';
 
 const severalKeys: Check = ({ k }) =>
@@ -118,10 +118,8 @@ const DENSE: Row[] = [
   { id: 'mask-stride', check: maskLastStride() },
   // One such call ended in a misaligned address on an H100.
   { id: 'mask-columns', check: maskSpansKeys, effect: 'unknown' },
-  { id: 'grid-batch', check: gridHolds('batch'), since: '2.13' },
-  { id: 'grid-heads', check: gridHolds('heads'), since: '2.13' },
-  { id: 'grid-batch', check: gridHolds('batch'), effect: 'unknown', before: '2.13' },
-  { id: 'grid-heads', check: gridHolds('heads'), effect: 'unknown', before: '2.13' },
+  ...gridRows({ since: '2.13' }),
+  ...gridRows({ effect: 'unknown', before: '2.13' }),
 ];
 
 const JAGGED: Row[] = [

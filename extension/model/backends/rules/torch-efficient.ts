@@ -3,9 +3,9 @@ import * as features from '../checks/features';
 import * as layout from '../checks/layout';
 import * as limits from '../checks/limits';
 import * as shapes from '../checks/shapes';
+import type { TensorLayout } from '../../strides';
 import { all, type Check, foundIn, type Kernel, type Row } from '../rule';
 import { isDense, isRagged, type Subject } from '../subject';
-import type { TensorLayout } from '../types';
 import * as kernel from './efficient-kernel';
 import * as torch from './torch-shared';
 

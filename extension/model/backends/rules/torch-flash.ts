@@ -1,10 +1,10 @@
 /** PyTorch's copy of FlashAttention-2, on NVIDIA GPUs. */
-import * as features from '../checks/features';
 import { uncheckedAlignment, unitLastStride } from '../checks/layout';
-import { gridHolds } from '../checks/limits';
-import * as shapes from '../checks/shapes';
+import { gridRows } from '../checks/limits';
 import { foundIn, type Kernel } from '../rule';
 import { isDense, isRagged } from '../subject';
+import * as features from '../checks/features';
+import * as shapes from '../checks/shapes';
 import * as torch from './torch-shared';
 
 export const FLASH_LAUNCH = 'aten/src/ATen/native/transformers/cuda/flash_attn/flash_api.cpp';
@@ -41,15 +41,13 @@ export const FLASH: Kernel = {
         inTraining: true,
         when: ({ capability }) => [86, 89, 120].includes(capability),
       },
-      { id: 'grid-batch', check: gridHolds('batch'), when: isDense, since: '2.15' },
-      { id: 'grid-heads', check: gridHolds('heads'), when: isDense, since: '2.15' },
+      ...gridRows({ when: isDense, since: '2.15' }),
     ]),
     ...foundIn(torch.ENTRY, [
       { id: 'head-dim-multiple', check: shapes.headDimMultiple(() => 8), effect: 'copies' },
     ]),
     ...foundIn(FLASH_LAUNCH, [
-      { id: 'grid-batch', check: gridHolds('batch'), effect: 'fails' },
-      { id: 'grid-heads', check: gridHolds('heads'), effect: 'fails' },
+      ...gridRows({ effect: 'fails' }),
       {
         id: 'causal-corner',
         check: features.diagonalFrom('bottom-right'),

@@ -1,10 +1,11 @@
 /** PyTorch's fallback, which is written in ordinary operations and the same on every device. */
-import * as features from '../checks/features';
-import * as shapes from '../checks/shapes';
 import { tuple } from '../../format';
+import { PAD_ITEMS } from '../checks/changes';
 import { type Check, foundIn, type Kernel } from '../rule';
 import { isRagged } from '../subject';
 import { ANY_BACKEND, ENTRY, equalHeads, TORCH_CHECKED } from './torch-shared';
+import * as features from '../checks/features';
+import * as shapes from '../checks/shapes';
 
 const batchesBroadcast: Check = ({ q, k, v }) => {
   const batches = [q, k, v].map(({ shape }) => shape.slice(0, -3));
@@ -47,11 +48,7 @@ const contiguousItems: Check = ({ call: { ragged } }) =>
   };
 
 const notCausal: Check = ({ call }) =>
-  call.causal && {
-    reason: 'it takes no nested tensor with is_causal',
-    change: 'Pad the items to one length, and mask the padding.',
-    edit: { kind: 'set', fields: { ragged: undefined } },
-  };
+  call.causal && { reason: 'it takes no nested tensor with is_causal', ...PAD_ITEMS };
 
 export const MATH: Kernel = {
   id: 'math',

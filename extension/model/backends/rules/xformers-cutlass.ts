@@ -78,8 +78,7 @@ export const XFORMERS_CUTLASS: Kernel = {
       { id: 'bias-only', check: kernel.learnsMoreThanBias, effect: 'fails' },
       { id: 'bias-start', check: kernel.biasStart, effect: 'unknown' },
       { id: 'stride-index', check: limits.headStrideFits, effect: 'fails', when: hasHeads },
-      { id: 'grid-batch', check: limits.gridHolds('batch'), effect: 'fails' },
-      { id: 'grid-heads', check: limits.gridHolds('heads'), effect: 'fails' },
+      ...limits.gridRows({ effect: 'fails' }),
     ]),
     ...kernel.EFFICIENT_KERNEL,
     // Whether these wrap depends on the release of PyTorch.

@@ -1,11 +1,11 @@
 /** xformers' operator for FlashAttention-2, with the kernel of the PyTorch release that it asks for. */
-import * as features from '../checks/features';
-import * as layout from '../checks/layout';
-import { gridHolds } from '../checks/limits';
-import * as shapes from '../checks/shapes';
+import { gridRows } from '../checks/limits';
 import { type Check, foundIn, type Kernel } from '../rule';
 import { INPUTS, isDense, type Subject } from '../subject';
 import { FLASH_LAUNCH } from './torch-flash';
+import * as features from '../checks/features';
+import * as layout from '../checks/layout';
+import * as shapes from '../checks/shapes';
 import * as xformers from './xformers-shared';
 
 const hasLittleSharedMemory = ({ capability }: Subject): boolean =>
@@ -69,8 +69,7 @@ export const XFORMERS_FLASH: Kernel = {
       },
       { id: 'last-stride', check: layout.unitLastStride(), effect: 'fails' },
       { id: 'alignment', check: layout.uncheckedAlignment, effect: 'unknown', when: isDense },
-      { id: 'grid-batch', check: gridHolds('batch'), effect: 'fails' },
-      { id: 'grid-heads', check: gridHolds('heads'), effect: 'fails' },
+      ...gridRows({ effect: 'fails' }),
     ]),
   ],
 };

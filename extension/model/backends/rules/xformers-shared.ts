@@ -1,10 +1,10 @@
 /** What xformers asks for every operator. Causality and windows are given to it as mask classes. */
 import * as features from '../checks/features';
 import * as shapes from '../checks/shapes';
+import type { TensorLayout } from '../../strides';
 import type { Checked } from '../releases';
 import { type Check, foundIn } from '../rule';
 import { isDense, isRagged, type Subject } from '../subject';
-import type { TensorLayout } from '../types';
 
 export const XFORMERS_CHECKED: Checked[] = [['0.0.28', '0.0.35']];
 export const FOLDER = 'xformers/ops/fmha';

@@ -1,0 +1,123 @@
+/** What a parting says. It claims no more than what was kept can show. */
+import type { ScriptException } from '../capture/schema';
+import { formatError, formatShape, truncated } from '../model/format';
+import { RUN_NAMES } from '../model/roles';
+import type { Difference, Stage } from '../protocol/comparison';
+import { TENSOR_NAMES } from '../text/names';
+import type { AlignedCalls } from './aligned';
+import { excessOf } from './distance';
+import { cutIn } from './graph';
+import { exceptionIn, type PassOutcome, type Phase, type Split } from './passes';
+
+/** Drift crosses the limit a little at a time. */
+const MOST_EXCESS_OF_DRIFT = 10;
+const LONGEST_EXCEPTION = 200;
+
+const TITLES: Record<Stage, string> = {
+  inputs: 'the inputs already differ',
+  arguments: 'it is called differently',
+  output: 'same inputs, different output',
+  'grad-output': 'same forward pass, but another gradient arrives',
+  gradients: 'same inputs, different gradients',
+  amplified: 'it amplifies a difference of rounding',
+  raised: 'only one of them raises',
+  graph: 'a gradient flows in only one of them',
+};
+
+export interface Moment {
+  pair: AlignedCalls;
+  phase: Phase;
+  outcome: PassOutcome;
+  isFirst: boolean;
+  /** The step since which the runs have not been identical. */
+  driftsSince: number | undefined;
+}
+
+export function describeSplit(split: Split, moment: Moment): { title: string; message: string } {
+  const { stage, gap } = split;
+  const isUnsure = gap?.from === 'norms' && (stage === 'output' || stage === 'gradients');
+  const sentences = [
+    stage === 'raised' && describeRaise(moment),
+    stage === 'graph' && cutIn(moment.pair.calls),
+    gap && describeDifference(gap, moment.pair),
+    gap?.errors && stage !== 'arguments' && describeErrors(gap.errors),
+    meaningOf(split, moment),
+  ];
+  return {
+    title: isUnsure
+      ? TITLES[stage].replace('same inputs', 'inputs of the same size')
+      : TITLES[stage],
+    message: sentences.filter(Boolean).join(' '),
+  };
+}
+
+export function describeException({ type, message }: ScriptException): string {
+  const [line] = message.trim().split('\n');
+  return [type, truncated(line, LONGEST_EXCEPTION)].filter(Boolean).join(': ');
+}
+
+function describeRaise({ pair, phase }: Moment): string {
+  const exceptions = pair.calls.map((call) => exceptionIn(call, phase));
+  const side = exceptions.findIndex(Boolean);
+  const exception = exceptions[side];
+  return `In ${phase}, ${RUN_NAMES[side]} raises “${exception ? describeException(exception) : ''}”, and ${RUN_NAMES[1 - side]} does not.`;
+}
+
+function describeDifference(difference: Difference, { calls }: AlignedCalls): string {
+  const { tensor, kind, from, sample, head, row, relative = 0, inRow = 0, rounding } = difference;
+  const name = TENSOR_NAMES[tensor].replace(/^the/, 'The');
+  if (kind === 'shape') {
+    const [a, b] = calls.map(({ tensors, cut }) =>
+      formatShape(cut && tensor === 'q' ? cut.shape : (tensors[tensor]?.shape ?? [])),
+    );
+    return `${name} is ${a} in A and ${b} in B, so their values cannot be compared.`;
+  }
+  const where = `sample ${sample ?? 0}, head ${head ?? 0}`;
+  if (kind === 'nonfinite') {
+    const spoiled = RUN_NAMES.filter((_, side) => calls[side].tensors[tensor]?.nonfinite);
+    const whose = spoiled.length === 1 ? `only in ${spoiled[0]}` : 'in other places in A than in B';
+    return `${name} has NaN or Inf ${whose}${from === 'values' ? `, first at ${where}, row ${row ?? 0}` : ''}.`;
+  }
+  const limit = `Rounding explains up to ${formatError(rounding ?? 0)}.`;
+  return from === 'norms'
+    ? `${name} differs by at least ${formatError(relative)}, going by its norm: the runs did not both keep these values. ${limit}`
+    : `${name} differs by ${formatError(relative)} in ${where}, and by ${formatError(inRow)} in its row ${row ?? 0}. ${limit}`;
+}
+
+function describeErrors(errors: (number | null)[]): string {
+  const [a, b] = errors.map((error) =>
+    error === null ? 'is not finite' : `is off by ${formatError(error)}`,
+  );
+  return `Against a replay of its own inputs, A ${a} and B ${b}.`;
+}
+
+function meaningOf({ stage, gap }: Split, moment: Moment): string | undefined {
+  const { pair, outcome, isFirst, driftsSince } = moment;
+  const mayBeDrift = gap && driftsSince !== undefined && excessOf(gap) < MOST_EXCESS_OF_DRIFT;
+  const drift = `The runs have differed within rounding since step ${driftsSince ?? 0}, and training amplifies that, so this may be drift and no fault.`;
+  switch (stage) {
+    case 'inputs':
+      if (mayBeDrift) return drift;
+      return isFirst
+        ? 'This is the first call compared. Unless the change was meant, give both runs the same seed, weights and data.'
+        : 'The cause lies before this call, and after the last one that was compared.';
+    case 'grad-output':
+      return mayBeDrift
+        ? drift
+        : 'The cause lies after this call: in later layers, or in the loss.';
+    case 'arguments':
+      return 'q, k and v agree.';
+    case 'amplified':
+      return 'The two replays differ as much, so neither call need be at fault.';
+    case 'raised':
+      return undefined;
+    case 'graph':
+      return 'Look for a detach, a no_grad or frozen weights.';
+    default:
+      if (pair.calls.some(({ dropout, stored }) => dropout > 0 && !stored.keep))
+        return 'Dropout may have drawn other weights to drop: its masks were not kept.';
+      if (gap?.from === 'norms')
+        return `The inputs' norms ${outcome.inGiven > 0 ? `agree within ${formatError(outcome.inGiven)}` : 'are equal'}, but their values and the masks could not be compared.`;
+      return `${stage === 'output' ? 'q, k and v' : 'The forward pass and grad_output'} agree${outcome.inGiven > 0 || stage !== 'output' ? ' within rounding' : ' to the bit'}.`;
+  }
+}

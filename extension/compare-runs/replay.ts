@@ -1,0 +1,87 @@
+/** Replays both runs' own inputs, to tell rounding from a difference, and whose the difference is. */
+import type { Kernels } from '../../kernels/attention';
+import {
+  groupsOf,
+  groupWith,
+  isRepeatable,
+  isReplayable,
+  loadHeadGroup,
+} from '../analysis/read/head-group';
+import { REFERENCE_WORK_LIMIT } from '../analysis/read/sampling';
+import { confirm, hasState, screen, workOfGroup } from '../analysis/replay/compare';
+import { Tolerance } from '../analysis/replay/tolerance';
+import { type Floats, normOf } from '../model/matrix';
+import { ERROR_FLOOR, type FloatDtype } from '../model/precision';
+import type { Both } from '../protocol/comparison';
+import { type AlignedCalls, scaled, type Side } from './aligned';
+import { distanceOf, type Gap } from './distance';
+
+const ROWS_WEIGHED = 256;
+
+interface Replayed {
+  values: Floats;
+  measuredNorm: number;
+  columns: number;
+  noise: number;
+  error: number | null;
+}
+
+/** Undefined where either call cannot be replayed. */
+export async function weigh(
+  pair: AlignedCalls,
+  gap: Gap,
+  dtype: FloatDtype,
+  kernels: Kernels,
+): Promise<Gap | undefined> {
+  const factors = pair.factorsOf(gap.tensor);
+  const a = await replay(pair.sides[0], gap, factors[0], dtype, kernels);
+  const b = a && (await replay(pair.sides[1], gap, factors[1], dtype, kernels));
+  if (!a || !b) return undefined;
+  const errors: Both<number | null> = [a.error, b.error];
+  if (gap.relative === undefined) return { ...gap, errors };
+  const size = Math.max(a.measuredNorm, b.measuredNorm);
+  const exact = distanceOf([a.values, b.values], a.columns);
+  return {
+    ...gap,
+    errors,
+    rounding: ERROR_FLOOR[dtype] + (a.noise + b.noise) / size,
+    isInReplays: exact.relative * exact.size > (gap.relative * size) / 2,
+  };
+}
+
+async function replay(
+  side: Side,
+  { tensor, flat = 0 }: Gap,
+  factor: number,
+  dtype: FloatDtype,
+  kernels: Kernels,
+): Promise<Replayed | undefined> {
+  const { holder: call, source } = side;
+  const index = side.indexOf(flat);
+  const { q, k, v, mask, gradOut } = call.tensors;
+  const given = [q, k, v, mask, tensor === 'out' ? undefined : gradOut];
+  const isPlain = !call.isOpaque && !call.written?.alteredBy && isRepeatable(call);
+  if (!isPlain || !isReplayable(call) || given.some((facts) => facts?.nonfinite)) return undefined;
+  const group = groupWith(groupsOf(call), index) ?? [index];
+  const headGroup = { ...loadHeadGroup(call, source, group), dtype, roundsScores: true };
+  if (tensor === 'out') {
+    headGroup.results = headGroup.results.filter(({ role }) => role === 'out');
+    for (const { head } of headGroup.heads) head.gradOut = undefined;
+  }
+  const screened = await screen(headGroup, kernels);
+  const isExact = hasState(screened, 'suspect') && workOfGroup(headGroup) <= REFERENCE_WORK_LIMIT;
+  const { measures, replays } = isExact ? confirm(headGroup) : screened;
+  const member = group.findIndex(
+    (each) => each.sample === index.sample && each.head === index.head,
+  );
+  const measure = measures.find(({ role, members }) => role === tensor && members.includes(member));
+  if (!measure) return undefined;
+  return {
+    values: scaled(measure.replayed, factor),
+    measuredNorm: normOf(measure.measured) * factor,
+    columns: measure.columns,
+    noise:
+      new Tolerance(headGroup, replays, measures, ROWS_WEIGHED).limitOf(measure).noise * factor,
+    error: Number.isFinite(measure.distance) ? Math.min(measure.error, Number.MAX_VALUE) : null,
+  };
+}

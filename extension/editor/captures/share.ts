@@ -1,0 +1,49 @@
+/** The commands that save a result for someone else. */
+import { basename, parse } from 'node:path';
+import { usage } from '../../common/problems';
+import { messageOf } from '../../model/format';
+import { chooseDestination } from '../dialogs';
+import { type Feature, registerCommands } from '../feature';
+import { gpuChoices } from '../gpus';
+import { plainText } from '../plain-text';
+import * as vscode from 'vscode';
+
+export const shareCommands: Feature = ({ results, engines }) =>
+  registerCommands({
+    /** Out of the store, where it would be pruned in time. */
+    async saveCapture(uri?: vscode.Uri, to?: vscode.Uri) {
+      const { capture } = results.required(uri).report;
+      if (!capture) throw usage('This result has no capture.', 'Check or watch a script first.');
+      const target =
+        to ??
+        (await chooseDestination(`capture-${basename(capture)}`, { saveLabel: 'Save Capture' }));
+      try {
+        if (target) await vscode.workspace.fs.copy(vscode.Uri.file(capture), target);
+      } catch (error) {
+        throw usage(`The capture was not saved: ${messageOf(error)}.`, 'Choose a new name.');
+      }
+    },
+    async exportReport(uri?: vscode.Uri, to?: vscode.Uri) {
+      const result = results.required(uri);
+      const { name, base } = parse(result.subject.fsPath);
+      const dialog = { saveLabel: 'Export Report', filters: { HTML: ['html'] } };
+      const target = to ?? (await chooseDestination(`${name}-report.html`, dialog));
+      if (!target) return;
+      const { writeHtmlReport } = await import('../../sharing/html-report');
+      const bar = { location: vscode.ProgressLocation.Notification, title: 'Drawing the report' };
+      await vscode.window.withProgress(bar, async () =>
+        writeHtmlReport(target.fsPath, {
+          title: base,
+          diagnosis: result,
+          gpus: await gpuChoices(result.subject),
+          dist: engines.dist,
+          engine: () => engines.warm(result.source),
+        }),
+      );
+      void vscode.window.showInformationMessage(
+        plainText(
+          `${basename(target.fsPath)} opens in any browser. It holds gradients, attention scores, paths and lines of your source.`,
+        ),
+      );
+    },
+  });

@@ -1,0 +1,19 @@
+import type { Report } from '../../protocol/report';
+import type { Opening } from '../../protocol/webview-messages';
+import type { ResultPanel } from '../panel/result-panel';
+import { showProblem } from './notifications';
+import type { Result } from './result';
+
+/** Says a result's problem, and shows its findings. A clean one opens the panel only if `isWanted`. */
+export async function present(
+  panel: ResultPanel,
+  result: Result | undefined,
+  isWanted = false,
+  opening?: Opening,
+): Promise<Report | undefined> {
+  if (!result) return undefined;
+  const { problem, findings } = result.report;
+  if (problem) void showProblem(problem, result);
+  if (isWanted || findings.length > 0 || panel.isOpen) await panel.show(result, opening);
+  return result.report;
+}

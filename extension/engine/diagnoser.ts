@@ -1,0 +1,107 @@
+/** Diagnoses a capture, or a script as it runs, and tells the client how far it has got. */
+import { diagnose } from '../analysis/diagnose';
+import { isReplayable } from '../analysis/read/head-group';
+import type { CheckOptions } from '../analysis/replay/check-calls';
+import { type Capture, widthOf } from '../capture/capture';
+import { readCapture } from '../capture/folder';
+import type { CheckRequest, Diagnosis, Forecast, FromEngine } from '../protocol/engine-messages';
+import type { Replayer } from './gpu/replayer';
+import { LiveReports } from './script/live';
+import { type Halt, runScript } from './script/run';
+import type { OpenCaptures } from './store/open-captures';
+import { readSetAside } from './store/set-aside';
+import { loadedSourcesIn } from './store/sources';
+
+const REPLAY_BUDGET_MS = 30_000;
+/** The training has the same GPU. */
+const INTERIM_BUDGET_MS = 2000;
+
+export interface EngineHost {
+  replayer: Promise<Replayer>;
+  captures: OpenCaptures;
+  probeFolder: string;
+  /** For a script. */
+  env: NodeJS.ProcessEnv;
+  send: (message: FromEngine) => void;
+}
+
+export class Diagnosing {
+  /** While a script runs. */
+  private haltScript: Halt | undefined;
+  private scriptEnded: Promise<unknown> | undefined;
+
+  constructor(private readonly host: EngineHost) {}
+
+  async check(request: CheckRequest): Promise<Diagnosis> {
+    const { probeFolder, env, send } = this.host;
+    // The narrowest pipelines serve most models, so they do not wait for a first call.
+    this.compileFor(1);
+    const live = new LiveReports((capture) => this.report(capture, request, true), send);
+    const ended = runScript(request, {
+      probeFolder,
+      env,
+      send,
+      onStart: (halt) => (this.haltScript = halt),
+      onPoll: (follower) => {
+        for (const width of follower.widths) this.compileFor(width);
+        if (request.watch) live.poll(follower);
+      },
+    });
+    this.scriptEnded = ended;
+    const { folder, ending } = await ended.finally(
+      () => (this.haltScript = this.scriptEnded = undefined),
+    );
+    await live.end();
+    const capture = readCapture(folder);
+    // A full disk may have kept it out of the manifest.
+    Object.assign(capture.manifest, ending);
+    return this.report(capture, request);
+  }
+
+  /** Resolves once the script has ended. */
+  async halt(how: Parameters<Halt>[0]): Promise<void> {
+    await this.haltScript?.(how);
+    await this.scriptEnded;
+  }
+
+  async report(
+    capture: Capture,
+    { gpu, backend }: Forecast,
+    isInterim = false,
+  ): Promise<Diagnosis> {
+    const options = await this.surveyOptions(isInterim);
+    const { kernels } = options;
+    // Compiling is not to use up the budget.
+    for (const call of capture.calls.filter(isReplayable))
+      await kernels.prepare(widthOf(call.tensors));
+    const { report, overview } = await diagnose(capture, { ...options, gpu, backend });
+    this.host.captures.noteDiagnosed(capture);
+    const source = { capture: capture.path };
+    const setAside = readSetAside(capture.path);
+    // A shell does not start a program whose output it cannot redirect.
+    if (setAside?.wrapper && report.problem?.code === 'no-python')
+      report.problem.nextStep += ' If a `> file` was refused, use `| tee file` or --write.';
+    return {
+      report: { version: 1, engine: kernels.info, ...report, setAside },
+      overview,
+      source,
+      loaded: loadedSourcesIn(capture.path),
+    };
+  }
+
+  async surveyOptions(isInterim = false): Promise<CheckOptions & { kernels: Replayer }> {
+    const { replayer, send } = this.host;
+    return {
+      kernels: await replayer,
+      now: () => performance.now(),
+      budgetMs: isInterim ? INTERIM_BUDGET_MS : REPLAY_BUDGET_MS,
+      onProgress: (done, total) => {
+        if (!isInterim) send({ type: 'progress', progress: { phase: 'replaying', done, total } });
+      },
+    };
+  }
+
+  private compileFor(width: number): void {
+    void this.host.replayer.then((kernels) => kernels.prepare(width));
+  }
+}

@@ -1,0 +1,67 @@
+import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
+import { basename, join } from 'node:path';
+import { widthOf } from '../../capture/capture';
+import { processFolders } from '../../capture/folder';
+import { parseJson } from '../../capture/json';
+import { EVENTS_FILE } from '../../capture/names';
+import { eventSchema } from '../../capture/schema';
+import { attempt } from '../attempt';
+import { pidOfFolder } from './running-script';
+
+/** Reads a running capture's logs as they grow, to say how far the script is and what to compile. */
+export class CaptureFollower {
+  private readonly logs = new Map<string, { read: number; settled: number; steps: number }>();
+  calls = 0;
+  /** The processes that the probe has stopped. */
+  readonly stoppedPids: number[] = [];
+  /** Of the calls so far. */
+  readonly widths = new Set<number>();
+
+  constructor(readonly capture: string) {}
+
+  /** Bytes of the logs up to their latest finished step. It stands still in a healthy watch. */
+  get settled(): number {
+    return [...this.logs.values()].reduce((sum, log) => sum + log.settled, 0);
+  }
+
+  get stopped(): boolean {
+    return this.stoppedPids.length > 0;
+  }
+
+  get steps(): number {
+    return Math.max(0, ...[...this.logs.values()].map(({ steps }) => steps));
+  }
+
+  poll(): void {
+    try {
+      this.readOn();
+    } catch {
+      // A folder that cannot be read now is reported when the capture is, and must not end the run.
+    }
+  }
+
+  private readOn(): void {
+    for (const folder of processFolders(this.capture)) {
+      const log = this.logs.get(folder) ?? { read: 0, settled: 0, steps: 0 };
+      this.logs.set(folder, log);
+      const file = openSync(join(folder, EVENTS_FILE), 'r');
+      const fresh = Buffer.alloc(Math.max(0, fstatSync(file).size - log.read));
+      readSync(file, fresh, 0, fresh.length, log.read);
+      closeSync(file);
+      const whole = fresh.subarray(0, fresh.lastIndexOf('\n') + 1);
+      log.read += whole.length;
+      for (const [line, event] of whole.toString().matchAll(/^\{"event": "(\w+)".*/gm)) {
+        if (event === 'step') Object.assign(log, { steps: log.steps + 1, settled: log.read });
+        if (event === 'call') this.noteCall(line);
+        if (event === 'stop') this.stoppedPids.push(pidOfFolder(basename(folder)));
+      }
+    }
+  }
+
+  private noteCall(line: string): void {
+    this.calls++;
+    // A damaged line is reported when the capture is read.
+    const call = attempt(() => parseJson(eventSchema, line, EVENTS_FILE));
+    if (call?.event === 'call') this.widths.add(widthOf(call.tensors));
+  }
+}

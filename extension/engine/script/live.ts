@@ -1,0 +1,65 @@
+/** Tells the client what a running watch has seen so far, in a small share of the time. */
+import { climbIn } from '../../analysis/read/climbing';
+import { historiesOf } from '../../analysis/read/history';
+import type { Capture } from '../../capture/capture';
+import { readCapture } from '../../capture/folder';
+import type { Diagnosis, Live } from '../../protocol/engine-messages';
+import type { CaptureFollower } from './follow';
+
+/** Of the time that a look took, how many times as long goes by before the next. */
+const REST = { history: 50, interim: 2 };
+
+export class LiveReports {
+  private looking: Promise<void> | undefined;
+  private due = 0;
+  /** What the latest diagnosis was made from. */
+  private diagnosed = '';
+
+  constructor(
+    private readonly diagnose: (capture: Capture) => Promise<Diagnosis>,
+    private readonly send: (live: Live) => void,
+  ) {}
+
+  poll(follower: CaptureFollower): void {
+    if (follower.settled === 0 || follower.stopped || performance.now() < this.due) return;
+    this.looking ??= this.look(follower)
+      // The run goes on, and whatever this was shows again in its report.
+      .catch(() => undefined)
+      .finally(() => (this.looking = undefined));
+  }
+
+  async end(): Promise<void> {
+    await this.looking;
+  }
+
+  private async look({ capture: folder, settled }: CaptureFollower): Promise<void> {
+    const began = performance.now();
+    const capture = readCapture(folder);
+    const history = historiesOf(capture);
+    const state = JSON.stringify([settled, history.some(climbIn)]);
+    const type = state === this.diagnosed ? 'history' : 'interim';
+    this.diagnosed = state;
+    if (type === 'interim') {
+      this.send({ type, diagnosis: asRunning(await this.diagnose(capture)) });
+    } else {
+      const steps = Math.max(0, ...capture.processes.map((process) => process.steps));
+      this.send({ type, steps, history });
+    }
+    this.due = performance.now() + REST[type] * (performance.now() - began);
+  }
+}
+
+/** That it has no ending yet is no problem. */
+function asRunning({ report, ...rest }: Diagnosis): Diagnosis {
+  const isUnfinished = report.problem?.code === 'cancelled';
+  const hasSeen = isUnfinished && report.calls.length > 0;
+  return {
+    ...rest,
+    report: {
+      ...report,
+      verdict: report.verdict === 'unchecked' && hasSeen ? 'clean' : report.verdict,
+      coverage: { ...report.coverage, stoppedAt: 'running' },
+      problem: isUnfinished ? undefined : report.problem,
+    },
+  };
+}

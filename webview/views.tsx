@@ -1,0 +1,84 @@
+import { BackendsView } from './backends/backends-view';
+import { heatmapTab } from './heatmap/tab';
+import { layoutTab } from './layout-tab';
+import { NestedView } from './nested/nested-view';
+import { OwnKernels } from './shared-memory/own-kernels';
+import { Workgroups } from './shared-memory/workgroups';
+import { StridesView } from './strides/strides-view';
+import { RunTiles } from './tiles/run-tiles';
+import type { View } from './view';
+
+const backendsTab = layoutTab(
+  'backends',
+  'Backends',
+  ({ picture: { backends }, overview: { gpu }, finding, callChoice }) =>
+    backends ? (
+      <BackendsView
+        question={backends}
+        gpu={finding ? (finding.predicted?.gpu ?? backends.ranOn) : gpu?.name}
+        own={gpu ? [gpu] : []}
+        callChoice={callChoice}
+      />
+    ) : null,
+);
+
+const nestedTab = layoutTab('nested', 'Nested offsets', ({ picture, finding, callChoice }) => (
+  <NestedView
+    packings={picture.packings}
+    form={picture.backends?.form}
+    focus={finding?.evidence.layout}
+    callChoice={callChoice}
+  />
+));
+
+const stridesTab = layoutTab('strides', 'Strides', ({ picture, finding, callChoice }) => (
+  <StridesView tensors={picture.tensors} focus={finding?.evidence.layout} callChoice={callChoice} />
+));
+
+const tilingTab: View = {
+  id: 'tiling',
+  title: 'Tiling',
+  isAvailable: ({ tilings }) => tilings.length > 0,
+  Component: (props) => <RunTiles {...props} view="tiling" />,
+};
+
+const memoryTab: View = {
+  id: 'memory',
+  title: 'Shared memory',
+  isAvailable: ({ tilings }) => tilings.length > 0,
+  shows: ({ tiles }) => tiles !== undefined && 'subject' in tiles,
+  Component: (props) => (
+    <>
+      <RunTiles {...props} view="memory" />
+      <Workgroups />
+    </>
+  ),
+};
+
+const kernelsTab: View = {
+  id: 'kernels',
+  title: 'Triton kernels',
+  isAvailable: ({ ownKernels }) => ownKernels.length > 0,
+  shows: ({ tiles }) => tiles !== undefined && 'ownKernel' in tiles,
+  Component: ({ overview, gpus, selection, select }) => (
+    <OwnKernels
+      kernels={overview.ownKernels}
+      at={selection.ownKernel}
+      custom={gpus.custom}
+      onKernel={(ownKernel) => {
+        select({ ownKernel });
+      }}
+    />
+  ),
+};
+
+/** In the order of their tabs. The first shows what no other does. */
+export const VIEWS: View[] = [
+  heatmapTab,
+  stridesTab,
+  nestedTab,
+  backendsTab,
+  tilingTab,
+  memoryTab,
+  kernelsTab,
+];
