@@ -5,15 +5,15 @@ function binsIn({ start, end, bin }: Binned): number {
 }
 
 /** Gathers a view's statistics from runs of keys, none of which crosses into another tile. */
-export class Tally implements Statistics {
+export class Accumulator implements Statistics {
   readonly tiles: Measures;
   readonly rows: Measures;
   private readonly columns: number;
 
   constructor(private readonly view: View) {
     this.columns = binsIn(view.keys);
-    this.tiles = nothingSeen(binsIn(view.queries) * this.columns);
-    this.rows = nothingSeen(view.queries.end - view.queries.start);
+    this.tiles = emptyMeasures(binsIn(view.queries) * this.columns);
+    this.rows = emptyMeasures(view.queries.end - view.queries.start);
   }
 
   /** `run` holds the run's measures, in the order of `MEASURES`. */
@@ -28,13 +28,13 @@ export class Tally implements Statistics {
   }
 }
 
-function nothingSeen(count: number): Measures {
+function emptyMeasures(count: number): Measures {
   const measures = Object.fromEntries(MEASURES.map((name) => [name, new Float64Array(count)]));
   measures.score.fill(-Infinity);
   return measures as Measures;
 }
 
-/** A NaN outranks every number. */
+/** NaN wins over every number. */
 function merge(into: Measures, index: number, run: ArrayLike<number>): void {
   into.score[index] = Math.max(into.score[index], run[0]);
   into.mass[index] += run[1];

@@ -2,7 +2,7 @@
 
 export type Floats = Float32Array | Float64Array;
 
-/** A bias this low is meant to hide a key. The probe uses the same value. */
+/** A bias this low is meant to mask a key. The probe uses the same value. */
 export const HIDING_BIAS = -1000;
 
 /** Added to the scores. -Infinity hides a key outright. */
@@ -13,7 +13,7 @@ export interface Bias {
   wantsGradient?: boolean;
 }
 
-/** What a query may see, and what becomes of its scores, as far as no tensor spells it out. */
+/** Masking and score options that are not given as tensors. */
 export interface Form {
   causal: boolean;
   /** Where the diagonal starts, for causality, the window and ALiBi. The default is top-left. */

@@ -1,5 +1,5 @@
 /** Textbook attention in float64, one query at a time. */
-import { Tally } from './accumulator';
+import { Accumulator } from './accumulator';
 import {
   type Head,
   HIDING_BIAS,
@@ -13,8 +13,8 @@ import { biasRow, isInVisibleBlock, keepFactor } from './masking';
 import { addRow, dotRows, dotRowsInFloat32 } from './rows';
 
 /**
- * `float32` rounds each score as it is summed, and nothing else. That is where a plain float32
- * implementation loses its accuracy, so it measures how much error the inputs themselves excuse.
+ * `float32` rounds each score as it is summed, and nothing else. A plain float32 implementation
+ * loses its accuracy there, so this measures the unavoidable error.
  */
 export type ScorePrecision = 'float64' | 'float32';
 
@@ -59,7 +59,7 @@ export function replayReference(head: Head, precision: ScorePrecision = 'float64
 }
 
 export function referenceStatistics(head: Head, view: View): Statistics {
-  const tally = new Tally(view);
+  const accumulator = new Accumulator(view);
   const row = new Row(head, 'float64');
   for (let query = view.queries.start; query < view.queries.end; query++) {
     const { start, end } = row.moveTo(query);
@@ -67,10 +67,10 @@ export function referenceStatistics(head: Head, view: View): Statistics {
       const [score, weight] = [row.scores[key], row.weights[key]];
       if (score === -Infinity) continue;
       const entropy = weight === 0 ? 0 : -weight * Math.log(weight);
-      tally.add(query, key, [score, weight, entropy, row.scoreGradients[key], 1]);
+      accumulator.add(query, key, [score, weight, entropy, row.scoreGradients[key], 1]);
     }
   }
-  return tally;
+  return accumulator;
 }
 
 /** One query's softmax and its gradient, by key. Only the query's span is kept up to date. */
@@ -122,8 +122,8 @@ export class Row {
       scaled = softCap * squashed;
     }
     if (isPlain) return Math.fround(Math.fround(scaled) + bias);
-    // In float32 a fill such as -1e9 swallows the score whole, and the row's weights are uniform.
-    // That is the forward pass the model ran, so it is the one to differentiate.
+    // In float32, adding a fill such as -1e9 rounds the score away, so the row's weights are
+    // uniform. The model ran that forward pass, so that is the one to differentiate.
     const swallowed =
       bias <= HIDING_BIAS && q instanceof Float32Array && Math.fround(scaled + bias) === bias;
     return swallowed ? bias : scaled + bias;

@@ -44,7 +44,7 @@ const FLOAT32_UNIT = 2 ** -20;
 /** How many deviations a score is moved by, to see whether a key could overtake another. */
 const REACH = 3;
 
-/** Past `mostRows` queries, a sample of that many stands for all. */
+/** With more than `mostRows` queries, the noise is estimated from a sample of that many. */
 export function roundingNoise(
   head: Head,
   replay: Replay,
@@ -132,7 +132,7 @@ function rowVariances(
       variances.dbias[source] += variance * squaredWeights;
     };
 
-    // What rounding does to a row that its mask fills whole is a fault, and has no allowance.
+    // Rounding in a fully masked row is a fault, so it gets no tolerance.
     const inScores = row.max > HIDING_BIAS ? coarse : 0;
     const inLogsumexp = Math.min(1, inScores * logsumexp ** 2);
     const rowTerms = {
@@ -194,12 +194,12 @@ function squaredNorms(values: Floats, columns: number): Float64Array {
 /** By row, how many rows equal it. Equal keys, such as padding's, are rounded the same way. */
 function copiesOf(values: Floats, columns: number): number[] {
   const mixer = Float64Array.from({ length: columns }, (_, at) => Math.sqrt(at + 2));
-  const prints = Array.from({ length: values.length / columns }, (_, row) =>
+  const hashes = Array.from({ length: values.length / columns }, (_, row) =>
     dotRows(values, row, mixer, 0, columns),
   );
   const counts = new Map<number, number>();
-  for (const print of prints) counts.set(print, (counts.get(print) ?? 0) + 1);
-  return prints.map((print) => counts.get(print) ?? 1);
+  for (const hash of hashes) counts.set(hash, (counts.get(hash) ?? 0) + 1);
+  return hashes.map((hash) => counts.get(hash) ?? 1);
 }
 
 /** From 1, where the rows of grad_output or of `values` are unrelated, to their number where equal. */
@@ -217,7 +217,7 @@ function coherenceOf({ gradOut, valueDim, queries }: Head, values: Floats, width
   return Math.max(1, dotRows(sum, 0, sum, 0, sum.length) / apart || 1);
 }
 
-/** Each query with how many it stands for. Sharp rows with large gradients are taken more often. */
+/** Each sampled query with its weight. Sharp rows with large gradients are sampled more often. */
 function sampleRows(head: Head, { rowSum }: Replay, mostRows: number): [number, number][] {
   const { queries, gradOut, valueDim } = head;
   if (queries <= mostRows) return Array.from({ length: queries }, (_, query) => [query, 1]);

@@ -13,15 +13,15 @@ import { VIEWS } from './views';
 
 export function App(props: Content & { type: 'diagnosis' }): JSX.Element {
   const { diagnosis, gpus, opening = {} } = props;
-  const [standing, setStanding] = useState(props.standing);
-  // A running watch moves these on, between diagnoses.
-  const [{ history, steps }, setCourse] = useState({
+  const [status, setStatus] = useState(props.status);
+  // A running watch updates these between diagnoses.
+  const [{ history, steps }, setProgress] = useState({
     history: diagnosis.overview.history,
     steps: diagnosis.report.coverage.steps,
   });
   useMessages((message) => {
-    if (message.type === 'history') setCourse(message);
-    if (message.type === 'standing') setStanding(message.standing);
+    if (message.type === 'history') setProgress(message);
+    if (message.type === 'status') setStatus(message.status);
   });
   const report = { ...diagnosis.report, coverage: { ...diagnosis.report.coverage, steps } };
   const overview = { ...diagnosis.overview, history };
@@ -39,10 +39,10 @@ export function App(props: Content & { type: 'diagnosis' }): JSX.Element {
   return (
     <>
       <div role="status" class="notice">
-        {standing.notice && <p class="card warning">{standing.notice}</p>}
+        {status.notice && <p class="card warning">{status.notice}</p>}
       </div>
-      <Verdict report={report} buttons={standing.buttons} onShow={show} />
-      <Buttons buttons={standing.buttons.filter(({ finding }) => finding === undefined)} />
+      <Verdict report={report} buttons={status.buttons} onShow={show} />
+      <Buttons buttons={status.buttons.filter(({ finding }) => finding === undefined)} />
       <Tabs
         value={selection.view}
         tabs={views.map(({ id, title }) => ({ value: id, text: title }))}

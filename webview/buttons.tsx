@@ -3,7 +3,7 @@ import type { PageButton } from '../extension/protocol/webview-messages';
 import { send } from './host';
 import './toolkit';
 
-/** The editor says which there are, and does what they do. One on a finding's card stands out. */
+/** The editor supplies the buttons and runs their actions. One on a finding's card is primary. */
 export function Buttons({ buttons }: { buttons: PageButton[] }): JSX.Element | null {
   if (buttons.length === 0) return null;
   return (

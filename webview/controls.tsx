@@ -94,7 +94,7 @@ export function rangeOptions(first: number, last: number, offset = 0): Option<nu
   return optionsOf(values, (value) => String(offset + value));
 }
 
-/** With the present value among them, whatever it is. */
+/** Adds the current value to the choices if it is missing. */
 export function including(values: number[], value: number): number[] {
   return [...new Set([...values, value])].sort((a, b) => a - b);
 }

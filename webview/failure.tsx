@@ -27,7 +27,7 @@ export function Failure({
   );
 }
 
-/** A view that throws leaves the verdict and the other tabs standing. */
+/** Catches a view's exception, so that the verdict and the other tabs still show. */
 export function Guard({ children }: { children: ComponentChildren }): JSX.Element {
   const [error, retry] = useErrorBoundary() as [unknown, () => void];
   if (error === undefined) return <>{children}</>;

@@ -1,4 +1,4 @@
-/** Whoever answers the page: the editor, or the data of the HTML report that the page is in. */
+/** The page's connection to its host: the editor, or the data in an HTML report. */
 import type { FromWebview, ToWebview } from '../extension/protocol/webview-messages';
 import { fileHost } from './standalone/file-host';
 

@@ -13,7 +13,7 @@ export interface ViewProps extends Pick<Diagnosis, 'report' | 'overview'> {
   select: (change: Partial<Selection>) => void;
 }
 
-/** Listed in views.ts. */
+/** Listed in views.tsx. */
 export interface View {
   id: string;
   title: string;
@@ -25,7 +25,7 @@ export interface View {
 
 export interface Selection {
   view: string;
-  /** The one that the user last asked to see. */
+  /** The finding that the user asked to see. */
   finding: Finding | undefined;
   site: number;
   call: KeptCall | undefined;

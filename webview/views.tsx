@@ -72,7 +72,7 @@ const kernelsTab: View = {
   ),
 };
 
-/** In the order of their tabs. The first shows what no other does. */
+/** In tab order. The first is the default. */
 export const VIEWS: View[] = [
   heatmapTab,
   stridesTab,

@@ -2,7 +2,7 @@
 import type { Call, Capture } from '../capture/capture';
 import { counted, formatNumber, formatShape } from '../model/format';
 import { normOf } from '../model/matrix';
-import type { Forecast } from '../protocol/engine-messages';
+import type { PredictionTarget } from '../protocol/engine-messages';
 import type { ReplaySummary } from '../protocol/report';
 import { conclude, type Conclusion } from './diagnose';
 import type { CheckOptions } from './replay/check-calls';
@@ -12,7 +12,7 @@ import { assess } from './report/assess';
 export async function diagnoseTensors(
   file: Capture,
   whole: WholeCall,
-  options: CheckOptions & Forecast & { notes: string[] },
+  options: CheckOptions & PredictionTarget & { notes: string[] },
 ): Promise<Conclusion> {
   const { scores, maskedRowsIn } = whole;
   const call = { ...file.calls[0], scores, backward: { step: 0, time: 0, maskedRowsIn } };

@@ -1,5 +1,5 @@
 import type { Capture } from '../capture/capture';
-import type { Forecast } from '../protocol/engine-messages';
+import type { PredictionTarget } from '../protocol/engine-messages';
 import type { Overview } from '../protocol/heatmap';
 import type { Report } from '../protocol/report';
 import { overviewOf } from './pictures/overview';
@@ -15,7 +15,7 @@ export interface Conclusion {
 
 export async function diagnose(
   capture: Capture,
-  options: CheckOptions & Forecast,
+  options: CheckOptions & PredictionTarget,
 ): Promise<Conclusion> {
   return conclude(await assess(capture, options));
 }

@@ -20,11 +20,11 @@ export interface Site {
   rank?: number;
   /** The test that made its calls. */
   test?: string;
-  /** Of the function or kernel that it calls. */
+  /** The name of the function or kernel that it calls. */
   name: string;
   module?: string;
   location?: SourceLine;
-  /** Of its latest call that could not be read. */
+  /** The step of its latest unreadable call. */
   step?: number;
   unreadable?: EventOf<'unreadable'>['reason'];
   /** What `watch` noted of the calls that it did not log one by one. */
@@ -81,14 +81,14 @@ export interface Call extends Pick<
   tensors: Record<'q' | 'k' | 'v', TensorFacts> & { [R in Role]?: TensorFacts };
   stored: Partial<Record<Role, StoredTensor>>;
   variant?: Variant;
-  /** It does something to the scores that the capture does not say. */
+  /** The call changes the scores in a way that was not recorded. */
   isOpaque?: boolean;
   hasMeasuredScale?: boolean;
   layout?: CallLayout;
   provenance?: EventOf<'provenance'>;
   slopes?: EventOf<'slopes'>['roles'];
   overBudget?: boolean;
-  /** Another call is the part of this one that was kept. */
+  /** Only a part of this call was kept, and that part is listed as another call. */
   hasCut?: boolean;
   backend?: string;
   backward?: Pick<EventOf<'backward'>, 'step' | 'lossScale' | 'maskedRowsIn' | 'overwritten'> & {
@@ -103,7 +103,7 @@ export function widthOf({ q, v }: Record<'q' | 'v', TensorFacts>): number {
   return Math.max(q.shape.at(-1) ?? 1, v.shape.at(-1) ?? 1);
 }
 
-/** It has no call where a kernel raised, or could not be read, before its axes were known. */
+/** `call` is undefined if a kernel raised or was unreadable before its axes were known. */
 export interface CallLayout extends Omit<EventOf<'layout'>, 'site' | 'call'> {
   site: Site;
   call: Call | undefined;
@@ -133,7 +133,7 @@ export interface Process {
   spoiled?: EventOf<'spoiled'>;
   /** The step that ended a watch was run once more, to trace it. */
   isRetraced?: boolean;
-  /** It is the one that the user started. */
+  /** This is the process that the user started. */
   isFirst?: boolean;
   rank?: number;
   /** What `--cpu` changed. */
@@ -147,7 +147,7 @@ export interface Process {
   stoppedFor?: EventOf<'stop'>['reason'];
   /** False after a kill or a segfault, and while it runs. */
   hasEnded: boolean;
-  /** Not so a daemon, which its parent kills. */
+  /** Whether it logs its own end. A daemon does not, since its parent kills it. */
   recordsEnd?: boolean;
   pid?: number;
   /** The processes that it sent a signal to end. */
@@ -156,7 +156,7 @@ export interface Process {
   status?: number;
   /** Private names that its PyTorch lacks. */
   missing: EventOf<'missing'>[];
-  /** Its steps went on after its sites' calls were last counted, at this one. */
+  /** The step at which its calls were last counted, if more steps followed. */
   callsCountedTo?: number;
   /** The call that it had entered and not left. */
   inFlight?: { site: Site; step: number; phase: NonNullable<Flight['phase']> };
@@ -169,16 +169,16 @@ export interface Process {
   exception?: ScriptException;
   failures: Failure[];
   probeErrors: string[];
-  /** Of backward passes that put NaN or Inf in weights' gradients, but none in a grad_output. */
+  /** Where NaN or Inf in a weight's gradient came from, when no grad_output had any. */
   weightOrigins: Origin[];
   lastTakenStep?: number;
   /** Steps in which the script itself threw away gradients that overflowed float16. */
   discardedOverflows: Set<number>;
-  /** The first that a backward raised, whether or not the script caught it. */
+  /** The first exception raised in backward, even if the script caught it. */
   backwardException?: ScriptException;
 }
 
-/** One that the script caught, to fall back on something else, is its own business. */
+/** The failure that ended the process. Failures that the script caught are ignored. */
 export function fatalFailureOf({ failures, exception }: Process): Failure | undefined {
   return failures.findLast((each) => each.exception.message === exception?.message);
 }

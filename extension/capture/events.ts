@@ -14,8 +14,8 @@ import { readElements } from './safetensors';
 import { type CaptureEvent, type EventOf, type Manifest, ROLES } from './schema';
 import { traitsInFormat1 } from './traits';
 
-/** Of one layout, however many events add to it. */
-const MOST_TENSORS = 256;
+/** The limit for one layout, over all the events that add to it. */
+const MAX_TENSORS = 256;
 
 /** What a process writes beside its log. */
 interface SideFiles {
@@ -59,7 +59,7 @@ export function foldEvents(
 ): void {
   const outer = newProcess();
   capture.processes.push(outer);
-  // Between `test` and `test-end`, that test.
+  // Events between `test` and `test-end` belong to that test, not to the outer process.
   let process = outer;
   const owners = new Map<Site, Process>();
   const sites = new Map<number, Site>();
@@ -161,7 +161,7 @@ export function foldEvents(
           stored: {},
         };
         if (process.isRetraced) call.isRerun = true;
-        if (event.cut?.of !== undefined) standFor(call, known(calls, event.cut.of));
+        if (event.cut?.of !== undefined) markAsPartOf(call, known(calls, event.cut.of));
         calls.set(event.id, call);
         capture.calls.push(call);
         break;
@@ -175,7 +175,7 @@ export function foldEvents(
       case 'recovered': {
         const call = known(calls, event.call);
         Object.assign(call.tensors, event.tensors);
-        // The new values may never follow, and the old ones do not lie as these facts say.
+        // Drop the stored values: their layout is out of date, and new values may never be stored.
         for (const role of ROLES) if (event.tensors[role]) call.stored[role] = undefined;
         call.scale = event.scale ?? call.scale;
         call.hasMeasuredScale = event.scale !== undefined;
@@ -273,7 +273,7 @@ export function foldEvents(
   for (const call of calls.values()) call.origin ??= wholeOf(call)?.origin;
 }
 
-/** They are written apart from the log, and may name a site that it was too late for. */
+/** These files are written separately, so they may name a site that is not in the log yet. */
 function foldSideFiles(process: Process, sites: Map<number, Site>, files: SideFiles): void {
   const { history, counts = history && countsIn(history), flight } = files;
   for (const { site: id, ...watched } of history?.sites ?? []) {
@@ -290,7 +290,7 @@ function foldSideFiles(process: Process, sites: Map<number, Site>, files: SideFi
   }
   const [site, { step = 0, phase, lost } = {}] = [sites.get(flight?.site ?? -1), flight];
   if (site && phase && !process.hasEnded) process.inFlight = { site, step, phase };
-  // A history may be a second old, and nothing says that the steps since were skipped.
+  // The history can be a second behind. Steps since then count as not skipped.
   const since = Math.max(0, step - process.steps);
   if (counts && since > 0) process.callsCountedTo = process.steps;
   if (process.lastTakenStep !== undefined) process.lastTakenStep += since;
@@ -302,7 +302,7 @@ function countsIn({ sites, ...steps }: History): Counts {
   return { ...steps, calls: sites.map(({ site, calls }) => [site, calls]) };
 }
 
-function standFor(part: Call, whole: Call): void {
+function markAsPartOf(part: Call, whole: Call): void {
   Object.assign(part, { isRepeat: true, time: whole.time });
   whole.hasCut = true;
 }
@@ -310,7 +310,7 @@ function standFor(part: Call, whole: Call): void {
 /** A later backward's gradient takes the place of the first's. */
 function extend(layout: CallLayout, { tensors, trials }: EventOf<'layout'>): void {
   const kept = layout.tensors.filter(({ name }) => tensors.every((added) => added.name !== name));
-  layout.tensors = [...kept, ...tensors].slice(0, MOST_TENSORS);
+  layout.tensors = [...kept, ...tensors].slice(0, MAX_TENSORS);
   layout.trials = trials ?? layout.trials;
 }
 

@@ -1,8 +1,8 @@
-/** Reads the files of a folder that someone else made: never through a link, and never without end. */
+/** Reads untrusted files: links are not followed, and sizes are limited. */
 import { closeSync, lstatSync, openSync, readFileSync, readSync, type Stats } from 'node:fs';
 import { messageOf } from '../model/format';
 import { CaptureError } from './capture';
-import { MOST, pastLimit } from './limits';
+import { LIMITS, pastLimit } from './limits';
 
 const CHUNK_BYTES = 2 ** 20;
 const NEWLINE = 0x0a;
@@ -17,7 +17,7 @@ export function reading<T>(path: string, read: () => T): T {
   }
 }
 
-/** Undefined where there is nothing. A link could lead anywhere, and a pipe would never end. */
+/** Undefined if the path does not exist. Rejects links, and pipes, which could block forever. */
 export function entryAt(path: string, expected: 'file' | 'folder'): Stats | undefined {
   const stats = reading(path, () => lstatSync(path, { throwIfNoEntry: false }));
   if (!stats || kindOf(stats) === expected) return stats;
@@ -52,8 +52,8 @@ export function countLines(path: string): number {
 }
 
 /**
- * The lines in a file's first `size` bytes, which keeps a log that still grows from being endless.
- * A last line with no newline was cut off by a crash, or is still being written.
+ * The lines in a file's first `size` bytes, so that reading a growing log ends. A last line with no
+ * newline is incomplete, and is skipped.
  */
 export function* linesOf(path: string, size: number): Generator<[number, string]> {
   const file = reading(path, () => openSync(path, 'r'));
@@ -67,8 +67,8 @@ export function* linesOf(path: string, size: number): Generator<[number, string]
         const newline = buffer.indexOf(NEWLINE, start);
         const end = newline < 0 ? filled : Math.min(newline, filled);
         length += end - start;
-        if (length > MOST.lineBytes)
-          throw pastLimit(`${path}, line ${number},`, MOST.lineBytes, 'bytes');
+        if (length > LIMITS.lineBytes)
+          throw pastLimit(`${path}, line ${number},`, LIMITS.lineBytes, 'bytes');
         if (end > start) parts.push(buffer.subarray(start, end));
         if (end === filled) break;
         yield [number++, length > 0 ? decoder.decode(Buffer.concat(parts)) : ''];

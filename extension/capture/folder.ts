@@ -4,7 +4,7 @@ import { type Capture, CaptureError } from './capture';
 import { emptyCapture, foldEvents } from './events';
 import { countLines, entryAt, reading, readText } from './files';
 import { parseJson } from './json';
-import { MOST, pastLimit } from './limits';
+import { LIMITS, pastLimit } from './limits';
 import { LogReader } from './log-reader';
 import { COUNTS_FILE, EVENTS_FILE, FLIGHT_FILE, HISTORY_FILE, MANIFEST_FILE } from './names';
 import { countsSchema, flightSchema, type History, historySchema } from './run-schema';
@@ -12,10 +12,12 @@ import { FORMAT, FORMAT_VERSION, type Manifest, manifestSchema } from './schema'
 import { validateCalls } from './validation';
 import * as z from 'zod';
 
-/** Larger logs are read twice, so that a bad line near their end is not found with gigabytes held. */
+/**
+ * Larger logs are validated in a first pass, so that a bad line is found before memory fills up.
+ */
 const SKIMMED_PAST_BYTES = 2 ** 28;
 
-/** Once the run has ended it notes each log's length, which shows a copy that was cut short. */
+/** After the run, the manifest records each log's length, so that a truncated copy is detected. */
 export function writeManifest(
   path: string,
   run: Omit<Manifest, 'format' | 'version' | 'lines'>,
@@ -36,14 +38,14 @@ export function processFolders(path: string): string[] {
   const parent = join(path, 'processes');
   if (!existsSync(parent)) return [];
   return readdirSync(parent)
-    .filter((name) => !isStray(name))
+    .filter((name) => !isHidden(name))
     .sort(new Intl.Collator('en', { numeric: true }).compare)
     .map((name) => join(parent, name))
     .filter((folder) => existsSync(join(folder, EVENTS_FILE)));
 }
 
-/** As file managers and archivers leave them. */
-function isStray(name: string): boolean {
+/** File managers and archivers add hidden files. */
+function isHidden(name: string): boolean {
   return name.startsWith('.');
 }
 
@@ -82,8 +84,8 @@ function listProcesses(path: string): { folder: string; logBytes: number }[] {
   const add = (file: string): number => {
     const bytes = entryAt(file, 'file')?.size ?? 0;
     total += bytes;
-    if (total > MOST.textBytes)
-      throw pastLimit(`With ${file}, the text of this capture`, MOST.textBytes, 'bytes');
+    if (total > LIMITS.textBytes)
+      throw pastLimit(`With ${file}, the text of this capture`, LIMITS.textBytes, 'bytes');
     return bytes;
   };
   return processFolders(path).map((folder) => {
@@ -96,10 +98,10 @@ function requireOrdinaryEntries(parent: string): void {
   const entries = opendirSync(parent);
   try {
     for (let count = 1, entry; (entry = entries.readSync()); count++) {
-      if (count > MOST.processes) throw pastLimit(parent, MOST.processes, 'entries');
-      if (entry.isFile() || isStray(entry.name)) continue;
+      if (count > LIMITS.processes) throw pastLimit(parent, LIMITS.processes, 'entries');
+      if (entry.isFile() || isHidden(entry.name)) continue;
       const folder = join(parent, entry.name);
-      // A log that cannot be reached would otherwise pass for one that was never begun.
+      // Otherwise an unreadable log would look like a process that never logged anything.
       if (entryAt(folder, 'folder')) entryAt(join(folder, EVENTS_FILE), 'file');
     }
   } finally {
@@ -109,14 +111,14 @@ function requireOrdinaryEntries(parent: string): void {
 
 function readHistory(folder: string): History | undefined {
   const file = join(folder, HISTORY_FILE);
-  const text = readText(file, MOST.historyBytes);
+  const text = readText(file, LIMITS.historyBytes);
   // A full disk leaves it empty.
-  return text ? parseJson(historySchema, text, file, MOST.historyParts) : undefined;
+  return text ? parseJson(historySchema, text, file, LIMITS.historyParts) : undefined;
 }
 
 /** It is overwritten in place, so a kill or a reader can catch it empty or half written. */
 function readOverwritten<T>(schema: z.ZodType<T>, file: string): T | undefined {
-  const text = readText(file, MOST.flightBytes) ?? '';
+  const text = readText(file, LIMITS.flightBytes) ?? '';
   try {
     return parseJson(schema, text, file);
   } catch {
@@ -126,7 +128,7 @@ function readOverwritten<T>(schema: z.ZodType<T>, file: string): T | undefined {
 
 export function readManifest(path: string): Manifest {
   const file = join(path, MANIFEST_FILE);
-  const text = existsSync(file) ? readText(file, MOST.manifestBytes) : undefined;
+  const text = existsSync(file) ? readText(file, LIMITS.manifestBytes) : undefined;
   if (text === undefined)
     throw new CaptureError(`${path} is not a capture: there is no ${MANIFEST_FILE} in it.`);
   const { version } = parseJson(

@@ -1,16 +1,16 @@
 import * as z from 'zod';
 import { CaptureError } from './capture';
-import { MOST, pastLimit } from './limits';
+import { LIMITS, pastLimit } from './limits';
 
 const LONGEST_CAUSE = 300;
-/** Without it, a list of a million wrong items makes a million issues. */
+/** Stops at the first issue. Otherwise a list of a million bad items makes a million issues. */
 const FIRST_ISSUE: z.core.ParseContextInternal<z.core.$ZodIssue> = { abortEarly: true };
 
 export function parseJson<T>(
   schema: z.ZodType<T>,
   text: string,
   where: string,
-  mostParts = MOST.parts,
+  mostParts = LIMITS.parts,
 ): T {
   if (hasMoreParts(text, mostParts)) throw pastLimit(where, mostParts, 'lists, objects and fields');
   try {
@@ -24,7 +24,7 @@ export function parseJson<T>(
   }
 }
 
-/** Counts the marks that open them, in strings too: it has to come before parsing. */
+/** Counts `[`, `{` and `:`, also inside strings, because this check must run before parsing. */
 function hasMoreParts(text: string, most: number): boolean {
   if (text.length <= most) return false;
   const mark = /[[{:]/g;

@@ -1,16 +1,16 @@
-/** The most that the reader takes. docs/captures.md states these. */
+/** Limits on what is read. The docs list them too. */
 import { grouped } from '../model/format';
 import { CaptureError } from './capture';
 
 const MIB = 2 ** 20;
 
-export const MOST = {
+export const LIMITS = {
   manifestBytes: 4 * MIB,
   lineBytes: 16 * MIB,
   historyBytes: 64 * MIB,
   flightBytes: MIB,
   headerBytes: MIB / 16,
-  /** Of all logs and histories together. */
+  /** For all logs and histories together. */
   textBytes: 1024 * MIB,
   /** Lists, objects and fields in one text. Each takes tens of bytes of memory, for two in the file. */
   parts: 2 ** 18,
@@ -22,7 +22,7 @@ export const MOST = {
   layouts: 2 ** 17,
   kernels: 1024,
   tensorFiles: 2 ** 17,
-  /** Of one tensor. A mask is a view, of any size. */
+  /** For one tensor. A broadcast mask can be far larger than its storage. */
   elements: 2 ** 44,
 };
 

@@ -5,7 +5,7 @@ import type { Floats } from '../model/matrix';
 import { CaptureError, type StoredTensor } from './capture';
 import { ENCODINGS, type Header, readElements, readHeader, type StoredDtype } from './safetensors';
 
-const MOST_ELEMENTS = 2 ** 29;
+const MAX_ELEMENTS = 2 ** 29;
 const NAMES_LISTED = 12;
 
 export interface NamedTensor<Dtype extends StoredDtype = StoredDtype> {
@@ -60,7 +60,7 @@ export class NamedTensors {
     const what = `"${name}", ${dtype} of shape ${formatShape(shape)},`;
     if (bytes === 0)
       throw new CaptureError(`${what} is empty, but every axis should be 1 or longer.`);
-    if ((this.elements += sizeOf(shape)) > MOST_ELEMENTS) {
+    if ((this.elements += sizeOf(shape)) > MAX_ELEMENTS) {
       throw new CaptureError(`${what} takes the file past the limit of 2^29 elements.`);
     }
     if (end - start !== bytes)

@@ -3,7 +3,7 @@ export const MANIFEST_FILE = 'manifest.json';
 export const IGNORE_FILE = '.gitignore';
 export const JOURNAL_FILE = 'set-aside.jsonl';
 export const SOURCES_FILE = 'sources.jsonl';
-/** As the probe's interrupts.py looks for it. */
+/** The probe polls for this file on Windows. */
 export const INTERRUPT_FILE = '.interrupt';
 const RUN_FILES = [MANIFEST_FILE, IGNORE_FILE, JOURNAL_FILE, SOURCES_FILE, INTERRUPT_FILE];
 
@@ -13,7 +13,7 @@ export const COUNTS_FILE = 'counts.json';
 export const FLIGHT_FILE = 'flight.json';
 const PROCESS_FILES = [EVENTS_FILE, HISTORY_FILE, COUNTS_FILE, FLIGHT_FILE];
 
-/** A file that is replaced whole is first written under this ending. */
+/** A file is replaced atomically by first writing it with the suffix `.new`. */
 const whole = (name: string): string => name.replace(/\.new$/, '');
 
 export function isRunFile(name: string): boolean {

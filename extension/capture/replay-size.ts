@@ -2,14 +2,17 @@
 import { HeadGrid, sizeOf } from '../model/heads';
 import type { Call } from './capture';
 
-const MOST_HEADS = 2 ** 20;
-/** A call's riskiest head is replayed whatever the time, so this bounds that. */
-const MOST_SCORES_IN_A_HEAD = 2 ** 34;
+const MAX_HEADS = 2 ** 20;
+/** One head of each call is replayed even past the time budget, so its size needs a limit. */
+const MAX_SCORES_IN_A_HEAD = 2 ** 34;
 /** Elements that are held at once, however many were stored. */
-const MOST_HELD = 2 ** 31;
+const MAX_HELD = 2 ** 31;
 
 /** `stored` counts the elements that the call's files really hold. */
-export function isAffordable({ tensors: { q, k, v, mask, keep } }: Call, stored: number): boolean {
+export function fitsReplayLimits(
+  { tensors: { q, k, v, mask, keep } }: Call,
+  stored: number,
+): boolean {
   const shapes = [q.shape, k.shape, v.shape];
   const grid = new HeadGrid(shapes);
   const heads = grid.samples * grid.heads;
@@ -23,9 +26,9 @@ export function isAffordable({ tensors: { q, k, v, mask, keep } }: Call, stored:
   const isNear = (size: number, floor: number, factor: number): boolean =>
     size <= Math.max(floor, factor * stored);
   return (
-    heads <= MOST_HEADS &&
-    queries * keys <= MOST_SCORES_IN_A_HEAD &&
-    held <= MOST_HELD &&
+    heads <= MAX_HEADS &&
+    queries * keys <= MAX_SCORES_IN_A_HEAD &&
+    held <= MAX_HELD &&
     isNear(held, 2 ** 24, 256) &&
     shapes.every((shape) => isNear(sizeOf(shape.slice(-2)), 2 ** 12, 1)) &&
     isNear(heads * queries, 2 ** 12, 4)

@@ -1,4 +1,4 @@
-/** What a process says of its run as a whole: its rank, its history, and what it was doing. */
+/** Schemas for data about a whole process: its rank, its history and its current call. */
 import * as z from 'zod';
 import { byAxis, count, list, location, name, text } from './common-schema';
 
@@ -58,7 +58,7 @@ export const compared = z.object({
   skipped: z.enum(['ranks', 'trains', 'no-gradient', 'random', 'nonfinite', 'raised']).optional(),
   raised: text.optional(),
   tensors: count.optional(),
-  /** The largest, against their noise. */
+  /** The largest differences, relative to their noise. */
   differences: z.array(difference).optional(),
 });
 
@@ -81,7 +81,7 @@ export const historySchema = stepCounts.extend({
       calls: count,
       scores: series,
       gradients: series,
-      /** Of q, with the number of keys. */
+      /** Each shape of q, with the number of keys. */
       shapes: list(z.tuple([byAxis, count]), 2 ** 10).optional(),
     }),
   ),

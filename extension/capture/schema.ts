@@ -27,7 +27,7 @@ export const manifestSchema = z.object({
   lines: z.record(name, count).optional(),
 });
 
-/** Its last line says the most. */
+/** Keeps the end of a long traceback, where the error is. */
 const traceback = z.string().overwrite((value) => value.slice(-4096));
 
 const exception = z.object({
@@ -71,7 +71,7 @@ export const ROLES = [
 ] as const;
 const role = z.enum(ROLES);
 
-/** Each gradient, and the input that it is of. */
+/** Pairs each gradient with its input. */
 export const GRADIENTS_OF = [
   ['dq', 'q'],
   ['dk', 'k'],

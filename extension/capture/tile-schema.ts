@@ -3,10 +3,10 @@ import * as z from 'zod';
 import { count, list, location, name, record } from './common-schema';
 
 /** Far past what any GPU can launch. The tile model takes a step for each stage. */
-const MOST_STAGES = 256;
-const MOST_WARPS = 1024;
+const MAX_STAGES = 256;
+const MAX_WARPS = 1024;
 
-const stages = count.max(MOST_STAGES);
+const stages = count.max(MAX_STAGES);
 
 export const compilation = z.object({
   dynamic: z.boolean().optional(),
@@ -41,7 +41,7 @@ export const triton = z.object({
   flex: z.object({ dtype: name, direction: z.enum(['forward', 'backward']) }).optional(),
   constants: record(z.number()),
   stages,
-  warps: z.int().positive().max(MOST_WARPS),
+  warps: z.int().positive().max(MAX_WARPS),
   bytes: count.optional(),
   registers: count.optional(),
   tuned: list(name).optional(),

@@ -1,14 +1,14 @@
 /**
- * Refuses calls whose events contradict each other or the tensor files, so that the analysis can
- * take shapes, indices and offsets on trust.
+ * Rejects calls whose events contradict each other or the tensor files, so that the analysis need
+ * not check shapes, indices and offsets.
  */
 import { formatShape } from '../model/format';
 import { extentOf, HeadGrid, sizeOf } from '../model/heads';
 import { type Call, CaptureError, type StoredTensor } from './capture';
 import { entryAt } from './files';
 import type { Provenance } from './intent-schema';
-import { MOST } from './limits';
-import { isAffordable } from './replay-size';
+import { LIMITS } from './limits';
+import { fitsReplayLimits } from './replay-size';
 import { ENCODINGS, type Header, readHeader } from './safetensors';
 import { GRADIENTS_OF, type Role, ROLES, type TensorFacts, TERM_ROLES } from './schema';
 
@@ -18,13 +18,13 @@ const SHAPED_LIKE: (readonly [Role, Role])[] = [
   ['gradOut', 'out'],
   ['outIfContiguous', 'out'],
 ];
-/** An output is allocated, so only a toy's can be larger than its storage. */
+/** A real output is never an expanded view, so one larger than its storage must be small. */
 const LARGEST_EXPANDED_OUTPUT = 2 ** 16;
 
 /** What is wrong, if anything is. */
 type Flaw = string | undefined;
 
-/** Also forgets the values of calls that may be real, but that cannot be replayed. */
+/** Also drops the stored tensors of valid calls that cannot be replayed. */
 export function validateCalls(calls: Call[], log: string): void {
   for (const call of calls) {
     const refuse = (flaw: Flaw): void => {
@@ -42,7 +42,8 @@ export function validateCalls(calls: Call[], log: string): void {
     const elements = requireStored(call);
     refuse(flawInOutput(call));
     if (disagreement) call.stored = {};
-    else if (!isAffordable(call, elements)) Object.assign(call, { stored: {}, overBudget: true });
+    else if (!fitsReplayLimits(call, elements))
+      Object.assign(call, { stored: {}, overBudget: true });
   }
 }
 
@@ -53,8 +54,8 @@ function flawInTensor(role: Role, facts: TensorFacts | undefined): Flaw {
   const has = (what: string): string => `${role} of shape ${formatShape(shape)} has ${what}`;
   if (shape.length < 2 && !isOverScores) return has('fewer than two axes');
   if (shape.includes(0)) return has('no elements');
-  if (sizeOf(shape) > (isOverScores ? MOST.elements ** 2 : MOST.elements))
-    return has(`more than the limit of 2^${Math.log2(MOST.elements)} elements`);
+  if (sizeOf(shape) > (isOverScores ? LIMITS.elements ** 2 : LIMITS.elements))
+    return has(`more than the limit of 2^${Math.log2(LIMITS.elements)} elements`);
   if (dtype === 'bool' && nonfinite) return has('NaN or Inf among its booleans');
   const { first = [] } = nonfinite ?? {};
   if (nonfinite && (first.length !== shape.length || first.some((at, axis) => at >= shape[axis])))
@@ -103,7 +104,7 @@ function flawInShapes({ tensors }: Call): Flaw {
     });
     if (!fits) return disagree(role, `suit leading axes of ${formatShape(leading)}`);
   }
-  return sizeOf(leading) > MOST.elements ? 'q, k and v broadcast to too many heads' : undefined;
+  return sizeOf(leading) > LIMITS.elements ? 'q, k and v broadcast to too many heads' : undefined;
 }
 
 function leadingAxes(tensors: (TensorFacts | undefined)[]): number[] {
@@ -126,7 +127,7 @@ function flawInIndices({ tensors, scores, backward, cut, variant }: Call): Flaw 
     if (head >= heads) return `${name} is head ${head} of only ${heads}`;
   if (!cut) return undefined;
   const outside = `the cut lies outside a call of shape ${formatShape(cut.shape)}`;
-  if (cut.shape.length < 2 || cut.shape.includes(0) || sizeOf(cut.shape) > MOST.elements)
+  if (cut.shape.length < 2 || cut.shape.includes(0) || sizeOf(cut.shape) > LIMITS.elements)
     return outside;
   const grid = new HeadGrid([cut.shape]);
   // Where q is broadcast, its shape does not say how many there were.
@@ -172,7 +173,7 @@ function requireStored({ tensors, stored }: Call): number {
     if (!facts) stored[role] = undefined;
     if (!facts || !place) continue;
     if (!entryAt(place.path, 'file')) throw new CaptureError(`${place.path} is missing.`);
-    const header = headers.get(place.path) ?? readHeader(place.path, MOST.headerBytes);
+    const header = headers.get(place.path) ?? readHeader(place.path, LIMITS.headerBytes);
     headers.set(place.path, header);
     const flaw = flawInEntry(role, facts, place, header);
     if (flaw) throw new CaptureError(`${place.path} cannot be read: ${flaw}.`);

@@ -4,7 +4,7 @@ import type { RunComparison } from '../protocol/comparison';
 import { formatComparison } from '../text/comparison';
 import { JSON_OPTION, type Options, printAs, withEngine } from './shared';
 
-/** As `diff` has them. */
+/** The same statuses as `diff`. */
 const EXIT_STATUS: Record<RunComparison['verdict'], number> = {
   same: 0,
   different: 1,
@@ -14,11 +14,11 @@ const EXIT_STATUS: Record<RunComparison['verdict'], number> = {
 export function addCompareCommand(program: Command): void {
   program
     .command('compare')
-    .description('find the first attention call where two runs part; needs no Python')
+    .description('find the first attention call where two runs differ; needs no Python')
     .argument('<a>', "one capture's folder")
     .argument('<b>', "the other's")
     .option(...JSON_OPTION)
-    .addHelpText('after', '\nExit status: 0 they agree, 1 they part, 2 could not compare.')
+    .addHelpText('after', '\nExit status: 0 they agree, 1 they differ, 2 could not compare.')
     .action(async (a: string, b: string, { json }: Options) => {
       const comparison = await withEngine(json, (engine) =>
         engine.request('compare', { captures: [a, b], roots: [process.cwd()] }).then(

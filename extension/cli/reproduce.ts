@@ -9,7 +9,7 @@ import { callNumber } from './values';
 export function addReproduceCommand(program: Command): void {
   program
     .command('reproduce')
-    .description("write a PyTorch script that shows one call's fault alone; needs no Python")
+    .description("write a PyTorch script that reproduces one call's fault; needs no Python")
     .argument('<capture>', "the capture's folder")
     .requiredOption('--out <dir>', 'a new or empty folder for the script and its tensors')
     .option(

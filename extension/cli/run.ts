@@ -88,7 +88,7 @@ export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS)
     });
 }
 
-/** Says each finding once, as soon as it is known. */
+/** Prints each finding once, as soon as it is known. */
 function alerter(): (live: Live) => void {
   const isAlert = alertFilter();
   return (live) => {

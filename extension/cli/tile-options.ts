@@ -1,4 +1,4 @@
-/** The options of `attnscope tiles`, and the question that they put. */
+/** Parses the options of `attnscope tiles`. */
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { usage } from '../common/problems';
 import { gpuNamed } from '../engine/client';

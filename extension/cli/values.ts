@@ -25,7 +25,7 @@ export const callNumber = numberWhere(
   'a whole number from 0 on',
 );
 
-/** Taken for a switch, `--html train.py` would overwrite the script. */
+/** Requires the extension, or `--html train.py` would overwrite the script. */
 export function htmlFile(text: string): string {
   if (/\.html?$/i.test(text)) return text;
   throw new InvalidArgumentError('Give a file whose name ends in .html.');

@@ -1,4 +1,4 @@
-/** What the users of `explain` need besides its types. */
+/** Limits and empty results of `explain`, shared by the editor and the command line. */
 import { grouped } from '../model/format';
 import type { Explanation, ExplanationProblem, ExplanationReport } from '../protocol/explanation';
 import type { Place } from '../protocol/report';
@@ -16,7 +16,7 @@ export function oversizedLog(): Explanation {
   return unexplained({
     code: 'bad-log',
     message: `The log is over the limit of ${LOG_LIMIT.bytes / 2 ** 20} MiB or ${grouped(LOG_LIMIT.lines)} lines.`,
-    nextStep: 'Give its end alone, as with tail -n 100000.',
+    nextStep: 'Give only its end, for example with tail -n 100000.',
   });
 }
 

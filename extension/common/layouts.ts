@@ -1,4 +1,4 @@
-/** A traced tensor's last step, and the layouts that it can be drawn beside. */
+/** Helpers for traced tensors, and the names of the layouts that one can be compared with. */
 
 export const AS_CONTIGUOUS = '(contiguous)';
 

@@ -1,4 +1,4 @@
-/** Two calls side by side: the heads that both kept, on one scale. */
+/** Aligns two calls: the heads that both kept, with any scale factors undone. */
 import { CallReader, gridOf } from '../analysis/read/call-reader';
 import type { Call, Capture, TensorSource } from '../capture/capture';
 import type { TensorFacts } from '../capture/schema';
@@ -7,7 +7,7 @@ import type { Floats } from '../model/matrix';
 import type { Both, ComparedTensor } from '../protocol/comparison';
 import { rmsOf } from './norms';
 
-/** Scales that are this close are one scale, written in two ways. */
+/** Scales this close count as equal. */
 const SAME_SCALE = 1e-6;
 /** Wide enough for a product that was rounded to bfloat16. */
 const SAME_PRODUCT = 1e-2;
@@ -18,10 +18,10 @@ export function both<T, U>([a, b]: Both<T>, map: (item: T, side: number) => U): 
 
 export class Side {
   /** The call that has the values: this one, or the part that was cut from it. */
-  readonly holder: Call;
+  readonly keptCall: Call;
   /** Of the whole call. */
   readonly grid: HeadGrid;
-  /** The holder's heads, counted through the whole call's samples. */
+  /** The kept heads, numbered across all samples of the whole call. */
   readonly kept: { first: number; count: number };
   readonly source: TensorSource;
   private readonly keptGrid: HeadGrid;
@@ -32,11 +32,11 @@ export class Side {
   ) {
     const isPart = ({ cut, process, time }: Call): boolean =>
       cut !== undefined && process === call.process && time === call.time;
-    this.holder = (call.hasCut && capture.calls.find(isPart)) || call;
+    this.keptCall = (call.hasCut && capture.calls.find(isPart)) || call;
     this.source = capture.source;
     this.grid = call.cut ? new HeadGrid([call.cut.shape]) : gridOf(call);
-    this.keptGrid = gridOf(this.holder);
-    const { sample = 0, head = 0 } = this.holder.cut ?? {};
+    this.keptGrid = gridOf(this.keptCall);
+    const { sample = 0, head = 0 } = this.keptCall.cut ?? {};
     const count = this.keptGrid.samples * this.keptGrid.heads;
     this.kept = { first: sample * this.grid.heads + head, count };
   }
@@ -47,7 +47,7 @@ export class Side {
 
   /** The shapes of a call that raised may disagree, so that it has no heads to read. */
   hasValues(tensor: ComparedTensor): boolean {
-    const { tensors, stored } = this.holder;
+    const { tensors, stored } = this.keptCall;
     return Boolean(tensors.out && stored[tensor]);
   }
 
@@ -56,7 +56,7 @@ export class Side {
   }
 
   matrix(tensor: ComparedTensor, head: number): Floats {
-    return new CallReader(this.holder, this.source).matrix(tensor, this.indexOf(head));
+    return new CallReader(this.keptCall, this.source).matrix(tensor, this.indexOf(head));
   }
 }
 
@@ -77,7 +77,7 @@ export class AlignedCalls {
     this.folded = foldedScale(calls);
   }
 
-  /** The facts of a watch's cut call are of its part alone. */
+  /** When a watch keeps part of a call, the recorded norms cover only that part. */
   get hasWholeFacts(): boolean {
     return this.calls.every(({ cut }) => !cut);
   }
@@ -99,7 +99,7 @@ export class AlignedCalls {
     return a === b;
   }
 
-  /** A gradient that is summed over a group in one run is not the other run's, which is not. */
+  /** A gradient cannot be compared if only one run sums it over grouped heads. */
   isComparable(tensor: ComparedTensor): boolean {
     const facts = this.factsOf(tensor);
     if (!facts || !this.hasSameShape(tensor)) return false;
@@ -140,7 +140,7 @@ export function haveSameScale([a, b]: Both<Call>): boolean {
   return Math.abs(a.scale - b.scale) <= SAME_SCALE * Math.abs(a.scale);
 }
 
-/** `(q * scale) @ k.T` gives the scores of a call that is told the scale, from another q. */
+/** Detects a run that multiplies q or k by the scale itself, as in `(q * scale) @ k.T`. */
 function foldedScale(calls: Both<Call>): AlignedCalls['folded'] {
   if (haveSameScale(calls)) return undefined;
   const [a, b] = calls;

@@ -24,8 +24,8 @@ function ifKnown(describe: Property[1]): Property[1] {
   return (call) => (isFormKnown(call) ? describe(call) : undefined);
 }
 
-/** They change how attention is computed, and should not change what. */
-const MEANS: Property[] = [
+/** Differences in implementation, which should not change the result. */
+const IMPLEMENTATION: Property[] = [
   ['The attention', ({ traits }) => traits.title],
   ['The backend', ({ traits, backend }) => (traits.usesSdpaBackends ? backend : undefined)],
   ['The dtype', ({ tensors }) => tensors.q.dtype],
@@ -52,7 +52,7 @@ const MASK_FORM: Property = [
 ];
 
 export interface Changes {
-  /** Each of these alone makes another result right. */
+  /** Changes that make a different result correct. */
   meaning: string[];
   others: string[];
 }
@@ -69,27 +69,27 @@ export function changesIn(pair: AlignedCalls, head?: number): Changes {
     ...ARGUMENTS,
     ['The scale', ifKnown(({ scale }) => (isRescaled ? formatNumber(scale, 6) : undefined))],
   ]);
-  const others = differing(MEANS);
+  const others = differing(IMPLEMENTATION);
   const heads = head === undefined ? undefined : headsOf(pair, head);
   if (!heads) return { meaning, others: [...others, ...differing([MASK_FORM])] };
   const masks = compareMasks(heads);
   const [a, b] = heads.map(({ dropout }) => dropout?.keep);
   if (a && b && Array.from(a).some((kept, at) => kept !== b[at]))
-    meaning.push('Dropout drew other weights to drop.');
+    meaning.push('Dropout dropped different weights.');
   return { meaning: [...meaning, ...masks.meaning], others: [...others, ...masks.others] };
 }
 
 export function hasMasks(pair: AlignedCalls): boolean {
   return (
     pair.hasValues('k') &&
-    pair.sides.every(({ holder }) => isReplayable(holder) && isFormKnown(holder))
+    pair.sides.every(({ keptCall }) => isReplayable(keptCall) && isFormKnown(keptCall))
   );
 }
 
 export function headsOf(pair: AlignedCalls, head: number): Both<Head> | undefined {
   if (!hasMasks(pair) || !pair.hasSameShape('q')) return undefined;
   return both(pair.sides, (side) =>
-    new CallReader(side.holder, side.source).head(side.indexOf(head)),
+    new CallReader(side.keptCall, side.source).head(side.indexOf(head)),
   );
 }
 
@@ -98,7 +98,7 @@ function compareMasks(heads: Both<Head>): Changes {
   const rows = both(heads, () => new Float64Array(keys));
   const onlyIn = [0, 0];
   const nanOnlyIn = [0, 0];
-  let [rebiased, fills]: [number, Both<number> | undefined] = [0, undefined];
+  let [biasesDiffering, fills]: [number, Both<number> | undefined] = [0, undefined];
   for (let query = 0; query < queries; query++) {
     heads.forEach((head, side) => biasRow(head, query, rows[side]));
     for (let key = 0; key < keys; key++) {
@@ -108,7 +108,9 @@ function compareMasks(heads: Both<Head>): Changes {
         if (!Object.is(a, b)) nanOnlyIn[Number.isNaN(a) ? 0 : 1]++;
       } else if (isSeen !== b > HIDING_BIAS) onlyIn[isSeen ? 0 : 1]++;
       else if (isSeen)
-        rebiased += Number(a !== b && !(Math.abs(a - b) / Math.max(1, Math.abs(a)) <= SAME_BIAS));
+        biasesDiffering += Number(
+          a !== b && !(Math.abs(a - b) / Math.max(1, Math.abs(a)) <= SAME_BIAS),
+        );
       else if (a !== b) fills ??= [a, b];
     }
   }
@@ -117,7 +119,7 @@ function compareMasks(heads: Both<Head>): Changes {
       onlyIn[1 - side] > 0 &&
       `In this head, ${name} hides ${counted(onlyIn[1 - side], 'score')} that ${RUN_NAMES[1 - side]} does not.`,
   );
-  const spoiled = RUN_NAMES.map(
+  const withNan = RUN_NAMES.map(
     (name, side) =>
       nanOnlyIn[side] > 0 &&
       `In this head, ${name}'s mask is NaN on ${counted(nanOnlyIn[side], 'score')} where ${RUN_NAMES[1 - side]}'s is not.`,
@@ -125,9 +127,10 @@ function compareMasks(heads: Both<Head>): Changes {
   const [fillA, fillB] = fills?.map((fill) => formatNumber(fill)) ?? [];
   return {
     meaning: [
-      ...spoiled,
+      ...withNan,
       ...hidden,
-      rebiased > 0 && `In this head, the bias differs on ${counted(rebiased, 'score')}.`,
+      biasesDiffering > 0 &&
+        `In this head, the bias differs on ${counted(biasesDiffering, 'score')}.`,
     ].filter((sentence) => sentence !== false),
     others: fills ? [`Hidden scores are filled with ${fillA} in A, and ${fillB} in B.`] : [],
   };

@@ -1,25 +1,25 @@
-/** Goes through two runs in the order in which things happened, and finds where they part. */
+/** Walks through two runs in execution order, and finds their first difference. */
 import type { Kernels } from '../../kernels/attention';
 import { precisionOf } from '../analysis/read/head-group';
 import type { Call, Capture } from '../capture/capture';
 import { groupBy } from '../model/group-by';
 import { FLOAT_DTYPES, type FloatDtype } from '../model/precision';
-import type { Both, ComparedRuns, Parting, SitePair } from '../protocol/comparison';
+import type { Both, ComparedRuns, FirstDifference, SitePair } from '../protocol/comparison';
 import { AlignedCalls, both } from './aligned';
-import { cutIn } from './graph';
-import { describeSplit, type Moment } from './messages';
-import { type CallPair, GROUNDS, pairCalls } from './pairing';
-import { comparePass, exceptionIn, type Phase, type Split } from './passes';
+import { missingGradientIn } from './graph';
+import { describeDivergence, type PassContext } from './messages';
+import { type CallPair, MATCH_KEYS, pairCalls } from './pairing';
+import { comparePass, type Divergence, exceptionIn, type Phase } from './passes';
 import { drawnTensorsOf } from './picture';
-import { siteNameOf, summarise, type Tally } from './summary';
+import { siteNameOf, summarise, type Totals } from './summary';
 
-/** More would not fit a list to choose from. The pair where the runs part is always among them. */
-const MOST_DRAWN = 500;
+/** More would not fit a dropdown. The pair with the first difference is always included. */
+const MAX_DRAWN = 500;
 
 export interface ComparisonOptions {
   kernels: Kernels;
   now: () => number;
-  /** Past it, calls are compared by their norms alone. */
+  /** After this time, calls are compared only by their norms. */
   budgetMs: number;
 }
 
@@ -39,72 +39,81 @@ export async function compareRuns(
   const pairing = pairCalls(captures);
   const { sites, siteOf } = sitesOf(pairing.pairs);
   const dtype = coarsestDtype(captures.flatMap(({ calls }) => calls));
-  const tally: Tally = {
+  const totals: Totals = {
     dtype,
     largest: 0,
     late: 0,
     backwards: 0,
     skipped: new Set(),
     folded: 0,
-    mayPartEarlier: false,
+    mayDifferEarlier: false,
   };
   const drawn: ComparedRuns['drawn'] = [];
-  const parted = new Set<CallPair>();
-  let first: Parting | undefined;
+  const differing = new Set<CallPair>();
+  let first: FirstDifference | undefined;
   let driftsSince: number | undefined;
 
   for (const [order, { of, phase, step }] of passesInOrder(pairing.pairs).entries()) {
-    if (parted.has(of)) continue;
+    if (differing.has(of)) continue;
     const [pair, site] = [new AlignedCalls(of.calls, captures), siteOf(of)];
     const outcome = await comparePass(pair, phase, { kernels, dtype, hasTime });
-    const { split } = outcome;
-    if (split) {
-      parted.add(of);
-      sites[site].partsAt ??= { step, stage: split.stage };
-      first ??= partingOf(split, { pair, phase, outcome, isFirst: order === 0, driftsSince }, site);
+    const { divergence } = outcome;
+    if (divergence) {
+      differing.add(of);
+      sites[site].partsAt ??= { step, stage: divergence.stage };
+      first ??= firstDifferenceOf(
+        divergence,
+        { pair, phase, outcome, isFirst: order === 0, driftsSince },
+        site,
+      );
     } else if (outcome.largest > 0) driftsSince ??= step;
-    if (!first && !outcome.isByValue) tally.mayPartEarlier = true;
-    tally.largest = Math.max(tally.largest, outcome.largest);
-    for (const tensor of outcome.skipped) tally.skipped.add(tensor);
+    if (!first && !outcome.isByValue) totals.mayDifferEarlier = true;
+    totals.largest = Math.max(totals.largest, outcome.largest);
+    for (const tensor of outcome.skipped) totals.skipped.add(tensor);
     if (phase === 'backward') {
-      tally.backwards++;
+      totals.backwards++;
       continue;
     }
     sites[site].byValue += Number(outcome.isByValue);
-    tally.late += Number(!outcome.isByValue && pair.hasValues('q'));
-    tally.folded += Number(pair.folded !== undefined);
+    totals.late += Number(!outcome.isByValue && pair.hasValues('q'));
+    totals.folded += Number(pair.folded !== undefined);
     const [tensors, calls] = [drawnTensorsOf(pair), both(of.calls, ({ id }) => id)];
     const headsPerSample = Math.max(...pair.sides.map(({ grid }) => grid.heads));
     if (tensors.length > 0)
       drawn.push({ calls, site, step, headsPerSample, heads: pair.heads, tensors });
   }
   return {
-    comparison: summarise(captures, { pairing, sites, first, tally }),
-    drawn: drawn.filter(({ calls }, at) => at < MOST_DRAWN || calls[0] === first?.calls[0]),
+    comparison: summarise(captures, { pairing, sites, first, totals }),
+    drawn: drawn.filter(({ calls }, at) => at < MAX_DRAWN || calls[0] === first?.calls[0]),
   };
 }
 
-function partingOf(split: Split, moment: Moment, site: number): Parting {
-  const { stage, gap, changes } = split;
-  const [call] = moment.pair.calls;
+function firstDifferenceOf(
+  divergence: Divergence,
+  context: PassContext,
+  site: number,
+): FirstDifference {
+  const { stage, mismatch, changes } = divergence;
+  const [call] = context.pair.calls;
   return {
     stage,
     site,
-    calls: both(moment.pair.calls, ({ id }) => id),
-    step: (moment.phase === 'backward' ? call.backward?.step : undefined) ?? call.step,
-    difference: gap && Object.assign({}, gap, { flat: undefined, isInReplays: undefined }),
+    calls: both(context.pair.calls, ({ id }) => id),
+    step: (context.phase === 'backward' ? call.backward?.step : undefined) ?? call.step,
+    difference:
+      mismatch && Object.assign({}, mismatch, { flat: undefined, isInReplays: undefined }),
     changes: [...changes.meaning, ...changes.others],
-    ...describeSplit(split, moment),
+    ...describeDivergence(divergence, context),
   };
 }
 
-/** A later layer's forward pass comes before an earlier one's backward. Ranks go abreast. */
+/** Orders passes as they ran. Ranks are interleaved, pass by pass. */
 function passesInOrder(pairs: CallPair[]): Pass[] {
   const passes = pairs.flatMap((of): Pass[] => {
     const [{ step, time, backward }, other] = of.calls;
     const forward: Pass = { of, phase: 'forward', step, time };
     const hasBackward = of.calls.every((call) => call.backward ?? exceptionIn(call, 'backward'));
-    if (!hasBackward && !cutIn(of.calls)) return [forward];
+    if (!hasBackward && !missingGradientIn(of.calls)) return [forward];
     const afterAll = Number.MAX_SAFE_INTEGER / 2 + (other.backward?.time ?? 0);
     const when = { step: backward?.step ?? step, time: backward?.time ?? afterAll };
     return [forward, { of, phase: 'backward', ...when }];
@@ -125,7 +134,7 @@ function sitesOf(pairs: CallPair[]): { sites: SitePair[]; siteOf: (pair: CallPai
     keyOf,
   );
   const indices = new Map([...groups.keys()].map((key, at) => [key, at]));
-  const weakestFirst = GROUNDS.map(([name]) => name).reverse();
+  const weakestFirst = MATCH_KEYS.map(([name]) => name).reverse();
   const sites = [...groups.values()].map((own) => ({
     sides: both(own[0].calls, ({ site }) => siteNameOf(site)),
     matchedBy: weakestFirst.find((name) => own.some((each) => each.matchedBy === name)) ?? 'order',

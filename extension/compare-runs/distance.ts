@@ -5,7 +5,10 @@ import type { Both, ComparedTensor, Difference } from '../protocol/comparison';
 import type { AlignedCalls } from './aligned';
 import { rmsOf, typicalNoise } from './norms';
 
-/** One changed row is lost in a long head's norm. A single row rounds less evenly than a head. */
+/**
+ * Rows are checked too, since one barely changes a head's norm. A row gets this many times the
+ * tolerance.
+ */
 const ROW_ALLOWANCE = 8;
 
 export interface Distance {
@@ -20,7 +23,7 @@ export interface Distance {
 }
 
 /** A difference, with two fields that the report leaves out. */
-export interface Gap extends Difference {
+export interface Mismatch extends Difference {
   /** The index of its head, counted across all samples. */
   flat?: number;
   /** The two replays differ about as much, so the calls' inputs or arguments cause it. */
@@ -69,16 +72,20 @@ export function excessOf({ kind, relative = 0, inRow = 0, rounding = 0 }: Differ
   return kind === 'size' ? Math.max(relative, inRow / ROW_ALLOWANCE) / rounding : Number.MAX_VALUE;
 }
 
-export function worstFirst(gaps: Gap[]): Gap[] {
-  return gaps.toSorted((a, b) => excessOf(b) - excessOf(a));
+export function worstFirst(mismatches: Mismatch[]): Mismatch[] {
+  return mismatches.toSorted((a, b) => excessOf(b) - excessOf(a));
 }
 
-export function gapsByHead(pair: AlignedCalls, tensor: ComparedTensor, dtype: FloatDtype): Gap[] {
+export function mismatchesByHead(
+  pair: AlignedCalls,
+  tensor: ComparedTensor,
+  dtype: FloatDtype,
+): Mismatch[] {
   const { first, count } = pair.heads;
   const columns = pair.calls[0].tensors[tensor]?.shape.at(-1) ?? 1;
-  // Heads have names of their own only in a run that gives them an axis.
+  // Use the sample and head numbers of the run that has a head axis.
   const [{ grid }] = pair.sides.toSorted((a, b) => b.grid.heads - a.grid.heads);
-  return Array.from({ length: count }, (_, at): Gap => {
+  return Array.from({ length: count }, (_, at): Mismatch => {
     const flat = first + at;
     const { relative, inRow, row, nonfiniteRow } = distanceOf(pair.matrices(tensor, flat), columns);
     const where = { tensor, from: 'values', flat, ...grid.fromFlat(flat) } as const;
@@ -89,15 +96,15 @@ export function gapsByHead(pair: AlignedCalls, tensor: ComparedTensor, dtype: Fl
 }
 
 /** Undefined where both have NaN or Inf, and so no norm. */
-export function gapInNorms(
+export function mismatchInNorms(
   pair: AlignedCalls,
   tensor: ComparedTensor,
   dtype: FloatDtype,
-): Gap | undefined {
+): Mismatch | undefined {
   const facts = pair.factsOf(tensor);
   if (!facts) return undefined;
-  const spoiled = facts.filter(({ nonfinite }) => nonfinite).length;
-  if (spoiled > 0) return spoiled === 1 ? { tensor, from: 'norms', kind: 'nonfinite' } : undefined;
+  const withNan = facts.filter(({ nonfinite }) => nonfinite).length;
+  if (withNan > 0) return withNan === 1 ? { tensor, from: 'norms', kind: 'nonfinite' } : undefined;
   const factors = pair.factorsOf(tensor);
   const [a, b] = facts.map((each, side) => rmsOf(each) * factors[side]);
   return {
@@ -109,7 +116,7 @@ export function gapInNorms(
   };
 }
 
-/** Of both runs together, relative to the tensor. */
+/** The rounding noise of both runs, relative to the tensor's norm. */
 export function noiseInNorms(
   pair: AlignedCalls,
   tensor: ComparedTensor,

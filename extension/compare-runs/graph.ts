@@ -1,20 +1,22 @@
 /** Gradients that flow in one run and not in the other, as after a detach or in a frozen layer. */
 import type { Call } from '../capture/capture';
 import { GRADIENTS_OF } from '../capture/schema';
-import { RUN_NAMES } from '../model/roles';
 import { listed } from '../model/format';
+import { RUN_NAMES } from '../model/roles';
 import type { Both } from '../protocol/comparison';
 import { TENSOR_NAMES } from '../text/names';
-import { brokeOff } from './pairing';
+import { endedEarly } from './pairing';
 
-/** In words. Undefined where a capture may only have missed the gradient. */
-export function cutIn(calls: Both<Call>): string | undefined {
+/**
+ * Describes a gradient that only one run has. Undefined if the other may just not have recorded it.
+ */
+export function missingGradientIn(calls: Both<Call>): string | undefined {
   for (const [side, call] of calls.entries()) {
     const other = calls[1 - side];
     const [has, lacks] = [RUN_NAMES[side], RUN_NAMES[1 - side]];
     if (!call.backward) continue;
     if (!other.backward)
-      return isSeenThrough(other)
+      return isFullyRecorded(other)
         ? `Backward reaches this call in ${has}, and not in ${lacks}.`
         : undefined;
     const cut = GRADIENTS_OF.filter(
@@ -29,6 +31,6 @@ export function cutIn(calls: Both<Call>): string | undefined {
   return undefined;
 }
 
-function isSeenThrough({ process, step, raised }: Call): boolean {
-  return !raised && !process.isWatched && (step < process.steps || !brokeOff(process));
+function isFullyRecorded({ process, step, raised }: Call): boolean {
+  return !raised && !process.isWatched && (step < process.steps || !endedEarly(process));
 }

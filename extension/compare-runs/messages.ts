@@ -1,4 +1,4 @@
-/** What a parting says. It claims no more than what was kept can show. */
+/** Describes the first difference between two runs. */
 import type { ScriptException } from '../capture/schema';
 import { formatError, formatShape, truncated } from '../model/format';
 import { RUN_NAMES } from '../model/roles';
@@ -6,25 +6,25 @@ import type { Difference, Stage } from '../protocol/comparison';
 import { TENSOR_NAMES } from '../text/names';
 import type { AlignedCalls } from './aligned';
 import { excessOf } from './distance';
-import { cutIn } from './graph';
-import { exceptionIn, type PassOutcome, type Phase, type Split } from './passes';
+import { missingGradientIn } from './graph';
+import { type Divergence, exceptionIn, type PassOutcome, type Phase } from './passes';
 
-/** Drift crosses the limit a little at a time. */
-const MOST_EXCESS_OF_DRIFT = 10;
+/** A difference under this many times the tolerance may be accumulated rounding. */
+const MAX_EXCESS_OF_DRIFT = 10;
 const LONGEST_EXCEPTION = 200;
 
 const TITLES: Record<Stage, string> = {
   inputs: 'the inputs already differ',
   arguments: 'it is called differently',
   output: 'same inputs, different output',
-  'grad-output': 'same forward pass, but another gradient arrives',
+  'grad-output': 'same forward pass, different grad_output',
   gradients: 'same inputs, different gradients',
-  amplified: 'it amplifies a difference of rounding',
+  amplified: 'it amplifies a rounding difference',
   raised: 'only one of them raises',
   graph: 'a gradient flows in only one of them',
 };
 
-export interface Moment {
+export interface PassContext {
   pair: AlignedCalls;
   phase: Phase;
   outcome: PassOutcome;
@@ -33,15 +33,18 @@ export interface Moment {
   driftsSince: number | undefined;
 }
 
-export function describeSplit(split: Split, moment: Moment): { title: string; message: string } {
-  const { stage, gap } = split;
-  const isUnsure = gap?.from === 'norms' && (stage === 'output' || stage === 'gradients');
+export function describeDivergence(
+  divergence: Divergence,
+  context: PassContext,
+): { title: string; message: string } {
+  const { stage, mismatch } = divergence;
+  const isUnsure = mismatch?.from === 'norms' && (stage === 'output' || stage === 'gradients');
   const sentences = [
-    stage === 'raised' && describeRaise(moment),
-    stage === 'graph' && cutIn(moment.pair.calls),
-    gap && describeDifference(gap, moment.pair),
-    gap?.errors && stage !== 'arguments' && describeErrors(gap.errors),
-    meaningOf(split, moment),
+    stage === 'raised' && describeRaise(context),
+    stage === 'graph' && missingGradientIn(context.pair.calls),
+    mismatch && describeDifference(mismatch, context.pair),
+    mismatch?.errors && stage !== 'arguments' && describeErrors(mismatch.errors),
+    meaningOf(divergence, context),
   ];
   return {
     title: isUnsure
@@ -56,7 +59,7 @@ export function describeException({ type, message }: ScriptException): string {
   return [type, truncated(line, LONGEST_EXCEPTION)].filter(Boolean).join(': ');
 }
 
-function describeRaise({ pair, phase }: Moment): string {
+function describeRaise({ pair, phase }: PassContext): string {
   const exceptions = pair.calls.map((call) => exceptionIn(call, phase));
   const side = exceptions.findIndex(Boolean);
   const exception = exceptions[side];
@@ -74,13 +77,13 @@ function describeDifference(difference: Difference, { calls }: AlignedCalls): st
   }
   const where = `sample ${sample ?? 0}, head ${head ?? 0}`;
   if (kind === 'nonfinite') {
-    const spoiled = RUN_NAMES.filter((_, side) => calls[side].tensors[tensor]?.nonfinite);
-    const whose = spoiled.length === 1 ? `only in ${spoiled[0]}` : 'in other places in A than in B';
+    const withNan = RUN_NAMES.filter((_, side) => calls[side].tensors[tensor]?.nonfinite);
+    const whose = withNan.length === 1 ? `only in ${withNan[0]}` : 'in other places in A than in B';
     return `${name} has NaN or Inf ${whose}${from === 'values' ? `, first at ${where}, row ${row ?? 0}` : ''}.`;
   }
   const limit = `Rounding explains up to ${formatError(rounding ?? 0)}.`;
   return from === 'norms'
-    ? `${name} differs by at least ${formatError(relative)}, going by its norm: the runs did not both keep these values. ${limit}`
+    ? `${name} differs by at least ${formatError(relative)}, judging by its norm: the runs did not both keep these values. ${limit}`
     : `${name} differs by ${formatError(relative)} in ${where}, and by ${formatError(inRow)} in its row ${row ?? 0}. ${limit}`;
 }
 
@@ -91,9 +94,10 @@ function describeErrors(errors: (number | null)[]): string {
   return `Against a replay of its own inputs, A ${a} and B ${b}.`;
 }
 
-function meaningOf({ stage, gap }: Split, moment: Moment): string | undefined {
-  const { pair, outcome, isFirst, driftsSince } = moment;
-  const mayBeDrift = gap && driftsSince !== undefined && excessOf(gap) < MOST_EXCESS_OF_DRIFT;
+function meaningOf({ stage, mismatch }: Divergence, context: PassContext): string | undefined {
+  const { pair, outcome, isFirst, driftsSince } = context;
+  const mayBeDrift =
+    mismatch && driftsSince !== undefined && excessOf(mismatch) < MAX_EXCESS_OF_DRIFT;
   const drift = `The runs have differed within rounding since step ${driftsSince ?? 0}, and training amplifies that, so this may be drift and no fault.`;
   switch (stage) {
     case 'inputs':
@@ -108,16 +112,16 @@ function meaningOf({ stage, gap }: Split, moment: Moment): string | undefined {
     case 'arguments':
       return 'q, k and v agree.';
     case 'amplified':
-      return 'The two replays differ as much, so neither call need be at fault.';
+      return 'The two replays differ by as much, so both calls may be correct.';
     case 'raised':
       return undefined;
     case 'graph':
       return 'Look for a detach, a no_grad or frozen weights.';
     default:
       if (pair.calls.some(({ dropout, stored }) => dropout > 0 && !stored.keep))
-        return 'Dropout may have drawn other weights to drop: its masks were not kept.';
-      if (gap?.from === 'norms')
+        return 'Dropout may have dropped different weights: its masks were not kept.';
+      if (mismatch?.from === 'norms')
         return `The inputs' norms ${outcome.inGiven > 0 ? `agree within ${formatError(outcome.inGiven)}` : 'are equal'}, but their values and the masks could not be compared.`;
-      return `${stage === 'output' ? 'q, k and v' : 'The forward pass and grad_output'} agree${outcome.inGiven > 0 || stage !== 'output' ? ' within rounding' : ' to the bit'}.`;
+      return `${stage === 'output' ? 'q, k and v' : 'The forward pass and grad_output'} agree${outcome.inGiven > 0 || stage !== 'output' ? ' within rounding' : ' exactly'}.`;
   }
 }

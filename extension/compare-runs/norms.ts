@@ -1,4 +1,4 @@
-/** What a tensor's norm says, for want of its values. */
+/** Estimates from a tensor's norm, for when its values were not kept. */
 import type { Call } from '../capture/capture';
 import type { Role, TensorFacts } from '../capture/schema';
 import { sizeOf } from '../model/heads';

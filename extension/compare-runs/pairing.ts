@@ -1,11 +1,11 @@
 /**
- * Which call of one run is which of the other. Calls are paired, and not sites: a fix moves lines,
- * rewrites them, renames modules, and can make two sites of one.
+ * Pairs the calls of two runs. Sites cannot be paired directly, because a fix may move lines,
+ * rename modules or split a site in two.
  */
 import type { Call, Capture, Process } from '../capture/capture';
-import { RUN_NAMES } from '../model/roles';
 import { counted } from '../model/format';
 import { groupBy } from '../model/group-by';
+import { RUN_NAMES } from '../model/roles';
 import type { Both, MatchedBy } from '../protocol/comparison';
 
 export interface CallPair {
@@ -15,21 +15,23 @@ export interface CallPair {
 
 export interface Pairing {
   pairs: CallPair[];
-  /** With `trainsOtherwise`, both runs went through the step, and did not train alike in it. */
-  left: { side: number; call: Call; reason: string; trainsOtherwise: boolean }[];
+  /**
+   * Unpaired calls. `trainsDifferently` means that both runs ran the step, with different calls.
+   */
+  left: { side: number; call: Call; reason: string; trainsDifferently: boolean }[];
 }
 
 const lineOf = ({ site }: Call): string | undefined => site.location?.text || undefined;
 
-/** The strongest first. A call with no key waits for a weaker ground. */
-export const GROUNDS: [MatchedBy, (call: Call) => string | undefined][] = [
+/** The most reliable key first. A call that lacks a key is tried with the next one. */
+export const MATCH_KEYS: [MatchedBy, (call: Call) => string | undefined][] = [
   ['module-and-line', (call) => call.site.module && `${call.site.module}\n${lineOf(call) ?? ''}`],
   ['module', ({ site }) => site.module],
   ['line', lineOf],
   ['shape', ({ tensors: { q, v } }) => [q.shape.slice(-2), v.shape.slice(-2)].join()],
   ['order', () => 'any'],
 ];
-const BY_NAME = GROUNDS.filter(([name]) => name !== 'shape' && name !== 'order');
+const BY_NAME = MATCH_KEYS.filter(([name]) => name !== 'shape' && name !== 'order');
 
 export function pairCalls(captures: Both<Capture>): Pairing {
   const pairing: Pairing = { pairs: [], left: [] };
@@ -57,7 +59,9 @@ function pairProcesses(calls: Both<Call[]>, pairing: Pairing): void {
   const byStep = calls.map((own) => groupBy(own, ({ step }) => step));
   for (const step of new Set(byStep.flatMap((steps) => [...steps.keys()]))) {
     const made = byStep.map((steps) => steps.get(step) ?? []);
-    const isCutShort = [0, 1].map((side) => step === lastSteps[side] && brokeOff(processes[side]));
+    const isCutShort = [0, 1].map(
+      (side) => step === lastSteps[side] && endedEarly(processes[side]),
+    );
     const rest = pairInStep(made, isCutShort, pairing.pairs);
     rest.forEach((own, side) => {
       const [other, name] = [processes[1 - side], RUN_NAMES[1 - side]];
@@ -69,8 +73,8 @@ function pairProcesses(calls: Both<Call[]>, pairing: Pairing): void {
       for (const [trains, alike] of groupBy(own, isTraining)) {
         const instead = rest[1 - side].filter((call) => isTraining(call) === trains);
         const why = {
-          reason: reason ?? mismatch(name, instead.length, alike.length),
-          trainsOtherwise: trains && !reason,
+          reason: reason ?? describeUnpaired(name, instead.length, alike.length),
+          trainsDifferently: trains && !reason,
         };
         for (const call of alike) pairing.left.push({ side, call, ...why });
       }
@@ -78,9 +82,9 @@ function pairProcesses(calls: Both<Call[]>, pairing: Pairing): void {
   }
 }
 
-function mismatch(name: string, made: number, inPlaceOf: number): string {
+function describeUnpaired(name: string, made: number, inPlaceOf: number): string {
   return made > 0
-    ? `${name} made ${counted(made, 'call')} in place of ${inPlaceOf}, so which is which is not known`
+    ? `${name} made ${counted(made, 'call')} in place of ${inPlaceOf}, so they cannot be paired`
     : `${name} made no such call in the same step`;
 }
 
@@ -89,7 +93,7 @@ function pairInStep(made: Call[][], isCutShort: boolean[], pairs: CallPair[]): C
   // Evaluation between two steps must not shift the training calls.
   const [training, others] = [true, false].map((trains) => {
     const alike = made.map((own) => own.filter((call) => isTraining(call) === trains));
-    return pairOn(alike, GROUNDS, isCutShort, pairs);
+    return pairOn(alike, MATCH_KEYS, isCutShort, pairs);
   });
   const left = training.map((own, side) => [...own, ...others[side]].sort((a, b) => a.id - b.id));
   // A layer that is frozen in one run trains in the other. After its last step, a run only evaluates.
@@ -97,15 +101,15 @@ function pairInStep(made: Call[][], isCutShort: boolean[], pairs: CallPair[]): C
   return doBothTrain ? pairOn(left, BY_NAME, [false, false], pairs) : left;
 }
 
-/** Returns the calls that are left. Unequal numbers of calls pair only where a run broke off. */
+/** Returns the unpaired calls. Groups of unequal size are paired only if a run ended early. */
 function pairOn(
   made: Call[][],
-  grounds: typeof GROUNDS,
+  matchKeys: typeof MATCH_KEYS,
   isCutShort: boolean[],
   pairs: CallPair[],
 ): Call[][] {
   let rest = made;
-  for (const [matchedBy, keyOf] of grounds) {
+  for (const [matchedBy, keyOf] of matchKeys) {
     const [ours, theirs] = rest.map((own) => groupBy(own, keyOf));
     const paired = new Set<Call>();
     for (const [key, a] of ours) {
@@ -122,7 +126,7 @@ function pairOn(
 }
 
 /** A watch logs the call that ended it, and not those before it in the step. */
-export function brokeOff(process: Process | undefined): boolean {
+export function endedEarly(process: Process | undefined): boolean {
   return Boolean(process && !process.isWatched && (process.exception ?? !process.hasEnded));
 }
 

@@ -6,9 +6,16 @@ import type { FloatDtype } from '../model/precision';
 import type { ComparedTensor, Stage } from '../protocol/comparison';
 import type { AlignedCalls } from './aligned';
 import { type Changes, changesIn } from './changes';
-import { excessOf, type Gap, gapInNorms, gapsByHead, noiseInNorms, worstFirst } from './distance';
-import { cutIn } from './graph';
-import { weigh } from './replay';
+import {
+  excessOf,
+  type Mismatch,
+  mismatchesByHead,
+  mismatchInNorms,
+  noiseInNorms,
+  worstFirst,
+} from './distance';
+import { missingGradientIn } from './graph';
+import { checkByReplay } from './replay';
 
 export type Phase = 'forward' | 'backward';
 
@@ -21,27 +28,30 @@ const PASSES = {
   },
 } satisfies Record<Phase, Record<'given' | 'made', ComparedTensor[]> & { stages: Stage[] }>;
 
-export interface Split {
+export interface Divergence {
   stage: Stage;
-  gap?: Gap;
+  mismatch?: Mismatch;
   changes: Changes;
 }
 
 export interface PassOutcome {
-  split?: Split;
+  divergence?: Divergence;
   /** The largest difference that is within rounding: in what was given, and in all. */
   inGiven: number;
   largest: number;
   isByValue: boolean;
-  /** Both runs have these, in shapes that cannot be compared. */
+  /** Tensors that both runs have, in shapes that cannot be compared. */
   skipped: ComparedTensor[];
 }
 
 export interface PassOptions {
   kernels: Kernels;
-  /** The coarsest in either run, since one call's rounding is in the next one's inputs. */
+  /**
+   * The least precise dtype in either run, since one call's rounding reaches the next call's
+   * inputs.
+   */
   dtype: FloatDtype;
-  /** Without it, no values are read and nothing is replayed. */
+  /** Once this is false, no values are read and nothing is replayed. */
   hasTime: () => boolean;
 }
 
@@ -52,36 +62,36 @@ export async function comparePass(
 ): Promise<PassOutcome> {
   const { given, made, stages } = PASSES[phase];
   const outcome: PassOutcome = { inGiven: 0, largest: 0, isByValue: false, skipped: [] };
-  const measure = (tensors: ComparedTensor[]): Gap[] => {
-    const gaps = worstFirst(tensors.flatMap((tensor) => gapsIn(pair, tensor, options)));
-    for (const gap of gaps.filter((each) => excessOf(each) <= 1))
-      outcome.largest = Math.max(outcome.largest, gap.relative ?? 0);
-    outcome.isByValue ||= gaps.some(({ from }) => from === 'values');
-    return gaps.filter((gap) => excessOf(gap) > 1);
+  const measure = (tensors: ComparedTensor[]): Mismatch[] => {
+    const mismatches = worstFirst(tensors.flatMap((tensor) => mismatchesIn(pair, tensor, options)));
+    for (const mismatch of mismatches.filter((each) => excessOf(each) <= 1))
+      outcome.largest = Math.max(outcome.largest, mismatch.relative ?? 0);
+    outcome.isByValue ||= mismatches.some(({ from }) => from === 'values');
+    return mismatches.filter((mismatch) => excessOf(mismatch) > 1);
   };
-  const split = (stage: Stage, gap?: Gap): PassOutcome => ({
+  const divergence = (stage: Stage, mismatch?: Mismatch): PassOutcome => ({
     ...outcome,
-    split: { stage, gap, changes: changesIn(pair, gap?.flat) },
+    divergence: { stage, mismatch, changes: changesIn(pair, mismatch?.flat) },
   });
 
-  const arrived = measure(given).at(0);
+  const inInputs = measure(given).at(0);
   outcome.inGiven = outcome.largest;
   const [a, b] = pair.calls.map((call) => exceptionIn(call, phase));
-  if (Boolean(a) !== Boolean(b)) return split('raised', arrived);
-  if (arrived) return split(stages[0], arrived);
-  if (phase === 'backward' && cutIn(pair.calls)) return split('graph');
+  if (Boolean(a) !== Boolean(b)) return divergence('raised', inInputs);
+  if (inInputs) return divergence(stages[0], inInputs);
+  if (phase === 'backward' && missingGradientIn(pair.calls)) return divergence('graph');
 
   outcome.skipped = made.filter((tensor) => pair.factsOf(tensor) && !pair.isComparable(tensor));
-  const suspects = measure(made.filter((tensor) => pair.isComparable(tensor)));
-  const gap = await firstBeyondRounding(pair, suspects, options);
-  if (!gap)
-    return { ...outcome, largest: Math.max(outcome.largest, suspects.at(0)?.relative ?? 0) };
-  const changes = changesIn(pair, gap.flat);
+  const candidates = measure(made.filter((tensor) => pair.isComparable(tensor)));
+  const mismatch = await firstBeyondRounding(pair, candidates, options);
+  if (!mismatch)
+    return { ...outcome, largest: Math.max(outcome.largest, candidates.at(0)?.relative ?? 0) };
+  const changes = changesIn(pair, mismatch.flat);
   let stage: Stage = stages[1];
   if (phase === 'forward' && changes.meaning.length > 0) stage = 'arguments';
-  else if (gap.isInReplays)
+  else if (mismatch.isInReplays)
     stage = outcome.inGiven > 0 || phase === 'backward' ? 'amplified' : 'arguments';
-  return { ...outcome, split: { stage, gap, changes } };
+  return { ...outcome, divergence: { stage, mismatch, changes } };
 }
 
 /** A backward pass that raised before it came to this call counts too. */
@@ -92,30 +102,36 @@ export function exceptionIn(call: Call, phase: Phase): ScriptException | undefin
   return isUnreached ? process.backwardException : undefined;
 }
 
-function gapsIn(pair: AlignedCalls, tensor: ComparedTensor, options: PassOptions): Gap[] {
+function mismatchesIn(
+  pair: AlignedCalls,
+  tensor: ComparedTensor,
+  options: PassOptions,
+): Mismatch[] {
   if (!pair.factsOf(tensor)) return [];
   if (!pair.hasSameShape(tensor)) return [{ tensor, kind: 'shape', from: 'norms' }];
   const isByValue = options.hasTime() && pair.hasValues(tensor);
-  const byHead = isByValue ? gapsByHead(pair, tensor, options.dtype) : [];
+  const byHead = isByValue ? mismatchesByHead(pair, tensor, options.dtype) : [];
   const isComplete = isByValue && pair.sharesEveryHead;
-  const inNorms = !isComplete && pair.hasWholeFacts && gapInNorms(pair, tensor, options.dtype);
+  const inNorms = !isComplete && pair.hasWholeFacts && mismatchInNorms(pair, tensor, options.dtype);
   return inNorms ? [...byHead, inNorms] : byHead;
 }
 
 async function firstBeyondRounding(
   pair: AlignedCalls,
-  suspects: Gap[],
+  candidates: Mismatch[],
   { dtype, kernels, hasTime }: PassOptions,
-): Promise<Gap | undefined> {
-  // The worst heads may be those that hold only noise.
-  for (const gap of suspects) {
-    if (gap.from === 'norms') return gap;
-    const replayed = hasTime() ? await weigh(pair, gap, dtype, kernels) : undefined;
-    const weighed = replayed ?? {
-      ...gap,
-      ...(gap.rounding && { rounding: gap.rounding + noiseInNorms(pair, gap.tensor, dtype) }),
+): Promise<Mismatch | undefined> {
+  // The largest relative differences may be in heads that hold only noise, so try each in turn.
+  for (const mismatch of candidates) {
+    if (mismatch.from === 'norms') return mismatch;
+    const replayed = hasTime() ? await checkByReplay(pair, mismatch, dtype, kernels) : undefined;
+    const checked = replayed ?? {
+      ...mismatch,
+      ...(mismatch.rounding && {
+        rounding: mismatch.rounding + noiseInNorms(pair, mismatch.tensor, dtype),
+      }),
     };
-    if (excessOf(weighed) > 1) return weighed;
+    if (excessOf(checked) > 1) return checked;
   }
   return undefined;
 }

@@ -3,10 +3,10 @@ import { type Head, HIDING_BIAS } from '../../kernels/attention';
 import { biasRow } from '../../kernels/masking';
 import { pack } from '../analysis/pictures/gradients';
 import { type Call, type Capture, CaptureError } from '../capture/capture';
-import { COMPARED_TENSORS } from '../model/roles';
 import { formatError } from '../model/format';
 import { sizeOf } from '../model/heads';
 import type { Floats } from '../model/matrix';
+import { COMPARED_TENSORS } from '../model/roles';
 import type {
   Both,
   DifferencePicture,
@@ -18,17 +18,17 @@ import { hasMasks, headsOf } from './changes';
 import { distanceOf } from './distance';
 
 /** More would take seconds to reach the panel. */
-const MOST_VALUES = 2 ** 22;
+const MAX_VALUES = 2 ** 22;
 
 export function drawnTensorsOf(pair: AlignedCalls): DrawnTensor[] {
   const [{ tensors }] = pair.calls;
   const drawn: DrawnTensor[] = COMPARED_TENSORS.filter(
     (tensor) =>
-      pair.hasValues(tensor) && sizeOf(tensors[tensor]?.shape.slice(-2) ?? []) <= MOST_VALUES,
+      pair.hasValues(tensor) && sizeOf(tensors[tensor]?.shape.slice(-2) ?? []) <= MAX_VALUES,
   );
   const scores = (tensors.q.shape.at(-2) ?? 1) * (tensors.k.shape.at(-2) ?? 1);
-  const isMasked = pair.sides.some(({ holder }) => holder.causal || holder.tensors.mask);
-  const hasMask = drawn.includes('q') && isMasked && hasMasks(pair) && scores <= MOST_VALUES;
+  const isMasked = pair.sides.some(({ keptCall }) => keptCall.causal || keptCall.tensors.mask);
+  const hasMask = drawn.includes('q') && isMasked && hasMasks(pair) && scores <= MAX_VALUES;
   return hasMask ? [...drawn, 'mask'] : drawn;
 }
 

@@ -1,4 +1,7 @@
-/** Replays both runs' own inputs, to tell rounding from a difference, and whose the difference is. */
+/**
+ * Replays each run's own inputs, to tell rounding from a real difference and to see which run is
+ * off.
+ */
 import type { Kernels } from '../../kernels/attention';
 import {
   groupsOf,
@@ -14,9 +17,9 @@ import { type Floats, normOf } from '../model/matrix';
 import { ERROR_FLOOR, type FloatDtype } from '../model/precision';
 import type { Both } from '../protocol/comparison';
 import { type AlignedCalls, scaled, type Side } from './aligned';
-import { distanceOf, type Gap } from './distance';
+import { distanceOf, type Mismatch } from './distance';
 
-const ROWS_WEIGHED = 256;
+const ROWS_SAMPLED = 256;
 
 interface Replayed {
   values: Floats;
@@ -27,36 +30,36 @@ interface Replayed {
 }
 
 /** Undefined where either call cannot be replayed. */
-export async function weigh(
+export async function checkByReplay(
   pair: AlignedCalls,
-  gap: Gap,
+  mismatch: Mismatch,
   dtype: FloatDtype,
   kernels: Kernels,
-): Promise<Gap | undefined> {
-  const factors = pair.factorsOf(gap.tensor);
-  const a = await replay(pair.sides[0], gap, factors[0], dtype, kernels);
-  const b = a && (await replay(pair.sides[1], gap, factors[1], dtype, kernels));
+): Promise<Mismatch | undefined> {
+  const factors = pair.factorsOf(mismatch.tensor);
+  const a = await replay(pair.sides[0], mismatch, factors[0], dtype, kernels);
+  const b = a && (await replay(pair.sides[1], mismatch, factors[1], dtype, kernels));
   if (!a || !b) return undefined;
   const errors: Both<number | null> = [a.error, b.error];
-  if (gap.relative === undefined) return { ...gap, errors };
+  if (mismatch.relative === undefined) return { ...mismatch, errors };
   const size = Math.max(a.measuredNorm, b.measuredNorm);
   const exact = distanceOf([a.values, b.values], a.columns);
   return {
-    ...gap,
+    ...mismatch,
     errors,
     rounding: ERROR_FLOOR[dtype] + (a.noise + b.noise) / size,
-    isInReplays: exact.relative * exact.size > (gap.relative * size) / 2,
+    isInReplays: exact.relative * exact.size > (mismatch.relative * size) / 2,
   };
 }
 
 async function replay(
   side: Side,
-  { tensor, flat = 0 }: Gap,
+  { tensor, flat = 0 }: Mismatch,
   factor: number,
   dtype: FloatDtype,
   kernels: Kernels,
 ): Promise<Replayed | undefined> {
-  const { holder: call, source } = side;
+  const { keptCall: call, source } = side;
   const index = side.indexOf(flat);
   const { q, k, v, mask, gradOut } = call.tensors;
   const given = [q, k, v, mask, tensor === 'out' ? undefined : gradOut];
@@ -81,7 +84,7 @@ async function replay(
     measuredNorm: normOf(measure.measured) * factor,
     columns: measure.columns,
     noise:
-      new Tolerance(headGroup, replays, measures, ROWS_WEIGHED).limitOf(measure).noise * factor,
+      new Tolerance(headGroup, replays, measures, ROWS_SAMPLED).limitOf(measure).noise * factor,
     error: Number.isFinite(measure.distance) ? Math.min(measure.error, Number.MAX_VALUE) : null,
   };
 }

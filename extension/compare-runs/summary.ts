@@ -1,4 +1,4 @@
-/** The verdict on two runs, with all that it does not cover. */
+/** Builds the comparison's verdict, and notes on what it does not cover. */
 import { nameOf, placeOf } from '../analysis/read/places';
 import { stoppedAt } from '../analysis/report/ending';
 import type { Capture, Site } from '../capture/capture';
@@ -10,7 +10,7 @@ import { RUN_NAMES } from '../model/roles';
 import type {
   Both,
   ComparedTensor,
-  Parting,
+  FirstDifference,
   RunComparison,
   RunFacts,
   SiteName,
@@ -22,25 +22,25 @@ import { TENSOR_NAMES } from '../text/names';
 import { describeException } from './messages';
 import type { Pairing } from './pairing';
 
-export interface Tally {
+export interface Totals {
   dtype: FloatDtype;
-  /** Of the differences that are within rounding. */
+  /** The largest difference that is within rounding. */
   largest: number;
-  /** Calls whose values there was no time for. */
+  /** Calls whose values were skipped because time ran out. */
   late: number;
   backwards: number;
   /** Calls in which one run scaled q or k itself. */
   folded: number;
   skipped: Set<ComparedTensor>;
-  /** A pass before the parting was compared by its norms alone. */
-  mayPartEarlier: boolean;
+  /** A pass before the first difference was compared only by its norms. */
+  mayDifferEarlier: boolean;
 }
 
 interface Outcome {
   pairing: Pairing;
   sites: SitePair[];
-  first: Parting | undefined;
-  tally: Tally;
+  first: FirstDifference | undefined;
+  totals: Totals;
 }
 
 export function summarise(captures: Both<Capture>, outcome: Outcome): RunComparison {
@@ -50,7 +50,7 @@ export function summarise(captures: Both<Capture>, outcome: Outcome): RunCompari
   const details = { runs, first, sites, unmatched, notes: notesOn(outcome) };
   if (pairing.pairs.length > 0) {
     const verdict = verdictOn(runs, outcome);
-    const unlike = pairing.left.find(({ trainsOtherwise }) => trainsOtherwise);
+    const unlike = pairing.left.find(({ trainsDifferently }) => trainsDifferently);
     if (verdict.verdict !== 'same' || !unlike) return { version: 1, ...verdict, ...details };
     const problem = {
       code: 'not-compared',
@@ -77,17 +77,17 @@ export function siteNameOf(site: Site): SiteName {
 
 function verdictOn(
   runs: RunFacts[],
-  { pairing, sites, first, tally }: Outcome,
+  { pairing, sites, first, totals }: Outcome,
 ): Pick<RunComparison, 'verdict' | 'title' | 'message'> {
   if (first) {
     const where = `step ${first.step}, in ${describeSite(sites[first.site].sides[0])}`;
-    const title = `The runs part at ${where}: ${first.title}`;
+    const title = `The runs first differ at ${where}: ${first.title}`;
     return { verdict: 'different', title, message: first.message };
   }
   const calls = counted(pairing.pairs.length, 'call');
   const message =
-    tally.largest > 0
-      ? `The largest difference is ${formatError(tally.largest)}, which is within the rounding of ${tally.dtype}.`
+    totals.largest > 0
+      ? `The largest difference is ${formatError(totals.largest)}, which is within the rounding of ${totals.dtype}.`
       : 'Every value and norm that was compared is equal.';
   const failed = runs.flatMap(({ endedBy }, side) =>
     endedBy ? { name: RUN_NAMES[side], endedBy } : [],
@@ -145,12 +145,12 @@ function unreadableIn({ sites }: Capture, side: number): Unmatched[] {
       ...siteNameOf(site),
       run: RUN_NAMES[side],
       calls: 1,
-      reason: 'the probe could not read it, nor count its like',
+      reason: 'the probe could not read or count its calls',
     }));
 }
 
-function notesOn({ pairing: { pairs, left }, sites, first, tally }: Outcome): string[] {
-  const { late, backwards, folded, skipped, mayPartEarlier } = tally;
+function notesOn({ pairing: { pairs, left }, sites, first, totals }: Outcome): string[] {
+  const { late, backwards, folded, skipped, mayDifferEarlier } = totals;
   const byNorms = pairs.length - sites.reduce((sum, { byValue }) => sum + byValue, 0);
   const isScaled = pairs.some(
     ({ calls: [a, b] }) => a.backward?.lossScale !== b.backward?.lossScale,
@@ -158,13 +158,14 @@ function notesOn({ pairing: { pairs, left }, sites, first, tally }: Outcome): st
   const gradients = listed([...skipped].map((tensor) => TENSOR_NAMES[tensor]));
   return [
     byNorms > 0 &&
-      `${counted(byNorms, 'call')} had only norms to compare, and norms can miss a difference.${first && mayPartEarlier ? ' So the runs may part earlier.' : ''}`,
-    left.some(({ call, trainsOtherwise }) => trainsOtherwise && first && call.step <= first.step) &&
-      'By then the runs had trained with different calls, so they may part earlier.',
-    late > 0 && `There was no time for the values of ${counted(late, 'call')}.`,
+      `${counted(byNorms, 'call')} had only norms to compare, and norms can miss a difference.${first && mayDifferEarlier ? ' So the runs may differ earlier.' : ''}`,
+    left.some(
+      ({ call, trainsDifferently }) => trainsDifferently && first && call.step <= first.step,
+    ) && 'By then the runs had trained with different calls, so they may differ earlier.',
+    late > 0 && `Time ran out before the values of ${counted(late, 'call')} were compared.`,
     !first && backwards === 0 && 'No backward pass was compared.',
     skipped.size > 0 &&
-      `${gradients} had other shapes, as where only one run repeats k and v for their groups, and went uncompared.`,
+      `${gradients} could not be compared, because the shapes differ. That happens when only one run repeats k and v for grouped heads.`,
     folded > 0 && 'One run scales q or k itself, so those were compared with the scale applied.',
     isScaled && 'Gradients were compared with the loss scale divided out.',
   ].filter((note) => note !== false);

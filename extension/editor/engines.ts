@@ -13,7 +13,7 @@ export class Engines implements vscode.Disposable {
   private parked: { engine: EngineClient; idle: NodeJS.Timeout } | undefined;
   /** The Node behind the latest engine. */
   runtime: Runtime | undefined;
-  /** A running watch's, which alone has its capture as it was diagnosed. */
+  /** The engine of a running watch. Only it has the capture as it was diagnosed. */
   watching: { engine: EngineClient; capture: string | null } | undefined;
 
   constructor(

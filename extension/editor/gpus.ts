@@ -41,7 +41,7 @@ export async function gpuSetting(resource?: vscode.Uri, given?: string): Promise
   return gpuNamed(name, custom);
 }
 
-/** The setting's, or else the user's choice. Empty for none, and undefined if they backed out. */
+/** The GPU in the settings, or else the user's choice. Empty for none, undefined if cancelled. */
 export async function askForGpu(resource: vscode.Uri): Promise<string | undefined> {
   const set = settings(resource).get('gpu', '').trim();
   if (set) return set;

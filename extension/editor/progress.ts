@@ -1,4 +1,4 @@
-/** The words and the bar of a check in progress. */
+/** Turns the engine's progress into a message and a percentage. */
 import type * as vscode from 'vscode';
 import { counted } from '../model/format';
 import type { Progress } from '../protocol/engine-messages';

@@ -25,7 +25,7 @@ export { gpuNamed, localGpu } from './gpu/local-gpu';
 export { NO_PYTHON, pythonOnPath, torchVersionIn } from './script/python';
 export { chooseRuntime, type Runtime } from './runtime';
 
-const CHATTER_KEPT = 4000;
+const DRIVER_OUTPUT_KEPT = 4000;
 
 export interface ClientOptions {
   dist: string;
@@ -73,7 +73,7 @@ export class EngineClient {
   ): Promise<EngineMethods[M]['result']> {
     const engine = (this.engine ??= this.start());
     const id = this.nextId++;
-    // Before the engine has even started, and for as long as it may read them.
+    // Protect the captures from pruning now, and for as long as the engine may read them.
     for (const capture of capturesIn(params))
       if (!this.held.has(capture)) this.held.set(capture, holdCaptures([capture]));
     return new Promise((resolve, reject) => {
@@ -99,8 +99,8 @@ export class EngineClient {
   }
 
   /**
-   * Stops a script whose writes are real as Ctrl+C does, and kills it if it has been asked before.
-   * Either way its check goes on to a report. With any other script, or none, it is `stop`.
+   * If the script's writes are real, interrupts it like Ctrl+C, or kills it on a second request,
+   * and the check still reports. Otherwise the same as `stop`.
    */
   async halt(how: Interruption = 'SIGINT'): Promise<void> {
     const { script, engine } = this;
@@ -113,8 +113,8 @@ export class EngineClient {
   }
 
   /**
-   * Ends the engine and a script that it checks. One whose writes are real is interrupted, and the
-   * engine stays until it has ended. A later request starts a new engine.
+   * Ends the engine and its script. A script whose writes are real is interrupted, and the engine
+   * waits for it. A later request starts a new engine.
    */
   stop(): Promise<void> {
     return this.end({
@@ -134,7 +134,7 @@ export class EngineClient {
     const encoding = process.platform === 'win32' &&
       'onText' in output && { PYTHONIOENCODING: 'utf-8' };
     const engine = spawn(node, [join(dist, 'engine.js')], {
-      // Drivers chatter on the engine's own stderr, so the script's is a descriptor apart.
+      // Drivers print to the engine's stderr, so the script's stderr gets its own descriptor.
       stdio: [stdin, stdout, 'pipe', stderr, 'ipc'],
       // Its own group, so that Ctrl+C reaches only the client, which ends things in order.
       detached: process.platform !== 'win32',
@@ -151,13 +151,16 @@ export class EngineClient {
     for (const stream of [engine.stdout, engine.stdio[SCRIPT_STDERR] as Readable | null]) {
       stream?.setEncoding('utf8').on('data', show);
     }
-    let chatter = '';
+    let driverOutput = '';
     engine.stderr
       ?.setEncoding('utf8')
-      .on('data', (text: string) => (chatter = (chatter + text).slice(-CHATTER_KEPT)));
+      .on(
+        'data',
+        (text: string) => (driverOutput = (driverOutput + text).slice(-DRIVER_OUTPUT_KEPT)),
+      );
     const onGone = (how: string): void => {
       if (this.engine !== engine) return;
-      show(chatter);
+      show(driverOutput);
       void this.end({
         code: 'engine-stopped',
         message: `The engine stopped unexpectedly (${how}).`,
@@ -234,7 +237,8 @@ export class EngineClient {
       await script.interrupt('SIGINT');
       await script.ended();
     } else {
-      // First, since on Windows the script dies with the engine, and its workers are then lost.
+      // Kill the script first. On Windows it dies with the engine, and its workers could not be
+      // found.
       const killed = script?.kill();
       // It may be deep in a replay, where it would not notice a request to stop.
       engine.kill('SIGKILL');

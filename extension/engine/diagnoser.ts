@@ -4,7 +4,12 @@ import { isReplayable } from '../analysis/read/head-group';
 import type { CheckOptions } from '../analysis/replay/check-calls';
 import { type Capture, widthOf } from '../capture/capture';
 import { readCapture } from '../capture/folder';
-import type { CheckRequest, Diagnosis, Forecast, FromEngine } from '../protocol/engine-messages';
+import type {
+  CheckRequest,
+  Diagnosis,
+  FromEngine,
+  PredictionTarget,
+} from '../protocol/engine-messages';
 import type { Replayer } from './gpu/replayer';
 import { LiveReports } from './script/live';
 import { type Halt, runScript } from './script/run';
@@ -13,20 +18,20 @@ import { readSetAside } from './store/set-aside';
 import { loadedSourcesIn } from './store/sources';
 
 const REPLAY_BUDGET_MS = 30_000;
-/** The training has the same GPU. */
+/** Kept short, because the training uses the same GPU. */
 const INTERIM_BUDGET_MS = 2000;
 
 export interface EngineHost {
   replayer: Promise<Replayer>;
   captures: OpenCaptures;
   probeFolder: string;
-  /** For a script. */
+  /** The environment for the user's script. */
   env: NodeJS.ProcessEnv;
   send: (message: FromEngine) => void;
 }
 
-export class Diagnosing {
-  /** While a script runs. */
+export class Diagnoser {
+  /** Set while a script runs. */
   private haltScript: Halt | undefined;
   private scriptEnded: Promise<unknown> | undefined;
 
@@ -34,7 +39,7 @@ export class Diagnosing {
 
   async check(request: CheckRequest): Promise<Diagnosis> {
     const { probeFolder, env, send } = this.host;
-    // The narrowest pipelines serve most models, so they do not wait for a first call.
+    // Most models use the narrowest pipelines, so compile those before the first call.
     this.compileFor(1);
     const live = new LiveReports((capture) => this.report(capture, request, true), send);
     const ended = runScript(request, {
@@ -53,7 +58,7 @@ export class Diagnosing {
     );
     await live.end();
     const capture = readCapture(folder);
-    // A full disk may have kept it out of the manifest.
+    // On a full disk the manifest may lack the exit status.
     Object.assign(capture.manifest, ending);
     return this.report(capture, request);
   }
@@ -66,12 +71,12 @@ export class Diagnosing {
 
   async report(
     capture: Capture,
-    { gpu, backend }: Forecast,
+    { gpu, backend }: PredictionTarget,
     isInterim = false,
   ): Promise<Diagnosis> {
-    const options = await this.surveyOptions(isInterim);
+    const options = await this.replayOptions(isInterim);
     const { kernels } = options;
-    // Compiling is not to use up the budget.
+    // Compile first, so that it does not count against the time budget.
     for (const call of capture.calls.filter(isReplayable))
       await kernels.prepare(widthOf(call.tensors));
     const { report, overview } = await diagnose(capture, { ...options, gpu, backend });
@@ -89,7 +94,7 @@ export class Diagnosing {
     };
   }
 
-  async surveyOptions(isInterim = false): Promise<CheckOptions & { kernels: Replayer }> {
+  async replayOptions(isInterim = false): Promise<CheckOptions & { kernels: Replayer }> {
     const { replayer, send } = this.host;
     return {
       kernels: await replayer,

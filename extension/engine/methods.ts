@@ -12,7 +12,7 @@ import type { EngineMethods, FromEngine, Method } from '../protocol/engine-messa
 import type { ReproducerRequest } from '../protocol/reproducer';
 import { type Script, scriptFor } from '../reproducer/script';
 import { subjectOf } from '../reproducer/subject';
-import { Diagnosing } from './diagnoser';
+import { Diagnoser } from './diagnoser';
 import { runDoctor } from './doctor';
 import { openDevice } from './gpu/device';
 import { Replayer } from './gpu/replayer';
@@ -39,28 +39,28 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
   const replayer = device.then((opened) => new Replayer(opened));
   const captures = new OpenCaptures();
   const probeFolder = join(dist, 'probe');
-  const diagnosing = new Diagnosing({ replayer, captures, probeFolder, env, send });
+  const diagnoser = new Diagnoser({ replayer, captures, probeFolder, env, send });
 
   async function reproducerFor(request: ReproducerRequest): Promise<Script> {
     const capture = captures.of({ capture: resolve(request.capture) });
-    const findings = request.findings ?? (await diagnosing.report(capture, {})).report.findings;
+    const findings = request.findings ?? (await diagnoser.report(capture, {})).report.findings;
     return scriptFor(subjectOf(capture, findings, request.call));
   }
 
   return {
-    check: (request) => diagnosing.check(request),
+    check: (request) => diagnoser.check(request),
     async halt({ how }) {
-      await diagnosing.halt(how);
+      await diagnoser.halt(how);
       return null;
     },
     async report(request) {
       const { capture, edited } = captures.read(request.capture, request.roots);
-      return { ...(await diagnosing.report(capture, request)), edited };
+      return { ...(await diagnoser.report(capture, request)), edited };
     },
-    replay: async (request) => replayFile(request, await diagnosing.surveyOptions()),
+    replay: async (request) => replayFile(request, await diagnoser.replayOptions()),
     async compare({ captures: folders, roots }) {
       const runs = both(folders, (folder) => captures.read(folder, roots).capture);
-      return compareRuns(runs, await diagnosing.surveyOptions());
+      return compareRuns(runs, await diagnoser.replayOptions());
     },
     reproducible: async (request) => ({ code: (await reproducerFor(request)).code }),
     reproduce: async (request) => saveReproducer(await reproducerFor(request), request.out),

@@ -5,13 +5,13 @@ import { counted, shortPlace, truncated } from '../model/format';
 import type { Gpu } from '../model/gpus';
 import type { ErrorFinding, Explanation, LoggedError } from '../protocol/explanation';
 import { KNOWN_ERRORS } from './causes';
-import type { Account, KnownError, LookAlike } from './causes/known-error';
+import type { Interpretation, KnownError, Unrelated } from './causes/known-error';
 import { EXCEPTION, isAttention, isUsers } from './log/frames';
-import { type Sighting, sightingsOf } from './log/occurrences';
+import { type Occurrence, occurrencesOf } from './log/occurrences';
 import { setupIn } from './log/setup';
 import { readingsOf, type Stream } from './log/streams';
 
-const MOST_ERRORS = 10;
+const MAX_ERRORS = 10;
 const LONGEST_QUOTE = 300;
 const RUN_A_CHECK = 'If you suspect attention, check the script: that needs no error message.';
 const HANDLING = 'During handling of the above exception';
@@ -19,8 +19,8 @@ const ONLY_QUOTED =
   'The log only quotes these words, with no traceback, so the run may have gone on.';
 
 interface Explained {
-  sighting: Sighting;
-  account: Account;
+  occurrence: Occurrence;
+  interpretation: Interpretation;
 }
 
 /** `gpu` is the one that it ran on, in place of any that the log names. */
@@ -29,73 +29,83 @@ export function explainLog(text: string, gpu?: Gpu): Explanation {
   // A crash can leave runs of NUL in a log.
   const lines = text.replaceAll('\0', '').split(/\r?\n/, LOG_LIMIT.lines + 1);
   if (lines.length > LOG_LIMIT.lines) return oversizedLog();
-  const [{ streams, sightings }] = readingsOf(lines)
+  const [{ streams, occurrences }] = readingsOf(lines)
     .map(searched)
     .sort((a, b) => b.yield - a.yield);
-  if (sightings.length === 0) return nothingKnownIn(streams);
+  if (occurrences.length === 0) return nothingKnownIn(streams);
 
   const found = setupIn(streams);
   const setup = { ...found, gpu: gpu ?? found.gpu };
   const explained: Explained[] = [];
-  const lookAlikes: string[] = [];
+  const unrelated: string[] = [];
   let unread = 0;
-  for (const { sighting, explain } of sightings) {
-    const account = explained.length < MOST_ERRORS ? explain(sighting, setup) : undefined;
-    if (!account) unread++;
-    else if ('causes' in account)
-      explained.push({ sighting, account: inDoubtIfQuoted(account, sighting) });
-    else lookAlikes.push(describeLookAlike(sighting, account));
+  for (const { occurrence, explain } of occurrences) {
+    const interpretation = explained.length < MAX_ERRORS ? explain(occurrence, setup) : undefined;
+    if (!interpretation) unread++;
+    else if ('causes' in interpretation)
+      explained.push({ occurrence, interpretation: uncertainIfQuoted(interpretation, occurrence) });
+    else unrelated.push(describeUnrelated(occurrence, interpretation));
   }
   if (explained.length === 0) {
-    const message = lookAlikes.slice(0, MOST_ERRORS).join(' ');
+    const message = unrelated.slice(0, MAX_ERRORS).join(' ');
     return unexplained({ code: 'not-attention', message, nextStep: RUN_A_CHECK });
   }
-  const notes = lookAlikes.slice(0, MOST_ERRORS);
-  const wentOn = explained.every(({ sighting }) => sighting.isWarning || sighting.isQuoted);
+  const notes = unrelated.slice(0, MAX_ERRORS);
+  const wentOn = explained.every(({ occurrence }) => occurrence.isWarning || occurrence.isQuoted);
   const raised = wentOn ? firstExceptionIn(streams) : exceptionInHandler(streams);
-  if (raised && !explained.some(({ sighting }) => raised.includes(sighting.match[0])))
+  if (raised && !explained.some(({ occurrence }) => raised.includes(occurrence.match[0])))
     notes.push(`The log also has "${raised}", which this does not explain.`);
-  if (unread > 0) notes.push(`${counted(unread, 'later error')} went unread.`);
+  if (unread > 0) notes.push(`${counted(unread, 'later error')} not explained.`);
   const [errors, findings] = [explained.map(errorOf), explained.flatMap(findingsOf)];
   return {
     report: { version: 1, verdict: 'faulty', errors, findings, notes },
-    views: explained.map(({ account }) => account.views ?? []),
+    views: explained.map(({ interpretation }) => interpretation.views ?? []),
   };
 }
 
 interface Search {
   streams: Stream[];
-  sightings: { sighting: Sighting; explain: KnownError['explain'] }[];
-  /** How much was recognised, by which one reading is preferred to another. */
+  occurrences: { occurrence: Occurrence; explain: KnownError['explain'] }[];
+  /** How much was recognised. The reading with the highest value is used. */
   yield: number;
 }
 
 function searched(streams: Stream[]): Search {
-  const sightings = KNOWN_ERRORS.flatMap(({ signature, explain }) =>
-    sightingsOf(signature, streams).map((sighting) => ({ sighting, explain })),
-  ).sort((a, b) => a.sighting.logLine - b.sighting.logLine);
-  const sizes = sightings.map(({ sighting }) => sighting.match[0].length + sighting.frames.length);
-  return { streams, sightings, yield: sizes.reduce((sum, size) => sum + size, 0) };
+  const occurrences = KNOWN_ERRORS.flatMap(({ signature, explain }) =>
+    occurrencesOf(signature, streams).map((occurrence) => ({ occurrence, explain })),
+  ).sort((a, b) => a.occurrence.logLine - b.occurrence.logLine);
+  const sizes = occurrences.map(
+    ({ occurrence }) => occurrence.match[0].length + occurrence.frames.length,
+  );
+  return { streams, occurrences, yield: sizes.reduce((sum, size) => sum + size, 0) };
 }
 
-function inDoubtIfQuoted(account: Account, { isQuoted }: Sighting): Account {
-  return isQuoted ? { ...account, doubt: `${ONLY_QUOTED} ${account.doubt ?? ''}`.trim() } : account;
+function uncertainIfQuoted(
+  interpretation: Interpretation,
+  { isQuoted }: Occurrence,
+): Interpretation {
+  return isQuoted
+    ? {
+        ...interpretation,
+        uncertainty: `${ONLY_QUOTED} ${interpretation.uncertainty ?? ''}`.trim(),
+      }
+    : interpretation;
 }
 
-function errorOf({ sighting, account: { doubt, check } }: Explained): LoggedError {
-  const { match, logLine, ranks, frames, site } = sighting;
+function errorOf({ occurrence, interpretation: { uncertainty, check } }: Explained): LoggedError {
+  const { match, logLine, ranks, frames, site } = occurrence;
   return {
     text: truncated(match[0], LONGEST_QUOTE),
     logLine,
     ranks: [...new Set(ranks)].sort((a, b) => a - b),
     script: [...frames, ...site].find((frame) => isUsers(frame) && frame.name === '<module>')?.file,
-    doubt,
+    doubt: uncertainty,
     check,
   };
 }
 
-function findingsOf({ sighting, account }: Explained, error: number): ErrorFinding[] {
-  const { frames, forward, site, isWarning } = sighting;
+function findingsOf({ occurrence, interpretation }: Explained, error: number): ErrorFinding[] {
+  const { frames, forward, site, isWarning } = occurrence;
   const own = site.findLast(isUsers) ?? frames.findLast(isUsers);
   const library = site.findLast(
     (frame) =>
@@ -107,10 +117,10 @@ function findingsOf({ sighting, account }: Explained, error: number): ErrorFindi
   ].flatMap(({ frame, message }) =>
     frame && frame !== own ? [{ file: frame.file, line: frame.line, message }] : [],
   );
-  return account.causes.map(({ code, title, message, fix, figures = [] }) => ({
+  return interpretation.causes.map(({ code, title, message, fix, figures = [] }) => ({
     code,
     severity: isWarning ? 'warning' : 'error',
-    certain: !account.doubt,
+    certain: !interpretation.uncertainty,
     error,
     file: own?.file ?? '',
     line: own?.line ?? 0,
@@ -123,9 +133,9 @@ function findingsOf({ sighting, account }: Explained, error: number): ErrorFindi
   }));
 }
 
-function describeLookAlike({ match, site }: Sighting, { isNot }: LookAlike): string {
+function describeUnrelated({ match, site }: Occurrence, { because }: Unrelated): string {
   const place = site.findLast(isUsers);
-  return `"${truncated(match[0], LONGEST_QUOTE)}"${place ? `, at ${shortPlace(place)},` : ''} ${isNot}.`;
+  return `"${truncated(match[0], LONGEST_QUOTE)}"${place ? `, at ${shortPlace(place)},` : ''} ${because}.`;
 }
 
 function firstExceptionIn(streams: Pick<Stream, 'text'>[]): string | undefined {
@@ -152,6 +162,6 @@ function nothingKnownIn(streams: Stream[]): Explanation {
     message: first
       ? `"${first}" is not an error of attention that Attnscope knows.`
       : 'The text holds no error of attention that Attnscope knows.',
-    nextStep: `That does not clear the run. ${RUN_A_CHECK}`,
+    nextStep: `That does not mean that the run is correct. ${RUN_A_CHECK}`,
   });
 }

@@ -20,22 +20,26 @@ export const BACKEND_NAMES: Record<Backend, string> = {
 /** `caveat` is a sentence, given where the rules are those of another release. */
 export type Choice = { backend: Backend; caveat?: string } | { unknown: string };
 
-/** Passes over cuDNN, whose kernels are closed. With no `torch` version, the newest rules apply. */
+/**
+ * Skips cuDNN, whose kernels are closed source. Without a `torch` version, the newest rules apply.
+ */
 export function chooseBackend(call: CallForm, gpu: Gpu, torch?: string): Choice {
   if (gpu.capability === undefined)
     return { unknown: `the kernels of ${gpu.name} are not modelled` };
-  const { number, doubt } = releaseOf('PyTorch', torch, TORCH_CHECKED);
-  const backend = takers(call, gpu, number).find(isBackend);
+  const { number, caveat } = releaseOf('PyTorch', torch, TORCH_CHECKED);
+  const backend = acceptingKernels(call, gpu, number).find(isBackend);
   if (!backend) return { unknown: 'no modelled backend would take the call' };
-  return { backend, caveat: doubt && `${doubt}, so the backend was chosen as ${number} would.` };
+  return { backend, caveat: caveat && `${caveat}, so the backend was chosen as ${number} would.` };
 }
 
 export function mayPreferCudnn(call: CallForm, gpu: Gpu, torch?: string): boolean {
-  return takers(call, gpu, releaseOf('PyTorch', torch, TORCH_CHECKED).number)[0] === 'cudnn';
+  return (
+    acceptingKernels(call, gpu, releaseOf('PyTorch', torch, TORCH_CHECKED).number)[0] === 'cudnn'
+  );
 }
 
 /** In the order in which they are tried. */
-function takers(form: CallForm, gpu: Gpu, release: string): KernelId[] {
+function acceptingKernels(form: CallForm, gpu: Gpu, release: string): KernelId[] {
   const subject = subjectOf(form, gpu, form.learned.length > 0 ? 'backward' : 'forward');
   return cudaOrder(subject, release)
     .filter((kernel) => !isSwitchedOff(form, kernel))

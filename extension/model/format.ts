@@ -1,4 +1,4 @@
-/** Figures as a person would write them in a sentence: 4e8, 0.0625, 32. */
+/** Formats a number for a sentence: 4e8, 0.0625, 32. */
 export function formatNumber(value: number, digits = 2): string {
   if (Number.isNaN(value)) return 'NaN';
   if (!Number.isFinite(value)) return value > 0 ? 'Inf' : '-Inf';

@@ -24,7 +24,7 @@ export interface Gpu {
   limits: GpuLimits;
 }
 
-/** Of one multiprocessor: its shared memory, the bytes reserved per block, and the most it holds. */
+/** The limits of one multiprocessor: shared memory, bytes reserved per block, warps and blocks. */
 function limits(kib: number, reserved: number, warps: number, blocks: number): GpuLimits {
   return {
     sharedPerSm: kib * 1024,
@@ -72,7 +72,7 @@ function gpuOf(name: string, target: string, limits: GpuLimits): Gpu {
 export const GPUS = TARGETS.flatMap(([target, cards, limits]) =>
   cards.map((card) => gpuOf(card, target, limits)),
 );
-/** What notes on portability are about, when no GPU is named. */
+/** The GPU that is assumed when none is named. */
 export const [COMMON_GPU] = GPUS.filter(({ name }) => name === 'A100');
 const BY_TARGET = TARGETS.map(([target, , limits]) => gpuOf(target, target, limits));
 
@@ -114,7 +114,7 @@ export function compilesAlike(target: string, other: string): boolean {
 
 const LIMIT_NAMES = Object.keys(CDNA) as (keyof GpuLimits)[];
 
-/** Of the two figures for shared memory, one that is left out follows the other. */
+/** If only one shared-memory limit is given, the other is derived from it. */
 export function withLimits(like: Gpu, name: string, given: Partial<GpuLimits>): Gpu {
   const { sharedReserved, ...limits } = { ...like.limits, ...given };
   if (given.sharedPerBlock)

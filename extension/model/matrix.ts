@@ -33,7 +33,7 @@ export function difference(a: Floats, b: Floats): Float64Array {
   return result;
 }
 
-/** Orders values by how alarming they are: NaN, then infinities, then by size. */
+/** Ranks values: NaN first, then infinities, then by magnitude. */
 export function severityOf(value: number): number {
   return Number.isNaN(value) ? Infinity : Math.min(Math.abs(value), Number.MAX_VALUE);
 }

@@ -38,7 +38,7 @@ export function longestOf(packing: Packing): number {
   return lengthsOf(packing).reduce((longest, length) => Math.max(longest, length), 0);
 }
 
-/** The gravest kinds first, and each kind along the buffer. */
+/** Sorted by kind, the most serious first, and then by position in the buffer. */
 export function flawsOf({ bufferSize, starts, sizes, maxSeqlen }: Packing): PackingFlaw[] {
   const flaws: PackingFlaw[] = [];
   starts.forEach((start, item) => {

@@ -1,4 +1,4 @@
-/** Where a strided tensor's elements lie, from its layout alone. All figures are in elements. */
+/** Address arithmetic for strided tensors. All figures are in elements. */
 import { extentOf, type Layout, sizeOf } from './heads';
 import { roundedUp } from './multiples';
 
@@ -8,7 +8,7 @@ export interface TensorLayout extends Layout {
 }
 
 export const ALIGNMENT_BYTES = 16;
-/** It takes the strides at once, because scripts go on to give `out` to another tensor. */
+/** The default argument captures the strides, because scripts often reassign `out`. */
 export const HOOK_LIKE_OUTPUT =
   'out.register_hook(lambda grad, s=out.stride(): grad.new_empty_strided(grad.shape, s).copy_(grad))';
 /** Steps of the search for what lies at an address. Only overlapping layouts come near it. */
@@ -104,7 +104,7 @@ export function overlaps(layout: Layout): boolean | undefined {
   return cancels(0, 0, false) || (steps > SEARCH_STEPS ? undefined : false);
 }
 
-/** Between its first element and its last, those that are not its own. Exact unless it overlaps. */
+/** How many elements in its memory span are not its own. Exact unless it overlaps itself. */
 export function gapsIn(layout: Layout): number {
   const distinct = sizeOf(memoryOrder(layout).map((axis) => layout.shape[axis]));
   return Math.max(0, extentOf(layout) - distinct);

@@ -1,9 +1,9 @@
-/** Two runs, compared. Its fields are a contract, like the report's. */
+/** The report of `attnscope compare`. Its fields are a contract: never rename or remove one. */
 import type { COMPARED_TENSORS, RUN_NAMES } from '../model/roles';
 import type { PackedFloats } from './heatmap';
 import type { Place, Problem } from './report';
 
-/** Of run A, then of run B. */
+/** One value for run A and one for run B. */
 export type Both<T> = [T, T];
 
 export type ComparedTensor = (typeof COMPARED_TENSORS)[number];
@@ -27,9 +27,9 @@ export interface RunFacts {
 }
 
 /**
- * Where in a call two runs part. With `arguments`, q, k and v agree and the mask, scale or dropout
- * does not. With `amplified`, the inputs differ by rounding, and exact arithmetic makes more of it.
- * With `graph`, a gradient flows in one run alone.
+ * Where in a call two runs first differ. `arguments`: q, k and v agree, but the mask, scale or
+ * dropout does not. `amplified`: the inputs differ only by rounding, and attention amplifies that.
+ * `graph`: only one run has a gradient.
  */
 export type Stage =
   | 'inputs'
@@ -44,7 +44,7 @@ export type Stage =
 export interface Difference {
   tensor: ComparedTensor;
   kind: 'size' | 'nonfinite' | 'shape';
-  /** Of `norms` alone, the difference is a lower bound, and has no sample, head or row. */
+  /** A difference from `norms` is a lower bound, and has no sample, head or row. */
   from: 'values' | 'norms';
   /** The norm of A - B over the larger of theirs: in the head, and in its worst row. */
   relative?: number;
@@ -58,12 +58,12 @@ export interface Difference {
   errors?: Both<number | null>;
 }
 
-export interface Parting {
+export interface FirstDifference {
   stage: Stage;
   /** An index into `sites`. */
   site: number;
   step: number;
-  /** As each run's `evidence.call` numbers them. */
+  /** The call's number in each run, as in `evidence.call`. */
   calls: Both<number>;
   difference?: Difference;
   /** How the two calls were made differently. */
@@ -82,12 +82,12 @@ export interface SiteName extends Place {
 
 export interface SitePair {
   sides: Both<SiteName>;
-  /** The weakest ground on which two of its calls were paired. */
+  /** The least reliable key by which any of its calls were paired. */
   matchedBy: MatchedBy;
   calls: number;
   /** Calls of which both runs kept the tensors. The others were compared by their norms. */
   byValue: number;
-  partsAt?: Pick<Parting, 'step' | 'stage'>;
+  partsAt?: Pick<FirstDifference, 'step' | 'stage'>;
 }
 
 export interface Unmatched extends SiteName {
@@ -103,7 +103,7 @@ export interface DrawnPair {
   step: number;
   /** Of the whole call. */
   headsPerSample: number;
-  /** The heads that both runs kept, counted through the samples. */
+  /** The heads that both runs kept, numbered across all samples. */
   heads: { first: number; count: number };
   tensors: DrawnTensor[];
 }
@@ -115,7 +115,7 @@ export interface RunComparison {
   message: string;
   /** Empty where a capture could not be read. */
   runs: RunFacts[];
-  first?: Parting;
+  first?: FirstDifference;
   sites: SitePair[];
   unmatched: Unmatched[];
   notes: string[];
@@ -130,7 +130,7 @@ export interface ComparedRuns {
 export interface DifferenceRequest {
   captures: Both<string>;
   calls: Both<number>;
-  /** Counted through the samples. */
+  /** Numbered across all samples. */
   head: number;
   tensor: DrawnTensor;
 }

@@ -1,4 +1,4 @@
-/** The changes to a script that causes know to be safe. docs/quick-fixes.md has each in full. */
+/** The edits that a finding can offer as a quick fix. */
 import type { KernelOptions } from '../model/tiles/types';
 
 type Plain<Kind> = Kind extends string ? { kind: Kind } : never;
@@ -25,9 +25,9 @@ export type Change =
   | { kind: 'boolean-mask'; visible: 0 | 1 }
   /** By role, as in `q`. */
   | { kind: 'contiguous-inputs'; tensors: string[] }
-  /** With no `fill`, it is one that float16 cannot hold. */
+  /** Without `fill`, the value to replace is one that overflows float16. */
   | { kind: 'fill-with-minimum'; fill?: number }
-  /** Without `isBoolean`, it may have been made from a boolean by a layer. */
+  /** `isBoolean` is false for a float mask, which a layer may have made from a boolean one. */
   | { kind: 'invert-mask'; of: 'call' | 'fill'; isBoolean: boolean }
   /** The whole of `kernel_options`. */
   | { kind: 'kernel-options'; options: KernelOptions }

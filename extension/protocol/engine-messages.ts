@@ -9,17 +9,17 @@ import type { EngineInfo, Place, Problem, Report } from './report';
 import type { Reproducer, ReproducerRequest } from './reproducer';
 
 /** What to predict for: the backend that a GPU would pick, or one by name. */
-export interface Forecast {
+export interface PredictionTarget {
   gpu?: Gpu;
   backend?: Backend;
 }
 
-/** A safetensors file, with what its tensors cannot say. */
+/** A safetensors file, with the call's options. */
 export interface TensorFile extends TensorFileOptions {
   file: string;
 }
 
-export interface ReplayRequest extends TensorFile, Forecast {
+export interface ReplayRequest extends TensorFile, PredictionTarget {
   save?: string;
   maskGradient?: boolean;
 }
@@ -29,7 +29,7 @@ export type Source = { capture: string } | TensorFile;
 /** What runs in place of code under torch.compile: stand-ins, the code itself, or both. */
 export type CompileChoice = 'eager' | 'keep' | 'compare';
 
-export interface CheckRequest extends Forecast {
+export interface CheckRequest extends PredictionTarget {
   /** A script with its interpreter, or a whole command. */
   target: { python: string; script: string; args: string[] } | { command: string[] };
   cwd: string;
@@ -65,7 +65,7 @@ export interface Diagnosis {
   overview: Overview;
   /** Where the panel's pictures come from. */
   source?: Source;
-  /** Of a capture that was opened: its lines that have been changed since the run. */
+  /** For an opened capture: the source lines that have changed since the run. */
   edited?: Place[];
   loaded?: LoadedSource[];
 }
@@ -95,10 +95,10 @@ export interface EngineMethods extends PictureMethods {
   /** Stops the script. Once it has ended, `check` answers with what it has. */
   halt: { params: { how: Interruption | 'kill' }; result: null };
   /** `roots` are the folders in which to find a capture's sources again. */
-  report: { params: Forecast & { capture: string; roots: string[] }; result: Diagnosis };
+  report: { params: PredictionTarget & { capture: string; roots: string[] }; result: Diagnosis };
   replay: { params: ReplayRequest; result: Diagnosis };
   compare: { params: ComparisonRequest; result: ComparedRuns };
-  /** Refuses what `reproduce` would, and writes nothing. */
+  /** Fails where `reproduce` would, and writes nothing. */
   reproducible: { params: ReproducerRequest; result: Pick<Reproducer, 'code'> };
   /** `out` is a new or empty folder. */
   reproduce: { params: ReproducerRequest & { out: string }; result: Reproducer };
@@ -118,7 +118,7 @@ export type Progress =
   | { phase: 'running'; steps: number; calls: number }
   | { phase: 'replaying'; done: number; total: number };
 
-/** Of a watch that goes on. */
+/** Updates from a running watch. */
 export type Live =
   | { type: 'interim'; diagnosis: Diagnosis }
   | { type: 'history'; steps: number; history: Overview['history'] };
@@ -129,6 +129,6 @@ export type FromEngine =
   | { type: 'problem'; id: number; problem: Problem }
   | { type: 'progress'; progress: Progress }
   | { type: 'script-started'; pid: number; capture: string; hasRealWrites: boolean }
-  /** A watched script has been told to stop. It is `overdue` where the probe did so a while ago. */
+  /** A watched script was asked to stop. `isOverdue` means that it is taking long to do so. */
   | { type: 'script-stopping'; isOverdue: boolean }
   | { type: 'script-ended' };

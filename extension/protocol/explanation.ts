@@ -1,4 +1,4 @@
-/** `attnscope explain`. The report's fields are a contract, like those of a check's. */
+/** The report of `attnscope explain`. Its fields are a contract: never rename or remove one. */
 import type { Gpu } from '../model/gpus';
 import type { Direction } from '../model/tiles/types';
 import type { BackendQuestion, LayoutFocus, TracedPacking, TracedTensor } from './layouts';
@@ -6,15 +6,15 @@ import type { Figure, Finding } from './report';
 import type { TileSubject } from './tiles';
 
 export interface LoggedError {
-  /** The words by which it was recognised. */
+  /** The text that matched a known error. */
   text: string;
-  /** Where they first stand, counted from 1. */
+  /** The first line of the log that has it, counted from 1. */
   logLine: number;
   /** Empty where the log names none. */
   ranks: number[];
   /** The file that the traceback starts from. */
   script?: string;
-  /** Present where the text does not settle the cause: why not. */
+  /** Why the cause is uncertain. Absent if it is certain. */
   doubt?: string;
   /** What a check of the script would add. */
   check?: string;
@@ -23,7 +23,7 @@ export interface LoggedError {
 export interface ErrorFinding extends Omit<Finding, 'evidence' | 'predicted'> {
   /** An index into `errors`. */
   error: number;
-  /** False for one of the causes that the text allows. */
+  /** False if this is one of several possible causes. */
   certain: boolean;
   evidence: { figures: Figure[] };
 }
@@ -52,7 +52,7 @@ export type ErrorView = {
   | { kind: 'nested'; packings: TracedPacking[] }
   | { kind: 'backends'; question: BackendQuestion; gpu?: Gpu }
   | { kind: 'tiles'; subject: TileSubject; direction: Direction }
-  /** Of a kernel whose tiles are not known. */
+  /** For a kernel whose tiles are unknown. */
   | { kind: 'overflow'; bytes: number; limit: number }
 );
 

@@ -21,7 +21,7 @@ export interface KeptCall {
   heads: number;
   queries: number;
   keys: number;
-  /** Where it is a part of a larger call: which sample and head its first are. */
+  /** If only part of a large call was kept: the first sample and head of that part. */
   cutAt?: HeadIndex;
   hasBackward: boolean;
   dtype: string;
@@ -59,7 +59,7 @@ export interface Overview {
   gpu?: Gpu;
   /** By site. */
   history: StepPoint[][];
-  /** By site: how the tensors of its latest recorded call lay. */
+  /** By site: the tensor layouts of its latest recorded call. */
   siteTensors: { step: number; tensors: SiteTensor[] }[];
 }
 
@@ -76,7 +76,7 @@ export interface GradientPicture {
   state: KeptCall['state'];
   error?: number;
   plainError?: number;
-  /** Where the true values are zero, or smaller than their rounding, so that a ratio says little. */
+  /** Given where a relative error is meaningless, because the true values are near zero. */
   norms?: Record<'replay' | 'error', number>;
 }
 

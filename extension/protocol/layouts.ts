@@ -6,7 +6,9 @@ import type { TensorLayout } from '../model/strides';
 
 export type LayoutView = 'strides' | 'nested' | 'backends';
 
-/** An operation, and where its result lay. Of a strided nested tensor, where its first item did. */
+/**
+ * An operation and the layout of its result. For a strided nested tensor, that of the first item.
+ */
 export interface LayoutStep extends TensorLayout {
   operation: string;
   location?: { file: string; line: number; text: string };
@@ -19,7 +21,7 @@ export interface LayoutStep extends TensorLayout {
 
 export interface TracedTensor {
   name: string;
-  /** Of the last step. */
+  /** The axis names after the last step. */
   axes?: string[];
   /** The last is the tensor itself. A gradient's come in the order of backward. */
   steps: LayoutStep[];
@@ -31,7 +33,7 @@ export interface TracedPacking {
   steps: (Pick<LayoutStep, 'operation' | 'location' | 'lacksDerivative'> & { packing: Packing })[];
 }
 
-/** What shows a finding best. */
+/** The view and the tensors to open for a finding. */
 export interface LayoutFocus {
   id: number;
   view: LayoutView;
@@ -40,7 +42,7 @@ export interface LayoutFocus {
   step?: number;
   /** Another tensor's name, or a layout that `tensor` should have had. */
   beside?: string;
-  /** The kernel needs `tensor` to lie like the one beside it. */
+  /** The kernel reads `tensor` with the strides of `beside`. */
   isMisread?: boolean;
 }
 
@@ -63,11 +65,11 @@ export interface BackendsRequest {
   capture: string;
   gpu?: Gpu;
   call?: number;
-  /** In place of those that the script had. */
+  /** Overrides the versions that the script ran with. */
   versions: Versions;
 }
 
-/** Its fields are a contract, like the report's. */
+/** Printed by `--json`. Its fields are a contract: never rename or remove one. */
 export interface BackendReport {
   version: 1;
   calls: {

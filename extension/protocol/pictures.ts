@@ -21,7 +21,7 @@ export interface Overflow {
   query: number;
   key: number;
   of: 'score' | 'scoreGradient' | 'rebuilt';
-  /** In words, since JSON has no NaN or Inf. */
+  /** A string, since JSON has no NaN or Inf. */
   value: string;
   dtype: string;
 }

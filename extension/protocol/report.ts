@@ -35,7 +35,7 @@ export interface Spot {
   tensor: NamedTensor;
 }
 
-/** A fault of the whole call, such as an exception, has no spot. */
+/** `Spot` is absent for a fault of the whole call, such as an exception. */
 export interface Evidence extends Partial<Spot> {
   /** The call that shows the fault best, as the heatmap numbers them. */
   call?: number;
@@ -68,7 +68,7 @@ export interface Proof {
 export interface Finding extends Place {
   code: FindingCode;
   severity: Severity;
-  /** Fits a code lens. */
+  /** Short enough for a code lens. */
   title: string;
   message: string;
   evidence: Evidence;
@@ -99,7 +99,7 @@ export interface SiteCoverage {
   compared: 'gradients' | 'output' | 'nothing';
   callsCompared: number;
   headsCompared: number;
-  /** All the heads of the calls that were compared, those cut away included. */
+  /** The number of heads in the compared calls, including heads that were not kept. */
   headsSeen?: number;
   /** Distinct shapes of q and lengths of k, among the calls that were recorded. */
   shapes?: { compared: number; seen: number };
@@ -171,7 +171,7 @@ export type EngineInfo =
 
 export interface ReplaySummary {
   file: string;
-  /** The call in words. */
+  /** A description of the call. */
   description: string;
   largestScore: number | string;
   /** Queries with every key masked, outright or by a finite fill. */
@@ -192,9 +192,9 @@ export interface SetAside {
   removedCount: number;
   /** W&B runs that were not started, and pushes that were not made. */
   withheld: string[];
-  /** Programs and native calls that failed as a refused write would make them. */
+  /** Programs and native calls that failed, perhaps because a write was refused. */
   refused: string[];
-  /** Commands that ran with nothing to refuse their writes. */
+  /** Commands that ran without write protection. */
   unprotected: string[];
   /** The command, where it is a shell or another program whose own writes are refused. */
   wrapper?: string;
@@ -219,5 +219,5 @@ export interface Report {
   replayed?: ReplaySummary;
 }
 
-/** What shows a finding best: an index into the overview's `tilings` or its `ownKernels`. */
+/** The kernel to open for a finding: an index into the overview's `tilings` or `ownKernels`. */
 export type TileFocus = { subject: number; direction: Direction } | { ownKernel: number };

@@ -4,11 +4,11 @@ export interface ReproducerRequest {
   capture: string;
   /** As `evidence.call` numbers them. By default, that of the first finding that allows it. */
   call?: number;
-  /** Those to choose among, where the capture has been diagnosed already. */
+  /** The findings to choose from, if the capture is already diagnosed. */
   findings?: Finding[];
 }
 
-/** Its fields are a contract, like the report's. */
+/** Printed by `--json`. Its fields are a contract: never rename or remove one. */
 export interface Reproducer {
   version: 1;
   script: string;
@@ -21,6 +21,6 @@ export interface Reproducer {
   needsKernel: boolean;
   /** What the call did in the run. */
   symptom: string;
-  /** Where the script departs from the call. */
+  /** How the script differs from the original call. */
   remarks: string[];
 }

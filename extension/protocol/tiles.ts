@@ -6,17 +6,17 @@ import type { Place } from './report';
 
 /** A call whose tiles can be looked at. */
 export interface TileSubject {
-  /** Fits a dropdown. */
+  /** Short enough for a dropdown. */
   title: string;
   place?: Place;
   kernel: KernelFamily;
   call: TileCall;
-  /** The one that it ran on or was checked for. */
+  /** The GPU that it ran on or was checked for. */
   gpu?: Gpu;
   figures: CompilerFigure[];
   /** The kept call, as the heatmap numbers them, whose mask and statistics can be drawn. */
   kept?: number;
-  /** Whole sentences, as on what had to be assumed. */
+  /** Full sentences, for example about what was assumed. */
   remarks: string[];
 }
 
@@ -30,7 +30,7 @@ export interface OwnKernel {
   bytes: number;
   warps: number;
   registers?: number;
-  /** The one that it was compiled for. */
+  /** The GPU that it was compiled for. */
   gpu?: Gpu;
 }
 

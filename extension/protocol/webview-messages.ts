@@ -12,12 +12,12 @@ export interface Opening {
   site?: number;
   call?: number;
   tiles?: TileFocus;
-  /** The id of one of webview/views.ts. */
+  /** The id of a view in webview/views.tsx. */
   view?: string;
 }
 
 export interface PageButton {
-  /** Of the action that it sends. */
+  /** The name of the action that a click sends. */
   name: string;
   text: string;
   title: string;
@@ -25,9 +25,9 @@ export interface PageButton {
   finding?: number;
 }
 
-/** What changes about a result while it is shown. */
-export interface Standing {
-  /** Why it may no longer hold. */
+/** The parts of a result that can change while it is shown. */
+export interface ResultStatus {
+  /** Why the result may be out of date. */
   notice?: string;
   buttons: PageButton[];
 }
@@ -39,7 +39,7 @@ export type Content =
       diagnosis: Diagnosis;
       gpus: GpuChoices;
       opening?: Opening;
-      standing: Standing;
+      status: ResultStatus;
     }
   | ({ type: 'comparison' } & ComparedRuns)
   /** `files` pairs the paths in the log with those that were found here. */
@@ -50,7 +50,7 @@ export type Content =
 export type ToWebview =
   | Content
   | (Live & { type: 'history' })
-  | { type: 'standing'; standing: Standing }
+  | { type: 'status'; status: ResultStatus }
   | { type: 'picture'; id: number; picture: Pictures[keyof Pictures]['picture'] }
   | { type: 'picture-failed'; id: number; message: string };
 

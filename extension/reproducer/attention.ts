@@ -64,7 +64,7 @@ export function writtenCall(
   );
 }
 
-/** All that a capture knows of a kernel that is not PyTorch's. */
+/** A placeholder for a custom kernel, with what the capture knows about it as comments. */
 export function kernelSlot({ site, layout, causal, tensors }: Call): string[] {
   const axes = layout && tensorIn(layout, 'q')?.axes;
   const hints = lines(

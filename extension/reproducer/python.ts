@@ -1,15 +1,15 @@
-/** All that a script takes from a capture goes through these, so that none of it is ever code. */
+/** Everything from a capture passes through these helpers, so that it cannot inject code. */
 
 const WIDTH = 100;
 
-/** Python ends a line at more than a newline, and an editor may show more as the end of one. */
+/** Python and editors treat several characters as line breaks, so all of those are replaced. */
 export function comment(text: string): string[] {
   const words = text.replace(/[\p{C}\p{Z}]+/gu, ' ').trim();
   const line = new RegExp(`\\S.{0,${WIDTH - 3}}(?= |$)|\\S{${WIDTH - 2}}`, 'gu');
   return (words.match(line) ?? []).map((each) => `# ${each}`);
 }
 
-/** As far as a message has only plain words: the numbers in it change from release to release. */
+/** The start of a message, up to its first number or symbol, since those vary between releases. */
 export function opening(message: string): string {
   return `"${
     /^[A-Za-z_:,\- ]*/

@@ -66,7 +66,7 @@ export function scriptFor(subject: Subject): Script {
     ? [raisingCheck(symptom, how)]
     : numbersCheck(call, how, limitsOf(subject, loaded.isNarrowed));
   const head = [
-    [DOCSTRING, '', ...[...story(subject), ...remarks].flatMap(comment)],
+    [DOCSTRING, '', ...[...headerComments(subject), ...remarks].flatMap(comment)],
     imports([...definitions, ...checks].join('\n')),
     [`DEVICE = "${deviceOf(call)}"`, `SCALE = ${call.scale}`],
   ];
@@ -128,8 +128,8 @@ function settings({ call, finding }: Subject): string[] {
   );
 }
 
-/** It names no folder, since a reproducer is for strangers. */
-function story({ call, finding, symptom }: Subject): string[] {
+/** The header names no folder, because reproducers are shared publicly. */
+function headerComments({ call, finding, symptom }: Subject): string[] {
   const { site, step, backend, traits, process } = call;
   const { torch, pythonVersion, environment } = process;
   const setting = lines(

@@ -53,7 +53,7 @@ export function cannotReproduce(what: string, reason: string): CheckProblem {
   return new CheckProblem({
     code: 'not-reproducible',
     message: `${what} cannot be reproduced alone: ${reason}.`,
-    nextStep: 'Share the capture, or the report, in its place.',
+    nextStep: 'Share the capture or the report instead.',
   });
 }
 
@@ -67,7 +67,7 @@ export function subjectOf(capture: Capture, findings: Finding[], id?: number): S
   if (findings.length === 0) {
     throw usage(
       'The run has no finding to reproduce.',
-      `To have a script all the same, name a call. ${keptCallsIn(capture)}`,
+      `To get a script anyway, name a call. ${keptCallsIn(capture)}`,
     );
   }
   const outcomes = findings.map((finding) => examine(callOf(finding, capture), finding, capture));
@@ -90,7 +90,7 @@ function subjectAt(capture: Capture, findings: Finding[], id: number): Subject {
   return outcome;
 }
 
-/** Or the reason why not. */
+/** Returns the call to reproduce, or the reason why it cannot be. */
 function examine(
   call: Call | undefined,
   finding: Finding | undefined,
@@ -99,7 +99,7 @@ function examine(
   const elsewhere = finding && ELSEWHERE[finding.code];
   if (elsewhere) return elsewhere;
   if (finding && !hasHappened(finding))
-    return 'it did not go wrong in this run, and is only foreseen for another GPU or backend';
+    return 'it did not go wrong in this run, and is only predicted for another GPU or backend';
   if (!call) return 'it is not within one recorded call';
   const symptom = symptomOf(call, finding);
   const obstacle = obstacleIn(call) ?? obstacleTo(symptom, call, finding);
@@ -110,7 +110,7 @@ function obstacleIn(call: Call): string | undefined {
   const { flex, tensors, written, isOpaque, inCompiledCode, variant = {} } = call;
   if (flex) return "it runs the script's own score and mask functions, and a capture holds no code";
   if (needsKernel(call) && (variant.packing ?? variant.window ?? variant.alibiSlopes))
-    return "a reproducer has no form for a kernel's offsets, window or ALiBi slopes";
+    return "a reproducer cannot express a kernel's offsets, window or ALiBi slopes";
   if (inCompiledCode) return 'it ran within compiled code, which a capture does not hold';
   if (!hasInputs(call)) return 'its tensors were not kept, which a larger budget would change';
   if ([tensors.q, tensors.k, tensors.v, tensors.mask].some((facts) => facts?.nonfinite))
@@ -153,7 +153,7 @@ function obstacleTo(
   }
 }
 
-/** The output agrees with its replay, and so no replayed figure accuses it. */
+/** The output agrees with its replay, so the fault is in the measured mask or scale. */
 function isInMeasuredForm({ code, evidence }: Finding): boolean {
   return code === 'wrong-output' && evidence.figures.every(({ basis }) => basis !== 'replayed');
 }

@@ -8,10 +8,10 @@ import { numbers } from './python';
 import { needsKernel, type Subject } from './subject';
 
 /** A float64 reference of more would need gigabytes. */
-const MOST_SCORES = 2 ** 24;
+const MAX_SCORES = 2 ** 24;
 /** In elements. The script allocates all that lies before a tensor. */
 const LARGEST_OFFSET = 2 ** 24;
-/** No kernel asks for more. */
+/** No kernel needs a coarser alignment. */
 const ALIGNMENT = 4096;
 
 const VARIABLES = { q: 'q', k: 'k', v: 'v', mask: 'mask', gradOut: 'grad_out' } as const;
@@ -66,7 +66,8 @@ export function tensorsOf(subject: Subject, inputs: (Input | 'gradOut')[]): Tens
   const remarks = [
     head && `The call is large, so only sample ${head.sample}, head ${head.head} is kept.`,
     call.cut && `Only ${describeKept(call)} was recorded, as a contiguous copy.`,
-    [...storages.values()].some(droppedOf) && 'A large storage offset is cut, to one as aligned.',
+    [...storages.values()].some(droppedOf) &&
+      'A large storage offset was reduced. Its alignment is the same.',
   ].filter((remark) => typeof remark === 'string');
   return { storages: [...storages.values()], code, remarks, isNarrowed: head !== undefined };
 }
@@ -77,12 +78,12 @@ function headToKeep({ call, finding, symptom }: Subject): HeadIndex | undefined 
   const grid = gridOf(call);
   const [queries = 1, keys = 1] = [call.tensors.q, call.tensors.k].map(({ shape }) => shape.at(-2));
   const heads = grid.samples * grid.heads;
-  if (heads === 1 || heads * queries * keys <= MOST_SCORES) return undefined;
+  if (heads === 1 || heads * queries * keys <= MAX_SCORES) return undefined;
   const { sample, head } = finding?.evidence ?? {};
   if (sample !== undefined && head !== undefined) return { sample, head };
-  const spoiled = symptom.kind === 'nonfinite' ? call.tensors[symptom.tensor] : undefined;
-  return spoiled?.nonfinite
-    ? grid.headAt(spoiled.shape, spoiled.nonfinite.first)
+  const failed = symptom.kind === 'nonfinite' ? call.tensors[symptom.tensor] : undefined;
+  return failed?.nonfinite
+    ? grid.headAt(failed.shape, failed.nonfinite.first)
     : grid.fromFlat(call.scores?.largestIn ?? 0);
 }
 

@@ -19,7 +19,7 @@ export interface ReportParts {
   gpus: GpuChoices;
   /** Where the page's code is. */
   dist: string;
-  /** Asked before each picture. */
+  /** Called before each picture, since an idle engine is stopped. */
   engine: () => EngineClient;
 }
 
@@ -31,7 +31,7 @@ export async function writeHtmlReport(file: string, parts: ReportParts): Promise
       type: 'diagnosis',
       diagnosis: { report, overview },
       gpus,
-      standing: { buttons: [] },
+      status: { buttons: [] },
     },
     pictures: await drawPictures(diagnosis, engine),
   };

@@ -7,10 +7,10 @@ import type { HeadRequest, KeptCall } from '../protocol/heatmap';
 import type { Binned, Pictures } from '../protocol/pictures';
 import type { SharedReport } from '../protocol/shared-report';
 
-const MOST_HEADS = 24;
-const MOST_LAYOUTS = 200;
-/** Of JSON, before it is compressed. The first head goes in whatever its size. */
-const MOST_BYTES = 24 * 2 ** 20;
+const MAX_HEADS = 24;
+const MAX_LAYOUTS = 200;
+/** The limit on uncompressed JSON. The first head is always included. */
+const MAX_BYTES = 24 * 2 ** 20;
 /** As many as the panel shows. */
 const TILES_A_SIDE = 256;
 
@@ -30,9 +30,9 @@ export async function drawPictures(
   };
   const blamed = report.findings.flatMap(({ evidence }) => evidence.layout?.id ?? []);
   const layouts = new Set([...blamed, ...overview.layouts.map(({ id }) => id)]);
-  const heads = headsByInterest({ report, overview }).slice(0, MOST_HEADS);
+  const heads = headsByInterest({ report, overview }).slice(0, MAX_HEADS);
   for (const [at, { kept, request }] of heads.entries()) {
-    if (bytes > MOST_BYTES) break;
+    if (bytes > MAX_BYTES) break;
     if (kept.hasBackward) await draw('gradients', request);
     await draw('matrix', {
       ...request,
@@ -41,7 +41,7 @@ export async function drawPictures(
     for (const backend of at === 0 ? BACKENDS : [kept.backend])
       await draw('rebuilt', { ...request, backend });
   }
-  for (const layout of [...layouts].slice(0, MOST_LAYOUTS)) await draw('layout', { layout });
+  for (const layout of [...layouts].slice(0, MAX_LAYOUTS)) await draw('layout', { layout });
   return pictures;
 }
 
@@ -75,7 +75,7 @@ function headsByInterest({
       .slice(0, 1)
       .flatMap((kept) =>
         Array.from(
-          { length: Math.min(MOST_HEADS, kept.samples * kept.heads) },
+          { length: Math.min(MAX_HEADS, kept.samples * kept.heads) },
           (_, at) => [kept, Math.floor(at / kept.heads), at % kept.heads] as const,
         ),
       ),

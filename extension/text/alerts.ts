@@ -1,6 +1,6 @@
 import type { Finding } from '../protocol/report';
 
-/** A running watch reports its findings again and again. This lets each error or warning by once. */
+/** A running watch repeats its findings. The filter passes each error or warning only once. */
 export function alertFilter(): (finding: Finding) => boolean {
   const said = new Set<string>();
   return ({ code, severity, file, line }) => {

@@ -1,6 +1,6 @@
 /** The backend table in words, the same in the terminal and the panel. */
 import { LIBRARY_NAMES } from '../model/backends/rule';
-import type { BackendRow, Breach, CallForm, PassVerdict } from '../model/backends/types';
+import type { BackendRow, CallForm, PassVerdict, Violation } from '../model/backends/types';
 import { formatShape } from '../model/format';
 
 const STATES: Record<PassVerdict['state'], string> = {
@@ -14,7 +14,7 @@ export function describeVerdict({ state, breaches }: PassVerdict): string {
   return state === 'takes' && breaches.length > 0 ? 'takes a copy' : STATES[state];
 }
 
-export function describeStanding({ isPicked, isSwitchedOff, library }: BackendRow): string {
+export function describeSelection({ isPicked, isSwitchedOff, library }: BackendRow): string {
   return isPicked ? `picked by ${LIBRARY_NAMES[library]}` : isSwitchedOff ? 'switched off' : '';
 }
 
@@ -25,16 +25,16 @@ export function describeRelease({ version: { text, basis } }: BackendRow): strin
 }
 
 /** Each reason once, marked if only backward has it. */
-export function breachesIn({
+export function violationsIn({
   forward,
   backward,
-}: BackendRow): (Breach & { inBackward: boolean })[] {
+}: BackendRow): (Violation & { inBackward: boolean })[] {
   return [...forward.breaches, ...backward.breaches]
-    .map((breach, at) => ({ ...breach, inBackward: at >= forward.breaches.length }))
+    .map((violation, at) => ({ ...violation, inBackward: at >= forward.breaches.length }))
     .filter(({ reason }, at, all) => all.findIndex((each) => each.reason === reason) === at);
 }
 
-export function doubtsIn({ forward, backward }: BackendRow): string[] {
+export function unknownReasonsIn({ forward, backward }: BackendRow): string[] {
   return [...new Set([forward.why, backward.why])].filter((why) => why !== undefined);
 }
 

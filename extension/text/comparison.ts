@@ -20,7 +20,7 @@ const STAGES: Record<Stage, string> = {
   gradients: 'the gradients differ',
   amplified: 'it amplifies rounding',
   raised: 'one run raises',
-  graph: 'a gradient flows in one run alone',
+  graph: 'only one run has a gradient',
 };
 
 const GUESSES: Partial<Record<MatchedBy, string>> = {

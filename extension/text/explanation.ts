@@ -45,7 +45,7 @@ function formatError(error: LoggedError, findings: ErrorFinding[], root: string)
   ];
 }
 
-/** The line is there to be pasted, and no one quoting is safe in every shell. */
+/** Users paste this line, and no quoting works in every shell, so an unusual path is left out. */
 function asArgument(script = ''): string {
   if (/^(?!-)[\p{L}\d_./-]+$/u.test(script)) return script;
   return /^(?!-)[\p{L}\d_./\\: -]+$/u.test(script) ? `"${script}"` : 'SCRIPT';

@@ -4,12 +4,12 @@ import type { DoctorReport } from '../protocol/engine-messages';
 import type { BackendReport } from '../protocol/layouts';
 import type { CallSite, Finding, Report, SiteCoverage } from '../protocol/report';
 import {
-  breachesIn,
   describeForm,
   describeRelease,
-  describeStanding,
+  describeSelection,
   describeVerdict,
-  doubtsIn,
+  unknownReasonsIn,
+  violationsIn,
 } from './backends';
 import { describeSetAside } from './set-aside';
 import {
@@ -66,8 +66,8 @@ export function formatDoctor({ checks }: DoctorReport): string {
 }
 
 export function formatBackends({ calls }: BackendReport): string {
-  const line = (name: string, forward: string, backward: string, standing = ''): string =>
-    `  ${name.padEnd(44)}${forward.padEnd(14)}${backward.padEnd(14)}${standing}`.trimEnd();
+  const line = (name: string, forward: string, backward: string, status = ''): string =>
+    `  ${name.padEnd(44)}${forward.padEnd(14)}${backward.padEnd(14)}${status}`.trimEnd();
   const blocks = calls.map(({ call, step, name, form, table, ...place }) => [
     `${formatPlace(place)}: ${name}, call ${call}, step ${step}`,
     `  ${describeForm(form)}`,
@@ -78,13 +78,13 @@ export function formatBackends({ calls }: BackendReport): string {
         `${row.name} ${describeRelease(row)}`,
         describeVerdict(row.forward),
         describeVerdict(row.backward),
-        describeStanding(row),
+        describeSelection(row),
       ),
-      ...breachesIn(row).map(
+      ...violationsIn(row).map(
         ({ inBackward, rule, reason, change }) =>
           `      ${inBackward ? 'in backward, ' : ''}${reason}. ${change} [${rule}]`,
       ),
-      ...doubtsIn(row).map((why) => `      ${why}.`),
+      ...unknownReasonsIn(row).map((why) => `      ${why}.`),
     ]),
   ]);
   const notes = [...new Set(calls.flatMap(({ table }) => table.notes))];

@@ -1,4 +1,4 @@
-/** What a check kept from happening, in words. */
+/** Describes the file changes that a check set aside. */
 import { listed } from '../model/format';
 import type { SetAside } from '../protocol/report';
 
@@ -35,7 +35,7 @@ export function describeSetAside(setAside: SetAside): [string, ...string[]] {
   return [heading, ...lines.filter((line) => line !== false)];
 }
 
-/** The folder that they share is said once. */
+/** Lists paths, and names their common folder once. */
 function named(paths: string[], count: number): string {
   const shown = paths.slice(0, PATHS_NAMED);
   const more = count > shown.length ? [`${count - shown.length} more`] : [];

@@ -1,4 +1,4 @@
-/** How much of what ran had its gradients compared. */
+/** The fraction of sites, shapes, heads and calls whose gradients were compared. */
 import { counted, grouped } from '../model/format';
 import type { CallSite, SiteCoverage } from '../protocol/report';
 
@@ -21,10 +21,10 @@ function hasGradients({ compared }: SiteCoverage): boolean {
   return compared === 'gradients';
 }
 
-/** Of sites, then of shapes and heads at the sites that were compared. */
+/** The shares of sites, and of the shapes and heads at the compared sites. */
 export function sharesOf(sites: SiteCoverage[]): Share[] {
   const compared = sites.filter(hasGradients);
-  // Layers have the same shapes, so the one with most left out speaks for all.
+  // Layers repeat the same shapes, so only the site with the most skipped shapes is counted.
   const shapes = compared
     .flatMap((site) => site.shapes ?? [])
     .sort((a, b) => b.seen - b.compared - (a.seen - a.compared));

@@ -12,7 +12,7 @@ export interface SiteVerdict {
   detail: string;
   /** Such as "largest score 12". */
   figures: string[];
-  /** What shows it best. */
+  /** What a click opens. */
   opening: { finding: number } | { site: number };
 }
 
@@ -29,16 +29,16 @@ export function verdictOn(sites: CallSite[], diagnosis: Diagnosis): SiteVerdict 
   }
   const covered = sites.map(({ site }) => coverage.sites[site]);
   const detail = [...new Set(covered.flatMap(({ skipped }) => skipped))].join('\n');
-  const spoiled = diagnosis.overview.calls.find(
+  const failed = diagnosis.overview.calls.find(
     ({ site, state }) =>
       (state === 'nonfinite' || state === 'wrong') && sites.some((each) => each.site === site),
   );
-  const rest = { detail, figures, opening: { site: spoiled?.site ?? sites[0].site } };
-  if (spoiled) {
-    const what = spoiled.state === 'wrong' ? 'Differs from the replay' : 'NaN or Inf';
+  const rest = { detail, figures, opening: { site: failed?.site ?? sites[0].site } };
+  if (failed) {
+    const what = failed.state === 'wrong' ? 'Differs from the replay' : 'NaN or Inf';
     return {
       mark: 'note',
-      text: `${what} at step ${spoiled.step}; no cause is reported here`,
+      text: `${what} at step ${failed.step}; no cause is reported here`,
       ...rest,
     };
   }
@@ -56,7 +56,7 @@ export function verdictOn(sites: CallSite[], diagnosis: Diagnosis): SiteVerdict 
   return { mark: leftOut.length > 0 || error > LARGE_ERROR ? 'note' : 'pass', text, ...rest };
 }
 
-/** Layers and ranks share a line. */
+/** Groups sites by source line, since several layers or ranks can share one. */
 export function sitesByLine({ report }: Diagnosis): CallSite[][] {
   return [...groupBy(report.calls, ({ file, line }) => `${line} ${file}`).values()];
 }
@@ -65,7 +65,7 @@ function isAt(finding: Finding, { file, line }: CallSite): boolean {
   return finding.file === file && finding.line === line;
 }
 
-/** Its line may be another: where a mask was made, or a NaN was born. */
+/** The finding may be on another line, such as the one that made the mask or the NaN. */
 function concerns(finding: Finding, site: CallSite, { report, overview }: Diagnosis): boolean {
   const { call, layout, module, alsoIn = [], rank = site.rank } = finding.evidence;
   const shown =

@@ -23,7 +23,7 @@ export function describeEngine(engine: Report['engine']): string {
     : engine.reason;
 }
 
-/** Says how far a clean verdict reaches. */
+/** Describes a clean verdict, with everything that it does not cover. */
 export function describeClean(report: Report): string {
   const { predictionIncomplete, compiled, redirected, sites, turnedOff } = report.coverage;
   const error = largestErrorIn(report.coverage);

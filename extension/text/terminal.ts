@@ -5,7 +5,7 @@ export function formatPlace({ file, line }: Place): string {
   return file && `${file}:${line}`;
 }
 
-/** Names and messages come from the script, and must not drive the terminal. */
+/** Removes control characters, so that text from a script cannot send terminal commands. */
 export function plain(text: string): string {
   return `${text.replace(/[^\P{Cc}\n]/gu, ' ')}\n`;
 }

@@ -2,8 +2,8 @@
 const KEPT_BYTES = 2 ** 26;
 
 /**
- * Lends buffers to one batch at a time. The next batch usually has the same shape, and reusing
- * them spares it the page faults of fresh memory.
+ * Allocates buffers for one batch at a time. The next batch usually has the same shape, and reusing
+ * them avoids page faults.
  */
 export class Buffers {
   private lent: GPUBuffer[] = [];
@@ -13,7 +13,7 @@ export class Buffers {
 
   constructor(private readonly device: GPUDevice) {}
 
-  /** It may hold anything. */
+  /** The contents are not initialised. */
   storage(bytes: number): GPUBuffer {
     const { STORAGE, COPY_SRC, COPY_DST } = GPUBufferUsage;
     return this.create(bytes, STORAGE | COPY_SRC | COPY_DST);
@@ -40,7 +40,7 @@ export class Buffers {
     this.device.queue.writeBuffer(buffer, 0, values);
   }
 
-  /** Lends each buffer's contents to its reader, and leaves zeros in it. */
+  /** Passes each buffer's contents to its reader, and then zeroes the buffer. */
   async drain(readers: [GPUBuffer, (values: Float32Array) => void][]): Promise<void> {
     const bytes = readers.reduce((sum, [{ size }]) => sum + size, 0);
     if (!this.staging || this.staging.size < bytes) {

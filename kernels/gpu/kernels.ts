@@ -1,4 +1,4 @@
-import { Tally } from '../accumulator';
+import { Accumulator } from '../accumulator';
 import {
   type Bias,
   type Head,
@@ -62,8 +62,9 @@ export class GpuKernels implements Kernels {
   }
 
   async statistics(head: Head, view: View): Promise<Statistics> {
-    const tally = suitsShaders(head) && (await this.measure(head, view, () => new Tally(view)));
-    return tally || referenceStatistics(head, view);
+    const accumulator =
+      suitsShaders(head) && (await this.measure(head, view, () => new Accumulator(view)));
+    return accumulator || referenceStatistics(head, view);
   }
 
   /** Returns false if the device had no room for it. */
@@ -78,18 +79,18 @@ export class GpuKernels implements Kernels {
     return gradients.dbias !== undefined;
   }
 
-  private async measure<T extends Pick<Tally, 'add'>>(
+  private async measure<T extends Pick<Accumulator, 'add'>>(
     head: Head,
     view: View,
     start: () => T,
   ): Promise<T | undefined> {
     const { tile, lanes } = this.pipelines.tiling;
-    const tallies = await this.inBatches([head], 'statistics', async (batch) => {
-      const tally = start();
-      await measureBatch(batch, view, tile / lanes, tally);
-      return [tally];
+    const accumulators = await this.inBatches([head], 'statistics', async (batch) => {
+      const accumulator = start();
+      await measureBatch(batch, view, tile / lanes, accumulator);
+      return [accumulator];
     });
-    return tallies.at(0);
+    return accumulators.at(0);
   }
 
   /** A result for each head, as far as memory allowed. */

@@ -1,5 +1,5 @@
 /** The order in which a batch's passes run, for a replay and for statistics. */
-import type { Tally } from '../accumulator';
+import type { Accumulator } from '../accumulator';
 import { type Head, MEASURES, type Replay, type View } from '../attention';
 import type { Batch } from './batch';
 import { HIDDEN, LOWEST_VISIBLE } from './masks';
@@ -29,12 +29,12 @@ export async function replayBatch(batch: Batch, heads: Head[]): Promise<Replay[]
   return replays;
 }
 
-/** Hands `tally` every run of keys in the view that has a visible one. The batch has one head. */
+/** Passes every run of keys that has a visible key to `accumulator`. The batch has one head. */
 export async function measureBatch(
   batch: Batch,
   view: View,
   longestRun: number,
-  tally: Pick<Tally, 'add'>,
+  accumulator: Pick<Accumulator, 'add'>,
 ): Promise<void> {
   const { tile, side, buffers, keyBands } = batch;
   const run = Math.min(view.keys.bin, longestRun);
@@ -55,7 +55,7 @@ export async function measureBatch(
               measures[field] = packed[at + 4 * field];
             if (measures[MEASURES.length - 1] === 0) continue;
             measures[0] = restoreLowest(measures[0]);
-            tally.add(band.start + row, keys.start + index * run, measures);
+            accumulator.add(band.start + row, keys.start + index * run, measures);
           }
         }
       };

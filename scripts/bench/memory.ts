@@ -1,13 +1,13 @@
 /** Prints what one replay adds to a process that has compiled its kernels and holds no tensor. */
 import { requestDawnDevice } from '../../extension/engine/gpu/dawn';
-import { napping } from '../../extension/engine/gpu/poll-delay';
+import { withPollDelay } from '../../extension/engine/gpu/poll-delay';
 import { GpuKernels } from '../../kernels/gpu/kernels';
 import { headsOf, tensorsOf } from './inputs';
 
 const shape = { heads: 1, length: Number(process.argv[2]), dim: 64, causal: false };
 const { device } = await requestDawnDevice();
 const kernels = new GpuKernels(device);
-await napping(kernels.prepare(shape.dim));
+await withPollDelay(kernels.prepare(shape.dim));
 
 let onDevice = 0;
 const createBuffer = device.createBuffer.bind(device);
@@ -22,7 +22,7 @@ const sample = (): void => {
 };
 setInterval(sample, 2);
 const start = performance.now();
-await napping(kernels.replay(headsOf(shape, tensorsOf(shape))));
+await withPollDelay(kernels.replay(headsOf(shape, tensorsOf(shape))));
 sample();
 if (kernels.headsOnGpu !== 1) throw new Error('The head was replayed on the reference.');
 

@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { requestDawnDevice } from '../../extension/engine/gpu/dawn';
-import { napping } from '../../extension/engine/gpu/poll-delay';
+import { withPollDelay } from '../../extension/engine/gpu/poll-delay';
 import { GpuKernels } from '../../kernels/gpu/kernels';
 import { workOf } from '../../kernels/masking';
 import { fmaCeiling } from './ceiling';
@@ -22,7 +22,7 @@ const { gpu, device, adapter } = await requestDawnDevice();
 const kernels = new GpuKernels(device);
 await startJax(gpu);
 const compileMs = await timed(() => kernels.prepare(64));
-const ceiling = await napping(fmaCeiling(device));
+const ceiling = await withPollDelay(fmaCeiling(device));
 const pytorch = JSON.parse(
   execFileSync(
     process.env.ATTNSCOPE_PYTHON ?? 'python',
@@ -39,13 +39,13 @@ for (const [index, shape] of SHAPES.entries()) {
   const heads = headsOf(shape, tensors);
   const before = kernels.headsOnGpu;
   const peers = jaxRuns(shape, tensors);
-  const ours = (await napping(kernels.replay(heads))).map(({ out, gradients }) => [
+  const ours = (await withPollDelay(kernels.replay(heads))).map(({ out, gradients }) => [
     out,
     gradients?.dq,
     gradients?.dk,
     gradients?.dv,
   ]);
-  for (const peer of peers) requireAgreement(ours, await napping(peer()));
+  for (const peer of peers) requireAgreement(ours, await withPollDelay(peer()));
 
   // Taking turns spreads the machine's slow spells over all of them.
   const runs = [() => kernels.replay(heads), ...peers];
@@ -78,7 +78,7 @@ console.log(
 );
 console.table(rows);
 const first = headsOf(SHAPES[0], tensorsOf(SHAPES[0]));
-const passes = Object.entries(await napping(profile(device, () => kernels.replay(first))));
+const passes = Object.entries(await withPollDelay(profile(device, () => kernels.replay(first))));
 console.log(
   `The first shape, in ms: ${passes.map(([name, ms]) => `${name} ${rounded(ms)}`).join(', ')}`,
 );
@@ -87,7 +87,7 @@ process.exit(0);
 /** jax-js gets the core that Dawn's polling would take, just as the engine does. */
 async function timed(run: () => Promise<unknown>): Promise<number> {
   const start = performance.now();
-  await napping(run());
+  await withPollDelay(run());
   return performance.now() - start;
 }
 

@@ -3,8 +3,8 @@ import { cpSync, existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { expect, test } from 'vitest';
-import { overflowOf, seriousFaults } from '../support/accessibility';
 import { logOf } from '../explain/expected';
+import { overflowOf, seriousFaults } from '../support/accessibility';
 import { ROOT, writeFiles } from '../support/files';
 import { editorWith } from '../support/installed';
 import {
@@ -199,7 +199,7 @@ test('a capture whose line has been changed since is marked so', async () => {
   const source = readFileSync(join(workspace, 'padded_prompts.py'), 'utf8');
   writeFiles(workspace, { 'padded_prompts.py': source.replace('attn_mask=mask', 'mask') });
   await inExplorer('from-cluster', 'Open Capture');
-  await view.getByText('This is from before your edit').waitFor();
+  await view.getByText('This result is from before your edit').waitFor();
 });
 
 async function inExplorer(name: string, command: string) {

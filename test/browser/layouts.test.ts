@@ -79,7 +79,7 @@ test('a stride fault opens on both tensors, with the offending strides marked', 
   await expect
     .poll(sums)
     .toEqual([
-      "[0, 1, 0, 0] is at 0 + 0×48 + 1×96 + 0×16 + 0×1 = 96, on a 16-byte boundary. The other's strides lead to 48, which is [1, 0, 0, 0].",
+      "[0, 1, 0, 0] is at 0 + 0×48 + 1×96 + 0×16 + 0×1 = 96, on a 16-byte boundary. The other tensor's strides point to 48, which is [1, 0, 0, 0].",
       '[0, 1, 0, 0] is at 0 + 0×960 + 1×48 + 0×16 + 0×1 = 48, on a 16-byte boundary.',
     ]);
   const [left, right] = await Promise.all(

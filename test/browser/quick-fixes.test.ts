@@ -18,7 +18,7 @@ const FIXED = FAULTY.replace(
   'as F\n',
   'as F\nfrom torch.nn.attention.bias import causal_lower_right\n',
 ).replace('is_causal=True', 'attn_mask=causal_lower_right(q[:, :, 8:].size(-2), k.size(-2))');
-const TITLE = 'Anchor the causal triangle at the bottom right';
+const TITLE = 'Align the causal mask to the bottom right';
 const saved = (text: string) => `\ufeff${text.replaceAll('\n', '\r\n')}`;
 
 const { page, view, workspace, shoot } = await editorWith(

@@ -43,7 +43,7 @@ const text = (selector: string) => view.locator(selector).first().innerText();
 const plan = () => text('.plan');
 const press = (name: string) => view.getByRole('button', { name, exact: true }).first().click();
 const openTab = (name: string) => view.getByRole('tab', { name }).click();
-const census = () => view.locator('.census .key').allInnerTexts();
+const tileCounts = () => view.locator('.tile-counts .key').allInnerTexts();
 const widthOf = async (selector: string) =>
   (await view.locator(selector).first().boundingBox())!.width;
 
@@ -101,14 +101,14 @@ test('advice can be tried and copied, and the map and the controls follow at onc
 test('an example mask is tiled at a real length', async () => {
   await openTab('Tiling');
   await expect
-    .poll(census)
+    .poll(tileCounts)
     .toEqual(['120 full', '16 partial', '8 empty, yet computed', '112 empty, skipped', '0 ragged']);
   await view.getByText('More about the call').click();
   for (const name of ['Queries', 'Keys'])
     await view.getByLabel(name, { exact: true }).fill('131072');
   await view.getByLabel('First query').fill('131071');
   await expect.poll(() => text('.tiling')).toContain('queries 122880 to 131071 and keys 0 to 8191');
-  expect((await census())[0]).toBe('16,384 full');
+  expect((await tileCounts())[0]).toBe('16,384 full');
 });
 
 test("the lens on a call reads its options, and the interpreter's release", async () => {
@@ -138,7 +138,7 @@ test('the real mask is tiled, and each phase holds its own operands', async () =
   await openTab('Tiling');
   // Three documents of 256, 256 and 88 tokens, in 10 by 5 tiles.
   await expect
-    .poll(census)
+    .poll(tileCounts)
     .toEqual(['4 full', '10 partial', '0 empty, yet computed', '36 empty, skipped', '14 ragged']);
   const resident = () => text('.resident');
   expect(await resident()).toMatch(

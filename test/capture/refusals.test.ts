@@ -6,7 +6,7 @@ import { CaptureError } from '../../extension/capture/capture';
 import { count, list } from '../../extension/capture/common-schema';
 import { readCapture } from '../../extension/capture/folder';
 import { parseJson } from '../../extension/capture/json';
-import { MOST } from '../../extension/capture/limits';
+import { LIMITS } from '../../extension/capture/limits';
 import { readTensorFile } from '../../extension/capture/tensor-file';
 import { scratchFolder, writeFiles } from '../support/files';
 import { exercise } from './fuzz/exercise';
@@ -94,8 +94,13 @@ test.each([
 
 test.each([
   ['deep JSON', '['.repeat(1e6), 1, /lists, objects and fields/],
-  ['too many lines', '', MOST.lines, /8,388,608 lines/],
-  ['too many sites', '{"event": "site", "id": 0, "name": ""}', MOST.sites, /65,536 "site" events/],
+  ['too many lines', '', LIMITS.lines, /8,388,608 lines/],
+  [
+    'too many sites',
+    '{"event": "site", "id": 0, "name": ""}',
+    LIMITS.sites,
+    /65,536 "site" events/,
+  ],
 ])('a log with %s is refused', (_, line, times, cause) => {
   const folder = copy();
   fs.appendFileSync(join(folder, LOG), `${line}\n`.repeat(times));
@@ -104,7 +109,7 @@ test.each([
 
 test('too many processes are refused', () => {
   const folder = copy();
-  for (let pid = 0; pid < MOST.processes; pid++)
+  for (let pid = 0; pid < LIMITS.processes; pid++)
     fs.linkSync(join(folder, LOG), join(folder, `${PROCESS}-${pid}`));
   expectRefusal(folder, 'processes', /4,096 entries/);
 });

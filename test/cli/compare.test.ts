@@ -144,17 +144,19 @@ describe('runs that part', () => {
     const { first, notes } = await compare('faulty_backward_of_the_first_layer', undefined, 0);
     expect(first!.title).toBe('inputs of the same size, different gradients');
     expect(first!.difference).not.toHaveProperty('row');
-    expect(notes).toContain('There was no time for the values of 2 calls.');
+    expect(notes).toContain('Time ran out before the values of 2 calls were compared.');
   });
 });
 
 describe.concurrent('attnscope compare', () => {
   const pathOf = async (name: string) => (await captureOf(name)).path;
 
-  test('prints where the runs part, and exits with 1', async ({ expect }) => {
+  test('prints where the runs differ, and exits with 1', async ({ expect }) => {
     const paths = [await pathOf('healthy_base'), await pathOf('faulty_one_row_of_k')];
     const { status, stdout } = await attnscope(['compare', ...paths], project());
-    expect(stdout).toMatch(/^The runs part at step 0, in layers.1: the inputs already differ/);
+    expect(stdout).toMatch(
+      /^The runs first differ at step 0, in layers.1: the inputs already differ/,
+    );
     expect(status).toBe(1);
   });
 

@@ -225,12 +225,12 @@ test('a line is followed if it moved, and left alone if it changed', () => {
     });
 });
 
-test('an edit that could undo a cure waits for a new run', () => {
+test('an edit that could undo a fix waits for a new run', () => {
   const change = { kind: 'invert-mask', of: 'call', isBoolean: true } as const;
   const text = `${IMPORTS}m = ~f()\n${SDPA}(q, k, v, m) # here\n`;
   expect(NEED_UNCHANGED_CODE).toContain(change.kind);
   expect(fix(text, change)).toHaveProperty('splices');
-  expect(fix(text, change, true)).toEqual({ declined: expect.stringMatching(/undo a cure/) });
+  expect(fix(text, change, true)).toEqual({ declined: expect.stringMatching(/undo a fix/) });
 });
 
 test.each<Row>([

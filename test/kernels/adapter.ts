@@ -1,6 +1,6 @@
 import { expect } from 'vitest';
 import { requestDawnDevice } from '../../extension/engine/gpu/dawn';
-import { napping } from '../../extension/engine/gpu/poll-delay';
+import { withPollDelay } from '../../extension/engine/gpu/poll-delay';
 import type { Head } from '../../kernels/attention';
 import { GpuKernels } from '../../kernels/gpu/kernels';
 import { type Tiling, tilingFor, TILINGS } from '../../kernels/gpu/tiling';
@@ -30,7 +30,7 @@ export function shapesFor(tiling: Tiling, shapes: HeadShape[]): HeadShape[] {
 /** Fails if any head went to the reference. */
 export async function onGpu(heads: Head[], gpu = kernelsWith()) {
   const before = gpu.headsOnGpu;
-  const replays = await napping(gpu.replay(heads));
+  const replays = await withPollDelay(gpu.replay(heads));
   expect(gpu.headsOnGpu).toBe(before + heads.length);
   return replays;
 }

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { napping } from '../../extension/engine/gpu/poll-delay';
+import { withPollDelay } from '../../extension/engine/gpu/poll-delay';
 import { type Head, MEASURES, type View } from '../../kernels/attention';
 import { referenceStatistics } from '../../kernels/reference';
 import { randomHead } from '../support/heads';
@@ -15,7 +15,7 @@ function wholeOf({ queries, keys }: Head, queryBin: number, keyBin: number): Vie
 
 async function expectLikeReference(head: Head, view: View, gpu = kernelsWith()) {
   const [actual, exact] = [
-    await napping(gpu.statistics(head, view)),
+    await withPollDelay(gpu.statistics(head, view)),
     referenceStatistics(head, view),
   ];
   for (const part of ['tiles', 'rows'] as const) {

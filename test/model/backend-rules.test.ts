@@ -70,7 +70,7 @@ describe.each(KERNELS)('$name', ({ rules, checked }) => {
     expect([...new Set(unmet)].slice(0, 10)).toEqual([]);
   });
 
-  test('each breach is put in words, with no figure missing', () => {
+  test('each violation is put in words, with no figure missing', () => {
     const texts = trials.flatMap(({ faults }) =>
       faults.flatMap((fault) => (fault ? `${fault.reason}|${fault.change}` : [])),
     );

@@ -78,7 +78,7 @@ describe('releases', () => {
     ['2.6.0.dev20241203+cu124', '2.6', 'between releases'],
     ['main', '2.16', 'read'],
   ])('%s is judged by %s, with a doubt', (version, series, reason) => {
-    expect(flexRelease(version)).toMatchObject({ series, doubt: expect.stringContaining(reason) });
+    expect(flexRelease(version)).toMatchObject({ series, caveat: expect.stringContaining(reason) });
   });
 });
 
@@ -151,7 +151,7 @@ describe('refusals', () => {
     expect(refusalOf({ torch, options }, 'backward')).toEqual({
       kind: 'discarded',
       rule: expect.stringContaining('8 warps'),
-      cure: expect.stringMatching(/max-autotune.*2\.7/),
+      fix: expect.stringMatching(/max-autotune.*2\.7/),
     });
     for (const cured of [{ torch, maxAutotune: true }, { torch: '2.7.0' }, { torch: '2.5.1' }])
       expect(refusalOf(cured, 'backward')).toBeUndefined();
@@ -159,7 +159,7 @@ describe('refusals', () => {
 
   test('max-autotune is no cure where its tiles miss the block too', () => {
     const cureAt = (size: number) =>
-      refusalOf({ torch: '2.8.0', blockSize: [size, size] }, 'backward')?.cure;
+      refusalOf({ torch: '2.8.0', blockSize: [size, size] }, 'backward')?.fix;
     expect(cureAt(32)).toMatch(/max-autotune.*multiple of 64/);
     expect(cureAt(16)).toMatch(/^Create the block mask .* multiple of 64/);
   });

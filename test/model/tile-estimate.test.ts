@@ -125,13 +125,13 @@ describe('the model', () => {
   ])('widens its range and says why: %s', (words, target, tiles, call) => {
     const footprint = footprintOf(kernelOf(target, tiles, call));
     expect(footprint.basis).toBe('model');
-    expect(footprint.doubts.join(' ')).toContain(words);
+    expect(footprint.caveats.join(' ')).toContain(words);
     expect(widthOf(footprint)).toBeGreaterThan(0.2);
   });
 
   test('is sure of a plain kernel that has 3 KiB to spare', () => {
-    const { bytes, high, doubts } = modelledFootprint(kernelOf('sm_86', forward(128, 64, 3, 8)));
-    expect({ bytes, doubts }).toEqual({ bytes: 98_304, doubts: [] });
+    const { bytes, high, caveats } = modelledFootprint(kernelOf('sm_86', forward(128, 64, 3, 8)));
+    expect({ bytes, caveats }).toEqual({ bytes: 98_304, caveats: [] });
     expect(high).toBeLessThanOrEqual(101_376);
   });
 });

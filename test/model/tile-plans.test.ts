@@ -81,10 +81,10 @@ test('advice, once pasted, makes that release pick those tiles, and both directi
       { ...call, captured: bytes ? [{ by: 'pair', bytes }] : [] },
       { direction },
     );
-    for (const { options, tiles, alsoCures } of alternativesFor(question, 2)) {
+    for (const { options, tiles, alsoFixes } of alternativesFor(question, 2)) {
       const pasted = { ...question, call: { ...question.call, options } };
       expect(planTiles(pasted)).toMatchObject({ outcome: 'fits', tiles });
-      if (alsoCures) expect(planTiles({ ...pasted, direction: alsoCures }).outcome).toBe('fits');
+      if (alsoFixes) expect(planTiles({ ...pasted, direction: alsoFixes }).outcome).toBe('fits');
       advised++;
     }
   });

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { censusOfLayer } from '../../webview/matrix/tiles';
+import { summariseLayer } from '../../webview/matrix/tiles';
 import {
   deepestZoom,
   extentOf,
@@ -55,7 +55,7 @@ test('zooming keeps the point under the pointer, and reaches single cells', () =
 });
 
 test("a mask's fill does not set the scale of the scores", () => {
-  expect(censusOfLayer('score', [2, -7, -1e9, undefined, NaN])).toEqual({
+  expect(summariseLayer('score', [2, -7, -1e9, undefined, NaN])).toEqual({
     largest: 7,
     nan: 1,
     inf: 0,

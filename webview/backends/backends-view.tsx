@@ -5,12 +5,12 @@ import type { BackendRow } from '../../extension/model/backends/types';
 import { findGpu, type Gpu, GPUS } from '../../extension/model/gpus';
 import type { BackendQuestion } from '../../extension/protocol/layouts';
 import {
-  breachesIn,
   describeForm,
   describeRelease,
-  describeStanding,
+  describeSelection,
   describeVerdict,
-  doubtsIn,
+  unknownReasonsIn,
+  violationsIn,
 } from '../../extension/text/backends';
 import { Dropdown, optionsOf } from '../controls';
 import { Remarks } from '../remarks';
@@ -66,13 +66,13 @@ export function BackendsView({
 }
 
 function Row({ row }: { row: BackendRow }): JSX.Element {
-  const standing = describeStanding(row);
+  const status = describeSelection(row);
   return (
     <tbody class={row.isPicked ? 'picked' : undefined}>
       <tr>
         <th scope="row">
           {row.name} <span class="quiet">{describeRelease(row)}</span>{' '}
-          {standing && <span class="badge">{standing}</span>}
+          {status && <span class="badge">{status}</span>}
         </th>
         {[row.forward, row.backward].map((verdict) => (
           <td class={`verdict ${verdict.state}`}>
@@ -80,9 +80,9 @@ function Row({ row }: { row: BackendRow }): JSX.Element {
           </td>
         ))}
       </tr>
-      {breachesIn(row).map(({ inBackward, reason, change, source, rule }) => (
+      {violationsIn(row).map(({ inBackward, reason, change, source, rule }) => (
         <tr>
-          <td colSpan={3} class="breach">
+          <td colSpan={3} class="violation">
             <details>
               <summary>
                 {inBackward && 'In backward, '}
@@ -93,9 +93,9 @@ function Row({ row }: { row: BackendRow }): JSX.Element {
           </td>
         </tr>
       ))}
-      {doubtsIn(row).map((why) => (
+      {unknownReasonsIn(row).map((why) => (
         <tr>
-          <td colSpan={3} class="breach quiet">
+          <td colSpan={3} class="violation quiet">
             {why}.
           </td>
         </tr>

@@ -12,9 +12,9 @@ import './comparison.css';
 
 export function ComparisonPage({ comparison, drawn }: ComparedRuns): JSX.Element {
   const { runs, first, sites, notes } = comparison;
-  const parted = drawn.findIndex(({ calls }) => calls.join() === first?.calls.join());
-  const [at, setAt] = useState(Math.max(0, parted));
-  const isPartingDrawn = parted >= 0 && first?.difference?.from === 'values';
+  const differing = drawn.findIndex(({ calls }) => calls.join() === first?.calls.join());
+  const [at, setAt] = useState(Math.max(0, differing));
+  const isFirstDrawn = differing >= 0 && first?.difference?.from === 'values';
   return (
     <>
       <Outcome comparison={comparison} />
@@ -44,10 +44,10 @@ export function ComparisonPage({ comparison, drawn }: ComparedRuns): JSX.Element
           There is no heatmap, because no call has values of one shape in both runs.
         </p>
       )}
-      {drawn.length > 0 && first && !isPartingDrawn && (
+      {drawn.length > 0 && first && !isFirstDrawn && (
         <p class="remark">
-          Where the runs part, they do not both have values of one shape. The heatmap shows what
-          they do have.
+          The first difference cannot be drawn: the runs did not both keep that tensor in one shape.
+          The heatmap shows what they do have.
         </p>
       )}
       {drawn.length > 0 && (
@@ -55,7 +55,7 @@ export function ComparisonPage({ comparison, drawn }: ComparedRuns): JSX.Element
           comparison={comparison}
           drawn={drawn}
           at={at}
-          opening={isPartingDrawn ? first.difference : undefined}
+          opening={isFirstDrawn ? first.difference : undefined}
           onPair={setAt}
         />
       )}

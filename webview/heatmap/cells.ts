@@ -40,7 +40,10 @@ export interface Grid {
   sources: Int32Array;
 }
 
-/** Where values outnumber pixels, a cell shows its most alarming one, so a lone NaN stays visible. */
+/**
+ * With more values than pixels, a cell shows its NaN or its largest value, so one NaN stays
+ * visible.
+ */
 export function pool(
   values: Float64Array,
   matrix: Pick<Matrix, 'rows' | 'columns'>,
@@ -59,20 +62,20 @@ export function pool(
   return { rows, columns, sources };
 }
 
-export interface Census {
+export interface ValueSummary {
   /** The size of the largest finite value. */
   largest: number;
   nan: number;
   inf: number;
 }
 
-export function censusOf(values: Float64Array): Census {
-  const census = { largest: 0, nan: 0, inf: 0 };
+export function summarise(values: Float64Array): ValueSummary {
+  const summary = { largest: 0, nan: 0, inf: 0 };
   for (const value of values) {
-    if (Number.isFinite(value)) census.largest = Math.max(census.largest, Math.abs(value));
-    else census[Number.isNaN(value) ? 'nan' : 'inf']++;
+    if (Number.isFinite(value)) summary.largest = Math.max(summary.largest, Math.abs(value));
+    else summary[Number.isNaN(value) ? 'nan' : 'inf']++;
   }
-  return census;
+  return summary;
 }
 
 /** The shortest digits that identify the value in its own precision. */

@@ -10,7 +10,7 @@ export interface Palette {
   bar: string;
 }
 
-/** Blue against orange survives colour blindness, and leaves violet, black and white free. */
+/** Blue and orange are colour-blind safe, and leave violet, black and white for NaN and Inf. */
 export const PALETTES = {
   light: {
     ramp: ['#1565b8', '#74b3dd', '#f2f2f2', '#f5b05f', '#c2510a'],

@@ -11,7 +11,7 @@ import { GradientView } from './gradient-view';
 
 interface Props {
   report: Report;
-  /** The one that the user asked to see. */
+  /** The finding that the user asked to see. */
   finding: Finding | undefined;
   calls: KeptCall[];
   call: KeptCall;
@@ -29,7 +29,7 @@ export function HeadView({ report, finding, calls, call, onCall, region }: Props
   });
   const selection = choice.call === call ? choice : { call, ...call.worst };
   const { sample, head, role } = selection;
-  // A predicted fault or a wrong mask leaves the real gradients sound, and shows in the weights.
+  // A predicted fault or a wrong mask shows in the attention weights, not in the gradients.
   const isInWeights =
     finding?.predicted ?? (finding?.evidence.tensor === 'mask' && call.state !== 'wrong');
   const [chosenView, setView] = useState((region ?? isInWeights) ? 'matrix' : 'gradients');

@@ -3,7 +3,7 @@ import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
 import { usePalette, useWidth } from '../hooks';
 import { clamp } from '../matrix/viewport';
 import { Axes } from './axes';
-import { censusOf, exactly, type Layer, type Matrix, pool } from './cells';
+import { exactly, type Layer, type Matrix, pool, summarise } from './cells';
 import { colourScale, positionScale } from './colours';
 import { Legend } from './legend';
 
@@ -41,8 +41,8 @@ export function Heatmap(props: Props): JSX.Element {
   const [cursor, setCursor] = useState<{ row: number; column: number }>();
   const width = Math.max(1, frameWidth - MARGIN.left - MARGIN.right);
   const height = matrix.rows <= 64 ? matrix.rows * Math.min(24, Math.ceil(200 / matrix.rows)) : 320;
-  const census = useMemo(() => censusOf(values), [values]);
-  const position = useMemo(() => positionScale(census.largest, isLog), [census, isLog]);
+  const summary = useMemo(() => summarise(values), [values]);
+  const position = useMemo(() => positionScale(summary.largest, isLog), [summary, isLog]);
   const grid = useMemo(() => pool(values, matrix, height, width), [values, matrix, height, width]);
 
   useLayoutEffect(() => {
@@ -135,7 +135,7 @@ export function Heatmap(props: Props): JSX.Element {
           </div>
         )}
       </div>
-      <Legend census={census} palette={palette} position={position} />
+      <Legend summary={summary} palette={palette} position={position} />
       {isPooled && (
         <p class="remark">Values outnumber pixels, so each pixel shows its largest, or its NaN.</p>
       )}

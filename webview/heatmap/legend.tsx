@@ -1,10 +1,10 @@
 import type { ComponentChildren, JSX } from 'preact';
 import { formatNumber, grouped } from '../../extension/model/format';
-import type { Census } from './cells';
+import type { ValueSummary } from './cells';
 import type { Palette, Position } from './colours';
 
 interface Props {
-  census: Census;
+  summary: ValueSummary;
   palette: Palette;
   position: Position;
   /** False for values that cannot be negative. */
@@ -13,7 +13,7 @@ interface Props {
 }
 
 export function Legend({
-  census: { largest, nan, inf },
+  summary: { largest, nan, inf },
   palette,
   position,
   isSigned = true,

@@ -20,7 +20,7 @@ function HeatmapTab({ report, overview, selection, select }: ViewProps): JSX.Ele
   const onCall = (chosen: KeptCall): void => {
     select({ call: chosen });
   };
-  // In a watch the run's course is the news, and one call's picture comes second.
+  // In a watch, the chart over steps matters more than one call, so it comes first.
   const isChartFirst = report.coverage.watched ?? false;
   return (
     <>

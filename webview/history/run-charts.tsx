@@ -12,7 +12,7 @@ interface Props {
   history: StepPoint[][];
   calls: KeptCall[];
   call: KeptCall | undefined;
-  /** Of the first finding. */
+  /** The site of the first finding. */
   site: number;
   onCall: (call: KeptCall) => void;
 }

@@ -1,9 +1,9 @@
 /** Paints the matrix and its strips. */
 import { rgb } from 'd3-color';
-import type { Census } from '../heatmap/cells';
+import type { ValueSummary } from '../heatmap/cells';
 import { colourScale, type Palette, type Position, positionScale } from '../heatmap/colours';
 import type { Strip } from './strips';
-import { censusOfLayer, type Layer, type Tiles, worstOf } from './tiles';
+import { type Layer, summariseLayer, type Tiles, worstOf } from './tiles';
 import { extentOf, type Viewport } from './viewport';
 
 export const STRIP = { width: 16, gap: 4 };
@@ -12,14 +12,14 @@ export const STRIP = { width: 16, gap: 4 };
 export interface Painting {
   tiles: Tiles;
   image: OffscreenCanvas;
-  census: Census;
+  summary: ValueSummary;
   position: Position;
 }
 
 export function paint(tiles: Tiles, layer: Layer, isLog: boolean, palette: Palette): Painting {
   const values = tiles.layer(layer);
-  const census = censusOfLayer(layer, values);
-  const position = positionScale(census.largest, isLog);
+  const summary = summariseLayer(layer, values);
+  const position = positionScale(summary.largest, isLog);
   const [colourOf, hidden] = [colourScale(position, palette), rgb(palette.hidden)];
   const pixels = new ImageData(tiles.count.keys, tiles.count.queries);
   values.forEach((value, at) => {
@@ -28,7 +28,7 @@ export function paint(tiles: Tiles, layer: Layer, isLog: boolean, palette: Palet
   });
   const image = new OffscreenCanvas(pixels.width, pixels.height);
   image.getContext('2d')?.putImageData(pixels, 0, 0);
-  return { tiles, image, census, position };
+  return { tiles, image, summary, position };
 }
 
 /** Later paintings cover earlier ones, so a pan shows the coarse one until its detail arrives. */
@@ -73,7 +73,7 @@ export function drawStrips(
   palette: Palette,
 ): void {
   const perPixel = extentOf(viewport).queries / height;
-  strips.forEach(({ lengths, isAlarm }, index) => {
+  strips.forEach(({ lengths, isFault }, index) => {
     const x = left + stripLeft(index);
     context.fillStyle = palette.ramp[2];
     context.fillRect(x, 0, STRIP.width, height);
@@ -81,7 +81,7 @@ export function drawStrips(
       const first = Math.floor(viewport.start.queries + y * perPixel);
       const end = Math.max(first + 1, Math.floor(viewport.start.queries + (y + 1) * perPixel));
       const length = worstOf(lengths.slice(first, end));
-      const finiteColour = isAlarm ? palette.ramp[4] : palette.bar;
+      const finiteColour = isFault ? palette.ramp[4] : palette.bar;
       context.fillStyle = Number.isFinite(length)
         ? finiteColour
         : Number.isNaN(length)

@@ -160,7 +160,7 @@ export function MatrixView({
             onViewport={setViewport}
           />
           <Legend
-            census={top.census}
+            summary={top.summary}
             palette={palette}
             position={top.position}
             isSigned={LAYERS[layer].isSigned}
@@ -181,7 +181,7 @@ export function MatrixView({
             <p>{rebuiltSums && describeRebuilt(rebuiltSums, coarse.tiles, backend)}</p>
           </div>
           <p class="remark">
-            Double-click or Ctrl+scroll to zoom, and drag to pan. The bars stand for whole rows:
+            Double-click or Ctrl+scroll to zoom, and drag to pan. The bars summarise whole rows:
             hover for their figures. {coarse.tiles.picture.remarks.join(' ')}
           </p>
         </figure>

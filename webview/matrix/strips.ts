@@ -1,13 +1,13 @@
 /** The bars beside the matrix: one statistic of each whole row. */
 import { NOT_MODELLED } from '../../extension/common/constants';
-import { censusOfLayer, type Tiles } from './tiles';
+import { summariseLayer, type Tiles } from './tiles';
 
 export interface Strip {
   name: string;
   /** By query, the bar's length from 0 to 1, or NaN or Infinity. */
   lengths: number[];
-  /** Whether any bar at all is bad news. */
-  isAlarm?: boolean;
+  /** Whether any nonzero bar means a fault. */
+  isFault?: boolean;
 }
 
 export function stripsOf(whole: Tiles, rebuiltSums: Float64Array | undefined): Strip[] {
@@ -16,7 +16,7 @@ export function stripsOf(whole: Tiles, rebuiltSums: Float64Array | undefined): S
     const values = rows.map((row) =>
       row.isHidden && layer !== 'masked' ? 0 : whole.inRange(layer, row[layer]),
     );
-    const largest = censusOfLayer(layer, values).largest || 1;
+    const largest = summariseLayer(layer, values).largest || 1;
     return {
       name: layer === 'scoreGradient' ? '|dS|' : layer,
       lengths: values.map((value) =>
@@ -30,5 +30,5 @@ export function stripsOf(whole: Tiles, rebuiltSums: Float64Array | undefined): S
     if (isHidden || sum === NOT_MODELLED) return 0;
     return Number.isFinite(sum) ? Math.min(1, Math.abs(Math.log2(sum))) : sum;
   });
-  return [...strips, { name: 'rebuilt', lengths, isAlarm: true }];
+  return [...strips, { name: 'rebuilt', lengths, isFault: true }];
 }

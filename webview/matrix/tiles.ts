@@ -2,7 +2,7 @@
 import { severityOf } from '../../extension/model/matrix';
 import type { MatrixPicture, Measure, View } from '../../extension/protocol/pictures';
 import { HIDING_BIAS } from '../../kernels/attention';
-import { type Census, censusOf, unpackFloats } from '../heatmap/cells';
+import { summarise, unpackFloats, type ValueSummary } from '../heatmap/cells';
 import { type ByAxis, byAxis } from './viewport';
 
 export const LAYERS = {
@@ -10,7 +10,7 @@ export const LAYERS = {
   mass: { name: 'Probabilities', isSigned: false, ofTile: 'its probability mass per query' },
   scoreGradient: { name: 'dS', isSigned: true, ofTile: 'its largest dS' },
   entropy: { name: 'Entropy', isSigned: false, ofTile: "its part of a query's entropy, in nats" },
-  masked: { name: 'Masked', isSigned: false, ofTile: 'the share of its cells that are hidden' },
+  masked: { name: 'Masked', isSigned: false, ofTile: 'the fraction of its cells that are hidden' },
 } as const;
 
 export type Layer = keyof typeof LAYERS;
@@ -109,16 +109,16 @@ export class Tiles {
 }
 
 /** A mask's fill would stretch the colours until every real score looked like zero. */
-export function censusOfLayer(layer: Layer, values: (number | undefined)[]): Census {
+export function summariseLayer(layer: Layer, values: (number | undefined)[]): ValueSummary {
   const shown = values.filter((value) => value !== undefined);
-  const census = censusOf(Float64Array.from(shown));
-  if (layer === 'masked') return { ...census, largest: 1 };
-  if (layer !== 'score') return census;
+  const summary = summarise(Float64Array.from(shown));
+  if (layer === 'masked') return { ...summary, largest: 1 };
+  if (layer !== 'score') return summary;
   return {
-    ...census,
+    ...summary,
     largest:
-      censusOf(Float64Array.from(shown.filter((value) => value > HIDING_BIAS))).largest ||
-      census.largest,
+      summarise(Float64Array.from(shown.filter((value) => value > HIDING_BIAS))).largest ||
+      summary.largest,
   };
 }
 

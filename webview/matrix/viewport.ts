@@ -5,7 +5,7 @@ import type { Binned, View } from '../../extension/protocol/pictures';
 export type ByAxis<T> = Record<'queries' | 'keys', T>;
 
 export interface Viewport {
-  /** The matrix's. */
+  /** The size of the whole matrix. */
   size: ByAxis<number>;
   zoom: number;
   start: ByAxis<number>;

@@ -15,7 +15,7 @@ interface Props {
   queries: Packing;
   keys: Packing;
   form: CallForm | undefined;
-  /** Of the queries' buffer. Absent for all of it. */
+  /** The visible part of the queries' buffer. Undefined for all of it. */
   view: Span | undefined;
   active: number | undefined;
   onHover: (item: number | undefined) => void;

@@ -11,7 +11,7 @@ interface Props {
   gpu: Gpu;
 }
 
-export function Residents({ bytes, occupancy, gpu }: Props): JSX.Element {
+export function BlocksPerSm({ bytes, occupancy, gpu }: Props): JSX.Element {
   const { blocks, allowedBy, limitedBy } = occupancy;
   const { sharedPerSm, sharedReserved } = gpu.limits;
   const share = Math.min(1 / blocks, (bytes + sharedReserved) / sharedPerSm);

@@ -71,7 +71,7 @@ export function FitMap({ question, tiles, onOptions }: Props): JSX.Element | nul
           ))}
         </tbody>
       </table>
-      <p class="remark">✓ fits, ? borderline, ✗ does not fit, – this release cannot be given it.</p>
+      <p class="remark">✓ fits, ? borderline, ✗ does not fit, – not available in this release.</p>
     </figure>
   );
 }

@@ -5,7 +5,7 @@ import type { TilePlan, TileQuestion } from '../../extension/model/tiles/plan';
 import { type TileState, withCall } from '../tiles/state';
 import { AcrossGpus, rowsAcross } from './across-gpus';
 import { Advice } from './advice';
-import { Residents } from './blocks-per-sm';
+import { BlocksPerSm } from './blocks-per-sm';
 import { BufferBar } from './buffer-bar';
 import { FitMap } from './fit-map';
 
@@ -32,7 +32,7 @@ export function MemoryView({ state, onChange, question, plan, gpus }: Props): JS
         </figure>
       )}
       {fit && fit.fits !== false && (
-        <Residents bytes={fit.footprint.bytes} occupancy={fit.occupancy} gpu={gpu} />
+        <BlocksPerSm bytes={fit.footprint.bytes} occupancy={fit.occupancy} gpu={gpu} />
       )}
       {plan.outcome !== 'fits' && <Advice question={question} onOptions={onOptions} />}
       <div class="pair">

@@ -8,7 +8,7 @@ import { Dropdown, indexOptions } from '../controls';
 import { Hatches } from '../hatches';
 import { LineLink } from '../links';
 import { FigureAcrossGpus } from './across-gpus';
-import { Residents } from './blocks-per-sm';
+import { BlocksPerSm } from './blocks-per-sm';
 import { BufferBar, singleBuffer } from './buffer-bar';
 
 interface Props {
@@ -46,7 +46,7 @@ export function OwnKernels({ kernels, at, onKernel, custom }: Props): JSX.Elemen
         <BufferBar footprint={footprint} limit={gpu.limits.sharedPerBlock} owner={gpu.name} />
       )}
       {gpu && occupancy?.blocks ? (
-        <Residents bytes={bytes} occupancy={occupancy} gpu={gpu} />
+        <BlocksPerSm bytes={bytes} occupancy={occupancy} gpu={gpu} />
       ) : null}
       <FigureAcrossGpus
         bytes={bytes}

@@ -37,7 +37,7 @@ export function PlanCard({ question, plan, isBrief }: Props): JSX.Element {
       </h2>
       {refusal && (
         <p>
-          {refusal.rule} {refusal.cure}
+          {refusal.rule} {refusal.fix}
         </p>
       )}
       {fit && !isBrief && (

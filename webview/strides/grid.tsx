@@ -8,7 +8,7 @@ interface Props {
   rows: number[][][];
   cellOf: (index: number[], row: number) => Cell;
   nameOf: (row: number) => string;
-  /** Given where the cells are not the row's own, and so have to say whose they are. */
+  /** Labels a row whose cells were read from elsewhere in the storage. */
   strayName?: (row: number) => string;
   isWrong?: (row: number) => boolean;
   active: number[] | undefined;

@@ -181,7 +181,9 @@ export function StridesView({ tensors: all, focus, callChoice }: Props): JSX.Ele
         <Key kind="shared">overlap</Key>
         <Key kind="beyond">outside it</Key>
         {showsAlignment && <Key kind="misaligned">row starts off a boundary</Key>}
-        {isFault && focus.isMisread && <Key kind="sought">where the other's strides lead</Key>}
+        {isFault && focus.isMisread && (
+          <Key kind="sought">read with the other tensor's strides</Key>
+        )}
         <span class="key">
           Upright lines are 16 bytes apart. Stripes are rows that share memory.
         </span>

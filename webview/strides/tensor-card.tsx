@@ -9,7 +9,7 @@ import { cellAt } from './cells';
 import { Grid } from './grid';
 import { Storage } from './storage';
 import { type Frame, indexIn, rowsOf } from './window';
-import { addressSum, describeAddress, figure, type Shown, traitsOf } from './wording';
+import { addressSum, describeAddress, type Shown, traitsOf } from './wording';
 
 /** From this width on, the storage is beside the rows and not under them. */
 const TWO_COLUMNS = 560;
@@ -113,7 +113,7 @@ export function TensorCard(props: Props): JSX.Element {
         {vacant === undefined && isMisread(active) && (
           <span class="fault">
             {' '}
-            The other's strides lead to {grouped(soughtAt(active))}, which is{' '}
+            The other tensor's strides point to {grouped(soughtAt(active))}, which is{' '}
             {describeAddress(tensor, soughtAt(active))}.
           </span>
         )}

@@ -12,7 +12,7 @@ import {
 export const LINE = 32;
 const ROWS = 5;
 const COLUMN_CHOICES = [64, 16, 8, 4, 2];
-const MOST_LINES = 16;
+const MAX_LINES = 16;
 
 export interface Stored extends TensorLayout {
   storageSize: number;
@@ -30,7 +30,7 @@ export function indexIn({ shape }: TensorLayout, index: number[]): number[] {
   return shape.map((size, axis) => Math.min(size - 1, index.at(axis - shape.length) ?? 0));
 }
 
-/** The indices in view, row by row. They turn a page when the cursor leaves them. */
+/** The indices in view, row by row. The view moves by a page when the cursor leaves it. */
 export function rowsOf(tensor: TensorLayout, { cursor, rowAxis, columns }: Frame): number[][][] {
   const { shape } = tensor;
   const origin = indexIn(tensor, cursor);
@@ -60,7 +60,7 @@ export function columnsFor(tensors: TensorLayout[], rowAxis: number): number {
   const fits = (columns: number): boolean =>
     tensors.every((tensor) => {
       const indices = rowsOf(tensor, { cursor: [], rowAxis, columns }).flat();
-      return linesOf(indices.map((index) => addressOf(tensor, index))).length <= MOST_LINES;
+      return linesOf(indices.map((index) => addressOf(tensor, index))).length <= MAX_LINES;
     });
   return COLUMN_CHOICES.find(fits) ?? 2;
 }

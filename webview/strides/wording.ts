@@ -23,7 +23,7 @@ export function traitsOf(tensor: Shown): string[] {
   if (isContiguous(tensor)) return ['contiguous'];
   const named = (axes: number[]): string[] => axes.map((axis) => axisName(tensor, axis));
   const [order, broadcast] = [memoryOrder(tensor), broadcastAxes(tensor)];
-  if (order.length === 0) return ['one number in memory, which stands for every element'];
+  if (order.length === 0) return ['one number in memory, broadcast to every element'];
   const [padding, isOverlapping] = [rowPaddingOf(tensor), overlaps(tensor)];
   const gaps = isOverlapping === false ? gapsIn(tensor) : 0;
   return [
@@ -33,7 +33,7 @@ export function traitsOf(tensor: Shown): string[] {
     padding > 0 && `${counted(padding, 'element')} of padding after each row`,
     gaps > 0 &&
       padding === 0 &&
-      `${formatNumber((100 * gaps) / extentOf(tensor))}% of its span is not its own`,
+      `${formatNumber((100 * gaps) / extentOf(tensor))}% of its memory span is gaps`,
     isOverlapping && 'overlaps itself',
     isOverlapping === undefined && 'may overlap itself',
   ].filter((trait) => typeof trait === 'string');

@@ -30,7 +30,7 @@ const BIASES = [
 ];
 const BLOCK_SIZES = [32, 64, 128, 256];
 
-/** A call that was seen has its controls folded away, since they are seldom to be changed. */
+/** For a recorded call the controls are collapsed, since they seldom need changing. */
 export function CallControls({
   state,
   onChange,

@@ -18,7 +18,7 @@ interface Props {
   planned: Tiles | undefined;
 }
 
-/** Options that are refused outright still show, so that they can be mended. */
+/** Invalid options are still shown, so that the user can correct them. */
 function asWritten(state: TileState): Tiles | undefined {
   const { call, direction } = state;
   const defaults = planTiles(withCall(state, { options: {} })).tiles;
@@ -50,7 +50,7 @@ export function TileControls({ state, onChange, planned }: Props): JSX.Element {
         })}
       {Object.keys(state.call.options).length > 0 && (
         <Button
-          title="Take every kernel option away"
+          title="Remove all kernel options"
           onClick={() => {
             onChange(withCall(state, { options: {} }));
           }}

@@ -27,7 +27,7 @@ interface Props {
   onChange: (state: TileState) => void;
   gpus: GpuChoices;
   subjects?: TileSubject[];
-  /** The subject's, where its tensors were kept. */
+  /** The subject's call, if its tensors were kept. */
   kept?: KeptCall;
   onOpen?: (region: Region) => void;
 }

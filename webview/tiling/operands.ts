@@ -1,4 +1,4 @@
-/** What a program has in shared memory at one step. */
+/** The operands that a Triton program holds in shared memory at one step. */
 import {
   type Axis,
   type GridTile,

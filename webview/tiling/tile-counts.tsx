@@ -25,7 +25,7 @@ interface Props {
   isReal: boolean;
 }
 
-export function Census({ grid, window, call, unit, kernel, isReal }: Props): JSX.Element {
+export function TileCounts({ grid, window, call, unit, kernel, isReal }: Props): JSX.Element {
   const { start, end, tile } = window;
   const count = (test: (each: GridTile) => boolean): string => grouped(grid.filter(test).length);
   const isPart = end.queries - start.queries < call.queries || end.keys - start.keys < call.keys;
@@ -34,7 +34,7 @@ export function Census({ grid, window, call, unit, kernel, isReal }: Props): JSX
     : 'Without a block mask, FlexAttention skips nothing.';
   return (
     <>
-      <div class="keys census">
+      <div class="keys tile-counts">
         {Object.entries(KINDS).map(([kind, name]) => (
           <Key kind={`tile-${kind}`}>{`${count((each) => kindOf(each) === kind)} ${name}`}</Key>
         ))}

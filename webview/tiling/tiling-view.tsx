@@ -1,4 +1,4 @@
-/** The query-by-key grid as a kernel cuts it up, and its way through it. */
+/** The query-by-key grid as a kernel tiles it, and the order in which it visits the tiles. */
 import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
 import {
@@ -27,7 +27,7 @@ import { usePicture } from '../pictures';
 import { type TileState, withCall } from '../tiles/state';
 import { Grid } from './grid';
 import { Stepper } from './stepper';
-import { Census } from './tile-counts';
+import { TileCounts } from './tile-counts';
 import { windowOf } from './window';
 
 interface Props {
@@ -186,7 +186,7 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
       />
       {painting && layer && (
         <Legend
-          census={painting.census}
+          summary={painting.summary}
           position={painting.position}
           palette={palette}
           isSigned={LAYERS[layer].isSigned}
@@ -194,7 +194,14 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
           Each tile shows {LAYERS[layer].ofTile}.
         </Legend>
       )}
-      <Census grid={grid} window={window} call={call} unit={unit} kernel={kernel} isReal={isReal} />
+      <TileCounts
+        grid={grid}
+        window={window}
+        call={call}
+        unit={unit}
+        kernel={kernel}
+        isReal={isReal}
+      />
     </figure>
   );
 }

@@ -9,7 +9,7 @@ import {
 } from '../../model/backend-choice';
 import { counted, listed } from '../../model/format';
 import { COMMON_GPU, type Gpu } from '../../model/gpus';
-import type { Forecast } from '../../protocol/engine-messages';
+import type { PredictionTarget } from '../../protocol/engine-messages';
 import { formOf } from '../read/call-form';
 import { CallReader } from '../read/call-reader';
 import { asSeenBy, isReplayable } from '../read/head-group';
@@ -39,7 +39,7 @@ export interface Prediction {
 
 export async function predict(
   capture: Capture,
-  options: CheckOptions & Forecast,
+  options: CheckOptions & PredictionTarget,
 ): Promise<Prediction> {
   const { kernels, now, budgetMs, backend: named, gpu } = options;
   const choose = named

@@ -1,6 +1,6 @@
 /** Replays a capture and runs the rules on it. */
 import { type Capture, fatalFailureOf } from '../../capture/capture';
-import type { Forecast } from '../../protocol/engine-messages';
+import type { PredictionTarget } from '../../protocol/engine-messages';
 import { historiesOf } from '../read/history';
 import { tilingsOf } from '../read/tiles/tilings';
 import { type CallCheck, checkCalls, type CheckOptions } from '../replay/check-calls';
@@ -23,7 +23,7 @@ export interface Assessment extends Context {
 
 export async function assess(
   capture: Capture,
-  options: CheckOptions & Forecast & Pick<Context, 'replayedFile'>,
+  options: CheckOptions & PredictionTarget & Pick<Context, 'replayedFile'>,
 ): Promise<Assessment> {
   const { gpu, replayedFile } = options;
   const checks = await checkCalls(capture, options);

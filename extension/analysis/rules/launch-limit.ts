@@ -3,7 +3,7 @@ import type { Call } from '../../capture/capture';
 import { lastOf } from '../../common/layouts';
 import { BAD_ADDRESS, LAUNCH_REFUSED } from '../../errors/cuda';
 import { GRID_MOST, INT32_MOST } from '../../model/backends/checks/limits';
-import type { Breach } from '../../model/backends/types';
+import type { Violation } from '../../model/backends/types';
 import { grouped } from '../../model/format';
 import type { Gpu } from '../../model/gpus';
 import { extentOf, sizeOf } from '../../model/heads';
@@ -41,8 +41,8 @@ export const launchLimit = forEachLayout((subject) => {
 
 interface Passed {
   backend: OwnBackend;
-  breach: Breach;
-  limit: NonNullable<Breach['limit']>;
+  breach: Violation;
+  limit: NonNullable<Violation['limit']>;
 }
 
 function limitOn(call: Call, device: Gpu | 'cpu' | undefined): Passed | undefined {

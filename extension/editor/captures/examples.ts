@@ -1,6 +1,6 @@
 /** The walkthrough's examples. scripts/record-examples.ts records each into examples/recorded/. */
 export interface Example {
-  /** The id of the view that it shows off. */
+  /** The id of the view that it demonstrates. */
   view: string;
   /** In examples/, without `.py`. */
   script: string;

@@ -1,4 +1,4 @@
-/** The commands that diagnose what is on the disk already. */
+/** The commands that open a capture, a tensor file or an example. */
 import { basename } from 'node:path';
 import { usage } from '../../common/problems';
 import { chooseFolder } from '../dialogs';

@@ -1,4 +1,4 @@
-/** Diagnoses what is on the disk already. That runs no script, and so need not wait for one. */
+/** Diagnoses a capture or a tensor file. No script runs, so this can happen during a check. */
 import { basename } from 'node:path';
 import type { EngineClient } from '../../engine/client';
 import type { Diagnosis } from '../../protocol/engine-messages';

@@ -1,4 +1,4 @@
-/** Asks for what a file of tensors cannot say about its call. */
+/** Asks for the call's options, which a tensor file does not hold. */
 import type { ReplayRequest } from '../../protocol/engine-messages';
 import { chooseFile } from '../dialogs';
 import * as vscode from 'vscode';

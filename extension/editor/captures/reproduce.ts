@@ -14,15 +14,15 @@ export const reproduceCommand: Feature = ({ results, engines }) =>
       const { report, source } = results.required(uri);
       if (!source || !('capture' in source))
         throw usage('This result has no capture.', 'Check or watch a script first.');
-      // Read again while it grows, a capture would number its calls otherwise.
+      // Rereading a growing capture would renumber its calls.
       if (report.coverage.stoppedAt === 'running')
         throw usage('The script is still being watched.', 'Stop watching first.');
       const findings = report.findings.filter((_, at) => index === undefined || at === index);
       if (findings.length === 0)
-        throw usage('There is no finding to reproduce.', 'A reproducer shows a fault alone.');
+        throw usage('There is no finding to reproduce.', 'A reproducer needs a finding.');
 
       const request = { capture: source.capture, findings };
-      // A refusal comes before the question of where to put it.
+      // Fail before asking where to save it.
       const { code = 'call' } = await engines.warm().request('reproducible', request);
       const dialog = { title: 'A new folder for the reproducer', saveLabel: 'Save Reproducer' };
       const target = to ?? (await chooseDestination(`reproduce-${code}`, dialog));

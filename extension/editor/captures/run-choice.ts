@@ -13,7 +13,7 @@ interface RunItem extends vscode.QuickPickItem {
   capture?: string;
 }
 
-/** A lone run is taken for the later one, B. */
+/** If only one run is given, it is B, the later one. */
 export async function chooseRuns(
   services: Services,
   uris: vscode.Uri[],
@@ -37,7 +37,7 @@ export async function chooseRuns(
   return earlier === undefined ? undefined : [earlier, later];
 }
 
-/** A script stands for its latest result, and a manifest for its folder. */
+/** Maps a script to its latest capture, and a manifest to its folder. */
 function captureAt(uri: vscode.Uri, { results }: Services): string {
   const folder = basename(uri.fsPath) === 'manifest.json' ? dirname(uri.fsPath) : uri.fsPath;
   return results.of(uri)?.report.capture ?? folder;

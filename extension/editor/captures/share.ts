@@ -10,7 +10,7 @@ import * as vscode from 'vscode';
 
 export const shareCommands: Feature = ({ results, engines }) =>
   registerCommands({
-    /** Out of the store, where it would be pruned in time. */
+    /** Copies the capture out of the store, where it would eventually be pruned. */
     async saveCapture(uri?: vscode.Uri, to?: vscode.Uri) {
       const { capture } = results.required(uri).report;
       if (!capture) throw usage('This result has no capture.', 'Check or watch a script first.');

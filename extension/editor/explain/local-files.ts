@@ -3,11 +3,11 @@ import { existsSync } from 'node:fs';
 import * as vscode from 'vscode';
 
 const NOT_SOURCE = '**/{node_modules,site-packages,.git}/**';
-const MOST_NAMESAKES = 200;
+const MAX_CANDIDATES = 200;
 /** A network path is left alone: merely looking at one contacts the host that the log names. */
 const ON_THIS_DISK = /^(?:\/|[a-z]:[\\/])(?![\\/])/i;
 
-/** By each path as it was logged, for those that can be found here. */
+/** Maps each logged path to a local file, where one is found. */
 export async function localFiles(logged: string[]): Promise<Map<string, string>> {
   const found = await Promise.all(
     [...new Set(logged)].map(async (path) => [path, await localFile(path)] as const),
@@ -21,7 +21,7 @@ async function localFile(logged: string): Promise<string | undefined> {
   if (/-packages[\\/]/.test(logged)) return undefined;
   const parts = logged.split(/[\\/]/).reverse();
   const glob = `**/${parts[0].replace(/[^\w.-]/g, '?')}`;
-  const ranked = (await vscode.workspace.findFiles(glob, NOT_SOURCE, MOST_NAMESAKES))
+  const ranked = (await vscode.workspace.findFiles(glob, NOT_SOURCE, MAX_CANDIDATES))
     .map(({ path, fsPath }) => {
       const own = path.split('/').reverse();
       const differing = parts.findIndex((part, at) => part !== own[at]);

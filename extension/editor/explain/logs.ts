@@ -48,7 +48,9 @@ export async function wholeFile(uri: vscode.Uri): Promise<Log> {
   }
 }
 
-/** The API has no terminal selection, so it goes by the clipboard, whose text is then put back. */
+/**
+ * The API cannot read a terminal's selection, so this copies it and then restores the clipboard.
+ */
 export async function terminalSelection(): Promise<Log> {
   const { clipboard } = vscode.env;
   const earlier = await clipboard.readText();

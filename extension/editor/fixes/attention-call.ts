@@ -1,11 +1,11 @@
 /** Finds the call of a known attention function or layer on a line. */
 import { Call, callsOnLine } from './calls';
-import { insist, only } from './declined';
+import { declineUnless, only } from './declined';
 import type { Draft } from './draft';
 
 interface Form {
   path: RegExp;
-  /** Those that it may be given by position, as far as an edit needs them. */
+  /** The positional parameters, as far as any edit needs them. */
   parameters: string[];
 }
 
@@ -58,7 +58,7 @@ export function attentionCallOn(draft: Draft): AttentionCall {
 
 export function sdpaCallOn(draft: Draft): Call {
   const { kind, call } = attentionCallOn(draft);
-  insist(kind === 'sdpa', 'the line does not call scaled_dot_product_attention itself');
+  declineUnless(kind === 'sdpa', 'the line does not call scaled_dot_product_attention itself');
   return call;
 }
 

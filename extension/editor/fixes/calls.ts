@@ -1,12 +1,12 @@
 /** Reads and changes the arguments of a call. */
 import type { SyntaxNode } from '@lezer/common';
 import { itemsOf, partsOf } from '../python/nodes';
-import { insist } from './declined';
+import { declineUnless } from './declined';
 import type { Draft } from './draft';
 
 export interface Argument {
   keyword: string | undefined;
-  /** With its keyword. */
+  /** The range, including the keyword. */
   from: number;
   to: number;
   value: SyntaxNode;
@@ -17,7 +17,7 @@ export class Call {
   private readonly list: SyntaxNode;
   private readonly items: SyntaxNode[][];
 
-  /** `parameters` are those that it may be given by position. */
+  /** `parameters` names the positional parameters. */
   constructor(
     private readonly draft: Draft,
     readonly node: SyntaxNode,
@@ -31,7 +31,7 @@ export class Call {
     return this.draft.names.pathOf(this.callee);
   }
 
-  /** Of a method of an object, and not a function of a module. */
+  /** Undefined unless this calls a method on an object, as opposed to a module's function. */
   get method(): { name: string; receiver: SyntaxNode } | undefined {
     const { firstChild: receiver, lastChild: property } = this.callee;
     const isMethod = receiver && property?.name === 'PropertyName' && !this.path;
@@ -46,7 +46,7 @@ export class Call {
     return new Call(this.draft, this.node, parameters);
   }
 
-  /** Undefined only if it is surely not passed. */
+  /** Undefined only if the argument is certainly not passed. */
   argument(name: string): Argument | undefined {
     const position = this.parameters.indexOf(name);
     let isHidden = false;
@@ -58,11 +58,11 @@ export class Call {
       // Unpacked, or a generator. Neither can hold a parameter that is given only by keyword.
       if (!keyword && item.length > 1) isHidden ||= item[0].name === '**' || position >= 0;
     }
-    insist(!isHidden, `${name} may be among the arguments that are unpacked`);
+    declineUnless(!isHidden, `${name} may be among the arguments that are unpacked`);
     return undefined;
   }
 
-  /** The same, with None taken for not passed. */
+  /** Like `argument`, but None counts as not passed. */
   given(name: string): SyntaxNode | undefined {
     const value = this.argument(name)?.value;
     return value?.name === 'None' ? undefined : value;
@@ -70,7 +70,7 @@ export class Call {
 
   required(name: string): SyntaxNode {
     const value = this.given(name);
-    insist(value, `the call is not given ${name}`);
+    declineUnless(value, `the call is not given ${name}`);
     return value;
   }
 
@@ -78,7 +78,7 @@ export class Call {
   at(position: number): SyntaxNode {
     const items = this.items.slice(0, position + 1);
     const isPlain = items.length > position && items.every(({ length }) => length === 1);
-    insist(isPlain, "the call's arguments are not written out");
+    declineUnless(isPlain, "the call's arguments are not written out");
     return items[position][0];
   }
 
@@ -87,7 +87,7 @@ export class Call {
     const value = this.argument(name)?.value;
     const last = this.items.at(-1);
     if (value) {
-      insist(draft.textOf(value) !== text, `${name} is ${text} already`);
+      declineUnless(draft.textOf(value) !== text, `${name} is ${text} already`);
       draft.replace(value, text);
     } else if (last) this.append(last, `${name}=${text}`);
     else draft.insert(list.from + 1, `${name}=${text}`);

@@ -2,7 +2,7 @@
 import type { SyntaxNode } from '@lezer/common';
 import { enclosing, isPrimary, nodesIn } from '../python/nodes';
 import { PythonSource } from '../python/syntax';
-import { insist } from './declined';
+import { declineUnless } from './declined';
 import { Names } from './names';
 
 export interface Splice {
@@ -74,7 +74,7 @@ export class Draft {
         node.from < to &&
         !text.includes(`${this.textOf(node)}\n`),
     );
-    insist(lost.length === 0, 'a comment would be lost');
+    declineUnless(lost.length === 0, 'a comment would be lost');
     this.splices.push({ from, to, text });
   }
 }

@@ -1,5 +1,5 @@
 import type { FindingCode } from '../../protocol/report';
-import { insist } from './declined';
+import { declineUnless } from './declined';
 import type { Draft } from './draft';
 
 const COMMENT = /(#\s*attnscope:\s*ignore\s*\[)([^\]]*)\]/i;
@@ -13,12 +13,12 @@ export function ignore(draft: Draft, code: FindingCode): string {
   const isCommented = nodes.some(({ name }) => name === 'Comment');
   const isInString = nodes.some((node) => node.name.endsWith('String') && node.to > to);
   const canTakeOne = isCommented || (text !== '' && !text.endsWith('\\') && !isInString);
-  insist(canTakeOne && text.length < LONGEST_LINE - 100, 'the line cannot take a comment');
+  declineUnless(canTakeOne && text.length < LONGEST_LINE - 100, 'the line cannot take a comment');
   const existing = isCommented ? COMMENT.exec(text) : null;
   if (existing) {
     const [, opening, list] = existing;
     const codes = list.split(',').map((each) => each.trim());
-    insist(!codes.includes(code), 'it is ignored already');
+    declineUnless(!codes.includes(code), 'it is ignored already');
     const start = from + existing.index + opening.length;
     draft.replace(
       { from: start, to: start + list.length },

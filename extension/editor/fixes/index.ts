@@ -4,7 +4,7 @@ import { parser } from '@lezer/python';
 import type { Edit } from '../../protocol/edits';
 import type { FindingCode } from '../../protocol/report';
 import { nodesIn } from '../python/nodes';
-import { Declined, insist } from './declined';
+import { Declined, declineUnless } from './declined';
 import { Draft, type Splice } from './draft';
 import { ignore } from './ignore';
 import { NEED_UNCHANGED_CODE, REWRITES } from './rewrites';
@@ -13,7 +13,7 @@ import type { Rewrite } from './rewrites/rewrite';
 /** `splices` are in order and apart, by offset in the text as it was given. */
 export type Outcome = { title: string; splices: Splice[] } | { declined: string };
 
-export interface Situation {
+export interface SourceState {
   text: string;
   /** Where the line is now, from 1. Undefined if it has been edited. */
   line: number | undefined;
@@ -24,21 +24,21 @@ export interface Situation {
 const CHANGED = 'the line has changed since the run';
 const LONGEST_FILE = 2 ** 20;
 
-export function fixIn(situation: Situation, edit: Edit): Outcome {
-  return outcomeOf(situation, (draft) => {
+export function fixIn(state: SourceState, edit: Edit): Outcome {
+  return outcomeOf(state, (draft) => {
     // The probe strips a line, and the capture's reader blanks its control characters.
     const [now, then] = [draft.text.slice(draft.line.from, draft.line.to), edit.at.text].map(
       (text) => text.replace(/[\s\p{Cc}\p{Bidi_Control}]/gu, ' ').trim(),
     );
-    insist(now === then, CHANGED);
-    const isAtRisk = situation.isStale && NEED_UNCHANGED_CODE.includes(edit.kind);
-    insist(!isAtRisk, 'code may have changed since the run, and this edit could undo a cure');
+    declineUnless(now === then, CHANGED);
+    const isAtRisk = state.isStale && NEED_UNCHANGED_CODE.includes(edit.kind);
+    declineUnless(!isAtRisk, 'code may have changed since the run, and this edit could undo a fix');
     return (REWRITES[edit.kind] as Rewrite<Edit['kind']>)(draft, edit);
   });
 }
 
-export function ignoreIn(situation: Situation, code: FindingCode): Outcome {
-  return outcomeOf(situation, (draft) => ignore(draft, code));
+export function ignoreIn(state: SourceState, code: FindingCode): Outcome {
+  return outcomeOf(state, (draft) => ignore(draft, code));
 }
 
 export function applied(text: string, splices: Splice[]): string {
@@ -48,19 +48,19 @@ export function applied(text: string, splices: Splice[]): string {
   );
 }
 
-function outcomeOf({ text, line }: Situation, rewrite: (draft: Draft) => string): Outcome {
+function outcomeOf({ text, line }: SourceState, rewrite: (draft: Draft) => string): Outcome {
   try {
-    insist(text.length <= LONGEST_FILE, 'the file is longer than a million characters');
+    declineUnless(text.length <= LONGEST_FILE, 'the file is longer than a million characters');
     const lines = text.split(/\r?\n/);
-    insist(line !== undefined && line >= 1 && line <= lines.length, CHANGED);
+    declineUnless(line !== undefined && line >= 1 && line <= lines.length, CHANGED);
     const from = lines.slice(0, line - 1).reduce((sum, each) => sum + each.length + 1, 0);
     const draft = new Draft(lines.join('\n'), { from, to: from + lines[line - 1].length });
     const before = errorsAmong(draft.nodes);
-    insist(!isNearAny(draft, before), 'the code there cannot be parsed');
+    declineUnless(!isNearAny(draft, before), 'the code there cannot be parsed');
     const title = rewrite(draft);
     const splices = draft.splices.toSorted((a, b) => a.from - b.from);
     const after = errorsAmong(nodesIn(parser.parse(applied(draft.text, splices)).topNode));
-    insist(after.length <= before.length, 'the result would not be valid Python');
+    declineUnless(after.length <= before.length, 'the result would not be valid Python');
     return { title, splices: withLineEndsOf(text, splices) };
   } catch (error) {
     if (error instanceof Declined) return { declined: error.message };

@@ -1,6 +1,6 @@
 /**
- * What a name surely refers to where it stands. A lens can afford `PythonSource`'s guess, which
- * knows no scopes, but an edit cannot.
+ * Resolves names by scope. `PythonSource` ignores scopes, which is enough for a lens but not for an
+ * edit.
  */
 import type { SyntaxNode } from '@lezer/common';
 import {
@@ -17,15 +17,15 @@ import type { PythonSource } from '../python/syntax';
 export interface Binding {
   name: string;
   node: SyntaxNode;
-  /** Of an import. */
+  /** For an import: the dotted path. */
   path?: string;
-  /** Of a plain assignment. */
+  /** For a plain assignment: the assigned expression. */
   value?: SyntaxNode;
 }
 
 const SCOPES = ['FunctionDefinition', 'LambdaExpression', 'ClassDefinition', 'Script'];
 const GROUPS = ['TupleExpression', 'ArrayExpression', 'ParenthesizedExpression'];
-/** Of names that stand for one another, which may go round in a circle. */
+/** Limits how far aliases are followed, since they can form a cycle. */
 export const LONGEST_CHAIN = 8;
 
 export class Names {
@@ -100,7 +100,7 @@ export class Names {
     const [root, ...rest] = dotted.split('.');
     const bindings = this.bindingsOf(root, node);
     if (bindings.length === 0) return rest.length === 0 ? root : undefined;
-    // An import that may fail is often None otherwise, and then it was not what ran.
+    // Skip the `None` that replaces a failed optional import.
     const [first, ...others] = bindings.filter(({ value }) => value?.name !== 'None');
     const follow = (each: Binding | undefined): string | undefined =>
       each?.path ?? this.pathOf(each?.value ?? null, depth - 1);

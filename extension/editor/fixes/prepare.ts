@@ -4,19 +4,19 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Edit } from '../../protocol/edits';
 import type { Finding, Place } from '../../protocol/report';
 import type { Result } from '../results/result';
-import type { Outcome, Situation } from '.';
+import type { Outcome, SourceState } from '.';
 import * as vscode from 'vscode';
 
-export type Remedy = 'fix' | 'ignore';
+export type ActionKind = 'fix' | 'ignore';
 
 export type Ready = Exclude<Outcome, { declined: string }> & { document: vscode.TextDocument };
 
 const TYPING_PAUSE_MS = 250;
 
-/** Each takes two parses of the file, and is asked for whenever the cursor or a result moves. */
-const lastOutcomes = new WeakMap<Edit | Finding, { situation: Situation; outcome: Outcome }>();
+/** Cached, since each parses the file twice and is requested on every cursor move. */
+const lastOutcomes = new WeakMap<Edit | Finding, { state: SourceState; outcome: Outcome }>();
 
-/** By the index of each finding that `attnscope.applyFix` could mend now, the edit's title. */
+/** The titles of the edits that can be applied now, by the index of their finding. */
 export async function applicableFixes(result: Result): Promise<Record<number, string>> {
   if (result.isStale) await pauseInTyping();
   const titles: Record<number, string> = {};
@@ -38,25 +38,25 @@ async function pauseInTyping(): Promise<void> {
 }
 
 export async function prepare(
-  remedy: Remedy,
+  kind: ActionKind,
   result: Result,
   finding: Finding,
 ): Promise<Ready | { declined: string }> {
-  const edit = remedy === 'fix' ? finding.fix.edit : undefined;
-  if (remedy === 'fix' && !edit) return { declined: 'its cure is not a local one' };
+  const edit = kind === 'fix' ? finding.fix.edit : undefined;
+  if (kind === 'fix' && !edit) return { declined: 'the fix is not a change to one place' };
   if (result.origin.kind === 'capture' && result.origin.isExample)
     return { declined: 'the example is part of the extension' };
   const place = edit?.at ?? finding;
   const document = await openPython(place, result);
   if (!document) return { declined: 'its file is not here' };
   const { fixIn, ignoreIn } = await import('.');
-  // What became of the code between a capture's run and its opening is not known.
+  // The code may have changed between a capture's run and now.
   const isStale = result.isStale || result.origin.kind !== 'script';
-  const situation = { text: document.getText(), line: result.lineNow(place), isStale };
+  const state = { text: document.getText(), line: result.lineNow(place), isStale };
   const last = lastOutcomes.get(edit ?? finding);
-  const known = isDeepStrictEqual(last?.situation, situation) ? last?.outcome : undefined;
-  const outcome = known ?? (edit ? fixIn(situation, edit) : ignoreIn(situation, finding.code));
-  lastOutcomes.set(edit ?? finding, { situation, outcome });
+  const known = isDeepStrictEqual(last?.state, state) ? last?.outcome : undefined;
+  const outcome = known ?? (edit ? fixIn(state, edit) : ignoreIn(state, finding.code));
+  lastOutcomes.set(edit ?? finding, { state, outcome });
   return { ...outcome, document };
 }
 

@@ -5,15 +5,15 @@ import { type Feature, registerCommands } from '../feature';
 import { plainText } from '../plain-text';
 import type { Result } from '../results/result';
 import { columnFor } from '../reveal';
-import { prepare, type Ready, type Remedy } from './prepare';
+import { type ActionKind, prepare, type Ready } from './prepare';
 import * as vscode from 'vscode';
 
 export const quickFixes: Feature = ({ results }) => {
-  const apply = async (remedy: Remedy, subject?: vscode.Uri, index = 0): Promise<void> => {
+  const apply = async (kind: ActionKind, subject?: vscode.Uri, index = 0): Promise<void> => {
     const result = results.required(subject);
     const finding = result.report.findings.at(index);
     if (!finding) throw usage('That finding is no longer there.', 'Check again.');
-    const prepared = await prepare(remedy, result, finding);
+    const prepared = await prepare(kind, result, finding);
     if ('declined' in prepared)
       throw usage(
         `The edit cannot be made safely, because ${prepared.declined}.`,
@@ -47,27 +47,32 @@ async function actionsAt(
   };
   // Two scripts that share a model have the same finding in it.
   const actions = new Map<string, vscode.CodeAction>();
-  for (const remedy of ['fix', 'ignore'] as const) {
+  for (const kind of ['fix', 'ignore'] as const) {
     for (const result of results) {
       for (const [index, finding] of result.report.findings.entries()) {
-        const places = remedy === 'fix' ? [finding, finding.fix.edit?.at] : [finding];
+        const places = kind === 'fix' ? [finding, finding.fix.edit?.at] : [finding];
         if (!places.some((place) => isHere(result, place))) continue;
-        const prepared = await prepare(remedy, result, finding);
+        const prepared = await prepare(kind, result, finding);
         if ('declined' in prepared) continue;
         const key = JSON.stringify([prepared.title, finding.file, finding.line]);
-        if (!actions.has(key)) actions.set(key, actionOf(remedy, prepared.title, result, index));
+        if (!actions.has(key)) actions.set(key, actionOf(kind, prepared.title, result, index));
       }
     }
   }
   return [...actions.values()];
 }
 
-/** The command prepares the edit anew, since the text may change while the menu is open. */
-function actionOf(remedy: Remedy, title: string, result: Result, index: number): vscode.CodeAction {
+/** The command computes the edit again, since the text may change while the menu is open. */
+function actionOf(
+  kind: ActionKind,
+  title: string,
+  result: Result,
+  index: number,
+): vscode.CodeAction {
   const action = new vscode.CodeAction(plainText(title), vscode.CodeActionKind.QuickFix);
-  const command = remedy === 'fix' ? 'attnscope.applyFix' : 'attnscope.ignoreFinding';
+  const command = kind === 'fix' ? 'attnscope.applyFix' : 'attnscope.ignoreFinding';
   action.command = { title, command, arguments: [result.subject, index] };
-  action.isPreferred = remedy === 'fix' && result.report.findings[index].fix.verified;
+  action.isPreferred = kind === 'fix' && result.report.findings[index].fix.verified;
   return action;
 }
 

@@ -4,7 +4,7 @@ import { partsOf, withoutParentheses } from '../python/nodes';
 import type { Draft } from './draft';
 import { LONGEST_CHAIN } from './names';
 
-/** Of a literal, or of a name that is given one once. */
+/** The value of a number literal, or of a name that is assigned one once. */
 export function numberOf(draft: Draft, written: SyntaxNode): number | undefined {
   const node = draft.names.valueOf(written);
   const isNegated = node.name === 'UnaryExpression' && draft.textOf(node).startsWith('-');

@@ -32,7 +32,7 @@ export function showHovers({ results }: Services): vscode.Disposable {
   );
 }
 
-/** Layers whose tensors lie alike share a table. */
+/** Layers with the same tensor layouts share a table. */
 export function describeSites(
   sites: CallSite[],
   result: Result,

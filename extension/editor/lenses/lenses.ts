@@ -56,12 +56,12 @@ class Lenses implements vscode.CodeLensProvider {
     const byLine = new Map<number, vscode.Command[]>();
     for (const line of targets.map(lineOf)) {
       // A model file has no training lens to say that its script could not be checked.
-      const speaksForRun = training.has(line) || (training.size === 0 && result?.report.problem);
+      const showsRunVerdict = training.has(line) || (training.size === 0 && result?.report.problem);
       const commands = [
         action,
         training.has(line) && !isRunning ? watchCommand(uri) : undefined,
         flex.get(line),
-        verdicts.get(line) ?? (speaksForRun ? overall : undefined),
+        verdicts.get(line) ?? (showsRunVerdict ? overall : undefined),
       ];
       byLine.set(
         line,

@@ -38,7 +38,7 @@ export class Panel implements vscode.Disposable {
     return this.panel !== undefined;
   }
 
-  /** A quiet one does not come forward. */
+  /** With `isQuiet`, the panel is not brought to the front. */
   show(page: Page, isQuiet = false): void {
     const isNew = page !== this.page;
     this.page = page;
@@ -122,7 +122,7 @@ export class Panel implements vscode.Disposable {
   }
 }
 
-/** They share one, or each would squeeze the source further. */
+/** All panels share one column, so that they do not narrow the source editor further. */
 function columnOfPanels(): vscode.ViewColumn {
   const isOurs = ({ input }: vscode.Tab): boolean =>
     input instanceof vscode.TabInputWebview && input.viewType.includes('attnscope.');

@@ -57,7 +57,7 @@ export async function actionsOn(result: Result, results: Results): Promise<Actio
         {
           name: 'compare',
           text: before ? 'Compare with the run before' : 'Compare…',
-          title: 'Find the first call where two runs part',
+          title: 'Find the first call where two runs differ',
         },
         'compareRuns',
         ...(before ? [before.uri, uri] : [uri]),
@@ -74,7 +74,7 @@ export async function actionsOn(result: Result, results: Results): Promise<Actio
         {
           name: 'reproduce',
           text: 'Save reproducer…',
-          title: 'The bad call alone, for a bug report',
+          title: 'Only the failing call, for a bug report',
         },
         'saveReproducer',
         uri,

@@ -1,7 +1,7 @@
 /** The panel that shows a run's verdict and its views. */
 import { basename } from 'node:path';
 import type { Live } from '../../protocol/engine-messages';
-import type { Content, Opening, Standing } from '../../protocol/webview-messages';
+import type { Content, Opening, ResultStatus } from '../../protocol/webview-messages';
 import { gpuChoices } from '../gpus';
 import type { Result } from '../results/result';
 import type { Results } from '../results/results';
@@ -34,14 +34,14 @@ export class ResultPanel implements vscode.Disposable {
       this.panel.show(last.page);
       return;
     }
-    const { standing, actions } = await this.standingOf(result);
+    const { status, actions } = await this.statusOf(result);
     const page: ResultPage = {
       title: basename(subject.fsPath),
       source,
       actions,
       captures: report.capture ? [report.capture] : [],
       locate: (place) => result.locate(place),
-      content: { type: 'diagnosis', diagnosis: { report, overview }, gpus, opening, standing },
+      content: { type: 'diagnosis', diagnosis: { report, overview }, gpus, opening, status },
     };
     this.shown = { result, page };
     // A running watch does not bring the panel forward again and again.
@@ -51,7 +51,7 @@ export class ResultPanel implements vscode.Disposable {
     this.panel.show(page, isQuiet);
   }
 
-  /** The chart moves on, and what the user has selected stays. */
+  /** Updates the chart, and keeps the user's selection. */
   update(result: Result, history: Live & { type: 'history' }): void {
     if (result === this.shown?.result) this.panel.post(history);
   }
@@ -67,19 +67,19 @@ export class ResultPanel implements vscode.Disposable {
   private async refresh(): Promise<void> {
     if (!this.shown || !this.isOpen) return;
     const { result, page } = this.shown;
-    const { standing, actions } = await this.standingOf(result);
-    if (JSON.stringify(standing) === JSON.stringify(page.content.standing)) return;
+    const { status, actions } = await this.statusOf(result);
+    if (JSON.stringify(status) === JSON.stringify(page.content.status)) return;
     page.actions = actions;
-    page.content.standing = standing;
-    if (page === this.shown.page) this.panel.post({ type: 'standing', standing });
+    page.content.status = status;
+    if (page === this.shown.page) this.panel.post({ type: 'status', status });
   }
 
-  private async standingOf(
+  private async statusOf(
     result: Result,
-  ): Promise<{ standing: Standing } & Pick<Page, 'actions'>> {
+  ): Promise<{ status: ResultStatus } & Pick<Page, 'actions'>> {
     const offered = await actionsOn(result, this.results);
     return {
-      standing: {
+      status: {
         notice: noticeOn(result, this.results),
         buttons: offered.map(({ button }) => button),
       },
@@ -94,5 +94,5 @@ function noticeOn(result: Result, results: Results): string | undefined {
       ? 'The script is running again. This is the run before.'
       : `This is an earlier run, from ${result.time.toLocaleTimeString(vscode.env.language)}.`;
   }
-  return result.isStale ? 'This is from before your edit.' : undefined;
+  return result.isStale ? 'This result is from before your edit.' : undefined;
 }

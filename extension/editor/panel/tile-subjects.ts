@@ -7,7 +7,7 @@ import { gpuSetting } from '../gpus';
 import { flexCallAt } from '../python/flex-call';
 import { findInterpreter } from '../run/interpreter';
 
-/** With no `offset`, a usual call. */
+/** Without `offset`, typical values are used. */
 export async function tileSubjectAt(uri?: vscode.Uri, offset?: number): Promise<TileSubject> {
   const document =
     uri && offset !== undefined ? await vscode.workspace.openTextDocument(uri) : undefined;

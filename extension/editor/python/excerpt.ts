@@ -11,7 +11,7 @@ const quoted = (mark: string): string[] => [
   String.raw`${mark}{3}[^${mark}\\]*(?:(?:\\[^]|${mark}(?!${mark}{2}))[^${mark}\\]*)*${mark}{3}`,
   String.raw`${mark}[^${mark}\\\n]*(?:\\\r?[^][^${mark}\\\n]*)*${mark}`,
 ];
-/** Whatever decides if a line break ends a statement. */
+/** The tokens that decide whether a line break ends a statement. */
 const TOKEN = new RegExp(
   [...quoted('"'), ...quoted("'"), String.raw`#.*|\\\r?\n|[()[\]{}\n]|$`].join('|'),
   'g',

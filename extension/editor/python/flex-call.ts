@@ -57,7 +57,7 @@ function argumentOf(
 
 type Entry = [string, KernelOptions[string]];
 
-/** Undefined for each that is not a literal. */
+/** An entry that is not a literal is undefined. */
 function entriesOf(node: SyntaxNode, source: PythonSource): (Entry | undefined)[] {
   const isDict = node.name === 'CallExpression' && source.dottedName(node.firstChild) === 'dict';
   if (!isDict && node.name !== 'DictionaryExpression') return [undefined];

@@ -53,7 +53,7 @@ export function nextStatement(statement: SyntaxNode): SyntaxNode | undefined {
   return partsOf(statement.parent ?? statement).find(({ from }) => from >= statement.to);
 }
 
-/** Of `name = value`, and nothing more. */
+/** Reads a statement of exactly the form `name = value`. */
 export function assignmentOf(
   statement: SyntaxNode | null | undefined,
 ): { target: SyntaxNode; value: SyntaxNode } | undefined {

@@ -12,7 +12,7 @@ export interface Binding {
 
 type ImportClause = { name: string; alias?: string; path: string };
 
-/** What they return is called in place of their first argument. */
+/** These return a wrapper around their first argument. */
 const WRAPPERS = ['torch.compile', 'functools.partial'];
 
 export class PythonSource {

@@ -21,18 +21,21 @@ interface SourceFile {
 export class Baseline {
   private readonly files = new Map<string, SourceFile>();
 
-  /** Any module may have been imported by a script that ran here, but not by a capture's. */
+  /**
+   * If the script ran here, any edited module may affect it. For an opened capture, only named
+   * files do.
+   */
   constructor(private readonly hasRunHere: boolean) {
     for (const document of vscode.workspace.textDocuments) this.note(document);
   }
 
   get isEdited(): boolean {
     return [...this.files.values()].some(
-      (file) => (file.now !== file.then || file.unseen) && this.bearsOnRun(file),
+      (file) => (file.now !== file.then || file.unseen) && this.affectsRun(file),
     );
   }
 
-  /** Returns whether that has moved or dated anything. */
+  /** Records a document's text. Returns whether the change affects the run. */
   note(document: vscode.TextDocument): boolean {
     if (document.languageId !== 'python' || document.uri.scheme !== 'file') return false;
     const now = normalised(document.getText());
@@ -40,10 +43,12 @@ export class Baseline {
     if (!file) this.files.set(document.uri.fsPath, { then: now, now });
     if (!file || file.now === now) return false;
     Object.assign(file, { now, map: undefined });
-    return this.bearsOnRun(file);
+    return this.affectsRun(file);
   }
 
-  /** The files that a result rests on: those that its report names, and those that its run loaded. */
+  /**
+   * Tracks the files that a result depends on: those in its report, and those that its run loaded.
+   */
   async name(paths: string[], loaded: LoadedSource[]): Promise<void> {
     const digests = new Map(paths.map((path) => [keyOf(path), new Set<string>()]));
     for (const { file, sha256 } of loaded)
@@ -81,7 +86,7 @@ export class Baseline {
     return (file.map ??= lineMap(file.then, file.now))(line);
   }
 
-  private bearsOnRun(file: SourceFile): boolean {
+  private affectsRun(file: SourceFile): boolean {
     if (file.isNamed) return true;
     return this.hasRunHere && !(file.isEntryScript ??= isEntryScript(outlineOf(file.then)));
   }

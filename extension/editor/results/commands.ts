@@ -19,7 +19,7 @@ export const showCommands: Feature = ({ results, resultPanel, output, createPane
     async showTiles(uri?: vscode.Uri, options?: { offset?: number }) {
       const { tileSubjectAt } = await import('../panel/tile-subjects');
       const subject = await tileSubjectAt(uri, options?.offset);
-      // A run knows what the source leaves open.
+      // Prefer a recorded run, which has the real dtype and sizes.
       for (const result of results.all.filter(({ isStale }) => !isStale)) {
         const at = result.overview.tilings.findIndex(({ place }) =>
           isSamePlace(place, subject.place),

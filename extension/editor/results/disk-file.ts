@@ -19,7 +19,7 @@ export async function readSource(path: string, known?: DiskFile): Promise<DiskFi
     const stamp = [found.ino, found.size, found.mtimeMs, found.ctimeMs].join();
     if (stamp === known?.stamp) return known;
     const bytes = await readFile(path);
-    // As the probe's loaded_sources.py computes it.
+    // The probe computes the hash in the same way.
     const hash = createHash('sha256').update(normalised(bytes.toString('latin1')), 'latin1');
     return { stamp, text: normalised(new TextDecoder().decode(bytes)), sha256: hash.digest('hex') };
   } catch {
@@ -27,7 +27,7 @@ export async function readSource(path: string, known?: DiskFile): Promise<DiskFi
   }
 }
 
-/** The editor mends mixed line endings when it opens a file. */
+/** The editor normalises mixed line endings when it opens a file. */
 export function normalised(text: string): string {
   return text.replaceAll('\r\n', '\n');
 }

@@ -1,8 +1,8 @@
 /** Where the lines of a text went when it was edited. */
 import { diffArrays } from 'diff';
 
-/** More changed lines than this make it another file. */
-const MOST_EDITS = 1000;
+/** With more changed lines than this, no line is tracked. */
+const MAX_EDITS = 1000;
 
 export interface MovedLine {
   line: number;
@@ -10,12 +10,12 @@ export interface MovedLine {
   isEdited: boolean;
 }
 
-/** Lines count from 1. One that was only indented anew counts as moved. */
+/** Lines count from 1. A line whose indentation changed counts as moved, not edited. */
 export function lineMap(before: string, after: string): (line: number) => MovedLine {
   const [old, now] = [before, after].map((text) => text.split('\n').map((line) => line.trim()));
   const moved: MovedLine[] = [];
   let next = 1;
-  const changes = diffArrays(old, now, { maxEditLength: MOST_EDITS }) ?? [];
+  const changes = diffArrays(old, now, { maxEditLength: MAX_EDITS }) ?? [];
   changes.forEach(({ added, removed, count }, at) => {
     const replacements = changes.at(at + 1)?.added ? changes[at + 1].count : 1;
     for (let index = 0; index < count && !added; index++) {

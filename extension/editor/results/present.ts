@@ -4,7 +4,7 @@ import type { ResultPanel } from '../panel/result-panel';
 import { showProblem } from './notifications';
 import type { Result } from './result';
 
-/** Says a result's problem, and shows its findings. A clean one opens the panel only if `isWanted`. */
+/** Shows a result's problem and findings. A clean result opens the panel only if `isWanted`. */
 export async function present(
   panel: ResultPanel,
   result: Result | undefined,

@@ -20,7 +20,7 @@ export class Result implements Diagnosis {
   readonly edited: Place[];
   readonly loaded: LoadedSource[];
   readonly time = new Date();
-  /** Tells it from other runs of the same script: its capture, where it has one. */
+  /** Identifies this run among those of the same script: its capture, if it has one. */
   readonly uri: vscode.Uri;
 
   constructor(
@@ -42,7 +42,7 @@ export class Result implements Diagnosis {
     return this.baseline.isEdited || this.edited.length > 0;
   }
 
-  /** Every file that it has something to say about. */
+  /** Every file that the report mentions. */
   get files(): string[] {
     const { calls, findings, problem } = this.report;
     const places = [...calls, ...findings, ...findings.flatMap(({ related }) => related), problem];
@@ -56,7 +56,9 @@ export class Result implements Diagnosis {
     return isEdited || isGone ? undefined : line;
   }
 
-  /** A place with no file had none of the user's code beneath it, and falls to the subject. */
+  /**
+   * A place with no file, as when no user code was on the stack, maps to the top of the subject.
+   */
   locate({ file, line = 0 }: Partial<Place>): vscode.Location {
     return file
       ? locationOf({ file, line: this.baseline.moved({ file, line }).line })

@@ -66,7 +66,7 @@ export class Results implements vscode.Disposable {
     return this.running !== undefined && isSame(this.running.subject, subject);
   }
 
-  /** The last verdict goes at once, so that it never stands in for a check that failed. */
+  /** Removes the previous result at once, so that it is not mistaken for that of a failed check. */
   begin(subject: vscode.Uri, origin: Origin): Run {
     const last = this.all.filter((each) => isSame(each.subject, subject));
     this.all = this.all.filter((each) => !last.includes(each));

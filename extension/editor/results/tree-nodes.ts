@@ -15,7 +15,7 @@ import * as vscode from 'vscode';
 type Item = Partial<Omit<vscode.TreeItem, 'id' | 'collapsibleState'>>;
 
 export interface TreeNode {
-  /** Among its siblings. */
+  /** Unique among its siblings. */
   key: string;
   item: Item;
   children?: () => TreeNode[];

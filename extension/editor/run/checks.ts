@@ -109,7 +109,7 @@ export class Checks implements vscode.Disposable {
     this.output.clear();
     try {
       const title = `${options.watch ? 'Watching' : 'Checking'} ${plainText(basename(script.fsPath))}`;
-      // A notification is no place for something that takes days.
+      // A watch can take days, so its progress goes in the status bar.
       const location = vscode.ProgressLocation[options.watch ? 'Window' : 'Notification'];
       const bar = { title, location, cancellable: true };
       const diagnosis = await vscode.window.withProgress(bar, (progress, token) => {
@@ -136,7 +136,7 @@ export class Checks implements vscode.Disposable {
     }
   }
 
-  /** Until the run has ended. */
+  /** Shows a notification until the run has ended. */
   private showStopping(script: vscode.Uri): void {
     const { results } = this;
     if (results.running) results.running.isStopping = true;

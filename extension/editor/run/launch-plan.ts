@@ -3,7 +3,7 @@ import { posix, win32 } from 'node:path';
 import { layered } from '../../engine/client';
 import type { CheckRequest } from '../../protocol/engine-messages';
 import { chooseConfiguration, launchSettings, readEnvFile } from './launch-settings';
-import { expanded, isAsked, type Surroundings, withHome } from './launch-variables';
+import { expanded, isAsked, type LaunchVariables, withHome } from './launch-variables';
 
 export interface LaunchContext {
   script: string;
@@ -25,14 +25,14 @@ export function planLaunch(context: LaunchContext): LaunchPlan {
   const { script, platform = process.platform } = context;
   const path = platform === 'win32' ? win32 : posix;
   const workspace = context.workspace ?? path.dirname(script);
-  const surroundings = { script, workspace, platform, path };
+  const variables = { script, workspace, platform, path };
   const settings = launchSettings(context.settings);
-  const expand = (text: string): string => expanded(text, surroundings);
+  const expand = (text: string): string => expanded(text, variables);
   const asPath = (text: string): string => path.resolve(workspace, withHome(expand(text)));
   const chosen = chooseConfiguration(
     settings.launchConfiguration,
     context.configurations,
-    surroundings,
+    variables,
   );
   const python = chosen?.python && !isAsked(chosen.python) ? expand(chosen.python) : context.python;
   const args = (settings.args.length > 0 ? settings.args : (chosen?.args ?? [])).map(expand);
@@ -49,7 +49,7 @@ export function planLaunch(context: LaunchContext): LaunchPlan {
     target: { command: parts },
     env: {
       ...env,
-      PATH: [...launcherFolders(python, surroundings), env.PATH ?? process.env.PATH].join(
+      PATH: [...launcherFolders(python, variables), env.PATH ?? process.env.PATH].join(
         path.delimiter,
       ),
     },
@@ -68,7 +68,7 @@ export function planLaunch(context: LaunchContext): LaunchPlan {
 }
 
 /** Where torchrun and accelerate are, since the interpreter's environment is not activated. */
-function launcherFolders(python: string, { path, platform }: Surroundings): string[] {
+function launcherFolders(python: string, { path, platform }: LaunchVariables): string[] {
   if (!path.isAbsolute(python)) return [];
   const folder = path.dirname(python);
   // On Windows only a venv keeps them beside the interpreter.

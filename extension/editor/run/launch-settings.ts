@@ -4,7 +4,7 @@ import { parse as parseEnvFile } from 'dotenv';
 import { parseArgsStringToArgv } from 'string-argv';
 import { usage } from '../../common/problems';
 import { messageOf } from '../../model/format';
-import type { Surroundings } from './launch-variables';
+import type { LaunchVariables } from './launch-variables';
 import * as z from 'zod';
 
 const word = z.union([z.string(), z.number()]).transform(String);
@@ -47,7 +47,7 @@ export function launchSettings(section: unknown): z.infer<typeof settingsSchema>
 export function chooseConfiguration(
   name: string,
   configurations: unknown[],
-  { script, workspace, path, platform }: Surroundings,
+  { script, workspace, path, platform }: LaunchVariables,
 ): Configuration | undefined {
   const ofPython = z.looseObject({
     type: z.enum(['python', 'debugpy']),

@@ -3,7 +3,7 @@ import { homedir } from 'node:os';
 import type { PlatformPath } from 'node:path';
 import { usage } from '../../common/problems';
 
-export interface Surroundings {
+export interface LaunchVariables {
   script: string;
   workspace: string;
   platform: NodeJS.Platform;
@@ -19,7 +19,7 @@ export function isAsked(text: string): boolean {
   return /\$\{(command|input|config):/.test(text);
 }
 
-export function expanded(text: string, { script, workspace, path }: Surroundings): string {
+export function expanded(text: string, { script, workspace, path }: LaunchVariables): string {
   const known = new Map(
     Object.entries({
       workspaceFolder: workspace,

@@ -1,16 +1,16 @@
-const NAP_MS = 0.25;
+const DELAY_MS = 0.25;
 const nothing = new Int32Array(new SharedArrayBuffer(4));
 
 /**
- * While Dawn waits for the device it polls on every turn of the event loop, which takes a whole
- * core from the script, or from a software driver. A nap on each turn gives that core back.
+ * While Dawn waits for the device it polls on every turn of the event loop, which uses a whole
+ * core. A short sleep on each turn frees that core.
  */
-export async function napping<T>(work: Promise<T>): Promise<T> {
-  const nap = (): void => {
-    Atomics.wait(nothing, 0, 0, NAP_MS);
-    next = setImmediate(nap);
+export async function withPollDelay<T>(work: Promise<T>): Promise<T> {
+  const sleep = (): void => {
+    Atomics.wait(nothing, 0, 0, DELAY_MS);
+    next = setImmediate(sleep);
   };
-  let next = setImmediate(nap);
+  let next = setImmediate(sleep);
   try {
     return await work;
   } finally {

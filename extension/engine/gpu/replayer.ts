@@ -5,9 +5,9 @@ import { referenceKernels } from '../../../kernels/reference';
 import { messageOf } from '../../model/format';
 import type { EngineInfo } from '../../protocol/report';
 import type { OpenedDevice } from './device';
-import { napping } from './poll-delay';
+import { withPollDelay } from './poll-delay';
 
-/** Dawn for as long as it works, then the reference. `info` says which, and why. */
+/** Uses Dawn until it fails, then the CPU reference. `info` says which, and why. */
 export class Replayer implements Kernels {
   private gpu: GpuKernels | undefined;
   private readonly prepared = new Map<number, Promise<void>>();
@@ -49,7 +49,7 @@ export class Replayer implements Kernels {
 
   private async onBest<T>(work: (kernels: Kernels) => Promise<T>): Promise<T> {
     try {
-      if (this.gpu) return await napping(work(this.gpu));
+      if (this.gpu) return await withPollDelay(work(this.gpu));
     } catch (error) {
       this.gpu = undefined;
       this.opened = { reason: `Dawn failed: ${messageOf(error).split('\n')[0]}` };

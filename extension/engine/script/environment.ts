@@ -1,4 +1,4 @@
-/** The later layers win. Windows' names have no case, so there Path is PATH. */
+/** Merges environments, and later ones win. On Windows, names are case-insensitive. */
 export function layered<Value extends string | null | undefined>(
   layers: Record<string, Value>[],
   platform = process.platform,

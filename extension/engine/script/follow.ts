@@ -14,12 +14,12 @@ export class CaptureFollower {
   calls = 0;
   /** The processes that the probe has stopped. */
   readonly stoppedPids: number[] = [];
-  /** Of the calls so far. */
+  /** The head dimensions seen so far. */
   readonly widths = new Set<number>();
 
   constructor(readonly capture: string) {}
 
-  /** Bytes of the logs up to their latest finished step. It stands still in a healthy watch. */
+  /** Bytes logged up to the latest finished step. This stays constant while a watch is healthy. */
   get settled(): number {
     return [...this.logs.values()].reduce((sum, log) => sum + log.settled, 0);
   }

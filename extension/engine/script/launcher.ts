@@ -33,7 +33,7 @@ export function protectedCommand(launch: Launch): string[] {
 
 const isPython = (word: string): boolean => /^python[\d.]*t?(\.exe)?$/i.test(basename(word));
 
-/** Then the probe protects it from its first line. As the probe's launcher.py decides it. */
+/** Then the probe protects it from the start. The probe's launcher makes the same test. */
 function startsWithPython(program: string): boolean {
   const start = Buffer.alloc(256);
   attempt(() => {
@@ -45,7 +45,7 @@ function startsWithPython(program: string): boolean {
   return [program, ...interpreter.split(/\s+/)].some(isPython);
 }
 
-/** Its own file, since a shim such as pyenv's would change the command's environment. */
+/** The real executable, since a shim such as pyenv's would change the command's environment. */
 function anyPython({ command, cwd, env }: Launch): string | undefined {
   for (const name of [...command.filter(isPython), 'python3', 'python']) {
     for (const path of which.sync(name, { nothrow: true, all: true, path: env.PATH }) ?? []) {

@@ -1,4 +1,4 @@
-/** Tells the client what a running watch has seen so far, in a small share of the time. */
+/** Sends the client a running watch's results so far, rarely enough not to slow the training. */
 import { climbIn } from '../../analysis/read/climbing';
 import { historiesOf } from '../../analysis/read/history';
 import type { Capture } from '../../capture/capture';
@@ -6,11 +6,11 @@ import { readCapture } from '../../capture/folder';
 import type { Diagnosis, Live } from '../../protocol/engine-messages';
 import type { CaptureFollower } from './follow';
 
-/** Of the time that a look took, how many times as long goes by before the next. */
-const REST = { history: 50, interim: 2 };
+/** After a refresh, wait this many times its duration before the next. */
+const IDLE_FACTOR = { history: 50, interim: 2 };
 
 export class LiveReports {
-  private looking: Promise<void> | undefined;
+  private refreshing: Promise<void> | undefined;
   private due = 0;
   /** What the latest diagnosis was made from. */
   private diagnosed = '';
@@ -22,17 +22,17 @@ export class LiveReports {
 
   poll(follower: CaptureFollower): void {
     if (follower.settled === 0 || follower.stopped || performance.now() < this.due) return;
-    this.looking ??= this.look(follower)
-      // The run goes on, and whatever this was shows again in its report.
+    this.refreshing ??= this.refresh(follower)
+      // Ignored: the same error shows in the final report.
       .catch(() => undefined)
-      .finally(() => (this.looking = undefined));
+      .finally(() => (this.refreshing = undefined));
   }
 
   async end(): Promise<void> {
-    await this.looking;
+    await this.refreshing;
   }
 
-  private async look({ capture: folder, settled }: CaptureFollower): Promise<void> {
+  private async refresh({ capture: folder, settled }: CaptureFollower): Promise<void> {
     const began = performance.now();
     const capture = readCapture(folder);
     const history = historiesOf(capture);
@@ -45,11 +45,11 @@ export class LiveReports {
       const steps = Math.max(0, ...capture.processes.map((process) => process.steps));
       this.send({ type, steps, history });
     }
-    this.due = performance.now() + REST[type] * (performance.now() - began);
+    this.due = performance.now() + IDLE_FACTOR[type] * (performance.now() - began);
   }
 }
 
-/** That it has no ending yet is no problem. */
+/** A running watch has no exit status yet, which must not be reported as a problem. */
 function asRunning({ report, ...rest }: Diagnosis): Diagnosis {
   const isUnfinished = report.problem?.code === 'cancelled';
   const hasSeen = isUnfinished && report.calls.length > 0;

@@ -28,7 +28,7 @@ export interface ScriptHost {
   env: NodeJS.ProcessEnv;
   send: (message: FromEngine) => void;
   onPoll: (follower: CaptureFollower) => void;
-  /** Is given the way to stop the script, as soon as that runs. */
+  /** Receives the function that stops the script, as soon as the script runs. */
   onStart: (halt: Halt) => void;
 }
 
@@ -86,7 +86,7 @@ export async function runScript(
     script.isStopping ||= follower.stoppedPids.some(isRunning);
     return script.interrupt(how);
   });
-  // A save that is real takes as long as it takes.
+  // A script whose writes are real may be saving, so it is never killed for being slow.
   const onOverdue = (): void => {
     if (!hasRealWrites) void script.kill();
     else if (!asked.toHalt) send({ type: 'script-stopping', isOverdue: true });
@@ -127,7 +127,7 @@ export async function runScript(
   return { folder, ending };
 }
 
-/** As the probe's settings.py reads them. */
+/** The environment variables that configure the probe. */
 function probeSettings(request: CheckRequest, capture: string): Record<string, string> {
   const capability = request.gpu?.capability;
   return {

@@ -7,7 +7,7 @@ import type { Interruption } from '../../protocol/engine-messages';
 import { attempt } from '../attempt';
 import { descendantsOf, endProcessTree, isGroupRunning, isRunning, signal } from './process-tree';
 
-const LINGER_MS = 1000;
+const WORKER_EXIT_MS = 1000;
 
 export class RunningScript {
   /** It has been told to stop, so another signal would interrupt its last save. */
@@ -37,7 +37,7 @@ export class RunningScript {
     return (this.killed ??= endProcessTree(this.pid, this.descendants.filter(isRunning)));
   }
 
-  /** Before a wrapper ends, after which they cannot be found. */
+  /** Call this before a wrapper process ends, since its descendants cannot be found afterwards. */
   async noteDescendants(): Promise<void> {
     const now = await descendantsOf(this.pid);
     this.descendants = [...new Set([...this.descendants.filter(isRunning), ...now])];
@@ -54,7 +54,7 @@ export class RunningScript {
 
   /** Allows for those that end just after the script, as multiprocessing's resource tracker does. */
   async hasWorkersLeft(): Promise<boolean> {
-    const until = Date.now() + LINGER_MS;
+    const until = Date.now() + WORKER_EXIT_MS;
     while (!this.killed && isGroupRunning(this.pid)) {
       if (Date.now() > until) return true;
       await delay(50);
@@ -63,7 +63,7 @@ export class RunningScript {
   }
 }
 
-/** Of a process's folder in a capture. */
+/** Reads the pid from the name of a process's folder in a capture. */
 export function pidOfFolder(name: string): number {
   return Number(/^(?:rank\d+-)?(\d+)/.exec(name)?.[1]);
 }

@@ -8,7 +8,7 @@ import { messageOf } from '../../model/format';
 import type { StoredRun } from '../../protocol/comparison';
 import type { CheckRequest } from '../../protocol/engine-messages';
 import { attempt, codeOf } from '../attempt';
-import { markPrunable, newestFirst, prune, spareFoldersAround } from './pruning';
+import { markPrunable, newestFirst, protectParents, prune } from './pruning';
 
 const PRIVATE = 0o700;
 const NOT_EMPTY = 'it is not empty';
@@ -33,7 +33,7 @@ function placeAt(folder: string): string {
   attempt(() => {
     chmodSync(folder, PRIVATE);
   });
-  spareFoldersAround(folder);
+  protectParents(folder);
   return folder;
 }
 

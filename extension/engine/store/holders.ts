@@ -5,8 +5,10 @@ import { hostname } from 'node:os';
 import { join, resolve } from 'node:path';
 import { attempt } from '../attempt';
 
-/** Only a folder that has this file, and still bears the name in it, is the store's to delete. */
-export const TICKET = '.prunable';
+/**
+ * A folder may be pruned only if it has this file, and the file holds the folder's current name.
+ */
+export const PRUNABLE_MARKER = '.prunable';
 export const READER_PREFIX = '.reader-';
 
 /** A cluster's nodes and containers share a home folder, but not process ids. */
@@ -15,10 +17,12 @@ export function thisProcess(): { machine: string; pid: number } {
   return { machine: `${hostname()} ${namespace}`, pid: process.pid };
 }
 
-/** Until the returned function is called, or this process ends. Others' captures are not written to. */
+/**
+ * Protects stored captures from pruning until the returned function is called or this process ends.
+ */
 export function holdCaptures(folders: string[]): () => void {
   const files = folders
-    .filter((folder) => existsSync(join(folder, TICKET)))
+    .filter((folder) => existsSync(join(folder, PRUNABLE_MARKER)))
     .map((folder) => resolve(folder, READER_PREFIX + randomUUID()));
   for (const file of files) {
     attempt(() => {

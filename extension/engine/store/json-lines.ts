@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { entryAt, linesOf } from '../../capture/files';
 import { attempt } from '../attempt';
 
-const MOST_BYTES = 2 ** 27;
+const MAX_BYTES = 2 ** 27;
 const LONGEST_TEXT = 4096;
 
 /** Each line's strings, with "true" for a flag that is set. */
@@ -12,7 +12,7 @@ export function entriesIn(capture: string, name: string): Partial<Record<string,
   const entries: Record<string, string>[] = [];
   attempt(() => {
     const size = entryAt(file, 'file')?.size ?? 0;
-    for (const [, line] of linesOf(file, Math.min(size, MOST_BYTES))) {
+    for (const [, line] of linesOf(file, Math.min(size, MAX_BYTES))) {
       const fields = attempt(() => Object.entries(JSON.parse(line) as object)) ?? [];
       const texts = fields
         .filter(([, value]) => typeof value === 'string' || value === true)

@@ -1,4 +1,4 @@
-/** The captures that the panels draw from, read once each. */
+/** Caches the captures that the panels draw from. */
 import { resolve } from 'node:path';
 import type { Capture } from '../../capture/capture';
 import { readCapture } from '../../capture/folder';
@@ -7,11 +7,11 @@ import type { Place } from '../../protocol/report';
 import { openTensorFile } from '../replay';
 import { findSources } from './sources';
 
-/** One result, and the two runs of a comparison. */
-const MOST_OPEN = 3;
+/** Enough for one result and the two runs of a comparison. */
+const MAX_OPEN = 3;
 
 export class OpenCaptures {
-  /** Read again while it grows, a watch's capture would number its calls otherwise. */
+  /** Kept as it was diagnosed: rereading a growing capture would renumber its calls. */
   private diagnosed: Capture | undefined;
   /** The latest used is last. */
   private readonly recent = new Map<string, Capture>();
@@ -39,7 +39,7 @@ export class OpenCaptures {
     const key = JSON.stringify(source);
     this.recent.delete(key);
     this.recent.set(key, capture);
-    for (const old of [...this.recent.keys()].slice(0, -MOST_OPEN)) this.recent.delete(old);
+    for (const old of [...this.recent.keys()].slice(0, -MAX_OPEN)) this.recent.delete(old);
     return capture;
   }
 }

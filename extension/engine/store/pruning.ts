@@ -15,7 +15,7 @@ import { isProcessFile, isRunFile } from '../../capture/names';
 import { attempt, codeOf } from '../attempt';
 import { pidOfFolder } from '../script/running-script';
 import { contentsOf, STRAY_FILES } from './folder-contents';
-import { READER_PREFIX, thisProcess, TICKET } from './holders';
+import { PRUNABLE_MARKER, READER_PREFIX, thisProcess } from './holders';
 import {
   holdsUsersFiles,
   removeOrphansIn,
@@ -30,18 +30,18 @@ export const BYTES_KEPT = 10 * 2 ** 30;
 const ABANDONED_AFTER_MS = 30 * 24 * 3600 * 1000;
 
 const holderSchema = z.object({ machine: z.string(), pid: z.int().positive() });
-const ticketSchema = holderSchema.extend({ name: z.string() });
-type Ticket = z.infer<typeof ticketSchema>;
+const markerSchema = holderSchema.extend({ name: z.string() });
+type Marker = z.infer<typeof markerSchema>;
 
 export function markPrunable(folder: string): void {
-  const ticket: Ticket = { name: basename(folder), ...thisProcess() };
-  writeFileSync(join(folder, TICKET), JSON.stringify(ticket));
+  const marker: Marker = { name: basename(folder), ...thisProcess() };
+  writeFileSync(join(folder, PRUNABLE_MARKER), JSON.stringify(marker));
 }
 
-/** It would be pruned along with a stored capture that it lies in. */
-export function spareFoldersAround(folder: string): void {
+/** Marks enclosing stored captures as not prunable, since pruning one would delete this folder. */
+export function protectParents(folder: string): void {
   for (let outer = realpathSync(folder); outer !== dirname(outer); outer = dirname(outer)) {
-    if (ticketOf(outer)) rmSync(join(outer, TICKET), { force: true });
+    if (markerOf(outer)) rmSync(join(outer, PRUNABLE_MARKER), { force: true });
   }
 }
 
@@ -53,10 +53,10 @@ export function newestFirst(store: string): string[] {
     .reverse();
 }
 
-/** Each recent command's last capture is the "before" of that command's next. */
+/** The last capture of each recent command is kept, to compare with that command's next run. */
 function lastOfEachCommand(folders: string[]): string[] {
   const byCommand = new Map<string, string>();
-  for (const folder of folders.filter(ticketOf)) {
+  for (const folder of folders.filter(markerOf)) {
     const { command = [], cwd } = attempt(() => readManifest(folder)) ?? {};
     const key = JSON.stringify([cwd, command]);
     if (command.length > 0 && !byCommand.has(key)) byCommand.set(key, folder);
@@ -72,14 +72,14 @@ export function prune(store: string): void {
   for (const folder of new Set([...lastOnes, ...folders])) {
     // Another check may be pruning the same folder, and that is no reason to refuse this one.
     attempt(() => {
-      const ticket = ticketOf(folder);
-      if (!ticket) return;
+      const marker = markerOf(folder);
+      if (!marker) return;
       const aside = setAsideFolderOf(folder);
       const { bytes: ownBytes, changedAt } = contentsOf(folder);
       const bytes = ownBytes + (attempt(() => contentsOf(aside).bytes) ?? 0);
       const own = ownEntriesIn(folder);
       if (!own || holdsUsersFiles(aside)) return;
-      if (mayBeInUse(folder, ticket, changedAt) || isBeingRead(folder)) return;
+      if (mayBeInUse(folder, marker, changedAt) || isBeingRead(folder)) return;
       const isLast = lastOnes.includes(folder);
       const fits = (isLast || room.captures > 0) && bytes <= room.bytes;
       if (fits || folder === lastOnes[0]) {
@@ -90,14 +90,14 @@ export function prune(store: string): void {
   }
 }
 
-function ticketOf(folder: string): Ticket | undefined {
-  const ticket = attempt(() =>
-    ticketSchema.parse(JSON.parse(readFileSync(join(folder, TICKET), 'utf8'))),
+function markerOf(folder: string): Marker | undefined {
+  const marker = attempt(() =>
+    markerSchema.parse(JSON.parse(readFileSync(join(folder, PRUNABLE_MARKER), 'utf8'))),
   );
-  return ticket?.name === basename(folder) ? ticket : undefined;
+  return marker?.name === basename(folder) ? marker : undefined;
 }
 
-function mayBeInUse(folder: string, { machine, pid }: Ticket, changedAt: number): boolean {
+function mayBeInUse(folder: string, { machine, pid }: Marker, changedAt: number): boolean {
   // An engine reads its capture after the script has ended, but runs one script at a time.
   if (machine === thisProcess().machine) return pid !== process.pid && isAlive(pid);
   const hasEnded = attempt(() => readManifest(folder).exit) !== undefined;
@@ -114,7 +114,7 @@ function isBeingRead(folder: string): boolean {
   });
 }
 
-/** All that is in it, each folder after its contents. Undefined if a check did not write it all. */
+/** Its entries, each folder after its contents. Undefined if any was not written by a check. */
 function ownEntriesIn(folder: string, depth = 0): Dirent[] | undefined {
   const own: Dirent[] = [];
   for (const entry of readdirSync(folder, { withFileTypes: true })) {
@@ -132,7 +132,8 @@ function isOwn(entry: Dirent, depth: number): boolean {
     return depth === 0 ? name === 'processes' : depth === 1 && pidOfFolder(name) > 0;
   if (!entry.isFile()) return false;
   if (STRAY_FILES.includes(name)) return true;
-  if (depth === 0) return isRunFile(name) || name === TICKET || name.startsWith(READER_PREFIX);
+  if (depth === 0)
+    return isRunFile(name) || name === PRUNABLE_MARKER || name.startsWith(READER_PREFIX);
   return depth === 2 && isProcessFile(name);
 }
 
@@ -146,13 +147,13 @@ function isAlive(pid: number): boolean {
 
 /** Entry by entry, so that a file that the user adds meanwhile stays. */
 function remove(folder: string, own: Dirent[]): void {
-  for (const entry of own.filter(({ name }) => name !== TICKET)) {
+  for (const entry of own.filter(({ name }) => name !== PRUNABLE_MARKER)) {
     const path = join(entry.parentPath, entry.name);
     if (entry.isDirectory()) rmdirSync(path);
     else rmSync(path, { force: true });
   }
   removeSetAside(setAsideFolderOf(folder));
   // Last, so that the next check finishes a removal that was interrupted.
-  rmSync(join(folder, TICKET), { force: true });
+  rmSync(join(folder, PRUNABLE_MARKER), { force: true });
   rmdirSync(folder);
 }

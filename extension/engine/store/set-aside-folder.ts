@@ -7,14 +7,14 @@ import { contentsOf, STRAY_FILES } from './folder-contents';
 import { entriesIn } from './json-lines';
 
 const SUFFIX = '.set-aside';
-/** As the probe's folders.py makes them. */
+/** The entries that the probe creates. */
 const OWN_ENTRIES = ['files', 'commands', 'temporary', 'capture', IGNORE_FILE, ...STRAY_FILES];
 /** What a kill leaves of a file that was being copied. */
 const PARTIAL_COPY = /^\.\d+-\d+$/;
 /** A capture that is not beside its copies may be in use on a disk that this machine lacks. */
 const ABANDONED_AFTER_MS = 24 * 3600 * 1000;
 
-/** A stored capture's. It is not in the capture, since captures are sent to others. */
+/** The folder is beside the capture, not in it, because captures are shared with others. */
 export function setAsideFolderOf(capture: string): string {
   return capture + SUFFIX;
 }
@@ -32,7 +32,7 @@ export function tidySetAside(capture: string): void {
       for (const name of ['temporary', 'commands']) removeTree(join(folder, name));
       if (readdirSync(join(folder, 'files')).length === 0) removeSetAside(folder);
     });
-    // The probe's place.py puts here the copies of captures that lie in their projects.
+    // The probe uses this shared folder when the capture is inside the user's project.
     if (/[\\/]attnscope[\\/]set-aside$/.test(dirname(folder))) removeOrphansIn(dirname(folder));
   }
 }
@@ -40,7 +40,7 @@ export function tidySetAside(capture: string): void {
 export function holdsUsersFiles(folder: string): boolean {
   if (!existsSync(folder)) return false;
   if (!readdirSync(folder).every(isOwn)) return true;
-  // Tidying is a check's last change to it, so what is newer among the copies is not the check's.
+  // Tidying is a check's last change, so any newer file was changed by the user.
   const isTidied = !existsSync(join(folder, 'temporary'));
   const changedAt = attempt(() => contentsOf(join(folder, 'files')).changedAt) ?? 0;
   return isTidied && changedAt > lstatSync(folder).mtimeMs;
@@ -56,7 +56,7 @@ export function removeSetAside(folder: string): void {
   rmdirSync(folder);
 }
 
-/** Those whose capture was renamed, deleted or replaced by another. */
+/** Removes the folders whose capture was renamed, deleted or replaced. */
 export function removeOrphansIn(parent: string): void {
   const names = attempt(() => readdirSync(parent)) ?? [];
   for (const folder of names.filter((name) => name.endsWith(SUFFIX)).map((n) => join(parent, n))) {

@@ -4,7 +4,7 @@ import { JOURNAL_FILE } from '../../capture/names';
 import type { SetAside } from '../../protocol/report';
 import { entriesIn } from './json-lines';
 
-const MOST_LISTED = 200;
+const MAX_LISTED = 200;
 
 interface Change {
   isWritten: boolean;
@@ -30,7 +30,7 @@ export function readSetAside(capture: string): SetAside | undefined {
     }, root);
   for (const { written, made, removed, renamed, to, existed } of entries) {
     const [added, gone] = [written ?? (existed ? undefined : made), removed ?? renamed];
-    // Such as pytest's, which nobody will miss.
+    // Bytecode caches are not worth reporting.
     if ((added ?? gone)?.includes('__pycache__')) continue;
     if (added) at(added).isWritten = true;
     if (!gone) continue;
@@ -40,15 +40,15 @@ export function readSetAside(capture: string): SetAside | undefined {
   }
   const [written, removed] = listed(root, separator);
   const texts = (kind: string): string[] =>
-    [...new Set(entries.flatMap((entry) => entry[kind] ?? []))].slice(0, MOST_LISTED);
+    [...new Set(entries.flatMap((entry) => entry[kind] ?? []))].slice(0, MAX_LISTED);
   const noted = ['withheld', 'refused', 'unprotected', 'wrapper'].map(texts);
   const [withheld, refused, unprotected, wrappers] = noted;
   if ([written, removed, ...noted].every(({ length }) => length === 0)) return undefined;
   return {
     folder: join(folder, 'files'),
-    written: written.slice(0, MOST_LISTED),
+    written: written.slice(0, MAX_LISTED),
     writtenCount: written.length,
-    removed: removed.slice(0, MOST_LISTED),
+    removed: removed.slice(0, MAX_LISTED),
     removedCount: removed.length,
     withheld,
     refused,

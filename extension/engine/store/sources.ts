@@ -11,14 +11,14 @@ import { attempt } from '../attempt';
 import { entriesIn } from './json-lines';
 
 const LARGEST_SOURCE = 2 ** 22;
-const MOST_FILES = 1000;
+const MAX_FILES = 1000;
 const DEEPEST_PATH = 12;
-const MOST_LOADED = 10_000;
+const MAX_LOADED = 10_000;
 
 export function loadedSourcesIn(capture: string): LoadedSource[] {
   return entriesIn(capture, SOURCES_FILE)
     .flatMap(({ file, sha256 }) => (file && sha256 ? [{ file, sha256 }] : []))
-    .slice(0, MOST_LOADED);
+    .slice(0, MAX_LOADED);
 }
 
 /**
@@ -27,7 +27,7 @@ export function loadedSourcesIn(capture: string): LoadedSource[] {
  */
 export function findSources(capture: Capture, roots: string[]): Place[] {
   const byFile = groupBy(linesIn(capture), ({ file }) => file);
-  return [...byFile].slice(0, MOST_FILES).flatMap(([file, lines]) => {
+  return [...byFile].slice(0, MAX_FILES).flatMap(([file, lines]) => {
     const texts = [...new Set(lines.map(({ text }) => text))].filter(Boolean);
     const best = candidatesFor(file, roots)
       .map((path) => ({ path, numbers: lineNumbersIn(path) }))

@@ -14,7 +14,7 @@ export function misalignedBias(multiple: number, fact: string, keys?: number): C
   return {
     code: 'bias-alignment',
     title: "the bias's strides are not aligned",
-    message: `The kernel loads the bias 16 bytes at a time, so every stride but the last must be a multiple of ${multiple}, and ${fact}.`,
+    message: `The bias is misaligned. The kernel loads it 16 bytes at a time, so every stride but the last must be a multiple of ${multiple}, and ${fact}.`,
     fix: `Pad the bias and slice it last: bias = F.pad(bias, ${padding}. Any copy after that, such as .contiguous(), arithmetic or autocast's cast, undoes it.`,
   };
 }

@@ -12,7 +12,7 @@ export const gradOutputStride: KnownError = {
     const shared = { code: 'stride-mismatch', title: 'backward needs another layout' } as const;
     if (match[1] === 'q') {
       const message =
-        "ROCm's flash-attn 2.0.4 needs dq to have the sequence stride of q, which a slice of a wider tensor does not leave it.";
+        "ROCm's flash-attn 2.0.4 needs dq to have the same sequence stride as q. The two differ when q is a slice of a wider tensor.";
       return { causes: [{ ...shared, message, fix: 'Call .contiguous() on q.' }] };
     }
     return {

@@ -1,20 +1,20 @@
 import { INPLACE_WRITE } from '../../errors/pytorch';
-import { BY_HAND, doubtIfNear, type KnownError, notAttention } from './known-error';
+import { BY_HAND, type KnownError, notAttention, uncertaintyIfNear } from './known-error';
 
 const FUSED = /Attention|Attn/;
 
 export const inplaceWrite: KnownError = {
   signature: INPLACE_WRITE,
 
-  explain(sighting) {
-    const { match, forward, whereabouts } = sighting;
+  explain(occurrence) {
+    const { match, forward, proximity } = occurrence;
     const [, shape, maker = ''] = match;
     const saver = forward?.node ?? '';
     const isSaver =
       FUSED.test(saver) ||
-      whereabouts === 'attention' ||
-      (whereabouts === 'near' && BY_HAND.test(saver));
-    if (!isSaver && !FUSED.test(maker)) return notAttention(sighting);
+      proximity === 'attention' ||
+      (proximity === 'near' && BY_HAND.test(saver));
+    if (!isSaver && !FUSED.test(maker)) return notAttention(occurrence);
     return {
       causes: [
         {
@@ -24,7 +24,7 @@ export const inplaceWrite: KnownError = {
           fix: 'Write it out of place (x = x + y for x += y, torch.cat for a slice of a cache), or give attention a clone. If it is a weight, run backward before the optimizer steps.',
         },
       ],
-      doubt: FUSED.test(saver + maker) ? undefined : doubtIfNear(sighting),
+      uncertainty: FUSED.test(saver + maker) ? undefined : uncertaintyIfNear(occurrence),
       check: 'A check finds the line that wrote to it.',
     };
   },

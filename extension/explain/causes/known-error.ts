@@ -1,8 +1,8 @@
-/** What each file here exports. index.ts lists them. */
+/** The types and helpers for known errors. index.ts lists the errors. */
 import type { ErrorView } from '../../protocol/explanation';
 import type { Figure, FindingCode } from '../../protocol/report';
-import type { Whereabouts } from '../log/frames';
-import type { Sighting } from '../log/occurrences';
+import type { Proximity } from '../log/frames';
+import type { Occurrence } from '../log/occurrences';
 import type { Setup } from '../log/setup';
 
 export interface Cause {
@@ -14,26 +14,26 @@ export interface Cause {
   figures?: Figure[];
 }
 
-export interface Account {
-  /** The likeliest first. Several need a `doubt`. */
+export interface Interpretation {
+  /** The likeliest first. With more than one, set `uncertainty`. */
   causes: Cause[];
-  /** Why the text does not settle the cause. */
-  doubt?: string;
+  /** Why the cause is uncertain. */
+  uncertainty?: string;
   /** What a check of the script would add. */
   check?: string;
   views?: ErrorView[];
 }
 
-/** The same words, from something that is not attention or cannot be shown to be. */
-export interface LookAlike {
+/** A matching message that does not come from attention, or cannot be shown to. */
+export interface Unrelated {
   /** Follows the quoted error, and ends the sentence. */
-  isNot: string;
+  because: string;
 }
 
 export interface KnownError {
   /** Matched against text with single spaces and no line breaks. Bound every repeat. */
   signature: RegExp;
-  explain: (sighting: Sighting, setup: Setup) => Account | LookAlike;
+  explain: (occurrence: Occurrence, setup: Setup) => Interpretation | Unrelated;
 }
 
 /** One of a library's reasons to refuse a call. */
@@ -47,28 +47,28 @@ export function fixesFor(reasons: Reason[], text: string): string[] {
 }
 
 const BESIDE = "is near attention, but not in attention's softmax or its products";
-const NOT_ATTENTION: Record<Whereabouts, string> = {
+const NOT_ATTENTION: Record<Proximity, string> = {
   attention: BESIDE,
   near: BESIDE,
   elsewhere: 'comes from code that does not look like attention',
   unknown: 'can come from any operation, and nothing in the log ties it to attention',
 };
 
-export function notAttention({ whereabouts }: Sighting): LookAlike {
-  return { isNot: NOT_ATTENTION[whereabouts] };
+export function notAttention({ proximity }: Occurrence): Unrelated {
+  return { because: NOT_ATTENTION[proximity] };
 }
 
-export function mayBeAttention({ whereabouts }: Sighting): boolean {
-  return whereabouts === 'attention' || whereabouts === 'near';
+export function mayBeAttention({ proximity }: Occurrence): boolean {
+  return proximity === 'attention' || proximity === 'near';
 }
 
-export function doubtIfNear({ whereabouts }: Sighting): string | undefined {
-  return whereabouts === 'near'
-    ? 'Only the file or the caller of the failing line is named for attention, and it may be another layer.'
+export function uncertaintyIfNear({ proximity }: Occurrence): string | undefined {
+  return proximity === 'near'
+    ? 'The error may come from another layer: only the file name or the caller of the failing line mentions attention.'
     : undefined;
 }
 
-/** Autograd's nodes in attention that is written out. */
+/** The autograd nodes of hand-written attention. */
 export const BY_HAND = /^(?:Safe)?Softmax|^(?:Badd)?bmm|^Exp(?!and)/i;
 
 export function logged(label: string, value: Figure['value']): Figure {

@@ -11,8 +11,8 @@ export const misalignedTensor: KnownError = {
     const [, tensor, axis, stride, multiple = '8'] = match as (string | undefined)[];
     if (tensor !== 'attn_bias') {
       const message = tensor
-        ? `The memory-efficient kernel loads ${tensor} 16 bytes at a time, and its strides or its first element are off that boundary.`
-        : 'The memory-efficient kernel needs a last stride of 1 in the bias, which a transpose or permute takes away.';
+        ? `${tensor} is misaligned. The memory-efficient kernel needs its strides and its storage offset to be multiples of 16 bytes.`
+        : "The memory-efficient kernel needs the bias's last stride to be 1. A transpose or permute changes it.";
       const fix = `Give it fresh storage: ${tensor ?? 'bias'}.clone(memory_format=torch.contiguous_format).`;
       const title = 'the kernel needs another layout';
       return { causes: [{ code: 'stride-mismatch', title, message, fix }] };
@@ -23,12 +23,12 @@ export const misalignedTensor: KnownError = {
       return { causes: [misalignedBias(Number(multiple), fact)], check };
     }
     const cause = misalignedBias(Number(multiple), `that of axis ${axis ?? ''} is ${stride}`);
-    // A head's stride is that of a square bias, as in self-attention, if it has a whole root.
+    // If the stride between heads is a perfect square, assume a square bias, as in self-attention.
     const keys = axis === '2' ? Number(stride) : axis === '1' ? Math.sqrt(Number(stride)) : NaN;
     const shape = [1, 2, keys, keys];
     const dtype = multiple === '4' ? 'float32' : 'float16';
     const bias = { dtype, shape, strides: contiguousStrides(shape), storageOffset: 0 };
-    const remark = `The stride of ${stride} is the error's. A square, contiguous bias is assumed.`;
+    const remark = `The stride of ${stride} comes from the error. A square, contiguous bias is assumed.`;
     return {
       causes: [{ ...cause, figures: [logged(`stride of axis ${axis ?? ''}`, Number(stride))] }],
       check,

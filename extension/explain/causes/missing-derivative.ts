@@ -1,5 +1,5 @@
 import { MISSING_DERIVATIVE, missingDerivativeIn } from '../../errors/derivatives';
-import { type Account, type KnownError, notAttention } from './known-error';
+import { type Interpretation, type KnownError, notAttention } from './known-error';
 import { NEST_A_LIST } from './nested-split';
 
 /** On a dense tensor PyTorch differentiates these, so the error proves a nested one. */
@@ -8,9 +8,9 @@ const VIEW = /^aten::(narrow|chunk|split|split_with_sizes)$/;
 export const missingDerivative: KnownError = {
   signature: MISSING_DERIVATIVE,
 
-  explain(sighting) {
-    const missing = missingDerivativeIn(sighting.match[0]);
-    if (!missing) return notAttention(sighting);
+  explain(occurrence) {
+    const missing = missingDerivativeIn(occurrence.match[0]);
+    if (!missing) return notAttention(occurrence);
     const { name, isAttention, lacks, fix } = missing;
     if (VIEW.test(name))
       return {
@@ -22,12 +22,12 @@ export const missingDerivative: KnownError = {
         ),
         check: 'A check finds the line that made the view, and draws its offsets.',
       };
-    if (!isAttention && sighting.whereabouts !== 'attention') return notAttention(sighting);
+    if (!isAttention && occurrence.proximity !== 'attention') return notAttention(occurrence);
     return lacking(`${lacks.replace(/^a /, 'A ')}.`, fix);
   },
 };
 
-function lacking(message: string, fix: string): Account {
+function lacking(message: string, fix: string): Interpretation {
   return {
     causes: [{ code: 'no-derivative', title: 'a derivative does not exist', message, fix }],
   };

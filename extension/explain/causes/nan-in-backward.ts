@@ -4,7 +4,7 @@ import { callIn } from '../log/frames';
 import { BY_HAND, type Cause, type KnownError, mayBeAttention, notAttention } from './known-error';
 
 const FUSED = /Attention|Attn|fMHA/i;
-/** Its weights' gradient takes attention's output, so a NaN from forward shows there first. */
+/** Its weight gradient uses attention's output, so a NaN from forward appears there first. */
 const OUTPUT_PROJECTION = /out_?proj|\b[oc]_proj|to_out|\bwo\(/;
 const TAKES_NO_MASK = /^(?:ScaledDotProduct)?FlashAttentionBackward/;
 const PYTORCHS = /^(?:ScaledDotProduct|FlashAttentionBackward|EfficientAttentionBackward)/;
@@ -13,8 +13,8 @@ const LARGE_SCORES: Cause = {
   code: 'logit-range',
   title: 'the scores are too large',
   message:
-    'A fused kernel saves one float32 logsumexp for each query. From scores of about 1e8 that is too coarse, and backward rebuilds infinite weights although the output was finite. It comes as scores grow, or with inputs that are not normalised.',
-  fix: "Normalise attention's input, or q and k, and lower the learning rate. The math backend is a stopgap.",
+    'A fused kernel saves one float32 logsumexp for each query. From scores of about 1e8 that is too coarse, and backward rebuilds infinite weights although the output was finite. It happens as scores grow, or with inputs that are not normalised.',
+  fix: "Normalise attention's input, or q and k, and lower the learning rate. The math backend is a temporary workaround.",
 };
 const LARGE_FOR_EXP: Cause = {
   ...LARGE_SCORES,
@@ -25,13 +25,13 @@ const EMPTY_ROW: Cause = {
   code: 'masked-row',
   title: 'a query sees no key',
   message:
-    'Where the mask hides every key of a query, a softmax is 0 / 0, and some kernels fail on a finite fill too. Left padding under a causal mask does that, so it comes with particular batches.',
+    'Where the mask hides every key of a query, a softmax is 0 / 0, and some kernels fail on a finite fill too. Left padding under a causal mask does that, so only some batches fail.',
   fix: 'Let every query see a key: in self-attention, unmask the diagonal.',
 };
 const HALF_OVERFLOW: Cause = {
   code: 'half-overflow',
-  title: 'a float16 value passes 65504',
-  message: 'Only in float16: a score or a gradient passes 65504, and becomes Inf.',
+  title: 'a float16 value exceeds 65504',
+  message: 'Only in float16: a score or a gradient exceeds 65504, and becomes Inf.',
   fix: 'Use bfloat16, or compute the scores and the softmax in float32.',
 };
 const BAD_INPUT: Cause = {
@@ -45,7 +45,7 @@ const BAD_GRADIENT: Cause = {
   code: 'nonfinite-grad',
   title: 'Inf arrived in the gradient',
   message:
-    'Anomaly mode lets Inf pass, and attention turns an Inf in grad_output into NaN. A GradScaler makes such steps on purpose while it finds its level, and skips them.',
+    'Anomaly mode lets Inf pass, and attention turns an Inf in grad_output into NaN. A GradScaler causes such steps on purpose while it searches for a loss scale, and skips them.',
   fix: 'Look downstream of the call. Under a GradScaler, turn anomaly mode off and see whether the scale settles.',
 };
 const WRONG_KERNEL: Cause = {
@@ -59,15 +59,15 @@ const WRONG_KERNEL: Cause = {
 export const nanInBackward: KnownError = {
   signature: NAN_IN_BACKWARD,
 
-  explain(sighting) {
-    const { match, frames, site } = sighting;
+  explain(occurrence) {
+    const { match, frames, site } = occurrence;
     const [, node] = match;
     const isFused = FUSED.test(node);
     const isProjection =
       /^(?:Add)?mm/i.test(node) &&
       callIn(site).some(({ source }) => OUTPUT_PROJECTION.test(source));
-    if (!isFused && !(mayBeAttention(sighting) && (BY_HAND.test(node) || isProjection)))
-      return notAttention(sighting);
+    if (!isFused && !(mayBeAttention(occurrence) && (BY_HAND.test(node) || isProjection)))
+      return notAttention(occurrence);
     const isScaled = frames.some(({ source }) => /scaler\.scale\(/i.test(source));
     const causes = [
       isScaled && BAD_GRADIENT,
@@ -83,7 +83,7 @@ export const nanInBackward: KnownError = {
       PYTORCHS.test(node) && ['dQ', 'dK', 'dV', "the bias's gradient"][Number(match[2])];
     return {
       causes,
-      doubt: `The error says only that the first NaN of backward was in ${gradient || node}. These causes all end that way.`,
+      uncertainty: `The error says only that the first NaN of backward was in ${gradient || node}. Any of these causes can lead to that.`,
       check:
         'A check decides it: it replays the first call that goes wrong, and names the sample, head and row. If that takes many steps, watch the run instead.',
     };

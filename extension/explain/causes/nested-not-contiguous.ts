@@ -21,7 +21,7 @@ export const nestedNotContiguous: KnownError = {
         fix: NEST_A_LIST,
       },
     ],
-    doubt: 'The error does not say how the tensor lost its layout.',
+    uncertainty: 'The error does not say how the tensor lost its layout.',
     check: 'A check decides it, from the offsets and the views that made them.',
   }),
 };

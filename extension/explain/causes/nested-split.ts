@@ -5,15 +5,15 @@ import type { ErrorView } from '../../protocol/explanation';
 import { callIn } from '../log/frames';
 import {
   type Cause,
-  doubtIfNear,
   type KnownError,
   logged,
   notAttention,
   numbersIn,
+  uncertaintyIfNear,
 } from './known-error';
 
 export const NEST_A_LIST =
-  'Choose the items before nesting them: torch.nested.as_nested_tensor(items[a:b]) on a Python list, such as list(full.unbind()). .contiguous() and .clone() do not cure it, and nesting a dense tensor in place of a list can give a wrong dK with no error.';
+  'Choose the items before nesting them: torch.nested.as_nested_tensor(items[a:b]) on a Python list, such as list(full.unbind()). .contiguous() and .clone() do not fix it, and nesting a dense tensor in place of a list can give a wrong dK with no error.';
 
 const UNFILLED: Cause = {
   code: 'nested-offsets',
@@ -26,8 +26,8 @@ const UNFILLED: Cause = {
 export const nestedSplit: KnownError = {
   signature: NESTED_SPLIT,
 
-  explain(sighting) {
-    const { match, site, whereabouts } = sighting;
+  explain(occurrence) {
+    const { match, site, proximity } = occurrence;
     const [, whole, axis, parts] = match as (string | undefined)[];
     const [buffer, sizes] = [Number(whole), numbersIn(parts ?? '')];
     const held = sizes.reduce((sum, size) => sum + size, 0);
@@ -35,12 +35,12 @@ export const nestedSplit: KnownError = {
       /split\w*\(/.test(`${name}( ${source}`),
     );
     if ((parts && (axis !== '0' || held >= buffer)) || isWritten)
-      return { isNot: 'is an ordinary split, whose sizes do not add up to the axis' };
-    if (whereabouts === 'elsewhere') return notAttention(sighting);
+      return { because: 'is an ordinary split, whose sizes do not add up to the axis' };
+    if (proximity === 'elsewhere') return notAttention(occurrence);
     const check = 'A check finds the line that made the view.';
     if (!parts) {
-      const doubt = 'The text ends before the sizes. An ordinary torch.split says the same.';
-      return { causes: [UNFILLED], doubt, check };
+      const uncertainty = 'The text ends before the sizes. An ordinary torch.split says the same.';
+      return { causes: [UNFILLED], uncertainty, check };
     }
     return {
       causes: [
@@ -53,10 +53,10 @@ export const nestedSplit: KnownError = {
           ],
         },
       ],
-      doubt:
-        whereabouts === 'unknown'
+      uncertainty:
+        proximity === 'unknown'
           ? 'No traceback shows the call. An ordinary torch.split with wrong sizes says the same.'
-          : doubtIfNear(sighting),
+          : uncertaintyIfNear(occurrence),
       check,
       views: [offsetsOf(buffer, sizes)],
     };
@@ -71,6 +71,6 @@ function offsetsOf(bufferSize: number, sizes: number[]): ErrorView {
     kind: 'nested',
     packings: [{ name: 'q', steps: [{ operation: 'as in the error', packing }] }],
     remark:
-      "The sizes and the buffer are the error's. It does not say whether they are of q, k or v.",
+      'The sizes and the buffer come from the error. It does not say whether they are of q, k or v.',
   };
 }

@@ -72,7 +72,7 @@ export const noAvailableKernel: KnownError = {
     const title = 'every allowed backend refuses the call';
     return {
       causes: [{ code: 'no-backend', title, message: `${opening} ${why}`, fix }],
-      doubt:
+      uncertainty:
         isNested && isUndecided && reasons.length === 0
           ? 'Dense tensors on a CPU give the same words, if the math backend is switched off.'
           : undefined,
@@ -90,7 +90,7 @@ function warningsIn(text: string): string[] {
   );
 }
 
-/** None where the rules, on what the warnings tell, would not refuse the call. */
+/** Empty if the backend rules would accept the call that the warnings describe. */
 function tableFor(reasons: string, off: string[], setup: Setup): ErrorView[] {
   const dtype = DTYPES[/Query dtype: (?:\w+::)?(\w+)/.exec(reasons)?.[1].toLowerCase() ?? ''];
   const dims = numbersIn((reasons.match(/(?<=size\(-1\): )\d{1,9}/g) ?? []).join());
@@ -127,7 +127,7 @@ function tableFor(reasons: string, off: string[], setup: Setup): ErrorView[] {
       kind: 'backends',
       question: { form, versions: setup.versions, ranOn },
       gpu,
-      remark: `The warnings give ${listed(known)}. The rest is that of a usual call.`,
+      remark: `The warnings give ${listed(known)}. Typical values are assumed for the rest.`,
     },
   ];
 }

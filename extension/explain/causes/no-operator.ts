@@ -10,7 +10,7 @@ import { type Cause, type KnownError, logged, numbersIn, type Reason } from './k
 
 const INPUT = /\b(?:query|key|value) ?: shape=\(([\d, ]{1,100})\) \(torch\.(\w{1,20})\)/g;
 
-/** `cost` is how much the fix asks for. The operator whose fixes ask for least is advised. */
+/** `cost` is the effort of the fix. The advice is for the operator with the lowest total. */
 const REASONS: (Reason & { cost: number })[] = [
   {
     pattern: /xFormers wasn't buil[dt] with CUDA support|operator wasn't built/,
@@ -103,7 +103,7 @@ export const noOperator: KnownError = {
       const strides = bias.at(2);
       const fact = strides ? `its strides are (${strides})` : 'its width is not';
       const cause = misalignedBias(Number(bias[1]), fact, form?.tensors.k.shape[2]);
-      const remark = `The bias's ${strides ? 'shape and strides are' : 'shape is'} the error's.`;
+      const remark = `The bias's ${strides ? 'shape and strides come' : 'shape comes'} from the error.`;
       return {
         causes: [
           { ...cause, figures: strides ? [logged("the bias's strides", `(${strides})`)] : [] },
@@ -161,6 +161,6 @@ function tableOf(form: CallForm, message: string, { versions, gpu: named }: Setu
     kind: 'backends',
     gpu,
     question: { form, versions, ranOn: gpu?.name ?? '' },
-    remark: `The shapes, dtypes and dropout${capability ? ', and the GPU,' : ''} are the error's. Contiguous inputs on a GPU, and a working installation, are assumed.`,
+    remark: `The shapes, dtypes and dropout${capability ? ', and the GPU,' : ''} come from the error. Contiguous inputs on a GPU, and a working installation, are assumed.`,
   };
 }

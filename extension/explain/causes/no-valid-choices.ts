@@ -37,7 +37,7 @@ export const noValidChoices: KnownError = {
     const target = /target: ([\w.]{1,100})/.exec(message)?.[1];
     const isFlex = target?.startsWith('flex_') ?? site.some(isAttention);
     const isOther = target ?? site.some(({ file }) => /kernel[\\/](?:b?mm|conv)/.test(file));
-    if (!isFlex && isOther) return { isNot: `is about ${target ?? 'a matmul or a convolution'}` };
+    if (!isFlex && isOther) return { because: `is about ${target ?? 'a matmul or a convolution'}` };
     const lowered = loweredIn(message, setup);
     const views = lowered ? [loweringView(lowered, setup)] : [];
     const unnamed = isFlex
@@ -47,14 +47,14 @@ export const noValidChoices: KnownError = {
       const overflow = isFlex ? overflowIn(earlier) : undefined;
       if (overflow) return { causes: [{ ...NONE_FITS, ...overflowCause(overflow) }], views };
       const causes = [...(isFlex ? [] : [ALL_DISCARDED]), NONE_COMPILES, NONE_FITS];
-      const doubt = unnamed ?? 'Every candidate failed, and the error does not say how.';
-      return { causes, doubt, check: CHECK, views };
+      const uncertainty = unnamed ?? 'Every candidate failed, and the error does not say how.';
+      return { causes, uncertainty, check: CHECK, views };
     }
     const refusals = (lowered ? refusalsOf(lowered, setup.gpu) : []).filter(isSilent);
     if (refusals.length === 0)
-      return { causes: [ALL_DISCARDED], doubt: unnamed, check: CHECK, views };
-    const byCure = new Map(refusals.toReversed().map((each) => [each.refusal.cure, each]));
-    const distinct = refusals.filter((each) => byCure.get(each.refusal.cure) === each);
+      return { causes: [ALL_DISCARDED], uncertainty: unnamed, check: CHECK, views };
+    const byFix = new Map(refusals.toReversed().map((each) => [each.refusal.fix, each]));
+    const distinct = refusals.filter((each) => byFix.get(each.refusal.fix) === each);
     const releases = listed([
       ...new Set(refusals.map(({ question }) => question.call.torch ?? '')),
     ]);
@@ -64,7 +64,7 @@ export const noValidChoices: KnownError = {
       : ` The log names no release, and only ${releases} would discard this call.`;
     return {
       causes: distinct.map((each) => causeOf(each, isSettled ? inferred : '', setup)),
-      doubt: isSettled ? undefined : 'Which rule applies depends on the release and the GPU.',
+      uncertainty: isSettled ? undefined : 'Which rule applies depends on the release and the GPU.',
       check: isSettled ? undefined : CHECK,
       views: [loweringView(distinct[0].question, setup)],
     };
@@ -76,12 +76,12 @@ function isSilent({ refusal }: Refused): boolean {
   return refusal.kind === 'discarded' && /discards|must divide/.test(refusal.rule);
 }
 
-function causeOf({ question, refusal }: Refused, sequel: string, { gpu }: Setup): Cause {
+function causeOf({ question, refusal }: Refused, suffix: string, { gpu }: Setup): Cause {
   const { fit } = planTiles(question);
   const next =
     gpu && fit?.fits === false
-      ? ` It comes next, though: the ${describeTiles(fit.tiles)} need ${describeNeed(fit, gpu)}.`
+      ? ` It is the next problem, though: the ${describeTiles(fit.tiles)} need ${describeNeed(fit, gpu)}.`
       : '';
   const memory = ` Nothing was compiled, so shared memory is not the cause.${next}`;
-  return { ...SHARED, message: `${refusal.rule}${sequel}${memory}`, fix: refusal.cure };
+  return { ...SHARED, message: `${refusal.rule}${suffix}${memory}`, fix: refusal.fix };
 }

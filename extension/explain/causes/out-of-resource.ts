@@ -12,7 +12,7 @@ import type { TileQuestion } from '../../model/tiles/plan';
 import { DIRECTIONS } from '../../model/tiles/types';
 import { formatOptions } from '../../text/tiles/describe';
 import { ATTENTION } from '../log/frames';
-import type { Sighting } from '../log/occurrences';
+import type { Occurrence } from '../log/occurrences';
 import { callsNeeding, type Match } from '../tiles/by-bytes';
 import { tilesView } from '../tiles/lowering';
 import { type Cause, type KnownError, logged, notAttention } from './known-error';
@@ -30,24 +30,24 @@ const CALLS_LISTED = 3;
 export const outOfResource: KnownError = {
   signature: OUT_OF_RESOURCE,
 
-  explain(sighting, { gpu: named, versions }) {
-    const { match, message, site, whereabouts } = sighting;
+  explain(occurrence, { gpu: named, versions }) {
+    const { match, message, site, proximity } = occurrence;
     if (/^.{0,300}(?:Ignoring this choice|for benchmark choice)/.test(message))
-      return { isNot: 'is about one candidate of an autotuner, which skips it' };
+      return { because: 'is about one autotuner candidate, which the autotuner skips' };
     const traced = `${site.map(({ source }) => source).join(' ')} ${match[0]}`;
     const isFlex = /flex_?(?:attention|attn|decoding)/i.test(traced);
     const isCompiled = /_inductor/.test(site.map(({ file }) => file).join());
     const handWritten = HAND_WRITTEN.map((pattern) => pattern.exec(traced)?.[1]).find(Boolean);
-    const isAttention = isFlex || whereabouts === 'attention' || ATTENTION.test(handWritten ?? '');
+    const isAttention = isFlex || proximity === 'attention' || ATTENTION.test(handWritten ?? '');
     if (!isFlex && OTHER_KERNEL.test(traced))
-      return { isNot: 'is about a compiled kernel that is not attention' };
+      return { because: 'is about a compiled kernel that is not attention' };
     if (!isAttention && handWritten)
-      return { isNot: 'is about a hand-written kernel that does not look like attention' };
-    if (!isAttention && !isCompiled && whereabouts === 'elsewhere') return notAttention(sighting);
+      return { because: 'is about a hand-written kernel that does not look like attention' };
+    if (!isAttention && !isCompiled && proximity === 'elsewhere') return notAttention(occurrence);
     const overflow = overflowIn(match[0]);
     if (!overflow && match[0].includes('threads'))
-      return { isNot: 'is about too many warps in a block, and not about memory' };
-    const mayBeFlex = !handWritten && (isFlex || isCompiled || whereabouts === 'unknown');
+      return { because: 'is about too many warps in a block, and not about memory' };
+    const mayBeFlex = !handWritten && (isFlex || isCompiled || proximity === 'unknown');
     const cause: Cause = {
       code: 'shared-memory',
       title: 'the tiles do not fit the GPU',
@@ -60,7 +60,7 @@ export const outOfResource: KnownError = {
     const { required, limit } = overflow;
     const gpu = gpuWith(limit, named);
     const matches =
-      mayBeFlex && gpu ? callsNeeding(required, gpu, directionsOf(sighting), versions.torch) : [];
+      mayBeFlex && gpu ? callsNeeding(required, gpu, directionsOf(occurrence), versions.torch) : [];
     const sentences = [
       cause.message,
       named && named.limits.sharedPerBlock !== limit && `It is not the limit of ${named.name}.`,
@@ -69,21 +69,21 @@ export const outOfResource: KnownError = {
         `FlexAttention's default tiles need exactly that for ${describeMatches(matches)}.`,
       matches.length > 0 && !isFlex && 'Another kernel can need the same by chance.',
     ];
-    const told = { ...cause, message: sentences.filter(Boolean).join(' ') };
+    const described = { ...cause, message: sentences.filter(Boolean).join(' ') };
     const best = matches.at(0);
     if (!best) {
-      const remark = "Both figures are the error's. The kernel's tiles are not in it.";
+      const remark = "Both figures come from the error, which does not give the kernel's tiles.";
       return {
-        causes: [told],
+        causes: [described],
         check,
         views: [{ kind: 'overflow', bytes: required, limit, remark }],
       };
     }
     const figure = { target: best.question.gpu.target, tiles: best.fit.tiles, bytes: required };
     const question = { ...best.question, figures: [figure] };
-    const remark = `The bytes and the limit are the error's. The GPU is one with that limit, and the call the plainest whose default tiles need those bytes: if yours differ, set them here.`;
+    const remark = `The bytes and the limit come from the error. Shown are a GPU with that limit, and the simplest call whose default tiles need those bytes. If yours differ, set them here.`;
     return {
-      causes: [{ ...told, fix: `${adviceFor(question)}${told.fix}` }],
+      causes: [{ ...described, fix: `${adviceFor(question)}${described.fix}` }],
       check,
       views: [tilesView(question, remark)],
     };
@@ -105,13 +105,13 @@ export function overflowCause(overflow: Overflow): Pick<Cause, 'message' | 'figu
   };
 }
 
-/** The error's own limit stands, whatever GPU was named. */
+/** The limit in the error wins over that of the named GPU. */
 function gpuWith(limit: number, named: Gpu | undefined): Gpu | undefined {
   const known = [named, ...GPUS].find((gpu) => gpu?.limits.sharedPerBlock === limit);
   return known ?? (named && withLimits(named, named.name, { sharedPerBlock: limit }));
 }
 
-function directionsOf({ frames }: Sighting): TileQuestion['direction'][] {
+function directionsOf({ frames }: Occurrence): TileQuestion['direction'][] {
   if (frames.length === 0) return [...DIRECTIONS];
   const isBackward = frames.some(({ name, source }) => /backward|bw_compiler/.test(name + source));
   return [isBackward ? 'backward' : 'forward'];

@@ -84,11 +84,17 @@ export function isAttention(frame: Frame): boolean {
   return namesAttention(frame) || ATTENTION.test(frame.file.split(/[\\/]/).at(-1) ?? '');
 }
 
-/** It is `near` if only its file or its caller is named for attention. Both hold other layers too. */
-export type Whereabouts = 'attention' | 'near' | 'elsewhere' | 'unknown';
+/**
+ * Whether a traceback points at attention. `near` means that only the file or the caller mentions
+ * it.
+ */
+export type Proximity = 'attention' | 'near' | 'elsewhere' | 'unknown';
 
-/** The line that starts backward says nothing of the operation that fails in it. */
-export function whereaboutsOf(frames: Frame[]): Whereabouts {
+/**
+ * Frames up to the call of backward are ignored, since they say nothing about the failing
+ * operation.
+ */
+export function proximityOf(frames: Frame[]): Proximity {
   const start = frames.findLastIndex(({ source }) => STARTS_BACKWARD.test(source)) + 1;
   const call = callIn(frames.slice(start));
   if (call.some(namesAttention)) return 'attention';

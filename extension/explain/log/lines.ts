@@ -8,7 +8,7 @@ const ESCAPED = /\\n(?: |\w{0,40}Error)|\\u001b\[/;
 const ESCAPES: Partial<Record<string, string>> = { n: '\n', r: '', t: ' ' };
 const TEXT_FIELDS = ['log', 'message', 'msg', 'text', 'exc_info', 'exception', 'traceback'];
 /** Inside a line, these show where lines were joined. */
-const JOINT = /[\r\n]|(?=\[(?:rank|default)\d+\]:)(?<!\]: ?)/;
+const JOIN_POINT = /[\r\n]|(?=\[(?:rank|default)\d+\]:)(?<!\]: ?)/;
 const RULE = /(?:[│╮╯]|[─=_-]{3})$/;
 const [NARROWEST_TERMINAL, WIDEST_TERMINAL] = [60, 400];
 
@@ -19,7 +19,7 @@ export function linesIn(raw: string): string[] {
     .replace(/[“”]/g, '"')
     .replace(/[‘’]/g, "'")
     .replace(/[^\P{Cc}\t\r\n]|\p{Cf}/gu, '');
-  return text.split(JOINT);
+  return text.split(JOIN_POINT);
 }
 
 function unpacked(line: string): string {
@@ -39,8 +39,8 @@ function textFieldsIn(line: string): string[] {
 }
 
 /**
- * The widths at which a terminal may have cut the lines in mid-word, with 0 for no cut. The likelier
- * is first: a cut fills its lines, whereas wrapping ends them where the next word has no room.
+ * The widths at which a terminal may have hard-wrapped the lines, likeliest first, with 0 for none.
+ * Hard wrapping fills each line, while word wrapping leaves lines short.
  */
 export function cuttingWidthsOf(lines: string[]): number[] {
   const width = lines.reduce((widest, { length }) => Math.max(widest, length), 0);

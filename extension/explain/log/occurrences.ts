@@ -1,10 +1,10 @@
-/** Each place where an error's words stand in a log, with what surrounds them. */
-import { EXCEPTION, type Frame, isUsers, type Whereabouts, whereaboutsOf } from './frames';
+/** Finds each occurrence of an error in a log, with its traceback and surrounding text. */
+import { EXCEPTION, type Frame, isUsers, type Proximity, proximityOf } from './frames';
 import { logLineAt, offsetAfter, type Stream } from './streams';
 import { type Traceback, tracebackAt } from './traceback';
 
 /** All its text has single spaces and no line breaks. */
-export interface Sighting extends Traceback {
+export interface Occurrence extends Traceback {
   match: RegExpExecArray;
   /** From the match on. It may run past the end of the error. */
   message: string;
@@ -12,7 +12,7 @@ export interface Sighting extends Traceback {
   earlier: string;
   /** The forward operation's frames if they are known, or else the error's. */
   site: Frame[];
-  whereabouts: Whereabouts;
+  proximity: Proximity;
   /** It is quoted in a warning, so the run went on. */
   isWarning: boolean;
   /** It is part of another sentence, with neither an exception's name nor a traceback. */
@@ -28,47 +28,45 @@ const TOGETHER = 1000;
 const IN_SOURCE = /raise [\w.]+\( ?f?["']$/;
 const IN_WARNING = /Warning: (?:(?!Error: ).)*$/;
 
-/** In the order of the log. The same words from the same line of code are one sighting. */
-export function sightingsOf(signature: RegExp, streams: Stream[]): Sighting[] {
+/** In log order. The same message from the same line of code counts once. */
+export function occurrencesOf(signature: RegExp, streams: Stream[]): Occurrence[] {
   const unlabelled = streams.find(({ writer }) => !writer);
   const all = streams
-    .flatMap((stream) => sightingsIn(signature, stream, unlabelled))
+    .flatMap((stream) => occurrencesIn(signature, stream, unlabelled))
     .sort((a, b) => a.logLine - b.logLine);
   // A summary, or an exception that wraps another, repeats the words with no frames of its own.
-  const traced = all.toSorted((a, b) => weightOf(b) - weightOf(a));
-  const byWords = new Map<string, Sighting>();
-  const byPlace = new Map<string, Sighting>();
-  for (const sighting of traced) {
-    const [words, place] = [sighting.match[0], sighting.site.findLast(isUsers)];
+  const traced = all.toSorted((a, b) => tracebackRank(b) - tracebackRank(a));
+  const byWords = new Map<string, Occurrence>();
+  const byPlace = new Map<string, Occurrence>();
+  for (const occurrence of traced) {
+    const [words, place] = [occurrence.match[0], occurrence.site.findLast(isUsers)];
     const key = `${words} ${place?.file ?? ''} ${place?.line ?? ''}`;
-    const isWeaker = weightOf(sighting) < weightOf(byWords.get(words) ?? sighting);
+    const isWeaker = tracebackRank(occurrence) < tracebackRank(byWords.get(words) ?? occurrence);
     const same = isWeaker ? byWords.get(words) : byPlace.get(key);
-    if (same) same.ranks.push(...sighting.ranks);
-    else byPlace.set(key, sighting);
-    if (!byWords.has(words)) byWords.set(words, sighting);
+    if (same) same.ranks.push(...occurrence.ranks);
+    else byPlace.set(key, occurrence);
+    if (!byWords.has(words)) byWords.set(words, occurrence);
   }
   return [...byPlace.values()].sort((a, b) => a.logLine - b.logLine);
 }
 
-function weightOf({ forward, frames }: Sighting): number {
+function tracebackRank({ forward, frames }: Occurrence): number {
   return forward ? 3 : frames.some(isUsers) ? 2 : Math.min(frames.length, 1);
 }
 
-/** Past this, a stream only repeats itself, and its first and last are read. */
-const MOST_READ = 100;
+/** With more matches than this, only the first and last ones are read. */
+const MAX_READ = 100;
 
-function sightingsIn(signature: RegExp, stream: Stream, unlabelled?: Stream): Sighting[] {
+function occurrencesIn(signature: RegExp, stream: Stream, unlabelled?: Stream): Occurrence[] {
   const { text, flat, rank } = stream;
   const matches = [...flat.matchAll(new RegExp(signature, 'g'))].filter(
     ({ index }) => !IN_SOURCE.test(flat.slice(Math.max(0, index - 60), index)),
   );
   return matches.flatMap((match, at) => {
-    if (at >= MOST_READ / 2 && at < matches.length - MOST_READ / 2) return [];
+    if (at >= MAX_READ / 2 && at < matches.length - MAX_READ / 2) return [];
     const { index } = match;
     const start = Math.max(index - LOOK_BACK, at > 0 ? matches[at - 1].index : 0);
-    const next = matches
-      .slice(at + 1, at + MOST_READ)
-      .find((each) => each.index > index + TOGETHER);
+    const next = matches.slice(at + 1, at + MAX_READ).find((each) => each.index > index + TOGETHER);
     const end = Math.min(index + LOOK_AHEAD, next?.index ?? Infinity);
     const logLine = logLineAt(stream, index);
     // PyTorch labels a traceback with its rank, but not the warnings before it.
@@ -83,7 +81,7 @@ function sightingsIn(signature: RegExp, stream: Stream, unlabelled?: Stream): Si
       ...traceback,
       message: flat.slice(index, end).split('Traceback (most recent', 1)[0],
       earlier: `${warnings.replaceAll('\n', ' ')} ${flat.slice(start, index)}`,
-      whereabouts: whereaboutsOf(site),
+      proximity: proximityOf(site),
       isWarning: IN_WARNING.test(before.slice(-200)),
       isQuoted: site.length === 0 && isInSentence(before.slice(-200), match[0]),
       ranks: rank === undefined ? [] : [rank],

@@ -7,7 +7,7 @@ export interface Labelled {
   rank: number | undefined;
 }
 
-/** A group is the rank. */
+/** A capture group, if any, is the rank. */
 const WRITERS = [
   /\[(?:rank|default) ?(\d+)(?:\/\d+)?\]:?/i, // torch.distributed, torchrun --tee
   /\[\d+,(\d+)\]<std(?:out|err)>:/, // mpirun --tag-output
@@ -36,11 +36,11 @@ const PREFIX = new RegExp(
   String.raw`\s*(?:(${WRITERS.map(({ source }) => source).join('|')})|${NOISE.join('|')})`,
   'iy',
 );
-const MOST_PREFIXES = 8;
+const MAX_PREFIXES = 8;
 
 export function labelled(line: string): Labelled {
   const found: Labelled = { text: line, writer: '', rank: undefined };
-  for (let count = 0; count < MOST_PREFIXES; count++) {
+  for (let count = 0; count < MAX_PREFIXES; count++) {
     PREFIX.lastIndex = 0;
     const match = PREFIX.exec(found.text);
     if (!match) break;

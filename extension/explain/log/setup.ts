@@ -15,7 +15,7 @@ const versionOf = (name: string): RegExp =>
   );
 const CARD = /\b(?:NVIDIA|Tesla|Instinct) (?:GeForce )?((?:RTX )?[A-Z]{0,2}\d{1,4}[A-Z]?)\b/g;
 
-/** A log that names two of a kind names none. */
+/** A version or GPU is used only if the log names exactly one. */
 export function setupIn(streams: Stream[]): Setup {
   const only = (pattern: RegExp): string | undefined => {
     const found = new Set<string>();

@@ -1,4 +1,4 @@
-/** A log as each process wrote it, with no labels, boxes or indentation. */
+/** Splits a log by process, and removes labels, boxes and indentation. */
 import { cuttingWidthsOf, linesIn } from './lines';
 import { labelled, TIMESTAMP } from './prefixes';
 
@@ -20,7 +20,7 @@ const FOLDED_PATH = /^\s*│ [^\s│]{30,} │\s*$/;
 const BOX = /[│╭╮╰╯─]+|```/g;
 const QUOTE = /^>(?: ?>)* ?/;
 
-/** One reading, or two where the lines may have been cut. The likelier is first. */
+/** One way to read the log, or two if its lines may be hard-wrapped. The likelier is first. */
 export function readingsOf(logLines: string[]): Stream[][] {
   return cuttingWidthsOf(logLines).map((width) => streamsOf(logLines, width));
 }

@@ -14,7 +14,7 @@ export interface Match {
 const DIMS = [[128], [256], [64], [192], [192, 128], [512]];
 const CAPTURED: Captured[][] = [[], DOCUMENT_IDS, [{ by: 'pair', bytes: 2 }]];
 
-/** The plainest calls first, and the newest releases. */
+/** The simplest calls first, and the newest releases. */
 export function callsNeeding(
   bytes: number,
   gpu: Gpu,

@@ -10,7 +10,7 @@ import type { Setup } from '../log/setup';
 const BLOCK_SIZE = /(\d{1,10}), (\d{1,10}), Subgraph\(name='\w{0,20}mask/;
 const NO_BLOCK_MASK = 2 ** 30;
 const OPTION = /'((?:[fb]wd_)?(?:BLOCK_[MN][12]?|num_stages|num_warps))': (\d{1,6})/g;
-/** One of each way to choose tiles. */
+/** One GPU for each of Inductor's tables of default tiles. */
 const USUAL_GPUS = GPUS.filter(({ name }) => ['A100', 'H100', 'RTX 4090'].includes(name));
 
 export interface Refused {
@@ -39,7 +39,7 @@ export function loweredIn(message: string, { versions, gpu }: Setup): TileQuesti
   return { kernel: 'flex', call, direction, gpu: gpu ?? COMMON_GPU };
 }
 
-/** Of the releases and GPUs that the log leaves open, those that would refuse it. Newest first. */
+/** The possible releases and GPUs that would refuse the call, newest first. */
 export function refusalsOf(lowered: TileQuestion, known: Gpu | undefined): Refused[] {
   const releases = lowered.call.torch ? [lowered.call.torch] : FLEX_SERIES.toReversed();
   return releases.flatMap((torch) =>
@@ -57,7 +57,7 @@ export function loweringView(question: TileQuestion, { versions, gpu }: Setup): 
     assumed.length > 0 ? ` It does not give ${assumed.join(' or ')}: set yours here.` : '';
   return tilesView(
     question,
-    `The dtype, sizes, mask block and tile options are the error's.${rest}`,
+    `The dtype, sizes, mask block and tile options come from the error.${rest}`,
   );
 }
 

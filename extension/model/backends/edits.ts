@@ -1,4 +1,4 @@
-/** Applies the change that a breach proposes, so that the changed call can be judged again. */
+/** Applies the change that a violation proposes, so that the changed call can be checked again. */
 import { roundedUp } from '../multiples';
 import { contiguousStrides, type TensorLayout } from '../strides';
 import { INPUTS, scoreShape, sizesOf } from './subject';

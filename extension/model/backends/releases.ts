@@ -1,4 +1,4 @@
-/** Which release's rules stand for a version string, and how sure that is. */
+/** Maps a version string to the release whose rules apply. */
 import type { BackendRow } from './types';
 
 /** From `since` up to, but without, `before`. */
@@ -15,7 +15,7 @@ export interface Release {
   number: string;
   version: BackendRow['version'];
   /** Why those rules may not hold. */
-  doubt?: string;
+  caveat?: string;
 }
 
 /** Post-releases and local tags such as +cu128 keep the rules. Anything else is a prerelease. */
@@ -43,19 +43,19 @@ export function isWithin(number: string, { since, before }: Range): boolean {
 export function releaseOf(library: string, text: string | undefined, runs: Checked[]): Release {
   const newest = runs[runs.length - 1][1];
   if (text === undefined) return { number: newest, version: { text: newest, basis: 'assumed' } };
-  const doubted = (number: string, doubt: string): Release => ({
+  const withCaveat = (number: string, caveat: string): Release => ({
     number,
     version: { text, basis: 'unknown' },
-    doubt: `${library} ${doubt}`,
+    caveat: `${library} ${caveat}`,
   });
   const match = VERSION.exec(text.trim());
-  if (!match) return doubted(newest, `"${text}" is not a version that can be read`);
+  if (!match) return withCaveat(newest, `"${text}" is not a version that can be read`);
   const [, series, patch = '.0', suffix] = match;
   const number = series + patch;
   const run = runs.find(([, last]) => compare(number, last) <= 0);
-  if (!run) return doubted(newest, `${text} is newer than the rules`);
-  if (compare(number, run[0]) < 0) return doubted(run[0], `${text} was not checked`);
-  if (suffix) return doubted(number, `${text} is a build between releases`);
+  if (!run) return withCaveat(newest, `${text} is newer than the rules`);
+  if (compare(number, run[0]) < 0) return withCaveat(run[0], `${text} was not checked`);
+  if (suffix) return withCaveat(number, `${text} is a build between releases`);
   return { number, version: { text, basis: 'installed' } };
 }
 

@@ -1,16 +1,16 @@
 /** What a rule is, and how a backend's rules become its verdict. */
 import { type Checked, describeRange, isWithin, type Range } from './releases';
 import type { Subject } from './subject';
-import type { BackendRow, Breach, KernelId, PassVerdict } from './types';
+import type { BackendRow, KernelId, PassVerdict, Violation } from './types';
 
-export type Fault = Pick<Breach, 'reason' | 'change' | 'edit' | 'limit'>;
+export type Fault = Pick<Violation, 'reason' | 'change' | 'edit' | 'limit'>;
 export type Check = (subject: Subject) => Fault | false | undefined;
 
 export interface Rule extends Range {
   id: string;
   check: Check;
   /** `refuses` by default. With `unknown` the library goes ahead, and the outcome is not known. */
-  effect?: Breach['effect'] | 'unknown';
+  effect?: Violation['effect'] | 'unknown';
   /** Narrows the rule to some calls or devices. */
   when?: (subject: Subject) => boolean;
   /** Only where something needs a gradient. */
@@ -58,7 +58,7 @@ export function faultOf(rule: Rule, subject: Subject, release: string): Fault | 
 }
 
 export function judge(kernel: Kernel, subject: Subject, release: string): PassVerdict {
-  const found: Breach[] = [];
+  const found: Violation[] = [];
   let why: string | undefined;
   for (const rule of kernel.rules) {
     const fault = faultOf(rule, subject, release);
@@ -71,9 +71,10 @@ export function judge(kernel: Kernel, subject: Subject, release: string): PassVe
       found.push({ rule: id, effect, ...fault, source });
   }
   const [refusals, failures, copies] = (['refuses', 'fails', 'copies'] as const).map((effect) =>
-    found.filter((breach) => breach.effect === effect),
+    found.filter((violation) => violation.effect === effect),
   );
-  // A refused call copies nothing, but what would fail once it is taken is still worth knowing.
+  // A refused call copies nothing. Failures are still listed, since they follow once it is
+  // accepted.
   if (refusals.length > 0) return { state: 'refuses', breaches: [...refusals, ...failures] };
   if (failures.length > 0) return { state: 'fails', breaches: [...failures, ...copies] };
   return why ? { state: 'unknown', breaches: copies, why } : { state: 'takes', breaches: copies };

@@ -48,7 +48,7 @@ export function backendTable(
     const release = releaseFor(kernel, versions);
     const verdictOn = (pass: Pass): PassVerdict =>
       isModelled(kernel)
-        ? withDoubt(judge(kernel, subjects[pass], release.number), release)
+        ? asUnchecked(judge(kernel, subjects[pass], release.number), release)
         : { state: 'unknown', breaches: [], why: "its kernels for AMD's GPUs are not modelled" };
     const { id, library, name } = kernel;
     return {
@@ -68,13 +68,13 @@ export function backendTable(
     device === 'cpu' ? CPU_ORDER : cudaOrder(subjects[ownPass], releaseFor(MATH, versions).number);
   // With dropout or a ragged batch, xformers' backward has to follow its forward.
   const xformersPass = call.dropout > 0 || call.ragged ? 'forward' : ownPass;
-  const contests: [Kernel[], Pass][] = [
+  const priorities: [Kernel[], Pass][] = [
     [torchOrder, ownPass],
     [[FLASH_ATTN, FLASH_ATTN_ROCM], ownPass],
     [XFORMERS, xformersPass],
   ];
-  for (const [order, pass] of contests) {
-    // A library does not foresee a failure, so only a refusal sends it on to the next.
+  for (const [order, pass] of priorities) {
+    // A library moves on to the next backend only after a refusal, not after a failure.
     const first = order
       .filter((kernel) => kernels.includes(kernel))
       .map((kernel) => ({ kernel, row: rows[kernels.indexOf(kernel)] }))
@@ -90,12 +90,12 @@ function releaseFor({ library, checked }: Kernel, versions: Versions): Release {
   return releaseOf(LIBRARY_NAMES[library], text, checked);
 }
 
-function withDoubt(nearest: PassVerdict, { number, doubt }: Release): PassVerdict {
-  if (!doubt) return nearest;
+function asUnchecked(nearest: PassVerdict, { number, caveat }: Release): PassVerdict {
+  if (!caveat) return nearest;
   const reason =
     nearest.state === 'takes' ? undefined : (nearest.why ?? nearest.breaches[0].reason);
   const outcome = [WOULD[nearest.state], reason].filter(Boolean).join(': ');
-  return { state: 'unknown', breaches: [], why: `${doubt}; ${number} ${outcome}`, nearest };
+  return { state: 'unknown', breaches: [], why: `${caveat}; ${number} ${outcome}`, nearest };
 }
 
 function notesOn(rows: BackendRow[], device: Gpu | 'cpu'): string[] {

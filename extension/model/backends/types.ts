@@ -64,7 +64,7 @@ export type Edit =
   | { kind: 'set'; fields: Partial<Omit<CallForm, 'tensors'>> };
 
 /** A rule that a call breaks. */
-export interface Breach {
+export interface Violation {
   /** Stable, as in "head-dim-multiple". */
   rule: string;
   /** `refuses` before it runs, `fails` at launch or with a wrong index, or `copies` and goes on. */
@@ -84,9 +84,9 @@ export interface Breach {
 export interface PassVerdict {
   /** `unknown` where the release, the GPU or a rule is not known, and `why` says which. */
   state: 'takes' | 'refuses' | 'fails' | 'unknown';
-  breaches: Breach[];
+  breaches: Violation[];
   why?: string;
-  /** For a release that was not checked, which has no breaches: the nearest release's verdict. */
+  /** For an unchecked release, where `breaches` is empty: the nearest checked release's verdict. */
   nearest?: PassVerdict;
 }
 

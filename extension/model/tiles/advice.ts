@@ -15,7 +15,7 @@ export interface Alternative extends Fit {
   /** The whole of `kernel_options`, with the user's own. */
   options: KernelOptions;
   /** The other direction, where the options have to set its tiles too. */
-  alsoCures?: Direction;
+  alsoFixes?: Direction;
 }
 
 /** In backward, `queries` is what phase 1 streams and `keys` what it holds. Phase 2 mirrors it. */
@@ -30,20 +30,20 @@ export function tilesOf(
 
 const rowsOf = (tiles: Tiles): number[] => sidesOf(tiles).map(([, rows]) => rows);
 
-/** Best first. Each surely fits, and leaves the other direction fitting, cured, or at worst as it was. */
+/** Best first. Each certainly fits, and does not make the other direction worse. */
 export function alternativesFor(question: TileQuestion, most = 5): Alternative[] {
   if (question.kernel !== 'flex') return [];
   const other = opposite(question);
   const before = planTiles(other).outcome;
   const isSound = before === 'fits' || before === 'unknown';
-  const cure = isSound ? undefined : ranked(other).next().value;
-  const call = { ...question.call, options: cure?.options ?? question.call.options };
+  const fix = isSound ? undefined : ranked(other).next().value;
+  const call = { ...question.call, options: fix?.options ?? question.call.options };
   const found: Alternative[] = [];
   for (const alternative of ranked({ ...question, call })) {
     // Older releases have one num_stages and one num_warps for both directions.
     const after = planTiles({ ...other, call: { ...call, options: alternative.options } }).outcome;
-    if (after === 'fits' || (!cure && after === before))
-      found.push({ ...alternative, alsoCures: cure && other.direction });
+    if (after === 'fits' || (!fix && after === before))
+      found.push({ ...alternative, alsoFixes: fix && other.direction });
     if (found.length === most) break;
   }
   return found;
@@ -85,17 +85,18 @@ export function considered(question: TileQuestion, tiles: Tiles): Alternative | 
 }
 
 /**
- * PyTorch tuned its defaults, so the least change is the best guess. A halved side, one stage fewer,
- * other warps and the loss of pipelining each count 1. Growth counts double, as it cures nothing.
+ * PyTorch tuned its defaults, so the smallest change is the best guess. A halved side, one stage
+ * fewer, other warps and the loss of pipelining each cost 1. An increase costs double, since it
+ * saves no memory.
  */
 function distance(tiles: Tiles, from: Tiles): number {
-  const weighed = (step: number): number => (step > 0 ? 2 * step : -step);
+  const costOf = (step: number): number => (step > 0 ? 2 * step : -step);
   const doublings = (now: number, was: number): number => Math.log2(now / Math.max(was, 1));
   const [ours, theirs] = [rowsOf(tiles), rowsOf(from)];
-  const ofSides = ours.reduce((sum, rows, at) => sum + weighed(doublings(rows, theirs[at])), 0);
+  const ofSides = ours.reduce((sum, rows, at) => sum + costOf(doublings(rows, theirs[at])), 0);
   return (
     (2 * ofSides) / ours.length +
-    weighed(tiles.num_stages - from.num_stages) +
+    costOf(tiles.num_stages - from.num_stages) +
     Number(tiles.num_stages === 1 && from.num_stages > 1) +
     Number(tiles.num_warps !== from.num_warps)
   );

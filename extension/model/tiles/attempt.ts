@@ -6,7 +6,7 @@ import type { KernelOptions, Refusal, Tiles } from './types';
 export interface Attempt {
   tiles: Tiles;
   refusal?: Refusal;
-  /** The lowering passes over these tiles, so Triton never sees them. */
+  /** The lowering skips these tiles, so Triton never sees them. */
   isSkipped?: boolean;
 }
 

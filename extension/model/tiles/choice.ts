@@ -37,7 +37,7 @@ export function chooseTiles(call: TileCall, target: string, direction: Direction
   const backend = backendOf(setting);
   const remarks = [
     ...optionRemarks(setting, direction),
-    ...doubtsOf(setting, direction, isDecoding),
+    ...caveatsOf(setting, direction, isDecoding),
   ];
   const attempts = isDecoding
     ? decodingAttempts(setting, options)
@@ -50,22 +50,22 @@ export function chooseTiles(call: TileCall, target: string, direction: Direction
   return 'refusal' in outcome ? outcome : { ...outcome, isDecoding, remarks };
 }
 
-function doubtsOf(
+function caveatsOf(
   { call, isAmd, since, target }: Setting,
   direction: Direction,
   isDecoding: boolean,
 ): string[] {
-  const doubts: string[] = [];
+  const caveats: string[] = [];
   if (isAmd && !CHECKED_AMD.includes(target))
-    doubts.push(`The tiles of ${target} were not checked. These are those of gfx90a.`);
+    caveats.push(`The tiles of ${target} were not checked. These are those of gfx90a.`);
   if (isDecoding && since('2.7') && call.isDynamic && call.isFullyDynamic === undefined)
-    doubts.push(
+    caveats.push(
       'If the batch is dynamic too, the main kernel runs instead of the decoding kernel.',
     );
   const isShort = direction === 'forward' && call.queries < SHORT_QUERY;
   if (isShort && !isDecoding && since('2.7') && call.isFullyDynamic)
-    doubts.push(
+    caveats.push(
       'A batch of 1, or of as many as the heads, stays static, and may go to the decoding kernel.',
     );
-  return doubts;
+  return caveats;
 }

@@ -108,7 +108,7 @@ export function decodingAttempts(setting: Setting, options: KernelOptions): Atte
     const refusal: Refusal = {
       kind: missesRows && 'BLOCK_M' in call.options ? 'illegal' : 'discarded',
       rule: `torch ${series} discards the decoding kernel's tiles, since ${side}=${rows} does not divide the block mask's size, ${missesRows ? queryBlock : keyBlock}.`,
-      cure: `Create the block mask with a BLOCK_SIZE that is a multiple of ${rows}${missesRows ? ', or set a BLOCK_M that divides it' : ''}.`,
+      fix: `Create the block mask with a BLOCK_SIZE that is a multiple of ${rows}${missesRows ? ', or set a BLOCK_M that divides it' : ''}.`,
     };
     return [{ tiles: own[0], refusal, isSkipped: true }];
   }
@@ -129,7 +129,7 @@ function attempt(
   const tooFew = (rows: number): Refusal => ({
     kind: 'illegal',
     rule: `A query of ${call.queries} goes to the decoding kernel, whose BLOCK_M=${rows} must hold ${needed} rows.`,
-    cure: 'Remove BLOCK_M, or add FORCE_USE_FLEX_ATTENTION=True to kernel_options.',
+    fix: 'Remove BLOCK_M, or add FORCE_USE_FLEX_ATTENTION=True to kernel_options.',
   });
   if (!since('2.11') && plainRows < needed) return { tiles, refusal: tooFew(plainRows) };
   if (tiles.BLOCK_M < group) return { tiles, refusal: tooFew(tiles.BLOCK_M) };

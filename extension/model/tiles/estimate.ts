@@ -4,7 +4,7 @@ import { modelledBytes, timelineOf } from './formula/kernel';
 import { loopsOf } from './formula/loop';
 import { tensorMemoryOf } from './formula/tensor-memory';
 import { marginsOf, type MissTable } from './range';
-import { doubtsAbout } from './range-caveats';
+import { caveatsAbout } from './range-caveats';
 import { findRecorded } from './recorded';
 import type { FlexKernel, Footprint, SharedBuffer } from './types';
 import MISSES from './range-misses.json';
@@ -20,8 +20,8 @@ export function modelledFootprint(kernel: FlexKernel, misses: MissTable = MISSES
   const timeline = timelineOf(loops);
   const bytes = modelledBytes(loops, timeline);
   const { more, less } = marginsOf(loops, misses);
-  const doubts = doubtsAbout(kernel, loops);
-  const widening = bytes * Math.max(0, ...doubts.map(({ share }) => share));
+  const caveats = caveatsAbout(kernel, loops);
+  const widening = bytes * Math.max(0, ...caveats.map(({ share }) => share));
   return {
     bytes,
     low: Math.max(0, Math.floor(bytes - less - widening)),
@@ -29,7 +29,7 @@ export function modelledFootprint(kernel: FlexKernel, misses: MissTable = MISSES
     basis: 'model',
     buffers: breakdownOf(timeline.peak(), bytes),
     tensorMemory: tensorMemoryOf(loops),
-    doubts: doubts.map(({ sentence }) => sentence),
+    caveats: caveats.map(({ sentence }) => sentence),
   };
 }
 
@@ -38,7 +38,7 @@ export function exactFootprint(
   basis: Footprint['basis'],
   buffers: SharedBuffer[],
 ): Footprint {
-  return { bytes, low: bytes, high: bytes, basis, buffers, doubts: [] };
+  return { bytes, low: bytes, high: bytes, basis, buffers, caveats: [] };
 }
 
 export function footprintOf(kernel: FlexKernel): Footprint {

@@ -19,7 +19,7 @@ export interface Fit {
 export const sameTiles = (one: Tiles, other: Tiles): boolean =>
   shorthandOf(one) === shorthandOf(other);
 
-/** `figures` are of this very call. */
+/** `figures` must come from compiles of this same call. */
 export function flexFit(
   call: TileCall,
   gpu: Gpu,
@@ -50,14 +50,16 @@ function expectedOf(kernel: FlexKernel): Footprint {
     registers: undefined,
     low: Math.min(bare.low, dense.low),
     high: Math.max(bare.high, dense.high),
-    doubts: [
-      ...dense.doubts,
+    caveats: [
+      ...dense.caveats,
       'A captured tensor is read by a computed or strided index, which is not modelled: the range runs from none of its cost to that of a dense one.',
     ],
   };
 }
 
-/** A compiler's figure outside the expected range shows that the call has more to it than is known. */
+/**
+ * A compiler figure outside the expected range means that the model misses something, so widen it.
+ */
 function corrected(expected: Footprint, call: TileCall, figures: CompilerFigure[]): Footprint {
   const ratios = figures.flatMap(({ target, tiles, bytes }) => {
     const { low, high, bytes: likely } = expectedOf({ call, target, tiles });
@@ -69,8 +71,8 @@ function corrected(expected: Footprint, call: TileCall, figures: CompilerFigure[
     basis: 'model',
     low: Math.floor(expected.low * Math.min(1, ...ratios)),
     high: Math.ceil(expected.high * Math.max(1, ...ratios)),
-    doubts: [
-      ...expected.doubts,
+    caveats: [
+      ...expected.caveats,
       "The compiler's figure for this call is not what was expected, so the range is wider by as much.",
     ],
   };

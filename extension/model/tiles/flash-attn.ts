@@ -16,8 +16,8 @@ export function flashKernel(
   gpu: Gpu,
   direction: Direction,
 ): Built | { refusal: Refusal } {
-  const refuse = (rule: string, cure: string): { refusal: Refusal } => ({
-    refusal: illegal(`FlashAttention-2 ${rule}.`, cure),
+  const refuse = (rule: string, fix: string): { refusal: Refusal } => ({
+    refusal: illegal(`FlashAttention-2 ${rule}.`, fix),
   });
   const width = WIDTHS.find((each) => each >= call.qkDim);
   const elsewhere = 'Use scaled_dot_product_attention, which picks another backend.';

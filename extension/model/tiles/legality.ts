@@ -7,12 +7,12 @@ const THREADS_PER_BLOCK = 1024;
 /** A call without a block mask gets one block of this size. */
 export const WHOLE_SEQUENCE = 2 ** 30;
 
-export const illegal = (rule: string, cure: string): Refusal => ({ kind: 'illegal', rule, cure });
+export const illegal = (rule: string, fix: string): Refusal => ({ kind: 'illegal', rule, fix });
 
-export const discarded = (rule: string, cure: string): Refusal => ({
+export const discarded = (rule: string, fix: string): Refusal => ({
   kind: 'discarded',
   rule,
-  cure,
+  fix,
 });
 
 export const blockSizeOf = ({ call }: Setting): [number, number] =>

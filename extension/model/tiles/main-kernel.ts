@@ -74,11 +74,11 @@ function whyDiscarded(setting: Setting, tiles: Tiles): Refusal {
   ];
   const tuningHelps =
     !call.maxAutotune && tunedTiles(setting, direction).some((each) => !isDropped(setting, each));
-  const cure = `${tuningHelps ? 'compile with mode="max-autotune-no-cudagraphs", or ' : ''}${listed(both)}`;
+  const fix = `${tuningHelps ? 'compile with mode="max-autotune-no-cudagraphs", or ' : ''}${listed(both)}`;
   return {
     kind: 'discarded',
     rule,
-    cure: `${cure[0].toUpperCase()}${cure.slice(1)}. Smaller tiles in kernel_options do not help.`,
+    fix: `${fix[0].toUpperCase()}${fix.slice(1)}. Smaller tiles in kernel_options do not help.`,
   };
 }
 

@@ -100,11 +100,14 @@ export function rejectedOption(setting: Setting): Refusal | undefined {
       `BACKEND="${backendOf(setting)}" is not a backend of torch ${series}.`,
       `Choose among ${listed(backends)}.`,
     );
-  const dies = Object.entries(options).find(
+  const badXccs = Object.entries(options).find(
     ([name, value]) => bareName(name) === 'NUM_XCCS' && !(Number.isInteger(value) && +value >= 0),
   );
-  return dies && since('2.16')
-    ? illegal(`${dies[0]} must be a whole number from 0, not ${dies[1]}.`, 'Correct or remove it.')
+  return badXccs && since('2.16')
+    ? illegal(
+        `${badXccs[0]} must be a whole number from 0, not ${badXccs[1]}.`,
+        'Correct or remove it.',
+      )
     : undefined;
 }
 

@@ -19,7 +19,10 @@ export interface TileQuestion {
   call: TileCall;
   gpu: Gpu;
   direction: Direction;
-  /** Of this very call. They no longer hold once anything but its options or the GPU changes. */
+  /**
+   * The compiler's figures for this call. They stay valid only if just its options or the GPU
+   * change.
+   */
   figures?: CompilerFigure[];
 }
 
@@ -53,16 +56,16 @@ export function opposite(question: TileQuestion): TileQuestion {
 
 function planFlex(question: TileQuestion): TilePlan {
   const { call, gpu, direction, figures } = question;
-  const { doubt } = flexRelease(call.torch);
-  const doubts = doubt ? [doubt] : [];
+  const { caveat } = flexRelease(call.torch);
+  const caveats = caveat ? [caveat] : [];
   const choice = chooseTiles(call, gpu.target, direction);
   if ('refusal' in choice) {
     const { refusal, tiles } = choice;
     const fit =
       refusal.kind === 'discarded' ? tiles && flexFit(call, gpu, tiles, figures) : undefined;
-    return { outcome: 'refused', refusal, tiles, fit, remarks: doubts };
+    return { outcome: 'refused', refusal, tiles, fit, remarks: caveats };
   }
-  const remarks = [...doubts, ...choice.remarks];
+  const remarks = [...caveats, ...choice.remarks];
   const why = beyondModel(choice, question);
   if (why) return { outcome: 'unknown', tiles: choice.candidates[0], remarks: [why, ...remarks] };
   const tried = choice.candidates.map((tiles) => flexFit(call, gpu, tiles, figures));
@@ -80,8 +83,8 @@ function planFlex(question: TileQuestion): TilePlan {
   return planOf(fit, remarks, retried && flexFit(call, gpu, retried, figures));
 }
 
-const MOST_STAGES = 16;
-const MOST_ROWS = 1024;
+const MAX_STAGES = 16;
+const MAX_ROWS = 1024;
 
 function beyondModel(
   { candidates, isDecoding, otherBackend }: Extract<Choice, { candidates: Tiles[] }>,
@@ -94,9 +97,9 @@ function beyondModel(
   const option = unmodelledOption(setting, optionsInEffect(setting, direction));
   if (option) return `${option} can change the kernel's buffers, which is not modelled.`;
   const isHuge = (tiles: Tiles): boolean =>
-    tiles.num_stages > MOST_STAGES || sidesOf(tiles).some(([, rows]) => rows > MOST_ROWS);
+    tiles.num_stages > MAX_STAGES || sidesOf(tiles).some(([, rows]) => rows > MAX_ROWS);
   return candidates.some(isHuge)
-    ? `The model ends at ${MOST_STAGES} stages, and at sides of ${MOST_ROWS}.`
+    ? `The model ends at ${MAX_STAGES} stages, and at sides of ${MAX_ROWS}.`
     : undefined;
 }
 
@@ -126,6 +129,6 @@ function planOf(fit: Fit, remarks: string[], fallback?: Fit): TilePlan {
     tiles: fit.tiles,
     fit,
     fallback,
-    remarks: [...remarks, ...fit.footprint.doubts],
+    remarks: [...remarks, ...fit.footprint.caveats],
   };
 }

@@ -1,18 +1,18 @@
-/** Where a kernel lies outside what was compiled, so that past misses say too little about it. */
+/** Caveats for kernels unlike any recorded compile, whose estimates need a wider range. */
 import type { Engine, Loop } from './formula/loop';
 import { flexRelease } from './releases';
 import type { FlexKernel, TileCall } from './types';
 
-export interface Doubt {
+export interface Caveat {
   sentence: string;
   /** The range grows by this share of the figure, both ways. */
   share: number;
 }
 
-/** The same buffers at an untried size. */
-const SLIGHT = 0.1;
-/** Perhaps other buffers. A change of Triton has moved a kernel by as much. */
-const GRAVE = 0.35;
+/** For known buffers at an untested size. */
+const SMALL = 0.1;
+/** For kernels that may have other buffers. A Triton release has changed a figure by this much. */
+const LARGE = 0.35;
 
 const COMPILED_TARGETS = /^(sm_(70|75|80|86|89|90|100|120|121)|gfx(90a|942))$/;
 
@@ -24,7 +24,7 @@ const LAYOUT_OPTIONS = /USE_TMA|matrix_instr_nonkdim|kpack|PRESCALE_QK|num_consu
 export const otherOptionsOf = ({ options }: TileCall): string[] =>
   Object.keys(options).filter((name) => !TILE_OPTIONS.test(name));
 
-export function doubtsAbout({ call, target }: FlexKernel, loops: Loop[]): Doubt[] {
+export function caveatsAbout({ call, target }: FlexKernel, loops: Loop[]): Caveat[] {
   const [{ engine, capability, triton, stages, warps, qkDim, vDim }] = loops;
   const release = flexRelease(call.torch);
   const pairs = call.captured.filter(({ by }) => by === 'pair').length;
@@ -34,14 +34,14 @@ export function doubtsAbout({ call, target }: FlexKernel, loops: Loop[]): Doubt[
   const isTf32On = (kind: Engine): boolean =>
     call.dtype === 'f32' && loops.some((loop) => loop.engine === kind);
   const fewTf32 = `Few TF32 kernels were compiled for ${target}.`;
-  const doubts: [applies: boolean, share: number, sentence: string][] = [
+  const caveats: [applies: boolean, share: number, sentence: string][] = [
     [
-      release.doubt !== undefined,
-      GRAVE,
+      release.caveat !== undefined,
+      LARGE,
       `The model is that of Triton ${release.triton}, and this release may ship another.`,
     ],
-    [!COMPILED_TARGETS.test(target), GRAVE, `No kernel was compiled for ${target}.`],
-    [options.length > 0, GRAVE, `No kernel was compiled with ${options.join(' or ')}.`],
+    [!COMPILED_TARGETS.test(target), LARGE, `No kernel was compiled for ${target}.`],
+    [options.length > 0, LARGE, `No kernel was compiled with ${options.join(' or ')}.`],
     [
       engine === 'mfma',
       0,
@@ -49,32 +49,32 @@ export function doubtsAbout({ call, target }: FlexKernel, loops: Loop[]): Doubt[
     ],
     [
       capability === 70 && triton < 3,
-      SLIGHT,
+      SMALL,
       `Few kernels were compiled for sm_70 with Triton ${release.triton}.`,
     ],
-    [isTf32On('wgmma'), SLIGHT, fewTf32],
-    [isTf32On('tcgen05'), GRAVE, fewTf32],
+    [isTf32On('wgmma'), SMALL, fewTf32],
+    [isTf32On('tcgen05'), LARGE, fewTf32],
     [
       pairs > 2 || call.captured.length > 3,
-      SLIGHT,
+      SMALL,
       'No kernel was compiled with so many captured tensors.',
     ],
     [
       Math.max(qkDim, vDim) > 256 || Math.min(qkDim, vDim) < 32,
-      SLIGHT,
+      SMALL,
       'Few kernels were compiled with head dims under 32 or over 256.',
     ],
     [
       loops.some(({ held, streamed }) => Math.max(held, streamed) > 128),
-      SLIGHT,
+      SMALL,
       'No kernel was compiled with a tile side over 128.',
     ],
-    [warps < 2 || warps > 8, SLIGHT, `Few kernels were compiled with num_warps=${warps}.`],
+    [warps < 2 || warps > 8, SMALL, `Few kernels were compiled with num_warps=${warps}.`],
     [
       stages > (engine === 'mfma' ? 3 : 5),
-      SLIGHT,
+      SMALL,
       `No kernel was compiled with num_stages=${stages}.`,
     ],
   ];
-  return doubts.filter(([applies]) => applies).map(([, share, sentence]) => ({ sentence, share }));
+  return caveats.filter(([applies]) => applies).map(([, share, sentence]) => ({ sentence, share }));
 }

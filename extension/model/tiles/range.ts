@@ -12,7 +12,9 @@ export interface Misses {
 /** By the traits' names, joined by spaces. */
 export type MissTable = Record<string, Misses>;
 
-/** What makes a kernel harder to foresee. A kernel with more traits inherits the misses of fewer. */
+/**
+ * The traits that make a kernel harder to predict. It inherits the errors of every subset of them.
+ */
 export function traitsOf(loops: Loop[]): string[] {
   const [{ call, engine, triton }] = loops;
   const traits = {

@@ -1,4 +1,4 @@
-/** Kernels on which the compiler itself died, widened to all that share the likely cause. */
+/** Kernels that crashed the compiler, generalised to all that share the likely cause. */
 import { isRagged, type Loop, loopsOf } from './formula/loop';
 import { findRecorded } from './recorded';
 import type { FlexKernel } from './types';

@@ -1,4 +1,4 @@
-/** Compiles that were run and written down, found again by everything that could move the figure. */
+/** Looks up recorded compiles by everything that can change their shared memory. */
 import { otherOptionsOf } from './range-caveats';
 import { recordedKey } from './recorded-key';
 import { flexRelease } from './releases';
@@ -7,7 +7,7 @@ import RECORDED from './recorded.json';
 
 export interface RecordedCompile {
   bytes: number;
-  /** Of tensor memory. */
+  /** Columns of tensor memory. */
   columns: number | undefined;
   registers: number | undefined;
 }
@@ -28,7 +28,7 @@ function lookUp(kernel: FlexKernel): RecordedCompile | undefined {
 }
 
 export function findRecorded(kernel: FlexKernel): RecordedCompile | undefined {
-  if (flexRelease(kernel.call.torch).doubt || otherOptionsOf(kernel.call).length > 0)
+  if (flexRelease(kernel.call.torch).caveat || otherOptionsOf(kernel.call).length > 0)
     return undefined;
   const own = lookUp(kernel);
   if (own || !ALIKE_TARGETS.includes(kernel.target)) return own;

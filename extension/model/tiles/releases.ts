@@ -1,4 +1,4 @@
-/** Which series of PyTorch stands for a version string, where FlexAttention's tiles are concerned. */
+/** Maps a version string to the PyTorch series whose FlexAttention tiles apply. */
 import { type Checked, releaseOf } from '../backends/releases';
 
 /** Each series with the Triton that it pins. The rules were checked on its last patch. */
@@ -28,12 +28,14 @@ export interface FlexRelease {
   /** The series of Triton that it ships with, as in 3.2. */
   triton: string;
   /** A whole sentence, where the version is not one of these series' releases. */
-  doubt?: string;
+  caveat?: string;
 }
 
 export function flexRelease(version: string | undefined): FlexRelease {
-  const { number, doubt } = releaseOf('torch', version, CHECKED);
+  const { number, caveat } = releaseOf('torch', version, CHECKED);
   const series = number.split('.', 2).map(Number).join('.');
   const release = { series, triton: TRITON[series] };
-  return doubt ? { ...release, doubt: `${doubt}, so the tiles are those of ${series}.` } : release;
+  return caveat
+    ? { ...release, caveat: `${caveat}, so the tiles are those of ${series}.` }
+    : release;
 }

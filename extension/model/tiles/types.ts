@@ -10,7 +10,7 @@ export const ELEMENT_BYTES: Record<TileDtype, number> = { bf16: 2, f16: 2, f32: 
 /** A tensor that `score_mod` or `mask_mod` reads. Those indexed by batch or head alone cost nothing. */
 export interface Captured {
   by: 'pair' | 'query' | 'key';
-  /** Of one element. */
+  /** The size of one element. */
   bytes: number;
   learned?: boolean;
   /** It is read by a computed index, or across its rows, and so is pipelined in another way. */
@@ -107,7 +107,7 @@ export interface Footprint {
   /** Blackwell's second limit, in columns. */
   tensorMemory?: { low: number; high: number };
   /** Whole sentences on why the range is wider than usual. */
-  doubts: string[];
+  caveats: string[];
 }
 
 /** Why the compiler would build no kernel, whatever the memory. */
@@ -116,8 +116,8 @@ export interface Refusal {
   kind: 'illegal' | 'discarded';
   /** A whole sentence that names the rule, with this call's numbers. */
   rule: string;
-  /** A whole sentence on what meets it. */
-  cure: string;
+  /** A full sentence that says how to meet the rule. */
+  fix: string;
   /** PyTorch does not check this rule. Triton fails, or the kernel is wrong or cannot launch. */
   isUnchecked?: boolean;
 }
@@ -132,7 +132,7 @@ export type Choice =
       isDecoding: boolean;
       /** The options ask for this `BACKEND`, which is not Triton. The candidates are not used. */
       otherBackend?: string;
-      /** Whole sentences, as on options that this release ignores. */
+      /** Full sentences, for example about options that this release ignores. */
       remarks: string[];
     };
 

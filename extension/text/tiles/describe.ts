@@ -110,8 +110,8 @@ export function describeOpposite(question: TileQuestion): string | undefined {
 }
 
 export function describeRanking(alternatives: Alternative[]): string {
-  const other = alternatives.at(0)?.alsoCures;
-  const both = other ? `The options cure ${other} as well. ` : '';
+  const other = alternatives.at(0)?.alsoFixes;
+  const both = other ? `The options fix ${other} as well. ` : '';
   return `${both}Ranked by least change, then by tile size. Nothing was timed.`;
 }
 

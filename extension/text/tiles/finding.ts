@@ -1,4 +1,4 @@
-/** A plan that is not a plain fit, in the words of a finding. */
+/** Describes tiles that do not fit, or may not, as a finding. */
 import { grouped } from '../../model/format';
 import type { Alternative } from '../../model/tiles/advice';
 import type { Fit } from '../../model/tiles/fit';
@@ -13,7 +13,7 @@ import {
   formatOptions,
 } from './describe';
 
-export interface TileAccount {
+export interface TileFinding {
   code: 'shared-memory' | 'no-kernel-config';
   /** False where it may launch, or launches with other tiles. */
   isFailure: boolean;
@@ -30,18 +30,20 @@ const BASES: Record<Footprint['basis'], Figure['basis']> = {
   source: 'derived',
 };
 
-export function accountOf(
+export function tileFindingOf(
   question: TileQuestion,
   plan: TilePlan,
   alternatives: Alternative[],
-): TileAccount | undefined {
+): TileFinding | undefined {
   const { gpu, direction } = question;
   if (plan.outcome === 'fits' || plan.outcome === 'unknown') return undefined;
   const figures = plan.fit ? figuresOf(plan.fit, question) : [];
   if (plan.outcome === 'refused') {
     const { refusal, fit } = plan;
     const memory = fit && [
-      fit.fits ? 'Shared memory is not the cause:' : 'Once that is cured, memory is next:',
+      fit.fits
+        ? 'Shared memory is not the cause:'
+        : 'After that is fixed, shared memory is the next problem:',
       `the ${describeTiles(fit.tiles)} need ${describeNeed(fit, gpu)}.`,
     ];
     const advice = refusal.kind === 'illegal' && alternatives.length > 0;
@@ -51,25 +53,25 @@ export function accountOf(
       figures,
       title: `${direction} gets no usable kernel`,
       message: [`${direction} gets no usable kernel.`, refusal.rule, ...(memory ?? [])].join(' '),
-      fix: advice ? `${refusal.cure} ${fixFrom(alternatives, question)}` : refusal.cure,
+      fix: advice ? `${refusal.fix} ${fixFrom(alternatives, question)}` : refusal.fix,
     };
   }
   const { fit, fallback, outcome } = plan;
   const need = `${direction}'s ${describeTiles(fit.tiles)} need ${describeNeed(fit, gpu)}.`;
-  const isRescued = fallback?.fits === true;
+  const fallbackFits = fallback?.fits === true;
   const isFailure = outcome === 'overflows' && (!fallback || fallback.fits === false);
-  const sequel = [
+  const more = [
     ...(outcome === 'borderline' ? ['That is borderline: only a compile can tell.'] : []),
     ...(fallback ? [describeFallback(fallback)] : []),
   ];
-  const unsure = isRescued && outcome === 'overflows' ? 'loses its pipelining' : 'is borderline';
+  const unsure = fallbackFits && outcome === 'overflows' ? 'loses its pipelining' : 'is borderline';
   return {
     code: 'shared-memory',
     isFailure,
     figures,
     fix: fixFrom(alternatives, question),
     title: `${direction} ${isFailure ? `does not fit in ${fit.exceeds ?? ''}` : unsure}`,
-    message: [need, ...sequel].join(' '),
+    message: [need, ...more].join(' '),
   };
 }
 

@@ -7,7 +7,7 @@ import { flexRelease } from '../../model/tiles/releases';
 import type { Finding, Problem } from '../../protocol/report';
 import type { FitReport, TilesReport } from '../../protocol/tile-report';
 import { describeOpposite, describeQuestion, describeRanking } from './describe';
-import { accountOf } from './finding';
+import { tileFindingOf } from './finding';
 
 function fitReport({ tiles, footprint, fits, occupancy }: Fit): FitReport {
   const { bytes, low, high, basis, buffers, tensorMemory } = footprint;
@@ -51,9 +51,9 @@ export function tilesReport(question: TileQuestion): TilesReport {
 }
 
 function findingsOf(question: TileQuestion, plan: TilePlan, others: Alternative[]): Finding[] {
-  const account = accountOf(question, plan, others);
-  if (!account) return [];
-  const { code, isFailure, title, message, fix, figures } = account;
+  const finding = tileFindingOf(question, plan, others);
+  if (!finding) return [];
+  const { code, isFailure, title, message, fix, figures } = finding;
   return [
     {
       code,
@@ -83,5 +83,5 @@ function brokenByOptions(question: TileQuestion): Problem | undefined {
   if (refusal?.kind !== 'illegal') return undefined;
   const bare = planTiles({ ...question, call: { ...question.call, options: {} } });
   if (bare.refusal?.rule === refusal.rule) return undefined;
-  return { code: 'usage', message: refusal.rule, nextStep: refusal.cure };
+  return { code: 'usage', message: refusal.rule, nextStep: refusal.fix };
 }

@@ -1,6 +1,6 @@
 /** Why backends refuse a call, and what would make one take it. */
 import type { Call } from '../../../capture/capture';
-import type { Breach } from '../../../model/backends/types';
+import type { Violation } from '../../../model/backends/types';
 import { listed } from '../../../model/format';
 import type { Edit } from '../../../protocol/edits';
 import type { OwnBackend } from '../../read/backends';
@@ -15,7 +15,7 @@ export function editOf({ site }: Call, backends: OwnBackend[]): Edit | undefined
   return helps ? editAt(site.location, { kind: 'allow-math' }) : undefined;
 }
 
-export function refusalsOf({ verdict }: OwnBackend): Breach[] {
+export function refusalsOf({ verdict }: OwnBackend): Violation[] {
   return (verdict.nearest ?? verdict).breaches.filter(({ effect }) => effect === 'refuses');
 }
 

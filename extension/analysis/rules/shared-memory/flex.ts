@@ -7,14 +7,14 @@ import { flexFit } from '../../../model/tiles/fit';
 import { planTiles, type TilePlan, type TileQuestion } from '../../../model/tiles/plan';
 import type { Direction, KernelOptions } from '../../../model/tiles/types';
 import { describeNeed } from '../../../text/tiles/describe';
-import { accountOf, type TileAccount } from '../../../text/tiles/finding';
+import { type TileFinding, tileFindingOf } from '../../../text/tiles/finding';
 import { isSameLine } from '../../read/places';
 import { formKey, type Tiled } from '../../read/tiles/tiled';
 import { isSameDevice, type PlannedFlex, wasCompiled } from '../../read/tiles/tilings';
 import type { Detection, Rule } from '../rule';
 import { editAt } from '../shared/edits';
 
-interface FlexAccount extends TileAccount {
+interface FlexAccount extends TileFinding {
   /** The `kernel_options` that its fix names. */
   options?: KernelOptions | undefined;
 }
@@ -24,7 +24,7 @@ type InDirection = Detection & Pick<FlexAccount, 'options'> & { direction: Direc
 function accountFor(question: TileQuestion, plan: TilePlan): FlexAccount | undefined {
   if (plan.outcome === 'fits') return undefined;
   const alternatives = alternativesFor(question);
-  const account = accountOf(question, plan, alternatives);
+  const account = tileFindingOf(question, plan, alternatives);
   const isAboutTiles = (plan.refusal?.kind ?? 'illegal') === 'illegal';
   return account && { ...account, options: isAboutTiles ? alternatives.at(0)?.options : undefined };
 }

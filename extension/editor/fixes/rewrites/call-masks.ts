@@ -3,9 +3,9 @@ import type { SyntaxNode } from '@lezer/common';
 import { isRepeatable, isSame, partsOf, statementOf, withoutParentheses } from '../../python/nodes';
 import { attentionCallOn, sdpaCallOn } from '../attention-call';
 import { Call, type Operation, operationOf, operationsOnLine } from '../calls';
-import { insist, only } from '../declined';
+import { declineUnless, only } from '../declined';
 import type { Draft } from '../draft';
-import { spell } from '../imports';
+import { qualify } from '../imports';
 import { LONGEST_CHAIN } from '../names';
 import { mayBeNone, numberOf } from '../values';
 import { fillOn } from './fills';
@@ -24,7 +24,7 @@ function replaceUnlessNone(draft: Draft, mask: SyntaxNode, text: string): void {
     draft.replace(mask, text);
     return;
   }
-  insist(draft.source.dottedName(mask), 'the mask may be None');
+  declineUnless(draft.source.dottedName(mask), 'the mask may be None');
   draft.replace(mask, `None if ${draft.textOf(mask)} is None else ${text}`);
 }
 
@@ -35,7 +35,7 @@ export const invertMask: Rewrite<'invert-mask'> = (draft, { of, isBoolean }) => 
   } else {
     const { mask, kind } = maskOn(draft);
     const isKnown = kind === 'layer' ? looksBoolean(draft, mask) : isBoolean;
-    insist(isKnown, 'the mask may not be boolean');
+    declineUnless(isKnown, 'the mask may not be boolean');
     replaceUnlessNone(draft, mask, inverseOf(draft, mask));
   }
   return 'Invert the mask';
@@ -69,7 +69,7 @@ function looksBoolean(draft: Draft, written: SyntaxNode, depth = LONGEST_CHAIN):
 
 export const booleanMask: Rewrite<'boolean-mask'> = (draft, { visible }) => {
   const { mask, kind } = maskOn(draft);
-  insist(kind === 'sdpa' || kind === 'layer', 'this function takes no boolean mask');
+  declineUnless(kind === 'sdpa' || kind === 'layer', 'this function takes no boolean mask');
   // True means "attend" to the function, and "hide" to a layer.
   const isOneTrue = (kind === 'sdpa') === (visible === 1);
   replaceUnlessNone(draft, mask, `${draft.operand(mask)}${isOneTrue ? '.bool()' : ' == 0'}`);
@@ -87,7 +87,7 @@ export const interleaveMask: Rewrite<'interleave-mask'> = (draft) => {
   const { call, input } = only(here.length > 0 ? here : repeatBehindMask(draft), 'repeat');
   const [heads, ...rest] = [0, 1, 2].map((position) => call.at(position));
   const isAlongBatch = call.count === 3 && rest.every((each) => numberOf(draft, each) === 1);
-  insist(isAlongBatch, 'repeat does more than spread the mask over the heads');
+  declineUnless(isAlongBatch, 'repeat does more than spread the mask over the heads');
   // Not dim=0: repeat gives a new axis to a mask that has too few, and this should then raise.
   draft.replace(
     call.node,
@@ -109,12 +109,12 @@ function repeatBehindMask(draft: Draft): Operation[] {
 
 export const padBias: Rewrite<'pad-bias'> = (draft, { isPermuted }) => {
   const { mask, kind } = maskOn(draft);
-  insist(kind !== 'layer', 'the layer copies the bias before it uses it');
-  insist(isRepeatable(mask), 'the bias has no name, and would be computed three times');
-  const [pad] = spell(draft, mask, 'torch.nn.functional', 'pad');
+  declineUnless(kind !== 'layer', 'the layer copies the bias before it uses it');
+  declineUnless(isRepeatable(mask), 'the bias has no name, and would be computed three times');
+  const [pad] = qualify(draft, mask, 'torch.nn.functional', 'pad');
   const width = `${draft.operand(mask)}.size(-1)`;
   const bias = isPermuted ? `${draft.operand(mask)}.contiguous()` : draft.textOf(mask);
-  // Never by 0, since a view that needs no more columns may still start off a boundary.
+  // Always pad, since a view of an aligned width may still start at a misaligned offset.
   replaceUnlessNone(draft, mask, `${pad}(${bias}, (0, 8 - ${width} % 8))[..., : ${width}]`);
   return "Pad the bias's rows to a multiple of 8";
 };
@@ -122,11 +122,11 @@ export const padBias: Rewrite<'pad-bias'> = (draft, { isPermuted }) => {
 export const causalLowerRight: Rewrite<'causal-lower-right'> = (draft) => {
   const call = sdpaCallOn(draft);
   const [flag, mask] = [call.argument('is_causal'), call.argument('attn_mask')];
-  insist(flag && draft.textOf(flag.value) !== 'False', 'the call is not given is_causal');
-  insist(!call.given('attn_mask'), 'the call may be given a mask as well');
+  declineUnless(flag && draft.textOf(flag.value) !== 'False', 'the call is not given is_causal');
+  declineUnless(!call.given('attn_mask'), 'the call may be given a mask as well');
   const inputs = [call.required('query'), call.required('key')];
-  insist(inputs.every(isRepeatable), 'q or k has no name, and would be computed twice');
-  const [maker] = spell(draft, call.node, 'torch.nn.attention.bias', 'causal_lower_right');
+  declineUnless(inputs.every(isRepeatable), 'q or k has no name, and would be computed twice');
+  const [maker] = qualify(draft, call.node, 'torch.nn.attention.bias', 'causal_lower_right');
   const corner = `${maker}(${inputs.map((each) => `${draft.operand(each)}.size(-2)`).join(', ')})`;
   const isAlways = flag.value.name === 'Boolean';
   const text = isAlways ? corner : `${corner} if ${draft.operand(flag.value)} else None`;
@@ -134,5 +134,5 @@ export const causalLowerRight: Rewrite<'causal-lower-right'> = (draft) => {
     draft.replace(mask.value, text);
     draft.replace(flag.value, 'False');
   } else draft.replace(flag, `attn_mask=${text}`);
-  return 'Anchor the causal triangle at the bottom right';
+  return 'Align the causal mask to the bottom right';
 };

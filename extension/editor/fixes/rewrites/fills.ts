@@ -3,9 +3,9 @@ import type { SyntaxNode } from '@lezer/common';
 import { PRECISION } from '../../../model/precision';
 import { isRepeatable, partsOf } from '../../python/nodes';
 import { callsOnLine, operationsOnLine } from '../calls';
-import { insist, only } from '../declined';
+import { declineUnless, only } from '../declined';
 import type { Draft } from '../draft';
-import { spell } from '../imports';
+import { qualify } from '../imports';
 import { numberOf } from '../values';
 import type { Rewrite } from './rewrite';
 
@@ -39,9 +39,9 @@ export const fillWithMinimum: Rewrite<'fill-with-minimum'> = (draft, { fill }) =
     fill === undefined
       ? written < -PRECISION.float16.largest
       : Math.fround(written) === Math.fround(fill);
-  insist(isTheOne, 'the fill is not a number that is written out');
-  insist(isRepeatable(scores), 'the scores have no name, and would be computed twice');
-  const [finfo] = spell(draft, value, 'torch', 'finfo');
+  declineUnless(isTheOne, 'the fill is not a number that is written out');
+  declineUnless(isRepeatable(scores), 'the scores have no name, and would be computed twice');
+  const [finfo] = qualify(draft, value, 'torch', 'finfo');
   draft.replace(value, `${finfo}(${draft.operand(scores)}.dtype).min`);
   return "Mask with the dtype's lowest value";
 };
@@ -49,8 +49,8 @@ export const fillWithMinimum: Rewrite<'fill-with-minimum'> = (draft, { fill }) =
 export const keepMaskedScores: Rewrite<'keep-masked-scores'> = (draft) => {
   const { call, input } = only(operationsOnLine(draft, /^masked_fill$/), 'masked_fill');
   const isAlone = call.node.parent?.name === 'ExpressionStatement';
-  insist(isAlone, 'the result of masked_fill is used for something else');
-  insist(draft.names.isLocal(input), 'the scores are not a local variable');
+  declineUnless(isAlone, 'the result of masked_fill is used for something else');
+  declineUnless(draft.names.isLocal(input), 'the scores are not a local variable');
   draft.insert(call.node.from, `${draft.textOf(input)} = `);
   return 'Keep the result of masked_fill';
 };
@@ -63,7 +63,7 @@ export const clearNanFromMask: Rewrite<'clear-nan-from-mask'> = (draft) => {
   });
   const product = only(products, 'product with -inf');
   const rest = draft.text.slice(product.to, draft.lineEnd(product.to));
-  insist(!rest.startsWith(').nan_to_num('), 'it is cleared already');
+  declineUnless(!rest.startsWith(').nan_to_num('), 'it is cleared already');
   draft.replace(product, `(${draft.textOf(product)}).nan_to_num(nan=0.0, neginf=float("-inf"))`);
   return 'Make 0 × -inf give 0 in the mask';
 };

@@ -2,7 +2,7 @@ import type { SyntaxNode } from '@lezer/common';
 import { formatOptions } from '../../../text/tiles/describe';
 import { flexCallAt } from '../../python/flex-call';
 import { Call, callsOnLine } from '../calls';
-import { insist, only } from '../declined';
+import { declineUnless, only } from '../declined';
 import type { Draft } from '../draft';
 import type { Rewrite } from './rewrite';
 
@@ -18,7 +18,7 @@ export const kernelOptions: Rewrite<'kernel-options'> = (draft, { options }) => 
   const isWrittenOut =
     !given ||
     (!draft.source.dottedName(given) && !flexCallAt(draft.text, call.node.from).hasUnreadOptions);
-  insist(isWrittenOut, 'its kernel_options are made elsewhere');
+  declineUnless(isWrittenOut, 'its kernel_options are made elsewhere');
   call.set('kernel_options', formatOptions(options).replace('kernel_options=', ''));
   return 'Use tiles that fit';
 };

@@ -1,7 +1,7 @@
 import type { SyntaxNode } from '@lezer/common';
 import { assignmentOf, isPrimary, isSame, partsOf, statementOf } from '../../python/nodes';
 import { callsOnLine } from '../calls';
-import { insist, only } from '../declined';
+import { declineUnless, only } from '../declined';
 import type { Draft } from '../draft';
 import type { Binding } from '../names';
 import type { Rewrite } from './rewrite';
@@ -22,12 +22,12 @@ export const outOfPlace: Rewrite<'out-of-place'> = (draft, { operation }) => {
   if ('callee' in write) {
     const { node, callee, method } = write;
     const isAlone = node.parent?.name === 'ExpressionStatement';
-    insist(isAlone && method, `${operation}_ is part of something larger`);
+    declineUnless(isAlone && method, `${operation}_ is part of something larger`);
     draft.insert(node.from, `${reboundName(draft, method.receiver, node)} = `);
     draft.replace({ from: callee.to - 1, to: callee.to }, '');
   } else {
     const [target, sign, value, ...more] = partsOf(write);
-    insist(more.length === 0, 'the right side is a tuple');
+    declineUnless(more.length === 0, 'the right side is a tuple');
     const text =
       isPrimary(value) || value.name === 'Number' ? draft.textOf(value) : draft.operand(value);
     draft.replace(sign, `= ${reboundName(draft, target, write)} ${operator ?? ''}`);
@@ -38,14 +38,17 @@ export const outOfPlace: Rewrite<'out-of-place'> = (draft, { operation }) => {
 
 /** The write must be meant for this variable, and not for another tensor that shares its memory. */
 function reboundName(draft: Draft, target: SyntaxNode, write: SyntaxNode): string {
-  insist(draft.names.isLocal(target), 'the tensor is not a local variable');
+  declineUnless(draft.names.isLocal(target), 'the tensor is not a local variable');
   const name = draft.textOf(target);
   const bindings = draft.names.bindingsOf(name, target).filter(({ node }) => !isSame(node, target));
   const isAlias = bindings.some((binding) => mayBeAlias(draft, binding));
   const reads = draft.names.readsOf(target);
   const hasAlias = reads.some((read) => isSame(assignmentOf(read.parent)?.value, read));
   const isReadLater = reads.some((read) => read.from >= write.to && !isOnlyWritten(draft, read));
-  insist(!isAlias && !hasAlias && isReadLater, 'the write may be meant for another tensor as well');
+  declineUnless(
+    !isAlias && !hasAlias && isReadLater,
+    'the write may be meant for another tensor as well',
+  );
   return name;
 }
 

@@ -44,7 +44,9 @@ export const REWRITES: { [Kind in Change['kind']]: Rewrite<Kind> } = {
   'use-softmax': useSoftmax,
 };
 
-/** These would undo a cure that the user has since made on another line, or in another file. */
+/**
+ * These edits toggle something, so they would undo a fix that the user has since made elsewhere.
+ */
 export const NEED_UNCHANGED_CODE: Change['kind'][] = [
   'boolean-mask',
   'drop-finite-fill',

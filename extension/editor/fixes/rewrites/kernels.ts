@@ -2,7 +2,7 @@
 import type { SyntaxNode } from '@lezer/common';
 import { parametersOf, partsOf } from '../../python/nodes';
 import { callsOnLine } from '../calls';
-import { insist, only } from '../declined';
+import { declineUnless, only } from '../declined';
 import type { Draft } from '../draft';
 import type { Rewrite } from './rewrite';
 
@@ -11,7 +11,7 @@ const LONG_NAMES: Partial<Record<string, string>> = { q: 'query', k: 'key', v: '
 export const contiguousGradient: Rewrite<'contiguous-gradient'> = (draft) => {
   const backward = only(draft.onLine('FunctionDefinition'), 'function');
   const parameters = parametersOf(backward);
-  insist(parameters.length === 2, 'backward takes more than one gradient');
+  declineUnless(parameters.length === 2, 'backward takes more than one gradient');
   return beginWithContiguous(draft, backward, [draft.textOf(parameters[1])]);
 };
 
@@ -19,10 +19,10 @@ export const contiguousInputs: Rewrite<'contiguous-inputs'> = (draft, { tensors 
   const forward = only(draft.onLine('FunctionDefinition'), 'function');
   const parameters = parametersOf(forward).map((each) => draft.textOf(each));
   // With setup_context there is no ctx, and backward gets the inputs as they came.
-  insist(parameters[0] === 'ctx', 'forward does not save its own inputs');
+  declineUnless(parameters[0] === 'ctx', 'forward does not save its own inputs');
   const names = tensors.map((role) => {
     const name = parameters.find((each) => [role, LONG_NAMES[role]].includes(each.toLowerCase()));
-    insist(name, `forward has no parameter named ${role}`);
+    declineUnless(name, `forward has no parameter named ${role}`);
     return name;
   });
   return beginWithContiguous(draft, forward, names);
@@ -32,9 +32,9 @@ function beginWithContiguous(draft: Draft, definition: SyntaxNode, names: string
   const statements = partsOf(definition.getChild('Body') ?? definition).slice(1);
   const first = statements.find((each, at) => at > 0 || each.firstChild?.name !== 'String');
   const indent = first && draft.indentOf(first);
-  insist(first && indent !== undefined, 'the function is written on one line');
+  declineUnless(first && indent !== undefined, 'the function is written on one line');
   const copy = `${names.join(', ')} = ${names.map((name) => `${name}.contiguous()`).join(', ')}`;
-  insist(!draft.textOf(definition).includes(copy), 'the function does so already');
+  declineUnless(!draft.textOf(definition).includes(copy), 'the function does so already');
   // Above the comments, which are about the statement under them.
   let start = first;
   while (start.prevSibling?.name === 'Comment' && draft.indentOf(start.prevSibling) !== undefined)
@@ -43,7 +43,10 @@ function beginWithContiguous(draft: Draft, definition: SyntaxNode, names: string
   return `Make ${names.join(', ')} contiguous in the kernel`;
 }
 
-/** A library's launch is given the user's line beneath it, which may be `layers[0](x)`. */
+/**
+ * For a launch inside a library, the finding has the user's calling line, which may be
+ * `layers[0](x)`.
+ */
 export const numStages: Rewrite<'num-stages'> = (draft, { kernel, stages }) => {
   const launches = callsOnLine(draft).filter(({ callee }) => {
     if (callee.name !== 'MemberExpression' || !draft.textOf(callee).endsWith(']')) return false;

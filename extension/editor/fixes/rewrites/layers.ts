@@ -1,11 +1,11 @@
 import type { SyntaxNode } from '@lezer/common';
 import { attentionCallOn, layerMadeBy } from '../attention-call';
 import { Call } from '../calls';
-import { insist } from '../declined';
+import { declineUnless } from '../declined';
 import type { Draft } from '../draft';
 import type { Rewrite } from './rewrite';
 
-/** Of the layers that have batch_first, its position among their parameters. */
+/** The position of batch_first among each layer's parameters. */
 const POSITIONS: Partial<Record<string, number>> = {
   MultiheadAttention: 8,
   TransformerEncoderLayer: 6,
@@ -13,15 +13,18 @@ const POSITIONS: Partial<Record<string, number>> = {
 
 export const switchBatchFirst: Rewrite<'switch-batch-first'> = (draft) => {
   const found = attentionCallOn(draft);
-  insist(found.kind === 'layer', 'the line does not call a layer of torch.nn');
+  declineUnless(found.kind === 'layer', 'the line does not call a layer of torch.nn');
   const isStack = layerMadeBy(found.maker) === 'TransformerEncoder';
   const stacked = isStack ? [found.maker.taking('encoder_layer').required('encoder_layer')] : [];
   const maker = [found.call.callee, ...stacked].map((each) => soleMakerOf(draft, each)).at(-1);
   const position = maker && POSITIONS[layerMadeBy(maker) ?? ''];
-  insist(typeof position === 'number' && maker, 'the layer also attends to another sequence');
+  declineUnless(
+    typeof position === 'number' && maker,
+    'the layer also attends to another sequence',
+  );
   const call = maker.taking(...Array<string>(position).fill(''), 'batch_first');
   const flag = call.given('batch_first');
-  insist((flag?.name ?? 'Boolean') === 'Boolean', 'batch_first is computed');
+  declineUnless((flag?.name ?? 'Boolean') === 'Boolean', 'batch_first is computed');
   const switched = flag && draft.textOf(flag) === 'True' ? 'False' : 'True';
   call.set('batch_first', switched);
   return `Make the layer with batch_first=${switched}`;
@@ -29,8 +32,8 @@ export const switchBatchFirst: Rewrite<'switch-batch-first'> = (draft) => {
 
 function soleMakerOf(draft: Draft, layer: SyntaxNode): Call {
   const isShared = draft.source.dottedName(layer) && draft.names.readsOf(layer).length > 1;
-  insist(!isShared, 'the layer is used elsewhere too');
+  declineUnless(!isShared, 'the layer is used elsewhere too');
   const made = draft.names.valueOf(layer);
-  insist(made.name === 'CallExpression', 'the layer is made elsewhere');
+  declineUnless(made.name === 'CallExpression', 'the layer is made elsewhere');
   return new Call(draft, made);
 }

@@ -8,7 +8,7 @@ import {
   withoutParentheses,
 } from '../../python/nodes';
 import { Call, type Operation, operationOf, operationsOnLine } from '../calls';
-import { insist, only } from '../declined';
+import { declineUnless, only } from '../declined';
 import type { Draft } from '../draft';
 import { numberOf } from '../values';
 import type { Rewrite } from './rewrite';
@@ -25,48 +25,51 @@ export const softmaxOverKeys: Rewrite<'softmax-over-keys'> = (draft) => {
 
 function summedAxisOf(draft: Draft, weights: SyntaxNode): number {
   const { parent } = weights;
-  insist(parent, UNKNOWN_PRODUCT);
+  declineUnless(parent, UNKNOWN_PRODUCT);
   if (parent.name === 'ParenthesizedExpression') return summedAxisOf(draft, parent);
   const assignment = assignmentOf(parent);
   if (assignment) return summedAxisOf(draft, nextRead(draft, assignment.target, parent));
   if (parent.name === 'BinaryExpression') {
     const [left, operator] = partsOf(parent);
-    insist(draft.textOf(operator) === '@', UNKNOWN_PRODUCT);
+    declineUnless(draft.textOf(operator) === '@', UNKNOWN_PRODUCT);
     return isSame(left, weights) ? -1 : -2;
   }
-  insist(parent.parent?.name === 'CallExpression', UNKNOWN_PRODUCT);
+  declineUnless(parent.parent?.name === 'CallExpression', UNKNOWN_PRODUCT);
   const user = new Call(draft, parent.parent);
   if (/drop(out)?$/i.test(draft.textOf(user.callee))) return summedAxisOf(draft, user.node);
   if (user.path === 'torch.einsum') return summedInEinsum(draft, user, weights);
   const product = operationOf(user, /^(matmul|bmm|mm)$/).at(0);
-  insist(product, UNKNOWN_PRODUCT);
+  declineUnless(product, UNKNOWN_PRODUCT);
   return isSame(product.input, weights) ? -1 : -2;
 }
 
 /** In the same block, so that it is sure to be of this value. */
 function nextRead(draft: Draft, variable: SyntaxNode, statement: SyntaxNode): SyntaxNode {
   const read = draft.names.readsOf(variable).find(({ from }) => from >= statement.to);
-  insist(read && read.to <= (statement.parent?.to ?? 0), UNKNOWN_PRODUCT);
+  declineUnless(read && read.to <= (statement.parent?.to ?? 0), UNKNOWN_PRODUCT);
   return read;
 }
 
 function summedInEinsum(draft: Draft, call: Call, weights: SyntaxNode): number {
   const [equation, first] = [call.at(0), call.at(1)];
   const terms = /^["'](\w+),(\w+)->(\w+)["']$/.exec(draft.textOf(equation).replaceAll(' ', ''));
-  insist(terms, UNKNOWN_PRODUCT);
+  declineUnless(terms, UNKNOWN_PRODUCT);
   const own = terms[isSame(first, weights) ? 1 : 2].split('');
   const summed = own.filter((letter) => !terms[3].includes(letter));
-  insist(summed.length === 1, UNKNOWN_PRODUCT);
+  declineUnless(summed.length === 1, UNKNOWN_PRODUCT);
   return own.indexOf(summed[0]);
 }
 
 export const useSoftmax: Rewrite<'use-softmax'> = (draft) => {
   const { exp, sum, division, isLastUse } = normalisationOn(draft);
   const keepdim = sum.given('keepdim');
-  insist(keepdim && draft.textOf(keepdim) === 'True', 'the sum does not keep its axis');
-  insist(isLastUse, 'the exponentials are used for something else as well');
+  declineUnless(keepdim && draft.textOf(keepdim) === 'True', 'the sum does not keep its axis');
+  declineUnless(isLastUse, 'the exponentials are used for something else as well');
   const dim = sum.required('dim');
-  insist(numberOf(draft, dim) !== undefined, "the sum's axis is not a number that is written out");
+  declineUnless(
+    numberOf(draft, dim) !== undefined,
+    "the sum's axis is not a number that is written out",
+  );
   const weights = `${draft.operand(exp.input)}.softmax(dim=${draft.textOf(dim)})`;
   draft.replace(
     { from: exp.from, to: division.value.to },
@@ -93,14 +96,14 @@ function normalisationOn(draft: Draft): {
   const statement = exp.call.node.parent;
   const exponentials = assignmentOf(statement)?.target;
   const division = statement && assignmentOf(nextStatement(statement));
-  insist(statement && exponentials?.name === 'VariableName' && division, reason);
+  declineUnless(statement && exponentials?.name === 'VariableName' && division, reason);
   const parts = partsOf(withoutParentheses(division.value));
   const name = draft.textOf(exponentials);
   const isDivision =
     parts.length === 3 && draft.textOf(parts[0]) === name && draft.textOf(parts[1]) === '/';
-  insist(isDivision && parts[2].name === 'CallExpression', reason);
+  declineUnless(isDivision && parts[2].name === 'CallExpression', reason);
   const sum = operationOf(new Call(draft, parts[2]), /^sum$/, 'dim', 'keepdim').at(0);
-  insist(sum && draft.textOf(sum.input) === name, reason);
+  declineUnless(sum && draft.textOf(sum.input) === name, reason);
   const isLastUse =
     draft.textOf(division.target) === name || draft.names.readsOf(exponentials).length === 2;
   return { exp: { ...exp, from: statement.from }, sum: sum.call, division, isLastUse };

@@ -6,7 +6,7 @@ import { DISABLE_DROPOUT, PAD_ITEMS } from './changes';
 export const noMask: Check = ({ mask }) =>
   mask && {
     reason: 'it takes no mask tensor',
-    change: 'Say a causal mask with the causal flag, and padding with a ragged batch.',
+    change: 'Use the causal flag for a causal mask, and a ragged batch for padding.',
   };
 
 export const noLearnedMask: Check = ({ learned, call }) =>

@@ -51,7 +51,7 @@ export const inputsAligned =
   ): Check =>
   (subject) => {
     const multiple = multipleOf(subject);
-    // An odd head dimension is another rule's business, and curing it makes a copy.
+    // Another rule reports an unaligned head dimension, and its fix makes an aligned copy.
     if (INPUTS.some((role) => subject[role].dim % multiple !== 0)) return false;
     const odd = INPUTS.filter((role) =>
       figuresOf(subject[role], role).some((figure) => figure % multiple !== 0),

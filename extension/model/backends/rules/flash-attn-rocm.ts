@@ -20,7 +20,7 @@ const MATCH_GRAD_OUTPUT: Pick<Fault, 'change' | 'edit'> = {
   edit: { kind: 'match-grad-output' },
 };
 
-/** As the kernel meets it: a tensor whose last stride is not 1 is copied on the way in. */
+/** The layout that the kernel sees: a tensor whose last stride is not 1 is copied first. */
 function asPassed(tensor: TensorLayout): TensorLayout {
   if (tensor.strides.at(-1) === 1) return tensor;
   const { heads, length, dim } = sizesOf(tensor);
@@ -87,7 +87,7 @@ const queriesWithoutGaps: Check = (subject) =>
     edit: { kind: 'copy', roles: ['q'] },
   };
 
-const ignoredSoftCap = withRemark(features.noSoftCap, 'and ignores the argument without a word');
+const ignoredSoftCap = withRemark(features.noSoftCap, 'and silently ignores the argument');
 const unreadGrid = withRemark(
   (subject) => gridHolds('batch')(subject) || gridHolds('heads')(subject),
   "at least on NVIDIA's GPUs",

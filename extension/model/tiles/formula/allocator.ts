@@ -24,30 +24,33 @@ const topOf = ({ offset, bytes }: Placed): number => offset + bytes;
 const collide = (a: Placed, b: Placed): boolean =>
   a !== b && meet(a, b) && a.offset < topOf(b) && b.offset < topOf(a);
 
-/** Fills the lowest ledge with the first buffer that touches no other. Buffers may still collide. */
+/**
+ * Fills the lowest free level with the first buffer that touches no other. Buffers may still
+ * collide.
+ */
 function stack(buffers: Placed[]): void {
   const waiting = [...buffers];
-  const ledges = [{ height: 0, start: 0, end: Infinity }];
-  const addLedge = (height: number, start: number, end: number): void => {
-    const at = ledges.findLastIndex((each) => each.height <= height) + 1;
-    ledges.splice(at, 0, { height, start, end });
+  const levels = [{ height: 0, start: 0, end: Infinity }];
+  const addLevel = (height: number, start: number, end: number): void => {
+    const at = levels.findLastIndex((each) => each.height <= height) + 1;
+    levels.splice(at, 0, { height, start, end });
   };
-  for (let ledge = ledges.shift(); ledge && waiting.length > 0; ledge = ledges.shift()) {
-    const lowest = ledge;
+  for (let level = levels.shift(); level && waiting.length > 0; level = levels.shift()) {
+    const lowest = level;
     const index = waiting.findIndex(
-      (buffer) => meet(buffer, lowest) && !ledges.some((other) => meet(buffer, other)),
+      (buffer) => meet(buffer, lowest) && !levels.some((other) => meet(buffer, other)),
     );
     if (index < 0) continue;
     const [buffer] = waiting.splice(index, 1);
     const { height, start, end } = lowest;
     buffer.offset = roundedUp(height, buffer.alignment);
-    addLedge(topOf(buffer), Math.max(start, buffer.start), Math.min(end, buffer.end));
-    if (start < buffer.start) addLedge(height, start, buffer.end);
-    if (buffer.end < end) addLedge(height, buffer.start, end);
+    addLevel(topOf(buffer), Math.max(start, buffer.start), Math.min(end, buffer.end));
+    if (start < buffer.start) addLevel(height, start, buffer.end);
+    if (buffer.end < end) addLevel(height, buffer.start, end);
   }
 }
 
-/** Of the buffers that collide the earlier stay, and the others rise above all that they hit. */
+/** Of colliding buffers, the earlier ones stay and the others move above them. */
 function separate(buffers: Placed[]): void {
   for (;;) {
     const hits = buffers.map((buffer) => buffers.filter((other) => collide(buffer, other)));

@@ -14,11 +14,11 @@ const rowsPerLoad = (loop: Loop, dim: number): number =>
   (VECTOR_BYTES * lanesOf(loop)) / (dim * loop.element);
 
 /** K in the forward loop. */
-export const turningRows = (loop: Loop, dim: number): number =>
+export const transposeRowsBytes = (loop: Loop, dim: number): number =>
   Math.min(loop.streamed, 4 * rowsPerLoad(loop, dim)) * dim * loop.element;
 
 /** K or Q, loaded for the scores and needed the other way round for a gradient. */
-export function turningKeys(loop: Loop, dim: number): number {
+export function transposeKeysBytes(loop: Loop, dim: number): number {
   const { call, streamed, element } = loop;
   // A lane's share of an operand follows the narrowest type that the scores came from.
   const share = call.captured.some(({ bytes }) => bytes === 1) ? 4 : 4 / element;
@@ -32,7 +32,7 @@ export function turningKeys(loop: Loop, dim: number): number {
 }
 
 /** dO, loaded for dV and needed the other way round for the gradient of the scores. */
-export function turningGradient(loop: Loop, dim: number): number {
+export function transposeGradientBytes(loop: Loop, dim: number): number {
   const product = splitsColumns(loop, dim) ? 8 * loop.warps : 8;
   const rows = Math.min(loop.streamed, Math.max(product, rowsPerLoad(loop, dim)));
   return rows * (dim * loop.element + (isSwizzled(loop) ? 0 : VECTOR_BYTES));
@@ -47,7 +47,7 @@ function passOf(loop: Loop, columns: number): [rows: number, columns: number] {
   return [16 * warps, engine === 'wgmma' && result !== 'out' ? columns : 8];
 }
 
-export interface Exchange {
+export interface Conversion {
   /** Of a tile with the held rows. */
   columns: number;
   element: number;
@@ -58,9 +58,9 @@ export interface Exchange {
 }
 
 /** Between the layout of the products and that of a load or a store. */
-export function exchanging(
+export function conversionBytes(
   loop: Loop,
-  { columns, element, vector, isTransposed }: Exchange,
+  { columns, element, vector, isTransposed }: Conversion,
 ): number {
   const { engine, held, triton } = loop;
   const lanes = lanesOf(loop);
@@ -88,8 +88,8 @@ export function exchanging(
 }
 
 /** The scores' float32 gradient, on its way to the atomic additions of a learned tensor. */
-export function scattering(loop: Loop): number {
+export function scatterBytes(loop: Loop): number {
   const { held, streamed } = loop;
-  if (!isSwizzled(loop)) return exchanging(loop, { columns: streamed, element: 4, vector: 4 });
+  if (!isSwizzled(loop)) return conversionBytes(loop, { columns: streamed, element: 4, vector: 4 });
   return Math.min(held, 2 * passOf(loop, streamed)[0]) * streamed * 4;
 }

@@ -1,7 +1,7 @@
 /** A FlexAttention kernel's shared memory: the buffers that Triton makes, and where it puts them. */
 import { ELEMENT_BYTES } from '../types';
 import { allocatedBytes } from './allocator';
-import { exchanging, VECTOR_BYTES } from './conversions';
+import { conversionBytes, VECTOR_BYTES } from './conversions';
 import { alignmentOf, isRagged, type Loop } from './loop';
 import { runLoop } from './steps';
 import { type BufferName, Timeline } from './timeline';
@@ -39,7 +39,9 @@ function runPhase(timeline: Timeline, loop: Loop): void {
   if (engine === 'mfma') return;
   const stored = ELEMENT_BYTES[call.dtype];
   for (const columns of { out: [vDim], dQ: [qkDim], dKV: [vDim, qkDim] }[result])
-    timeline.scratch(exchanging(loop, { columns, element: stored, vector: VECTOR_BYTES / stored }));
+    timeline.scratch(
+      conversionBytes(loop, { columns, element: stored, vector: VECTOR_BYTES / stored }),
+    );
 }
 
 export function timelineOf(loops: Loop[]): Timeline {

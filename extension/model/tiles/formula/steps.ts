@@ -1,6 +1,12 @@
 /** What one loop of a FlexAttention kernel keeps in shared memory, in the order of its text. */
 import { ELEMENT_BYTES } from '../types';
-import { exchanging, scattering, turningGradient, turningKeys, turningRows } from './conversions';
+import {
+  conversionBytes,
+  scatterBytes,
+  transposeGradientBytes,
+  transposeKeysBytes,
+  transposeRowsBytes,
+} from './conversions';
 import { alignmentOf, isRagged, lanesOf, type Loop, readsInPlace, splitsColumns } from './loop';
 import {
   imposesLayout,
@@ -118,18 +124,18 @@ class Steps {
   private backward(): void {
     const { timeline, loop, first, second } = this;
     // The second use is then served from registers, so the tile need not stay.
-    const turns = loop.engine === 'mma' && loop.triton >= 3;
+    const isTransposed = loop.engine === 'mma' && loop.triton >= 3;
     const keys = this.load(first);
-    if (keys && turns) timeline.scratch(turningKeys(loop, first.dim));
-    this.multiply(turns ? keys : undefined);
+    if (keys && isTransposed) timeline.scratch(transposeKeysBytes(loop, first.dim));
+    this.multiply(isTransposed ? keys : undefined);
     this.modifyScores();
     const values = this.load(second);
     if (loop.result === 'dKV') {
-      if (values && turns) timeline.scratch(turningGradient(loop, second.dim));
+      if (values && isTransposed) timeline.scratch(transposeGradientBytes(loop, second.dim));
       this.multiply(this.spill('P', second));
     }
     this.multiply(values);
-    this.multiply(this.spill('dS', first), turns ? undefined : keys);
+    this.multiply(this.spill('dS', first), isTransposed ? undefined : keys);
   }
 
   /** A tile that is used twice is stored twice, once each way round. */
@@ -167,13 +173,14 @@ class Steps {
       const isPair = captured.by === 'pair';
       const vector = Math.max(vectorOf(loop, captured), isPair ? 1 : 2);
       const load = { columns: streamed, element: captured.bytes, vector };
-      if (isPair) timeline.scratch(exchanging(loop, { ...load, isTransposed: result === 'dKV' }));
+      if (isPair)
+        timeline.scratch(conversionBytes(loop, { ...load, isTransposed: result === 'dKV' }));
       // The scores go over to that layout too.
       if (result === 'out' || (isPair && engine === 'fma'))
-        timeline.scratch(exchanging(loop, { ...load, element: 4 }));
+        timeline.scratch(conversionBytes(loop, { ...load, element: 4 }));
     }
     if (result === 'dQ' && call.captured.some(({ learned }) => learned))
-      timeline.scratch(scattering(loop));
+      timeline.scratch(scatterBytes(loop));
   }
 
   private open(name: BufferName, elements: number, copies?: number): Allocation {
@@ -195,7 +202,7 @@ class Steps {
     const isInParts =
       loop.result === 'out' && loop.triton >= 5 && ['mma', 'mfma'].includes(loop.engine);
     if (!isInParts || first.copies > 0) return this.load(first);
-    timeline.scratch(turningRows(loop, first.dim));
+    timeline.scratch(transposeRowsBytes(loop, first.dim));
     return undefined;
   }
 
