@@ -94,6 +94,14 @@ export function rangeOptions(first: number, last: number, offset = 0): Option<nu
   return optionsOf(values, (value) => String(offset + value));
 }
 
+/** `setterFor(state, setState)('name')` is an `onChange` handler that sets that one field. */
+export function setterFor<State>(state: State, setState: (state: State) => void) {
+  return <Name extends keyof State>(name: Name) =>
+    (value: State[Name]): void => {
+      setState({ ...state, [name]: value });
+    };
+}
+
 /** Adds the current value to the choices if it is missing. */
 export function including(values: number[], value: number): number[] {
   return [...new Set([...values, value])].sort((a, b) => a - b);

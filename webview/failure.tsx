@@ -4,14 +4,10 @@ import { messageOf } from '../extension/model/format';
 import { Button } from './controls';
 import { isInEditor } from './host';
 
-/** Why a picture did not come. A shared report has no engine to ask again. */
-export function Failure({
-  failure,
-  retry,
-}: {
-  failure?: string;
-  retry: () => void;
-}): JSX.Element | null {
+type Props = { failure?: string; retry: () => void };
+
+/** Says why a picture could not be loaded. An HTML report has no engine, so it offers no retry. */
+export function Failure({ failure, retry }: Props): JSX.Element | null {
   if (failure === undefined) return null;
   return (
     <div class={`card ${isInEditor ? 'warning' : 'note'}`} role="alert">

@@ -9,7 +9,7 @@ import type { View, ViewProps } from './view';
 
 export interface LayoutProps extends Pick<ViewProps, 'overview'> {
   picture: LayoutPicture;
-  /** The one that this view of this call shows, if any. */
+  /** The finding that this view shows for this call, if any. */
   finding: Finding | undefined;
   callChoice: JSX.Element;
 }

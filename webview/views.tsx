@@ -60,16 +60,7 @@ const kernelsTab: View = {
   title: 'Triton kernels',
   isAvailable: ({ ownKernels }) => ownKernels.length > 0,
   shows: ({ tiles }) => tiles !== undefined && 'ownKernel' in tiles,
-  Component: ({ overview, gpus, selection, select }) => (
-    <OwnKernels
-      kernels={overview.ownKernels}
-      at={selection.ownKernel}
-      custom={gpus.custom}
-      onKernel={(ownKernel) => {
-        select({ ownKernel });
-      }}
-    />
-  ),
+  Component: OwnKernels,
 };
 
 /** In tab order. The first is the default. */

@@ -39,3 +39,11 @@ export const slopes = z.partialRecord(
   z.enum(['dq', 'dk', 'dv']),
   z.object({ error: z.number(), uncertainty: z.number() }),
 );
+
+/** The schema of one kind of line in a log. */
+export function event<Name extends string, Fields extends z.ZodRawShape>(
+  kind: Name,
+  fields: Fields,
+): z.ZodObject<{ event: z.ZodLiteral<Name> } & Fields> {
+  return z.object({ event: z.literal(kind), ...fields });
+}

@@ -1,7 +1,7 @@
 /** What the probe records of how a call was written, and of where its tensors came from. */
 import * as z from 'zod';
 import { FLOAT_DTYPES } from '../model/precision';
-import { byAxis, count, integer, list, location, name } from './common-schema';
+import { byAxis, count, event, integer, list, location, name } from './common-schema';
 
 export const variant = z.object({
   corner: z.enum(['top-left', 'bottom-right']).optional(),
@@ -78,8 +78,7 @@ const input = z.object({
   isBuffer: z.boolean(),
 });
 
-export const provenance = z.object({
-  event: z.literal('provenance'),
+export const provenance = event('provenance', {
   call: count,
   inputs: z.partialRecord(z.enum(['q', 'k', 'v']), input),
   output: z.object({ columns: dim, views: list(view) }).optional(),

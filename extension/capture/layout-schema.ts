@@ -1,6 +1,6 @@
-/** What the probe records of where a call's tensors lay, in the script's own axis order. */
+/** Schemas for the memory layouts of a call's tensors, in the script's own axis order. */
 import * as z from 'zod';
-import { byAxis, count, integer, list, location, name, slopes, text } from './common-schema';
+import { byAxis, count, event, integer, list, location, name, slopes, text } from './common-schema';
 
 const packing = z
   .object({
@@ -45,8 +45,7 @@ const trial = z.object({
 
 const offsets = z.object({ name, packing, location: location.optional() });
 
-export const layout = z.object({
-  event: z.literal('layout'),
+export const layout = event('layout', {
   id: count,
   site: count,
   call: count.optional(),
@@ -63,8 +62,7 @@ export const layout = z.object({
   misread: z.object({ location: location.optional(), error: z.number() }).optional(),
 });
 
-export const environment = z.object({
-  event: z.literal('environment'),
+export const environment = event('environment', {
   flashAttn: name.optional(),
   xformers: name.optional(),
   gpu: z.object({ name, target: name }).optional(),

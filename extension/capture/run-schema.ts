@@ -1,6 +1,6 @@
 /** Schemas for data about a whole process: its rank, its history and its current call. */
 import * as z from 'zod';
-import { byAxis, count, list, location, name, text } from './common-schema';
+import { byAxis, count, event, list, location, name, text } from './common-schema';
 
 export const REDIRECTIONS = [
   'device',
@@ -33,7 +33,7 @@ export const FEATURES = [
 
 /** The part of a call that was kept, where the whole was too large. */
 export const cut = z.object({
-  /** Of the whole call's q. */
+  /** The shape of q in the whole call. */
   shape: byAxis,
   sample: count,
   head: count,
@@ -50,8 +50,7 @@ const difference = z.object({
   noise: z.number(),
 });
 
-export const compared = z.object({
-  event: z.literal('compared'),
+export const compared = event('compared', {
   name,
   location: location.optional(),
   step: count,

@@ -1,7 +1,7 @@
 /** The capture format, as docs/capture-format.md describes it. Unknown fields are ignored. */
 import * as z from 'zod';
 import { FLOAT_DTYPES } from '../model/precision';
-import { byAxis, count, list, location, name, slopes, text } from './common-schema';
+import { byAxis, count, event, list, location, name, slopes, text } from './common-schema';
 import { declared, provenance, variant, written } from './intent-schema';
 import { environment, layout } from './layout-schema';
 import { compared, cut, FEATURES, REDIRECTIONS, stepCounts } from './run-schema';
@@ -85,8 +85,7 @@ const write = z.object({
   inGraph: z.boolean().optional(),
 });
 
-const origin = z.object({
-  event: z.literal('origin'),
+const origin = event('origin', {
   step: count,
   call: count.optional(),
   of: z.enum(['input', 'gradOut', 'attention-weights', 'weights']),
@@ -101,8 +100,7 @@ const origin = z.object({
 });
 
 export const eventSchema = z.discriminatedUnion('event', [
-  z.object({
-    event: z.literal('start'),
+  event('start', {
     python: name,
     pythonVersion: name,
     pid: count.optional(),
@@ -111,29 +109,18 @@ export const eventSchema = z.discriminatedUnion('event', [
     recordsEnd: z.boolean().optional(),
     startedByTest: text.optional(),
   }),
-  z.object({ event: z.literal('missing'), path: name, feature: z.enum(FEATURES) }),
-  z.object({ event: z.literal('test'), name: text }),
+  event('missing', { path: name, feature: z.enum(FEATURES) }),
+  event('test', { name: text }),
   stepCounts.partial().extend({ event: z.literal('test-end'), exception: exception.optional() }),
-  z.object({ event: z.literal('terminated'), pid: count }),
-  z.object({ event: z.literal('rank'), rank: count }),
-  z.object({ event: z.literal('redirected'), kind: z.enum(REDIRECTIONS) }),
-  z.object({ event: z.literal('torch'), version: name, unsupported: z.boolean().optional() }),
-  z.object({
-    event: z.literal('compiled'),
-    inductor: compilation.optional(),
-    standIn: z.boolean().optional(),
-  }),
+  event('terminated', { pid: count }),
+  event('rank', { rank: count }),
+  event('redirected', { kind: z.enum(REDIRECTIONS) }),
+  event('torch', { version: name, unsupported: z.boolean().optional() }),
+  event('compiled', { inductor: compilation.optional(), standIn: z.boolean().optional() }),
   compared,
   triton,
-  z.object({
-    event: z.literal('site'),
-    id: count,
-    name,
-    module: name.optional(),
-    location: location.optional(),
-  }),
-  z.object({
-    event: z.literal('unreadable'),
+  event('site', { id: count, name, module: name.optional(), location: location.optional() }),
+  event('unreadable', {
     site: count,
     reason: z.enum([
       'nested',
@@ -151,8 +138,7 @@ export const eventSchema = z.discriminatedUnion('event', [
       'turned-off',
     ]),
   }),
-  z.object({
-    event: z.literal('call'),
+  event('call', {
     id: count,
     site: count,
     step: count,
@@ -179,14 +165,8 @@ export const eventSchema = z.discriminatedUnion('event', [
     tensors: z.object({ q: tensor, k: tensor, v: tensor, mask: tensor.optional() }),
     scores: z.object({ largest: z.number(), largestIn: count }).optional(),
   }),
-  z.object({
-    event: z.literal('return'),
-    call: count,
-    backend: name.optional(),
-    tensors: z.object({ out: tensor }),
-  }),
-  z.object({
-    event: z.literal('recovered'),
+  event('return', { call: count, backend: name.optional(), tensors: z.object({ out: tensor }) }),
+  event('recovered', {
     call: count,
     tensors: z.partialRecord(role, tensor),
     scale: z.number().optional(),
@@ -196,13 +176,8 @@ export const eventSchema = z.discriminatedUnion('event', [
   provenance,
   layout,
   environment,
-  z.object({
-    event: z.literal('slopes'),
-    call: count,
-    roles: slopes,
-  }),
-  z.object({
-    event: z.literal('failure'),
+  event('slopes', { call: count, roles: slopes }),
+  event('failure', {
     site: count,
     call: count.optional(),
     step: count,
@@ -213,8 +188,7 @@ export const eventSchema = z.discriminatedUnion('event', [
     write: write.optional(),
     onMath: z.object({ order: count }).optional(),
   }),
-  z.object({
-    event: z.literal('backward'),
+  event('backward', {
     call: count,
     step: count,
     lossScale: z.number().optional(),
@@ -228,14 +202,8 @@ export const eventSchema = z.discriminatedUnion('event', [
       dbias: tensor.optional(),
     }),
   }),
-  z.object({
-    event: z.literal('raise'),
-    call: count,
-    phase: z.enum(['forward', 'backward']),
-    exception,
-  }),
-  z.object({
-    event: z.literal('stored'),
+  event('raise', { call: count, phase: z.enum(['forward', 'backward']), exception }),
+  event('stored', {
     call: count,
     reason: name,
     file: z
@@ -243,26 +211,17 @@ export const eventSchema = z.discriminatedUnion('event', [
       .regex(/^[\w-]{1,200}\.safetensors$/, 'should name a tensor file in the same folder'),
     tensors: z.partialRecord(role, z.object({ key: name, start: count })),
   }),
-  z.object({ event: z.literal('over-budget'), call: count }),
+  event('over-budget', { call: count }),
   origin,
-  z.object({
-    event: z.literal('step'),
-    step: count,
-    skipped: z.boolean(),
-    discardedOverflow: z.boolean().optional(),
-  }),
-  z.object({ event: z.literal('spoiled'), step: count.optional(), parameter: name.optional() }),
-  z.object({ event: z.literal('retrace') }),
-  z.object({ event: z.literal('survived'), step: count }),
-  z.object({ event: z.literal('received'), step: count }),
-  z.object({ event: z.literal('backward-failed'), exception }),
-  z.object({ event: z.literal('stop'), reason: z.enum(['steps', 'nonfinite']) }),
-  z.object({ event: z.literal('probe-error'), message: traceback }),
-  z.object({
-    event: z.literal('end'),
-    exception: exception.optional(),
-    status: z.int().optional(),
-  }),
+  event('step', { step: count, skipped: z.boolean(), discardedOverflow: z.boolean().optional() }),
+  event('spoiled', { step: count.optional(), parameter: name.optional() }),
+  event('retrace', {}),
+  event('survived', { step: count }),
+  event('received', { step: count }),
+  event('backward-failed', { exception }),
+  event('stop', { reason: z.enum(['steps', 'nonfinite']) }),
+  event('probe-error', { message: traceback }),
+  event('end', { exception: exception.optional(), status: z.int().optional() }),
 ]);
 
 export type Manifest = z.infer<typeof manifestSchema>;

@@ -178,7 +178,7 @@ function layoutOf({ dtype, shape }: Values): TensorFacts {
   return { dtype, shape, strides: contiguousStrides(shape), storageOffset: 0 };
 }
 
-/** As the probe describes a tensor. */
+/** Computes the facts that the probe would record for this tensor. */
 function factsOf(tensor: Values): TensorFacts {
   const layout = layoutOf(tensor);
   if (tensor.dtype === 'bool') return layout;

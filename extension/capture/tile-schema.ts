@@ -1,6 +1,6 @@
 /** What the probe records of how kernels were tiled and compiled. */
 import * as z from 'zod';
-import { count, list, location, name, record } from './common-schema';
+import { count, event, list, location, name, record } from './common-schema';
 
 /** Far past what any GPU can launch. The tile model takes a step for each stage. */
 const MAX_STAGES = 256;
@@ -31,8 +31,7 @@ export const flex = z.object({
   unfused: z.boolean().optional(),
 });
 
-export const triton = z.object({
-  event: z.literal('triton'),
+export const triton = event('triton', {
   name,
   step: count,
   location: location.optional(),

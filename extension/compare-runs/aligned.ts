@@ -19,7 +19,7 @@ export function both<T, U>([a, b]: Both<T>, map: (item: T, side: number) => U): 
 export class Side {
   /** The call that has the values: this one, or the part that was cut from it. */
   readonly keptCall: Call;
-  /** Of the whole call. */
+  /** The samples and heads of the whole call. */
   readonly grid: HeadGrid;
   /** The kept heads, numbered across all samples of the whole call. */
   readonly kept: { first: number; count: number };

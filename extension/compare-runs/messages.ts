@@ -104,11 +104,9 @@ function meaningOf({ stage, mismatch }: Divergence, context: PassContext): strin
       if (mayBeDrift) return drift;
       return isFirst
         ? 'This is the first call compared. Unless the change was meant, give both runs the same seed, weights and data.'
-        : 'The cause lies before this call, and after the last one that was compared.';
+        : 'The cause is between the previous compared call and this one.';
     case 'grad-output':
-      return mayBeDrift
-        ? drift
-        : 'The cause lies after this call: in later layers, or in the loss.';
+      return mayBeDrift ? drift : 'The cause is after this call: in later layers, or in the loss.';
     case 'arguments':
       return 'q, k and v agree.';
     case 'amplified':

@@ -8,7 +8,7 @@ export interface Overflow {
 }
 
 /** Triton names the resource. PyTorch's own launcher names the kernel, and means shared memory. */
-export const OVERFLOW =
+const OVERFLOW =
   /out of resource: ([^,]{0,300}?),? Required: (\d{1,12}),? Hardware limit: ?(\d{1,12})/;
 
 /** A message that was wrapped, or indented inside another, says the same. */

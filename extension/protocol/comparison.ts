@@ -101,7 +101,7 @@ export interface DrawnPair {
   calls: Both<number>;
   site: number;
   step: number;
-  /** Of the whole call. */
+  /** Counts all heads of the call, kept or not. */
   headsPerSample: number;
   /** The heads that both runs kept, numbered across all samples. */
   heads: { first: number; count: number };

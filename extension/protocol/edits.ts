@@ -23,7 +23,7 @@ export type Change =
     >
   /** A float mask of 0 and 1, of which `visible` marks the keys to attend to. */
   | { kind: 'boolean-mask'; visible: 0 | 1 }
-  /** By role, as in `q`. */
+  /** `tensors` holds roles, such as `q`. */
   | { kind: 'contiguous-inputs'; tensors: string[] }
   /** Without `fill`, the value to replace is one that overflows float16. */
   | { kind: 'fill-with-minimum'; fill?: number }

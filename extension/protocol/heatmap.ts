@@ -35,7 +35,7 @@ export interface StepPoint {
   step: number;
   /** Null where the step's values were NaN or Inf; absent where there were none. */
   largestScore?: number | null;
-  /** Of dQ, dK and dV together, with any loss scale divided out. */
+  /** The norm of dQ, dK and dV together, with any loss scale divided out. */
   gradientNorm?: number | null;
 }
 
@@ -44,7 +44,7 @@ export interface SiteTensor {
   dtype: string;
   shape: number[];
   strides: number[];
-  /** Of a nested tensor. */
+  /** The number of items, for a nested tensor. */
   items?: number;
 }
 
@@ -57,7 +57,7 @@ export interface Overview {
   ownKernels: OwnKernel[];
   /** The GPU that the check was asked about. */
   gpu?: Gpu;
-  /** By site. */
+  /** The values at each step, indexed by site. */
   history: StepPoint[][];
   /** By site: the tensor layouts of its latest recorded call. */
   siteTensors: { step: number; tensors: SiteTensor[] }[];

@@ -215,7 +215,7 @@ export interface Report {
   setAside?: SetAside;
   /** From `replay` alone: one warm forward and backward of every head, read-back included. */
   replayMs?: number;
-  /** From `replay` alone. */
+  /** Only from `attnscope replay`. */
   replayed?: ReplaySummary;
 }
 

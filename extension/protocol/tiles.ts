@@ -35,9 +35,9 @@ export interface OwnKernel {
 }
 
 export interface GpuChoices {
-  /** From the settings. */
+  /** The GPUs in attnscope.customGpus. */
   custom: Gpu[];
-  /** This machine's. */
+  /** This machine's GPU. */
   local?: Gpu;
 }
 

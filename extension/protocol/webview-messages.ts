@@ -21,7 +21,7 @@ export interface PageButton {
   name: string;
   text: string;
   title: string;
-  /** It goes on this finding's card. */
+  /** The index of the finding whose card shows this button. */
   finding?: number;
 }
 

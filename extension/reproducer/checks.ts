@@ -13,7 +13,7 @@ import type { Input } from './tensors';
 export interface Differentiation {
   /** The variables that `attention` takes. */
   inputs: Input[];
-  /** Those of them that had a gradient. */
+  /** The inputs that required a gradient. */
   learned: Input[];
   hasGradOut: boolean;
 }

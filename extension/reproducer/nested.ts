@@ -10,7 +10,7 @@ import { lines, numbers } from './python';
 import { cannotReproduce, type Subject } from './subject';
 
 const FROM_BUFFER = `def nest(packed, lengths, starts, strides, buffer_size):
-    """Lays the items out in a buffer, as they lay in the run."""
+    """Lays the items out in a buffer, with the run's offsets."""
     items, buffer = packed[0].split(lengths, -2), packed.new_zeros(buffer_size)
     for item, start, item_strides in zip(items, starts, strides):
         buffer.as_strided(item.shape, item_strides, start).copy_(item)
@@ -29,7 +29,7 @@ export function nestingOf({ call, symptom }: Subject): Nesting {
   const code = (['q', 'k', 'v'] as const).flatMap((name) => {
     const traced = call.layout && tensorIn(call.layout, name);
     const step = traced && lastOf(traced);
-    if (!step?.packing) throw refusal(call, 'where its items lay was not recorded');
+    if (!step?.packing) throw refusal(call, "its items' offsets were not recorded");
     if (step.packing.kind !== 'strided') return jagged(name, step, step.packing, offsets);
     const { starts, bufferSize } = step.packing;
     const lengths = numbers(lengthsOf(step.packing));

@@ -14,14 +14,14 @@ import { comment, lines } from './python';
 import { needsKernel, type Subject, type Symptom } from './subject';
 import { type Input, type Storage, tensorsOf } from './tensors';
 
-/** It fills the first two lines, where Python would obey a comment that names an encoding. */
+/** Fills the first two lines, so that no captured text can act as Python's encoding comment. */
 const DOCSTRING = `"""One attention call from a training run, with its real tensors and strides. Needs only PyTorch.
 
 Exits with 1 if the fault shows, 0 if it does not, and 2 if the call cannot be made here.
 """`;
 
 const LOAD = `def load(name, dtype, start):
-    """A storage's elements from \`start\` on. Zeros stand for those before."""
+    """A storage's elements from \`start\` on. Earlier ones are zeros."""
     with (Path(__file__).parent / "${TENSOR_FILE}").open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         begin, end = header[name]["data_offsets"]

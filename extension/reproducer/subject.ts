@@ -57,7 +57,7 @@ export function cannotReproduce(what: string, reason: string): CheckProblem {
   });
 }
 
-/** Its code is not PyTorch's, and a capture holds none, so the user has to add the call. */
+/** A capture holds no code, so the user has to add the call of a kernel that is not PyTorch's. */
 export function needsKernel({ traits }: Call): boolean {
   return Boolean(traits.mayAssumeStrides);
 }
@@ -138,7 +138,7 @@ function obstacleTo(
       if (needsKernel(call) && finding && isInMeasuredForm(finding))
         return "it is in the mask or scale that was measured from the kernel, so the script's reference would share it";
       return call.dropout > 0 && finding?.code.startsWith('wrong-')
-        ? 'it may lie in the weights that dropout drew, which cannot be handed to the kernel again'
+        ? "it may depend on dropout's random mask, which cannot be passed to the kernel again"
         : undefined;
     case 'none':
       if (finding)

@@ -2,6 +2,7 @@
 import { pictureKey } from '../common/shared-report';
 import type { EngineClient } from '../engine/client';
 import { BACKENDS } from '../model/backend-choice';
+import { powerOfTwo } from '../model/multiples';
 import type { Diagnosis } from '../protocol/engine-messages';
 import type { HeadRequest, KeptCall } from '../protocol/heatmap';
 import type { Binned, Pictures } from '../protocol/pictures';
@@ -11,7 +12,7 @@ const MAX_HEADS = 24;
 const MAX_LAYOUTS = 200;
 /** The limit on uncompressed JSON. The first head is always included. */
 const MAX_BYTES = 24 * 2 ** 20;
-/** As many as the panel shows. */
+/** The same resolution as the panel's. */
 const TILES_A_SIDE = 256;
 
 export async function drawPictures(
@@ -46,7 +47,7 @@ export async function drawPictures(
 }
 
 function whole(end: number): Binned {
-  return { start: 0, end, bin: 2 ** Math.max(0, Math.ceil(Math.log2(end / TILES_A_SIDE))) };
+  return { start: 0, end, bin: Math.max(1, powerOfTwo(end / TILES_A_SIDE)) };
 }
 
 /** The heads that the views open on, then every call's worst, then the first call's others. */

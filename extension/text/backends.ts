@@ -25,10 +25,8 @@ export function describeRelease({ version: { text, basis } }: BackendRow): strin
 }
 
 /** Each reason once, marked if only backward has it. */
-export function violationsIn({
-  forward,
-  backward,
-}: BackendRow): (Violation & { inBackward: boolean })[] {
+export function violationsIn(row: BackendRow): (Violation & { inBackward: boolean })[] {
+  const { forward, backward } = row;
   return [...forward.breaches, ...backward.breaches]
     .map((violation, at) => ({ ...violation, inBackward: at >= forward.breaches.length }))
     .filter(({ reason }, at, all) => all.findIndex((each) => each.reason === reason) === at);
@@ -38,13 +36,8 @@ export function unknownReasonsIn({ forward, backward }: BackendRow): string[] {
   return [...new Set([forward.why, backward.why])].filter((why) => why !== undefined);
 }
 
-export function describeForm({
-  tensors: { q, k, v, mask },
-  causal,
-  dropout,
-  ragged,
-  learned,
-}: CallForm): string {
+export function describeForm({ tensors, causal, dropout, ragged, learned }: CallForm): string {
+  const { q, k, v, mask } = tensors;
   const shapes = Object.entries({ q, k, v }).map(
     ([name, { shape }]) => `${name} ${formatShape(shape)}`,
   );

@@ -29,7 +29,7 @@ buildSync({
   stdin: {
     resolveDir: ROOT,
     contents: `
-      import { createCaptureFolder } from './extension/engine/store';
+      import { createCaptureFolder } from './extension/engine/store/folders';
 
       process.on('message', ({ destinations, at }) => process.send(destinations.map((each, turn) => {
         while (Date.now() < at + 10 * turn);

@@ -183,7 +183,7 @@ test('NoValidChoicesError on torch 2.6 is put down to warps, and not to memory',
   const { message, fix } = firstIn(logOf('flex_no_choices'));
   expect(message).toMatch(/2\.6 discards .* 8 warps.*shared memory is not the cause\.$/);
   expect(fix.summary).toContain('max-autotune');
-  expect(firstIn(logOf('flex_no_choices'), 'rtx4090').message).toMatch(/comes next.*101,376/);
+  expect(firstIn(logOf('flex_no_choices'), 'rtx4090').message).toMatch(/next problem.*101,376/);
   expect(firstIn(`PyTorch version: 2.8.0+cu128\n${logOf('flex_no_choices')}`).message).toMatch(
     /^Inductor discarded/,
   );

@@ -21,17 +21,13 @@ interface Props {
   question: BackendQuestion;
   /** The device to begin with. */
   gpu: string | undefined;
-  /** Those that are not in the table of GPUs. */
+  /** Extra GPUs that are not in the built-in table. */
   own: Gpu[];
   callChoice: JSX.Element;
 }
 
-export function BackendsView({
-  question: { form, versions, ranOn },
-  gpu,
-  own,
-  callChoice,
-}: Props): JSX.Element {
+export function BackendsView({ question, gpu, own, callChoice }: Props): JSX.Element {
+  const { form, versions, ranOn } = question;
   const first = gpu === 'cpu' ? 'CPU' : (findGpu(gpu ?? ranOn, own)?.name ?? 'A100');
   const [device, setDevice] = useState(first);
   const names = new Set(['CPU', ...GPUS.map(({ name }) => name), first]);

@@ -1,11 +1,7 @@
 import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
-import type {
-  ComparedRuns,
-  Difference,
-  DifferencePicture,
-  DrawnTensor,
-} from '../../extension/protocol/comparison';
+import { describeHead, type HeadIndex } from '../../extension/model/heads';
+import type { ComparedRuns, Difference, DrawnTensor } from '../../extension/protocol/comparison';
 import { describeSite } from '../../extension/text/comparison';
 import { TENSOR_NAMES } from '../../extension/text/names';
 import { Dropdown, indexOptions, LogCheckbox, optionsOf, Radios, rangeOptions } from '../controls';
@@ -39,7 +35,11 @@ export function DifferenceView({ comparison, drawn, at, opening, onPair }: Props
 
   const last = heads.first + heads.count - 1;
   const flat = Math.max(heads.first, Math.min(last, chosenHead));
-  const [sample, head] = [Math.floor(flat / headsPerSample), flat % headsPerSample];
+  const gridAt = (index: number): HeadIndex => ({
+    sample: Math.floor(index / headsPerSample),
+    head: index % headsPerSample,
+  });
+  const { sample, head } = gridAt(flat);
   const tensor = tensors.includes(chosenTensor) ? chosenTensor : tensors[0];
   const { picture, failure, isLoading } = usePicture('difference', {
     captures: [runs[0].capture, runs[1].capture],
@@ -47,6 +47,10 @@ export function DifferenceView({ comparison, drawn, at, opening, onPair }: Props
     tensor,
     head: flat,
   });
+  // While the next picture loads, the previous one stays.
+  const drawnTensor = picture?.request.tensor ?? tensor;
+  const matrix = useMemo(() => picture && matrixOf(picture), [picture]);
+  const values = matrix?.layers[layer];
 
   return (
     <section aria-label="Difference" aria-busy={isLoading}>
@@ -101,44 +105,27 @@ export function DifferenceView({ comparison, drawn, at, opening, onPair }: Props
       {failure && <p class="card warning">{failure}</p>}
       {picture && (
         <div class={isLoading ? 'stale' : ''}>
-          <Picture picture={picture} layer={layer} isLog={isLog} headsPerSample={headsPerSample} />
+          <p class="caption" role="status">
+            In {describeHead(gridAt(picture.request.head), undefined)}, {TENSOR_NAMES[drawnTensor]}{' '}
+            {picture.caption}
+          </p>
+          {matrix && values && (
+            <Heatmap
+              matrix={matrix}
+              layer={layer}
+              values={values}
+              isLog={isLog}
+              name={nameOf(drawnTensor)}
+              layerNames={LAYER_NAMES}
+              rowsAre={['k', 'v', 'dk', 'dv'].includes(drawnTensor) ? 'key' : 'query'}
+              columnsAre={
+                drawnTensor === 'mask' || drawnTensor === 'dbias' ? 'key' : 'head dimension'
+              }
+            />
+          )}
+          <Remarks of={picture.remarks} />
         </div>
       )}
     </section>
-  );
-}
-
-interface PictureProps {
-  picture: DifferencePicture;
-  layer: Layer;
-  isLog: boolean;
-  headsPerSample: number;
-}
-
-function Picture({ picture, layer, isLog, headsPerSample }: PictureProps): JSX.Element {
-  const { request, caption, remarks } = picture;
-  const { tensor, head } = request;
-  const matrix = useMemo(() => matrixOf(picture), [picture]);
-  const values = matrix.layers[layer];
-  const where = `sample ${Math.floor(head / headsPerSample)}, head ${head % headsPerSample}`;
-  return (
-    <>
-      <p class="caption" role="status">
-        In {where}, {TENSOR_NAMES[tensor]} {caption}
-      </p>
-      {values && (
-        <Heatmap
-          matrix={matrix}
-          layer={layer}
-          values={values}
-          isLog={isLog}
-          name={nameOf(tensor)}
-          layerNames={LAYER_NAMES}
-          rowsAre={['k', 'v', 'dk', 'dv'].includes(tensor) ? 'key' : 'query'}
-          columnsAre={tensor === 'mask' || tensor === 'dbias' ? 'key' : 'head dimension'}
-        />
-      )}
-      <Remarks of={remarks} />
-    </>
   );
 }

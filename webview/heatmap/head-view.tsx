@@ -2,25 +2,16 @@
 import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import type { KeptCall } from '../../extension/protocol/heatmap';
-import type { Finding, Report } from '../../extension/protocol/report';
 import { describeOutcome, describeSite } from '../../extension/text/summary';
-import { Dropdown, indexOptions, Radios, rangeOptions } from '../controls';
+import { Dropdown, indexOptions, Radios, rangeOptions, setterFor } from '../controls';
 import { MatrixView } from '../matrix/matrix-view';
-import type { Region } from '../matrix/viewport';
+import type { ViewProps } from '../view';
 import { GradientView } from './gradient-view';
 
-interface Props {
-  report: Report;
-  /** The finding that the user asked to see. */
-  finding: Finding | undefined;
-  calls: KeptCall[];
-  call: KeptCall;
-  onCall: (call: KeptCall) => void;
-  /** A tile to open on. */
-  region: Region | undefined;
-}
-
-export function HeadView({ report, finding, calls, call, onCall, region }: Props): JSX.Element {
+export function HeadView(props: ViewProps & { call: KeptCall }): JSX.Element {
+  const { report, call, select } = props;
+  const { calls } = props.overview;
+  const { finding, region } = props.selection;
   // A choice belongs to its call: another call opens on its own worst head.
   const [choice, setChoice] = useState({
     call,
@@ -35,9 +26,7 @@ export function HeadView({ report, finding, calls, call, onCall, region }: Props
   const [chosenView, setView] = useState((region ?? isInWeights) ? 'matrix' : 'gradients');
   const view = call.hasBackward ? chosenView : 'matrix';
   const request = { call: call.call, sample, head };
-  const choose = (change: Partial<typeof choice>): void => {
-    setChoice({ ...selection, ...change });
-  };
+  const choose = setterFor(selection, setChoice);
 
   return (
     <section aria-label="Heatmap">
@@ -52,7 +41,7 @@ export function HeadView({ report, finding, calls, call, onCall, region }: Props
                 `Step ${kept.step}: ${describeOutcome(kept, report)} (${describeSite(report.calls[kept.site])})`,
             )}
             onChange={(index) => {
-              onCall(calls[index]);
+              select({ call: calls[index] });
             }}
           />
         )}
@@ -60,17 +49,13 @@ export function HeadView({ report, finding, calls, call, onCall, region }: Props
           label="Sample"
           value={sample}
           options={rangeOptions(0, call.samples - 1, call.cutAt?.sample)}
-          onChange={(value) => {
-            choose({ sample: value });
-          }}
+          onChange={choose('sample')}
         />
         <Dropdown
           label="Head"
           value={head}
           options={rangeOptions(0, call.heads - 1, call.cutAt?.head)}
-          onChange={(value) => {
-            choose({ head: value });
-          }}
+          onChange={choose('head')}
         />
         <Radios
           label="View"
@@ -94,9 +79,7 @@ export function HeadView({ report, finding, calls, call, onCall, region }: Props
           call={call}
           request={request}
           role={role}
-          onRole={(value) => {
-            choose({ role: value });
-          }}
+          onRole={choose('role')}
         />
       )}
     </section>

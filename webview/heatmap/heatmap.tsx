@@ -33,8 +33,8 @@ interface Props {
 }
 
 export function Heatmap(props: Props): JSX.Element {
-  const { matrix, layer, isLog, name, rowsAre, columnsAre, layerNames = LAYER_NAMES } = props;
-  const { values } = props;
+  const { matrix, layer, values, isLog, name, rowsAre, columnsAre } = props;
+  const { layerNames = LAYER_NAMES } = props;
   const [frame, frameWidth] = useWidth();
   const canvas = useRef<HTMLCanvasElement>(null);
   const palette = usePalette();
@@ -135,7 +135,7 @@ export function Heatmap(props: Props): JSX.Element {
           </div>
         )}
       </div>
-      <Legend summary={summary} palette={palette} position={position} />
+      <Legend scale={{ summary, position }} />
       {isPooled && (
         <p class="remark">Values outnumber pixels, so each pixel shows its largest, or its NaN.</p>
       )}

@@ -1,24 +1,19 @@
 import type { ComponentChildren, JSX } from 'preact';
 import { formatNumber, grouped } from '../../extension/model/format';
+import { usePalette } from '../hooks';
 import type { ValueSummary } from './cells';
-import type { Palette, Position } from './colours';
+import type { Position } from './colours';
 
 interface Props {
-  summary: ValueSummary;
-  palette: Palette;
-  position: Position;
+  scale: { summary: ValueSummary; position: Position };
   /** False for values that cannot be negative. */
   isSigned?: boolean;
   children?: ComponentChildren;
 }
 
-export function Legend({
-  summary: { largest, nan, inf },
-  palette,
-  position,
-  isSigned = true,
-  children,
-}: Props): JSX.Element {
+export function Legend({ scale, isSigned = true, children }: Props): JSX.Element {
+  const palette = usePalette();
+  const { largest, nan, inf } = scale.summary;
   const [ramp, ticks] = isSigned
     ? [palette.ramp, [-1, -0.5, 0, 0.5, 1]]
     : [palette.ramp.slice(2), [0, 0.5, 1]];
@@ -28,7 +23,7 @@ export function Legend({
     </span>
   );
   const labelAt = (at: number): string =>
-    at === 0 ? '0' : largest ? formatNumber(position.invert(at)) : '';
+    at === 0 ? '0' : largest ? formatNumber(scale.position.invert(at)) : '';
   return (
     <div class="legend">
       <div

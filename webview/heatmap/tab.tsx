@@ -1,5 +1,4 @@
 import type { JSX } from 'preact';
-import type { KeptCall } from '../../extension/protocol/heatmap';
 import { History } from '../history/history';
 import { RunCharts } from '../history/run-charts';
 import type { View, ViewProps } from '../view';
@@ -12,50 +11,22 @@ export const heatmapTab: View = {
   Component: HeatmapTab,
 };
 
-function HeatmapTab({ report, overview, selection, select }: ViewProps): JSX.Element {
-  const { calls, history } = overview;
-  const { call, finding, region } = selection;
+function HeatmapTab(props: ViewProps): JSX.Element {
+  const { report, selection } = props;
+  const { call, finding } = selection;
   const site = call?.site ?? selection.site;
-  const points = history.at(site) ?? [];
-  const onCall = (chosen: KeptCall): void => {
-    select({ call: chosen });
-  };
   // In a watch, the chart over steps matters more than one call, so it comes first.
   const isChartFirst = report.coverage.watched ?? false;
   return (
     <>
-      {isChartFirst && (
-        <RunCharts
-          report={report}
-          history={history}
-          calls={calls}
-          call={call}
-          site={site}
-          onCall={onCall}
-        />
-      )}
+      {isChartFirst && <RunCharts {...props} site={site} />}
       {call && (
-        <HeadView
-          key={finding && report.findings.indexOf(finding)}
-          report={report}
-          finding={finding}
-          calls={calls}
-          call={call}
-          region={region}
-          onCall={onCall}
-        />
+        <HeadView {...props} key={finding && report.findings.indexOf(finding)} call={call} />
       )}
       {!call && report.calls.length > 0 && (
         <p class="remark">There is no heatmap, because no finished call was kept here.</p>
       )}
-      {!isChartFirst && points.length > 0 && (
-        <History
-          points={points}
-          onCall={onCall}
-          kept={calls.filter((kept) => kept.site === site)}
-          current={call}
-        />
-      )}
+      {!isChartFirst && <History {...props} site={site} />}
     </>
   );
 }

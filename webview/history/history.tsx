@@ -2,28 +2,25 @@ import { scaleLinear, scaleLog } from 'd3-scale';
 import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import { formatNumber } from '../../extension/model/format';
-import type { KeptCall, StepPoint } from '../../extension/protocol/heatmap';
+import type { KeptCall } from '../../extension/protocol/heatmap';
 import { usePalette, useWidth } from '../hooks';
+import type { ViewProps } from '../view';
 
 const HEIGHT = 124;
 const MARGIN = { left: 52, right: 14, top: 10, bottom: 34 };
 
-interface Props {
-  points: StepPoint[];
-  kept: KeptCall[];
-  current: KeptCall | undefined;
-  onCall: (call: KeptCall) => void;
-  showsLatest?: boolean;
-}
+export type SiteProps = ViewProps & { site: number; showsLatest?: boolean };
 
-export function History(props: Props): JSX.Element {
+export function History(props: SiteProps): JSX.Element | null {
+  const { overview, site } = props;
+  if (!overview.history.at(site)?.length) return null;
   return (
     <section aria-label="By step">
       <div class="charts">
         <Chart {...props} series="largestScore" title="Largest score" />
         <Chart {...props} series="gradientNorm" title="Gradient norm (dQ, dK, dV)" />
       </div>
-      {props.kept.length > 0 && (
+      {overview.calls.some((call) => call.site === site) && (
         <p class="remark">
           Dots are steps whose tensors were kept: click one to open it. A cross is NaN or Inf.
         </p>
@@ -32,15 +29,13 @@ export function History(props: Props): JSX.Element {
   );
 }
 
-function Chart({
-  points,
-  kept,
-  current,
-  onCall,
-  showsLatest,
-  series,
-  title,
-}: Props & { series: 'largestScore' | 'gradientNorm'; title: string }): JSX.Element {
+type ChartProps = SiteProps & { series: 'largestScore' | 'gradientNorm'; title: string };
+
+function Chart(props: ChartProps): JSX.Element {
+  const { overview, selection, select, site, showsLatest, series, title } = props;
+  const points = overview.history[site];
+  const kept = overview.calls.filter((call) => call.site === site);
+  const current = selection.call?.site === site ? selection.call : undefined;
   const [frame, width] = useWidth();
   const { nan } = usePalette();
   const [hovered, setHovered] = useState<number>();
@@ -109,7 +104,7 @@ function Chart({
           }}
           onClick={({ offsetX }) => {
             const call = keptAt(nearestStep(offsetX));
-            if (call) onCall(call);
+            if (call) select({ call });
           }}
         >
           <g class="axes">

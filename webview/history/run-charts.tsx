@@ -1,23 +1,13 @@
 /** A watch's charts, for any site. Until one is chosen, they follow the largest scores. */
 import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
-import type { KeptCall, StepPoint } from '../../extension/protocol/heatmap';
-import type { Report } from '../../extension/protocol/report';
 import { describeSite } from '../../extension/text/summary';
 import { Dropdown } from '../controls';
-import { History } from './history';
+import { History, type SiteProps } from './history';
 
-interface Props {
-  report: Report;
-  history: StepPoint[][];
-  calls: KeptCall[];
-  call: KeptCall | undefined;
-  /** The site of the first finding. */
-  site: number;
-  onCall: (call: KeptCall) => void;
-}
-
-export function RunCharts({ report, history, calls, call, onCall, ...props }: Props): JSX.Element {
+export function RunCharts(props: SiteProps): JSX.Element {
+  const { report } = props;
+  const { history } = props.overview;
   const [chosen, setChosen] = useState<number>();
   const latest = (site: number): number =>
     history[site].findLast(({ largestScore }) => largestScore)?.largestScore ?? 0;
@@ -40,13 +30,7 @@ export function RunCharts({ report, history, calls, call, onCall, ...props }: Pr
           />
         </div>
       )}
-      <History
-        points={history[site]}
-        kept={calls.filter((kept) => kept.site === site)}
-        current={call?.site === site ? call : undefined}
-        showsLatest={report.coverage.stoppedAt === 'running'}
-        onCall={onCall}
-      />
+      <History {...props} site={site} showsLatest={report.coverage.stoppedAt === 'running'} />
     </>
   );
 }

@@ -34,16 +34,14 @@ const OVERFLOWING: Record<Overflow['of'], string> = {
   rebuilt: 'A rebuilt weight',
 };
 
-export function MatrixView({
-  call,
-  request,
-  region,
-}: {
+interface Props {
   call: KeptCall;
   request: HeadRequest;
-  /** To begin with, and to outline. */
+  /** The part to open on, and to outline. */
   region: Region | undefined;
-}): JSX.Element {
+}
+
+export function MatrixView({ call, request, region }: Props): JSX.Element {
   const [frame, frameWidth] = useWidth();
   const palette = usePalette();
   const [chosenLayer, setLayer] = useState<Layer>('score');
@@ -155,16 +153,10 @@ export function MatrixView({
             rebuiltSums={rebuiltSums}
             overflow={overflow}
             region={region}
-            palette={palette}
             viewport={viewport}
             onViewport={setViewport}
           />
-          <Legend
-            summary={top.summary}
-            palette={palette}
-            position={top.position}
-            isSigned={LAYERS[layer].isSigned}
-          >
+          <Legend scale={top} isSigned={LAYERS[layer].isSigned}>
             {layer !== 'masked' && (
               <span class="swatch">
                 <i style={{ background: palette.hidden }} /> Hidden

@@ -3,8 +3,8 @@ import type { JSX } from 'preact';
 import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
 import type { Overflow } from '../../extension/protocol/pictures';
 import { Axes } from '../heatmap/axes';
-import type { Palette } from '../heatmap/colours';
 import { ARROWS } from '../heatmap/heatmap';
+import { usePalette } from '../hooks';
 import { drawMatrix, drawStrips, type Painting, STRIP, stripLeft } from './draw';
 import { Readout } from './readout';
 import { stripsOf } from './strips';
@@ -39,22 +39,13 @@ interface Props {
   rebuiltSums: Float64Array | undefined;
   overflow: Overflow | undefined;
   region: Region | undefined;
-  palette: Palette;
   viewport: Viewport;
   onViewport: (viewport: Viewport) => void;
 }
 
-export function Plot({
-  label,
-  width,
-  paintings,
-  rebuiltSums,
-  overflow,
-  region,
-  palette,
-  viewport,
-  onViewport,
-}: Props): JSX.Element {
+export function Plot(props: Props): JSX.Element {
+  const { label, width, paintings, rebuiltSums, overflow, region, viewport, onViewport } = props;
+  const palette = usePalette();
   const canvas = useRef<HTMLCanvasElement>(null);
   const grabbed = useRef<ByAxis<number>>();
   const [cursor, setCursor] = useState<{ cell: ByAxis<number>; over?: 'matrix' | 'strips' }>();

@@ -67,7 +67,7 @@ export function zoomedBy(viewport: Viewport, factor: number, point = CENTRE): Vi
   return placed(viewport, viewport.zoom * factor, positionAt(viewport, point), point);
 }
 
-/** With a little of its surroundings. */
+/** Zooms to a region, with a small margin. */
 export function framing(viewport: Viewport, { start, size }: Region): Viewport {
   const zooms = byAxis((axis) => viewport.size[axis] / size[axis] / 1.25);
   const centre = byAxis((axis) => start[axis] + size[axis] / 2);

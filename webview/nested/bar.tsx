@@ -19,15 +19,8 @@ interface Props {
   onPick: (unit: number) => void;
 }
 
-export function Bar({
-  packing,
-  children,
-  view,
-  width,
-  active,
-  onHover,
-  onPick,
-}: Props): JSX.Element {
+export function Bar(props: Props): JSX.Element {
+  const { packing, children, view, width, active, onHover, onPick } = props;
   const { starts, sizes, bufferSize } = packing;
   const x = scaleLinear(view, [1, width - 1]).clamp(true);
   const flaws = useMemo(() => flawsOf(packing), [packing]);
@@ -111,15 +104,9 @@ export function Bar({
   );
 }
 
-export function Ruler({
-  view,
-  width,
-  unit,
-}: {
-  view: Span;
-  width: number;
-  unit: string;
-}): JSX.Element {
+type RulerProps = Pick<Props, 'view' | 'width'> & { unit: string };
+
+export function Ruler({ view, width, unit }: RulerProps): JSX.Element {
   const x = scaleLinear(view, [1, width - 1]);
   const ticks = x
     .ticks(Math.max(2, width / 90))

@@ -93,13 +93,8 @@ interface FigureProps extends Pick<GpuRow, 'bytes' | 'basis'> {
 }
 
 /** For a kernel whose size is known on one target only. */
-export function FigureAcrossGpus({
-  bytes,
-  basis,
-  custom,
-  fitsOn,
-  current,
-}: FigureProps): JSX.Element {
+export function FigureAcrossGpus(props: FigureProps): JSX.Element {
+  const { bytes, basis, custom, fitsOn, current } = props;
   const rows = [...custom, ...GPUS].map((gpu) => ({ gpu, bytes, basis, fits: fitsOn(gpu) }));
   return (
     <>

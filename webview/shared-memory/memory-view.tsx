@@ -1,28 +1,18 @@
 /** Where a kernel's shared memory goes, and what else would fit. */
 import type { JSX } from 'preact';
-import type { Gpu } from '../../extension/model/gpus';
-import type { TilePlan, TileQuestion } from '../../extension/model/tiles/plan';
-import { type TileState, withCall } from '../tiles/state';
+import { setterFor } from '../controls';
+import type { TileProps } from '../tiles/state';
 import { AcrossGpus, rowsAcross } from './across-gpus';
 import { Advice } from './advice';
 import { BlocksPerSm } from './blocks-per-sm';
 import { BufferBar } from './buffer-bar';
 import { FitMap } from './fit-map';
 
-interface Props {
-  state: TileState;
-  onChange: (state: TileState) => void;
-  question: TileQuestion;
-  plan: TilePlan;
-  gpus: Gpu[];
-}
-
-export function MemoryView({ state, onChange, question, plan, gpus }: Props): JSX.Element {
+export function MemoryView({ state, onChange, question, plan, gpus }: TileProps): JSX.Element {
   const { fit, tiles, refusal } = plan;
   const { gpu, kernel } = question;
-  const onOptions = (options: TileState['call']['options']): void => {
-    onChange(withCall(state, { options }));
-  };
+  const set = setterFor(state, onChange);
+  const onOptions = setterFor(state.call, set('call'))('options');
   return (
     <>
       {fit && (
@@ -47,9 +37,7 @@ export function MemoryView({ state, onChange, question, plan, gpus }: Props): JS
             title={kernel === 'flex' ? 'These tiles on each GPU' : 'Its own tiles on each GPU'}
             rows={rowsAcross(question, fit.tiles, gpus)}
             current={gpu}
-            onGpu={(chosen) => {
-              onChange({ ...state, gpu: chosen });
-            }}
+            onGpu={set('gpu')}
           />
         )}
       </div>

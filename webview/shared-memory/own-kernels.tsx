@@ -2,23 +2,17 @@
 import type { JSX } from 'preact';
 import { compilesAlike, type Gpu } from '../../extension/model/gpus';
 import { occupancyOf } from '../../extension/model/tiles/occupancy';
-import type { OwnKernel } from '../../extension/protocol/tiles';
 import { describeConstants } from '../../extension/text/tiles/describe';
-import { Dropdown, indexOptions } from '../controls';
+import { Dropdown, indexOptions, setterFor } from '../controls';
 import { Hatches } from '../hatches';
 import { LineLink } from '../links';
+import type { ViewProps } from '../view';
 import { FigureAcrossGpus } from './across-gpus';
 import { BlocksPerSm } from './blocks-per-sm';
 import { BufferBar, singleBuffer } from './buffer-bar';
 
-interface Props {
-  kernels: OwnKernel[];
-  at: number;
-  onKernel: (at: number) => void;
-  custom: Gpu[];
-}
-
-export function OwnKernels({ kernels, at, onKernel, custom }: Props): JSX.Element {
+export function OwnKernels({ overview, gpus, selection, select }: ViewProps): JSX.Element {
+  const [kernels, at] = [overview.ownKernels, selection.ownKernel];
   const { name, place, target, configuration, bytes, warps, registers, gpu } = kernels[at];
   const footprint = singleBuffer(name, bytes);
   const occupancy = gpu && occupancyOf({ warps, sharedBytes: bytes, registers }, gpu);
@@ -35,7 +29,7 @@ export function OwnKernels({ kernels, at, onKernel, custom }: Props): JSX.Elemen
             kernels,
             (each) => `${each.name}: ${describeConstants(each.configuration)}`,
           )}
-          onChange={onKernel}
+          onChange={setterFor(selection, select)('ownKernel')}
         />
       </div>
       <p>
@@ -51,7 +45,7 @@ export function OwnKernels({ kernels, at, onKernel, custom }: Props): JSX.Elemen
       <FigureAcrossGpus
         bytes={bytes}
         basis={`compiled for ${target}`}
-        custom={custom}
+        custom={gpus.custom}
         fitsOn={fitsOn}
         current={gpu}
       />

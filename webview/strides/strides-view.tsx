@@ -12,7 +12,7 @@ import {
 } from '../../extension/model/strides';
 import type { LayoutFocus, TracedTensor } from '../../extension/protocol/layouts';
 import { axisName, operationName, titleOf } from '../../extension/text/names';
-import { Dropdown } from '../controls';
+import { Dropdown, optionsOf, setterFor } from '../controls';
 import { Hatches, Key } from '../hatches';
 import { Chain } from './chain';
 import { StrideTable } from './stride-table';
@@ -105,9 +105,8 @@ export function StridesView({ tensors: all, focus, callChoice }: Props): JSX.Ele
   const start = first.shape.map((_, axis) => Number(axis === first.shape.length + rowAxis));
   const cursor = indexIn(first, choice.cursor ?? start);
   const frame = { cursor, rowAxis, columns: columnsFor(shown, rowAxis) };
-  const onPick = (index: number[]): void => {
-    setChoice({ ...choice, cursor: index });
-  };
+  const choose = setterFor(choice, setChoice);
+  const onPick = choose('cursor');
   const named = tensors.map(({ name }) => ({ value: name, text: titleOf(name) }));
   return (
     <div class="strides">
@@ -131,21 +130,17 @@ export function StridesView({ tensors: all, focus, callChoice }: Props): JSX.Ele
             { value: AS_CONTIGUOUS, text: 'a contiguous copy' },
             { value: AS_PADDED, text: 'a padded copy' },
           ]}
-          onChange={(beside) => {
-            setChoice({ ...choice, beside });
-          }}
+          onChange={choose('beside')}
         />
         {first.shape.length > 2 && (
           <Dropdown
             label="Rows"
             value={rowAxis}
-            options={first.shape.slice(0, -1).map((_, axis) => ({
-              value: axis - first.shape.length,
-              text: axisName(first, axis),
-            }))}
-            onChange={(axis) => {
-              setChoice({ ...choice, rowAxis: axis });
-            }}
+            options={optionsOf(
+              first.shape.slice(0, -1).map((_, axis) => axis - first.shape.length),
+              (fromEnd) => axisName(first, first.shape.length + fromEnd),
+            )}
+            onChange={choose('rowAxis')}
           />
         )}
       </div>

@@ -9,17 +9,21 @@ import {
   DOCUMENT_IDS,
   LONGEST,
   TILE_DTYPES,
-  type TileCall,
   WIDEST,
 } from '../../extension/model/tiles/types';
 import { describeQuestion, KERNEL_NAMES } from '../../extension/text/tiles/describe';
-import { Checkbox, Dropdown, including, NumberField, optionsOf, Radios } from '../controls';
-import { type TileState, withCall } from './state';
+import {
+  Checkbox,
+  Dropdown,
+  including,
+  NumberField,
+  optionsOf,
+  Radios,
+  setterFor,
+} from '../controls';
+import { type TileProps, withCall } from './state';
 
-interface Props {
-  state: TileState;
-  onChange: (state: TileState) => void;
-}
+type Props = TileProps & { local?: Gpu; isAssumed: boolean };
 
 const BIASES = [
   { value: 0, text: 'none' },
@@ -31,19 +35,10 @@ const BIASES = [
 const BLOCK_SIZES = [32, 64, 128, 256];
 
 /** For a recorded call the controls are collapsed, since they seldom need changing. */
-export function CallControls({
-  state,
-  onChange,
-  gpus,
-  local,
-  isAssumed,
-}: Props & { gpus: Gpu[]; local: Gpu | undefined; isAssumed: boolean }): JSX.Element {
+export function CallControls({ state, onChange, gpus, local, isAssumed }: Props): JSX.Element {
   const { call, gpu, kernel } = state;
-  const set =
-    <Name extends keyof TileCall>(name: Name) =>
-    (value: TileCall[Name]): void => {
-      onChange(withCall(state, { [name]: value }));
-    };
+  const setState = setterFor(state, onChange);
+  const set = setterFor(call, setState('call'));
   const tick = (
     label: string,
     name: 'maxAutotune' | 'isDynamic' | 'tf32' | 'causal' | 'dropout',
@@ -60,9 +55,7 @@ export function CallControls({
         label="Kernel"
         value={kernel}
         options={optionsOf(KERNEL_FAMILIES, (family) => KERNEL_NAMES[family])}
-        onChange={(value) => {
-          onChange({ ...state, kernel: value });
-        }}
+        onChange={setState('kernel')}
       />
       <Dropdown
         label="Dtype"
@@ -119,9 +112,7 @@ export function CallControls({
           label="Pass"
           value={state.direction}
           options={optionsOf(DIRECTIONS)}
-          onChange={(direction) => {
-            onChange({ ...state, direction });
-          }}
+          onChange={setState('direction')}
         />
         {isAssumed && main}
       </div>

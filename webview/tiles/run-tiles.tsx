@@ -3,13 +3,9 @@ import type { ViewProps } from '../view';
 import { type TileView, TileViews } from './tile-views';
 
 /** A tile view of the calls that a run has shown. */
-export function RunTiles({
-  view,
-  overview: { calls, tilings },
-  gpus,
-  selection: { tiles },
-  select,
-}: ViewProps & { view: TileView }): JSX.Element | null {
+export function RunTiles(props: ViewProps & { view: TileView }): JSX.Element | null {
+  const { view, overview, gpus, selection, select } = props;
+  const [{ calls, tilings }, { tiles }] = [overview, selection];
   if (!tiles) return null;
   const kept = calls.find(({ call }) => call === tiles.subject.kept);
   return (

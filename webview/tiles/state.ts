@@ -2,12 +2,21 @@
 import { COMMON_GPU, type Gpu, GPUS } from '../../extension/model/gpus';
 import { PREFIXES } from '../../extension/model/tiles/options';
 import { optionsFor } from '../../extension/model/tiles/pasting';
-import type { TileQuestion } from '../../extension/model/tiles/plan';
+import type { TilePlan, TileQuestion } from '../../extension/model/tiles/plan';
 import type { Direction, TileCall, Tiles } from '../../extension/model/tiles/types';
 import type { GpuChoices, TileSubject } from '../../extension/protocol/tiles';
 
 export interface TileState extends Omit<TileQuestion, 'figures'> {
   subject: TileSubject;
+}
+
+/** What the controls and both views are given. */
+export interface TileProps {
+  state: TileState;
+  onChange: (state: TileState) => void;
+  question: TileQuestion;
+  plan: TilePlan;
+  gpus: Gpu[];
 }
 
 export function stateFor(

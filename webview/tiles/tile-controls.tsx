@@ -5,18 +5,12 @@ import { PREFIXES } from '../../extension/model/tiles/options';
 import { planTiles } from '../../extension/model/tiles/plan';
 import type { Tiles } from '../../extension/model/tiles/types';
 import { Button, Dropdown, including, optionsOf } from '../controls';
-import { type TileState, withCall, withTiles } from './state';
+import { type TileProps, type TileState, withCall, withTiles } from './state';
 
 const CHOICES: Partial<Record<string, [label: string, values: number[]]>> = {
   num_stages: ['Stages', STAGES],
   num_warps: ['Warps', [2, 4, 8]],
 };
-
-interface Props {
-  state: TileState;
-  onChange: (state: TileState) => void;
-  planned: Tiles | undefined;
-}
 
 /** Invalid options are still shown, so that the user can correct them. */
 function asWritten(state: TileState): Tiles | undefined {
@@ -28,8 +22,8 @@ function asWritten(state: TileState): Tiles | undefined {
   return defaults && { ...defaults, ...Object.fromEntries(written) };
 }
 
-export function TileControls({ state, onChange, planned }: Props): JSX.Element {
-  const tiles = planned ?? asWritten(state);
+export function TileControls({ state, onChange, plan }: TileProps): JSX.Element {
+  const tiles = plan.tiles ?? asWritten(state);
   const settings = Object.entries(tiles ?? {}) as [keyof Tiles, number][];
   return (
     <div class="toolbar">

@@ -37,7 +37,7 @@ export function TileViews(props: Props): JSX.Element {
   const { subject, kernel, direction } = state;
   const question = useMemo(() => questionOf(state), [state]);
   const plan = useMemo(() => planTiles(question), [question]);
-  const gpus = gpusFor(state, props.gpus);
+  const shared = { state, onChange, question, plan, gpus: gpusFor(state, props.gpus) };
   return (
     <section class="layout tile-views">
       <Hatches />
@@ -53,27 +53,13 @@ export function TileViews(props: Props): JSX.Element {
           />
         </div>
       )}
-      <CallControls
-        state={state}
-        onChange={onChange}
-        gpus={gpus}
-        local={props.gpus.local}
-        isAssumed={subjects.length === 0}
-      />
-      {kernel === 'flex' && <TileControls state={state} onChange={onChange} planned={plan.tiles} />}
+      <CallControls {...shared} local={props.gpus.local} isAssumed={subjects.length === 0} />
+      {kernel === 'flex' && <TileControls {...shared} />}
       <PlanCard question={question} plan={plan} isBrief={view === 'tiling'} />
       {view === 'memory' ? (
-        <MemoryView state={state} onChange={onChange} question={question} plan={plan} gpus={gpus} />
+        <MemoryView {...shared} />
       ) : (
-        plan.fit && (
-          <TilingView
-            state={state}
-            onChange={onChange}
-            kept={kept}
-            onOpen={onOpen}
-            tiles={plan.fit.tiles}
-          />
-        )
+        plan.fit && <TilingView {...shared} kept={kept} onOpen={onOpen} tiles={plan.fit.tiles} />
       )}
       <Remarks of={[...plan.remarks, ...subject.remarks]} />
     </section>

@@ -7,7 +7,6 @@ import {
   countOf,
   type GridTile,
   heldIn,
-  type Phase,
   type Sizes,
   type Window,
 } from '../../extension/model/tiles/schedule';
@@ -17,21 +16,14 @@ import { useWidth } from '../hooks';
 import type { Painting } from '../matrix/draw';
 import { type Layer, LAYERS } from '../matrix/tiles';
 import { byAxis, clamp } from '../matrix/viewport';
-import { aheadOf, operandsOf, rowsOf } from './operands';
+import { aheadOf, operandsOf, rowsOf, type Schedule } from './operands';
 import { kindOf, KINDS } from './tile-counts';
 
 const STRIP = { size: 12, pitch: 16 };
 const MARGIN = { left: 52, top: 2 * STRIP.pitch + 4, right: 2 * STRIP.pitch + 24, bottom: 38 };
 const LARGEST = 480;
 
-interface Props {
-  window: Window;
-  unit: Sizes | undefined;
-  grid: GridTile[];
-  visits: GridTile[];
-  at: number;
-  phase: Phase;
-  stages: number;
+interface Props extends Schedule {
   painting: Painting | undefined;
   layer: Layer | undefined;
   /** What a click does. */
@@ -40,7 +32,7 @@ interface Props {
 }
 
 export function Grid(props: Props): JSX.Element {
-  const { window, unit, grid, visits, at, phase, stages, painting, layer, action, onPick } = props;
+  const { window, unit, grid, visits, at, phase, painting, layer, action, onPick } = props;
   const { start, end, tile } = window;
   const [frame, frameWidth] = useWidth();
   const canvas = useRef<HTMLCanvasElement>(null);
@@ -86,7 +78,7 @@ export function Grid(props: Props): JSX.Element {
   }, [painting]);
 
   const current = visits.at(at);
-  const ahead = aheadOf(visits, at, phase, stages);
+  const ahead = aheadOf(props);
   const held = heldIn(phase);
   const strip = (axis: Axis, name: string, index: number): JSX.Element => {
     const isAbove = axis === 'keys';
@@ -120,11 +112,8 @@ export function Grid(props: Props): JSX.Element {
     setCursor(inside);
     return inside;
   };
-  const pointTo = ({
-    clientX,
-    clientY,
-    currentTarget,
-  }: MouseEvent & { currentTarget: Element }): Sizes => {
+  const pointTo = (event: MouseEvent & { currentTarget: Element }): Sizes => {
+    const { clientX, clientY, currentTarget } = event;
     const { left, top } = currentTarget.getBoundingClientRect();
     return moveTo({ queries: (clientY - top) / side.queries, keys: (clientX - left) / side.keys });
   };

@@ -1,18 +1,36 @@
 /** The operands that a Triton program holds in shared memory at one step. */
+import type { KernelFamily } from '../../extension/model/tiles/plan';
 import {
   type Axis,
   type GridTile,
   heldIn,
   OPERANDS,
   type Phase,
+  type Sizes,
+  type Window,
 } from '../../extension/model/tiles/schedule';
+
+/** The tiles in view, and the position in the kernel's walk through them. */
+export interface Schedule {
+  kernel: KernelFamily;
+  /** The lengths of the whole call. */
+  call: Sizes;
+  window: Window;
+  unit: Sizes | undefined;
+  grid: GridTile[];
+  visits: GridTile[];
+  /** An index into `visits`. */
+  at: number;
+  phase: Phase;
+  stages: number;
+}
 
 export function operandsOf(axis: Axis, phase: Phase): string[] {
   return OPERANDS[axis].filter((name) => name !== 'dO' || phase !== 'forward');
 }
 
 /** The tiles that the pipeline is already loading. It looks no further than its own loop. */
-export function aheadOf(visits: GridTile[], at: number, phase: Phase, stages: number): GridTile[] {
+export function aheadOf({ visits, at, phase, stages }: Schedule): GridTile[] {
   const [held, current] = [heldIn(phase), visits.at(at)];
   return visits
     .slice(at + 1, at + stages)

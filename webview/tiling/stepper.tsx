@@ -2,30 +2,15 @@
 import type { JSX } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import { counted, grouped } from '../../extension/model/format';
-import {
-  type Axis,
-  type GridTile,
-  heldIn,
-  otherAxis,
-  type Phase,
-  type Sizes,
-} from '../../extension/model/tiles/schedule';
+import { type Axis, type GridTile, heldIn, otherAxis } from '../../extension/model/tiles/schedule';
 import { Button } from '../controls';
-import { aheadOf, operandsOf, rowsOf } from './operands';
+import { aheadOf, operandsOf, rowsOf, type Schedule } from './operands';
 
 const PLAY_MS = 350;
 
-interface Props {
-  visits: GridTile[];
-  at: number;
-  onStep: (at: number) => void;
-  phase: Phase;
-  tile: Sizes;
-  call: Sizes;
-  stages: number;
-}
-
-export function Stepper({ visits, at, onStep, phase, tile, call, stages }: Props): JSX.Element {
+export function Stepper(props: Schedule & { onStep: (at: number) => void }): JSX.Element {
+  const { visits, at, onStep, phase, call } = props;
+  const { tile } = props.window;
   const [isPlaying, setIsPlaying] = useState(false);
   const isLast = at >= visits.length - 1;
   useEffect(() => {
@@ -54,7 +39,7 @@ export function Stepper({ visits, at, onStep, phase, tile, call, stages }: Props
   );
   const rows = (axis: Axis, of: GridTile): string =>
     `${operandsOf(axis, phase).join(' and ')}, rows ${rowsOf(of[axis], tile[axis], call[axis])}`;
-  const ahead = aheadOf(visits, at, phase, stages).length;
+  const ahead = aheadOf(props).length;
   return (
     <div class="stepper">
       <div class="zoom">

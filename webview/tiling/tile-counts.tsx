@@ -1,9 +1,9 @@
 /** How many tiles there are of each kind, as the grid's key. */
 import type { JSX } from 'preact';
 import { grouped } from '../../extension/model/format';
-import type { KernelFamily } from '../../extension/model/tiles/plan';
-import type { GridTile, Sizes, Window } from '../../extension/model/tiles/schedule';
+import type { GridTile } from '../../extension/model/tiles/schedule';
 import { Key } from '../hatches';
+import type { Schedule } from './operands';
 
 export const KINDS = {
   full: 'full',
@@ -16,14 +16,7 @@ export function kindOf({ fill, work }: GridTile): keyof typeof KINDS {
   return fill !== 'empty' ? fill : work === 'skipped' ? 'skipped' : 'wasted';
 }
 
-interface Props {
-  grid: GridTile[];
-  window: Window;
-  call: Sizes;
-  unit: Sizes | undefined;
-  kernel: KernelFamily;
-  isReal: boolean;
-}
+type Props = Schedule & { isReal: boolean };
 
 export function TileCounts({ grid, window, call, unit, kernel, isReal }: Props): JSX.Element {
   const { start, end, tile } = window;

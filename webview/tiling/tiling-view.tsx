@@ -15,7 +15,7 @@ import {
 } from '../../extension/model/tiles/schedule';
 import { isForward, LONGEST, type Tiles } from '../../extension/model/tiles/types';
 import type { KeptCall } from '../../extension/protocol/heatmap';
-import { Dropdown, NumberField, optionsOf, Radios } from '../controls';
+import { Dropdown, NumberField, optionsOf, Radios, setterFor } from '../controls';
 import { Failure } from '../failure';
 import { unpackFloats } from '../heatmap/cells';
 import { Legend } from '../heatmap/legend';
@@ -24,15 +24,13 @@ import { paint } from '../matrix/draw';
 import { type Layer, LAYERS, layersFor, Tiles as Statistics } from '../matrix/tiles';
 import { byAxis, type Region } from '../matrix/viewport';
 import { usePicture } from '../pictures';
-import { type TileState, withCall } from '../tiles/state';
+import { type TileProps, type TileState, withCall } from '../tiles/state';
 import { Grid } from './grid';
 import { Stepper } from './stepper';
 import { TileCounts } from './tile-counts';
 import { windowOf } from './window';
 
-interface Props {
-  state: TileState;
-  onChange: (state: TileState) => void;
+interface Props extends TileProps {
   tiles: Tiles;
   kept: KeptCall | undefined;
   onOpen: ((region: Region) => void) | undefined;
@@ -87,6 +85,17 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
   const at = step.layout === layout ? Math.min(step.at, visits.length - 1) : 0;
   const onStep = (to: number): void => {
     setStep({ layout, at: to });
+  };
+  const schedule = {
+    kernel,
+    call,
+    window,
+    unit,
+    grid,
+    visits,
+    at,
+    phase,
+    stages: tiles.num_stages,
   };
   const palette = usePalette();
   const layer =
@@ -155,53 +164,25 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
               value={first[axis]}
               least={0}
               most={call[axis] - 1}
-              onChange={(value) => {
-                setFirst({ ...first, [axis]: value });
-              }}
+              onChange={setterFor(first, setFirst)(axis)}
             />
           ))}
       </div>
       {isReal && <Failure {...answer} />}
-      <Stepper
-        visits={visits}
-        at={at}
-        onStep={onStep}
-        phase={phase}
-        tile={tile}
-        call={call}
-        stages={tiles.num_stages}
-      />
+      <Stepper {...schedule} onStep={onStep} />
       <Grid
-        window={window}
-        unit={unit}
-        grid={grid}
-        visits={visits}
-        at={at}
-        phase={phase}
+        {...schedule}
         painting={painting}
         layer={layer}
         onPick={onPick}
-        stages={tiles.num_stages}
         action={isReal ? 'open it in the heatmap' : 'step to it'}
       />
       {painting && layer && (
-        <Legend
-          summary={painting.summary}
-          position={painting.position}
-          palette={palette}
-          isSigned={LAYERS[layer].isSigned}
-        >
+        <Legend scale={painting} isSigned={LAYERS[layer].isSigned}>
           Each tile shows {LAYERS[layer].ofTile}.
         </Legend>
       )}
-      <TileCounts
-        grid={grid}
-        window={window}
-        call={call}
-        unit={unit}
-        kernel={kernel}
-        isReal={isReal}
-      />
+      <TileCounts {...schedule} isReal={isReal} />
     </figure>
   );
 }

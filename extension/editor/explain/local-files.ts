@@ -1,4 +1,4 @@
-/** A log often comes from another machine, where the project lay in another folder. */
+/** Finds a log's files locally, since logs often come from a machine with other paths. */
 import { existsSync } from 'node:fs';
 import * as vscode from 'vscode';
 

@@ -11,7 +11,7 @@ export interface LaunchContext {
   workspace: string | undefined;
   /** The `attnscope` section. */
   settings: unknown;
-  /** Those of launch.json. */
+  /** The entries of launch.json. */
   configurations: unknown[];
   platform?: NodeJS.Platform;
 }

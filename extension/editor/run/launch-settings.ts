@@ -43,7 +43,7 @@ export function launchSettings(section: unknown): z.infer<typeof settingsSchema>
   return parsed(settingsSchema, section, 'The setting attnscope');
 }
 
-/** The one that the setting names, else the first for Python that names this script. */
+/** The entry that the setting names, or else the first Python entry that runs this script. */
 export function chooseConfiguration(
   name: string,
   configurations: unknown[],

@@ -19,7 +19,7 @@ export const misalignedTensor: KnownError = {
     }
     const check = "A check shows the bias's strides, and the operation that gave them.";
     if (!stride) {
-      const fact = 'its first element must lie on such a boundary too';
+      const fact = 'its storage offset must be one too';
       return { causes: [misalignedBias(Number(multiple), fact)], check };
     }
     const cause = misalignedBias(Number(multiple), `that of axis ${axis ?? ''} is ${stride}`);

@@ -99,7 +99,7 @@ export interface BackendRow {
   forward: PassVerdict;
   /** Forward and backward, as in training, whether or not the call had gradients. */
   backward: PassVerdict;
-  /** By sdpa_kernel. The verdicts still say what it would do. */
+  /** Disabled by sdpa_kernel. The verdicts still say what the backend would do. */
   isSwitchedOff: boolean;
   /** Its library would choose it for the call as it was made. */
   isPicked: boolean;

@@ -19,7 +19,7 @@ export interface Occupancy {
 export interface Block {
   warps: number;
   sharedBytes: number;
-  /** By thread. */
+  /** Registers per thread. */
   registers?: number;
 }
 

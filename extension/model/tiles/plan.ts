@@ -27,7 +27,7 @@ export interface TileQuestion {
 }
 
 export type TilePlan = {
-  /** Those that were asked for, legal or not. */
+  /** The tiles that were asked for, valid or not. */
   tiles?: Tiles;
   /** Whole sentences. */
   remarks: string[];

@@ -1,4 +1,4 @@
-/** How far the compiler's figure may lie from the model's, judging by the misses on like kernels. */
+/** The error range of the model's estimate, from its errors on similar kernels. */
 import { isRagged, type Loop } from './formula/loop';
 import { imposesLayout } from './formula/pipeline';
 

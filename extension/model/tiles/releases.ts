@@ -23,7 +23,7 @@ export const FLEX_SERIES: string[] = Object.keys(TRITON);
 const CHECKED: Checked[] = [[`${FLEX_SERIES[0]}.0`, `${FLEX_SERIES.at(-1)}.99`]];
 
 export interface FlexRelease {
-  /** As in 2.6. */
+  /** The major and minor version, such as 2.6. */
   series: string;
   /** The series of Triton that it ships with, as in 3.2. */
   triton: string;

@@ -102,7 +102,7 @@ export interface Footprint {
   basis: 'compiler' | 'recorded' | 'model' | 'source';
   /** What is live at the peak. They add up to `bytes`. */
   buffers: SharedBuffer[];
-  /** By thread, where a full compile gave them. */
+  /** Registers per thread, if a full compile gave them. */
   registers?: number;
   /** Blackwell's second limit, in columns. */
   tensorMemory?: { low: number; high: number };

@@ -28,7 +28,7 @@ const OUTCOMES: Record<TilePlan['outcome'], string> = {
   unknown: 'cannot be judged',
 };
 
-/** It follows the kernel's name. */
+/** A phrase that follows the kernel's name, such as "does not fit". */
 export function describeOutcome(
   plan: Pick<TilePlan, 'outcome'> & { fallback?: Pick<Fit, 'fits'> },
 ): string {

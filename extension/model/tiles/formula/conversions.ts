@@ -48,7 +48,7 @@ function passOf(loop: Loop, columns: number): [rows: number, columns: number] {
 }
 
 export interface Conversion {
-  /** Of a tile with the held rows. */
+  /** The tile's width. Its height is the loop's held rows. */
   columns: number;
   element: number;
   /** Neighbouring elements that a lane has in the layout of the load or the store. */

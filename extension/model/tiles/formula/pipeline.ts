@@ -54,7 +54,7 @@ export function vectorOf({ call, triton }: Loop, { by, bytes }: Captured): numbe
   return Math.min(VECTOR_BYTES / bytes, rowAlignment);
 }
 
-/** Of the part of a captured tensor that each step reads anew. */
+/** The bytes of a captured tensor that each step of the loop loads. */
 function bytesPerStep({ result, held, streamed }: Loop, { by, bytes }: Captured): number {
   if (by === 'pair') return held * streamed * bytes;
   return by === (result === 'dKV' ? 'query' : 'key') ? streamed * bytes : 0;
