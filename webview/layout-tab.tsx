@@ -9,7 +9,7 @@ import type { View, ViewProps } from './view';
 
 export interface LayoutProps extends Pick<ViewProps, 'overview'> {
   picture: LayoutPicture;
-  /** The one that this view of this call shows, if any. */
+  /** The finding that this view shows for this call, if any. */
   finding: Finding | undefined;
   callChoice: JSX.Element;
 }
@@ -53,7 +53,15 @@ export function layoutTab(
       <section class={isLoading ? 'layout stale' : 'layout'} aria-busy={isLoading}>
         <Failure {...answer} />
         {isLoading && !picture && <vscode-progress-ring aria-label="Reading the capture" />}
-        {picture && <Drawing {...{ key, overview, picture, finding, callChoice }} />}
+        {picture && (
+          <Drawing
+            key={key}
+            overview={overview}
+            picture={picture}
+            finding={finding}
+            callChoice={callChoice}
+          />
+        )}
       </section>
     );
   }

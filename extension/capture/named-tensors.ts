@@ -1,11 +1,11 @@
 /** A user's safetensors file, tensor by tensor. Every refusal names the tensor and what was expected. */
-import { formatShape, listed } from '../model/format';
+import { eitherOf, formatShape, listed } from '../model/format';
 import { sizeOf } from '../model/heads';
 import type { Floats } from '../model/matrix';
 import { CaptureError, type StoredTensor } from './capture';
 import { ENCODINGS, type Header, readElements, readHeader, type StoredDtype } from './safetensors';
 
-const MOST_ELEMENTS = 2 ** 29;
+const MAX_ELEMENTS = 2 ** 29;
 const NAMES_LISTED = 12;
 
 export interface NamedTensor<Dtype extends StoredDtype = StoredDtype> {
@@ -48,20 +48,19 @@ export class NamedTensors {
     const entry = this.header.entries.get(name);
     if (!entry) return undefined;
     this.taken.add(name);
-    const {
-      shape,
-      data_offsets: [start, end],
-    } = entry;
+    const { shape } = entry;
+    const [start, end] = entry.data_offsets;
     const dtype = dtypes.find((each) => ENCODINGS[each].name === entry.dtype);
     if (!dtype) {
-      const allowed = new Intl.ListFormat('en-GB', { type: 'disjunction' }).format(dtypes);
-      throw new CaptureError(`"${name}" has the dtype ${entry.dtype}, but should be ${allowed}.`);
+      throw new CaptureError(
+        `"${name}" has the dtype ${entry.dtype}, but should be ${eitherOf(dtypes)}.`,
+      );
     }
     const bytes = sizeOf(shape) * ENCODINGS[dtype].bytes;
     const what = `"${name}", ${dtype} of shape ${formatShape(shape)},`;
     if (bytes === 0)
       throw new CaptureError(`${what} is empty, but every axis should be 1 or longer.`);
-    if ((this.elements += sizeOf(shape)) > MOST_ELEMENTS) {
+    if ((this.elements += sizeOf(shape)) > MAX_ELEMENTS) {
       throw new CaptureError(`${what} takes the file past the limit of 2^29 elements.`);
     }
     if (end - start !== bytes)

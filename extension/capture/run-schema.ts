@@ -1,6 +1,6 @@
-/** What a process says of its run as a whole: its rank, its history, and what it was doing. */
+/** Schemas for data about a whole process: its rank, its history and its current call. */
 import * as z from 'zod';
-import { byAxis, count, list, location, name, text } from './common-schema';
+import { byAxis, count, event, list, location, name, text } from './common-schema';
 
 export const REDIRECTIONS = [
   'device',
@@ -33,7 +33,7 @@ export const FEATURES = [
 
 /** The part of a call that was kept, where the whole was too large. */
 export const cut = z.object({
-  /** Of the whole call's q. */
+  /** The shape of q in the whole call. */
   shape: byAxis,
   sample: count,
   head: count,
@@ -50,15 +50,14 @@ const difference = z.object({
   noise: z.number(),
 });
 
-export const compared = z.object({
-  event: z.literal('compared'),
+export const compared = event('compared', {
   name,
   location: location.optional(),
   step: count,
   skipped: z.enum(['ranks', 'trains', 'no-gradient', 'random', 'nonfinite', 'raised']).optional(),
   raised: text.optional(),
   tensors: count.optional(),
-  /** The largest, against their noise. */
+  /** The largest differences, relative to their noise. */
   differences: z.array(difference).optional(),
 });
 
@@ -81,7 +80,7 @@ export const historySchema = stepCounts.extend({
       calls: count,
       scores: series,
       gradients: series,
-      /** Of q, with the number of keys. */
+      /** Each shape of q, with the number of keys. */
       shapes: list(z.tuple([byAxis, count]), 2 ** 10).optional(),
     }),
   ),

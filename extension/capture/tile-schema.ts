@@ -1,12 +1,12 @@
 /** What the probe records of how kernels were tiled and compiled. */
 import * as z from 'zod';
-import { count, list, location, name, record } from './common-schema';
+import { count, event, list, location, name, record } from './common-schema';
 
 /** Far past what any GPU can launch. The tile model takes a step for each stage. */
-const MOST_STAGES = 256;
-const MOST_WARPS = 1024;
+const MAX_STAGES = 256;
+const MAX_WARPS = 1024;
 
-const stages = count.max(MOST_STAGES);
+const stages = count.max(MAX_STAGES);
 
 export const compilation = z.object({
   dynamic: z.boolean().optional(),
@@ -31,8 +31,7 @@ export const flex = z.object({
   unfused: z.boolean().optional(),
 });
 
-export const triton = z.object({
-  event: z.literal('triton'),
+export const triton = event('triton', {
   name,
   step: count,
   location: location.optional(),
@@ -41,7 +40,7 @@ export const triton = z.object({
   flex: z.object({ dtype: name, direction: z.enum(['forward', 'backward']) }).optional(),
   constants: record(z.number()),
   stages,
-  warps: z.int().positive().max(MOST_WARPS),
+  warps: z.int().positive().max(MAX_WARPS),
   bytes: count.optional(),
   registers: count.optional(),
   tuned: list(name).optional(),

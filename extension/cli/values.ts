@@ -18,7 +18,14 @@ export function numberWhere(
   };
 }
 
-/** Taken for a switch, `--html train.py` would overwrite the script. */
+export const anyNumber = numberWhere(() => true, 'a number');
+export const positiveNumber = numberWhere((value) => value > 0, 'a number above 0');
+export const callNumber = numberWhere(
+  (id) => Number.isInteger(id) && id >= 0,
+  'a whole number from 0 on',
+);
+
+/** Requires the extension, or `--html train.py` would overwrite the script. */
 export function htmlFile(text: string): string {
   if (/\.html?$/i.test(text)) return text;
   throw new InvalidArgumentError('Give a file whose name ends in .html.');

@@ -1,5 +1,6 @@
 import type { Backend } from '../model/backend-choice';
 import type { Gpu } from '../model/gpus';
+import type { TensorFileOptions } from '../model/variant';
 import type { ComparedRuns, ComparisonRequest, StoredRun } from './comparison';
 import type { Overview } from './heatmap';
 import type { BackendReport, BackendsRequest } from './layouts';
@@ -8,26 +9,19 @@ import type { EngineInfo, Place, Problem, Report } from './report';
 import type { Reproducer, ReproducerRequest } from './reproducer';
 
 /** What to predict for: the backend that a GPU would pick, or one by name. */
-export interface Forecast {
-  gpu?: Gpu | undefined;
-  backend?: Backend | undefined;
+export interface PredictionTarget {
+  gpu?: Gpu;
+  backend?: Backend;
 }
 
-/** A safetensors file, with what its tensors cannot say. */
-export interface TensorFile {
+/** A safetensors file, with the call's options. */
+export interface TensorFile extends TensorFileOptions {
   file: string;
-  causal?: boolean | undefined;
-  corner?: 'top-left' | 'bottom-right' | undefined;
-  scale?: number | undefined;
-  window?: { before: number; after: number } | undefined;
-  softCap?: number | undefined;
-  blockSize?: number | undefined;
-  dropout?: number | undefined;
 }
 
-export interface ReplayRequest extends TensorFile, Forecast {
-  save?: string | undefined;
-  maskGradient?: boolean | undefined;
+export interface ReplayRequest extends TensorFile, PredictionTarget {
+  save?: string;
+  maskGradient?: boolean;
 }
 
 export type Source = { capture: string } | TensorFile;
@@ -35,24 +29,24 @@ export type Source = { capture: string } | TensorFile;
 /** What runs in place of code under torch.compile: stand-ins, the code itself, or both. */
 export type CompileChoice = 'eager' | 'keep' | 'compare';
 
-export interface CheckRequest extends Forecast {
+export interface CheckRequest extends PredictionTarget {
   /** A script with its interpreter, or a whole command. */
   target: { python: string; script: string; args: string[] } | { command: string[] };
   cwd: string;
   /** Added to the engine's own. Null takes a variable away. */
-  env?: Record<string, string | null> | undefined;
-  steps?: number | undefined;
+  env?: Record<string, string | null>;
+  steps?: number;
   /** Cheap enough for a whole run, with `live` messages on the way. */
-  watch?: boolean | undefined;
+  watch?: boolean;
   /** Run a CUDA script on the CPU. */
-  cpu?: boolean | undefined;
-  compile?: CompileChoice | undefined;
+  cpu?: boolean;
+  compile?: CompileChoice;
   /** Megabytes of tensors that each process may keep. */
-  budget?: number | undefined;
+  budget?: number;
   /** Let a checked script change files, as a watched one does. */
-  write?: boolean | undefined;
+  write?: boolean;
   /** Also record the model's raw inputs. */
-  tokens?: boolean | undefined;
+  tokens?: boolean;
   /** The capture's own folder, or a store in which only the newest captures stay. */
   destination: { folder: string } | { store: string };
 }
@@ -70,8 +64,8 @@ export interface Diagnosis {
   report: Report;
   overview: Overview;
   /** Where the panel's pictures come from. */
-  source?: Source | undefined;
-  /** Of a capture that was opened: its lines that have been changed since the run. */
+  source?: Source;
+  /** For an opened capture: the source lines that have changed since the run. */
   edited?: Place[];
   loaded?: LoadedSource[];
 }
@@ -101,10 +95,10 @@ export interface EngineMethods extends PictureMethods {
   /** Stops the script. Once it has ended, `check` answers with what it has. */
   halt: { params: { how: Interruption | 'kill' }; result: null };
   /** `roots` are the folders in which to find a capture's sources again. */
-  report: { params: Forecast & { capture: string; roots: string[] }; result: Diagnosis };
+  report: { params: PredictionTarget & { capture: string; roots: string[] }; result: Diagnosis };
   replay: { params: ReplayRequest; result: Diagnosis };
   compare: { params: ComparisonRequest; result: ComparedRuns };
-  /** Refuses what `reproduce` would, and writes nothing. */
+  /** Fails where `reproduce` would, and writes nothing. */
   reproducible: { params: ReproducerRequest; result: Pick<Reproducer, 'code'> };
   /** `out` is a new or empty folder. */
   reproduce: { params: ReproducerRequest & { out: string }; result: Reproducer };
@@ -124,7 +118,7 @@ export type Progress =
   | { phase: 'running'; steps: number; calls: number }
   | { phase: 'replaying'; done: number; total: number };
 
-/** Of a watch that goes on. */
+/** Updates from a running watch. */
 export type Live =
   | { type: 'interim'; diagnosis: Diagnosis }
   | { type: 'history'; steps: number; history: Overview['history'] };
@@ -135,6 +129,6 @@ export type FromEngine =
   | { type: 'problem'; id: number; problem: Problem }
   | { type: 'progress'; progress: Progress }
   | { type: 'script-started'; pid: number; capture: string; hasRealWrites: boolean }
-  /** A watched script has been told to stop. It is `overdue` where the probe did so a while ago. */
+  /** A watched script was asked to stop. `isOverdue` means that it is taking long to do so. */
   | { type: 'script-stopping'; isOverdue: boolean }
   | { type: 'script-ended' };

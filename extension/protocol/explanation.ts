@@ -1,4 +1,4 @@
-/** `attnscope explain`. The report's fields are a contract, like those of a check's. */
+/** The report of `attnscope explain`. Its fields are a contract: never rename or remove one. */
 import type { Gpu } from '../model/gpus';
 import type { Direction } from '../model/tiles/types';
 import type { BackendQuestion, LayoutFocus, TracedPacking, TracedTensor } from './layouts';
@@ -6,24 +6,24 @@ import type { Figure, Finding } from './report';
 import type { TileSubject } from './tiles';
 
 export interface LoggedError {
-  /** The words by which it was recognised. */
+  /** The text that matched a known error. */
   text: string;
-  /** Where they first stand, counted from 1. */
+  /** The first line of the log that has it, counted from 1. */
   logLine: number;
   /** Empty where the log names none. */
   ranks: number[];
   /** The file that the traceback starts from. */
-  script?: string | undefined;
-  /** Present where the text does not settle the cause: why not. */
-  doubt?: string | undefined;
+  script?: string;
+  /** Why the cause is uncertain. Absent if it is certain. */
+  doubt?: string;
   /** What a check of the script would add. */
-  check?: string | undefined;
+  check?: string;
 }
 
 export interface ErrorFinding extends Omit<Finding, 'evidence' | 'predicted'> {
   /** An index into `errors`. */
   error: number;
-  /** False for one of the causes that the text allows. */
+  /** False if this is one of several possible causes. */
   certain: boolean;
   evidence: { figures: Figure[] };
 }
@@ -41,7 +41,7 @@ export interface ExplanationReport {
   errors: LoggedError[];
   findings: ErrorFinding[];
   notes: string[];
-  problem?: ExplanationProblem | undefined;
+  problem?: ExplanationProblem;
 }
 
 export type ErrorView = {
@@ -50,9 +50,9 @@ export type ErrorView = {
 } & (
   | { kind: 'strides'; tensors: TracedTensor[]; focus: LayoutFocus }
   | { kind: 'nested'; packings: TracedPacking[] }
-  | { kind: 'backends'; question: BackendQuestion; gpu?: Gpu | undefined }
+  | { kind: 'backends'; question: BackendQuestion; gpu?: Gpu }
   | { kind: 'tiles'; subject: TileSubject; direction: Direction }
-  /** Of a kernel whose tiles are not known. */
+  /** For a kernel whose tiles are unknown. */
   | { kind: 'overflow'; bytes: number; limit: number }
 );
 

@@ -21,7 +21,7 @@ export interface KeptCall {
   heads: number;
   queries: number;
   keys: number;
-  /** Where it is a part of a larger call: which sample and head its first are. */
+  /** If only part of a large call was kept: the first sample and head of that part. */
   cutAt?: HeadIndex;
   hasBackward: boolean;
   dtype: string;
@@ -35,7 +35,7 @@ export interface StepPoint {
   step: number;
   /** Null where the step's values were NaN or Inf; absent where there were none. */
   largestScore?: number | null;
-  /** Of dQ, dK and dV together, with any loss scale divided out. */
+  /** The norm of dQ, dK and dV together, with any loss scale divided out. */
   gradientNorm?: number | null;
 }
 
@@ -44,22 +44,22 @@ export interface SiteTensor {
   dtype: string;
   shape: number[];
   strides: number[];
-  /** Of a nested tensor. */
-  items?: number | undefined;
+  /** The number of items, for a nested tensor. */
+  items?: number;
 }
 
 export interface Overview {
   calls: KeptCall[];
   /** The call that shows the first finding at its worst. */
-  focus?: number | undefined;
+  focus?: number;
   layouts: LayoutSummary[];
   tilings: TileSubject[];
   ownKernels: OwnKernel[];
   /** The GPU that the check was asked about. */
-  gpu?: Gpu | undefined;
-  /** By site. */
+  gpu?: Gpu;
+  /** The values at each step, indexed by site. */
   history: StepPoint[][];
-  /** By site: how the tensors of its latest recorded call lay. */
+  /** By site: the tensor layouts of its latest recorded call. */
   siteTensors: { step: number; tensors: SiteTensor[] }[];
 }
 
@@ -70,14 +70,14 @@ export interface GradientPicture {
   rows: number;
   columns: number;
   /** Absent where only the inputs are known. */
-  measured?: PackedFloats | undefined;
+  measured?: PackedFloats;
   /** Absent where the call cannot be replayed. */
-  replayed?: PackedFloats | undefined;
+  replayed?: PackedFloats;
   state: KeptCall['state'];
-  error?: number | undefined;
-  plainError?: number | undefined;
-  /** Where the true values are zero, or smaller than their rounding, so that a ratio says little. */
-  norms?: Record<'replay' | 'error', number> | undefined;
+  error?: number;
+  plainError?: number;
+  /** Given where a relative error is meaningless, because the true values are near zero. */
+  norms?: Record<'replay' | 'error', number>;
 }
 
 export interface HeadPicture {

@@ -2,25 +2,27 @@
 import type { BackendTable, CallForm, Versions } from '../model/backends/types';
 import type { Gpu } from '../model/gpus';
 import type { Packing } from '../model/packing';
-import type { Placement } from '../model/strides';
+import type { TensorLayout } from '../model/strides';
 
 export type LayoutView = 'strides' | 'nested' | 'backends';
 
-/** An operation, and where its result lay. Of a strided nested tensor, where its first item did. */
-export interface LayoutStep extends Placement {
+/**
+ * An operation and the layout of its result. For a strided nested tensor, that of the first item.
+ */
+export interface LayoutStep extends TensorLayout {
   operation: string;
-  location?: { file: string; line: number; text: string } | undefined;
+  location?: { file: string; line: number; text: string };
   storageSize: number;
   /** It shares the storage of the step before it. */
   isView: boolean;
-  packing?: Packing | undefined;
-  lacksDerivative?: boolean | undefined;
+  packing?: Packing;
+  lacksDerivative?: boolean;
 }
 
 export interface TracedTensor {
   name: string;
-  /** Of the last step. */
-  axes?: string[] | undefined;
+  /** The axis names after the last step. */
+  axes?: string[];
   /** The last is the tensor itself. A gradient's come in the order of backward. */
   steps: LayoutStep[];
 }
@@ -31,24 +33,24 @@ export interface TracedPacking {
   steps: (Pick<LayoutStep, 'operation' | 'location' | 'lacksDerivative'> & { packing: Packing })[];
 }
 
-/** What shows a finding best. */
+/** The view and the tensors to open for a finding. */
 export interface LayoutFocus {
   id: number;
   view: LayoutView;
-  tensor?: string | undefined;
+  tensor?: string;
   /** The index of the step to blame. */
-  step?: number | undefined;
+  step?: number;
   /** Another tensor's name, or a layout that `tensor` should have had. */
-  beside?: string | undefined;
-  /** The kernel needs `tensor` to lie like the one beside it. */
-  isMisread?: boolean | undefined;
+  beside?: string;
+  /** The kernel reads `tensor` with the strides of `beside`. */
+  isMisread?: boolean;
 }
 
 export interface LayoutSummary {
   id: number;
   site: number;
   step: number;
-  call?: number | undefined;
+  call?: number;
   views: LayoutView[];
 }
 
@@ -61,13 +63,13 @@ export interface BackendQuestion {
 
 export interface BackendsRequest {
   capture: string;
-  gpu?: Gpu | undefined;
-  call?: number | undefined;
-  /** In place of those that the script had. */
+  gpu?: Gpu;
+  call?: number;
+  /** Overrides the versions that the script ran with. */
   versions: Versions;
 }
 
-/** Its fields are a contract, like the report's. */
+/** Printed by `--json`. Its fields are a contract: never rename or remove one. */
 export interface BackendReport {
   version: 1;
   calls: {
@@ -84,5 +86,5 @@ export interface BackendReport {
 export interface LayoutPicture {
   tensors: TracedTensor[];
   packings: TracedPacking[];
-  backends?: BackendQuestion | undefined;
+  backends?: BackendQuestion;
 }

@@ -2,33 +2,33 @@ import type { ComparedRuns } from './comparison';
 import type { Diagnosis, Live } from './engine-messages';
 import type { Explanation } from './explanation';
 import type { Pictures } from './pictures';
-import type { FindingCode, Place } from './report';
-import type { GpuChoices, TileFocus, TileSubject } from './tiles';
+import type { FindingCode, Place, TileFocus } from './report';
+import type { GpuChoices, TileSubject } from './tiles';
 
 /** What a result's panel opens on, in place of its first finding. */
 export interface Opening {
   /** An index into the report's findings. */
-  finding?: number | undefined;
-  site?: number | undefined;
-  call?: number | undefined;
-  tiles?: TileFocus | undefined;
-  /** The id of one of webview/views.ts. */
-  view?: string | undefined;
+  finding?: number;
+  site?: number;
+  call?: number;
+  tiles?: TileFocus;
+  /** The id of a view in webview/views.tsx. */
+  view?: string;
 }
 
 export interface PageButton {
-  /** Of the action that it sends. */
+  /** The name of the action that a click sends. */
   name: string;
   text: string;
   title: string;
-  /** It goes on this finding's card. */
+  /** The index of the finding whose card shows this button. */
   finding?: number;
 }
 
-/** What changes about a result while it is shown. */
-export interface Standing {
-  /** Why it may no longer hold. */
-  notice?: string | undefined;
+/** The parts of a result that can change while it is shown. */
+export interface ResultStatus {
+  /** Why the result may be out of date. */
+  notice?: string;
   buttons: PageButton[];
 }
 
@@ -38,8 +38,8 @@ export type Content =
       type: 'diagnosis';
       diagnosis: Diagnosis;
       gpus: GpuChoices;
-      opening?: Opening | undefined;
-      standing: Standing;
+      opening?: Opening;
+      status: ResultStatus;
     }
   | ({ type: 'comparison' } & ComparedRuns)
   /** `files` pairs the paths in the log with those that were found here. */
@@ -50,7 +50,7 @@ export type Content =
 export type ToWebview =
   | Content
   | (Live & { type: 'history' })
-  | { type: 'standing'; standing: Standing }
+  | { type: 'status'; status: ResultStatus }
   | { type: 'picture'; id: number; picture: Pictures[keyof Pictures]['picture'] }
   | { type: 'picture-failed'; id: number; message: string };
 

@@ -2,7 +2,7 @@
 import { nameOf } from '../analysis/read/places';
 import type { Call } from '../capture/capture';
 import { TENSOR_FILE } from '../common/constants';
-import { describeException } from '../compare-runs/wording';
+import { describeException } from '../compare-runs/messages';
 import { shortPlace } from '../model/format';
 import type { Reproducer } from '../protocol/reproducer';
 import { TENSOR_NAMES } from '../text/names';
@@ -14,14 +14,14 @@ import { comment, lines } from './python';
 import { needsKernel, type Subject, type Symptom } from './subject';
 import { type Input, type Storage, tensorsOf } from './tensors';
 
-/** It fills the first two lines, where Python would obey a comment that names an encoding. */
+/** Fills the first two lines, so that no captured text can act as Python's encoding comment. */
 const DOCSTRING = `"""One attention call from a training run, with its real tensors and strides. Needs only PyTorch.
 
 Exits with 1 if the fault shows, 0 if it does not, and 2 if the call cannot be made here.
 """`;
 
 const LOAD = `def load(name, dtype, start):
-    """A storage's elements from \`start\` on. Zeros stand for those before."""
+    """A storage's elements from \`start\` on. Earlier ones are zeros."""
     with (Path(__file__).parent / "${TENSOR_FILE}").open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         begin, end = header[name]["data_offsets"]
@@ -66,7 +66,7 @@ export function scriptFor(subject: Subject): Script {
     ? [raisingCheck(symptom, how)]
     : numbersCheck(call, how, limitsOf(subject, loaded.isNarrowed));
   const head = [
-    [DOCSTRING, '', ...[...story(subject), ...remarks].flatMap(comment)],
+    [DOCSTRING, '', ...[...headerComments(subject), ...remarks].flatMap(comment)],
     imports([...definitions, ...checks].join('\n')),
     [`DEVICE = "${deviceOf(call)}"`, `SCALE = ${call.scale}`],
   ];
@@ -128,8 +128,8 @@ function settings({ call, finding }: Subject): string[] {
   );
 }
 
-/** It names no folder, since a reproducer is for strangers. */
-function story({ call, finding, symptom }: Subject): string[] {
+/** The header names no folder, because reproducers are shared publicly. */
+function headerComments({ call, finding, symptom }: Subject): string[] {
   const { site, step, backend, traits, process } = call;
   const { torch, pythonVersion, environment } = process;
   const setting = lines(

@@ -2,7 +2,7 @@
 import { type Call, type Capture, fatalFailureOf, type TensorSource } from '../capture/capture';
 import type { ScriptException } from '../capture/schema';
 import { CheckProblem, usage } from '../common/problems';
-import { missingDerivativeIn } from '../errors/derivatives';
+import { FORWARD_MODE, missingDerivativeIn } from '../errors/derivatives';
 import { shortPlace } from '../model/format';
 import { GRADIENT_ROLES } from '../model/roles';
 import type { Finding, FindingCode } from '../protocol/report';
@@ -53,11 +53,11 @@ export function cannotReproduce(what: string, reason: string): CheckProblem {
   return new CheckProblem({
     code: 'not-reproducible',
     message: `${what} cannot be reproduced alone: ${reason}.`,
-    nextStep: 'Share the capture, or the report, in its place.',
+    nextStep: 'Share the capture or the report instead.',
   });
 }
 
-/** Its code is not PyTorch's, and a capture holds none, so the user has to add the call. */
+/** A capture holds no code, so the user has to add the call of a kernel that is not PyTorch's. */
 export function needsKernel({ traits }: Call): boolean {
   return Boolean(traits.mayAssumeStrides);
 }
@@ -67,7 +67,7 @@ export function subjectOf(capture: Capture, findings: Finding[], id?: number): S
   if (findings.length === 0) {
     throw usage(
       'The run has no finding to reproduce.',
-      `To have a script all the same, name a call. ${keptCallsIn(capture)}`,
+      `To get a script anyway, name a call. ${keptCallsIn(capture)}`,
     );
   }
   const outcomes = findings.map((finding) => examine(callOf(finding, capture), finding, capture));
@@ -90,7 +90,7 @@ function subjectAt(capture: Capture, findings: Finding[], id: number): Subject {
   return outcome;
 }
 
-/** Or the reason why not. */
+/** Returns the call to reproduce, or the reason why it cannot be. */
 function examine(
   call: Call | undefined,
   finding: Finding | undefined,
@@ -99,7 +99,7 @@ function examine(
   const elsewhere = finding && ELSEWHERE[finding.code];
   if (elsewhere) return elsewhere;
   if (finding && !hasHappened(finding))
-    return 'it did not go wrong in this run, and is only foreseen for another GPU or backend';
+    return 'it did not go wrong in this run, and is only predicted for another GPU or backend';
   if (!call) return 'it is not within one recorded call';
   const symptom = symptomOf(call, finding);
   const obstacle = obstacleIn(call) ?? obstacleTo(symptom, call, finding);
@@ -110,7 +110,7 @@ function obstacleIn(call: Call): string | undefined {
   const { flex, tensors, written, isOpaque, inCompiledCode, variant = {} } = call;
   if (flex) return "it runs the script's own score and mask functions, and a capture holds no code";
   if (needsKernel(call) && (variant.packing ?? variant.window ?? variant.alibiSlopes))
-    return "a reproducer has no form for a kernel's offsets, window or ALiBi slopes";
+    return "a reproducer cannot express a kernel's offsets, window or ALiBi slopes";
   if (inCompiledCode) return 'it ran within compiled code, which a capture does not hold';
   if (!hasInputs(call)) return 'its tensors were not kept, which a larger budget would change';
   if ([tensors.q, tensors.k, tensors.v, tensors.mask].some((facts) => facts?.nonfinite))
@@ -138,7 +138,7 @@ function obstacleTo(
       if (needsKernel(call) && finding && isInMeasuredForm(finding))
         return "it is in the mask or scale that was measured from the kernel, so the script's reference would share it";
       return call.dropout > 0 && finding?.code.startsWith('wrong-')
-        ? 'it may lie in the weights that dropout drew, which cannot be handed to the kernel again'
+        ? "it may depend on dropout's random mask, which cannot be passed to the kernel again"
         : undefined;
     case 'none':
       if (finding)
@@ -153,7 +153,7 @@ function obstacleTo(
   }
 }
 
-/** The output agrees with its replay, and so no replayed figure accuses it. */
+/** The output agrees with its replay, so the fault is in the measured mask or scale. */
 function isInMeasuredForm({ code, evidence }: Finding): boolean {
   return code === 'wrong-output' && evidence.figures.every(({ basis }) => basis !== 'replayed');
 }
@@ -163,7 +163,7 @@ function symptomOf(call: Call, finding: Finding | undefined): Symptom {
   const failure = fatalFailureOf(process);
   if (raised) {
     const { phase, exception } = raised;
-    const isForwardMode = exception.message.includes('forward AD');
+    const isForwardMode = FORWARD_MODE.test(exception.message);
     return { kind: 'raises', in: isForwardMode ? 'forward-mode' : phase, exception };
   }
   if (finding?.code === 'no-derivative' && failure?.site === site && lacksSecond(failure.exception))

@@ -2,16 +2,17 @@
 import { pictureKey } from '../common/shared-report';
 import type { EngineClient } from '../engine/client';
 import { BACKENDS } from '../model/backend-choice';
+import { powerOfTwo } from '../model/multiples';
 import type { Diagnosis } from '../protocol/engine-messages';
 import type { HeadRequest, KeptCall } from '../protocol/heatmap';
 import type { Binned, Pictures } from '../protocol/pictures';
 import type { SharedReport } from '../protocol/shared-report';
 
-const MOST_HEADS = 24;
-const MOST_LAYOUTS = 200;
-/** Of JSON, before it is compressed. The first head goes in whatever its size. */
-const MOST_BYTES = 24 * 2 ** 20;
-/** As many as the panel shows. */
+const MAX_HEADS = 24;
+const MAX_LAYOUTS = 200;
+/** The limit on uncompressed JSON. The first head is always included. */
+const MAX_BYTES = 24 * 2 ** 20;
+/** The same resolution as the panel's. */
 const TILES_A_SIDE = 256;
 
 export async function drawPictures(
@@ -30,9 +31,9 @@ export async function drawPictures(
   };
   const blamed = report.findings.flatMap(({ evidence }) => evidence.layout?.id ?? []);
   const layouts = new Set([...blamed, ...overview.layouts.map(({ id }) => id)]);
-  const heads = headsByInterest({ report, overview }).slice(0, MOST_HEADS);
+  const heads = headsByInterest({ report, overview }).slice(0, MAX_HEADS);
   for (const [at, { kept, request }] of heads.entries()) {
-    if (bytes > MOST_BYTES) break;
+    if (bytes > MAX_BYTES) break;
     if (kept.hasBackward) await draw('gradients', request);
     await draw('matrix', {
       ...request,
@@ -41,12 +42,12 @@ export async function drawPictures(
     for (const backend of at === 0 ? BACKENDS : [kept.backend])
       await draw('rebuilt', { ...request, backend });
   }
-  for (const layout of [...layouts].slice(0, MOST_LAYOUTS)) await draw('layout', { layout });
+  for (const layout of [...layouts].slice(0, MAX_LAYOUTS)) await draw('layout', { layout });
   return pictures;
 }
 
 function whole(end: number): Binned {
-  return { start: 0, end, bin: 2 ** Math.max(0, Math.ceil(Math.log2(end / TILES_A_SIDE))) };
+  return { start: 0, end, bin: Math.max(1, powerOfTwo(end / TILES_A_SIDE)) };
 }
 
 /** The heads that the views open on, then every call's worst, then the first call's others. */
@@ -75,7 +76,7 @@ function headsByInterest({
       .slice(0, 1)
       .flatMap((kept) =>
         Array.from(
-          { length: Math.min(MOST_HEADS, kept.samples * kept.heads) },
+          { length: Math.min(MAX_HEADS, kept.samples * kept.heads) },
           (_, at) => [kept, Math.floor(at / kept.heads), at % kept.heads] as const,
         ),
       ),

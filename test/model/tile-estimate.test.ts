@@ -2,16 +2,11 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import {
-  buffersFor,
-  footprintOf,
-  isKnownToCrash,
-  modelledFootprint,
-} from '../../extension/model/tiles/estimate';
-import { allocatedBytes } from '../../extension/model/tiles/formula-allocator';
-import MISSES from '../../extension/model/tiles/range-misses.json';
+import { groupBy } from '../../extension/model/group-by';
+import { buffersFor, footprintOf, modelledFootprint } from '../../extension/model/tiles/estimate';
+import { allocatedBytes } from '../../extension/model/tiles/formula/allocator';
 import { ALIKE_TARGETS } from '../../extension/model/tiles/recorded';
-import RECORDED from '../../extension/model/tiles/recorded.json';
+import { isKnownToCrash } from '../../extension/model/tiles/recorded-crashes';
 import { recordedKey } from '../../extension/model/tiles/recorded-key';
 import { FLEX_SERIES } from '../../extension/model/tiles/releases';
 import type {
@@ -23,10 +18,11 @@ import type {
 } from '../../extension/model/tiles/types';
 import { ROOT } from '../support/files';
 import { crossValidatedTrials, publishedRows, scoreOf, unseenTrials } from '../tiles/accuracy';
-import { groupBy } from '../../extension/model/group-by';
 import { readCompiles } from '../tiles/compiles';
 import { isScorable, missOf, tableOf } from '../tiles/misses';
 import { indexOf } from '../tiles/recorded-index';
+import MISSES from '../../extension/model/tiles/range-misses.json';
+import RECORDED from '../../extension/model/tiles/recorded.json';
 
 const COMPILES = readCompiles();
 const MEASURED = COMPILES.filter(isScorable);
@@ -129,13 +125,13 @@ describe('the model', () => {
   ])('widens its range and says why: %s', (words, target, tiles, call) => {
     const footprint = footprintOf(kernelOf(target, tiles, call));
     expect(footprint.basis).toBe('model');
-    expect(footprint.doubts.join(' ')).toContain(words);
+    expect(footprint.caveats.join(' ')).toContain(words);
     expect(widthOf(footprint)).toBeGreaterThan(0.2);
   });
 
   test('is sure of a plain kernel that has 3 KiB to spare', () => {
-    const { bytes, high, doubts } = modelledFootprint(kernelOf('sm_86', forward(128, 64, 3, 8)));
-    expect({ bytes, doubts }).toEqual({ bytes: 98_304, doubts: [] });
+    const { bytes, high, caveats } = modelledFootprint(kernelOf('sm_86', forward(128, 64, 3, 8)));
+    expect({ bytes, caveats }).toEqual({ bytes: 98_304, caveats: [] });
     expect(high).toBeLessThanOrEqual(101_376);
   });
 });

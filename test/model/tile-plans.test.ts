@@ -7,7 +7,7 @@ import { flexFit } from '../../extension/model/tiles/fit';
 import { planTiles, type TileQuestion } from '../../extension/model/tiles/plan';
 import { FLEX_SERIES } from '../../extension/model/tiles/releases';
 import { DIRECTIONS, TILE_DTYPES, type TileCall } from '../../extension/model/tiles/types';
-import { formatOptions } from '../../extension/model/tiles/wording';
+import { formatOptions } from '../../extension/text/tiles/describe';
 
 function ask(gpu: string, call: Partial<TileCall>, rest: Partial<TileQuestion> = {}): TileQuestion {
   const { qkDim = 128 } = call;
@@ -81,10 +81,10 @@ test('advice, once pasted, makes that release pick those tiles, and both directi
       { ...call, captured: bytes ? [{ by: 'pair', bytes }] : [] },
       { direction },
     );
-    for (const { options, tiles, alsoCures } of alternativesFor(question, 2)) {
+    for (const { options, tiles, alsoFixes } of alternativesFor(question, 2)) {
       const pasted = { ...question, call: { ...question.call, options } };
       expect(planTiles(pasted)).toMatchObject({ outcome: 'fits', tiles });
-      if (alsoCures) expect(planTiles({ ...pasted, direction: alsoCures }).outcome).toBe('fits');
+      if (alsoFixes) expect(planTiles({ ...pasted, direction: alsoFixes }).outcome).toBe('fits');
       advised++;
     }
   });

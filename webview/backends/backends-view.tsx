@@ -5,14 +5,15 @@ import type { BackendRow } from '../../extension/model/backends/types';
 import { findGpu, type Gpu, GPUS } from '../../extension/model/gpus';
 import type { BackendQuestion } from '../../extension/protocol/layouts';
 import {
-  breachesIn,
   describeForm,
   describeRelease,
-  describeStanding,
+  describeSelection,
   describeVerdict,
-  doubtsIn,
+  unknownReasonsIn,
+  violationsIn,
 } from '../../extension/text/backends';
-import { Dropdown } from '../controls';
+import { Dropdown, optionsOf } from '../controls';
+import { Remarks } from '../remarks';
 
 const MARKS = { takes: '✓', refuses: '✗', fails: '✗', unknown: '?' };
 
@@ -20,17 +21,13 @@ interface Props {
   question: BackendQuestion;
   /** The device to begin with. */
   gpu: string | undefined;
-  /** Those that are not in the table of GPUs. */
+  /** Extra GPUs that are not in the built-in table. */
   own: Gpu[];
   callChoice: JSX.Element;
 }
 
-export function BackendsView({
-  question: { form, versions, ranOn },
-  gpu,
-  own,
-  callChoice,
-}: Props): JSX.Element {
+export function BackendsView({ question, gpu, own, callChoice }: Props): JSX.Element {
+  const { form, versions, ranOn } = question;
   const first = gpu === 'cpu' ? 'CPU' : (findGpu(gpu ?? ranOn, own)?.name ?? 'A100');
   const [device, setDevice] = useState(first);
   const names = new Set(['CPU', ...GPUS.map(({ name }) => name), first]);
@@ -42,7 +39,7 @@ export function BackendsView({
         <Dropdown
           label="Device"
           value={device}
-          options={[...names].map((value) => ({ value, text: value }))}
+          options={optionsOf([...names])}
           onChange={setDevice}
         />
       </div>
@@ -59,21 +56,19 @@ export function BackendsView({
           <Row row={row} />
         ))}
       </table>
-      {notes.map((note) => (
-        <p class="remark">{note}</p>
-      ))}
+      <Remarks of={notes} />
     </div>
   );
 }
 
 function Row({ row }: { row: BackendRow }): JSX.Element {
-  const standing = describeStanding(row);
+  const status = describeSelection(row);
   return (
     <tbody class={row.isPicked ? 'picked' : undefined}>
       <tr>
         <th scope="row">
           {row.name} <span class="quiet">{describeRelease(row)}</span>{' '}
-          {standing && <span class="badge">{standing}</span>}
+          {status && <span class="badge">{status}</span>}
         </th>
         {[row.forward, row.backward].map((verdict) => (
           <td class={`verdict ${verdict.state}`}>
@@ -81,9 +76,9 @@ function Row({ row }: { row: BackendRow }): JSX.Element {
           </td>
         ))}
       </tr>
-      {breachesIn(row).map(({ inBackward, reason, change, source, rule }) => (
+      {violationsIn(row).map(({ inBackward, reason, change, source, rule }) => (
         <tr>
-          <td colSpan={3} class="breach">
+          <td colSpan={3} class="violation">
             <details>
               <summary>
                 {inBackward && 'In backward, '}
@@ -94,9 +89,9 @@ function Row({ row }: { row: BackendRow }): JSX.Element {
           </td>
         </tr>
       ))}
-      {doubtsIn(row).map((why) => (
+      {unknownReasonsIn(row).map((why) => (
         <tr>
-          <td colSpan={3} class="breach quiet">
+          <td colSpan={3} class="violation quiet">
             {why}.
           </td>
         </tr>

@@ -1,27 +1,20 @@
 import type { JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
-import type {
-  ComparedRuns,
-  Difference,
-  DifferencePicture,
-  DrawnTensor,
-} from '../../extension/protocol/comparison';
+import { describeHead, type HeadIndex } from '../../extension/model/heads';
+import type { ComparedRuns, Difference, DrawnTensor } from '../../extension/protocol/comparison';
 import { describeSite } from '../../extension/text/comparison';
 import { TENSOR_NAMES } from '../../extension/text/names';
-import { Checkbox, Dropdown, plainOptions, Radios } from '../controls';
+import { Dropdown, indexOptions, LogCheckbox, optionsOf, Radios, rangeOptions } from '../controls';
 import type { Layer } from '../heatmap/cells';
 import { Heatmap } from '../heatmap/heatmap';
 import { usePicture } from '../pictures';
+import { Remarks } from '../remarks';
 import { matrixOf } from './difference';
 
 const LAYER_NAMES: Record<Layer, string> = { measured: 'A', replayed: 'B', error: 'A − B' };
 const LAYERS = ['error', 'measured', 'replayed'] as const;
 
 const nameOf = (tensor: DrawnTensor): string => TENSOR_NAMES[tensor].replace(/^the /, '');
-
-function optionsFrom(first: number, last: number): { value: number; text: string }[] {
-  return plainOptions(Array.from({ length: last - first + 1 }, (_, at) => first + at));
-}
 
 interface Props extends ComparedRuns {
   /** An index into `drawn`. */
@@ -42,7 +35,11 @@ export function DifferenceView({ comparison, drawn, at, opening, onPair }: Props
 
   const last = heads.first + heads.count - 1;
   const flat = Math.max(heads.first, Math.min(last, chosenHead));
-  const [sample, head] = [Math.floor(flat / headsPerSample), flat % headsPerSample];
+  const gridAt = (index: number): HeadIndex => ({
+    sample: Math.floor(index / headsPerSample),
+    head: index % headsPerSample,
+  });
+  const { sample, head } = gridAt(flat);
   const tensor = tensors.includes(chosenTensor) ? chosenTensor : tensors[0];
   const { picture, failure, isLoading } = usePicture('difference', {
     captures: [runs[0].capture, runs[1].capture],
@@ -50,6 +47,10 @@ export function DifferenceView({ comparison, drawn, at, opening, onPair }: Props
     tensor,
     head: flat,
   });
+  // While the next picture loads, the previous one stays.
+  const drawnTensor = picture?.request.tensor ?? tensor;
+  const matrix = useMemo(() => picture && matrixOf(picture), [picture]);
+  const values = matrix?.layers[layer];
 
   return (
     <section aria-label="Difference" aria-busy={isLoading}>
@@ -57,22 +58,23 @@ export function DifferenceView({ comparison, drawn, at, opening, onPair }: Props
         <Dropdown
           label="Call"
           value={at}
-          options={drawn.map(({ step, site, calls: [call] }, value) => ({
-            value,
-            text: `Step ${step}, ${describeSite(sites[site].sides[0])} (call ${call})`,
-          }))}
+          options={indexOptions(
+            drawn,
+            ({ step, site, calls: [call] }) =>
+              `Step ${step}, ${describeSite(sites[site].sides[0])} (call ${call})`,
+          )}
           onChange={onPair}
         />
         <Dropdown
           label="Tensor"
           value={tensor}
-          options={tensors.map((value) => ({ value, text: nameOf(value) }))}
+          options={optionsOf(tensors, nameOf)}
           onChange={setTensor}
         />
         <Dropdown
           label="Sample"
           value={sample}
-          options={optionsFrom(
+          options={rangeOptions(
             Math.floor(heads.first / headsPerSample),
             Math.floor(last / headsPerSample),
           )}
@@ -83,7 +85,7 @@ export function DifferenceView({ comparison, drawn, at, opening, onPair }: Props
         <Dropdown
           label="Head"
           value={head}
-          options={optionsFrom(
+          options={rangeOptions(
             Math.max(0, heads.first - sample * headsPerSample),
             Math.min(headsPerSample - 1, last - sample * headsPerSample),
           )}
@@ -94,57 +96,36 @@ export function DifferenceView({ comparison, drawn, at, opening, onPair }: Props
         <Radios
           label="Show"
           value={layer}
-          options={LAYERS.map((value) => ({ value, text: LAYER_NAMES[value] }))}
+          options={optionsOf(LAYERS, (each) => LAYER_NAMES[each])}
           onChange={setLayer}
         />
-        <Checkbox
-          label="Log"
-          title="Colours on a logarithmic scale, six decades each way"
-          checked={isLog}
-          onChange={setIsLog}
-        />
+        <LogCheckbox checked={isLog} onChange={setIsLog} />
         {isLoading && <vscode-progress-ring aria-label="Reading" />}
       </div>
       {failure && <p class="card warning">{failure}</p>}
       {picture && (
         <div class={isLoading ? 'stale' : ''}>
-          <Picture {...{ picture, layer, isLog, headsPerSample }} />
+          <p class="caption" role="status">
+            In {describeHead(gridAt(picture.request.head), undefined)}, {TENSOR_NAMES[drawnTensor]}{' '}
+            {picture.caption}
+          </p>
+          {matrix && values && (
+            <Heatmap
+              matrix={matrix}
+              layer={layer}
+              values={values}
+              isLog={isLog}
+              name={nameOf(drawnTensor)}
+              layerNames={LAYER_NAMES}
+              rowsAre={['k', 'v', 'dk', 'dv'].includes(drawnTensor) ? 'key' : 'query'}
+              columnsAre={
+                drawnTensor === 'mask' || drawnTensor === 'dbias' ? 'key' : 'head dimension'
+              }
+            />
+          )}
+          <Remarks of={picture.remarks} />
         </div>
       )}
     </section>
-  );
-}
-
-interface PictureProps {
-  picture: DifferencePicture;
-  layer: Layer;
-  isLog: boolean;
-  headsPerSample: number;
-}
-
-function Picture({ picture, layer, isLog, headsPerSample }: PictureProps): JSX.Element {
-  const { request, caption, remarks } = picture;
-  const { tensor, head } = request;
-  const matrix = useMemo(() => matrixOf(picture), [picture]);
-  const values = matrix.layers[layer];
-  const where = `sample ${Math.floor(head / headsPerSample)}, head ${head % headsPerSample}`;
-  return (
-    <>
-      <p class="caption" role="status">
-        In {where}, {TENSOR_NAMES[tensor]} {caption}
-      </p>
-      {values && (
-        <Heatmap
-          {...{ matrix, layer, values, isLog }}
-          name={nameOf(tensor)}
-          layerNames={LAYER_NAMES}
-          rowsAre={['k', 'v', 'dk', 'dv'].includes(tensor) ? 'key' : 'query'}
-          columnsAre={tensor === 'mask' || tensor === 'dbias' ? 'key' : 'head dimension'}
-        />
-      )}
-      {remarks.map((remark) => (
-        <p class="remark">{remark}</p>
-      ))}
-    </>
   );
 }

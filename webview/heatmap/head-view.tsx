@@ -2,29 +2,16 @@
 import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import type { KeptCall } from '../../extension/protocol/heatmap';
-import type { Finding, Report } from '../../extension/protocol/report';
 import { describeOutcome, describeSite } from '../../extension/text/summary';
-import { Dropdown, Radios } from '../controls';
+import { Dropdown, indexOptions, Radios, rangeOptions, setterFor } from '../controls';
 import { MatrixView } from '../matrix/matrix-view';
-import type { Region } from '../matrix/viewport';
+import type { ViewProps } from '../view';
 import { GradientView } from './gradient-view';
 
-interface Props {
-  report: Report;
-  /** The one that the user asked to see. */
-  finding: Finding | undefined;
-  calls: KeptCall[];
-  call: KeptCall;
-  onCall: (call: KeptCall) => void;
-  /** A tile to open on. */
-  region: Region | undefined;
-}
-
-function numbers(count: number, first = 0): { value: number; text: string }[] {
-  return Array.from({ length: count }, (_, value) => ({ value, text: String(first + value) }));
-}
-
-export function HeadView({ report, finding, calls, call, onCall, region }: Props): JSX.Element {
+export function HeadView(props: ViewProps & { call: KeptCall }): JSX.Element {
+  const { report, call, select } = props;
+  const { calls } = props.overview;
+  const { finding, region } = props.selection;
   // A choice belongs to its call: another call opens on its own worst head.
   const [choice, setChoice] = useState({
     call,
@@ -33,15 +20,13 @@ export function HeadView({ report, finding, calls, call, onCall, region }: Props
   });
   const selection = choice.call === call ? choice : { call, ...call.worst };
   const { sample, head, role } = selection;
-  // A predicted fault or a wrong mask leaves the real gradients sound, and shows in the weights.
+  // A predicted fault or a wrong mask shows in the attention weights, not in the gradients.
   const isInWeights =
     finding?.predicted ?? (finding?.evidence.tensor === 'mask' && call.state !== 'wrong');
   const [chosenView, setView] = useState((region ?? isInWeights) ? 'matrix' : 'gradients');
   const view = call.hasBackward ? chosenView : 'matrix';
   const request = { call: call.call, sample, head };
-  const choose = (change: Partial<typeof choice>): void => {
-    setChoice({ ...selection, ...change });
-  };
+  const choose = setterFor(selection, setChoice);
 
   return (
     <section aria-label="Heatmap">
@@ -50,30 +35,27 @@ export function HeadView({ report, finding, calls, call, onCall, region }: Props
           <Dropdown
             label="Call"
             value={calls.indexOf(call)}
-            options={calls.map((kept, value) => ({
-              value,
-              text: `Step ${kept.step}: ${describeOutcome(kept, report)} (${describeSite(report.calls[kept.site])})`,
-            }))}
+            options={indexOptions(
+              calls,
+              (kept) =>
+                `Step ${kept.step}: ${describeOutcome(kept, report)} (${describeSite(report.calls[kept.site])})`,
+            )}
             onChange={(index) => {
-              onCall(calls[index]);
+              select({ call: calls[index] });
             }}
           />
         )}
         <Dropdown
           label="Sample"
           value={sample}
-          options={numbers(call.samples, call.cutAt?.sample)}
-          onChange={(value) => {
-            choose({ sample: value });
-          }}
+          options={rangeOptions(0, call.samples - 1, call.cutAt?.sample)}
+          onChange={choose('sample')}
         />
         <Dropdown
           label="Head"
           value={head}
-          options={numbers(call.heads, call.cutAt?.head)}
-          onChange={(value) => {
-            choose({ head: value });
-          }}
+          options={rangeOptions(0, call.heads - 1, call.cutAt?.head)}
+          onChange={choose('head')}
         />
         <Radios
           label="View"
@@ -93,10 +75,11 @@ export function HeadView({ report, finding, calls, call, onCall, region }: Props
         />
       ) : (
         <GradientView
-          {...{ report, call, request, role }}
-          onRole={(value) => {
-            choose({ role: value });
-          }}
+          report={report}
+          call={call}
+          request={request}
+          role={role}
+          onRole={choose('role')}
         />
       )}
     </section>

@@ -1,34 +1,29 @@
 import type { ComponentChildren, JSX } from 'preact';
-import { formatNumber } from '../../extension/model/format';
-import type { Census } from './cells';
-import type { Palette, Position } from './colours';
+import { formatNumber, grouped } from '../../extension/model/format';
+import { usePalette } from '../hooks';
+import type { ValueSummary } from './cells';
+import type { Position } from './colours';
 
 interface Props {
-  census: Census;
-  palette: Palette;
-  position: Position;
+  scale: { summary: ValueSummary; position: Position };
   /** False for values that cannot be negative. */
   isSigned?: boolean;
   children?: ComponentChildren;
 }
 
-export function Legend({
-  census: { largest, nan, inf },
-  palette,
-  position,
-  isSigned = true,
-  children,
-}: Props): JSX.Element {
+export function Legend({ scale, isSigned = true, children }: Props): JSX.Element {
+  const palette = usePalette();
+  const { largest, nan, inf } = scale.summary;
   const [ramp, ticks] = isSigned
     ? [palette.ramp, [-1, -0.5, 0, 0.5, 1]]
     : [palette.ramp.slice(2), [0, 0.5, 1]];
   const swatch = (name: string, colour: string, count: number): JSX.Element => (
     <span class={`swatch ${count ? '' : 'quiet'}`}>
-      <i style={{ background: colour }} /> {name} ({count.toLocaleString('en')})
+      <i style={{ background: colour }} /> {name} ({grouped(count)})
     </span>
   );
   const labelAt = (at: number): string =>
-    at === 0 ? '0' : largest ? formatNumber(position.invert(at)) : '';
+    at === 0 ? '0' : largest ? formatNumber(scale.position.invert(at)) : '';
   return (
     <div class="legend">
       <div

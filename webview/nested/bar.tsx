@@ -2,7 +2,7 @@
 import { scaleLinear } from 'd3-scale';
 import type { ComponentChildren, JSX } from 'preact';
 import { useMemo } from 'preact/hooks';
-import { counted } from '../../extension/model/format';
+import { counted, grouped } from '../../extension/model/format';
 import { describeFlaw, flawsOf, type Packing, unitOf } from '../../extension/model/packing';
 import { boxes, displaced, itemsIn, type Span } from './spans';
 
@@ -19,15 +19,8 @@ interface Props {
   onPick: (unit: number) => void;
 }
 
-export function Bar({
-  packing,
-  children,
-  view,
-  width,
-  active,
-  onHover,
-  onPick,
-}: Props): JSX.Element {
+export function Bar(props: Props): JSX.Element {
+  const { packing, children, view, width, active, onHover, onPick } = props;
   const { starts, sizes, bufferSize } = packing;
   const x = scaleLinear(view, [1, width - 1]).clamp(true);
   const flaws = useMemo(() => flawsOf(packing), [packing]);
@@ -104,22 +97,16 @@ export function Bar({
             .slice(0, FLAWS_LISTED)
             .map((flaw) => describeFlaw(packing, flaw))
             .join('; ')}
-          {more > 0 && `; and ${more.toLocaleString('en')} more`}
+          {more > 0 && `; and ${grouped(more)} more`}
         </p>
       )}
     </figure>
   );
 }
 
-export function Ruler({
-  view,
-  width,
-  unit,
-}: {
-  view: Span;
-  width: number;
-  unit: string;
-}): JSX.Element {
+type RulerProps = Pick<Props, 'view' | 'width'> & { unit: string };
+
+export function Ruler({ view, width, unit }: RulerProps): JSX.Element {
   const x = scaleLinear(view, [1, width - 1]);
   const ticks = x
     .ticks(Math.max(2, width / 90))
@@ -131,7 +118,7 @@ export function Ruler({
           <line x1={x(tick)} x2={x(tick)} y2={14} />
           <text x={x(tick) + 3} y={12}>
             {at === 0 && `${unit} `}
-            {tick.toLocaleString('en')}
+            {grouped(tick)}
           </text>
         </>
       ))}

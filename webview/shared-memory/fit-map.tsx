@@ -5,7 +5,7 @@ import { considered, SIDE_ROWS, STAGES, tilesOf } from '../../extension/model/ti
 import { sameTiles } from '../../extension/model/tiles/fit';
 import type { TileQuestion } from '../../extension/model/tiles/plan';
 import type { KernelOptions, Tiles } from '../../extension/model/tiles/types';
-import { describeNeed, describeTiles } from '../../extension/model/tiles/wording';
+import { describeNeed, describeTiles } from '../../extension/text/tiles/describe';
 import { markOf } from './marks';
 
 interface Props {
@@ -71,7 +71,7 @@ export function FitMap({ question, tiles, onOptions }: Props): JSX.Element | nul
           ))}
         </tbody>
       </table>
-      <p class="remark">✓ fits, ? borderline, ✗ does not fit, – this release cannot be given it.</p>
+      <p class="remark">✓ fits, ? borderline, ✗ does not fit, – not available in this release.</p>
     </figure>
   );
 }

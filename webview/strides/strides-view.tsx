@@ -8,11 +8,11 @@ import {
   misalignedAxes,
   padded,
   paddedWidth,
-  type Placement,
+  type TensorLayout,
 } from '../../extension/model/strides';
 import type { LayoutFocus, TracedTensor } from '../../extension/protocol/layouts';
 import { axisName, operationName, titleOf } from '../../extension/text/names';
-import { Dropdown } from '../controls';
+import { Dropdown, optionsOf, setterFor } from '../controls';
 import { Hatches, Key } from '../hatches';
 import { Chain } from './chain';
 import { StrideTable } from './stride-table';
@@ -51,7 +51,7 @@ function shownAt(tensor: TracedTensor, at = tensor.steps.length - 1): Shown {
 }
 
 function besideOf(first: Shown, name: string, tensors: TracedTensor[]): Shown | undefined {
-  const copy = (title: string, placement: Placement, spare = 0): Shown => ({
+  const copy = (title: string, placement: TensorLayout, spare = 0): Shown => ({
     ...first,
     ...placement,
     title,
@@ -105,9 +105,8 @@ export function StridesView({ tensors: all, focus, callChoice }: Props): JSX.Ele
   const start = first.shape.map((_, axis) => Number(axis === first.shape.length + rowAxis));
   const cursor = indexIn(first, choice.cursor ?? start);
   const frame = { cursor, rowAxis, columns: columnsFor(shown, rowAxis) };
-  const onPick = (index: number[]): void => {
-    setChoice({ ...choice, cursor: index });
-  };
+  const choose = setterFor(choice, setChoice);
+  const onPick = choose('cursor');
   const named = tensors.map(({ name }) => ({ value: name, text: titleOf(name) }));
   return (
     <div class="strides">
@@ -131,29 +130,35 @@ export function StridesView({ tensors: all, focus, callChoice }: Props): JSX.Ele
             { value: AS_CONTIGUOUS, text: 'a contiguous copy' },
             { value: AS_PADDED, text: 'a padded copy' },
           ]}
-          onChange={(beside) => {
-            setChoice({ ...choice, beside });
-          }}
+          onChange={choose('beside')}
         />
         {first.shape.length > 2 && (
           <Dropdown
             label="Rows"
             value={rowAxis}
-            options={first.shape.slice(0, -1).map((_, axis) => ({
-              value: axis - first.shape.length,
-              text: axisName(first, axis),
-            }))}
-            onChange={(axis) => {
-              setChoice({ ...choice, rowAxis: axis });
-            }}
+            options={optionsOf(
+              first.shape.slice(0, -1).map((_, axis) => axis - first.shape.length),
+              (fromEnd) => axisName(first, first.shape.length + fromEnd),
+            )}
+            onChange={choose('rowAxis')}
           />
         )}
       </div>
-      <StrideTable {...{ offending, isFault, cursor }} tensors={shown} onCursor={onPick} />
+      <StrideTable
+        offending={offending}
+        isFault={isFault}
+        cursor={cursor}
+        tensors={shown}
+        onCursor={onPick}
+      />
       <div class="tensor-cards">
         {shown.map((each) => (
           <TensorCard
-            {...{ frame, hovered, showsAlignment, onHover, onPick }}
+            frame={frame}
+            hovered={hovered}
+            showsAlignment={showsAlignment}
+            onHover={onHover}
+            onPick={onPick}
             tensor={each}
             assumed={isFault && focus.isMisread ? second : undefined}
           />
@@ -171,7 +176,9 @@ export function StridesView({ tensors: all, focus, callChoice }: Props): JSX.Ele
         <Key kind="shared">overlap</Key>
         <Key kind="beyond">outside it</Key>
         {showsAlignment && <Key kind="misaligned">row starts off a boundary</Key>}
-        {isFault && focus.isMisread && <Key kind="sought">where the other's strides lead</Key>}
+        {isFault && focus.isMisread && (
+          <Key kind="sought">read with the other tensor's strides</Key>
+        )}
         <span class="key">
           Upright lines are 16 bytes apart. Stripes are rows that share memory.
         </span>

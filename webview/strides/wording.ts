@@ -1,4 +1,4 @@
-import { counted, formatNumber, formatShape, listed } from '../../extension/model/format';
+import { counted, formatNumber, formatShape, grouped, listed } from '../../extension/model/format';
 import { extentOf } from '../../extension/model/heads';
 import {
   addressOf,
@@ -16,16 +16,14 @@ import { type Content, contentAt, type Stored } from './window';
 
 export interface Shown extends Stored {
   title: string;
-  axes?: string[] | undefined;
+  axes?: string[];
 }
-
-export const figure = (value: number): string => value.toLocaleString('en');
 
 export function traitsOf(tensor: Shown): string[] {
   if (isContiguous(tensor)) return ['contiguous'];
   const named = (axes: number[]): string[] => axes.map((axis) => axisName(tensor, axis));
   const [order, broadcast] = [memoryOrder(tensor), broadcastAxes(tensor)];
-  if (order.length === 0) return ['one number in memory, which stands for every element'];
+  if (order.length === 0) return ['one number in memory, broadcast to every element'];
   const [padding, isOverlapping] = [rowPaddingOf(tensor), overlaps(tensor)];
   const gaps = isOverlapping === false ? gapsIn(tensor) : 0;
   return [
@@ -35,7 +33,7 @@ export function traitsOf(tensor: Shown): string[] {
     padding > 0 && `${counted(padding, 'element')} of padding after each row`,
     gaps > 0 &&
       padding === 0 &&
-      `${formatNumber((100 * gaps) / extentOf(tensor))}% of its span is not its own`,
+      `${formatNumber((100 * gaps) / extentOf(tensor))}% of its memory span is gaps`,
     isOverlapping && 'overlaps itself',
     isOverlapping === undefined && 'may overlap itself',
   ].filter((trait) => typeof trait === 'string');
@@ -47,7 +45,7 @@ export function addressSum(tensor: Stored, index: number[]): string {
   const terms = index.map((at, axis) => `${at}×${tensor.strides[axis]}`);
   const past = (address * bytesOf(tensor.dtype)) % ALIGNMENT_BYTES;
   const boundary = past === 0 ? 'on a' : `${counted(past, 'byte')} past a`;
-  return `${formatShape(index)} is at ${[tensor.storageOffset, ...terms].join(' + ')} = ${figure(address)}, ${boundary} 16-byte boundary.`;
+  return `${formatShape(index)} is at ${[tensor.storageOffset, ...terms].join(' + ')} = ${grouped(address)}, ${boundary} 16-byte boundary.`;
 }
 
 const NOT_OWN: Record<Exclude<Content['kind'], 'own'>, string> = {

@@ -4,21 +4,15 @@ import { SIDE_ROWS, STAGES } from '../../extension/model/tiles/advice';
 import { PREFIXES } from '../../extension/model/tiles/options';
 import { planTiles } from '../../extension/model/tiles/plan';
 import type { Tiles } from '../../extension/model/tiles/types';
-import { Button, Dropdown, including, plainOptions } from '../controls';
-import { type TileState, withCall, withTiles } from './state';
+import { Button, Dropdown, including, optionsOf } from '../controls';
+import { type TileProps, type TileState, withCall, withTiles } from './state';
 
 const CHOICES: Partial<Record<string, [label: string, values: number[]]>> = {
   num_stages: ['Stages', STAGES],
   num_warps: ['Warps', [2, 4, 8]],
 };
 
-interface Props {
-  state: TileState;
-  onChange: (state: TileState) => void;
-  planned: Tiles | undefined;
-}
-
-/** Options that are refused outright still show, so that they can be mended. */
+/** Invalid options are still shown, so that the user can correct them. */
 function asWritten(state: TileState): Tiles | undefined {
   const { call, direction } = state;
   const defaults = planTiles(withCall(state, { options: {} })).tiles;
@@ -28,8 +22,8 @@ function asWritten(state: TileState): Tiles | undefined {
   return defaults && { ...defaults, ...Object.fromEntries(written) };
 }
 
-export function TileControls({ state, onChange, planned }: Props): JSX.Element {
-  const tiles = planned ?? asWritten(state);
+export function TileControls({ state, onChange, plan }: TileProps): JSX.Element {
+  const tiles = plan.tiles ?? asWritten(state);
   const settings = Object.entries(tiles ?? {}) as [keyof Tiles, number][];
   return (
     <div class="toolbar">
@@ -38,8 +32,10 @@ export function TileControls({ state, onChange, planned }: Props): JSX.Element {
           const [label, values] = CHOICES[name] ?? [name, SIDE_ROWS];
           return (
             <Dropdown
-              {...{ key: name, label, value }}
-              options={plainOptions(including(values, value))}
+              key={name}
+              label={label}
+              value={value}
+              options={optionsOf(including(values, value))}
               onChange={(chosen) => {
                 onChange(withTiles(state, tiles, { [name]: chosen }));
               }}
@@ -48,7 +44,7 @@ export function TileControls({ state, onChange, planned }: Props): JSX.Element {
         })}
       {Object.keys(state.call.options).length > 0 && (
         <Button
-          title="Take every kernel option away"
+          title="Remove all kernel options"
           onClick={() => {
             onChange(withCall(state, { options: {} }));
           }}

@@ -4,9 +4,10 @@ import { useMemo } from 'preact/hooks';
 import { planTiles } from '../../extension/model/tiles/plan';
 import type { KeptCall } from '../../extension/protocol/heatmap';
 import type { GpuChoices, TileSubject } from '../../extension/protocol/tiles';
-import { Dropdown } from '../controls';
+import { Dropdown, indexOptions } from '../controls';
 import { Hatches } from '../hatches';
 import type { Region } from '../matrix/viewport';
+import { Remarks } from '../remarks';
 import { MemoryView } from '../shared-memory/memory-view';
 import { PlanCard } from '../shared-memory/plan-card';
 import { TilingView } from '../tiling/tiling-view';
@@ -26,8 +27,8 @@ interface Props {
   onChange: (state: TileState) => void;
   gpus: GpuChoices;
   subjects?: TileSubject[];
-  /** The subject's, where its tensors were kept. */
-  kept?: KeptCall | undefined;
+  /** The subject's call, if its tensors were kept. */
+  kept?: KeptCall;
   onOpen?: (region: Region) => void;
 }
 
@@ -36,7 +37,7 @@ export function TileViews(props: Props): JSX.Element {
   const { subject, kernel, direction } = state;
   const question = useMemo(() => questionOf(state), [state]);
   const plan = useMemo(() => planTiles(question), [question]);
-  const gpus = gpusFor(state, props.gpus);
+  const shared = { state, onChange, question, plan, gpus: gpusFor(state, props.gpus) };
   return (
     <section class="layout tile-views">
       <Hatches />
@@ -45,28 +46,22 @@ export function TileViews(props: Props): JSX.Element {
           <Dropdown
             label="Call"
             value={subjects.indexOf(subject)}
-            options={subjects.map(({ title }, value) => ({ value, text: title }))}
+            options={indexOptions(subjects, ({ title }) => title)}
             onChange={(at) => {
               onChange(stateFor(subjects[at], state.gpu, direction));
             }}
           />
         </div>
       )}
-      <CallControls
-        {...{ state, onChange, gpus }}
-        local={props.gpus.local}
-        isAssumed={subjects.length === 0}
-      />
-      {kernel === 'flex' && <TileControls {...{ state, onChange }} planned={plan.tiles} />}
-      <PlanCard {...{ question, plan }} isBrief={view === 'tiling'} />
+      <CallControls {...shared} local={props.gpus.local} isAssumed={subjects.length === 0} />
+      {kernel === 'flex' && <TileControls {...shared} />}
+      <PlanCard question={question} plan={plan} isBrief={view === 'tiling'} />
       {view === 'memory' ? (
-        <MemoryView {...{ state, onChange, question, plan, gpus }} />
+        <MemoryView {...shared} />
       ) : (
-        plan.fit && <TilingView {...{ state, onChange, kept, onOpen }} tiles={plan.fit.tiles} />
+        plan.fit && <TilingView {...shared} kept={kept} onOpen={onOpen} tiles={plan.fit.tiles} />
       )}
-      {[...plan.remarks, ...subject.remarks].map((remark) => (
-        <p class="remark">{remark}</p>
-      ))}
+      <Remarks of={[...plan.remarks, ...subject.remarks]} />
     </section>
   );
 }

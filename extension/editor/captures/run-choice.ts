@@ -3,6 +3,7 @@ import { basename, dirname } from 'node:path';
 import { usage } from '../../common/problems';
 import type { Both, StoredRun } from '../../protocol/comparison';
 import { shortCommand } from '../../text/comparison';
+import { chooseFolder } from '../dialogs';
 import type { Services } from '../feature';
 import { plainText } from '../plain-text';
 import * as vscode from 'vscode';
@@ -12,7 +13,7 @@ interface RunItem extends vscode.QuickPickItem {
   capture?: string;
 }
 
-/** A lone run is taken for the later one, B. */
+/** If only one run is given, it is B, the later one. */
 export async function chooseRuns(
   services: Services,
   uris: vscode.Uri[],
@@ -20,9 +21,8 @@ export async function chooseRuns(
   if (uris.length > 2) throw usage(`${uris.length} runs are selected.`, 'Select one or two.');
   const given = uris.map((uri) => captureAt(uri, services));
   if (given.length === 2) return [given[0], given[1]];
-  const { context, engines } = services;
-  const store = vscode.Uri.joinPath(context.globalStorageUri, 'captures').fsPath;
-  const stored = await engines.warm().request('stored', { store });
+  const { engines } = services;
+  const stored = await engines.warm().request('stored', { store: engines.store });
   const items = itemsFor(stored, services);
   const later = given.at(0) ?? (await pick(items, 'Choose run B: the later one, as after a fix'));
   if (later === undefined) return undefined;
@@ -37,7 +37,7 @@ export async function chooseRuns(
   return earlier === undefined ? undefined : [earlier, later];
 }
 
-/** A script stands for its latest result, and a manifest for its folder. */
+/** Maps a script to its latest capture, and a manifest to its folder. */
 function captureAt(uri: vscode.Uri, { results }: Services): string {
   const folder = basename(uri.fsPath) === 'manifest.json' ? dirname(uri.fsPath) : uri.fsPath;
   return results.of(uri)?.report.capture ?? folder;
@@ -77,6 +77,5 @@ async function pick(items: RunItem[], placeHolder: string): Promise<string | und
     ignoreFocusOut: true,
   });
   if (chosen !== browse) return chosen?.capture;
-  const options = { canSelectFolders: true, canSelectFiles: false, openLabel: 'Compare' };
-  return (await vscode.window.showOpenDialog(options))?.at(0)?.fsPath;
+  return (await chooseFolder('Compare'))?.fsPath;
 }

@@ -1,9 +1,9 @@
 /** A file, the line in it that a run named, and the changes to it so far. */
 import type { SyntaxNode } from '@lezer/common';
-import { enclosing, PythonSource } from '../python/syntax';
-import { insist } from './declined';
+import { enclosing, isPrimary, nodesIn } from '../python/nodes';
+import { PythonSource } from '../python/syntax';
+import { declineUnless } from './declined';
 import { Names } from './names';
-import { isPrimary, nodesIn } from './nodes';
 
 export interface Splice {
   from: number;
@@ -74,7 +74,7 @@ export class Draft {
         node.from < to &&
         !text.includes(`${this.textOf(node)}\n`),
     );
-    insist(lost.length === 0, 'a comment would be lost');
+    declineUnless(lost.length === 0, 'a comment would be lost');
     this.splices.push({ from, to, text });
   }
 }

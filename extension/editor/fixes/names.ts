@@ -1,23 +1,31 @@
 /**
- * What a name surely refers to where it stands. A lens can afford `PythonSource`'s guess, which
- * knows no scopes, but an edit cannot.
+ * Resolves names by scope. `PythonSource` ignores scopes, which is enough for a lens but not for an
+ * edit.
  */
 import type { SyntaxNode } from '@lezer/common';
-import { enclosing, type PythonSource } from '../python/syntax';
-import { assignmentOf, bodyOf, isSame, parametersOf, partsOf, withoutParentheses } from './nodes';
+import {
+  assignmentOf,
+  bodyOf,
+  enclosing,
+  isSame,
+  parametersOf,
+  partsOf,
+  withoutParentheses,
+} from '../python/nodes';
+import type { PythonSource } from '../python/syntax';
 
 export interface Binding {
   name: string;
   node: SyntaxNode;
-  /** Of an import. */
+  /** For an import: the dotted path. */
   path?: string;
-  /** Of a plain assignment. */
-  value?: SyntaxNode | undefined;
+  /** For a plain assignment: the assigned expression. */
+  value?: SyntaxNode;
 }
 
 const SCOPES = ['FunctionDefinition', 'LambdaExpression', 'ClassDefinition', 'Script'];
 const GROUPS = ['TupleExpression', 'ArrayExpression', 'ParenthesizedExpression'];
-/** Of names that stand for one another, which may go round in a circle. */
+/** Limits how far aliases are followed, since they can form a cycle. */
 export const LONGEST_CHAIN = 8;
 
 export class Names {
@@ -92,7 +100,7 @@ export class Names {
     const [root, ...rest] = dotted.split('.');
     const bindings = this.bindingsOf(root, node);
     if (bindings.length === 0) return rest.length === 0 ? root : undefined;
-    // An import that may fail is often None otherwise, and then it was not what ran.
+    // Skip the `None` that replaces a failed optional import.
     const [first, ...others] = bindings.filter(({ value }) => value?.name !== 'None');
     const follow = (each: Binding | undefined): string | undefined =>
       each?.path ?? this.pathOf(each?.value ?? null, depth - 1);
@@ -103,22 +111,12 @@ export class Names {
   }
 
   private importsIn(node: SyntaxNode): Binding[] {
-    const words = partsOf(node)
-      .filter(({ name }) => name !== '(' && name !== ')')
-      .map((token) => (token.name === 'as' ? ' ' : this.source.textOf(token)));
-    const keyword = words.indexOf('import');
-    const [from, clauses] = [words.slice(1, keyword), words.slice(keyword + 1)].map((each) =>
-      each.join(''),
-    );
-    return clauses
-      .split(',')
-      .filter(Boolean)
-      .map((clause) => {
-        const [path, alias] = clause.split(' ') as [string, string?];
-        if (from) return { name: alias ?? path, node, path: `${from}.${path}` };
-        const [root] = path.split('.');
-        return { name: alias ?? root, node, path: alias ? path : root };
-      });
+    const { from, clauses } = this.source.importOf(node);
+    return clauses.map(({ name, alias, path }) => {
+      // `import a.b` binds only `a`.
+      const [root] = name.split('.');
+      return from || alias ? { name: alias ?? name, node, path } : { name: root, node, path: root };
+    });
   }
 }
 

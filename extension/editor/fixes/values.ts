@@ -1,10 +1,10 @@
 /** What the source says of an expression's value. */
 import type { SyntaxNode } from '@lezer/common';
+import { partsOf, withoutParentheses } from '../python/nodes';
 import type { Draft } from './draft';
 import { LONGEST_CHAIN } from './names';
-import { partsOf, withoutParentheses } from './nodes';
 
-/** Of a literal, or of a name that is given one once. */
+/** The value of a number literal, or of a name that is assigned one once. */
 export function numberOf(draft: Draft, written: SyntaxNode): number | undefined {
   const node = draft.names.valueOf(written);
   const isNegated = node.name === 'UnaryExpression' && draft.textOf(node).startsWith('-');

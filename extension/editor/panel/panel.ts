@@ -1,7 +1,7 @@
 /** One webview, which shows one page at a time and fetches the pictures that the page asks for. */
 import * as vscode from 'vscode';
-import { FINDING_CODES, pageOf } from '../../model/finding-codes';
 import { holdCaptures } from '../../engine/client';
+import { FINDING_CODES, pageOf } from '../../model/finding-codes';
 import { messageOf } from '../../model/format';
 import type { Source } from '../../protocol/engine-messages';
 import type { Place } from '../../protocol/report';
@@ -16,7 +16,7 @@ export interface Page {
   /** Where one of its places is, now that the source may have been edited. */
   locate?: (place: Place) => vscode.Location;
   /** Where its pictures come from. */
-  source?: Source | undefined;
+  source?: Source;
   /** The captures that it draws from, which are not pruned while it is shown. */
   captures?: string[];
   /** What the page's buttons do, by the name that they send. */
@@ -38,7 +38,7 @@ export class Panel implements vscode.Disposable {
     return this.panel !== undefined;
   }
 
-  /** A quiet one does not come forward. */
+  /** With `isQuiet`, the panel is not brought to the front. */
   show(page: Page, isQuiet = false): void {
     const isNew = page !== this.page;
     this.page = page;
@@ -122,7 +122,7 @@ export class Panel implements vscode.Disposable {
   }
 }
 
-/** They share one, or each would squeeze the source further. */
+/** All panels share one column, so that they do not narrow the source editor further. */
 function columnOfPanels(): vscode.ViewColumn {
   const isOurs = ({ input }: vscode.Tab): boolean =>
     input instanceof vscode.TabInputWebview && input.viewType.includes('attnscope.');

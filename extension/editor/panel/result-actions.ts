@@ -1,7 +1,7 @@
 /** The buttons of a result's panel. */
 import * as vscode from 'vscode';
 import type { PageButton } from '../../protocol/webview-messages';
-import { applicableFixes } from '../fixes/quick-fixes';
+import { applicableFixes } from '../fixes/prepare';
 import type { Result } from '../results/result';
 import type { Results } from '../results/results';
 
@@ -57,7 +57,7 @@ export async function actionsOn(result: Result, results: Results): Promise<Actio
         {
           name: 'compare',
           text: before ? 'Compare with the run before' : 'Compare…',
-          title: 'Find the first call where two runs part',
+          title: 'Find the first call where two runs differ',
         },
         'compareRuns',
         ...(before ? [before.uri, uri] : [uri]),
@@ -74,7 +74,7 @@ export async function actionsOn(result: Result, results: Results): Promise<Actio
         {
           name: 'reproduce',
           text: 'Save reproducer…',
-          title: 'The bad call alone, for a bug report',
+          title: 'Only the failing call, for a bug report',
         },
         'saveReproducer',
         uri,

@@ -4,7 +4,7 @@ import { parse as parseEnvFile } from 'dotenv';
 import { parseArgsStringToArgv } from 'string-argv';
 import { usage } from '../../common/problems';
 import { messageOf } from '../../model/format';
-import type { Surroundings } from './launch-variables';
+import type { LaunchVariables } from './launch-variables';
 import * as z from 'zod';
 
 const word = z.union([z.string(), z.number()]).transform(String);
@@ -43,11 +43,11 @@ export function launchSettings(section: unknown): z.infer<typeof settingsSchema>
   return parsed(settingsSchema, section, 'The setting attnscope');
 }
 
-/** The one that the setting names, else the first for Python that names this script. */
+/** The entry that the setting names, or else the first Python entry that runs this script. */
 export function chooseConfiguration(
   name: string,
   configurations: unknown[],
-  { script, workspace, path, platform }: Surroundings,
+  { script, workspace, path, platform }: LaunchVariables,
 ): Configuration | undefined {
   const ofPython = z.looseObject({
     type: z.enum(['python', 'debugpy']),

@@ -1,7 +1,7 @@
 /** A bias whose rows miss the kernel's alignment, for the errors that report one. */
 import { AS_PADDED } from '../../common/layouts';
 import { extentOf } from '../../model/heads';
-import { paddedWidth, type Placement } from '../../model/strides';
+import { paddedWidth, type TensorLayout } from '../../model/strides';
 import type { ErrorView } from '../../protocol/explanation';
 import type { Cause } from './known-error';
 
@@ -14,12 +14,12 @@ export function misalignedBias(multiple: number, fact: string, keys?: number): C
   return {
     code: 'bias-alignment',
     title: "the bias's strides are not aligned",
-    message: `The kernel loads the bias 16 bytes at a time, so every stride but the last must be a multiple of ${multiple}, and ${fact}.`,
+    message: `The bias is misaligned. The kernel loads it 16 bytes at a time, so every stride but the last must be a multiple of ${multiple}, and ${fact}.`,
     fix: `Pad the bias and slice it last: bias = F.pad(bias, ${padding}. Any copy after that, such as .contiguous(), arithmetic or autocast's cast, undoes it.`,
   };
 }
 
-export function biasView(bias: Placement, remark: string): ErrorView {
+export function biasView(bias: TensorLayout, remark: string): ErrorView {
   const step = {
     ...bias,
     operation: 'as in the error',

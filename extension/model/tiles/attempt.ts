@@ -5,8 +5,8 @@ import type { KernelOptions, Refusal, Tiles } from './types';
 
 export interface Attempt {
   tiles: Tiles;
-  refusal?: Refusal | undefined;
-  /** The lowering passes over these tiles, so Triton never sees them. */
+  refusal?: Refusal;
+  /** The lowering skips these tiles, so Triton never sees them. */
   isSkipped?: boolean;
 }
 

@@ -1,15 +1,13 @@
 /** How much shared memory a FlexAttention kernel needs, from the best evidence at hand. */
-import { modelledBytes, timelineOf } from './formula';
-import { breakdownOf } from './formula-breakdown';
-import { loopsOf } from './formula-loop';
-import { tensorMemoryOf } from './formula-tensor-memory';
+import { breakdownOf } from './formula/breakdown';
+import { modelledBytes, timelineOf } from './formula/kernel';
+import { loopsOf } from './formula/loop';
+import { tensorMemoryOf } from './formula/tensor-memory';
 import { marginsOf, type MissTable } from './range';
-import { doubtsAbout } from './range-doubts';
-import MISSES from './range-misses.json';
+import { caveatsAbout } from './range-caveats';
 import { findRecorded } from './recorded';
 import type { FlexKernel, Footprint, SharedBuffer } from './types';
-
-export { isKnownToCrash } from './recorded-crashes';
+import MISSES from './range-misses.json';
 
 /** The breakdown of a figure that a compiler gave. */
 export function buffersFor(kernel: FlexKernel, bytes: number): SharedBuffer[] {
@@ -22,8 +20,8 @@ export function modelledFootprint(kernel: FlexKernel, misses: MissTable = MISSES
   const timeline = timelineOf(loops);
   const bytes = modelledBytes(loops, timeline);
   const { more, less } = marginsOf(loops, misses);
-  const doubts = doubtsAbout(kernel, loops);
-  const widening = bytes * Math.max(0, ...doubts.map(({ share }) => share));
+  const caveats = caveatsAbout(kernel, loops);
+  const widening = bytes * Math.max(0, ...caveats.map(({ share }) => share));
   return {
     bytes,
     low: Math.max(0, Math.floor(bytes - less - widening)),
@@ -31,22 +29,26 @@ export function modelledFootprint(kernel: FlexKernel, misses: MissTable = MISSES
     basis: 'model',
     buffers: breakdownOf(timeline.peak(), bytes),
     tensorMemory: tensorMemoryOf(loops),
-    doubts: doubts.map(({ sentence }) => sentence),
+    caveats: caveats.map(({ sentence }) => sentence),
   };
+}
+
+export function exactFootprint(
+  bytes: number,
+  basis: Footprint['basis'],
+  buffers: SharedBuffer[],
+): Footprint {
+  return { bytes, low: bytes, high: bytes, basis, buffers, caveats: [] };
 }
 
 export function footprintOf(kernel: FlexKernel): Footprint {
   const recorded = findRecorded(kernel);
   if (!recorded) return modelledFootprint(kernel);
   const { bytes, columns, registers } = recorded;
+  const tensorMemory = columns === undefined ? undefined : { low: columns, high: columns };
   return {
-    bytes,
-    low: bytes,
-    high: bytes,
-    basis: 'recorded',
-    buffers: buffersFor(kernel, bytes),
+    ...exactFootprint(bytes, 'recorded', buffersFor(kernel, bytes)),
     registers,
-    tensorMemory: columns === undefined ? undefined : { low: columns, high: columns },
-    doubts: [],
+    tensorMemory,
   };
 }

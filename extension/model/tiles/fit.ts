@@ -1,7 +1,7 @@
 /** Whether one configuration fits one GPU, on the best evidence that there is. */
 import { compilesAlike, type Gpu } from '../gpus';
-import { buffersFor, footprintOf } from './estimate';
-import { TENSOR_MEMORY_COLUMNS } from './formula-tensor-memory';
+import { buffersFor, exactFootprint, footprintOf } from './estimate';
+import { TENSOR_MEMORY_COLUMNS } from './formula/tensor-memory';
 import { type Occupancy, occupancyOf } from './occupancy';
 import { shorthandOf } from './sides';
 import type { CompilerFigure, FlexKernel, Footprint, TileCall, Tiles } from './types';
@@ -12,14 +12,14 @@ export interface Fit {
   /** Null where the limit lies inside the footprint's range. */
   fits: boolean | null;
   /** The limit that it passes, or may pass. */
-  exceeds?: 'shared memory' | 'tensor memory' | undefined;
+  exceeds?: 'shared memory' | 'tensor memory';
   occupancy: Occupancy;
 }
 
 export const sameTiles = (one: Tiles, other: Tiles): boolean =>
   shorthandOf(one) === shorthandOf(other);
 
-/** `figures` are of this very call. */
+/** `figures` must come from compiles of this same call. */
 export function flexFit(
   call: TileCall,
   gpu: Gpu,
@@ -34,18 +34,9 @@ export function flexFit(
   const own = same.find(({ target }) => target === gpu.target);
   const figure = own ?? same.find(({ target }) => compilesAlike(target, gpu.target));
   if (!figure) return fitOf(tiles, corrected(expected, kernel.call, figures), gpu);
-  const [{ bytes }, registers] = [figure, own?.registers];
-  const footprint: Footprint = {
-    bytes,
-    low: bytes,
-    high: bytes,
-    registers,
-    tensorMemory: expected.tensorMemory,
-    basis: 'compiler',
-    buffers: buffersFor(kernel, bytes),
-    doubts: [],
-  };
-  return fitOf(tiles, footprint, gpu);
+  const footprint = exactFootprint(figure.bytes, 'compiler', buffersFor(kernel, figure.bytes));
+  const { tensorMemory } = expected;
+  return fitOf(tiles, { ...footprint, registers: own?.registers, tensorMemory }, gpu);
 }
 
 /** A scattered tensor costs anything from nothing to what a dense one does. */
@@ -59,14 +50,16 @@ function expectedOf(kernel: FlexKernel): Footprint {
     registers: undefined,
     low: Math.min(bare.low, dense.low),
     high: Math.max(bare.high, dense.high),
-    doubts: [
-      ...dense.doubts,
+    caveats: [
+      ...dense.caveats,
       'A captured tensor is read by a computed or strided index, which is not modelled: the range runs from none of its cost to that of a dense one.',
     ],
   };
 }
 
-/** A compiler's figure outside the expected range shows that the call has more to it than is known. */
+/**
+ * A compiler figure outside the expected range means that the model misses something, so widen it.
+ */
 function corrected(expected: Footprint, call: TileCall, figures: CompilerFigure[]): Footprint {
   const ratios = figures.flatMap(({ target, tiles, bytes }) => {
     const { low, high, bytes: likely } = expectedOf({ call, target, tiles });
@@ -78,8 +71,8 @@ function corrected(expected: Footprint, call: TileCall, figures: CompilerFigure[
     basis: 'model',
     low: Math.floor(expected.low * Math.min(1, ...ratios)),
     high: Math.ceil(expected.high * Math.max(1, ...ratios)),
-    doubts: [
-      ...expected.doubts,
+    caveats: [
+      ...expected.caveats,
       "The compiler's figure for this call is not what was expected, so the range is wider by as much.",
     ],
   };

@@ -19,8 +19,8 @@ export interface Occupancy {
 export interface Block {
   warps: number;
   sharedBytes: number;
-  /** By thread. */
-  registers?: number | undefined;
+  /** Registers per thread. */
+  registers?: number;
 }
 
 /** Each has a quarter of the registers, and a warp lives in one. */

@@ -1,6 +1,6 @@
-/** How far the compiler's figure may lie from the model's, judging by the misses on like kernels. */
-import { isRagged, type Loop } from './formula-loop';
-import { imposesLayout } from './formula-pipeline';
+/** The error range of the model's estimate, from its errors on similar kernels. */
+import { isRagged, type Loop } from './formula/loop';
+import { imposesLayout } from './formula/pipeline';
 
 /** The worst misses among the compiles with one set of traits, in the units of `unitOf`. */
 export interface Misses {
@@ -12,7 +12,9 @@ export interface Misses {
 /** By the traits' names, joined by spaces. */
 export type MissTable = Record<string, Misses>;
 
-/** What makes a kernel harder to foresee. A kernel with more traits inherits the misses of fewer. */
+/**
+ * The traits that make a kernel harder to predict. It inherits the errors of every subset of them.
+ */
 export function traitsOf(loops: Loop[]): string[] {
   const [{ call, engine, triton }] = loops;
   const traits = {

@@ -4,14 +4,13 @@
  */
 import { grouped, tuple } from '../../format';
 import { extentOf, sizeOf } from '../../heads';
-import { HOOK_LIKE_OUTPUT } from '../../strides';
-import * as features from '../checks/features';
+import { HOOK_LIKE_OUTPUT, type TensorLayout } from '../../strides';
 import { gridHolds, strideFits } from '../checks/limits';
-import * as shapes from '../checks/shapes';
 import { all, type Check, type Fault, foundIn, type Kernel, withRemark } from '../rule';
 import { isDense, sizesOf, type Subject } from '../subject';
-import type { TensorLayout } from '../types';
 import { INTERFACE_RULES, SHAPE_RULES } from './flash-attn';
+import * as features from '../checks/features';
+import * as shapes from '../checks/shapes';
 
 const FORK = { before: '2.0.5' };
 const UPSTREAM = { since: '2.6.2' };
@@ -21,7 +20,7 @@ const MATCH_GRAD_OUTPUT: Pick<Fault, 'change' | 'edit'> = {
   edit: { kind: 'match-grad-output' },
 };
 
-/** As the kernel meets it: a tensor whose last stride is not 1 is copied on the way in. */
+/** The layout that the kernel sees: a tensor whose last stride is not 1 is copied first. */
 function asPassed(tensor: TensorLayout): TensorLayout {
   if (tensor.strides.at(-1) === 1) return tensor;
   const { heads, length, dim } = sizesOf(tensor);
@@ -88,7 +87,7 @@ const queriesWithoutGaps: Check = (subject) =>
     edit: { kind: 'copy', roles: ['q'] },
   };
 
-const ignoredSoftCap = withRemark(features.noSoftCap, 'and ignores the argument without a word');
+const ignoredSoftCap = withRemark(features.noSoftCap, 'and silently ignores the argument');
 const unreadGrid = withRemark(
   (subject) => gridHolds('batch')(subject) || gridHolds('heads')(subject),
   "at least on NVIDIA's GPUs",
