@@ -1,5 +1,5 @@
 """As `attnscope/boot/sitecustomize.py`, in a folder that brings the package along, uninstalled."""
 
-from attnscope.launch import start_as_sitecustomize
+from attnscope.start.launch import start_as_sitecustomize
 
 start_as_sitecustomize(__file__)

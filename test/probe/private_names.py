@@ -20,8 +20,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from attnscope import launch
-from attnscope.settings import Settings
+from attnscope.base.settings import Settings
+from attnscope.start import launch
 
 
 class Kernel(torch.autograd.Function):
@@ -69,7 +69,7 @@ def train():
 def features_module():
     """Loaded before its package, which looks up every name as it is imported."""
     name = "attnscope.torch_api.features"
-    file = Path(launch.__file__).parent / "torch_api" / "features.py"
+    file = Path(launch.__file__).parents[1] / "torch_api" / "features.py"
     spec = importlib.util.spec_from_file_location(name, file)
     sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[name])

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend
 
-from attnscope.dropout import DropoutDraw
+from attnscope.experiments.call.dropout import DropoutDraw
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.attention.flex_attention import create_block_mask
 
-from attnscope.readers.flex_form import describe_compilation, describe_form
+from attnscope.readers.flex.tiles import describe_compilation, describe_tile_inputs
 
 CPU = torch.device("cpu")
 TABLE = torch.randn(2, 8, 8, dtype=torch.bfloat16)
@@ -32,7 +32,7 @@ SCATTERED = {**PAIR, "isScattered": True}
     ],
 )
 def test_captured_tensors_are_told_by_what_indexes_them(score_mod, captured):
-    assert describe_form({"score_mod": score_mod}, CPU).get("captured") == captured
+    assert describe_tile_inputs({"score_mod": score_mod}, CPU).get("captured") == captured
 
 
 def test_the_mask_function_and_the_options_are_read():
@@ -40,7 +40,7 @@ def test_the_mask_function_and_the_options_are_read():
         lambda b, h, i, j: IDS[0, j] == 0, 1, 1, 8, 8, "cpu", BLOCK_SIZE=(4, 2)
     )
     named = {"block_mask": mask, "kernel_options": {"BLOCK_M": 16, "odd": object()}}
-    assert describe_form(named, CPU) == {
+    assert describe_tile_inputs(named, CPU) == {
         "options": {"BLOCK_M": 16},
         "blockSize": (4, 2),
         "captured": [{"by": "key", "bytes": 8}],

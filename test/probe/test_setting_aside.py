@@ -231,7 +231,7 @@ def test_on_windows_a_file_stands_for_ctrl_c(tmp_path):
     """The probe starts this thread on Windows alone."""
     source = """
 import pathlib, threading, time
-from attnscope.interrupts import interrupt_on_request
+from attnscope.start.interrupts import interrupt_on_request
 threading.Thread(target=interrupt_on_request, args=[pathlib.Path()], daemon=True).start()
 try:
     open(".interrupt", "w").close()

@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from attnscope import scores
-from attnscope.keeping import KeepingPolicy
-from attnscope.tensors import describe
+from attnscope.recording.keeping import KeepingPolicy
+from attnscope.tensors import scores
+from attnscope.tensors.statistics import describe
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -42,9 +42,9 @@ def test_the_script_is_main_and_imports_torch_itself(tmp_path):
 
 def test_a_failure_of_the_probe_is_logged_and_training_goes_on(tmp_path):
     source = """
-import attnscope.storage
+import attnscope.capture.tensor_file
 def full_disk(*_): raise OSError("No space left on device")
-attnscope.storage.TensorFile.write = full_disk
+attnscope.capture.tensor_file.TensorFile.write = full_disk
 q = torch.randn(1, 1, 4, 4, requires_grad=True)
 F.scaled_dot_product_attention(q, q, q).sum().backward()
 print("finished")

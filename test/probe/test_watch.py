@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import scenarios
-from attnscope.watching.history import MOST_POINTS, RECENT_POINTS, Series
+from attnscope.recording.light.history import MOST_POINTS, RECENT_POINTS, Series
 from probing import run_source
 
 # Enough steps that every scenario runs in light ones.
@@ -71,12 +71,13 @@ def test_neither_tensors_nor_the_log_grow_with_the_steps(tmp_path):
 
 
 BROKEN = """
-import attnscope.watching.readings, attnscope.watching.calls
+from attnscope.recording.light.measurements import Measurements
+from attnscope.recording.light.policy import LightRecording
 def broken(*_, **__): raise ValueError("broken on purpose")
 layer = nn.Linear(4, 4)
 optimizer = torch.optim.SGD(layer.parameters(), 0.1)
-parts = [(attnscope.watching.readings.Readings, name) for name in ("_note", "send", "add")]
-parts += [(attnscope.watching.calls.WatchedCalls, name) for name in ("_finish", "site_of")]
+parts = [(Measurements, name) for name in ("_note", "send", "add")]
+parts += [(LightRecording, name) for name in ("_finish", "site_of")]
 for step in range(60):
     if step >= 5 and parts:
         setattr(*parts.pop(0), broken)

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from attnscope.readers.kernel_box import KernelBox
+from attnscope.experiments.kernel.kernel import Kernel
 
 CALLS = int(os.environ.get("ATTNSCOPE_CALLS", "4"))
 SITES = []
@@ -274,5 +274,5 @@ def healthy_fused_forward_and_plain_backward():
 
 
 def healthy_tensorfloat():
-    KernelBox.epsilon = torch.finfo(torch.float16).eps  # as the probe has it on CUDA
+    Kernel.epsilon = torch.finfo(torch.float16).eps  # as the probe has it on CUDA
     spread(kernel(*accumulating(to_tensorfloat)), [torch.float32])

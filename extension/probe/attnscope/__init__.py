@@ -1,6 +1,6 @@
 """Attnscope's probe: records attention calls inside the user's process. It judges nothing."""
 
-from attnscope.block import watch
+from attnscope.start.block import watch
 
 __all__ = ["watch"]
 __version__ = "0.1.0"

@@ -12,13 +12,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from attnscope import __version__
-from attnscope.launch import FIRST_PROCESS
-from attnscope.log import say
+from attnscope.base.printing import say
+from attnscope.base.settings import COMPILE_CHOICES, Settings, settings_in
+from attnscope.capture.folder import is_first_rank, new_capture
 from attnscope.setting_aside.journal import Journal
 from attnscope.setting_aside.launcher import launch, starts_with_python
 from attnscope.setting_aside.place import place_for
-from attnscope.settings import COMPILE_CHOICES, Settings, settings_in
-from attnscope.standalone import is_first_rank, new_capture
+from attnscope.start.launch import FIRST_PROCESS
 
 _USAGE = """python -m attnscope [options] SCRIPT [ARG...]
        python -m attnscope [options] -m MODULE [ARG...]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from attnscope import suites
+from attnscope.recording import suites
 
 
 def pytest_configure() -> None:

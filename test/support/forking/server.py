@@ -15,9 +15,9 @@ from pathlib import Path
 import torch
 import torch._dynamo  # noqa: F401 (every optimizer imports it)
 
-import attnscope.patches  # noqa: F401
-from attnscope import launch
-from attnscope.settings import settings_in
+import attnscope.start.probe  # noqa: F401
+from attnscope.start import launch
+from attnscope.base.settings import settings_in
 
 
 def serve(listener, owner):

@@ -10,7 +10,7 @@ from pathlib import Path
 # A launcher may start another interpreter than the one that the package is installed for.
 sys.path.append(str(Path(__file__).parents[2]))
 try:
-    from attnscope.launch import start_as_sitecustomize
+    from attnscope.start.launch import start_as_sitecustomize
 finally:
     sys.path.pop()
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from attnscope.base.patching import Function
 from attnscope.on_cpu.patching import Arguments, Note, rewrite
 from attnscope.on_cpu.requests import is_gpu
-from attnscope.wrapping import Function
+from attnscope.torch_api import internals
 
 
 def redirect(note: Note) -> None:
@@ -47,7 +48,7 @@ def _mirror_state() -> None:
     def entering(self: Any) -> Any:
         if self.device == "cpu":
             self._cuda_before = torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
-            _set_cuda(self._enabled, self.fast_dtype)
+            _set_cuda(getattr(self, internals.AUTOCAST_ENABLED), self.fast_dtype)
         return enter(self)
 
     @functools.wraps(leave)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from attnscope import torch_api
-from attnscope.imports import after_import
+from attnscope.base.imports import after_import
+from attnscope.base.patching import Function, patch
 from attnscope.on_cpu.patching import Arguments, Note, rewrite
 from attnscope.on_cpu.requests import MOVES, for_cpu, is_gpu
-from attnscope.wrapping import Function
+from attnscope.torch_api import internals
 
 _TENSOR_TYPES = "Double Float Half BFloat16 Long Int Short Char Byte Bool"
 
@@ -23,10 +22,13 @@ _TENSOR_TYPES = "Double Float Half BFloat16 Long Int Short Char Byte Bool"
 def redirect(note: Note) -> None:
     mode = _DeviceMode(note)
     torch_api.push_mode(mode)
-    _keep_in_backward(mode)
-    _keep_in_threads(mode)
+    # A mode is off inside the calls that it handles, and backward is one of those.
+    if torch_api.run_backward:
+        patch(*torch_api.run_backward, mode.run_under)
+    # Each thread has its own mode stack. Subclasses override `run`, but not its caller.
+    patch(threading.Thread, "_bootstrap_inner", mode.run_under)
     _hide_from_fast_path(mode)
-    after_import("torch._dynamo", lambda _: _keep_in_graphs(note))
+    after_import(internals.DYNAMO, lambda _: _keep_in_graphs(note))
 
     def default_to_cpu(arguments: Arguments) -> None:
         if is_gpu(arguments["device"]):
@@ -66,18 +68,16 @@ class _DeviceMode(TorchFunctionMode):
             self._note("device")
         return (torch.Tensor.cpu if name in MOVES else func)(*moved[0], **moved[1])
 
-    @contextmanager
-    def underneath(self) -> Iterator[None]:
-        """Goes on the stack below the other modes, where it is not there already."""
+    def run_under(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        """Puts this mode below the others for the call, unless it is on the stack already."""
         stack = torch_api.mode_stack()
         if self in stack:
-            yield
-            return
+            return function(*args, **kwargs)
         # PyTorch insists on having the default device's mode at the very bottom.
         at = sum(isinstance(mode, torch_api.DeviceContext) for mode in stack)
         _set_stack([*stack[:at], self, *stack[at:]])
         try:
-            yield
+            return function(*args, **kwargs)
         finally:
             _set_stack(stack)
 
@@ -87,28 +87,6 @@ def _set_stack(modes: list[TorchFunctionMode]) -> None:
         torch_api.pop_mode()
     for mode in modes:
         torch_api.push_mode(mode)
-
-
-def _run_under(mode: _DeviceMode, owner: object, name: str) -> None:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def under_mode(*args: Any, **kwargs: Any) -> Any:
-        with mode.underneath():
-            return original(*args, **kwargs)
-
-    setattr(owner, name, under_mode)
-
-
-def _keep_in_backward(mode: _DeviceMode) -> None:
-    """A mode is off inside the calls that it sees, and hooks and recomputes run inside one."""
-    if torch_api.run_backward:
-        _run_under(mode, *torch_api.run_backward)
-
-
-def _keep_in_threads(mode: _DeviceMode) -> None:
-    """Each thread has its own stack. Subclasses override `run`, but not what calls it."""
-    _run_under(mode, threading.Thread, "_bootstrap_inner")
 
 
 def _keep_in_graphs(note: Note) -> None:

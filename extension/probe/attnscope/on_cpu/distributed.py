@@ -29,4 +29,4 @@ def redirect(note: Note) -> None:
     for name, change in changes.items():
         setattr(dist, name, rewrite(dist.distributed_c10d, name, change))
     rewrite(torch.nn.parallel.DistributedDataParallel, "__init__", without_devices)
-    replace(dist, "is_nccl_available", note, always(True), truth=dist.is_nccl_available)
+    replace(dist, "is_nccl_available", note, always(True), for_libraries=dist.is_nccl_available)

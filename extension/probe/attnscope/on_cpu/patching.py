@@ -8,15 +8,14 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from attnscope.wrapping import Function
+from attnscope.base.patching import Function
+from attnscope.torch_api import internals
 
 Note = Callable[[str], None]
 Arguments = dict[str, Any]
 
 # Told of a GPU, these would go and use its driver.
-_TOLD_THE_TRUTH = ("torch", "triton", "xformers", "attnscope")
-# Where Dynamo evaluates a call that the script makes in compiled code.
-_CONSTANT_FOLDING = "torch._dynamo.variables.torch"
+_USE_THE_DRIVER = ("torch", "triton", "xformers", "attnscope")
 
 
 def rewrite(owner: object, name: str, change: Callable[[Arguments], None]) -> Function:
@@ -36,7 +35,7 @@ def rewrite(owner: object, name: str, change: Callable[[Arguments], None]) -> Fu
 
 
 def replace(
-    owner: object, name: str, note: Note, answer: Function, truth: Function | None = None
+    owner: object, name: str, note: Note, answer: Function, for_libraries: Function | None = None
 ) -> None:
     """Replaces `owner.name`, if this release has it. PyTorch's own calls go to any `truth`."""
     if not hasattr(owner, name):
@@ -45,8 +44,11 @@ def replace(
     @functools.wraps(getattr(owner, name))
     def stub(*args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe(1).f_globals.get("__name__") or ""
-        if caller.partition(".")[0] in _TOLD_THE_TRUTH and caller != _CONSTANT_FOLDING:
-            return (truth or answer)(*args, **kwargs)
+        if (
+            caller.partition(".")[0] in _USE_THE_DRIVER
+            and caller != internals.DYNAMO_CONSTANT_FOLDING
+        ):
+            return (for_libraries or answer)(*args, **kwargs)
         note("stub")
         return answer(*args, **kwargs)
 

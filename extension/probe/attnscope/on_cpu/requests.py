@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from attnscope.torch_api import internals
+
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 # Methods that give way to `Tensor.cpu`.
@@ -24,7 +26,7 @@ def for_cpu(name: str, args: tuple[Any, ...], named: dict[str, Any]) -> Call | N
     """The arguments that keep the call on the CPU, or None if it stays there as it is."""
     if name in MOVES:
         return args[:1], {key: value for key, value in named.items() if key == "memory_format"}
-    if name == "_parse_to" and args and is_gpu(args[0]):  # from `Module.to`
+    if name == internals.PARSE_TO and args and is_gpu(args[0]):  # from `Module.to`
         return ("cpu", *args[1:]), named
     if name == "to" and len(args) > 1 and is_gpu(args[1]):
         return (args[0], "cpu", *args[2:]), named

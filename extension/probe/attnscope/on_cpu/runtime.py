@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
+from attnscope.base.patching import Function
 from attnscope.on_cpu.patching import Note, always, replace
 from attnscope.on_cpu.requests import is_gpu
-from attnscope.wrapping import Function
 
 _MEMORY = 16 * 2**30
 _DO_NOTHING = (
@@ -30,17 +30,17 @@ def stub(note: Note) -> None:
     count = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     # Inductor tells that there is no GPU by these raising.
     for name, answer in _card_answers().items():
-        replace(torch.cuda, name, note, answer, truth=getattr(torch.cuda, name, None))
+        replace(torch.cuda, name, note, answer, for_libraries=getattr(torch.cuda, name, None))
     accelerator = getattr(torch, "accelerator", None)
     for module in (torch.cuda, torch.cuda.random, torch.cuda.memory, accelerator):
         for name, answer in answers.items():
             replace(module, name, note, answer)
     for module in (torch.cuda, accelerator):
         # The script takes its GPU branch, while PyTorch must never go looking for the driver.
-        replace(module, "is_available", note, always(True), truth=always(False))
-        replace(module, "device_count", note, always(count), truth=always(0))
+        replace(module, "is_available", note, always(True), for_libraries=always(False))
+        replace(module, "device_count", note, always(count), for_libraries=always(0))
         cuda = torch.device("cuda")
-        replace(module, "current_accelerator", note, always(cuda), truth=always(None))
+        replace(module, "current_accelerator", note, always(cuda), for_libraries=always(None))
     for name in ("range_push", "range_pop", "mark"):
         replace(torch.cuda.nvtx, name, note, always(0))
     _redirect_generators(note)

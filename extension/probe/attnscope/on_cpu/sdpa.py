@@ -5,8 +5,9 @@ from __future__ import annotations
 from types import ModuleType
 
 from attnscope import torch_api
-from attnscope.imports import after_import
+from attnscope.base.imports import after_import
 from attnscope.on_cpu.patching import Note
+from attnscope.torch_api import internals
 
 
 def keep_math(note: Note) -> None:
@@ -31,4 +32,4 @@ def keep_math(note: Note) -> None:
 
     setattr(*setter, allow)
     setattr(*getter, allowed)
-    after_import("torch.nested._internal.sdpa", for_jagged)
+    after_import(internals.JAGGED_SDPA, for_jagged)

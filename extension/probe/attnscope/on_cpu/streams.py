@@ -38,11 +38,11 @@ class _Stream(nullcontext):  # type: ignore[type-arg]
 
 
 def stub(note: Note) -> None:
-    def make_instead(real: type, stand_in: type) -> None:
+    def make_instead(real: type, replacement: type) -> None:
         # PyTorch checks the ancestry of its own classes, so they stay, and make something else.
         def new(*_: object, **__: object) -> Any:
             note("stub")
-            return stand_in()
+            return replacement()
 
         real.__new__ = staticmethod(new)  # type: ignore[method-assign, assignment]
 

@@ -1,1 +1,1 @@
-"""One reader for each way of writing attention. Each turns a call into a `Request`."""
+"""One reader for each way of writing attention. Each makes an `AttentionCall`."""

@@ -1,4 +1,4 @@
-"""The `flash_attn` library. All its entry points are autograd functions with the same names."""
+"""The `flash_attn` library. Its autograd functions share their names across versions."""
 
 from __future__ import annotations
 
@@ -8,27 +8,28 @@ from typing import Any
 
 from torch import Tensor
 
-from attnscope.log import Json, present
-from attnscope.readers.kernel_arguments import parameters_of
-from attnscope.readers.kernel_box import KernelBox
-from attnscope.readers.kernel_layout import Layout
-from attnscope.request import (
-    Arrange,
-    Request,
+from attnscope.attention_call import (
+    AttentionCall,
     Source,
+    Traits,
     Unreadable,
     require_readable,
     scale_or_default,
 )
+from attnscope.base.fields import Json, present
+from attnscope.experiments.kernel.axis_order import AxisOrder
+from attnscope.readers.context import LibraryKernel, ReaderContext
+from attnscope.readers.kernel.arguments import parameters_of
+from attnscope.tensors.access import Arrange
 
+_TRAITS = Traits("flash-attn", "flash-attn", library="flash-attn", may_assume_strides=True)
 _INPUTS = ("q", "k", "v", "qkv", "kv")
-MODULES = (
+_MODULES = (
     "flash_attn.flash_attn_interface",
     "flash_attn_interface",
     "flash_attn_3.flash_attn_interface",
     "flash_attn.cute.interface",
 )
-WITH_CACHE = "flash_attn_with_kvcache"
 _CLASSES = re.compile(r"FlashAttn(Varlen)?(QKVPacked|KVPacked)?Func")
 _MODELLED = {
     *_INPUTS,
@@ -43,9 +44,16 @@ _HARMLESS = {
 }
 
 
-def is_flash_attn(function: type) -> bool:
+def install(context: ReaderContext) -> None:
+    kernel = LibraryKernel("flash_attn", _is_flash_attn, _read, _axis_order_of)
+    context.library_kernels.append(kernel)
+    for module in _MODULES:
+        context.read_function(module, "flash_attn_with_kvcache", _read_with_cache)
+
+
+def _is_flash_attn(function: type) -> bool:
     """Similar names are no proof: the library's own Triton kernel takes other arguments."""
-    is_named = function.__module__ in MODULES and _CLASSES.fullmatch(function.__name__)
+    is_named = function.__module__ in _MODULES and _CLASSES.fullmatch(function.__name__)
     return bool(is_named) and {"softmax_scale", "causal"} <= set(parameters_of(function))
 
 
@@ -54,16 +62,15 @@ def _changes_the_result(name: str, value: object) -> bool:
     return not (is_unset or name in _MODELLED or name in _HARMLESS)
 
 
-def layout_of(box: KernelBox) -> Layout:
-    rank = box.given("q").dim()
-    return Layout(rank - 3, rank - 1)
+def _axis_order_of(q: Tensor) -> AxisOrder:
+    return AxisOrder(q.dim() - 3, q.dim() - 1)
 
 
-def read_with_cache(*_: object) -> Request:
+def _read_with_cache(*_: object) -> AttentionCall:
     raise Unreadable("arguments")
 
 
-def read(function: type, named: dict[str, Any]) -> Request:
+def _read(function: type, named: dict[str, Any]) -> AttentionCall:
     if any(_changes_the_result(name, value) for name, value in named.items()):
         raise Unreadable("arguments")
     tensors = {name: named[name] for name in _INPUTS if isinstance(named.get(name), Tensor)}
@@ -85,8 +92,8 @@ def read(function: type, named: dict[str, Any]) -> Request:
         Source(t, {name: arrange} if len(name) == 1 else {r: part(i) for i, r in enumerate(name)})
         for name, t in tensors.items()
     ]
-    return Request(
-        "flash-attn",
+    return AttentionCall(
+        _TRAITS,
         "flash_attn",
         sources,
         scale_or_default(named.get("softmax_scale"), sources[0].tensor),

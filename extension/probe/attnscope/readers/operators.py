@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import sys
+from typing import Any
+
 from attnscope import torch_api
-from attnscope.following.operation import Operation
-from attnscope.readers.kernel_box import find_slots, names_attention
+from attnscope.experiments.kernel.slots import find_slots, names_attention
+from attnscope.readers.context import Compute, ReaderContext
+from attnscope.torch_api import internals
+from attnscope.tracing.operation import Operation
 
-# The Transformer layers' fast path for evaluation.
-_FUSED_LAYERS = ("transformer_encoder_layer_fwd", "native_multi_head_attention")
+
+def install(context: ReaderContext) -> None:
+    def read(op: Operation, compute: Compute) -> Any:
+        if reason := _unreadable_reason(op):
+            context.calls.note_unreadable(str(op.operator or op.name), reason, sys._getframe())
+        return compute()
+
+    context.operation_readers.append(read)
 
 
-def unreadable_reason(op: Operation) -> str | None:
-    if op.name in _FUSED_LAYERS:
+def _unreadable_reason(op: Operation) -> str | None:
+    if op.name in internals.FUSED_LAYERS:
         return "fast-path"
     if op.operator is None:
         return None

@@ -2,84 +2,95 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from attnscope.dropout import DropoutDraw
-from attnscope.nested import is_nested
-from attnscope.readers import nested
-from attnscope.request import (
-    Request,
-    autocast_dtype_for,
+from attnscope import torch_api
+from attnscope.attention_call import (
+    AttentionCall,
+    Traits,
     require_readable,
     scale_or_default,
     sources_of,
 )
+from attnscope.experiments.call.dropout import DropoutDraw
+from attnscope.experiments.runner import Runner
+from attnscope.readers import sdpa_nested
+from attnscope.readers.context import ReaderContext
+from attnscope.tensors.access import autocast_dtype_for
+from attnscope.tensors.nested import is_nested
+from attnscope.torch_api.wrapping import wrap
 
 NAME = "scaled_dot_product_attention"
+TRAITS = Traits("sdpa", NAME, library="torch", uses_sdpa_backends=True)
 _POSITIONAL = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
-_ROLES = {"q": "query", "k": "key", "v": "value", "mask": "attn_mask"}
+_SWITCHES: dict[str, Callable[[], bool]] = {
+    "flash": torch.backends.cuda.flash_sdp_enabled,
+    "efficient": torch.backends.cuda.mem_efficient_sdp_enabled,
+    "cudnn": torch.backends.cuda.cudnn_sdp_enabled,
+    "math": torch.backends.cuda.math_sdp_enabled,
+}
 
 
-def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
+def install(context: ReaderContext) -> None:
+    if not torch_api.SDPA.is_on:
+        return
+    # Tensor subclasses recognise the function by identity, some under each of its two names.
+    owner = torch_api.sdpa.owner if torch_api.sdpa else torch.nn.functional
+    patched = wrap(owner, NAME, context.recording(NAME, partial(_read, context.runner)))
+    torch.nn.functional.scaled_dot_product_attention = patched
+    torch_api.register_builtin(patched, "aten::scaled_dot_product_attention")
+
+
+def _read(runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> AttentionCall | None:
     """None where PyTorch is about to refuse the arguments with its own TypeError."""
-    q = args[0] if args else kwargs.get("query")
-    return read_as_cast(args, kwargs, autocast_dtype_for(q) if isinstance(q, Tensor) else None)
-
-
-def read_as_cast(
-    args: tuple[Any, ...], kwargs: dict[str, Any], autocast_dtype: torch.dtype | None
-) -> Request | None:
-    named = {**dict(zip(_POSITIONAL, args)), **kwargs}
-    tensors = {role: named[name] for role, name in _ROLES.items() if named.get(name) is not None}
-    if not {"q", "k", "v"} <= tensors.keys():
+    named = dict(zip(_POSITIONAL, args), **kwargs)
+    q, k, v, mask = map(named.get, _POSITIONAL[:4])
+    if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
         return None
-    if not all(isinstance(tensor, Tensor) for tensor in tensors.values()):
-        return None
-    is_lower_right = _is_fused_lower_right(tensors)
-    if is_lower_right:
-        del tensors["mask"]
+    tensors = {"q": q, "k": k, "v": v}
+    is_lower_right = mask is not None and _is_fused_lower_right(q, mask)
+    if mask is not None and not is_lower_right:
+        if not isinstance(mask, Tensor):
+            return None
+        tensors["mask"] = mask
     has_items = any(map(is_nested, tensors.values()))
-    (nested.require_packable if has_items else require_readable)(tensors)
-    q = tensors["q"]
-    request = Request(
-        "sdpa",
+    (sdpa_nested.require_packable if has_items else require_readable)(tensors)
+    call = AttentionCall(
+        TRAITS,
         NAME,
         sources_of(tensors),
         scale_or_default(named.get("scale"), q),
         causal=bool(named.get("is_causal", False)),
         dropout=float(named.get("dropout_p", 0.0)),
         grouped=bool(named.get("enable_gqa", False)),
-        autocast_dtype=autocast_dtype,
+        autocast_dtype=autocast_dtype_for(q),
         facts={"enabled": _enabled_backends()},
     )
     if is_lower_right:
-        request.causal = True
-        request.facts["variant"] = {"corner": "bottom-right"}
+        call.causal = True
+        call.facts["variant"] = {"corner": "bottom-right"}
     elif has_items:
-        nested.pack(request, tensors)
-    elif DropoutDraw.is_repeatable(q.device, request.dropout):
-        dtype = q.dtype if q.dtype == torch.float64 else request.autocast_dtype or q.dtype
-        request.recover = DropoutDraw(tensors, dtype, request.dropout, request.causal).recover
-    return request
+        sdpa_nested.pack(call, tensors)
+    elif call.dropout and DropoutDraw.is_repeatable(q.device, call.dropout):
+        dtype = q.dtype if q.dtype == torch.float64 else call.autocast_dtype or q.dtype
+        draw = DropoutDraw(tensors, dtype, call.dropout, call.causal)
+        call.recover = partial(draw.recover, runner)
+    return call
 
 
-def _is_fused_lower_right(tensors: dict[str, Tensor]) -> bool:
+def _is_fused_lower_right(q: Tensor, bias: Any) -> bool:
     """On a GPU, `causal_lower_right` goes straight to a kernel, and makes no call that is seen."""
-    bias: Any = tensors.get("mask")
-    if type(bias).__name__ != "CausalBias" or not tensors["q"].is_cuda:
+
+    if type(bias).__name__ != "CausalBias" or not q.is_cuda:
         return False
     return bool(bias.variant.name == "LOWER_RIGHT" and bias.seq_len_q != bias.seq_len_kv)
 
 
 def _enabled_backends() -> list[str]:
     """What `sdpa_kernel` has left switched on. The switches work without a GPU too."""
-    switches = {
-        "flash": torch.backends.cuda.flash_sdp_enabled(),
-        "efficient": torch.backends.cuda.mem_efficient_sdp_enabled(),
-        "cudnn": torch.backends.cuda.cudnn_sdp_enabled(),
-        "math": torch.backends.cuda.math_sdp_enabled(),
-    }
-    return [name for name, is_on in switches.items() if is_on]
+    return [name for name, is_enabled in _SWITCHES.items() if is_enabled()]

@@ -9,15 +9,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnscope.log import Json
-from attnscope.nested import JaggedItems, condition_of
-from attnscope.request import Recovered, Request, require_readable, scale_or_default, sources_of
-from attnscope.tensors import is_plain
-from attnscope.trials import attempt, gradients_of
+from attnscope.attention_call import (
+    AttentionCall,
+    Recovered,
+    Traits,
+    require_readable,
+    scale_or_default,
+    sources_of,
+)
+from attnscope.base.fields import Json
+from attnscope.experiments.trials import attempt, gradients_of
+from attnscope.readers.context import ReaderContext
+from attnscope.tensors.access import is_plain
+from attnscope.tensors.nested import JaggedItems, condition_of
 
 NAME = "memory_efficient_attention"
+_MODULE = "xformers.ops.fmha"
+_TRAITS = Traits("xformers", "xformers", library="xformers", may_assume_strides=True)
 _POSITIONAL = ("query", "key", "value", "attn_bias", "p", "scale")
 _MOST_CELLS = 2**28
+
+
+def install(context: ReaderContext) -> None:
+    context.read_function(_MODULE, NAME, _read)
 
 
 def _arrange(tensor: Tensor) -> Tensor:
@@ -25,7 +39,7 @@ def _arrange(tensor: Tensor) -> Tensor:
     return tensor.movedim(1, -2)
 
 
-def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
+def _read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> AttentionCall | None:
     named = {**dict(zip(_POSITIONAL, args)), **kwargs}
     given = dict(zip("qkv", map(named.get, _POSITIONAL)))
     tensors = {role: t for role, t in given.items() if isinstance(t, Tensor) and t.dim() > 2}
@@ -36,8 +50,8 @@ def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
         tensors["mask"] = bias
     require_readable(tensors)
     q, k = tensors["q"], tensors["k"]
-    request = Request(
-        "xformers",
+    call = AttentionCall(
+        _TRAITS,
         NAME,
         sources_of(tensors, _arrange),
         scale_or_default(named.get("scale"), q),
@@ -45,25 +59,25 @@ def read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request | None:
         arrange_out=_arrange,
     )
     if type(bias).__name__ == "LowerTriangularMask":
-        request.causal = True
+        call.causal = True
     elif bias is not None and "mask" not in tensors:
         size = (*_arrange(q).shape[:-1], k.size(1))
-        request.recover = partial(_materialise, bias, size, q.device)
-        request.facts["biasClass"] = type(bias).__name__
-        _note_blocks(request, bias, {"q": q.size(1), "k": k.size(1)})
+        call.recover = partial(_materialise, bias, size, q.device)
+        call.facts["biasClass"] = type(bias).__name__
+        _note_blocks(call, bias, {"q": q.size(1), "k": k.size(1)})
     elif "mask" in tensors:
-        request.retry = partial(_with_padded_bias, named)
-    return request
+        call.retry = partial(_with_padded_bias, named)
+    return call
 
 
-def _note_blocks(request: Request, bias: Any, rows: dict[str, int]) -> None:
+def _note_blocks(call: AttentionCall, bias: Any, rows: dict[str, int]) -> None:
     for side, total in rows.items():
         info = getattr(bias, f"{side}_seqinfo", None)
         # Its subclasses describe padded or scattered keys, which leave gaps on purpose.
         if info is not None and type(info).__name__ == "_SeqLenInfo":
             items = JaggedItems(info.seqstart, None, total, info.max_seqlen, "cu_seqlens")
-            request.offsets[side] = {"name": f"{side}_seqinfo", "packing": items.describe()}
-    request.novelty = tuple(condition_of(each["packing"]) for each in request.offsets.values())
+            call.offsets[side] = {"name": f"{side}_seqinfo", "packing": items.describe()}
+    call.novelty = tuple(condition_of(each["packing"]) for each in call.offsets.values())
 
 
 def _with_padded_bias(named: dict[str, Any]) -> list[Json]:
@@ -72,7 +86,7 @@ def _with_padded_bias(named: dict[str, Any]) -> list[Json]:
         bias = named["attn_bias"].detach().requires_grad_(named["attn_bias"].requires_grad)
         keys = bias.size(-1)
         padded = torch.nn.functional.pad(bias.contiguous(), (0, -keys % 8 or 8))[..., :keys]
-        attend = getattr(sys.modules["xformers.ops.fmha"], NAME)
+        attend = getattr(sys.modules[_MODULE], NAME)
         out = attend(**{**named, **inputs, "attn_bias": padded})
         gradients = gradients_of([out], list(inputs.values()))
         return {} if all(each.isfinite().all() for each in gradients) else {"nonfinite": True}

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+from attnscope.base.imports import after_import
 from attnscope.setting_aside.real import is_folder
 from attnscope.setting_aside.replacing import Around, replace
 from attnscope.setting_aside.view import View
@@ -20,57 +21,19 @@ Patch = tuple[str, Around]
 
 
 def install(view: View, patches: list[Patch]) -> None:
-    waiting: dict[str, list[Patch]] = {}
     for target, around in patches:
         module, _, name = target.partition(":")
-        waiting.setdefault(module, []).append((name, around))
-    for module in waiting.keys() & sys.modules.keys():
-        _patch(waiting.pop(module), sys.modules[module])
-    # One finder for them all, since each one is asked about every import.
-    sys.meta_path.insert(0, _Patcher(waiting))
+        after_import(module, functools.partial(_patch, name, around), on_reload=True)
     last: Any = PathFinder
     position = sys.meta_path.index(last) if last in sys.meta_path else len(sys.meta_path)
     sys.meta_path.insert(position, _SetAsideFinder(view))
 
 
-def _patch(patches: list[Patch], module: ModuleType) -> None:
-    for dotted, around in patches:
-        *owners, name = dotted.split(".")
-        # Another release may lack the class, or not let it be changed.
-        with suppress(AttributeError, TypeError):
-            replace(functools.reduce(getattr, owners, module), name, around)
-
-
-class _Patcher:
-    def __init__(self, waiting: dict[str, list[Patch]]) -> None:
-        self._waiting = waiting
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        # Taken out for the time being, since another finder may ask this one in turn.
-        patches = self._waiting.pop(name, None)
-        if patches is None:
-            return None
-        try:
-            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path)
-            spec = next(filter(None, specs), None)
-        finally:
-            self._waiting[name] = patches
-        if spec is not None and spec.loader is not None:
-            _after_execution(spec.loader, name, functools.partial(_patch, patches))
-        return spec
-
-
-def _after_execution(loader: Any, name: str, callback: Callable[[ModuleType], None]) -> None:
-    execute = loader.exec_module
-
-    def execute_then_call(module: ModuleType) -> None:
-        execute(module)
-        if module.__name__ == name:  # a loader may serve many modules
-            callback(module)
-
-    loader.exec_module = execute_then_call
+def _patch(dotted: str, around: Around, module: ModuleType) -> None:
+    *owners, name = dotted.split(".")
+    # Another release may lack the class, or not let it be changed.
+    with suppress(AttributeError, TypeError):
+        replace(functools.reduce(getattr, owners, module), name, around)
 
 
 class _SetAsideFinder:

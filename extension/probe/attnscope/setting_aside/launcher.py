@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from attnscope.log import say
+from attnscope.base.printing import say
 from attnscope.setting_aside import NOT_RUN, protect
 from attnscope.setting_aside.arguments import is_python
 from attnscope.setting_aside.commands import restore_signals

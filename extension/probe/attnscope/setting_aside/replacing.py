@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import ClassMethodDescriptorType, FunctionType
 from typing import Any
 
+from attnscope.base.patching import wrapper
+
 # Takes the original, and then its arguments.
 Around = Callable[..., Any]
 
@@ -57,8 +59,9 @@ def replace(owner: Any, name: str, around: Around) -> None:
     if original is None or id(original) in map(id, _replacements.values()):
         return
     if id(original) not in _replacements:
-        binds = _is_method(owner, name) if isinstance(owner, type) else _is_function(original)
-        _replacements[id(original)] = (_function if binds else Replacement)(original, around)
+        is_function = isinstance(original, FunctionType)
+        binds = _is_method(owner, name) if isinstance(owner, type) else is_function
+        _replacements[id(original)] = (wrapper if binds else Replacement)(original, around)
     setattr(owner, name, _replacements[id(original)])
 
 
@@ -78,19 +81,7 @@ def rebind(*module_names: str) -> None:
                 setattr(owner, name, replacement)
 
 
-def _is_function(value: object) -> bool:
-    return isinstance(value, FunctionType)
-
-
 def _is_method(owner: type, name: str) -> bool:
     declared = next(vars(each)[name] for each in owner.__mro__ if name in vars(each))
     is_static = isinstance(declared, (staticmethod, classmethod, ClassMethodDescriptorType))
     return hasattr(declared, "__get__") and not is_static
-
-
-def _function(original: Any, around: Around) -> Any:
-    @functools.wraps(original)
-    def replacement(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
-
-    return replacement

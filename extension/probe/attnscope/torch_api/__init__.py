@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from attnscope.locations import is_called_from
+from attnscope.base.frames import is_called_from
 from attnscope.torch_api.features import (
     Feature,
     private,
@@ -69,7 +69,7 @@ _base = private("torch.Tensor._base", OPERATIONS)
 base: Callable[[Tensor], Tensor | None] = _base.__get__ if _base else _returning(None)
 foreach_norm = private("torch._foreach_norm", SPEED, otherwise=_norms_one_by_one)
 preserve_version = private(
-    "torch.autograd.grad_mode._unsafe_preserve_version_counter", KERNELS, COMPARISON
+    "torch.autograd.grad_mode._unsafe_preserve_version_counter", KERNELS, COMPARISON, RERUN
 )
 set_deterministic_algorithms = private("torch._C._set_deterministic_algorithms", KERNELS)
 default_device = private_attribute("torch.utils._device.CURRENT_DEVICE", KERNELS)
@@ -120,8 +120,6 @@ module_call = private("torch.nn.Module._call_impl", RERUN)
 # Attention. Without its private twin, the public function is the only one to patch.
 sdpa = private_attribute("torch._C._nn.scaled_dot_product_attention")
 register_builtin = private("torch.jit._builtins._register_builtin", SDPA, OPERATIONS, ON_CPU)
-# Replaced for a while. If it is gone, the replacement is never called.
-FLEX_DEVICE_CHECK = "_validate_device"
 _operator_schema = private_field("OpOverload#_schema", COMPILED)
 OPERATOR_FUNCTION = "_op"
 _operator_function = private_field(f"OpOverload#{OPERATOR_FUNCTION}", COMPILED)

@@ -1,0 +1,72 @@
+"""Tells the user's code from libraries, and names lines in it."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import sysconfig
+import traceback
+from functools import cache
+from types import FrameType
+
+from attnscope.base.fields import Json
+from attnscope.base.frames import outward
+
+Line = tuple[str, int]
+
+_PROBE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+_TEXT_LIMIT = 2000
+
+
+@cache
+def is_user_file(file: str) -> bool:
+    if file.startswith("<ipython-input"):
+        return True
+    # On Windows one folder can be spelt `Lib` or `lib`, and with either slash.
+    path = os.path.normcase(file)
+    if path.startswith("<") or _PACKAGE_FOLDERS.intersection(path.split(os.sep)):
+        return False
+    folders = (_PROBE_FOLDER, sysconfig.get_path("stdlib"))
+    return not any(path.startswith(os.path.normcase(folder + os.sep)) for folder in folders)
+
+
+def is_user_frame(frame: FrameType) -> bool:
+    # A build from source lives outside site-packages, as does the code that Inductor writes.
+    package = frame.f_globals.get("__package__") or frame.f_globals.get("__name__") or ""
+    is_library = package.partition(".")[0] in ("torch", "triton")
+    return not is_library and is_user_file(frame.f_code.co_filename)
+
+
+def user_line(innermost: FrameType | None) -> Line | None:
+    frame = next(filter(is_user_frame, outward(innermost)), None)
+    return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
+def describe_line(line: Line | None) -> Json | None:
+    if line is None:
+        return None
+    file, number = line
+    text = linecache.getline(file, number).strip()[:_TEXT_LIMIT]
+    return {
+        "file": file if file.startswith("<") else os.path.abspath(file),
+        "line": number,
+        "text": text,
+    }
+
+
+def describe_exception(error: BaseException) -> Json:
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [(f.f_code.co_filename, number) for f, number in frames if is_user_frame(f)]
+    message = str(error)
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        lines.append((error.filename, error.lineno))
+        message = error.msg
+    described: Json = {"type": type(error).__name__, "message": message[:_TEXT_LIMIT]}
+    # An error still on its way up has not reached the user's frames yet.
+    if line := lines[-1] if lines else user_line(sys._getframe()):
+        described["location"] = describe_line(line)
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        described["missingModule"] = error.name
+    return described

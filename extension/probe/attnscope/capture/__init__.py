@@ -1,0 +1,1 @@
+"""Writes a capture's files."""

@@ -1,1 +1,0 @@
-"""What becomes of code that the script gives to `torch.compile`."""

@@ -1,0 +1,1 @@
+"""Experiments on one attention call, which run no code of the script."""

@@ -1,0 +1,57 @@
+"""Nests a call's items again from lists, to see whether the script's nesting was the fault."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attnscope import torch_api
+from attnscope.base.fields import Json
+from attnscope.experiments.trials import MOST_SCORES, attempt, gradients_of
+
+_MOST_ITEMS_TRIED = 16
+
+
+def try_nested_again(
+    tensors: dict[str, Tensor], packings: dict[str, Json], scale: float, causal: bool
+) -> list[Json]:
+    """The same items, nested again from lists, against dense attention on each."""
+    q, k, v = (_items(tensors[role], packings[role]) for role in "qkv")
+    if sum(math.prod(a.shape[:-1]) * b.size(-2) for a, b in zip(q, k)) > MOST_SCORES:
+        return []
+    attend = partial(
+        torch.nn.functional.scaled_dot_product_attention, scale=scale, is_causal=causal
+    )
+
+    def nest(items: list[Tensor]) -> Tensor:
+        if packings["q"]["kind"] == "strided":
+            return torch.nested.as_nested_tensor(items)
+        rows_first = [item.transpose(0, -2) for item in items]
+        return torch.nested.as_nested_tensor(rows_first, layout=torch.jagged).transpose(1, -2)
+
+    def compare() -> Json:
+        leaves = [*q, *k, *v]
+        nested = gradients_of(attend(nest(q), nest(k), nest(v)).unbind(), leaves)
+        dense = gradients_of([attend(*item) for item in zip(q, k, v)], leaves)
+        ours, right = (torch.cat([g.flatten().double() for g in each]) for each in (nested, dense))
+        error = float((ours - right).norm() / right.norm())
+        return {"error": error} if math.isfinite(error) else {"nonfinite": True}
+
+    return [attempt("rebuilt-from-list", compare)]
+
+
+def _items(tensor: Any, packing: Json) -> list[Tensor]:
+    """As (..., sequence, dim) leaves."""
+    with torch.no_grad():
+        if packing["kind"] == "strided":
+            items = list(tensor.unbind())
+        else:
+            spans = zip(packing["starts"], packing["sizes"])
+            items = [
+                torch_api.jagged_values(tensor).narrow(-2, start, size) for start, size in spans
+            ]
+        return [item.clone().requires_grad_() for item in items[:_MOST_ITEMS_TRIED]]

@@ -1,0 +1,1 @@
+"""Experiments on an attention kernel that is an `autograd.Function`."""

@@ -1,0 +1,40 @@
+"""Finds a kernel's axis order: the key axis is the only one along which it mixes v."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from attnscope.experiments.kernel.axis_order import AxisOrder
+from attnscope.experiments.kernel.kernel import Kernel
+
+
+def fits_axis_order(kernel: Kernel, axes: AxisOrder, out: Tensor) -> bool:
+    q, k, v = (axes.arrange(kernel.given(role)) for role in "qkv")
+    try:
+        axes.arrange_out(kernel.out_shape(axes), out)
+    except ValueError:
+        return False
+    shares = all(full % n == 0 for t in (k, v) for full, n in zip(q.shape[:-2], t.shape))
+    return shares and q.size(-1) == k.size(-1) and k.size(-2) == v.size(-2)
+
+
+def find_axis_order(kernel: Kernel, out: Tensor) -> AxisOrder | None:
+    v = kernel.given("v")
+    last = v.dim() - 1
+    orders = [AxisOrder(at, last) for at in reversed(range(last))] + [AxisOrder(last, last - 1)]
+    fitting = [
+        each for each in orders if v.size(each.sequence) > 1 and fits_axis_order(kernel, each, out)
+    ]
+    if not fitting:
+        return None
+    # With q at zero every visible key weighs the same, so a blend of 0s and 1s is neither.
+    blank = torch.zeros_like(kernel.given("q"))
+    totals = kernel.run(q=blank, v=torch.ones_like(v)).float()
+    for axes in fitting:
+        stripes = torch.zeros_like(v)
+        stripes.movedim(axes.sequence, 0)[::2] = 1
+        shares = kernel.run(q=blank, v=stripes).float() / totals
+        if ((shares > 0.02) & (shares < 0.98)).float().mean() > 0.2:
+            return axes
+    return None

@@ -1,0 +1,1 @@
+"""Saves and restores what an experiment may change."""

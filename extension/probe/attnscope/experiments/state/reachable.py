@@ -1,0 +1,328 @@
+"""Saves all that a kernel can reach, so that running it again leaves its caches as they were."""
+
+from __future__ import annotations
+
+import array
+import dis
+import gc
+import io
+import random
+import sys
+import sysconfig
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache, partial
+from types import (
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from attnscope import torch_api
+from attnscope.base.locations import is_user_file
+from attnscope.experiments.state.output import is_standard_stream
+from attnscope.tensors.access import is_plain, unobserved, without_broadcast
+
+_MOST_OBJECTS = 200_000
+_MOST_BYTES = 2**30
+_IMMUTABLE = (int, float, complex, str, bytes, type(None), range, torch.dtype, torch.device)
+# Their own state, such as compiled kernels, does not change what a script computes.
+_LIBRARIES = ("torch", "triton", "numpy", "einops", "attnscope", "logging")
+_ABSENT = object()
+
+
+class CannotRestore(Exception):
+    """The kernel reaches something that cannot be put back, such as an iterator."""
+
+
+@contextmanager
+def saved_reachable_state(roots: Iterable[object]) -> Iterator[None]:
+    state = _ReachableState(roots)
+    try:
+        yield
+    finally:
+        state.restore()
+
+
+@cache
+def _is_library(module_name: str | None) -> bool:
+    package = (module_name or "").partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    is_standard = file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
+    is_standard = (is_standard and not is_user_file(file)) or package in sys.builtin_module_names
+    return package in _LIBRARIES or is_standard
+
+
+def _is_patched_in(value: object) -> bool:
+    """A mock, or a function of the script's, in the place of a library's."""
+    if isinstance(value, FunctionType):
+        return not _is_library(value.__globals__.get("__name__"))
+    return type(value).__module__ == "unittest.mock"
+
+
+class _Names(NamedTuple):
+    globals: set[str]
+    imports: set[str]
+    all: set[str]
+
+
+@cache
+def _names_in(code: CodeType) -> _Names:
+    """Those of its inner functions too."""
+    names = _Names(set(), set(), set(code.co_names))
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "IMPORT_NAME":
+            names.imports.add(instruction.argval)
+        elif instruction.opname.endswith(("_GLOBAL", "_NAME")):
+            names.globals.add(instruction.argval)
+    for inner in (each for each in code.co_consts if isinstance(each, CodeType)):
+        for own, inner_names in zip(names, _names_in(inner)):
+            own.update(inner_names)
+    return names
+
+
+class _ReachableState:
+    """From the kernel's class and arguments, through the globals and closures that it names."""
+
+    def __init__(self, roots: Iterable[object]) -> None:
+        self._undo: list[Callable[[], object]] = []
+        self._bytes = 0
+        # Of a module, only the names that the code uses are followed, not a script's whole data.
+        self._names: set[str] = set()
+        self._modules: list[ModuleType] = []
+        self._followed: set[tuple[int, str]] = set()
+        seen: dict[int, object] = {}
+        pending = list(roots)
+        with unobserved():
+            while pending or (pending := self._newly_named()):
+                value = pending.pop()
+                if isinstance(value, _IMMUTABLE) or id(value) in seen:
+                    continue
+                seen[id(value)] = value
+                pending += self._save(value)
+                if len(seen) > _MOST_OBJECTS or self._bytes > _MOST_BYTES:
+                    raise CannotRestore
+
+    def restore(self) -> None:
+        with unobserved():
+            for undo in self._undo:
+                undo()
+
+    def _newly_named(self) -> list[object]:
+        values = []
+        for module in self._modules:
+            namespace, names = vars(module), self._names
+            if _is_library(module.__name__):
+                names = {name for name in names if _is_patched_in(namespace.get(name))}
+            values += self._save_entries(namespace, names)
+        return values
+
+    def _save_entries(self, namespace: dict[str, Any], names: set[str]) -> list[object]:
+        values = []
+        for name in names:
+            if (id(namespace), name) not in self._followed:
+                self._followed.add((id(namespace), name))
+                value = namespace.get(name, _ABSENT)
+                self._undo.append(partial(_restore_entry, namespace, name, value))
+                values.append(value)
+        return values
+
+    def _save(self, value: Any) -> list[object]:
+        """Returns what the value refers to."""
+        if isinstance(value, ModuleType):
+            self._modules.append(value)
+            return []
+        if isinstance(value, type):
+            return [] if _is_library(value.__module__) else self._save_class(value)
+        if isinstance(value, FunctionType):
+            return self._save_function(value)
+        if isinstance(value, (staticmethod, classmethod)):
+            return [value.__func__]
+        if isinstance(value, property):
+            return [value.fget, value.fset]
+        if isinstance(value, (MethodType, BuiltinMethodType)):
+            return [value.__self__, getattr(value, "__func__", None)]
+        if isinstance(value, partial):
+            return [value.func, value.args, value.keywords]
+        if isinstance(value, weakref.ref):
+            return [value()]
+        if isinstance(value, ContextVar):
+            return self._save_context_variable(value)
+        if type(value) is type(_is_library):
+            return self._save_cached_function(value)
+        if isinstance(value, CellType):
+            with suppress(ValueError):  # it is empty
+                self._undo.append(partial(setattr, value, "cell_contents", value.cell_contents))
+                return [value.cell_contents]
+            return []
+        return [*self._save_contents(value), *self._save_attributes(value)]
+
+    def _save_function(self, function: FunctionType) -> list[object]:
+        # A library's decorator, such as custom_fwd, holds the script's function.
+        if _is_library(function.__globals__.get("__name__")):
+            return [getattr(function, "__wrapped__", None)]
+        names = _names_in(function.__code__)
+        self._names.update(names.all)
+        package = function.__globals__.get("__package__")
+        imported = [
+            sys.modules.get(module)
+            for name in names.imports
+            for module in (name, name.partition(".")[0], f"{package}.{name}".rstrip("."))
+        ]
+        return [
+            *self._save_entries(function.__globals__, names.globals),
+            *imported,
+            function.__defaults__,
+            function.__kwdefaults__,
+            vars(function),
+            *(function.__closure__ or ()),
+        ]
+
+    def _save_context_variable(self, variable: ContextVar[Any]) -> list[object]:
+        try:
+            value = variable.get()
+        except LookupError:
+            return []
+        self._undo.append(partial(variable.set, value))
+        return [value]
+
+    def _save_cached_function(self, function: Any) -> list[object]:
+        """Its results may be buffers or counters. Only the garbage collector can list them."""
+        if function.cache_info().currsize == 0:
+            self._undo.append(function.cache_clear)
+            return [function.__wrapped__]
+        # A bounded cache's table is kept in step with a list in C, and must not be rewritten.
+        return [each for each in gc.get_referents(function) if not _is_table_of_links(each)]
+
+    def _save_class(self, kind: type) -> list[object]:
+        saved = dict(vars(kind))
+        self._undo.append(partial(_restore_class, kind, saved))
+        return [*kind.__bases__, *saved.values()]
+
+    def _save_contents(self, value: Any) -> Iterable[object]:
+        numpy = sys.modules.get("numpy")
+        if isinstance(value, Tensor):
+            return self._save_tensor(value)
+        if isinstance(value, dict):
+            items = list(value.items())
+            self._undo.append(partial(_restore_dict, value, items))
+            return [each for _, each in items]
+        if isinstance(value, (list, deque, set)):
+            members = list(value)
+            self._undo.append(partial(_restore_members, value, members))
+            return members
+        if isinstance(value, (tuple, frozenset)):
+            return value
+        if isinstance(value, (bytearray, array.array)):
+            self._undo.append(partial(value.__setitem__, slice(None), value[:]))
+        elif isinstance(value, torch.Generator):
+            self._undo.append(partial(value.set_state, value.get_state()))
+        elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
+            self._undo.append(partial(value.setstate, value.getstate()))
+        elif numpy and isinstance(value, numpy.ndarray) and value.flags.writeable:
+            self._bytes += value.nbytes
+            if self._bytes <= _MOST_BYTES:
+                self._undo.append(partial(numpy.copyto, value, value.copy()))
+        elif numpy and hasattr(type(value), "standard_normal"):
+            self._save_numpy_generator(value)
+        elif _is_consumed(value):
+            raise CannotRestore
+        return ()
+
+    def _save_numpy_generator(self, generator: Any) -> None:
+        if hasattr(generator, "bit_generator"):
+            bits = generator.bit_generator
+            self._undo.append(partial(setattr, bits, "state", bits.state))
+        else:
+            self._undo.append(partial(generator.set_state, generator.get_state()))
+
+    def _save_tensor(self, tensor: Tensor) -> Iterable[object]:
+        """The values are always put back: a Triton kernel's writes leave no other sign."""
+        if not is_plain(tensor) or tensor.is_inference():
+            return ()
+        data = tensor.data
+        self._bytes += without_broadcast(data).nbytes
+        if self._bytes <= _MOST_BYTES:
+            values, version = without_broadcast(data).clone(), torch_api.preserve_version(tensor)
+            self._undo.append(partial(_restore_tensor, tensor, data, values, version))
+        if not (tensor.is_leaf and tensor.requires_grad):
+            return ()
+        self._undo.append(partial(setattr, tensor, "grad", tensor.grad))
+        return [tensor.grad]
+
+    def _save_attributes(self, value: Any) -> list[object]:
+        kind = type(value)
+        is_opaque = kind.__module__.partition(".")[0] in _LIBRARIES or isinstance(value, io.IOBase)
+        if is_opaque and not isinstance(value, (nn.Module, Tensor)):
+            return [getattr(value, "__dict__", {}).get("__wrapped__")]
+        found = [kind, getattr(value, "__dict__", None)]
+        for slot in (each for base in kind.__mro__ for each in vars(base).values()):
+            if isinstance(slot, MemberDescriptorType) and "__slots__" in vars(slot.__objclass__):
+                with suppress(AttributeError):  # it is unset
+                    found.append(slot.__get__(value))
+                    self._undo.append(partial(slot.__set__, value, found[-1]))
+        return found
+
+
+def _is_table_of_links(value: object) -> bool:
+    entries = value.values() if isinstance(value, dict) else ()
+    return any(type(each).__name__ == "_lru_list_elem" for each in entries)
+
+
+def _is_consumed(value: object) -> bool:
+    """Iterators, files and queues. Printing is hidden by other means."""
+    if isinstance(value, io.IOBase):
+        return not value.closed and not is_standard_stream(value)
+    return hasattr(type(value), "__next__") or hasattr(type(value), "put_nowait")
+
+
+def _are_same(one: Iterable[object], other: Iterable[object]) -> bool:
+    return list(map(id, one)) == list(map(id, other))
+
+
+def _restore_entry(namespace: dict[str, Any], name: str, value: object) -> None:
+    if value is not _ABSENT:
+        namespace[name] = value
+    elif not isinstance(namespace.get(name), ModuleType):  # an import is not made twice
+        namespace.pop(name, None)
+
+
+def _restore_class(kind: type, saved: dict[str, Any]) -> None:
+    for name in vars(kind).keys() - saved.keys():
+        delattr(kind, name)
+    for name, value in saved.items():
+        if vars(kind).get(name, _ABSENT) is not value:
+            setattr(kind, name, value)
+
+
+def _restore_dict(target: dict[Any, Any], items: list[tuple[Any, Any]]) -> None:
+    keys, values = [key for key, _ in items], [value for _, value in items]
+    if _are_same(target, keys) and _are_same(target.values(), values):
+        return
+    target.clear()
+    for key, value in items:
+        target[key] = value
+
+
+def _restore_members(target: list[Any] | deque[Any] | set[Any], members: list[Any]) -> None:
+    if not _are_same(target, members):
+        target.clear()
+        (target.update if isinstance(target, set) else target.extend)(members)
+
+
+def _restore_tensor(tensor: Tensor, data: Tensor, values: Tensor, version: Any) -> None:
+    if not tensor.is_set_to(data):  # resized, or given other memory
+        tensor.data = data
+    without_broadcast(data).copy_(values)
+    version.__exit__()  # the script's own graph may have saved it

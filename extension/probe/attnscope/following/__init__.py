@@ -1,1 +1,0 @@
-"""Follows the script's own tensor operations: what made a tensor, and what its axes mean."""

@@ -1,0 +1,1 @@
+"""Attaches to PyTorch's operations, backward passes, optimizers and compilers."""

@@ -1,0 +1,68 @@
+"""What the names of a kernel's arguments say that it should do."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from attnscope.base.fields import Json, present
+from attnscope.base.locations import describe_line, is_user_file
+from attnscope.experiments.kernel.kernel import Kernel
+
+Result = TypeVar("Result")
+
+
+def argument_like(named: dict[str, Any], pattern: str, kind: type[Result]) -> Result | None:
+    fitting = (v for n, v in named.items() if re.search(pattern, n.lower()) and type(v) is kind)
+    return next(fitting, None)
+
+
+def describe_declared(function: Any, kernel: Kernel) -> Json:
+    named = kernel.named
+    others = [value for name, value in named.items() if name not in kernel.inputs]
+    lines = {name: _first_line(getattr(function, name)) for name in ("forward", "backward")}
+    return present(
+        {
+            "causal": argument_like(named, r"^(is_)?causal$", bool),
+            "scale": argument_like(named, r"scale$", float),
+            "innerDtype": kernel.inner_dtype and str(kernel.inner_dtype).removeprefix("torch."),
+            "takesTensors": any(isinstance(each, (Tensor, list)) for each in others),
+            "integers": [
+                n
+                for each in others
+                for n in (each if type(each) is tuple else [each])
+                if type(n) is int
+            ],
+            **lines,
+        }
+    )
+
+
+def _first_line(method: Any) -> Json | None:
+    code = getattr(inspect.unwrap(method), "__code__", None)
+    if code is None or not is_user_file(code.co_filename):
+        return None
+    # Decorators come first.
+    lines = (describe_line((code.co_filename, code.co_firstlineno + at)) for at in range(8))
+    return next((line for line in lines if line and line["text"].startswith("def ")), None)
+
+
+@cache
+def parameters_of(function: Any) -> list[str]:
+    names = [
+        name
+        for name, each in inspect.signature(function.forward).parameters.items()
+        if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+    ]
+    takes_context = function.setup_context is torch.autograd.Function.setup_context
+    return names[takes_context:]
+
+
+def arguments_by_name(function: type, args: tuple[Any, ...]) -> dict[str, Any]:
+    names = parameters_of(function)
+    return {names[at] if at < len(names) else f"#{at}": value for at, value in enumerate(args)}

@@ -1,0 +1,1 @@
+"""Attention written with matrix products and a softmax."""

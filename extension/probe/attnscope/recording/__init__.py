@@ -1,0 +1,1 @@
+"""Decides what is logged and kept of each call and step."""

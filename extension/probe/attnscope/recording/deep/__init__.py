@@ -1,0 +1,1 @@
+"""Recording in deep steps: every call is traced and logged."""

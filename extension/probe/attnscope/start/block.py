@@ -1,0 +1,74 @@
+"""`with attnscope.watch():`, for a notebook or a part of a script."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from attnscope.base.locations import describe_exception
+from attnscope.base.printing import say
+from attnscope.base.settings import Settings, settings_in
+from attnscope.capture.folder import is_first_rank, new_capture
+from attnscope.capture.log import EventLog
+
+_active: list[Path] = []
+
+
+@contextmanager
+def watch(
+    out: str | os.PathLike[str] | None = None,
+    *,
+    steps: int | None = None,
+    check: bool = False,
+    budget_mb: float | None = None,
+    tokens: bool = False,
+) -> Iterator[Path]:
+    """Records the attention inside the block, and yields the capture's folder.
+
+    Raises FloatingPointError where NaN or Inf ends the training. With `steps`, the block is left
+    after that many. `check` traces every step deeply, which is slower. `tokens` also records the
+    model's raw inputs.
+    """
+    outer = settings_in()
+    if outer or _active:  # the whole run is being recorded already
+        yield outer.capture if outer else _active[0]
+        return
+    if steps is not None and steps < 1:
+        raise ValueError("steps must be 1 or more")
+    from attnscope.recording.stopping import Stopped
+    from attnscope.start.probe import Probe
+
+    capture = new_capture(out, [sys.executable, *sys.argv])
+    settings = Settings(
+        capture,
+        is_watch=not check,
+        steps=steps,
+        compile="keep",
+        budget_mb=budget_mb,
+        is_standalone=True,
+        keeps_tokens=tokens,
+    )
+    log = EventLog(settings)
+    log.open(is_first=True)
+    if is_first_rank():
+        say(f"recording into {capture}")
+    probe = Probe(log, settings, is_in_block=True)
+    _active.append(capture)
+    exception = None
+    try:
+        yield capture
+    except Stopped as stop:
+        if stop.code:
+            raise FloatingPointError(f"NaN or Inf in training. The capture is {capture}") from None
+    except (Exception, KeyboardInterrupt) as error:
+        exception = describe_exception(error)
+        raise
+    finally:
+        _active.clear()
+        probe.conclude()
+        probe.detach()
+        log.write("end", exception=exception)
+        log.close()

@@ -1,0 +1,123 @@
+"""Builds the probe's parts, and attaches them to PyTorch."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from types import FunctionType
+
+import torch
+
+from attnscope import torch_api
+from attnscope.base.fields import Json
+from attnscope.base.imports import report_failures_to, stop_waiting
+from attnscope.base.printing import say
+from attnscope.base.settings import Settings
+from attnscope.capture.log import EventLog
+from attnscope.experiments.runner import Runner
+from attnscope.hooks.backward import patch_backward
+from attnscope.hooks.compile import CompileHook
+from attnscope.hooks.operations import patch_operations
+from attnscope.hooks.optimizers import patch_optimizers
+from attnscope.hooks.triton import TritonKernels
+from attnscope.readers.context import ReaderContext
+from attnscope.readers.registry import READERS
+from attnscope.readers.sdpa_compiled import CompiledSdpa
+from attnscope.recording import suites
+from attnscope.recording.calls import Calls
+from attnscope.recording.deep.policy import DeepRecording
+from attnscope.recording.first_nonfinite import FirstNonfinite
+from attnscope.recording.light.history import History
+from attnscope.recording.light.measurements import Measurements
+from attnscope.recording.light.policy import LightRecording
+from attnscope.recording.light.steps import WatchedSteps
+from attnscope.recording.light.watch import Watch
+from attnscope.recording.recorder import Recorder
+from attnscope.recording.steps import Steps
+from attnscope.torch_api import internals
+from attnscope.torch_api.features import report_missing_to
+from attnscope.torch_api.releases import INSTALLED, RELEASES
+from attnscope.torch_api.wrapping import switch_off
+from attnscope.tracing import node_lines
+from attnscope.tracing.mode import OperationMode
+
+
+class Probe:
+    def __init__(self, log: EventLog, settings: Settings, *, is_in_block: bool = False) -> None:
+        if INSTALLED is None:
+            oldest = ".".join(map(str, RELEASES[0].version))
+            log.write("torch", version=str(torch.__version__), unsupported=True)
+            say(f"PyTorch {torch.__version__} is too old: the probe needs {oldest} or newer.")
+            sys.exit(1)
+        history = History(log)
+        steps = WatchedSteps(log, settings, history) if settings.is_watch else Steps(log, settings)
+        steps.stopper.may_exit = not is_in_block
+        recorder = self._recorder = Recorder(log, settings, steps)
+        mode = self._mode = OperationMode()
+        runner = Runner(mode)
+        first_nonfinite = self._first_nonfinite = FirstNonfinite(recorder)
+        deep = DeepRecording(recorder, runner, first_nonfinite)
+        measurements = Measurements(recorder, history, first_nonfinite.consider)
+        light = self._light = LightRecording(recorder, history, measurements, deep.record_raise)
+        if isinstance(steps, WatchedSteps):
+            steps.watcher = Watch(
+                recorder, steps, light, measurements, first_nonfinite, mode, runner
+            )
+        calls = Calls(recorder, deep, light)
+        context = ReaderContext(recorder, calls, runner, mode)
+        self._compiled_sdpa = CompiledSdpa(recorder, calls)
+
+        report_missing_to(lambda path, feature: log.write("missing", path=path, feature=feature))
+        report_failures_to(recorder.note_own_failure)
+        suites.divide_runs(self._end_run, self._begin_run)
+        # Steps are counted in any case, so that the script stops when it was asked to.
+        patch_backward(recorder, calls, runner, mode, self._compiled_sdpa.before_backward)
+        self._hooks = patch_optimizers(recorder, mode)
+        patch_operations(context, mode)
+        if torch_api.RECORDING.is_on:
+            node_lines.install()
+            node_lines.keep_enabled()
+            for reader in READERS:
+                reader.install(context)
+            TritonKernels(recorder).patch()
+            CompileHook(context, mode, self._compiled_sdpa.patch).patch()
+        if is_in_block:
+            self._find_optimizers_and_compiled_code()
+        if mode.is_wanted:
+            torch_api.push_mode(mode)
+
+    def _find_optimizers_and_compiled_code(self) -> None:
+        """A block begins late, when the script has made its optimizers and compiled its model."""
+        for each in gc.get_objects():
+            if issubclass(type(each), torch.optim.Optimizer):
+                self._recorder.steps.note_optimizer(each)
+            elif type(each) is FunctionType and internals.COMPILED_FUNCTION_MARK in vars(each):
+                # Nothing would take the mode off around it, and Dynamo would compile it again.
+                self._mode.is_wanted = False
+        if not self._mode.is_wanted:
+            self._recorder.write_once("compiled")
+            self._compiled_sdpa.patch()
+
+    def conclude(self) -> None:
+        self._recorder.steps.conclude()
+        self._recorder.write_postponed()
+
+    def _end_run(self) -> Json:
+        with self._recorder.guarded():
+            self.conclude()
+        return self._recorder.steps.counts
+
+    def _begin_run(self) -> None:
+        self._first_nonfinite.drop()
+        self._light.after_backward()
+        self._recorder.start_over()
+        self._mode.put_back()
+
+    def detach(self) -> None:
+        switch_off()
+        stop_waiting()
+        for hook in self._hooks:
+            hook.remove()
+        node_lines.disable()
+        self._mode.is_wanted = False
+        self._mode.remove_if_unwanted()

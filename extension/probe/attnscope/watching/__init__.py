@@ -1,1 +1,0 @@
-"""`watch`: after the first steps, calls are measured cheaply and logged only if they fail."""
