@@ -1,6 +1,7 @@
 import ast
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -87,3 +88,9 @@ def test_a_name_that_is_really_gone_and_a_library_that_has_changed(tmp_path):
     assert (run.status, len(run.of("backward"))) == (0, 1), run.stderr
     assert "torch.overrides._push_mode" in {event["path"] for event in run.of("missing")}
     assert "JITFunction" in run.of("probe-error")[0]["message"]
+
+
+def test_no_other_module_spells_a_private_module_or_compares_the_version():
+    pattern = re.compile(r"\btorch(\.\w+)*\._[a-zA-Z]|torch\.__version__ *[<>]")
+    files = [file for file in PROBE.glob("attnscope/**/*.py") if file.parent.name != "torch_api"]
+    assert [file.name for file in files if pattern.search(file.read_text())] == []

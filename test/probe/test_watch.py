@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import scenarios
-from attnscope.recording.light.history import MOST_POINTS, RECENT_POINTS, Series
+from attnscope.recording.light.history import MAX_POINTS, RECENT_POINTS, Series
 from probing import run_source
 
 # Enough steps that every scenario runs in light ones.
@@ -39,7 +39,7 @@ def test_a_long_history_stays_short_and_keeps_its_peaks(seed):
     values[777] = None
     for step, value in enumerate(values):
         series.note(step, value)
-        assert len(series.points) <= MOST_POINTS
+        assert len(series.points) <= MAX_POINTS
     assert {*peaks.items(), (777, None)} <= set(series.points)
     assert series.points[-RECENT_POINTS:] == list(enumerate(values))[-RECENT_POINTS:]
     assert all(values[step] == value for step, value in series.points)

@@ -64,7 +64,7 @@ def _recording(asked: argparse.Namespace, command: list[str]) -> dict[str, str]:
         say(f"recording into {capture}")
         if asked.check and not asked.write:
             aside = place_for(os.path.realpath(capture)).aside
-            say(f"files that it writes are set aside in {aside}, unless with --write")
+            say(f"files that the script writes go to {aside} instead, unless you pass --write")
     settings = Settings(
         capture,
         is_watch=not asked.check,

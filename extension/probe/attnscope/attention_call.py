@@ -69,7 +69,7 @@ class Source(NamedTuple):
 
 @dataclass
 class Recovered:
-    """What is too costly to find out for every call, and is found for those that are kept."""
+    """Tensors and facts that are costly to find, and so are found only for calls that are kept."""
 
     tensors: dict[str, Tensor]
     facts: Json = field(default_factory=dict)
@@ -78,7 +78,7 @@ class Recovered:
 class Backward(NamedTuple):
     """A kernel's backward pass, once it has ended."""
 
-    # Arranged.
+    # In (..., sequence, dim) order.
     gradients: dict[str, Tensor]
     # grad_output as the kernel got it.
     incoming: Tensor
@@ -106,12 +106,12 @@ class AttentionCall:
     dropout: float = 0.0
     grouped: bool = False
     arrange_out: Arrange = as_it_is
-    # In place of a source's, where the reader had to build the mask.
+    # A mask that the reader built itself. It replaces any source's.
     mask: Tensor | None = None
     autocast_dtype: torch.dtype | None = None
     facts: Json = field(default_factory=dict)
     line: Line | None = None
-    # Given the backend's name. Neither may hold the script's autograd graph.
+    # `recover` takes the backend's name. Neither function may hold the script's autograd graph.
     recover: Callable[[str | None], Recovered | None] | None = None
     check_backward: CheckBackward | None = None
     # Facts that the rest of the forward pass may still change.
@@ -121,7 +121,7 @@ class AttentionCall:
     # A kernel's tensors besides q, k and v, and its cu_seqlens by side.
     others: dict[str, Tensor] = field(default_factory=dict)
     offsets: dict[str, Json] = field(default_factory=dict)
-    # A call is kept if this is new at its site.
+    # A call is kept if this value has not been seen at its site.
     novelty: Hashable = ()
     # Trials that have been made, and those to make if the call raises.
     trials: list[Json] = field(default_factory=list)
@@ -203,14 +203,14 @@ def require_readable(tensors: dict[str, Tensor]) -> None:
         if not (is_plain(tensor) and tensor.dtype in SAFETENSORS_DTYPES):
             raise Unreadable("nested" if any(map(is_nested, tensors.values())) else "tensor-type")
     for role, tensor in tensors.items():
-        if tensor.numel() == 0 or (tensor.dim() < 2 and role != "mask"):
+        if tensor.numel() == 0 or (tensor.ndim < 2 and role != "mask"):
             raise Unreadable("empty")
 
 
 def scale_or_default(scale: float | None, q: Tensor) -> float:
     if scale is not None:
         return float(scale)
-    return 1 / math.sqrt((packed(q) if is_nested(q) else q).size(-1))
+    return 1 / math.sqrt((packed(q) if q.is_nested else q).size(-1))
 
 
 class SdpaArguments(NamedTuple):

@@ -64,7 +64,7 @@ def describe_exception(error: BaseException) -> Json:
         lines.append((error.filename, error.lineno))
         message = error.msg
     described: Json = {"type": type(error).__name__, "message": message[:_TEXT_LIMIT]}
-    # An error still on its way up has not reached the user's frames yet.
+    # The traceback of an error that is still propagating has no frame of the user's yet.
     if line := lines[-1] if lines else user_line(sys._getframe()):
         described["location"] = describe_line(line)
     if isinstance(error, ModuleNotFoundError) and error.name:

@@ -19,7 +19,7 @@ class Settings(NamedTuple):
     compile: str | None = None
     on_cpu: bool = False
     budget_mb: float | None = None
-    # No engine follows the run, so the probe speaks and sets the exit status itself.
+    # No engine follows the run, so the probe prints messages and sets the exit status itself.
     is_standalone: bool = False
     may_write: bool = False
     keeps_tokens: bool = False

@@ -15,7 +15,7 @@ _STORE = Path("attnscope-captures")
 
 
 def new_capture(out: str | os.PathLike[str] | None, command: Sequence[str]) -> Path:
-    """The ranks of one job share a folder. Anything else needs an empty one."""
+    """The ranks of one job share a folder. Any other run needs an empty one."""
     job = _job()
     folder = (_default_folder(job) if out is None else Path(out)).absolute()
     # A job that is started again has the same arguments, and must not be refused for them.
@@ -24,7 +24,7 @@ def new_capture(out: str | os.PathLike[str] | None, command: Sequence[str]) -> P
         folder = folder.with_name(f"{folder.name}-restart-{'-'.join(restarts)}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     mark = folder / f".{job or f'process-{os.getpid()}-{time.time_ns()}'}"
-    # A rank leaves its mark before any other file.
+    # A rank creates the job's marker file before any other file.
     if any(folder.iterdir()) and (not mark.exists() or _has_this_rank(folder)):
         raise FileExistsError(f"{folder} is not empty: choose a new folder for each run")
     mark.touch()
@@ -47,7 +47,7 @@ def _default_folder(job: str | None) -> Path:
     _STORE.mkdir(exist_ok=True)
     if job is None:
         return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=_STORE))
-    # The ranks cannot talk yet, but each comes to the same number.
+    # The ranks cannot communicate yet, but each arrives at the same number.
     folders = (_STORE / f"{job}-{attempt}" for attempt in itertools.count(1))
     return next(folder for folder in folders if not _has_this_rank(folder))
 

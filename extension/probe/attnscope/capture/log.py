@@ -26,9 +26,9 @@ class EventLog:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        # After a failed write the log ends in part of a line, and must stay that way.
+        # After a failed write the log ends in a partial line, so nothing may be appended.
         self._has_ended = False
-        # The running test, and the process that runs it. Others were started by it.
+        # The running test, and the process that runs it. The test started any other process.
         self._test, self._test_runner = os.environ.get(TEST_VARIABLE), 0
         self._reset()
         if hasattr(os, "register_at_fork"):
@@ -50,13 +50,13 @@ class EventLog:
         return self._events is not None and not self._has_ended
 
     def open(self, *, is_first: bool = False) -> None:
-        """Otherwise opened on first use, so that data-loader workers leave no folders behind."""
+        """`write` also calls this, so that data-loader workers that log nothing leave no folder."""
         with self._lock:
             if self._events is not None or self._has_ended:
                 return
             try:
                 self.folder = _new_folder(self._settings.capture / "processes")
-                # Written now, it still has its place on a disk that has filled up.
+                # Written now, so that its disk space is allocated if the disk fills up later.
                 self._running = os.open(self.folder / "flight.json", _NEW_FILE, 0o644)
                 self.mark_idle()
                 self._events = os.open(self.folder / "events.jsonl", _NEW_FILE, 0o644)

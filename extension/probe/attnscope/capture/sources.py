@@ -1,4 +1,4 @@
-"""Lists the user's source files as they are loaded, so that a later change to one can be told."""
+"""Lists the user's source files as they are loaded, so that later edits can be detected."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ _LIBRARIES = ("torch", "triton", "sitecustomize")
 
 
 def record_loaded_sources(capture: Path) -> None:
-    """Each is appended at once, since the run may end in a kill."""
+    """Each file is appended at once, since the process may be killed."""
     listing, began = capture.absolute() / "sources.jsonl", time.time()
     with suppress(OSError):  # the run's first file, which is older than a worker
         began = (capture / ".gitignore").stat().st_mtime
     scripts = [word for word in getattr(sys, "argv", ()) if word.endswith(".py")][:1]
     listed: set[str] = set()
     noted: set[str] = set()
-    with suppress(OSError):  # workers are started again and again
+    with suppress(OSError):  # each new worker would list the same files again
         listed.update(listing.read_text().splitlines(keepends=True))
 
     def note(file: str) -> None:
@@ -52,7 +52,7 @@ def record_loaded_sources(capture: Path) -> None:
         return load(self, fullname)
 
     def note_the_rest() -> None:
-        """Those that another loader read, as pytest's does."""
+        """Lists the modules that another loader read, such as pytest's."""
         for name, module in list(sys.modules.items()):
             with suppress(Exception):
                 file = object.__getattribute__(module, "__dict__")["__file__"]
@@ -61,7 +61,7 @@ def record_loaded_sources(capture: Path) -> None:
                     note(file)
 
     projects = [os.getcwd(), *(os.path.dirname(os.path.abspath(each)) for each in scripts)]
-    sysconfig.get_path("stdlib")  # is_user_file asks for it, and the first time that imports
+    sysconfig.get_path("stdlib")  # its first call imports a module, so it is made before the patch
     for script in filter(is_user_file, map(os.path.abspath, scripts)):
         with suppress(OSError):
             note(script)

@@ -32,7 +32,7 @@ class _Span:
         return (self.end - self.start) * self.tensor.element_size()
 
     def elements(self) -> Tensor:
-        """What lies between the views is no part of the call, and may be the model's raw input."""
+        """Elements between the views are zeroed, since they may hold the model's raw input."""
         count = self.end - self.start
         flat = self.tensor.as_strided([count], [1], self.start).cpu()
         views = [without_broadcast(view) for view in self.views]

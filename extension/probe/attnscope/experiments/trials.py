@@ -12,7 +12,7 @@ from attnscope.base.locations import describe_exception
 from attnscope.experiments.runner import Experiment
 
 # A trial on the math backend holds every score several times over.
-MOST_SCORES = 2**24
+MAX_SCORES = 2**24
 
 
 # What a reader offers as its call's `retry`.
@@ -30,6 +30,6 @@ def attempt(change: str, work: Callable[[], Json]) -> Json:
 def gradients_of(
     outputs: Sequence[Tensor], inputs: Sequence[Tensor], *, create_graph: bool = False
 ) -> list[Tensor]:
-    """Of a loss that weighs every element differently, and draws no random number."""
+    """The gradients of a loss that weighs each element differently, with no random numbers."""
     total = torch.stack([each.float().sin().sum() for each in outputs]).sum()
     return list(torch.autograd.grad(total, inputs, create_graph=create_graph))

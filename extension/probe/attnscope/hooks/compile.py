@@ -64,7 +64,7 @@ class CompileHook:
         return compiled if is_module else run
 
     def _without_mode(self, compiled: Function, /, *args: Any, **kwargs: Any) -> Any:
-        """Dynamo cannot trace every operation under a mode, and compiles again when it goes."""
+        """Dynamo cannot trace every operation under a mode, and recompiles without it."""
         with self._mode.suspended():
             return compiled(*args, **kwargs)
 
@@ -101,7 +101,7 @@ class CompileHook:
 
 
 def _keep_probe_uncompiled() -> None:
-    """Reached eagerly after a graph break, a patch must run rather than be compiled away."""
+    """After a graph break, Dynamo would otherwise compile the probe's wrappers."""
     skip_code = torch_api.skip_code()
     if not torch_api.COMPILED.is_on:
         return

@@ -1,4 +1,4 @@
-"""Takes the compiler's own figures from the Triton kernels that the script loads."""
+"""Records the shared memory and registers of the Triton kernels that the script compiles."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ from attnscope.torch_api import internals
 from attnscope.torch_api.error_messages import exceeded_resource_in
 from attnscope.torch_api.wrapping import wrap
 
-_MOST_KERNELS = 500
-_MOST_TRIALS = 4
+_MAX_KERNELS = 500
+_MAX_TRIALS = 4
 # Inductor writes a template's constants into its text.
 _CONSTANT = re.compile(r"^\s+(\w+) ?: tl\.constexpr = (\d+)$", re.MULTILINE)
 _IS_SIZE = re.compile(r"^BLOCK_|_HEAD_DIM$|_BLOCK_SIZE$")
@@ -59,7 +59,7 @@ class TritonKernels:
         wrap(module.JITFunction, "run", around)
 
     def _is_new(self, key: object) -> bool:
-        is_new = key not in self._seen and len(self._seen) < _MOST_KERNELS
+        is_new = key not in self._seen and len(self._seen) < _MAX_KERNELS
         if is_new:
             self._seen.add(key)
         return is_new
@@ -74,7 +74,7 @@ class TritonKernels:
         if not self._is_new((kernel.hash, is_timed)):
             return
         trials = None
-        # An autotuner skips what does not fit, and launches one such only if none does.
+        # An autotuner skips configurations that do not fit, unless none fits.
         if overflow["resource"] == "shared memory" and not is_timed:
             trials = _with_fewer_stages(compiled, kernel.metadata.num_stages, overflow["limit"])
         tuned = _tuned_names(sys._getframe())
@@ -138,7 +138,7 @@ class TritonKernels:
             launcher = tuner.launchers[0]
             config = launcher.config
             figures = {"bytes": launcher.shared, "registers": launcher.n_regs}
-        # The mask and score functions are not in this text, and show only in the figures.
+        # The mask and score functions are not in this source, so the key includes the figures.
         if not self._is_new(hash((tuner.fn.src, config.num_stages, repr(figures)))):
             return
         is_decoding = "SPLIT_KV" in constants
@@ -199,9 +199,9 @@ def _is_timed(frame: FrameType) -> bool:
 
 
 def _with_fewer_stages(compiled: Callable[..., Any], stages: int, limit: int) -> list[Json]:
-    """Compiles, and launches nothing, until one fits. Unlike a tile's size, this is always safe."""
+    """Compiles with fewer stages until the kernel fits. Nothing is launched."""
     trials: list[Json] = []
-    for fewer in range(min(stages - 1, _MOST_TRIALS), 0, -1):
+    for fewer in range(min(stages - 1, _MAX_TRIALS), 0, -1):
         trials.append({"stages": fewer, "bytes": compiled(num_stages=fewer).metadata.shared})
         if trials[-1]["bytes"] <= limit:
             break

@@ -7,7 +7,7 @@ from attnscope.on_cpu.patching import Note
 
 
 def redirect(note: Note) -> None:
-    """Call it once, before any function mode is pushed. `note` hears each kind of change made."""
+    """Call it once, before any function mode is pushed. `note` gets each kind of change."""
     devices.redirect(note)
     storages.redirect(note)
     runtime.stub(note)

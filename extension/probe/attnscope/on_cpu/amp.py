@@ -18,7 +18,7 @@ def redirect(note: Note) -> None:
         device = arguments["device_type"]
         if is_gpu(device) and arguments["enabled"]:
             note("autocast")
-        # `tensor.device.type` now says "cpu" where it said "cuda", so the two are one.
+        # Scripts pass `tensor.device.type`, which is now "cpu", so "cpu" is treated as "cuda".
         if is_gpu(device) or device == "cpu":
             arguments["device_type"] = "cpu"
             arguments["dtype"] = arguments["dtype"] or torch.get_autocast_dtype("cuda")
@@ -40,7 +40,7 @@ def redirect(note: Note) -> None:
 
 
 def _mirror_state() -> None:
-    """Sets CUDA's autocast too. It touches no tensor, but is what libraries ask about."""
+    """Sets CUDA's autocast state too. It affects no tensor, but libraries query it."""
     enter: Function = torch.autocast.__enter__
     leave: Function = torch.autocast.__exit__
 

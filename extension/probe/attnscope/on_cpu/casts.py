@@ -38,7 +38,7 @@ _FLOAT32_UNLESS_TOLD = """
 _WIDEST = "addcdiv addcmul atan2 bilinear cross dot vdot index_put tensordot scatter_add"
 
 _AUTOCAST = torch_api.DispatchKeySet(torch_api.AUTOCAST_CPU_KEY)
-# Its kernels last as long as it does.
+# The registered kernels are removed when this object is freed.
 _library = torch.library.Library("aten", "IMPL")
 
 

@@ -35,7 +35,7 @@ def redirect(note: Note) -> None:
             note("device")
             arguments["device"] = "cpu"
 
-    # The default device's mode lies below this one, which never sees what that adds.
+    # The default device's mode is below this one, so this one never sees the device it adds.
     rewrite(torch_api.DeviceContext, "__init__", default_to_cpu)
     for name in _TENSOR_TYPES.split():
         setattr(torch.cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))
@@ -73,7 +73,7 @@ class _DeviceMode(TorchFunctionMode):
         stack = torch_api.mode_stack()
         if self in stack:
             return function(*args, **kwargs)
-        # PyTorch insists on having the default device's mode at the very bottom.
+        # PyTorch requires the default device's mode to be at the bottom of the stack.
         at = sum(isinstance(mode, torch_api.DeviceContext) for mode in stack)
         _set_stack([*stack[:at], self, *stack[at:]])
         try:

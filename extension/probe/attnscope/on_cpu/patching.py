@@ -14,7 +14,7 @@ from attnscope.torch_api import internals
 Note = Callable[[str], None]
 Arguments = dict[str, Any]
 
-# Told of a GPU, these would go and use its driver.
+# These get the real answer, since they would use the driver if told of a GPU.
 _USE_THE_DRIVER = ("torch", "triton", "xformers", "attnscope")
 
 
@@ -37,7 +37,7 @@ def rewrite(owner: object, name: str, change: Callable[[Arguments], None]) -> Fu
 def replace(
     owner: object, name: str, note: Note, answer: Function, for_libraries: Function | None = None
 ) -> None:
-    """Replaces `owner.name`, if this release has it. PyTorch's own calls go to any `truth`."""
+    """Replaces `owner.name`, if this release has it. Libraries get `for_libraries`, if given."""
     if not hasattr(owner, name):
         return
 

@@ -10,7 +10,7 @@ from attnscope.torch_api import internals
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
-# Methods that give way to `Tensor.cpu`.
+# Methods that are replaced by `Tensor.cpu`.
 MOVES = ("cuda", "pin_memory")
 
 

@@ -28,7 +28,7 @@ _ANSWER_ZERO = (
 def stub(note: Note) -> None:
     answers = {**_idle_answers(), **_selection_answers(), **_random_answers()}
     count = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    # Inductor tells that there is no GPU by these raising.
+    # Inductor detects that there is no GPU when these raise.
     for name, answer in _card_answers().items():
         replace(torch.cuda, name, note, answer, for_libraries=getattr(torch.cuda, name, None))
     accelerator = getattr(torch, "accelerator", None)
@@ -36,7 +36,7 @@ def stub(note: Note) -> None:
         for name, answer in answers.items():
             replace(module, name, note, answer)
     for module in (torch.cuda, accelerator):
-        # The script takes its GPU branch, while PyTorch must never go looking for the driver.
+        # The script must take its GPU branch, but PyTorch must not load the driver.
         replace(module, "is_available", note, always(True), for_libraries=always(False))
         replace(module, "device_count", note, always(count), for_libraries=always(0))
         cuda = torch.device("cuda")
@@ -87,7 +87,7 @@ def _selection_answers() -> dict[str, Function]:
 
 
 def _random_answers() -> dict[str, Function]:
-    """The CPU's generator draws what the GPU's would have."""
+    """The CPU's generator is used in place of the GPU's."""
     generator = torch.default_generator
 
     def manual_seed(seed: int) -> None:
@@ -109,7 +109,7 @@ def _random_answers() -> dict[str, Function]:
 
 
 def _redirect_generators(note: Note) -> None:
-    """The class is written in C, so another takes its name, and makes and recognises real ones."""
+    """`torch.Generator` is a C class and cannot be patched, so a subclass replaces it."""
     real = torch.Generator
 
     class Redirecting(type(real)):  # type: ignore[misc]

@@ -11,7 +11,7 @@ from attnscope.torch_api import internals
 
 
 def keep_math(note: Note) -> None:
-    """The switch that Python sets and reads is cut off from the one that the kernels read."""
+    """Python sets and reads a separate flag, and the one that the kernels read stays on."""
     getter, setter = torch_api.get_math_sdp, torch_api.set_math_sdp
     if getter is None or setter is None:
         return

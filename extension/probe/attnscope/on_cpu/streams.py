@@ -39,7 +39,7 @@ class _Stream(nullcontext):  # type: ignore[type-arg]
 
 def stub(note: Note) -> None:
     def make_instead(real: type, replacement: type) -> None:
-        # PyTorch checks the ancestry of its own classes, so they stay, and make something else.
+        # PyTorch checks the bases of these classes, so only their `__new__` is replaced.
         def new(*_: object, **__: object) -> Any:
             note("stub")
             return replacement()

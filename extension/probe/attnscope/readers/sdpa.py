@@ -22,7 +22,6 @@ from attnscope.experiments.runner import Runner
 from attnscope.readers import sdpa_nested
 from attnscope.readers.context import ReaderContext
 from attnscope.tensors.access import autocast_dtype_for
-from attnscope.tensors.nested import is_nested
 from attnscope.torch_api.wrapping import wrap
 
 NAME = "scaled_dot_product_attention"
@@ -58,7 +57,7 @@ def _read(runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Atte
         if not isinstance(mask, Tensor):
             return None
         tensors["mask"] = mask
-    has_items = any(map(is_nested, tensors.values()))
+    has_items = q.is_nested or k.is_nested or v.is_nested
     (sdpa_nested.require_packable if has_items else require_readable)(tensors)
     call = AttentionCall(
         TRAITS,
@@ -84,7 +83,7 @@ def _read(runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Atte
 
 
 def _is_fused_lower_right(q: Tensor, bias: Any) -> bool:
-    """On a GPU, `causal_lower_right` goes straight to a kernel, and makes no call that is seen."""
+    """On a GPU, `causal_lower_right` calls a kernel directly, and not this function again."""
 
     if type(bias).__name__ != "CausalBias" or not q.is_cuda:
         return False

@@ -19,7 +19,7 @@ from attnscope.tensors.access import is_plain
 from attnscope.torch_api import internals
 from attnscope.torch_api.wrapping import wrap
 
-_MOST_CALLS_IN_A_PASS = 2**20
+_MAX_CALLS_IN_A_PASS = 2**20
 
 
 class CompiledSdpa:
@@ -49,7 +49,7 @@ class CompiledSdpa:
     ) -> Any:
         node = torch_api.current_node()
         is_compiled = type(node).__name__.startswith(internals.COMPILED_NODE)
-        # A function mode is handed the call, and makes it again.
+        # A function mode intercepts the call and makes it again, and that one is recorded.
         if not (is_compiled and is_plain(args[0])) or torch_api.is_any_mode_enabled():
             return original(*args, **kwargs)
         if _is_for_cuda_graph():
@@ -67,7 +67,7 @@ class CompiledSdpa:
         if site is not None:
             with recorder.guarded():
                 named = {**dict(zip(names, args)), **kwargs}
-                order = self._order * _MOST_CALLS_IN_A_PASS - self._seen
+                order = self._order * _MAX_CALLS_IN_A_PASS - self._seen
                 record = CallRecord(site, _read(named), order)
                 record.backend = backend
                 gradients = zip(("dq", "dk", "dv"), returned)
@@ -77,7 +77,7 @@ class CompiledSdpa:
 
 
 def _is_for_cuda_graph() -> bool:
-    """Its warm-up allocates from the graph's pool, and fails if a tensor of ours stays there."""
+    """A CUDA graph's warm-up fails if the probe keeps a tensor from the graph's memory pool."""
     return is_called_from(internals.INDUCTOR_CUDA_GRAPHS)
 
 

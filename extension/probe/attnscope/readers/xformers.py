@@ -27,7 +27,7 @@ NAME = "memory_efficient_attention"
 _MODULE = "xformers.ops.fmha"
 _TRAITS = Traits("xformers", "xformers", library="xformers", may_assume_strides=True)
 _POSITIONAL = ("query", "key", "value", "attn_bias", "p", "scale")
-_MOST_CELLS = 2**28
+_MAX_CELLS = 2**28
 
 
 def install(context: ReaderContext) -> None:
@@ -99,6 +99,6 @@ def _materialise(
 ) -> Recovered:
     """Only a bias that holds a tensor differs from head to head."""
     shape = size if "TensorBias" in type(bias).__name__ else size[-2:]
-    if torch.Size(shape).numel() > _MOST_CELLS or "Paged" in type(bias).__name__:
+    if torch.Size(shape).numel() > _MAX_CELLS or "Paged" in type(bias).__name__:
         return Recovered({}, {"isOpaque": True})
     return Recovered({"mask": bias.materialize(shape, device=device).float()})

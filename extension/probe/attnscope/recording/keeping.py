@@ -1,4 +1,4 @@
-"""Which calls have their tensors kept. The probe cannot see a silent fault, only its conditions."""
+"""Decides which calls have their tensors stored, within the disk budget."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from attnscope.base.fields import Json
 Given = TypeVar("Given")
 Result = TypeVar("Result")
 
-# Shares of the budget, for whole calls and for cut ones. What comes early in a run must not crowd
-# out what comes late, and matters more.
+# Shares of the budget, for whole calls and for cut ones. They are separate, so that early
+# routine calls cannot use up the room for a later failure.
 _SHARES = {
     "routine": (0.3, 0.1),
     "score-rise": (0.1, 0.05),
@@ -28,12 +28,12 @@ _SHARE_BY_REASON = {
     "fatal": "fatal",
 }
 FAILURES_OF_A_KIND = 2
-_MOST_EXCEPTIONS = 100
-# These are kept like any routine call, and cut if need be.
+_MAX_EXCEPTIONS = 100
+# A site's first layouts are always kept, cut down if necessary.
 FIRST_LAYOUTS_PER_SITE = 8
-# Later ones stop when this much of the routine share is spent. The rest is for sites yet to come.
+# Later layouts may use this much of the routine share. The rest is for new sites.
 _LATER_LAYOUTS_SHARE = 2 / 3
-# The same for the time in which a script's own kernels are run again, which is 60 seconds in all.
+# Later layouts may use this much of the 60 seconds in which kernels are run again.
 _LATER_LAYOUTS_SECONDS = 20
 NOVELTIES_PER_SITE = 12
 MASKED_CALLS_PER_SITE = 3
@@ -55,7 +55,7 @@ class _SiteHistory:
 class KeepingPolicy:
     def __init__(self, budget_bytes: float) -> None:
         self._budget = budget_bytes
-        # Apart for calls with and without gradients: validation must not use up training's share.
+        # Separate for calls with and without gradients, so that validation does not use training's.
         self._sites: defaultdict[tuple[int, bool], _SiteHistory] = defaultdict(_SiteHistory)
         self._novelties: defaultdict[int, set[Hashable]] = defaultdict(set)
         self._failures: Counter[Hashable] = Counter()
@@ -99,7 +99,7 @@ class KeepingPolicy:
         return run
 
     def reserve_for_layout(self, site: int, byte_count: int) -> bool:
-        """For a layout past a site's first. Every site has an equal part of the room for those."""
+        """Reserves room for a later layout, if there is any. Each site gets an equal part."""
         room = self._budget * _SHARES["routine"][False] * _LATER_LAYOUTS_SHARE
         fits = self._spent["routine", False] + byte_count <= room and self._granted[
             site
@@ -108,7 +108,7 @@ class KeepingPolicy:
         return fits
 
     def is_novel(self, site: int, trait: Hashable) -> bool:
-        """Counted apart from shapes, of which a run with varying lengths soon has too many."""
+        """Counted separately from shapes, of which a run with varying lengths has very many."""
         seen = self._novelties[site]
         is_new = trait not in seen and len(seen) < NOVELTIES_PER_SITE
         if is_new:
@@ -121,7 +121,7 @@ class KeepingPolicy:
         return history.masked_calls <= MASKED_CALLS_PER_SITE
 
     def start_over(self, site: int) -> None:
-        """Loss scaling spoiled a kept call's gradients, so the site needs another."""
+        """A kept call's gradients overflowed under loss scaling, so the site needs another call."""
         self._sites.pop((site, True), None)
 
     def wants_failure(self, kind: Hashable) -> bool:
@@ -129,7 +129,7 @@ class KeepingPolicy:
         return self._failures[kind] <= FAILURES_OF_A_KIND
 
     def forget_failures(self) -> None:
-        """The one that ends a run is kept, however many came before it."""
+        """Makes room for the failure that ends the run, however many came before it."""
         self._failures.clear()
         self._spent["failure", False] = self._spent["fatal", False]
 
@@ -137,16 +137,16 @@ class KeepingPolicy:
         self._failures.clear()
 
     def wants_raise(self) -> bool:
-        """Under `watch`, whose log is bounded."""
+        """Limits the exceptions that light steps log."""
         self._failures["exception"] += 1
-        return self._failures["exception"] <= _MOST_EXCEPTIONS
+        return self._failures["exception"] <= _MAX_EXCEPTIONS
 
     def fits_budget(self, reason: str, byte_count: int, *, is_cut: bool = False) -> bool:
         share = _SHARE_BY_REASON.get(reason, "routine")
         return self._spent[share, is_cut] + byte_count <= self._budget * _SHARES[share][is_cut]
 
     def spend(self, reason: str, byte_count: int, *, is_cut: bool = False) -> bool:
-        """A cut call falls back on its own share."""
+        """A cut call that does not fit the share for whole calls uses the share for cut ones."""
         for as_cut in (False, is_cut):
             if self.fits_budget(reason, byte_count, is_cut=as_cut):
                 self._spent[_SHARE_BY_REASON.get(reason, "routine"), as_cut] += byte_count

@@ -22,7 +22,7 @@ class _Traced(NamedTuple):
 
 
 class LayoutRecord:
-    """Gathers for every call, since that is cheap, and writes once the call is wanted."""
+    """Collected for every call, since that is cheap, but written only if the call is kept."""
 
     def __init__(self, recorder: Recorder, site: int, call: int | None) -> None:
         self._recorder = recorder
@@ -43,7 +43,7 @@ class LayoutRecord:
         self._facts.update((name, fact) for name, fact in facts.items() if fact)
 
     def write(self) -> None:
-        """What has come since it was last written."""
+        """Writes what was added since the last write."""
         if not (self._tensors or self._facts):
             return
         if self._id is None:
@@ -67,7 +67,7 @@ def _steps(history: ViewHistory) -> list[Json]:
 
 
 def _axes(name: str, geometry: Geometry, arrange: Arrange | None) -> list[str] | None:
-    """Follows strides that are all different through the views that arrange the tensor."""
+    """Names each axis, by arranging a meta tensor whose strides are all different."""
     shape = geometry.shape
     if arrange is None:
         return None
@@ -80,6 +80,6 @@ def _axes(name: str, geometry: Geometry, arrange: Arrange | None) -> list[str] |
     if len(leading) > 1:
         leading[-1] = "head"
     names = [*leading, *_LAST_AXES.get(name, ("token", "dim"))][-len(arranged) :]
-    # An axis that was added in front repeats no mark but, at most, a later one's.
+    # An inserted axis can repeat only the stride of a later axis, which then overrides it.
     by_mark = dict(zip(arranged, names))
     return [by_mark.get(mark, "part") for mark in marks]

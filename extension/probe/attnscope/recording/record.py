@@ -88,7 +88,7 @@ class CallRecord:
 
     @property
     def is_intact(self) -> bool:
-        return not any(map(self._is_overwritten, self._versions))
+        return not (self._versions and any(map(self._is_overwritten, self._versions)))
 
     def intact(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """A tensor that was overwritten since the call is no longer what the kernel saw."""

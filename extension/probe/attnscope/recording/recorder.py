@@ -20,9 +20,9 @@ from attnscope.tensors.access import unobserved
 from attnscope.torch_api.ranks import own_rank
 from attnscope.tracing.tracer import Tracer
 
-_MOST_POSTPONED = 256
-_MOST_OWN_FAILURES = 20
-_MOST_WRITTEN_ONCE = 2000
+_MAX_POSTPONED = 256
+_MAX_OWN_FAILURES = 20
+_MAX_WRITTEN_ONCE = 2000
 
 
 class Guard(unobserved):
@@ -49,7 +49,7 @@ class Recorder:
         self.layout_ids = itertools.count()
         # A site and its call, to try on the math backend if a derivative turns out to be missing.
         self.latest_with_backward: tuple[int, SdpaArguments | None] | None = None
-        # Hand-written attention and the script's own kernels show only in their operations.
+        # Hand-written attention and the script's own kernels are recognised by their operations.
         self.needs_operations = False
         self._postponed: list[Callable[[], None]] = []
         self._written: set[str] = set()
@@ -66,13 +66,13 @@ class Recorder:
 
     def write_once(self, event: str, **fields: object) -> None:
         key = repr((event, fields))
-        if key not in self._written and len(self._written) < _MOST_WRITTEN_ONCE:
+        if key not in self._written and len(self._written) < _MAX_WRITTEN_ONCE:
             self._written.add(key)
             self.log.write(event, **fields)
 
     def postpone(self, write: Callable[[], None]) -> None:
         """For facts that are complete only when the forward pass is."""
-        if len(self._postponed) >= _MOST_POSTPONED:
+        if len(self._postponed) >= _MAX_POSTPONED:
             self.write_postponed()
         self._postponed.append(write)
 
@@ -84,24 +84,21 @@ class Recorder:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """Runs the probe's own work: unseen by the script, and never the cause of its failure."""
-        try:
+        """Hides the probe's own work from the script, and logs any exception that it raises."""
+        with self.guarded():
             self.write_once("torch", version=str(torch.__version__))
             if (rank := own_rank()) is not None:
                 self.write_once("rank", rank=rank)
-            with unobserved():
-                yield
-        except Exception:
-            self.note_own_failure()
+            yield
 
     def guarded(self) -> Guard:
-        """As `recording`, for the paths on which microseconds count."""
+        """As `recording`, but cheaper: it logs no version or rank."""
         return Guard(self.note_own_failure)
 
     def note_own_failure(self) -> None:
         self._own_failures += 1
         trace = traceback.format_exc()
-        if self._own_failures <= _MOST_OWN_FAILURES:
+        if self._own_failures <= _MAX_OWN_FAILURES:
             self.write_once("probe-error", message=trace)
         if self._own_failures == 1:
             say(f"the probe failed ({trace.splitlines()[-1]}), and the script goes on.")

@@ -19,8 +19,8 @@ from attnscope.tracing.stack import forward_frames, module_of
 
 # The function that was called, a module's path, its id and the line.
 _Key = tuple[str, Optional[str], int, Optional[Line]]
-# Past this, modules on one line share a site: a script may make new ones for ever.
-_MOST_SITES = 2000
+# Beyond this, modules on one line share a site, since a script may keep creating modules.
+_MAX_SITES = 2000
 
 
 class Sites:
@@ -54,7 +54,7 @@ class Sites:
         path = self._path(modules) if modules else None
         line = line or user_line(caller)
         key = (name, path, owner, line)
-        if key not in self._ids and len(self._ids) >= _MOST_SITES:
+        if key not in self._ids and len(self._ids) >= _MAX_SITES:
             key = (name, None, 0, line)
         if key not in self._ids:
             self._add(key, _surroundings(frames))
@@ -76,7 +76,7 @@ class Sites:
         self._log.write("site", id=self._ids[key], name=name, module=path, location=self.lines[-1])
 
     def near(self, line: Line | None) -> int | None:
-        """The latest site with this line in its function, or on the way to it."""
+        """The latest site whose function or call stack has this line."""
         sites = reversed(range(len(self._surroundings)))
         return next((site for site in sites if line in self._surroundings[site]), None)
 

@@ -31,7 +31,7 @@ _MADE_IN_THE_CALL = {
 }
 _CODES = {"input": {"nonfinite-input"}, "arrived": {"nonfinite-grad"}}
 
-_MOST_MICRO_BATCHES = 1024
+_MAX_MICRO_BATCHES = 1024
 
 Severity = Literal["silenced", "overflow", "fault"]
 _MILDEST_FIRST: list[Severity | None] = [None, "silenced", "overflow", "fault"]
@@ -48,7 +48,7 @@ class Steps:
 
     def __init__(self, log: EventLog, settings: Settings) -> None:
         self._log, self._settings = log, settings
-        self.stopper = Stopper(self.conclude, is_real_run=settings.has_real_writes)
+        self.stopper = Stopper(self.finish_run, is_real_run=settings.has_real_writes)
         self.weights = Weights()
         # Whether calls are traced and logged one by one.
         self.is_deep = True
@@ -58,7 +58,7 @@ class Steps:
         """Each test of a suite is a run of its own."""
         self.current = self._skipped_steps = 0
         self._last_taken_step: int | None = None
-        self.has_optimizer = self._has_begun = self._has_failed = self._has_concluded = False
+        self.has_optimizer = self._has_begun = self._has_failed = self._has_finished = False
         self._has_nonfinite_weights = False
         self._stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self.weights.optimizers.clear()
@@ -83,7 +83,7 @@ class Steps:
 
     @property
     def loss_is_scaled(self) -> bool:
-        """Whether an overflow now would be loss scaling finding its level."""
+        """Whether an overflow now could be the loss scaler's search for its scale."""
         return self.loss_scale is not None and self.loss_scale > 1
 
     @property
@@ -111,7 +111,7 @@ class Steps:
         self._nonfinite = max(self._nonfinite, severity, key=_MILDEST_FIRST.index)
 
     def note_nonfinite_elsewhere(self, *, is_half: bool) -> None:
-        """In gradients outside attention."""
+        """Notes a NaN or Inf in gradients outside attention."""
         self._is_nonfinite_elsewhere = True
         self._overflowed_elsewhere |= is_half
 
@@ -142,14 +142,14 @@ class Steps:
             self.loss_scale = scale
 
     def _after_scale_fell(self, *, is_halved: bool) -> None:
-        """That is how a scaler that calls no `zero_grad` shows that it skipped a step."""
+        """A scaler that calls no `zero_grad` shows a skipped step only by a lower scale."""
         if is_halved or self._saw_nonfinite:
             self.end_step(skipped=True)
 
     def end_step_if_discarded(self) -> None:
-        """A script may clear non-finite gradients itself."""
+        """Ends the step if the script has cleared non-finite gradients itself."""
         # ZeRO clears them after each micro-batch, and its scale shows where the step ends.
-        may_accumulate = self.loss_is_scaled and self._passes < _MOST_MICRO_BATCHES
+        may_accumulate = self.loss_is_scaled and self._passes < _MAX_MICRO_BATCHES
         if self._awaits_discard and not may_accumulate and self.weights.have_finite_gradients():
             self.end_step(skipped=True)
 
@@ -157,7 +157,7 @@ class Steps:
         pass
 
     def after_zero_grad(self) -> None:
-        """Throwing non-finite gradients away is how a script skips a step by hand."""
+        """A script skips a step by hand by zeroing non-finite gradients."""
         if self._backward_ran and self._is_fault:
             self._stop("nonfinite")
         if self._saw_nonfinite and not self._has_grad_scaler:
@@ -248,8 +248,8 @@ class Steps:
         return found is not None
 
     def _on_optimizer_gone(self, stepped: object, groups: list[dict[str, Any]]) -> None:
-        """A script's weights seldom last until it exits."""
-        if stepped is self._stepped and not (self._has_concluded or torch_api.is_capturing()):
+        """Checks the weights before they are freed, which is usually before the script exits."""
+        if stepped is self._stepped and not (self._has_finished or torch_api.is_capturing()):
             self._check_weights_at_end(each for group in groups for each in group["params"])
 
     def _check_weights_at_end(self, more_weights: Iterable[Tensor] = ()) -> None:
@@ -258,11 +258,11 @@ class Steps:
             if self._has_begun and self._log.is_open:
                 self._record_nonfinite_weights(more_weights)
 
-    def conclude(self) -> None:
+    def finish_run(self) -> None:
         """The script, or one of its tests, has ended."""
-        if self._has_concluded:
+        if self._has_finished:
             return
-        self._has_concluded = True
+        self._has_finished = True
         with suppress(RuntimeError):
             self.end_step_if_discarded()
         self._check_weights_at_end()
@@ -271,7 +271,7 @@ class Steps:
         """A test suite is never stopped, so that it passes and fails as it does alone."""
         is_failure, is_standalone = reason == "nonfinite", self._settings.is_standalone
         self._has_failed |= is_failure
-        if self._has_concluded or self.stopper.has_stopped or suites.is_running():
+        if self._has_finished or self.stopper.has_stopped or suites.is_running():
             return
         self._record_nonfinite_weights()
         self._log.write("stop", reason=reason)

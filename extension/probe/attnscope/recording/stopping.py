@@ -14,7 +14,7 @@ from attnscope.base.locations import is_user_frame
 
 
 class Stopped(SystemExit):
-    """The probe has seen what it was asked to."""
+    """Raised in the script once the requested steps are done, or NaN has ended the training."""
 
 
 class Stopper:
@@ -22,9 +22,9 @@ class Stopper:
         self._before_exit = before_exit
         self._stopped: Stopped | None = None
         self._thread: threading.Thread | None = None
-        # Only a real run has a checkpoint to lose, and nested handlers may swallow each attempt.
+        # Under watch the script may need to save a checkpoint, so the stop is raised a few times.
         self._attempts_left = 3 if is_real_run else 0
-        # A notebook's kernel must outlive the stop.
+        # False in a notebook, whose kernel must keep running.
         self.may_exit = True
 
     @property
@@ -61,7 +61,7 @@ class Stopper:
         return error is not None
 
     def _raise_after_the_handler(self, stopped: Stopped) -> None:
-        """The first line after the `except` block lies outside its `try`."""
+        """Raises at the first line after the `except` block, which is outside its `try`."""
 
         def trace(frame: FrameType, event: str, _: object) -> Any:
             if event == "line" and not self._is_being_handled() and frame in handling:

@@ -12,7 +12,7 @@ NOT_RUN = "the script was not run, since its writes cannot be set aside ({}). Se
 
 
 def protect(capture: Path) -> tuple[Folders, bool]:
-    """What lasts for all that this process starts. Also returns whether the system enforces it."""
+    """Sets up what child processes inherit. Also returns whether the system enforces it."""
     from attnscope.setting_aside import commands, folders, landlock
     from attnscope.setting_aside.journal import Journal
 
@@ -22,7 +22,7 @@ def protect(capture: Path) -> tuple[Folders, bool]:
         folders.remove_temporary_afterwards(chosen)
     commands.put_on_path(chosen)
     is_enforced = landlock.restrict_writes_to(chosen)
-    # Another node may lack what the first one has.
+    # Another node may not support Landlock.
     if not inherited or not is_enforced:
         Journal(capture).append(folder=chosen.aside, enforced=is_enforced)
     return chosen, is_enforced

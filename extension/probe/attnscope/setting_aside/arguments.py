@@ -1,4 +1,4 @@
-"""Names the copies on the command line of a program that sees only the disk."""
+"""Rewrites a program's arguments to the paths of the set-aside copies."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ def is_python(program: str) -> bool:
 def for_program(changes: Changes, words: list[Any], cwd: str) -> list[Any]:
     program = os.fsdecode(words[0])
     folder, name = os.path.split(program)
-    if name in OPTIONS:  # a stand-in, which sees the changes by itself
+    if name in OPTIONS:  # one of commands.py's, which resolves paths itself
         return [name, *words[1:]] if folder in ("/bin", "/usr/bin") else words
     if name in _LEFT_ALONE:
         return words
     named: Sequence[int] = range(0 if folder else 1, len(words))
-    if is_python(name):  # so does Python, once it has opened its script
+    if is_python(name):  # Python needs only its script's path rewritten
         named = [at for at in named if at == 0 or str(words[at]).endswith(".py")][
             : 1 + bool(folder)
         ]
@@ -83,7 +83,7 @@ def _unquoted(token: re.Match[str]) -> str:
 
 
 def on_disk(changes: Changes, word: Any, cwd: str) -> Any:
-    """The word itself, wherever a program that starts in `cwd` finds the right file by it."""
+    """The copy's path, or the word unchanged if it finds the right file from `cwd`."""
     text = os.fspath(word) if isinstance(word, os.PathLike) else word
     if not isinstance(text, str) or not text or "\0" in text:
         return word
@@ -100,7 +100,7 @@ def on_disk(changes: Changes, word: Any, cwd: str) -> Any:
 
 
 def _new_output(changes: Changes, path: str) -> str | None:
-    """Such as a compiler's, beside the source that the script has just written."""
+    """The copy's path for a new file in a changed folder, such as a compiler's output."""
     entry = changes.view.entry(path) if os.path.isabs(path) else None
     if entry is None or entry.is_writable or mode_of(entry.actual):
         return None

@@ -23,7 +23,7 @@ WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
 class Changes:
-    """A change is in the journal before it is on the disk, so a kill leaves none unreported."""
+    """A change is journaled before it is made, so none is unreported if the process is killed."""
 
     def __init__(self, view: View) -> None:
         self.view = view
@@ -68,7 +68,7 @@ class Changes:
         return self.copied(entry) if stat.S_ISREG(mode) or stat.S_ISLNK(mode) else entry.actual
 
     def for_native_reading(self, path: Any) -> Any:
-        """A name that means the same to the system and, if it is passed back, to Python."""
+        """A path that names the same file in native code and, if it is passed back, in Python."""
         actual = self.view.for_reading(path)
         entry = None if actual is path else self.view.entry(path)
         if entry and entry.original == entry.actual != entry.path and mode_of(entry.actual):
@@ -105,7 +105,7 @@ class Changes:
     def rename(self, old: Any, new: Any, old_fd: int | None, new_fd: int | None) -> None:
         source, target = self.view.entry(old, old_fd, False), self.view.entry(new, new_fd, False)
         if source is None or target is None:
-            real.replace(old, new)  # for its error
+            real.replace(old, new)  # raises the usual error
             return
         if source.is_writable and target.is_writable:
             real.replace(source.path, target.path)

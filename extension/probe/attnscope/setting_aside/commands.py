@@ -1,4 +1,4 @@
-"""Stand-ins on PATH for the common file commands, so that these too change only copies.
+"""Replacements on PATH for the common file commands, so that these too change only copies.
 
 Any option that is not known here goes to the real program, whose writes are refused where the
 system can do that.
@@ -58,7 +58,7 @@ def put_on_path(folders: Folders) -> None:
 
 
 def restore_signals() -> None:
-    """Python ignores these, and so would a program that takes its place."""
+    """Restores the signals that Python ignores, since a program started by exec inherits that."""
     if sys.platform != "win32":
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
@@ -76,7 +76,7 @@ def main() -> None:
     if folders and name == "git":
         _leave_copy_for_git(folders, words)
     if not (folders and is_known and len(paths) > (name in _WITH_TARGET)):
-        # Nor the stand-ins of a check around this one, which would hand the command back.
+        # Skips the replacements of an enclosing check too, which would call this one again.
         others = (each for each in os.get_exec_path() if not each.endswith(".set-aside/commands"))
         program = shutil.which(name, path=os.pathsep.join(others)) or name
         os.execv(program, [name, *(words if name == "git" else _expanded(words))])
@@ -101,7 +101,7 @@ def main() -> None:
 
 
 def _leave_copy_for_git(folders: Folders, words: list[str]) -> None:
-    """A folder that the script made lies among the copies, with no repository above it."""
+    """Changes to the real folder, since a folder among the copies has no repository above it."""
     here = Path.cwd()
     if not is_within(str(here), folders.files):
         return

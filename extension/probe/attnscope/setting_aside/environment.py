@@ -50,7 +50,7 @@ class ChildEnvironment:
 
 
 def move_compiler_caches(view: View) -> None:
-    """A compiler cannot write to a cache that was chosen too late, so it gets a temporary one."""
+    """Redirects a compiler cache that is set to a protected folder to a temporary one."""
 
     def set_variable(original: Any, environment: Any, name: Any, value: Any) -> None:
         entry = view.entry(value) if name in _COMPILER_CACHES else None

@@ -1,4 +1,4 @@
-"""Makes a run's own folders, and finds those that a check may write to after all."""
+"""Makes a run's own folders, and finds the caches that a check may still write to."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def prepare(capture_path: Path) -> Folders:
     shared = os.path.dirname(make_private(temporary))
     Path(aside, ".gitignore").write_text("*\n")
     Path(aside, "files").mkdir(exist_ok=True)
-    # For the engine, which removes the first also after a kill, and the copies with the second.
+    # The engine reads these to remove the temporary folder and to prune the copies.
     Path(aside, "temporary").write_bytes(os.fsencode(temporary))
     Path(aside, "capture").write_bytes(os.fsencode(capture))
 
@@ -99,7 +99,7 @@ def prepare(capture_path: Path) -> Folders:
     protected = [each for each in own if each not in caches]
     writable = [capture, aside, temporary, *caches]
     folders = Folders(capture, aside, temporary, writable, protected, hubs)
-    # By its usual path, which its entries are keyed by, and not through the temporary folder.
+    # Inductor's entries depend on the cache's path, so it must not move with TMPDIR.
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", _inductor_cache(shared))
     _replace_temporary(shared, temporary)
     os.environ[_VARIABLE] = json.dumps(folders)
@@ -107,7 +107,7 @@ def prepare(capture_path: Path) -> Folders:
 
 
 def remove_temporary_afterwards(folders: Folders) -> None:
-    """Where no engine does. Once Landlock is on, this process can no longer remove the folder."""
+    """For a run with no engine. Under Landlock, this process cannot remove the folder itself."""
     is_shared = {"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"} & set(os.environ)
     if is_shared or not os.environ.get("ATTNSCOPE_STANDALONE"):
         return
@@ -121,7 +121,7 @@ def remove_temporary_afterwards(folders: Folders) -> None:
 
 
 def _replace_temporary(shared: str, temporary: str) -> None:
-    """Projects and outputs lie in the shared folder too, so that one is protected like any."""
+    """Points TMPDIR at the run's own folder, since the shared one may hold projects and outputs."""
     with suppress(OSError):
         for name in real.listdir(shared):  # a job may have put its data in $TMPDIR
             if not name.startswith("attnscope-"):

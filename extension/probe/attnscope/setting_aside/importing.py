@@ -12,12 +12,13 @@ from types import ModuleType
 from typing import Any
 
 from attnscope.base.imports import after_import
+from attnscope.base.patching import Function
 from attnscope.setting_aside.real import is_folder
-from attnscope.setting_aside.replacing import Around, replace
+from attnscope.setting_aside.replacing import replace
 from attnscope.setting_aside.view import View
 
 # "module:Class.method", and what to call in its place.
-Patch = tuple[str, Around]
+Patch = tuple[str, Function]
 
 
 def install(view: View, patches: list[Patch]) -> None:
@@ -29,7 +30,7 @@ def install(view: View, patches: list[Patch]) -> None:
     sys.meta_path.insert(position, _SetAsideFinder(view))
 
 
-def _patch(dotted: str, around: Around, module: ModuleType) -> None:
+def _patch(dotted: str, around: Function, module: ModuleType) -> None:
     *owners, name = dotted.split(".")
     # Another release may lack the class, or not let it be changed.
     with suppress(AttributeError, TypeError):

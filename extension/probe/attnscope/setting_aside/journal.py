@@ -58,5 +58,5 @@ class Journal:
 def _parsed(line: bytes) -> Any:
     try:
         return json.loads(line)
-    except ValueError:  # a full disk cut it short, and the change that it names was refused
+    except ValueError:  # a full disk truncated it, and that change was not made
         return None

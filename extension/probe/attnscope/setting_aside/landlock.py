@@ -21,7 +21,7 @@ _SET_NO_NEW_PRIVS, _GET_NO_NEW_PRIVS = 38, 39
 _WRITE_FILE, _REMOVE_DIR, _REMOVE_FILE, _MAKE_DIR, _MAKE_REG = (1 << n for n in (1, 4, 5, 7, 8))
 _MAKE_SYM, _REFER, _TRUNCATE = (1 << n for n in (12, 13, 14))
 _ON_FOLDERS = _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_REG | _MAKE_SYM | _REFER
-_MOST_ENTRIES_SEARCHED = 1000
+_MAX_ENTRIES_SEARCHED = 1000
 
 
 def restrict_writes_to(folders: Folders) -> bool:
@@ -81,7 +81,7 @@ def _streams() -> Iterator[str]:
     yield from ("/proc/self/fd/1", "/proc/self/fd/2")
     names = [*getattr(sys, "argv", ()), *os.environ.values()]
     with suppress(OSError), os.scandir() as entries:
-        nearby = zip(range(_MOST_ENTRIES_SEARCHED), entries)
+        nearby = zip(range(_MAX_ENTRIES_SEARCHED), entries)
         names += [entry.name for _, entry in nearby if not entry.is_file() and not entry.is_dir()]
     for name in names:
         with suppress(OSError, ValueError):

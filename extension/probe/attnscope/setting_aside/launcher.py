@@ -1,4 +1,4 @@
-"""Protects a command that is not Python, such as `bash run.sh`, and then becomes it."""
+"""Sets writes aside for a command that is not Python, such as `bash run.sh`, and execs it."""
 
 from __future__ import annotations
 

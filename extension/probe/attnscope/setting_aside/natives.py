@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from attnscope.base.patching import Function
 from attnscope.setting_aside.changes import Changes
 from attnscope.setting_aside.importing import Patch
-from attnscope.setting_aside.replacing import Around
 
 # Each row has a function, how it uses the path, and the path's position and keyword. `mode` and
 # `shared` mean that the next argument decides. A method's `self` is at position 0.
@@ -126,7 +126,7 @@ def patches(changes: Changes) -> list[Patch]:
     ]
 
 
-def _translating(use: _Use, position: int, keyword: str) -> Around:
+def _translating(use: _Use, position: int, keyword: str) -> Function:
     def around(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         is_positional = len(args) > position
         given = args[position] if is_positional else kwargs.get(keyword)

@@ -1,4 +1,4 @@
-"""Replaces `open` and the functions of `os`, on which shutil, pathlib, glob and the rest stand."""
+"""Replaces `open` and the functions of `os`, which shutil, pathlib and glob call."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType
 from typing import Any
 
+from attnscope.base.patching import Function
 from attnscope.setting_aside.changes import Changes
 from attnscope.setting_aside.real import real
-from attnscope.setting_aside.replacing import Around, rebind, replace
+from attnscope.setting_aside.replacing import rebind, replace
 from attnscope.setting_aside.view import View
 
 _READING = "stat access listxattr getxattr statvfs pathconf chdir"
@@ -30,7 +31,7 @@ def patch(changes: Changes) -> None:
     def opener(path: Any, flags: int) -> Any:
         return os_open(real.open, path, flags, 0o666)
 
-    def with_opener(position: int) -> Around:
+    def with_opener(position: int) -> Function:
         """An opener leaves the file's `name` as the script gave it."""
 
         def around(original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -42,16 +43,16 @@ def patch(changes: Changes) -> None:
     def symlink(original: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> Any:
         return original(src, changes.for_creating(dst, kwargs.get("dir_fd")), *args, **kwargs)
 
-    def two_paths(change: Callable[[Any, Any, Any, Any], None]) -> Around:
+    def two_paths(change: Callable[[Any, Any, Any, Any], None]) -> Function:
         def around(_: Any, src: Any, dst: Any, **kwargs: Any) -> None:
             change(src, dst, kwargs.get("src_dir_fd"), kwargs.get("dst_dir_fd"))
 
         return around
 
-    def removing(as_folder: bool) -> Around:
+    def removing(as_folder: bool) -> Function:
         return lambda _, path, dir_fd=None: changes.remove(path, dir_fd, as_folder=as_folder)
 
-    table: dict[str, Around] = {
+    table: dict[str, Function] = {
         _READING: _translating(view.for_reading),
         "lstat readlink": _translating(view.for_reading, follow=False),
         _UPDATING: _translating(changes.for_updating),
@@ -86,7 +87,7 @@ def patch(changes: Changes) -> None:
     rebind(*_HOLDERS.split())
 
 
-def _translating(translate: Callable[[Any, Any, bool], Any], follow: bool = True) -> Around:
+def _translating(translate: Callable[[Any, Any, bool], Any], follow: bool = True) -> Function:
     def around(original: Any, path: Any = None, *args: Any, **kwargs: Any) -> Any:
         actual = translate(path, kwargs.get("dir_fd"), kwargs.get("follow_symlinks", follow))
         return _call(original, path, actual, args, kwargs)

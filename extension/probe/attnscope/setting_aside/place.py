@@ -37,7 +37,7 @@ def project_folders() -> set[str]:
 
 
 def place_for(capture: str) -> Place:
-    """Each run gets new folders. Its ranks may start apart, so all take the first proposal."""
+    """Each run gets new folders. Its ranks start separately, so all use the first one's choice."""
     journal, run = Journal(Path(capture)), os.urandom(4).hex()
     journal.append(run=run, proposed=_proposal(capture, run))
     first = next(entry for entry in journal.new_entries() if "proposed" in entry)
@@ -57,7 +57,7 @@ def make_private(folder: str) -> str:
 
 
 def _proposal(capture: str, run: str) -> str:
-    # There a later run's recursive search for checkpoints would find the copies.
+    # Inside the project, a later run's search for checkpoints would find the copies.
     is_in_project = any(is_within(capture, project) for project in project_folders())
     if is_in_project and not os.path.exists(os.path.join(capture, _TICKET)):
         name = f"{os.path.basename(capture)}-{run}{_SUFFIX}"

@@ -16,7 +16,7 @@ from attnscope.setting_aside.replacing import replace
 
 # The parameters of Popen after the first, as far as they are needed.
 _POSITIONAL = "bufsize executable stdin stdout stderr preexec_fn close_fds shell cwd env"
-# No error reaches Python from a program, but one of these that fails was most likely refused.
+# A program's error does not reach Python, so a failure of one of these counts as refused.
 _WRITERS = re.compile(
     r"(^|[\s/;&|(])(rm|rmdir|cp|mv|ln|mkdir|touch|tee|dd|truncate|tar|zip|unzip|g?unzip|gzip|rsync"
     r"|wget|curl|ffmpeg|sed -i|git (add|clone|commit|checkout|init|stash))\s|>\s*(?!/dev/)[^&\s]"

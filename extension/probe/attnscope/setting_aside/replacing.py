@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
 from types import ClassMethodDescriptorType, FunctionType
 from typing import Any
 
-from attnscope.base.patching import wrapper
-
-# Takes the original, and then its arguments.
-Around = Callable[..., Any]
+from attnscope.base.patching import Function, wrapper
 
 
 class Replacement:
-    """Stands for a built-in function or a class. Like those, it never becomes a bound method."""
+    """Replaces a built-in function or a class. Like those, it never becomes a bound method."""
 
-    def __init__(self, original: Any, around: Around) -> None:
+    def __init__(self, original: Any, around: Function) -> None:
         functools.update_wrapper(self, original, updated=())
         self._original, self._around = original, around
 
@@ -53,7 +49,7 @@ def _replacement_of(original: Any) -> Any:
     return _replacements.get(id(original), original)
 
 
-def replace(owner: Any, name: str, around: Around) -> None:
+def replace(owner: Any, name: str, around: Function) -> None:
     """Does nothing where this release has no such name."""
     original = getattr(owner, name, None)
     if original is None or id(original) in map(id, _replacements.values()):

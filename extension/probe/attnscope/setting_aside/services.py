@@ -7,9 +7,9 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from attnscope.base.patching import Function
 from attnscope.setting_aside.importing import Patch
 from attnscope.setting_aside.journal import Journal
-from attnscope.setting_aside.replacing import Around
 
 _COMMITS = "create_commit upload_file upload_folder delete_file delete_files delete_folder"
 _OTHER_CHANGES = """upload_large_folder preupload_lfs_files delete_repo move_repo create_branch
@@ -37,7 +37,7 @@ def patches(journal: Journal) -> list[Patch]:
         journal.note_once("withheld", "a Weights & Biases run")
         return original(*args, **{**kwargs, "mode": "disabled"})
 
-    def skipping(result: str) -> Around:
+    def skipping(result: str) -> Function:
         def around(original: Any, /, *args: Any, **kwargs: Any) -> Any:
             repo_id = str(_arguments(original, args, kwargs).get("repo_id") or "unnamed")
             journal.note_once("withheld", f"a push to {repo_id} on the Hugging Face Hub")

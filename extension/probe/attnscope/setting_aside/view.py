@@ -12,8 +12,8 @@ from attnscope.setting_aside.folders import HUB_PREFIXES, SYSTEM_FOLDERS, Folder
 from attnscope.setting_aside.journal import Journal
 from attnscope.setting_aside.real import is_folder, mode_of, real
 
-_MOST_LINKS = 40
-_MOST_FOLDERS_CACHED = 2**14
+_MAX_LINKS = 40
+_MAX_FOLDERS_CACHED = 2**14
 
 
 def os_error(number: int, path: Any) -> OSError:
@@ -44,7 +44,7 @@ class Entry:
 
     @property
     def actual(self) -> str:
-        """Where it is on the disk. Of a folder that has both, native code gets the real one."""
+        """Its path on disk. For a folder that has a copy and an original, this is the original."""
         if self.original is None:
             return self.copy
         if self.is_writable or self.parent.changed is None or not mode_of(self.copy):
@@ -80,7 +80,7 @@ class View:
         return bool(self._drives)
 
     def for_reading(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> Any:
-        """The path to give the system, which is `path` itself wherever that will do."""
+        """The path to give the system. It is `path` itself unless the file was set aside."""
         if not self.has_changes() and follow:
             return path
         entry, is_diverted = self._locate(path, dir_fd, follow)
@@ -130,7 +130,7 @@ class View:
         return self._renamed.get(actual, actual)
 
     def _locate(self, path: Any, dir_fd: int | None, follow: bool) -> tuple[Entry | None, bool]:
-        """With the entry comes whether the system would take another way to it."""
+        """Also returns whether the system would resolve the path to something else."""
         if not isinstance(path, (str, bytes, os.PathLike)) or not (text := os.fsdecode(path)):
             return None, False
         is_diverted = False
@@ -147,7 +147,7 @@ class View:
         known = cache.get(parent)
         if known is None:
             known = self._walk(None, parent + os.sep, follow=True)
-            if len(cache) < _MOST_FOLDERS_CACHED and mode_of(known[0].actual):
+            if len(cache) < _MAX_FOLDERS_CACHED and mode_of(known[0].actual):
                 cache[parent] = known
         entry, is_linked = self._walk(known[0], name, follow)
         return entry, is_diverted or known[1] or is_linked
@@ -167,7 +167,7 @@ class View:
                 entry = self._child(entry, name)
                 is_hidden = not (names or follow) and self._is_link_to_shared(entry)
                 if (names or follow or is_hidden) and (target := _link_at(entry)):
-                    if (links := links + 1) > _MOST_LINKS:
+                    if (links := links + 1) > _MAX_LINKS:
                         raise os_error(errno.ELOOP, text)
                     is_diverted |= is_hidden or entry.actual != entry.path
                     entry, rest = self._begin(entry.parent, target)
@@ -175,13 +175,13 @@ class View:
         return entry, is_diverted
 
     def _is_link_to_shared(self, entry: Entry) -> bool:
-        """Python is to see the usual temporary folder's entry, and not the link to it."""
+        """Whether it is the run's link to an entry of the shared temporary folder."""
         if entry.parent.path != self.folders.temporary:
             return False
         return _link_at(entry) == _joined(entry.parent.parent.path, os.path.basename(entry.path))
 
     def _begin(self, start: Entry | None, text: str) -> tuple[Entry, list[str]]:
-        """Where a path starts from, and its names with the first one last."""
+        """The entry that a path starts from, and the path's components in reverse."""
         if start is None or (os.sep in text and os.path.isabs(text)):
             drive, text = os.path.splitdrive(text)
             start = Entry(drive + os.sep, os.path.join(self.folders.files, _name_of(drive)), None)

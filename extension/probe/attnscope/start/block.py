@@ -68,7 +68,7 @@ def watch(
         raise
     finally:
         _active.clear()
-        probe.conclude()
+        probe.finish_run()
         probe.detach()
         log.write("end", exception=exception)
         log.close()

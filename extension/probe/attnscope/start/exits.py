@@ -23,7 +23,7 @@ _thread_errors: list[Json] = []
 
 
 class _ExitStatus:
-    """Held by a SystemExit. If no Python code is running when it is freed, nothing caught it."""
+    """Attached to a SystemExit. If it is freed with no Python frame running, nothing caught it."""
 
     def __init__(self, code: object) -> None:
         self._status = code if isinstance(code, int) else int(code is not None)

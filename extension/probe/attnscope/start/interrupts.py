@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from attnscope.base.imports import after_import
+from attnscope.base.patching import Function, patch
 
 _A_WEEK_S = 7 * 24 * 3600
 _READER_IS_GONE = (errno.EPIPE, errno.EIO, errno.ECONNRESET, errno.EINVAL)
@@ -40,10 +41,9 @@ def interrupt_on_request(capture: Path) -> None:
 
 
 def _ignore_closed_pipe(file: Any) -> None:
-    """With the editor, the terminal or `tee` gone, a print before the save would raise."""
-    write = file.write
+    """Drops output once the editor, terminal or `tee` has gone, so that `print` does not raise."""
 
-    def write_or_drop(data: Any) -> Any:
+    def write_or_drop(write: Function, data: Any) -> Any:
         try:
             return write(data)
         except OSError as error:
@@ -53,17 +53,16 @@ def _ignore_closed_pipe(file: Any) -> None:
                 os.dup2(nowhere.fileno(), file.fileno())
             return write(data)
 
-    file.write = write_or_drop
+    patch(file, "write", write_or_drop)
 
 
 def _wait_for_workers(api: ModuleType) -> None:
     """torchrun passes a signal on to its workers, and would kill them 30 seconds later."""
+
+    def close_without_limit(close: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(sys.exc_info()[1], getattr(api, "SignalException", ())):
+            return close(self, args[0] if args else kwargs.get("death_sig"), timeout=_A_WEEK_S)
+        return close(self, *args, **kwargs)
+
     with suppress(AttributeError):
-        close, signalled = api.PContext.close, api.SignalException
-
-        def close_without_limit(self: Any, death_sig: Any = None, *args: Any, **kwargs: Any) -> Any:
-            if isinstance(sys.exc_info()[1], signalled):
-                return close(self, death_sig, timeout=_A_WEEK_S)
-            return close(self, death_sig, *args, **kwargs)
-
-        api.PContext.close = close_without_limit
+        patch(api.PContext, "close", close_without_limit)

@@ -77,7 +77,7 @@ def _attach_to_torch(log: EventLog, settings: Settings) -> None:
             from attnscope.on_cpu import redirect
 
             redirect(functools.cache(lambda kind: log.write("redirected", kind=kind)))
-        atexit.register(Probe(log, settings).conclude)
+        atexit.register(Probe(log, settings).finish_run)
     except Exception as error:
         log.write("probe-error", message=traceback.format_exc())
         say(f"the probe could not start ({error}), and the script goes on.")

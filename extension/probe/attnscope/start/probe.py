@@ -87,24 +87,24 @@ class Probe:
             torch_api.push_mode(mode)
 
     def _find_optimizers_and_compiled_code(self) -> None:
-        """A block begins late, when the script has made its optimizers and compiled its model."""
+        """A `watch` block starts after the script has made its optimizers and compiled code."""
         for each in gc.get_objects():
             if issubclass(type(each), torch.optim.Optimizer):
                 self._recorder.steps.note_optimizer(each)
             elif type(each) is FunctionType and internals.COMPILED_FUNCTION_MARK in vars(each):
-                # Nothing would take the mode off around it, and Dynamo would compile it again.
+                # This function was not wrapped to suspend the mode, so Dynamo would recompile it.
                 self._mode.is_wanted = False
         if not self._mode.is_wanted:
             self._recorder.write_once("compiled")
             self._compiled_sdpa.patch()
 
-    def conclude(self) -> None:
-        self._recorder.steps.conclude()
+    def finish_run(self) -> None:
+        self._recorder.steps.finish_run()
         self._recorder.write_postponed()
 
     def _end_run(self) -> Json:
         with self._recorder.guarded():
-            self.conclude()
+            self.finish_run()
         return self._recorder.steps.counts
 
     def _begin_run(self) -> None:

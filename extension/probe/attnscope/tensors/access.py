@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from attnscope import torch_api
 
 # Makes a view of a tensor.
 Arrange = Callable[[Tensor], Tensor]
+_has_autocast = functools.cache(torch.amp.is_autocast_available)
+_PLAIN_TYPES = (Tensor, nn.Parameter)
 SAFETENSORS_DTYPES = {
     torch.float64: "F64",
     torch.float32: "F32",
@@ -49,12 +52,11 @@ class unobserved:
         return None
 
 
-def is_plain(value: object) -> bool:
+def is_plain(value: Any) -> bool:
     """Whether this is an ordinary dense tensor whose numbers can be read."""
     return (
-        isinstance(value, Tensor)
-        and type(value) in (Tensor, nn.Parameter)
-        and value.layout == torch.strided
+        type(value) in _PLAIN_TYPES
+        and value.layout is torch.strided
         and not (value.is_nested or value.is_meta)
         and has_memory(value)
     )
@@ -97,7 +99,9 @@ def version_of(tensor: Tensor) -> int:
 
 def is_view_of_weight(tensor: Tensor) -> bool:
     base = torch_api.base(tensor)
-    return isinstance(tensor if base is None else base, nn.Parameter)
+    whole = tensor if base is None else base
+    # Parameter's isinstance check runs in Python, and is slow.
+    return type(whole) is not Tensor and isinstance(whole, nn.Parameter)
 
 
 def storage_id(tensor: Tensor) -> int:
@@ -120,5 +124,5 @@ def has_values(value: object) -> bool:
 
 def autocast_dtype_for(tensor: Tensor) -> torch.dtype | None:
     device = tensor.device.type
-    casts = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    casts = _has_autocast(device) and torch.is_autocast_enabled(device)
     return torch.get_autocast_dtype(device) if casts else None

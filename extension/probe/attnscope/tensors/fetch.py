@@ -1,4 +1,4 @@
-"""Brings many numbers from the device in one go."""
+"""Copies many scalars from the device in one transfer."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from attnscope import torch_api
 
 
 def norms_of(tensors: list[Tensor]) -> list[Tensor]:
-    """One kernel for them all, where their layouts allow."""
-    has_doubles = any(each.dtype == torch.float64 for each in tensors)
+    """Uses one kernel for all the tensors, where their layouts allow."""
+    has_doubles = torch.float64 in {each.dtype for each in tensors}
     return list(torch_api.foreach_norm(tensors, 2, torch.float64 if has_doubles else torch.float32))
 
 
 class Fetch:
-    """Scalars on their way to the host. Nothing waits for them until `values` is asked."""
+    """An asynchronous copy of scalars to the host. Only `values` waits for it."""
 
     def __init__(self, scalars: list[Tensor]) -> None:
         self._count = len(scalars)

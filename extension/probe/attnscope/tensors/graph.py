@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, Optional
@@ -39,7 +40,11 @@ def is_fused_attention(node: Node) -> bool:
 
 
 def fused_backend_of(node: Node) -> str:
-    name = type(node).__name__
+    return _backend_named(type(node).__name__)
+
+
+@functools.cache
+def _backend_named(name: str) -> str:
     return next(
         (backend for part, backend in internals.NODE_BACKENDS.items() if part in name), "fused"
     )
@@ -60,7 +65,7 @@ def _leads_to(node: Node, output: int, tensor: Tensor) -> bool:
 
 
 def next_sequence_number(inputs: Iterable[Tensor]) -> int:
-    # A view of a tensor that was written to gets its node when asked, and that is not the call's.
+    # Reading `grad_fn` can create a node for a modified view, and that node is not the call's.
     for tensor in inputs if torch.is_grad_enabled() else ():
         _ = tensor.grad_fn
     return torch_api.next_sequence_number()
@@ -92,7 +97,7 @@ class CallGraph:
                 self._exits.append((node, index))
 
     def take_exit(self, tensor: Tensor) -> Edge | None:
-        """Where one tensor is several inputs, their edges come depth first, which is in order."""
+        """If one tensor is several inputs, the depth-first order of its edges is their order."""
         for edge in self._exits:
             following, output = edge[0].next_functions[edge[1]]
             if _leads_to(following, output, tensor):

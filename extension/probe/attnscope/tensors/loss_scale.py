@@ -10,15 +10,15 @@ from attnscope.tensors.graph import Node, operation_of
 
 # What may come between scaling a loss and its backward, such as dividing by the micro-batches.
 _PASSED_OVER = ("Mul", "Div", "ToCopy", "Sum", "Mean", "View", "Squeeze", "Clone")
-_MOST_NODES = 6
+_MAX_NODES = 6
 
 
 def loss_scale_of(loss: object, gradient: object) -> Tensor | None:
-    """The last constant that enlarged the loss. One on a GPU is unread, and may be under 1."""
+    """The last constant factor above 1. One on a GPU is not read here, and may be under 1."""
     if _may_enlarge(gradient) and isinstance(gradient, Tensor):
         return gradient.detach().reshape(())
     node = loss.grad_fn if isinstance(loss, Tensor) and loss.numel() == 1 else None
-    for _ in range(_MOST_NODES):
+    for _ in range(_MAX_NODES):
         if node is None or operation_of(node) not in _PASSED_OVER:
             return None
         following = [each for each, _ in node.next_functions if each is not None]

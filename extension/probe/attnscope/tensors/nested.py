@@ -40,7 +40,7 @@ def has_items(tensor: Any) -> bool:
 
 
 def packed(tensor: Any) -> Tensor:
-    """Detached, and with a nested tensor's items end to end along their last axis but one."""
+    """Detached. A nested tensor's items are concatenated along their second-to-last axis."""
     if is_jagged_type(type(tensor)):
         tensor = torch_api.jagged_values(tensor)
     elif tensor.is_nested:
@@ -78,7 +78,7 @@ class JaggedItems(NamedTuple):
     buffer_size: int
     longest: int | None
     kind: str = "jagged"
-    # With its rows first, as it was before the heads were moved in front of them.
+    # In (token, head, dim) order, before the heads were transposed.
     is_contiguous: bool = True
 
     def describe(self) -> Json:
@@ -99,7 +99,7 @@ def items_of(tensor: Any) -> StridedItems | JaggedItems:
     if is_jagged_type(type(tensor)):
         values = packed(tensor).transpose(0, torch_api.ragged_axis(tensor) - 1)
         offsets, lengths = torch_api.jagged_offsets(tensor), torch_api.jagged_lengths(tensor)
-        # PyTorch keeps the figure as a tensor's length.
+        # PyTorch stores max_seqlen as the length of a tensor.
         cached = torch_api.jagged_cache(tensor).get("max_seqlen")
         longest = None if cached is None else len(cached)
         return JaggedItems(offsets, lengths, len(values), longest, "jagged", values.is_contiguous())
@@ -113,7 +113,7 @@ def items_of(tensor: Any) -> StridedItems | JaggedItems:
 
 
 def condition_of(packing: Json) -> tuple[str, ...]:
-    """Enough to tell that a call's offsets are unlike the earlier ones', and so worth keeping."""
+    """What is wrong with these offsets. A call with a new combination is kept."""
     starts, sizes, rows = packing["starts"], packing["sizes"], packing["bufferSize"]
     ends = [start + size for start, size in zip(starts, sizes)]
     conditions = {

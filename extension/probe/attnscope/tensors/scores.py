@@ -17,7 +17,7 @@ SCORES_AT_ONCE = 2**22
 
 
 def measure_scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Json:
-    """`largest` is the greatest size of a row's maximum: what a saved logsumexp has to hold."""
+    """`largest` is the greatest magnitude of a row's maximum, which a saved logsumexp must hold."""
     by_head = largest_by_head(q, k, mask, scale, causal, SCORES_PER_CALL)
     if not by_head.isfinite().all():
         by_head = largest_by_head(q.double(), k, mask, scale, causal, SCORES_PER_CALL)
@@ -26,14 +26,14 @@ def measure_scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, caus
 
 
 def largest_by_head(
-    q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool, most_scores: int
+    q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool, max_scores: int
 ) -> Tensor:
-    """Stays on the device. Past `most_scores`, the queries are sampled evenly."""
+    """Stays on the device. Past `max_scores`, the queries are sampled evenly."""
     if q.dim() > 2 and k.dim() > 2 and 1 < k.size(-3) < q.size(-3):
         k = k.repeat_interleave(q.size(-3) // k.size(-3), dim=-3)
     queries, keys = q.size(-2), k.size(-2)
     per_row = math.prod(leading_axes(q.shape, k.shape)) * keys
-    every = min(queries, math.ceil(per_row * queries / most_scores))
+    every = min(queries, math.ceil(per_row * queries / max_scores))
     rows = torch.arange((queries - 1) % every, queries, every, device=q.device)
     dtype = torch.promote_types(q.dtype, torch.float32)
     keys_transposed = k.to(dtype).mT
@@ -66,7 +66,7 @@ def _bias(mask: Tensor | None, causal: bool, rows: Tensor, size: tuple[int, int]
 def head_with_live_masked_rows(
     mask: Tensor, causal: bool, keys: int, grad_out: Tensor
 ) -> int | None:
-    """The head with most fully masked queries that a gradient reaches. Others can do no harm."""
+    """The head with the most fully masked queries that have a nonzero grad_output."""
     compact = torch.atleast_2d(without_broadcast(mask))
     visible = compact if compact.dtype == torch.bool else compact > HIDING_BIAS
     if causal:

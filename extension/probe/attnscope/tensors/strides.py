@@ -9,7 +9,7 @@ from torch import Tensor
 
 from attnscope.tensors.access import extent_of
 
-_MOST_BLOCKS = 65535
+_MAX_BLOCKS = 65535
 
 
 def pattern_of(shape: Sequence[int], strides: Sequence[int]) -> Hashable:
@@ -27,8 +27,8 @@ def limits_passed(tensors: Iterable[Tensor]) -> frozenset[str]:
     for tensor in tensors:
         leading = tensor.shape[:-2]
         limits = {
-            "axis": max(leading, default=0) > _MOST_BLOCKS,
-            "heads": math.prod(leading) > _MOST_BLOCKS,
+            "axis": max(leading, default=0) > _MAX_BLOCKS,
+            "heads": math.prod(leading) > _MAX_BLOCKS,
             "index": extent_of(tensor.shape, tensor.stride()) > 2**31,
         }
         passed.update(name for name, is_passed in limits.items() if is_passed)

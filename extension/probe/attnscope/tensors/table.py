@@ -1,4 +1,4 @@
-"""Notes on tensors, kept beside them: an attribute would be pickled with the script's data."""
+"""Data about tensors, held in a table, since an attribute would be pickled with the tensor."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ Note = TypeVar("Note")
 
 
 class TensorTable(Generic[Note]):
-    """Asked at every operation, so a lookup makes no weak reference of its own."""
+    """Keyed by id, since it is read at every operation and a weak reference per lookup is slow."""
 
     _all: ClassVar[weakref.WeakSet[TensorTable[Any]]] = weakref.WeakSet()
 

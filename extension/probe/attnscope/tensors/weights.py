@@ -22,7 +22,7 @@ def weights_of(optimizer: Optimizer) -> Iterator[Tensor]:
 
 
 def _local_part(tensor: Tensor) -> Tensor:
-    """Of a DTensor, only this rank's shard: the other ranks may not be asking."""
+    """Only this rank's shard of a DTensor, since gathering it would wait for the other ranks."""
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
 
@@ -37,7 +37,7 @@ def _is_finite(tensor: Tensor | None) -> bool:
 
 
 class Weights:
-    """The optimizers' and the models': with master copies in float32, these are not the same."""
+    """The optimizers' and the models' weights, which differ with float32 master copies."""
 
     def __init__(self) -> None:
         self.of_models: Callable[[], Iterable[tuple[str, Tensor]]] = tuple

@@ -26,7 +26,7 @@ class Cut(NamedTuple):
     group: Tensor
 
     def of(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Copies, which keep nothing of the whole alive."""
+        """Copies the selected head, so that the whole tensors can be freed."""
         kept = {role: t for role, t in tensors.items() if role.rstrip("0123") in _CUTTABLE}
         return {role: self._part_of(role, tensor.detach()) for role, tensor in kept.items()}
 
@@ -42,7 +42,7 @@ class Cut(NamedTuple):
 
     def describe(self) -> Json:
         sample, head = int(self.sample), int(self.group) * (self.shape[-3] // self.groups)
-        # With a single leading axis, reports call that the samples.
+        # Reports call a single leading axis the samples.
         sample, head = (head, 0) if len(self.shape) == 3 else (sample, head)
         return {"shape": self.shape, "sample": sample, "head": head}
 

@@ -117,7 +117,7 @@ has_preserved_node_meta = private("torch.fx.traceback.has_preserved_node_meta", 
 saved_tensors_hooks = private("torch._C._autograd._top_saved_tensors_default_hooks")
 module_call = private("torch.nn.Module._call_impl", RERUN)
 
-# Attention. Without its private twin, the public function is the only one to patch.
+# Attention. If the private alias is missing, only the public function is patched.
 sdpa = private_attribute("torch._C._nn.scaled_dot_product_attention")
 register_builtin = private("torch.jit._builtins._register_builtin", SDPA, OPERATIONS, ON_CPU)
 _operator_schema = private_field("OpOverload#_schema", COMPILED)

@@ -13,7 +13,7 @@ from attnscope.torch_api import compile_context, is_capturing, is_jit_tracing, s
 
 
 class _Patch:
-    """It stays once made, since scripts bind names to it. With no `around` it does nothing."""
+    """It is never removed, since scripts hold references to it. `around = None` disables it."""
 
     def __init__(self, around: Function | None) -> None:
         self.around = around

@@ -17,37 +17,37 @@ _ids = itertools.count()
 
 @dataclass(eq=False)
 class Axis:
-    """One dimension of some earlier tensor. A `mixed` one is several that a reshape cut across."""
+    """One dimension of an earlier tensor. A `mixed` one is several that a reshape cut across."""
 
     kind: Literal["data", "features", "channels", "mixed", "unknown"]
     size: int
     # Of the tensor that it first belonged to.
     position: int = -1
     rank: int = 0
-    parts: tuple[Piece, ...] = ()
-    # Signs of whether it counts samples or positions. Slices of an axis share these, and `family`.
+    parts: tuple[AxisPart, ...] = ()
+    # Hints of whether it is the batch or the sequence. Slices of an axis share them, and `family`.
     hints: dict[str, Line | None] = field(default_factory=dict)
     picked: set[int] = field(default_factory=set)
     id: int = field(default_factory=_ids.__next__)
     family: int = field(default_factory=_ids.__next__)
 
 
-class Piece(NamedTuple):
+class AxisPart(NamedTuple):
     axis: Axis
     size: int
     # How many of the axis's indices one step of this piece skips.
     step: int = 1
 
 
-Dim = tuple[Piece, ...]
+Dim = tuple[AxisPart, ...]
 Dims = tuple[Dim, ...]
 
 
 def whole(axis: Axis) -> Dim:
-    return (Piece(axis, axis.size),) if axis.size > 1 else ()
+    return (AxisPart(axis, axis.size),) if axis.size > 1 else ()
 
 
-def size_of(dim: Sequence[Piece]) -> int:
+def size_of(dim: Sequence[AxisPart]) -> int:
     return math.prod(piece.size for piece in dim)
 
 
@@ -55,12 +55,12 @@ def fresh_dims(shape: Sequence[int], kind: Literal["data", "unknown"]) -> Dims:
     return tuple(whole(Axis(kind, size, at, len(shape))) for at, size in enumerate(shape))
 
 
-def is_features(piece: Piece) -> bool:
+def is_features(piece: AxisPart) -> bool:
     return piece.axis.kind in ("features", "channels")
 
 
 def sole_axis(dim: Dim) -> Axis | None:
-    """The data axis that this dimension is, all of it and nothing else."""
+    """The data axis, if this dimension is exactly one whole data axis."""
     is_sole = len(dim) == 1 and dim[0].size == dim[0].axis.size and dim[0].axis.kind == "data"
     return dim[0].axis if is_sole else None
 
@@ -72,7 +72,7 @@ def resized(dim: Dim, size: int) -> Dim:
     if size <= 1:
         return ()
     if dim and all(map(is_features, dim)):
-        return (Piece(dim[0].axis, size),)
+        return (AxisPart(dim[0].axis, size),)
     old = sole_axis(dim)
     if old is None:
         return whole(Axis("unknown", size))
@@ -83,15 +83,15 @@ def reshaped(dims: Dims, shape: Sequence[int]) -> Dims:
     pending = _joined([piece for dim in dims for piece in dim])
     result = []
     for size in shape:
-        dim: list[Piece] = []
+        dim: list[AxisPart] = []
         while (needed := size // size_of(dim)) > 1:
             piece = pending.pop(0)
             if needed % piece.size == 0:
                 dim.append(piece)
             elif piece.size % needed == 0:
                 rest = piece.size // needed
-                dim.append(Piece(piece.axis, needed, piece.step * rest))
-                pending.insert(0, Piece(piece.axis, rest, piece.step))
+                dim.append(AxisPart(piece.axis, needed, piece.step * rest))
+                pending.insert(0, AxisPart(piece.axis, rest, piece.step))
             else:
                 parts = [piece]
                 while size_of(parts) % needed:
@@ -101,18 +101,18 @@ def reshaped(dims: Dims, shape: Sequence[int]) -> Dims:
     return tuple(result)
 
 
-def _mixed(parts: list[Piece]) -> Piece:
+def _mixed(parts: list[AxisPart]) -> AxisPart:
     if all(map(is_features, parts)):
-        return Piece(parts[0].axis, size_of(parts))
+        return AxisPart(parts[0].axis, size_of(parts))
     return whole(Axis("mixed", size_of(parts), parts=tuple(parts)))[0]
 
 
-def _joined(pieces: list[Piece]) -> list[Piece]:
+def _joined(pieces: list[AxisPart]) -> list[AxisPart]:
     """Undoes earlier splits, where the pieces are still side by side."""
-    joined: list[Piece] = []
+    joined: list[AxisPart] = []
     for piece in pieces:
         if joined and joined[-1].axis is piece.axis and joined[-1].step == piece.step * piece.size:
-            piece = Piece(piece.axis, joined.pop().size * piece.size, piece.step)
+            piece = AxisPart(piece.axis, joined.pop().size * piece.size, piece.step)
         is_restored = piece.axis.kind == "mixed" and piece.size == piece.axis.size
         joined += piece.axis.parts if is_restored else [piece]
     return joined

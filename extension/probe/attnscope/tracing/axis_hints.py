@@ -1,4 +1,4 @@
-"""Signs, in what the script does with an axis, of whether it counts samples or positions."""
+"""Collects hints of whether an axis is the batch or the sequence, from how the script uses it."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def pooled(dims: list[Dim], op: Operation) -> tuple[tuple[Axis, Line | None], ..
 
 
 def note_layer(old: Lineage, dims: Dims, op: Operation) -> None:
-    """Samples are never pooled, or flattened into features, on their way into a layer."""
+    """An axis that is pooled or flattened into features before a layer is not the batch."""
     _confirm_pooling(old)
     kept = {piece.axis.family for dim in dims for piece in dim}
     for dim in (dim for dim in old.dims if len(dim) > 1):

@@ -15,7 +15,7 @@ from attnscope.torch_api import internals
 from attnscope.tracing.node_lines import line_of
 from attnscope.tracing.view_history import STEPS_KEPT, Geometry, ViewHistory, ViewStep, geometry_of
 
-# The operations that scripts call, for the nodes that they leave.
+# The names that scripts use, for nodes that are named differently.
 _CALLED = {"unsafe_view": "reshape", "reshape_alias": "reshape", "addmm": "linear", "to_copy": "to"}
 
 
@@ -26,7 +26,7 @@ class _SentGradient(NamedTuple):
 
 
 class Misread(NamedTuple):
-    """A nested tensor's gradient that PyTorch took for contiguous on its way to a dense one."""
+    """A non-contiguous nested gradient that PyTorch read as contiguous."""
 
     node: Node
     geometry: Geometry

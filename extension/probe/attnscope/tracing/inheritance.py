@@ -29,7 +29,7 @@ _FIXED_FACTORIES = {"arange", "linspace", "logspace", "zeros", "ones", "eye", "e
 _REDUCTIONS = {"mean", "sum", "amax", "max", "amin", "min", "logsumexp"}
 _RESIZES = {"cat", "concat", "concatenate", "pad", "repeat", "tile", "repeat_interleave"}
 _RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
-# The shape can survive these while the axes' meaning does not.
+# These can keep the shape while they change what the axes mean.
 _REARRANGES = {"gather", "take", "rot90", "as_strided", "tensordot", "cdist", "addmm", *PRODUCTS}
 
 
@@ -206,7 +206,7 @@ def _elementwise(operands: list[Lineage], op: Operation, result: Tensor) -> Line
 
 
 def _started(operands: list[Lineage], op: Operation, result: Tensor) -> Lineage:
-    """Of the axes nothing is known, but for a stack's."""
+    """Starts a new lineage. Only `stack` keeps what is known of its operands' axes."""
     kind = _kind_of(operands)
     if op.name != "stack":
         is_from_input = not any(

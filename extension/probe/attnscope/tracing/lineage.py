@@ -14,7 +14,7 @@ from attnscope.tracing.axes import Axis, Dims, fresh_dims
 
 VIEWS_KEPT = 8
 
-# `fixed` owes nothing to the batch, like a table of positions. A `buffer` was made, then filled.
+# `fixed` does not depend on the batch, like a position table. A `buffer` is filled in place.
 Kind = Literal["weight", "fixed", "data", "buffer"]
 
 
@@ -27,7 +27,7 @@ class View(NamedTuple):
 
 @dataclass
 class OutputViews:
-    """What became of an attention call's output, up to the next layer."""
+    """The views of an attention call's output, up to the next layer."""
 
     values: Axis
     views: list[View] = field(default_factory=list)
@@ -57,7 +57,7 @@ def is_weight(tensor: Tensor) -> bool:
 
 class Lineages(TensorTable[Lineage]):
     def of(self, tensor: Tensor) -> Lineage:
-        """A tensor that was made out of sight starts a lineage of its own."""
+        """A tensor that the mode did not see being made gets a new lineage."""
         if is_weight(tensor):
             return Lineage(fresh_dims(tensor.shape, "unknown"), "weight")
         known = self.get(tensor)

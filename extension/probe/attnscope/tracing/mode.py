@@ -70,7 +70,7 @@ class OperationMode(TorchFunctionMode):
             torch_api.set_eval_frame(compiler)
 
     def remove_if_unwanted(self) -> None:
-        """Only where the script itself is the caller can it come off the stack for good."""
+        """Call it only directly from the script's call, or an enclosing call pushes it back."""
         if not self.is_wanted and torch_api.current_mode() is self:
             torch_api.pop_mode()
 
@@ -103,6 +103,6 @@ class OperationMode(TorchFunctionMode):
 
 
 def _without_dispatch(function: Function) -> Function:
-    """A copy that runs its body under a mode, where the original would hand the mode its call."""
+    """A copy of the function that runs its body under the mode, instead of dispatching to it."""
     names = {**function.__globals__, "has_torch_function": lambda _: False}
     return types.FunctionType(function.__code__, names, argdefs=function.__defaults__)

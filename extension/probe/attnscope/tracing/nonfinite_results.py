@@ -13,7 +13,7 @@ from attnscope.tensors.access import dtype_name, has_values
 from attnscope.tensors.table import TensorTable
 from attnscope.tracing.operation import Operation
 
-# Looking at every result would double the work, and these are the ones with a domain or a range.
+# Only these have a limited domain or range. Checking every result would double the work.
 _RISKY = {
     *("div", "rdiv", "reciprocal", "sqrt", "rsqrt", "pow", "rpow", "exp", "expm1", "normalize"),
     *("log", "log2", "log10", "log1p", "logit", "acos", "asin", "atanh", "acosh"),
@@ -41,7 +41,7 @@ class NonfiniteResults(TensorTable[Json]):
         if math.isfinite(low) and math.isfinite(high):
             self.discard(result)
             return
-        # A bare -inf is how masks are written, so what later turns it into NaN is to blame.
+        # Masks use -inf on purpose, so the operation that later turns it into NaN is blamed.
         is_hiding = high < math.inf and op.name != "log"
         if inherited is not None:
             self.set(result, inherited)

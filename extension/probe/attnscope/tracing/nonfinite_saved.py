@@ -15,7 +15,7 @@ from attnscope.tensors.access import has_values
 from attnscope.tensors.graph import Node, is_fused_attention, is_leaf, operation_of, reachable
 from attnscope.tracing.origins import describe_origin
 
-# An infinity is often deliberate: it hides an element from a minimum or a softmax. It is a trace
+# An infinity is often deliberate: it hides an element from a minimum or a softmax. It counts
 # only where it is about to be mixed with other values, or where arithmetic has just made it.
 _MIXES_ITS_OPERANDS = re.compile(r"Addmm|Mm|Bmm|Baddbmm|Linear|Convolution|\w+Norm|MseLoss")
 _OVERFLOWS = re.compile(r"Exp|Pow|Reciprocal|Rsqrt")

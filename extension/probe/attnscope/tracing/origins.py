@@ -1,4 +1,4 @@
-"""Where a NaN or Inf came from: what the forward and the backward trace have in common."""
+"""Describes the autograd node that made a NaN or Inf."""
 
 from __future__ import annotations
 

@@ -68,7 +68,7 @@ def _from_equation(equation: object, left: Tensor, right: Tensor) -> Product | N
     return Product(left, right, spelled[0], spelled[1], output.replace("...", batch))
 
 
-def spelled_as(tensor: Tensor, letters: Sequence[object], wanted: Sequence[object]) -> Tensor:
+def permuted_to(tensor: Tensor, letters: Sequence[object], wanted: Sequence[object]) -> Tensor:
     """A view in the wanted order. A letter that the tensor lacks has size 1."""
     view = tensor.permute([letters.index(letter) for letter in wanted if letter in letters])
     for at, letter in enumerate(wanted):

@@ -82,7 +82,7 @@ class Provenance:
         self._lineages.set(out, lineage)
 
     def tokens(self, leading: list[int]) -> Tensor | None:
-        """A number for each sample and key, equal where the model's input was: at padding."""
+        """A number per sample and key. Two are equal where the model's inputs were: at padding."""
         k = self._inputs.get("k")
         if k is None or k.lineage.raw is None or not k.leading or not k.rows:
             return None

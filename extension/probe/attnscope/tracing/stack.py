@@ -21,7 +21,7 @@ def module_of(frame: FrameType) -> nn.Module | None:
 
 
 def forward_frames(caller: FrameType) -> list[FrameType]:
-    """A checkpoint's recompute has backward() beneath it, not the model."""
+    """The frames up to any backward(). A checkpoint's recompute is called from there."""
     return list(takewhile(lambda frame: not _starts_backward(frame), outward(caller)))
 
 
@@ -37,7 +37,7 @@ def evaluation_mode(caller: FrameType) -> str | None:
 
 def checkpoint_phase(caller: FrameType) -> str | None:
     """'forward' or 'recompute' inside a non-reentrant checkpoint."""
-    # A checkpoint works through these hooks, and asking for them spares a walk of the stack.
+    # A checkpoint sets these hooks, and checking for them is cheaper than walking the stack.
     if torch_api.saved_tensors_hooks is not None and torch_api.saved_tensors_hooks(True) is None:
         return None
     for frame in outward(caller):

@@ -1,4 +1,4 @@
-"""The views and copies by which each tensor came to lie in memory as it does."""
+"""The views and copies that gave each tensor its strides."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from attnscope.torch_api import internals
 from attnscope.tracing.operation import PRODUCTS, RESHAPES, Operation
 
 STEPS_KEPT = 12
-# Their results owe nothing of their layout to an operand's.
+# The strides of their results do not depend on their operands'.
 _FRESH_STARTS = {"linear", "addmm", "embedding", "layer_norm", "rms_norm", *PRODUCTS}
 
 
@@ -93,7 +93,7 @@ ViewHistory = tuple[ViewStep, ...]
 
 class ViewHistories(TensorTable[ViewHistory]):
     def of(self, tensor: Tensor) -> ViewHistory:
-        """A tensor that was made or moved out of sight starts a trail of its own."""
+        """A tensor that the mode did not see being made or changed gets a new history."""
         known, geometry = self.get(tensor), geometry_of(tensor)
         if known is not None and known[-1].geometry == geometry:
             return known
@@ -123,7 +123,7 @@ class ViewHistories(TensorTable[ViewHistory]):
             return first
         if is_nested(result):
             return first if any(step.items for step in first) else ()
-        # Of several operands, the one whose padding is being lost is the one to follow.
+        # Of several operands, follow the one with padded rows, whose padding is being lost.
         view_histories = [first, *(self.of(t) for t in op.tensors[1:3] if not is_nested(t))]
         alike = [t for t in view_histories if _broadcasts(t[-1].geometry.shape, geometry.shape)]
         return max(

@@ -1,4 +1,4 @@
-"""Recent writes in place, so that one which spoils a backward pass can be named."""
+"""Recent in-place writes, so that one which breaks a backward pass can be named."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Recovers a call's keep-mask by drawing its random numbers again. The generator ends as it was."""
+"""Recovers a call's dropout mask by drawing the same random numbers again."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from attnscope.attention_call import Recovered
 from attnscope.experiments.runner import Experiment, Runner
-from attnscope.experiments.state.random_state import GeneratorState
+from attnscope.experiments.state.random_state import RandomState
 from attnscope.tensors.access import leading_axes
 
 LARGEST_MASK = 2**28
@@ -26,7 +26,7 @@ _DROPOUT = Experiment("dropout", runs_script_code=False, expected_errors=(Runtim
 
 
 class DropoutDraw:
-    """Made just before the call. It holds no tensor of the call's."""
+    """Create it just before the call. It holds none of the call's tensors."""
 
     def __init__(
         self, inputs: dict[str, Tensor], dtype: torch.dtype, probability: float, causal: bool
@@ -34,7 +34,7 @@ class DropoutDraw:
         self._shapes = [inputs[role].shape for role in "qkv"]
         self._dtype, self._device = dtype, inputs["q"].device
         self._probability, self._causal = probability, causal
-        self._state = GeneratorState(self._device)
+        self._state = RandomState(self._device, only_device=True)
 
     @staticmethod
     def is_repeatable(device: torch.device, probability: float) -> bool:
@@ -42,7 +42,7 @@ class DropoutDraw:
 
     @property
     def shape(self) -> list[int]:
-        """Of the weights: q's and k's leading axes together, then queries and keys."""
+        """The shape of the attention weights."""
         q, k, _ = self._shapes
         return [*leading_axes(q, k), q[-2], k[-2]]
 
@@ -64,7 +64,7 @@ class DropoutDraw:
             return torch.dropout(ones, self._probability, True) != 0
 
     def from_attention(self, backend: SDPBackend) -> Tensor:
-        """With equal scores, and columns of the identity for values, the output is the mask."""
+        """With equal scores and identity columns as v, the output is the mask."""
         *leading, queries, keys = self.shape
         head_dim, value_dim = self._shapes[0][-1], self._shapes[2][-1]
         keep = torch.empty(self.shape, dtype=torch.bool, device=self._device)

@@ -11,17 +11,17 @@ from torch import Tensor
 
 from attnscope import torch_api
 from attnscope.base.fields import Json
-from attnscope.experiments.trials import MOST_SCORES, attempt, gradients_of
+from attnscope.experiments.trials import MAX_SCORES, attempt, gradients_of
 
-_MOST_ITEMS_TRIED = 16
+_MAX_ITEMS_TRIED = 16
 
 
 def try_nested_again(
     tensors: dict[str, Tensor], packings: dict[str, Json], scale: float, causal: bool
 ) -> list[Json]:
-    """The same items, nested again from lists, against dense attention on each."""
+    """Compares the gradients with those of dense attention on each item."""
     q, k, v = (_items(tensors[role], packings[role]) for role in "qkv")
-    if sum(math.prod(a.shape[:-1]) * b.size(-2) for a, b in zip(q, k)) > MOST_SCORES:
+    if sum(math.prod(a.shape[:-1]) * b.size(-2) for a, b in zip(q, k)) > MAX_SCORES:
         return []
     attend = partial(
         torch.nn.functional.scaled_dot_product_attention, scale=scale, is_causal=causal
@@ -45,7 +45,7 @@ def try_nested_again(
 
 
 def _items(tensor: Any, packing: Json) -> list[Tensor]:
-    """As (..., sequence, dim) leaves."""
+    """The items as leaf tensors, in (..., sequence, dim) order."""
     with torch.no_grad():
         if packing["kind"] == "strided":
             items = list(tensor.unbind())
@@ -54,4 +54,4 @@ def _items(tensor: Any, packing: Json) -> list[Tensor]:
             items = [
                 torch_api.jagged_values(tensor).narrow(-2, start, size) for start, size in spans
             ]
-        return [item.clone().requires_grad_() for item in items[:_MOST_ITEMS_TRIED]]
+        return [item.clone().requires_grad_() for item in items[:_MAX_ITEMS_TRIED]]

@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from attnscope.attention_call import SdpaArguments
 from attnscope.base.fields import Json
 from attnscope.experiments.runner import Experiment, Runner
-from attnscope.experiments.trials import MOST_SCORES, gradients_of
+from attnscope.experiments.trials import MAX_SCORES, gradients_of
 
 # It is made for any exception, and a script may catch thousands.
 _ON_MATH = Experiment("on-math", runs_script_code=False, seconds_for_all=10)
@@ -26,7 +26,7 @@ def _differentiate_twice(arguments: SdpaArguments | None) -> Json | None:
     if arguments is None:
         return None
     inputs, scale, causal = arguments
-    if inputs["q"].shape[:-1].numel() * inputs["k"].size(-2) > MOST_SCORES:
+    if inputs["q"].shape[:-1].numel() * inputs["k"].size(-2) > MAX_SCORES:
         return None
     q, k, v = (inputs[role].detach().clone().requires_grad_() for role in "qkv")
     mask = inputs.get("mask")

@@ -28,7 +28,7 @@ def find_axis_order(kernel: Kernel, out: Tensor) -> AxisOrder | None:
     ]
     if not fitting:
         return None
-    # With q at zero every visible key weighs the same, so a blend of 0s and 1s is neither.
+    # With q = 0 the weights are uniform, so v of alternating 0 and 1 averages out along the keys.
     blank = torch.zeros_like(kernel.given("q"))
     totals = kernel.run(q=blank, v=torch.ones_like(v)).float()
     for axes in fitting:

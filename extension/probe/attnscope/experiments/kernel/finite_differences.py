@@ -14,21 +14,21 @@ from attnscope.experiments.kernel.kernel import Kernel
 _RANDOM_DIRECTIONS = 4
 _ALIGNED_DIRECTIONS = 2
 FINITE_DIFFERENCE_RUNS = 3 * (_RANDOM_DIRECTIONS + _ALIGNED_DIRECTIONS) * 4
-# Along the gradient the slope is far steeper than the rounding, so a shorter step will do.
+# Along the gradient the derivative is large against rounding, so a shorter step is enough.
 _ALIGNED_STEP = 0.25
-# The analysis asks as much of an error, in uncertainties, before it calls it a fault.
+# The analysis too reports an error only if it is this many times its uncertainty.
 _SIGNIFICANT = 8
 
 
 def compare_with_finite_differences(
     kernel: Kernel, axes: AxisOrder, gradients: dict[str, Tensor]
 ) -> Json:
-    """For each input: how far its gradient is from the slopes, and how uncertain those are."""
+    """For each input, its gradient's error against finite differences, and their uncertainty."""
     differences = _Differences(kernel, axes, gradients["gradOut"].double())
     gradient_errors = {}
     for role in (role for role in "qkv" if f"d{role}" in gradients):
         gradient = gradients[f"d{role}"].double()
-        # Random directions see an error of any form. Aligned ones see a wrong size, more finely.
+        # Random directions detect any error. Aligned ones measure a wrong factor more precisely.
         anywhere = differences.compare(role, gradient, is_aligned=False)
         along = differences.compare(role, gradient, is_aligned=True)
         if anywhere is not None:
@@ -52,7 +52,7 @@ class _Differences:
         self._generator = torch.Generator().manual_seed(0)
 
     def _terms(self, role: str, values: Tensor) -> Tensor:
-        """Their sum is the loss whose gradient is the incoming one."""
+        """The terms of a loss whose gradient at the output is grad_output."""
         out = self._kernel.run(**{role: values})
         arranged = self._axes.arrange_out(self._kernel.out_shape(self._axes), out)
         return arranged.double() * self._incoming
@@ -97,16 +97,16 @@ class _Differences:
             float(changes.norm()) / size,
             # Both sides round: the output, and the terms of dQ and dK before they cancel.
             float(roundings.norm()) * (1 + 8 * shift) / size,
-            # The weights are no finer than their scores.
+            # The rounding of the scores limits the precision of the weights.
             epsilon * scores / _SIGNIFICANT,
-            # A step that moves scores this far jumps over the softmax's slope.
+            # A step that moves the scores this far leaves the range where softmax is linear.
             float(shift > 1),
         )
         return {"error": float(misses.norm()) / size, "uncertainty": max(uncertainties)}
 
 
 def look_wrong(gradient_errors: Json) -> bool:
-    """Generous, since it only decides whether more experiments are made."""
+    """A low threshold, since it only decides whether more experiments are made."""
     return any(
         each["error"] > max(1e-3, 2 * each["uncertainty"]) for each in gradient_errors.values()
     )

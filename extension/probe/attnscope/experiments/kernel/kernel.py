@@ -1,4 +1,4 @@
-"""A script's own attention kernel as a black box: its forward pass, on tensors of our choosing."""
+"""Runs a script's attention kernel again, forward or backward, on chosen tensors."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from attnscope.experiments.state.reachable import CannotRestore, saved_reachable
 from attnscope.tensors.access import Arrange, autocast_dtype_for, is_plain, version_of
 
 KERNEL_RERUN = Experiment("kernel", seconds_for_one=10, seconds_for_all=60, needs=torch_api.KERNELS)
-_LARGEST_REPLICA_BYTES = 2**30
+_MAX_STORAGE_COPY_BYTES = 2**30
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    """With the same strides, on which a kernel may insist."""
+    """A copy with the same strides, since a kernel may require them."""
     if any(step == 0 and size > 1 for size, step in zip(tensor.shape, tensor.stride())):
         return tensor.detach().contiguous()
     empty = torch.empty_strided(
@@ -32,10 +32,10 @@ def _copy(tensor: Tensor) -> Tensor:
     return empty.copy_(tensor.detach())
 
 
-def replica(tensor: Tensor) -> Tensor:
-    """With what lies in its gaps too, since a kernel with the wrong strides reads that."""
+def copy_with_storage(tensor: Tensor) -> Tensor:
+    """Copies the whole storage, since a kernel that assumes other strides reads the gaps."""
     storage = tensor.untyped_storage()
-    if storage.nbytes() > _LARGEST_REPLICA_BYTES:
+    if storage.nbytes() > _MAX_STORAGE_COPY_BYTES:
         return _copy(tensor)
     return tensor.new_empty(0).set_(
         storage.clone(),  # type: ignore[no-untyped-call]
@@ -47,7 +47,7 @@ def replica(tensor: Tensor) -> Tensor:
 
 @contextmanager
 def _empty_is_nan() -> Iterator[None]:
-    """So that what a kernel never writes shows. The public switch would import the compiler."""
+    """Makes `torch.empty` fill with NaN. The public switch would import the compiler."""
     mode = torch.are_deterministic_algorithms_enabled()
     warns = torch.is_deterministic_algorithms_warn_only_enabled()
     torch_api.set_deterministic_algorithms(True, warn_only=True)
@@ -73,7 +73,7 @@ def _on_default_device() -> Iterator[None]:
 
 
 class Kernel:
-    """Made just before the real call, so that every run draws the same random numbers as that."""
+    """Create it just before the real call, so that each rerun draws the same random numbers."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class Kernel:
         slots: dict[str, Slot],
     ) -> None:
         self._function, self._apply, self.slots = function, apply, slots
-        # It reaches state that could not be put back, and so is never run again.
+        # Its state cannot be restored, so it is never run again.
         self.has_unrestorable_state = False
         self.inputs = list(dict.fromkeys(slot.name for slot in slots.values()))
         self.named = {n: t.detach() if isinstance(t, Tensor) else t for n, t in named.items()}
@@ -94,13 +94,13 @@ class Kernel:
         self.random = RandomState(q.device)
         # A 16-bit dtype that the real call was seen to use inside.
         self.inner_dtype: torch.dtype | None = None
-        # Whether the real call may hand out memory that it never wrote.
+        # Whether the real call may return memory that it never initialised.
         self.allocates_empty = False
 
     @property
     def epsilon(self) -> float:
         q = self.given("q")
-        # Triton multiplies float32 as TensorFloat-32, which has float16's digits.
+        # Triton multiplies float32 as TensorFloat-32, which has float16's precision.
         usual = torch.float16 if q.is_cuda else torch.float32
         dtypes = (q.dtype, usual, self.inner_dtype, self._autocast)
         return max(torch.finfo(dtype).eps for dtype in dtypes if dtype is not None)
@@ -111,7 +111,7 @@ class Kernel:
         return self._versions == [version_of(self.given(role)) for role in "qkv"]
 
     def repeats(self, out: Tensor) -> bool:
-        """A kernel that keeps state, or its own generator, gives something else each time."""
+        """Whether a rerun gives the same output. One with state or its own generator does not."""
         again = self.run().float()
         real = out.float().where(again.isfinite(), 0)
         again = again.nan_to_num(0, 0, 0)
@@ -129,7 +129,7 @@ class Kernel:
 
     @property
     def roles(self) -> dict[str, str]:
-        """By argument of two or more axes: "q" or "kv", say, or else its own name."""
+        """The role of each argument with two or more axes: "q" or "kv", say, or else its name."""
         return {
             name: "".join(role for role, slot in self.slots.items() if slot.name == name) or name
             for name, value in self.named.items()
@@ -153,23 +153,23 @@ class Kernel:
         return self.with_arguments({name: self.named[name].contiguous() for name in arguments})
 
     def run(self, **replaced: Tensor) -> Tensor:
-        """On copies, since a kernel may write to its arguments."""
+        """Runs forward on copies, since a kernel may write to its arguments."""
         named = self._copies(_copy)
         for role, values in replaced.items():
             name, pick = self.slots[role]
             pick(named[name]).copy_(values)
         with self._isolated():
-            # A kernel may hand out the same workspace every time.
+            # A kernel may return the same workspace every time.
             return self._output(named).clone()
 
     def run_exactly(self) -> Tensor:
-        named = self._copies(replica)
+        named = self._copies(copy_with_storage)
         with self._isolated():
             return self._output(named).clone()
 
     def gradients(self, incoming: Tensor) -> dict[str, Tensor]:
-        """By role, from a fresh forward pass."""
-        named = self._copies(replica)
+        """Runs forward and backward, and returns the gradients by role."""
+        named = self._copies(copy_with_storage)
         leaves = [named[name].requires_grad_() for name in self._learned]
         with self._isolated():
             found = torch.autograd.grad(self._output(named), leaves, incoming, allow_unused=True)

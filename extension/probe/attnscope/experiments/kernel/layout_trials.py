@@ -1,4 +1,4 @@
-"""Runs a kernel on the same values in other layouts, and with mended offsets."""
+"""Runs a kernel on the same values in other layouts, and with repaired offsets."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from attnscope.base.fields import Json, present
 from attnscope.experiments.kernel.axis_order import AxisOrder
 from attnscope.experiments.kernel.finite_differences import compare_with_finite_differences
-from attnscope.experiments.kernel.kernel import Kernel, replica
+from attnscope.experiments.kernel.kernel import Kernel, copy_with_storage
 from attnscope.experiments.kernel.offsets import Offsets
 from attnscope.experiments.trials import attempt
 
@@ -91,7 +91,7 @@ class BackwardTrials:
             return []
         unchanged = attempt("none", self._repeat)
         trials = [attempt(name, partial(self._try, kernel, sent)) for name, kernel, sent in changes]
-        # An exception may have gone by itself meanwhile, as when memory was short.
+        # The first exception may have been transient, as when memory was short.
         return [*trials, attempt("none", self._repeat) if "raised" in unchanged else unchanged]
 
     def _other_layouts(self, out_strides: Sequence[int]) -> Iterator[tuple[str, Kernel, Tensor]]:
@@ -108,11 +108,11 @@ class BackwardTrials:
             yield "all-contiguous", kernel.with_contiguous(kernel.strided_arguments), dense
 
     def _repeat(self) -> Json:
-        self._unchanged = list(self._kernel.gradients(replica(self._incoming)).values())
+        self._unchanged = list(self._kernel.gradients(copy_with_storage(self._incoming)).values())
         return _finiteness([*self._unchanged, self._kernel.run_exactly()])
 
     def _try(self, kernel: Kernel, incoming: Tensor) -> Json:
-        gradients = kernel.gradients(replica(incoming))
+        gradients = kernel.gradients(copy_with_storage(incoming))
         if nonfinite := _finiteness([*gradients.values(), kernel.run_exactly()]):
             return nonfinite
         difference = self._unchanged and _difference(self._unchanged, list(gradients.values()))
@@ -129,7 +129,7 @@ class BackwardTrials:
 
 
 def _with_repaired_offsets(kernel: Kernel, offsets: dict[str, Offsets]) -> Kernel | None:
-    """The rows that no item covers become items, and max_seqlen becomes the longest's length."""
+    """Adds sequences for the rows that none covers, and raises max_seqlen to the longest."""
     repaired: dict[str, Any] = {}
     counts = set()
     for each in offsets.values():

@@ -16,7 +16,7 @@ from attnscope.tensors.nested import JaggedItems, condition_of
 from attnscope.tracing.view_history import ViewHistories
 
 _OFFSETS = re.compile(r"cu_?(seq|len)|cum_?seq|seqstart")
-# These may as well be positions, so they count only once they have fitted the tokens exactly.
+# Such names may also mean positions, so they count only once they cover the tokens exactly.
 _PERHAPS_OFFSETS = re.compile(r"offsets|bound|start|ptr|^cum?(_|$)")
 _LONGEST = re.compile(r"^(\w+_)?max_?(seq_?len|len|length|s|q|k|kv)(_\w+)?$")
 _SIDES = {"q": re.compile(r"(^|_)(q|query)(_|$)"), "k": re.compile(r"(^|_)(k|kv|key)(_|$)")}
@@ -60,7 +60,7 @@ def _as_offsets(value: Any) -> Tensor | None:
 
 
 def _is_limit(value: Any) -> bool:
-    """Kernels take 0 or -1 to mean that they should find it out."""
+    """Kernels take 0 or -1 to mean that they should compute it."""
     is_scalar = is_plain(value) and value.dim() == 0 and not value.is_floating_point()
     return (type(value) is int or is_scalar) and int(value) > 0
 
@@ -73,7 +73,7 @@ def _likely_token_axis(q: Tensor) -> int | None:
 
 
 def reach_outside(offsets: dict[str, Offsets]) -> bool:
-    """Another run would then read and write other tensors' memory again."""
+    """Whether offsets point outside the tensors. A rerun would then corrupt memory again."""
     return any("outside" in each.condition for each in offsets.values())
 
 

@@ -47,7 +47,7 @@ def find_slots(named: dict[str, Any]) -> dict[str, Slot] | None:
 
 
 def names_attention(name: str, slots: dict[str, Slot]) -> bool:
-    """Rotary embeddings take q and k too, so an argument's name counts only beside v's."""
+    """Rotary embeddings take q and k too, so the arguments' names count only if one is v."""
     has_roles = slots["q"].name in ("q", "query", "qkv") and "v" in slots["v"].name.lower()
     return has_roles or bool(_NAMES_ATTENTION.search(name))
 

@@ -13,7 +13,7 @@ from attnscope.base.fields import Json
 from attnscope.experiments.kernel.axis_order import AxisOrder
 from attnscope.experiments.kernel.kernel import Kernel
 
-_MOST_CELLS = 2**26
+_MAX_CELLS = 2**26
 _ROWS_FITTED = 64
 
 
@@ -39,7 +39,7 @@ class WeightMeasurement:
             yield self._run(v=v, **replaced)[..., : keys - first]
 
     def measure(self) -> Recovered:
-        """With q at zero the weights are the mask, whatever arguments or constants made it."""
+        """With q = 0 the weights depend only on the mask, however the kernel builds it."""
         blank, ones = (
             torch.zeros_like(self._kernel.given("q")),
             torch.ones_like(self._kernel.given("v")),
@@ -47,7 +47,7 @@ class WeightMeasurement:
         parts: list[Tensor] = []
         for part in self._columns(q=blank):
             parts.append(_without_repeats(part.nan_to_num(0, 0, 0)))
-            if sum(each.numel() for each in parts) > _MOST_CELLS:
+            if sum(each.numel() for each in parts) > _MAX_CELLS:
                 return Recovered({}, {"isOpaque": True})
         leading = [max(sizes) for sizes in zip(*(part.shape[:-1] for part in parts))]
         base = torch.cat([part.expand(*leading, -1) for part in parts], -1).clamp(min=0)
@@ -85,7 +85,7 @@ def _without_repeats(tensor: Tensor) -> Tensor:
 
 
 class _Fit:
-    """Fits scale and soft cap to neighbouring keys, which a fault between tiles cannot bend."""
+    """Fits scale and soft cap to adjacent keys, which a fault between tiles barely affects."""
 
     def __init__(self, products: Tensor, logits: Tensor, usable: Tensor, epsilon: float) -> None:
         pairs = usable[:, 1:] & usable[:, :-1]

@@ -1,4 +1,4 @@
-"""Runs a compiled callable and its eager original on the same arguments, and measures the gap."""
+"""Runs a compiled callable and its eager original on the same arguments, and compares them."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class _Trial:
             torch_api.patch_functorch_config()(donated_buffer=False),
         ):
             got = self._run(compiled)
-        # The last bias's gradient depends on no weight, and still has its own rounding.
+        # Perturbing the weights leaves the last bias's gradient unchanged, so noise has a floor.
         rounding = max(map(_rounding_of, expected.values())) / 2
         differences = [
             present(
@@ -92,7 +92,7 @@ class _Trial:
         ]
         differences.sort(key=lambda each: -each.get("error", math.inf) / (each["noise"] + 1e-4))
         outputs = [each for each in differences if each["of"] == "output"]
-        # Dropout inside a fused kernel draws otherwise than eager's, whatever the generator holds.
+        # Dropout in a fused kernel uses other random numbers than eager dropout.
         if draws and any(each.get("error", 0) > 10 * each["noise"] + 1e-3 for each in outputs):
             return {"skipped": "random"}
         gradients = [each for each in differences if each["of"] == "gradient"]
@@ -100,7 +100,7 @@ class _Trial:
         return {"tensors": len(differences), "differences": kept}
 
     def _run(self, function: Function) -> Results:
-        """Of a loss that weighs every element of every output differently."""
+        """The outputs, and the gradients of a loss that weighs each output element differently."""
         # Copies, since the function may write to its arguments.
         args, kwargs = _map_tensors(Tensor.clone, self._arguments)
         with isolated(self._random, self._buffers.restored()):
@@ -116,7 +116,7 @@ class _Trial:
             loss = torch.stack(
                 [(each * _fixed_noise(each)).sum().float() for each in outputs]
             ).sum()
-            # The graph may run on into the script's own, through a closure or an attribute.
+            # The graph may include part of the script's, through a closure or an attribute.
             gradients = torch.autograd.grad(
                 loss, self._leaves, allow_unused=True, retain_graph=True
             )
@@ -129,7 +129,7 @@ class _Trial:
 
     @contextmanager
     def _rounded_differently(self) -> Iterator[None]:
-        """A correct compiler rounds otherwise too, so this shows how much that may matter."""
+        """Perturbs weights and inputs by one rounding, as a correct compiler may."""
         tensors = [each for each in (*self._leaves, *self._given) if each.is_floating_point()]
         with saved_values(tensors):
             for tensor in tensors:
@@ -148,7 +148,7 @@ def _as_leaf(tensor: Tensor) -> Tensor:
 
 
 def _fixed_noise(like: Tensor) -> Tensor:
-    """Looks random, and draws nothing."""
+    """Values in about [-1, 1] that look random, but use no generator."""
     places = torch.arange(like.numel(), device=like.device)
     return ((places * 7919 + places * places % 1013) % 251 - 125.5).view(like.shape) / 125
 
@@ -159,7 +159,7 @@ def _rounding_of(tensor: Tensor) -> float:
     if torch.is_autocast_enabled(device):
         dtypes.append(torch.get_autocast_dtype(device))
     if device == "cuda" and tensor.dtype == torch.float32:
-        dtypes.append(torch.float16)  # TensorFloat-32 has its digits
+        dtypes.append(torch.float16)  # TensorFloat-32 has float16's precision
     return max(torch.finfo(dtype).eps for dtype in dtypes)
 
 

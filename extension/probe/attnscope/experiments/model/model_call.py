@@ -25,7 +25,7 @@ class ModelCall(NamedTuple):
 
     @classmethod
     def around(cls, caller: FrameType, q: Tensor, latest: ModelCall | None) -> ModelCall:
-        """Of the outermost module on the stack. It is `latest` itself, while that lasts."""
+        """The outermost module's call on the stack. Returns `latest` if that is the same call."""
         frame = next((f for f in reversed(forward_frames(caller)) if f.f_code is _CALL), None)
         if frame is None:
             return cls(None)

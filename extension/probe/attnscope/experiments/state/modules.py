@@ -28,7 +28,7 @@ class Buffers:
 
     @contextmanager
     def remembering_called(self) -> Iterator[None]:
-        """A function does not say which modules it uses. Dynamo must not see this hook."""
+        """Also saves the buffers of each module that is called. Dynamo must not see this hook."""
         with register_module_forward_pre_hook(self.remember):
             yield
 
@@ -46,7 +46,7 @@ class Buffers:
 
 @contextmanager
 def saved_module_state(module: nn.Module) -> Iterator[None]:
-    """Its buffers and gradients. It has no gradients meanwhile, so nothing is added to them."""
+    """Restores its buffers and gradients. Meanwhile its gradients are None, so none accumulates."""
     gradients = [(each, each.grad) for each in module.parameters()]
     with Buffers([module]).restored():
         try:
@@ -60,7 +60,7 @@ def saved_module_state(module: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def saved_values(tensors: list[Tensor]) -> Iterator[None]:
-    """Through `.data`, so that the script's pending backward sees no write."""
+    """Restores through `.data`, so that the script's pending backward sees no in-place write."""
     saved = [each.data.clone() for each in tensors]
     try:
         yield

@@ -1,4 +1,4 @@
-"""Runs the probe's experiments without moving the script's random numbers."""
+"""Saves and restores the state of random number generators."""
 
 from __future__ import annotations
 
@@ -6,58 +6,50 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
+from attnscope.base.patching import Function
+
 
 class RandomState:
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._python = random.getstate()
-        self._numpy_random = sys.modules.get("numpy.random")
-        self._numpy = self._numpy_random.get_state() if self._numpy_random else None
-        self._states = [torch.get_rng_state()]
+    """Of Python, NumPy, the CPU and one device. Dropout needs only the device's, which is cheap."""
+
+    def __init__(self, device: torch.device, *, only_device: bool = False) -> None:
+        generators = [torch.default_generator]
         if device.type == "cuda":
-            self._states.append(torch.cuda.get_rng_state(device))
+            index = torch.cuda.current_device() if device.index is None else device.index
+            generators.append(torch.cuda.default_generators[index])
+        self._generators = generators[-1:] if only_device else generators
+        self._accessors: list[tuple[Function, Function]] = [
+            (each.get_state, each.set_state) for each in self._generators
+        ]
+        if not only_device:
+            self._accessors.append((random.getstate, random.setstate))
+            if numpy_random := sys.modules.get("numpy.random"):
+                self._accessors.append((numpy_random.get_state, numpy_random.set_state))
+        self._states = self._current()
 
     @property
     def has_moved(self) -> bool:
-        return not all(map(torch.equal, self._states, RandomState(self._device)._states))
+        """Whether PyTorch has drawn a number since."""
+        pairs = zip(self._generators, self._states)
+        return not all(torch.equal(each.get_state(), state) for each, state in pairs)
 
     @contextmanager
     def rewound(self) -> Iterator[None]:
-        """Goes back to this state for a while."""
-        current = RandomState(self._device)
-        self._restore()
+        """Sets this state inside the block, and the current one again after it."""
+        current = self._current()
+        self._set(self._states)
         try:
             yield
         finally:
-            current._restore()
+            self._set(current)
 
-    def _restore(self) -> None:
-        random.setstate(self._python)
-        if self._numpy_random is not None:
-            self._numpy_random.set_state(self._numpy)
-        torch.set_rng_state(self._states[0])
-        if self._device.type == "cuda":
-            torch.cuda.set_rng_state(self._states[1], self._device)
+    def _current(self) -> list[Any]:
+        return [get() for get, _ in self._accessors]
 
-
-class GeneratorState:
-    """Of one device's generator, which is all that dropout draws from, and is quick to get."""
-
-    def __init__(self, device: torch.device) -> None:
-        is_cuda = device.type == "cuda"
-        self._own = (
-            torch.cuda.default_generators[device.index] if is_cuda else torch.default_generator
-        )
-        self._state = self._own.get_state()
-
-    @contextmanager
-    def rewound(self) -> Iterator[None]:
-        current = self._own.get_state()
-        self._own.set_state(self._state)
-        try:
-            yield
-        finally:
-            self._own.set_state(current)
+    def _set(self, states: list[Any]) -> None:
+        for (_, set_state), state in zip(self._accessors, states):
+            set_state(state)

@@ -1,4 +1,4 @@
-"""Saves all that a kernel can reach, so that running it again leaves its caches as they were."""
+"""Saves and restores every object that a kernel can reach, such as its caches and counters."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ from attnscope.base.locations import is_user_file
 from attnscope.experiments.state.output import is_standard_stream
 from attnscope.tensors.access import is_plain, unobserved, without_broadcast
 
-_MOST_OBJECTS = 200_000
-_MOST_BYTES = 2**30
+_MAX_OBJECTS = 200_000
+_MAX_BYTES = 2**30
 _IMMUTABLE = (int, float, complex, str, bytes, type(None), range, torch.dtype, torch.device)
 # Their own state, such as compiled kernels, does not change what a script computes.
 _LIBRARIES = ("torch", "triton", "numpy", "einops", "attnscope", "logging")
@@ -43,7 +43,7 @@ _ABSENT = object()
 
 
 class CannotRestore(Exception):
-    """The kernel reaches something that cannot be put back, such as an iterator."""
+    """The kernel reaches an object that cannot be restored, such as an iterator."""
 
 
 @contextmanager
@@ -79,7 +79,7 @@ class _Names(NamedTuple):
 
 @cache
 def _names_in(code: CodeType) -> _Names:
-    """Those of its inner functions too."""
+    """The names that this code and its inner functions use."""
     names = _Names(set(), set(), set(code.co_names))
     for instruction in dis.get_instructions(code):
         if instruction.opname == "IMPORT_NAME":
@@ -93,12 +93,12 @@ def _names_in(code: CodeType) -> _Names:
 
 
 class _ReachableState:
-    """From the kernel's class and arguments, through the globals and closures that it names."""
+    """Walks from the kernel's class and arguments through the globals and closures that it uses."""
 
     def __init__(self, roots: Iterable[object]) -> None:
         self._undo: list[Callable[[], object]] = []
         self._bytes = 0
-        # Of a module, only the names that the code uses are followed, not a script's whole data.
+        # In a module, only the names that the code uses are followed, and not all of its data.
         self._names: set[str] = set()
         self._modules: list[ModuleType] = []
         self._followed: set[tuple[int, str]] = set()
@@ -111,7 +111,7 @@ class _ReachableState:
                     continue
                 seen[id(value)] = value
                 pending += self._save(value)
-                if len(seen) > _MOST_OBJECTS or self._bytes > _MOST_BYTES:
+                if len(seen) > _MAX_OBJECTS or self._bytes > _MAX_BYTES:
                     raise CannotRestore
 
     def restore(self) -> None:
@@ -202,7 +202,7 @@ class _ReachableState:
         if function.cache_info().currsize == 0:
             self._undo.append(function.cache_clear)
             return [function.__wrapped__]
-        # A bounded cache's table is kept in step with a list in C, and must not be rewritten.
+        # A bounded cache's dict mirrors a linked list in C, and must not be rewritten.
         return [each for each in gc.get_referents(function) if not _is_table_of_links(each)]
 
     def _save_class(self, kind: type) -> list[object]:
@@ -232,7 +232,7 @@ class _ReachableState:
             self._undo.append(partial(value.setstate, value.getstate()))
         elif numpy and isinstance(value, numpy.ndarray) and value.flags.writeable:
             self._bytes += value.nbytes
-            if self._bytes <= _MOST_BYTES:
+            if self._bytes <= _MAX_BYTES:
                 self._undo.append(partial(numpy.copyto, value, value.copy()))
         elif numpy and hasattr(type(value), "standard_normal"):
             self._save_numpy_generator(value)
@@ -248,12 +248,12 @@ class _ReachableState:
             self._undo.append(partial(generator.set_state, generator.get_state()))
 
     def _save_tensor(self, tensor: Tensor) -> Iterable[object]:
-        """The values are always put back: a Triton kernel's writes leave no other sign."""
+        """Always restores the values, since a Triton kernel's writes do not change the version."""
         if not is_plain(tensor) or tensor.is_inference():
             return ()
         data = tensor.data
         self._bytes += without_broadcast(data).nbytes
-        if self._bytes <= _MOST_BYTES:
+        if self._bytes <= _MAX_BYTES:
             values, version = without_broadcast(data).clone(), torch_api.preserve_version(tensor)
             self._undo.append(partial(_restore_tensor, tensor, data, values, version))
         if not (tensor.is_leaf and tensor.requires_grad):
@@ -281,7 +281,7 @@ def _is_table_of_links(value: object) -> bool:
 
 
 def _is_consumed(value: object) -> bool:
-    """Iterators, files and queues. Printing is hidden by other means."""
+    """Whether using it cannot be undone, as for iterators, files and queues."""
     if isinstance(value, io.IOBase):
         return not value.closed and not is_standard_stream(value)
     return hasattr(type(value), "__next__") or hasattr(type(value), "put_nowait")
@@ -294,7 +294,9 @@ def _are_same(one: Iterable[object], other: Iterable[object]) -> bool:
 def _restore_entry(namespace: dict[str, Any], name: str, value: object) -> None:
     if value is not _ABSENT:
         namespace[name] = value
-    elif not isinstance(namespace.get(name), ModuleType):  # an import is not made twice
+    elif not isinstance(
+        namespace.get(name), ModuleType
+    ):  # a module would not be imported a second time
         namespace.pop(name, None)
 
 

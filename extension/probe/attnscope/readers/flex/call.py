@@ -38,7 +38,7 @@ _POSITIONAL = (
     "return_lse",
     "kernel_options",
 )
-_MOST_CELLS = 2**28
+_MAX_CELLS = 2**28
 _TRIAL_SCORES = (0.7, -2.9, 37.0)
 _HUGE_SCORE = 2.0**20
 
@@ -89,7 +89,7 @@ def _recover(
         with torch_api.EnableTorchFunction():
             return without_broadcast(create_mask(function, *size, device=device))  # type: ignore[call-arg,misc]
 
-    if math.prod(size) > _MOST_CELLS:
+    if math.prod(size) > _MAX_CELLS:
         return Recovered({}, {"isOpaque": True})
     mask: Tensor | None = None
     facts: Json = {}

@@ -58,7 +58,7 @@ class _FlexReader:
 
     @contextmanager
     def running_eagerly(self, compile_it: Function) -> Iterator[None]:
-        """In an eager stand-in the call is still compiled: eager, it would hold every score."""
+        """In eager code that replaces compiled code, flex is still compiled, to save memory."""
         self._eager_runs.append(compile_it)
         try:
             yield

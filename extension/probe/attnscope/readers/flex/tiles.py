@@ -67,7 +67,7 @@ def _captured(
     mask_mod: Callable[..., Tensor] | None,
     device: torch.device,
 ) -> list[Json] | None:
-    """Runs both functions on one cell. None if that fails, which the real call will explain."""
+    """The tensors that the two functions index. None if they raise, as the real call will."""
     sample, head, query, key = (torch.zeros((), dtype=torch.int32, device=device) for _ in range(4))
     loads = _Loads(query, key)
     try:

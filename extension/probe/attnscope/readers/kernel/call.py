@@ -1,4 +1,4 @@
-"""Turns a kernel's call into a request, with the experiments that are made if it is kept."""
+"""Turns a kernel's call into an `AttentionCall`, with the experiments to make if it is kept."""
 
 from __future__ import annotations
 
@@ -162,7 +162,7 @@ class KernelCalls:
     def backward_checker(
         self, kernel: Kernel, axes: AxisOrder, offsets: dict[str, Offsets]
     ) -> CheckBackward:
-        """Backward may have side effects, so it is run again only on a sign of trouble."""
+        """Backward may have side effects, so it is run again only if something looks wrong."""
 
         def check_backward(backward: Backward) -> BackwardChecked:
             if not kernel.is_intact or reach_outside(offsets):
@@ -183,7 +183,7 @@ class KernelCalls:
         return check_backward
 
     def _stride_dependence(self, function: type, kernel: Kernel, real: Tensor) -> Json | None:
-        """Where contiguous inputs give another output, and that one has attention's weights."""
+        """The trial, if contiguous inputs give another output and that output is attention's."""
 
         def find() -> Json | None:
             trial = self._experiment(0, partial(inputs_trial, kernel, real))

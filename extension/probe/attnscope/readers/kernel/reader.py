@@ -1,4 +1,4 @@
-"""A script's own `autograd.Function`. Nothing is assumed of it that an experiment can find out."""
+"""Recognises a script's own attention kernel. Experiments find its axes, mask and scale."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ class _KernelReader:
             refusal = slots and self._refusal(function, named, slots)
             again = partial(_apply_alike, apply, list(kwargs))
             kernel = Kernel(function, again, named, slots) if slots and not refusal else None
-        # Its operations are not to be taken for hand-written attention.
+        # Inside one call, so that its operations are not read as hand-written attention.
         as_one_call = partial(self._collect_operations, attend, set())
         if library:
             read = partial(self._read_library, library, function, named, kernel)
@@ -197,7 +197,7 @@ class _KernelReader:
         caller: FrameType,
         error: Exception | None,
     ) -> None:
-        """Of a call that raised, or that could not be read."""
+        """Logs the layouts of a call that raised, or that could not be read."""
         site = self._recorder.sites.identify(caller, function.__name__)
         axes = self._kernel_calls.known_axis_order(function, kernel)
         offsets = self._offsets.find(

@@ -1,4 +1,4 @@
-"""Turns weights that are about to be multiplied by v into a request."""
+"""Turns weights that are about to be multiplied by v into an `AttentionCall`."""
 
 from __future__ import annotations
 
@@ -12,13 +12,20 @@ from torch import Tensor
 from attnscope.attention_call import AttentionCall, Recovered, Source, Traits
 from attnscope.base.fields import Json, present
 from attnscope.base.locations import describe_line
-from attnscope.readers.written.state import Move, Scores, Side, Term, Weighted, lined_up
+from attnscope.readers.written.state import (
+    MaskTerm,
+    Scores,
+    ShapeChange,
+    Side,
+    Weighted,
+    aligned_with_scores,
+)
 from attnscope.tensors.access import Arrange, dtype_name, without_broadcast
 from attnscope.tensors.graph import CallGraph, Edge
 from attnscope.tensors.scores import HIDING_BIAS
 from attnscope.tracing.axes import is_features, size_of
 from attnscope.tracing.lineage import Lineages
-from attnscope.tracing.products import Product, spelled_as
+from attnscope.tracing.products import Product, permuted_to
 from attnscope.tracing.provenance import input_of
 
 NAME = "hand-written attention"
@@ -28,43 +35,53 @@ TERMS_KEPT = 4
 _ABSENT = "_"
 
 
-def read_written(lineages: Lineages, scores: Scores, mixing: Product) -> AttentionCall | None:
-    """`mixing` has the weights on its left. None if this is not attention."""
-    first, sides, letters = scores.start.product, scores.sides, mixing.left_letters
-    own = [c for c in mixing.right_letters if c not in letters]
-    if len(mixing.summed) != 1 or len(own) > 1 or not set(mixing.summed) <= set(letters):
+def read_written(
+    lineages: Lineages, scores: Scores, second_product: Product
+) -> AttentionCall | None:
+    """`second_product` has the weights on its left. None if this is not attention."""
+    first, sides, letters = scores.start.product, scores.sides, second_product.left_letters
+    own = [c for c in second_product.right_letters if c not in letters]
+    if (
+        len(second_product.summed) != 1
+        or len(own) > 1
+        or not set(second_product.summed) <= set(letters)
+    ):
         return None
-    key = letters.index(mixing.summed)
-    if sides[key] == "both" or mixing.summed not in mixing.right_letters or scores.shape[key] < 2:
+    key = letters.index(second_product.summed)
+    if (
+        sides[key] == "both"
+        or second_product.summed not in second_product.right_letters
+        or scores.shape[key] < 2
+    ):
         return None
     queries = [at for at, side in enumerate(sides) if side not in ("both", sides[key])]
     query = queries[-1] if queries else None
-    sizes = dict(zip(mixing.right_letters, mixing.right.shape))
+    sizes = dict(zip(second_product.right_letters, second_product.right.shape))
     if query is not None and sizes.get(letters[query], 1) > 1:
         return None
     if sides[key] == "left":
         first = first.swapped()
-    # Scores against a table of weights choose a class or an expert.
+    # Scores against a weight matrix choose a class or an expert, and are not attention.
     if lineages.of(first.right).kind == "weight" and lineages.of(first.left).kind != "weight":
         return None
 
     leading = "".join(c for at, c in enumerate(letters) if at not in (query, key))
     row, column = _ABSENT if query is None else letters[query], letters[key]
-    value, v_letters = own[0] if own else "~", mixing.right_letters
+    value, v_letters = own[0] if own else "~", second_product.right_letters
 
     def operand(spelling: str, along: str) -> Arrange:
         across, product = (column if along == row else row), first.letters + first.summed
         moves, wanted = scores.moves, leading + across + along + "~"
-        return lambda t: spelled_as(
-            lined_up(t, spelling, product, moves), letters + "~", wanted
+        return lambda t: permuted_to(
+            aligned_with_scores(t, spelling, product, moves), letters + "~", wanted
         ).squeeze(-3)
 
     views: dict[str, Arrange] = {
         "q": operand(first.left_letters, row),
         "k": operand(first.right_letters, column),
-        "v": lambda t: spelled_as(t, v_letters, leading + row + column + value).squeeze(-3),
-        "out": partial(spelled_as, letters=mixing.letters, wanted=leading + row + value),
-        "scores": partial(spelled_as, letters=letters, wanted=leading + row + column),
+        "v": lambda t: permuted_to(t, v_letters, leading + row + column + value).squeeze(-3),
+        "out": partial(permuted_to, letters=second_product.letters, wanted=leading + row + value),
+        "scores": partial(permuted_to, letters=letters, wanted=leading + row + column),
     }
     if split := _heads_in_batch(lineages, first.left, views["q"]):
         views = {role: partial(_split, arrange, *split) for role, arrange in views.items()}
@@ -82,7 +99,7 @@ def read_written(lineages: Lineages, scores: Scores, mixing: Product) -> Attenti
         [
             Source(first.left, {"q": views["q"]}, q_exit),
             Source(first.right, {"k": views["k"]}, k_exit),
-            Source(mixing.right, {"v": views["v"]}),
+            Source(second_product.right, {"v": views["v"]}),
         ],
         scores.scale,
         dropout=scores.dropout,
@@ -102,7 +119,7 @@ def read_written(lineages: Lineages, scores: Scores, mixing: Product) -> Attenti
         recover=partial(
             _recover,
             [term._replace(given=term.tensor) for term in terms],
-            views["scores"](mixing.left.detach()) if drops or scores.altered_by else None,
+            views["scores"](second_product.left.detach()) if drops or scores.altered_by else None,
             drops,
             bias if scores.altered_by else None,
         ),
@@ -111,7 +128,7 @@ def read_written(lineages: Lineages, scores: Scores, mixing: Product) -> Attenti
     )
 
 
-def _discarded(scores: Scores) -> list[Term]:
+def _discarded(scores: Scores) -> list[MaskTerm]:
     """A `masked_fill` that was meant to be `masked_fill_`."""
     term, moves = scores.start.unused or (None, None)
     if term is None or term.how != "fill" or moves != scores.moves:
@@ -153,8 +170,8 @@ def _split(arrange: Arrange, heads: int, heads_are_outer: bool, tensor: Tensor) 
     return torch.unflatten(view, 0, (-1, heads))
 
 
-def _bias_of(terms: list[Term], dtype: torch.dtype) -> Tensor | None:
-    """All the masks as one. A fill is added like the rest, which hides what it was meant to."""
+def _bias_of(terms: list[MaskTerm], dtype: torch.dtype) -> Tensor | None:
+    """Combines the masks into one additive bias."""
     bias = None
     wide = torch.promote_types(dtype, torch.float32)
     for term in (term for term in terms if term.how in ("add", "fill")):
@@ -167,7 +184,7 @@ def _bias_of(terms: list[Term], dtype: torch.dtype) -> Tensor | None:
     return bias
 
 
-def _recipe(scores: Scores, terms: list[Term], *, over_keys: bool) -> Json:
+def _recipe(scores: Scores, terms: list[MaskTerm], *, over_keys: bool) -> Json:
     start = scores.start
     others = {"left": "queries", "right": "queries", "misaligned": "misaligned"}
     other = others.get(scores.normalised or "", "other")
@@ -177,7 +194,7 @@ def _recipe(scores: Scores, terms: list[Term], *, over_keys: bool) -> Json:
                 {"dtype": start.dtype, "scale": start.scale, "location": describe_line(start.line)}
             ),
             "dtype": scores.dtype,
-            "isBare": scores.is_bare,
+            "isBare": scores.uses_plain_exp,
             "exponent": scores.exponent,
             "shift": scores.shift,
             "over": "keys" if over_keys else other,
@@ -200,9 +217,9 @@ def _recipe(scores: Scores, terms: list[Term], *, over_keys: bool) -> Json:
 
 
 def _recover(
-    terms: list[Term], weights: Tensor | None, drops: bool, bias: Tensor | None, _: str | None
+    terms: list[MaskTerm], weights: Tensor | None, drops: bool, bias: Tensor | None, _: str | None
 ) -> Recovered:
-    """`bias` is given where the replay cannot tell what the masks came to, so that is measured."""
+    """`bias` is given if the replay cannot model the masking, whose leaks are then measured."""
     tensors = {
         f"term{at}": without_broadcast(t if t.dtype == torch.bool else t.float())
         for at, t in enumerate(term.tensor for term in terms[:TERMS_KEPT])
@@ -225,7 +242,7 @@ def as_product(pending: Weighted, key_dim: int) -> tuple[Scores, Product]:
     scores, weights, values, value_dim = pending[:4]
     letters = string.ascii_letters[: weights.dim()]
     squeezed = weights.squeeze(value_dim)
-    return scores.moved(Move(scores.shape, tuple(squeezed.shape))), Product(
+    return scores.moved(ShapeChange(scores.shape, tuple(squeezed.shape))), Product(
         squeezed,
         values,
         letters.replace(letters[value_dim], ""),
@@ -234,13 +251,22 @@ def as_product(pending: Weighted, key_dim: int) -> tuple[Scores, Product]:
     )
 
 
-def is_unpaired(mixing: Product) -> bool:
+def is_unpaired(second_product: Product) -> bool:
     """An einsum that gives the keys one letter in the weights and another in v."""
     only = [
-        [tensor.size(spelling.index(c)) for c in mixing.summed if c in spelling and c not in other]
+        [
+            tensor.size(spelling.index(c))
+            for c in second_product.summed
+            if c in spelling and c not in other
+        ]
         for tensor, spelling, other in (
-            (mixing.left, mixing.left_letters, mixing.right_letters),
-            (mixing.right, mixing.right_letters, mixing.left_letters),
+            (second_product.left, second_product.left_letters, second_product.right_letters),
+            (second_product.right, second_product.right_letters, second_product.left_letters),
         )
     ]
-    return len(mixing.summed) == 2 and len(only[0]) == 1 and only[0] == only[1] and only[0][0] > 1
+    return (
+        len(second_product.summed) == 2
+        and len(only[0]) == 1
+        and only[0] == only[1]
+        and only[0][0] > 1
+    )

@@ -15,7 +15,7 @@ from attnscope.attention_call import AttentionCall
 from attnscope.readers.context import ReaderContext
 from attnscope.readers.written.call import NAME, as_product, is_unpaired, read_written
 from attnscope.readers.written.rules import ScoresOp, normalised
-from attnscope.readers.written.state import Reduced, Scores, Start, Unnormalised, Weighted
+from attnscope.readers.written.state import FirstProduct, Reduced, Scores, Unnormalised, Weighted
 from attnscope.readers.written.steps import advance, advance_reduced
 from attnscope.recording.calls import Calls
 from attnscope.recording.recorder import Recorder
@@ -37,7 +37,7 @@ class _WrittenReader:
     def __init__(self, recorder: Recorder, calls: Calls) -> None:
         self._recorder = recorder
         self._calls = calls
-        # In a list, which `.data` shares with its source.
+        # Each state is in a one-item list, which a tensor shares with its `.data`.
         self._states: TensorTable[list[State | None]] = TensorTable()
 
     def state_of(self, tensor: object) -> State | None:
@@ -82,17 +82,17 @@ class _WrittenReader:
                 return state, each
         return None
 
-    def _read(self, scores: Scores, mixing: Product) -> AttentionCall | None:
+    def _read(self, scores: Scores, second_product: Product) -> AttentionCall | None:
         lineages = self._recorder.tracer.lineages
-        if scores.is_lost:
-            if lineages.of(mixing.right).kind != "weight":
+        if scores.has_lost_axes:
+            if lineages.of(second_product.right).kind != "weight":
                 self._calls.note_unreadable(NAME, "scores", sys._getframe(), scores.line)
             return None
-        if is_unpaired(mixing):
+        if is_unpaired(second_product):
             self._calls.note_unreadable(NAME, "unpaired", sys._getframe())
             return None
         try:
-            return read_written(lineages, scores, mixing)
+            return read_written(lineages, scores, second_product)
         except Exception:
             self._recorder.note_own_failure()
             return None
@@ -126,7 +126,7 @@ class _WrittenReader:
             self._states.set(result, [state])
 
     def _end_chains(self, scores: Scores) -> None:
-        """A state holds its operands. If theirs lived on, a recurrence would hold all its past."""
+        """Drops the operands' states, or a recurrent model would keep every step's tensors."""
         product = scores.start.product
         for tensor in (product.left, product.right, *(term.given for term in scores.terms[-1:])):
             state = self.state_of(tensor)
@@ -142,7 +142,7 @@ class _WrittenReader:
         if is_layer or len(product.summed) != 1 or product.summed not in spelled:
             return None
         scale = float(op.kwargs.get("alpha", 1))
-        start = Start(product, result.grad_fn, first, op.line, dtype_name(result), scale)
+        start = FirstProduct(product, result.grad_fn, first, op.line, dtype_name(result), scale)
         scores = Scores(start, tuple(result.shape), scale=scale)
         beta = float(op.kwargs.get("beta", 1))
         if op.name != "baddbmm" or beta == 0:
@@ -155,11 +155,11 @@ class _WrittenReader:
     def _advance(self, op: Operation, result: Tensor) -> State | None:
         followed = [(tensor, self.state_of(tensor)) for tensor in op.tensors]
         reductions = [(t, state) for t, state in followed if isinstance(state, Reduced)]
-        # Of two sums of products, the one further along is the scores, and the other a bias.
+        # If both operands are products, the one at the later stage is the scores.
         all_scores = [(t, state) for t, state in followed if isinstance(state, Scores)]
         if all_scores:
             subject, scores = max(
-                all_scores, key=lambda pair: (pair[1].stage != "scores", not pair[1].is_lost)
+                all_scores, key=lambda pair: (pair[1].stage != "scores", not pair[1].has_lost_axes)
             )
             reduced = next((state for _, state in reductions if state.start is scores.start), None)
             advanced = advance(scores, ScoresOp(op, subject, result, reduced))
@@ -199,7 +199,11 @@ class _WrittenReader:
             return None
         for weights, values in (op.tensors, op.tensors[::-1]):
             scores = self.state_of(weights)
-            if isinstance(scores, Scores) and scores.stage == "weights" and not scores.is_lost:
+            if (
+                isinstance(scores, Scores)
+                and scores.stage == "weights"
+                and not scores.has_lost_axes
+            ):
                 grown = [at for at, size in enumerate(weights.shape) if size != result.size(at)]
                 if weights.dim() == result.dim() and len(grown) == 1:
                     return Weighted(scores, weights, values, grown[0], result.grad_fn, first)

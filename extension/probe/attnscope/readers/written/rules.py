@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from attnscope.base.locations import Line
-from attnscope.readers.written.state import Reduced, Scores, Side, Term
+from attnscope.readers.written.state import MaskTerm, Reduced, Scores, Side
 from attnscope.tensors.access import dtype_name
 from attnscope.tensors.scores import HIDING_BIAS
 from attnscope.tracing.operation import Operation
@@ -35,9 +35,9 @@ class ScoresOp:
         sides = {scores.sides[each] for each in dims}
         return sides.pop() if len(sides) == 1 else None
 
-    def term(self, how: Any, tensor: Tensor, value: float, given: Tensor) -> Term:
+    def term(self, how: Any, tensor: Tensor, value: float, given: Tensor) -> MaskTerm:
         aligned = tensor.detach()[(None,) * (self.result.dim() - tensor.dim())]
-        return Term(how, aligned, value, self.op.line, given)
+        return MaskTerm(how, aligned, value, self.op.line, given)
 
 
 def number(value: Any) -> float | None:
@@ -59,7 +59,7 @@ def _scaled(scores: Scores, step: ScoresOp, factor: float) -> Scores | None:
         return None
     largest = torch.finfo(step.result.dtype).max
 
-    def scaled(term: Term) -> Term:
+    def scaled(term: MaskTerm) -> MaskTerm:
         value = term.value * factor
         overflows = term.how == "fill" and abs(value) > largest
         return term._replace(value=value * torch.inf if overflows else value)
@@ -104,7 +104,7 @@ def normalised(scores: Scores, side: Side | None) -> Scores | None:
     if scores.stage == "weights" and scores.normalised != side:
         scores.start.summed.add(side or "both")
         return None
-    # What was zeroed before this sum is as good as masked.
+    # A weight that was zeroed before normalising is equivalent to a masked score.
     terms = tuple(
         term._replace(how="fill", value=-torch.inf) if term.how == "zero" else term
         for term in scores.terms
@@ -216,12 +216,12 @@ def _exp(scores: Scores, step: ScoresOp) -> Scores | None:
         return scores._replace(stage="weights")
     if scores.stage != "scores":
         return None
-    # In place, the argument is gone.
+    # In place, the argument has been overwritten, so it is recovered from the result.
     top = step.result.detach().amax().log() if step.op.may_write else step.subject.detach().amax()
     return scores._replace(
         exponent=float(top) if top.isfinite() else None,
         stage="exponentials",
-        is_bare=True,
+        uses_plain_exp=True,
         line=step.op.line,
         dtype=dtype_name(step.result),
     )

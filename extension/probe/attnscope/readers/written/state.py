@@ -11,14 +11,14 @@ from torch import Tensor
 
 from attnscope.base.locations import Line
 from attnscope.tensors.graph import Node
-from attnscope.tracing.products import Product, spelled_as
+from attnscope.tracing.products import Product, permuted_to
 
 # Which operand of the first product a dimension of the scores comes from.
 Side = Literal["left", "right", "both"]
 Shape = tuple[int, ...]
 
 
-class Move(NamedTuple):
+class ShapeChange(NamedTuple):
     """A permutation or, without an `order`, a reshape."""
 
     before: Shape
@@ -65,7 +65,7 @@ class Move(NamedTuple):
         return moved
 
 
-class Term(NamedTuple):
+class MaskTerm(NamedTuple):
     """A mask or a bias. Unless it is added, the tensor is true where it hides."""
 
     how: Literal["add", "fill", "zero", "discarded"]
@@ -77,7 +77,7 @@ class Term(NamedTuple):
 
 
 @dataclass(eq=False)
-class Start:
+class FirstProduct:
     """The product that may turn out to be q times k."""
 
     product: Product
@@ -90,23 +90,23 @@ class Start:
     # The sides along which the script has divided by a sum of the weights.
     summed: set[Side] = field(default_factory=set)
     # The latest masking, with the moves before it, until its result is used.
-    unused: tuple[Term, tuple[Move, ...]] | None = None
+    unused: tuple[MaskTerm, tuple[ShapeChange, ...]] | None = None
 
 
 class Scores(NamedTuple):
-    start: Start
+    start: FirstProduct
     shape: Shape
     stage: Literal["scores", "log-weights", "exponentials", "weights"] = "scores"
-    moves: tuple[Move, ...] = ()
+    moves: tuple[ShapeChange, ...] = ()
     scale: float = 1.0
     soft_cap: float | None = None
-    terms: tuple[Term, ...] = ()
-    # An operation that the replay lacks.
+    terms: tuple[MaskTerm, ...] = ()
+    # The first operation that the replay cannot model.
     altered_by: str | None = None
-    # One that changed the shape, after which nothing lines up.
-    is_lost: bool = False
+    # An operation changed the shape, so the axes can no longer be matched.
+    has_lost_axes: bool = False
     shift: Literal["row", "global"] | None = None
-    is_bare: bool = False
+    uses_plain_exp: bool = False
     # Where part of the softmax was computed outside autograd.
     detached_at: Line | None = None
     normalised: Side | Literal["misaligned"] | None = None
@@ -117,7 +117,7 @@ class Scores(NamedTuple):
     dropout: float = 0.0
     evaluating: str | None = None
     dropout_line: Line | None = None
-    # Operations since the product. A long chain is not attention, and is let go.
+    # Operations since the product. A long chain is not attention, and is dropped.
     length: int = 0
 
     @property
@@ -139,19 +139,21 @@ class Scores(NamedTuple):
         if self.start.unused and self.terms and self.terms[-1] is self.start.unused[0]:
             self.start.unused = None
 
-    def moved(self, move: Move) -> Scores:
+    def moved(self, move: ShapeChange) -> Scores:
         terms = tuple(term._replace(tensor=move.apply(term.tensor)) for term in self.terms)
         moves = (*self.moves, move)
-        # Reshapes in a row are one, so that flattening rows and restoring them copies nothing.
+        # Consecutive reshapes are merged, so that flattening and restoring rows copies nothing.
         if move.order is None and self.moves and self.moves[-1].order is None:
-            merged = Move(self.moves[-1].before, move.after)
+            merged = ShapeChange(self.moves[-1].before, move.after)
             moves = (*self.moves[:-1], merged)
         return self._replace(shape=move.after, moves=moves, terms=terms)
 
 
-def lined_up(operand: Tensor, letters: str, wanted: str, moves: Sequence[Move]) -> Tensor:
+def aligned_with_scores(
+    operand: Tensor, letters: str, wanted: str, moves: Sequence[ShapeChange]
+) -> Tensor:
     """An operand of the first product, with a dimension for each of the scores', then its own."""
-    view = spelled_as(operand, letters, wanted)
+    view = permuted_to(operand, letters, wanted)
     for move in moves:
         view = move.apply(view)
     return view
@@ -160,7 +162,7 @@ def lined_up(operand: Tensor, letters: str, wanted: str, moves: Sequence[Move]) 
 class Reduced(NamedTuple):
     """A maximum or a sum along the scores."""
 
-    start: Start
+    start: FirstProduct
     kind: Literal["max", "sum", "inverse-sum", "logsumexp"]
     side: Side | None
     detached_at: Line | None = None

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from attnscope.readers.written.rules import RULES, ScoresOp, detached_at
-from attnscope.readers.written.state import Move, Reduced, Scores
+from attnscope.readers.written.state import Reduced, Scores, ShapeChange
 from attnscope.tensors.access import storage_id
 from attnscope.tracing.axes import source_dims
 from attnscope.tracing.operation import RESHAPES
 
 _LONGEST_CHAIN = 32
-_MOST_TERMS = 8
+_MAX_TERMS = 8
 _HARMLESS = {
     *("to", "float", "half", "bfloat16", "double", "type", "type_as", "contiguous", "clone"),
     *("detach", "data", "nan_to_num", "requires_grad", "cpu", "cuda"),
@@ -29,7 +29,7 @@ _ENDINGS = {"linear", "layer_norm", "group_norm", "batch_norm", "rms_norm", "con
 
 def advance(scores: Scores, step: ScoresOp) -> Scores | Reduced | None:
     op, result = step.op, step.result
-    is_too_long = scores.length > _LONGEST_CHAIN or len(scores.terms) > _MOST_TERMS
+    is_too_long = scores.length > _LONGEST_CHAIN or len(scores.terms) > _MAX_TERMS
     if is_too_long or op.is_factory or op.name in _ENDINGS:
         return None
     scores = scores._replace(length=scores.length + 1)
@@ -37,7 +37,7 @@ def advance(scores: Scores, step: ScoresOp) -> Scores | Reduced | None:
         return scores._replace(detached_at=op.line)
     if op.name in _HARMLESS:
         return scores if step.is_first else None
-    if scores.is_lost:
+    if scores.has_lost_axes:
         return scores._replace(stage="weights", line=op.line) if op.name == "softmax" else scores
     if op.name in _REDUCTIONS and len(op.tensors) == 1:
         return _reduce(scores, step)
@@ -45,13 +45,13 @@ def advance(scores: Scores, step: ScoresOp) -> Scores | Reduced | None:
         return moved
     if result.shape != scores.shape:
         if op.name in _LOSE_THE_SHAPE:
-            return scores._replace(is_lost=True)
+            return scores._replace(has_lost_axes=True)
         if op.name not in RULES or result.dim() < len(scores.shape):
             return None
         # The other operand broadcasts the scores.
         padded = (1,) * (result.dim() - len(scores.shape)) + scores.shape
-        scores = scores.moved(Move(scores.shape, padded))._replace(shape=tuple(result.shape))
-        scores = scores._replace(is_lost=padded != result.shape)
+        scores = scores.moved(ShapeChange(scores.shape, padded))._replace(shape=tuple(result.shape))
+        scores = scores._replace(has_lost_axes=padded != result.shape)
     if step.reduced and step.reduced.detached_at:
         scores = scores._replace(detached_at=step.reduced.detached_at)
     rule = RULES.get(op.name)
@@ -81,12 +81,12 @@ def _move(scores: Scores, step: ScoresOp) -> Scores | None:
     along = source_dims(step.subject, step.result)
     known = [at for at in along if at is not None]
     if name in RESHAPES or (known == sorted(known) and len(after) != len(scores.shape)):
-        return scores.moved(Move(scores.shape, after))
+        return scores.moved(ShapeChange(scores.shape, after))
     if len(after) != len(scores.shape):
         return None
     spare = iter(at for at in range(len(after)) if at not in known)
     order = tuple(next(spare) if at is None else at for at in along)
-    return scores.moved(Move(scores.shape, after, order))
+    return scores.moved(ShapeChange(scores.shape, after, order))
 
 
 def _reduce(scores: Scores, step: ScoresOp) -> Reduced:

@@ -72,7 +72,7 @@ class BackwardPasses:
             if gradient is None or not (is_plain(gradient) or has_items(gradient)):
                 return
             incoming = packed(gradient)
-            # A later pass matters only for its NaN. Its numbers cannot be compared: in a
+            # A later pass is recorded only if it has a NaN. Its values cannot be checked: in a
             # second-order pass, the call's nodes also get gradients that bypass its output.
             if collector.has_run and incoming.isfinite().all():
                 return
@@ -151,7 +151,7 @@ class BackwardPasses:
         in_forward: list[tuple[Node, Json]] = []
         failure = None
         with self._recorder.recording():
-            # Done first: backward frees the saved tensors, and its own first NaN is only a victim.
+            # Before backward, which frees the saved tensors. A NaN in forward is the root cause.
             bad = [root for root in roots if is_plain(root) and not root.isfinite().all()]
             origin = self._recorder.tracer.nonfinite_results.first_among(bad)
             traces = nonfinite_in_saved_tensors(bad, self._recorder.sites.parameter_name)
@@ -182,7 +182,7 @@ class BackwardPasses:
         if nonfinite and not arrival and nonfinite.call.traits.is_plain_autograd:
             self._record_origin_in_weights(trace, nonfinite)
         origin = trace.origin_behind(arrival.arrival) if arrival else trace.origin_behind_weights()
-        # A value that sent no bad gradient is not the cause, however alarming it looks.
+        # A NaN in forward is the cause only if its node sent a non-finite gradient.
         origin = next(
             (seen for node, seen in in_forward if node in trace.senders_of_nonfinite), origin
         )
@@ -199,7 +199,7 @@ class BackwardPasses:
             steps.note_nonfinite_elsewhere(is_half=is_half)
 
     def _record_origin_in_weights(self, trace: BackwardTrace, nonfinite: _NonfiniteCall) -> None:
-        """Hand-written attention's weights can be used again, as by an entropy penalty."""
+        """Looks for the origin in another use of the weights, such as an entropy penalty."""
         last = torch_api.sequence_number(nonfinite.arrival)
         for node in nonfinite.exits:
             origin = trace.origin_behind(node, after=last)

@@ -137,7 +137,7 @@ class DeepCall:
         return arguments if is_same else None
 
     def release(self) -> None:
-        # A call that waits to be cut has stored nothing, and a checkpoint restores only inputs.
+        # A call over the budget has stored nothing yet, and a checkpoint recomputes only inputs.
         out = self._record.results.get("out") if self._over_budget_for else None
         self._record.replace_tensors({}, {})
         if out is not None and has_memory(out):
@@ -230,7 +230,7 @@ class DeepCall:
         if self._kept_for and (steps.loss_is_scaled or is_half):
             self._recorder.policy.start_over(self.site)
         self._keep_failure("arrived" if arrived else "born")
-        if not arrived:  # an arrival is judged once the backward pass has shown its origin
+        if not arrived:  # a NaN in grad_output is judged once its origin is known
             steps.note_nonfinite("born", [self.line], is_half=is_half)
 
     def _keep_failure(self, kind: str) -> bool:
@@ -251,7 +251,7 @@ class DeepCall:
             self._store_extras(self._kept_for)
 
     def _store_cut(self) -> None:
-        """Of a call that was over the budget, once it is known which head is the worst."""
+        """Stores the worst head of a call that was over the budget."""
         reason, self._over_budget_for = self._over_budget_for, None
         if reason is None:
             return

@@ -40,11 +40,11 @@ class Forward(NamedTuple):
 
 
 class LightCall:
-    """The graph's hooks hold it, so it goes when the graph does."""
+    """The graph's hooks hold it, so it is freed with the graph."""
 
     def __init__(self, forward: Forward, arrange_out: Arrange) -> None:
         self.site, self.order = forward.record.site, forward.record.order
-        # None while a checkpoint has let go of it, and once backward has passed.
+        # None between a checkpoint's two forward passes, and after backward.
         self.forward: Forward | None = forward
         self.backend: str | None = None
         self.arrange_out = arrange_out

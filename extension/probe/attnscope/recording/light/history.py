@@ -14,11 +14,11 @@ from attnscope.capture.log import EventLog
 # A step and its value. None is NaN or Inf.
 Point = tuple[int, Optional[float]]
 
-MOST_POINTS = 1024
-# The run-up to a failure stays step by step.
+MAX_POINTS = 1024
+# The latest steps are all kept, since they may lead up to a failure.
 RECENT_POINTS = 128
 _BUCKETS = 256
-_MOST_SHAPES = 256
+_MAX_SHAPES = 256
 _SECONDS_BETWEEN_WRITES = 1.0
 _TIME_SHARE = 0.002
 
@@ -33,13 +33,13 @@ class Series:
             before = points.pop()[1]
             value = None if value is None or before is None else max(before, value)
         points.append((step, value))
-        if len(points) > MOST_POINTS:
+        if len(points) > MAX_POINTS:
             self._thin()
 
     def _thin(self) -> None:
-        """Each stretch of steps keeps its peak, and one NaN if it had any."""
+        """Keeps the maximum of each range of steps, and one NaN if the range had any."""
         old, recent = self.points[:-RECENT_POINTS], self.points[-RECENT_POINTS:]
-        # A power of two, so that each stretch is made of whole earlier ones.
+        # A power of two, so that each range is a union of earlier ones.
         width = 1 << (old[-1][0] // _BUCKETS).bit_length()
         kept: dict[tuple[int, bool], Point] = {}
         for step, value in old:
@@ -59,7 +59,7 @@ class SiteHistory:
 
     def note_call(self, q: Tensor, k: Tensor) -> None:
         self.calls += 1
-        if len(self.shapes) < _MOST_SHAPES:
+        if len(self.shapes) < _MAX_SHAPES:
             self.shapes.add((q.shape, k.size(-2)))
 
 

@@ -21,9 +21,9 @@ from attnscope.tensors.scores import largest_by_head
 from attnscope.tensors.statistics import describe_all
 from attnscope.tensors.worst_head import can_cut, norms_by_head
 
-# A call is held until its numbers have arrived. Past this size, only its worst head is.
+# A call is held until its norms have been read. Above this size, only its worst head is.
 LARGEST_HELD_BYTES = 2**25
-_MOST_CALLS_HELD = 64
+_MAX_CALLS_HELD = 64
 _SCORES_SAMPLED = 2**22
 # Scores cost a matrix product, so each site's are measured as often as this share of time allows,
 # and whenever q and k have grown by this much since.
@@ -49,7 +49,7 @@ class _Batch(NamedTuple):
 
 class _Schedule:
     due = 0.0
-    # Of q and k.
+    # Scores are measured again when q and k exceed this size.
     due_size = math.inf
 
 
@@ -69,7 +69,7 @@ class Measurements:
         self.peak = (0.0, 0)
 
     def add(self, record: CallRecord, q: Tensor, k: Tensor, *, is_reused: bool = False) -> None:
-        """`is_reused` if its tensors' memory is about to be, as in compiled code."""
+        """`is_reused` means that its tensors' memory is about to be reused, as in compiled code."""
         if record.weights:
             if not all(map(has_memory, record.weights)):
                 return
@@ -90,12 +90,12 @@ class Measurements:
             _Measurement(record, len(measured), q.numel() * k.numel(), has_score)
         )
         self._bytes += size
-        if self._bytes > LARGEST_HELD_BYTES or len(self._measurements) >= _MOST_CALLS_HELD:
+        if self._bytes > LARGEST_HELD_BYTES or len(self._measurements) >= _MAX_CALLS_HELD:
             with unobserved():
                 self.send()
 
     def send(self) -> None:
-        """Also reads what has arrived, which waits for nothing."""
+        """Starts copying numbers to the host, and reads those that have arrived. Never waits."""
         measurements, measured, scalars = self._measurements, self._measured, self._scores
         self._measurements, self._measured, self._scores, self._bytes = [], [], [], 0
         if measurements:
@@ -106,7 +106,7 @@ class Measurements:
             self._read(self._sent.popleft())
 
     def wait_for_measurements(self) -> None:
-        """The step's one wait for the device."""
+        """The only synchronisation with the device in a step."""
         self.send()
         if self._sent:
             self._sent[-1].fetch.values()
@@ -141,7 +141,7 @@ class Measurements:
         nonfinite, gradient = None, math.hypot(*norms[2:])
         if not math.isfinite(sum(norms)):
             nonfinite = record.first_nonfinite()
-            if nonfinite is None:  # only the squares left float32's range
+            if nonfinite is None:  # the values are finite, and only their squares overflowed
                 facts = describe_all(record.results)
                 gradient = max(facts.get(role, {}).get("norm", 0.0) for role in _GRADIENTS)
             else:

@@ -37,7 +37,8 @@ from attnscope.tensors.nested import packed
 from attnscope.torch_api import internals
 from attnscope.tracing.stack import checkpoint_phase, module_of
 
-_MOST_ROUTES = 10_000
+_MAX_ROUTES = 10_000
+_NO_GUARD = nullcontext()
 
 
 class LightRecording:
@@ -60,7 +61,7 @@ class LightRecording:
         self.on_new_forward: Callable[[], None] = lambda: None
 
     def site_of(self, caller: FrameType, name: str, line: Line | None = None) -> int:
-        """Remembered by the way from the call to its module, which is a few frames."""
+        """Cached by the few frames between the call and its module."""
         route: list[object] = [line]
         frame: FrameType | None = caller
         while frame is not None:
@@ -72,7 +73,7 @@ class LightRecording:
             frame = frame.f_back
         key = tuple(route)
         if (site := self._routes.get(key)) is None:
-            if len(self._routes) >= _MOST_ROUTES:
+            if len(self._routes) >= _MAX_ROUTES:
                 self._routes.clear()
             site = self._routes[key] = self._recorder.sites.identify(caller, name, line)
         return site
@@ -87,9 +88,9 @@ class LightRecording:
         except Exception:
             self._recorder.note_own_failure()
             return None
-        may_be_fused = given is not None and call.traits.uses_sdpa_backends
-        if given and "mask" in given and given["mask"].requires_grad:
-            may_be_fused = False
+        # A learned mask's gradient is found by walking the graph.
+        is_learned = given is not None and "mask" in given and given["mask"].requires_grad
+        may_be_fused = given is not None and call.traits.uses_sdpa_backends and not is_learned
         finish = partial(self._finish, light, call, may_be_fused)
         return OpenCall(site, finish, partial(self._fail, light, call))
 
@@ -207,16 +208,16 @@ class LightRecording:
         self._in_backward = None
         recorder.log.mark_idle(recorder.steps.current)
         try:
-            # Otherwise its views are harmless, and the measurements hide their own arithmetic.
+            # With no mode and no grad, making views is invisible to the script anyway.
             is_seen = torch.is_grad_enabled() or torch_api.is_any_mode_enabled()
-            with unobserved() if is_seen else nullcontext():
+            with unobserved() if is_seen else _NO_GUARD:
                 if (forward := self._take(light)) is not None:
                     self._measurements.add(*forward)
         except Exception:
             recorder.note_own_failure()
 
     def _take(self, light: LightCall) -> Forward | None:
-        """With what it has of its gradients."""
+        """Takes the call's record, with the gradients that have arrived."""
         forward, light.forward = light.forward, None
         gradients = light.take_gradients()
         if self._awaiting.get(light.site) is light:

@@ -17,13 +17,13 @@ from attnscope.recording.steps import Steps
 from attnscope.torch_api.ranks import own_rank
 
 FIRST_DEEP_STEPS = 3
-# Loss scaling may skip this many at the start, and those have no gradients to compare.
-_MOST_FIRST_STEPS = 20
-_MOST_LATER_DEEP_STEPS = 30
-_MOST_CALLS_IN_DEEP_STEP = 1000
+# Loss scaling may skip the first steps, which have no gradients to check.
+_MAX_FIRST_STEPS = 20
+_MAX_LATER_DEEP_STEPS = 30
+_MAX_CALLS_IN_DEEP_STEP = 1000
 # Halving a scale this often takes it from 2^32 to 1.
-_MOST_SKIPPED_IN_A_ROW = 32
-# More than a loss scale usually skips. Two, since zero_grad may end a step after the next forward.
+_MAX_SKIPPED_IN_A_ROW = 32
+# More than loss scaling usually skips. Two, since zero_grad may end a step one forward late.
 _TRACED_AFTER_SKIPPING = (5, 6)
 
 
@@ -37,7 +37,7 @@ class Watcher(Protocol):
 
 
 class WatchedSteps(Steps):
-    """A script that skips a bad step has dealt with it, so only harm to the weights ends a run."""
+    """Only NaN or Inf that reaches the weights ends a run, since a script may skip a bad step."""
 
     watcher: Watcher
 
@@ -51,15 +51,15 @@ class WatchedSteps(Steps):
         self._traced_score = HARMLESS_SCORE / SCORE_RISE
         self._is_logged = True
         self._is_in_closure = self.is_rerunning = False
-        # Not so where weights are updated by hand, or by an optimizer that is compiled whole.
+        # It stays false if weights are updated by hand, or by an optimizer that is compiled whole.
         self._sees_optimizer = False
-        # When this rank applied NaN or Inf. It waits a step, for the others to stop with it.
+        # The step at which this rank applied NaN or Inf. All ranks stop one step later.
         self._failed_at = math.inf
         self._set_depth(True)
 
     def note_deep_call(self) -> None:
         self._deep_calls += 1
-        if self._deep_calls > _MOST_CALLS_IN_DEEP_STEP and not self.is_rerunning:
+        if self._deep_calls > _MAX_CALLS_IN_DEEP_STEP and not self.is_rerunning:
             self._set_depth(False)
 
     def after_scaling(self, scaler: Any) -> None:
@@ -77,7 +77,7 @@ class WatchedSteps(Steps):
             super().end_step_if_discarded()
 
     def _after_scale_fell(self, *, is_halved: bool) -> None:
-        self.watcher.read_arrived()  # whether the passes until now overflowed
+        self.watcher.read_arrived()  # to know whether the passes so far overflowed
         super()._after_scale_fell(is_halved=is_halved)
 
     def _note_loss_scale(self, loss_scale: Tensor) -> None:
@@ -91,7 +91,7 @@ class WatchedSteps(Steps):
             return
         self._backward_ran, self._pass_has_nonfinite = True, False
         self._passes += 1
-        # Otherwise the weights may have changed by the next chance to look.
+        # In these cases no hook runs before the weights are updated.
         if self._is_in_closure or not self._sees_optimizer:
             self.watcher.wait_for_measurements()
         if not self.has_optimizer:
@@ -113,7 +113,7 @@ class WatchedSteps(Steps):
             return
         if not self.weights.are_finite():
             self._fail()
-        # With a scaler the optimizer may yet skip the step. `found_inf` is how a fused one is told.
+        # With a scaler the optimizer may still skip the step. A fused one reads `found_inf`.
         is_told = getattr(optimizer, "found_inf", None) is not None
         may_skip = self._has_grad_scaler or self.loss_is_scaled or is_told
         if not (may_skip or self.weights.have_finite_gradients()):
@@ -129,7 +129,7 @@ class WatchedSteps(Steps):
             self.end_step(skipped=True)
 
     def before_zero_grad(self) -> None:
-        """A light step sees only attention's gradients, so this asks why a step was not taken."""
+        """Checks all gradients of a step that was not taken: light steps see only attention's."""
         may_be_skipped = self._backward_ran and self._sees_optimizer and not self._is_in_closure
         if may_be_skipped and not (self.is_deep or self.weights.have_finite_gradients()):
             self._is_nonfinite_elsewhere = True
@@ -146,9 +146,9 @@ class WatchedSteps(Steps):
             self._backward_ran = True
             self.end_step(skipped=True)
 
-    def conclude(self) -> None:
+    def finish_run(self) -> None:
         self.watcher.wait_for_measurements()
-        super().conclude()
+        super().finish_run()
         self.watcher.write_first_nonfinite(is_fatal=not self.loss_is_scaled)
         self.write_history()
 
@@ -163,9 +163,9 @@ class WatchedSteps(Steps):
         return self._nonfinite is not None
 
     def _record_step(self, skipped: bool) -> None:
-        is_lost = self._saw_nonfinite and skipped
-        self._skipped_in_a_row = self._skipped_in_a_row + 1 if is_lost else 0
-        if self._skipped_in_a_row > _MOST_SKIPPED_IN_A_ROW or self.current > self._failed_at:
+        is_skipped_for_nan = self._saw_nonfinite and skipped
+        self._skipped_in_a_row = self._skipped_in_a_row + 1 if is_skipped_for_nan else 0
+        if self._skipped_in_a_row > _MAX_SKIPPED_IN_A_ROW or self.current > self._failed_at:
             self._fail()
         elif self.has_nonfinite and self._record_nonfinite_weights():
             self._fail_with_the_other_ranks()
@@ -180,16 +180,16 @@ class WatchedSteps(Steps):
         self._set_depth(self._is_logged)
 
     def _wants_deep_step(self) -> bool:
-        """The first few, and the one after scores have doubled or a run of skipped steps."""
+        """The first few, and the one after scores double or several steps are skipped."""
         peak = self.watcher.take_peak()
         if self.current - self._skipped_steps < FIRST_DEEP_STEPS:
-            return self.current < _MOST_FIRST_STEPS
+            return self.current < _MAX_FIRST_STEPS
         if SCORE_RISE * self._traced_score < peak < math.inf:
             self._traced_score = peak
         elif self._skipped_in_a_row not in _TRACED_AFTER_SKIPPING:
             return False
         self._later_deep_steps += 1
-        return self._later_deep_steps <= _MOST_LATER_DEEP_STEPS
+        return self._later_deep_steps <= _MAX_LATER_DEEP_STEPS
 
     def _set_depth(self, is_deep: bool) -> None:
         if is_deep != self.is_deep:

@@ -1,4 +1,4 @@
-"""Joins the parts of `watch`, and keeps their failures from the script."""
+"""Reads `watch`'s measurements for its steps, and logs or reruns the first call with a NaN."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from attnscope.recording.recorder import Recorder
 from attnscope.tracing import node_lines
 from attnscope.tracing.mode import OperationMode
 
-# The same value is CLIMBED_SCORE in the analysis.
+# The same value is CLIMBED_SCORE in analysis/read/climbing.ts.
 _PRINTED_SCORE = 2.0**12
 
 
@@ -59,7 +59,7 @@ class Watch:
             self._note_nonfinite()
 
     def _note_nonfinite(self) -> None:
-        """Looks at the weights when a NaN is first seen, since it may go on to spoil them."""
+        """Checks the weights when a NaN is first seen, before a step can write it into them."""
         if self._first_nonfinite.record is not None and not self._steps.has_nonfinite:
             self._nonfinite_weight = self._steps.weights.first_nonfinite()
         self._first_nonfinite.tell_steps()
@@ -74,7 +74,7 @@ class Watch:
                 self._note_nonfinite()
             self._steps.after_abandoned_forward()
         elif record is not None and not self._steps.has_optimizer and record.is_inference:
-            self.write_first_nonfinite(is_fatal=False)  # no step may ever come
+            self.write_first_nonfinite(is_fatal=False)  # an inference script never ends a step
 
     def write_first_nonfinite(self, *, is_fatal: bool) -> bool:
         """Returns whether anything was logged."""
@@ -90,7 +90,7 @@ class Watch:
         with self._recorder.recording():
             call = self._first_nonfinite.write(is_fatal=is_fatal)
             if call is not None and not self._steps.is_deep:
-                self._steps.history.sites[record.site].calls -= 1  # now that it is in the log
+                self._steps.history.sites[record.site].calls -= 1  # the log now counts this call
             if call is not None and place == "input" and self._nonfinite_weight:
                 where = {"step": self._steps.current, "call": call, "of": "input", "kind": "leaf"}
                 used_by = {"operation": "the model", "custom": False}
@@ -99,7 +99,7 @@ class Watch:
         return False
 
     def _rerun(self, model_call: ModelCall, place: str | None) -> bool:
-        """The weights are still as they were, so a deep step can find the line. True if it did."""
+        """Reruns the model in a deep step, to find the NaN's line. Returns whether it recurred."""
         steps, was_deep, has_found = self._steps, self._steps.is_deep, False
 
         @contextmanager
