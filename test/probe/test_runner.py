@@ -1,5 +1,7 @@
 import logging
 import random
+import sys
+import threading
 import time
 import warnings
 
@@ -70,3 +72,23 @@ def test_only_out_of_memory_is_always_survived(runner):
     with pytest.raises(KeyError):
         runner.run(strict, raising(KeyError()))
     assert not runner.is_running
+
+
+def test_a_warning_that_was_shown_is_not_shown_again(runner):
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("default")
+        for _ in range(2):
+            warnings.warn("once", stacklevel=1)
+            runner.run(ANY, dict)
+    assert len(shown) == 1
+
+
+def test_output_comes_back_after_experiments_overlap_in_two_threads(runner):
+    stdout, has_begun, may_end = sys.stdout, threading.Event(), threading.Event()
+    thread = threading.Thread(
+        target=runner.run, args=(ANY, lambda: (has_begun.set(), may_end.wait()))
+    )
+    thread.start()
+    has_begun.wait()
+    runner.run(ANY, lambda: (may_end.set(), thread.join()))
+    assert sys.stdout is stdout

@@ -89,7 +89,8 @@ class Backward(NamedTuple):
 
 
 class BackwardChecked(NamedTuple):
-    gradient_errors: Json | None = None
+    # By gradient, against finite differences.
+    errors: Json | None = None
     trials: list[Json] | None = None
 
 

@@ -16,8 +16,8 @@ import torch
 import torch._dynamo  # noqa: F401 (every optimizer imports it)
 
 import attnscope.start.probe  # noqa: F401
-from attnscope.start import launch
 from attnscope.base.settings import settings_in
+from attnscope.start import launch
 
 
 def serve(listener, owner):

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 import torch
@@ -15,7 +15,7 @@ import torch
 from attnscope import torch_api
 from attnscope.base.fields import Json
 from attnscope.base.locations import describe_exception
-from attnscope.experiments.state.output import hidden_output
+from attnscope.experiments.state.output import hidden_output, hidden_warnings
 from attnscope.experiments.state.random_state import RandomState
 from attnscope.torch_api.features import Feature
 from attnscope.torch_api.ranks import own_rank
@@ -34,7 +34,7 @@ class Experiment(NamedTuple):
     """One kind of experiment, and its limits. Each kind has a time budget of its own."""
 
     name: str
-    # The script's code may communicate, and would wait for ever for the other ranks.
+    # The script's code may print, or communicate and wait for ever for the other ranks.
     runs_script_code: bool = True
     seconds_for_one: float = math.inf
     seconds_for_all: float = math.inf
@@ -62,7 +62,7 @@ class _BackwardStarted(BaseException):
 def isolated(random: RandomState, *saved: Saved) -> Iterator[None]:
     """Around each of an experiment's runs, where they must all start from the same state."""
     with ExitStack() as stack:
-        for each in (*saved, random.rewound(), hidden_output()):
+        for each in (*saved, random.rewound()):
             stack.enter_context(each)
         yield
 
@@ -88,9 +88,10 @@ class Runner:
         if reason := self._reason_to_skip(experiment, seconds):
             return Outcome(reason=reason)
         recording = self._mode.restored() if experiment.is_recorded else self._unrecorded()
+        output = hidden_output if experiment.runs_script_code else nullcontext()
         began = time.perf_counter()
         try:
-            with isolated(RandomState(device), *saved), recording:
+            with hidden_warnings, output, isolated(RandomState(device), *saved), recording:
                 return Outcome(work())
         except _BackwardStarted:
             return Outcome(reason="trains")

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from attnscope import torch_api
 from attnscope.base.fields import Json, present
+from attnscope.torch_api import internals
 
 _JAGGED_FIELDS = (
     torch_api.jagged_values,
@@ -20,7 +21,7 @@ _JAGGED_FIELDS = (
 
 
 def is_jagged_type(kind: type) -> bool:
-    return kind.__name__ == "NestedTensor" and kind.__module__.startswith("torch.nested")
+    return kind.__name__ == internals.JAGGED_TENSOR and kind.__module__.startswith("torch.nested")
 
 
 def is_nested(value: Any) -> bool:

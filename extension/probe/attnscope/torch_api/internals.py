@@ -33,6 +33,9 @@ FUSED_BACKWARDS = {
     "_scaled_dot_product_cudnn_attention_backward": "cudnn",
 }
 
+# Classes.
+JAGGED_TENSOR = "NestedTensor"
+
 # Attributes.
 ORIGINAL_MODULE = "_orig_mod"
 COMPILED_FUNCTION_MARK = "get_compiler_config"

@@ -13,7 +13,7 @@ from attnscope.experiments.kernel.kernel import Kernel
 
 _RANDOM_DIRECTIONS = 4
 _ALIGNED_DIRECTIONS = 2
-FINITE_DIFFERENCE_RUNS = 3 * (_RANDOM_DIRECTIONS + _ALIGNED_DIRECTIONS) * 4
+DIFFERENCE_RUNS = 3 * (_RANDOM_DIRECTIONS + _ALIGNED_DIRECTIONS) * 4
 # Along the gradient the derivative is large against rounding, so a shorter step is enough.
 _ALIGNED_STEP = 0.25
 # The analysis too reports an error only if it is this many times its uncertainty.
@@ -25,7 +25,7 @@ def compare_with_finite_differences(
 ) -> Json:
     """For each input, its gradient's error against finite differences, and their uncertainty."""
     differences = _Differences(kernel, axes, gradients["gradOut"].double())
-    gradient_errors = {}
+    errors = {}
     for role in (role for role in "qkv" if f"d{role}" in gradients):
         gradient = gradients[f"d{role}"].double()
         # Random directions detect any error. Aligned ones measure a wrong factor more precisely.
@@ -34,8 +34,8 @@ def compare_with_finite_differences(
         if anywhere is not None:
             both = [anywhere, along] if along else [anywhere]
             finest = min(both, key=lambda each: each["uncertainty"])
-            gradient_errors[f"d{role}"] = next(filter(_is_significant, both), finest)
-    return gradient_errors
+            errors[f"d{role}"] = next(filter(_is_significant, both), finest)
+    return errors
 
 
 def _is_significant(result: Json) -> bool:
@@ -105,8 +105,6 @@ class _Differences:
         return {"error": float(misses.norm()) / size, "uncertainty": max(uncertainties)}
 
 
-def look_wrong(gradient_errors: Json) -> bool:
+def look_wrong(errors: Json) -> bool:
     """A low threshold, since it only decides whether more experiments are made."""
-    return any(
-        each["error"] > max(1e-3, 2 * each["uncertainty"]) for each in gradient_errors.values()
-    )
+    return any(each["error"] > max(1e-3, 2 * each["uncertainty"]) for each in errors.values())

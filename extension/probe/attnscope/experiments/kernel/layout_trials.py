@@ -122,10 +122,10 @@ class BackwardTrials:
         arranged = {f"d{role}": axes.arrange(each) for role, each in gradients.items()}
         arranged["gradOut"] = axes.arrange_out(kernel.out_shape(axes), incoming)
         with torch.no_grad():
-            gradient_errors = compare_with_finite_differences(kernel, axes, arranged)
+            errors = compare_with_finite_differences(kernel, axes, arranged)
         strided = self._kernel.strided_arguments if not kernel.strided_arguments else []
         tensors = kernel.roles_of(strided) or None
-        return present({"difference": difference, "slopes": gradient_errors, "tensors": tensors})
+        return present({"difference": difference, "slopes": errors, "tensors": tensors})
 
 
 def _with_repaired_offsets(kernel: Kernel, offsets: dict[str, Offsets]) -> Kernel | None:

@@ -22,7 +22,7 @@ from attnscope.base.fields import Json
 from attnscope.experiments.kernel.axis_order import AxisOrder
 from attnscope.experiments.kernel.find_axes import find_axis_order, fits_axis_order
 from attnscope.experiments.kernel.finite_differences import (
-    FINITE_DIFFERENCE_RUNS,
+    DIFFERENCE_RUNS,
     compare_with_finite_differences,
     look_wrong,
 )
@@ -57,7 +57,7 @@ class KernelCalls:
         self._runner, self._offsets = runner, offsets
         self._axis_orders: dict[tuple[type, int], AxisOrder] = {}
         self._scales: dict[type, float] = {}
-        self._stride_dependences: dict[Hashable, Json | None] = {}
+        self._stride_trials: dict[Hashable, Json | None] = {}
 
     def _experiment(self, seconds: float, work: Callable[[], Result]) -> Result | None:
         return self._runner.run(KERNEL_RERUN, work, seconds=seconds).value
@@ -84,8 +84,8 @@ class KernelCalls:
         ):
             return None
         is_random, real = kernel.random.has_moved, out.detach()
-        stride_dependence = None if is_random else self._stride_dependence(function, kernel, real)
-        if stride_dependence:
+        stride_trial = None if is_random else self._stride_trial(function, kernel, real)
+        if stride_trial:
             kernel = kernel.with_contiguous(kernel.strided_arguments)
         if axes is None or not fits_axis_order(kernel, axes, out):
             axes = self._experiment(0, partial(find_axis_order, kernel, out))
@@ -101,9 +101,7 @@ class KernelCalls:
         def is_repeatable() -> bool:
             if not kernel.is_intact or reach_outside(offsets):
                 return False
-            return bool(
-                stride_dependence or self._experiment(seconds, lambda: kernel.repeats(real))
-            )
+            return bool(stride_trial or self._experiment(seconds, lambda: kernel.repeats(real)))
 
         @cache
         def measure() -> Recovered:
@@ -114,30 +112,24 @@ class KernelCalls:
                 self._scales[function] = measured.facts["scale"]
             if (
                 measured
-                and stride_dependence
+                and stride_trial
                 and (again := self._experiment(seconds, kernel.run)) is not None
             ):
                 measured.tensors["outIfContiguous"] = arrange_out(again)
             return measured or Recovered({}, {"isOpaque": True})
 
-        def gradient_errors(gradients: dict[str, Tensor]) -> Json | None:
+        def errors(gradients: dict[str, Tensor]) -> Json | None:
             work = partial(compare_with_finite_differences, kernel, axes, gradients)
-            return (
-                self._experiment(seconds * FINITE_DIFFERENCE_RUNS, work)
-                if is_repeatable()
-                else None
-            )
+            return self._experiment(seconds * DIFFERENCE_RUNS, work) if is_repeatable() else None
 
         try_changes = self.backward_checker(kernel, axes, offsets)
 
         def check_backward(backward: Backward) -> BackwardChecked:
-            if stride_dependence or not kernel.is_intact:
+            if stride_trial or not kernel.is_intact:
                 return BackwardChecked()
-            found = None if backward.has_failed else gradient_errors(backward.gradients)
+            found = None if backward.has_failed else errors(backward.gradients)
             is_suspect = backward.has_failed or look_wrong(found or {})
-            return try_changes(backward._replace(has_failed=is_suspect))._replace(
-                gradient_errors=found
-            )
+            return try_changes(backward._replace(has_failed=is_suspect))._replace(errors=found)
 
         if function not in self._scales:
             self._scales[function] = axes.arrange(kernel.given("q")).size(-1) ** -0.5
@@ -155,7 +147,7 @@ class KernelCalls:
             check_backward=check_backward,
             saved=[t for t in getattr(node, "__dict__", {}).values() if isinstance(t, Tensor)],
             others={name: named[name] for name in kernel.roles if name not in kernel.inputs},
-            trials=[stride_dependence] if stride_dependence else [],
+            trials=[stride_trial] if stride_trial else [],
         )
         return with_offsets(call, offsets)
 
@@ -177,12 +169,12 @@ class KernelCalls:
             work = partial(
                 trials.run, offsets, backward.out_strides if backward.has_failed else None
             )
-            seconds = self._seconds_for(kernel.run) * FINITE_DIFFERENCE_RUNS
+            seconds = self._seconds_for(kernel.run) * DIFFERENCE_RUNS
             return BackwardChecked(trials=self._experiment(seconds, work))
 
         return check_backward
 
-    def _stride_dependence(self, function: type, kernel: Kernel, real: Tensor) -> Json | None:
+    def _stride_trial(self, function: type, kernel: Kernel, real: Tensor) -> Json | None:
         """The trial, if contiguous inputs give another output and that output is attention's."""
 
         def find() -> Json | None:
@@ -200,9 +192,9 @@ class KernelCalls:
 
         strided = [(name, kernel.named[name]) for name in kernel.strided_arguments]
         key = (function, *((name, pattern_of(t.shape, t.stride())) for name, t in strided))
-        if strided and key not in self._stride_dependences:
-            self._stride_dependences[key] = find()
-        return self._stride_dependences.get(key)
+        if strided and key not in self._stride_trials:
+            self._stride_trials[key] = find()
+        return self._stride_trials.get(key)
 
 
 def _sources(named: dict[str, Any], kernel: Kernel, axes: AxisOrder) -> list[Source]:

@@ -210,9 +210,9 @@ class DeepCall:
         allocates = self._recorder.tracer.empties_in_backward > self._empties_before
         strides = self._layout.out_strides
         backward = Backward(gradients, self._incoming, strides, has_failed, allocates)
-        gradient_errors, trials = self._check_backward(backward)
-        if gradient_errors:
-            self._recorder.log.write("slopes", call=self.id, roles=gradient_errors)
+        errors, trials = self._check_backward(backward)
+        if errors:
+            self._recorder.log.write("slopes", call=self.id, roles=errors)
         self.note_trials(trials)
         self._layout.write()
 
