@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from attnscope.base.patching import Function
 from attnscope.on_cpu.patching import Arguments, Note, rewrite
 from attnscope.on_cpu.requests import is_gpu
-from attnscope.wrapping import Function
+from attnscope.torch_api import internals
 
 
 def redirect(note: Note) -> None:
@@ -17,7 +18,7 @@ def redirect(note: Note) -> None:
         device = arguments["device_type"]
         if is_gpu(device) and arguments["enabled"]:
             note("autocast")
-        # `tensor.device.type` now says "cpu" where it said "cuda", so the two are one.
+        # Scripts pass `tensor.device.type`, which is now "cpu", so "cpu" is treated as "cuda".
         if is_gpu(device) or device == "cpu":
             arguments["device_type"] = "cpu"
             arguments["dtype"] = arguments["dtype"] or torch.get_autocast_dtype("cuda")
@@ -39,7 +40,7 @@ def redirect(note: Note) -> None:
 
 
 def _mirror_state() -> None:
-    """Sets CUDA's autocast too. It touches no tensor, but is what libraries ask about."""
+    """Sets CUDA's autocast state too. It affects no tensor, but libraries query it."""
     enter: Function = torch.autocast.__enter__
     leave: Function = torch.autocast.__exit__
 
@@ -47,7 +48,7 @@ def _mirror_state() -> None:
     def entering(self: Any) -> Any:
         if self.device == "cpu":
             self._cuda_before = torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
-            _set_cuda(self._enabled, self.fast_dtype)
+            _set_cuda(getattr(self, internals.AUTOCAST_ENABLED), self.fast_dtype)
         return enter(self)
 
     @functools.wraps(leave)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from types import ModuleType
 
 from attnscope import torch_api
-from attnscope.imports import after_import
+from attnscope.base.imports import after_import
 from attnscope.on_cpu.patching import Note
+from attnscope.torch_api import internals
 
 
 def keep_math(note: Note) -> None:
-    """The switch that Python sets and reads is cut off from the one that the kernels read."""
+    """Python sets and reads a separate flag, and the one that the kernels read stays on."""
     getter, setter = torch_api.get_math_sdp, torch_api.set_math_sdp
     if getter is None or setter is None:
         return
@@ -31,4 +32,4 @@ def keep_math(note: Note) -> None:
 
     setattr(*setter, allow)
     setattr(*getter, allowed)
-    after_import("torch.nested._internal.sdpa", for_jagged)
+    after_import(internals.JAGGED_SDPA, for_jagged)
