@@ -4,11 +4,12 @@ import { announce, npm, run } from './tools/run';
 const python = ensurePython();
 const env = withPythonTools(python);
 
-announce('Prettier, ESLint and tsc');
+announce('Prettier, ESLint, tsc and dependency-cruiser');
 for (const command of [
   ['prettier', '--check', '--log-level', 'warn', '.'],
   ['eslint', '--max-warnings', '0', '.'],
   ['tsc'],
+  ['depcruise', 'extension', 'kernels', 'webview'],
 ]) {
   npm(['exec', '--no', '--', ...command]);
 }

@@ -1,4 +1,4 @@
-/** `npm run test:gpu [-- PART...]`: the checks that need an NVIDIA GPU. docs/hardware.md lists them. */
+/** `npm run test:gpu [-- PART...]`: the checks that need an NVIDIA GPU. docs/reference/measurements.md lists them. */
 import { spawnSync } from 'node:child_process';
 import { availableParallelism } from 'node:os';
 import { pythonOnPath } from '../extension/engine/script/python';

@@ -1,5 +1,6 @@
 import { existsSync, opendirSync, readdirSync, renameSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
+import * as z from 'zod';
 import { type Capture, CaptureError } from './capture';
 import { emptyCapture, foldEvents } from './events';
 import { countLines, entryAt, reading, readText } from './files';
@@ -10,7 +11,6 @@ import { COUNTS_FILE, EVENTS_FILE, FLIGHT_FILE, HISTORY_FILE, MANIFEST_FILE } fr
 import { countsSchema, flightSchema, type History, historySchema } from './run-schema';
 import { FORMAT, FORMAT_VERSION, type Manifest, manifestSchema } from './schema';
 import { validateCalls } from './validation';
-import * as z from 'zod';
 
 /**
  * Larger logs are validated in a first pass, so that a bad line is found before memory fills up.

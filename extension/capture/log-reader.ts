@@ -1,11 +1,11 @@
 /** Parses a capture's logs a line at a time, and stops as soon as they add up to too much. */
 import { getHeapStatistics } from 'node:v8';
+import * as z from 'zod';
 import { CaptureError } from './capture';
 import { linesOf } from './files';
 import { parseJson } from './json';
 import { LIMITS, pastLimit } from './limits';
 import { type CaptureEvent, eventSchema } from './schema';
-import * as z from 'zod';
 
 /** The rest of the heap is left for the diagnosis. Node sizes its heap by the machine's memory. */
 const SHARE_OF_HEAP = 0.6;

@@ -1,4 +1,4 @@
-/** The names of the files that a run leaves in its capture. docs/capture-format.md describes them. */
+/** The names of the files that a run leaves in its capture. docs/dev/capture-format.md describes them. */
 export const MANIFEST_FILE = 'manifest.json';
 export const IGNORE_FILE = '.gitignore';
 export const JOURNAL_FILE = 'set-aside.jsonl';

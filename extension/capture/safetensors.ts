@@ -1,5 +1,6 @@
 import { closeSync, openSync, readSync, statSync } from 'node:fs';
 import { Float16Array } from '@petamoriken/float16';
+import * as z from 'zod';
 import type { Floats } from '../model/matrix';
 import type { Runs, StoredTensor } from './capture';
 import { count } from './common-schema';
@@ -7,7 +8,6 @@ import { kindOf, reading } from './files';
 import { parseJson } from './json';
 import { pastLimit } from './limits';
 import type { TensorFacts } from './schema';
-import * as z from 'zod';
 
 const LARGEST_HEADER = 2 ** 24;
 const COPIED_AT_ONCE = 2 ** 22;

@@ -1,4 +1,4 @@
-/** The capture format, as docs/capture-format.md describes it. Unknown fields are ignored. */
+/** The capture format, as docs/dev/capture-format.md describes it. Unknown fields are ignored. */
 import * as z from 'zod';
 import { FLOAT_DTYPES } from '../model/precision';
 import { byAxis, count, event, list, location, name, slopes, text } from './common-schema';

@@ -1,5 +1,5 @@
-import type { Command } from 'commander';
 import { resolve } from 'node:path';
+import type { Command } from 'commander';
 import { diagnose, GPU_OPTION, gpuIn, HTML_OPTION, JSON_OPTION, type Options } from './shared';
 
 export function addReportCommand(program: Command): void {

@@ -1,6 +1,7 @@
 /** `check` and `watch`, which run the user's script. */
 import { join } from 'node:path';
 import { type Command, Option } from 'commander';
+import envPaths from 'env-paths';
 import { COMPILE_CHOICES } from '../common/constants';
 import { CheckProblem, usage } from '../common/problems';
 import { type EngineClient, NO_PYTHON, pythonOnPath } from '../engine/client';
@@ -17,7 +18,6 @@ import {
   PYTHON_OPTION,
 } from './shared';
 import { positiveInteger, positiveNumber } from './values';
-import envPaths from 'env-paths';
 
 type RunOptions = Options &
   Pick<CheckRequest, 'steps' | 'cpu' | 'compile' | 'budget' | 'write' | 'tokens'> & {

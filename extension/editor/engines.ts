@@ -1,9 +1,9 @@
+import * as vscode from 'vscode';
 import { CheckProblem } from '../common/problems';
 import { chooseRuntime, EngineClient, type Runtime } from '../engine/client';
 import type { Live, Progress, Source } from '../protocol/engine-messages';
 import { reporter } from './progress';
 import { pathSetting } from './run/interpreter';
-import * as vscode from 'vscode';
 
 /** An idle engine would hold on to the GPU that the user trains with. */
 const IDLE_MS = 60_000;

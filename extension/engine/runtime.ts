@@ -1,8 +1,8 @@
 /** Which Node runs the engine. Dawn's read-back does not work in Electron. */
 import { spawnSync } from 'node:child_process';
 import { join } from 'node:path';
-import { usage } from '../common/problems';
 import which from 'which';
+import { usage } from '../common/problems';
 
 const OLDEST_NODE = 20;
 

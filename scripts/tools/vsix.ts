@@ -19,6 +19,10 @@ const STAGED = [
   '.vscodeignore',
 ];
 
+/** The Marketplace and the Extensions view load a README's images only from the web. */
+const REPOSITORY =
+  process.env.GITHUB_REPOSITORY && `https://github.com/${process.env.GITHUB_REPOSITORY}`;
+
 /** Where the extension is laid out as it will be once installed. */
 export function stageOf(target: Target): string {
   return join(TOOLS, `vsix-${target}`);
@@ -34,11 +38,11 @@ export function stageExtension(target: Target, stage = stageOf(target)): string 
   // vsce refuses `files`, which is the npm package's list, beside a .vscodeignore.
   const shipped = { ...manifest, files: undefined, scripts: undefined, devDependencies: undefined };
   writeFileSync(join(stage, 'package.json'), JSON.stringify(shipped, null, 2));
-  // The Extensions view loads images only from the web, and there is no public repository to point at.
-  writeFileSync(
-    join(stage, 'README.md'),
-    readFileSync('README.md', 'utf8').replace(/^!\[.*\n/gm, ''),
-  );
+  if (!REPOSITORY) {
+    const withoutImages = readFileSync('README.md', 'utf8').replace(/^!\[.*\n/gm, '');
+    writeFileSync(join(stage, 'README.md'), withoutImages);
+  }
+
   addDawn(stage, target);
   addNode(stage, target);
   return stage;
@@ -82,7 +86,9 @@ export async function packVsix(target: Target): Promise<string> {
     packagePath,
     dependencies: false,
     allowMissingRepository: true,
-    rewriteRelativeLinks: false,
+    rewriteRelativeLinks: Boolean(REPOSITORY),
+    baseContentUrl: REPOSITORY && `${REPOSITORY}/blob/HEAD`,
+    baseImagesUrl: REPOSITORY && `${REPOSITORY}/raw/HEAD`,
   });
   return packagePath;
 }

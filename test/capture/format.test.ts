@@ -29,7 +29,7 @@ test('every field of the committed captures is still read', () => {
 });
 
 test('every kind of event is among them, and in the docs', () => {
-  const page = readFileSync(join(ROOT, 'docs/capture-format.md'), 'utf8');
+  const page = readFileSync(join(ROOT, 'docs/dev/capture-format.md'), 'utf8');
   const described = [...page.matchAll(/^\| ([^|]+)\|/gm)].map((row) => row[1]).join();
   const kinds = eventSchema.options.map(({ shape }) => shape.event.value);
   expect(new Set(events.map(({ event }) => event))).toEqual(new Set(kinds));

@@ -1,5 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { dirname, join } from 'node:path';
+import * as fs from 'node:fs';
 import { afterAll, afterEach, expect, test } from 'vitest';
 import { TracedAxes } from '../../extension/analysis/read/traced-axes';
 import { CaptureError } from '../../extension/capture/capture';
@@ -11,7 +12,6 @@ import { readTensorFile } from '../../extension/capture/tensor-file';
 import { scratchFolder, writeFiles } from '../support/files';
 import { exercise } from './fuzz/exercise';
 import { eventsOf, filesOf, slotsOf, withEvents } from './fuzz/mutations';
-import * as fs from 'node:fs';
 
 const FIXTURE = join(import.meta.dirname, 'fixtures', 'format-1');
 const PROCESS = 'processes/1';

@@ -20,7 +20,7 @@ test('menus and links name only its commands', () => {
 });
 
 test('the manual has every command, under its title, and every setting', () => {
-  const manual = read('docs/commands-and-settings.md').replace(/ +/g, ' ');
+  const manual = read('docs/reference/editor.md').replace(/ +/g, ' ');
   const rows = [
     ...commands.map(({ command, title }) => `| ${title} | \`${command}\``),
     ...Object.keys(configuration.properties).map((name) => `| \`${name}\``),

@@ -2,6 +2,7 @@ import { type ChildProcess, execFileSync, fork } from 'node:child_process';
 import { once } from 'node:events';
 import { basename, join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
+import * as fs from 'node:fs';
 import { buildSync } from 'esbuild';
 import { afterAll, afterEach, expect, test, vi } from 'vitest';
 import { writeManifest } from '../../extension/capture/folder';
@@ -10,7 +11,6 @@ import { createCaptureFolder, storedRuns } from '../../extension/engine/store/fo
 import { BYTES_KEPT, CAPTURES_KEPT } from '../../extension/engine/store/pruning';
 import { removeOrphansIn } from '../../extension/engine/store/set-aside-folder';
 import { ROOT, scratchFolder, writeFiles } from '../support/files';
-import * as fs from 'node:fs';
 
 const scratch = scratchFolder();
 const started: ChildProcess[] = [];

@@ -21,7 +21,7 @@ export function freshFolder(name: string): string {
   return folder;
 }
 
-/** Figures for docs/hardware.md. */
+/** Figures for docs/reference/measurements.md. */
 export function keep(name: string, figures: unknown): void {
   writeFileSync(join(freshFolder(name), 'figures.json'), JSON.stringify(figures, null, 1));
 }

@@ -102,7 +102,7 @@ export const PARTS: Record<string, (compile: Compile) => boolean> = {
   'torch 2.10 to 2.16': (each) => minorOf(each) >= 10,
 };
 
-/** The cells of a row of the table in docs/shared-memory-model.md. */
+/** The cells of a row of the table in docs/reference/tiles.md. */
 export function cellsOf(name: string, trials: Trial[]): string[] {
   const score = scoreOf(trials);
   const percent = (share: number) => `${Math.abs(100 * share).toFixed(1)}%`;

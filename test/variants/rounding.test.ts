@@ -1,4 +1,4 @@
-/** With ATTNSCOPE_CALLS set, this prints the margins that docs/findings.md gives. */
+/** With ATTNSCOPE_CALLS set, this prints the margins that docs/reference/error-limits.md gives. */
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { finiteDifferenceVerdicts } from '../../extension/analysis/read/finite-differences';

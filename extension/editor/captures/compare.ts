@@ -1,10 +1,10 @@
 /** `attnscope.compareRuns`: two captures in, a page with their first difference out. */
+import * as vscode from 'vscode';
 import type { RunComparison } from '../../protocol/comparison';
 import { requireTrust } from '../engines';
 import { type Feature, showingProblems } from '../feature';
 import { workspaceRoots } from './reading';
 import { chooseRuns } from './run-choice';
-import * as vscode from 'vscode';
 
 export const compareCommand: Feature = (services) => {
   const panel = services.createPanel('comparison');

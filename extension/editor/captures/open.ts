@@ -1,5 +1,6 @@
 /** The commands that open a capture, a tensor file or an example. */
 import { basename } from 'node:path';
+import * as vscode from 'vscode';
 import { usage } from '../../common/problems';
 import { chooseFolder } from '../dialogs';
 import { requireTrust } from '../engines';
@@ -10,7 +11,6 @@ import { reveal } from '../reveal';
 import { EXAMPLES } from './examples';
 import { readCapture, readTensors } from './reading';
 import { askReplayOptions, chooseTensorFile, type ReplayOptions } from './replay-options';
-import * as vscode from 'vscode';
 
 export const openCommands: Feature = (services) =>
   registerCommands({

@@ -1,5 +1,6 @@
 /** Diagnoses a capture or a tensor file. No script runs, so this can happen during a check. */
 import { basename } from 'node:path';
+import * as vscode from 'vscode';
 import type { EngineClient } from '../../engine/client';
 import type { Diagnosis } from '../../protocol/engine-messages';
 import { formatReport } from '../../text/report';
@@ -9,7 +10,6 @@ import { plainText } from '../plain-text';
 import { Baseline } from '../results/baseline';
 import { type Origin, Result } from '../results/result';
 import type { ReplayOptions } from './replay-options';
-import * as vscode from 'vscode';
 
 /** The folders in which to look for a capture's source files. */
 export function workspaceRoots(): string[] {

@@ -1,7 +1,7 @@
 /** Asks for the call's options, which a tensor file does not hold. */
+import * as vscode from 'vscode';
 import type { ReplayRequest } from '../../protocol/engine-messages';
 import { chooseFile } from '../dialogs';
-import * as vscode from 'vscode';
 
 export type ReplayOptions = Omit<ReplayRequest, 'file' | 'gpu'> & { gpu?: string };
 

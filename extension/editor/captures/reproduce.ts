@@ -1,4 +1,5 @@
 /** `attnscope.saveReproducer`: a finding's call, as a script for a bug report. */
+import * as vscode from 'vscode';
 import { usage } from '../../common/problems';
 import type { Reproducer } from '../../protocol/reproducer';
 import { describeTensors } from '../../text/summary';
@@ -6,7 +7,6 @@ import { chooseDestination } from '../dialogs';
 import { type Feature, registerCommands } from '../feature';
 import { locationOf } from '../results/result';
 import { reveal } from '../reveal';
-import * as vscode from 'vscode';
 
 export const reproduceCommand: Feature = ({ results, engines }) =>
   registerCommands({

@@ -1,12 +1,12 @@
 /** Asks which two runs to compare: this window's results, the store's captures, or any folder. */
 import { basename, dirname } from 'node:path';
+import * as vscode from 'vscode';
 import { usage } from '../../common/problems';
 import type { Both, StoredRun } from '../../protocol/comparison';
 import { shortCommand } from '../../text/comparison';
 import { chooseFolder } from '../dialogs';
 import type { Services } from '../feature';
 import { plainText } from '../plain-text';
-import * as vscode from 'vscode';
 
 interface RunItem extends vscode.QuickPickItem {
   /** Absent for Browse. */

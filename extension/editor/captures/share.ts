@@ -1,12 +1,12 @@
 /** The commands that save a result for someone else. */
 import { basename, parse } from 'node:path';
+import * as vscode from 'vscode';
 import { usage } from '../../common/problems';
 import { messageOf } from '../../model/format';
 import { chooseDestination } from '../dialogs';
 import { type Feature, registerCommands } from '../feature';
 import { gpuChoices } from '../gpus';
 import { plainText } from '../plain-text';
-import * as vscode from 'vscode';
 
 export const shareCommands: Feature = ({ results, engines }) =>
   registerCommands({

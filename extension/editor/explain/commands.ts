@@ -1,4 +1,5 @@
 /** The commands that explain an error from its text. They start no Python. */
+import * as vscode from 'vscode';
 import { oversizedLog, placesIn } from '../../common/explanations';
 import type { ExplanationReport } from '../../protocol/explanation';
 import { chooseFile } from '../dialogs';
@@ -6,7 +7,6 @@ import { type Feature, registerCommands } from '../feature';
 import { gpuChoices } from '../gpus';
 import { localFiles } from './local-files';
 import { type Log, selectionOrFile, terminalSelection, wholeFile } from './logs';
-import * as vscode from 'vscode';
 
 export const explainCommands: Feature = ({ createPanel }) => {
   const panel = createPanel('explanation');

@@ -1,10 +1,10 @@
 /** Where in the editor an error's text can be. */
 import { posix } from 'node:path';
+import * as vscode from 'vscode';
 import { LOG_LIMIT } from '../../common/explanations';
 import { usage } from '../../common/problems';
 import { messageOf } from '../../model/format';
 import { isSame } from '../results/results';
-import * as vscode from 'vscode';
 
 export interface Log {
   title: string;

@@ -1,11 +1,11 @@
 /** Works out a finding's edit against the file as it is now in the editor. */
 import { setTimeout } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
+import * as vscode from 'vscode';
 import type { Edit } from '../../protocol/edits';
 import type { Finding, Place } from '../../protocol/report';
 import type { Result } from '../results/result';
 import type { Outcome, SourceState } from '.';
-import * as vscode from 'vscode';
 
 export type ActionKind = 'fix' | 'ignore';
 

@@ -1,4 +1,5 @@
 /** Offers a finding's edit as a quick fix, and applies it. */
+import * as vscode from 'vscode';
 import { usage } from '../../common/problems';
 import type { Place } from '../../protocol/report';
 import { type Feature, registerCommands } from '../feature';
@@ -6,7 +7,6 @@ import { plainText } from '../plain-text';
 import type { Result } from '../results/result';
 import { columnFor } from '../reveal';
 import { type ActionKind, prepare, type Ready } from './prepare';
-import * as vscode from 'vscode';
 
 export const quickFixes: Feature = ({ results }) => {
   const apply = async (kind: ActionKind, subject?: vscode.Uri, index = 0): Promise<void> => {

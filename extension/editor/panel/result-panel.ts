@@ -1,5 +1,6 @@
 /** The panel that shows a run's verdict and its views. */
 import { basename } from 'node:path';
+import * as vscode from 'vscode';
 import type { Live } from '../../protocol/engine-messages';
 import type { Content, Opening, ResultStatus } from '../../protocol/webview-messages';
 import { gpuChoices } from '../gpus';
@@ -7,7 +8,6 @@ import type { Result } from '../results/result';
 import type { Results } from '../results/results';
 import type { Page, Panel } from './panel';
 import { actionsOn } from './result-actions';
-import * as vscode from 'vscode';
 
 type ResultPage = Page & { content: Content & { type: 'diagnosis' } };
 

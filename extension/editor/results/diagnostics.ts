@@ -1,9 +1,9 @@
+import * as vscode from 'vscode';
 import type { Finding, Severity } from '../../protocol/report';
 import { describeFix } from '../../text/summary';
 import type { Services } from '../feature';
 import type { Result } from './result';
 import { isSame } from './results';
-import * as vscode from 'vscode';
 
 const SEVERITIES: Record<Severity, vscode.DiagnosticSeverity> = {
   error: vscode.DiagnosticSeverity.Error,

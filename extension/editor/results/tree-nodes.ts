@@ -1,5 +1,6 @@
 /** The rows of the tree: runs, and in each its findings, ranks, call sites and kept calls. */
 import { basename } from 'node:path';
+import * as vscode from 'vscode';
 import { counted, shortPlace } from '../../model/format';
 import type { KeptCall } from '../../protocol/heatmap';
 import type { CallSite, Finding, Place } from '../../protocol/report';
@@ -10,7 +11,6 @@ import { describeSites } from '../lenses/hovers';
 import { ICONS, overallVerdict } from '../lenses/verdict-lenses';
 import { plainText } from '../plain-text';
 import type { Result } from './result';
-import * as vscode from 'vscode';
 
 type Item = Partial<Omit<vscode.TreeItem, 'id' | 'collapsibleState'>>;
 

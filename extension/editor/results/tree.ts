@@ -1,11 +1,11 @@
 /** The Runs view in the activity bar. */
 import { basename } from 'node:path';
+import * as vscode from 'vscode';
 import { counted } from '../../model/format';
 import type { Services } from '../feature';
 import { plainText } from '../plain-text';
 import type { Results } from './results';
 import { runNode, type TreeNode } from './tree-nodes';
-import * as vscode from 'vscode';
 
 /** A row's menu passes its element to a command, so a run's element is the Uri that commands take. */
 type Element = vscode.Uri | TreeNode;

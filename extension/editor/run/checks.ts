@@ -1,5 +1,6 @@
 /** Runs one script at a time, as a check or a watch, with progress and Cancel. */
 import { basename } from 'node:path';
+import * as vscode from 'vscode';
 import { uncheckedDiagnosis, usage } from '../../common/problems';
 import { type EngineClient, NO_PYTHON } from '../../engine/client';
 import { counted } from '../../model/format';
@@ -13,7 +14,6 @@ import { Result, type RunOptions } from '../results/result';
 import type { Results } from '../results/results';
 import { findInterpreter } from './interpreter';
 import type { LaunchPlan } from './launch-plan';
-import * as vscode from 'vscode';
 
 const CONSENT = 'toldThatScriptRuns';
 const EFFECTS = [

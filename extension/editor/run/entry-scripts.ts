@@ -1,10 +1,10 @@
 /** Which script to run for a file that only defines a model. */
 import { existsSync } from 'node:fs';
 import { basename, dirname } from 'node:path';
+import * as vscode from 'vscode';
 import { chooseFile } from '../dialogs';
 import { plainText } from '../plain-text';
 import { isEntryScript, outlineOf } from '../python/outline';
-import * as vscode from 'vscode';
 
 const FILES_SEARCHED = 2000;
 const LARGEST_FILE_PARSED = 2 ** 20;

@@ -1,8 +1,8 @@
 import { resolve } from 'node:path';
 import { PVSC_EXTENSION_ID, PythonExtension } from '@vscode/python-extension';
+import * as vscode from 'vscode';
 import { pythonOnPath } from '../../engine/client';
 import { withHome } from './launch-variables';
-import * as vscode from 'vscode';
 
 /** From the Python extension, else the setting, else PATH. */
 export async function findInterpreter(script: vscode.Uri | undefined): Promise<string | undefined> {

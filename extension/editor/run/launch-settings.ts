@@ -2,10 +2,10 @@
 import { readFileSync } from 'node:fs';
 import { parse as parseEnvFile } from 'dotenv';
 import { parseArgsStringToArgv } from 'string-argv';
+import * as z from 'zod';
 import { usage } from '../../common/problems';
 import { messageOf } from '../../model/format';
 import type { LaunchVariables } from './launch-variables';
-import * as z from 'zod';
 
 const word = z.union([z.string(), z.number()]).transform(String);
 const words = z.union([z.array(word), z.string().transform((line) => parseArgsStringToArgv(line))]);

@@ -1,8 +1,8 @@
 /** This machine's GPU, as its driver's own tool reports it. */
+import which from 'which';
 import { usage } from '../../common/problems';
 import { findGpu, type Gpu, gpuOfDevice, KNOWN_GPUS } from '../../model/gpus';
 import { outputOf } from '../output-of';
-import which from 'which';
 
 const TIMEOUT_MS = 10_000;
 

@@ -2,9 +2,9 @@
 import { spawnSync } from 'node:child_process';
 import { appendFileSync, closeSync, openSync, readSync } from 'node:fs';
 import { basename, join } from 'node:path';
+import which from 'which';
 import { JOURNAL_FILE } from '../../capture/names';
 import { attempt } from '../attempt';
-import which from 'which';
 
 const LAUNCH =
   'import sys; sys.path.append(sys.argv.pop(1)); from attnscope.setting_aside.launcher import main; main()';

@@ -2,8 +2,8 @@ import { spawnSync } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import { attempt } from '../attempt';
 import pidtree from 'pidtree';
+import { attempt } from '../attempt';
 
 const GRACE_MS = 2000;
 

@@ -1,7 +1,7 @@
 /** The file that a command's first word names. */
 import { resolve } from 'node:path';
-import { CheckProblem } from '../../common/problems';
 import which from 'which';
+import { CheckProblem } from '../../common/problems';
 
 export function programFor(name: string, cwd: string, { PATH }: NodeJS.ProcessEnv): string {
   const path = /[\\/]/.test(name) ? resolve(cwd, name) : name;

@@ -1,6 +1,6 @@
+import which from 'which';
 import type { Problem } from '../../protocol/report';
 import { outputOf } from '../output-of';
-import which from 'which';
 
 export const NO_PYTHON: Problem = {
   code: 'no-python',

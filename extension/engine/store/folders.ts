@@ -1,4 +1,4 @@
-/** Where a capture goes, and which are in a store. docs/captures.md has the rules. */
+/** Where a capture goes, and which are in a store. docs/reference/captures.md has the rules. */
 import { chmodSync, lstatSync, mkdirSync, mkdtempSync, readdirSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { readManifest } from '../../capture/folder';

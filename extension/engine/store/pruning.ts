@@ -1,4 +1,4 @@
-/** Which of a store's old captures make room for a new one. docs/captures.md has the rules. */
+/** Which of a store's old captures make room for a new one. docs/reference/captures.md has the rules. */
 import {
   type Dirent,
   lstatSync,
@@ -10,6 +10,7 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
+import * as z from 'zod';
 import { readManifest } from '../../capture/folder';
 import { isProcessFile, isRunFile } from '../../capture/names';
 import { attempt, codeOf } from '../attempt';
@@ -22,7 +23,6 @@ import {
   removeSetAside,
   setAsideFolderOf,
 } from './set-aside-folder';
-import * as z from 'zod';
 
 export const CAPTURES_KEPT = 10;
 const COMMANDS_KEPT = 10;

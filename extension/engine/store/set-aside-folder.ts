@@ -1,4 +1,4 @@
-/** Removes the folders that hold a check's copies. docs/set-aside.md has the rules. */
+/** Removes the folders that hold a check's copies. docs/reference/set-aside.md has the rules. */
 import { existsSync, lstatSync, readdirSync, readFileSync, rmdirSync, rmSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { IGNORE_FILE, JOURNAL_FILE } from '../../capture/names';

@@ -1,4 +1,4 @@
-/** What a check's script changed, from the probe's journal. docs/set-aside.md has the rules. */
+/** What a check's script changed, from the probe's journal. docs/reference/set-aside.md has the rules. */
 import { join } from 'node:path';
 import { JOURNAL_FILE } from '../../capture/names';
 import type { SetAside } from '../../protocol/report';

@@ -1,4 +1,4 @@
-"""Runs a script that was written for CUDA on the CPU, as docs/cpu.md describes."""
+"""Runs a script that was written for CUDA on the CPU, as docs/guide/another-gpu.md describes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeps a check from changing the user's files. docs/set-aside.md has the rules."""
+"""Keeps a check from changing the user's files. docs/reference/set-aside.md has the rules."""
 
 from __future__ import annotations
 
