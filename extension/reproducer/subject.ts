@@ -59,7 +59,7 @@ export function cannotReproduce(what: string, reason: string): CheckProblem {
 
 /** A capture holds no code, so the user has to add the call of a kernel that is not PyTorch's. */
 export function needsKernel({ traits }: Call): boolean {
-  return Boolean(traits.mayAssumeStrides);
+  return traits.mayAssumeStrides;
 }
 
 export function subjectOf(capture: Capture, findings: Finding[], id?: number): Subject {
