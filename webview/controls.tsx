@@ -184,5 +184,5 @@ export function Checkbox({ label, title, checked, onChange }: CheckboxProps): JS
 }
 
 export function LogCheckbox(props: Pick<CheckboxProps, 'checked' | 'onChange'>): JSX.Element {
-  return <LogCheckbox {...props} />;
+  return <Checkbox label="Log" title="Logarithmic colour scale, over six decades" {...props} />;
 }
