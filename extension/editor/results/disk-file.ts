@@ -19,7 +19,7 @@ export async function readSource(path: string, known?: DiskFile): Promise<DiskFi
     const stamp = [found.ino, found.size, found.mtimeMs, found.ctimeMs].join();
     if (stamp === known?.stamp) return known;
     const bytes = await readFile(path);
-    // As the probe's loaded_sources.py computes it.
+    // As the probe's capture/sources.py computes it.
     const hash = createHash('sha256').update(normalised(bytes.toString('latin1')), 'latin1');
     return { stamp, text: normalised(new TextDecoder().decode(bytes)), sha256: hash.digest('hex') };
   } catch {

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import json
 import os
-import platform
 import sys
 import threading
 import weakref
@@ -65,7 +64,7 @@ class EventLog:
             self._append(
                 "start",
                 python=sys.executable,
-                pythonVersion=platform.python_version(),
+                pythonVersion=sys.version.split()[0],
                 pid=os.getpid(),
                 watch=self._settings.is_watch or None,
                 isFirst=is_first or None,

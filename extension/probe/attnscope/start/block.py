@@ -11,7 +11,6 @@ from pathlib import Path
 from attnscope.base.locations import describe_exception
 from attnscope.base.printing import say
 from attnscope.base.settings import Settings, settings_in
-from attnscope.capture.folder import is_first_rank, new_capture
 from attnscope.capture.log import EventLog
 
 _active: list[Path] = []
@@ -38,6 +37,8 @@ def watch(
         return
     if steps is not None and steps < 1:
         raise ValueError("steps must be 1 or more")
+    # Imported here, since every probed process imports this module as it starts.
+    from attnscope.capture.folder import is_first_rank, new_capture
     from attnscope.recording.stopping import Stopped
     from attnscope.start.probe import Probe
 
