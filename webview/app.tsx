@@ -34,7 +34,7 @@ export function App(props: Content & { type: 'diagnosis' }): JSX.Element {
     // The cards can fill the panel, and the view has its height only once it is drawn.
     requestAnimationFrame(() => document.querySelector('.tabs')?.scrollIntoView());
   };
-  const views = VIEWS.filter(({ isAvailable }) => isAvailable(overview));
+  const views = VIEWS.filter(({ isAvailable }) => isAvailable(overview, report));
   const { Component } = views.find(({ id }) => id === selection.view) ?? views[0];
   return (
     <>
@@ -58,7 +58,7 @@ export function App(props: Content & { type: 'diagnosis' }): JSX.Element {
           select={select}
         />
       </Tabs>
-      {report.calls.length + overview.tilings.length > 0 && <Coverage report={report} />}
+      {(report.calls.length + overview.tilings.length > 0 || report.coverage.experiments) && <Coverage report={report} />}
     </>
   );
 }

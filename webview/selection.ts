@@ -23,7 +23,7 @@ export function selectionFor(
     calls.find(({ state }) => state === 'wrong' || state === 'nonfinite') ??
     calls.find(({ hasBackward }) => hasBackward) ??
     calls.at(0);
-  const available = views.filter(({ isAvailable }) => isAvailable(overview));
+  const available = views.filter(({ isAvailable }) => isAvailable(overview, report));
   const view =
     available.find(({ id }) => id === opening.view) ??
     available.find(({ shows }) => shows?.(evidence)) ??

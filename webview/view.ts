@@ -2,7 +2,7 @@
 import type { JSX } from 'preact';
 import type { Diagnosis } from '../extension/protocol/engine-messages';
 import type { KeptCall, Overview } from '../extension/protocol/heatmap';
-import type { Evidence, Finding } from '../extension/protocol/report';
+import type { Evidence, Finding, Report } from '../extension/protocol/report';
 import type { GpuChoices } from '../extension/protocol/tiles';
 import type { Region } from './matrix/viewport';
 import type { TileState } from './tiles/state';
@@ -17,7 +17,7 @@ export interface ViewProps extends Pick<Diagnosis, 'report' | 'overview'> {
 export interface View {
   id: string;
   title: string;
-  isAvailable: (overview: Overview) => boolean;
+  isAvailable: (overview: Overview, report: Report) => boolean;
   /** Whether the panel should open on it for a finding with this evidence. */
   shows?: (evidence: Partial<Evidence>) => boolean;
   Component: (props: ViewProps) => JSX.Element | null;

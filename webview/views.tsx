@@ -2,6 +2,7 @@ import { BackendsView } from './backends/backends-view';
 import { heatmapTab } from './heatmap/tab';
 import { layoutTab } from './layout-tab';
 import { NestedView } from './nested/nested-view';
+import { reachTab } from './reach/reach-view';
 import { OwnKernels } from './shared-memory/own-kernels';
 import { Workgroups } from './shared-memory/workgroups';
 import { StridesView } from './strides/strides-view';
@@ -66,6 +67,7 @@ const kernelsTab: View = {
 /** In tab order. The first is the default. */
 export const VIEWS: View[] = [
   heatmapTab,
+  reachTab,
   stridesTab,
   nestedTab,
   backendsTab,

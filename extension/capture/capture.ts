@@ -1,6 +1,7 @@
 /** A capture in memory: everything but the tensors' values, which `TensorSource` reads on demand. */
 import type { Floats } from '../model/matrix';
 import type { VariantOptions } from '../model/variant';
+import type { Experiment } from './experiment-schema';
 import type { Comparison, Flight, History, Redirection } from './run-schema';
 import type {
   EventOf,
@@ -141,6 +142,7 @@ export interface Process {
   /** Whether what it gave to torch.compile ran compiled, or as eager stand-ins. */
   compiledAs?: 'compiled' | 'stand-ins';
   comparisons: Comparison[];
+  experiments: Experiment[];
   /** How the latest model or function was handed to Inductor. */
   compilation?: EventOf<'compiled'>['inductor'];
   kernels: EventOf<'triton'>[];

@@ -36,6 +36,7 @@ export function newProcess(): Process {
     hasEnded: false,
     redirections: [],
     comparisons: [],
+    experiments: [],
     survivedSteps: new Set(),
     failures: [],
     terminated: [],
@@ -113,6 +114,9 @@ export function foldEvents(
         break;
       case 'compared':
         process.comparisons.push(event);
+        break;
+      case 'experiment':
+        process.experiments.push(event);
         break;
       case 'spoiled':
         process.spoiled ??= event;

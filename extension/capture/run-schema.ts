@@ -27,6 +27,7 @@ export const FEATURES = [
   'lines',
   'loss-scale',
   'rerun',
+  'experiments',
   'on-cpu',
   'speed',
 ] as const;

@@ -2,6 +2,7 @@
 import * as z from 'zod';
 import { FLOAT_DTYPES } from '../model/precision';
 import { byAxis, count, event, list, location, name, slopes, text } from './common-schema';
+import { experiment } from './experiment-schema';
 import { declared, provenance, variant, written } from './intent-schema';
 import { environment, layout } from './layout-schema';
 import { compared, cut, FEATURES, REDIRECTIONS, stepCounts } from './run-schema';
@@ -118,6 +119,7 @@ export const eventSchema = z.discriminatedUnion('event', [
   event('torch', { version: name, unsupported: z.boolean().optional() }),
   event('compiled', { inductor: compilation.optional(), standIn: z.boolean().optional() }),
   compared,
+  experiment,
   triton,
   event('site', { id: count, name, module: name.optional(), location: location.optional() }),
   event('unreadable', {

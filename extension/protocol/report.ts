@@ -2,6 +2,7 @@
 import type { Backend } from '../model/backend-choice';
 import type { KernelId } from '../model/backends/types';
 import type { FindingCode } from '../model/finding-codes';
+import type { LeakKind, Property } from '../model/properties';
 import type { NamedTensor } from '../model/roles';
 import type { Direction } from '../model/tiles/types';
 import type { Edit } from './edits';
@@ -50,6 +51,11 @@ export interface Evidence extends Partial<Spot> {
   layout?: LayoutFocus;
   /** For a fault of tiles: the call or kernel that shows it. */
   tiles?: TileFocus;
+  /** The entry of `coverage.experiments` that failed. */
+  property?: Property;
+  /** For `leak`. */
+  kind?: LeakKind;
+  reach?: Reach;
   /** Other modules with the same fault on the same line. */
   alsoIn?: string[];
   /** In a test suite: the test that shows it, and the others with the same fault on that line. */
@@ -57,7 +63,43 @@ export interface Evidence extends Partial<Spot> {
   alsoInTests?: string[];
 }
 
-/** One figure of the captured call, without a change and with it. */
+/** Which inputs of a model reach which predictions: positions of `sample` or, without it, samples. */
+export interface Reach {
+  sample?: number | undefined;
+  inputs: number[];
+  outputs: number[];
+  /** By output and input: how far the output moves when that input alone changes. */
+  changes: number[][];
+  forbidden: boolean[][];
+  /** The largest change that counts as none. */
+  limit: number;
+  /** Where the change first reaches a token that it must not. */
+  layer?: (Partial<Place> & { module: string; operation: string }) | undefined;
+}
+
+/** One property of one model. */
+export interface ExperimentCoverage {
+  model: string;
+  property: Property;
+  outcome: 'held' | 'failed' | 'untested';
+  change?: number | undefined;
+  limit?: number | undefined;
+  /** How far it was tested, or why it was not. */
+  reason?: string | undefined;
+  /** It was untested although the script gave a reason to test it. */
+  isGap?: boolean;
+}
+
+/** Attention layers that are called in the same way. */
+export interface LayerKind {
+  sites: number[];
+  /** Such as "layers.{0-11}.attn". */
+  name: string;
+  /** Such as "causal" and "4 heads". */
+  traits: string[];
+}
+
+/** The failing measurement, taken without a change and with it. */
 export interface Proof {
   change: string;
   measure: string;
@@ -133,6 +175,9 @@ export interface Coverage {
   /** With torch.compile: its own code ran, or eager stand-ins did, or both, and were `compared`. */
   compiled?: 'compiled' | 'stand-ins' | 'compared';
   sites: SiteCoverage[];
+  /** Absent for `watch`, which makes none. */
+  experiments?: ExperimentCoverage[];
+  layers?: LayerKind[];
   /** Gradients outside attention held NaN or Inf. A finding says where. */
   nonfiniteElsewhere?: boolean;
   /** A prediction was asked for, and could not be made for every call. `skipped` says why. */

@@ -2,7 +2,7 @@
 import { counted, formatError } from '../model/format';
 import type { DoctorReport } from '../protocol/engine-messages';
 import type { BackendReport } from '../protocol/layouts';
-import type { CallSite, Finding, Report, SiteCoverage } from '../protocol/report';
+import type { CallSite, Coverage, Finding, Report, SiteCoverage } from '../protocol/report';
 import {
   describeForm,
   describeRelease,
@@ -11,11 +11,13 @@ import {
   unknownReasonsIn,
   violationsIn,
 } from './backends';
+import { describeExperiments, describeLayer } from './experiments';
 import { describeSetAside } from './set-aside';
 import {
   describeClean,
   describeEngine,
   describeFix,
+  describeLength,
   describeProof,
   describeReplay,
   describeWhere,
@@ -44,7 +46,8 @@ export function formatReport(report: Report, root: string): string {
       ...coverage.notes,
       `Engine: ${describeEngine(engine)}`,
     ]);
-  } else if (report.calls.length > 0) blocks.push(formatCoverage(report));
+  } else if (report.calls.length > 0 || report.coverage.experiments)
+    blocks.push(...formatModels(report.coverage), formatCoverage(report));
   else blocks.push(report.coverage.notes);
   return paragraphs(blocks);
 }
@@ -109,6 +112,16 @@ function formatFinding(finding: Finding, root: string): string[] {
   ];
 }
 
+function formatModels(coverage: Coverage): string[][] {
+  const { layers = [] } = coverage;
+  return [
+    ...(layers.length > 0
+      ? [{ heading: 'Attention layers', lines: layers.map(describeLayer) }]
+      : []),
+    ...describeExperiments(coverage),
+  ].map(({ heading, lines }) => [`${heading}:`, ...lines.map((line) => `  ${line}`)]);
+}
+
 function formatCoverage({ calls, coverage, engine, capture }: Report): string[] {
   const endings = {
     end: 'to the end of the script',
@@ -134,7 +147,7 @@ function formatCoverage({ calls, coverage, engine, capture }: Report): string[] 
     ];
   };
   return [
-    `Watched ${counted(coverage.steps, 'step')}${skipped}${tests}${ranks}, ${endings[coverage.stoppedAt]}.`,
+    `Watched ${describeLength(coverage)}${skipped}${tests}${ranks}, ${endings[coverage.stoppedAt]}.`,
     ...listSites(calls, linesOf, '  '),
     ...coverage.notes,
     `Engine: ${describeEngine(engine)}`,

@@ -11,6 +11,7 @@ import type {
   Report,
 } from '../protocol/report';
 import type { Reproducer } from '../protocol/reproducer';
+import { describeGaps } from './experiments';
 import { TENSOR_NAMES, titleOf } from './names';
 import { callShare, describeShares, LARGE_ERROR, sharesOf } from './shares';
 
@@ -31,6 +32,7 @@ export function describeClean(report: Report): string {
     describeRun(report),
     error > LARGE_ERROR &&
       `rounding leaves errors of up to ${formatError(error)}, which could hide a fault`,
+    describeGaps(report.coverage),
     sites.some(({ hasUnreadCalls }) => hasUnreadCalls) && 'some calls could not be read',
     turnedOff && 'part of the probe was off in this PyTorch',
     redirected && 'run on the CPU in place of CUDA',
@@ -55,6 +57,13 @@ function describeRun({ coverage, calls, replayed }: Report): string {
   const inSteps = `${steps > 0 ? ` in ${counted(steps, 'step')}` : ''}${soFar}`;
   if (nonfiniteElsewhere)
     return `No fault in attention${inSteps}, but other gradients are NaN or Inf`;
+  if (sites.length === 0 && coverage.experiments)
+    return `No fault found${inSteps} by experiments on the model; no attention call was seen to replay`;
+  if (steps === 0 && sites.some(({ compared }) => compared === 'output')) {
+    const compared = sites.reduce((sum, { callsCompared }) => sum + callsCompared, 0);
+    const seen = calls.reduce((sum, { count }) => sum + count, 0);
+    return `No fault found in forward passes${soFar}, with no training; outputs compared in ${grouped(Math.min(compared, seen))} of ${counted(seen, 'call')}`;
+  }
   if (sites.length > 0 && sites.every((site) => site.compared !== 'gradients'))
     return `No NaN or Inf${inSteps}; gradients were not compared`;
   const shares = [...sharesOf(sites), callShare(sites, calls)];
@@ -83,6 +92,11 @@ export function figureValue({ value }: Pick<Figure, 'value'>): string {
   if (typeof value === 'string') return value;
   const isCount = Number.isInteger(value) && value >= 1e4 && value < 1e6;
   return isCount ? grouped(value) : formatNumber(value, 3);
+}
+
+/** Such as "6 steps". */
+export function describeLength({ steps, stoppedAt }: Report['coverage']): string {
+  return steps === 0 && stoppedAt === 'end' ? 'forward passes alone' : counted(steps, 'step');
 }
 
 export function describeWhere({ rank, step, sample, head, row, tensor }: Evidence): string {
@@ -144,6 +158,7 @@ export function describeProof({ change, measure, before, after }: Proof): string
 export function isWhollyClean({ coverage, replayed }: Report): boolean {
   if (coverage.predictionIncomplete || coverage.compiled === 'stand-ins') return false;
   if (replayed) return isWhollyFinite(replayed);
+  if (describeGaps(coverage) ?? coverage.sites.length === 0) return false;
   const { nonfiniteElsewhere, turnedOff, sites } = coverage;
   if (nonfiniteElsewhere || turnedOff || sites.some(({ hasUnreadCalls }) => hasUnreadCalls))
     return false;

@@ -1,5 +1,6 @@
+import { createHash } from 'node:crypto';
 import { execFileSync } from 'node:child_process';
-import { existsSync, rmSync } from 'node:fs';
+import { existsSync, readFileSync, rmSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { pythonOnPath } from '../../extension/engine/script/python';
 import { condaClient, condaCreate } from './conda';
@@ -65,8 +66,10 @@ function tagOf(python: string): string {
 
 /** The environment in which `python -m` finds pytest, mypy and ruff. The interpreter stays untouched. */
 export function withPythonTools(python: string): NodeJS.ProcessEnv {
-  const folder = installOnce(`lint-${tagOf(python)}`, (target) => {
-    pipInstall(python, target, ['-r', join(ROOT, 'test', 'requirements.txt')]);
+  const requirements = join(ROOT, 'test', 'requirements.txt');
+  const hash = createHash('sha256').update(readFileSync(requirements)).digest('hex').slice(0, 8);
+  const folder = installOnce(`lint-${tagOf(python)}-${hash}`, (target) => {
+    pipInstall(python, target, ['-r', requirements]);
   });
   return {
     ...process.env,

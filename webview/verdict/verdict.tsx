@@ -2,10 +2,12 @@ import type { JSX } from 'preact';
 import { counted } from '../../extension/model/format';
 import type { Finding, Report, SetAside } from '../../extension/protocol/report';
 import type { PageButton } from '../../extension/protocol/webview-messages';
+import { describeExperiments, describeLayer } from '../../extension/text/experiments';
 import { describeSetAside, isWhollyProtected } from '../../extension/text/set-aside';
 import {
   describeClean,
   describeEngine,
+  describeLength,
   describeProof,
   describeReplay,
   describeWhere,
@@ -46,8 +48,33 @@ export function Verdict({ report, buttons, onShow }: Props): JSX.Element {
           </p>
         </div>
       )}
+      <ModelCard report={report} />
       {report.setAside && <SetAsideCard setAside={report.setAside} />}
     </section>
+  );
+}
+
+/** Open where no finding needs the room. */
+function ModelCard({ report: { coverage, verdict } }: { report: Report }): JSX.Element | null {
+  const layers = (coverage.layers ?? []).map(describeLayer);
+  const parts = [{ heading: 'Attention layers', lines: layers }, ...describeExperiments(coverage)];
+  if (parts.every(({ lines }) => lines.length === 0)) return null;
+  return (
+    <details class="card note" open={verdict === 'clean' && !coverage.watched}>
+      <summary>What each attention does{coverage.experiments && ', and what was tested'}</summary>
+      {parts
+        .filter(({ lines }) => lines.length > 0)
+        .map(({ heading, lines }) => (
+          <>
+            <strong>{heading}</strong>
+            <ul>
+              {lines.map((line) => (
+                <li>{line}</li>
+              ))}
+            </ul>
+          </>
+        ))}
+    </details>
   );
 }
 
@@ -80,7 +107,7 @@ function FindingCard({ finding, buttons = [], onShow }: CardProps): JSX.Element 
           {finding.predicted && ' (predicted)'}
         </h1>
         {file && <LineLink place={finding} />}
-        {onShow && (evidence.layout ?? evidence.tiles ?? evidence.call) !== undefined && (
+        {onShow && (evidence.reach ?? evidence.layout ?? evidence.tiles ?? evidence.call) !== undefined && (
           <vscode-link
             href="#"
             onClick={() => {
@@ -132,7 +159,7 @@ function FindingCard({ finding, buttons = [], onShow }: CardProps): JSX.Element 
 
 export function Coverage({ report }: { report: Report }): JSX.Element {
   const { coverage, engine, replayed, replayMs } = report;
-  const watched = `Watched ${counted(coverage.steps, 'step')} at ${counted(coverage.sites.length, 'call site')}.`;
+  const watched = `Watched ${describeLength(coverage)} at ${counted(coverage.sites.length, 'call site')}.`;
   const skipped = [...new Set(coverage.sites.flatMap((site) => site.skipped))];
   return (
     <footer>

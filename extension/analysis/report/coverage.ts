@@ -14,6 +14,8 @@ import { ranksOf } from '../replay/ranks';
 import type { Assessment } from './assess';
 import { compiledCoverage } from './compiled';
 import { stoppedAt } from './ending';
+import { commentNotes, experimentCoverage } from './experiment-coverage';
+import { layerKinds } from './layers';
 import { featuresTurnedOff } from './missing-names';
 import { redirectionsIn } from './redirected';
 import { notesOn } from './run-notes';
@@ -42,6 +44,7 @@ export function listSites(capture: Capture): CallSite[] {
 
 export function coverageOf({
   capture,
+  calls: inspected,
   checks,
   judgement,
   prediction,
@@ -83,9 +86,11 @@ export function coverageOf({
       const unread = capture.sites[id].unreadable && { hasUnreadCalls: true };
       return { ...covered, ...unread, skipped, ...(predictedFor && { predictedFor }) };
     }),
+    experiments: experimentCoverage(capture),
+    ...(!replayedFile && { layers: layerKinds(inspected) }),
     ...(prediction.gaps.size > 0 && { predictionIncomplete: true }),
     nonfiniteElsewhere: judgement.hasNonfiniteElsewhere,
-    notes: [...notesOn(capture, judgement), ...notes],
+    notes: [...notesOn(capture, judgement), ...commentNotes(capture), ...notes],
   };
 }
 

@@ -8,6 +8,7 @@ import { isSameLine, nameOf, placeOf } from '../read/places';
 import { type Fault, wasSurvived } from '../replay/fault';
 import { circumstancesOf, nonfiniteOf } from './circumstances';
 import { isSilenced, type Located } from './run-rules';
+import { withExperimentsAsEvidence } from './with-experiments';
 
 export interface Judgement {
   findings: Finding[];
@@ -38,7 +39,7 @@ function urgencyOf(detection: Located): number {
 
 export function judge(all: Located[], capture: Capture): Omit<Judgement, 'excused'> {
   // Consequences are dropped first, so that a silenced cause silences them too.
-  const reported = withoutConsequences(all)
+  const reported = withoutConsequences(withExperimentsAsEvidence(all))
     .filter((each) => !isSilenced(each))
     .sort(
       (a, b) =>
@@ -126,6 +127,7 @@ function toFinding(group: Located[], capture: Capture): Finding {
     title: `${code}${predicted ? ' predicted' : ''} in ${nameOf(site)}: ${first.title}`,
     message: [
       `${nameOf(site)}${others}: ${first.message}`,
+      ...(first.addition ? [first.addition] : []),
       ...sentences,
       ...(tests.length > 0 ? [describeTests(tests)] : []),
     ].join(' '),
@@ -135,6 +137,7 @@ function toFinding(group: Located[], capture: Capture): Finding {
       module: site.module ?? null,
       ...first.spot,
       ...evidence,
+      ...first.evidence,
       figures: first.figures,
       ...(layout && shows && { layout: { id: layout.id, ...shows } }),
       ...(tiles && { tiles }),

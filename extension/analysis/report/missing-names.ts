@@ -20,6 +20,7 @@ const CONSEQUENCES: Record<Feature, string> = {
   lines: 'operations in the backward pass have no line',
   'loss-scale': 'reading the loss scale waited for the device',
   rerun: 'a watch could not run a failing step again to find its line',
+  experiments: 'no experiment was made on the whole model',
   'on-cpu': '--cpu had no effect',
   speed: 'the probe was slower',
 };

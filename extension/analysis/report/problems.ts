@@ -1,7 +1,7 @@
 /** Why a capture cannot support a clean verdict. */
 import type { Capture } from '../../capture/capture';
 import { counted } from '../../model/format';
-import type { Coverage, Problem } from '../../protocol/report';
+import type { Coverage, ExperimentCoverage, Problem } from '../../protocol/report';
 import { describeStuck, stuckSince } from '../read/loss-scale';
 import { nameOf } from '../read/places';
 import type { CallCheck } from '../replay/check-calls';
@@ -21,11 +21,18 @@ export function problemOf(assessment: Assessment, coverage: Coverage): Problem |
     probeProblem(capture);
   const foundFault = findings.some(({ predicted, severity }) => !predicted && severity !== 'note');
   if (unfinished ?? foundFault) return unfinished;
+  // Attention that no reader sees is still covered by the experiments along the sequence.
+  if (capture.sites.length === 0 && coverage.experiments?.some(holdsAlongSequence))
+    return silencedProblem(assessment);
   return (
     coverageProblem(capture, checks) ??
     silencedProblem(assessment) ??
     (replayedFile ? undefined : nothingComparedProblem(assessment, coverage))
   );
+}
+
+function holdsAlongSequence({ property, outcome }: ExperimentCoverage): boolean {
+  return outcome === 'held' && property !== 'sample' && property !== 'gradients';
 }
 
 function notCompared(message: string, nextStep: string): Problem {

@@ -3,7 +3,8 @@ import type { Site } from '../../capture/capture';
 import { ignores } from '../read/places';
 import { type Context, type Detection, type Occurrence, type Rule, siteNamed } from '../rules/rule';
 
-export type Located = Detection & { at: Occurrence };
+/** `addition` is a sentence that follows the message. */
+export type Located = Detection & { at: Occurrence; addition?: string | undefined };
 
 export function runRules(groups: Rule[][], context: Context): Located[] {
   const all: Located[] = [];

@@ -6,7 +6,6 @@ import { diagonalOf } from '../read/masks/pattern';
 import { type InspectedCall, isCross } from '../replay/inspected';
 import { type Detection, forEachCall } from './rule';
 import { editAt, holdsOnLine } from './shared/edits';
-import { proveRepair } from './shared/mask-repair';
 import { figure, whereMade } from './shared/wording';
 
 const INSTEAD_OF_THE_FLAG: Partial<Record<string, string>> = {
@@ -110,7 +109,7 @@ function stopsShort(subject: InspectedCall, offset: number): Detection | undefin
   // Cross-attention that waits for some keys, as in simultaneous translation, has chosen its offset.
   if (offset > 0 && isCross(subject)) return undefined;
   const unseen = keys - queries - offset;
-  return claim(subject, keys - queries, {
+  return claim(subject, {
     title: `${counted(unseen, 'key')} hidden from every query`,
     message: `with ${queries} ${queries === 1 ? 'query' : 'queries'} and ${keys} keys, the causal triangle lines query 0 up with key ${offset}, so no query sees the last ${counted(unseen, 'key')}. If the queries are the newest tokens, they cannot see themselves.`,
     fix: `Anchor the triangle at the bottom right: ${(call.causal ? INSTEAD_OF_THE_FLAG[call.traits.library ?? ''] : undefined) ?? 'tril(diagonal=keys - queries), or the last rows of the full triangle'}. Cross-attention needs no triangle.`,
@@ -128,7 +127,7 @@ function startsLate(subject: InspectedCall): Detection {
     queries > keys
       ? `the first ${queries - keys} queries see no key`
       : 'every query sees later tokens, and the empty end of the cache';
-  return claim(subject, 0, {
+  return claim(subject, {
     title: 'the causal triangle starts at the bottom right',
     message: `with ${queries} queries and ${keys} keys, this kernel lines the last query up with the last key, so ${effect}.`,
     fix: 'Pass only the keys that are filled, as many as the queries need, or an explicit mask anchored at the top left.',
@@ -138,14 +137,10 @@ function startsLate(subject: InspectedCall): Detection {
 
 function claim(
   subject: InspectedCall,
-  offset: number,
   account: Pick<Detection, 'title' | 'message' | 'fix' | 'figures' | 'findEdit'>,
 ): Detection {
   const { call, mask } = subject;
   const [index] = mask.distinct;
-  const old = offsetOf(mask) ?? 0;
-  // Padding inside the old triangle stays hidden.
-  const moved = mask.showing((_, row, key, was) => key <= row + offset && (was || key > row + old));
   return {
     code: 'causal-alignment',
     severity: 'warning',
@@ -153,12 +148,5 @@ function claim(
     ...account,
     related: whereMade(call),
     spot: { ...index, row: 0, tensor: 'mask' },
-    prove: () =>
-      proveRepair(subject, {
-        change: 'the triangle at the other corner',
-        mask: moved,
-        index,
-        finds: (repaired) => (offsetOf(repaired) ?? offset) !== offset,
-      }),
   };
 }

@@ -3,6 +3,7 @@ import { axisOrder } from './axis-order/mixed-axes';
 import { unpairedKeys } from './axis-order/unpaired-keys';
 import { biasRefused } from './bias-alignment/refused';
 import { biasWouldBeCopied } from './bias-alignment/would-be-copied';
+import { cacheMismatch } from './cache-mismatch';
 import { causalAlignment } from './causal-alignment';
 import { compiledDiffers } from './compiled-differs';
 import { dropoutInEval } from './dropout-in-eval';
@@ -12,7 +13,9 @@ import { halfOverflow } from './half-overflow/results';
 import { refusedAfterWrite } from './inplace-modified/refused';
 import { overwrittenUnnoticed } from './inplace-modified/unnoticed';
 import { launchLimit } from './launch-limit';
+import { leak } from './leak';
 import { climbingScores } from './logit-range/climbing';
+import { invertedScale } from './logit-range/inverted-scale';
 import { logitRange } from './logit-range/large-scores';
 import { lostInExp } from './logit-range/lost-in-exp';
 import { invertedMask } from './mask-meaning/inverted';
@@ -27,9 +30,11 @@ import { noBackend } from './no-backend/refused';
 import { wouldBeRefused } from './no-backend/would-be-refused';
 import { noDerivative } from './no-derivative/missing';
 import { nestedView } from './no-derivative/nested-view';
+import { noGradient } from './no-gradient';
 import { nonfiniteGrad } from './nonfinite-grad/downstream';
 import { nonfiniteElsewhere } from './nonfinite-grad/elsewhere';
 import { nonfiniteInput } from './nonfinite-input';
+import { positionEncoding } from './position-encoding';
 import { predictedRounding } from './predicted-rounding';
 import type { Rule } from './rule';
 import { flexTiles } from './shared-memory/flex';
@@ -99,4 +104,9 @@ export const RULES: Rule[][] = [
   [nonfiniteElsewhere],
   [predictedRounding],
   [fileOverflows],
+  [invertedScale],
+  [leak],
+  [cacheMismatch],
+  [positionEncoding],
+  [noGradient],
 ];

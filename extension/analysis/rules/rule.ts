@@ -6,6 +6,7 @@ import type { Edit } from '../../protocol/edits';
 import type { StepPoint } from '../../protocol/heatmap';
 import type { LayoutFocus } from '../../protocol/layouts';
 import type {
+  Evidence,
   Figure,
   Finding,
   FindingCode,
@@ -67,6 +68,12 @@ export interface Detection {
   shows?: Omit<LayoutFocus, 'id'> | undefined;
   /** Codes that are its consequences at the same site, and so are not reported. */
   causes?: FindingCode[];
+  /** Fields of the finding's evidence that only some codes have. */
+  evidence?: Pick<Evidence, 'property' | 'kind' | 'reach'>;
+  /** If one of these codes is found at the same attention, this becomes part of that finding. */
+  isEvidenceFor?: { codes: FindingCode[]; sentence: string; isAtAnySite?: boolean };
+  /** Its fix is to hide keys, which an experiment on the model may have tried. */
+  isFixedByHiding?: boolean;
   /** It explains the exception that ended the script. */
   isCrash?: boolean;
   predicted?: Finding['predicted'];

@@ -2,6 +2,7 @@
 import * as vscode from 'vscode';
 import { counted } from '../../model/format';
 import type { CallSite } from '../../protocol/report';
+import { describeLayer } from '../../text/experiments';
 import { sitesByLine } from '../../text/site-verdict';
 import { describeSite, tabulateTensors } from '../../text/summary';
 import type { Services } from '../feature';
@@ -47,6 +48,10 @@ export function describeSites(
   if (tables.size === 0) return undefined;
   const text = new vscode.MarkdownString();
   text.appendMarkdown(`**Attnscope**${result.isStale ? ', before your edit' : ''}\n\n`);
+  const layers = (result.report.coverage.layers ?? [])
+    .filter((layer) => sites.some(({ site }) => layer.sites.includes(site)))
+    .map((layer) => plainText(describeLayer(layer)));
+  if (layers.length > 0) text.appendCodeblock(layers.join('\n'), 'text');
   for (const [table, { sites: alike, step }] of [...tables].slice(0, TABLES_SHOWN)) {
     const [first] = alike;
     const others = alike.length > 1 ? ` and ${alike.length - 1} more` : '';

@@ -26,7 +26,7 @@ export interface Term {
   row: RowsOf;
 }
 
-/** What is added to the scores, all told. The original or, with other rows, a repair of it. */
+/** What is added to the scores, all told. */
 export class Mask {
   private readonly patterns = new Map<number | string, Pattern>();
 
@@ -56,17 +56,6 @@ export class Mask {
 
   get allPatterns(): Pattern[] {
     return this.distinct.map((index) => this.pattern(index));
-  }
-
-  /** With these cells visible and the rest hidden. A bias on a visible cell stays. */
-  showing(visible: (index: HeadIndex, row: number, key: number, was: boolean) => boolean): Mask {
-    return new Mask(this.shape, (index, row) =>
-      this.row(index, row).map((bias, key) => {
-        const was = isVisible(bias);
-        const kept = was ? bias : 0;
-        return visible(index, row, key, was) ? kept : -Infinity;
-      }),
-    );
   }
 }
 

@@ -61,10 +61,6 @@ function joinedWithOr(mask: Mask, real: Range[]): Misplacement {
     fix: 'Join masks that say "attend" with &, and masks that say "hide" with |.',
     index: { sample: 0, head: 0 },
     affected: real.length,
-    repair: {
-      change: 'the two masks joined the other way',
-      mask: mask.showing(({ sample }, row, key) => key <= row && key < real[sample].end),
-    },
   };
 }
 
@@ -114,21 +110,6 @@ export function disagreesWithInput(mask: Mask, subject: InspectedCall): Misplace
       : "Derive each sample's mask from its own input, and check the padding's id and side.",
     index: { sample, head: 0 },
     affected: wrong.size,
-    repair: isShuffled
-      ? {
-          change: "each sample's own mask",
-          mask: new Mask(mask.shape, (index, row) =>
-            mask.row({ ...index, sample: owners[index.sample] }, row),
-          ),
-        }
-      : isPadding
-        ? {
-            change: "the mask taken from the input's padding",
-            mask: mask.showing(
-              (index, _, key) => key >= real[index.sample].start && key < real[index.sample].end,
-            ),
-          }
-        : undefined,
   };
 }
 
@@ -179,8 +160,5 @@ function inverted(mask: Mask, sample: number, example: string): Misplacement {
     index: { sample: example ? sample : shown.findIndex((each) => sizeOf(each) > 0), head: 0 },
     affected: shown.length,
     remedy: isByKey(mask) ? 'inversion' : undefined,
-    repair: isByKey(mask)
-      ? { change: 'the mask inverted', mask: mask.showing((_index, _row, _key, was) => !was) }
-      : undefined,
   };
 }

@@ -3,7 +3,6 @@ import { isVisible, type Mask } from '../../read/masks/call-mask';
 import { diagonalOf, isUnbroken, runOf } from '../../read/masks/pattern';
 import type { InspectedCall } from '../../replay/inspected';
 import { forEachCall } from '../rule';
-import { proveRepair } from '../shared/mask-repair';
 import { figure, whereMade } from '../shared/wording';
 import { CONVENTIONS, WRONG_MASK } from './advice';
 import { inversionOf } from './edits';
@@ -24,12 +23,7 @@ export const invertedMask = forEachCall((subject) => {
       other.mask.allPatterns.every((each) => partners.includes(diagonalOf(each) ?? NaN)),
   );
   if (hasPartner) return undefined;
-  const { queries, keys } = mask.shape;
   const [index] = mask.distinct;
-  const repaired = mask.showing((each, row, key, was) => {
-    const isInside = key < Math.max(mask.pattern(each).end, 1);
-    return isInside && (form === 'backward' ? key <= row + keys - queries : !was);
-  });
   const sees = {
     future: 'the causal mask is inverted: each query sees only the keys after its own position',
     backward: 'the causal mask is transposed: each query sees itself and the keys after it',
@@ -47,13 +41,6 @@ export const invertedMask = forEachCall((subject) => {
     related: whereMade(call),
     spot: { ...index, row: 0, tensor: 'mask' },
     figures: [figure('keys that query 0 sees', mask.pattern(index).rows[0].count, 'measured')],
-    prove: () =>
-      proveRepair(subject, {
-        change: `the mask ${form === 'backward' ? 'transposed' : 'inverted'}`,
-        mask: repaired,
-        index,
-        finds: formOf,
-      }),
   };
 });
 

@@ -8,9 +8,8 @@ import { isVisible, Mask, type Term } from '../../read/masks/call-mask';
 import { diagonalOf, isUnbroken, type Pattern, vary } from '../../read/masks/pattern';
 import { affordableRows, spread } from '../../read/sampling';
 import type { InspectedCall } from '../../replay/inspected';
-import { actualWeights, massOn, weightsUnder } from '../../replay/weights';
+import { actualWeights, massOn } from '../../replay/weights';
 import { type Detection, forEachCall } from '../rule';
-import { proveRepair } from '../shared/mask-repair';
 import { figure, whereMade } from '../shared/wording';
 import { LEAST_LEAK, MASK_CONSEQUENCES, ORDINARY_FILL } from './advice';
 import { editThatHides } from './edits';
@@ -46,7 +45,7 @@ function inspect(subject: InspectedCall, term: Term, marking: Marking): Detectio
     const shift = term.how === 'add' && value > 0 && !marked(bias.indexOf(value)) ? value : 0;
     return isAll ? bias : bias.map((each, key) => (marked(key) ? -Infinity : each - shift));
   });
-  const leak = worstLeak(subject, meant, value, false);
+  const leak = worstLeak(subject, meant, value);
   const isWrongSign = term.how !== 'zero' && value >= -HIDING_BIAS;
   if (!leak || (leak.share < LEAST_LEAK && !isWrongSign)) return undefined;
   const certainty = certaintyOf(term, value, meant.allPatterns, subject);
@@ -66,19 +65,13 @@ function inspect(subject: InspectedCall, term: Term, marking: Marking): Detectio
     fix,
     findEdit: () => (certainty === 'note' ? undefined : editThatHides(subject, term, isZeroMarked)),
     location: term.location,
+    isFixedByHiding: true,
     related: call.written ? [] : whereMade(call),
     spot: { sample: leak.sample, head: leak.head, row: leak.row, tensor: 'mask' },
     figures: [
       figure("share of that query's weight on keys that the mask marks", leak.share, 'replayed'),
       ...(isOvertaken ? [figure('largest score', call.scores?.largest ?? NaN, 'measured')] : []),
     ],
-    prove: () =>
-      proveRepair(subject, {
-        change: 'those scores set to -inf',
-        mask: meant,
-        index: leak,
-        finds: (repaired) => (worstLeak(subject, repaired, value, true)?.share ?? 0) >= LEAST_LEAK,
-      }),
   };
 }
 
@@ -90,12 +83,7 @@ function mayReach({ call: { tensors, scale } }: InspectedCall, fill: number): bo
   );
 }
 
-function worstLeak(
-  subject: InspectedCall,
-  meant: Mask,
-  value: number,
-  isRepaired: boolean,
-): Leak | undefined {
+function worstLeak(subject: InspectedCall, meant: Mask, value: number): Leak | undefined {
   const { call, source, mask } = subject;
   const { grid } = mask.shape;
   const heads = grid.all();
@@ -112,9 +100,7 @@ function worstLeak(
     for (const row of affordableRows(head).filter((_, at) => at % 4 === 0 || head.queries <= 64)) {
       const bias = meant.row(index, row);
       if (!bias.some(isVisible)) continue;
-      const weights = isRepaired
-        ? weightsUnder(head, row, bias)
-        : actualWeights(subject, head, index, row);
+      const weights = actualWeights(subject, head, index, row);
       const share = massOn(weights, (key) => !isVisible(bias[key]));
       if (!worst || share > worst.share) worst = { ...index, row, share };
     }

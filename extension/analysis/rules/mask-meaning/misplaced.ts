@@ -8,7 +8,6 @@ import { type InspectedCall, isSelfAttention } from '../../replay/inspected';
 import { forEachCall } from '../rule';
 import { editAt } from '../shared/edits';
 import { firstFound } from '../shared/first-found';
-import { proveRepair } from '../shared/mask-repair';
 import { figure, whereMade } from '../shared/wording';
 import { WRONG_MASK } from './advice';
 import { disagreesWithInput, hidesEverything } from './against-input';
@@ -33,7 +32,7 @@ export const misplacedMask = forEachCall((subject) => {
   const find = (each: Mask): Misplacement | undefined => firstFound(TESTS, each, subject);
   const found = find(mask);
   if (!found) return undefined;
-  const { title, message, fix, index, affected, repair } = found;
+  const { title, message, fix, index, affected } = found;
   return {
     ...WRONG_MASK,
     title,
@@ -49,7 +48,6 @@ export const misplacedMask = forEachCall((subject) => {
         'measured',
       ),
     ],
-    prove: () => repair && proveRepair(subject, { ...repair, index, finds: find }),
   };
 });
 
@@ -97,10 +95,6 @@ function differsByHead(mask: Mask, { call }: InspectedCall): Misplacement | unde
       remedy: isBroadcast ? undefined : remedy,
       index: wrong[0],
       affected: new Set(wrong.map(({ sample }) => sample)).size,
-      repair: {
-        change: "each sample's mask on its own heads",
-        mask: new Mask(mask.shape, ({ sample }, row) => mask.row(holder(sample), row)),
-      },
     };
   }
   return undefined;
@@ -128,14 +122,6 @@ function hidesQueries(mask: Mask, subject: InspectedCall): Misplacement | undefi
     fix: BROADCAST,
     index: { sample: padded[0], head: 0 },
     affected: padded.length,
-    repair: {
-      change: 'the mask along the keys',
-      mask: new Mask(mask.shape, (index) =>
-        Float64Array.from({ length: keys }, (_, key) =>
-          isVisible(mask.row(index, key)[0]) ? 0 : -Infinity,
-        ),
-      ),
-    },
   };
 }
 
@@ -157,9 +143,5 @@ function hasSamplesForRows(mask: Mask): Misplacement | undefined {
     fix: BROADCAST,
     index: { sample: rows.findIndex(({ count }) => count < keys), head: 0 },
     affected: grid.samples,
-    repair: {
-      change: "each sample's row on all its queries",
-      mask: new Mask(mask.shape, (index) => mask.row(index, index.sample)),
-    },
   };
 }

@@ -9,7 +9,6 @@ export interface Misplacement {
   affected: number;
   /** What mends it in the source. */
   remedy?: 'inversion' | 'interleaving' | undefined;
-  repair?: { change: string; mask: Mask } | undefined;
 }
 
 export function bySample<T>({ shape }: Mask, of: (index: HeadIndex) => T): T[] {

@@ -28,6 +28,7 @@ export const undoneMask = forEachCall(({ call, source, mask }) => {
       message: `the mask does not hide its keys: query ${row} of sample ${index.sample}, head ${index.head} gives ${formatError(leaks[row])} of its weight to keys that the mask marks. ${cause}`,
       fix: "Hide keys with float('-inf') as the last step before the softmax, after any cap or clamp.",
       location: weak?.location,
+      isFixedByHiding: true,
       related: whereMade(call),
       spot: { ...index, row, tensor: 'mask' },
       figures: [

@@ -25,7 +25,9 @@ def patch_backward(
     runner: Runner,
     mode: OperationMode,
     before_backward: Callable[[], None],
+    after_backward: Callable[[bool], None],
 ) -> None:
+    """`after_backward` is told whether every weight's `.grad` was filled."""
     steps = recorder.steps
 
     def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -53,6 +55,7 @@ def patch_backward(
             result = calls.depth.run_backward(outputs, backward) if is_recorded else backward()
         if is_outermost:
             calls.after_backward()
+            after_backward(original.__name__ != "grad" and not kwargs.get("inputs"))
             steps.after_backward()
         return result
 

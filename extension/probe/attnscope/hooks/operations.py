@@ -43,8 +43,8 @@ class _Observer:
         tracer = self._tracer
         if not all(map(is_plain, op.tensors)):
             return self._on_nested(op, compute())
-        if op.may_write and op.tensors:
-            compute = partial(self._write, op, compute)
+        if (target := op.written) is not None:
+            compute = partial(self._write, op, target, compute)
         if tracer.kernel_operations is not None:
             tracer.kernel_operations.update([op.name, *(tensor.dtype for tensor in op.tensors)])
         # In backward, only a checkpoint's second forward pass runs with gradients on.
@@ -90,9 +90,7 @@ class _Observer:
         if (lineage := inherit(tracer.lineages, op, result)) is not None:
             tracer.lineages.set(result, lineage)
 
-    def _write(self, op: Operation, compute: Callable[[], Any]) -> Any:
-        target = op.kwargs.get("out")
-        target = target if isinstance(target, torch.Tensor) else op.tensors[0]
+    def _write(self, op: Operation, target: Tensor, compute: Callable[[], Any]) -> Any:
         version, in_graph = version_of(target), torch.is_grad_enabled() and target.requires_grad
         returned = compute()
         self._tracer.writes.note(op.name, op.line, target, version, in_graph=in_graph)

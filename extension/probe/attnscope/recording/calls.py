@@ -28,6 +28,7 @@ def output_of(returned: object) -> Tensor | None:
 class Calls:
     def __init__(self, recorder: Recorder, deep: Depth, light: Depth) -> None:
         self._recorder, self._deep, self._light = recorder, deep, light
+        self.listeners: list[Callable[[AttentionCall, FrameType], None]] = []
 
     @property
     def depth(self) -> Depth:
@@ -42,7 +43,8 @@ class Calls:
     ) -> Any:
         """Records the call that `attend` makes, and returns its result."""
         if this_thread.is_inside_call:
-            return attend()
+            run_attention = this_thread.run_attention
+            return run_attention(name, read, attend) if run_attention else attend()
         call = None
         try:
             with torch_api.DisableTorchFunction():
@@ -88,6 +90,8 @@ class Calls:
         if recorder.steps.is_deep and not torch_api.is_in_backward():
             with recorder.recording():
                 recorder.steps.end_step_if_discarded()
+                for listener in self.listeners:
+                    listener(call, caller)
         return self.depth.begin(call, caller)
 
     def _finish(self, opened: OpenCall | None, returned: object, first: int) -> None:

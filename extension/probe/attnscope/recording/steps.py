@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -52,6 +52,7 @@ class Steps:
         self.weights = Weights()
         # Whether calls are traced and logged one by one.
         self.is_deep = True
+        self.before_last_step_ends: Callable[[], None] = lambda: None
         self.start_over()
 
     def start_over(self) -> None:
@@ -91,7 +92,7 @@ class Steps:
         return self._nonfinite == "fault" and not self.loss_is_scaled
 
     @property
-    def _saw_nonfinite(self) -> bool:
+    def saw_nonfinite(self) -> bool:
         return self._nonfinite is not None or self._is_nonfinite_elsewhere
 
     def note_optimizer(self, optimizer: Optimizer) -> None:
@@ -143,7 +144,7 @@ class Steps:
 
     def _after_scale_fell(self, *, is_halved: bool) -> None:
         """A scaler that calls no `zero_grad` shows a skipped step only by a lower scale."""
-        if is_halved or self._saw_nonfinite:
+        if is_halved or self.saw_nonfinite:
             self.end_step(skipped=True)
 
     def end_step_if_discarded(self) -> None:
@@ -160,7 +161,7 @@ class Steps:
         """A script skips a step by hand by zeroing non-finite gradients."""
         if self._backward_ran and self._is_fault:
             self._stop("nonfinite")
-        if self._saw_nonfinite and not self._has_grad_scaler:
+        if self.saw_nonfinite and not self._has_grad_scaler:
             self.end_step(skipped=True)
 
     def after_backward(self) -> None:
@@ -175,7 +176,7 @@ class Steps:
             self._look_for_gradients_to_discard()
 
     def _look_for_gradients_to_discard(self) -> None:
-        if self._saw_nonfinite and not self._has_grad_scaler:
+        if self.saw_nonfinite and not self._has_grad_scaler:
             self._awaits_discard = not self.weights.have_finite_gradients()
 
     def before_optimizer(self, optimizer: Optimizer, *, has_closure: bool) -> None:
@@ -189,7 +190,7 @@ class Steps:
         """An optimizer may be called for a step that it skips, so only the weights can tell."""
         if not self._backward_ran:
             return
-        may_have_received = not self._saw_nonfinite and own_rank() is not None
+        may_have_received = not self.saw_nonfinite and own_rank() is not None
         if self._record_nonfinite_weights():
             if may_have_received:
                 self._log.write("received", step=self.current)
@@ -201,7 +202,7 @@ class Steps:
         self.end_step(skipped=self._optimizer_skipped())
 
     def _optimizer_skipped(self) -> bool:
-        is_declined = self._saw_nonfinite and not self.weights.have_finite_gradients()
+        is_declined = self.saw_nonfinite and not self.weights.have_finite_gradients()
         return is_declined and self.weights.are_finite()
 
     def after_scaled_step(self) -> None:
@@ -220,10 +221,11 @@ class Steps:
         self._after_step()
         limit = self._settings.steps
         if limit is not None and self.current >= limit:
+            self.before_last_step_ends()
             self._stop("steps")
 
     def _record_step(self, skipped: bool) -> None:
-        is_unharmed = self._saw_nonfinite and not self._record_nonfinite_weights()
+        is_unharmed = self.saw_nonfinite and not self._record_nonfinite_weights()
         overflowed = self._nonfinite == "overflow" or self._overflowed_elsewhere
         discarded = (overflowed and is_unharmed) or None
         self._log.write("step", step=self.current, skipped=skipped, discardedOverflow=discarded)

@@ -17,6 +17,7 @@ from attnscope.capture.log import EventLog
 from attnscope.experiments.runner import Runner
 from attnscope.hooks.backward import patch_backward
 from attnscope.hooks.compile import CompileHook
+from attnscope.hooks.models import ModelHook
 from attnscope.hooks.operations import patch_operations
 from attnscope.hooks.optimizers import patch_optimizers
 from attnscope.hooks.triton import TritonKernels
@@ -66,12 +67,15 @@ class Probe:
         calls = Calls(recorder, deep, light)
         context = ReaderContext(recorder, calls, runner, mode)
         self._compiled_sdpa = CompiledSdpa(recorder, calls)
+        self._models: ModelHook | None = None
 
         report_missing_to(lambda path, feature: log.write("missing", path=path, feature=feature))
         report_failures_to(recorder.note_own_failure)
         suites.divide_runs(self._end_run, self._begin_run)
         # Steps are counted in any case, so that the script stops when it was asked to.
-        patch_backward(recorder, calls, runner, mode, self._compiled_sdpa.before_backward)
+        patch_backward(
+            recorder, calls, runner, mode, self._compiled_sdpa.before_backward, self._after_backward
+        )
         self._hooks = patch_optimizers(recorder, mode)
         patch_operations(context, mode)
         if torch_api.RECORDING.is_on:
@@ -80,11 +84,23 @@ class Probe:
             for reader in READERS:
                 reader.install(context)
             TritonKernels(recorder).patch()
-            CompileHook(context, mode, self._compiled_sdpa.patch).patch()
+            CompileHook(context, mode, self._on_compiled_code).patch()
+            if not settings.is_watch and mode.is_available and torch_api.EXPERIMENTS.is_on:
+                self._models = ModelHook(context, mode)
+                steps.before_last_step_ends = self._models.finish
         if is_in_block:
             self._find_optimizers_and_compiled_code()
         if mode.is_wanted:
             torch_api.push_mode(mode)
+
+    def _after_backward(self, fills_gradients: bool) -> None:
+        if self._models:
+            self._models.after_backward(fills_gradients)
+
+    def _on_compiled_code(self) -> None:
+        self._compiled_sdpa.patch()
+        if self._models:
+            self._models.note_compiled_code()
 
     def _find_optimizers_and_compiled_code(self) -> None:
         """A `watch` block starts after the script has made its optimizers and compiled code."""
@@ -99,10 +115,14 @@ class Probe:
             self._compiled_sdpa.patch()
 
     def finish_run(self) -> None:
+        if self._models and not self._recorder.steps.stopper.has_stopped:
+            self._models.finish()
         self._recorder.steps.finish_run()
         self._recorder.write_postponed()
 
     def _end_run(self) -> Json:
+        if self._models:
+            self._models.finish()
         with self._recorder.guarded():
             self.finish_run()
         return self._recorder.steps.counts

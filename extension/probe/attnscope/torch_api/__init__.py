@@ -37,6 +37,7 @@ TRITON = Feature("triton")
 LINES = Feature("lines")
 LOSS_SCALE = Feature("loss-scale")
 RERUN = Feature("rerun")
+EXPERIMENTS = Feature("experiments")
 ON_CPU = Feature("on-cpu")
 SPEED = Feature("speed")
 
@@ -69,13 +70,17 @@ _base = private("torch.Tensor._base", OPERATIONS)
 base: Callable[[Tensor], Tensor | None] = _base.__get__ if _base else _returning(None)
 foreach_norm = private("torch._foreach_norm", SPEED, otherwise=_norms_one_by_one)
 preserve_version = private(
-    "torch.autograd.grad_mode._unsafe_preserve_version_counter", KERNELS, COMPARISON, RERUN
+    "torch.autograd.grad_mode._unsafe_preserve_version_counter",
+    KERNELS,
+    COMPARISON,
+    RERUN,
+    EXPERIMENTS,
 )
 set_deterministic_algorithms = private("torch._C._set_deterministic_algorithms", KERNELS)
 default_device = private_attribute("torch.utils._device.CURRENT_DEVICE", KERNELS)
 DeviceContext = private("torch.utils._device.DeviceContext", KERNELS, ON_CPU)
 tree_leaves = private("torch.utils._pytree.tree_leaves", FLEX, COMPARISON, ON_CPU)
-tree_map = private("torch.utils._pytree.tree_map", COMPARISON, ON_CPU)
+tree_map = private("torch.utils._pytree.tree_map", COMPARISON, ON_CPU, EXPERIMENTS)
 
 # Nested tensors.
 nested_sizes = private("torch.Tensor._nested_tensor_size", NESTED)
@@ -115,7 +120,8 @@ format_stack = private_attribute("torch.fx.traceback.format_stack", LINES)
 has_preserved_node_meta = private("torch.fx.traceback.has_preserved_node_meta", LINES)
 # New in PyTorch 2.8, and only a shortcut.
 saved_tensors_hooks = private("torch._C._autograd._top_saved_tensors_default_hooks")
-module_call = private("torch.nn.Module._call_impl", RERUN)
+module_call = private("torch.nn.Module._call_impl", RERUN, EXPERIMENTS)
+MODULE_CALL = "_call_impl"
 
 # Attention. If the private alias is missing, only the public function is patched.
 sdpa = private_attribute("torch._C._nn.scaled_dot_product_attention")

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
+from typing import Any
 
 
 class _ThreadState(threading.local):
     # Tensor subclasses dispatch back into a patched function, and one kernel may wrap another.
     is_inside_call = False
     calls_made = 0
+    # In an experiment on a model, this makes each call of a library's attention function.
+    run_attention: Callable[..., Any] | None = None
 
 
 this_thread = _ThreadState()

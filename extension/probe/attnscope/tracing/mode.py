@@ -64,8 +64,7 @@ class OperationMode(TorchFunctionMode):
             if name == "multi_head_attention_forward":
                 with self:
                     return _without_dispatch(func)(*args, **named)
-            op = Operation(name, args, named, func if torch_api.is_operator(func) else None)
-            return self.observe(op, lambda: func(*args, **named))
+            return self.observe(Operation(name, args, named, func), lambda: func(*args, **named))
         finally:
             torch_api.set_eval_frame(compiler)
 

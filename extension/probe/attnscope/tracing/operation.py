@@ -8,7 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
+from attnscope import torch_api
 from attnscope.base.locations import Line, user_line
+from attnscope.base.patching import Function
 
 PRODUCTS = {"matmul", "bmm", "mm", "mv", "baddbmm", "einsum"}
 RESHAPES = {"view", "reshape", "flatten", "unflatten", "view_as", "reshape_as", "ravel"}
@@ -31,10 +33,9 @@ _SYNONYMS = {
 
 class Operation:
     def __init__(
-        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], operator: Any = None
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], function: Function
     ) -> None:
-        # Where it is called as one of `torch.ops`, as custom operators are.
-        self.operator = operator
+        self.function, self._full_name = function, name
         bare = name.strip("_")
         self.name = _SYNONYMS.get(bare, bare)
         if not args and (first := next((n for n in _FIRST_ARGUMENTS if n in kwargs), None)):
@@ -58,6 +59,28 @@ class Operation:
         if position < len(self.args):
             return self.args[position]
         return next((self.kwargs[name] for name in names if name in self.kwargs), default)
+
+    def with_arguments(self, *args: Any, **kwargs: Any) -> Operation:
+        return Operation(self._full_name, args, kwargs, self.function)
+
+    def with_argument(self, position: int, name: str, value: Any) -> Operation:
+        if position >= len(self.args):
+            return self.with_arguments(*self.args, **{**self.kwargs, name: value})
+        args = (*self.args[:position], value, *self.args[position + 1 :])
+        return self.with_arguments(*args, **self.kwargs)
+
+    @property
+    def operator(self) -> Any:
+        """Where it is called as one of `torch.ops`, as custom operators are."""
+        return self.function if torch_api.is_operator(self.function) else None
+
+    @property
+    def written(self) -> Tensor | None:
+        """The tensor that it changes in place."""
+        if not (self.may_write and self.tensors):
+            return None
+        out = self.kwargs.get("out")
+        return out if isinstance(out, Tensor) else self.tensors[0]
 
     @property
     def is_factory(self) -> bool:

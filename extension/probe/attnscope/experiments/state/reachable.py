@@ -48,7 +48,7 @@ class CannotRestore(Exception):
 
 @contextmanager
 def saved_reachable_state(roots: Iterable[object]) -> Iterator[None]:
-    state = _ReachableState(roots)
+    state = ReachableState(roots)
     try:
         yield
     finally:
@@ -92,10 +92,10 @@ def _names_in(code: CodeType) -> _Names:
     return names
 
 
-class _ReachableState:
+class ReachableState:
     """Walks from the kernel's class and arguments through the globals and closures that it uses."""
 
-    def __init__(self, roots: Iterable[object]) -> None:
+    def __init__(self, roots: Iterable[object], *, follows: bool = True) -> None:
         self._undo: list[Callable[[], object]] = []
         self._bytes = 0
         # In a module, only the names that the code uses are followed, and not all of its data.
@@ -103,14 +103,16 @@ class _ReachableState:
         self._modules: list[ModuleType] = []
         self._followed: set[tuple[int, str]] = set()
         seen: dict[int, object] = {}
+        self.objects = seen.values()
         pending = list(roots)
         with unobserved():
-            while pending or (pending := self._newly_named()):
+            while pending or ((pending := self._newly_named()) and follows):
                 value = pending.pop()
                 if isinstance(value, _IMMUTABLE) or id(value) in seen:
                     continue
                 seen[id(value)] = value
-                pending += self._save(value)
+                referred = self._save(value)
+                pending += referred if follows else ()
                 if len(seen) > _MAX_OBJECTS or self._bytes > _MAX_BYTES:
                     raise CannotRestore
 
@@ -119,11 +121,15 @@ class _ReachableState:
             for undo in self._undo:
                 undo()
 
+    def _is_library(self, module_name: str | None) -> bool:
+        """Whether the globals of its code are left out."""
+        return _is_library(module_name)
+
     def _newly_named(self) -> list[object]:
         values = []
         for module in self._modules:
             namespace, names = vars(module), self._names
-            if _is_library(module.__name__):
+            if self._is_library(module.__name__):
                 names = {name for name in names if _is_patched_in(namespace.get(name))}
             values += self._save_entries(namespace, names)
         return values
@@ -144,7 +150,7 @@ class _ReachableState:
             self._modules.append(value)
             return []
         if isinstance(value, type):
-            return [] if _is_library(value.__module__) else self._save_class(value)
+            return [] if self._is_library(value.__module__) else self._save_class(value)
         if isinstance(value, FunctionType):
             return self._save_function(value)
         if isinstance(value, (staticmethod, classmethod)):
@@ -170,7 +176,7 @@ class _ReachableState:
 
     def _save_function(self, function: FunctionType) -> list[object]:
         # A library's decorator, such as custom_fwd, holds the script's function.
-        if _is_library(function.__globals__.get("__name__")):
+        if self._is_library(function.__globals__.get("__name__")):
             return [getattr(function, "__wrapped__", None)]
         names = _names_in(function.__code__)
         self._names.update(names.all)
@@ -236,7 +242,7 @@ class _ReachableState:
                 self._undo.append(partial(numpy.copyto, value, value.copy()))
         elif numpy and hasattr(type(value), "standard_normal"):
             self._save_numpy_generator(value)
-        elif _is_consumed(value):
+        elif is_consumed(value):
             raise CannotRestore
         return ()
 
@@ -280,7 +286,7 @@ def _is_table_of_links(value: object) -> bool:
     return any(type(each).__name__ == "_lru_list_elem" for each in entries)
 
 
-def _is_consumed(value: object) -> bool:
+def is_consumed(value: object) -> bool:
     """Whether using it cannot be undone, as for iterators, files and queues."""
     if isinstance(value, io.IOBase):
         return not value.closed and not is_standard_stream(value)
@@ -294,9 +300,8 @@ def _are_same(one: Iterable[object], other: Iterable[object]) -> bool:
 def _restore_entry(namespace: dict[str, Any], name: str, value: object) -> None:
     if value is not _ABSENT:
         namespace[name] = value
-    elif not isinstance(
-        namespace.get(name), ModuleType
-    ):  # a module would not be imported a second time
+    # A module would not be imported a second time.
+    elif not isinstance(namespace.get(name), ModuleType):
         namespace.pop(name, None)
 
 

@@ -98,7 +98,7 @@ class WatchedSteps(Steps):
             if self._is_fault and not self._has_grad_scaler:
                 self._fail()
             self.end_step(skipped=self._nonfinite == "overflow")
-        elif not self._sees_optimizer and self._saw_nonfinite and not self.weights.are_finite():
+        elif not self._sees_optimizer and self.saw_nonfinite and not self.weights.are_finite():
             self._fail()
         else:
             self._look_for_gradients_to_discard()
@@ -138,7 +138,7 @@ class WatchedSteps(Steps):
         """With no optimizer step since backward, the script has skipped it or made its own."""
         if self._backward_ran and not (self.is_rerunning or self._is_in_closure):
             self.watcher.wait_for_measurements()
-            self.end_step(skipped=self._saw_nonfinite)
+            self.end_step(skipped=self.saw_nonfinite)
 
     def after_abandoned_forward(self) -> None:
         """A script that skips backward for a NaN loss would otherwise never end a step."""
@@ -163,7 +163,7 @@ class WatchedSteps(Steps):
         return self._nonfinite is not None
 
     def _record_step(self, skipped: bool) -> None:
-        is_skipped_for_nan = self._saw_nonfinite and skipped
+        is_skipped_for_nan = self.saw_nonfinite and skipped
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if is_skipped_for_nan else 0
         if self._skipped_in_a_row > _MAX_SKIPPED_IN_A_ROW or self.current > self._failed_at:
             self._fail()

@@ -1,0 +1,125 @@
+/** What each kind of attention layer does, read from the masks of its kept calls. */
+import { counted, formatNumber } from '../../model/format';
+import { groupBy } from '../../model/group-by';
+import type { LayerKind } from '../../protocol/report';
+import { isUnbroken, type Pattern, type RowPattern } from '../read/masks/pattern';
+import { nameOf } from '../read/places';
+import { type InspectedCall, isCross } from '../replay/inspected';
+
+export function layerKinds(calls: InspectedCall[]): LayerKind[] {
+  const layers = [...groupBy(calls, ({ call }) => call.site)].map(([site, own]) => ({
+    site,
+    traits: traitsOf(own),
+  }));
+  const kinds = groupBy(layers, ({ site, traits }) =>
+    JSON.stringify([
+      nameOf(site).replace(/\d+/g, ''),
+      site.location?.file,
+      site.location?.line,
+      traits,
+    ]),
+  );
+  return [...kinds.values()].map((same) => ({
+    sites: same.map(({ site }) => site.id),
+    name: folded([...new Set(same.map(({ site }) => nameOf(site)))]),
+    traits: same[0].traits,
+  }));
+}
+
+/** Names that differ only in their numbers, as "layers.{0-2, 5}.attn". */
+export function folded(names: string[]): string {
+  const parts = names.map((name) => name.split(/(\d+)/));
+  return parts[0]
+    .map((part, at) => {
+      const numbers = [...new Set(parts.map((each) => each[at]))].map(Number).sort((a, b) => a - b);
+      if (at % 2 === 0 || numbers.length === 1) return part;
+      const starts = numbers.filter((each) => !numbers.includes(each - 1));
+      const ends = numbers.filter((each) => !numbers.includes(each + 1));
+      return `{${starts.map((start, run) => (start === ends[run] ? start : `${start}-${ends[run]}`)).join(', ')}}`;
+    })
+    .join('');
+}
+
+function traitsOf(calls: InspectedCall[]): string[] {
+  // A decoding step has one query, which shows little of the mask.
+  const most = Math.max(...calls.map(({ mask }) => mask.shape.queries));
+  const telling = calls.filter(({ mask }) => mask.shape.queries > 1 || most === 1);
+  const masks = telling.filter(({ call }) => !call.isOpaque).map(maskTraits);
+  const any = (trait: keyof MaskTraits): boolean => masks.some((each) => each[trait]);
+  const window = Math.max(0, ...masks.map((each) => each.window));
+  const order = masks.every(({ isCausal }) => isCausal)
+    ? 'causal'
+    : any('isCausal')
+      ? 'causal in some calls'
+      : 'not causal';
+  const [first] = telling;
+  return [
+    isCross(first) && 'cross-attention',
+    masks.length === 0 ? 'mask unknown' : most > 1 ? order : 'one query',
+    window > 0 && `window of ${window}`,
+    masks.length > 0 && (any('hidesKeys') ? 'padding hidden' : 'no padding hidden'),
+    any('hasBlocks') && 'documents apart',
+    any('isIrregular') && 'other keys hidden',
+    describeHeads(first),
+    describeScale(first),
+  ].filter((each) => typeof each === 'string');
+}
+
+interface MaskTraits {
+  isCausal: boolean;
+  window: number;
+  hidesKeys: boolean;
+  hasBlocks: boolean;
+  isIrregular: boolean;
+}
+
+function maskTraits({ mask, call }: InspectedCall): MaskTraits {
+  const { queries, keys, rows } = mask.shape;
+  const patterns = mask.allPatterns;
+  const offset = Math.max(0, keys - queries);
+  // A query of padding may see anything, so only those whose own key is seen count.
+  const real = (each: Pattern): RowPattern[] =>
+    each.live.filter(({ row }) => queries !== keys || each.seen[row]);
+  const isCausal = patterns.every((each) =>
+    real(each).every(({ row, end }) => end <= row + offset + 1),
+  );
+  const late = patterns.flatMap((each) => real(each).filter(({ start }) => start > each.start));
+  const behind = new Set(late.map(({ row, start }) => row + offset - start));
+  const isWindow =
+    behind.size === 1 &&
+    late.some(({ row, start }) => start < row + offset) &&
+    !call.variant?.packing;
+  // With rows sampled, or a triangle over an unfilled cache, the last keys are unseen for other reasons.
+  const isEveryKeyReached = rows.length === queries && !(isCausal && queries < keys);
+  return {
+    isCausal,
+    window: isWindow ? Math.max(...late.map(({ start, end }) => end - start)) : 0,
+    hidesKeys: patterns.some(({ seen, start, end }) =>
+      isEveryKeyReached
+        ? seen.includes(0)
+        : (start > 0 && !isWindow) || (end < keys && queries === keys),
+    ),
+    hasBlocks: late.length > 0 && !isWindow && patterns.every(({ live }) => live.every(isUnbroken)),
+    isIrregular: patterns.some(({ live, seen }) =>
+      live.some(
+        ({ start, end, count }) => count < seen.subarray(start, end).filter(Boolean).length,
+      ),
+    ),
+  };
+}
+
+function describeHeads({ call }: InspectedCall): string {
+  const [q, k] = [call.cut?.shape ?? call.tensors.q.shape, call.tensors.k.shape];
+  const dim = q.at(-1) ?? 0;
+  if (q.length < 4) return `head dimension ${dim}`;
+  const [heads, groups] = [q.at(-3) ?? 1, k.at(-3) ?? 1];
+  const sharing = groups < heads && !call.cut ? `, sharing ${counted(groups, 'key head')}` : '';
+  return `${counted(heads, 'head')} of ${dim}${sharing}`;
+}
+
+function describeScale({ call: { scale, tensors } }: InspectedCall): string {
+  const ratio = scale * Math.sqrt(tensors.q.shape.at(-1) ?? 1);
+  return Math.abs(ratio - 1) < 1e-2
+    ? 'scale 1/sqrt(d)'
+    : `scale ${formatNumber(scale)}, which is ${formatNumber(ratio)} × 1/sqrt(d)`;
+}

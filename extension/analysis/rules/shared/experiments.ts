@@ -1,0 +1,74 @@
+/** What the rules about whole models share. */
+import type { ModelOperation } from '../../../capture/experiment-schema';
+import type { Property } from '../../../model/properties';
+import type { Figure, Finding } from '../../../protocol/report';
+import { type ExperimentIn, experimentsOf, hasFailed } from '../../read/experiments';
+import { type Detection, type Rule, siteNamed } from '../rule';
+import { figure, related } from './wording';
+
+export type Account = Omit<Detection, 'severity' | 'at'> & {
+  operation?: ModelOperation | undefined;
+};
+
+/** `describe` gives the operation to blame. Without one, the script's call of the model is blamed. */
+export function forEachFailure(
+  properties: Property[],
+  describe: (experiment: ExperimentIn) => Account,
+): Rule {
+  return ({ capture }) =>
+    experimentsOf(capture).flatMap((experiment): Detection[] => {
+      const property = properties.find((each) => each === experiment.property);
+      if (!property || !hasFailed(experiment)) return [];
+      const { operation, ...account } = describe(experiment);
+      const { model, location, step = 0, process } = experiment;
+      const module = operation?.module.length ? operation.module : model;
+      return [
+        {
+          severity: 'warning',
+          ...account,
+          location: account.location ?? operation?.location ?? location,
+          // A comment on the model's call silences it too.
+          definition: location,
+          related: [...inLibrary(operation), ...(account.related ?? [])],
+          evidence: { property, ...account.evidence },
+          at: {
+            site: { ...siteNamed(model, undefined, process), module },
+            step,
+            time: Infinity,
+            process,
+          },
+        },
+      ];
+    });
+}
+
+function inLibrary(operation: ModelOperation | undefined): Finding['related'] {
+  return related(operation?.library, `The library's line: ${operation?.library?.text ?? ''}`);
+}
+
+/** The library's line where there is one, since the user's is then the same for all its code. */
+export function relatedTo(
+  operation: ModelOperation | undefined,
+  message: string,
+): Finding['related'] {
+  return related(operation?.library ?? operation?.location, message);
+}
+
+export function changeFigures({ change = 0, limit = 0 }: ExperimentIn, label: string): Figure[] {
+  return [
+    figure(label, change, 'measured'),
+    figure('the most that passes as rounding', limit, 'derived'),
+  ];
+}
+
+const NAMES: Partial<Record<string, string>> = {
+  softmax: 'attention',
+  scaled_dot_product_attention: 'attention',
+  library_attention: 'attention',
+  getitem: 'indexing',
+  setitem: 'an assignment by index',
+};
+
+export function operationName({ operation }: ModelOperation): string {
+  return NAMES[operation] ?? operation;
+}

@@ -1,0 +1,115 @@
+"""Whether the newest token's predictions are those of one full pass."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from attnscope.base.fields import Json, present
+from attnscope.experiments.model.budget import Budget
+from attnscope.experiments.model.decoding.divergence import find_divergence, relative_error
+from attnscope.experiments.model.decoding.full_pass import full_arguments, token_counts
+from attnscope.experiments.model.observed.forward_pass import ForwardPass, lookup_in
+from attnscope.experiments.model.rerun.rerun import Proceed, Rerun, Unsupported
+from attnscope.experiments.model.rerun.trace import pseudo_random
+from attnscope.tracing.operation import Operation
+
+_LEAST_LIMIT = 2e-5
+_ROUNDINGS = 4
+_NOISE_MARGIN = 8
+
+
+class Decoded(NamedTuple):
+    forward: ForwardPass
+    rerun: Rerun
+    # As the script got them.
+    predictions: Tensor
+
+
+class Decoding:
+    """Calls that each read what the one before left in a cache."""
+
+    def __init__(self, first: Decoded) -> None:
+        self.calls = [first]
+        # The number of calls that are known to agree with a full pass.
+        self._agreeing = 1
+        self._noise = 0.0
+
+    def test(self, budget: Budget) -> Json:
+        count = len(self.calls)
+        change, limit = self._measure(count)
+        if change <= limit:
+            self._agreeing = count
+            return self._describe(count, change, limit)
+        with budget.after_a_fault():
+            for earlier in range(self._agreeing + 1, count):
+                if (measured := self._measure(earlier))[0] > measured[1]:
+                    count, (change, limit) = earlier, measured
+                    break
+            if self._has_restarted(count, limit):
+                raise Unsupported("restarted")
+            facts = self._describe(count, change, limit)
+            with suppress(Unsupported):
+                arguments = full_arguments(self._forwards(count))
+                step = self.calls[count - 1]
+                facts["divergence"] = find_divergence(
+                    step.rerun, self.calls[0].rerun, arguments, change
+                )
+            return present(facts)
+
+    def _forwards(self, count: int) -> list[ForwardPass]:
+        return [each.forward for each in self.calls[:count]]
+
+    def _describe(self, count: int, change: float, limit: float) -> Json:
+        counts = token_counts(self._forwards(count))
+        return {"change": change, "limit": limit, "prompt": counts[0], "decodingSteps": count - 1}
+
+    def _measure(self, count: int) -> tuple[float, float]:
+        rerun, arguments = self.calls[0].rerun, full_arguments(self._forwards(count))
+        full = rerun.run(arguments=arguments)
+        change = relative_error(self.calls[count - 1].predictions, full)
+        if change is None:
+            raise Unsupported("no-predictions")
+        limit = max(_LEAST_LIMIT, _ROUNDINGS * rerun.rounding, _NOISE_MARGIN * self._noise)
+        if change > limit and not self._noise:
+            moved = rerun.run(_MoveByRounding(rerun), arguments=arguments)
+            newest = self.calls[count - 1].predictions
+            self._noise = relative_error(moved, full, like=newest) or 1e-30
+            limit = max(limit, _NOISE_MARGIN * self._noise)
+        # In half precision, rounding can send a token to another expert.
+        if change > limit and rerun.has_routing and rerun.rounding > _LEAST_LIMIT:
+            raise Unsupported("routing")
+        return change, limit
+
+    def _has_restarted(self, count: int, limit: float) -> bool:
+        """A cache of fixed size is read by a new prompt too, whose mask hides the old tokens."""
+        latest, first = self.calls[count - 1], self.calls[0]
+        counts = token_counts(self._forwards(count))
+        if count == 2 and counts[-1] == 1:
+            return False
+        for name, old in first.forward.call.inputs.items():
+            new = latest.forward.input_values.get(name)
+            if new is not None and any(each.name == name for each in first.forward.streams):
+                with suppress(RuntimeError):
+                    alone = first.rerun.run(
+                        arguments=first.forward.call.with_argument(name, new.to(old.device))
+                    )
+                    error = relative_error(latest.predictions, alone)
+                    return error is not None and error <= limit
+        return False
+
+
+class _MoveByRounding:
+    """Moves each layer's output by one rounding, to show how much the model amplifies that."""
+
+    def __init__(self, rerun: Rerun) -> None:
+        self._rounding = rerun.rounding
+
+    def __call__(self, op: Operation, proceed: Proceed) -> Any:
+        result = proceed(op)
+        if (lookup_in(op) or op.name in ("linear", "addmm")) and result.is_floating_point():
+            errors = self._rounding * pseudo_random(result.size(-1), result.device)
+            return (result + result * errors).to(result.dtype)
+        return result

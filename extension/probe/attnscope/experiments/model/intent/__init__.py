@@ -1,0 +1,1 @@
+"""Evidence of what the script means its model to do. With none, nothing is expected."""

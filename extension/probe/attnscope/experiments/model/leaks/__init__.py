@@ -1,0 +1,1 @@
+"""Changes tokens that some predictions must not depend on, and measures whether they move."""

@@ -1,0 +1,195 @@
+"""Chooses the trials that a forward pass gives evidence for, and describes what they show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+from attnscope.base.fields import Json, present
+from attnscope.experiments.model.budget import Budget
+from attnscope.experiments.model.intent.documents import find_documents
+from attnscope.experiments.model.intent.order import Order, causal_order, shifted_targets
+from attnscope.experiments.model.intent.padding import find_padding
+from attnscope.experiments.model.leaks import trials
+from attnscope.experiments.model.leaks.crossing import find_crossing
+from attnscope.experiments.model.leaks.measure import Control, Measured, row_changes
+from attnscope.experiments.model.leaks.reach import map_reach
+from attnscope.experiments.model.leaks.repairs import try_repairs
+from attnscope.experiments.model.leaks.trials import Trial
+from attnscope.experiments.model.observed.alignment import Alignment, alignments_of, token_streams
+from attnscope.experiments.model.observed.comments import Comments
+from attnscope.experiments.model.observed.forward_pass import ForwardPass
+from attnscope.experiments.model.observed.predictions import Prediction
+from attnscope.experiments.model.rerun.rerun import Rerun, Unsupported
+
+_MOST_MAPPED = 32
+_FEWEST_MAPPED = 6
+_MAP_SECONDS = 3
+
+
+class Plan:
+    """What can be tested on one forward pass. Making it runs nothing."""
+
+    def __init__(
+        self, forward: ForwardPass, predictions: list[Prediction], comments: Comments
+    ) -> None:
+        self.forward, self._comments = forward, comments
+        self.order: Order | None = None
+        streams = token_streams(forward)
+        self.prediction = min(predictions, key=lambda each: (each.source.rank, -each.shape.numel()))
+        for prediction in predictions:
+            guesses = [each for stream in streams for each in alignments_of(stream, prediction)]
+            if order := shifted_targets(forward, guesses):
+                self.order, self.prediction = order, prediction
+                break
+        # For each stream, the guesses that are left. That of the targets, or the last, comes first.
+        self.guesses = list(
+            filter(None, (alignments_of(each, self.prediction) for each in streams[::-1]))
+        )
+        if self.order:
+            own = self.order.alignment
+            others = (each for each in self.guesses if each[0].stream is not own.stream)
+            alike = (
+                [g for g in each if g.outputs == own.outputs and g.samples == own.samples]
+                for each in others
+            )
+            self.guesses = [[own], *filter(None, alike)]
+
+    def keep_only(self, axis: int | None, outputs: list[object]) -> None:
+        """Drops the guesses that do not keep samples apart."""
+        samples = next(each.samples for each in self.guesses[0] if each.inputs.sample == axis)
+        self.guesses[0] = [each for each in self.guesses[0] if each.inputs.sample == axis]
+        left = (
+            [g for g in each if g.outputs in outputs and g.samples == samples]
+            for each in self.guesses
+        )
+        self.guesses = list(filter(None, left))
+
+    def trials_for(self, kind: str) -> list[list[Trial]]:
+        """Every inner list must pass, in one of its trials: they differ only in the guessed axes."""
+        return [
+            alike
+            for alike in (
+                [each for each in group if each.changed.any() and each.protected.any()]
+                for group in getattr(self, f"_{kind}")()
+            )
+            if alike
+        ]
+
+    def _sample(self) -> Iterator[list[Trial]]:
+        def others(own: Alignment) -> list[Alignment]:
+            alike = (
+                [g for g in each if g.samples == own.samples and g.inputs.sample is not None]
+                for each in self.guesses[1:]
+            )
+            # Where both axes have that size, either may hold the samples.
+            return [each[0] for each in alike if len({g.inputs.sample for g in each}) == 1]
+
+        guesses = self.guesses[0] if self.guesses else []
+        # Rows of features may be the tokens of one sample.
+        if guesses and all(each.samples > 1 for each in guesses):
+            yield [trials.sample_trial(each, others(each)) for each in guesses]
+
+    def _future(self) -> Iterator[list[Trial]]:
+        orders = [self.order]
+        if self.order is None:
+            guesses = next((each for each in self.guesses if any(g.is_per_token for g in each)), [])
+            orders = [causal_order(self.forward, each, self._comments) for each in guesses]
+        yield from map(list, zip(*(trials.future_trials(each) for each in orders if each)))
+
+    def _padding(self) -> Iterator[list[Trial]]:
+        for guesses in self.guesses[::-1]:
+            found = ((each, find_padding(self.forward, each, self._comments)) for each in guesses)
+            yield [trials.padding_trial(each, padding) for each, padding in found if padding]
+
+    def _document(self) -> Iterator[list[Trial]]:
+        for guesses in self.guesses[:1]:
+            found = ((each, find_documents(self.forward, each, self._comments)) for each in guesses)
+            yield [trials.document_trial(each, documents) for each, documents in found if documents]
+
+
+class Leaks:
+    def __init__(self, plan: Plan, rerun: Rerun, budget: Budget) -> None:
+        self._plan, self._rerun, self._budget = plan, rerun, budget
+
+    @cached_property
+    def _control(self) -> Control:
+        return Control(self._rerun)
+
+    def test(self, groups: list[list[Trial]]) -> Json:
+        results = []
+        for alike in groups:
+            results.append(self._best_of(alike))
+            if results[-1][1].leaks:
+                break
+        trial, measured = max(results, key=lambda pair: (pair[1].leaks, pair[1].change))
+        facts = {
+            **measured._asdict(),
+            "input": trial.alignment.stream.name,
+            "evidence": trial.evidence and trial.evidence.describe(),
+            "hasBatchNorm": self._rerun.has_batch_norm or None,
+        }
+        if measured.leaks:
+            with self._budget.after_a_fault():
+                facts.update(self._explain(trial, measured))
+        return present(facts)
+
+    def _best_of(self, alike: list[Trial]) -> tuple[Trial, Measured]:
+        control, tried = self._control, []
+        for inputs in dict.fromkeys(each.alignment.inputs.sample for each in alike):
+            own = [each for each in alike if each.alignment.inputs.sample == inputs]
+            own = [
+                each
+                for each in own
+                if each.kind == "sample" or each.alignment.inputs == own[0].alignment.inputs
+            ]
+            predictions = control.run(own[0])
+            changes = [control.change_in(predictions, each) for each in own]
+            trial = own[changes.index(min(changes))]
+            measured = control.judge(predictions, trial)
+            if not measured.leaks:
+                if trial.kind == "sample":
+                    apart = [
+                        each.alignment.outputs
+                        for each, change in zip(own, changes)
+                        if change <= measured.limit
+                    ]
+                    self._plan.keep_only(inputs, list(apart))
+                return trial, measured
+            tried.append((trial, measured))
+        return tried[0]
+
+    def _explain(self, trial: Trial, measured: Measured) -> Json:
+        """The leak stands even if there is no time or memory to say more."""
+        control, alignment = self._control, trial.alignment
+        facts: Json = {"samples": alignment.samples, "positions": alignment.positions}
+        changes = row_changes(control.run(trial), control.predictions, alignment.outputs)
+        sample, row = divmod(int(changes.where(trial.protected, -1).argmax()), alignment.rows)
+        facts.update(sample=sample, row=row)
+        is_last_input = alignment.stream is self._plan.guesses[0][0].stream
+        facts["readsPadding"] = (
+            trial.kind == "padding" and is_last_input and _reads_padding(trial, sample, row)
+        ) or None
+        crossing = find_crossing(control, trial, measured.change)
+        if crossing and crossing.only_reads_zeros:
+            raise Unsupported("zero-padding")
+        facts["crossing"] = crossing and crossing.facts
+        with suppress(Unsupported):
+            if crossing and not facts["readsPadding"]:
+                facts["repair"] = try_repairs(self._rerun, trial, crossing.node)
+            affordable = int(_MAP_SECONDS / max(self._plan.forward.seconds, 1e-3))
+            facts["reach"] = map_reach(
+                control, trial, sample, min(_MOST_MAPPED, max(_FEWEST_MAPPED, affordable))
+            )
+        return facts
+
+
+def _reads_padding(trial: Trial, sample: int, row: int) -> bool:
+    """Whether the prediction is that of a padding token, at the end of its sample."""
+    alignment = trial.alignment
+    is_last = alignment.outputs.position is not None and row == alignment.rows - 1
+    has_positions = alignment.is_per_token or (
+        alignment.rows == 1 and len(alignment.prediction.shape) == 3
+    )
+    return is_last and has_positions and bool(trial.changed[sample, -1])

@@ -1,0 +1,1 @@
+"""What the script's own call of its model shows: its inputs, predictions and intent."""

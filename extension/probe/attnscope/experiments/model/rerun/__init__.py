@@ -1,0 +1,1 @@
+"""Runs a model again, with steps that watch or change its operations."""

@@ -1,0 +1,1 @@
+"""Measures rotary scores with the same query and key at every position."""

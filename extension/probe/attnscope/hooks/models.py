@@ -1,0 +1,303 @@
+"""Follows the script's calls of its models, and has each experiment made at the right time."""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+
+from attnscope import torch_api
+from attnscope.attention_call import AttentionCall
+from attnscope.base.frames import outward
+from attnscope.base.locations import user_line
+from attnscope.base.patching import Function
+from attnscope.experiments.model.gradient_flow import without_gradient
+from attnscope.experiments.model.observed.forward_pass import Contents, ForwardPass
+from attnscope.experiments.model.observed.invocation import Invocation
+from attnscope.experiments.model.subject import Subject
+from attnscope.experiments.state.reachable import CannotRestore
+from attnscope.readers.context import Compute, ReaderContext
+from attnscope.tensors.access import is_plain, unobserved
+from attnscope.torch_api import internals
+from attnscope.torch_api.ranks import own_rank
+from attnscope.torch_api.wrapping import wrap
+from attnscope.tracing.inside_call import this_thread
+from attnscope.tracing.mode import OperationMode
+from attnscope.tracing.operation import Operation
+from attnscope.tracing.stack import module_of
+
+_MAX_MODELS = 8
+# Of each model. A later batch may be the first with padding, and generation may follow evaluation.
+_MAX_TRAINING_PASSES = 8
+_MAX_OTHER_PASSES = 400
+_MAX_AWAITING_BACKWARD = 4
+# A projection that starts at zero hides every leak, until the optimizer has moved it.
+_STEPS_FOR_ZERO_WEIGHTS = 2
+
+
+class _Model:
+    def __init__(self, subject: Subject, first_step: int) -> None:
+        self.subject, self.first_step = subject, first_step
+        self.is_skipped = False
+        self.has_zero_weights: bool | None = None
+        self.passes_tested = 0
+        # By whether it was training.
+        self.passes = {True: 0, False: 0}
+
+
+class ModelHook:
+    """A model is a module that the script calls outside any other module's call."""
+
+    def __init__(self, context: ReaderContext, mode: OperationMode) -> None:
+        self._recorder, self._runner, self._mode = context.recorder, context.runner, mode
+        self._thread = threading.get_ident()
+        self._contents = Contents()
+        self._count = 0
+        self._has_compiled_code = False
+        self._current: ForwardPass | None = None
+        self._start_over()
+        context.operation_readers.append(self._on_operation)
+        context.calls.listeners.append(self._on_attention)
+        self._patched = wrap(nn.Module, torch_api.MODULE_CALL, self._around)
+
+    def _start_over(self) -> None:
+        self._models: weakref.WeakKeyDictionary[nn.Module, _Model] = weakref.WeakKeyDictionary()
+        self._models_seen = 0
+        self._latest: ForwardPass | None = None
+        self._awaiting_backward: list[ForwardPass] = []
+        # A pass without gradients is tested when its output is first read, which shows how.
+        self._unread: ForwardPass | None = None
+        self._postponed: dict[_Model, ForwardPass] = {}
+
+    def note_compiled_code(self) -> None:
+        self._has_compiled_code = True
+
+    def _around(self, original: Function, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        is_own = threading.get_ident() == self._thread and not this_thread.is_inside_call
+        if not is_own or torch_api.is_in_backward() or _is_wrapper(module):
+            return original(module, *args, **kwargs)
+        forward = None
+        with self._own_work():
+            forward = self._begin(module, args, kwargs)
+        began = time.perf_counter()
+        # The modules inside it are called as they are without the probe.
+        setattr(nn.Module, torch_api.MODULE_CALL, original)
+        try:
+            self._current = forward
+            returned = original(module, *args, **kwargs)
+        finally:
+            self._current = None
+            setattr(nn.Module, torch_api.MODULE_CALL, self._patched)
+        if forward is not None:
+            forward.seconds = time.perf_counter() - began
+            with self._own_work():
+                self._end(forward, returned)
+        return returned
+
+    @contextmanager
+    def _own_work(self) -> Iterator[None]:
+        try:
+            with self._mode.suspended():
+                yield
+        except Exception:
+            self._recorder.note_own_failure()
+
+    def _begin(
+        self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> ForwardPass | None:
+        model = self._model_for(module)
+        if model is None or model.is_skipped:
+            return None
+        self._test_unread()
+        is_training = module.training and torch.is_grad_enabled()
+        if model.passes[is_training] >= (
+            _MAX_TRAINING_PASSES if is_training else _MAX_OTHER_PASSES
+        ):
+            self._latest = None
+            return None
+        reason = self._reason_to_skip(module)
+        try:
+            if reason is None:
+                self._count += 1
+                call = Invocation(module, args, kwargs)
+                with unobserved():
+                    return ForwardPass(
+                        call, self._count, self._recorder.steps.current, self._contents
+                    )
+        except CannotRestore:
+            reason = "state"
+        model.is_skipped = True
+        model.subject.skip_all(reason or "state")
+        return None
+
+    def _model_for(self, module: nn.Module) -> _Model | None:
+        if type(module).__hash__ is None or not self._mode.is_wanted:
+            return None
+        if module not in self._models:
+            has_layers = (
+                next(module.children(), None) is not None
+                or type(module).__module__.partition(".")[0] != "torch"
+            )
+            if (
+                self._models_seen >= _MAX_MODELS
+                or not has_layers
+                or next(module.parameters(), None) is None
+            ):
+                return None
+            self._models_seen += 1
+            write = partial(self._recorder.write_once, "experiment", modelId=self._models_seen)
+            self._models[module] = _Model(
+                Subject(module, self._runner, write), self._recorder.steps.current
+            )
+        return self._models[module]
+
+    def _reason_to_skip(self, module: nn.Module) -> str | None:
+        if own_rank() is not None:
+            return "ranks"
+        if self._has_compiled_code or any(
+            isinstance(each, torch.jit.ScriptModule) for each in module.modules()
+        ):
+            return "compiled"
+        is_dense = (
+            type(each) is not nn.Parameter or is_plain(each) for each in module.parameters()
+        )
+        is_sharded = any(
+            hasattr(each, "device_mesh") or isinstance(each, nn.parameter.UninitializedParameter)
+            for each in module.parameters()
+        )
+        return None if all(is_dense) and not is_sharded else "weights"
+
+    def _end(self, forward: ForwardPass, returned: object) -> None:
+        with unobserved():
+            output = forward.note_returned(returned)
+        model = self._models[forward.call.model]
+        model.passes[forward.call.is_training] += 1
+        self._latest = forward
+        if output is None:
+            model.subject.note_untested("no-predictions")
+            return
+        continues = False
+        if not forward.call.is_training:
+            continues = model.subject.continues_decoding(forward)
+            model.subject.note_decoded(forward, output, continues=continues)
+        if output.requires_grad:
+            self._awaiting_backward = [
+                *self._awaiting_backward[1 - _MAX_AWAITING_BACKWARD :],
+                forward,
+            ]
+        elif not continues:
+            self._unread = forward
+
+    def _on_operation(self, op: Operation, compute: Compute) -> Any:
+        returned = compute()
+        forward = self._current or self._latest
+        if forward is None or torch_api.is_in_backward():
+            return returned
+        is_read = False
+        with self._recorder.guarded():
+            if forward is self._current:
+                forward.note_inside(op, returned)
+            else:
+                is_read = forward.note_outside(op, returned)
+        if is_read and self._unread is forward:
+            with self._own_work():
+                self._test_unread()
+        return returned
+
+    def _on_attention(self, call: AttentionCall, caller: FrameType) -> None:
+        if self._current is not None:
+            module = next(
+                filter(lambda each: each is not None, map(module_of, outward(caller))), None
+            )
+            self._current.note_attention(call, call.line or user_line(caller), module)
+
+    def _test_unread(self) -> None:
+        forward, self._unread = self._unread, None
+        if forward is not None:
+            self._test_without_loss(forward)
+
+    def _test_without_loss(self, forward: ForwardPass) -> None:
+        model = self._models[forward.call.model]
+        if forward.output and (
+            model.passes_tested < _MAX_TRAINING_PASSES or forward.output.is_last_read
+        ):
+            model.passes_tested += 1
+            is_main = not self._recorder.steps.has_optimizer
+            model.subject.test_pass(forward, [forward.output], is_main=is_main)
+
+    def after_backward(self, fills_gradients: bool) -> None:
+        with self._own_work():
+            awaiting, self._awaiting_backward = self._awaiting_backward, []
+            for forward in awaiting:
+                if any(each.gradient is not None for each in forward.predictions):
+                    forward.release()
+                    self._latest = None
+                    self._test_with_loss(forward, fills_gradients)
+                elif forward.step >= self._recorder.steps.current:
+                    self._awaiting_backward.append(forward)
+
+    def _test_with_loss(self, forward: ForwardPass, fills_gradients: bool) -> None:
+        module, steps = forward.call.model, self._recorder.steps
+        model = self._models[module]
+        model.subject.stop_decoding()
+        scored = [
+            each
+            for each in forward.predictions
+            if each.gradient is not None and each.gradient.isfinite().all()
+        ]
+        if not scored or steps.saw_nonfinite:
+            return
+        if fills_gradients and any(each.grad is not None for each in module.parameters()):
+            groups = [group for each in steps.weights.optimizers for group in each.param_groups]
+            trained = {id(each) for group in groups for each in group["params"]} if groups else None
+            model.subject.test_gradients(
+                forward, scored[0], partial(without_gradient, module, trained)
+            )
+        self._postponed.pop(model, None)
+        forward.predictions = scored
+        if steps.current < model.first_step + _STEPS_FOR_ZERO_WEIGHTS and _has_zero_weights(
+            module, model
+        ):
+            model.passes[True] -= 1
+            self._postponed[model] = forward
+        else:
+            model.subject.test_pass(forward, scored, is_main=True)
+
+    def finish(self) -> None:
+        """Tests what was put off, since the script or its test is about to end."""
+        with self._own_work():
+            self._test_unread()
+            for model, forward in self._postponed.items():
+                model.subject.test_pass(forward, forward.predictions, is_main=True)
+            for forward in (
+                self._awaiting_backward[-1:] if self._recorder.steps.current == 0 else ()
+            ):
+                self._test_without_loss(forward)
+        self._start_over()
+
+
+def _is_wrapper(module: nn.Module) -> bool:
+    """These call the model itself next."""
+    is_compiled = internals.ORIGINAL_MODULE in dict(module.named_children())
+    return is_compiled or isinstance(module, (nn.parallel.DistributedDataParallel, nn.DataParallel))
+
+
+def _has_zero_weights(module: nn.Module, model: _Model) -> bool:
+    """Asked at the first step. Biases start at zero too, but gates and projections matter."""
+    if model.has_zero_weights is None:
+        with unobserved():
+            weights = (
+                each
+                for name, each in module.named_parameters()
+                if each.requires_grad and "bias" not in name
+            )
+            model.has_zero_weights = any(not each.any() for each in weights)
+    return model.has_zero_weights
