@@ -27,6 +27,7 @@ export const SKIP_REASONS = [
   'memory',
   'trains',
   'raised',
+  'one-call',
   'no-inputs',
   'no-predictions',
   'no-effect',

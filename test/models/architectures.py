@@ -15,8 +15,13 @@ SIZES = {
     **dict.fromkeys(["intermediate_size", "ffn_dim", "moe_intermediate_size"], 48),
     **dict.fromkeys(["num_experts", "num_local_experts", "num_attention_heads"], 4),
     **dict.fromkeys(["num_experts_per_tok", "num_hidden_layers", "num_key_value_heads"], 2),
-    **{"vocab_size": WORDS, "max_position_embeddings": 2048, "sliding_window": 8, "head_dim": 8},
-    **{"pad_token_id": PAD, "bos_token_id": 1, "eos_token_id": 2},
+    "vocab_size": WORDS,
+    "max_position_embeddings": 2048,
+    "sliding_window": 8,
+    "head_dim": 8,
+    "pad_token_id": PAD,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
 }
 
 transformers.logging.set_verbosity_error()

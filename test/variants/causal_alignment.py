@@ -7,24 +7,24 @@ from parts import INF, attend, future, learn, leaves, project
 def faulty_flag_while_decoding():
     """no query sees the last 11 keys"""
     with torch.no_grad():
-        attend(*leaves(1, 12), is_causal=True)  # here, verified
+        attend(*leaves(1, 12), is_causal=True)  # here
 
 
 def faulty_corner_of_a_stored_triangle():
     """no query sees the last 7 keys"""
     q, k, v = leaves(5, 12)
-    learn((q @ k.mT).masked_fill(future(20)[:5, :12], -INF).softmax(-1) @ v)  # here, verified
+    learn((q @ k.mT).masked_fill(future(20)[:5, :12], -INF).softmax(-1) @ v)  # here
 
 
 def faulty_latents_taken_from_the_end():
     """lines query 0 up with key 0"""
     q, k, v = leaves()
-    learn(attend(q[:, :, -4:], k, v, is_causal=True))  # here, verified
+    learn(attend(q[:, :, -4:], k, v, is_causal=True))  # here
 
 
 def faulty_offset_that_forgets_a_prefix():
     """lines query 0 up with key 4"""
-    learn(attend(*leaves(5, 12), torch.ones(5, 12, dtype=torch.bool).tril(4)))  # here, verified
+    learn(attend(*leaves(5, 12), torch.ones(5, 12, dtype=torch.bool).tril(4)))  # here
 
 
 def faulty_flag_on_every_chunk():

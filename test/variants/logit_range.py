@@ -37,7 +37,7 @@ def faulty_underflow_hidden_by_an_epsilon():
 def faulty_added_mask_that_scores_outgrow():
     """hidden keys still get weight"""
     q, k, v = leaves(size=60)
-    scores = q @ k.mT + future() * -1e4  # here, verified
+    scores = q @ k.mT + future() * -1e4  # here
     learn(scores.softmax(-1) @ v)
 
 

@@ -19,6 +19,7 @@ const REASONS: Record<SkipReason, string> = {
   memory: 'another forward pass ran out of memory',
   trains: "the model's call makes a backward pass",
   raised: 'another forward pass raised',
+  'one-call': 'the method that runs its layers was called only once',
   'no-inputs': 'no token ids or features were found among its inputs',
   'no-predictions': 'no finite predictions were found among its results',
   'no-effect': 'changing its input changed no prediction',
@@ -66,9 +67,8 @@ function outcomeOf(
   }
   const skipped = own.at(-1) ?? causeOfAll(property, all);
   if (!skipped?.skipped) {
-    const mixes =
-      property !== 'gradients' && all.some((each) => each.property === 'sample' && hasMoved(each));
-    const isBlocked = mixes && ['future', 'padding', 'document'].includes(property);
+    const mixes = all.some((each) => each.property === 'sample' && hasMoved(each));
+    const isBlocked = mixes && ['future', 'document'].includes(property);
     return { outcome: 'untested', reason: isBlocked ? 'the samples mix' : NO_EVIDENCE[property] };
   }
   const { raised } = skipped;
@@ -84,7 +84,9 @@ function outcomeOf(
 function causeOfAll(property: Property, all: Experiment[]): Experiment | undefined {
   if (!['future', 'padding', 'document'].includes(property)) return undefined;
   const sample = all.filter((each) => each.property === 'sample');
-  return sample.every(({ skipped }) => skipped === 'no-inputs' || skipped === 'no-predictions')
+  return sample.every(({ skipped }) =>
+    ['no-inputs', 'no-predictions', 'one-call'].includes(skipped ?? ''),
+  )
     ? sample.at(0)
     : undefined;
 }

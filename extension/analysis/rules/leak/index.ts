@@ -91,7 +91,7 @@ function paddedOnTheRight(experiment: ExperimentIn, measured: string): Variant {
     title: 'the last position is read, and it is padding',
     message: `the batch is padded on the right, and the prediction is read at the last position, which is padding in sample ${experiment.sample ?? 0}. ${measured} ${quoteEvidence(experiment) ?? ''}`,
     fix: 'Pad on the left, as with padding_side="left" in a tokenizer, or read each sample at its own last real token.',
-    location: experiment.crossing?.location ?? experiment.location,
+    location: experiment.location,
   };
 }
 

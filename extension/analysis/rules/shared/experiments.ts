@@ -3,6 +3,7 @@ import type { ModelOperation } from '../../../capture/experiment-schema';
 import type { Property } from '../../../model/properties';
 import type { Figure, Finding } from '../../../protocol/report';
 import { type ExperimentIn, experimentsOf, hasFailed } from '../../read/experiments';
+import { isSameLine } from '../../read/places';
 import { type Detection, type Rule, siteNamed } from '../rule';
 import { figure, related } from './wording';
 
@@ -18,7 +19,7 @@ export function forEachFailure(
   return ({ capture }) =>
     experimentsOf(capture).flatMap((experiment): Detection[] => {
       const property = properties.find((each) => each === experiment.property);
-      if (!property || !hasFailed(experiment)) return [];
+      if (!property || !hasFailed(experiment) || isConsequence(experiment)) return [];
       const { operation, ...account } = describe(experiment);
       const { model, location, step = 0, process } = experiment;
       const module = operation?.module.length ? operation.module : model;
@@ -40,6 +41,18 @@ export function forEachFailure(
         },
       ];
     });
+}
+
+/** A change that reaches other samples, or earlier tokens, also fails the later experiments. */
+function isConsequence({ property, modelId, process, crossing }: ExperimentIn): boolean {
+  const failed = process.experiments.filter((each) => each.modelId === modelId && hasFailed(each));
+  const has = (cause: Property): boolean => failed.some((each) => each.property === cause);
+  if (property === 'cache')
+    return has('future') || has('sample') || failed.some(({ readsPadding }) => readsPadding);
+  const isAtSameLine = failed.some(
+    (each) => each.property === 'future' && isSameLine(each.crossing?.location, crossing?.location),
+  );
+  return (property === 'padding' || property === 'document') && (has('sample') || isAtSameLine);
 }
 
 function inLibrary(operation: ModelOperation | undefined): Finding['related'] {

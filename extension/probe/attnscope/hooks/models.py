@@ -24,6 +24,7 @@ from attnscope.experiments.model.observed.forward_pass import Contents, ForwardP
 from attnscope.experiments.model.observed.invocation import Invocation
 from attnscope.experiments.model.subject import Subject
 from attnscope.experiments.state.reachable import CannotRestore
+from attnscope.hooks.model_methods import ModelMethods
 from attnscope.readers.context import Compute, ReaderContext
 from attnscope.tensors.access import is_plain, unobserved
 from attnscope.torch_api import internals
@@ -49,8 +50,14 @@ class _Model:
         self.is_skipped = False
         self.has_zero_weights: bool | None = None
         self.passes_tested = 0
+        self.postponed: list[ForwardPass] = []
         # By whether it was training.
         self.passes = {True: 0, False: 0}
+
+    def test_postponed(self) -> None:
+        postponed, self.postponed = self.postponed, []
+        for forward in postponed:
+            self.subject.test_pass(forward, forward.predictions, is_main=True)
 
 
 class ModelHook:
@@ -61,12 +68,13 @@ class ModelHook:
         self._thread = threading.get_ident()
         self._contents = Contents()
         self._count = 0
-        self._has_compiled_code = False
+        self._has_compiled_code = self._is_in_model = False
+        self._methods = ModelMethods(self._wrap_method)
         self._current: ForwardPass | None = None
         self._start_over()
         context.operation_readers.append(self._on_operation)
         context.calls.listeners.append(self._on_attention)
-        self._patched = wrap(nn.Module, torch_api.MODULE_CALL, self._around)
+        self._patched = wrap(nn.Module, torch_api.MODULE_CALL, partial(self._around, None))
 
     def _start_over(self) -> None:
         self._models: weakref.WeakKeyDictionary[nn.Module, _Model] = weakref.WeakKeyDictionary()
@@ -75,32 +83,63 @@ class ModelHook:
         self._awaiting_backward: list[ForwardPass] = []
         # A pass without gradients is tested when its output is first read, which shows how.
         self._unread: ForwardPass | None = None
-        self._postponed: dict[_Model, ForwardPass] = {}
 
     def note_compiled_code(self) -> None:
         self._has_compiled_code = True
 
-    def _around(self, original: Function, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    def _wrap_method(self, module: nn.Module, name: str) -> None:
+        """Its next call is the model's. The layers that it has called so far are not models."""
+        layers = {each for each in module.modules() if each is not module and each in self._models}
+        self._awaiting_backward = [
+            each for each in self._awaiting_backward if each.call.model not in layers
+        ]
+        self._unread = self._latest = None
+        wrap(type(module), name, partial(self._around, name))
+        if model := self._model_for(module):
+            model.subject.note_untested("one-call")
+
+    def _around(
+        self,
+        method: str | None,
+        original: Function,
+        module: nn.Module,
+        /,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
         is_own = threading.get_ident() == self._thread and not this_thread.is_inside_call
-        if not is_own or torch_api.is_in_backward() or _is_wrapper(module):
+        is_nested = self._is_in_model or torch_api.is_in_backward()
+        if (
+            not is_own
+            or is_nested
+            or _is_wrapper(module)
+            or (method and self._methods.trains(original))
+        ):
             return original(module, *args, **kwargs)
         forward = None
         with self._own_work():
-            forward = self._begin(module, args, kwargs)
+            is_training = module.training and torch.is_grad_enabled()
+            if method or not self._methods.is_layer_of_method(module, is_training):
+                forward = self._begin(module, method, args, kwargs)
         began = time.perf_counter()
-        # The modules inside it are called as they are without the probe.
-        setattr(nn.Module, torch_api.MODULE_CALL, original)
-        try:
-            self._current = forward
+        with self._inside(forward):
             returned = original(module, *args, **kwargs)
-        finally:
-            self._current = None
-            setattr(nn.Module, torch_api.MODULE_CALL, self._patched)
         if forward is not None:
             forward.seconds = time.perf_counter() - began
             with self._own_work():
                 self._end(forward, returned)
         return returned
+
+    @contextmanager
+    def _inside(self, forward: ForwardPass | None) -> Iterator[None]:
+        """Meanwhile, modules are called as they are without the probe."""
+        setattr(nn.Module, torch_api.MODULE_CALL, torch_api.module_call)
+        self._current, self._is_in_model = forward, True
+        try:
+            yield
+        finally:
+            self._current, self._is_in_model = None, False
+            setattr(nn.Module, torch_api.MODULE_CALL, self._patched)
 
     @contextmanager
     def _own_work(self) -> Iterator[None]:
@@ -111,7 +150,7 @@ class ModelHook:
             self._recorder.note_own_failure()
 
     def _begin(
-        self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, module: nn.Module, method: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> ForwardPass | None:
         model = self._model_for(module)
         if model is None or model.is_skipped:
@@ -127,7 +166,7 @@ class ModelHook:
         try:
             if reason is None:
                 self._count += 1
-                call = Invocation(module, args, kwargs)
+                call = Invocation(module, method, args, kwargs)
                 with unobserved():
                     return ForwardPass(
                         call, self._count, self._recorder.steps.current, self._contents
@@ -235,6 +274,7 @@ class ModelHook:
 
     def after_backward(self, fills_gradients: bool) -> None:
         with self._own_work():
+            self._methods.note_backward()
             awaiting, self._awaiting_backward = self._awaiting_backward, []
             for forward in awaiting:
                 if any(each.gradient is not None for each in forward.predictions):
@@ -261,22 +301,23 @@ class ModelHook:
             model.subject.test_gradients(
                 forward, scored[0], partial(without_gradient, module, trained)
             )
-        self._postponed.pop(model, None)
+
         forward.predictions = scored
         if steps.current < model.first_step + _STEPS_FOR_ZERO_WEIGHTS and _has_zero_weights(
             module, model
         ):
+            model.postponed = [*model.postponed[:1], forward]
             model.passes[True] -= 1
-            self._postponed[model] = forward
         else:
-            model.subject.test_pass(forward, scored, is_main=True)
+            model.postponed.append(forward)
+            model.test_postponed()
 
     def finish(self) -> None:
         """Tests what was put off, since the script or its test is about to end."""
         with self._own_work():
             self._test_unread()
-            for model, forward in self._postponed.items():
-                model.subject.test_pass(forward, forward.predictions, is_main=True)
+            for model in list(self._models.values()):
+                model.test_postponed()
             for forward in (
                 self._awaiting_backward[-1:] if self._recorder.steps.current == 0 else ()
             ):

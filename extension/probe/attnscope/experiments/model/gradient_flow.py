@@ -131,9 +131,9 @@ class _Flow:
         for frame in outward(sys._getframe()):
             if frame.f_code is call_model.__code__:
                 break
-            module = frame.f_globals.get("__name__")
+            module = frame.f_globals.get("__name__", "")
             is_checkpoint |= module == "torch.utils.checkpoint"
-            if module == "torch.autograd.function" and frame.f_code.co_name == "apply":
+            if frame.f_code.co_name == "apply" and module.startswith(("torch.", "attnscope.")):
                 kind = "checkpoint" if is_checkpoint else "function"
                 return _Cut(node, kind, self.trace.place(frame)[1:])
         return _Cut(node, "no-grad", None)

@@ -121,8 +121,8 @@ class Subject:
         if not plan.guesses:
             self.note_untested("no-inputs")
         for kind in _LEAKS if is_main else _LEAKS[1:]:
-            # Where samples mix, every trial moves every prediction.
-            if self._is_open(kind, mode) and "sample" not in self._faulty:
+            # Where samples mix, a change to any real token moves every prediction.
+            if self._is_open(kind, mode) and (kind == "padding" or "sample" not in self._faulty):
                 groups = plan.trials_for(kind)
                 if groups := groups if is_main or kind != "future" else groups[:1]:
                     self._run(kind, forward, partial(leaks.test, groups), mode)

@@ -49,6 +49,10 @@ class Crossing(NamedTuple):
     # The padding is zeros, which add nothing to a sum or a convolution.
     only_reads_zeros: bool
 
+    @property
+    def is_among_tokens(self) -> bool:
+        return bool(self.facts["hasPositions"] or self.facts["isBeforeAttention"])
+
 
 def find_crossing(control: Control, trial: Trial, change: float) -> Crossing | None:
     rerun, search = (
@@ -164,11 +168,10 @@ class _Search:
             "isMasked": mask is not None or masking is not None or None,
             "mask": mask and mask.describe(),
             "keys": _keys_of(node),
-            "hasPositions": any(
-                size % alignment.positions == 0
-                for size in node.shape[: max(1, len(node.shape) - 1)]
-            )
-            and alignment.positions > 1,
+            "hasPositions": self._has_positions(node),
+            "hasOtherAttention": any(
+                _keys_of(each) == alignment.positions != alignment.samples for each in trace.nodes
+            ),
             "isPairwise": list(node.shape).count(alignment.samples)
             > list(operand).count(alignment.samples),
             "isBeforeAttention": any(
@@ -179,6 +182,14 @@ class _Search:
         return Crossing(
             node, present(facts), node.name not in ATTENTION and self._reads_zeros(path[0])
         )
+
+    def _has_positions(self, node: Node) -> bool:
+        """Which axis of an image or a video holds positions is not known."""
+        alignment, sizes = self._trial.alignment, list(node.shape[:-1])
+        if alignment.samples in sizes:
+            sizes.remove(alignment.samples)
+        is_sequence = alignment.stream.values.ndim <= 3 and alignment.positions > 1
+        return is_sequence and any(size % alignment.positions == 0 for size in sizes)
 
     def _reads_zeros(self, node: Node) -> bool:
         trial = self._trial
@@ -226,7 +237,7 @@ def _keys_of(node: Node) -> int | None:
 
 
 def _mask_of(node: Node, states: dict[Node, State]) -> tuple[Node | None, Node | None]:
-    """The operation that applies the attention's mask, if not the call itself, and the mask's own."""
+    """The operation that applies the mask, if the call does not, and the one that makes it."""
     masking, operands = None, node.parents[3:4] if node.name in (SDPA, LIBRARY_ATTENTION) else []
     if node.name == "softmax":
         for each in node.ancestors(

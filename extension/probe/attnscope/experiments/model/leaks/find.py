@@ -67,7 +67,7 @@ class Plan:
         self.guesses = list(filter(None, left))
 
     def trials_for(self, kind: str) -> list[list[Trial]]:
-        """Every inner list must pass, in one of its trials: they differ only in the guessed axes."""
+        """One trial of each inner list must pass. Those of a list differ only in their axes."""
         return [
             alike
             for alike in (
@@ -89,7 +89,8 @@ class Plan:
         guesses = self.guesses[0] if self.guesses else []
         # Rows of features may be the tokens of one sample.
         if guesses and all(each.samples > 1 for each in guesses):
-            yield [trials.sample_trial(each, others(each)) for each in guesses]
+            evidence = self.order.evidence if self.order and self.order.evidence.value else None
+            yield [trials.sample_trial(each, others(each), evidence) for each in guesses]
 
     def _future(self) -> Iterator[list[Trial]]:
         orders = [self.order]
@@ -172,9 +173,12 @@ class Leaks:
             trial.kind == "padding" and is_last_input and _reads_padding(trial, sample, row)
         ) or None
         crossing = find_crossing(control, trial, measured.change)
-        if crossing and crossing.only_reads_zeros:
+        if crossing and crossing.only_reads_zeros and not facts["readsPadding"]:
             raise Unsupported("zero-padding")
         facts["crossing"] = crossing and crossing.facts
+        # Samples that meet after attention are meant to, and need no map.
+        if trial.kind == "sample" and not (crossing and crossing.is_among_tokens):
+            return facts
         with suppress(Unsupported):
             if crossing and not facts["readsPadding"]:
                 facts["repair"] = try_repairs(self._rerun, trial, crossing.node)

@@ -93,7 +93,9 @@ class _HideKeys:
 
     def _require_keys(self, visible: Tensor, hidden: Tensor) -> None:
         """Hiding the little that an inverted mask shows would stop the leak, and repair nothing."""
-        had_keys, has_keys = (each.any(-1) for each in torch.broadcast_tensors(visible, visible & ~hidden))
+        had_keys, has_keys = (
+            each.any(-1) for each in torch.broadcast_tensors(visible, visible & ~hidden)
+        )
         if has_keys.sum() < had_keys.sum() / 2:
             raise Unsupported("no-effect")
 

@@ -37,14 +37,14 @@ def numbers(count: int) -> Tensor:
     return torch.arange(count, device="cpu")
 
 
-def sample_trial(alignment: Alignment, others: list[Alignment]) -> Trial:
+def sample_trial(alignment: Alignment, others: list[Alignment], evidence: Evidence | None) -> Trial:
     # This order has no period, so that a leak between samples at any distance is likely to show.
     is_changed = torch.tensor(
         [bin(at).count("1") % 2 == 0 for at in range(alignment.samples)], device="cpu"
     )[:, None]
     more = tuple(Tokens(each.stream, each.inputs, each.flags() | is_changed) for each in others)
     changed, protected = alignment.flags() | is_changed, alignment.scored & ~is_changed
-    return Trial("sample", None, alignment, changed, protected, other_streams=more)
+    return Trial("sample", evidence, alignment, changed, protected, other_streams=more)
 
 
 def future_trials(order: Order) -> list[Trial]:

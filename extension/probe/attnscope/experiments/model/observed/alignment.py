@@ -53,13 +53,21 @@ class Alignment:
 
 
 def token_streams(forward: ForwardPass) -> list[Stream]:
-    """Without position ids, unless the tokens themselves count upwards."""
-    streams = [each for each in forward.streams if not counts_upwards(each.values)]
+    """Without the ids of positions and segments, unless there are no others."""
+    streams = [each for each in forward.streams if not _is_ordered(each.values)]
     return streams or forward.streams[:1]
 
 
+def _is_ordered(values: Tensor) -> bool:
+    if values.is_floating_point() or values.size(-1) < 3:
+        return False
+    steps = values.diff(dim=-1)
+    return counts_upwards(values) or bool(((steps == 0) | (steps == 1)).all())
+
+
 def counts_upwards(values: Tensor) -> bool:
-    if values.is_floating_point() or values.dtype == torch.bool or values.size(-1) < 3:
+    """As position ids do, apart from padding and the starts of documents."""
+    if values.is_floating_point() or values.size(-1) < 3 or values.max() < 2:
         return False
     steps = values.diff(dim=-1)
     return bool((steps == 1).sum() > 2 * ((steps != 1) & (steps != 0)).sum())

@@ -21,10 +21,13 @@ from attnscope.tensors.access import autocast_dtype_for
 class Invocation:
     """Made before the call. Raises CannotRestore if a second call would leave a trace."""
 
-    def __init__(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, model: nn.Module, method: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
         self.model, self.args, self.kwargs = model, args, dict(kwargs)
         self.line = user_line(sys._getframe())
-        self.parameter_names = parameter_names(model.forward)
+        self.function = model if method is None else getattr(model, method)
+        self.parameter_names = parameter_names(getattr(model, method or "forward"))
         names = itertools.chain(self.parameter_names, map("args.{}".format, itertools.count()))
         self.inputs: dict[str, Tensor] = dict(named_tensors({**dict(zip(names, args)), **kwargs}))
         weight = next(model.parameters())
@@ -37,7 +40,7 @@ class Invocation:
 
     @contextmanager
     def as_it_was(self) -> Iterator[None]:
-        """The model, its arguments and the random state are as before the call, inside the block."""
+        """Inside the block, the model, its arguments and the random state are as they were."""
         now = self.state.as_it_is_now()
         # Casts that are cached without gradients would reach the script's own forward pass.
         casts = torch.autocast(

@@ -38,7 +38,7 @@ def substitute(op: Operation, old: Tensor, new: Tensor) -> Operation:
 
 
 class ChangeTokens:
-    """Ids change only where they are looked up, so masks and labels made from them stay the same."""
+    """Ids change only where they are looked up, so masks and labels made from them do not."""
 
     def __init__(self, tokens: Tokens, *, wants_gradient: bool = False) -> None:
         self.tokens, self._wants_gradient = tokens, wants_gradient

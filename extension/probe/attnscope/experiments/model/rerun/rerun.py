@@ -69,7 +69,7 @@ class Rerun:
             torch.set_grad_enabled(has_gradients),
         ):
             with self._runner.forward_only(), _under(chain):
-                returned = call_model(call.model, args, kwargs)
+                returned = call_model(call.function, args, kwargs)
             prediction = candidates.with_returned(returned).get(self._source)
             if prediction is None:
                 raise Unsupported("no-predictions")

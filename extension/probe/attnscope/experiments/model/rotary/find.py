@@ -52,7 +52,7 @@ def test_rotary(
     if far.moves:
         with suppress(Unsupported, RuntimeError, IndexError, ValueError):
             moved = RotaryScores(rerun.call)
-            rerun.run(far, moved)
+            rerun.run(moved, far)
             for near, each in zip(scores.found, moved.found):
                 facts["length"] = far.length
                 if fault := _fault_between_neighbours(

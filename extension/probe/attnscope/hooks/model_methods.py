@@ -1,0 +1,71 @@
+"""Finds a model that the script runs by a method, as in `model.forward(x)` or `model.loss(x)`."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType
+
+from torch import nn
+
+from attnscope.base.frames import outward
+from attnscope.base.locations import is_user_file
+from attnscope.tracing.stack import module_of
+
+
+class ModelMethods:
+    """Such a method shows only as several layers that are called from one frame."""
+
+    def __init__(self, on_found: Callable[[nn.Module, str], None]) -> None:
+        self._on_found = on_found
+        self._latest: tuple[int, int, int] | None = None
+        self._found: set[CodeType] = set()
+        self._train: set[CodeType] = set()
+
+    def is_layer_of_method(self, layer: nn.Module, is_training: bool) -> bool:
+        """For a module that is called outside any other's call."""
+        frames = (each for each in outward(sys._getframe()) if _holds(each, layer))
+        frame = next(frames, None)
+        if frame is None or frame.f_code in self._train or not _can_run_again(frame, is_training):
+            return False
+        latest, self._latest = self._latest, (id(frame), id(frame.f_code), id(layer))
+        is_second_layer = (
+            latest is not None and latest[:2] == self._latest[:2] and latest != self._latest
+        )
+        if is_second_layer and frame.f_code not in self._found:
+            self._found.add(frame.f_code)
+            self._on_found(frame.f_locals["self"], frame.f_code.co_name)
+        return frame.f_code in self._found
+
+    def note_backward(self) -> None:
+        """A method that is still running is a training loop, and its layers are the models."""
+        self._train.update(each.f_code for each in outward(sys._getframe()))
+
+    def trains(self, function: object) -> bool:
+        return getattr(inspect.unwrap(function), "__code__", None) in self._train  # type: ignore[arg-type]
+
+
+def _holds(frame: FrameType, layer: nn.Module) -> bool:
+    owner = module_of(frame)
+    return (
+        owner is not None and owner is not layer and any(each is layer for each in owner.modules())
+    )
+
+
+def _can_run_again(frame: FrameType, is_training: bool) -> bool:
+    """A method of a framework's class, such as `training_step`, also logs to that framework."""
+    kind, name = type(frame.f_locals["self"]), frame.f_code.co_name
+    method = inspect.getattr_static(kind, name, None)
+    if (
+        not inspect.isfunction(method)
+        or inspect.isgeneratorfunction(method)
+        or name.startswith("__")
+    ):
+        return False
+    files = (
+        getattr(sys.modules.get(each.__module__), "__file__", None)
+        for each in kind.__mro__
+        if not each.__module__.startswith("torch.")
+    )
+    return name == "forward" or (is_training and all(map(is_user_file, filter(None, files))))
