@@ -1,6 +1,6 @@
 /**
- * `npm run bench [-- [ADAPTER] [--kernels | --editor]]`: the editor's response, a check's cost, and
- * the kernels beside jax-js and PyTorch.
+ * `npm run bench [-- [ADAPTER] [--kernels | --editor | --faults]]`: the editor's response, a
+ * check's cost, how many planted faults are named, and the kernels beside jax-js and PyTorch.
  */
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
@@ -13,7 +13,11 @@ import { ensureVulkan, workingAdapters } from './tools/vulkan';
 
 const { positionals, values } = parseArgs({
   allowPositionals: true,
-  options: { kernels: { type: 'boolean' }, editor: { type: 'boolean' } },
+  options: {
+    kernels: { type: 'boolean' },
+    editor: { type: 'boolean' },
+    faults: { type: 'boolean' },
+  },
 });
 if (!process.env.ATTNSCOPE_IS_BUILT) await import('./build');
 const python = ensurePython();
@@ -23,6 +27,15 @@ const name = positionals.at(0) ?? [...adapters.keys()].at(0);
 const env = adapters.get(name ?? '');
 if (!env)
   throw new Error(`The adapters that work here are: ${[...adapters.keys()].join(', ') || 'none'}.`);
+
+if (!values.kernels && !values.editor) {
+  console.log('Faults planted in copies of models:');
+  const needs = { ATTNSCOPE_PYTHON: python, ATTNSCOPE_TRANSFORMERS: ensureTransformers(python) };
+  run(process.execPath, ['--import', 'tsx', 'test/bench/planted-faults.ts'], {
+    env: { ...process.env, ...needs },
+  });
+  if (values.faults) process.exit(0);
+}
 
 if (!values.kernels) {
   console.log('The editor:');

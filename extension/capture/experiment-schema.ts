@@ -62,6 +62,8 @@ const evidence = z.object({
 const crossing = operation.extend({
   isMasked: z.boolean().optional(),
   mask: operation.optional(),
+  /** A variable that hides the right keys, and the line that misuses it or does not pass it on. */
+  rightMask: z.object({ name, isRead: z.boolean(), location }).optional(),
   /** For attention, its number of keys. */
   keys: count.optional(),
   /** Its result still has the input's positions. */
@@ -113,7 +115,10 @@ const ofCache = {
 const ofPositions = {
   length: count.optional(),
   fault: z.enum(['not-relative', 'one-sided', 'no-positions', 'collision', 'uneven']).optional(),
-  rotation: operation.optional(),
+  rotations: list(operation).optional(),
+  /** Where the channels of each pair are exchanged, and whether neither is negated there. */
+  exchanges: list(operation).optional(),
+  lacksSign: z.boolean().optional(),
   attention: operation.optional(),
   rounding: operation.extend({ dtype: name }).optional(),
   tables: list(operation).optional(),

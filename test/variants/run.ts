@@ -5,10 +5,18 @@ import { fromEnvironment, ROOT } from '../support/files';
 import type { Fork } from '../support/forks';
 
 /** Modules of variants or paths of scripts, under the probe, shared among `lanes` interpreters. */
-export async function runInForks(sources: string[], capture: string, lanes = 1) {
+export async function runInForks(
+  sources: string[],
+  capture: string,
+  lanes = 1,
+  more: NodeJS.ProcessEnv = {},
+) {
   const env = {
     ...process.env,
-    PYTHONPATH: [join(ROOT, 'extension', 'probe'), process.env.PYTHONPATH].join(':'),
+    ...more,
+    PYTHONPATH: [join(ROOT, 'extension', 'probe'), more.PYTHONPATH ?? process.env.PYTHONPATH].join(
+      ':',
+    ),
     ATTNSCOPE_CAPTURE: capture,
     OMP_NUM_THREADS: '1',
   };
@@ -17,7 +25,7 @@ export async function runInForks(sources: string[], capture: string, lanes = 1) 
       promisify(execFile)(
         fromEnvironment('ATTNSCOPE_PYTHON'),
         [join(import.meta.dirname, 'run.py'), ...sources.filter((_, at) => at % lanes === lane)],
-        { env },
+        { env, maxBuffer: Infinity },
       ),
     ),
   );

@@ -5,12 +5,13 @@ import { type Account, changeFigures, forEachFailure, relatedTo } from './shared
 import { figure } from './shared/wording';
 
 export const positionEncoding = forEachFailure(['positions'], (experiment) => {
-  const { rotation, rounding, attention, tables = [] } = experiment;
+  const { rotations = [], exchanges = [], tables = [], rounding, attention } = experiment;
   return {
     code: 'position-encoding',
-    operation: rounding ?? rotation,
+    operation: rounding ?? (experiment.lacksSign ? exchanges.at(0) : undefined) ?? rotations.at(0),
     related: [
-      ...relatedTo(rotation, 'The rotation.'),
+      ...rotations.flatMap((each) => relatedTo(each, 'A rotation.')),
+      ...exchanges.flatMap((each) => relatedTo(each, 'Its channels are paired here.')),
       ...tables.flatMap((each) => relatedTo(each, 'Its angles are arranged here.')),
       ...relatedTo(attention, 'The attention.'),
     ],
@@ -35,7 +36,9 @@ function describe(
       : {
           title: 'rotary scores depend on absolute position',
           message: `rotary scores depend on absolute position, and not on distance alone. ${measured}`,
-          fix: 'Give both channels of each pair one angle and opposite signs of its sine, the same for q and k. Neighbouring channels go with repeat_interleave(2), and halves with cat((angles, angles)).',
+          fix: experiment.lacksSign
+            ? 'Negate one channel of each pair when you exchange them: (a, b) becomes (-b, a).'
+            : 'Give both channels of each pair one angle and opposite signs of its sine, the same for q and k. Neighbouring channels go with repeat_interleave(2), and halves with cat((angles, angles)).',
           figures,
         };
   }

@@ -25,7 +25,7 @@ const FOR_OTHERS: Record<LeakKind, string> = {
   document: 'Apply it to each document on its own, or reset its state where a document starts.',
   sample: 'Keep the batch axis out of it: check the dim that it is given.',
 };
-const RESHAPES = /^(view|reshape|view_as|reshape_as|unflatten|flatten)$/;
+export const RESHAPES = /^(view|reshape|view_as|reshape_as|unflatten|flatten)$/;
 
 export function fixFor(kind: LeakKind, experiment: Experiment): Fix {
   const { crossing, repair, location } = experiment;
@@ -43,12 +43,7 @@ export function fixFor(kind: LeakKind, experiment: Experiment): Fix {
   }
   if (!crossing) return { fix: FOR_ATTENTION[kind] };
   if (operationName(crossing) === 'attention') {
-    const isMissing = !crossing.isMasked || kind !== 'future';
-    return {
-      fix: isMissing
-        ? FOR_ATTENTION[kind]
-        : 'Make the mask hide every key after its query: tril(0) marks the visible keys, and triu(1) the hidden ones.',
-    };
+    return fixForAttention(kind, crossing);
   }
   if (RESHAPES.test(crossing.operation)) {
     return {
@@ -58,6 +53,28 @@ export function fixFor(kind: LeakKind, experiment: Experiment): Fix {
   if (kind === 'future' && crossing.operation.startsWith('conv'))
     return { fix: 'Pad the convolution on the left only, by (kernel_size - 1) × dilation.' };
   return { fix: FOR_OTHERS[kind] };
+}
+
+const TRIANGLES = ['tril', 'triu', 'le', 'lt', 'ge', 'gt'];
+
+function fixForAttention(kind: LeakKind, crossing: NonNullable<Experiment['crossing']>): Fix {
+  const { mask, rightMask } = crossing;
+  if (rightMask && (rightMask.isRead || !mask)) {
+    const { name, isRead, location } = rightMask;
+    const fix = isRead
+      ? `${name} hides the right keys, but what this line makes of it does not. Apply it to the scores as it is.`
+      : `${name} hides the right keys, but does not reach the attention from here. Pass it on, and apply it.`;
+    return { fix, location };
+  }
+  // The mask comes from a library's function, which was not told enough.
+  if (mask?.library) return { fix: FOR_ATTENTION[kind], location: mask.location };
+  if (kind === 'future' && mask && TRIANGLES.includes(mask.operation)) {
+    return {
+      fix: 'Make the mask hide every key after its query: tril(0) marks the visible keys, and triu(1) the hidden ones.',
+      location: mask.location,
+    };
+  }
+  return { fix: FOR_ATTENTION[kind] };
 }
 
 const HIDDEN: Record<LeakKind, string> = {

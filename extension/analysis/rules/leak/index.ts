@@ -12,7 +12,7 @@ import {
 } from '../shared/experiments';
 import { related } from '../shared/wording';
 import { quoteEvidence } from './evidence';
-import { fixFor, proofOf } from './fixes';
+import { fixFor, proofOf, RESHAPES } from './fixes';
 
 const WORDING: Record<LeakKind, { title: string; changed: string; moved: string }> = {
   future: {
@@ -62,6 +62,8 @@ export const leak = forEachFailure(KINDS, (experiment) => {
   if (readsPadding) return { ...common, ...paddedOnTheRight(experiment, measured) };
   if (evidence?.kind === 'targets' && evidence.value === 0 && kind === 'future')
     return { ...common, ...unshifted(experiment) };
+  // What looks wrong in a call follows from tokens that were moved before it.
+  const isReshape = RESHAPES.test(crossing?.operation ?? '');
   const where = crossing && `The change first crosses over in ${describeCrossing(crossing)}.`;
   return {
     ...common,
@@ -75,7 +77,12 @@ export const leak = forEachFailure(KINDS, (experiment) => {
       ...related(evidence?.location, 'Where the script shows what it expects.'),
     ],
     prove: proofOf(kind, experiment),
-    isEvidenceFor: { codes: MORE_EXACT, sentence: measured, isAtAnySite: kind === 'sample' },
+    isEvidenceFor: {
+      codes: isReshape ? ['axis-order'] : MORE_EXACT,
+      sentence: measured,
+      isAtAnySite: kind === 'sample',
+    },
+    comesFirst: isReshape,
   };
 });
 

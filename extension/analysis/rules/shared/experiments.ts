@@ -9,6 +9,8 @@ import { figure, related } from './wording';
 
 export type Account = Omit<Detection, 'severity' | 'at'> & {
   operation?: ModelOperation | undefined;
+  /** Before the findings about single calls. */
+  comesFirst?: boolean;
 };
 
 /** `describe` gives the operation to blame. Without one, the script's call of the model is blamed. */
@@ -20,7 +22,7 @@ export function forEachFailure(
     experimentsOf(capture).flatMap((experiment): Detection[] => {
       const property = properties.find((each) => each === experiment.property);
       if (!property || !hasFailed(experiment) || isConsequence(experiment)) return [];
-      const { operation, ...account } = describe(experiment);
+      const { operation, comesFirst, ...account } = describe(experiment);
       const { model, location, step = 0, process } = experiment;
       const module = operation?.module.length ? operation.module : model;
       return [
@@ -35,7 +37,7 @@ export function forEachFailure(
           at: {
             site: { ...siteNamed(model, undefined, process), module },
             step,
-            time: Infinity,
+            time: comesFirst ? -1 : Infinity,
             process,
           },
         },

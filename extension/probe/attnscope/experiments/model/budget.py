@@ -10,12 +10,14 @@ from attnscope.experiments.model.rerun.rerun import Unsupported
 
 _PASSES = 12
 # A small model may have more passes, while they are this quick in all.
-_SECONDS_FOR_MORE_PASSES = 0.6
+_SECONDS_FOR_MORE_PASSES = 0.7
 _SECONDS = 120
 
 
 class Budget:
-    def __init__(self) -> None:
+    def __init__(self, is_on_cpu: bool) -> None:
+        # On a CPU, other programs' load should not decide what is tested.
+        self._clock = time.thread_time if is_on_cpu else time.perf_counter
         self.passes = 0
         self.seconds_per_pass = 0.0
         self._seconds = self._seconds_on_faults = 0.0
@@ -24,7 +26,7 @@ class Budget:
 
     @contextmanager
     def timed(self) -> Iterator[None]:
-        self._began = time.perf_counter()
+        self._began = self._clock()
         try:
             yield
         finally:
@@ -51,4 +53,4 @@ class Budget:
 
     @property
     def _spent(self) -> float:
-        return self._seconds + (0 if self._began is None else time.perf_counter() - self._began)
+        return self._seconds + (0 if self._began is None else self._clock() - self._began)

@@ -69,7 +69,7 @@ class _Cut(NamedTuple):
 
 
 class _Flow:
-    """For each tensor, which of the weights it depends on, as bits: with a gradient, or by a cut."""
+    """For each tensor, the weights that it depends on, as bits: connected, or through a cut."""
 
     def __init__(self, call: Invocation, starved: list[Starved]) -> None:
         self.trace = Trace(call, self._note)

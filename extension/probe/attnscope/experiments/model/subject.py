@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -35,14 +36,15 @@ Write = Callable[..., None]
 
 class Subject:
     def __init__(self, model: nn.Module, runner: Runner, write: Write) -> None:
-        self._runner, self._budget = runner, Budget()
+        self._runner, self._budget = runner, Budget(next(model.parameters()).is_cpu)
         self._write = partial(write, model=type(model).__name__)
         self._comments = Comments(model)
         # By property, and by whether the model was training.
         self._attempts: dict[tuple[str, bool | None], int] = {}
         self._faulty: set[str] = set()
         self._decoding: Decoding | None = None
-        self._steps_decoded = 0
+        # By the names of its arguments, the most steps after which a way of decoding has held.
+        self._steps_decoded: Counter[frozenset[str]] = Counter()
         for text, line in self._comments.unknown:
             self._write(
                 property="comment", skipped="unknown", text=text, location=describe_line(line)
@@ -163,7 +165,8 @@ class Subject:
         )
 
     def note_decoded(self, forward: ForwardPass, output: Tensor, *, continues: bool) -> None:
-        if not self._is_open("cache") or forward.output is None:
+        is_done = continues and self._decoding and len(self._decoding.calls) > _DECODING_STEPS[-1]
+        if is_done or not self._is_open("cache") or forward.output is None:
             self._decoding = None
             return
         rerun = self._rerun(forward, forward.output)
@@ -172,7 +175,7 @@ class Subject:
             return
         decoding = self._decoding
         decoding.calls.append(Decoded(forward, rerun, output.detach().clone()))
-        steps = len(decoding.calls) - 1
+        steps, way = len(decoding.calls) - 1, frozenset(forward.input_values)
         reason = (
             "random"
             if forward.is_random
@@ -180,7 +183,7 @@ class Subject:
             if forward.reads_edited_cache
             else None
         )
-        if reason is None and (steps not in _DECODING_STEPS or steps <= self._steps_decoded):
+        if reason is None and (steps not in _DECODING_STEPS or steps <= self._steps_decoded[way]):
             return
         if reason is not None:
             self._write(property="cache", skipped=reason)
@@ -191,8 +194,8 @@ class Subject:
         is_chunk = token_counts([each.forward for each in decoding.calls])[-1] > 1
         if "skipped" in facts:
             self._decoding = None
-        elif steps < _DECODING_STEPS[-1] and not is_chunk:
-            self._steps_decoded = steps
+        else:
+            self._steps_decoded[way] = _DECODING_STEPS[-1] if is_chunk else steps
             del self._attempts["cache", None]
 
     def stop_decoding(self) -> None:

@@ -17,8 +17,11 @@ from attnscope.tensors.access import is_plain, storage_id, without_broadcast
 
 _LARGEST_COPIED = 2**18
 _LONGEST_FOLLOWED = 10_000
-# A cache and its layers are followed, but not all that a trainer refers to.
-_INSTALLED_OBJECTS_IN_A_ROW = 2
+# From a module, a library's cache and its layers are followed, but not all that a trainer holds.
+_INSTALLED_FILES_IN_A_ROW = 2
+_START = (0, "")
+# What an argument holds is followed further: the call may change any of it.
+_ARGUMENT = (-6, "")
 
 
 class SavedValues:
@@ -41,36 +44,41 @@ class ModelState(ReachableState):
     """Weights and large tensors are not copied. A rerun saves those that it writes to."""
 
     def __init__(
-        self, roots: Iterable[object], inputs: Collection[Tensor], *, follows: bool = True
+        self,
+        roots: Iterable[object],
+        arguments: Collection[object],
+        inputs: Collection[Tensor],
+        *,
+        follows: bool = True,
     ) -> None:
         self._inputs, self._input_ids = inputs, set(map(id, inputs))
-        self._depths: dict[int, int] = {}
+        # By object: how many installed files' classes lead to it, and the last of those files.
+        self._routes = {id(each): _ARGUMENT for each in arguments}
         self.storages: set[int] = set()
-        super().__init__(roots, follows=follows)
+        super().__init__([*roots, *arguments], follows=follows)
 
     def as_it_is_now(self) -> ModelState:
-        return ModelState(self.objects, self._inputs, follows=False)
+        return ModelState(self.objects, (), self._inputs, follows=False)
 
     def _is_library(self, module_name: str | None) -> bool:
         return super()._is_library(module_name) or _is_installed(module_name)
 
     def _save(self, value: Any) -> list[object]:
-        depth = 0 if isinstance(value, nn.Module) else self._depths.get(id(value), 0)
-        if not isinstance(value, (nn.Module, Tensor)) and _is_installed(type(value).__module__):
-            depth += 1
-        if depth > _INSTALLED_OBJECTS_IN_A_ROW or (depth and is_consumed(value)):
+        distance, file = self._routes.get(id(value), _START)
+        kind = type(value).__module__
+        if isinstance(value, nn.Module):
+            distance, file = _START
+        elif _is_installed(kind) and not isinstance(value, Tensor):
+            distance, file = distance + (kind != file), kind
+        if distance > _INSTALLED_FILES_IN_A_ROW or (file and is_consumed(value)):
             return []
-        if (
-            type(value).__module__.startswith("numpy")
-            and getattr(value, "size", 0) > _LARGEST_COPIED
-        ):
+        if kind.startswith("numpy") and getattr(value, "size", 0) > _LARGEST_COPIED:
             return []
         referred = super()._save(value)
         if len(referred) > _LONGEST_FOLLOWED:
             return []
-        if depth:
-            for each in referred:
-                self._depths.setdefault(id(each), depth)
+        for each in referred if file or distance else ():
+            self._routes.setdefault(id(each), (distance, file))
         return referred
 
     def _save_tensor(self, tensor: Tensor) -> Iterable[object]:

@@ -96,7 +96,7 @@ def _shift_of(targets: Tensor, alignment: Alignment, prefix: int) -> int | None:
 
 
 def _agreement(targets: Tensor, alignment: Alignment, shift: int) -> tuple[float, int]:
-    """Among the scored rows t, the share whose target is the input at t + shift, and their number."""
+    """Of the scored rows t, the share whose target is the input at t + shift; and their count."""
     first, end = max(0, -shift), min(targets.size(1), alignment.rows, alignment.positions - shift)
     if end <= first:
         return 0, 0

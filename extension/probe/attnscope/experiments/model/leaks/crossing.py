@@ -6,6 +6,7 @@ goes back through tensors in which protected tokens have changed, or cannot be t
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from torch import Tensor
 from attnscope.base.fields import Json, present
 from attnscope.experiments.model.leaks.measure import LEAST_CHANGE, Control
 from attnscope.experiments.model.leaks.trials import Trial
+from attnscope.experiments.model.leaks.unused_mask import find_unused_mask
 from attnscope.experiments.model.observed.axes import Axes
 from attnscope.experiments.model.rerun.rerun import LIBRARY_ATTENTION, SDPA
 from attnscope.experiments.model.rerun.trace import ATTENTION, Node, Trace, pseudo_random
@@ -28,6 +30,8 @@ _MIXES_TOKENS = re.compile(
 )
 _MASKING = {"masked_fill", "where", "add", "mul", "sub", "tril"}
 _STEPS_TO_SOFTMAX = 12
+_SUMS, _PERIOD = 3, 4093
+_MOST_SEARCHED = 256
 # A change is diluted on its way to the predictions more often than it grows.
 _SHARE_OF_FINAL_CHANGE = 1 / 30
 
@@ -35,7 +39,7 @@ State = Literal["unchanged", "apart", "unknown", "crossed"]
 
 
 class _Checksums(NamedTuple):
-    """Of one tensor under one guess at its axes. Each is (samples, positions)."""
+    """Of one tensor under one guess at its axes. Each starts with (samples, positions)."""
 
     sums: Tensor
     norms: Tensor
@@ -60,19 +64,29 @@ def find_crossing(control: Control, trial: Trial, change: float) -> Crossing | N
         _Search(trial, max(LEAST_CHANGE, change * _SHARE_OF_FINAL_CHANGE)),
     )
     rerun.run(Trace(rerun.call, search.note_control))
-    trace = Trace(rerun.call, search.note_changed)
+    unused: dict[Node, Json | None] = {}
+
+    def note_changed(node: Node, op: Operation, value: Tensor) -> None:
+        search.note_changed(node, op, value)
+        if node.name in ATTENTION and len(unused) < _MOST_SEARCHED:
+            unused[node] = find_unused_mask(trial, trace, node)
+
+    trace = Trace(rerun.call, note_changed)
     rerun.run(trace, *control.steps_for(trial))
     ends = [
         node
         for node in trace.nodes
-        if node.shape == control.predictions.shape and search.states.get(node) == "crossed"
+        if node.shape == control.predictions.shape and node in search.came_from
     ]
     if not ends:
         return None
     path = [ends[-1]]
     while (earlier := search.came_from[path[-1]]) is not None:
         path.append(earlier)
-    return search.describe(path[::-1], trace)
+    crossing = search.describe(path[::-1], trace)
+    return crossing._replace(
+        facts=present({**crossing.facts, "rightMask": unused.get(crossing.node)})
+    )
 
 
 class _Search:
@@ -114,9 +128,11 @@ class _Search:
         value = (torch.view_as_real(value.resolve_conj()) if value.is_complex() else value).float()
         value = value.nan_to_num(0, 0, 0).where(value > -1e4, 0)
         found = []
-        for grid, is_exact in [(value.reshape(1, 1, -1), False), *self._arrangements(value)]:
-            weights = pseudo_random(min(grid.size(-1), 4093), grid.device)
-            weights = weights.repeat(-(-grid.size(-1) // len(weights)))[: grid.size(-1)]
+        for grid, is_exact in [
+            (value.reshape(1, -1, value.size(-1) if value.ndim else 1).mean(1, True), False),
+            *self._arrangements(value),
+        ]:
+            weights = _weights(grid.size(-1), grid.device)
             found.append(_Checksums(grid @ weights, grid.norm(dim=-1), is_exact))
         return found
 
@@ -147,18 +163,28 @@ class _Search:
         for old, new in zip(control[1:], changed[1:]):
             protected = self._protected[old.sums.size(1)].to(old.sums.device)
             limit = self._limit * old.norms.square().mean().sqrt()
-            if not ((new.sums - old.sums).abs() > limit)[protected].any():
+            if not ((new.sums - old.sums).abs().amax(-1) > limit)[protected].any():
                 return "apart"
         return "crossed" if any(each.is_exact for each in changed) else "unknown"
 
     def describe(self, path: list[Node], trace: Trace) -> Crossing:
-        crossed = next(at for at, node in enumerate(path) if self.states[node] == "crossed")
+        known = (at for at, node in enumerate(path) if self.states[node] == "crossed")
+        crossed = next(known, len(path) - 1)
         mixing = (at for at, node in enumerate(path[: crossed + 1]) if _mixes_tokens(node))
         at = next(mixing, crossed)
         node = path[at]
-        # Scores mix all tokens until they are masked, so the fault shows in the softmax.
-        later = path[at : at + _STEPS_TO_SOFTMAX] if node.name in PRODUCTS else []
-        node = next((each for each in later if each.name == "softmax"), node)
+        if node.name in PRODUCTS:
+            # Both of attention's products mix tokens, as far as the softmax between them allows.
+            nearby = [
+                *(
+                    each
+                    for parent in node.parents
+                    if parent
+                    for each in parent.ancestors(_ends_weights)
+                ),
+                *path[at : at + _STEPS_TO_SOFTMAX],
+            ]
+            node = next((each for each in nearby if each.name == "softmax"), node)
         masking, mask = _mask_of(node, self.states)
         alignment = self._trial.alignment
         operand = next(iter(node.operand_shapes), node.shape)
@@ -206,6 +232,16 @@ class _Search:
         )
 
 
+def _weights(count: int, device: torch.device) -> Tensor:
+    """Several columns, since a change can cancel in one sum by chance."""
+    return _repeating_weights(device).repeat(-(-count // _PERIOD), 1)[:count]
+
+
+@functools.cache
+def _repeating_weights(device: torch.device) -> Tensor:
+    return pseudo_random(_PERIOD * _SUMS, device).view(_PERIOD, _SUMS)
+
+
 def _sample_axes(
     value: Tensor, samples: int, lengths: Sequence[int] | dict[int, Tensor]
 ) -> Iterator[tuple[Tensor, int | None, bool]]:
@@ -228,6 +264,10 @@ def _mixes_tokens(node: Node) -> bool:
     if node.name.startswith("conv") and len(node.operand_shapes) > 1:
         return math.prod(node.operand_shapes[1][2:]) > 1
     return node.name in ATTENTION or bool(_MIXES_TOKENS.fullmatch(node.name))
+
+
+def _ends_weights(node: Node) -> bool:
+    return node.name == "softmax" or node.name in PRODUCTS or node.uses_weight
 
 
 def _keys_of(node: Node) -> int | None:

@@ -18,6 +18,7 @@ from attnscope.experiments.model.leaks.reach import map_reach
 from attnscope.experiments.model.leaks.repairs import try_repairs
 from attnscope.experiments.model.leaks.trials import Trial
 from attnscope.experiments.model.observed.alignment import Alignment, alignments_of, token_streams
+from attnscope.experiments.model.observed.axes import Axes, input_axes
 from attnscope.experiments.model.observed.comments import Comments
 from attnscope.experiments.model.observed.forward_pass import ForwardPass
 from attnscope.experiments.model.observed.predictions import Prediction
@@ -26,6 +27,13 @@ from attnscope.experiments.model.rerun.rerun import Rerun, Unsupported
 _MOST_MAPPED = 32
 _FEWEST_MAPPED = 6
 _MAP_SECONDS = 3
+
+
+def _rank(guesses: list[Alignment]) -> tuple[bool, bool]:
+    """A float matrix is more often a vector for each sample than the model's main input."""
+    stream = guesses[0].stream
+    is_vectors = stream.values.ndim <= 1 + stream.values.is_floating_point()
+    return is_vectors, not any(each.is_per_token for each in guesses)
 
 
 class Plan:
@@ -43,28 +51,35 @@ class Plan:
             if order := shifted_targets(forward, guesses):
                 self.order, self.prediction = order, prediction
                 break
-        # For each stream, the guesses that are left. That of the targets, or the last, comes first.
-        self.guesses = list(
-            filter(None, (alignments_of(each, self.prediction) for each in streams[::-1]))
-        )
-        if self.order:
-            own = self.order.alignment
-            others = (each for each in self.guesses if each[0].stream is not own.stream)
-            alike = (
-                [g for g in each if g.outputs == own.outputs and g.samples == own.samples]
-                for each in others
-            )
-            self.guesses = [[own], *filter(None, alike)]
+        self._streams = streams
+        # The guesses that are left for the input that the predictions follow, then for each other.
+        self.guesses: list[list[Alignment]] = []
+        guessed = filter(None, (alignments_of(each, self.prediction) for each in streams[::-1]))
+        self._follow([self.order.alignment] if self.order else min(guessed, key=_rank, default=[]))
 
-    def keep_only(self, axis: int | None, outputs: list[object]) -> None:
-        """Drops the guesses that do not keep samples apart."""
-        samples = next(each.samples for each in self.guesses[0] if each.inputs.sample == axis)
-        self.guesses[0] = [each for each in self.guesses[0] if each.inputs.sample == axis]
-        left = (
-            [g for g in each if g.outputs in outputs and g.samples == samples]
-            for each in self.guesses
+    def _follow(self, own: list[Alignment]) -> None:
+        outputs = {each.outputs: each.samples for each in own}
+        others = (
+            [
+                Alignment(stream, inputs, self.prediction, axes)
+                for inputs in input_axes(stream.values)
+                for axes, samples in outputs.items()
+                if inputs.sizes(stream.values.shape)[0] == samples
+            ]
+            for stream in self._streams[::-1]
+            if own and stream is not own[0].stream
         )
-        self.guesses = list(filter(None, left))
+        self.guesses = list(filter(None, [own, *others]))
+
+    def keep_only(self, axis: int | None, outputs: list[Axes]) -> None:
+        """Drops the guesses that do not keep samples apart."""
+        self._follow(
+            [
+                each
+                for each in self.guesses[0]
+                if each.inputs.sample == axis and each.outputs in outputs
+            ]
+        )
 
     def trials_for(self, kind: str) -> list[list[Trial]]:
         """One trial of each inner list must pass. Those of a list differ only in their axes."""
@@ -156,7 +171,7 @@ class Leaks:
                         for each, change in zip(own, changes)
                         if change <= measured.limit
                     ]
-                    self._plan.keep_only(inputs, list(apart))
+                    self._plan.keep_only(inputs, apart)
                 return trial, measured
             tried.append((trial, measured))
         return tried[0]

@@ -36,7 +36,7 @@ class Invocation:
         self.is_inference = torch.is_inference_mode_enabled()
         self.is_training = model.training and self.has_gradients
         self.random = RandomState(self.device)
-        self.state = ModelState([model, args, self.kwargs], list(self.inputs.values()))
+        self.state = ModelState([model], [args, self.kwargs], list(self.inputs.values()))
 
     @contextmanager
     def as_it_was(self) -> Iterator[None]:

@@ -146,13 +146,19 @@ def _describe(fault: str, rotated: Rotated) -> Json:
     return present(
         {
             "fault": fault,
-            "rotation": rotated.rotations[0].describe(),
             "attention": rotated.attention.describe(),
+            "rotations": _by_line(rotated.rotations),
+            "exchanges": _by_line(rotated.exchanges),
+            "lacksSign": (fault == "not-relative" and rotated.lacks_sign) or None,
             "rounding": rounded
             and {**rounded.describe(), "dtype": str(rounded.dtype).removeprefix("torch.")},
-            "tables": list({each.place[1:]: each.describe() for each in steps}.values())[:4],
+            "tables": _by_line(steps),
         }
     )
+
+
+def _by_line(nodes: list[Node]) -> list[Json]:
+    return list({each.place[1:]: each.describe() for each in nodes}.values())[:4]
 
 
 _SHAPES_TABLES = {

@@ -20,6 +20,7 @@ from attnscope.tracing.operation import PRODUCTS, Operation
 
 _FEWEST_POSITIONS = 4
 _MOST_LAYERS = 256
+_EXCHANGES = {"cat", "concat", "stack", "flatten", "reshape", "view", "flip", "roll"}
 _TRIGONOMETRY = {"cos", "sin", "polar"}
 
 
@@ -31,6 +32,9 @@ class Rotated(NamedTuple):
     rotations: list[Node]
     tables: list[Node]
     is_one_sided: bool
+    # The operations that exchange the channels of each pair, and whether one lacks its minus sign.
+    exchanges: list[Node]
+    lacks_sign: bool
     # Of each query with its own key, with the one before, and with the first.
     own: Tensor
     previous: Tensor
@@ -47,6 +51,7 @@ class RotaryScores:
         self._content: set[Node] = set()
         self._learned: set[Node] = set()
         self._factors: dict[Node, tuple[Tensor, Node | None]] = {}
+        self._vectors: dict[Node, Tensor] = {}
         self._awaiting_softmax: dict[Node, Rotated] = {}
         self._count = 0
 
@@ -81,6 +86,7 @@ class RotaryScores:
                 and factor.numel() > 1
             ):
                 self._factors[node] = (factor, parent)
+                self._vectors[node] = op.tensors[not is_content[0]].flatten(0, -2)[0].clone()
         if len(self.found) >= _MOST_LAYERS:
             return
         if node.name in (SDPA, LIBRARY_ATTENTION):
@@ -143,7 +149,33 @@ class RotaryScores:
         own, previous, first = (each.float().div(typical).cpu() for each in scores)
         ordered = sorted({*rotations[0], *rotations[1]}, key=lambda each: each.index)
         tables = [parent for _, parent in map(self._factors.__getitem__, ordered) if parent]
-        return Rotated(node, ordered, tables, not all(rotations), own, previous, first)
+        operands = [next(each for each in one.parents if each in self._content) for one in ordered]
+        exchanges = [each for each in operands if each and each.name in _EXCHANGES]
+        return Rotated(
+            node,
+            ordered,
+            tables,
+            not all(rotations),
+            exchanges,
+            self._lacks_sign(ordered),
+            own,
+            previous,
+            first,
+        )
+
+    def _lacks_sign(self, rotations: list[Node]) -> bool:
+        """In x * cos + y * sin, half of y is negated, unless the table holds the sign."""
+        if len(rotations) < 2 or any(self._factors[each][0].is_complex() for each in rotations):
+            return False
+        x, y = (self._vectors[each].float() for each in rotations[:2])
+        sines = self._factors[rotations[1]][0]
+        if (
+            x.shape != y.shape
+            or sines.ndim < 2
+            or not torch.allclose(x.sort().values, y.sort().values)
+        ):
+            return False
+        return not torch.equal(x, y) and bool((sines.flatten(0, -2)[:2] >= 0).all())
 
     def _is_self_attention(self, sides: list[list[Node]]) -> bool:
         """Whether q and k are projected from one tensor, directly or through a low-rank layer."""
