@@ -2,7 +2,7 @@
  * `npm run bench [-- [ADAPTER] [--kernels | --editor | --faults]]`: the editor's response, a
  * check's cost, how many planted faults are named, and the kernels beside jax-js and PyTorch.
  */
-import { join } from 'node:path';
+import { delimiter, join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { build } from 'esbuild';
 import { benchChecks } from './bench/check';
@@ -33,6 +33,13 @@ if (!values.kernels && !values.editor) {
   const needs = { ATTNSCOPE_PYTHON: python, ATTNSCOPE_TRANSFORMERS: ensureTransformers(python) };
   run(process.execPath, ['--import', 'tsx', 'test/bench/planted-faults.ts'], {
     env: { ...process.env, ...needs },
+  });
+  console.log('\nWhat the experiments on a whole model add to a check:');
+  run(python, ['scripts/bench/experiments.py'], {
+    env: {
+      ...process.env,
+      PYTHONPATH: ['extension/probe', needs.ATTNSCOPE_TRANSFORMERS].join(delimiter),
+    },
   });
   if (values.faults) process.exit(0);
 }

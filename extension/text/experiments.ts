@@ -18,8 +18,8 @@ const SUBJECTS: Record<Property, string> = {
   future: 'later tokens',
   sample: 'other samples',
   padding: 'padding',
-  document: 'documents',
-  cache: 'the cache',
+  document: 'packed documents',
+  cache: 'decoding from a cache',
   positions: 'rotary positions',
   gradients: 'gradient flow',
 };

@@ -25,7 +25,7 @@ RESTARTS = torch.cat([torch.arange(n) for n in (5, 3, 6)])[None]
 
 
 def faulty_no_causal_mask():
-    """later tokens. Changing later tokens moves earlier predictions by .* The targets are ids shifted by 1"""
+    """later tokens. Changing later tokens moves earlier predictions by .* The targets are the input shifted by 1"""
     def mix(layer, x, **_):
         return joined(attend(*heads_of(layer.qkv(x))))  # here, verified
     predict_next(Model(causal, mix))

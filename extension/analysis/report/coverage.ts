@@ -14,7 +14,7 @@ import { ranksOf } from '../replay/ranks';
 import type { Assessment } from './assess';
 import { compiledCoverage } from './compiled';
 import { stoppedAt } from './ending';
-import { commentNotes, experimentCoverage } from './experiment-coverage';
+import { experimentNotes, experimentCoverage } from './experiment-coverage';
 import { layerKinds } from './layers';
 import { featuresTurnedOff } from './missing-names';
 import { redirectionsIn } from './redirected';
@@ -90,7 +90,7 @@ export function coverageOf({
     ...(!replayedFile && { layers: layerKinds(inspected) }),
     ...(prediction.gaps.size > 0 && { predictionIncomplete: true }),
     nonfiniteElsewhere: judgement.hasNonfiniteElsewhere,
-    notes: [...notesOn(capture, judgement), ...commentNotes(capture), ...notes],
+    notes: [...notesOn(capture, judgement), ...experimentNotes(capture), ...notes],
   };
 }
 

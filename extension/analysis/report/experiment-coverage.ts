@@ -32,13 +32,14 @@ const REASONS: Record<SkipReason, string> = {
   restarted: 'the cache was reused for a new sequence',
 };
 
+const NOT_USED = 'the script was not seen to use any';
 const NO_EVIDENCE: Record<Property, string> = {
   future: 'no shifted targets or causal masks were seen',
   sample: 'no batch of two or more samples was seen',
-  padding: 'no padding was seen',
-  document: 'no packed documents were seen',
-  cache: 'no decoding from a cache was seen',
-  positions: 'no rotation of q and k was seen',
+  padding: NOT_USED,
+  document: NOT_USED,
+  cache: NOT_USED,
+  positions: NOT_USED,
   gradients: "no backward pass filled the weights' gradients",
 };
 
@@ -101,7 +102,14 @@ function extentOf(held: Experiment[]): string | undefined {
     : undefined;
 }
 
-export function commentNotes(capture: Capture): string[] {
+export function experimentNotes(capture: Capture): string[] {
+  const { manifest, processes, calls } = capture;
+  const couldMake =
+    manifest.version > 1 && processes.some(({ python, isWatched }) => python && !isWatched);
+  if (couldMake && calls.length > 0 && experimentsOf(capture).length === 0)
+    return [
+      'No experiment was made on a whole model: that needs a call of an nn.Module on a batch.',
+    ];
   const unknown = experimentsOf(capture).filter(({ property }) => property === 'comment');
   const notes = unknown.map(
     ({ text = '', location }) =>

@@ -12,7 +12,8 @@ function explains(cause: Located, experiment: Located): boolean {
   const isAtCall = [location, related.at(0)].some(
     (line) => line && isSameLine(line, site.location),
   );
-  const isInModule = site.module !== undefined && site.module === at.site.module;
+  const isInModule =
+    site.module !== undefined && `.${at.site.module ?? ''}`.endsWith(`.${site.module}`);
   return (
     isAtCall || isInModule || (isEvidenceFor.isAtAnySite === true && cause.code.includes('axis'))
   );

@@ -9,7 +9,7 @@ export function quoteEvidence({ evidence, property }: Experiment): string | unde
     case 'targets':
       return value === 0
         ? 'The attention is causal, and the targets equal the inputs.'
-        : `The targets are ${name ?? 'the inputs'} shifted by ${value}${property === 'future' ? ', so the model can read them' : ''}.`;
+        : `The targets are the input shifted by ${value}, so ${property === 'future' ? 'the model can read them' : 'each sample is a sequence of its own'}.`;
     case 'causal-layers':
       return `${counted(value, 'attention layer')} of this model ${value === 1 ? 'has' : 'have'} a causal mask.`;
     case 'comment':

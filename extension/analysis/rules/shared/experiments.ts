@@ -24,7 +24,8 @@ export function forEachFailure(
       if (!property || !hasFailed(experiment) || isConsequence(experiment)) return [];
       const { operation, comesFirst, ...account } = describe(experiment);
       const { model, location, step = 0, process } = experiment;
-      const module = operation?.module.length ? operation.module : model;
+      const path = operation?.module ?? '';
+      const module = path.includes('.') ? path : [model, path].filter(Boolean).join('.');
       return [
         {
           severity: 'warning',
