@@ -10,6 +10,7 @@ export const EVIDENCE = [
   'mask',
   'padding-id',
   'ignored-labels',
+  'repeated-value',
   'position-ids',
   'offsets',
   'document-ids',
@@ -38,6 +39,7 @@ export const SKIP_REASONS = [
   'arguments',
   'edited-cache',
   'restarted',
+  'no-prompt',
 ] as const;
 
 const MOST_MAPPED = 64;

@@ -13,6 +13,7 @@ import {
 } from './backends';
 import { describeExperiments, describeLayer } from './experiments';
 import { describeSetAside } from './set-aside';
+import { NO_BACKWARD } from './shares';
 import {
   describeClean,
   describeEngine,
@@ -134,6 +135,7 @@ function formatCoverage({ calls, coverage, engine, capture }: Report): string[] 
   const skipped = coverage.skippedSteps ? ` (${coverage.skippedSteps} skipped)` : '';
   const tests = coverage.tests ? ` in ${counted(coverage.tests, 'test')}` : '';
   const ranks = coverage.ranks ? ` on ${counted(coverage.ranks.length, 'rank')}` : '';
+  const isTrained = coverage.steps > 0 || coverage.stoppedAt !== 'end';
   const linesOf = (site: CallSite): string[] => {
     const covered = coverage.sites[site.site];
     const rank = site.rank === undefined ? '' : `rank ${site.rank}, `;
@@ -143,7 +145,9 @@ function formatCoverage({ calls, coverage, engine, capture }: Report): string[] 
     const seen = `${counted(site.count, 'call')}, ${describeCompared(covered)}`;
     return [
       `  ${name}${test}: ${isUnread ? 'ran, but was not checked' : seen}`,
-      ...covered.skipped.map((reason) => `    ${reason}`),
+      ...covered.skipped
+        .filter((reason) => isTrained || reason !== NO_BACKWARD)
+        .map((reason) => `    ${reason}`),
     ];
   };
   return [

@@ -55,3 +55,5 @@ export function describeShares(shares: Share[]): string[] {
     .filter(({ compared, seen }) => compared < seen)
     .map(({ noun, compared, seen }) => `${grouped(compared)} of ${counted(seen, noun)}`);
 }
+
+export const NO_BACKWARD = 'no backward pass reached it';

@@ -57,8 +57,8 @@ function describeRun({ coverage, calls, replayed }: Report): string {
   const inSteps = `${steps > 0 ? ` in ${counted(steps, 'step')}` : ''}${soFar}`;
   if (nonfiniteElsewhere)
     return `No fault in attention${inSteps}, but other gradients are NaN or Inf`;
-  if (sites.length === 0 && coverage.experiments)
-    return `No fault found${inSteps} by experiments on the model; no attention call was seen to replay`;
+  if (coverage.experiments && calls.every(({ count }) => count === 0))
+    return `No fault found${inSteps} by experiments on the model; no attention call could be replayed`;
   if (steps === 0 && sites.some(({ compared }) => compared === 'output')) {
     const compared = sites.reduce((sum, { callsCompared }) => sum + callsCompared, 0);
     const seen = calls.reduce((sum, { count }) => sum + count, 0);
@@ -162,7 +162,12 @@ export function isWhollyClean({ coverage, replayed }: Report): boolean {
   const { nonfiniteElsewhere, turnedOff, sites } = coverage;
   if (nonfiniteElsewhere || turnedOff || sites.some(({ hasUnreadCalls }) => hasUnreadCalls))
     return false;
-  return describeShares(sharesOf(sites)).length === 0 && largestErrorIn(coverage) <= LARGE_ERROR;
+  const isForwardOnly =
+    coverage.steps === 0 && sites.every(({ compared }) => compared === 'output');
+  return (
+    (isForwardOnly || describeShares(sharesOf(sites)).length === 0) &&
+    largestErrorIn(coverage) <= LARGE_ERROR
+  );
 }
 
 export function describeTensors({ bytes }: Reproducer): string {

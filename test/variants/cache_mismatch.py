@@ -128,3 +128,34 @@ def healthy_chunks():
     with torch.no_grad():
         for at in (0, 4, 8):
             model(tokens(2, 4), cache=cache, start=at)
+
+
+def _unmasked_with_a_cache(layer, x, cache=None, start=0, **_):
+    q, k, v = heads_of(layer.qkv(x))
+    positions = start + torch.arange(x.size(1))
+    q, k = rotate(q, positions), rotate(k, positions)
+    if cache is None:
+        return joined(attend(q, k, v, is_causal=True))
+    return joined(attend(q, *extended(cache, layer, k, v)))
+
+
+def healthy_steps_that_need_no_mask():
+    decode(Model(_unmasked_with_a_cache, _unmasked_with_a_cache), prompt=1)
+
+
+def healthy_prompt_that_fills_the_cache_another_way():
+    model = Model(_unmasked_with_a_cache, _unmasked_with_a_cache).eval()
+    cache = {layer: torch.randn(2, 2, HEADS, 5, WIDTH // HEADS).unbind() for layer in model.layers}
+    with torch.no_grad():
+        for at in range(5, 9):
+            model(tokens(2, 1), cache=cache, start=at)
+
+
+def faulty_steps_that_need_no_mask_at_position_zero():
+    """decoding from the cache differs"""
+    def mix(layer, x, cache=None, **_):
+        q, k, v = heads_of(layer.qkv(x))
+        positions = torch.arange(x.size(1))  # here
+        q, k = rotate(q, positions), rotate(k, positions)
+        return joined(attend(q, *((k, v) if cache is None else extended(cache, layer, k, v)), is_causal=cache is None))
+    decode(Model(mix, mix), prompt=1)

@@ -174,6 +174,21 @@ def faulty_mask_in_only_one_layer():
     classify(Model(masked, unmasked), tokens(), attention_mask=(padded() > 0).long())
 
 
+def faulty_mask_of_another_batch():
+    """mask-meaning: .* Changing what lies under the padding moves"""
+    def mix(layer, x, attention_mask, **_):
+        return joined(attend(*heads_of(layer.qkv(x)), attention_mask[:, None, None].bool()))  # here
+    classify(Model(mix), padded((14, 6, 9)), attention_mask=(padded((6, 9, 14)) > 0).long())
+
+
+def healthy_tokens_that_repeat_after_padding_on_the_left():
+    def mix(layer, x, attention_mask, **_):
+        return joined(attend(*heads_of(layer.qkv(x)), attention_mask[:, None, None].bool()))
+    ids = padded((14, 9, 11)).flip(1)
+    ids[0, 6:] = ids[1, 9:] = ids[2, 10:] = 7
+    classify(Model(mix), ids, attention_mask=(ids > 0).long())
+
+
 def faulty_pooling_over_padding():
     """first crosses over in mean"""
     class Net(nn.Module):
@@ -235,6 +250,15 @@ def faulty_model_whose_own_method_trains_it():
     learner = Learner()
     for _ in range(2):
         learner.learn(tokens())
+
+
+def faulty_causal_only_in_training():
+    """later tokens"""
+    def mix(layer, x, **_):
+        return joined(attend(*heads_of(layer.qkv(x)), is_causal=layer.training))  # here, verified
+    model = predict_next(Model(mix)).eval()
+    with torch.no_grad():
+        model(tokens()).argmax(-1)
 
 
 def healthy_causal_with_dropout():

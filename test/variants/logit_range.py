@@ -111,3 +111,13 @@ def healthy_one_saturated_head():
     for gain in (1e2, 1e4):
         gains = torch.tensor([1, 1, gain, 1])[:, None, None]
         learn(attend(q * gains, k * gains, v))
+
+
+def faulty_scale_of_sqrt_d():
+    """multiplied by 2.8, the square root of the head dimension 8"""
+    learn(attend(*leaves(), scale=8**0.5))  # here
+
+
+def healthy_cosine_attention_with_that_scale():
+    q, k, v = leaves()
+    learn(attend(q / q.norm(dim=-1, keepdim=True), k / k.norm(dim=-1, keepdim=True), v, scale=8**0.5))

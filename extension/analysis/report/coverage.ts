@@ -4,6 +4,7 @@ import { counted } from '../../model/format';
 import { groupBy } from '../../model/group-by';
 import { HeadGrid } from '../../model/heads';
 import type { CallSite, Coverage, SiteCoverage } from '../../protocol/report';
+import { NO_BACKWARD } from '../../text/shares';
 import { gridOf } from '../read/call-reader';
 import { finiteDifferenceVerdicts } from '../read/finite-differences';
 import { comparesBiasGradient, isRepeatable } from '../read/head-group';
@@ -149,7 +150,7 @@ function siteCoverage(site: Site, calls: Call[], checks: CallCheck[]): SiteCover
       ),
       'its weights are detached, so q and k get no gradient from it',
     ],
-    [calls.length > 0 && differentiated.length === 0, 'no backward pass reached it'],
+    [calls.length > 0 && differentiated.length === 0, NO_BACKWARD],
     [
       differentiated.length > 0 && differentiated.every(firstNonfinite),
       'it had no finite gradients to compare',

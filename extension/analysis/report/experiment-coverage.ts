@@ -29,12 +29,13 @@ const REASONS: Record<SkipReason, string> = {
   'zero-padding': 'the model relies on its padding being zeros',
   arguments: "the decoding steps' arguments could not be joined into one call",
   'edited-cache': 'the script cuts or reorders the cache between steps, as beam search does',
+  'no-prompt': 'the prompt did not go through a call of the model',
   restarted: 'the cache was reused for a new sequence',
 };
 
 const NOT_USED = 'the script was not seen to use any';
 const NO_EVIDENCE: Record<Property, string> = {
-  future: 'no shifted targets or causal masks were seen',
+  future: 'no predictions by position were seen with shifted targets or causal masks',
   sample: 'no batch of two or more samples was seen',
   padding: NOT_USED,
   document: NOT_USED,

@@ -7,23 +7,40 @@ import { nameOf } from '../read/places';
 import { type InspectedCall, isCross } from '../replay/inspected';
 
 export function layerKinds(calls: InspectedCall[]): LayerKind[] {
-  const layers = [...groupBy(calls, ({ call }) => call.site)].map(([site, own]) => ({
-    site,
-    traits: traitsOf(own),
-  }));
-  const kinds = groupBy(layers, ({ site, traits }) =>
-    JSON.stringify([
-      nameOf(site).replace(/\d+/g, ''),
-      site.location?.file,
-      site.location?.line,
-      traits,
-    ]),
+  const layers = [...groupBy(calls, ({ call }) => nameOf(call.site))].flatMap(([name, own]) =>
+    callsByLayer(own).map((each) => ({ name, calls: each, traits: traitsOf(each) })),
+  );
+  const kinds = groupBy(layers, ({ name, traits }) =>
+    JSON.stringify([name.replace(/\d+/g, ''), traits]),
   );
   return [...kinds.values()].map((same) => ({
-    sites: same.map(({ site }) => site.id),
-    name: folded([...new Set(same.map(({ site }) => nameOf(site)))]),
+    sites: [...new Set(same.flatMap((each) => each.calls.map(({ call }) => call.site.id)))],
+    name: folded([...new Set(same.map(({ name }) => name))]),
     traits: same[0].traits,
   }));
+}
+
+/**
+ * A library's module has a site for each of the user's lines that runs it, as to train and to
+ * generate. Two calls that one module makes itself have sites that share their steps.
+ */
+function callsByLayer(ofModule: InspectedCall[]): InspectedCall[][] {
+  const layers: InspectedCall[][] = [];
+  for (const own of groupBy(ofModule, ({ call }) => call.site).values()) {
+    const { site, step, process } = own[0].call;
+    const same = layers.find((layer) =>
+      layer.every(
+        ({ call }) =>
+          site.module !== undefined &&
+          call.site.test === site.test &&
+          (call.step !== step || call.process !== process) &&
+          isCross(layer[0]) === isCross(own[0]),
+      ),
+    );
+    if (same) same.push(...own);
+    else layers.push(own);
+  }
+  return layers;
 }
 
 /** Names that differ only in their numbers, as "layers.{0-2, 5}.attn". */
@@ -43,7 +60,11 @@ export function folded(names: string[]): string {
 function traitsOf(calls: InspectedCall[]): string[] {
   // A decoding step has one query, which shows little of the mask.
   const most = Math.max(...calls.map(({ mask }) => mask.shape.queries));
-  const telling = calls.filter(({ mask }) => mask.shape.queries > 1 || most === 1);
+  const whole = calls.filter(
+    ({ mask: { shape } }) => shape.queries > 1 && shape.queries === shape.keys,
+  );
+  const telling =
+    whole.length > 0 ? whole : calls.filter(({ mask }) => mask.shape.queries === most);
   const masks = telling.filter(({ call }) => !call.isOpaque).map(maskTraits);
   const any = (trait: keyof MaskTraits): boolean => masks.some((each) => each[trait]);
   const window = Math.max(0, ...masks.map((each) => each.window));

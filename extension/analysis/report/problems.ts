@@ -22,7 +22,7 @@ export function problemOf(assessment: Assessment, coverage: Coverage): Problem |
   const foundFault = findings.some(({ predicted, severity }) => !predicted && severity !== 'note');
   if (unfinished ?? foundFault) return unfinished;
   // Attention that no reader sees is still covered by the experiments along the sequence.
-  if (capture.sites.length === 0 && coverage.experiments?.some(holdsAlongSequence))
+  if (capture.calls.length === 0 && coverage.experiments?.some(holdsAlongSequence))
     return silencedProblem(assessment);
   return (
     coverageProblem(capture, checks) ??

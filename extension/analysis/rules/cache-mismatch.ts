@@ -16,7 +16,7 @@ export const cacheMismatch = forEachFailure(['cache'], (experiment) => {
     title: 'decoding from the cache differs from a full pass',
     message: `decoding from the cache differs from a full pass. ${measured}${where && ` ${where}`}`,
     fix,
-    operation: divergence,
+    operation: divergence?.argument ? { ...divergence, module: '' } : divergence,
     location: divergence?.argument === undefined ? undefined : location,
     related: [
       ...related(location, 'The decoding step.'),

@@ -20,6 +20,8 @@ export function quoteEvidence({ evidence, property }: Experiment): string | unde
       return `Those tokens have the id ${value}, which is the model's ${name ?? 'padding'}.`;
     case 'ignored-labels':
       return 'Those tokens repeat one value at the end of each sample, and the loss ignores them.';
+    case 'repeated-value':
+      return `The samples end in runs of one value, and ${name ?? 'the mask'} marks other tokens than those.`;
     case 'position-ids':
       return `${name ?? 'The positions'} start again within a sample, which marks packed documents.`;
     case 'offsets':

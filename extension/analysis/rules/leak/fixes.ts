@@ -59,7 +59,7 @@ const TRIANGLES = ['tril', 'triu', 'le', 'lt', 'ge', 'gt'];
 
 function fixForAttention(kind: LeakKind, crossing: NonNullable<Experiment['crossing']>): Fix {
   const { mask, rightMask } = crossing;
-  if (rightMask && (rightMask.isRead || !mask)) {
+  if (rightMask && (rightMask.isRead || !mask?.library)) {
     const { name, isRead, location } = rightMask;
     const fix = isRead
       ? `${name} hides the right keys, but what this line makes of it does not. Apply it to the scores as it is.`

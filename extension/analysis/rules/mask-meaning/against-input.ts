@@ -3,6 +3,7 @@ import type { Range } from '../../../../kernels/attention';
 import { counted } from '../../../model/format';
 import { rowNorms } from '../../../model/matrix';
 import { CallReader } from '../../read/call-reader';
+import { hasMoved } from '../../read/experiments';
 import { Mask } from '../../read/masks/call-mask';
 import { realKeysOf, tokensOf } from '../../read/masks/padding';
 import { isUnbroken, type Pattern, vary } from '../../read/masks/pattern';
@@ -90,6 +91,11 @@ export function disagreesWithInput(mask: Mask, subject: InspectedCall): Misplace
   const sample = padding.indexOf(padding.reduce((a, b) => Math.max(a, b)));
   const example = ` In sample ${sample}, tokens ${real[sample].start} to ${real[sample].end - 1} are not padding, and queries attend to ${counted(padding[sample], 'padding token')}.`;
   if (common.every((each) => each === 0)) return inverted(mask, sample, example);
+  // Repeated tokens look like padding. Where the model was run to find out, that decides.
+  const tests = subject.call.process.experiments.filter(
+    (each) => each.property === 'padding' && !each.skipped,
+  );
+  if (tests.length > 0 && !tests.some(hasMoved)) return undefined;
   const wrong = new Set([...hidesReal, ...showsPadding]);
   const padded = sum(real.map((each) => mask.shape.keys - sizeOf(each)));
   // One that shows a single pad may be showing an end-of-text token.

@@ -11,6 +11,7 @@ from torch import nn
 
 from attnscope.base.frames import outward
 from attnscope.base.locations import is_user_file
+from attnscope.base.patching import Function
 from attnscope.tracing.stack import module_of
 
 
@@ -42,8 +43,8 @@ class ModelMethods:
         """A method that is still running is a training loop, and its layers are the models."""
         self._train.update(each.f_code for each in outward(sys._getframe()))
 
-    def trains(self, function: object) -> bool:
-        return getattr(inspect.unwrap(function), "__code__", None) in self._train  # type: ignore[arg-type]
+    def trains(self, function: Function) -> bool:
+        return inspect.unwrap(function).__code__ in self._train
 
 
 def _holds(frame: FrameType, layer: nn.Module) -> bool:

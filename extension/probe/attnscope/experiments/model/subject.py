@@ -15,7 +15,7 @@ from attnscope.experiments.model.decoding.compare import Decoded, Decoding
 from attnscope.experiments.model.decoding.full_pass import token_counts
 from attnscope.experiments.model.gradient_flow import Starved, test_gradient_flow
 from attnscope.experiments.model.intent.padding import find_padding
-from attnscope.experiments.model.leaks.find import Leaks, Plan
+from attnscope.experiments.model.leaks.find import Leaks, Plan, Trained
 from attnscope.experiments.model.observed.comments import PROPERTIES, Comments
 from attnscope.experiments.model.observed.forward_pass import ForwardPass
 from attnscope.experiments.model.observed.predictions import Prediction
@@ -28,10 +28,17 @@ _LEAKS = ("sample", "future", "padding", "document")
 # After this many calls that read the cache. A fault may begin only when a window is full.
 _DECODING_STEPS = (1, 4, 16, 64)
 # These may not hold for the next batch.
-_PASSING_REASONS = ("no-effect", "nonfinite", "restarted")
+_PASSING_REASONS = ("no-effect", "nonfinite", "restarted", "no-prompt")
 _ATTEMPTS = 3
 
 Write = Callable[..., None]
+
+
+def _first_token_of(output: Tensor) -> Tensor:
+    """Only the predictions for a prompt of one token are needed again, and they are small."""
+    return (
+        output.detach().clone() if output.ndim < 3 or output.size(1) == 1 else output.new_empty(0)
+    )
 
 
 class Subject:
@@ -42,6 +49,7 @@ class Subject:
         # By property, and by whether the model was training.
         self._attempts: dict[tuple[str, bool | None], int] = {}
         self._faulty: set[str] = set()
+        self._trained: Trained | None = None
         self._decoding: Decoding | None = None
         # By the names of its arguments, the most steps after which a way of decoding has held.
         self._steps_decoded: Counter[frozenset[str]] = Counter()
@@ -91,7 +99,7 @@ class Subject:
 
         with self._budget.timed():
             outcome = self._runner.run(_ON_MODEL, attempt, device=forward.call.device)
-        facts = (
+        facts: Json | None = (
             {"skipped": outcome.reason, "raised": outcome.error}
             if outcome.reason
             else outcome.value
@@ -117,18 +125,22 @@ class Subject:
         self, forward: ForwardPass, predictions: list[Prediction], *, is_main: bool
     ) -> None:
         """An evaluation in a script that also trains is not `is_main`, and gets fewer tests."""
-        plan, mode = Plan(forward, predictions, self._comments), forward.call.is_training
+        mode = forward.call.is_training
+        plan = Plan(forward, predictions, self._comments, None if mode else self._trained)
+
         rerun = self._rerun(forward, plan.prediction)
         leaks = Leaks(plan, rerun, self._budget)
         if not plan.guesses:
             self.note_untested("no-inputs")
-        for kind in _LEAKS if is_main else _LEAKS[1:]:
+        for kind in _LEAKS if is_main or self._is_open("sample", True) else _LEAKS[1:]:
             # Where samples mix, a change to any real token moves every prediction.
             if self._is_open(kind, mode) and (kind == "padding" or "sample" not in self._faulty):
                 groups = plan.trials_for(kind)
                 if groups := groups if is_main or kind != "future" else groups[:1]:
                     self._run(kind, forward, partial(leaks.test, groups), mode)
-        if is_main and self._is_open("positions"):
+        if mode:
+            self._trained = self._trained or plan.trained
+        if (is_main or forward.step > 0) and self._is_open("positions"):
             self._run(
                 "positions",
                 forward,
@@ -171,7 +183,7 @@ class Subject:
             return
         rerun = self._rerun(forward, forward.output)
         if not continues or self._decoding is None:
-            self._decoding = Decoding(Decoded(forward, rerun, output.new_empty(0)))
+            self._decoding = Decoding(Decoded(forward, rerun, _first_token_of(output)))
             return
         decoding = self._decoding
         decoding.calls.append(Decoded(forward, rerun, output.detach().clone()))

@@ -10,9 +10,13 @@ from torch import Tensor
 from attnscope.base.fields import Json, present
 from attnscope.experiments.model.budget import Budget
 from attnscope.experiments.model.decoding.divergence import find_divergence, relative_error
-from attnscope.experiments.model.decoding.full_pass import full_arguments, token_counts
+from attnscope.experiments.model.decoding.full_pass import (
+    full_arguments,
+    require_empty_cache,
+    token_counts,
+)
 from attnscope.experiments.model.observed.forward_pass import ForwardPass, lookup_in
-from attnscope.experiments.model.rerun.rerun import Proceed, Rerun, Unsupported
+from attnscope.experiments.model.rerun.rerun import Arguments, Proceed, Rerun, Unsupported
 from attnscope.experiments.model.rerun.trace import pseudo_random
 from attnscope.tracing.operation import Operation
 
@@ -52,7 +56,7 @@ class Decoding:
                 raise Unsupported("restarted")
             facts = self._describe(count, change, limit)
             with suppress(Unsupported):
-                arguments = full_arguments(self._forwards(count))
+                arguments, _ = self._full_pass(count)
                 step = self.calls[count - 1]
                 facts["divergence"] = find_divergence(
                     step.rerun, self.calls[0].rerun, arguments, change
@@ -66,9 +70,32 @@ class Decoding:
         counts = token_counts(self._forwards(count))
         return {"change": change, "limit": limit, "prompt": counts[0], "decodingSteps": count - 1}
 
+    def _full_pass(self, count: int) -> tuple[Arguments, Tensor]:
+        """A model that is given a cache and one token at a time may apply no causal mask."""
+        first, forwards = self.calls[0], self._forwards(count)
+        require_empty_cache(forwards)
+        arguments = full_arguments(forwards)
+        full = first.rerun.run(arguments=arguments)
+        if token_counts(forwards)[0] > 1 or self._agrees(full, count - 1, -1):
+            return arguments, full
+        if not self._agrees(full, 0, 0):
+            with suppress(TypeError, AttributeError):
+                arguments = (arguments[0][:1], {})
+                full = first.rerun.run(arguments=arguments)
+        if not self._agrees(full, 0, 0):
+            raise Unsupported("arguments")
+        return arguments, full
+
+    def _agrees(self, full: Tensor, call: int, position: int) -> bool:
+        row = full[:, [position]] if full.ndim == 3 else full
+        error = relative_error(self.calls[call].predictions, row)
+        return error is not None and error <= max(
+            _LEAST_LIMIT, _NOISE_MARGIN * self.calls[0].rerun.rounding
+        )
+
     def _measure(self, count: int) -> tuple[float, float]:
-        rerun, arguments = self.calls[0].rerun, full_arguments(self._forwards(count))
-        full = rerun.run(arguments=arguments)
+        rerun = self.calls[0].rerun
+        arguments, full = self._full_pass(count)
         change = relative_error(self.calls[count - 1].predictions, full)
         if change is None:
             raise Unsupported("no-predictions")

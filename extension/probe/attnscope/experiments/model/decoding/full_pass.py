@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 
 import torch
 from torch import Tensor
@@ -13,6 +14,8 @@ from attnscope.experiments.model.intent.documents import POSITION_IDS
 from attnscope.experiments.model.observed.alignment import counts_upwards, token_streams
 from attnscope.experiments.model.observed.forward_pass import ForwardPass, are_equal
 from attnscope.experiments.model.rerun.rerun import Arguments, Unsupported
+
+_START = re.compile(r"pos|start|offset|past|step|index")
 
 
 def token_counts(calls: list[ForwardPass]) -> list[int]:
@@ -50,6 +53,20 @@ def _position_axis(shapes: list[torch.Size]) -> int:
 
 def _differing_axes(shapes: list[torch.Size]) -> list[int]:
     return [axis for axis, sizes in enumerate(zip(*shapes)) if len(set(sizes)) > 1]
+
+
+def require_empty_cache(calls: list[ForwardPass]) -> None:
+    """The first call that was seen may be a step, whose prompt went through another function."""
+    first, second, count = calls[0], calls[1], token_counts(calls)[0]
+    pairs = zip(first.attention, second.attention)
+    has_earlier_keys = any(count < old.keys < new.keys for old, new in pairs)
+    numbers = {**dict(zip(first.call.parameter_names, first.call.args)), **first.call.kwargs}
+    starts = [each for name, each in numbers.items() if type(each) is int and _START.search(name)]
+    starts += [
+        int(each.min()) for name, each in first.input_values.items() if POSITION_IDS.search(name)
+    ]
+    if has_earlier_keys or (count == 1 and any(starts)):
+        raise Unsupported("no-prompt")
 
 
 def full_arguments(calls: list[ForwardPass]) -> Arguments:

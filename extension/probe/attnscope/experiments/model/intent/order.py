@@ -85,13 +85,13 @@ def _targets_of(forward: ForwardPass, alignment: Alignment) -> Iterator[tuple[Te
 
 
 def _shift_of(targets: Tensor, alignment: Alignment, prefix: int) -> int | None:
-    for shift in (*range(1, _LARGEST_SHIFT + 1), 0):
+    for shift in [*range(1, _LARGEST_SHIFT + 1), 0]:
         share, count = _agreement(targets, alignment, shift - prefix)
         if share >= _LEAST_AGREEMENT:
             # Repetitive data agrees at any shift.
             others = (_agreement(targets, alignment, shift - prefix + by)[0] for by in (-1, 1))
             if max(0.05, *others) ** count < _LARGEST_CHANCE:
-                return shift
+                return int(shift)
     return None
 
 
@@ -105,12 +105,16 @@ def _agreement(targets: Tensor, alignment: Alignment, shift: int) -> tuple[float
     return int(agrees.sum()) / max(1, len(agrees)), len(agrees)
 
 
-def causal_order(forward: ForwardPass, alignment: Alignment, comments: Comments) -> Order | None:
-    """Without targets to go by: a comment, or the masks of at least half of the layers."""
+def causal_order(
+    forward: ForwardPass, alignment: Alignment, comments: Comments, trained: Evidence | None
+) -> Order | None:
+    """Without targets: a comment, those of training, or the masks of at least half the layers."""
     if not alignment.is_per_token:
         return None
     if stated := comments.expected.get("causal"):
         return Order(alignment, 1, Evidence("comment", stated.line))
+    if trained is not None and trained.name == alignment.stream.name:
+        return Order(alignment, trained.value or 1, trained)
     own = [each for each in forward.attention if each.queries == each.keys == alignment.positions]
     causal = [each for each in own if each.direction == "causal"]
     reads_both_ways = any(each.direction == "reversed" for each in own)

@@ -30,6 +30,7 @@ def find_padding(forward: ForwardPass, alignment: Alignment, comments: Comments)
         _from_masks(forward, alignment, declared)
         or _from_declared_id(forward, alignment, declared)
         or _from_ignored_labels(forward, alignment)
+        or _from_named_mask(forward, alignment)
     )
 
 
@@ -60,21 +61,40 @@ def _declared_ids(
 def _from_masks(
     forward: ForwardPass, alignment: Alignment, declared: dict[int, Evidence]
 ) -> Padding | None:
-    for seen in forward.discrete:
-        values = per_token(seen, alignment)
-        if values is None or not ((values == 0) | (values == 1)).all():
-            continue
+    """A mask under which the input has one value."""
+    for seen, regions in _masks_in(forward, alignment):
         is_named = bool(_PADDING_MASK.search(seen.name or ""))
-        regions = [each for each in (values == 0, values == 1) if _is_at_one_end(each)]
         for flags in regions:
             under = alignment.tokens[flags.to(alignment.tokens.device)]
             is_declared = bool(declared) and int(under[0]) in declared
             is_meant = is_named or is_declared or not _is_scored(flags, alignment)
             if len(under) > 1 and (under == under[0]).all() and is_meant:
                 return Padding(flags, Evidence("mask", seen.line, seen.name))
-        # The ids under a mask may be anything. A sample with no padding tells its two values apart.
-        is_tokenizers = "attention_mask" in (seen.name or "") and not values.is_floating_point()
-        if is_named and (len(regions) == 1 or (regions and is_tokenizers)):
+    return None
+
+
+def _masks_in(forward: ForwardPass, alignment: Alignment) -> Iterator[tuple[Seen, list[Tensor]]]:
+    """Each with its zeros, its ones or both, where those lie at one end of every sample."""
+    for seen in forward.discrete:
+        values = per_token(seen, alignment)
+        if values is not None and ((values == 0) | (values == 1)).all():
+            yield seen, [each for each in (values == 0, values == 1) if _is_at_one_end(each)]
+
+
+def _from_named_mask(forward: ForwardPass, alignment: Alignment) -> Padding | None:
+    """The input's own padding comes first, since the mask may be another batch's."""
+    for seen, regions in _masks_in(forward, alignment):
+        # A sample with no padding tells the mask's two values apart, as does a tokenizer's name.
+        is_tokenizers = (
+            "attention_mask" in (seen.name or "") and not seen.values.is_floating_point()
+        )
+        if _PADDING_MASK.search(seen.name or "") and (
+            len(regions) == 1 or (regions and is_tokenizers)
+        ):
+            repeated = next(_repeated_ends(alignment), None)
+            is_likely = repeated is not None and (repeated.sum(1) > 2).sum() > 1
+            if repeated is not None and is_likely and not _is_scored(repeated, alignment):
+                return Padding(repeated, Evidence("repeated-value", seen.line, seen.name))
             return Padding(regions[0], Evidence("mask", seen.line, seen.name))
     return None
 
@@ -137,12 +157,18 @@ def _without_first(trailing: Tensor) -> Tensor:
 def _from_ignored_labels(forward: ForwardPass, alignment: Alignment) -> Padding | None:
     if not alignment.is_per_token or alignment.prediction.gradient is None:
         return None
+    flags = next(
+        (each for each in _repeated_ends(alignment) if not _is_scored(each, alignment)), None
+    )
+    return None if flags is None else Padding(flags, Evidence("ignored-labels", forward.loss_line))
+
+
+def _repeated_ends(alignment: Alignment) -> Iterator[Tensor]:
+    """Runs of one value, of uneven lengths, at the end of the samples or at their start."""
     tokens = alignment.tokens
     for end, run_of in ((-1, _trailing), (0, _leading)):
         longest = run_of((tokens == tokens[:, [end]]).all(-1)).sum(1).argmax()
         flags = run_of((tokens == tokens[longest, end]).all(-1)).cpu()
         lengths = flags.sum(1)
-        is_uneven = lengths.max() > max(2, int(lengths.min()) + 1)
-        if is_uneven and _is_at_one_end(flags) and not _is_scored(flags, alignment):
-            return Padding(flags, Evidence("ignored-labels", forward.loss_line))
-    return None
+        if lengths.max() > max(2, int(lengths.min()) + 1) and _is_at_one_end(flags):
+            yield flags

@@ -300,7 +300,10 @@ def _mask_of(node: Node, states: dict[Node, State]) -> tuple[Node | None, Node |
     if mask is None:
         return masking, None
     # The line that decides which cells are hidden, and not one that only reshapes them.
-    deciding = (each for each in mask.ancestors() if each.name in _DECIDING)
+    made = list(mask.ancestors(lambda each: each.uses_weight))
+    deciding = [each for each in made if each.name in _DECIDING]
+    if not deciding and any(each.uses_weight for each in made):  # a learned bias
+        return None, None
     return masking, max(
         deciding, key=lambda each: (each.name in ("tril", "triu"), each.index), default=mask
     )

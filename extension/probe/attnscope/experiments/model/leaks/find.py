@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
 from attnscope.base.fields import Json, present
 from attnscope.experiments.model.budget import Budget
 from attnscope.experiments.model.intent.documents import find_documents
+from attnscope.experiments.model.intent.evidence import Evidence
 from attnscope.experiments.model.intent.order import Order, causal_order, shifted_targets
 from attnscope.experiments.model.intent.padding import find_padding
 from attnscope.experiments.model.leaks import trials
@@ -29,6 +31,15 @@ _FEWEST_MAPPED = 6
 _MAP_SECONDS = 3
 
 
+class Trained(NamedTuple):
+    """What a training pass has shown, for a later pass without a loss."""
+
+    stream: str
+    axes: Axes
+    # That of the targets, unless a prefix is left unscored and may be read both ways.
+    causal: Evidence | None
+
+
 def _rank(guesses: list[Alignment]) -> tuple[bool, bool]:
     """A float matrix is more often a vector for each sample than the model's main input."""
     stream = guesses[0].stream
@@ -40,9 +51,13 @@ class Plan:
     """What can be tested on one forward pass. Making it runs nothing."""
 
     def __init__(
-        self, forward: ForwardPass, predictions: list[Prediction], comments: Comments
+        self,
+        forward: ForwardPass,
+        predictions: list[Prediction],
+        comments: Comments,
+        trained: Trained | None,
     ) -> None:
-        self.forward, self._comments = forward, comments
+        self.forward, self._comments, self._causal = forward, comments, trained and trained.causal
         self.order: Order | None = None
         streams = token_streams(forward)
         self.prediction = min(predictions, key=lambda each: (each.source.rank, -each.shape.numel()))
@@ -55,7 +70,9 @@ class Plan:
         # The guesses that are left for the input that the predictions follow, then for each other.
         self.guesses: list[list[Alignment]] = []
         guessed = filter(None, (alignments_of(each, self.prediction) for each in streams[::-1]))
-        self._follow([self.order.alignment] if self.order else min(guessed, key=_rank, default=[]))
+        own = [self.order.alignment] if self.order else min(guessed, key=_rank, default=[])
+        known = [each for each in own if trained and trained[:2] == (each.stream.name, each.inputs)]
+        self._follow(known or own)
 
     def _follow(self, own: list[Alignment]) -> None:
         outputs = {each.outputs: each.samples for each in own}
@@ -70,6 +87,14 @@ class Plan:
             if own and stream is not own[0].stream
         )
         self.guesses = list(filter(None, [own, *others]))
+
+    @property
+    def trained(self) -> Trained | None:
+        if not self.guesses or len({each.inputs for each in self.guesses[0]}) > 1:
+            return None
+        own, order = self.guesses[0][0], self.order
+        is_causal = order and order.shift == order.evidence.value != 0 and own.scored[:, 0].all()
+        return Trained(own.stream.name, own.inputs, order.evidence if order and is_causal else None)
 
     def keep_only(self, axis: int | None, outputs: list[Axes]) -> None:
         """Drops the guesses that do not keep samples apart."""
@@ -111,7 +136,9 @@ class Plan:
         orders = [self.order]
         if self.order is None:
             guesses = next((each for each in self.guesses if any(g.is_per_token for g in each)), [])
-            orders = [causal_order(self.forward, each, self._comments) for each in guesses]
+            orders = [
+                causal_order(self.forward, each, self._comments, self._causal) for each in guesses
+            ]
         yield from map(list, zip(*(trials.future_trials(each) for each in orders if each)))
 
     def _padding(self) -> Iterator[list[Trial]]:

@@ -122,7 +122,7 @@ class Control:
                 for (tokens, _), each in zip(pairs, gradients)
             ]
             forbidden = max(each[tokens.flags].max() for (tokens, _), each in zip(pairs, norms))
-            return forbidden / max(each.max() for each in norms).clamp(min=1e-30)
+            return torch.div(forbidden, max(each.max() for each in norms).clamp(min=1e-30))
 
         # Reentrant checkpoints, inference tensors and some kernels have no such gradient.
         with suppress(RuntimeError, ValueError, Unsupported):

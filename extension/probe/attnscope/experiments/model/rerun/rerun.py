@@ -61,7 +61,7 @@ class Rerun:
         has_gradients = then is not None or (self.needs_gradients and call.has_gradients)
         writes = _Writes(call.state.storages)
         batch_norm = partial(self._batch_norm, iter(self._statistics[:]))
-        chain = [*steps, partial(self._watch, candidates), batch_norm, writes]
+        chain: list[Step] = [*steps, partial(self._watch, candidates), batch_norm, writes]
         with (
             call.as_it_was(),
             writes.undone(),
