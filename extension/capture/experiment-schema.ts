@@ -94,8 +94,8 @@ const ofLeak = {
   /** The prediction that moved most. */
   sample: count.optional(),
   row: count.optional(),
-  /** That prediction is a padding token's, at the end of its sample. */
-  readsPadding: z.boolean().optional(),
+  /** That prediction is a padding token's, on this side of its sample. */
+  readsPadding: z.enum(['left', 'right']).optional(),
   crossing: crossing.optional(),
   repair: z
     .object({

@@ -109,7 +109,7 @@ def healthy_flex():
 def faulty_flex_mask():
     """mask-meaning: causal mask is transposed"""
     blocks = flex.create_block_mask(lambda b, h, i, j: i <= j, None, None, 12, 12, device="cpu")
-    flex.flex_attention(*(x.detach() for x in leaves(dim=16)), None, blocks)  # here, verified
+    flex.flex_attention(*(x.detach() for x in leaves(dim=16)), None, blocks)  # here
 
 
 def tokens_first(*arguments, **options):
@@ -133,7 +133,7 @@ def faulty_flash_attn_given_heads_first():
 def faulty_flash_attn_with_more_queries():
     """causal-alignment: the first 4 queries see no key"""
     form = (0, None, True, (-1, -1), 0, None)
-    learn(flash_attn.FlashAttnFunc.apply(*tokens_first(9, 5), *form))  # here, verified
+    learn(flash_attn.FlashAttnFunc.apply(*tokens_first(9, 5), *form))  # here
 
 
 def healthy_kernel_that_relies_on_the_default_device():

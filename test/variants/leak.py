@@ -35,9 +35,9 @@ def faulty_triangle_off_by_one():
     """whose mask lets it through"""
     def mix(layer, x, **_):
         q, k, v = heads_of(layer.qkv(x))
-        hidden = torch.ones(x.size(1), x.size(1), dtype=torch.bool).triu(2)
+        hidden = torch.ones(x.size(1), x.size(1), dtype=torch.bool).triu(2)  # here, verified
         scores = q @ k.mT / 8**0.5
-        scores = scores.masked_fill(hidden, -INF)  # here, verified
+        scores = scores.masked_fill(hidden, -INF)
         return joined(scores.softmax(-1) @ v)
     predict_next(Model(mix, mix))
 
@@ -186,7 +186,8 @@ def healthy_tokens_that_repeat_after_padding_on_the_left():
         return joined(attend(*heads_of(layer.qkv(x)), attention_mask[:, None, None].bool()))
     ids = padded((14, 9, 11)).flip(1)
     ids[0, 6:] = ids[1, 9:] = ids[2, 10:] = 7
-    classify(Model(mix), ids, attention_mask=(ids > 0).long())
+    model = Model(mix)
+    fit(model, lambda: model(ids, attention_mask=(ids > 0).long())[:, -1].square().mean())
 
 
 def faulty_pooling_over_padding():

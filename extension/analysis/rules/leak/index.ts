@@ -59,7 +59,7 @@ export const leak = forEachFailure(KINDS, (experiment) => {
     evidence: { kind, reach: reachOf(experiment) },
     figures: changeFigures(experiment, `relative change in ${moved}`),
   };
-  if (readsPadding) return { ...common, ...paddedOnTheRight(experiment, measured) };
+  if (readsPadding) return { ...common, ...readAtPadding(experiment, measured) };
   if (evidence?.kind === 'targets' && evidence.value === 0 && kind === 'future')
     return { ...common, ...unshifted(experiment) };
   // What looks wrong in a call follows from tokens that were moved before it.
@@ -93,11 +93,15 @@ function describeCrossing(crossing: NonNullable<ExperimentIn['crossing']>): stri
 
 type Variant = Pick<Account, 'title' | 'message' | 'fix' | 'location'>;
 
-function paddedOnTheRight(experiment: ExperimentIn, measured: string): Variant {
+function readAtPadding(experiment: ExperimentIn, measured: string): Variant {
+  const side = experiment.readsPadding ?? 'right';
   return {
-    title: 'the last position is read, and it is padding',
-    message: `the batch is padded on the right, and the prediction is read at the last position, which is padding in sample ${experiment.sample ?? 0}. ${measured} ${quoteEvidence(experiment) ?? ''}`,
-    fix: 'Pad on the left, as with padding_side="left" in a tokenizer, or read each sample at its own last real token.',
+    title: 'the prediction is read at a padding token',
+    message: `the batch is padded on the ${side}, and the prediction is read at a position that is padding in sample ${experiment.sample ?? 0}. ${measured} ${quoteEvidence(experiment) ?? ''}`,
+    fix:
+      side === 'right'
+        ? 'Pad on the left, as with padding_side="left" in a tokenizer, or read each sample at its own last real token.'
+        : 'Pad on the right, or read each sample at its own first real token.',
     location: experiment.location,
   };
 }

@@ -211,9 +211,7 @@ class Leaks:
         sample, row = divmod(int(changes.where(trial.protected, -1).argmax()), alignment.rows)
         facts.update(sample=sample, row=row)
         is_last_input = alignment.stream is self._plan.guesses[0][0].stream
-        facts["readsPadding"] = (
-            trial.kind == "padding" and is_last_input and _reads_padding(trial, sample, row)
-        ) or None
+        facts["readsPadding"] = _padded_side(trial, sample, row) if is_last_input else None
         crossing = find_crossing(control, trial, measured.change)
         if crossing and crossing.only_reads_zeros and not facts["readsPadding"]:
             raise Unsupported("zero-padding")
@@ -231,11 +229,11 @@ class Leaks:
         return facts
 
 
-def _reads_padding(trial: Trial, sample: int, row: int) -> bool:
-    """Whether the prediction is that of a padding token, at the end of its sample."""
+def _padded_side(trial: Trial, sample: int, row: int) -> str | None:
+    """If the prediction is that of a padding token, the side on which its sample is padded."""
     alignment = trial.alignment
-    is_last = alignment.outputs.position is not None and row == alignment.rows - 1
-    has_positions = alignment.is_per_token or (
-        alignment.rows == 1 and len(alignment.prediction.shape) == 3
-    )
-    return is_last and has_positions and bool(trial.changed[sample, -1])
+    is_last_alone = alignment.rows == 1 and len(alignment.prediction.shape) == 3
+    position = row if alignment.is_per_token else -1 if is_last_alone else None
+    if trial.kind != "padding" or position is None or not trial.changed[sample, position]:
+        return None
+    return "right" if trial.changed[sample, -1] else "left"
