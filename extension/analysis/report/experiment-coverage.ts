@@ -84,7 +84,7 @@ function outcomeOf(
 
 /** With no inputs or predictions, the probe could not look for evidence of any leak. */
 function causeOfAll(property: Property, all: Experiment[]): Experiment | undefined {
-  if (!['future', 'padding', 'document'].includes(property)) return undefined;
+  if (property === 'cache' || property === 'gradients') return undefined;
   const sample = all.filter((each) => each.property === 'sample');
   return sample.every(({ skipped }) =>
     ['no-inputs', 'no-predictions', 'one-call'].includes(skipped ?? ''),

@@ -2,7 +2,7 @@
 import { counted } from '../../../model/format';
 import type { HeadIndex } from '../../../model/heads';
 import type { Edit } from '../../../protocol/edits';
-import { isVisible, Mask } from '../../read/masks/call-mask';
+import { Mask } from '../../read/masks/call-mask';
 import { isUnbroken, runOf, vary } from '../../read/masks/pattern';
 import { type InspectedCall, isSelfAttention } from '../../replay/inspected';
 import { forEachCall } from '../rule';

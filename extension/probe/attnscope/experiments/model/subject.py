@@ -140,7 +140,7 @@ class Subject:
                     self._run(kind, forward, partial(leaks.test, groups), mode)
         if mode:
             self._trained = self._trained or plan.trained
-        if (is_main or forward.step > 0) and self._is_open("positions"):
+        if plan.guesses and (is_main or forward.step > 0) and self._is_open("positions"):
             self._run(
                 "positions",
                 forward,
