@@ -6,7 +6,7 @@ const OVER_CAPTURES = [...SHARED, 'errors', CAPTURE_TYPES, PURE_KERNELS];
 const ANALYSIS = ['read', 'replay', 'rules', 'report', 'pictures'].map(
   (name) => `analysis/${name}`,
 );
-const CLIENTS = [...SHARED, 'explain', 'sharing', 'engine/client\\.ts'];
+const CLIENTS = [...SHARED, 'explain', 'python', 'fixes', 'sharing', 'engine/client\\.ts'];
 
 /** Paths are under extension/, unless they start with a slash. These do no I/O. */
 const PURE = {
@@ -17,6 +17,8 @@ const PURE = {
   text: SHARED,
   errors: ['model'],
   explain: [...SHARED, 'errors'],
+  python: ['model'],
+  fixes: [...SHARED, 'python'],
   ...Object.fromEntries(
     ANALYSIS.map((layer, at) => [layer, [...OVER_CAPTURES, ...ANALYSIS.slice(0, at)]]),
   ),

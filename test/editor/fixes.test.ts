@@ -3,8 +3,8 @@
  * results cure their faults is tested in test/variants/quick-fixes.test.ts.
  */
 import { describe, expect, test } from 'vitest';
-import { applied, fixIn, ignoreIn, type Outcome } from '../../extension/editor/fixes';
-import { NEED_UNCHANGED_CODE } from '../../extension/editor/fixes/rewrites';
+import { applied, fixIn, ignoreIn, type Outcome } from '../../extension/fixes';
+import { NEED_UNCHANGED_CODE } from '../../extension/fixes/rewrites';
 import type { Change } from '../../extension/protocol/edits';
 
 const IMPORTS = 'import torch\nimport torch.nn.functional as F\nfrom torch import nn\n';

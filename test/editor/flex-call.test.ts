@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { flexCallAt } from '../../extension/editor/python/flex-call';
-import { outlineOf } from '../../extension/editor/python/outline';
+import { flexCallAt } from '../../extension/python/flex-call';
+import { outlineOf } from '../../extension/python/outline';
 
 const IMPORTS = `import torch
 from functools import partial

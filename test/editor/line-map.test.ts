@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { lineMap } from '../../extension/editor/results/line-map';
+import { lineMap } from '../../extension/fixes/line-map';
 
 /** A letter is a line. An edited line's number has a star. */
 function check(before: string, after: string): string {

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { isEntryScript, outlineOf } from '../../extension/editor/python/outline';
-import { targetsIn } from '../../extension/editor/python/targets';
+import { isEntryScript, outlineOf } from '../../extension/python/outline';
+import { targetsIn } from '../../extension/python/targets';
 
 /** Lines that should get a lens end in `# training` or `# attention`. */
 function check(source: string) {

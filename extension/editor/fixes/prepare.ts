@@ -5,7 +5,7 @@ import * as vscode from 'vscode';
 import type { Edit } from '../../protocol/edits';
 import type { Finding, Place } from '../../protocol/report';
 import type { Result } from '../results/result';
-import type { Outcome, SourceState } from '.';
+import type { Outcome, SourceState } from '../../fixes';
 
 export type ActionKind = 'fix' | 'ignore';
 
@@ -49,7 +49,7 @@ export async function prepare(
   const place = edit?.at ?? finding;
   const document = await openPython(place, result);
   if (!document) return { declined: 'its file is not here' };
-  const { fixIn, ignoreIn } = await import('.');
+  const { fixIn, ignoreIn } = await import('../../fixes');
   // The code may have changed between a capture's run and now.
   const isStale = result.isStale || result.origin.kind !== 'script';
   const state = { text: document.getText(), line: result.lineNow(place), isStale };

@@ -1,6 +1,6 @@
 import * as vscode from 'vscode';
 import type { Services } from '../feature';
-import { type Target, targetsIn } from '../python/targets';
+import { type Target, targetsIn } from '../../python/targets';
 import type { Results } from '../results/results';
 import type { EntryScripts } from '../run/entry-scripts';
 import { commandFor, overallVerdict, verdictsIn } from './verdict-lenses';

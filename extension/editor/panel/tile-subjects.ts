@@ -4,7 +4,7 @@ import { torchVersionIn } from '../../engine/client';
 import { USUAL_LENGTH } from '../../model/tiles/types';
 import type { TileSubject } from '../../protocol/tiles';
 import { gpuSetting } from '../gpus';
-import { flexCallAt } from '../python/flex-call';
+import { flexCallAt } from '../../python/flex-call';
 import { findInterpreter } from '../run/interpreter';
 
 /** Without `offset`, typical values are used. */

@@ -2,9 +2,9 @@
 import * as vscode from 'vscode';
 import type { LoadedSource } from '../../protocol/engine-messages';
 import type { Place } from '../../protocol/report';
-import { isEntryScript, outlineOf } from '../python/outline';
+import { isEntryScript, outlineOf } from '../../python/outline';
 import { type DiskFile, normalised, readSource } from './disk-file';
-import { lineMap, type MovedLine } from './line-map';
+import { lineMap, type MovedLine } from '../../fixes/line-map';
 
 interface SourceFile {
   then: string;

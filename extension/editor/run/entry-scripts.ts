@@ -4,7 +4,7 @@ import { basename, dirname } from 'node:path';
 import * as vscode from 'vscode';
 import { chooseFile } from '../dialogs';
 import { plainText } from '../plain-text';
-import { isEntryScript, outlineOf } from '../python/outline';
+import { isEntryScript, outlineOf } from '../../python/outline';
 
 const FILES_SEARCHED = 2000;
 const LARGEST_FILE_PARSED = 2 ** 20;

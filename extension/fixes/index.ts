@@ -1,8 +1,8 @@
 /** Turns a finding's edit and a file's text into text edits, or says why no safe one exists. */
 import type { SyntaxNode } from '@lezer/common';
 import { parser } from '@lezer/python';
-import type { Edit } from '../../protocol/edits';
-import type { FindingCode } from '../../protocol/report';
+import type { Edit } from '../protocol/edits';
+import type { FindingCode } from '../protocol/report';
 import { nodesIn } from '../python/nodes';
 import { Declined, declineUnless } from './declined';
 import { Draft, type Splice } from './draft';

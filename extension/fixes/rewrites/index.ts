@@ -1,4 +1,4 @@
-import type { Change } from '../../../protocol/edits';
+import type { Change } from '../../protocol/edits';
 import { allowMath, runOnMath } from './backends';
 import {
   booleanMask,

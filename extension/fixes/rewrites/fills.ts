@@ -1,6 +1,6 @@
 /** Changes how hand-written attention masks its scores. */
 import type { SyntaxNode } from '@lezer/common';
-import { PRECISION } from '../../../model/precision';
+import { PRECISION } from '../../model/precision';
 import { isRepeatable, partsOf } from '../../python/nodes';
 import { callsOnLine, operationsOnLine } from '../calls';
 import { declineUnless, only } from '../declined';

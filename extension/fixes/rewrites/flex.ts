@@ -1,5 +1,5 @@
 import type { SyntaxNode } from '@lezer/common';
-import { formatOptions } from '../../../text/tiles/describe';
+import { formatOptions } from '../../text/tiles/describe';
 import { flexCallAt } from '../../python/flex-call';
 import { Call, callsOnLine } from '../calls';
 import { declineUnless, only } from '../declined';

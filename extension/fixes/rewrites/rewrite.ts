@@ -1,4 +1,4 @@
-import type { Change } from '../../../protocol/edits';
+import type { Change } from '../../protocol/edits';
 import type { Draft } from '../draft';
 
 /** Makes its changes to the draft and returns their title, or throws `Declined`. */

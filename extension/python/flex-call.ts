@@ -1,6 +1,6 @@
 /** What the source of a flex_attention call says about its tiles. */
 import type { SyntaxNode } from '@lezer/common';
-import type { KernelOptions, TileCall } from '../../model/tiles/types';
+import type { KernelOptions, TileCall } from '../model/tiles/types';
 import { enclosing, itemsOf } from './nodes';
 import { PythonSource } from './syntax';
 

@@ -1,4 +1,4 @@
-import type { FindingCode } from '../../protocol/report';
+import type { FindingCode } from '../protocol/report';
 import { declineUnless } from './declined';
 import type { Draft } from './draft';
 
