@@ -3,9 +3,18 @@ export const MANIFEST_FILE = 'manifest.json';
 export const IGNORE_FILE = '.gitignore';
 export const JOURNAL_FILE = 'set-aside.jsonl';
 export const SOURCES_FILE = 'sources.jsonl';
+/** The edited sources of a trial, while it runs. */
+export const COPIES_FILE = 'copies.json';
 /** The probe polls for this file on Windows. */
 export const INTERRUPT_FILE = '.interrupt';
-const RUN_FILES = [MANIFEST_FILE, IGNORE_FILE, JOURNAL_FILE, SOURCES_FILE, INTERRUPT_FILE];
+const RUN_FILES = [
+  MANIFEST_FILE,
+  IGNORE_FILE,
+  JOURNAL_FILE,
+  SOURCES_FILE,
+  COPIES_FILE,
+  INTERRUPT_FILE,
+];
 
 export const EVENTS_FILE = 'events.jsonl';
 export const HISTORY_FILE = 'history.json';

@@ -22,6 +22,7 @@ import { positiveInteger, positiveNumber } from './values';
 type RunOptions = Options &
   Pick<CheckRequest, 'steps' | 'cpu' | 'compile' | 'budget' | 'write' | 'tokens'> & {
     out?: string;
+    tryFix?: boolean;
   };
 
 const DESCRIPTIONS = {
@@ -31,7 +32,7 @@ const DESCRIPTIONS = {
 
 export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS): void {
   const watch = name === 'watch';
-  program
+  const command = program
     .command(name)
     .description(DESCRIPTIONS[name])
     .usage(`[options] SCRIPT [ARG...]\n       attnscope ${name} [options] -- COMMAND...`)
@@ -63,6 +64,7 @@ export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS)
     .passThroughOptions()
     .action(async (operands: string[], options: RunOptions) => {
       const { json, out, steps, cpu, compile, budget, write, tokens } = options;
+      const { cache } = envPaths('attnscope', { suffix: '' });
       const request: CheckRequest = {
         watch,
         steps,
@@ -74,18 +76,25 @@ export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS)
         target: targetOf(operands, options),
         cwd: process.cwd(),
         gpu: await gpuIn(options),
-        destination: out
-          ? { folder: out }
-          : { store: join(envPaths('attnscope', { suffix: '' }).cache, 'captures') },
+        destination: out ? { folder: out } : { store: join(cache, 'captures') },
       };
       const check = async (engine: EngineClient): Promise<Diagnosis> => {
         const diagnosis = await engine.diagnose('check', request);
+        if (options.tryFix) {
+          const { tryFirstFix } = await import('./try-fix');
+          await tryFirstFix(engine, request, diagnosis, join(cache, 'trials'));
+        }
         if (!json && diagnosis.report.capture) process.stdout.write('\n');
         return diagnosis;
       };
       const script = operands.find((operand) => operand.endsWith('.py')) ?? operands[0];
       await diagnose(options, script, check, watch ? alerter() : undefined);
     });
+  if (!watch)
+    command.option(
+      '--try-fix',
+      'then run it again with the first edit made in a copy, and compare',
+    );
 }
 
 /** Prints each finding once, as soon as it is known. */

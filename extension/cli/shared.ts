@@ -9,6 +9,7 @@ import type { Report } from '../protocol/report';
 import { writeHtmlReport } from '../sharing/html-report';
 import { formatReport } from '../text/report';
 import { plain } from '../text/terminal';
+import { formatTrial } from '../text/trial';
 import { haltOnSignals, STOPPING } from './signals';
 import { htmlFile } from './values';
 
@@ -78,8 +79,18 @@ export function printAs<T extends object>(
 }
 
 export function print(report: Report, json: boolean | undefined): void {
-  printAs(json, report, (_, root) => formatReport(report, root) + hintFor(report));
+  printAs(
+    json,
+    report,
+    (_, root) => formatReport(report, root) + hintFor(report) + trialsIn(report),
+  );
   process.exitCode = EXIT_STATUS[report.verdict];
+}
+
+function trialsIn({ findings }: Report): string {
+  return findings
+    .map((finding) => (finding.fix.trial ? `\n${formatTrial(finding, finding.fix.trial)}` : ''))
+    .join('');
 }
 
 function hintFor({ problem, capture, engine }: Report): string {

@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import * as vscode from 'vscode';
 import { CheckProblem } from '../common/problems';
 import { chooseRuntime, EngineClient, type Runtime } from '../engine/client';
@@ -22,6 +23,11 @@ export class Engines implements vscode.Disposable {
     readonly store: string,
     private readonly output: vscode.OutputChannel,
   ) {}
+
+  /** The folder that holds the captures of trials. */
+  get trialStore(): string {
+    return join(this.store, '..', 'trials');
+  }
 
   create(
     onProgress?: (progress: Progress) => void,

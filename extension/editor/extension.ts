@@ -8,8 +8,10 @@ import { Engines } from './engines';
 import { explainCommands } from './explain/commands';
 import type { Feature, Services } from './feature';
 import { quickFixes } from './fixes/quick-fixes';
+import { trialCommand } from './fixes/trials';
 import { showHovers } from './lenses/hovers';
 import { showLenses } from './lenses/lenses';
+import { showTrialLenses } from './lenses/trial-lenses';
 import { Panel } from './panel/panel';
 import { ResultPanel } from './panel/result-panel';
 import { showCommands } from './results/commands';
@@ -32,6 +34,7 @@ const FEATURES: Feature[] = [
   reproduceCommand,
   explainCommands,
   doctorCommand,
+  showTrialLenses,
   showLenses,
   showHovers,
   showRunsTree,
@@ -39,6 +42,7 @@ const FEATURES: Feature[] = [
   showLive,
   showInProblems,
   quickFixes,
+  trialCommand,
   showEngineInStatusBar,
 ];
 

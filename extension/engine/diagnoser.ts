@@ -15,7 +15,7 @@ import { LiveReports } from './script/live';
 import { type Halt, runScript } from './script/run';
 import type { OpenCaptures } from './store/open-captures';
 import { readSetAside } from './store/set-aside';
-import { loadedSourcesIn } from './store/sources';
+import { loadedCopiesIn, loadedSourcesIn } from './store/sources';
 
 const REPLAY_BUDGET_MS = 30_000;
 /** Kept short, because the training uses the same GPU. */
@@ -37,7 +37,9 @@ export class Diagnoser {
 
   constructor(private readonly host: EngineHost) {}
 
-  async check(request: CheckRequest): Promise<Diagnosis> {
+  async check(asked: CheckRequest): Promise<Diagnosis> {
+    // Code that the user has not accepted must not change their files.
+    const request = asked.copies ? { ...asked, write: false, watch: false } : asked;
     const { probeFolder, env, send } = this.host;
     // Most models use the narrowest pipelines, so compile those before the first call.
     this.compileFor(1);
@@ -60,7 +62,8 @@ export class Diagnoser {
     const capture = readCapture(folder);
     // On a full disk the manifest may lack the exit status.
     Object.assign(capture.manifest, ending);
-    return this.report(capture, request);
+    const diagnosis = await this.report(capture, request);
+    return request.copies ? { ...diagnosis, copiesLoaded: loadedCopiesIn(folder) } : diagnosis;
   }
 
   /** Resolves once the script has ended. */

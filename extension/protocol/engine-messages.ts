@@ -47,6 +47,8 @@ export interface CheckRequest extends PredictionTarget {
   write?: boolean;
   /** Also record the model's raw inputs. */
   tokens?: boolean;
+  /** For a trial: by a source file's path, the text to run in its place. Writes are set aside. */
+  copies?: Record<string, string>;
   /** The capture's own folder, or a store in which only the newest captures stay. */
   destination: { folder: string } | { store: string };
 }
@@ -68,6 +70,8 @@ export interface Diagnosis {
   /** For an opened capture: the source lines that have changed since the run. */
   edited?: Place[];
   loaded?: LoadedSource[];
+  /** For a trial: the files whose copies the script loaded. */
+  copiesLoaded?: string[];
 }
 
 export interface DoctorCheck {

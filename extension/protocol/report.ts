@@ -6,6 +6,7 @@ import type { NamedTensor } from '../model/roles';
 import type { Direction } from '../model/tiles/types';
 import type { Edit } from './edits';
 import type { LayoutFocus } from './layouts';
+import type { Trial } from './trial';
 
 export type { FindingCode };
 
@@ -74,7 +75,7 @@ export interface Finding extends Place {
   evidence: Evidence;
   related: (Place & { message: string })[];
   /** `proof` is present exactly if the fix is `verified`. An `edit` may be there either way. */
-  fix: { summary: string; verified: boolean; proof?: Proof; edit?: Edit };
+  fix: { summary: string; verified: boolean; proof?: Proof; edit?: Edit; trial?: Trial };
   /** The code's page, from the root of the package. */
   docs: string;
   /** Present where the fault did not happen in the run, but would with this backend. */

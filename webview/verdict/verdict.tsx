@@ -15,6 +15,7 @@ import {
 import { Buttons } from '../buttons';
 import { DocsLink, LineLink } from '../links';
 import '../toolkit';
+import { TrialSummary } from './trial';
 
 interface Props {
   report: Report;
@@ -101,11 +102,12 @@ function FindingCard({ finding, buttons = [], onShow }: CardProps): JSX.Element 
       <p>
         <strong>Fix:</strong> {fix.summary}
       </p>
-      {fix.proof && (
+      {fix.proof && fix.trial?.outcome !== 'passed' && (
         <p class="proof">
           <strong>Verified.</strong> {describeProof(fix.proof)}
         </p>
       )}
+      {fix.trial && <TrialSummary finding={finding} trial={fix.trial} />}
       <Buttons buttons={buttons} />
       {evidence.figures.length === 0 ? (
         <p class="quiet">At {describeWhere(evidence)}.</p>

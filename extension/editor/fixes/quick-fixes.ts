@@ -8,6 +8,12 @@ import type { Result } from '../results/result';
 import { columnFor } from '../reveal';
 import { type ActionKind, prepare, type Ready } from './prepare';
 
+const COMMANDS = {
+  fix: 'attnscope.applyFix',
+  try: 'attnscope.tryFix',
+  ignore: 'attnscope.ignoreFinding',
+};
+
 export const quickFixes: Feature = ({ results }) => {
   const apply = async (kind: ActionKind, subject?: vscode.Uri, index = 0): Promise<void> => {
     const result = results.required(subject);
@@ -46,7 +52,7 @@ async function actionsAt(
     return row >= start.line && row <= end.line;
   };
   // Two scripts that share a model have the same finding in it.
-  const actions = new Map<string, vscode.CodeAction>();
+  const actions = new Map<string, vscode.CodeAction[]>();
   for (const kind of ['fix', 'ignore'] as const) {
     for (const result of results) {
       for (const [index, finding] of result.report.findings.entries()) {
@@ -55,23 +61,26 @@ async function actionsAt(
         const prepared = await prepare(kind, result, finding);
         if ('declined' in prepared) continue;
         const key = JSON.stringify([prepared.title, finding.file, finding.line]);
-        if (!actions.has(key)) actions.set(key, actionOf(kind, prepared.title, result, index));
+        if (actions.has(key)) continue;
+        const offered = [actionOf(kind, prepared.title, result, index)];
+        if (kind === 'fix' && result.canRunAgain)
+          offered.push(actionOf('try', `Try this fix: ${prepared.title}`, result, index));
+        actions.set(key, offered);
       }
     }
   }
-  return [...actions.values()];
+  return [...actions.values()].flat();
 }
 
 /** The command computes the edit again, since the text may change while the menu is open. */
 function actionOf(
-  kind: ActionKind,
+  kind: keyof typeof COMMANDS,
   title: string,
   result: Result,
   index: number,
 ): vscode.CodeAction {
   const action = new vscode.CodeAction(plainText(title), vscode.CodeActionKind.QuickFix);
-  const command = kind === 'fix' ? 'attnscope.applyFix' : 'attnscope.ignoreFinding';
-  action.command = { title, command, arguments: [result.subject, index] };
+  action.command = { title, command: COMMANDS[kind], arguments: [result.subject, index] };
   action.isPreferred = kind === 'fix' && result.report.findings[index].fix.verified;
   return action;
 }

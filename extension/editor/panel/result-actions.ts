@@ -34,19 +34,21 @@ export async function actionsOn(result: Result, results: Results): Promise<Actio
       ),
     ];
   // This waits for a pause in typing, so what follows is read after it.
-  const fixes = Object.entries(await applicableFixes(result)).map(([at, title]) =>
-    action(
-      { name: `fix ${at}`, text: 'Apply fix', title, finding: Number(at) },
-      'applyFix',
-      uri,
-      Number(at),
-    ),
-  );
+  const titles = await applicableFixes(result);
+  const isIdle = !results.running && !results.trying;
+  const fixes = Object.entries(titles).flatMap(([at, title]) => {
+    const finding = Number(at);
+    const offer = (command: string, text: string): Action =>
+      action({ name: `${command} ${at}`, text, title, finding }, command, uri, finding);
+    const hasPassed = report.findings[finding].fix.trial?.outcome === 'passed';
+    const canTry = isIdle && result.canRunAgain && !hasPassed;
+    return [...(canTry ? [offer('tryFix', 'Try this fix')] : []), offer('applyFix', 'Apply fix')];
+  });
   const before = results.before(result);
   const hasCapture = source !== undefined && 'capture' in source;
   const offers = [
     origin.kind === 'script' &&
-      !results.running &&
+      isIdle &&
       action(
         { name: 'again', text: 'Check again', title: 'Run the script as before' },
         'checkAgain',

@@ -29,6 +29,8 @@ export class Result implements Diagnosis {
     readonly subject: vscode.Uri,
     readonly origin: Origin,
     readonly baseline: Baseline,
+    /** What the engine was asked, for a script that has run to its end here. */
+    readonly request?: CheckRequest,
   ) {
     ({ report: this.report, overview: this.overview, source: this.source } = diagnosis);
     this.edited = diagnosis.edited ?? [];
@@ -40,6 +42,11 @@ export class Result implements Diagnosis {
   /** Whether its source has changed since. */
   get isStale(): boolean {
     return this.baseline.isEdited || this.edited.length > 0;
+  }
+
+  /** Whether a trial would differ from this run by its edit alone. */
+  get canRunAgain(): boolean {
+    return this.request !== undefined && !this.isStale;
   }
 
   /** Every file that the report mentions. */

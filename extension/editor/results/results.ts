@@ -1,5 +1,6 @@
 import * as vscode from 'vscode';
 import { usage } from '../../common/problems';
+import type { Finding } from '../../protocol/report';
 import { Baseline } from './baseline';
 import type { Origin, Result } from './result';
 
@@ -21,6 +22,8 @@ export class Results implements vscode.Disposable {
   all: Result[] = [];
   earlier: Result[] = [];
   running: Run | undefined;
+  /** The finding whose fix is being tried. */
+  trying: Finding | undefined;
   private readonly changed = new vscode.EventEmitter<void>();
   readonly onDidChange = this.changed.event;
   private readonly subscriptions = [
@@ -80,6 +83,11 @@ export class Results implements vscode.Disposable {
     this.setRunning(undefined);
   }
 
+  setTrying(finding: Finding | undefined): void {
+    this.trying = finding;
+    this.setRunning(this.running);
+  }
+
   /** It replaces what a watch had found so far, or the same capture opened before. */
   async add(result: Result): Promise<void> {
     this.all = [result, ...this.all.filter(({ subject }) => !isSame(subject, result.subject))];
@@ -122,7 +130,8 @@ export class Results implements vscode.Disposable {
 
   private setRunning(run: Run | undefined): void {
     this.running = run;
-    void vscode.commands.executeCommand('setContext', 'attnscope.running', run !== undefined);
+    const isBusy = (run ?? this.trying) !== undefined;
+    void vscode.commands.executeCommand('setContext', 'attnscope.running', isBusy);
     this.changed.fire();
   }
 }

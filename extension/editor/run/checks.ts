@@ -4,7 +4,8 @@ import * as vscode from 'vscode';
 import { uncheckedDiagnosis, usage } from '../../common/problems';
 import { type EngineClient, NO_PYTHON } from '../../engine/client';
 import { counted } from '../../model/format';
-import type { Diagnosis, Live } from '../../protocol/engine-messages';
+import type { CheckRequest, Diagnosis, Live } from '../../protocol/engine-messages';
+import type { Finding } from '../../protocol/report';
 import { formatReport } from '../../text/report';
 import type { Engines } from '../engines';
 import { gpuSetting } from '../gpus';
@@ -48,26 +49,46 @@ export class Checks implements vscode.Disposable {
     await Promise.all(unsaved.map((document) => document.save()));
     const python = await findInterpreter(script);
     const plan = python === undefined ? undefined : await launchPlanFor(script, python);
-    return this.run(script, options, steps, async (engine) => {
-      if (!plan) return uncheckedDiagnosis(NO_PYTHON);
+    const request: CheckRequest | undefined = plan && {
+      target: plan.target,
+      cwd: plan.cwd,
+      env: plan.env,
+      steps,
+      gpu,
+      watch,
+      cpu,
+      compile,
+      budget: Math.max(0, settings.get('budget', 0)) || undefined,
+      write: settings.get('write', false),
+      tokens: settings.get('tokens', false),
+      destination: { store: this.engines.store },
+    };
+    return this.run(script, options, request, async (engine) => {
+      if (!plan || !request) return uncheckedDiagnosis(NO_PYTHON);
       this.output.appendLine(`Running ${describePlan(plan)}, ${length}.\n`);
-      const budget = Math.max(0, settings.get('budget', 0)) || undefined;
-      const { target, cwd, env } = plan;
-      return engine.diagnose('check', {
-        target,
-        cwd,
-        env,
-        steps,
-        gpu,
-        watch,
-        cpu,
-        compile,
-        budget,
-        write: settings.get('write', false),
-        tokens: settings.get('tokens', false),
-        destination: { store: this.engines.store },
-      });
+      return engine.diagnose('check', request);
     });
+  }
+
+  /** Runs a script with a finding's edit made in a copy. The results stay as they are. */
+  async trial(finding: Finding, edit: string, request: CheckRequest): Promise<Diagnosis> {
+    const { results, engines } = this;
+    this.requireIdle();
+    results.setTrying(finding);
+    try {
+      this.output.appendLine(`\nRunning the script again, to try a fix: ${edit}.\n`);
+      const location = vscode.ProgressLocation.Notification;
+      const bar = { title: 'Trying the fix on a copy', location, cancellable: true };
+      return await vscode.window.withProgress(bar, (progress, token) => {
+        this.engine = engines.create(reporter(progress, request.steps));
+        token.onCancellationRequested(() => this.cancel());
+        return this.engine.diagnose('check', request);
+      });
+    } finally {
+      if (this.engine) engines.park(this.engine);
+      this.engine = undefined;
+      results.setTrying(undefined);
+    }
   }
 
   /** A script whose writes are real is stopped as by Ctrl+C, and killed when asked again. */
@@ -90,19 +111,25 @@ export class Checks implements vscode.Disposable {
     return true;
   }
 
+  private requireIdle(): void {
+    const { running, trying, isWatching } = this.results;
+    if (!running && !trying) return;
+    throw usage(
+      running
+        ? `${basename(running.subject.fsPath)} is still being ${isWatching ? 'watched' : 'checked'}.`
+        : 'A fix is still being tried.',
+      'Wait for it, or cancel it.',
+    );
+  }
+
   private async run(
     script: vscode.Uri,
     options: RunOptions,
-    steps: number | undefined,
+    request: CheckRequest | undefined,
     work: (engine: EngineClient) => Promise<Diagnosis>,
   ): Promise<Result> {
     const { results, engines } = this;
-    if (results.running) {
-      throw usage(
-        `${basename(results.running.subject.fsPath)} is still being ${results.isWatching ? 'watched' : 'checked'}.`,
-        'Wait for it, or cancel it.',
-      );
-    }
+    this.requireIdle();
     const { origin, baseline } = results.begin(script, { kind: 'script', options });
     const resultOf = (diagnosis: Diagnosis): Result =>
       new Result(diagnosis, script, origin, baseline);
@@ -119,14 +146,14 @@ export class Checks implements vscode.Disposable {
             live,
           );
         };
-        this.engine = engines.create(reporter(progress, steps), onLive, () => {
+        this.engine = engines.create(reporter(progress, request?.steps), onLive, () => {
           this.showStopping(script);
         });
         token.onCancellationRequested(() => this.cancel());
         return work(this.engine);
       });
       this.output.append(`\n${formatReport(diagnosis.report, this.context.extensionPath)}`);
-      const result = resultOf(diagnosis);
+      const result = new Result(diagnosis, script, origin, baseline, request);
       await results.add(result);
       return result;
     } finally {

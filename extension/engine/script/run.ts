@@ -1,14 +1,16 @@
 /** Runs the user's script, unchanged, with the probe on its PYTHONPATH. */
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { statSync } from 'node:fs';
-import { delimiter, resolve } from 'node:path';
+import { rmSync, statSync, writeFileSync } from 'node:fs';
+import { delimiter, join, resolve } from 'node:path';
 import { writeManifest } from '../../capture/folder';
+import { COPIES_FILE } from '../../capture/names';
 import type { Manifest } from '../../capture/schema';
 import { SCRIPT_STDERR } from '../../common/constants';
 import { CheckProblem, usage } from '../../common/problems';
 import { messageOf } from '../../model/format';
 import type { CheckRequest, EngineMethods, FromEngine } from '../../protocol/engine-messages';
+import { attempt } from '../attempt';
 import { createCaptureFolder } from '../store/folders';
 import { tidySetAside } from '../store/set-aside-folder';
 import { layered } from './environment';
@@ -48,6 +50,7 @@ export async function runScript(
   const folder = createCaptureFolder(request.destination);
   try {
     writeManifest(folder, { command, cwd });
+    if (request.copies) writeFileSync(join(folder, COPIES_FILE), JSON.stringify(request.copies));
   } catch (error) {
     throw usage(`The capture cannot go in ${folder}: ${messageOf(error)}.`, 'Make room there.');
   }
@@ -117,6 +120,10 @@ export async function runScript(
   clearInterval(polling);
   clearTimeout(overdue);
   if (!hasRealWrites && !(await script.hasWorkersLeft())) tidySetAside(folder);
+  if (request.copies)
+    attempt(() => {
+      rmSync(join(folder, COPIES_FILE));
+    });
   send({ type: 'script-ended' });
   const ending = { exit: { code, signal }, ...(asked.toHalt && { halted: true }) };
   try {

@@ -21,6 +21,10 @@ export function loadedSourcesIn(capture: string): LoadedSource[] {
     .slice(0, MAX_LOADED);
 }
 
+export function loadedCopiesIn(capture: string): string[] {
+  return [...new Set(entriesIn(capture, SOURCES_FILE).flatMap(({ copy }) => copy ?? []))];
+}
+
 /**
  * A file counts as the same only if it has the lines that the probe saw. Those may have moved.
  * Returns the lines that their file on this machine no longer has.

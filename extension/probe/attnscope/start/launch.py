@@ -17,6 +17,7 @@ from attnscope.base.settings import Settings, settings_in
 from attnscope.capture.log import EventLog
 from attnscope.capture.sources import record_loaded_sources
 from attnscope.recording import suites
+from attnscope.start.copies import use_copies
 from attnscope.start.exits import record_end
 from attnscope.start.interrupts import allow_orderly_stop
 
@@ -45,6 +46,7 @@ def _start(settings: Settings) -> None:
         log.open(is_first=True)
     if not settings.has_real_writes:
         _set_writes_aside(log, settings)
+        use_copies(settings.capture)
     record_loaded_sources(settings.capture)
     after_import("torch", lambda _: _attach_to_torch(log, settings))
     record_end(log)

@@ -1,0 +1,43 @@
+/** `check --try-fix`, which runs the script again with an edit made in a copy. */
+import { readFileSync } from 'node:fs';
+import type { EngineClient } from '../engine/client';
+import { applied, fixIn } from '../fixes';
+import { type Copy, trialRequest } from '../fixes/trial/copy';
+import { fixAfter, judgeTrial, notTried } from '../fixes/trial/judge';
+import type { Edit } from '../protocol/edits';
+import type { CheckRequest, Diagnosis } from '../protocol/engine-messages';
+import { plain } from '../text/terminal';
+
+/** Tries the first finding that has an edit, and notes the outcome in its `fix`. */
+export async function tryFirstFix(
+  engine: EngineClient,
+  request: CheckRequest,
+  diagnosis: Diagnosis,
+  store: string,
+): Promise<void> {
+  const { findings } = diagnosis.report;
+  const finding = findings.find(({ fix }) => fix.edit) ?? findings.at(0);
+  if (!finding) return;
+  const { edit } = finding.fix;
+  const copy = edit ? copyWith(edit) : { declined: 'no finding has an edit' };
+  if ('declined' in copy) {
+    finding.fix = fixAfter(finding, notTried(copy.declined));
+    return;
+  }
+  process.stderr.write(plain(`attnscope: running the script again, to try a fix: ${copy.title}.`));
+  const second = await engine.diagnose('check', trialRequest(request, finding, copy, store));
+  finding.fix = fixAfter(finding, judgeTrial(finding, copy, diagnosis, second));
+}
+
+function copyWith(edit: Edit): Copy | { declined: string } {
+  const { file, line } = edit.at;
+  let original: string;
+  try {
+    original = new TextDecoder('utf-8', { fatal: true }).decode(readFileSync(file));
+  } catch {
+    return { declined: `${file} cannot be read as UTF-8` };
+  }
+  const outcome = fixIn({ text: original, line, isStale: false }, edit);
+  if ('declined' in outcome) return outcome;
+  return { title: outcome.title, file, original, edited: applied(original, outcome.splices) };
+}
