@@ -1,7 +1,8 @@
 /** Finds the call of a known attention function or layer on a line. */
-import { Call, callsOnLine } from './calls';
+import { type Call, callsOnLine } from './calls';
 import { declineUnless, only } from './declined';
 import type { Draft } from './draft';
+import { makerOf } from './layer-maker';
 
 interface Form {
   path: RegExp;
@@ -73,8 +74,7 @@ function recognised(draft: Draft, call: Call): AttentionCall | undefined {
     const { parameters } = form;
     if (form.path.test(path)) return { kind, parameters, call: call.taking(...parameters) };
   }
-  const made = draft.names.valueOf(call.callee);
-  const maker = made.name === 'CallExpression' ? new Call(draft, made) : undefined;
+  const maker = makerOf(draft, call.callee);
   const parameters = maker && LAYERS[layerMadeBy(maker) ?? ''];
   return Array.isArray(parameters) && maker
     ? { kind: 'layer', maker, parameters, call: call.taking(...parameters) }

@@ -42,6 +42,16 @@ export class Call {
     return this.items.length;
   }
 
+  get positionalCount(): number {
+    return this.items.filter(({ length }) => length === 1).length;
+  }
+
+  hasKeyword(name: string): boolean {
+    return this.items.some(
+      (item) => item.at(1)?.name === 'AssignOp' && this.draft.textOf(item[0]) === name,
+    );
+  }
+
   taking(...parameters: string[]): Call {
     return new Call(this.draft, this.node, parameters);
   }
@@ -93,6 +103,24 @@ export class Call {
     else draft.insert(list.from + 1, `${name}=${text}`);
   }
 
+  /** Replaces a keyword and its value. Empty text removes them, with their comma. */
+  replaceArgument(name: string, text: string): void {
+    const argument = this.argument(name);
+    declineUnless(argument?.keyword, `${name} is not given by keyword`);
+    const at = this.items.findIndex(([first]) => first.from === argument.from);
+    const [previous, next] = [this.items.slice(0, at).at(-1)?.at(-1), this.items.at(at + 1)?.[0]];
+    const withComma = next
+      ? { from: argument.from, to: next.from }
+      : { from: previous?.to ?? argument.from, to: argument.to };
+    this.draft.replace(text ? argument : withComma, text);
+  }
+
+  /** Replaces all after the dot, as in `float()`. */
+  replaceMethod(text: string): void {
+    const { from } = this.callee.lastChild ?? this.callee;
+    this.draft.replace({ from, to: this.node.to }, text);
+  }
+
   /** On a line of its own where the last argument has one. */
   private append(last: SyntaxNode[], text: string): void {
     const { draft, list } = this;
@@ -110,6 +138,16 @@ export class Call {
 
 export function callsOnLine(draft: Draft): Call[] {
   return draft.onLine('CallExpression').map((node) => new Call(draft, node));
+}
+
+/** Also those that began on an earlier line, and have arguments on this one. */
+export function callsAroundLine(draft: Draft): Call[] {
+  const { from } = draft.line;
+  const open = draft.nodes.filter((node) => {
+    const list = node.name === 'CallExpression' ? node.getChild('ArgList') : null;
+    return list && list.from < from && list.to > from;
+  });
+  return [...callsOnLine(draft), ...open.map((node) => new Call(draft, node))];
 }
 
 /** An operation of PyTorch's, written as `x.name(…)` or as `torch.name(x, …)`. */

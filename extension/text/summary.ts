@@ -147,7 +147,8 @@ export function tabulateTensors(tensors: SiteTensor[]): string[] {
 }
 
 export function describeFix({ fix }: Finding): string {
-  return `Fix${fix.verified ? ' (verified)' : ''}: ${fix.summary}`;
+  const how = fix.trial?.outcome === 'passed' ? ': the script was run with it' : '';
+  return `Fix${fix.verified ? ` (verified${how})` : ''}: ${fix.summary}`;
 }
 
 export function describeProof({ change, measure, before, after }: Proof): string {

@@ -28,18 +28,37 @@ const { page, view, workspace, shoot } = await editorWith(
 const line = (text: string) => page.locator('.view-line', { hasText: text });
 const added = line('import causal_lower_right');
 
-test('a fix follows its line, is undone in one step, and is checked again', async () => {
+test('a fix is tried on a copy, and applying it keeps an edit made since', async () => {
   await openFile(page, 'train.py');
   await lens(page, 'Check backward pass').last().click();
   await agreeToRun(page);
   await lens(page, 'causal-alignment').first().waitFor();
-  await view.getByRole('button', { name: 'Apply fix' }).waitFor();
+  await view.getByRole('button', { name: 'Try this fix' }).waitFor();
+  await lens(page, 'Try this fix').click();
+  await notification(page, 'Trying the fix').getByRole('button', { name: 'Cancel' }).click();
+  await lens(page, 'Trying the fix').waitFor({ state: 'hidden' });
+  await view.getByRole('button', { name: 'Try this fix' }).click();
+
+  await view.getByText('The fix works: the script was run with it').waitFor();
+  await view.locator('.diff .added', { hasText: 'attn_mask=causal_lower_right' }).waitFor();
+  await lens(page, 'Apply the verified fix').waitFor();
+  await lens(page, 'causal-alignment').first().waitFor();
+  await shoot('try-fix');
+  expect(readFileSync(join(workspace, 'train.py'), 'utf8')).toBe(saved(FAULTY));
+  expect(await added.count()).toBe(0);
+
   await line('import torch')
     .first()
     .click({ position: { x: 20, y: 5 } });
   await page.keyboard.press('Control+Home');
   await page.keyboard.type('#\n');
+  await notification(page, 'The fix works').getByRole('button', { name: 'Apply' }).click();
+  await added.waitFor();
+  await page.keyboard.press('Control+Z');
+  await added.waitFor({ state: 'hidden' });
+});
 
+test('a fix follows its line, is undone in one step, and is checked again', async () => {
   const button = view.getByRole('button', { name: 'Apply fix' });
   // The menu closes when the editor scrolls or its lenses move, which may happen late.
   await vi.waitFor(async () => {

@@ -13,6 +13,9 @@ const BOTTOM_RIGHT = `${IMPORTS}⟦→from torch.nn.attention.bias import causal
 const CORNER = 'causal_lower_right(q.size(-2), k.size(-2))';
 const CHOOSING = `${IMPORTS}from torch.nn.attention import SDPBackend, sdpa_kernel\n`;
 const FLEX = `${IMPORTS}from torch.nn.attention.flex_attention import flex_attention\n`;
+const CHECKPOINT = `${IMPORTS}from torch.utils.checkpoint import checkpoint\n`;
+const later = (axis: number) =>
+  `x.new_ones(x.size(${axis}), x.size(${axis}), dtype=torch.bool).triu(1)`;
 const method = (body: string, base = 'nn.Module') =>
   `class Block(${base}):\n    def forward(self, q, k, v):\n        ${body}\n`;
 const layer = (made: string, body: string) =>
@@ -166,6 +169,78 @@ const CHANGES: [Change, Row[]][] = [
     ['an imported alias', 'from ops import kernel as k\nk[grid](q, num_stages=⟦4→2⟧) # here'],
     ['a launch inside a library', 'self.layers[0](x) # here', /no launch/],
     ['**kwargs', 'kernel[grid](q, **config) # here', /unpacked/],
+  ]],
+  [{ kind: 'make-causal' }, [
+    ['no flag', `${SDPA}(q, k, v⟦→, is_causal=True⟧) # here`],
+    ['False by position', `${SDPA}(q, k, v, None, 0.0, ⟦False→True⟧) # here`],
+    ['a mask', `${SDPA}(q, k, v, m) # here`, /given a mask/],
+    ['a setting', `${SDPA}(q, k, v, is_causal=self.causal) # here`, /computed/],
+    ['a layer', layer('self.a = nn.MultiheadAttention(8, 2, batch_first=True)', `self.a(x, x, x⟦→, attn_mask=${later(-2)}⟧) # here`)],
+    ['a layer from a zipped list', layer('self.a = nn.ModuleList(nn.MultiheadAttention(8, 2) for _ in r)', `for n, a in zip(self.n, self.a):\n            a(n(x), x, x, key_padding_mask=p⟦→, attn_mask=${later(0)}⟧) # here`)],
+    ['an item of a list', layer('self.a = nn.ModuleList([nn.TransformerEncoderLayer(8, 2) for _ in r])', `self.a[0](x⟦→, src_mask=${later(0)}⟧) # here`)],
+    ['a stack', layer('self.a = nn.TransformerDecoder(nn.TransformerDecoderLayer(8, 2, batch_first=True), 2)', `self.a(x, m⟦→, tgt_mask=${later(-2)}⟧) # here`)],
+    ['a list of unlike layers', layer('self.a = nn.ModuleList([nn.MultiheadAttention(8, 2), Other()])', 'self.a[1](x, x, x) # here'), /no attention call/],
+    ['a computed batch_first', layer('self.a = nn.MultiheadAttention(8, 2, batch_first=first)', 'self.a(x, x, x) # here'), /computed/],
+    ['a computed input', layer('self.a = nn.TransformerEncoderLayer(8, 2)', 'self.a(f(x)) # here'), /no name/],
+  ]],
+  [{ kind: 'causal-diagonal' }, [
+    ['tril', 'm = torch.tril(ones, diagonal=⟦1→0⟧) # here'],
+    ['triu', 'm = ones.triu_(⟦2→1⟧) # here'],
+    ['a window', 'm = ones.tril(⟦1→0⟧).triu(-4) # here'],
+    ['a later line of the call', 'm = torch.triu(\n    ones,\n    diagonal=⟦2→1⟧, # here\n)'],
+    ['a right one', 'm = ones.triu(1) # here', /no triangle/],
+    ['an offset for a cache', 'm = ones.tril(past + 1) # here', /no triangle/],
+  ]],
+  [{ kind: 'causal-padding' }, [
+    ['an earlier line', 'def f(h):\n    h = F.pad(h, (⟦k // 2, k // 2→2 * (k // 2), 0⟧))\n    h = F.silu(conv(h)) # here'],
+    ['the same line', 'y = conv(F.pad(x, pad=[⟦1, 2→3, 0⟧])) # here'],
+    ['uneven widths', 'y = conv(F.pad(x, (⟦a, k - a→a + (k - a), 0⟧))) # here'],
+    ['two axes', 'y = conv(F.pad(x, (1, 1, 1, 1))) # here', /two widths/],
+    ['a value that was replaced', 'h = F.pad(x, (1, 1))\nh = g(x)\ny = conv(h) # here', /no padding/],
+    ["the layer's own padding", 'y = conv(x) # here', /no padding/],
+  ]],
+  [{ kind: 'transpose-not-view' }, [
+    ['there and back', 'def f(x):\n    b, s, d = x.shape\n    y = x.⟦view(s, b, d)→transpose(0, 1)⟧ # here\n    other = z.view(b, s, d)\n    y = y + g(y)[0]\n    return y.⟦view(b, s, d)→transpose(0, 1)⟧'],
+    ['no way back', 'y = x.⟦reshape(x.size(1), x.shape[0], -1)→transpose(0, 1)⟧ # here'],
+    ['a later view', 'b, s = x.size(0), x.size(1)\ny = x.⟦view(s, b, 8)→transpose(0, 1).contiguous()⟧ # here\nz = y.view(-1, 8)'],
+    ['a flat way back', 'b, s, d = x.size()\ny = x.view(s, b, d) # here\nz = y.reshape(b, -1)', /view back/],
+    ['heads', 'b, s, d = x.shape\ny = x.view(b, 4, s, -1) # here', /no view that swaps/],
+    ['unknown sizes', 'y = x.view(s, b, d) # here', /no view that swaps/],
+  ]],
+  [{ kind: 'non-reentrant-checkpoint' }, [
+    ['a keyword', `${CHECKPOINT}x = checkpoint(block, *xs, use_reentrant=⟦True→False⟧) # here`],
+    ['the default', 'x = torch.utils.checkpoint.checkpoint(block, x⟦→, use_reentrant=False⟧) # here'],
+    ['a setting', `${CHECKPOINT}x = checkpoint(block, x, use_reentrant=c.reentrant) # here`, /computed/],
+    ['a library', 'y = model(ids) # here', /no call of checkpoint/],
+  ]],
+  [{ kind: 'drop-detach' }, [
+    ['a method', 'k = self.k(x)⟦.detach()→⟧.mT # here'],
+    ['data', 'k = x @ self.w⟦.data→⟧ + self.data # here'],
+    ['two', 'k, v = k.detach(), v.data # here', /more than one/],
+    ['a write', 'w.data[0] = x # here', /written to/],
+  ]],
+  [{ kind: 'pass-attention-mask', input: 'input_ids', paddingId: 0 }, [
+    ['a keyword', 'y = model(input_ids=b["ids"].to(device), labels=t⟦→, attention_mask=b["ids"].to(device) != 0⟧).loss # here'],
+    ['inside a loss', 'model = Net()\nloss_fn = nn.CrossEntropyLoss()\ny = loss_fn(model(ids⟦→, attention_mask=ids != 0⟧).logits.flatten(0, 1), t) # here'],
+    ['two inputs by position', 'y = self.model(src, tgt) # here', /by position/],
+    ['a computed input', 'y = model(input_ids=next(batches)) # here', /no name/],
+    ['**batch', 'y = self.model(**batch) # here', /unpacked/],
+  ]],
+  [{ kind: 'drop-attention-mask', disablesCache: false }, [
+    ['the last', 'model(ids⟦, attention_mask=m→⟧) # here'],
+    ['a line of its own', 'model( # here\n    ⟦attention_mask=m,\n    →⟧input_ids=ids,\n)'],
+    ['**batch', 'model(**batch) # here', /no call with/],
+  ]],
+  [{ kind: 'drop-attention-mask', disablesCache: true }, [
+    ['no use_cache', 'model(ids, ⟦attention_mask=m→use_cache=False⟧) # here'],
+    ['use_cache', 'model(ids, ⟦attention_mask=m, use_cache=True→use_cache=False⟧) # here'],
+  ]],
+  [{ kind: 'float32-positions' }, [
+    ['a dtype', 'def f(x):\n    t = torch.arange(n, dtype=⟦x.dtype→torch.float32⟧) # here\n    a = t[:, None] * w\n    return a.cos()⟦→.to(x.dtype)⟧, torch.sin(a).half(), b.cos()'],
+    ['two casts', 'a = t.⟦bfloat16→float⟧() * w.to(device, ⟦torch.bfloat16→torch.float32⟧) # here'],
+    ['type_as', 'c = (t.⟦type_as(x)→float()⟧ * w).cos()⟦→.type_as(x)⟧ # here'],
+    ['a cast of the cosines', 'c = a.cos().half() # here', /no cast/],
+    ['a device', 't = t.to(x.device) # here', /no cast/],
   ]],
 ];
 

@@ -108,16 +108,17 @@ function FindingCard({ finding, buttons = [], onShow }: CardProps): JSX.Element 
           {finding.predicted && ' (predicted)'}
         </h1>
         {file && <LineLink place={finding} />}
-        {onShow && (evidence.reach ?? evidence.layout ?? evidence.tiles ?? evidence.call) !== undefined && (
-          <vscode-link
-            href="#"
-            onClick={() => {
-              onShow(finding);
-            }}
-          >
-            Show it
-          </vscode-link>
-        )}
+        {onShow &&
+          (evidence.reach ?? evidence.layout ?? evidence.tiles ?? evidence.call) !== undefined && (
+            <vscode-link
+              href="#"
+              onClick={() => {
+                onShow(finding);
+              }}
+            >
+              Show it
+            </vscode-link>
+          )}
         <DocsLink code={code} />
       </header>
       <p>{message}</p>

@@ -1,5 +1,7 @@
 /** Trainable weights of attention that the predictions depend on, and that get no gradient. */
 import { formatError, listed } from '../../model/format';
+import type { Change } from '../../protocol/edits';
+import { editAt } from './shared/edits';
 import { forEachFailure } from './shared/experiments';
 import { figure } from './shared/wording';
 
@@ -22,11 +24,17 @@ const CUTS = {
   },
 };
 
+const CHANGES: Partial<Record<keyof typeof CUTS, Change>> = {
+  detach: { kind: 'drop-detach' },
+  checkpoint: { kind: 'non-reentrant-checkpoint' },
+};
+
 export const noGradient = forEachFailure(['gradients'], (experiment) => {
   const { cut, weights = [], weightCount = 0, share = 1, change = 0 } = experiment;
   const more = weightCount > weights.length ? [`${weightCount - weights.length} more`] : [];
   const names = listed([...weights, ...more]);
   const { cause, fix } = CUTS[cut?.kind ?? 'detach'];
+  const remedy = cut && CHANGES[cut.kind];
   const subject =
     share < 1
       ? `${formatError(share)} of the entries of ${names} get`
@@ -36,6 +44,7 @@ export const noGradient = forEachFailure(['gradients'], (experiment) => {
     title: 'trainable weights get no gradient',
     message: `${subject} no gradient, although they are trainable and changing them moves the predictions by ${formatError(change)}. ${cause}`,
     fix,
+    edit: remedy && editAt(cut.location, remedy),
     operation: cut,
     figures: [
       figure('weights that lose their gradient here', weightCount, 'measured'),

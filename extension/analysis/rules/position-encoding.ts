@@ -1,6 +1,7 @@
 /** Rotary scores that do not depend on relative position alone, or that confuse positions. */
 import { formatError, grouped } from '../../model/format';
 import type { ExperimentIn } from '../read/experiments';
+import { editAt } from './shared/edits';
 import { type Account, changeFigures, forEachFailure, relatedTo } from './shared/experiments';
 import { figure } from './shared/wording';
 
@@ -9,6 +10,7 @@ export const positionEncoding = forEachFailure(['positions'], (experiment) => {
   return {
     code: 'position-encoding',
     operation: rounding ?? rotation,
+    edit: rounding?.library ? undefined : editAt(rounding?.location, { kind: 'float32-positions' }),
     related: [
       ...relatedTo(rotation, 'The rotation.'),
       ...tables.flatMap((each) => relatedTo(each, 'Its angles are arranged here.')),

@@ -1,10 +1,11 @@
 /** Changes the mask or bias that an attention call is given. */
 import type { SyntaxNode } from '@lezer/common';
-import { isRepeatable, isSame, partsOf, statementOf, withoutParentheses } from '../../python/nodes';
+import { isRepeatable, partsOf, withoutParentheses } from '../../python/nodes';
 import { attentionCallOn, sdpaCallOn } from '../attention-call';
 import { Call, type Operation, operationOf, operationsOnLine } from '../calls';
 import { declineUnless, only } from '../declined';
 import type { Draft } from '../draft';
+import { lastValueOf } from '../flow';
 import { qualify } from '../imports';
 import { LONGEST_CHAIN } from '../names';
 import { mayBeNone, numberOf } from '../values';
@@ -99,12 +100,8 @@ export const interleaveMask: Rewrite<'interleave-mask'> = (draft) => {
 /** A layer reshapes its mask, so the run names the layer's line as the one that made it. */
 function repeatBehindMask(draft: Draft): Operation[] {
   const { mask } = maskOn(draft);
-  const bindings = draft.names.bindingsOf(draft.textOf(mask), mask);
-  const value = bindings.findLast(({ node }) => node.to < statementOf(mask).from)?.value;
-  const block = value && statementOf(value).parent;
-  const isSure =
-    value?.name === 'CallExpression' && block && isSame(statementOf(mask).parent, block);
-  return isSure ? operationOf(new Call(draft, value), /^repeat$/) : [];
+  const value = lastValueOf(draft, mask);
+  return value?.name === 'CallExpression' ? operationOf(new Call(draft, value), /^repeat$/) : [];
 }
 
 export const padBias: Rewrite<'pad-bias'> = (draft, { isPermuted }) => {

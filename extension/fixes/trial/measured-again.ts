@@ -1,6 +1,13 @@
 /** Whether a trial took again the measurement that made a finding, and what it read. */
 import { counted, formatError, shortPlace } from '../../model/format';
-import type { CallSite, Finding, FindingCode, Report } from '../../protocol/report';
+import type { Property } from '../../model/properties';
+import type {
+  CallSite,
+  ExperimentCoverage,
+  Finding,
+  FindingCode,
+  Report,
+} from '../../protocol/report';
 import type { Trial } from '../../protocol/trial';
 import type { PlaceTest } from './copy';
 
@@ -25,9 +32,48 @@ const WRONG_NUMBERS: FindingCode[] = [
   'inplace-modified',
 ];
 
+const ABOUT_MODELS: FindingCode[] = ['leak', 'cache-mismatch', 'position-encoding', 'no-gradient'];
+const MEASURES: Record<Exclude<Property, 'gradients'>, string> = {
+  future: 'the effect of later tokens on a prediction',
+  sample: 'the effect of other samples on a prediction',
+  padding: 'the effect of padding on a prediction',
+  document: 'the effect of other documents on a prediction',
+  cache: 'the difference between decoding and a full pass',
+  positions: 'the error in rotary positions',
+};
+
 export function measuredAgain(finding: Finding, runs: Runs): Measurement {
-  const { gap, figure } = atSites(finding, runs);
-  return { gap: runGap(finding, runs) ?? gap, figure };
+  const { property } = finding.evidence;
+  const experiment = property && inExperiment(property, runs);
+  // A rule about one call may quote an experiment, and then both must be repeated.
+  const sites = ABOUT_MODELS.includes(finding.code) ? {} : atSites(finding, runs);
+  return {
+    gap: runGap(finding, runs) ?? experiment?.gap ?? sites.gap,
+    figure: experiment?.figure ?? sites.figure,
+  };
+}
+
+/** A finding does not name its model, so the property must hold in each one where it failed. */
+function inExperiment(property: Property, { before, after }: Runs): Measurement {
+  const entriesOf = ({ coverage }: Report): ExperimentCoverage[] =>
+    coverage.experiments?.filter((each) => each.property === property) ?? [];
+  const pairs = entriesOf(before)
+    .filter(({ outcome }) => outcome === 'failed')
+    .map((then) => ({ then, now: entriesOf(after).find(({ model }) => model === then.model) }));
+  const { then, now } = pairs.find((pair) => pair.now?.outcome !== 'held') ?? pairs.at(0) ?? {};
+  if (!then || !now || now.outcome === 'untested')
+    return { gap: `the experiment was not made again${now?.reason ? `, as ${now.reason}` : ''}` };
+  const gap = now.outcome === 'failed' ? `the experiment on ${now.model} still fails` : undefined;
+  // For gradients, the change only shows that the weights matter.
+  const figure =
+    property === 'gradients'
+      ? { label: 'the test that the weights get gradients', before: 'failed', after: now.outcome }
+      : {
+          label: MEASURES[property],
+          before: formatError(then.change ?? 0),
+          after: formatError(now.change ?? 0),
+        };
+  return { gap, figure };
 }
 
 function runGap({ evidence, predicted }: Finding, { before, after }: Runs): string | undefined {

@@ -11,6 +11,7 @@ import {
   relatedTo,
 } from '../shared/experiments';
 import { related } from '../shared/wording';
+import { editFor } from './edits';
 import { quoteEvidence } from './evidence';
 import { fixFor, proofOf } from './fixes';
 
@@ -49,7 +50,7 @@ const MORE_EXACT: FindingCode[] = [
   'stride-mismatch',
 ];
 
-export const leak = forEachFailure(KINDS, (experiment) => {
+export const leak = forEachFailure(KINDS, (experiment, capture) => {
   const kind = experiment.property as LeakKind;
   const { crossing, evidence, change = 0, readsPadding } = experiment;
   const { title, changed, moved } = WORDING[kind];
@@ -74,6 +75,7 @@ export const leak = forEachFailure(KINDS, (experiment) => {
       ...relatedTo(crossing?.mask, 'Where the mask is made.'),
       ...related(evidence?.location, 'Where the script shows what it expects.'),
     ],
+    edit: editFor(experiment, capture),
     prove: proofOf(kind, experiment),
     isEvidenceFor: { codes: MORE_EXACT, sentence: measured, isAtAnySite: kind === 'sample' },
   };

@@ -1,4 +1,5 @@
 /** What the rules about whole models share. */
+import type { Capture } from '../../../capture/capture';
 import type { ModelOperation } from '../../../capture/experiment-schema';
 import type { Property } from '../../../model/properties';
 import type { Figure, Finding } from '../../../protocol/report';
@@ -13,13 +14,13 @@ export type Account = Omit<Detection, 'severity' | 'at'> & {
 /** `describe` gives the operation to blame. Without one, the script's call of the model is blamed. */
 export function forEachFailure(
   properties: Property[],
-  describe: (experiment: ExperimentIn) => Account,
+  describe: (experiment: ExperimentIn, capture: Capture) => Account,
 ): Rule {
   return ({ capture }) =>
     experimentsOf(capture).flatMap((experiment): Detection[] => {
       const property = properties.find((each) => each === experiment.property);
       if (!property || !hasFailed(experiment)) return [];
-      const { operation, ...account } = describe(experiment);
+      const { operation, ...account } = describe(experiment, capture);
       const { model, location, step = 0, process } = experiment;
       const module = operation?.module.length ? operation.module : model;
       return [
