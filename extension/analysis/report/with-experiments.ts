@@ -30,6 +30,10 @@ export function withExperimentsAsEvidence(all: Located[]): Located[] {
         addition: experiment.isEvidenceFor?.sentence,
         figures: [...cause.figures, ...experiment.figures],
         evidence: experiment.evidence,
+        // The experiment finds the view that a rule about the call sees only the result of.
+        edit:
+          cause.edit ??
+          (experiment.edit?.kind === 'transpose-not-view' ? experiment.edit : undefined),
         prove: cause.prove ?? (cause.isFixedByHiding ? experiment.prove : undefined),
       };
     });
