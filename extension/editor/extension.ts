@@ -34,8 +34,9 @@ const FEATURES: Feature[] = [
   reproduceCommand,
   explainCommands,
   doctorCommand,
-  showTrialLenses,
   showLenses,
+  // The editor puts a later provider's lens first, where a long verdict cannot push it out of view.
+  showTrialLenses,
   showHovers,
   showRunsTree,
   showCapturesInExplorer,

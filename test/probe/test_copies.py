@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+
 from probing import PROBE
 
 REPORT = """
