@@ -34,6 +34,14 @@ test('a fix is tried on a copy, and applying it keeps an edit made since', async
   await agreeToRun(page);
   await lens(page, 'causal-alignment').first().waitFor();
   await view.getByRole('button', { name: 'Try this fix' }).waitFor();
+  await vi.waitFor(async () => {
+    await line('__main__').click({ position: { x: 20, y: 5 } });
+    for (const key of ['ArrowDown', 'Control+.']) await page.keyboard.press(key);
+    await page
+      .locator('.action-widget .monaco-list-row', { hasText: `Try this fix: ${TITLE}` })
+      .waitFor({ timeout: 10_000 })
+      .finally(() => page.keyboard.press('Escape'));
+  }, 90_000);
   await lens(page, 'Try this fix').click();
   await notification(page, 'Trying the fix').getByRole('button', { name: 'Cancel' }).click();
   await lens(page, 'Trying the fix').waitFor({ state: 'hidden' });
@@ -54,6 +62,7 @@ test('a fix is tried on a copy, and applying it keeps an edit made since', async
   await page.keyboard.type('#\n');
   await notification(page, 'The fix works').getByRole('button', { name: 'Apply' }).click();
   await added.waitFor();
+  await view.getByRole('button', { name: 'Apply fix' }).waitFor({ state: 'hidden' });
   await page.keyboard.press('Control+Z');
   await added.waitFor({ state: 'hidden' });
 });
