@@ -69,6 +69,7 @@ test('a fix is tried on a copy, and applying it keeps an edit made since', async
 
 test('a fix follows its line, is undone in one step, and is checked again', async () => {
   const button = view.getByRole('button', { name: 'Apply fix' });
+  await button.waitFor();
   // The menu closes when the editor scrolls or its lenses move, which may happen late.
   await vi.waitFor(async () => {
     if (await button.isHidden()) return;
