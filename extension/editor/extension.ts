@@ -8,8 +8,10 @@ import { Engines } from './engines';
 import { explainCommands } from './explain/commands';
 import type { Feature, Services } from './feature';
 import { quickFixes } from './fixes/quick-fixes';
+import { trialCommand } from './fixes/trials';
 import { showHovers } from './lenses/hovers';
 import { showLenses } from './lenses/lenses';
+import { showTrialLenses } from './lenses/trial-lenses';
 import { Panel } from './panel/panel';
 import { ResultPanel } from './panel/result-panel';
 import { showCommands } from './results/commands';
@@ -33,12 +35,15 @@ const FEATURES: Feature[] = [
   explainCommands,
   doctorCommand,
   showLenses,
+  // The editor puts a later provider's lens first, where a long verdict cannot push it out of view.
+  showTrialLenses,
   showHovers,
   showRunsTree,
   showCapturesInExplorer,
   showLive,
   showInProblems,
   quickFixes,
+  trialCommand,
   showEngineInStatusBar,
 ];
 

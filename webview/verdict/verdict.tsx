@@ -17,6 +17,7 @@ import {
 import { Buttons } from '../buttons';
 import { DocsLink, LineLink } from '../links';
 import '../toolkit';
+import { TrialSummary } from './trial';
 
 interface Props {
   report: Report;
@@ -107,16 +108,17 @@ function FindingCard({ finding, buttons = [], onShow }: CardProps): JSX.Element 
           {finding.predicted && ' (predicted)'}
         </h1>
         {file && <LineLink place={finding} />}
-        {onShow && (evidence.reach ?? evidence.layout ?? evidence.tiles ?? evidence.call) !== undefined && (
-          <vscode-link
-            href="#"
-            onClick={() => {
-              onShow(finding);
-            }}
-          >
-            Show it
-          </vscode-link>
-        )}
+        {onShow &&
+          (evidence.reach ?? evidence.layout ?? evidence.tiles ?? evidence.call) !== undefined && (
+            <vscode-link
+              href="#"
+              onClick={() => {
+                onShow(finding);
+              }}
+            >
+              Show it
+            </vscode-link>
+          )}
         <DocsLink code={code} />
       </header>
       <p>{message}</p>
@@ -128,11 +130,12 @@ function FindingCard({ finding, buttons = [], onShow }: CardProps): JSX.Element 
       <p>
         <strong>Fix:</strong> {fix.summary}
       </p>
-      {fix.proof && (
+      {fix.proof && fix.trial?.outcome !== 'passed' && (
         <p class="proof">
           <strong>Verified.</strong> {describeProof(fix.proof)}
         </p>
       )}
+      {fix.trial && <TrialSummary finding={finding} trial={fix.trial} />}
       <Buttons buttons={buttons} />
       {evidence.figures.length === 0 ? (
         <p class="quiet">At {describeWhere(evidence)}.</p>
