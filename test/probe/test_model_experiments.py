@@ -113,6 +113,22 @@ print(log.getvalue())
     assert (set(results(run).values()), run.stdout) == ({"state"}, "xxx\n")
 
 
+def test_what_a_model_logs_to_its_trainer_is_logged_once(tmp_path):
+    source = """
+import os
+class Lightning(Net):
+    def log(self, name):
+        os.write(1, name)
+    log_dict = log
+    def before(self, x):
+        self.log(b"x")
+        return x
+train(Lightning())
+"""
+    run = run_source(MODEL + source, tmp_path)
+    assert (results(run)["future"], run.stdout) == ("held", "xxx")
+
+
 def test_a_slow_healthy_model_is_run_at_most_twelve_more_times(tmp_path):
     source = """
 import os, time

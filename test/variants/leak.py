@@ -1,3 +1,5 @@
+import weakref
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -133,6 +135,20 @@ def faulty_model_called_through_a_method():
         return joined(attend(*heads_of(layer.qkv(x))))  # here, verified
     model, ids = Model(mix), tokens()
     fit(model, lambda: F.cross_entropy(model.forward(ids[:, :-1]).mT, ids[:, 1:]), steps=2)
+
+
+def faulty_model_that_scores_its_own_labels():
+    """The targets are the input shifted by 1"""
+    def mix(layer, x, **_):
+        return joined(attend(*heads_of(layer.qkv(x))))  # here, verified
+
+    class Scorer(Model):
+        def forward(self, ids, labels):
+            logits = super().forward(ids)[:, :-1]
+            return logits.gather(-1, labels[:, 1:, None])[..., 0] - logits.logsumexp(-1)
+    model, ids = Scorer(mix), tokens()
+    model.owners = [weakref.proxy(model)]
+    fit(model, lambda: -model(ids, labels=ids).mean())
 
 
 def faulty_positions_first():

@@ -108,7 +108,9 @@ class ReachableState:
         with unobserved():
             while pending or ((pending := self._newly_named()) and follows):
                 value = pending.pop()
-                if isinstance(value, _IMMUTABLE) or id(value) in seen:
+                # A weak proxy passes for every type, and raises once its object is gone.
+                is_proxy = type(value) in weakref.ProxyTypes
+                if is_proxy or isinstance(value, _IMMUTABLE) or id(value) in seen:
                     continue
                 seen[id(value)] = value
                 referred = self._save(value)

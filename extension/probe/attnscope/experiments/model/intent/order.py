@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from attnscope.base.locations import Line
@@ -68,20 +69,35 @@ def _targets_of(forward: ForwardPass, alignment: Alignment) -> Iterator[tuple[Te
         rows = alignment.outputs.arrange(gradient)
         if rows.size(-1) > 1:
             yield rows.abs().argmax(-1, keepdim=True), forward.loss_line
-    for values, _, line in forward.targets:
-        if values.ndim == stream.values.ndim and values.is_floating_point() != bool(
+    for values, name, line in forward.targets:
+        if values.ndim != stream.values.ndim or values.is_floating_point() == bool(
             stream.vocabulary
         ):
-            targets = alignment.inputs.arrange(values)
-            is_alike = targets.shape[::2] == alignment.tokens.shape[::2]
-            # The inputs, given again as labels, are shifted by the model.
-            is_input = (
-                is_alike
-                and targets.shape == alignment.tokens.shape
-                and _agreement(targets, alignment, 0)[0] >= _LEAST_AGREEMENT
-            )
-            if is_alike and not is_input and not alignment.scored[:, targets.size(1) :].any():
-                yield targets, line
+            continue
+        targets = alignment.inputs.arrange(values)
+        if targets.shape[::2] != alignment.tokens.shape[::2]:
+            continue
+        if "label" in (name or "") and _are_shifted_by_model(targets, alignment):
+            yield targets[:, 1:], line
+        elif (
+            _agreement(targets, alignment, 0)[0] < _LEAST_AGREEMENT
+            and not alignment.scored[:, targets.size(1) :].any()
+        ):
+            yield targets, line
+
+
+def _are_shifted_by_model(labels: Tensor, alignment: Alignment) -> bool:
+    """As with transformers: each row is scored exactly if the next label is not ignored."""
+    if (
+        labels.is_floating_point()
+        or labels.shape != alignment.tokens.shape
+        or not alignment.is_per_token
+    ):
+        return False
+    scored, count = alignment.scored, labels.size(1) - 1
+    return (
+        torch.equal(scored[:, :count], labels[:, 1:, 0].cpu() >= 0) and not scored[:, count:].any()
+    )
 
 
 def _shift_of(targets: Tensor, alignment: Alignment, prefix: int) -> int | None:

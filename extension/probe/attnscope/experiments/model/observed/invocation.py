@@ -48,6 +48,7 @@ class Invocation:
         )
         try:
             self.state.restore()
+            _silence_loggers(self.model)
             with self.random.rewound(), casts:
                 yield
         finally:
@@ -68,3 +69,10 @@ class Invocation:
                     if type(value) is int:
                         return value
         return None
+
+
+def _silence_loggers(model: nn.Module) -> None:
+    """Lightning's `self.log` adds to its trainer's metrics, which are not saved."""
+    for module in model.modules():
+        if hasattr(type(module), "log_dict"):
+            vars(module).update(dict.fromkeys(("log", "log_dict"), lambda *_, **__: None))

@@ -84,9 +84,11 @@ class RotaryScores:
             if (
                 not (isinstance(factor, nn.Parameter) or parent in self._learned)
                 and factor.numel() > 1
+                and result.numel() > 0
             ):
                 self._factors[node] = (factor, parent)
-                self._vectors[node] = op.tensors[not is_content[0]].flatten(0, -2)[0].clone()
+                content = op.tensors[not is_content[0]]
+                self._vectors[node] = content[(0,) * (content.ndim - 1)].clone()
         if len(self.found) >= _MOST_LAYERS:
             return
         if node.name in (SDPA, LIBRARY_ATTENTION):
