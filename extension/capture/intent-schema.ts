@@ -76,6 +76,8 @@ const input = z.object({
   columns: dim,
   views: list(view),
   isBuffer: z.boolean(),
+  /** What it was multiplied by after its projection. */
+  factor: z.number().optional(),
 });
 
 export const provenance = event('provenance', {

@@ -138,7 +138,11 @@ function describeHeads({ call }: InspectedCall): string {
   return `${counted(heads, 'head')} of ${dim}${sharing}`;
 }
 
-function describeScale({ call: { scale, tensors } }: InspectedCall): string {
+function describeScale({ call }: InspectedCall): string {
+  const { tensors, provenance } = call;
+  // Many models scale q before the call.
+  const scale =
+    call.scale * (provenance?.inputs.q?.factor ?? 1) * (provenance?.inputs.k?.factor ?? 1);
   const ratio = scale * Math.sqrt(tensors.q.shape.at(-1) ?? 1);
   return Math.abs(ratio - 1) < 1e-2
     ? 'scale 1/sqrt(d)'

@@ -12,10 +12,15 @@ function rowNorm({ norm = 0, shape }: TensorFacts): number {
   return norm / Math.sqrt(shape.slice(0, -1).reduce((rows, size) => rows * size, 1));
 }
 
-export const invertedScale = forEachCall(({ call: { scale, tensors } }) => {
+export const invertedScale = forEachCall(({ call }) => {
+  const { tensors, provenance } = call;
+  const [ofQ, ofK] = [provenance?.inputs.q?.factor ?? 1, provenance?.inputs.k?.factor ?? 1];
+  // An embedding that is multiplied by sqrt(d) may be q and k themselves.
+  if (ofK !== 1) return undefined;
+  const scale = call.scale * ofQ;
   const dim = tensors.q.shape.at(-1) ?? 0;
   if (dim < SMALLEST_DIM || Math.abs(scale / Math.sqrt(dim) - 1) > 1e-3) return undefined;
-  const [q, k] = [tensors.q, tensors.k].map(rowNorm);
+  const [q, k] = [rowNorm(tensors.q) / ofQ, rowNorm(tensors.k)];
   if (Math.abs(q - k) < 1e-2 * q && Math.abs(q - 1) < UNIT_NORM_TOLERANCE) return undefined;
   return {
     code: 'logit-range',

@@ -28,6 +28,7 @@ from attnscope.tracing.products import Product
 _FIXED_FACTORIES = {"arange", "linspace", "logspace", "zeros", "ones", "eye", "empty"}
 _REDUCTIONS = {"mean", "sum", "amax", "max", "amin", "min", "logsumexp"}
 _RESIZES = {"cat", "concat", "concatenate", "pad", "repeat", "tile", "repeat_interleave"}
+_LINEAR = {"add", "sub", "neg", "stack", "to", "type_as", "float", "contiguous", "clone", *_RESIZES}
 _RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 # These can keep the shape while they change what the axes mean.
 _REARRANGES = {"gather", "take", "rot90", "as_strided", "tensordot", "cdist", "addmm", *PRODUCTS}
@@ -54,7 +55,19 @@ def inherit(lineages: Lineages, op: Operation, result: Tensor) -> Lineage | None
     if op.name in _REDUCTIONS and len(operands) == 1:
         return _reduction(operands[0], op, source, result)
     axis_hints.note_loss(op, operands[0])
-    return _elementwise(operands, op, result) or _started(operands, op, result)
+    lineage = _elementwise(operands, op, result) or _started(operands, op, result)
+    return lineage and lineage._replace(factor=_factor_of(operands, op))
+
+
+def _factor_of(operands: list[Lineage], op: Operation) -> float:
+    """A scale that is applied to q or k outlasts a cast, a rotation and a cache."""
+    number = next((each for each in op.args[:2] if type(each) in (int, float)), None)
+    if number and op.name in ("mul", "div"):
+        return operands[0].factor * float(number if op.name == "mul" else 1 / number)
+    factors = {each.factor for each in operands if each.kind in ("data", "buffer")}
+    if op.name == "mul":
+        return math.prod(factors)
+    return factors.pop() if len(factors) == 1 and op.name in _LINEAR else 1
 
 
 def _kind_of(operands: list[Lineage]) -> Kind:

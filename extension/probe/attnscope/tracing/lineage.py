@@ -45,6 +45,8 @@ class Lineage(NamedTuple):
     output_of: OutputViews | None = None
     # The last line that changed its values, kept for tensors outside autograd, such as masks.
     line: Line | None = None
+    # The product of the numbers that it was multiplied by, since the last layer with weights.
+    factor: float = 1
 
 
 def is_weight(tensor: Tensor) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -132,6 +133,7 @@ class Provenance:
                 "columns": pieces(each.columns),
                 "views": list(map(view, each.lineage.views)),
                 "isBuffer": each.lineage.kind == "buffer",
+                "factor": each.lineage.factor if math.isfinite(each.lineage.factor) else 1,
             }
             for role, each in self._inputs.items()
         }
