@@ -51,6 +51,8 @@ export default defineConfig({
       project('browser', ['test/browser/*.test.ts'], {
         ...slow,
         fileParallelism: false,
+        // The files share a window.
+        isolate: false,
         // Each test starts from the last one's screen, and would wait out its own timeout.
         bail: 1,
         expect: { poll: { timeout: 90_000 } },

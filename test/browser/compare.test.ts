@@ -1,12 +1,12 @@
 /** Two captures compared from the Explorer, and a reproducer saved from the panel. */
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { extname, join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { readCapture } from '../../extension/capture/folder';
 import { readHeader } from '../../extension/capture/safetensors';
 import { overflowOf, seriousFaults } from '../support/accessibility';
 import { ROOT } from '../support/files';
-import { editorWith } from '../support/installed';
+import { editorWith, test } from '../support/installed';
 import { choose, saveAs } from '../support/workbench';
 
 const EXAMPLE = join(ROOT, 'examples/recorded/padded_prompts');

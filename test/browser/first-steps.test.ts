@@ -2,11 +2,11 @@
 import { cpSync, existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { logOf } from '../explain/expected';
 import { overflowOf, seriousFaults } from '../support/accessibility';
 import { ROOT, writeFiles } from '../support/files';
-import { editorWith } from '../support/installed';
+import { editorWith, test } from '../support/installed';
 import {
   choose,
   lens,
@@ -58,6 +58,7 @@ const { page, view, workspace, shoot } = await editorWith(
       'terminal.integrated.gpuAcceleration': 'off',
     },
     viewport: { width: 1400, height: 1100 },
+    isFirstUse: true,
   },
 );
 const body = view.locator('body');

@@ -1,9 +1,9 @@
 /** The built VSIX in hosts that differ from the usual one. */
-import { existsSync, readFileSync } from 'node:fs';
+import { cpSync, existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { type EditorOptions, startEditor } from '../support/code-server';
-import { caseFile, fromEnvironment, scratchFolder, writeFiles } from '../support/files';
+import { caseFile, fromEnvironment, ROOT, scratchFolder, writeFiles } from '../support/files';
 import { standInExtension } from '../support/stand-ins';
 import {
   agreeToRun,
@@ -22,7 +22,7 @@ afterAll(scratch.remove);
 const SCRIPT = `import os, subprocess; open("parent.txt", "wb").write(subprocess.check_output(["ps", "-ww", "-o", "args=", "-p", str(os.getppid())]))
 ${caseFile('chat-left-padding/bug.py')}`;
 
-async function openScript(name: string, { vsix = [], ...options }: EditorOptions) {
+async function openWindow(name: string, { vsix = [], ...options }: EditorOptions) {
   const workspace = writeFiles(join(scratch.path, name), {
     'train.py': SCRIPT,
     '.vscode/settings.json': '{"attnscope.write": true}',
@@ -33,7 +33,6 @@ async function openScript(name: string, { vsix = [], ...options }: EditorOptions
   });
   onTestFinished(() => editor.close());
   await editor.open(workspace);
-  await openFile(editor.page, 'train.py');
   return { page: editor.page, parent: join(workspace, 'parent.txt') };
 }
 
@@ -52,11 +51,12 @@ test("posing as Electron, it takes the shipped Node and the Python extension's i
        resolveEnvironment: async ({ path }) => ({ executable: { uri: vscode.Uri.file(path) } }),
      } };`,
   );
-  const { page, parent } = await openScript('desktop', {
+  const { page, parent } = await openWindow('desktop', {
     vsix: [electron, pythonExtension],
     findsDriver: true,
     settings: { 'attnscope.pythonPath': '/not/this/one' },
   });
+  await openFile(page, 'train.py');
   await page.locator('.statusbar-item', { hasText: 'posing as Electron' }).waitFor();
   await lens(page, 'Check backward pass').first().click();
   await agreeToRun(page);
@@ -71,12 +71,16 @@ test("posing as Electron, it takes the shipped Node and the Python extension's i
   await webview(page).locator('.caption', { hasText: 'is wrong' }).waitFor();
 });
 
-test('in an untrusted workspace nothing runs', async () => {
+test('a capture in the workspace starts the extension, and untrusted it runs nothing', async () => {
   const settings = {
     'attnscope.pythonPath': PYTHON,
     'security.workspace.trust.startupPrompt': 'never',
   };
-  const { page, parent } = await openScript('untrusted', { trusted: false, settings });
+  const capture = join(scratch.path, 'untrusted', 'capture');
+  cpSync(join(ROOT, 'examples/recorded/padded_prompts'), capture, { recursive: true });
+  const { page, parent } = await openWindow('untrusted', { trusted: false, settings });
+  await page.locator('.explorer-folders-view [aria-label*="An Attnscope capture"]').waitFor();
+  await openFile(page, 'train.py');
   await lens(page, 'Check backward pass').first().click();
   await notification(page, 'runs nothing in a workspace that is not trusted').waitFor();
   await runCommand(page, 'Notifications: Clear All Notifications');

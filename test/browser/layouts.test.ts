@@ -1,8 +1,8 @@
 /** The strides, nested offsets and backend views, in the built VSIX. */
 import type { Locator } from 'playwright-core';
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { caseFile } from '../support/files';
-import { editorWith } from '../support/installed';
+import { editorWith, test } from '../support/installed';
 import { agreeToRun, choose, lens, openFile } from '../support/workbench';
 
 const LARGE = `import torch
@@ -40,6 +40,7 @@ const { page, view, shoot } = await editorWith(
   {
     settings: { 'workbench.colorTheme': 'Default Light Modern' },
     viewport: { width: 1600, height: 1300 },
+    forks: true,
   },
 );
 

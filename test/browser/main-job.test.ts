@@ -1,11 +1,11 @@
 /** The built VSIX, installed in a clean editor and used with mouse and keyboard. */
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { loadResults } from '../../extension/analysis/read/head-group';
 import { readCapture } from '../../extension/capture/folder';
 import { caseFile } from '../support/files';
-import { editorWith } from '../support/installed';
+import { editorWith, test } from '../support/installed';
 import { ENDLESS_SCRIPT } from '../support/processes';
 import { agreeToRun, choose, lens, notification, openFile, runCommand } from '../support/workbench';
 

@@ -1,9 +1,9 @@
 /** Predictions, replayed files and the attention matrix, in the built VSIX. */
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { ROOT } from '../support/files';
-import { editorWith } from '../support/installed';
+import { editorWith, test } from '../support/installed';
 import { withSafetensors } from '../support/tensor-files';
 import { agreeToRun, choose, lens, notification, openFile, runCommand } from '../support/workbench';
 
@@ -28,7 +28,7 @@ print(json.dumps(torch.stack([scores, weights, scores.grad], -1)[1100:1150, 1000
 const script = readFileSync(join(ROOT, 'test/cli/scripts/constant_input.py'), 'utf8');
 const { page, view, workspace, shoot } = await editorWith(
   { 'train.py': script.replace('default=10', 'default=30') },
-  { settings: { 'attnscope.gpu': 'A100' } },
+  { settings: { 'attnscope.gpu': 'A100' }, forks: true },
 );
 /** PyTorch's score, probability and dS, from query 1100 and key 1000 on. */
 const cells: number[][][] = JSON.parse(withSafetensors(['-c', LONG_CALL], workspace));

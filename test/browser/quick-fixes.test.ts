@@ -1,8 +1,8 @@
 /** The light bulb and the panel's button, in a file with a BOM, CRLF, tabs and non-ASCII text. */
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test, vi } from 'vitest';
-import { editorWith } from '../support/installed';
+import { expect, vi } from 'vitest';
+import { editorWith, test } from '../support/installed';
 import { agreeToRun, lens, notification, openFile } from '../support/workbench';
 
 const FAULTY = [
@@ -23,7 +23,7 @@ const saved = (text: string) => `\ufeff${text.replaceAll('\n', '\r\n')}`;
 
 const { page, view, workspace, shoot } = await editorWith(
   { 'train.py': saved(FAULTY) },
-  { settings: { 'files.autoSave': 'off' } },
+  { settings: { 'files.autoSave': 'off' }, forks: true },
 );
 const line = (text: string) => page.locator('.view-line', { hasText: text });
 const added = line('import causal_lower_right');

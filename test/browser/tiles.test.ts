@@ -1,9 +1,9 @@
 /** The tiling and shared-memory views, in the built VSIX, by each of the three ways in. */
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { ROOT } from '../support/files';
-import { editorWith } from '../support/installed';
+import { editorWith, test } from '../support/installed';
 import { agreeToRun, choose, lens, openFile, runCommand } from '../support/workbench';
 
 const PACKED = `import torch

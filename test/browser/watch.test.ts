@@ -1,9 +1,9 @@
 /** A long run, a launch.json, a CUDA script and two ranks, in the installed VSIX. */
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { writeFiles } from '../support/files';
-import { editorWith } from '../support/installed';
+import { editorWith, test } from '../support/installed';
 import {
   agreeToRun,
   lens,

@@ -16,13 +16,27 @@ export const QUIET_SETTINGS = {
   'workbench.tips.enabled': false,
   'chat.disableAIFeatures': true,
   'editor.minimap.enabled': false,
+  'editor.cursorBlinking': 'solid',
+  'workbench.reduceMotion': 'on',
   'extensions.ignoreRecommendations': true,
   'git.enabled': false,
   'telemetry.telemetryLevel': 'off',
 };
 
+export const VIEWPORT = { width: 1500, height: 1000 };
+
+const BROWSER_FLAGS = [
+  // The workbench would otherwise try a few hosts of its own.
+  '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1',
+  '--no-proxy-server',
+  // Drawing directly takes less than drawing through a software GPU.
+  '--disable-gpu',
+  '--disable-software-rasterizer',
+];
+
 export interface EditorOptions {
   settings?: Record<string, unknown>;
+  keybindings?: object[];
   vsix?: string[];
   trusted?: boolean;
   /** Leaves the extension to find a driver, as on a user's machine. */
@@ -33,6 +47,8 @@ export interface Editor {
   page: Page;
   authority: string;
   userData: string;
+  /** Replaces the machine's settings, which override the user's. */
+  configure(settings: Record<string, unknown>): void;
   open(folder: string, payload?: string[][]): Promise<void>;
   close(): Promise<void>;
 }
@@ -50,6 +66,7 @@ function sharedFolderFor(vsix: string): string {
 
 export async function startEditor({
   settings = {},
+  keybindings = [],
   vsix = [],
   trusted = true,
   findsDriver = false,
@@ -58,7 +75,11 @@ export async function startEditor({
   // conda-forge's launcher splits its arguments at spaces.
   const home = scratchFolder('attnscope-editor-');
   const json = JSON.stringify({ ...QUIET_SETTINGS, ...settings });
-  writeFiles(home.path, { 'data/User/settings.json': json, 'data/Machine/settings.json': json });
+  writeFiles(home.path, {
+    'data/User/settings.json': json,
+    'data/Machine/settings.json': json,
+    'data/User/keybindings.json': JSON.stringify(keybindings),
+  });
   const extensions = vsix.length === 1 ? sharedFolderFor(vsix[0]) : join(home.path, 'extensions');
   const folders = [
     '--config',
@@ -105,18 +126,20 @@ export async function startEditor({
     ),
   ]);
 
-  const browser = await chromium.launch({ executablePath: fromEnvironment('ATTNSCOPE_BROWSER') });
-  const page = await browser.newPage({ viewport: { width: 1500, height: 1000 } });
+  const browser = await chromium.launch({
+    executablePath: fromEnvironment('ATTNSCOPE_BROWSER'),
+    args: BROWSER_FLAGS,
+  });
+  const page = await browser.newPage({ viewport: VIEWPORT });
   page.setDefaultTimeout(90_000);
-  // The workbench would otherwise try a few hosts of its own.
-  await page.route(
-    (url) => url.hostname !== '127.0.0.1' && !url.hostname.endsWith('.vscode-cdn.net'),
-    (route) => route.abort(),
-  );
   return {
     page,
     authority,
     userData: join(home.path, 'data'),
+    configure(settings) {
+      const json = JSON.stringify({ ...QUIET_SETTINGS, ...settings });
+      writeFiles(home.path, { 'data/Machine/settings.json': json });
+    },
     async open(folder, payload) {
       const query = `folder=${encodeURIComponent(folder)}${payload ? `&payload=${encodeURIComponent(JSON.stringify(payload))}` : ''}`;
       await page.goto(`http://${authority}/?${query}`);
