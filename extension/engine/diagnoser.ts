@@ -22,7 +22,7 @@ const REPLAY_BUDGET_MS = 30_000;
 const INTERIM_BUDGET_MS = 2000;
 
 export interface EngineHost {
-  replayer: Promise<Replayer>;
+  replayer: () => Promise<Replayer>;
   captures: OpenCaptures;
   probeFolder: string;
   /** The environment for the user's script. */
@@ -97,7 +97,7 @@ export class Diagnoser {
   async replayOptions(isInterim = false): Promise<CheckOptions & { kernels: Replayer }> {
     const { replayer, send } = this.host;
     return {
-      kernels: await replayer,
+      kernels: await replayer(),
       now: () => performance.now(),
       budgetMs: isInterim ? INTERIM_BUDGET_MS : REPLAY_BUDGET_MS,
       onProgress: (done, total) => {
@@ -107,6 +107,6 @@ export class Diagnoser {
   }
 
   private compileFor(width: number): void {
-    void this.host.replayer.then((kernels) => kernels.prepare(width));
+    void this.host.replayer().then((kernels) => kernels.prepare(width));
   }
 }

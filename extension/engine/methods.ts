@@ -28,6 +28,11 @@ export type Methods = {
   ) => EngineMethods[M]['result'] | Promise<EngineMethods[M]['result']>;
 };
 
+function lazily<T>(make: () => Promise<T>): () => Promise<T> {
+  let made: Promise<T> | undefined;
+  return () => (made ??= make());
+}
+
 export function createMethods(dist: string, send: (message: FromEngine) => void): Methods {
   // Copied before a fallback driver is written into the environment, which the script must not see.
   const env = {
@@ -35,8 +40,9 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
     ELECTRON_RUN_AS_NODE: undefined,
     ATTNSCOPE_FIRST_PROCESS: undefined,
   };
-  const device = openDevice(dist);
-  const replayer = device.then((opened) => new Replayer(opened));
+  // Listing runs, or drawing strides, needs no device.
+  const device = lazily(() => openDevice(dist));
+  const replayer = lazily(async () => new Replayer(await device()));
   const captures = new OpenCaptures();
   const probeFolder = join(dist, 'probe');
   const diagnoser = new Diagnoser({ replayer, captures, probeFolder, env, send });
@@ -66,19 +72,19 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
     reproduce: async (request) => saveReproducer(await reproducerFor(request), request.out),
     stored: ({ store }) => storedRuns(store),
     backends: (request) => backendReportOf(readCapture(resolve(request.capture)), request),
-    doctor: async ({ python }) => runDoctor(python, await replayer, env),
+    doctor: async ({ python }) => runDoctor(python, await replayer(), env),
 
-    gradients: async (request) => pictureOf(captures.of(request.source), request, await replayer),
+    gradients: async (request) => pictureOf(captures.of(request.source), request, await replayer()),
     matrix: async (request) =>
-      matrixPictureOf(captures.of(request.source), request, await replayer),
+      matrixPictureOf(captures.of(request.source), request, await replayer()),
     rebuilt: async (request) =>
-      rebuiltPictureOf(captures.of(request.source), request, await replayer),
+      rebuiltPictureOf(captures.of(request.source), request, await replayer()),
     layout: ({ source, layout }) => layoutPictureOf(captures.of(source), layout),
     difference: (request) =>
       differencePictureOf(
         both(request.captures, (capture) => captures.of({ capture })),
         request,
       ),
-    workgroups: async () => workgroupReportOf(await device),
+    workgroups: async () => workgroupReportOf(await device()),
   };
 }

@@ -36,7 +36,9 @@ export async function openDevice(dist: string): Promise<OpenedDevice> {
 
 /** A driver that Dawn rejects may crash, fills the terminal, and leaves libraries that break the next. */
 function tryElsewhere(dist: string, env: NodeJS.ProcessEnv): Promise<string | undefined> {
-  const options = { env: { ...process.env, ...env }, timeout: TRIAL_TIMEOUT_MS, windowsHide: true };
+  // Node reads these certificates as it starts, which would be a third of the trial.
+  const own = { ...process.env, ...env, NODE_EXTRA_CA_CERTS: undefined };
+  const options = { env: own, timeout: TRIAL_TIMEOUT_MS, windowsHide: true };
   return new Promise((resolve) => {
     execFile(process.execPath, [join(dist, 'try-adapter.js')], options, (error, stdout) => {
       resolve(error ? stdout || `its driver ended with ${error.signal ?? 'an error'}` : undefined);
