@@ -12,6 +12,7 @@ import {
   TRAINER_FOR_OLDEST,
   ensureTriton,
   ensureXformers,
+  quickenImports,
   withPythonTools,
 } from './tools/python';
 import { announce, run } from './tools/run';
@@ -20,10 +21,15 @@ import { ensureVulkan, workingAdapters } from './tools/vulkan';
 // Hundreds of processes import the same modules and compile the same shaders.
 delete process.env.PYTHONDONTWRITEBYTECODE;
 process.env.MESA_SHADER_CACHE_DIR = SHADER_CACHE;
+// PyTorch's idle threads would spin on cores that other tests need.
+process.env.OMP_WAIT_POLICY = 'passive';
 
 await ensureBuilt();
 const python = (process.env.ATTNSCOPE_PYTHON = ensurePython());
-ensureVulkan();
+if (!process.env.ATTNSCOPE_IN_LANES) {
+  quickenImports(python);
+  ensureVulkan();
+}
 
 function vitest(project: string, env: NodeJS.ProcessEnv = {}): void {
   const args = ['node_modules/vitest/vitest.mjs', 'run', '--project', project];
@@ -31,7 +37,11 @@ function vitest(project: string, env: NodeJS.ProcessEnv = {}): void {
 }
 
 function withEditor(): NodeJS.ProcessEnv {
-  return { ATTNSCOPE_BROWSER: ensureBrowser(), ATTNSCOPE_CODE_SERVER: ensureCodeServer() };
+  return {
+    OMP_NUM_THREADS: '1',
+    ATTNSCOPE_BROWSER: ensureBrowser(),
+    ATTNSCOPE_CODE_SERVER: ensureCodeServer(),
+  };
 }
 
 function withXformers(): NodeJS.ProcessEnv {
@@ -71,6 +81,7 @@ const PARTS: Record<string, () => unknown> = {
   },
   models() {
     const oldest = ensureOldestPython();
+    quickenImports(oldest);
     vitest('models', {
       ...withPythonTools(python),
       ATTNSCOPE_TRANSFORMERS: ensureTransformers(python),

@@ -1,10 +1,10 @@
 import { execFileSync } from 'node:child_process';
-import { existsSync, rmSync } from 'node:fs';
+import { cpSync, existsSync, rmSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { pythonOnPath } from '../../extension/engine/script/python';
 import { condaClient, condaCreate } from './conda';
 import { installOnce } from './install';
-import { ROOT, run, succeeds } from './run';
+import { ROOT, run, succeeds, TOOLS } from './run';
 
 const TORCH_VERSION = '2.14.1';
 /** Later releases of both need torch 2.6. */
@@ -56,6 +56,19 @@ export function ensureTransformers(python: string, { transformers, accelerate } 
     pipInstall(python, target, ['--no-deps', '--upgrade', `accelerate==${accelerate}`]);
   });
   return join(folder, 'site-packages');
+}
+
+/**
+ * Has this interpreter load usercustomize.py in every process started from here. One outside
+ * `.tools` is left alone, since its user's own packages would be hidden.
+ */
+export function quickenImports(python: string): void {
+  if (!python.startsWith(TOOLS)) return;
+  process.env.PYTHONUSERBASE = join(TOOLS, 'python-user');
+  const code = 'import site; print(site.getusersitepackages())';
+  const folder = execFileSync(python, ['-c', code], { encoding: 'utf8' }).trim();
+  const name = 'usercustomize.py';
+  cpSync(join(import.meta.dirname, name), join(folder, name));
 }
 
 function tagOf(python: string): string {
