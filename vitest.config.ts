@@ -46,7 +46,13 @@ export default defineConfig({
         fileParallelism: false,
       }),
       project('release', ['test/release/*.test.ts'], { ...slow, testTimeout: 600_000 }),
-      project('cli', ['test/cli/*.test.ts'], { ...slow, maxConcurrency: 2, env: QUICK_SHADERS }),
+      project('cli', ['test/cli/*.test.ts'], {
+        ...slow,
+        maxConcurrency: 2,
+        env: QUICK_SHADERS,
+        // The files share their engines.
+        isolate: false,
+      }),
       project('gpu', ['test/gpu/*.test.ts'], { testTimeout: 600_000, hookTimeout: 600_000 }),
       project('browser', ['test/browser/*.test.ts'], {
         ...slow,

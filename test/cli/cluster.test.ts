@@ -4,7 +4,7 @@ import { cpSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
 import { version } from '../../package.json';
-import { attnscope, lineWith, project, PYTHON, torchScript } from '../support/cli';
+import { attnscope, lineWith, project, PYTHON, torchScript, WITHOUT_DAWN } from '../support/cli';
 import { ROOT } from '../support/files';
 
 let installed: string;
@@ -114,7 +114,7 @@ print(torch.is_anomaly_enabled(), torch.overrides._get_current_function_mode_sta
     const cwd = project({ 'train.py': script });
     expect((await python(['train.py'], cwd)).stdout).toBe('healthy weights: True\nFalse []\n');
     const [first, second] = await Promise.all(
-      ['first', 'second'].map((name) => attnscope(['report', '--json', name], cwd)),
+      ['first', 'second'].map((name) => attnscope(['report', '--json', name], cwd, WITHOUT_DAWN)),
     );
     expect([first.status, first.report.calls]).toMatchObject([0, [{ count: 6 }]]);
     expect(second.report.findings).toMatchObject([{ code: 'logit-range', evidence: { step: 8 } }]);
@@ -137,7 +137,7 @@ print("finished")
     const ran = await python(['-m', 'attnscope', '--check', '--out', 'full', 'train.py'], cwd);
     expect([ran.status, ran.stdout]).toEqual([0, 'finished\n']);
     expect(ran.stderr).toContain('recording has stopped');
-    const { status, report } = await attnscope(['report', '--json', 'full'], cwd);
+    const { status, report } = await attnscope(['report', '--json', 'full'], cwd, WITHOUT_DAWN);
     expect([status, report.problem?.message, report.coverage.sites]).toMatchObject([
       2,
       expect.stringMatching(/^Recording stopped at step \d+: File too large/),

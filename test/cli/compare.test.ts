@@ -107,7 +107,8 @@ describe('runs that part', () => {
   });
 
   test('only norms that came before the parting cast doubt on it', async () => {
-    const doubts = async (name: string) => (await compare(name)).notes[0].includes('differ earlier');
+    const doubts = async (name: string) =>
+      (await compare(name)).notes[0].includes('differ earlier');
     expect(await doubts('faulty_one_row_of_k')).toBe(false);
     expect(await doubts('faulty_data_in_the_last_step')).toBe(true);
   });

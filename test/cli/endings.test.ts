@@ -2,7 +2,14 @@
 import { cpSync, existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'vitest';
-import { attnscope, project, PYTHON, QUICK_PYTHON, torchScript } from '../support/cli';
+import {
+  attnscope,
+  project,
+  PYTHON,
+  QUICK_PYTHON,
+  torchScript,
+  WITHOUT_DAWN,
+} from '../support/cli';
 import { checked, reported } from '../support/engine';
 import { ROOT } from '../support/files';
 
@@ -31,7 +38,7 @@ test.concurrent.for([
 ] as const)('%s behind a pipe', async ([ending, status, words], { expect }) => {
   const command = ['bash', '-c', '"$0" train.py | tee log', PYTHON];
   const cwd = project({ 'train.py': TRAINING + ending });
-  const outcome = await attnscope(['check', '--json', '--', ...command], cwd);
+  const outcome = await attnscope(['check', '--json', '--', ...command], cwd, WITHOUT_DAWN);
   expect([outcome.status, outcome.report.problem?.message ?? '']).toEqual([
     status,
     expect.stringMatching(words),

@@ -8,7 +8,14 @@ import { createCaptureFolder } from '../../extension/engine/store/folders';
 import { entriesIn } from '../../extension/engine/store/json-lines';
 import { CAPTURES_KEPT } from '../../extension/engine/store/pruning';
 import { formatReport } from '../../extension/text/report';
-import { attnscope, project, PYTHON, QUICK_PYTHON, torchScript } from '../support/cli';
+import {
+  attnscope,
+  project,
+  PYTHON,
+  QUICK_PYTHON,
+  torchScript,
+  WITHOUT_DAWN,
+} from '../support/cli';
 import { checked, reported } from '../support/engine';
 
 const TRAINING = torchScript(`
@@ -82,7 +89,11 @@ test.concurrent('all of a shell script is set aside', async ({ expect }) => {
     'train.py': `${vocabulary}; print(open(path).read()); open("out/model.pt", "x").write("new")`,
   });
   const command = ['bash', 'run.sh', PYTHON];
-  const { report, stderr } = await attnscope(['check', '--json', '--', ...command], cwd);
+  const { report, stderr } = await attnscope(
+    ['check', '--json', '--', ...command],
+    cwd,
+    WITHOUT_DAWN,
+  );
   const read = (folder: string) =>
     Object.keys(trained).map((name) => readFileSync(join(folder, name), 'utf8'));
   expect(read(cwd)).toEqual(Object.values(trained));
@@ -95,7 +106,7 @@ test.concurrent('all of a shell script is set aside', async ({ expect }) => {
 test.concurrent("a shell's own write is refused, or else reported", async ({ expect }) => {
   const cwd = project({ log: 'old' });
   const command = ['sh', '-c', 'mkdir -p out; echo new > log', PYTHON];
-  const { report } = await attnscope(['check', '--json', '--', ...command], cwd);
+  const { report } = await attnscope(['check', '--json', '--', ...command], cwd, WITHOUT_DAWN);
   const isKept = readFileSync(join(cwd, 'log'), 'utf8') === 'old';
   const text = formatReport(report, '.');
   expect([report.problem?.code, isKept]).toEqual(['no-python', report.setAside!.enforced]);

@@ -2,7 +2,7 @@
 import { spawnSync } from 'node:child_process';
 import { test } from 'vitest';
 import { formatReport } from '../../extension/text/report';
-import { attnscope, lineWith, project, PYTHON, torchScript } from '../support/cli';
+import { attnscope, lineWith, project, PYTHON, torchScript, WITHOUT_DAWN } from '../support/cli';
 import { fromEnvironment } from '../support/files';
 
 const SUITE = torchScript(`
@@ -39,7 +39,7 @@ test.concurrent.for([
 ] as const)('under %s, and a finding names its test', async ([runner, name], { expect }) => {
   const cwd = project({ 'test_it.py': SUITE });
   const args = ['check', '--json', '--steps', '2', '--', PYTHON, '-m', ...runner];
-  const { status, report, stderr } = await attnscope(args, cwd, ENV);
+  const { status, report, stderr } = await attnscope(args, cwd, { ...ENV, ...WITHOUT_DAWN });
   const alone = spawnSync(PYTHON, ['-m', ...runner], { cwd, env: { ...process.env, ...ENV } });
   expect(outcomesIn(stderr)).toEqual(outcomesIn(alone.output.join('')));
   expect(outcomesIn(stderr).map(([, outcome]) => outcome.startsWith('FAIL'))).toEqual([

@@ -1,20 +1,27 @@
 import { type ChildProcess, execFile } from 'node:child_process';
 import { mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
-import { afterAll } from 'vitest';
 import type { Report } from '../../extension/protocol/report';
-import { fromEnvironment, ROOT, scratchFolder, SHADER_CACHE, writeFiles } from './files';
+import { fromEnvironment, ROOT, SHADER_CACHE, writeFiles } from './files';
 import { forkingPython } from './forking/interpreter';
 
 export const PYTHON = fromEnvironment('ATTNSCOPE_PYTHON');
 
-const scratch = scratchFolder();
-afterAll(scratch.remove);
+/** It lasts for the whole run, as files may share this module. Its name has a space and accents. */
+const scratch = mkdtempSync(join(fromEnvironment('ATTNSCOPE_FORKS'), 'été '));
 
 /** For `check --python`, unless the test is about how the interpreter starts or ends. */
-export const QUICK_PYTHON = forkingPython(PYTHON, scratch.path);
+export const QUICK_PYTHON = forkingPython(PYTHON, scratch);
 
-export const TEST_ENV = { MESA_SHADER_CACHE_DIR: SHADER_CACHE, OMP_NUM_THREADS: '1' };
+export const TEST_ENV = {
+  MESA_SHADER_CACHE_DIR: SHADER_CACHE,
+  OMP_NUM_THREADS: '1',
+  // Reading these is half of Node's start.
+  NODE_EXTRA_CA_CERTS: undefined,
+};
+
+/** For a test that is about the script's process, and has no use for Dawn's start. */
+export const WITHOUT_DAWN = { ATTNSCOPE_ENGINE: 'cpu' };
 
 export interface Outcome {
   status: number | null;
@@ -25,7 +32,7 @@ export interface Outcome {
 }
 
 export function project(files: Record<string, string | Buffer> = {}): string {
-  return writeFiles(mkdtempSync(join(scratch.path, 'project ')), files);
+  return writeFiles(mkdtempSync(join(scratch, 'project ')), files);
 }
 
 export function attnscope(

@@ -4,16 +4,15 @@
  * tests of flags, output and processes use cli.ts.
  */
 import { join } from 'node:path';
-import { afterAll } from 'vitest';
 import { EXIT_STATUS } from '../../extension/cli/shared';
 import { EngineClient, gpuNamed } from '../../extension/engine/client';
 import type { CheckRequest, ReplayRequest } from '../../extension/protocol/engine-messages';
 import { project, QUICK_PYTHON, TEST_ENV } from './cli';
 import { ROOT } from './files';
 
+/** They serve one file after another, and end with this process. */
 const idle: EngineClient[] = [];
 let output = '';
-afterAll(() => Promise.all(idle.map((engine) => engine.stop())));
 
 async function ask(...request: Parameters<EngineClient['diagnose']>) {
   // An engine runs one script at a time.
