@@ -70,12 +70,16 @@ const LAUNCH = `{
   }]
 }`;
 
-const { page, view, workspace, shoot } = await editorWith({
-  'climb.py': CLIMBING,
-  'mixed.py': ON_CUDA,
-  'ranks.py': DISTRIBUTED,
-  '.vscode/launch.json': LAUNCH,
-});
+const { page, view, workspace, shoot } = await editorWith(
+  {
+    'climb.py': CLIMBING,
+    'mixed.py': ON_CUDA,
+    'ranks.py': DISTRIBUTED,
+    '.vscode/launch.json': LAUNCH,
+  },
+  // An open window can miss a launch.json that appears together with its folder.
+  { isFirstUse: true },
+);
 
 const stepShown = async () =>
   Number(/step (\d+)/.exec(await view.locator('.chart figcaption').last().innerText())?.[1]);
