@@ -1,9 +1,9 @@
 /** A long run, a launch.json, a CUDA script and two ranks, in the installed VSIX. */
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect } from 'vitest';
 import { writeFiles } from '../support/files';
-import { editorWith } from '../support/installed';
+import { editorWith, test } from '../support/installed';
 import {
   agreeToRun,
   lens,
@@ -70,12 +70,16 @@ const LAUNCH = `{
   }]
 }`;
 
-const { page, view, workspace, shoot } = await editorWith({
-  'climb.py': CLIMBING,
-  'mixed.py': ON_CUDA,
-  'ranks.py': DISTRIBUTED,
-  '.vscode/launch.json': LAUNCH,
-});
+const { page, view, workspace, shoot } = await editorWith(
+  {
+    'climb.py': CLIMBING,
+    'mixed.py': ON_CUDA,
+    'ranks.py': DISTRIBUTED,
+    '.vscode/launch.json': LAUNCH,
+  },
+  // An open window can miss a launch.json that appears together with its folder.
+  { isFirstUse: true },
+);
 
 const stepShown = async () =>
   Number(/step (\d+)/.exec(await view.locator('.chart figcaption').last().innerText())?.[1]);
