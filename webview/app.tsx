@@ -58,7 +58,9 @@ export function App(props: Content & { type: 'diagnosis' }): JSX.Element {
           select={select}
         />
       </Tabs>
-      {(report.calls.length + overview.tilings.length > 0 || report.coverage.experiments) && <Coverage report={report} />}
+      {(report.calls.length + overview.tilings.length > 0 || report.coverage.experiments) && (
+        <Coverage report={report} />
+      )}
     </>
   );
 }

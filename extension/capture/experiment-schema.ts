@@ -32,6 +32,7 @@ export const SKIP_REASONS = [
   'no-inputs',
   'no-predictions',
   'no-effect',
+  'inert',
   'nonfinite',
   'random',
   'routing',
@@ -110,7 +111,11 @@ const ofCache = {
   prompt: count.optional(),
   decodingSteps: count.optional(),
   divergence: operation
-    .extend({ argument: name.optional(), isOnlyInStep: z.boolean().optional() })
+    .extend({
+      argument: name.optional(),
+      isOnlyInStep: z.boolean().optional(),
+      isUnmaskedPrompt: z.boolean().optional(),
+    })
     .optional(),
 };
 
@@ -128,7 +133,7 @@ const ofPositions = {
 
 const ofGradients = {
   cut: operation
-    .extend({ kind: z.enum(['detach', 'no-grad', 'checkpoint', 'function']) })
+    .extend({ kind: z.enum(['detach', 'no-grad', 'checkpoint', 'function', 'unregistered']) })
     .optional(),
   weights: list(name).optional(),
   weightCount: count.optional(),

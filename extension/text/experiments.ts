@@ -11,7 +11,7 @@ const CLAIMS: Record<Property, string> = {
   document: 'packed documents do not depend on each other',
   cache: 'decoding from the cache equals a full pass',
   positions: 'rotary scores depend on distance alone',
-  gradients: "attention's trainable weights get their gradients",
+  gradients: 'no trainable weight of attention has its gradient cut',
 };
 
 const SUBJECTS: Record<Property, string> = {

@@ -44,7 +44,7 @@ function outcomes(name: string): Record<string, string> {
 
 test.each([
   ['faulty_packing_with_a_mask_of_ones', 'leak', 'document', /Leave attention_mask out/, true],
-  ['faulty_t5_with_no_mask', 'leak', 'padding', /Pass attention_mask/, true],
+  ['faulty_t5_with_no_mask', 'leak', 'padding', /Pass an attention_mask/, true],
   ['faulty_generation_padded_on_the_right', 'leak', 'padding', /Pad on the left/, false],
   ['faulty_decoding_at_position_zero', 'cache-mismatch', 'cache', /its position/, false],
 ])("%s is blamed on the script's call", (name, code, property, fix, verified) => {

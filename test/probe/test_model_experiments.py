@@ -47,9 +47,12 @@ class Stateful(Net):
         print("forward", calls, random.random(), numpy.random.rand())
         self.average = 0.9 * self.average + x.detach().mean((0, 1))
         self.codes.data.add_(0.1)
+        torch._foreach_mul_([self.norm.weight.data, self.qkv.bias.data], 0.99)
+        self.norm.bias.data.numpy()[0] += 0.1
         self.large[calls] += 1
         x = x + self.codes + torch.randn(16, generator=noise)
         return F.dropout(self.norm(x.mT).mT, 0.2)
+nn.modules.module.register_module_forward_hook(lambda *_: seen.append(0))
 random.seed(0), numpy.random.seed(0)
 model = Stateful(IS_CAUSAL)
 with torch.autocast("cpu", torch.bfloat16):
@@ -127,6 +130,38 @@ train(Lightning())
 """
     run = run_source(MODEL + source, tmp_path)
     assert (results(run)["future"], run.stdout) == ("held", "xxx")
+
+
+def test_old_caches_and_deleted_models_are_freed(tmp_path):
+    source = """
+import gc, weakref
+class Cached(Net):
+    def forward(self, ids, past=None):
+        q, k, v = self.qkv(self.embed(ids)).chunk(3, -1)
+        both = torch.cat([*([] if past is None else [past]), torch.stack([k, v], -1)], 1)
+        y = F.scaled_dot_product_attention(q, *both.unbind(-1), is_causal=past is None)
+        return self.head(y), both
+model, ids, past, caches = Cached().eval(), torch.randint(30, (2, 5)), None, []
+with torch.no_grad():
+    for _ in range(12):
+        logits, past = model(ids, past)
+        ids = logits[:, -1:].argmax(-1)
+        caches.append(weakref.ref(past))
+gc.collect()
+print(sum(each() is not None for each in caches))
+model = weakref.ref(model.embed.weight)
+nn.Linear(2, 2), gc.collect()
+print(model())
+"""
+    run = run_source(MODEL + source, tmp_path)
+    assert (results(run)["cache"], run.stdout) == ("held", "2\nNone\n")
+
+
+def test_nothing_holds_while_attention_has_no_effect(tmp_path):
+    source = "model = Net(False); nn.init.zeros_(model.qkv.weight)\n"
+    source += "ids = torch.randint(30, (3, 13))\n"
+    source += "F.cross_entropy(model(ids[:, :-1]).mT, ids[:, 1:]).backward()"
+    assert results(run_source("\n" + MODEL + source, tmp_path))["future"] == "inert"
 
 
 def test_a_slow_healthy_model_is_run_at_most_twelve_more_times(tmp_path):

@@ -159,3 +159,44 @@ def faulty_steps_that_need_no_mask_at_position_zero():
         q, k = rotate(q, positions), rotate(k, positions)
         return joined(attend(q, *((k, v) if cache is None else extended(cache, layer, k, v)), is_causal=cache is None))
     decode(Model(mix, mix), prompt=1)
+
+
+def faulty_forward_called_directly_at_position_zero():
+    """The positions made here are not those of a full pass"""
+    def mix(layer, x, cache, **_):
+        q, k, v = heads_of(layer.qkv(x))
+        positions = torch.arange(x.size(1))  # here
+        k, v = extended(cache, layer, rotate(k, positions), v)
+        return joined(attend(rotate(q, positions), k, v, is_causal=x.size(1) > 1))
+    model, cache, ids = Model(mix).eval(), {}, tokens(2, 5)
+    with torch.no_grad():
+        for _ in range(3):
+            ids = model.forward(ids, cache=cache)[:, -1:].argmax(-1)
+
+
+def faulty_prompt_without_a_causal_mask():
+    """no causal mask for the prompt"""
+    def mix(layer, x, cache, **_):
+        q, k, v = heads_of(layer.qkv(x))
+        return joined(attend(q, *extended(cache, layer, k, v)))  # here
+    decode(Model(mix, mix))
+
+
+def healthy_candidates_scored_at_one_position():
+    model = Model(_fixed_cache, store=_Store).eval()
+    with torch.no_grad():
+        model(tokens(2, 6), start=0)
+        for _ in range(5):
+            model(tokens(2, 1), start=6)
+
+
+def healthy_memory_shorter_than_a_chunk():
+    def mix(layer, x, cache, **_):
+        q, k, v = heads_of(layer.qkv(x))
+        k, v = extended(cache, layer, k, v)
+        cache[layer] = k[:, :, -2:], v[:, :, -2:]
+        return joined(attend(q, k, v, torch.ones(q.size(2), k.size(2)).tril(k.size(2) - q.size(2)) > 0))
+    model, cache = Model(mix).eval(), {}
+    with torch.no_grad():
+        for _ in range(3):
+            model(tokens(2, 6), cache=cache)

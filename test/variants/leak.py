@@ -278,6 +278,33 @@ def faulty_causal_only_in_training():
         model(tokens()).argmax(-1)
 
 
+def healthy_positions_first_with_as_many_samples():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.head = nn.Embedding(WORDS, WIDTH), nn.Linear(WIDTH, WORDS)
+            self.body = nn.Transformer(WIDTH, 2, 1, 1, 32)
+
+        def forward(self, source, target, padding_mask):
+            later = torch.ones(len(target), len(target), dtype=torch.bool).triu(1)
+            masks = {"src_key_padding_mask": padding_mask, "memory_key_padding_mask": padding_mask}
+            return self.head(self.body(self.embed(source), self.embed(target), tgt_mask=later, **masks))
+    model, source, target = Net(), padded((6, 3, 4, 5, 6, 2)).T, tokens(6, 7).T
+    fit(model, lambda: F.cross_entropy(model(source, target[:-1], (source == 0).T).flatten(0, 1), target[1:].flatten()))
+
+
+def healthy_sentence_and_its_translation():
+    def mix(layer, x, position_ids, **_):
+        return both_ways(layer, x + layer.language((position_ids == 0).cumsum(1) - 1))
+    model = Model(mix, language=lambda: nn.Embedding(3, WIDTH))
+    fit(model, lambda: F.cross_entropy(model(tokens(1), position_ids=RESTARTS).mT, tokens(1)))
+
+
+def healthy_quantiser_with_one_scale():
+    quantiser = torch.ao.quantization.get_default_qat_qconfig().activation
+    classify(Model(lambda layer, x, **_: both_ways(layer, layer.fake(x)), fake=quantiser), tokens())
+
+
 def healthy_causal_with_dropout():
     predict_next(Model(lambda layer, x, **_: F.dropout(causal(layer, x), 0.3)), padded())
 

@@ -76,3 +76,17 @@ def healthy_keys_rounded_straight_through():
         q, k, v = heads_of(layer.qkv(x))
         return joined(attend(q, k + (k.round() - k).detach(), v, is_causal=True))
     predict_next(Model(mix))
+
+
+def faulty_heads_in_a_plain_list():
+    """never trained: its module is not registered"""
+    class Head(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.qkv = nn.Linear(WIDTH, 3 * WIDTH)
+
+        def forward(self, x):
+            return joined(attend(*heads_of(self.qkv(x)), is_causal=True))  # here
+    model = Model(lambda layer, x, **_: layer.heads[0](x))
+    model.layers[0].heads = [Head()]
+    predict_next(model)

@@ -123,3 +123,11 @@ def healthy_sinusoids_added_to_queries_and_keys():
         table = torch.cat([angle.cos(), angle.sin()], -1)
         return joined(attend(q + table, k + table, v, is_causal=True))
     predict_next(Model(mix))
+
+
+def healthy_queries_scaled_by_the_logarithm_of_their_position():
+    def mix(layer, x, **_):
+        q, k, v = heads_of(layer.qkv(x))
+        at = torch.arange(x.size(1))
+        return joined(attend(rotate(q, at) * (at + 2).log()[:, None], rotate(k, at), v, is_causal=True))
+    predict_next(Model(mix))

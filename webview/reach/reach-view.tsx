@@ -20,16 +20,20 @@ export const reachTab: View = {
 };
 
 function ReachView({ report, selection }: ViewProps): JSX.Element | null {
-  const reach = [selection.finding, ...report.findings].find((each) => each?.evidence.reach)?.evidence.reach;
+  const reach = [selection.finding, ...report.findings].find((each) => each?.evidence.reach)
+    ?.evidence.reach;
   if (!reach) return null;
   const { sample, layer, changes, forbidden, limit } = reach;
-  const leaks = changes.flatMap((row, at) => row.filter((change, column) => change > limit && forbidden[at]?.[column]));
+  const leaks = changes.flatMap((row, at) =>
+    row.filter((change, column) => change > limit && forbidden[at]?.[column]),
+  );
   const noun = sample === undefined ? 'sample' : 'position';
   return (
     <figure class="reach">
       <figcaption>
         Each column is one run of the model, with that {noun}
-        {sample !== undefined && ` of sample ${sample}`} changed. Of the cells that must stay empty, {leaks.length} moved.
+        {sample !== undefined && ` of sample ${sample}`} changed. Of the cells that must stay empty,{' '}
+        {leaks.length} moved.
         {layer && (
           <>
             {' '}
@@ -45,7 +49,10 @@ function ReachView({ report, selection }: ViewProps): JSX.Element | null {
       </figcaption>
       <Cells reach={reach} noun={noun} />
       <ul class="legend">
-        <Key kind="leak" text={`Moved, and must not${leaks.length > 0 ? `: by up to ${formatError(Math.max(...leaks))}` : ''}`} />
+        <Key
+          kind="leak"
+          text={`Moved, and must not${leaks.length > 0 ? `: by up to ${formatError(Math.max(...leaks))}` : ''}`}
+        />
         <Key kind="allowed" text="Moved, as it may" />
         <Key kind="held" text="Must not move, and did not" />
       </ul>
@@ -55,12 +62,24 @@ function ReachView({ report, selection }: ViewProps): JSX.Element | null {
 
 type Kind = 'leak' | 'allowed' | 'held' | 'still';
 
-function Cell({ kind, x = 0, y = 0, strength = 1 }: { kind: Kind; x?: number; y?: number; strength?: number }): JSX.Element {
+function Cell({
+  kind,
+  x = 0,
+  y = 0,
+  strength = 1,
+}: {
+  kind: Kind;
+  x?: number;
+  y?: number;
+  strength?: number;
+}): JSX.Element {
   const size = CELL - 1;
   return (
     <>
       <rect class={kind} x={x} y={y} width={size} height={size} fill-opacity={strength} />
-      {(kind === 'leak' || kind === 'held') && <path class={`mark ${kind}`} d={`M${x + 4} ${y + size - 4}l${size - 8} ${8 - size}`} />}
+      {(kind === 'leak' || kind === 'held') && (
+        <path class={`mark ${kind}`} d={`M${x + 4} ${y + size - 4}l${size - 8} ${8 - size}`} />
+      )}
     </>
   );
 }
@@ -91,13 +110,21 @@ function Cells({ reach, noun }: { reach: Reach; noun: string }): JSX.Element {
       role="img"
       aria-label={`${counted(inputs.length, 'input')} by ${counted(outputs.length, 'prediction')}`}
     >
-      <text class="axis" y={-26}>changed {noun} →</text>
-      <text class="axis" transform="translate(-42 0) rotate(-90)" text-anchor="end">← predictions by {noun}</text>
+      <text class="axis" y={-26}>
+        changed {noun} →
+      </text>
+      <text class="axis" transform="translate(-42 0) rotate(-90)" text-anchor="end">
+        ← predictions by {noun}
+      </text>
       {labelled(inputs).map(([at, value]) => (
-        <text x={(at + 0.5) * CELL} y={-6} text-anchor="middle">{value}</text>
+        <text x={(at + 0.5) * CELL} y={-6} text-anchor="middle">
+          {value}
+        </text>
       ))}
       {outputs.map((value, at) => (
-        <text x={-5} y={(at + 0.7) * CELL} text-anchor="end">{value}</text>
+        <text x={-5} y={(at + 0.7) * CELL} text-anchor="end">
+          {value}
+        </text>
       ))}
       {changes.flatMap((row, y) =>
         row.map((change, x) => {
@@ -106,7 +133,12 @@ function Cells({ reach, noun }: { reach: Reach; noun: string }): JSX.Element {
           return (
             <g>
               <title>{`Changing ${noun} ${inputs[x]} moves the prediction of ${noun} ${outputs[y]} by ${formatError(change)}`}</title>
-              <Cell kind={kinds[isForbidden ? 1 : 0]} x={x * CELL} y={y * CELL} strength={hasMoved ? strength(change) : 1} />
+              <Cell
+                kind={kinds[isForbidden ? 1 : 0]}
+                x={x * CELL}
+                y={y * CELL}
+                strength={hasMoved ? strength(change) : 1}
+              />
             </g>
           );
         }),

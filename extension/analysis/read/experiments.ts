@@ -25,6 +25,8 @@ const LOCAL_MIXING =
 /** Where the way that tokens mix is one that models choose, this says how. */
 export function deliberateMixing(experiment: Experiment): string | undefined {
   const { property, crossing, evidence, samples } = experiment;
+  if (crossing?.operation.includes('quant'))
+    return 'its quantiser takes a scale from the whole batch';
   if (property === 'future' && evidence?.kind === 'causal-layers') {
     if (crossing && LOCAL_MIXING.test(crossing.operation)) return undefined;
     return `later tokens reach earlier ones${crossing ? ` through ${crossing.operation}` : ''}, and no targets say that they must not`;

@@ -23,6 +23,7 @@ const REASONS: Record<SkipReason, string> = {
   'no-inputs': 'no token ids or features were found among its inputs',
   'no-predictions': 'no finite predictions were found among its results',
   'no-effect': 'changing its input changed no prediction',
+  inert: 'weights that start at zero still keep the tokens apart; check more steps',
   nonfinite: 'the changed input gave NaN',
   random: 'two passes over the same input differ; in decoding, call eval() first',
   routing: 'predictions move only through a discrete choice, as that of experts',
@@ -35,7 +36,7 @@ const REASONS: Record<SkipReason, string> = {
 
 const NOT_USED = 'the script was not seen to use any';
 const NO_EVIDENCE: Record<Property, string> = {
-  future: 'no predictions by position were seen with shifted targets or causal masks',
+  future: 'only the last position is predicted, or nothing shows that the model must be causal',
   sample: 'no batch of two or more samples was seen',
   padding: NOT_USED,
   document: NOT_USED,

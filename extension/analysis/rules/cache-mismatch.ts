@@ -34,6 +34,12 @@ function causeOf({ divergence }: ExperimentIn): [string, string] {
   const general = 'Make a decoding step compute what a full pass does at that position.';
   if (!divergence) return ['', general];
   const { argument, isOnlyInStep, operation } = divergence;
+  if (divergence.isUnmaskedPrompt) {
+    return [
+      "This attention has no causal mask for the prompt, so the prompt's tokens see later ones.",
+      'Apply the causal mask whenever there is more than one query.',
+    ];
+  }
   if (argument !== undefined) {
     return [
       `The argument ${argument} is not what a full pass has there.`,

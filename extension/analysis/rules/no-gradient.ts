@@ -33,6 +33,16 @@ export const noGradient = forEachFailure(['gradients'], (experiment) => {
   const { cut, weights = [], weightCount = 0, share = 1, change = 0 } = experiment;
   const more = weightCount > weights.length ? [`${weightCount - weights.length} more`] : [];
   const names = listed([...weights, ...more]);
+  if (cut?.kind === 'unregistered') {
+    return {
+      code: 'no-gradient',
+      title: 'this attention is never trained',
+      message: `this attention is never trained: its module is not registered in the model, so ${names} are in no optimizer.`,
+      fix: 'Keep modules in an nn.ModuleList or nn.ModuleDict, and not in a plain list or dict.',
+      operation: cut,
+      figures: [figure('its weights that no optimizer has', weightCount, 'measured')],
+    };
+  }
   const { cause, fix } = CUTS[cut?.kind ?? 'detach'];
   const remedy = cut && CHANGES[cut.kind];
   const subject =

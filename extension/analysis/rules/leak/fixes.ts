@@ -9,7 +9,7 @@ type Fix = Pick<Detection, 'fix' | 'edit' | 'location'>;
 
 const FOR_ATTENTION: Record<LeakKind, string> = {
   future:
-    'Give this attention a causal mask: is_causal=True, or a mask that hides each key after its query.',
+    'Give this attention a causal mask: is_causal=True, or a mask that hides every key after its query, the next one included.',
   padding:
     'Give this attention the padding mask of its keys. In cross-attention, that is the mask of the source.',
   document:
@@ -31,7 +31,7 @@ export function fixFor(kind: LeakKind, experiment: Experiment): Fix {
   const { crossing, repair, location } = experiment;
   if (repair?.change === 'pass-mask')
     return {
-      fix: 'Pass attention_mask, with 0 at the padding, as the tokenizer returns it.',
+      fix: 'Pass an attention_mask that has 0 at the padding, as the tokenizer returns it.',
       location,
     };
   if (repair?.change.startsWith('drop-mask')) {
@@ -52,6 +52,12 @@ export function fixFor(kind: LeakKind, experiment: Experiment): Fix {
   }
   if (kind === 'future' && crossing.operation.startsWith('conv'))
     return { fix: 'Pad the convolution on the left only, by (kernel_size - 1) × dilation.' };
+  if (crossing.operation === 'roll')
+    return {
+      fix: 'roll wraps around. Shift with F.pad and a slice, so that nothing comes back in at the other end.',
+    };
+  if (kind === 'padding' && crossing.operation === 'getitem')
+    return { fix: 'Pick a real token of each sample, by its length, and not a fixed position.' };
   return { fix: FOR_OTHERS[kind] };
 }
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
 from torch import nn
 
 from attnscope.base.frames import outward
-from attnscope.base.locations import is_user_file
+from attnscope.base.locations import Line, is_user_file, user_line
 from attnscope.base.patching import Function
 from attnscope.tracing.stack import module_of
 
@@ -45,6 +47,52 @@ class ModelMethods:
 
     def trains(self, function: Function) -> bool:
         return inspect.unwrap(function).__code__ in self._train
+
+
+class RunningForward(NamedTuple):
+    """A call such as `model.forward(x)`, which has reached its first layer."""
+
+    frame: FrameType
+    model: nn.Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    line: Line | None
+
+    def on_return(self, listen: Callable[[object], None]) -> None:
+        """`listen` is given None if it raises."""
+
+        def profile(frame: FrameType, event: str, value: object) -> None:
+            if frame is self.frame and event == "return":
+                sys.setprofile(None)
+                listen(value)
+
+        sys.setprofile(profile)
+
+
+def running_forward(layer: nn.Module) -> RunningForward | None:
+    """Its first call may be the only one with a prompt, so its arguments are read off the stack."""
+    frame = next((each for each in outward(sys._getframe()) if _holds(each, layer)), None)
+    if frame is None or frame.f_code.co_name != "forward" or sys.getprofile() is not None:
+        return None
+    names, more, keywords, values = inspect.getargvalues(frame)
+    done = [each for each in dis.get_instructions(frame.f_code) if each.offset < frame.f_lasti]
+    stored = [each.argval for each in done if each.opname.startswith(("STORE_", "DELETE_"))]
+    assigned = {name for each in stored for name in (each if isinstance(each, tuple) else [each])}
+    has_changed_state = any(each.opname == "STORE_ATTR" for each in done)
+    if (
+        more
+        or has_changed_state
+        or assigned.intersection([*names, keywords])
+        or not _can_run_again(frame, False)
+    ):
+        return None
+    count = frame.f_code.co_argcount
+    kwargs = {
+        **{name: values[name] for name in names[count:]},
+        **(values[keywords] if keywords else {}),
+    }
+    args = tuple(values[name] for name in names[1:count])
+    return RunningForward(frame, values["self"], args, kwargs, user_line(frame.f_back))
 
 
 def _holds(frame: FrameType, layer: nn.Module) -> bool:

@@ -6,25 +6,25 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from types import FrameType
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from attnscope import torch_api
 from attnscope.attention_call import AttentionCall
 from attnscope.base.frames import outward
 from attnscope.base.locations import user_line
 from attnscope.base.patching import Function
-from attnscope.experiments.model.gradient_flow import without_gradient
 from attnscope.experiments.model.observed.forward_pass import Contents, ForwardPass
 from attnscope.experiments.model.observed.invocation import Invocation
 from attnscope.experiments.model.subject import Subject
 from attnscope.experiments.state.reachable import CannotRestore
-from attnscope.hooks.model_methods import ModelMethods
+from attnscope.hooks.model_methods import ModelMethods, RunningForward, running_forward
 from attnscope.readers.context import Compute, ReaderContext
 from attnscope.tensors.access import is_plain, unobserved
 from attnscope.torch_api import internals
@@ -57,7 +57,10 @@ class _Model:
     def test_postponed(self) -> None:
         postponed, self.postponed = self.postponed, []
         for forward in postponed:
-            self.subject.test_pass(forward, forward.predictions, is_main=True)
+            may_be_inert = _has_zero_weights(forward.call.model) if self.has_zero_weights else False
+            self.subject.test_pass(
+                forward, forward.predictions, is_main=True, may_be_inert=may_be_inert
+            )
 
 
 class ModelHook:
@@ -74,6 +77,7 @@ class ModelHook:
         self._start_over()
         context.operation_readers.append(self._on_operation)
         context.calls.listeners.append(self._on_attention)
+        self.handle = register_module_parameter_registration_hook(self._release)
         self._patched = wrap(nn.Module, torch_api.MODULE_CALL, partial(self._around, None))
 
     def _start_over(self) -> None:
@@ -119,8 +123,12 @@ class ModelHook:
         forward = None
         with self._own_work():
             is_training = module.training and torch.is_grad_enabled()
-            if method or not self._methods.is_layer_of_method(module, is_training):
+            if not method and (running := running_forward(module)):
+                self._join(running)
+            elif method or not self._methods.is_layer_of_method(module, is_training):
                 forward = self._begin(module, method, args, kwargs)
+        if self._is_in_model:
+            return original(module, *args, **kwargs)
         began = time.perf_counter()
         with self._inside(forward):
             returned = original(module, *args, **kwargs)
@@ -129,6 +137,31 @@ class ModelHook:
             with self._own_work():
                 self._end(forward, returned)
         return returned
+
+    def _join(self, running: RunningForward) -> None:
+        """Follows the rest of this call, and has the later ones go through `_around`."""
+        wrap(type(running.model), "forward", partial(self._around, "forward"))
+        forward = self._begin(running.model, "forward", running.args, running.kwargs)
+        inside, began = ExitStack(), time.perf_counter()
+        inside.enter_context(self._inside(forward))
+
+        def on_return(returned: object) -> None:
+            inside.close()
+            if forward is not None and returned is not None:
+                forward.call.line, forward.seconds = running.line, time.perf_counter() - began
+                with self._own_work():
+                    self._end(forward, returned)
+
+        running.on_return(on_return)
+
+    def _release(self, *_: object) -> None:
+        """A new weight is being made, so the script may have deleted a model that is held here."""
+        if not (self._is_in_model or this_thread.is_inside_call) and self._latest is not None:
+            with self._own_work():
+                self._test_unread()
+            self._latest = None
+            for model in self._models.values():
+                model.subject.stop_decoding()
 
     @contextmanager
     def _inside(self, forward: ForwardPass | None) -> Iterator[None]:
@@ -298,14 +331,12 @@ class ModelHook:
         if fills_gradients and any(each.grad is not None for each in module.parameters()):
             groups = [group for each in steps.weights.optimizers for group in each.param_groups]
             trained = {id(each) for group in groups for each in group["params"]} if groups else None
-            model.subject.test_gradients(
-                forward, scored[0], partial(without_gradient, module, trained)
-            )
+            model.subject.test_gradients(forward, scored[0], trained)
 
         forward.predictions = scored
-        if steps.current < model.first_step + _STEPS_FOR_ZERO_WEIGHTS and _has_zero_weights(
-            module, model
-        ):
+        if model.has_zero_weights is None:
+            model.has_zero_weights = _has_zero_weights(module)
+        if steps.current < model.first_step + _STEPS_FOR_ZERO_WEIGHTS and model.has_zero_weights:
             model.postponed = [*model.postponed[:1], forward]
             model.passes[True] -= 1
         else:
@@ -331,14 +362,10 @@ def _is_wrapper(module: nn.Module) -> bool:
     return is_compiled or isinstance(module, (nn.parallel.DistributedDataParallel, nn.DataParallel))
 
 
-def _has_zero_weights(module: nn.Module, model: _Model) -> bool:
-    """Asked at the first step. Biases start at zero too, but gates and projections matter."""
-    if model.has_zero_weights is None:
-        with unobserved():
-            weights = (
-                each
-                for name, each in module.named_parameters()
-                if each.requires_grad and "bias" not in name
-            )
-            model.has_zero_weights = any(not each.any() for each in weights)
-    return model.has_zero_weights
+def _has_zero_weights(module: nn.Module) -> bool:
+    """Biases start at zero too, but only gates and projections can hide a layer."""
+    with unobserved():
+        named = module.named_parameters()
+        return any(
+            each.requires_grad and "bias" not in name and not each.any() for name, each in named
+        )

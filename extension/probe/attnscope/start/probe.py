@@ -88,6 +88,7 @@ class Probe:
             if not settings.is_watch and mode.is_available and torch_api.EXPERIMENTS.is_on:
                 self._models = ModelHook(context, mode)
                 steps.before_last_step_ends = self._models.finish
+                self._hooks.append(self._models.handle)
         if is_in_block:
             self._find_optimizers_and_compiled_code()
         if mode.is_wanted:

@@ -122,6 +122,13 @@ has_preserved_node_meta = private("torch.fx.traceback.has_preserved_node_meta", 
 saved_tensors_hooks = private("torch._C._autograd._top_saved_tensors_default_hooks")
 module_call = private("torch.nn.Module._call_impl", RERUN, EXPERIMENTS)
 MODULE_CALL = "_call_impl"
+global_module_hooks = [
+    private(f"torch.nn.modules.module._global_forward{kind}_hooks", EXPERIMENTS)
+    for kind in ("_pre", "")
+]
+without_dispatch_modes: Guard = private(
+    "torch.utils._python_dispatch._disable_current_modes", EXPERIMENTS
+)
 
 # Attention. If the private alias is missing, only the public function is patched.
 sdpa = private_attribute("torch._C._nn.scaled_dot_product_attention")

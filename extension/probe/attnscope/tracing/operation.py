@@ -35,7 +35,7 @@ class Operation:
     def __init__(
         self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], function: Function
     ) -> None:
-        self.function, self._full_name = function, name
+        self.function, self.full_name = function, name
         bare = name.strip("_")
         self.name = _SYNONYMS.get(bare, bare)
         if not args and (first := next((n for n in _FIRST_ARGUMENTS if n in kwargs), None)):
@@ -61,7 +61,7 @@ class Operation:
         return next((self.kwargs[name] for name in names if name in self.kwargs), default)
 
     def with_arguments(self, *args: Any, **kwargs: Any) -> Operation:
-        return Operation(self._full_name, args, kwargs, self.function)
+        return Operation(self.full_name, args, kwargs, self.function)
 
     def with_argument(self, position: int, name: str, value: Any) -> Operation:
         if position >= len(self.args):

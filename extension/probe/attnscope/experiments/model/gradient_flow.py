@@ -139,6 +139,39 @@ class _Flow:
         return _Cut(node, "no-grad", None)
 
 
+def unregistered_attention(forward: ForwardPass, trained: set[int] | None) -> Json | None:
+    """Modules in a plain list get gradients, but `parameters()` gives them to no optimizer."""
+    registered = set(forward.call.model.modules())
+    for module, line in forward.attention_modules.items():
+        weights = [
+            (name, each) for name, each in module.named_parameters() if each.grad is not None
+        ]
+        if (
+            trained
+            and weights
+            and module not in registered
+            and trained.isdisjoint(id(each) for _, each in weights)
+        ):
+            kind = type(module).__name__
+            cut = present(
+                {
+                    "kind": "unregistered",
+                    "operation": "softmax",
+                    "module": "",
+                    "location": describe_line(line),
+                }
+            )
+            names = [f"{kind}.{name}" for name, _ in weights]
+            return {
+                "change": 1,
+                "limit": 0,
+                "cut": cut,
+                "weights": names[:_MOST_NAMED],
+                "weightCount": len(names),
+            }
+    return None
+
+
 def test_gradient_flow(forward: ForwardPass, rerun: Rerun, starved: list[Starved]) -> Json:
     held = {"change": 0, "limit": 0}
     if not starved:
@@ -152,9 +185,7 @@ def test_gradient_flow(forward: ForwardPass, rerun: Rerun, starved: list[Starved
 
     control = rerun.run(flow, then=read_losses)
     model = rerun.call.model
-    paths = {
-        path for path, module in model.named_modules() if id(module) in forward.attention_modules
-    }
+    paths = {path for path, module in model.named_modules() if module in forward.attention_modules}
     layers = paths | flow.attention_modules
     for cuts in _by_line(lost):
         bits = 0

@@ -13,7 +13,11 @@ from attnscope.base.locations import describe_line
 from attnscope.experiments.model.budget import Budget
 from attnscope.experiments.model.decoding.compare import Decoded, Decoding
 from attnscope.experiments.model.decoding.full_pass import token_counts
-from attnscope.experiments.model.gradient_flow import Starved, test_gradient_flow
+from attnscope.experiments.model.gradient_flow import (
+    test_gradient_flow,
+    unregistered_attention,
+    without_gradient,
+)
 from attnscope.experiments.model.intent.padding import find_padding
 from attnscope.experiments.model.leaks.find import Leaks, Plan, Trained
 from attnscope.experiments.model.observed.comments import PROPERTIES, Comments
@@ -28,7 +32,7 @@ _LEAKS = ("sample", "future", "padding", "document")
 # After this many calls that read the cache. A fault may begin only when a window is full.
 _DECODING_STEPS = (1, 4, 16, 64)
 # These may not hold for the next batch.
-_PASSING_REASONS = ("no-effect", "nonfinite", "restarted", "no-prompt")
+_PASSING_REASONS = ("no-effect", "inert", "nonfinite", "restarted", "no-prompt")
 _ATTEMPTS = 3
 
 Write = Callable[..., None]
@@ -122,14 +126,19 @@ class Subject:
         return facts
 
     def test_pass(
-        self, forward: ForwardPass, predictions: list[Prediction], *, is_main: bool
+        self,
+        forward: ForwardPass,
+        predictions: list[Prediction],
+        *,
+        is_main: bool,
+        may_be_inert: bool = False,
     ) -> None:
         """An evaluation in a script that also trains is not `is_main`, and gets fewer tests."""
         mode = forward.call.is_training
         plan = Plan(forward, predictions, self._comments, None if mode else self._trained)
 
         rerun = self._rerun(forward, plan.prediction)
-        leaks = Leaks(plan, rerun, self._budget)
+        leaks = Leaks(plan, rerun, self._budget, may_be_inert=may_be_inert)
         if not plan.guesses:
             self.note_untested("no-inputs")
         for kind in _LEAKS if is_main or self._is_open("sample", True) else _LEAKS[1:]:
@@ -154,11 +163,19 @@ class Subject:
         return alignment.flags(True) if padding is None else ~padding.flags
 
     def test_gradients(
-        self, forward: ForwardPass, prediction: Prediction, starved: Callable[[], list[Starved]]
+        self, forward: ForwardPass, prediction: Prediction, trained: set[int] | None
     ) -> None:
-        if self._is_open("gradients"):
+        """`trained` has the ids of the weights in the script's optimizers."""
+
+        def test() -> Json:
+            starved = without_gradient(forward.call.model, trained)
             rerun = self._rerun(forward, prediction)
-            self._run("gradients", forward, lambda: test_gradient_flow(forward, rerun, starved()))
+            return unregistered_attention(forward, trained) or test_gradient_flow(
+                forward, rerun, starved
+            )
+
+        if self._is_open("gradients"):
+            self._run("gradients", forward, test)
 
     def continues_decoding(self, forward: ForwardPass) -> bool:
         """A new prompt after single tokens starts again, even if it reads the same memory."""
@@ -186,7 +203,7 @@ class Subject:
             self._decoding = Decoding(Decoded(forward, rerun, _first_token_of(output)))
             return
         decoding = self._decoding
-        decoding.calls.append(Decoded(forward, rerun, output.detach().clone()))
+        decoding.add(Decoded(forward, rerun, output.detach().clone()))
         steps, way = len(decoding.calls) - 1, frozenset(forward.input_values)
         reason = (
             "random"
@@ -202,7 +219,7 @@ class Subject:
             self._decoding = None
             return
         facts = self._run("cache", forward, partial(decoding.test, self._budget)) or {}
-        # A memory of earlier chunks is often cut to a length, on purpose.
+        # After two chunks, a memory may be cut to a length.
         is_chunk = token_counts([each.forward for each in decoding.calls])[-1] > 1
         if "skipped" in facts:
             self._decoding = None

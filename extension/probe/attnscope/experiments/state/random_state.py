@@ -14,7 +14,7 @@ from attnscope.base.patching import Function
 
 
 class RandomState:
-    """Of Python, NumPy, the CPU and one device. Dropout needs only the device's, which is cheap."""
+    """Of Python, NumPy, the CPU and the GPUs. Dropout needs only one device's, which is cheap."""
 
     def __init__(self, device: torch.device, *, only_device: bool = False) -> None:
         generators = [torch.default_generator]
@@ -26,6 +26,11 @@ class RandomState:
             (each.get_state, each.set_state) for each in self._generators
         ]
         if not only_device:
+            # A model may be spread over several GPUs.
+            others = torch.cuda.default_generators if device.type == "cuda" else ()
+            self._accessors += [(each.get_state, each.set_state) for each in others]
+            if device.type == "mps":
+                self._accessors.append((torch.mps.get_rng_state, torch.mps.set_rng_state))
             self._accessors.append((random.getstate, random.setstate))
             if numpy_random := sys.modules.get("numpy.random"):
                 self._accessors.append((numpy_random.get_state, numpy_random.set_state))

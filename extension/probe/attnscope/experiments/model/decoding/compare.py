@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from attnscope.base.fields import Json, present
+from attnscope.base.locations import Line, describe_line
 from attnscope.experiments.model.budget import Budget
 from attnscope.experiments.model.decoding.divergence import find_divergence, relative_error
 from attnscope.experiments.model.decoding.full_pass import (
     full_arguments,
+    goes_back_in_fixed_cache,
     require_empty_cache,
     token_counts,
 )
@@ -41,6 +43,13 @@ class Decoding:
         self._agreeing = 1
         self._noise = 0.0
 
+    def add(self, step: Decoded) -> None:
+        """Only the first call and the latest are ever made again."""
+        previous = self.calls[-1].forward.call
+        if len(self.calls) > 1 and not self.calls[-1].forward.awaits_backward:
+            previous.release()
+        self.calls.append(step)
+
     def test(self, budget: Budget) -> Json:
         count = len(self.calls)
         change, limit = self._measure(count)
@@ -56,12 +65,29 @@ class Decoding:
                 raise Unsupported("restarted")
             facts = self._describe(count, change, limit)
             with suppress(Unsupported):
-                arguments, _ = self._full_pass(count)
-                step = self.calls[count - 1]
+                arguments, _ = self._full_pass(len(self.calls))
+                step = self.calls[-1]
                 facts["divergence"] = find_divergence(
                     step.rerun, self.calls[0].rerun, arguments, change
                 )
+            divergence = facts.get("divergence") or {}
+            if "argument" not in divergence and (line := self._unmasked_prompt()):
+                facts["divergence"] = {
+                    "operation": "softmax",
+                    "module": "",
+                    "location": describe_line(line),
+                    "isUnmaskedPrompt": True,
+                }
             return present(facts)
+
+    def _unmasked_prompt(self) -> Line | None:
+        """The line of its attention, if the prompt's tokens see later ones in every layer."""
+        forward, count = self.calls[0].forward, token_counts(self._forwards(2))[0]
+        own = [each for each in forward.attention if each.queries == count > 2]
+        is_unmasked = all(
+            each.keys == count and not each.is_masked and not each.direction for each in own
+        )
+        return own[0].line if own and is_unmasked and not forward.has_compiled_kernel else None
 
     def _forwards(self, count: int) -> list[ForwardPass]:
         return [each.forward for each in self.calls[:count]]
@@ -116,6 +142,8 @@ class Decoding:
         counts = token_counts(self._forwards(count))
         if count == 2 and counts[-1] == 1:
             return False
+        if goes_back_in_fixed_cache(self._forwards(count)):
+            return True
         for name, old in first.forward.call.inputs.items():
             new = latest.forward.input_values.get(name)
             if new is not None and any(each.name == name for each in first.forward.streams):

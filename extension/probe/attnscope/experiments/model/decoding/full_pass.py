@@ -60,13 +60,31 @@ def require_empty_cache(calls: list[ForwardPass]) -> None:
     first, second, count = calls[0], calls[1], token_counts(calls)[0]
     pairs = zip(first.attention, second.attention)
     has_earlier_keys = any(count < old.keys < new.keys for old, new in pairs)
-    numbers = {**dict(zip(first.call.parameter_names, first.call.args)), **first.call.kwargs}
-    starts = [each for name, each in numbers.items() if type(each) is int and _START.search(name)]
-    starts += [
-        int(each.min()) for name, each in first.input_values.items() if POSITION_IDS.search(name)
-    ]
-    if has_earlier_keys or (count == 1 and any(starts)):
+    if has_earlier_keys or (count == 1 and any(_starts_of(first))):
         raise Unsupported("no-prompt")
+    # A memory of earlier chunks is often cut to a length, on purpose.
+    total, keys = count + token_counts(calls)[1], [each.keys for each in second.attention]
+    if (
+        total > count + 1
+        and keys
+        and max(keys) < total
+        and not _is_cumulative([_tokens_of(first), _tokens_of(second)], -1)
+    ):
+        raise Unsupported("edited-cache")
+
+
+def goes_back_in_fixed_cache(calls: list[ForwardPass]) -> bool:
+    """A step at the position of an earlier step replaces it, as when candidates are scored."""
+    earlier, latest = calls[-2:]
+    keys = [[each.keys for each in call.attention] for call in (earlier, latest)]
+    starts = [_starts_of(each) for each in (earlier, latest)]
+    return len(calls) > 2 and keys[0] == keys[1] and any(new <= old for old, new in zip(*starts))
+
+
+def _starts_of(forward: ForwardPass) -> list[int]:
+    positions = (each for name, each in forward.input_values.items() if POSITION_IDS.search(name))
+    numbers = (each for name, each in forward.numbers.items() if _START.search(name))
+    return [*numbers, *(int(each.min()) for each in positions)]
 
 
 def full_arguments(calls: list[ForwardPass]) -> Arguments:

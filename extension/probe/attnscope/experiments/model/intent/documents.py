@@ -43,8 +43,22 @@ def find_documents(
                 starts = starts_in(seen, alignment)
                 if starts is not None and starts[:, 1:].any():
                     starts[:, 0] = False
+                    if kind == "position-ids" and _are_segments(starts, forward, alignment):
+                        return None
                     return Documents(starts.cumsum(1), Evidence(kind, seen.line, seen.name))
     return None
+
+
+def _are_segments(starts: Tensor, forward: ForwardPass, alignment: Alignment) -> bool:
+    """Parts with embeddings of their own, as a sentence and its translation, belong together."""
+    ids = (
+        per_token(Seen(each.values, None, None), alignment)
+        for each in forward.streams
+        if each.vocabulary
+    )
+    return any(
+        each is not None and torch.equal(each.diff(dim=1) != 0, starts[:, 1:]) for each in ids
+    )
 
 
 def _by_position_ids(seen: Seen, alignment: Alignment) -> Tensor | None:

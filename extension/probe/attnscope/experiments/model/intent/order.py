@@ -49,7 +49,8 @@ def _copies_ids(forward: ForwardPass, order: Order) -> bool:
     alignment = order.alignment
     has_classes = alignment.outputs.arrange(alignment.prediction.gradient).size(-1) > 1  # type: ignore[arg-type]
     is_causal = any(
-        each.direction == "causal" and each.keys >= alignment.rows for each in forward.attention
+        each.direction == "causal" and each.keys == alignment.positions != alignment.samples
+        for each in forward.attention
     )
     return (
         has_classes

@@ -39,7 +39,9 @@ def per_token(seen: Seen, alignment: Alignment) -> Tensor | None:
     sizes = [size for size in seen.values.shape if size > 1]
     wanted = [size for size in (alignment.samples, alignment.positions) if size > 1]
     is_position_first = alignment.inputs.position == 0 and len(wanted) == 2
-    if is_position_first and sizes == wanted[::-1]:
+    # In a square, an argument is taken to have its samples first, as PyTorch's masks do.
+    is_square_argument = alignment.samples == alignment.positions and seen.name is not None
+    if is_position_first and sizes == wanted[::-1] and not is_square_argument:
         return seen.values.reshape(sizes).T.cpu()
     return seen.values.reshape(alignment.samples, -1).cpu() if sizes == wanted else None
 
@@ -69,6 +71,16 @@ def _from_masks(
             is_declared = bool(declared) and int(under[0]) in declared
             is_meant = is_named or is_declared or not _is_scored(flags, alignment)
             if len(under) > 1 and (under == under[0]).all() and is_meant:
+                # The mask may be a token short, unless that token could end the text.
+                is_end = is_declared and int(under[0]) == forward.call.setting("eos_token_id")
+                if under.is_floating_point() or (is_declared and not is_end):
+                    is_same = (alignment.tokens == under[0]).all(-1).cpu()
+                    wider = _leading(is_same) if flags[:, 0].any() else _trailing(is_same)
+                    flags = (
+                        wider
+                        if (wider & ~flags).sum(1).max() == 1 and not _is_scored(wider, alignment)
+                        else flags
+                    )
                 return Padding(flags, Evidence("mask", seen.line, seen.name))
     return None
 

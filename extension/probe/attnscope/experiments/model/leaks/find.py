@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
+import torch
+
 from attnscope.base.fields import Json, present
 from attnscope.experiments.model.budget import Budget
 from attnscope.experiments.model.intent.documents import find_documents
@@ -22,7 +24,7 @@ from attnscope.experiments.model.leaks.trials import Trial
 from attnscope.experiments.model.observed.alignment import Alignment, alignments_of, token_streams
 from attnscope.experiments.model.observed.axes import Axes, input_axes
 from attnscope.experiments.model.observed.comments import Comments
-from attnscope.experiments.model.observed.forward_pass import ForwardPass
+from attnscope.experiments.model.observed.forward_pass import ForwardPass, Stream
 from attnscope.experiments.model.observed.predictions import Prediction
 from attnscope.experiments.model.rerun.rerun import Rerun, Unsupported
 
@@ -45,6 +47,13 @@ def _rank(guesses: list[Alignment]) -> tuple[bool, bool]:
     stream = guesses[0].stream
     is_vectors = stream.values.ndim <= 1 + stream.values.is_floating_point()
     return is_vectors, not any(each.is_per_token for each in guesses)
+
+
+def _likely_axes(stream: Stream, own: list[Alignment]) -> list[Axes]:
+    """Where two axes have the same size, an input is arranged as the main one is."""
+    axes, shape = input_axes(stream.values), stream.values.shape
+    alike = [each for each in axes if any(each == guess.inputs for guess in own)]
+    return alike if alike and len(shape) > 1 and shape[0] == shape[1] else axes
 
 
 class Plan:
@@ -79,7 +88,7 @@ class Plan:
         others = (
             [
                 Alignment(stream, inputs, self.prediction, axes)
-                for inputs in input_axes(stream.values)
+                for inputs in _likely_axes(stream, own)
                 for axes, samples in outputs.items()
                 if inputs.sizes(stream.values.shape)[0] == samples
             ]
@@ -153,12 +162,25 @@ class Plan:
 
 
 class Leaks:
-    def __init__(self, plan: Plan, rerun: Rerun, budget: Budget) -> None:
+    def __init__(self, plan: Plan, rerun: Rerun, budget: Budget, *, may_be_inert: bool) -> None:
+        """`may_be_inert`: weights that are still zero may keep attention from having any effect."""
+        self._may_be_inert = may_be_inert
         self._plan, self._rerun, self._budget = plan, rerun, budget
 
     @cached_property
     def _control(self) -> Control:
         return Control(self._rerun)
+
+    @cached_property
+    def _mixes_tokens(self) -> bool:
+        alignment = self._plan.guesses[0][0]
+        changed, at = alignment.flags(), alignment.positions // 3
+        changed[:, at] = True
+        others = torch.ones_like(alignment.scored)
+        if alignment.is_per_token:
+            others[:, at] = False
+        trial = Trial("future", None, alignment, changed, others)
+        return self._control.change_in(self._control.run(trial), trial) > 0
 
     def test(self, groups: list[list[Trial]]) -> Json:
         results = []
@@ -176,6 +198,8 @@ class Leaks:
         if measured.leaks:
             with self._budget.after_a_fault():
                 facts.update(self._explain(trial, measured))
+        elif self._may_be_inert and not self._mixes_tokens:
+            raise Unsupported("inert")
         return present(facts)
 
     def _best_of(self, alike: list[Trial]) -> tuple[Trial, Measured]:

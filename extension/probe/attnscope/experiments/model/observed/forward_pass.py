@@ -45,6 +45,7 @@ class Attention(NamedTuple):
     queries: int
     keys: int
     direction: Literal["causal", "reversed"] | None
+    is_masked: bool
     line: Line | None
 
 
@@ -96,12 +97,14 @@ class ForwardPass:
         # What the loss combines the predictions with.
         self.targets: list[Seen] = []
         self.attention: list[Attention] = []
-        self.attention_modules: set[int] = set()
+        self.attention_modules: dict[nn.Module, Line | None] = {}
         self.predictions: list[Prediction] = []
         self.loss_line: Line | None = None
         self.has_compiled_kernel = False
         self.reads_cache = self.reads_edited_cache = self.is_random = False
-        self.seconds = 0.0
+        self.seconds, self.awaits_backward = 0.0, False
+        named = {**dict(zip(call.parameter_names, call.args)), **call.kwargs}
+        self.numbers = {name: each for name, each in named.items() if type(each) is int}
         self.cache_arguments: set[str] = set()
         self.input_values: dict[str, Tensor] = {}
         self._candidates = Candidates()
@@ -175,8 +178,11 @@ class ForwardPass:
             if is_given and tensor.numel() > 2 and len(self.targets) < _MOST_KEPT:
                 self.targets.append(Seen(tensor.clone(), None, op.line))
 
-    def note_attention(self, call: AttentionCall, line: Line | None, module: object) -> None:
-        self.attention_modules.add(id(module))
+    def note_attention(
+        self, call: AttentionCall, line: Line | None, module: nn.Module | None
+    ) -> None:
+        if module is not None:
+            self.attention_modules[module] = line
         self.has_compiled_kernel |= call.traits.has_measured_mask
         views = {
             role: arrange(source.tensor)
@@ -188,7 +194,7 @@ class ForwardPass:
             queries, keys = views["q"].size(-2), views["k"].size(-2)
             mask = views.get("mask") if call.mask is None else call.mask
             direction = "causal" if call.causal else _direction_of(mask)
-            self.attention.append(Attention(queries, keys, direction, line))
+            self.attention.append(Attention(queries, keys, direction, mask is not None, line))
 
     def note_returned(self, returned: object) -> Tensor | None:
         """Returns the tensor that the caller most likely reads."""
@@ -198,6 +204,7 @@ class ForwardPass:
         if self.output is None:
             return None
         output = found[self.output.source]
+        self.awaits_backward = output.requires_grad
         self._contents.set(output, _Content("prediction", self.number))
         return output
 

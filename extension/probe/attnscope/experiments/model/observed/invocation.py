@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from attnscope import torch_api
 from attnscope.base.locations import user_line
 from attnscope.experiments.model.observed.named_tensors import named_tensors, parameter_names
 from attnscope.experiments.state.model import ModelState
@@ -36,7 +37,8 @@ class Invocation:
         self.is_inference = torch.is_inference_mode_enabled()
         self.is_training = model.training and self.has_gradients
         self.random = RandomState(self.device)
-        self.state = ModelState([model], [args, self.kwargs], list(self.inputs.values()))
+        hooks = [hook for each in torch_api.global_module_hooks for hook in each.values()]
+        self.state = ModelState([model, *hooks], [args, self.kwargs], list(self.inputs.values()))
 
     @contextmanager
     def as_it_was(self) -> Iterator[None]:
@@ -53,6 +55,11 @@ class Invocation:
                 yield
         finally:
             now.restore()
+
+    def release(self) -> None:
+        """Frees what the call was given, such as an old cache. It cannot be made again."""
+        self.args, self.kwargs, self.inputs = (), {}, {}
+        self.state = ModelState([], [], [])
 
     def with_argument(self, name: str, value: object) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
         if name not in self.parameter_names[: len(self.args)]:

@@ -64,6 +64,7 @@ class Rerun:
         chain: list[Step] = [*steps, partial(self._watch, candidates), batch_norm, writes]
         with (
             call.as_it_was(),
+            torch_api.without_dispatch_modes(),
             writes.undone(),
             torch.inference_mode(call.is_inference and not has_gradients),
             torch.set_grad_enabled(has_gradients),
@@ -123,6 +124,18 @@ def call_model(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[s
     return model(*args, **kwargs)
 
 
+def _written_by(op: Operation) -> list[Tensor]:
+    if op.name == "embedding" and op.argument(3, "max_norm") is not None:
+        return [op.argument(1, "weight")]
+    # An array shares its tensor's memory. `_foreach_mul_` and the like write to whole lists.
+    is_in_place = op.full_name.endswith("_") and not op.full_name.endswith("__")
+    if op.name in ("numpy", "array") or (is_in_place and isinstance(op.argument(0), (list, tuple))):
+        return op.tensors
+    if is_in_place or op.may_write:
+        return op.tensors[:1] if op.written is None else [op.written]
+    return []
+
+
 class _Writes:
     """Saves each of the script's tensors before the pass writes to it."""
 
@@ -131,19 +144,18 @@ class _Writes:
         self._saved: dict[tuple[object, ...], SavedValues] = {}
 
     def __call__(self, op: Operation, proceed: Proceed) -> Any:
-        is_renormed = op.name == "embedding" and op.argument(3, "max_norm") is not None
-        target = op.argument(1, "weight") if is_renormed else op.written
-        if target is not None and is_plain(target) and storage_id(target) in self._storages:
-            # It would stay part of the experiment's graph.
-            if (
-                torch.is_grad_enabled()
-                and not is_renormed
-                and any(each.requires_grad for each in op.tensors)
-            ):
-                raise Unsupported("state")
-            key = (target.data_ptr(), target.shape, target.stride())
-            if key not in self._saved:
-                self._saved[key] = SavedValues(target)
+        for target in _written_by(op):
+            if is_plain(target) and storage_id(target) in self._storages:
+                # It would stay part of the experiment's graph.
+                if (
+                    op.may_write
+                    and torch.is_grad_enabled()
+                    and any(each.requires_grad for each in op.tensors)
+                ):
+                    raise Unsupported("state")
+                key = (target.data_ptr(), target.shape, target.stride())
+                if key not in self._saved:
+                    self._saved[key] = SavedValues(target)
         return proceed(op)
 
     @contextmanager

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from attnscope.experiments.model.observed.invocation import Invocation
+from attnscope.experiments.model.rerun.changes import substitute
 from attnscope.experiments.model.rerun.rerun import LIBRARY_ATTENTION, SDPA, Proceed
 from attnscope.experiments.model.rerun.trace import ATTENTION, Node, Trace, pseudo_random
 from attnscope.tensors.access import is_view_of_weight
@@ -61,6 +62,17 @@ class RotaryScores:
     def _made_constant(self, op: Operation, proceed: Proceed) -> Any:
         if op.name.startswith("dropout"):
             return op.args[0]
+        if op.name == "mul" and len(op.tensors) == 2:
+            # One factor for a whole position, as in log-n scaling, is no part of a rotation.
+            own, factor = sorted(
+                op.tensors, key=lambda each: self.trace.producers.get(each) not in self._content
+            )
+            is_mixed = (
+                self.trace.producers.get(own) in self._content
+                and self.trace.producers.get(factor) not in self._content
+            )
+            if is_mixed and factor.numel() > 1 and factor.size(-1) == 1 and own.size(-1) > 1:
+                op = substitute(op, factor, torch.ones_like(factor))
         result = proceed(op)
         if not _is_projection(op):
             return result
