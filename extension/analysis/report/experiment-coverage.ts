@@ -19,7 +19,7 @@ const REASONS: Record<SkipReason, string> = {
   memory: 'another forward pass ran out of memory',
   trains: "the model's call makes a backward pass",
   raised: 'another forward pass raised',
-  'one-call': 'the method that runs its layers was called only once',
+  'one-call': 'a method that runs its layers is followed only from its second call',
   'no-inputs': 'no token ids or features were found among its inputs',
   'no-predictions': 'no finite predictions were found among its results',
   'no-effect': 'changing its input changed no prediction',

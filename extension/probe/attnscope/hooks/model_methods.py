@@ -76,8 +76,7 @@ def running_forward(layer: nn.Module) -> RunningForward | None:
         return None
     names, more, keywords, values = inspect.getargvalues(frame)
     done = [each for each in dis.get_instructions(frame.f_code) if each.offset < frame.f_lasti]
-    stored = [each.argval for each in done if each.opname.startswith(("STORE_", "DELETE_"))]
-    assigned = {name for each in stored for name in (each if isinstance(each, tuple) else [each])}
+    assigned = {name for each in done for name in _assigned_by(each)}
     has_changed_state = any(each.opname == "STORE_ATTR" for each in done)
     if (
         more
@@ -118,3 +117,10 @@ def _can_run_again(frame: FrameType, is_training: bool) -> bool:
         if not each.__module__.startswith("torch.")
     )
     return name == "forward" or (is_training and all(map(is_user_file, filter(None, files))))
+
+
+def _assigned_by(instruction: dis.Instruction) -> list[object]:
+    """From Python 3.13 one instruction may do two things, as STORE_FAST_LOAD_FAST does."""
+    actions = instruction.opname.split("_")[::2]
+    names = instruction.argval if isinstance(instruction.argval, tuple) else [instruction.argval]
+    return [name for action, name in zip(actions, names) if action in ("STORE", "DELETE")]

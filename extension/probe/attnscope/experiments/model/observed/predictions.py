@@ -61,9 +61,12 @@ class Prediction:
         self.gradient: Tensor | None = None
         # The script reads its last position alone, as one that generates does.
         self.is_last_read = False
-        self._hook = tensor.register_hook(self._keep) if tensor.requires_grad else None
+        # A hook on the tensor itself would be seen when the script saves it.
+        node, self._index = tensor.grad_fn, tensor.output_nr
+        self._hook = None if node is None else node.register_prehook(self._keep)
 
-    def _keep(self, gradient: Tensor | None) -> None:
+    def _keep(self, gradients: tuple[Tensor | None, ...]) -> None:
+        gradient = gradients[self._index]
         if gradient is not None and has_values(gradient):
             is_large = gradient.numel() > _LARGEST_ON_DEVICE
             self.gradient = gradient.detach().to("cpu" if is_large else gradient.device, copy=True)
