@@ -5,7 +5,7 @@ import { expect } from 'vitest';
 import { seriousFaults } from '../support/accessibility';
 import { ROOT } from '../support/files';
 import { editorWith, test } from '../support/installed';
-import { agreeToRun, lens, openFile, runCommand } from '../support/workbench';
+import { agreeToRun, lens, notification, openFile, runCommand } from '../support/workbench';
 
 const FAULTY = readFileSync(join(ROOT, 'examples', 'centred_convolution.py'), 'utf8');
 const { page, view, shoot } = await editorWith({ 'train.py': FAULTY }, { forks: true });
@@ -19,7 +19,7 @@ test('a leak is on its line, with a map of the cells that moved and must not', a
   await view.getByText('Of the cells that must stay empty, 37 moved').waitFor();
   expect(await view.locator('.reach .cells rect.leak').count()).toBe(37);
   expect(await view.locator('.reach .cells rect.held').count()).toBe((20 * 19) / 2 - 37);
-  expect(await seriousFaults(view)).toEqual([]);
+  expect(await seriousFaults(view.locator('body'))).toEqual([]);
   await shoot('leak');
 });
 
@@ -34,8 +34,8 @@ test('the hover says what the attention does', async () => {
 
 test('once it is fixed, the panel lists what held', async () => {
   await view.getByRole('button', { name: 'Apply fix' }).click();
-  await page.locator('.view-line', { hasText: /\(4,\s0\)|2\s\+\s2/ }).waitFor();
-  await runCommand(page, 'Attnscope: Check Again');
+
+  await notification(page, 'Applied:').getByRole('button', { name: 'Check Again' }).click();
   await view.getByText('Held: predictions do not depend on later tokens (exactly)').waitFor();
   await shoot('experiments-held');
 });

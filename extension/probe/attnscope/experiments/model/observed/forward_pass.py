@@ -194,7 +194,7 @@ class ForwardPass:
             queries, keys = views["q"].size(-2), views["k"].size(-2)
             mask = views.get("mask") if call.mask is None else call.mask
             direction = "causal" if call.causal else _direction_of(mask)
-            self.attention.append(Attention(queries, keys, direction, mask is not None, line))
+            self.attention.append(Attention(queries, keys, direction, _hides_any(mask), line))
 
     def note_returned(self, returned: object) -> Tensor | None:
         """Returns the tensor that the caller most likely reads."""
@@ -238,6 +238,12 @@ def are_equal(one: Tensor, other: Tensor) -> bool:
 def _are_features(values: Tensor) -> bool:
     """Not a float mask, whose values are 0 and 1 or hide a key."""
     return bool(values.min() > _HIDING and ((values != 0) & (values != 1)).any())
+
+
+def _hides_any(mask: Tensor | None) -> bool:
+    return mask is not None and not bool(
+        (mask if mask.dtype == torch.bool else mask > _HIDING).all()
+    )
 
 
 def _direction_of(mask: Tensor | None) -> Literal["causal", "reversed"] | None:
