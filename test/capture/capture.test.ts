@@ -32,7 +32,7 @@ test('format 1 opens whole, in every dtype', async () => {
     { code: 'masked-row', line: 17, evidence: { step: 0, row: 4 } },
     { code: 'wrong-gradient', line: 33, message: expect.stringContaining('factor of 2') },
     { code: 'nonfinite-grad', line: 39, evidence: { step: 8 } },
-    { code: 'mask-meaning', line: 35, fix: { verified: true } },
+    { code: 'mask-meaning', line: 35 },
     { code: 'nested-offsets', line: 37, message: expect.stringContaining('max_seqlen is 3') },
     { code: 'bias-alignment', line: 19 },
   ]);
@@ -59,15 +59,20 @@ test('a watch of two ranks in format 1 opens whole', async () => {
 });
 
 test.each([
-  ['format-2', [5, 0, 1]],
-  ['format-2-watch', [5, 1]],
-])('%s opens whole', async (name, counts) => {
+  [
+    'format-2',
+    [5, 0, 1, 1],
+    [{ code: 'leak', line: 41, evidence: { kind: 'future' }, fix: { verified: true } }],
+  ],
+  ['format-2-watch', [5, 1, 1], []],
+])('%s opens whole', async (name, counts, warnings) => {
   const { findings, coverage, calls, problem } = await reportOn(join(FIXTURE, '..', name));
   expect(findings).toMatchObject([
     { code: 'nonfinite-input', line: 25, evidence: { test: '__main__.Attention.test_nan' } },
+    ...warnings,
   ]);
   expect(calls.map(({ count }) => count)).toEqual(counts);
-  expect(coverage).toMatchObject({ steps: 6, tests: 2, turnedOff: ['lines'] });
+  expect(coverage).toMatchObject({ steps: 7, tests: 3, turnedOff: ['lines'] });
   expect(coverage.notes).toContain(
     'This PyTorch has no torch.a_name_that_is_gone, so operations in the backward pass have no line.',
   );

@@ -25,7 +25,9 @@ function fieldsOf(value: unknown, path: string): string[] {
 test('every field of the committed captures is still read', () => {
   const fields = (all: { event: string }[]) =>
     new Set(all.flatMap((each) => fieldsOf(each, each.event)));
-  expect(fields(events.map((each) => eventSchema.parse(each)))).toEqual(fields(events));
+  // Reading adds the defaults of fields that are left out.
+  const read = fields(events.map((each) => eventSchema.parse(each)));
+  expect([...fields(events)].filter((field) => !read.has(field))).toEqual([]);
 });
 
 test('every kind of event is among them, and in the docs', () => {

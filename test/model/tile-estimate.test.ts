@@ -83,7 +83,7 @@ describe('the model', () => {
   );
 
   test('has the figures that its manual page publishes', () => {
-    const page = readFileSync(join(ROOT, 'docs', 'shared-memory-model.md'), 'utf8');
+    const page = readFileSync(join(ROOT, 'docs', 'reference', 'tiles.md'), 'utf8');
     const rows = page.split('\n').map((line) =>
       line
         .split('|')
