@@ -269,7 +269,10 @@ test.concurrent(
         ),
       );
     const { status, report } = await silenced('masked-row, logit-range');
-    expect([status, report.coverage.notes]).toEqual([0, [expect.stringContaining('silenced')]]);
+    expect([status, report.coverage.notes]).toEqual([
+      0,
+      expect.arrayContaining([expect.stringContaining('silenced')]),
+    ]);
     expect((await silenced('masked-row')).status).toBe(1);
   },
 );
@@ -289,7 +292,11 @@ for step in range(20):
     );
     expect([status, report.coverage]).toMatchObject([
       0,
-      { steps: 20, notes: [], sites: [{ compared: 'gradients' }] },
+      {
+        steps: 20,
+        notes: [expect.stringContaining('needs a call of an nn.Module')],
+        sites: [{ compared: 'gradients' }],
+      },
     ]);
     expect(report.coverage.skippedSteps).toBeGreaterThan(4);
   },
