@@ -301,3 +301,22 @@ for step in range(20):
     expect(report.coverage.skippedSteps).toBeGreaterThan(4);
   },
 );
+
+test.concurrent.for(['model = torch.compile(model, **how)', 'model.compile(**how)'])(
+  'a check that keeps compiled code lets Dynamo compile %s',
+  async (line, { expect }) => {
+    const { status, report } = await checked(
+      torchScript(`
+class Model(nn.Linear):
+    def forward(self, x):
+        return attend(*super().forward(x).chunk(3, -1)).sum()
+graphs = []
+model, how = Model(8, 24), dict(backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+${line}
+model(torch.randn(2, 1, 5, 8)).backward()
+assert len(graphs) == 1`),
+      { compile: 'keep' },
+    );
+    expect([status, report.problem]).toEqual([0, undefined]);
+  },
+);

@@ -31,7 +31,7 @@ async function ask(...request: Parameters<EngineClient['diagnose']>) {
 
 const gpuOf = async (name?: string) => (name === undefined ? undefined : gpuNamed(name));
 
-interface CheckOptions extends Pick<CheckRequest, 'steps' | 'env'> {
+interface CheckOptions extends Pick<CheckRequest, 'steps' | 'env' | 'compile'> {
   gpu?: string;
   python?: string;
   args?: string[];

@@ -15,7 +15,8 @@ export const reachTab: View = {
   id: 'reach',
   title: 'Dependence',
   isAvailable: (_, { findings }) => findings.some(({ evidence }) => evidence.reach),
-  shows: ({ reach }) => reach !== undefined,
+  // Where an experiment is only a finding's evidence, the call that causes it comes first.
+  shows: ({ reach, call }) => reach !== undefined && call === undefined,
   Component: ReachView,
 };
 

@@ -78,7 +78,11 @@ class ModelHook:
         context.operation_readers.append(self._on_operation)
         context.calls.listeners.append(self._on_attention)
         self.handle = register_module_parameter_registration_hook(self._release)
-        self._patched = wrap(nn.Module, torch_api.MODULE_CALL, partial(self._around, None))
+        self._patched = self._follow(nn.Module, None)
+
+    def _follow(self, owner: type, method: str | None) -> Function:
+        around = partial(self._around, method)
+        return wrap(owner, method or torch_api.MODULE_CALL, around, is_compilable=True)
 
     def _start_over(self) -> None:
         self._models: weakref.WeakKeyDictionary[nn.Module, _Model] = weakref.WeakKeyDictionary()
@@ -98,7 +102,7 @@ class ModelHook:
             each for each in self._awaiting_backward if each.call.model not in layers
         ]
         self._unread = self._latest = None
-        wrap(type(module), name, partial(self._around, name))
+        self._follow(type(module), name)
         if model := self._model_for(module):
             model.subject.note_untested("one-call")
 
@@ -140,7 +144,7 @@ class ModelHook:
 
     def _join(self, running: RunningForward) -> None:
         """Follows the rest of this call, and has the later ones go through `_around`."""
-        wrap(type(running.model), "forward", partial(self._around, "forward"))
+        self._follow(type(running.model), "forward")
         forward = self._begin(running.model, "forward", running.args, running.kwargs)
         inside, began = ExitStack(), time.perf_counter()
         inside.enter_context(self._inside(forward))

@@ -30,10 +30,11 @@ def wrap(
     *,
     original: Function | None = None,
     bind: Callable[[Function], object] = lambda function: function,
+    is_compilable: bool = False,
 ) -> Function:
     """Replaces `owner.name` by `around(original, ...)`, except while PyTorch traces it."""
     if (id(owner), name) not in _in_place:
-        patched = wrapped(original or getattr(owner, name), around)
+        patched = wrapped(original or getattr(owner, name), around, is_compilable)
         _in_place[id(owner), name] = (_patches[-1], patched)
         setattr(owner, name, bind(patched))
     patch, patched = _in_place[id(owner), name]
@@ -41,7 +42,8 @@ def wrap(
     return patched
 
 
-def wrapped(original: Function, around: Function) -> Function:
+def wrapped(original: Function, around: Function, is_compilable: bool = False) -> Function:
+    """With `is_compilable`, `original` runs the script's code, which Dynamo has to compile."""
     patch = _Patch(around)
     _patches.append(patch)
 
@@ -51,6 +53,9 @@ def wrapped(original: Function, around: Function) -> Function:
             return original(*args, **kwargs)
         # After a graph break, Dynamo would try to compile the probe's own frames.
         compiler = set_eval_frame(None)
+        if is_compilable and compiler is not None:
+            set_eval_frame(compiler)
+            return original(*args, **kwargs)
         try:
             return patch.around(original, *args, **kwargs)
         finally:
