@@ -119,6 +119,7 @@ test('call, sample, head and gradient can be picked, and hovering gives the exac
 });
 
 test('a dot in the chart opens its step, and the colours follow the theme', async () => {
+  await view.locator('.chart').first().scrollIntoViewIfNeeded();
   const dot = (await view.locator('.chart circle').nth(1).boundingBox())!;
   await page.mouse.click(dot.x + dot.width / 2, dot.y + dot.height / 2);
   await expect

@@ -23,7 +23,8 @@ const saved = (text: string) => `\ufeff${text.replaceAll('\n', '\r\n')}`;
 
 const { page, view, workspace, shoot } = await editorWith(
   { 'train.py': saved(FAULTY) },
-  { settings: { 'files.autoSave': 'off' }, forks: true },
+  // A fork would not load a trial's copy.
+  { settings: { 'files.autoSave': 'off' } },
 );
 const line = (text: string) => page.locator('.view-line', { hasText: text });
 const added = line('import causal_lower_right');
