@@ -25,11 +25,12 @@ const PURE = {
   analysis: OVER_CAPTURES,
   'compare-runs': [...OVER_CAPTURES, 'analysis'],
   reproducer: [...OVER_CAPTURES, 'analysis', 'compare-runs'],
+  'kernel-tests': [...OVER_CAPTURES, 'analysis'],
   '/webview': [...SHARED, '/kernels/attention\\.ts'],
 };
 const WITH_IO = {
   capture: ['model'],
-  engine: [...SHARED, '/kernels', 'capture', 'analysis', 'compare-runs', 'reproducer'],
+  engine: [...SHARED, '/kernels', 'capture', 'analysis', 'compare-runs', 'reproducer', 'kernel-tests'],
   sharing: [...SHARED, 'engine/client\\.ts'],
   editor: CLIENTS,
   cli: CLIENTS,

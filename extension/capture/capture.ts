@@ -77,6 +77,8 @@ export interface Call extends Pick<
   isRepeat?: boolean;
   /** The probe made it, to trace the step that ended a watch. */
   isRerun?: boolean;
+  /** An input of `attnscope test`, whose output is as much in question as its gradients. */
+  isKernelTest?: boolean;
   /** Orders the events of one step. */
   time: number;
   tensors: Record<'q' | 'k' | 'v', TensorFacts> & { [R in Role]?: TensorFacts };

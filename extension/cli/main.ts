@@ -11,6 +11,7 @@ import { addReportCommand } from './report';
 import { addReproduceCommand } from './reproduce';
 import { addRunCommand } from './run';
 import { EXIT_STATUS, print } from './shared';
+import { addTestCommand } from './test';
 import { addTilesCommand } from './tiles';
 
 const program = new Command('attnscope')
@@ -22,6 +23,7 @@ const program = new Command('attnscope')
 
 addRunCommand(program, 'check');
 addRunCommand(program, 'watch');
+addTestCommand(program);
 addExplainCommand(program);
 addReportCommand(program);
 addCompareCommand(program);

@@ -2,7 +2,7 @@
 import { basename, dirname, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { CheckProblem } from '../common/problems';
-import { EngineClient, gpuNamed } from '../engine/client';
+import { type ClientOptions, EngineClient, gpuNamed } from '../engine/client';
 import type { Gpu } from '../model/gpus';
 import type { Diagnosis, Live } from '../protocol/engine-messages';
 import type { Report } from '../protocol/report';
@@ -26,13 +26,13 @@ export interface Options {
 export async function withEngine<T>(
   json: boolean | undefined,
   use: (engine: EngineClient) => Promise<T>,
-  onLive?: (live: Live) => void,
+  listeners: Pick<ClientOptions, 'onLive' | 'onProgress'> = {},
 ): Promise<T> {
   const engine = new EngineClient({
     dist: DIST,
     node: process.execPath,
     output: { stdout: json ? process.stderr.fd : process.stdout.fd },
-    onLive,
+    ...listeners,
     onStopping: () => process.stderr.write(plain(STOPPING)),
   });
   haltOnSignals(engine);
@@ -64,7 +64,7 @@ export function diagnose(
       process.exitCode = EXIT_STATUS.unchecked;
     }
   };
-  return withEngine(json, use, onLive);
+  return withEngine(json, use, { onLive });
 }
 
 /** Prints a result as JSON, or else as the text that `format` makes of it. */

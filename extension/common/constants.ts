@@ -11,3 +11,6 @@ export const NOT_MODELLED = -1;
 export const SCRIPT_FILE = 'reproduce.py';
 
 export const TENSOR_FILE = 'tensors.safetensors';
+
+export const DEFAULT_SWEEP_SECONDS = 60;
+export const LONGEST_SWEEP_SECONDS = 3600;

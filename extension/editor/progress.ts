@@ -18,6 +18,8 @@ export function reporter(
         `replaying call ${progress.done + 1} of ${progress.total}`,
         80 + (20 * progress.done) / progress.total,
       );
+    } else if (progress.phase === 'sweeping') {
+      show(`${counted(progress.inputs, 'input')}, ${progress.failed} failed`, 100 * progress.share);
     } else if (progress.calls + progress.steps === 0) {
       show('starting the script', 0);
     } else if (steps) {

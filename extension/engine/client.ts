@@ -47,7 +47,7 @@ interface Pending {
 interface CaptureParams {
   capture?: string;
   captures?: string[];
-  source?: { capture?: string };
+  source?: { capture?: string; sweep?: string };
 }
 
 export class EngineClient {
@@ -56,6 +56,7 @@ export class EngineClient {
   private nextId = 0;
   private script: RunningScript | undefined;
   private hasRealWrites = false;
+  private isSweep = false;
   private haltsAsked = 0;
   private readonly held = new Map<string, () => void>();
   private capture: string | null = null;
@@ -84,7 +85,7 @@ export class EngineClient {
   }
 
   /** As `request`, with a failure turned into a report that says "could not check". */
-  async diagnose<M extends 'check' | 'report' | 'replay'>(
+  async diagnose<M extends 'check' | 'report' | 'replay' | 'test'>(
     method: M,
     params: EngineMethods[M]['params'],
   ): Promise<Diagnosis> {
@@ -92,7 +93,7 @@ export class EngineClient {
       return await this.request(method, params);
     } catch (error) {
       if (!(error instanceof CheckProblem)) throw error;
-      const diagnosis = uncheckedDiagnosis(error.problem, this.capture);
+      const diagnosis = uncheckedDiagnosis(error.problem, method === 'test' ? null : this.capture);
       if (this.capture) diagnosis.report.setAside = readSetAside(this.capture);
       return diagnosis;
     }
@@ -100,10 +101,14 @@ export class EngineClient {
 
   /**
    * If the script's writes are real, interrupts it like Ctrl+C, or kills it on a second request,
-   * and the check still reports. Otherwise the same as `stop`.
+   * and the check still reports. So does a sweep, on the first request. Otherwise the same as `stop`.
    */
   async halt(how: Interruption = 'SIGINT'): Promise<void> {
     const { script, engine } = this;
+    if (script && this.isSweep && this.haltsAsked++ === 0) {
+      await this.request('halt', { how: 'kill' }).catch(() => undefined);
+      return;
+    }
     if (!script || !this.hasRealWrites) return this.stop();
     const isKill = this.haltsAsked++ > 0;
     if (!isKill) this.options.onStopping?.();
@@ -200,6 +205,7 @@ export class EngineClient {
       case 'script-started':
         this.script = new RunningScript(message.pid, message.capture);
         this.hasRealWrites = message.hasRealWrites;
+        this.isSweep = message.isSweep ?? false;
         this.haltsAsked = 0;
         this.capture = message.capture;
         break;
@@ -254,5 +260,5 @@ export class EngineClient {
 
 function capturesIn(params: object): string[] {
   const { capture, captures = [], source } = params as CaptureParams;
-  return [capture, ...captures, source?.capture].filter((each) => each !== undefined);
+  return [capture, ...captures, source?.capture, source?.sweep].filter((each) => each !== undefined);
 }

@@ -17,6 +17,8 @@ import { runDoctor } from './doctor';
 import { openDevice } from './gpu/device';
 import { Replayer } from './gpu/replayer';
 import { workgroupReportOf } from './gpu/workgroups';
+import { saveTest } from './kernel-tests/sweep-folder';
+import { KernelTester } from './kernel-tests/tester';
 import { replayFile } from './replay';
 import { saveReproducer } from './reproducer';
 import { storedRuns } from './store/folders';
@@ -45,7 +47,9 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
   const replayer = lazily(async () => new Replayer(await device()));
   const captures = new OpenCaptures();
   const probeFolder = join(dist, 'probe');
-  const diagnoser = new Diagnoser({ replayer, captures, probeFolder, env, send });
+  const host = { replayer, captures, probeFolder, env, send };
+  const diagnoser = new Diagnoser(host);
+  const tester = new KernelTester(host);
 
   async function reproducerFor(request: ReproducerRequest): Promise<Script> {
     const capture = captures.of({ capture: resolve(request.capture) });
@@ -56,7 +60,7 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
   return {
     check: (request) => diagnoser.check(request),
     async halt({ how }) {
-      await diagnoser.halt(how);
+      await Promise.all([diagnoser.halt(how), tester.halt()]);
       return null;
     },
     async report(request) {
@@ -64,6 +68,11 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
       return { ...(await diagnoser.report(capture, request)), edited };
     },
     replay: async (request) => replayFile(request, await diagnoser.replayOptions()),
+    test: (request) => tester.test(request),
+    saveTest(request) {
+      saveTest(request, probeFolder);
+      return null;
+    },
     async compare({ captures: folders, roots }) {
       const runs = both(folders, (folder) => captures.read(folder, roots).capture);
       return compareRuns(runs, await diagnoser.replayOptions());

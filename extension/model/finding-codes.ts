@@ -17,6 +17,8 @@ export const FINDING_CODES = [
   'no-gradient',
   'wrong-output',
   'wrong-gradient',
+  'out-of-bounds',
+  'kernel-crash',
   'inplace-modified',
   'stride-mismatch',
   'bias-alignment',

@@ -19,3 +19,10 @@ export const COMPARED_TENSORS = [
 ] as const;
 
 export type NamedTensor = (typeof COMPARED_TENSORS)[number] | 'mask' | 'keep';
+
+/** The names that parameters for q, k and v go by, in lower case. */
+export const QKV_NAMES = {
+  q: /^(x?q|q_(in|states)|quer(y|ies)(_(states|layer))?)$/,
+  k: /^(x?k|k_(in|states)|keys?(_(states|layer))?)$/,
+  v: /^(x?v|v_(in|states)|values?(_(states|layer))?)$/,
+} as const;

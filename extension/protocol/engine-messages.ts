@@ -3,9 +3,10 @@ import type { Gpu } from '../model/gpus';
 import type { TensorFileOptions } from '../model/variant';
 import type { ComparedRuns, ComparisonRequest, StoredRun } from './comparison';
 import type { Overview } from './heatmap';
+import type { KernelTestRequest } from './kernel-tests';
 import type { BackendReport, BackendsRequest } from './layouts';
 import type { Pictures } from './pictures';
-import type { EngineInfo, Place, Problem, Report } from './report';
+import type { EngineInfo, Finding, Place, Problem, Report } from './report';
 import type { Reproducer, ReproducerRequest } from './reproducer';
 
 /** What to predict for: the backend that a GPU would pick, or one by name. */
@@ -24,7 +25,7 @@ export interface ReplayRequest extends TensorFile, PredictionTarget {
   maskGradient?: boolean;
 }
 
-export type Source = { capture: string } | TensorFile;
+export type Source = { capture: string } | { sweep: string } | TensorFile;
 
 /** What runs in place of code under torch.compile: stand-ins, the code itself, or both. */
 export type CompileChoice = 'eager' | 'keep' | 'compare';
@@ -101,6 +102,12 @@ export interface EngineMethods extends PictureMethods {
   /** `roots` are the folders in which to find a capture's sources again. */
   report: { params: PredictionTarget & { capture: string; roots: string[] }; result: Diagnosis };
   replay: { params: ReplayRequest; result: Diagnosis };
+  test: { params: KernelTestRequest; result: Diagnosis };
+  /** Writes a sweep's findings as a pytest file. It must be new, unless it `replaces` one. */
+  saveTest: {
+    params: { sweep: string; findings: Finding[]; out: string; replaces?: boolean };
+    result: null;
+  };
   compare: { params: ComparisonRequest; result: ComparedRuns };
   /** Fails where `reproduce` would, and writes nothing. */
   reproducible: { params: ReproducerRequest; result: Pick<Reproducer, 'code'> };
@@ -120,7 +127,8 @@ export type ToEngine = {
 
 export type Progress =
   | { phase: 'running'; steps: number; calls: number }
-  | { phase: 'replaying'; done: number; total: number };
+  | { phase: 'replaying'; done: number; total: number }
+  | { phase: 'sweeping'; inputs: number; failed: number; share: number };
 
 /** Updates from a running watch. */
 export type Live =
@@ -132,7 +140,7 @@ export type FromEngine =
   | { type: 'result'; id: number; result: EngineMethods[Method]['result'] }
   | { type: 'problem'; id: number; problem: Problem }
   | { type: 'progress'; progress: Progress }
-  | { type: 'script-started'; pid: number; capture: string; hasRealWrites: boolean }
+  | { type: 'script-started'; pid: number; capture: string; hasRealWrites: boolean; isSweep?: boolean }
   /** A watched script was asked to stop. `isOverdue` means that it is taking long to do so. */
   | { type: 'script-stopping'; isOverdue: boolean }
   | { type: 'script-ended' };

@@ -3,6 +3,7 @@ import type { Backend } from '../model/backend-choice';
 import type { Gpu } from '../model/gpus';
 import type { HeadIndex } from '../model/heads';
 import type { GRADIENT_ROLES } from '../model/roles';
+import type { ResultName, Sweep } from './kernel-tests';
 import type { LayoutSummary } from './layouts';
 import type { OwnKernel, TileSubject } from './tiles';
 
@@ -28,7 +29,7 @@ export interface KeptCall {
   /** Whose rounding to show: the backend that a finding predicts for, else the one that ran. */
   backend: Backend;
   state: 'nonfinite' | 'wrong' | 'agrees' | 'not-compared';
-  worst: HeadIndex & { role: GradientRole };
+  worst: HeadIndex & { role: ResultName };
 }
 
 export interface StepPoint {
@@ -61,6 +62,7 @@ export interface Overview {
   history: StepPoint[][];
   /** By site: the tensor layouts of its latest recorded call. */
   siteTensors: { step: number; tensors: SiteTensor[] }[];
+  sweep?: Sweep;
 }
 
 /** Float64 values in base64, since JSON has no NaN or Inf. */
@@ -82,7 +84,7 @@ export interface GradientPicture {
 
 export interface HeadPicture {
   request: HeadRequest;
-  gradients: Partial<Record<GradientRole, GradientPicture>>;
+  gradients: Partial<Record<ResultName, GradientPicture>>;
   replayedBy?: 'engine' | 'reference';
   /** The replay lacks the call's dropout, so its difference from PyTorch means nothing. */
   lacksDropout: boolean;

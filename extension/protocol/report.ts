@@ -6,6 +6,7 @@ import type { LeakKind, Property } from '../model/properties';
 import type { NamedTensor } from '../model/roles';
 import type { Direction } from '../model/tiles/types';
 import type { Edit } from './edits';
+import type { KernelEvidence, KernelReport } from './kernel-tests';
 import type { LayoutFocus } from './layouts';
 import type { Trial } from './trial';
 
@@ -38,7 +39,7 @@ export interface Spot {
 }
 
 /** `Spot` is absent for a fault of the whole call, such as an exception. */
-export interface Evidence extends Partial<Spot> {
+export interface Evidence extends Partial<Spot>, Partial<KernelEvidence> {
   /** The call that shows the fault best, as the heatmap numbers them. */
   call?: number;
   /** Among several ranks, the one where it began. */
@@ -183,6 +184,10 @@ export interface Coverage {
   nonfiniteElsewhere?: boolean;
   /** A prediction was asked for, and could not be made for every call. `skipped` says why. */
   predictionIncomplete?: boolean;
+  /** From `test` alone: how many inputs. */
+  passed?: number;
+  failed?: number;
+  refused?: number;
   notes: string[];
 }
 
@@ -201,6 +206,8 @@ export type ProblemCode =
   | 'bad-capture'
   | 'bad-tensors'
   | 'not-reproducible'
+  | 'not-callable'
+  | 'not-attention'
   | 'engine-stopped'
   | 'cancelled';
 
@@ -263,6 +270,8 @@ export interface Report {
   replayMs?: number;
   /** Only from `attnscope replay`. */
   replayed?: ReplaySummary;
+  /** Only from `attnscope test`. */
+  kernel?: KernelReport;
 }
 
 /** The kernel to open for a finding: an index into the overview's `tilings` or `ownKernels`. */

@@ -12,6 +12,7 @@ import {
   violationsIn,
 } from './backends';
 import { describeExperiments, describeLayer } from './experiments';
+import { describeKernel, describeSweep } from './kernel-tests';
 import { describeSetAside } from './set-aside';
 import { NO_BACKWARD } from './shares';
 import {
@@ -40,7 +41,12 @@ export function formatReport(report: Report, root: string): string {
     const [heading, ...lines] = describeSetAside(report.setAside);
     blocks.push([`${heading}.`, ...lines.map((line) => `  ${line}`)]);
   }
-  if (report.replayed) {
+  if (report.kernel) {
+    blocks.push(...describeKernel(report.kernel).map(formatList), [
+      describeSweep(report.kernel, report.coverage),
+      `Engine: ${describeEngine(report.engine)}`,
+    ]);
+  } else if (report.replayed) {
     const { replayed, replayMs, coverage, engine } = report;
     blocks.push([
       ...describeReplay(replayed, replayMs),
@@ -102,7 +108,9 @@ function formatFinding(finding: Finding, root: string): string[] {
     `  ${message}`,
     ...related.map((place) => `  ${formatPlace(place)}: ${place.message}`),
     '',
-    `  ${finding.predicted ? 'Predicted for' : 'First seen at'} ${describeWhere(evidence)}.`,
+    ...(evidence.smallest?.code.split('\n').map((line) => `      ${line}`).concat('') ?? [
+      `  ${finding.predicted ? 'Predicted for' : 'First seen at'} ${describeWhere(evidence)}.`,
+    ]),
     ...evidence.figures.map(
       (figure) => `  ${figureValue(figure).padStart(10)}  ${figure.label} (${figure.basis})`,
     ),
@@ -120,7 +128,11 @@ function formatModels(coverage: Coverage): string[][] {
       ? [{ heading: 'Attention layers', lines: layers.map(describeLayer) }]
       : []),
     ...describeExperiments(coverage),
-  ].map(({ heading, lines }) => [`${heading}:`, ...lines.map((line) => `  ${line}`)]);
+  ].map(formatList);
+}
+
+function formatList({ heading, lines }: { heading: string; lines: string[] }): string[] {
+  return [`${heading}:`, ...lines.map((line) => `  ${line}`)];
 }
 
 function formatCoverage({ calls, coverage, engine, capture }: Report): string[] {

@@ -12,6 +12,7 @@ import type {
 } from '../protocol/report';
 import type { Reproducer } from '../protocol/reproducer';
 import { describeGaps } from './experiments';
+import { describeCleanSweep } from './kernel-tests';
 import { TENSOR_NAMES, titleOf } from './names';
 import { callShare, describeShares, LARGE_ERROR, sharesOf } from './shares';
 
@@ -26,6 +27,7 @@ export function describeEngine(engine: Report['engine']): string {
 
 /** Describes a clean verdict, with everything that it does not cover. */
 export function describeClean(report: Report): string {
+  if (report.kernel) return describeCleanSweep(report.kernel, report.coverage);
   const { predictionIncomplete, compiled, redirected, sites, turnedOff } = report.coverage;
   const error = largestErrorIn(report.coverage);
   return [
@@ -156,7 +158,8 @@ export function describeProof({ change, measure, before, after }: Proof): string
 }
 
 /** Whether a clean verdict holds without a caveat. Calls that repeat a shape are only sampled. */
-export function isWhollyClean({ coverage, replayed }: Report): boolean {
+export function isWhollyClean({ coverage, replayed, kernel }: Report): boolean {
+  if (kernel) return kernel.caveats.length === 0;
   if (coverage.predictionIncomplete || coverage.compiled === 'stand-ins') return false;
   if (replayed) return isWhollyFinite(replayed);
   if (describeGaps(coverage) ?? coverage.sites.length === 0) return false;

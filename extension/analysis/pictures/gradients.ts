@@ -86,7 +86,7 @@ export async function pictureOf(
     );
   }
 
-  for (const role of GRADIENT_ROLES) {
+  for (const role of [...(call.isKernelTest ? (['out'] as const) : []), ...GRADIENT_ROLES]) {
     const result = results.find((each) => each.role === role && each.members.includes(member));
     if (!result || (!isMeasured && !result.replayed)) continue;
     const { columns, measured, replayed, members } = result;

@@ -4,6 +4,7 @@ import type { Capture } from '../../capture/capture';
 import { readCapture } from '../../capture/folder';
 import type { Source } from '../../protocol/engine-messages';
 import type { Place } from '../../protocol/report';
+import { sweepAsCapture } from '../kernel-tests/sweep-folder';
 import { openTensorFile } from '../replay';
 import { findSources } from './sources';
 
@@ -30,8 +31,10 @@ export class OpenCaptures {
   of(source: Source): Capture {
     if ('capture' in source && source.capture === this.diagnosed?.path) return this.diagnosed;
     const known = this.recent.get(JSON.stringify(source));
-    const open = (): Capture =>
-      'file' in source ? openTensorFile(source).capture : readCapture(source.capture);
+    const open = (): Capture => {
+      if ('sweep' in source) return sweepAsCapture(source.sweep);
+      return 'file' in source ? openTensorFile(source).capture : readCapture(source.capture);
+    };
     return this.remember(source, known ?? open());
   }
 

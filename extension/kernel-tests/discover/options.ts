@@ -1,0 +1,116 @@
+/** Measures what a kernel's options mean: its window, its diagonal, its mask and its bias. */
+import { type KernelInput, MASK_LAYOUTS } from '../../model/kernel-input';
+import {
+  argumentFor,
+  type Kernel,
+  type MaskAxes,
+  type MaskForm,
+  NO_LIMIT,
+  type WindowSide,
+} from '../kernel';
+import type { Runner } from '../runner';
+import { FITS, misfit, observe } from './observe';
+import { bandOf, spansOf, usualBand } from './spans';
+
+const WINDOWS_TRIED = [12, 16, 32];
+const CONVENTIONS: WindowSide[] = [1, 0.5].flatMap((share) => [0, 1].map((less) => ({ share, less })));
+const UNLIMITED: WindowSide = { share: 0, less: 0 };
+/** A window that is written into the kernel shows only in sequences that are longer. */
+const LONG = { interpreted: 256, compiled: 640 };
+
+export async function findWindow(runner: Runner, kernel: Kernel): Promise<Partial<Kernel>> {
+  const { base, triton, ownWindow } = kernel;
+  const argument = argumentFor(kernel, 'window');
+  if (!argument) {
+    if (ownWindow) return {};
+    const length = LONG[triton?.isInterpreted ? 'interpreted' : 'compiled'];
+    const long = { ...base, queries: length, keys: length, values: 'zero q' as const };
+    const { output } = await observe(runner, kernel, long);
+    const band = output && bandOf(output);
+    return band && band.before < NO_LIMIT ? { ownWindow: band } : {};
+  }
+  const windows: Kernel['windows'] = {};
+  for (const causal of argumentFor(kernel, 'causal') ? [false, true] : [base.causal]) {
+    for (const window of WINDOWS_TRIED) {
+      const { output } = await observe(runner, kernel, { ...base, causal, window, values: 'zero q' });
+      if (!output) continue;
+      const { before, after } = usualBand(spansOf(output), base.keys);
+      if (before < NO_LIMIT) {
+        windows[causal ? 'causal' : 'full'] = {
+          before: nearest(before, window),
+          after: after === 0 ? { share: 1, less: NO_LIMIT } : nearest(after, window),
+        };
+      }
+      break;
+    }
+  }
+  const gap = `${argument.name} was refused or had no effect, so windows were not tested.`;
+  return { windows, gaps: windows.causal ?? windows.full ? kernel.gaps : [...kernel.gaps, gap] };
+}
+
+/** A count that follows no convention is held to the nearest one, and so fails. */
+function nearest(keys: number, window: number): WindowSide {
+  const distance = ({ share, less }: WindowSide): number => Math.abs(window * share - less - keys);
+  return keys >= NO_LIMIT ? UNLIMITED : CONVENTIONS.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+}
+
+export async function findCorner(runner: Runner, kernel: Kernel): Promise<Partial<Kernel>> {
+  const { base, stated, windows, ownWindow } = kernel;
+  if (stated.corner) return { corner: stated.corner };
+  const causal = base.causal || argumentFor(kernel, 'causal') !== undefined;
+  if (!causal && !windows.full && !ownWindow) return {};
+  const window = causal ? base.window : WINDOWS_TRIED[1];
+  const { output } = await observe(runner, kernel, { ...base, causal, window, keys: 2 * base.keys });
+  const isBottomRight = output && misfit(output, { corner: 'bottom-right' }) < misfit(output) / 2;
+  return isBottomRight ? { corner: 'bottom-right' } : {};
+}
+
+export async function findMasks(runner: Runner, start: Kernel): Promise<Partial<Kernel>> {
+  const kernel = { ...start, gaps: [...start.gaps] };
+  const fits = async (change: Partial<Kernel>, input: Partial<KernelInput>): Promise<boolean> => {
+    const { output } = await observe(runner, { ...kernel, ...change }, { ...kernel.base, ...input });
+    return output !== undefined && misfit(output) < FITS;
+  };
+  const firstFitting = async (role: 'mask' | 'bias', forms: MaskForm[]): Promise<boolean> => {
+    for (const form of forms.map((each) => ({ ...each, isRequired: start[role]?.isRequired }))) {
+      const mask = form.axes.includes('q') ? 'scattered' : 'padding';
+      if (!(await fits({ [role]: form }, role === 'mask' ? { mask } : { bias: true }))) continue;
+      kernel[role] = form;
+      return true;
+    }
+    return false;
+  };
+  const [mask, bias] = [argumentFor(kernel, 'mask'), argumentFor(kernel, 'bias')];
+  const byQuery: MaskAxes[] = ['bhqk', 'bqk', 'qk'];
+  if (mask) {
+    const byKey: MaskAxes[] = /mask/i.test(mask.name) ? ['bk'] : ['b'];
+    const order = /pad|key|kv|len/i.test(mask.name) ? [...byKey, ...byQuery] : [...byQuery, ...byKey];
+    const forms = order.flatMap((axes) =>
+      (['keep', 'hide', 'add'] as const).map((kind) => ({ axes, kind })),
+    );
+    if (!(await firstFitting('mask', forms))) {
+      kernel.gaps.push(
+        `${mask.name} did not act as a boolean or additive mask of any usual shape, so masks were not tested. That may be a fault.`,
+      );
+    }
+  }
+  const added = (bias ? [...byQuery, 'bk' as const] : kernel.mask ? [kernel.mask.axes] : []).map(
+    (axes) => ({ axes, kind: 'add' as const }),
+  );
+  if (!(await firstFitting('bias', added)) && bias) {
+    kernel.gaps.push(
+      `${bias.name} was not added to the scaled scores in any usual shape, so biases were not tested. That may be a fault.`,
+    );
+  }
+  if (!bias && kernel.bias) kernel.bias.isRequired = false;
+
+  // A kernel need not broadcast, so the shapes that it does not are left out.
+  kernel.maskLayouts = MASK_LAYOUTS.slice(0, 3);
+  if ((kernel.mask ?? kernel.bias)?.axes === 'bhqk') {
+    const keyHeads = /[he]/.test(kernel.axes) ? 2 : 1;
+    const given = kernel.mask ? { mask: 'padding' as const } : { bias: true };
+    for (const maskLayout of MASK_LAYOUTS.slice(3))
+      if (await fits({}, { ...given, keyHeads, maskLayout })) kernel.maskLayouts.push(maskLayout);
+  }
+  return kernel;
+}

@@ -1,0 +1,89 @@
+/** Finds the shortest conjunction of conditions that holds where a kernel fails, and not elsewhere. */
+import type { KernelInput, Parameter } from '../../model/kernel-input';
+import type { Condition } from './conditions';
+
+export type Rule = Condition[];
+
+export interface Examples {
+  /** The rule must hold for these. */
+  anchors: KernelInput[];
+  /** Some of these may be another fault's. */
+  failing: KernelInput[];
+  passing: KernelInput[];
+}
+
+interface Candidate {
+  rule: Rule;
+  failing: KernelInput[];
+  passing: KernelInput[];
+}
+
+const MOST_CONDITIONS = 4;
+const BEAM = 24;
+/** In failing inputs explained. So a condition is added to exclude even one passing input. */
+const PRICES = { passing: 2.5, condition: 1.2 };
+
+export function holds(rule: Rule, input: KernelInput): boolean {
+  return rule.every((condition) => condition.holds(input));
+}
+
+export function parametersIn(rule: Rule): Parameter[] {
+  return [...new Set(rule.flatMap(({ parameters }) => parameters))];
+}
+
+export function isSameRule(one: Rule, other: Rule): boolean {
+  return one.length === other.length && one.every((each) => other.includes(each));
+}
+
+/** The best rule first, then the others that explain as much and are about as short. */
+export function learn(conditions: Condition[], { anchors, failing, passing }: Examples): Rule[] {
+  const usable = conditions.filter((each) => anchors.every(each.holds));
+  const start: Candidate = { rule: [], failing, passing };
+  const narrowed = (from: Candidate, condition: Condition): Candidate => ({
+    rule: usable.filter((each) => each === condition || from.rule.includes(each)),
+    failing: from.failing.filter(condition.holds),
+    passing: from.passing.filter(condition.holds),
+  });
+  const found = new Map([['', start]]);
+  const add = (from: Candidate): Candidate[] =>
+    usable
+      .filter((condition) => !from.passing.every(condition.holds))
+      .map((condition) => narrowed(from, condition))
+      .filter((each) => !found.has(keyOf(each)) && found.set(keyOf(each), each));
+  let [open, best] = [[start], start];
+  for (let size = 0; size < MOST_CONDITIONS; size++) {
+    const next = open.flatMap(add);
+    best = next.reduce(better, best);
+    open = next
+      .filter((each) => each.passing.length > 0 && boundOf(each) > scoreOf(best))
+      .sort((a, b) => promiseOf(b) - promiseOf(a))
+      .slice(0, BEAM);
+  }
+  // The beam may have dropped a rule that differs from the best in one condition.
+  for (const left of best.rule)
+    best = add(best.rule.filter((each) => each !== left).reduce(narrowed, start)).reduce(better, best);
+  const rivals = [...found.values()].filter((each) => each !== best && scoreOf(each) > scoreOf(best) - 0.6);
+  return [best, ...rivals.sort((a, b) => scoreOf(b) - scoreOf(a))].map(({ rule }) => rule);
+}
+
+function keyOf({ rule }: Candidate): string {
+  return rule.map(({ text }) => text).join();
+}
+
+function better(one: Candidate, other: Candidate): Candidate {
+  return scoreOf(other) > scoreOf(one) + 1e-9 ? other : one;
+}
+
+function scoreOf({ rule, failing, passing }: Candidate): number {
+  const cost = rule.reduce((sum, each) => sum + each.cost, 0);
+  return failing.length - PRICES.passing * passing.length - PRICES.condition * cost;
+}
+
+/** The most that it can score with one more condition, with room for a rival. */
+function boundOf(candidate: Candidate): number {
+  return scoreOf({ ...candidate, passing: [] }) - 0.4;
+}
+
+function promiseOf({ failing, passing }: Candidate): number {
+  return failing.length ** 3 / (failing.length + passing.length);
+}
