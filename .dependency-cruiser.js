@@ -30,7 +30,15 @@ const PURE = {
 };
 const WITH_IO = {
   capture: ['model'],
-  engine: [...SHARED, '/kernels', 'capture', 'analysis', 'compare-runs', 'reproducer', 'kernel-tests'],
+  engine: [
+    ...SHARED,
+    '/kernels',
+    'capture',
+    'analysis',
+    'compare-runs',
+    'reproducer',
+    'kernel-tests',
+  ],
   sharing: [...SHARED, 'engine/client\\.ts'],
   editor: CLIENTS,
   cli: CLIENTS,

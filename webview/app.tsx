@@ -5,6 +5,7 @@ import type { Finding } from '../extension/protocol/report';
 import type { Content } from '../extension/protocol/webview-messages';
 import { Buttons } from './buttons';
 import { useMessages } from './hooks';
+import { SWEEP_VIEWS } from './kernel-tests/views';
 import { selectionFor } from './selection';
 import { Tabs } from './tabs';
 import { Coverage, Verdict } from './verdict/verdict';
@@ -25,16 +26,17 @@ export function App(props: Content & { type: 'diagnosis' }): JSX.Element {
   });
   const report = { ...diagnosis.report, coverage: { ...diagnosis.report.coverage, steps } };
   const overview = { ...diagnosis.overview, history };
-  const [selection, setSelection] = useState(() => selectionFor(opening, diagnosis, gpus, VIEWS));
+  const all = overview.sweep ? SWEEP_VIEWS : VIEWS;
+  const [selection, setSelection] = useState(() => selectionFor(opening, diagnosis, gpus, all));
   const select = (change: Partial<Selection>): void => {
     setSelection((current) => ({ ...current, ...change }));
   };
   const show = (finding: Finding): void => {
-    select(selectionFor({ finding: report.findings.indexOf(finding) }, diagnosis, gpus, VIEWS));
+    select(selectionFor({ finding: report.findings.indexOf(finding) }, diagnosis, gpus, all));
     // The cards can fill the panel, and the view has its height only once it is drawn.
     requestAnimationFrame(() => document.querySelector('.tabs')?.scrollIntoView());
   };
-  const views = VIEWS.filter(({ isAvailable }) => isAvailable(overview, report));
+  const views = all.filter(({ isAvailable }) => isAvailable(overview, report));
   const { Component } = views.find(({ id }) => id === selection.view) ?? views[0];
   return (
     <>
@@ -58,9 +60,8 @@ export function App(props: Content & { type: 'diagnosis' }): JSX.Element {
           select={select}
         />
       </Tabs>
-      {(report.calls.length + overview.tilings.length > 0 || report.coverage.experiments) && (
-        <Coverage report={report} />
-      )}
+      {(report.calls.length + overview.tilings.length > 0 ||
+        (report.coverage.experiments ?? report.kernel)) && <Coverage report={report} />}
     </>
   );
 }

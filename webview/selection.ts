@@ -28,11 +28,14 @@ export function selectionFor(
     available.find(({ id }) => id === opening.view) ??
     available.find(({ shows }) => shows?.(evidence)) ??
     available[0];
+  const input = evidence.call ?? 0;
   const inModule = report.calls.find(({ module }) => module === evidence.module);
   return {
     view: view.id,
     finding,
-    call,
+    call: overview.sweep ? calls.find((kept) => kept.call === input) : call,
+    input,
+    mapAxes: undefined,
     region: undefined,
     site: opening.site ?? inModule?.site ?? 0,
     layout: evidence.layout?.id,

@@ -1,5 +1,6 @@
 /** What a tab of the panel is, and what it is given. */
 import type { JSX } from 'preact';
+import type { Parameter } from '../extension/model/kernel-input';
 import type { Diagnosis } from '../extension/protocol/engine-messages';
 import type { KeptCall, Overview } from '../extension/protocol/heatmap';
 import type { Evidence, Finding, Report } from '../extension/protocol/report';
@@ -34,4 +35,7 @@ export interface Selection {
   ownKernel: number;
   /** A tile to open the matrix on. */
   region: Region | undefined;
+  /** In a kernel's sweep: the input to show, and the parameters across and down its map. */
+  input: number;
+  mapAxes: [Parameter, Parameter] | undefined;
 }

@@ -29,13 +29,19 @@ export function addTestCommand(program: Command): void {
     .option(
       '--seconds <n>',
       'how long to look for failures',
-      numberWhere((value) => value > 0 && value <= LONGEST_SWEEP_SECONDS, `a number above 0, up to ${LONGEST_SWEEP_SECONDS}`),
+      numberWhere(
+        (value) => value > 0 && value <= LONGEST_SWEEP_SECONDS,
+        `a number above 0, up to ${LONGEST_SWEEP_SECONDS}`,
+      ),
       DEFAULT_SWEEP_SECONDS,
     )
     .option(
       '--seed <n>',
       'the same seed gives the same inputs',
-      numberWhere((value) => Number.isInteger(value) && value >= 0 && value < 2 ** 32, 'a whole number from 0 to 4294967295'),
+      numberWhere(
+        (value) => Number.isInteger(value) && value >= 0 && value < 2 ** 32,
+        'a whole number from 0 to 4294967295',
+      ),
       0,
     )
     .option('--save <file>', 'write the failures to a new pytest file')
@@ -46,7 +52,8 @@ export function addTestCommand(program: Command): void {
 async function test(target: string, options: TestOptions): Promise<void> {
   const { json, seconds, seed, save, python = pythonOnPath() } = options;
   const [, file, name] = /^(.+?):{1,2}([^:\\/]+)$/.exec(target) ?? [];
-  if (!name) throw usage(`"${target}" names no kernel.`, 'Give FILE.py:NAME, as in kernels.py:attention.');
+  if (!name)
+    throw usage(`"${target}" names no kernel.`, 'Give FILE.py:NAME, as in kernels.py:attention.');
   if (!python) throw new CheckProblem(NO_PYTHON);
   if (save !== undefined && (existsSync(save) || !save.endsWith('.py')))
     throw usage(`The test cannot go in "${save}".`, 'Name a new file that ends in .py.');
@@ -65,7 +72,10 @@ async function test(target: string, options: TestOptions): Promise<void> {
         return;
       }
       await engine.request('saveTest', { sweep: source.sweep, findings, out: resolve(save) }).then(
-        () => process.stderr.write(plain(`Saved ${counted(findings.length, 'test')} in ${resolve(save)}`)),
+        () =>
+          process.stderr.write(
+            plain(`Saved ${counted(findings.length, 'test')} in ${resolve(save)}`),
+          ),
         (error: unknown) => {
           if (!(error instanceof CheckProblem)) throw error;
           process.stderr.write(plain(`attnscope: ${error.message}`));
@@ -80,5 +90,7 @@ async function test(target: string, options: TestOptions): Promise<void> {
 function showProgress(progress: Progress): void {
   if (progress.phase !== 'sweeping') return;
   const { inputs, failed, share } = progress;
-  process.stderr.write(`${CLEAR_LINE}${Math.floor(100 * share)}%: ${counted(inputs, 'input')}, ${failed} failed. Ctrl+C stops and reports.`);
+  process.stderr.write(
+    `${CLEAR_LINE}${Math.floor(100 * share)}%: ${counted(inputs, 'input')}, ${failed} failed. Ctrl+C stops and reports.`,
+  );
 }

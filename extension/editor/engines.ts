@@ -29,6 +29,10 @@ export class Engines implements vscode.Disposable {
     return join(this.store, '..', 'trials');
   }
 
+  get sweepStore(): string {
+    return join(this.store, '..', 'sweeps');
+  }
+
   create(
     onProgress?: (progress: Progress) => void,
     onLive?: (live: Live) => void,

@@ -9,6 +9,7 @@ import { explainCommands } from './explain/commands';
 import type { Feature, Services } from './feature';
 import { quickFixes } from './fixes/quick-fixes';
 import { trialCommand } from './fixes/trials';
+import { kernelTests } from './kernel-tests/commands';
 import { showHovers } from './lenses/hovers';
 import { showLenses } from './lenses/lenses';
 import { showTrialLenses } from './lenses/trial-lenses';
@@ -37,6 +38,7 @@ const FEATURES: Feature[] = [
   showLenses,
   // The editor puts a later provider's lens first, where a long verdict cannot push it out of view.
   showTrialLenses,
+  kernelTests,
   showHovers,
   showRunsTree,
   showCapturesInExplorer,

@@ -260,5 +260,7 @@ export class EngineClient {
 
 function capturesIn(params: object): string[] {
   const { capture, captures = [], source } = params as CaptureParams;
-  return [capture, ...captures, source?.capture, source?.sweep].filter((each) => each !== undefined);
+  return [capture, ...captures, source?.capture, source?.sweep].filter(
+    (each) => each !== undefined,
+  );
 }

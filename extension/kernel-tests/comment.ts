@@ -91,7 +91,10 @@ function passedFor(name: string, { causal, scale }: Stated): string | undefined 
 }
 
 function bare(text: string): string {
-  return text.trim().replace(/^["']|["']$/g, '').toLowerCase();
+  return text
+    .trim()
+    .replace(/^["']|["']$/g, '')
+    .toLowerCase();
 }
 
 function oneOf<T extends string>(choices: readonly T[], text: string): T {

@@ -115,7 +115,9 @@ function symptomOf(
   if (changed.length > 0 || outside.some((each) => each.phase === phase))
     return { cause: 'out-of-bounds', phase, wrong };
   if (Object.keys(wrong).length > 0) return { cause: 'values', phase, wrong };
-  return raised && isAccident(raised, input) ? { cause: 'raised', phase: 'backward', wrong } : undefined;
+  return raised && isAccident(raised, input)
+    ? { cause: 'raised', phase: 'backward', wrong }
+    : undefined;
 }
 
 /**

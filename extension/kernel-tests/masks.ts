@@ -15,7 +15,8 @@ const PATTERNS: Record<KernelInput['mask'], Pattern> = {
   none: { shows: () => true, source: () => 'key >= 0' },
   // No tile's size is a multiple of 5, so a mask that is read from the wrong tile differs.
   scattered: {
-    shows: ({ sample, head, query, key }) => (key + (sample + 2 * head + 3 * query) * key) % 5 !== 1,
+    shows: ({ sample, head, query, key }) =>
+      (key + (sample + 2 * head + 3 * query) * key) % 5 !== 1,
     source: () => '(key + (sample + 2 * head + 3 * query) * key) % 5 != 1',
   },
   padding: {

@@ -31,7 +31,7 @@ export class Stopped extends Error {}
 /** Before anything is known of it. A first call may compile. */
 const FIRST_SECONDS = 120;
 const LEAST_SECONDS = { cpu: 8, afterHang: 1, cuda: 60 };
-const TIMES_EXPECTED = 10;
+const TIMES_EXPECTED = 20;
 
 export function keyOf(input: KernelInput): string {
   return JSON.stringify(input, Object.keys(input).sort());
@@ -48,7 +48,9 @@ export class Runner {
   readonly trials: Trial[] = [];
   deadline = Infinity;
   private readonly byInput = new Map<string, Trial>();
-  private slowest: { call: number; perCost: number } | undefined;
+  /** Of the calls that returned: the longest, and each one's time over its cost. */
+ private slowest = 0;
+ private readonly rates: number[] = [];
   private hasHung = false;
 
   constructor(
@@ -89,8 +91,12 @@ export class Runner {
     const began = this.host.now();
     const hasBackward = !kernel.withoutBackward;
     try {
-      for (const input of inputs)
-        runs.push({ input, reply: await this.call(kernel, input, { hasBackward }) });
+      for (const input of inputs) {
+ const reply = await this.call(kernel, input, { hasBackward });
+ runs.push({ input, reply });
+ // Until there is a rule to avoid, each further hang would use up its time limit.
+ if (reply.ended?.how === 'hang') break;
+ }
     } catch (error) {
       if (error instanceof Stopped) await this.record(kernel, runs, began);
       throw error;
@@ -128,18 +134,17 @@ export class Runner {
     if (reply.ended && isStopped()) throw new Stopped();
     this.hasHung ||= reply.ended?.how === 'hang';
     if (reply.tensors.out) {
-      const { call = 0, perCost = 0 } = this.slowest ?? {};
-      // The first call's time is mostly its imports and compiling.
-      const own = this.slowest ? reply.seconds / costOf(input) : 0;
-      this.slowest = { call: Math.max(call, reply.seconds), perCost: Math.max(perCost, own) };
+      this.slowest = Math.max(this.slowest, reply.seconds);
+      this.rates.push(reply.seconds / costOf(input));
     }
     return reply;
   }
 
+  /** The slowest call shows how long a kernel may take to compile. */
   private secondsAllowed({ subject }: Kernel, input: KernelInput): number {
-    if (!this.slowest) return this.hasHung ? LEAST_SECONDS.cpu : FIRST_SECONDS;
-    const { call, perCost } = this.slowest;
-    const expected = Math.max(call, perCost * costOf(input));
+    if (this.rates.length === 0) return this.hasHung ? LEAST_SECONDS.cpu : FIRST_SECONDS;
+    const recent = this.rates.slice(-9).sort((a, b) => a - b);
+    const expected = Math.max(this.slowest / 4, recent[recent.length >> 1] * costOf(input));
     const onCpu = this.hasHung ? LEAST_SECONDS.afterHang : LEAST_SECONDS.cpu;
     return Math.max(subject.device === 'cuda' ? LEAST_SECONDS.cuda : onCpu, TIMES_EXPECTED * expected);
   }

@@ -28,22 +28,54 @@ export function savedTest(parts: TestParts, findings: Finding[]): string {
     ...(subject.isSafeToImport ? [] : [modules.definitions]),
     ...(triton ? [modules.triton_launches] : []),
   ].map((text) => text.replaceAll('\r\n', '\n').replace(/^"""[^]*?"""\n/, ''));
-  const own = ['import importlib', 'import math', 'import os', 'import sys', 'from pathlib import Path', 'import pytest', 'import torch'];
+  const own = [
+    'import importlib',
+    'import math',
+    'import os',
+    'import sys',
+    'from pathlib import Path',
+    'import pytest',
+    'import torch',
+  ];
   const imports = [...new Set([...own, ...copied.flatMap((text) => text.match(IMPORT) ?? [])])]
-    .filter((line) => (triton !== undefined || line !== 'import os') && !line.includes('__future__'))
-    .sort((a, b) => Number(/torch|pytest/.test(a)) - Number(/torch|pytest/.test(b)) || Number(a.startsWith('from')) - Number(b.startsWith('from')) || a.localeCompare(b));
+    .filter(
+      (line) => (triton !== undefined || line !== 'import os') && !line.includes('__future__'),
+    )
+    .sort(
+      (a, b) =>
+        Number(/torch|pytest/.test(a)) - Number(/torch|pytest/.test(b)) ||
+        Number(a.startsWith('from')) - Number(b.startsWith('from')) ||
+        a.localeCompare(b),
+    );
   const loading = subject.isSafeToImport
-    ? [`sys.path.insert(0, str((HERE / ${JSON.stringify(paths.importRoot)}).resolve()))`, `return importlib.import_module(${JSON.stringify(subject.importName)}).${root}`]
-    : [`return load_definition((HERE / ${JSON.stringify(paths.file)}).resolve(), "${root}").${root}`];
+    ? [
+        `sys.path.insert(0, str((HERE / ${JSON.stringify(paths.importRoot)}).resolve()))`,
+        `return importlib.import_module(${JSON.stringify(subject.importName)}).${root}`,
+      ]
+    : [
+        `return load_definition((HERE / ${JSON.stringify(paths.file)}).resolve(), "${root}").${root}`,
+      ];
   const blocks = [
-    [`"""Inputs on which ${name} failed, from \`attnscope test\`. Run this file with pytest."""`, '', 'from __future__ import annotations', '', ...imports].join('\n'),
+    [
+      `"""Inputs on which ${name} failed, from \`attnscope test\`. Run this file with pytest."""`,
+      '',
+      'from __future__ import annotations',
+      '',
+      ...imports,
+    ].join('\n'),
     [
       'HERE = Path(__file__).parent',
       'device = "cuda" if torch.cuda.is_available() else "cpu"',
-      ...(subject.isRedirected ? ['pytestmark = pytest.mark.skipif(device != "cuda", reason="the kernel needs CUDA")'] : []),
+      ...(subject.isRedirected
+        ? ['pytestmark = pytest.mark.skipif(device != "cuda", reason="the kernel needs CUDA")']
+        : []),
     ].join('\n'),
     ...(triton ? [TRITON_FIXTURE] : []),
-    ['@pytest.fixture(scope="module")', `def kernel(${triton ? 'launches' : ''}):`, ...loading.map((line) => `    ${line}`)].join('\n'),
+    [
+      '@pytest.fixture(scope="module")',
+      `def kernel(${triton ? 'launches' : ''}):`,
+      ...loading.map((line) => `    ${line}`),
+    ].join('\n'),
     ...findings.map((finding, at) => testFor(parts, finding, at, root)),
     '# What follows builds the inputs and checks the results.',
     ...copied.map((text) => text.replace(IMPORT, '').trim()),
@@ -78,7 +110,12 @@ function testFor({ kernel, seed }: TestParts, finding: Finding, at: number, root
     packing && `offsets=([${packing.queryOffsets.join(', ')}], [${packing.keyOffsets.join(', ')}])`,
     /^added = /m.test(source) && 'added=added',
   ].filter(Boolean);
-  const inputs = ['q=q', 'k=k', 'v=v', ...(/^bias = .*requires_grad/m.test(source) ? ['bias=bias'] : [])];
+  const inputs = [
+    'q=q',
+    'k=k',
+    'v=v',
+    ...(/^bias = .*requires_grad/m.test(source) ? ['bias=bias'] : []),
+  ];
   const options = [
     `lambda: ${call.replace(root, 'kernel')}`,
     `dict(${inputs.join(', ')})`,
@@ -100,11 +137,20 @@ function testFor({ kernel, seed }: TestParts, finding: Finding, at: number, root
     ...(kernel.triton ? ['assert launches.outside == []'] : []),
   ];
   const title = `test_${finding.code.replaceAll('-', '_')}${at > 0 ? `_${at + 1}` : ''}`;
-  return [`def ${title}(kernel${kernel.triton ? ', launches' : ''}):`, ...body.map((line) => `    ${line}`)].join('\n');
+  return [
+    `def ${title}(kernel${kernel.triton ? ', launches' : ''}):`,
+    ...body.map((line) => `    ${line}`),
+  ].join('\n');
 }
 
-function toleranceFor({ innerDtype, subject }: Kernel, { dtype }: KernelInput, { evidence }: Finding): number {
+function toleranceFor(
+  { innerDtype, subject }: Kernel,
+  { dtype }: KernelInput,
+  { evidence }: Finding,
+): number {
   const used = [dtype, innerDtype, subject.device === 'cuda' && 'float16'];
-  const usual = Math.max(...Object.entries(TOLERANCES).map(([each, most]) => (used.includes(each as never) ? most : 0)));
+  const usual = Math.max(
+    ...Object.entries(TOLERANCES).map(([each, most]) => (used.includes(each as never) ? most : 0)),
+  );
   return Number(Math.min(usual, (evidence.error ?? Infinity) / 3).toPrecision(2));
 }

@@ -75,7 +75,12 @@ function tensorLine(
   return `${VARIABLES[tensor]} = memory.place(${layout.filter(Boolean).join(', ')})${gradient}${remark}`;
 }
 
-function valuesOf(kernel: Kernel, input: KernelInput, tensor: InputTensor, shape: number[]): string {
+function valuesOf(
+  kernel: Kernel,
+  input: KernelInput,
+  tensor: InputTensor,
+  shape: number[],
+): string {
   const normal = `torch.randn(${shape.join(', ')})`;
   const { values, headDim } = input;
   // Whatever the scale, normal scores have a deviation of about 1.
@@ -195,7 +200,9 @@ function valueFor(argument: Argument, kernel: Kernel, input: KernelInput): strin
     case 'scale':
       if (input.scale === 'other')
         return `${kernel.dividesByScale ? '1 / ' : ''}${scaleOf(kernel, input)}`;
-      return argument.default ? undefined : `${input.headDim} ** ${kernel.dividesByScale ? '' : '-'}0.5`;
+      return argument.default
+        ? undefined
+        : `${input.headDim} ** ${kernel.dividesByScale ? '' : '-'}0.5`;
     case 'mask':
       if (hasMask(kernel, input)) return 'mask';
       return input.bias && !argumentFor(kernel, 'bias') ? 'bias' : undefined;
@@ -203,7 +210,9 @@ function valueFor(argument: Argument, kernel: Kernel, input: KernelInput): strin
       return isGiven(kernel.bias, input.bias) ? 'bias' : undefined;
     case 'window':
       if (!input.window) return undefined;
-      return argument.default?.startsWith('(') ? tuple([input.window, input.window]) : String(input.window);
+      return argument.default?.startsWith('(')
+        ? tuple([input.window, input.window])
+        : String(input.window);
     case 'softCap':
       return input.softCap ? input.softCap.toFixed(1) : undefined;
     case 'offsets':

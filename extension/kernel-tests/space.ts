@@ -96,7 +96,9 @@ export class Space {
     const moves = this.moves.filter((move) => move.some((each) => parameters.includes(each)));
     if (moves.length === 0) return input;
     const move = random.pick(moves);
-    const value = random.chance(1 / 3) ? this.kernel.base[move[0]] : random.pick<unknown>(this.values[move[0]]);
+    const value = random.chance(1 / 3)
+      ? this.kernel.base[move[0]]
+      : random.pick<unknown>(this.values[move[0]]);
     return this.possible(this.moved(input, move, value));
   }
 
@@ -130,10 +132,14 @@ export class Space {
     return input;
   }
 
-  /** Whether every value is one that this kernel can be given. */
-  holds(input: KernelInput): boolean {
+  /** An input of an earlier sweep, if the kernel can still be given each of its values. */
+  taken(given: KernelInput): KernelInput | undefined {
     const parameters = Object.keys(this.values) as Parameter[];
-    return parameters.every((each) => (this.values[each] as unknown[]).includes(input[each]));
+    if (parameters.some((each) => !(this.values[each] as unknown[]).includes(given[each])))
+      return undefined;
+    return this.possible(
+      parameters.reduce((input, each) => this.moved(input, [each], given[each]), this.kernel.base),
+    );
   }
 }
 
@@ -157,7 +163,9 @@ function valuesFor(kernel: Kernel): Values {
   const dtypes = INPUT_DTYPES.filter((each) => each !== 'bfloat16' || !triton?.isInterpreted);
   const layouts = unless('layouts', LAYOUTS);
   const hasWindow = kernel.windows.causal ?? kernel.windows.full;
-  const masks = MASKS.filter((each) => each !== 'empty row' || !stated.skipped.includes('empty_rows'));
+  const masks = MASKS.filter(
+    (each) => each !== 'empty row' || !stated.skipped.includes('empty_rows'),
+  );
   return {
     queries: lengths,
     keys: lengths,
@@ -177,8 +185,10 @@ function valuesFor(kernel: Kernel): Values {
     scale: argumentFor(kernel, 'scale') ? ['default', 'other'] : ['default'],
     mask: kernel.mask ? masks : ['none'],
     bias: kernel.bias ? [false, true] : [false],
-    maskLayout: stated.skipped.includes('layouts') ? ['full'] : kernel.maskLayouts,
-    packing: argumentFor(kernel, 'offsets') ? PACKINGS.slice(PACKINGS.indexOf(base.packing)) : ['none'],
+    maskLayout: (kernel.mask ?? kernel.bias) ? unless('layouts', kernel.maskLayouts) : ['full'],
+    packing: argumentFor(kernel, 'offsets')
+      ? PACKINGS.slice(PACKINGS.indexOf(base.packing))
+      : ['none'],
     values: unless('hard_values', VALUES),
     configuration: Array.from({ length: configurationsOf(kernel).length || 1 }, (_, at) => at),
   };

@@ -13,6 +13,8 @@ export interface Spread {
   /** Runs of rows, as [first, last], that are wrong in any head. */
   rows: [number, number][];
   firstColumn: number;
+  /** Two sums of the errors, with fixed signs. Another run with the same results has the same. */
+  checksums: number[];
 }
 
 /** A row or column with less than this share of the worst one's error counts as right. */
@@ -23,10 +25,14 @@ export function spreadOf(parts: { measure: Measure; index: HeadIndex }[]): Sprea
   const { measure, index } = parts.reduce((most, each) => (rank(each) > rank(most) ? each : most));
   const isWrongRow: boolean[] = [];
   let firstColumn = Infinity;
+  const checksums = [0, 0];
   for (const { measured, replayed, columns, allowed } of parts.map((each) => each.measure)) {
     const errors = difference(measured, replayed);
     const byColumn = new Float64Array(columns);
-    errors.forEach((error, at) => (byColumn[at % columns] += error ** 2));
+    errors.forEach((error, at) => {
+      byColumn[at % columns] += error ** 2;
+      checksums[at % 2] += at % 3 ? error : -error;
+    });
     wrongAmong(rowNorms(errors, columns), allowed).forEach((is, row) => (isWrongRow[row] ||= is));
     const column = wrongAmong(byColumn.map(Math.sqrt), allowed).indexOf(true);
     firstColumn = Math.min(firstColumn, Math.max(0, column));
@@ -45,14 +51,12 @@ export function spreadOf(parts: { measure: Measure; index: HeadIndex }[]): Sprea
     heads: parts.map((each) => each.index),
     rows,
     firstColumn,
+    checksums,
   };
 }
 
 function wrongAmong(norms: Float64Array, allowed: number): boolean[] {
-  const worst = Math.max(0, ...norms.filter(Number.isFinite));
-  // Beside NaN, the limit itself is NaN.
-  const least = Number.isFinite(allowed) ? allowed / Math.sqrt(norms.length) : Infinity;
-  return [...norms].map(
-    (norm) => !Number.isFinite(norm) || norm > Math.max(least, SHARE_OF_WORST * worst),
-  );
+  if (!norms.every(Number.isFinite)) return [...norms].map((norm) => !Number.isFinite(norm));
+  const least = Math.max(allowed / Math.sqrt(norms.length), SHARE_OF_WORST * Math.max(...norms));
+  return [...norms].map((norm) => norm > least);
 }

@@ -22,24 +22,34 @@ export const INPUTS_PER_SECOND = 25;
 const OVERTIME = 0.25;
 const MOST_FAULTS = 8;
 const REPLAYED_TOGETHER = 8;
-/** One draw in this many is large, may meet a known fault's rule, or is run twice. */
-const EVERY = { large: 5, knownFault: 6, repeated: 12 };
+/** One draw in this many tests a refusal, is large, may meet a known fault's rule, or is run twice. */
+const EVERY = { doubted: 3, large: 5, knownFault: 6, repeated: 12 };
 
 /** The time only cuts the sequence of inputs short. The seed and the kernel's results decide it. */
-export async function sweep(runner: Runner, kernel: Kernel, options: SweepOptions): Promise<Explorer> {
+export async function sweep(
+  runner: Runner,
+  kernel: Kernel,
+  options: SweepOptions,
+): Promise<Explorer> {
   const space = new Space(kernel);
   const explorer = new Explorer(runner, space, new Random(options.seed));
   const { end } = options;
   const together = kernel.triton?.isInterpreted ? 1 : REPLAYED_TOGETHER;
-  const first = (options.first ?? []).filter((each) => space.holds(each)).map((each) => space.possible(each));
+  const first = (options.first ?? []).flatMap((each) => space.taken(each) ?? []);
   let [drawn, seen] = [0, 0];
   let inputs = [...first, kernel.base, kernel.base];
   try {
-    while (runner.trials.length < INPUTS_PER_SECOND * options.seconds && drawn < 2 * INPUTS_PER_SECOND * options.seconds) {
+    while (
+      runner.trials.length < INPUTS_PER_SECOND * options.seconds &&
+      drawn < 2 * INPUTS_PER_SECOND * options.seconds
+    ) {
       runner.deadline = runner.trials.length > 0 ? end : Infinity;
       await runner.runAll(kernel, inputs);
-      for (; seen < runner.trials.length; seen++) await follow(explorer, seen, end, options.seconds);
-      inputs = Array.from({ length: together }, () => drawn++).flatMap((at) => nextInputs(explorer, at));
+      for (; seen < runner.trials.length; seen++)
+        await follow(explorer, seen, end, options.seconds);
+      inputs = Array.from({ length: together }, () => drawn++).flatMap((at) =>
+        nextInputs(explorer, at),
+      );
     }
   } catch (error) {
     if (!(error instanceof Stopped)) throw error;
@@ -52,11 +62,15 @@ async function follow(explorer: Explorer, id: number, end: number, seconds: numb
   const { runner } = explorer;
   const trial = runner.trials[id];
   for (const region of explorer.regions) {
-    const isNews = !region.varies && id >= region.statedAt && (trial.state !== 'passed' || holds(region.rule, trial.input));
+    const isNews =
+      !region.isFlaky &&
+      id >= region.statedAt &&
+      (trial.state !== 'passed' || holds(region.rule, trial.input));
     if (isNews && isSurprise(explorer, region, trial)) explorer.relearn(region);
   }
   if (trial.state === 'refused') await investigateRefusal(explorer, trial);
-  if (trial.state !== 'failed' || explorer.regionOf(trial) || explorer.faults.length >= MOST_FAULTS) return;
+  if (trial.state !== 'failed' || explorer.regionOf(trial) || explorer.faults.length >= MOST_FAULTS)
+    return;
   runner.deadline = end + OVERTIME * seconds;
   await investigateFault(explorer, trial);
   runner.deadline = end;
@@ -71,20 +85,31 @@ function nextInputs(explorer: Explorer, at: number): KernelInput[] {
   // A rule that is too wide would leave inputs untested, and a refusal costs little.
   const doubts = refusals
     .filter(({ rule }) => rule.length > 0 && holds(rule, drawn))
-    .slice(0, 1)
+    .slice(0, isEvery(EVERY.doubted) ? 1 : 0)
     .map(({ rule }) =>
-      space.possible({ ...space.kernel.base, ...Object.fromEntries(parametersIn(rule).map((each) => [each, drawn[each]])) }),
+      space.possible({
+        ...space.kernel.base,
+        ...Object.fromEntries(parametersIn(rule).map((each) => [each, drawn[each]])),
+      }),
     );
-  const input = explorer.steer(drawn, isEvery(EVERY.knownFault) ? refusals : [...refusals, ...faults]);
-  const fresh = [...doubts, ...(input && costOf(input) <= 2 * most ? [input] : [])].filter((each) => !runner.known(each));
+  const input = explorer.steer(
+    drawn,
+    isEvery(EVERY.knownFault) ? refusals : [...refusals, ...faults],
+  );
+  const fresh = [...doubts, ...(input && costOf(input) <= 2 * most ? [input] : [])].filter(
+    (each) => !runner.known(each),
+  );
   return isEvery(EVERY.repeated) ? [...fresh, ...fresh.slice(-1)] : fresh;
 }
 
 /** Every failure and refusal gets a rule from the trials that there are. */
 function explainTheRest(explorer: Explorer): void {
-  for (const region of explorer.regions) if (!region.varies) explorer.relearn(region);
-  const rest = explorer.runner.trials.filter((each): each is Failed | Refused => each.state !== 'passed');
+  for (const region of explorer.regions) if (!region.isFlaky) explorer.relearn(region);
+  const rest = explorer.runner.trials.filter(
+    (each): each is Failed | Refused => each.state !== 'passed',
+  );
   for (const trial of rest.sort((a, b) => costOf(a.input) - costOf(b.input))) {
-    if (!explorer.regions.some(({ typical }) => isAlike(typical, trial))) explorer.relearn(explorer.open(trial));
+    if (!explorer.regions.some(({ typical }) => isAlike(typical, trial)))
+      explorer.relearn(explorer.open(trial));
   }
 }

@@ -140,7 +140,13 @@ export type FromEngine =
   | { type: 'result'; id: number; result: EngineMethods[Method]['result'] }
   | { type: 'problem'; id: number; problem: Problem }
   | { type: 'progress'; progress: Progress }
-  | { type: 'script-started'; pid: number; capture: string; hasRealWrites: boolean; isSweep?: boolean }
+  | {
+      type: 'script-started';
+      pid: number;
+      capture: string;
+      hasRealWrites: boolean;
+      isSweep?: boolean;
+    }
   /** A watched script was asked to stop. `isOverdue` means that it is taking long to do so. */
   | { type: 'script-stopping'; isOverdue: boolean }
   | { type: 'script-ended' };

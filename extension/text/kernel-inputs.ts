@@ -33,6 +33,16 @@ export const PARAMETER_NAMES: Record<Parameter, string> = {
   configuration: 'Autotune configuration',
 };
 
+export const AXIS_NAMES: Record<string, string> = {
+  b: 'batch',
+  h: 'head',
+  s: 'sequence',
+  d: 'dim',
+  e: 'head × dim',
+  q: 'query',
+  k: 'key',
+};
+
 export const LAYOUT_WORDS: Record<InputLayout, string> = {
   contiguous: 'is contiguous',
   transposed: 'is transposed',
@@ -79,7 +89,10 @@ const VALUE_WORDS: Partial<Record<Parameter, Record<string, string>>> = {
 export function describeValue(parameter: Parameter, value: KernelInput[Parameter]): string {
   const tensor = INPUT_TENSORS.find((each) => LAYOUT_PARAMETERS[each] === parameter);
   if (tensor) return `${TENSOR_NAMES[tensor]} ${LAYOUT_WORDS[value as InputLayout]}`;
-  return VALUE_WORDS[parameter]?.[String(value)] ?? `the ${PARAMETER_NAMES[parameter].toLowerCase()} is ${String(value)}`;
+  return (
+    VALUE_WORDS[parameter]?.[String(value)] ??
+    `the ${PARAMETER_NAMES[parameter].toLowerCase()} is ${String(value)}`
+  );
 }
 
 /** Its sizes, and each other value that is not the plainest. */
@@ -87,7 +100,9 @@ export function describeInput(input: KernelInput, configurations: string[] = [])
   const { batch, keyHeads, group, queries, keys, headDim, valueDim, dtype } = input;
   const sizes = [
     `batch ${batch}`,
-    group > 1 ? `${keyHeads * group} heads over ${keyHeads} of k and v` : `${keyHeads} head${keyHeads > 1 ? 's' : ''}`,
+    group > 1
+      ? `${keyHeads * group} heads over ${keyHeads} of k and v`
+      : `${keyHeads} head${keyHeads > 1 ? 's' : ''}`,
     queries === keys ? `length ${keys}` : `query length ${queries}, key length ${keys}`,
     `head dim ${headDim}`,
     valueDim !== headDim && `value dim ${valueDim}`,
@@ -98,7 +113,17 @@ export function describeInput(input: KernelInput, configurations: string[] = [])
     configurations.at(input.configuration),
   ];
   const plain: unknown[] = ['contiguous', 'default', 'none', 'full', 'normal', false];
-  const others = ([...Object.values(LAYOUT_PARAMETERS), 'scale', 'mask', 'bias', 'maskLayout', 'packing', 'values'] as const)
+  const others = (
+    [
+      ...Object.values(LAYOUT_PARAMETERS),
+      'scale',
+      'mask',
+      'bias',
+      'maskLayout',
+      'packing',
+      'values',
+    ] as const
+  )
     .filter((each) => !plain.includes(input[each]))
     .map((each) => describeValue(each, input[each]));
   return [sizes.filter(Boolean).join(', '), ...others].join('; ');

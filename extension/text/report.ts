@@ -108,7 +108,10 @@ function formatFinding(finding: Finding, root: string): string[] {
     `  ${message}`,
     ...related.map((place) => `  ${formatPlace(place)}: ${place.message}`),
     '',
-    ...(evidence.smallest?.code.split('\n').map((line) => `      ${line}`).concat('') ?? [
+    ...(evidence.smallest?.code
+      .split('\n')
+      .map((line) => `      ${line}`)
+      .concat('') ?? [
       `  ${finding.predicted ? 'Predicted for' : 'First seen at'} ${describeWhere(evidence)}.`,
     ]),
     ...evidence.figures.map(

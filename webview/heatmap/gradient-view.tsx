@@ -5,11 +5,11 @@ import { describeHead } from '../../extension/model/heads';
 import { GRADIENT_ROLES, QKV_GRADIENTS } from '../../extension/model/roles';
 import type {
   GradientPicture,
-  GradientRole,
   HeadPicture,
   HeadRequest,
   KeptCall,
 } from '../../extension/protocol/heatmap';
+import type { ResultName } from '../../extension/protocol/kernel-tests';
 import type { Report } from '../../extension/protocol/report';
 import { TENSOR_NAMES } from '../../extension/text/names';
 import { LogCheckbox, optionsOf, Radios } from '../controls';
@@ -25,8 +25,8 @@ interface Props {
   report: Report;
   call: KeptCall;
   request: HeadRequest;
-  role: GradientRole;
-  onRole: (role: GradientRole) => void;
+  role: ResultName;
+  onRole: (role: ResultName) => void;
 }
 
 export function GradientView(props: Props): JSX.Element {
@@ -35,10 +35,13 @@ export function GradientView(props: Props): JSX.Element {
   const [isLog, setIsLog] = useState(false);
   const { picture, failure, isLoading, retry } = usePicture('gradients', request);
 
-  const available = GRADIENT_ROLES.filter((each) =>
+  const output = report.kernel ? (['out'] as const) : [];
+  const available = [...output, ...GRADIENT_ROLES].filter((each) =>
     picture ? picture.gradients[each] : each !== 'dbias',
   );
-  const listed = available.includes('dbias') ? GRADIENT_ROLES : QKV_GRADIENTS;
+  const listed = [...output, ...(available.includes('dbias') ? GRADIENT_ROLES : QKV_GRADIENTS)];
+  const layerNames = { ...LAYER_NAMES, ...(report.kernel && { measured: 'Kernel' }) };
+  const nameOf = (each: ResultName): string => (each === 'out' ? 'Output' : TENSOR_NAMES[each]);
   const role = available.includes(chosenRole) ? chosenRole : (available.at(0) ?? chosenRole);
   const gradient = picture?.gradients[role];
   const matrix = useMemo(() => gradient && unpack(gradient, !picture.lacksDropout), [gradient]);
@@ -50,15 +53,15 @@ export function GradientView(props: Props): JSX.Element {
     <div aria-busy={isLoading}>
       <div class="toolbar">
         <Radios
-          label="Gradient"
+          label={report.kernel ? 'Result' : 'Gradient'}
           value={role}
-          options={optionsOf(listed, (each) => TENSOR_NAMES[each], available)}
+          options={optionsOf(listed, nameOf, available)}
           onChange={onRole}
         />
         <Radios
           label="Show"
           value={layer}
-          options={optionsOf(LAYERS, (each) => LAYER_NAMES[each], layers)}
+          options={optionsOf(LAYERS, (each) => layerNames[each], layers)}
           onChange={setLayer}
         />
         <LogCheckbox checked={isLog} onChange={setIsLog} />
@@ -70,7 +73,7 @@ export function GradientView(props: Props): JSX.Element {
           {gradient && matrix && values ? (
             <>
               <p class={`caption ${gradient.state}`}>
-                {caption(TENSOR_NAMES[role], gradient, picture, call, report)}
+                {caption(nameOf(role), gradient, picture, call, report)}
               </p>
               <Heatmap
                 matrix={matrix}
@@ -78,7 +81,8 @@ export function GradientView(props: Props): JSX.Element {
                 values={values}
                 isLog={isLog}
                 name={TENSOR_NAMES[role]}
-                rowsAre={role === 'dq' || role === 'dbias' ? 'query' : 'key'}
+                rowsAre={role === 'dk' || role === 'dv' ? 'key' : 'query'}
+                layerNames={layerNames}
                 columnsAre={role === 'dbias' ? 'key' : 'head dimension'}
               />
             </>

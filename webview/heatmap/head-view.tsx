@@ -24,14 +24,15 @@ export function HeadView(props: ViewProps & { call: KeptCall }): JSX.Element {
   const isInWeights =
     finding?.predicted ?? (finding?.evidence.tensor === 'mask' && call.state !== 'wrong');
   const [chosenView, setView] = useState((region ?? isInWeights) ? 'matrix' : 'gradients');
-  const view = call.hasBackward ? chosenView : 'matrix';
+  const hasResults = call.hasBackward || report.kernel !== undefined;
+  const view = hasResults ? chosenView : 'matrix';
   const request = { call: call.call, sample, head };
   const choose = setterFor(selection, setChoice);
 
   return (
     <section aria-label="Heatmap">
       <div class="toolbar">
-        {!report.replayed && (
+        {!report.replayed && !report.kernel && (
           <Dropdown
             label="Call"
             value={calls.indexOf(call)}
@@ -61,7 +62,11 @@ export function HeadView(props: ViewProps & { call: KeptCall }): JSX.Element {
           label="View"
           value={view}
           options={[
-            { value: 'gradients', text: 'Gradients', disabled: !call.hasBackward },
+            {
+              value: 'gradients',
+              text: report.kernel ? 'Results' : 'Gradients',
+              disabled: !hasResults,
+            },
             { value: 'matrix', text: 'Attention matrix' },
           ]}
           onChange={setView}

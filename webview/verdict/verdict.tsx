@@ -3,6 +3,7 @@ import { counted } from '../../extension/model/format';
 import type { Finding, Report, SetAside } from '../../extension/protocol/report';
 import type { PageButton } from '../../extension/protocol/webview-messages';
 import { describeExperiments, describeLayer } from '../../extension/text/experiments';
+import { describeSweep } from '../../extension/text/kernel-tests';
 import { describeSetAside, isWhollyProtected } from '../../extension/text/set-aside';
 import {
   describeClean,
@@ -15,8 +16,10 @@ import {
   isWhollyClean,
 } from '../../extension/text/summary';
 import { Buttons } from '../buttons';
+import { KernelCard } from '../kernel-tests/kernel-card';
 import { DocsLink, LineLink } from '../links';
 import '../toolkit';
+import { Lists } from './lists';
 import { TrialSummary } from './trial';
 
 interface Props {
@@ -44,12 +47,13 @@ export function Verdict({ report, buttons, onShow }: Props): JSX.Element {
       {problem && (
         <div class="card warning">
           <h1>{verdict === 'faulty' ? 'The check did not finish' : 'Could not check'}</h1>
-          <p>
+          <p class="with-lines">
             {problem.message} {problem.nextStep}
           </p>
         </div>
       )}
       <ModelCard report={report} />
+      {report.kernel && <KernelCard kernel={report.kernel} />}
       {report.setAside && <SetAsideCard setAside={report.setAside} />}
     </section>
   );
@@ -63,18 +67,7 @@ function ModelCard({ report: { coverage, verdict } }: { report: Report }): JSX.E
   return (
     <details class="card note" open={verdict === 'clean' && !coverage.watched}>
       <summary>What each attention does{coverage.experiments && ', and what was tested'}</summary>
-      {parts
-        .filter(({ lines }) => lines.length > 0)
-        .map(({ heading, lines }) => (
-          <>
-            <strong>{heading}</strong>
-            <ul>
-              {lines.map((line) => (
-                <li>{line}</li>
-              ))}
-            </ul>
-          </>
-        ))}
+      <Lists parts={parts} />
     </details>
   );
 }
@@ -138,13 +131,15 @@ function FindingCard({ finding, buttons = [], onShow }: CardProps): JSX.Element 
       {fix.trial && <TrialSummary finding={finding} trial={fix.trial} />}
       <Buttons buttons={buttons} />
       {evidence.figures.length === 0 ? (
-        <p class="quiet">At {describeWhere(evidence)}.</p>
+        !evidence.smallest && <p class="quiet">At {describeWhere(evidence)}.</p>
       ) : (
         <details>
           <summary>
-            Evidence: {finding.predicted ? 'predicted for' : 'first seen at'}{' '}
-            {describeWhere(evidence)}
+            {evidence.smallest
+              ? 'Evidence: that input as Python, and its errors'
+              : `Evidence: ${finding.predicted ? 'predicted for' : 'first seen at'} ${describeWhere(evidence)}`}
           </summary>
+          {evidence.smallest && <code class="with-lines">{evidence.smallest.code}</code>}
           <table>
             {evidence.figures.map((figure) => (
               <tr>
@@ -161,8 +156,10 @@ function FindingCard({ finding, buttons = [], onShow }: CardProps): JSX.Element 
 }
 
 export function Coverage({ report }: { report: Report }): JSX.Element {
-  const { coverage, engine, replayed, replayMs } = report;
-  const watched = `Watched ${describeLength(coverage)} at ${counted(coverage.sites.length, 'call site')}.`;
+  const { coverage, engine, replayed, replayMs, kernel } = report;
+  const watched = kernel
+    ? describeSweep(kernel, coverage)
+    : `Watched ${describeLength(coverage)} at ${counted(coverage.sites.length, 'call site')}.`;
   const skipped = [...new Set(coverage.sites.flatMap((site) => site.skipped))];
   return (
     <footer>

@@ -25,6 +25,8 @@ export const shareCommands: Feature = ({ results, engines }) =>
     },
     async exportReport(uri?: vscode.Uri, to?: vscode.Uri) {
       const result = results.required(uri);
+      if (result.origin.kind === 'kernel')
+        throw usage("A kernel's sweep has no HTML report.", 'Share it with Save as Test.');
       const { name, base } = parse(result.subject.fsPath);
       const dialog = { saveLabel: 'Export Report', filters: { HTML: ['html'] } };
       const target = to ?? (await chooseDestination(`${name}-report.html`, dialog));

@@ -3,7 +3,7 @@ import type { Services } from '../feature';
 import { type Target, targetsIn } from '../../python/targets';
 import type { Results } from '../results/results';
 import type { EntryScripts } from '../run/entry-scripts';
-import { commandFor, overallVerdict, verdictsIn } from './verdict-lenses';
+import { commandFor, overallVerdict, verdictsIn, withIconSpace } from './verdict-lenses';
 
 export function showLenses({ results, entryScripts }: Services): vscode.Disposable {
   return vscode.languages.registerCodeLensProvider(
@@ -72,11 +72,10 @@ class Lenses implements vscode.CodeLensProvider {
       if (!byLine.has(line) && line < document.lineCount) byLine.set(line, [command]);
     }
     return [...byLine].flatMap(([line, commands]) =>
-      commands.map((command) => {
-        // A lens drops an ordinary space after an icon.
-        const title = command.title.replace(/^(\$\(\S+\)) /, '$1\u00a0');
-        return new vscode.CodeLens(new vscode.Range(line, 0, line, 0), { ...command, title });
-      }),
+      commands.map(
+        (command) =>
+          new vscode.CodeLens(new vscode.Range(line, 0, line, 0), withIconSpace(command)),
+      ),
     );
   }
 

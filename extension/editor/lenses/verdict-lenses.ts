@@ -75,3 +75,8 @@ export function commandFor(verdict: Verdict, result: Result): vscode.Command {
         arguments: [result.subject, opening],
       };
 }
+
+/** A lens drops an ordinary space after an icon. */
+export function withIconSpace(command: vscode.Command): vscode.Command {
+  return { ...command, title: command.title.replace(/^(\$\(\S+\)) /, '$1\u00a0') };
+}

@@ -33,6 +33,7 @@ export async function actionsOn(result: Result, results: Results): Promise<Actio
         'cancel',
       ),
     ];
+  if (origin.kind === 'kernel') return actionsOnSweep(result, results);
   // This waits for a pause in typing, so what follows is read after it.
   const titles = await applicableFixes(result);
   const isIdle = !results.running && !results.trying;
@@ -83,4 +84,17 @@ export async function actionsOn(result: Result, results: Results): Promise<Actio
       ),
   ];
   return [...fixes, ...offers.filter((offer) => typeof offer === 'object')];
+}
+
+function actionsOnSweep({ uri, report }: Result, { running, trying }: Results): Action[] {
+  const save = {
+    name: 'save',
+    text: 'Save as test…',
+    title: 'A pytest file that fails until this is fixed',
+  };
+  const again = { name: 'again', text: 'Test again', title: 'With the inputs that failed first' };
+  return [
+    ...(report.findings.length > 0 ? [action(save, 'saveKernelTest', uri)] : []),
+    ...((running ?? trying) ? [] : [action(again, 'checkAgain', uri)]),
+  ];
 }

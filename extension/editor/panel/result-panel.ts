@@ -1,10 +1,9 @@
 /** The panel that shows a run's verdict and its views. */
-import { basename } from 'node:path';
 import * as vscode from 'vscode';
 import type { Live } from '../../protocol/engine-messages';
 import type { Content, Opening, ResultStatus } from '../../protocol/webview-messages';
 import { gpuChoices } from '../gpus';
-import type { Result } from '../results/result';
+import { nameOf, type Result } from '../results/result';
 import type { Results } from '../results/results';
 import type { Page, Panel } from './panel';
 import { actionsOn } from './result-actions';
@@ -36,10 +35,10 @@ export class ResultPanel implements vscode.Disposable {
     }
     const { status, actions } = await this.statusOf(result);
     const page: ResultPage = {
-      title: basename(subject.fsPath),
+      title: nameOf(subject),
       source,
       actions,
-      captures: report.capture ? [report.capture] : [],
+      captures: result.folder ? [result.folder] : [],
       locate: (place) => result.locate(place),
       content: { type: 'diagnosis', diagnosis: { report, overview }, gpus, opening, status },
     };

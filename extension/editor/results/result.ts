@@ -1,3 +1,4 @@
+import { basename } from 'node:path';
 import * as vscode from 'vscode';
 import type { CheckRequest, Diagnosis, LoadedSource } from '../../protocol/engine-messages';
 import type { Place } from '../../protocol/report';
@@ -9,6 +10,8 @@ export type RunOptions = Pick<CheckRequest, 'watch' | 'cpu' | 'compile'> & { gpu
 /** How a result came about, and so how to get it again. */
 export type Origin =
   | { kind: 'script'; options: RunOptions }
+  /** Its subject is the file, with the kernel's name as the fragment. */
+  | { kind: 'kernel' }
   | { kind: 'capture'; gpu?: string; isExample: boolean }
   | { kind: 'tensors'; options: ReplayOptions };
 
@@ -35,8 +38,12 @@ export class Result implements Diagnosis {
     ({ report: this.report, overview: this.overview, source: this.source } = diagnosis);
     this.edited = diagnosis.edited ?? [];
     this.loaded = diagnosis.loaded ?? [];
-    const { capture } = this.report;
-    this.uri = capture ? vscode.Uri.file(capture) : subject;
+    this.uri = this.folder ? vscode.Uri.file(this.folder) : subject;
+  }
+
+  /** Where its tensors are stored. */
+  get folder(): string | null {
+    return this.source && 'sweep' in this.source ? this.source.sweep : this.report.capture;
   }
 
   /** Whether its source has changed since. */
@@ -69,10 +76,15 @@ export class Result implements Diagnosis {
   locate({ file, line = 0 }: Partial<Place>): vscode.Location {
     return file
       ? locationOf({ file, line: this.baseline.moved({ file, line }).line })
-      : new vscode.Location(this.subject, new vscode.Position(0, 0));
+      : new vscode.Location(this.subject.with({ fragment: '' }), new vscode.Position(0, 0));
   }
 }
 
 export function locationOf({ file, line }: Place): vscode.Location {
   return new vscode.Location(vscode.Uri.file(file), new vscode.Position(Math.max(0, line - 1), 0));
+}
+
+/** "train.py", or "kernels.py:attention". */
+export function nameOf({ fsPath, fragment }: vscode.Uri): string {
+  return [basename(fsPath), fragment].filter(Boolean).join(':');
 }

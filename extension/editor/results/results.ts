@@ -46,7 +46,7 @@ export class Results implements vscode.Disposable {
   of(uri: vscode.Uri): Result | undefined {
     return (
       this.all.find(({ subject }) => isSame(subject, uri)) ??
-      [...this.all, ...this.earlier].find((each) => each.report.capture && isSame(each.uri, uri))
+      [...this.all, ...this.earlier].find((each) => each.folder && isSame(each.uri, uri))
     );
   }
 

@@ -1,5 +1,4 @@
 /** The rows of the tree: runs, and in each its findings, ranks, call sites and kept calls. */
-import { basename } from 'node:path';
 import * as vscode from 'vscode';
 import { counted, shortPlace } from '../../model/format';
 import type { KeptCall } from '../../protocol/heatmap';
@@ -10,7 +9,7 @@ import { describeOutcome } from '../../text/summary';
 import { describeSites } from '../lenses/hovers';
 import { ICONS, overallVerdict } from '../lenses/verdict-lenses';
 import { plainText } from '../plain-text';
-import type { Result } from './result';
+import { nameOf, type Result } from './result';
 
 type Item = Partial<Omit<vscode.TreeItem, 'id' | 'collapsibleState'>>;
 
@@ -66,7 +65,7 @@ export function runNode(result: Result, isLatest: boolean): TreeNode {
   const description = `${isStale && isLatest ? 'Before your edit' : when} · ${text}`;
   const traits = [
     origin.kind,
-    source && 'pictures',
+    source && origin.kind !== 'kernel' && 'pictures',
     source && 'capture' in source && 'stored',
     report.findings.length > 0 && 'findings',
   ];
@@ -75,7 +74,7 @@ export function runNode(result: Result, isLatest: boolean): TreeNode {
     key: `${subject.toString()} ${uri.toString()}`,
     uri,
     isExpanded: isLatest,
-    item: itemOf(basename(subject.fsPath), description, mark, {
+    item: itemOf(nameOf(subject), description, mark, {
       ...(isStale && isLatest && { iconPath: new vscode.ThemeIcon('history') }),
       contextValue: `run ${traits.filter(Boolean).join(' ')}`,
       command: opens(result),
@@ -97,7 +96,7 @@ function findingNode(finding: Finding, at: number, result: Result): TreeNode {
   const { code, severity, file, predicted, evidence, message } = finding;
   const where = [
     file && shortPlace({ file, line: result.locate(finding).range.start.line + 1 }),
-    `step ${evidence.step}`,
+    evidence.when ?? `step ${evidence.step}`,
     evidence.rank !== undefined && `rank ${evidence.rank}`,
   ];
   return {

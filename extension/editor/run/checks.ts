@@ -1,17 +1,20 @@
 /** Runs one script at a time, as a check or a watch, with progress and Cancel. */
 import { basename } from 'node:path';
 import * as vscode from 'vscode';
+import { DEFAULT_SWEEP_SECONDS, LONGEST_SWEEP_SECONDS } from '../../common/constants';
 import { uncheckedDiagnosis, usage } from '../../common/problems';
 import { type EngineClient, NO_PYTHON } from '../../engine/client';
 import { counted } from '../../model/format';
+import type { KernelInput } from '../../model/kernel-input';
 import type { CheckRequest, Diagnosis, Live } from '../../protocol/engine-messages';
 import type { Finding } from '../../protocol/report';
 import { formatReport } from '../../text/report';
 import type { Engines } from '../engines';
 import { gpuSetting } from '../gpus';
+import { subjectOf } from '../kernel-tests/items';
 import { plainText } from '../plain-text';
 import { reporter } from '../progress';
-import { Result, type RunOptions } from '../results/result';
+import { nameOf, type Origin, Result, type RunOptions } from '../results/result';
 import type { Results } from '../results/results';
 import { findInterpreter } from './interpreter';
 import type { LaunchPlan } from './launch-plan';
@@ -43,10 +46,7 @@ export class Checks implements vscode.Disposable {
     const length = steps ? `for up to ${counted(steps, 'step')}` : 'until it ends or fails';
     const gpu = await gpuSetting(script, options.gpu);
     if (!(await this.hasConsent(script, length))) return undefined;
-    const unsaved = vscode.workspace.textDocuments.filter(
-      (open) => open.isDirty && !open.isUntitled && open.languageId === 'python',
-    );
-    await Promise.all(unsaved.map((document) => document.save()));
+    await savePythonFiles();
     const python = await findInterpreter(script);
     const plan = python === undefined ? undefined : await launchPlanFor(script, python);
     const request: CheckRequest | undefined = plan && {
@@ -63,10 +63,34 @@ export class Checks implements vscode.Disposable {
       tokens: settings.get('tokens', false),
       destination: { store: this.engines.store },
     };
-    return this.run(script, options, request, async (engine) => {
+    return this.run(script, { kind: 'script', options }, request, async (engine) => {
       if (!plan || !request) return uncheckedDiagnosis(NO_PYTHON);
       this.output.appendLine(`Running ${describePlan(plan)}, ${length}.\n`);
       return engine.diagnose('check', request);
+    });
+  }
+
+  /** Sweeps one kernel of a file. `first` are the inputs that failed the last time. */
+  async test(file: vscode.Uri, name: string, first?: KernelInput[]): Promise<Result> {
+    const settings = vscode.workspace.getConfiguration('attnscope.kernelTests', file);
+    await savePythonFiles();
+    const python = await findInterpreter(file);
+    const plan = python === undefined ? undefined : await launchPlanFor(file, python);
+    return this.run(subjectOf(file, name), { kind: 'kernel' }, undefined, async (engine) => {
+      if (!python || !plan) return uncheckedDiagnosis(NO_PYTHON);
+      const seconds = settings.get('seconds', 0);
+      return engine.diagnose('test', {
+        python: 'python' in plan.target ? plan.target.python : python,
+        file: file.fsPath,
+        name,
+        cwd: plan.cwd,
+        env: plan.env,
+        seconds: seconds > 0 ? Math.min(seconds, LONGEST_SWEEP_SECONDS) : DEFAULT_SWEEP_SECONDS,
+        seed: settings.get('seed', 0) >>> 0,
+        first,
+        store: this.engines.sweepStore,
+        keepsTensors: true,
+      });
     });
   }
 
@@ -116,7 +140,7 @@ export class Checks implements vscode.Disposable {
     if (!running && !trying) return;
     throw usage(
       running
-        ? `${basename(running.subject.fsPath)} is still being ${isWatching ? 'watched' : 'checked'}.`
+        ? `${nameOf(running.subject)} is still being ${isWatching ? 'watched' : 'checked'}.`
         : 'A fix is still being tried.',
       'Wait for it, or cancel it.',
     );
@@ -124,20 +148,21 @@ export class Checks implements vscode.Disposable {
 
   private async run(
     script: vscode.Uri,
-    options: RunOptions,
+    given: Origin,
     request: CheckRequest | undefined,
     work: (engine: EngineClient) => Promise<Diagnosis>,
   ): Promise<Result> {
     const { results, engines } = this;
     this.requireIdle();
-    const { origin, baseline } = results.begin(script, { kind: 'script', options });
+    const { origin, baseline } = results.begin(script, given);
+    const isWatch = results.isWatching;
     const resultOf = (diagnosis: Diagnosis): Result =>
       new Result(diagnosis, script, origin, baseline);
     this.output.clear();
     try {
-      const title = `${options.watch ? 'Watching' : 'Checking'} ${plainText(basename(script.fsPath))}`;
+      const title = `${isWatch ? 'Watching' : origin.kind === 'kernel' ? 'Testing' : 'Checking'} ${plainText(nameOf(script))}`;
       // A watch can take days, so its progress goes in the status bar.
-      const location = vscode.ProgressLocation[options.watch ? 'Window' : 'Notification'];
+      const location = vscode.ProgressLocation[isWatch ? 'Window' : 'Notification'];
       const bar = { title, location, cancellable: true };
       const diagnosis = await vscode.window.withProgress(bar, (progress, token) => {
         const onLive = (live: Live): void => {
@@ -193,6 +218,13 @@ export class Checks implements vscode.Disposable {
     }
     this.live.fire({ result, live });
   }
+}
+
+async function savePythonFiles(): Promise<void> {
+  const unsaved = vscode.workspace.textDocuments.filter(
+    (open) => open.isDirty && !open.isUntitled && open.languageId === 'python',
+  );
+  await Promise.all(unsaved.map((document) => document.save()));
 }
 
 async function launchPlanFor(script: vscode.Uri, python: string): Promise<LaunchPlan> {

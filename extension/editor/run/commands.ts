@@ -35,6 +35,12 @@ export const runCommands: Feature = (services) => {
       requireTrust();
       const { subject, origin } = results.required(uri);
       if (origin.kind === 'script') return runScript(subject, origin.options);
+      if (origin.kind === 'kernel')
+        return vscode.commands.executeCommand(
+          'attnscope.testKernel',
+          subject.with({ fragment: '' }),
+          subject.fragment,
+        );
       const result = await (origin.kind === 'capture'
         ? readCapture(services, subject, origin.gpu)
         : readTensors(services, subject, origin.options));
@@ -45,7 +51,7 @@ export const runCommands: Feature = (services) => {
   });
 };
 
-function pythonFile(given: vscode.Uri | undefined): vscode.Uri {
+export function pythonFile(given: vscode.Uri | undefined): vscode.Uri {
   const active = vscode.window.activeTextEditor?.document;
   const uri = given ?? (active?.languageId === 'python' ? active.uri : undefined);
   if (uri?.scheme === 'file') return uri;

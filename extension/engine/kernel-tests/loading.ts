@@ -19,7 +19,8 @@ export function loadingProblem(
     return new CheckProblem({
       code: 'usage',
       message: `${basename(file)} does not define ${name} at its top level.`,
-      nextStep: 'Name a function, a class or Class.method that is outside any function and outside `if __name__ == "__main__"`.',
+      nextStep:
+        'Name a function, a class or Class.method that is outside any function and outside `if __name__ == "__main__"`.',
     });
   }
   const isSyntax = /^(Syntax|Indentation|Tab)Error$/.test(raised?.type ?? '');

@@ -34,7 +34,8 @@ export class KeptTensors {
 
   keepOrRemove(reply: Reply, trial: Trial | undefined, kernel: Kernel | undefined): void {
     const hasRoom = this.bytes < BYTES_KEPT[trial?.state === 'failed' ? 'failed' : 'passed'];
-    const call = this.isWanted && hasRoom && trial && kernel && callOf(kernel, trial.input, reply, trial.id);
+    const call =
+      this.isWanted && hasRoom && trial && kernel && callOf(kernel, trial.input, reply, trial.id);
     if (call) {
       this.calls[call.id] = call;
       this.bytes += statSync(reply.file).size;
@@ -48,21 +49,31 @@ export function writeSweep(folder: string, stored: Stored): void {
 
 function readSweep(folder: string): Stored {
   const text = attempt(() => readFileSync(join(folder, SWEEP_FILE), 'utf8'));
-  if (text === undefined) throw new CaptureError("That sweep's tensors are gone. Test the kernel again.");
+  if (text === undefined)
+    throw new CaptureError("That sweep's tensors are gone. Test the kernel again.");
   return JSON.parse(text) as Stored;
 }
 
 export function sweepAsCapture(folder: string): Capture {
   const manifest = { format: FORMAT, version: FORMAT_VERSION, command: [], cwd: '' } as const;
-  return { ...emptyCapture(folder, { ...manifest, command: [] }), calls: readSweep(folder).calls as Call[] };
+  return {
+    ...emptyCapture(folder, { ...manifest, command: [] }),
+    calls: readSweep(folder).calls as Call[],
+  };
 }
 
 export function saveTest(
-  { sweep, findings, out, replaces }: { sweep: string; findings: Finding[]; out: string; replaces?: boolean },
+  {
+    sweep,
+    findings,
+    out,
+    replaces,
+  }: { sweep: string; findings: Finding[]; out: string; replaces?: boolean },
   probeFolder: string,
 ): void {
   const { kernel, name, seed, file } = readSweep(sweep);
-  const fromTest = (path: string): string => relative(dirname(resolve(out)), path).replaceAll('\\', '/') || '.';
+  const fromTest = (path: string): string =>
+    relative(dirname(resolve(out)), path).replaceAll('\\', '/') || '.';
   const textOf = (module: string): string =>
     readFileSync(join(probeFolder, 'attnscope', 'kernel_tests', `${module}.py`), 'utf8');
   const modules = {
@@ -73,11 +84,15 @@ export function saveTest(
   };
   const paths = { file: fromTest(file), importRoot: fromTest(kernel.subject.importRoot) };
   const text = savedTest({ kernel, name, seed, paths, modules }, findings);
-  if (resolve(out) === file) throw usage("The test would replace the kernel's own file.", 'Choose another name.');
+  if (resolve(out) === file)
+    throw usage("The test would replace the kernel's own file.", 'Choose another name.');
   try {
     writeFileSync(out, text, { flag: replaces ? 'w' : 'wx' });
   } catch (error) {
     const why = codeOf(error) === 'EEXIST' ? 'it exists already' : messageOf(error);
-    throw usage(`The test cannot go in ${out}: ${why}.`, 'Name a new file in a folder that exists.');
+    throw usage(
+      `The test cannot go in ${out}: ${why}.`,
+      'Name a new file in a folder that exists.',
+    );
   }
 }

@@ -46,9 +46,14 @@ export class KernelTester {
     const { file, name, cwd, store } = request;
     if (!statSync(file, { throwIfNoEntry: false })?.isFile()) {
       const nextStep = 'Give the Python file that defines the kernel, as in kernels.py:attention.';
-      throw new CheckProblem({ code: 'no-script', message: `There is no file at ${file}.`, nextStep });
+      throw new CheckProblem({
+        code: 'no-script',
+        message: `There is no file at ${file}.`,
+        nextStep,
+      });
     }
-    if (!NAME.test(name)) throw usage(`"${name}" is not a Python name.`, 'Name a function or a class.');
+    if (!NAME.test(name))
+      throw usage(`"${name}" is not a Python name.`, 'Name a function or a class.');
     this.isStopped = false;
     const folder = createCaptureFolder({ store });
     const manifest = { command: ['test', `${file}:${name}`], cwd };
@@ -65,8 +70,12 @@ export class KernelTester {
       if (!(error instanceof Stopped)) throw error;
       throw new CheckProblem({
         code: this.isStopped ? 'cancelled' : 'not-callable',
-        message: this.isStopped ? 'The test was stopped before the sweep began.' : `${name} took over ${DISCOVERY_SECONDS} s on its first small inputs.`,
-        nextStep: this.isStopped ? 'Test the kernel again.' : 'State its axes with # attnscope: kernel[axes=bshd], so that fewer are tried.',
+        message: this.isStopped
+          ? 'The test was stopped before the sweep began.'
+          : `${name} took over ${DISCOVERY_SECONDS} s on its first small inputs.`,
+        nextStep: this.isStopped
+          ? 'Test the kernel again.'
+          : 'State its axes with # attnscope: kernel[axes=bshd], so that fewer are tried.',
       });
     } finally {
       await this.endWorkers();
@@ -76,7 +85,11 @@ export class KernelTester {
     }
   }
 
-  private async sweepIn(folder: string, request: KernelTestRequest, redirects: boolean): Promise<Diagnosis> {
+  private async sweepIn(
+    folder: string,
+    request: KernelTestRequest,
+    redirects: boolean,
+  ): Promise<Diagnosis> {
     const { file, name, seed, seconds } = request;
     const [kernels, worker] = [this.host.replayer(), this.workerFor(folder, request, redirects)];
     // Shaders compile while Python starts.
@@ -87,12 +100,18 @@ export class KernelTester {
 
     const replayer = await kernels;
     const kept = new KeptTensors(request.keepsTensors ?? false);
-    const state: { kernel?: Kernel; interpreter?: WorkerProcess; began: number; shown: number } = { began: now(), shown: 0 };
+    const state: { kernel?: Kernel; interpreter?: WorkerProcess; began: number; shown: number } = {
+      began: now(),
+      shown: 0,
+    };
     const runner: Runner = new Runner(
       {
         worker: {
           run: (run) =>
-            (run.interprets ? (state.interpreter ??= this.workerFor(folder, request, redirects, true)) : worker).run(run),
+            (run.interprets
+              ? (state.interpreter ??= this.workerFor(folder, request, redirects, true))
+              : worker
+            ).run(run),
         },
         source: { read: readElements },
         kernels: replayer,
@@ -102,27 +121,58 @@ export class KernelTester {
           kept.keepOrRemove(reply, trial, state.kernel);
           if (!trial || now() - state.shown < PROGRESS_SECONDS) return;
           state.shown = now();
-          const share = Math.max((now() - state.began) / seconds, trial.id / (INPUTS_PER_SECOND * seconds));
+          const share = Math.max(
+            (now() - state.began) / seconds,
+            trial.id / (INPUTS_PER_SECOND * seconds),
+          );
           const failed = runner.trials.filter((each) => each.state === 'failed').length;
-          this.host.send({ type: 'progress', progress: { phase: 'sweeping', inputs: trial.id + 1, failed, share: Math.min(1, share) } });
+          this.host.send({
+            type: 'progress',
+            progress: {
+              phase: 'sweeping',
+              inputs: trial.id + 1,
+              failed,
+              share: Math.min(1, share),
+            },
+          });
         },
       },
       seed,
     );
     runner.deadline = now() + DISCOVERY_SECONDS;
-    const kernel = (state.kernel = await discover(runner, { ...loaded.subject, isRedirected: redirects }));
+    const kernel = (state.kernel = await discover(runner, {
+      ...loaded.subject,
+      isRedirected: redirects,
+    }));
     const left = Math.max(seconds / 2, seconds - (now() - state.began));
     const explorer = await sweep(runner, kernel, { ...request, end: now() + left });
     const { calls } = kept;
-    const diagnosis = await reportOn(explorer, { name, seed, seconds: now() - state.began, engine: () => replayer.info, calls });
+    const diagnosis = await reportOn(explorer, {
+      name,
+      seed,
+      seconds: now() - state.began,
+      engine: () => replayer.info,
+      calls,
+    });
     writeSweep(folder, { kernel, name, file, seed, calls });
     return diagnosis;
   }
 
-  private workerFor(folder: string, request: KernelTestRequest, redirects: boolean, interprets = false): WorkerProcess {
+  private workerFor(
+    folder: string,
+    request: KernelTestRequest,
+    redirects: boolean,
+    interprets = false,
+  ): WorkerProcess {
     const { probeFolder, send } = this.host;
-    const variables = layered([this.host.env, request.env ?? {}, interprets ? { TRITON_INTERPRET: '1' } : {}]);
-    const env = Object.fromEntries(Object.entries(variables).map(([name, value]) => [name, value ?? undefined]));
+    const variables = layered([
+      this.host.env,
+      request.env ?? {},
+      interprets ? { TRITON_INTERPRET: '1' } : {},
+    ]);
+    const env = Object.fromEntries(
+      Object.entries(variables).map(([name, value]) => [name, value ?? undefined]),
+    );
     const worker = new WorkerProcess({
       ...request,
       program: programFor(request.python, request.cwd, env),

@@ -38,17 +38,27 @@ const LOAD_SECONDS = 180;
 /** The worker ends itself when its time is up. This is for one that cannot. */
 const GRACE_SECONDS = 10;
 /** After these, CUDA refuses all further work in the process. */
-const CUDA_FAULT = /illegal (memory access|instruction)|misaligned address|device-side assert|unspecified launch failure/;
+const CUDA_FAULT =
+  /illegal (memory access|instruction)|misaligned address|device-side assert|unspecified launch failure/;
 
 export class WorkerProcess implements Worker {
-  private child: { process: ChildProcess; answers: AsyncIterator<string, undefined>; exit: Promise<unknown> } | undefined;
+  private child:
+    | { process: ChildProcess; answers: AsyncIterator<string, undefined>; exit: Promise<unknown> }
+    | undefined;
   private static runs = 0;
 
   constructor(private readonly options: WorkerOptions) {}
 
   async load(): Promise<Loaded & { ended?: string }> {
     const { program, file, name, cwd, env, folder, probeFolder, redirects, onStart } = this.options;
-    const args = ['-m', 'attnscope.kernel_tests', folder, file, name, ...(redirects ? ['--cpu'] : [])];
+    const args = [
+      '-m',
+      'attnscope.kernel_tests',
+      folder,
+      file,
+      name,
+      ...(redirects ? ['--cpu'] : []),
+    ];
     const process = spawn(program, args, {
       cwd,
       stdio: ['pipe', 'pipe', SCRIPT_STDERR],
@@ -64,7 +74,11 @@ export class WorkerProcess implements Worker {
     const exit = once(process, 'exit').catch(() => undefined);
     if (process.pid === undefined || !process.stdout) throw cannotRun(program);
     process.stdin?.on('error', () => undefined);
-    this.child = { process, exit, answers: createInterface(process.stdout)[Symbol.asyncIterator]() };
+    this.child = {
+      process,
+      exit,
+      answers: createInterface(process.stdout)[Symbol.asyncIterator](),
+    };
     onStart(process.pid);
     const { ended, ...loaded } = await this.answer(LOAD_SECONDS);
     return ended === undefined ? loaded : { ended: describeEnd(ended) };
@@ -75,14 +89,27 @@ export class WorkerProcess implements Worker {
     const { folder } = this.options;
     const file = join(folder, `input-${WorkerProcess.runs++}.safetensors`);
     this.child?.process.stdin?.write(`${JSON.stringify({ ...request, file })}\n`);
+    const began = performance.now();
     const { ended, ...answer } = await this.answer(request.secondsAllowed + GRACE_SECONDS);
-    const reply = { file, seconds: 0, tensors: {}, outside: [], changed: [], origins: {}, unwritten: [], ...answer };
-    if (ended !== undefined) return { ...reply, ended: this.endingOf(ended, request) };
+    const reply = {
+      file,
+      seconds: 0,
+      tensors: {},
+      outside: [],
+      changed: [],
+      origins: {},
+      unwritten: [],
+      ...answer,
+    };
+    if (ended !== undefined) return { ...reply, seconds: (performance.now() - began) / 1000, ended: this.endingOf(ended, request) };
     const { raised } = reply;
     if (!raised || !CUDA_FAULT.test(raised.message)) return reply;
     await this.end();
     const stack = raised.location ? [raised.location] : [];
-    return { ...reply, ended: { how: 'crash', detail: raised.message.split('\n')[0], phase: raised.phase, stack } };
+    return {
+      ...reply,
+      ended: { how: 'crash', detail: raised.message.split('\n')[0], phase: raised.phase, stack },
+    };
   }
 
   async end(): Promise<void> {
@@ -102,13 +129,17 @@ export class WorkerProcess implements Worker {
       void this.end();
     }, 1000 * seconds);
     try {
-      for (let line; (line = (await child.answers.next()).value) !== undefined; ) {
+      for (let line; (line = (await child.answers.next()).value) !== undefined;) {
         if (line.startsWith(PREFIX)) return JSON.parse(line.slice(PREFIX.length)) as Answer;
         if (line) writeSync(SCRIPT_STDERR, `${line}\n`);
       }
       await child.exit;
       this.child = undefined;
-      return { ended: state.isOverdue ? 'timeout' : (child.process.signalCode ?? child.process.exitCode ?? 0) };
+      return {
+        ended: state.isOverdue
+          ? 'timeout'
+          : (child.process.signalCode ?? child.process.exitCode ?? 0),
+      };
     } finally {
       clearTimeout(timer);
     }
@@ -123,12 +154,14 @@ export class WorkerProcess implements Worker {
       truncateSync(path);
     });
     const frames = [...text.matchAll(/^ {2}File "(.*)", line (\d+) in (.*)$/gm)];
-    const isLibrary = (file: string): boolean => file.startsWith(probeFolder) || /^<|site-packages|dist-packages|[\\/][Ll]ib[\\/](python[\d.]+[\\/])?\w/.test(file);
+    const isLibrary = (file: string): boolean =>
+      file.startsWith(probeFolder) ||
+      /^<|site-packages|dist-packages|[\\/][Ll]ib[\\/](python[\d.]+[\\/])?\w/.test(file);
     const isHang = status === 'timeout' || text.startsWith('Timeout');
     return {
       how: isHang ? 'hang' : 'crash',
       detail: isHang ? `a time limit of ${Math.round(secondsAllowed)} s` : describeEnd(status),
-      phase: frames.some(([, , , name]) => /backward|^grad$/.test(name)) ? 'backward' : 'forward',
+      phase: frames.some(([, , , name]) => /^(backward|grad|_engine_run_backward)$/.test(name)) ? 'backward' : 'forward',
       stack: frames
         .map(([, file, line]) => ({ file: unescaped(file), line: Number(line), text: '' }))
         .filter(({ file }) => file === own || !isLibrary(file)),
@@ -146,5 +179,8 @@ function unescaped(path: string): string {
 /** A negative status is a signal's number. */
 function describeEnd(status: number | string): string {
   if (typeof status === 'string') return status === 'timeout' ? 'a time limit' : status;
-  return Object.entries(constants.signals).find(([, number]) => number === -status)?.[0] ?? `exit status ${status}`;
+  return (
+    Object.entries(constants.signals).find(([, number]) => number === -status)?.[0] ??
+    `exit status ${status}`
+  );
 }

@@ -1,5 +1,10 @@
 /** Finds the axis order, and a round input on which the kernel computes softmax attention. */
-import { AXIS_ORDERS, type AxisOrder, INPUT_DTYPES, type KernelInput } from '../../model/kernel-input';
+import {
+  AXIS_ORDERS,
+  type AxisOrder,
+  INPUT_DTYPES,
+  type KernelInput,
+} from '../../model/kernel-input';
 import { roundedUp } from '../../model/multiples';
 import { argumentFor, type Kernel, type MaskForm, NO_LIMIT, scaleOf } from '../kernel';
 import type { Runner } from '../runner';
@@ -50,15 +55,21 @@ export function roundInputs(kernel: Kernel): KernelInput[][] {
     const size = roundedUp(length, stated.multiple ?? 1);
     const headDim = stated.headDims?.find((each) => each === dim) ?? stated.headDims?.[0] ?? dim;
     const sizes = { queries: size, keys: size, headDim, valueDim: headDim };
-    return dtypes.flatMap((dtype) => causals.map((causal) => ({ ...base, ...sizes, dtype, causal })));
+    return dtypes.flatMap((dtype) =>
+      causals.map((causal) => ({ ...base, ...sizes, dtype, causal })),
+    );
   });
 }
 
-export async function findBase(runner: Runner, start: Kernel, misses: Misses): Promise<Base | undefined> {
+export async function findBase(
+  runner: Runner,
+  start: Kernel,
+  misses: Misses,
+): Promise<Base | undefined> {
   const open = variantsOf(start).map((kernel) => ({ kernel, shapes: roundInputs(kernel) }));
   for (const tries of [FIRST_TRIES, Infinity]) {
     for (const { kernel, shapes } of open) {
-      for (let accepted = 0; accepted < tries && shapes.length > 0; ) {
+      for (let accepted = 0; accepted < tries && shapes.length > 0;) {
         const seen = await firstAccepted(runner, kernel, shapes.shift() ?? [], misses);
         if (!seen?.output) continue;
         accepted++;
@@ -71,14 +82,17 @@ export async function findBase(runner: Runner, start: Kernel, misses: Misses): P
     }
     // A kernel whose axes are found needs no attempt with other axes or masks.
     const { mixing } = misses;
-    if (mixing) open.splice(0, Infinity, ...open.filter(({ kernel }) => kernel.axes === mixing.axes));
+    if (mixing)
+      open.splice(0, Infinity, ...open.filter(({ kernel }) => kernel.axes === mixing.axes));
   }
   return undefined;
 }
 
 function variantsOf(start: Kernel): Kernel[] {
   const isPacked = start.base.packing !== 'none';
-  const hasHeads = ['heads', 'headDim'].some((role) => start.arguments.some((each) => each.role === role));
+  const hasHeads = ['heads', 'headDim'].some((role) =>
+    start.arguments.some((each) => each.role === role),
+  );
   const orders: readonly AxisOrder[] = start.stated.axes
     ? [start.stated.axes]
     : [
@@ -92,13 +106,17 @@ function variantsOf(start: Kernel): Kernel[] {
     const argument = argumentFor(start, role);
     return argument !== undefined && argument.default === undefined;
   });
-  const bias: MaskForm | undefined = needsBias ? { axes: 'bhqk', kind: 'add', isRequired: true } : undefined;
+  const bias: MaskForm | undefined = needsBias
+    ? { axes: 'bhqk', kind: 'add', isRequired: true }
+    : undefined;
   const forms = [
     {},
     ...(needsBias ? [{ bias }] : []),
     ...(needsMask ? REQUIRED_MASKS.map((mask) => ({ mask, bias })) : []),
   ];
-  return forms.flatMap((form) => orders.map((axes) => ({ ...start, ...form, axes, outAxes: axes })));
+  return forms.flatMap((form) =>
+    orders.map((axes) => ({ ...start, ...form, axes, outAxes: axes })),
+  );
 }
 
 async function firstAccepted(
@@ -116,7 +134,11 @@ async function firstAccepted(
   return undefined;
 }
 
-async function fitted(runner: Runner, seen: Observation, misses: Misses): Promise<Base | undefined> {
+async function fitted(
+  runner: Runner,
+  seen: Observation,
+  misses: Misses,
+): Promise<Base | undefined> {
   const { kernel, output } = seen;
   if (!output) return undefined;
   const spans = spansOf(output);
@@ -145,7 +167,8 @@ export async function fitOn(
   // Spread scores show a soft cap, but may overflow.
   for (const values of ['spread', 'normal'] as const) {
     const { output } = await observe(runner, kernel, { ...input, values });
-    if (output) fit = fitScores({ ...output, head: { ...output.head, causal: false, window } }, likely);
+    if (output)
+      fit = fitScores({ ...output, head: { ...output.head, causal: false, window } }, likely);
     if (fit.error < FITS) break;
   }
   return fit;

@@ -16,7 +16,8 @@ const BASE_WINDOW = 16;
 
 export async function discover(runner: Runner, subject: Subject): Promise<Kernel> {
   const start = fromSignature(subject);
-  if (subject.isTritonKernel) throw cannotCall(start, 'it is a Triton kernel, which needs a launcher');
+  if (subject.isTritonKernel)
+    throw cannotCall(start, 'it is a Triton kernel, which needs a launcher');
   if (!(['q', 'k', 'v'] as const).every((role) => argumentFor(start, role)))
     throw cannotCall(start, 'it does not take q, k and v as three arguments');
   const misses: Misses = { replies: [] };
@@ -127,8 +128,8 @@ async function findBackward(runner: Runner, kernel: Kernel): Promise<Partial<Ker
   const attempt = (base: KernelInput, hasBackward: boolean): Promise<Partial<Kernel> | undefined> =>
     runner.measure(kernel, base, { hasBackward }, async (reply) => {
       const outcome = await runner.judge(kernel, base, reply);
-      if (outcome.state === 'refused') {
-        reason ??= describeRaised(outcome.raised);
+      const isFault = outcome.state === 'failed' && outcome.symptom.cause === 'raised';
+ if (reply.raised && !isFault) { reason ??= describeRaised(reply.raised);
         return undefined;
       }
       const found: Partial<Kernel> = { base, triton: reply.triton };

@@ -42,7 +42,11 @@ export function observe(runner: Runner, given: Kernel, input: KernelInput): Prom
     if (!call) return { reply, kernel };
     const reader = new CallReader(call, runner.host.source);
     const index = { sample: input.batch - 1, head: input.keyHeads * input.group - 1 };
-    return { reply, kernel, output: { head: reader.head(index), out: reader.matrix('out', index) } };
+    return {
+      reply,
+      kernel,
+      output: { head: reader.head(index), out: reader.matrix('out', index) },
+    };
   });
 }
 

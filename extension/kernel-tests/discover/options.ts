@@ -13,7 +13,9 @@ import { FITS, misfit, observe } from './observe';
 import { bandOf, spansOf, usualBand } from './spans';
 
 const WINDOWS_TRIED = [12, 16, 32];
-const CONVENTIONS: WindowSide[] = [1, 0.5].flatMap((share) => [0, 1].map((less) => ({ share, less })));
+const CONVENTIONS: WindowSide[] = [1, 0.5].flatMap((share) =>
+  [0, 1].map((less) => ({ share, less })),
+);
 const UNLIMITED: WindowSide = { share: 0, less: 0 };
 /** A window that is written into the kernel shows only in sequences that are longer. */
 const LONG = { interpreted: 256, compiled: 640 };
@@ -32,7 +34,12 @@ export async function findWindow(runner: Runner, kernel: Kernel): Promise<Partia
   const windows: Kernel['windows'] = {};
   for (const causal of argumentFor(kernel, 'causal') ? [false, true] : [base.causal]) {
     for (const window of WINDOWS_TRIED) {
-      const { output } = await observe(runner, kernel, { ...base, causal, window, values: 'zero q' });
+      const { output } = await observe(runner, kernel, {
+        ...base,
+        causal,
+        window,
+        values: 'zero q',
+      });
       if (!output) continue;
       const { before, after } = usualBand(spansOf(output), base.keys);
       if (before < NO_LIMIT) {
@@ -45,13 +52,15 @@ export async function findWindow(runner: Runner, kernel: Kernel): Promise<Partia
     }
   }
   const gap = `${argument.name} was refused or had no effect, so windows were not tested.`;
-  return { windows, gaps: windows.causal ?? windows.full ? kernel.gaps : [...kernel.gaps, gap] };
+  return { windows, gaps: (windows.causal ?? windows.full) ? kernel.gaps : [...kernel.gaps, gap] };
 }
 
 /** A count that follows no convention is held to the nearest one, and so fails. */
 function nearest(keys: number, window: number): WindowSide {
   const distance = ({ share, less }: WindowSide): number => Math.abs(window * share - less - keys);
-  return keys >= NO_LIMIT ? UNLIMITED : CONVENTIONS.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+  return keys >= NO_LIMIT
+    ? UNLIMITED
+    : CONVENTIONS.reduce((a, b) => (distance(b) < distance(a) ? b : a));
 }
 
 export async function findCorner(runner: Runner, kernel: Kernel): Promise<Partial<Kernel>> {
@@ -60,7 +69,12 @@ export async function findCorner(runner: Runner, kernel: Kernel): Promise<Partia
   const causal = base.causal || argumentFor(kernel, 'causal') !== undefined;
   if (!causal && !windows.full && !ownWindow) return {};
   const window = causal ? base.window : WINDOWS_TRIED[1];
-  const { output } = await observe(runner, kernel, { ...base, causal, window, keys: 2 * base.keys });
+  const { output } = await observe(runner, kernel, {
+    ...base,
+    causal,
+    window,
+    keys: 2 * base.keys,
+  });
   const isBottomRight = output && misfit(output, { corner: 'bottom-right' }) < misfit(output) / 2;
   return isBottomRight ? { corner: 'bottom-right' } : {};
 }
@@ -68,7 +82,11 @@ export async function findCorner(runner: Runner, kernel: Kernel): Promise<Partia
 export async function findMasks(runner: Runner, start: Kernel): Promise<Partial<Kernel>> {
   const kernel = { ...start, gaps: [...start.gaps] };
   const fits = async (change: Partial<Kernel>, input: Partial<KernelInput>): Promise<boolean> => {
-    const { output } = await observe(runner, { ...kernel, ...change }, { ...kernel.base, ...input });
+    const { output } = await observe(
+      runner,
+      { ...kernel, ...change },
+      { ...kernel.base, ...input },
+    );
     return output !== undefined && misfit(output) < FITS;
   };
   const firstFitting = async (role: 'mask' | 'bias', forms: MaskForm[]): Promise<boolean> => {
@@ -84,7 +102,9 @@ export async function findMasks(runner: Runner, start: Kernel): Promise<Partial<
   const byQuery: MaskAxes[] = ['bhqk', 'bqk', 'qk'];
   if (mask) {
     const byKey: MaskAxes[] = /mask/i.test(mask.name) ? ['bk'] : ['b'];
-    const order = /pad|key|kv|len/i.test(mask.name) ? [...byKey, ...byQuery] : [...byQuery, ...byKey];
+    const order = /pad|key|kv|len/i.test(mask.name)
+      ? [...byKey, ...byQuery]
+      : [...byQuery, ...byKey];
     const forms = order.flatMap((axes) =>
       (['keep', 'hide', 'add'] as const).map((kind) => ({ axes, kind })),
     );
@@ -105,8 +125,10 @@ export async function findMasks(runner: Runner, start: Kernel): Promise<Partial<
   if (!bias && kernel.bias) kernel.bias.isRequired = false;
 
   // A kernel need not broadcast, so the shapes that it does not are left out.
-  kernel.maskLayouts = MASK_LAYOUTS.slice(0, 3);
-  if ((kernel.mask ?? kernel.bias)?.axes === 'bhqk') {
+  const { axes = '' } = kernel.mask ?? kernel.bias ?? {};
+  kernel.maskLayouts = axes.includes('q') ? ['full', 'column-major'] : ['full'];
+  if (axes === 'bhqk') {
+    kernel.maskLayouts.push('expanded');
     const keyHeads = /[he]/.test(kernel.axes) ? 2 : 1;
     const given = kernel.mask ? { mask: 'padding' as const } : { bias: true };
     for (const maskLayout of MASK_LAYOUTS.slice(3))

@@ -30,7 +30,9 @@ function wrapperFor({ subject, arguments: all }: Known): string {
       })
       .join(', ');
   const { callee, method, constructorParameters, isTritonKernel } = subject;
-  const made = constructorParameters ? `(${listFor('constructor')})${method ? `.${method}` : ''}` : '';
+  const made = constructorParameters
+    ? `(${listFor('constructor')})${method ? `.${method}` : ''}`
+    : '';
   const body = isTritonKernel
     ? ['out = torch.empty_like(q)', `${callee}[grid](q, k, v, out, ...)`, 'return out']
     : [`return ${callee}${made}(${listFor('call')})`];
@@ -74,16 +76,34 @@ export function problemFrom(kernel: Kernel, misses: Misses): CheckProblem {
     });
   }
   // The error that comes from furthest into the kernel says most.
-  const errors = [...groupBy(replies.flatMap(({ raised }) => raised ?? []), describeRaised).values()];
+  const errors = [
+    ...groupBy(
+      replies.flatMap(({ raised }) => raised ?? []),
+      describeRaised,
+    ).values(),
+  ];
   const raised = errors
     .map(([first]) => first)
-    .sort((a, b) => Number(mentionsCuda(b)) - Number(mentionsCuda(a)) || (b.location?.line ?? 0) - (a.location?.line ?? 0))
+    .sort(
+      (a, b) =>
+        Number(mentionsCuda(b)) - Number(mentionsCuda(a)) ||
+        (b.location?.line ?? 0) - (a.location?.line ?? 0),
+    )
     .at(0);
   const ended = replies.find((each) => each.ended)?.ended;
   const shape = replies.find(({ tensors }) => tensors.out)?.tensors;
-  if (ended) return cannotCall(kernel, `it ${ended.how === 'hang' ? 'hung' : 'crashed'} (${ended.detail})`);
+  if (ended)
+    return cannotCall(kernel, `it ${ended.how === 'hang' ? 'hung' : 'crashed'} (${ended.detail})`);
   if (shape?.out && shape.q)
-    return cannotCall(kernel, `for a q of [${shape.q.shape.join(', ')}] it returned [${shape.out.shape.join(', ')}], which is not the shape of attention's output`);
-  if (raised) return cannotCall(kernel, `every axis order, dtype and round shape raised, as in ${describeRaised(raised).replace(/\.$/, '')}`, raised);
+    return cannotCall(
+      kernel,
+      `for a q of [${shape.q.shape.join(', ')}] it returned [${shape.out.shape.join(', ')}], which is not the shape of attention's output`,
+    );
+  if (raised)
+    return cannotCall(
+      kernel,
+      `every axis order, dtype and round shape raised, as in ${describeRaised(raised).replace(/\.$/, '')}`,
+      raised,
+    );
   return cannotCall(kernel, 'along no axis does it mix the values');
 }

@@ -1,5 +1,6 @@
 /** Which keys each query sees. With q = 0, its output is the mean of their values. */
 import { groupBy } from '../../model/group-by';
+import { normOf } from '../../model/matrix';
 import { NO_LIMIT } from '../kernel';
 import { FITS, type Output } from './observe';
 
@@ -26,13 +27,14 @@ export function spansOf({ head: { queries, keys, valueDim, v }, out }: Output): 
     sums[at + width] = sums[at] + v[Math.floor(at / width) * valueDim + (at % width)];
   return sampledRows(queries).flatMap((query) => {
     const row = out.subarray(query * valueDim, query * valueDim + width);
-    let least = FITS ** 2 * row.reduce((sum: number, value: number) => sum + value ** 2, 0);
+    let least = (FITS * normOf(row)) ** 2;
     let best: Span | undefined;
     for (let first = 0; first < keys; first++) {
       for (let end = first + 1; end <= keys; end++) {
         let error = 0;
         for (let at = 0; at < width && error < least; at++)
-          error += ((sums[end * width + at] - sums[first * width + at]) / (end - first) - row[at]) ** 2;
+          error +=
+            ((sums[end * width + at] - sums[first * width + at]) / (end - first) - row[at]) ** 2;
         if (error < least) [least, best] = [error, { query, first, last: end - 1 }];
       }
     }
@@ -42,7 +44,9 @@ export function spansOf({ head: { queries, keys, valueDim, v }, out }: Output): 
 
 function sampledRows(queries: number): number[] {
   const count = Math.min(ROWS, queries);
-  return Array.from({ length: count }, (_, at) => Math.round((at * (queries - 1)) / (count - 1 || 1)));
+  return Array.from({ length: count }, (_, at) =>
+    Math.round((at * (queries - 1)) / (count - 1 || 1)),
+  );
 }
 
 /** The most usual number of keys on each side of the diagonal. */
@@ -51,8 +55,12 @@ export function usualBand(spans: Span[], keys: number): Band {
     [...groupBy(values, (each) => each)].sort(([, a], [, b]) => b.length - a.length).at(0)?.[0] ??
     NO_LIMIT;
   return {
-    before: mostUsual(spans.filter(({ first }) => first > 0).map(({ query, first }) => query - first)),
-    after: mostUsual(spans.filter(({ last }) => last < keys - 1).map(({ query, last }) => last - query)),
+    before: mostUsual(
+      spans.filter(({ first }) => first > 0).map(({ query, first }) => query - first),
+    ),
+    after: mostUsual(
+      spans.filter(({ last }) => last < keys - 1).map(({ query, last }) => last - query),
+    ),
   };
 }
 

@@ -27,12 +27,19 @@ export function findingsOf(explorer: Explorer, faults: Diagnosed[], seed: number
     if (group) group.push(fault);
     else groups.push([fault]);
   }
-  const isForward = ([{ region }]: Diagnosed[]): number => Number(region.typical.symptom.phase === 'forward');
+  const isForward = ([{ region }]: Diagnosed[]): number =>
+    Number(region.typical.symptom.phase === 'forward');
   return groups
-    .map((group) => group.sort((a, b) => a.region.rule.length - b.region.rule.length || b.failures.length - a.failures.length))
+    .map((group) =>
+      group.sort(
+        (a, b) =>
+          a.region.rule.length - b.region.rule.length || b.failures.length - a.failures.length,
+      ),
+    )
     .sort((a, b) => isForward(b) - isForward(a))
     .map((group, at, all) => {
-      const isFirstOfItsKind = all.findIndex(([each]) => isAlike(each.region.typical, group[0].region.typical)) === at;
+      const isFirstOfItsKind =
+        all.findIndex(([each]) => isAlike(each.region.typical, group[0].region.typical)) === at;
       return findingOf(explorer, group, seed, isFirstOfItsKind);
     });
 }
@@ -40,27 +47,52 @@ export function findingsOf(explorer: Explorer, faults: Diagnosed[], seed: number
 /** One mistake can fail under several rules, as when both q and k are taken to be contiguous. */
 function isOneFault(one: Diagnosed, other: Diagnosed): boolean {
   if (!isAlike(one.region.typical, other.region.typical)) return false;
-  const [lines, others] = [one, other].map(({ accesses, line }) => [...accesses.map(({ location }) => location.line), ...(line ? [line.line] : [])]);
+  const [lines, others] = [one, other].map(({ accesses, line }) => [
+    ...accesses.map(({ location }) => location.line),
+    ...(line ? [line.line] : []),
+  ]);
   if (lines.some((line) => others.includes(line))) return true;
-  const [a, b] = [one, other].map(({ region }) => region.rule.filter(({ text, topic }) => topic !== 'option' && !text.endsWith('length is above 1')));
-  const [topicsOfA, topicsOfB] = [a, b].map((rule) => [...new Set(rule.map(({ topic }) => topic))].sort().join());
+  const [a, b] = [one, other].map(({ region }) =>
+    region.rule.filter(
+      ({ text, topic }) => topic !== 'option' && !text.endsWith('length is above 1'),
+    ),
+  );
+  const [topicsOfA, topicsOfB] = [a, b].map((rule) =>
+    [...new Set(rule.map(({ topic }) => topic))].sort().join(),
+  );
   const [wrong, otherWrong] = [one, other].map(({ region }) => wrongIn(region.typical.symptom)[0]);
   const isElsewhere = lines.length > 0 && others.length > 0 && topicsOfA !== 'layout';
-  return wrong === otherWrong && !isElsewhere && (a.some((each) => b.includes(each)) || (topicsOfA === topicsOfB && a.length > 0));
+  return (
+    wrong === otherWrong &&
+    !isElsewhere &&
+    (a.some((each) => b.includes(each)) || (topicsOfA === topicsOfB && a.length > 0))
+  );
 }
 
-function findingOf(explorer: Explorer, group: Diagnosed[], seed: number, takesTheRest: boolean): Finding {
+function findingOf(
+  explorer: Explorer,
+  group: Diagnosed[],
+  seed: number,
+  takesTheRest: boolean,
+): Finding {
   const { kernel } = explorer.space;
   const [fault] = group;
   const { region, cause, accesses } = fault;
-  const { smallest } = group.map((each) => each.region).reduce((a, b) => (costOf(b.smallest.input) < costOf(a.smallest.input) && b.rule.length <= a.rule.length ? b : a));
+  const { smallest } = group
+    .map((each) => each.region)
+    .reduce((a, b) =>
+      costOf(b.smallest.input) < costOf(a.smallest.input) && b.rule.length <= a.rule.length ? b : a,
+    );
   const { input, symptom, reply } = smallest;
   const rules = group.map((each) => each.region.rule);
   const reduced = group.flatMap((each) => [each.region.smallest, each.region.typical]);
   const tensors = RESULTS.filter((role) => reduced.some((each) => each.symptom.wrong[role]));
-  const when = region.varies ? 'with no rule' : describeRules(explorer, rules);
-  const spread = group.length === 1 && !region.varies ? describeSpread(explorer, region.rule, fault.failures) : undefined;
-  const headline = `${whatHappens(fault, tensors)}${region.varies ? '' : ` ${when}`}${spread ? `, ${spread}` : ''}`;
+  const when = region.isFlaky ? 'in some runs of one input' : describeRules(explorer, rules);
+  const spread =
+    group.length === 1 && !region.isFlaky
+      ? describeSpread(explorer, region, fault.failures)
+      : undefined;
+  const headline = `${whatHappens(fault, tensors)}${region.isFlaky ? '' : ` ${when}`}${spread ? `, ${spread}` : ''}`;
   const description = describeInput(input, configurationsOf(kernel).map(describeConfiguration));
   const { source, call } = sourceOf(kernel, input, seed, !kernel.withoutBackward);
   const code = codeOf(fault, tensors);
@@ -76,7 +108,11 @@ function findingOf(explorer: Explorer, group: Diagnosed[], seed: number, takesTh
     error: wholeErrorOf(smallest),
     parameters: parametersIn(rules.flat()),
   };
-  const isHarmless = cause === 'out-of-bounds' && tensors.length === 0 && reply.changed.length === 0 && accesses.every(({ operation }) => operation === 'load');
+  const isHarmless =
+    cause === 'out-of-bounds' &&
+    tensors.length === 0 &&
+    reply.changed.length === 0 &&
+    accesses.every(({ operation }) => operation === 'load');
   return {
     code,
     severity: isHarmless ? 'warning' : 'error',
@@ -86,9 +122,11 @@ function findingOf(explorer: Explorer, group: Diagnosed[], seed: number, takesTh
     message: [
       `${headline}.`,
       explanationOf(fault, tensors),
-      `${region.isComplete && !region.varies ? 'Smallest failing input' : 'One failing input'}: ${description}.`,
+      `${region.isComplete && !region.isFlaky ? 'Smallest failing input' : 'One failing input'}: ${description}.`,
       ...tested.sentences,
-    ].filter(Boolean).join(' '),
+    ]
+      .filter(Boolean)
+      .join(' '),
     evidence: {
       ...evidence,
       call: smallest.id,
@@ -105,11 +143,14 @@ function findingOf(explorer: Explorer, group: Diagnosed[], seed: number, takesTh
 
 function namesOf(tensors: ResultName[]): string {
   // A wrong output spoils its gradients, which need no mention.
-  const names = (tensors.includes('out') ? (['out'] as const) : tensors).map((each) => TENSOR_NAMES[each]);
+  const names = (tensors.includes('out') ? (['out'] as const) : tensors).map(
+    (each) => TENSOR_NAMES[each],
+  );
   return `${listed(names).replace(/^the/, 'The')} ${names.length > 1 ? 'are' : 'is'}`;
 }
 
-function whatHappens({ cause, region: { smallest }, accesses }: Diagnosed, tensors: ResultName[]): string {
+function whatHappens(
+  { cause, region: { smallest, isFlaky }, accesses }: Diagnosed, tensors: ResultName[]): string {
   const { symptom, reply } = smallest;
   const pass = `The ${symptom.phase} pass`;
   const isNaN = Object.values(symptom.wrong).some(({ isNonfinite }) => isNonfinite);
@@ -124,7 +165,7 @@ function whatHappens({ cause, region: { smallest }, accesses }: Diagnosed, tenso
     case 'overwritten':
       return `${pass} overwrites ${listed(reply.changed.map(({ name }) => name.replace('grad_out', 'grad_output')))}`;
     case 'varies':
-      return `${namesOf(tensors)} not the same each time that one input is run`;
+      return `${namesOf(tensors)} wrong, and not the same in each run of one input${isFlaky ? '' : ','}`;
     case 'shape':
       return 'The output has the wrong shape';
     case 'raised':
@@ -136,31 +177,46 @@ function whatHappens({ cause, region: { smallest }, accesses }: Diagnosed, tenso
   }
 }
 
-function explanationOf({ cause, region: { smallest }, accesses }: Diagnosed, tensors: ResultName[]): string | undefined {
+function explanationOf(
+  { cause, region: { smallest }, accesses }: Diagnosed,
+  tensors: ResultName[],
+): string | undefined {
   const { reply } = smallest;
   const access = accesses.at(0);
   const reach = access && `This ${access.operation} reaches outside ${access.pointer}.`;
   switch (cause) {
     case 'out-of-bounds':
-      if (!access) return reply.changed.length > 0 ? `It writes outside ${reply.changed[0].name}.` : 'It depends on memory outside its inputs.';
-      return tensors.length > 0 || access.operation === 'store' ? reach : `${reach} The results were right, but on a GPU such a read can crash.`;
+      if (!access)
+        return reply.changed.length > 0
+          ? `It writes outside ${reply.changed[0].name}.`
+          : 'It depends on memory outside its inputs.';
+      return tensors.length > 0 || access.operation === 'store'
+        ? reach
+        : `${reach} The results were right, but on a GPU such a read can crash.`;
     case 'unwritten':
       return 'A tensor from torch.empty is used where nothing was written to it.';
-    case 'varies':
-      return 'The difference is more than rounding.';
+    
     case 'shape':
       return `It is [${reply.tensors.out?.shape.join(', ') ?? ''}] for a v of [${reply.tensors.v?.shape.join(', ') ?? ''}].`;
     case 'raised':
-      return reply.raised && `The forward pass took the same input. ${describeRaised(reply.raised).replace(/\.?$/, '.')}`;
+      return (
+        reply.raised &&
+        `The forward pass took the same input. ${describeRaised(reply.raised).replace(/\.?$/, '.')}`
+      );
     case 'crash':
     case 'hang':
-      return [reply.ended && `It ended with ${reply.ended.detail}.`, reach].filter(Boolean).join(' ');
+      return [reply.ended && `It ended with ${reply.ended.detail}.`, reach]
+        .filter(Boolean)
+        .join(' ');
     default:
       return access && `In some inputs this ${access.operation} reaches outside ${access.pointer}.`;
   }
 }
 
-function codeOf({ cause, region: { rule, smallest } }: Diagnosed, tensors: ResultName[]): FindingCode {
+function codeOf(
+  { cause, region: { rule, smallest } }: Diagnosed,
+  tensors: ResultName[],
+): FindingCode {
   if (cause === 'crash' || cause === 'hang') return 'kernel-crash';
   if (cause === 'overwritten') return 'inplace-modified';
   if (cause === 'out-of-bounds' && tensors.length === 0) return 'out-of-bounds';
@@ -169,11 +225,18 @@ function codeOf({ cause, region: { rule, smallest } }: Diagnosed, tensors: Resul
   if (has('layout')) return 'stride-mismatch';
   if (has('empty row') || input.mask === 'empty row') return 'masked-row';
   if (has('packing') && input.packing !== 'none') return 'nested-offsets';
-  if (input.values !== 'normal') return input.dtype === 'float16' && rule.some(({ parameters }) => parameters.includes('dtype')) ? 'half-overflow' : 'logit-range';
+  if (input.values !== 'normal')
+    return input.dtype === 'float16' && rule.some(({ parameters }) => parameters.includes('dtype'))
+      ? 'half-overflow'
+      : 'logit-range';
   return symptom.phase === 'forward' ? 'wrong-output' : 'wrong-gradient';
 }
 
-function placesOf({ space }: Explorer, group: Diagnosed[], tensors: ResultName[]): { place: SourceLine; related: Finding['related'] } {
+function placesOf(
+  { space }: Explorer,
+  group: Diagnosed[],
+  tensors: ResultName[],
+): { place: SourceLine; related: Finding['related'] } {
   const { definition, forward, backward } = space.kernel.subject;
   const [{ line, region }] = group;
   const { reply, symptom } = region.smallest;
@@ -183,13 +246,18 @@ function placesOf({ space }: Explorer, group: Diagnosed[], tensors: ResultName[]
   const raised = symptom.cause === 'raised' ? reply.raised?.location : undefined;
   const place = line ?? accesses.at(0)?.location ?? raised ?? reply.ended?.stack.at(0) ?? pass;
   const others: [SourceLine | undefined, string][] = [
-    ...accesses.map(({ location, operation, pointer }): [SourceLine, string] => [location, `This ${operation} reaches outside ${pointer} too.`]),
+    ...accesses.map(({ location, operation, pointer }): [SourceLine, string] => [
+      location,
+      `This ${operation} reaches outside ${pointer} too.`,
+    ]),
     [stored, `${namesOf(tensors.slice(0, 1))} stored here.`],
     [pass, `The ${symptom.phase} pass begins here.`],
   ];
   const seen = new Set([`${place.file}:${place.line}`]);
   const related = others.flatMap(([at, message]) =>
-    at && !seen.has(`${at.file}:${at.line}`) && seen.add(`${at.file}:${at.line}`) ? [{ file: at.file, line: at.line, message }] : [],
+    at && !seen.has(`${at.file}:${at.line}`) && seen.add(`${at.file}:${at.line}`)
+      ? [{ file: at.file, line: at.line, message }]
+      : [],
   );
   return { place, related };
 }
@@ -202,18 +270,37 @@ function errorFigures(wrong: Diagnosed['region']['smallest']['symptom']['wrong']
     const name = TENSOR_NAMES[role];
     if (isNonfinite) return [{ label: `in ${name}`, value: 'NaN or Inf', basis: 'measured' }];
     return size > 1e-6 * distance
-      ? [{ label: `error of ${name} against float64`, value: formatError(distance / size), basis: 'replayed' }]
-      : [{ label: `norm of ${name}, which should be 0`, value: formatNumber(distance), basis: 'replayed' }];
+      ? [
+          {
+            label: `error of ${name} against float64`,
+            value: formatError(distance / size),
+            basis: 'replayed',
+          },
+        ]
+      : [
+          {
+            label: `norm of ${name}, which should be 0`,
+            value: formatNumber(distance),
+            basis: 'replayed',
+          },
+        ];
   });
 }
 
 /** How the rule did on the inputs that were run after it was stated, and on all. */
-function testsOf(explorer: Explorer, group: Diagnosed[], takesTheRest: boolean): { sentences: string[]; figures: Figure[] } {
+function testsOf(
+  explorer: Explorer,
+  group: Diagnosed[],
+  takesTheRest: boolean,
+): { sentences: string[]; figures: Figure[] } {
   const regions = group.map(({ region }) => region);
-  if (regions[0].varies) return { sentences: [], figures: [] };
+  if (regions[0].isFlaky) return { sentences: [], figures: [] };
   const statedAt = Math.max(...regions.map((each) => each.statedAt));
-  const meets = ({ input }: { input: (typeof regions)[number]['smallest']['input'] }): boolean => regions.some(({ rule }) => holds(rule, input));
-  const { alike, unlike } = explorer.examplesFor(regions.reduce((a, b) => (explorer.faults.indexOf(b) < explorer.faults.indexOf(a) ? b : a)));
+  const meets = ({ input }: { input: (typeof regions)[number]['smallest']['input'] }): boolean =>
+    regions.some(({ rule }) => holds(rule, input));
+  const { alike, unlike } = explorer.examplesFor(
+    regions.reduce((a, b) => (explorer.faults.indexOf(b) < explorer.faults.indexOf(a) ? b : a)),
+  );
   const [failing, exceptions] = [alike.filter(meets), unlike.filter(meets)];
   const passing = unlike.filter((each) => !meets(each));
   const rest = takesTheRest ? alike.filter((each) => !explorer.regionOf(each)) : [];
@@ -226,15 +313,22 @@ function testsOf(explorer: Explorer, group: Diagnosed[], takesTheRest: boolean):
         : fresh > 0 && regions.every(({ isComplete }) => isComplete)
           ? `The rule predicted ${counted(fresh, 'fresh input')}.`
           : 'The sweep ended before this rule was tested on enough fresh inputs.',
-      ...(rest.length > 0 ? [`Outside it, ${counted(rest.length, 'other input')} failed in the same pass.`] : []),
+      ...(rest.length > 0
+        ? [`Outside it, ${counted(rest.length, 'other input')} failed in the same pass.`]
+        : []),
     ],
-    figures: [count('inputs meet the rule and fail', failing.length), count('inputs do not meet it and pass', passing.length)],
+    figures: [
+      count('inputs meet the rule and fail', failing.length),
+      count('inputs do not meet it and pass', passing.length),
+    ],
   };
 }
 
 /** The worst head's error, as if it were spread over all heads. */
 function wholeErrorOf({ input, symptom }: Diagnosed['region']['smallest']): number | undefined {
   const heads = input.batch * input.keyHeads * input.group;
-  const errors = Object.values(symptom.wrong).map(({ distance, size }) => distance / size / Math.sqrt(heads));
+  const errors = Object.values(symptom.wrong).map(
+    ({ distance, size }) => distance / size / Math.sqrt(heads),
+  );
   return errors.length > 0 && errors.every(Number.isFinite) ? Math.max(...errors) : undefined;
 }

@@ -32,8 +32,14 @@ const NOTHING_PASSED: Problem = {
   nextStep: 'Test the kernel again, for longer.',
 };
 
-export async function reportOn(explorer: Explorer, { name, seed, seconds, engine, calls }: Circumstances): Promise<Diagnosis> {
-  const { runner, space: { kernel } } = explorer;
+export async function reportOn(
+  explorer: Explorer,
+  { name, seed, seconds, engine, calls }: Circumstances,
+): Promise<Diagnosis> {
+  const {
+    runner,
+    space: { kernel },
+  } = explorer;
   const { trials, host } = runner;
   runner.deadline = Infinity;
   const faults: Diagnosed[] = [];
@@ -45,10 +51,14 @@ export async function reportOn(explorer: Explorer, { name, seed, seconds, engine
     faults.push(await diagnosed);
   }
   const findings = findingsOf(explorer, faults, seed);
-  const count = (state: Trial['state']): number => trials.filter((each) => each.state === state).length;
+  const count = (state: Trial['state']): number =>
+    trials.filter((each) => each.state === state).length;
   const { report, overview } = uncheckedDiagnosis(NOTHING_PASSED);
   const isJudged = count('passed') + count('failed') > 0;
-  const overheads = trials.filter(({ state }) => state === 'passed').map((each) => each.overheadSeconds).sort((a, b) => a - b);
+  const overheads = trials
+    .filter(({ state }) => state === 'passed')
+    .map((each) => each.overheadSeconds)
+    .sort((a, b) => a - b);
   const extent = extentOf(explorer);
   const { file, line } = kernel.subject.definition;
   return {
@@ -78,7 +88,10 @@ export async function reportOn(explorer: Explorer, { name, seed, seconds, engine
         ...extent,
         caveats: [...(host.isStopped() ? ['it was stopped early'] : []), ...extent.caveats],
         refusals: refusalsOf(explorer),
-        largestError: Math.max(0, ...trials.map((each) => (each.state === 'passed' ? each.error : 0))),
+        largestError: Math.max(
+          0,
+          ...trials.map((each) => (each.state === 'passed' ? each.error : 0)),
+        ),
       },
     },
     overview: {
@@ -98,11 +111,20 @@ export async function reportOn(explorer: Explorer, { name, seed, seconds, engine
 
 function sweptInput(trial: Trial): SweptInput {
   const { input, state } = trial;
-  if (state === 'passed') return { input, state, outcome: `It passed, within ${formatError(trial.error)}.` };
-  if (state === 'refused') return { input, state, outcome: `It was refused. ${describeRaised(trial.raised)}` };
+  if (state === 'passed')
+    return { input, state, outcome: `It passed, within ${formatError(trial.error)}.` };
+  if (state === 'refused')
+    return { input, state, outcome: `It was refused. ${describeRaised(trial.raised)}` };
   const { cause, wrong, phase } = trial.symptom;
   const roles = wrongIn(trial.symptom);
-  const others = { 'out-of-bounds': 'reached outside a tensor', overwritten: 'overwrote an input', shape: 'gave the wrong shape', raised: 'raised an error', crash: 'crashed', hang: 'did not end' };
+  const others = {
+    'out-of-bounds': 'reached outside a tensor',
+    overwritten: 'overwrote an input',
+    shape: 'gave the wrong shape',
+    raised: 'raised an error',
+    crash: 'crashed',
+    hang: 'did not end',
+  };
   const outcome = [
     roles.length > 0 && `Wrong: ${listed(roles.map((each) => TENSOR_NAMES[each]))}.`,
     cause in others && `The ${phase} pass ${others[cause as keyof typeof others]}.`,

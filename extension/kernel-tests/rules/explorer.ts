@@ -24,6 +24,8 @@ export interface Region<T extends Trial = Trial> {
   isComplete?: boolean;
   /** One input has given different results. */
   varies?: boolean;
+  /** One input has both passed and failed, so no rule can be stated. */
+  isFlaky?: boolean;
 }
 
 const REDRAWS = 60;
@@ -31,8 +33,7 @@ const REDRAWS = 60;
 export class Explorer {
   readonly faults: Region<Failed>[] = [];
   readonly refusals: Region<Refused>[] = [];
-  /** Failures that shrank to a known fault, although its rule does not hold for them. */
-  readonly explained = new Set<Trial>();
+  
   private readonly conditions: Condition[];
 
   constructor(
@@ -55,14 +56,18 @@ export class Explorer {
 
   /** The region whose rule and symptom a trial has. */
   regionOf(trial: Trial): Region | undefined {
-    return this.regions.find((each) => isAlike(each.typical, trial) && (each.varies ?? holds(each.rule, trial.input)));
+    return this.regions.find(
+      (each) => isAlike(each.typical, trial) && holds(each.rule, trial.input),
+    );
   }
 
   examplesFor(region: Region): Examples & Record<'alike' | 'unlike', Trial[]> {
     const { typical, smallest } = region;
     const alike = this.runner.trials.filter((each) => {
       const owner = isAlike(typical, each) && this.regionOf(each);
-      return owner !== false && (!owner || this.regions.indexOf(owner) >= this.regions.indexOf(region));
+      return (
+        owner !== false && (!owner || this.regions.indexOf(owner) >= this.regions.indexOf(region))
+      );
     });
     const unlike = this.runner.trials.filter((each) => rulesOut(typical, each));
     return {
@@ -85,13 +90,20 @@ export class Explorer {
   steer(
     given: KernelInput,
     avoided: Region[],
-    wanted?: { parameters: ReturnType<typeof parametersIn>; holds: (input: KernelInput) => boolean },
+    wanted?: {
+      parameters: ReturnType<typeof parametersIn>;
+      holds: (input: KernelInput) => boolean;
+    },
   ): KernelInput | undefined {
     let input = given;
     for (let round = 0; round < REDRAWS; round++) {
       const met = avoided.find(({ rule }) => rule.length > 0 && holds(rule, input));
       if (!met && (!wanted || wanted.holds(input))) return input;
-      input = this.space.redraw(input, met ? parametersIn(met.rule) : (wanted?.parameters ?? []), this.random);
+      input = this.space.redraw(
+        input,
+        met ? parametersIn(met.rule) : (wanted?.parameters ?? []),
+        this.random,
+      );
     }
     return undefined;
   }
@@ -128,9 +140,15 @@ export function isAlike(one: Trial, other: Trial): boolean {
 /** Whether a trial shows that its input is free of what `typical` has. */
 function rulesOut(typical: Trial, trial: Trial): boolean {
   const phaseOf = (each: Trial): string | undefined =>
-    each.state === 'failed' ? each.symptom.phase : each.state === 'refused' ? each.raised.phase : undefined;
-  const wentFurther = trial.state === 'passed' || (phaseOf(typical) === 'forward' && phaseOf(trial) === 'backward');
-  if (typical.state === 'refused') return wentFurther || (trial.state === 'failed' && !trial.reply.raised && !trial.reply.ended);
+    each.state === 'failed'
+      ? each.symptom.phase
+      : each.state === 'refused'
+        ? each.raised.phase
+        : undefined;
+  const wentFurther =
+    trial.state === 'passed' || (phaseOf(typical) === 'forward' && phaseOf(trial) === 'backward');
+  if (typical.state === 'refused')
+    return wentFurther || (trial.state === 'failed' && (trial.symptom.cause === 'raised' || !(trial.reply.raised ?? trial.reply.ended)));
   // Coarser rounding, or scores that leave one key all the weight, can hide a small error.
   const [own, other] = [typical.input, trial.input];
   const isCoarser = other.dtype !== own.dtype && other.dtype !== 'float32';

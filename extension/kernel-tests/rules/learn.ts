@@ -16,12 +16,16 @@ interface Candidate {
   rule: Rule;
   failing: KernelInput[];
   passing: KernelInput[];
+  /** For each failing input that it covers. */
+  gain: number;
 }
 
 const MOST_CONDITIONS = 4;
 const BEAM = 24;
-/** In failing inputs explained. So a condition is added to exclude even one passing input. */
-const PRICES = { passing: 2.5, condition: 1.2 };
+/** A condition is worth adding to exclude one passing input, if it loses next to no failing ones. */
+const PRICES = { passing: 1.7, condition: 1.2 };
+/** For all failing inputs together, so that a longer rule cannot win by covering another fault's. */
+const MOST_GAIN = 6;
 
 export function holds(rule: Rule, input: KernelInput): boolean {
   return rule.every((condition) => condition.holds(input));
@@ -38,11 +42,12 @@ export function isSameRule(one: Rule, other: Rule): boolean {
 /** The best rule first, then the others that explain as much and are about as short. */
 export function learn(conditions: Condition[], { anchors, failing, passing }: Examples): Rule[] {
   const usable = conditions.filter((each) => anchors.every(each.holds));
-  const start: Candidate = { rule: [], failing, passing };
+  const start: Candidate = { rule: [], failing, passing, gain: Math.min(1, MOST_GAIN / failing.length) };
   const narrowed = (from: Candidate, condition: Condition): Candidate => ({
     rule: usable.filter((each) => each === condition || from.rule.includes(each)),
     failing: from.failing.filter(condition.holds),
     passing: from.passing.filter(condition.holds),
+    gain: from.gain,
   });
   const found = new Map([['', start]]);
   const add = (from: Candidate): Candidate[] =>
@@ -61,8 +66,13 @@ export function learn(conditions: Condition[], { anchors, failing, passing }: Ex
   }
   // The beam may have dropped a rule that differs from the best in one condition.
   for (const left of best.rule)
-    best = add(best.rule.filter((each) => each !== left).reduce(narrowed, start)).reduce(better, best);
-  const rivals = [...found.values()].filter((each) => each !== best && scoreOf(each) > scoreOf(best) - 0.6);
+    best = add(best.rule.filter((each) => each !== left).reduce(narrowed, start)).reduce(
+      better,
+      best,
+    );
+  const rivals = [...found.values()].filter(
+    (each) => each !== best && each.failing.length >= best.failing.length && scoreOf(each) > scoreOf(best) - 0.6,
+  );
   return [best, ...rivals.sort((a, b) => scoreOf(b) - scoreOf(a))].map(({ rule }) => rule);
 }
 
@@ -74,9 +84,9 @@ function better(one: Candidate, other: Candidate): Candidate {
   return scoreOf(other) > scoreOf(one) + 1e-9 ? other : one;
 }
 
-function scoreOf({ rule, failing, passing }: Candidate): number {
+function scoreOf({ rule, failing, passing, gain }: Candidate): number {
   const cost = rule.reduce((sum, each) => sum + each.cost, 0);
-  return failing.length - PRICES.passing * passing.length - PRICES.condition * cost;
+  return gain * failing.length - PRICES.passing * passing.length - PRICES.condition * cost;
 }
 
 /** The most that it can score with one more condition, with room for a rival. */

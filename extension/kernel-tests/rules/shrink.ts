@@ -7,13 +7,27 @@ import { holds } from './learn';
 
 export type Attempt = (input: KernelInput) => Promise<Trial>;
 
-const SIZES: Move[] = [['batch'], ['keyHeads'], ['group'], LENGTHS, ['queries'], ['keys'], WIDTHS, ['valueDim'], ['window']];
+const SIZES: Move[] = [
+  ['batch'],
+  ['keyHeads'],
+  ['group'],
+  LENGTHS,
+  ['queries'],
+  ['keys'],
+  WIDTHS,
+  ['valueDim'],
+  ['window'],
+];
 /** Triton's products need this many. */
 const LEAST_WIDTH = 16;
 const MISSES_PER_SIZE = 3;
 
 /** Puts back as many of the base input's values as it can, half of them at a time. */
-export async function simplify({ space }: Explorer, region: Region, attempt: Attempt): Promise<void> {
+export async function simplify(
+  { space }: Explorer,
+  region: Region,
+  attempt: Attempt,
+): Promise<void> {
   const { base } = space.kernel;
   const takes = async (change: Partial<KernelInput>): Promise<boolean> => {
     const input = space.possible({ ...region.typical.input, ...change });
@@ -38,7 +52,8 @@ export async function simplify({ space }: Explorer, region: Region, attempt: Att
   for (const pair of [WIDTHS, LENGTHS]) {
     await reset(differing([pair]));
     const [one, other] = pair.map((each) => region.typical.input[each]);
-    const both = (value: unknown): Partial<KernelInput> => Object.fromEntries(pair.map((each) => [each, value]));
+    const both = (value: unknown): Partial<KernelInput> =>
+      Object.fromEntries(pair.map((each) => [each, value]));
     if (one !== other && !(await takes(both(one))) && !(await takes(both(other))))
       await reset(differing(pair.map((each) => [each])));
   }
@@ -47,9 +62,14 @@ export async function simplify({ space }: Explorer, region: Region, attempt: Att
 }
 
 /** Takes each size down to the least at which the rule holds and the kernel does fail. */
-export async function minimise(explorer: Explorer, region: Region, attempt: Attempt): Promise<void> {
+export async function minimise(
+  explorer: Explorer,
+  region: Region,
+  attempt: Attempt,
+): Promise<void> {
   const { space } = explorer;
-  for (const move of [...SIZES, LENGTHS]) {
+  // Twice, since one size may have held another up.
+  for (const move of [...SIZES, ...SIZES]) {
     const now = Math.max(...move.map((each) => Number(region.smallest.input[each])));
     const least = move.includes('valueDim') ? LEAST_WIDTH : 1;
     const sizes = (space.values[move[0]] as number[]).filter((size) => size >= least && size < now);

@@ -1,4 +1,4 @@
-"""`python -m attnscope.kernel_tests FOLDER FILE NAME [--cpu]`: answers one JSON line with another."""
+"""`python -m attnscope.kernel_tests FOLDER FILE NAME [--cpu]`: answers in lines of JSON."""
 
 from __future__ import annotations
 
@@ -52,6 +52,7 @@ def _refuse_to_train(*_: object, **__: object) -> NoReturn:
 
 def _load(path: Path, name: str, redirects: bool) -> tuple[InputRunner, Json]:
     import torch
+    import torch.fx.experimental.symbolic_shapes  # or each fork's first backward pass would
 
     from attnscope.kernel_tests.definitions import load_definition
     from attnscope.kernel_tests.run_input import InputRunner

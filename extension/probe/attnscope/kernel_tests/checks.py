@@ -1,4 +1,4 @@
-"""Compares a kernel with textbook attention. The worker never runs this: saved tests hold a copy."""
+"""Compares a kernel with textbook attention. Only saved tests run this, from their own copy."""
 
 from __future__ import annotations
 

@@ -32,7 +32,9 @@ class InputRunner:
         self._names, self._kernel_file, self._triton = names, str(kernel_file), triton
 
     def run(self, request: Json) -> Json:
-        around, empty = (0.0 if request.get("zeroes") == n else math.nan for n in ("around", "empty"))
+        around, empty = (
+            0.0 if request.get("zeroes") == n else math.nan for n in ("around", "empty")
+        )
         memory = Memory(self._names["device"], around, empty)
         self._triton.start_over(request["configuration"], memory.buffers, around)
         scope = {**self._names, "torch": torch, "math": math, "memory": memory}
@@ -41,7 +43,9 @@ class InputRunner:
         reply: Json = {"outside": []}
         results: dict[str, Tensor] = {}
         began = time.perf_counter()
-        tracing = self._noting_first_write(memory, reply) if request.get("traces") else nullcontext()
+        tracing = (
+            self._noting_first_write(memory, reply) if request.get("traces") else nullcontext()
+        )
         with memory.filling_empty_tensors(), tracing:
             self._forward_and_backward(request["call"], scope, results, reply)
         reply["seconds"] = time.perf_counter() - began
@@ -155,7 +159,9 @@ def describe_error(error: BaseException, kernel_file: str) -> Json:
             "message": str(error).strip()[:600],
             "location": describe_line(own[-1] if own else None),
             "isStatement": operation == "RAISE_VARARGS",
-            "missingModule": getattr(error, "name", None) if type(error) is ModuleNotFoundError else None,
+            "missingModule": getattr(error, "name", None)
+            if type(error) is ModuleNotFoundError
+            else None,
         }
     )
 

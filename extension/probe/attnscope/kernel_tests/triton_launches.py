@@ -138,7 +138,9 @@ class TritonLaunches:
         self._regions = []
         return convert(*args)
 
-    def _load(self, load: Any, builder: Any, pointers: Any, mask: Any, *rest: Any, **kw: Any) -> Any:
+    def _load(
+        self, load: Any, builder: Any, pointers: Any, mask: Any, *rest: Any, **kw: Any
+    ) -> Any:
         inside, outside, _ = self._split("load", pointers, mask)
         loaded = load(builder, pointers, inside, *rest, **kw)
         if outside is not None and loaded.data.dtype.kind == "f":
@@ -163,7 +165,11 @@ class TritonLaunches:
         if low < region.start:  # it may begin before the tensor that it means
             region = next((r for r in self._regions if r.start <= high < r.end), region)
         own, start, size = region.is_own, region.start, region.item_size
-        if start <= low and high < region.end and (own is None or own[(active - start) // size].all()):
+        if (
+            start <= low
+            and high < region.end
+            and (own is None or own[(active - start) // size].all())
+        ):
             return mask, None, region
         is_inside = (addresses >= start) & (addresses < region.end)
         if own is not None:
