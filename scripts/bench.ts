@@ -1,5 +1,5 @@
 /**
- * `npm run bench [-- [ADAPTER] [--kernels | --editor | --faults]]`: the editor's response, a
+ * `npm run bench [-- [ADAPTER] [--kernels | --editor | --faults | --sweeps]]`: the editor's response, a
  * check's cost, how many planted faults are named, and the kernels beside jax-js and PyTorch.
  */
 import { delimiter, join } from 'node:path';
@@ -7,7 +7,7 @@ import { parseArgs } from 'node:util';
 import { build } from 'esbuild';
 import { benchChecks } from './bench/check';
 import { forBrowserTests } from './tools/installed';
-import { ensurePython, ensureTransformers } from './tools/python';
+import { ensureFla, ensurePython, ensureTransformers, ensureTriton } from './tools/python';
 import { run, TOOLS } from './tools/run';
 import { ensureVulkan, workingAdapters } from './tools/vulkan';
 
@@ -17,6 +17,7 @@ const { positionals, values } = parseArgs({
     kernels: { type: 'boolean' },
     editor: { type: 'boolean' },
     faults: { type: 'boolean' },
+    sweeps: { type: 'boolean' },
   },
 });
 if (!process.env.ATTNSCOPE_IS_BUILT) await import('./build');
@@ -27,6 +28,15 @@ const name = positionals.at(0) ?? [...adapters.keys()].at(0);
 const env = adapters.get(name ?? '');
 if (!env)
   throw new Error(`The adapters that work here are: ${[...adapters.keys()].join(', ') || 'none'}.`);
+
+// It takes twenty minutes, so it runs only when it is named.
+if (values.sweeps) {
+  const PYTHONPATH = [ensureTriton(python), ensureFla(python)].join(delimiter);
+  run(process.execPath, ['--import', 'tsx', 'test/bench/kernel-faults.ts'], {
+    env: { ...process.env, ...env, ATTNSCOPE_PYTHON: python, PYTHONPATH },
+  });
+  process.exit(0);
+}
 
 if (!values.kernels && !values.editor) {
   console.log('Faults planted in copies of models:');

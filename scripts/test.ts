@@ -68,7 +68,11 @@ const PARTS: Record<string, () => unknown> = {
   },
   lint: () => import('./lint'),
   cli() {
-    vitest('cli', { ...withXformers(), ATTNSCOPE_PYTEST: withPythonTools(python).PYTHONPATH });
+    vitest('cli', {
+      ...withXformers(),
+      ...withTriton(),
+      ATTNSCOPE_PYTEST: withPythonTools(python).PYTHONPATH,
+    });
   },
   kernels() {
     const adapters = workingAdapters();

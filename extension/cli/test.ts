@@ -10,10 +10,11 @@ import { counted } from '../model/format';
 import type { Progress } from '../protocol/engine-messages';
 import { plain } from '../text/terminal';
 import { JSON_OPTION, type Options, print, PYTHON_OPTION, withEngine } from './shared';
-import { numberWhere } from './values';
+import { numberWhere, positiveInteger } from './values';
 
 interface TestOptions extends Options {
   seconds: number;
+  inputs?: number;
   seed: number;
   save?: string;
 }
@@ -36,6 +37,11 @@ export function addTestCommand(program: Command): void {
       DEFAULT_SWEEP_SECONDS,
     )
     .option(
+      '--inputs <n>',
+      'stop looking after this many inputs (default: 25 for each second)',
+      positiveInteger,
+    )
+    .option(
       '--seed <n>',
       'the same seed gives the same inputs',
       numberWhere(
@@ -50,7 +56,7 @@ export function addTestCommand(program: Command): void {
 }
 
 async function test(target: string, options: TestOptions): Promise<void> {
-  const { json, seconds, seed, save, python = pythonOnPath() } = options;
+  const { json, seconds, inputs, seed, save, python = pythonOnPath() } = options;
   const [, file, name] = /^(.+?):{1,2}([^:\\/]+)$/.exec(target) ?? [];
   if (!name)
     throw usage(`"${target}" names no kernel.`, 'Give FILE.py:NAME, as in kernels.py:attention.');
@@ -58,7 +64,7 @@ async function test(target: string, options: TestOptions): Promise<void> {
   if (save !== undefined && (existsSync(save) || !save.endsWith('.py')))
     throw usage(`The test cannot go in "${save}".`, 'Name a new file that ends in .py.');
   const store = join(envPaths('attnscope', { suffix: '' }).cache, 'sweeps');
-  const request = { python, file, name, seconds, seed, store, cwd: process.cwd() };
+  const request = { python, file, name, seconds, inputs, seed, store, cwd: process.cwd() };
   await withEngine(
     json,
     async (engine) => {

@@ -49,8 +49,8 @@ export class Runner {
   deadline = Infinity;
   private readonly byInput = new Map<string, Trial>();
   /** Of the calls that returned: the longest, and each one's time over its cost. */
- private slowest = 0;
- private readonly rates: number[] = [];
+  private slowest = 0;
+  private readonly rates: number[] = [];
   private hasHung = false;
 
   constructor(
@@ -92,11 +92,11 @@ export class Runner {
     const hasBackward = !kernel.withoutBackward;
     try {
       for (const input of inputs) {
- const reply = await this.call(kernel, input, { hasBackward });
- runs.push({ input, reply });
- // Until there is a rule to avoid, each further hang would use up its time limit.
- if (reply.ended?.how === 'hang') break;
- }
+        const reply = await this.call(kernel, input, { hasBackward });
+        runs.push({ input, reply });
+        // Until there is a rule to avoid, each further hang would use up its time limit.
+        if (reply.ended?.how === 'hang') break;
+      }
     } catch (error) {
       if (error instanceof Stopped) await this.record(kernel, runs, began);
       throw error;
@@ -146,6 +146,9 @@ export class Runner {
     const recent = this.rates.slice(-9).sort((a, b) => a - b);
     const expected = Math.max(this.slowest / 4, recent[recent.length >> 1] * costOf(input));
     const onCpu = this.hasHung ? LEAST_SECONDS.afterHang : LEAST_SECONDS.cpu;
-    return Math.max(subject.device === 'cuda' ? LEAST_SECONDS.cuda : onCpu, TIMES_EXPECTED * expected);
+    return Math.max(
+      subject.device === 'cuda' ? LEAST_SECONDS.cuda : onCpu,
+      TIMES_EXPECTED * expected,
+    );
   }
 }

@@ -11,13 +11,12 @@ import { Space } from './space';
 export interface SweepOptions {
   seed: number;
   seconds: number;
+  inputs: number;
   /** When the search for failures ends, by the host's clock. */
   end: number;
   first?: KernelInput[];
 }
 
-/** A quick kernel ends before its time, since ever more inputs find ever less. */
-export const INPUTS_PER_SECOND = 25;
 /** A failure that is found late may take this share of the time on top, to be shrunk. */
 const OVERTIME = 0.25;
 const MOST_FAULTS = 8;
@@ -39,10 +38,7 @@ export async function sweep(
   let [drawn, seen] = [0, 0];
   let inputs = [...first, kernel.base, kernel.base];
   try {
-    while (
-      runner.trials.length < INPUTS_PER_SECOND * options.seconds &&
-      drawn < 2 * INPUTS_PER_SECOND * options.seconds
-    ) {
+    while (runner.trials.length < options.inputs && drawn < 2 * options.inputs) {
       runner.deadline = runner.trials.length > 0 ? end : Infinity;
       await runner.runAll(kernel, inputs);
       for (; seen < runner.trials.length; seen++)

@@ -12,6 +12,8 @@ export interface KernelTestRequest {
   cwd: string;
   env?: Record<string, string | null>;
   seconds: number;
+  /** The search ends after this many, if the time has not ended it. */
+  inputs?: number;
   seed: number;
   /** Tried before any other, such as those that failed last time. */
   first?: KernelInput[];

@@ -12,6 +12,7 @@ const TORCH_VERSION = '2.14.1';
 export const TRAINER_FOR_OLDEST = { transformers: '4.57.6', accelerate: '1.10.1' };
 const TRAINER = { transformers: '5.27.1', accelerate: '1.16.0' };
 const TRITON_VERSION = '3.8.0';
+const FLA_VERSION = '0.6.2';
 const OLDEST_TORCH = '2.5.1';
 const XFORMERS_VERSION = '0.0.34';
 
@@ -102,6 +103,18 @@ export function ensureTriton(python: string): string {
   return installOnce(`triton-${TRITON_VERSION}`, (target) => {
     pipInstall(python, target, ['--no-deps', `triton==${TRITON_VERSION}`]);
   });
+}
+
+/** A folder for PYTHONPATH with a third party's Triton kernels. */
+export function ensureFla(python: string): string {
+  const folder = installOnce(`fla-core-${FLA_VERSION}`, (parent) => {
+    pipInstall(python, join(parent, 'site-packages'), [
+      '--no-deps',
+      `fla-core==${FLA_VERSION}`,
+      'einops',
+    ]);
+  });
+  return join(folder, 'site-packages');
 }
 
 /** Linux's wheel on every platform, since some have none and the compiled part is not needed. */

@@ -7,7 +7,8 @@ import { join } from 'node:path';
 import { EXIT_STATUS } from '../../extension/cli/shared';
 import { EngineClient, gpuNamed } from '../../extension/engine/client';
 import type { CheckRequest, ReplayRequest } from '../../extension/protocol/engine-messages';
-import { project, QUICK_PYTHON, TEST_ENV } from './cli';
+import type { KernelTestRequest } from '../../extension/protocol/kernel-tests';
+import { project, PYTHON, QUICK_PYTHON, TEST_ENV } from './cli';
 import { ROOT } from './files';
 
 /** They serve one file after another, and end with this process. */
@@ -24,9 +25,9 @@ async function ask(...request: Parameters<EngineClient['diagnose']>) {
       env: TEST_ENV,
       output: { onText: (text) => (output += text) },
     });
-  const { report } = await engine.diagnose(...request).finally(() => idle.push(engine));
+  const { report, ...rest } = await engine.diagnose(...request).finally(() => idle.push(engine));
   if (report.problem?.code === 'engine-stopped') console.error(output.slice(-3000));
-  return { status: EXIT_STATUS[report.verdict], report };
+  return { status: EXIT_STATUS[report.verdict], report, ...rest, engine };
 }
 
 const gpuOf = async (name?: string) => (name === undefined ? undefined : gpuNamed(name));
@@ -58,4 +59,13 @@ export async function reported(capture: string, gpu?: string) {
 
 export function replayed(request: ReplayRequest) {
   return ask('replay', request);
+}
+
+/** A count ends the sweep, and not the clock, so that a slow machine gets the same result. */
+export function tested(file: string, name: string, options: Partial<KernelTestRequest> = {}) {
+  const [cwd, store] = [project(), project()];
+  const limits = { seconds: 3600, inputs: 60, seed: 0 };
+  // A fork has imported Triton already, if it is there, and not as the interpreter.
+  const python = options.env ? PYTHON : QUICK_PYTHON;
+  return ask('test', { python, file, name, cwd, store, ...limits, ...options });
 }

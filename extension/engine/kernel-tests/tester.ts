@@ -9,7 +9,7 @@ import { NeedsCuda } from '../../kernel-tests/discover/problems';
 import type { Kernel } from '../../kernel-tests/kernel';
 import { reportOn } from '../../kernel-tests/report';
 import { Runner, Stopped } from '../../kernel-tests/runner';
-import { INPUTS_PER_SECOND, sweep } from '../../kernel-tests/sweep';
+import { sweep } from '../../kernel-tests/sweep';
 import type { Diagnosis } from '../../protocol/engine-messages';
 import type { KernelTestRequest } from '../../protocol/kernel-tests';
 import type { EngineHost } from '../diagnoser';
@@ -23,6 +23,8 @@ import { loadingProblem } from './loading';
 import { KeptTensors, writeSweep } from './sweep-folder';
 import { WorkerProcess } from './worker-process';
 
+/** A quick kernel ends before its time, since ever more inputs find ever less. */
+const INPUTS_PER_SECOND = 25;
 const PROGRESS_SECONDS = 0.2;
 const DISCOVERY_SECONDS = 180;
 const NAME = /^[\p{L}_][\p{L}\p{N}_]*(\.[\p{L}_][\p{L}\p{N}_]*)*$/u;
@@ -90,7 +92,7 @@ export class KernelTester {
     request: KernelTestRequest,
     redirects: boolean,
   ): Promise<Diagnosis> {
-    const { file, name, seed, seconds } = request;
+    const { file, name, seed, seconds, inputs = INPUTS_PER_SECOND * seconds } = request;
     const [kernels, worker] = [this.host.replayer(), this.workerFor(folder, request, redirects)];
     // Shaders compile while Python starts.
     void kernels.then((each) => each.prepare(1));
@@ -121,10 +123,7 @@ export class KernelTester {
           kept.keepOrRemove(reply, trial, state.kernel);
           if (!trial || now() - state.shown < PROGRESS_SECONDS) return;
           state.shown = now();
-          const share = Math.max(
-            (now() - state.began) / seconds,
-            trial.id / (INPUTS_PER_SECOND * seconds),
-          );
+          const share = Math.max((now() - state.began) / seconds, trial.id / inputs);
           const failed = runner.trials.filter((each) => each.state === 'failed').length;
           this.host.send({
             type: 'progress',
@@ -145,7 +144,7 @@ export class KernelTester {
       isRedirected: redirects,
     }));
     const left = Math.max(seconds / 2, seconds - (now() - state.began));
-    const explorer = await sweep(runner, kernel, { ...request, end: now() + left });
+    const explorer = await sweep(runner, kernel, { ...request, inputs, end: now() + left });
     const { calls } = kept;
     const diagnosis = await reportOn(explorer, {
       name,

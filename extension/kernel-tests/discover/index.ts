@@ -129,7 +129,8 @@ async function findBackward(runner: Runner, kernel: Kernel): Promise<Partial<Ker
     runner.measure(kernel, base, { hasBackward }, async (reply) => {
       const outcome = await runner.judge(kernel, base, reply);
       const isFault = outcome.state === 'failed' && outcome.symptom.cause === 'raised';
- if (reply.raised && !isFault) { reason ??= describeRaised(reply.raised);
+      if (reply.raised && !isFault) {
+        reason ??= describeRaised(reply.raised);
         return undefined;
       }
       const found: Partial<Kernel> = { base, triton: reply.triton };

@@ -182,7 +182,8 @@ export function extentOf(
       gaps.length > 0 && 'some of its options were not tested',
       innerDtype && `it rounds as ${innerDtype} does`,
       isUnusual && `its scale of ${describeScale(scale)} is unusual`,
-      runner.trials.filter(({ state }) => state !== 'refused').length < FEW_INPUTS && 'too few for a full sweep',
+      runner.trials.filter(({ state }) => state !== 'refused').length < FEW_INPUTS &&
+        'too few for a full sweep',
     ].filter((each) => typeof each === 'string'),
   };
 }
@@ -190,6 +191,12 @@ export function extentOf(
 /** Some make no difference to this kernel, as a layout that its axes leave contiguous. */
 function possibleValues(space: Space, parameter: Parameter): unknown[] {
   const { kernel, values } = space;
-  const several = { ...kernel.base, batch: Math.max(...values.batch), keyHeads: Math.max(...values.keyHeads) };
-  return values[parameter].filter((value) => space.possible(space.moved(several, [parameter], value))[parameter] === value);
+  const several = {
+    ...kernel.base,
+    batch: Math.max(...values.batch),
+    keyHeads: Math.max(...values.keyHeads),
+  };
+  return values[parameter].filter(
+    (value) => space.possible(space.moved(several, [parameter], value))[parameter] === value,
+  );
 }

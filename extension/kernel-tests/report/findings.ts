@@ -150,7 +150,9 @@ function namesOf(tensors: ResultName[]): string {
 }
 
 function whatHappens(
-  { cause, region: { smallest, isFlaky }, accesses }: Diagnosed, tensors: ResultName[]): string {
+  { cause, region: { smallest, isFlaky }, accesses }: Diagnosed,
+  tensors: ResultName[],
+): string {
   const { symptom, reply } = smallest;
   const pass = `The ${symptom.phase} pass`;
   const isNaN = Object.values(symptom.wrong).some(({ isNonfinite }) => isNonfinite);
@@ -195,7 +197,7 @@ function explanationOf(
         : `${reach} The results were right, but on a GPU such a read can crash.`;
     case 'unwritten':
       return 'A tensor from torch.empty is used where nothing was written to it.';
-    
+
     case 'shape':
       return `It is [${reply.tensors.out?.shape.join(', ') ?? ''}] for a v of [${reply.tensors.v?.shape.join(', ') ?? ''}].`;
     case 'raised':

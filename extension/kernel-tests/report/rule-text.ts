@@ -36,13 +36,16 @@ export function describeRules(explorer: Explorer, rules: Rule[]): string {
 
 /** Such as "in the last tile only", where that holds for every failure and tells some rows apart. */
 export function describeSpread(
-  explorer: Explorer, { rule, typical }: Region, failures: Failed[]): string | undefined {
+  explorer: Explorer,
+  { rule, typical }: Region,
+  failures: Failed[],
+): string | undefined {
   const role = wrongIn(failures[0].symptom).at(0);
   const spreads = failures.flatMap(({ input, symptom }) => {
     const spread = role && symptom.wrong[role];
     // With other rounding, rows that are right may look wrong.
- const isAsSharp = input.dtype === typical.input.dtype && input.values === typical.input.values;
- return spread && spread.rows.length > 0 && isAsSharp
+    const isAsSharp = input.dtype === typical.input.dtype && input.values === typical.input.values;
+    return spread && spread.rows.length > 0 && isAsSharp
       ? [{ ...spread, input, length: lengthOf(input, role) }]
       : [];
   });
@@ -102,11 +105,14 @@ function lengthOf({ queries, keys }: KernelInput, role: ResultName): number {
 
 /** Leaves out each rule that holds for no trial which the others miss. */
 function withoutRedundant({ runner }: Explorer, rules: Rule[]): Rule[] {
-  const extentOf = (rule: Rule): KernelInput[] => runner.trials.map(({ input }) => input).filter((input) => holds(rule, input));
+  const extentOf = (rule: Rule): KernelInput[] =>
+    runner.trials.map(({ input }) => input).filter((input) => holds(rule, input));
   return rules
     .toSorted((a, b) => extentOf(a).length - extentOf(b).length)
     .reduce((kept, rule) => {
       const others = kept.filter((each) => each !== rule);
-      return extentOf(rule).every((input) => others.some((each) => holds(each, input))) ? others : kept;
+      return extentOf(rule).every((input) => others.some((each) => holds(each, input)))
+        ? others
+        : kept;
     }, rules);
 }

@@ -132,7 +132,11 @@ function lengthConditions(kernel: Kernel, side: Side): Condition[] {
 function widthConditions({ base }: Kernel): Condition[] {
   const tests: NumberTest[] = [
     ['is not a power of two', 1, (dim) => !Number.isInteger(Math.log2(dim))],
-    ['is not a power of two from 16 up', 1.05, (dim) => dim < 16 || !Number.isInteger(Math.log2(dim))],
+    [
+      'is not a power of two from 16 up',
+      1.05,
+      (dim) => dim < 16 || !Number.isInteger(Math.log2(dim)),
+    ],
     ...[2, 8, 16, 32, 64].map((by): NumberTest => [
       `is not a multiple of ${by}`,
       1.05,

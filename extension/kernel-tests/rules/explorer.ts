@@ -33,7 +33,7 @@ const REDRAWS = 60;
 export class Explorer {
   readonly faults: Region<Failed>[] = [];
   readonly refusals: Region<Refused>[] = [];
-  
+
   private readonly conditions: Condition[];
 
   constructor(
@@ -148,7 +148,11 @@ function rulesOut(typical: Trial, trial: Trial): boolean {
   const wentFurther =
     trial.state === 'passed' || (phaseOf(typical) === 'forward' && phaseOf(trial) === 'backward');
   if (typical.state === 'refused')
-    return wentFurther || (trial.state === 'failed' && (trial.symptom.cause === 'raised' || !(trial.reply.raised ?? trial.reply.ended)));
+    return (
+      wentFurther ||
+      (trial.state === 'failed' &&
+        (trial.symptom.cause === 'raised' || !(trial.reply.raised ?? trial.reply.ended)))
+    );
   // Coarser rounding, or scores that leave one key all the weight, can hide a small error.
   const [own, other] = [typical.input, trial.input];
   const isCoarser = other.dtype !== own.dtype && other.dtype !== 'float32';

@@ -35,7 +35,7 @@ export async function investigateFault(explorer: Explorer, trial: Failed): Promi
     return tried;
   };
   Object.assign(region, await repeat(explorer, trial));
- if (region.isFlaky) return;
+  if (region.isFlaky) return;
   await simplify(explorer, region, attempt);
   // What was left of it may be a fault that is known.
   if (
@@ -54,7 +54,10 @@ export async function investigateFault(explorer: Explorer, trial: Failed): Promi
 }
 
 /** Runs it again, unless this was its second run. */
-async function repeat({ runner, space }: Explorer, trial: Failed): Promise<Pick<Region, 'isFlaky' | 'varies'>> {
+async function repeat(
+  { runner, space }: Explorer,
+  trial: Failed,
+): Promise<Pick<Region, 'isFlaky' | 'varies'>> {
   if (trial.symptom.cause !== 'values') return {};
   const first = runner.known(trial.input);
   const other = first === trial ? (await runner.runAll(space.kernel, [trial.input]))[0] : first;
@@ -132,7 +135,10 @@ async function survivesFreshInputs(
 ): Promise<boolean> {
   const { space, random, runner } = explorer;
   const { rule, typical } = region;
-  const count = typical.state === 'refused' ? FRESH.refusal : FRESH[space.kernel.triton?.isInterpreted ? 'interpreted' : 'compiled'];
+  const count =
+    typical.state === 'refused'
+      ? FRESH.refusal
+      : FRESH[space.kernel.triton?.isInterpreted ? 'interpreted' : 'compiled'];
   const { dtype, values } = typical.input;
   const parameters = parametersIn(rule);
   const freshWhere = (isWanted: (input: KernelInput) => boolean): KernelInput | undefined => {

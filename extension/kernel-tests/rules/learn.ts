@@ -42,7 +42,12 @@ export function isSameRule(one: Rule, other: Rule): boolean {
 /** The best rule first, then the others that explain as much and are about as short. */
 export function learn(conditions: Condition[], { anchors, failing, passing }: Examples): Rule[] {
   const usable = conditions.filter((each) => anchors.every(each.holds));
-  const start: Candidate = { rule: [], failing, passing, gain: Math.min(1, MOST_GAIN / failing.length) };
+  const start: Candidate = {
+    rule: [],
+    failing,
+    passing,
+    gain: Math.min(1, MOST_GAIN / failing.length),
+  };
   const narrowed = (from: Candidate, condition: Condition): Candidate => ({
     rule: usable.filter((each) => each === condition || from.rule.includes(each)),
     failing: from.failing.filter(condition.holds),
@@ -71,7 +76,10 @@ export function learn(conditions: Condition[], { anchors, failing, passing }: Ex
       best,
     );
   const rivals = [...found.values()].filter(
-    (each) => each !== best && each.failing.length >= best.failing.length && scoreOf(each) > scoreOf(best) - 0.6,
+    (each) =>
+      each !== best &&
+      each.failing.length >= best.failing.length &&
+      scoreOf(each) > scoreOf(best) - 0.6,
   );
   return [best, ...rivals.sort((a, b) => scoreOf(b) - scoreOf(a))].map(({ rule }) => rule);
 }

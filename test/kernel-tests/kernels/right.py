@@ -66,7 +66,9 @@ class MergedHeads(nn.Module):
 def packed(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k):
     out = q.new_zeros(*q.shape[:2], v.size(2))
     for at in range(len(cu_seqlens_q) - 1):
-        rows, columns = (slice(*each[at : at + 2].tolist()) for each in (cu_seqlens_q, cu_seqlens_k))
+        rows, columns = (
+            slice(*each[at : at + 2].tolist()) for each in (cu_seqlens_q, cu_seqlens_k)
+        )
         if rows.stop > rows.start:
             one = (each.transpose(0, 1) for each in (q[rows], k[columns], v[columns]))
             out[rows] = F.scaled_dot_product_attention(*one, enable_gqa=True).transpose(0, 1)

@@ -4,6 +4,7 @@ import atexit
 import gc
 import json
 import os
+import runpy
 import select
 import signal
 import socket
@@ -78,6 +79,10 @@ def run(script):
 
 gc.freeze()  # or each fork's collector would copy every page
 take_over(serve(socket.socket(fileno=int(sys.argv[1])), owner=int(sys.argv[2])))
+if sys.argv[0] == "-m":  # the worker of `attnscope test`, which has no probe
+    sys.argv.pop(0)
+    runpy.run_module(sys.argv[0], run_name="__main__")
+    os._exit(0)
 launch._start(settings_in())
 status = run(os.path.abspath(sys.argv[0]))
 atexit._run_exitfuncs()

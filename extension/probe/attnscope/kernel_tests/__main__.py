@@ -129,7 +129,8 @@ def main() -> None:
         runner, subject = _load(path, name, redirects)
     except (Exception, SystemExit) as error:
         is_missing = type(error) is LookupError and error.args == (name,)
-        if not is_missing:
+        # The engine tries again with `--cpu` where CUDA is missing.
+        if not is_missing and (redirects or "cuda" not in str(error).lower()):
             traceback.print_exc()
         channel.send({"isMissing": is_missing, "raised": describe_error(error, str(path))})
         return
