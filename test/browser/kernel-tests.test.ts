@@ -31,7 +31,9 @@ test('the lens sweeps a kernel until it is stopped, and the rule is on the line 
 });
 
 test('a cell opens its input in the heatmap, the strides and the tiling', async () => {
-  await view.locator('.sweep button[title^="Key length 97,"]:has(.failed)').last().click();
+  const cell = view.getByRole('button', { name: /^Key length (9\d|1[01]\d), .* failed/ }).last();
+  const keys = Number(/\d+/.exec((await cell.getAttribute('title'))!));
+  await cell.click();
   await view.locator('.caption', { hasText: /^dK of .* is wrong/ }).waitFor();
   await shoot('kernel-heatmap');
   await view.getByRole('tab', { name: 'Strides' }).click();
@@ -40,7 +42,7 @@ test('a cell opens its input in the heatmap, the strides and the tiling', async 
   await view.getByRole('tab', { name: 'Tiling' }).click();
   await view.locator('.input-tiles g .shown').first().waitFor();
   expect(await view.locator('.input-tiles g .wrong-rows').allTextContents()).toEqual([
-    'Rows 64 to 96 of dK are wrong',
+    `Rows 64 to ${keys - 1} of dK are wrong`,
   ]);
   await shoot('kernel-tiling');
 });

@@ -4,10 +4,16 @@ import type { KernelReport } from '../../extension/protocol/kernel-tests';
 import { describeKernel } from '../../extension/text/kernel-tests';
 import { Lists } from '../verdict/lists';
 
-export function KernelCard({ kernel }: { kernel: KernelReport }): JSX.Element {
+export function KernelCard({
+  kernel,
+  isOpen,
+}: {
+  kernel: KernelReport;
+  isOpen: boolean;
+}): JSX.Element {
   return (
-    <details class="card note">
-      <summary>{kernel.found.slice(0, 3).join('. ')}. What was tested</summary>
+    <details class="card note" open={isOpen}>
+      <summary>What it computes, and what was tested</summary>
       <Lists parts={describeKernel(kernel)} />
     </details>
   );

@@ -53,7 +53,7 @@ export function Verdict({ report, buttons, onShow }: Props): JSX.Element {
         </div>
       )}
       <ModelCard report={report} />
-      {report.kernel && <KernelCard kernel={report.kernel} />}
+      {report.kernel && <KernelCard kernel={report.kernel} isOpen={verdict === 'clean'} />}
       {report.setAside && <SetAsideCard setAside={report.setAside} />}
     </section>
   );

@@ -1,5 +1,6 @@
 /** "Test this kernel", and what its last sweep found. */
 import * as vscode from 'vscode';
+import { counted } from '../../model/format';
 import { commandFor, overallVerdict, withIconSpace } from '../lenses/verdict-lenses';
 import type { Results } from '../results/results';
 import { type KernelItems, subjectOf } from './items';
@@ -23,12 +24,13 @@ export function showKernelLenses(items: KernelItems, results: Results): vscode.D
       command: 'attnscope.saveKernelTest',
       arguments: [subject],
     };
-    // A finding has a lens on its own line.
-    const isShown = findings.some((each) => result.locate(each).range.start.line === line);
+    const verdict = overallVerdict(result);
+    if (findings.length === 0) return [test, commandFor(verdict, result)];
+    // Each finding has a lens on its own line, with its rule.
     return [
       test,
-      ...(findings.length > 0 ? [save] : []),
-      ...(isShown ? [] : [commandFor(overallVerdict(result), result)]),
+      save,
+      commandFor({ ...verdict, text: counted(findings.length, 'fault') }, result),
     ];
   };
   return vscode.languages.registerCodeLensProvider(

@@ -10,7 +10,10 @@ import { holds, type Rule } from '../rules/learn';
 
 /** For several rules, any one of which is enough. */
 export function describeRules(explorer: Explorer, rules: Rule[]): string {
-  if (rules.some(({ length }) => length === 0)) return 'for every input';
+  if (rules.some(({ length }) => length === 0)) {
+    const hasPassed = explorer.runner.trials.some(({ state }) => state === 'passed');
+    return `for ${hasPassed ? 'nearly ' : ''}every input`;
+  }
   const isTied = explorer.runner.trials.every(
     ({ state, input }) => state === 'refused' || input.queries === input.keys,
   );

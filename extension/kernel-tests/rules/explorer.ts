@@ -153,8 +153,10 @@ function rulesOut(typical: Trial, trial: Trial): boolean {
       (trial.state === 'failed' &&
         (trial.symptom.cause === 'raised' || !(trial.reply.raised ?? trial.reply.ended)))
     );
-  // Coarser rounding, or scores that leave one key all the weight, can hide a small error.
+  // Coarser rounding can hide a small error. Where one key has all the weight, most errors vanish.
   const [own, other] = [typical.input, trial.input];
   const isCoarser = other.dtype !== own.dtype && other.dtype !== 'float32';
-  return wentFurther && !isCoarser && (other.values === own.values || other.values === 'normal');
+  const isOneHot =
+    ![own.values, 'normal'].includes(other.values) || (other.keys === 1 && own.keys > 1);
+  return wentFurther && !isCoarser && !isOneHot;
 }
