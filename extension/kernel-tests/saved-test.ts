@@ -1,4 +1,5 @@
 /** Findings as a pytest file that needs only PyTorch, and Triton if the kernel does. */
+import { groupBy } from '../model/group-by';
 import type { KernelInput } from '../model/kernel-input';
 import type { Finding } from '../protocol/report';
 import { formOf, type Kernel, NO_LIMIT, scaleOf } from './kernel';
@@ -37,7 +38,7 @@ export function savedTest(parts: TestParts, findings: Finding[]): string {
     'import pytest',
     'import torch',
   ];
-  const imports = [...new Set([...own, ...copied.flatMap((text) => text.match(IMPORT) ?? [])])]
+  const imports = merged([...own, ...copied.flatMap((text) => text.match(IMPORT) ?? [])])
     .filter(
       (line) => (triton !== undefined || line !== 'import os') && !line.includes('__future__'),
     )
@@ -150,7 +151,16 @@ function toleranceFor(
 ): number {
   const used = [dtype, innerDtype, subject.device === 'cuda' && 'float16'];
   const usual = Math.max(
-    ...Object.entries(TOLERANCES).map(([each, most]) => (used.includes(each as never) ? most : 0)),
+    ...Object.entries(TOLERANCES).map(([each, most]) => (used.includes(each) ? most : 0)),
   );
   return Number(Math.min(usual, (evidence.error ?? Infinity) / 3).toPrecision(2));
+}
+
+/** One line for each module. */
+function merged(imports: string[]): string[] {
+  const byStart = groupBy(imports, (line) => /^from \S+ import /.exec(line)?.[0] ?? line);
+  return [...byStart].map(([start, lines]) => {
+    const names = lines.flatMap((line) => line.slice(start.length).split(', '));
+    return start + [...new Set(names)].sort().join(', ');
+  });
 }

@@ -51,7 +51,7 @@ export function InputTiles({
   const bars = (roles: ResultName[], isByKey: boolean): JSX.Element[] =>
     roles.map((role, at) => {
       const start = (isByKey ? height : width) + 8 + at * (MARGIN.bar + 6);
-      const box = (first: number, count: number): JSX.SVGAttributes<SVGRectElement> =>
+      const box = (first: number, count: number): Record<'x' | 'y' | 'width' | 'height', number> =>
         isByKey
           ? { x: first * unit, y: start, width: Math.max(2, count * unit), height: MARGIN.bar }
           : { x: start, y: first * unit, width: MARGIN.bar, height: Math.max(2, count * unit) };

@@ -6,7 +6,7 @@ import type { Results } from '../results/results';
 import { type KernelItems, subjectOf } from './items';
 
 export function showKernelLenses(items: KernelItems, results: Results): vscode.Disposable {
-  const commandsFor = (file: vscode.Uri, name: string, line: number): vscode.Command[] => {
+  const commandsFor = (file: vscode.Uri, name: string): vscode.Command[] => {
     const subject = subjectOf(file, name);
     if (results.isRunning(subject))
       return [{ title: '$(loading~spin) Testing… Stop', command: 'attnscope.cancel' }];
@@ -41,7 +41,7 @@ export function showKernelLenses(items: KernelItems, results: Results): vscode.D
         items
           .in(document)
           .flatMap(({ name, line }) =>
-            commandsFor(document.uri, name, line).map(
+            commandsFor(document.uri, name).map(
               (command) =>
                 new vscode.CodeLens(new vscode.Range(line, 0, line, 0), withIconSpace(command)),
             ),

@@ -78,7 +78,7 @@ export class Checks implements vscode.Disposable {
     const plan = python === undefined ? undefined : await launchPlanFor(file, python);
     return this.run(subjectOf(file, name), { kind: 'kernel' }, undefined, async (engine) => {
       if (!python || !plan) return uncheckedDiagnosis(NO_PYTHON);
-      const seconds = settings.get('seconds', 0);
+      const seconds = settings.get<number>('seconds', 0);
       return engine.diagnose('test', {
         python: 'python' in plan.target ? plan.target.python : python,
         file: file.fsPath,

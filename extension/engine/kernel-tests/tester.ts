@@ -70,21 +70,30 @@ export class KernelTester {
       return { ...diagnosis, source: { sweep: folder }, loaded: loadedSourcesIn(folder) };
     } catch (error) {
       if (!(error instanceof Stopped)) throw error;
-      throw new CheckProblem({
-        code: this.isStopped ? 'cancelled' : 'not-callable',
-        message: this.isStopped
-          ? 'The test was stopped before the sweep began.'
-          : `${name} took over ${DISCOVERY_SECONDS} s on its first small inputs.`,
-        nextStep: this.isStopped
-          ? 'Test the kernel again.'
-          : 'State its axes with # attnscope: kernel[axes=bshd], so that fewer are tried.',
-      });
+      throw this.endedBeforeSweep(name);
     } finally {
       await this.endWorkers();
       tidySetAside(folder);
       writeManifest(folder, { ...manifest, exit: { code: 0, signal: null } });
       this.host.send({ type: 'script-ended' });
     }
+  }
+
+  private endedBeforeSweep(name: string): CheckProblem {
+    return new CheckProblem(
+      this.isStopped
+        ? {
+            code: 'cancelled',
+            message: 'The test was stopped before the sweep began.',
+            nextStep: 'Test the kernel again.',
+          }
+        : {
+            code: 'not-callable',
+            message: `${name} took over ${DISCOVERY_SECONDS} s on its first small inputs.`,
+            nextStep:
+              'State its axes with # attnscope: kernel[axes=bshd], so that fewer are tried.',
+          },
+    );
   }
 
   private async sweepIn(

@@ -129,7 +129,7 @@ export function extentOf(
     const seen = seenIn(passed, parameter).map(String);
     if (parameter === 'configuration') return `${seen.length} of ${values.configuration.length}`;
     return typeof values[parameter][0] === 'number' && seen.length > 4
-      ? `${seen.length} from ${seen[0]} to ${seen.at(-1) ?? ''}`
+      ? `${seen.length} values from ${seen[0]} to ${seen.at(-1) ?? ''}`
       : seen.join(', ');
   };
   const layouts: Parameter[] = Object.values(LAYOUT_PARAMETERS).filter((each) =>

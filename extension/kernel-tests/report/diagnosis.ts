@@ -4,7 +4,7 @@ import type { KernelEvidence } from '../../protocol/kernel-tests';
 import { wrongIn } from '../judge';
 import type { Explorer, Failed, Region } from '../rules/explorer';
 import { holds } from '../rules/learn';
-import type { Access, Variation } from '../worker';
+import type { Access, Reply, Variation } from '../worker';
 
 export interface Diagnosed {
   region: Region<Failed>;
@@ -48,7 +48,7 @@ export async function diagnose(explorer: Explorer, region: Region<Failed>): Prom
   };
   if (varies || runner.host.isStopped()) return found;
 
-  const again = (variation: Variation) =>
+  const again = (variation: Variation): Promise<{ reply: Reply; isFinite: boolean }> =>
     runner.measure(
       kernel,
       input,

@@ -257,7 +257,7 @@ function placesOf(
   ];
   const seen = new Set([`${place.file}:${place.line}`]);
   const related = others.flatMap(([at, message]) =>
-    at && !seen.has(`${at.file}:${at.line}`) && seen.add(`${at.file}:${at.line}`)
+    at && seen.size < seen.add(`${at.file}:${at.line}`).size
       ? [{ file: at.file, line: at.line, message }]
       : [],
   );

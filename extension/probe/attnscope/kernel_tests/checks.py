@@ -26,8 +26,9 @@ class Attention(NamedTuple):
     offsets: tuple[list[int], list[int]] | None = None
     added: Tensor | None = None
 
-    def __call__(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
-        q, k, v = map(self._arranged, (q, k, v), (self.dims[0], *self.dims))
+    def __call__(self, inputs: dict[str, Tensor]) -> Tensor:
+        q, k, v = map(self._arranged, [inputs[name] for name in "qkv"], (self.dims[0], *self.dims))
+        bias = inputs.get("bias")
         k, v = (each.repeat_interleave(q.size(1) // k.size(1), 1) for each in (k, v))
         scores = q @ k.mT * self.scale
         if self.soft_cap:
@@ -75,7 +76,7 @@ def check(
 ) -> None:
     """With `seconds`, a kernel that takes longer ends the process."""
     exact = {name: each.detach().cpu().double().requires_grad_() for name, each in inputs.items()}
-    expected = _results(attention(**exact), exact, None if grad_out is None else grad_out.cpu())
+    expected = _results(attention(exact), exact, None if grad_out is None else grad_out.cpu())
     for _ in range(runs):
         if seconds and sys.__stderr__:
             faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__)
