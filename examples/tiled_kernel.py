@@ -15,7 +15,7 @@ class TiledAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         assert q.size(1) == k.size(1), "heads cannot be grouped"
-        weights = (q @ k.mT * q.size(-1) ** -0.5).softmax(-1)
+        weights: Tensor = (q @ k.mT * q.size(-1) ** -0.5).softmax(-1)
         ctx.save_for_backward(q, k, v, weights)
         return weights @ v
 

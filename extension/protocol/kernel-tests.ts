@@ -1,6 +1,5 @@
 /** `attnscope test`: the request, its part of the report, and what the pass and fail map shows. */
 import type { Axes, KernelInput, Parameter } from '../model/kernel-input';
-import type { Place } from './report';
 
 export type ResultName = 'out' | 'dq' | 'dk' | 'dv' | 'dbias';
 
@@ -47,14 +46,18 @@ export interface KernelEvidence {
   parameters: Parameter[];
 }
 
-export interface Refusal extends Partial<Place> {
+export interface Refusal {
+  file?: string;
+  line?: number;
   when: string;
   phase: 'forward' | 'backward';
   message: string;
   count: number;
 }
 
-export interface KernelReport extends Place {
+export interface KernelReport {
+  file: string;
+  line: number;
   name: string;
   device: string;
   /** It ran in Triton's interpreter. */
