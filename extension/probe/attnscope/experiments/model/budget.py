@@ -10,7 +10,7 @@ from attnscope.experiments.model.rerun.rerun import Unsupported
 
 _PASSES = 12
 # A small model may have more passes, while they are this quick in all.
-_SECONDS_FOR_MORE_PASSES = 0.7
+_SECONDS_FOR_MORE_PASSES = 0.85
 _SECONDS = 120
 
 
