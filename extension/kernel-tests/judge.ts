@@ -36,7 +36,7 @@ export interface Run {
   reply: Reply;
 }
 
-const RESULTS = ['out', ...GRADIENT_ROLES] as const;
+export const RESULTS = ['out', ...GRADIENT_ROLES] as const;
 /** How compiled libraries word the checks of their arguments. */
 const STATES_A_LIMIT = /support|requires|implement|only/i;
 const UNUSED_ROWS: Raised & { phase: Phase } = {

@@ -48,7 +48,6 @@ export interface Kernel extends Axes {
   innerDtype?: FloatDtype;
   /** Why only its forward pass is tested. */
   withoutBackward?: string;
-  isTuple?: boolean;
   triton?: TritonFacts;
   /** Options that could not be tested, a sentence each. */
   gaps: string[];

@@ -83,7 +83,6 @@ export interface Reply {
   tensors: Partial<
     Record<StoredRole, { dtype: TensorFacts['dtype']; shape: number[]; key: string; start: number }>
   >;
-  isTuple?: boolean;
   raised?: Raised & { phase: Phase };
   /** The process did not answer. `stack` has the kernel's frames, the innermost first. */
   ended?: { how: 'crash' | 'hang'; detail: string; phase: Phase; stack: SourceLine[] };

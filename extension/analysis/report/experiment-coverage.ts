@@ -110,7 +110,7 @@ export function experimentNotes(capture: Capture): string[] {
     manifest.version > 1 && processes.some(({ python, isWatched }) => python && !isWatched);
   if (couldMake && calls.length > 0 && experimentsOf(capture).length === 0)
     return [
-      'No experiment was made on a whole model: that needs a call of an nn.Module on a batch.',
+      `No experiment was made on a whole model: that needs a call of an nn.Module on a batch${processes.some(({ compiledAs }) => compiledAs === 'compiled') ? ', outside compiled code' : ''}.`,
     ];
   const unknown = experimentsOf(capture).filter(({ property }) => property === 'comment');
   const notes = unknown.map(

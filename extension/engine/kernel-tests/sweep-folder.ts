@@ -3,7 +3,7 @@ import { readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join, relative, resolve } from 'node:path';
 import { type Call, type Capture, CaptureError } from '../../capture/capture';
 import { emptyCapture } from '../../capture/events';
-import { FORMAT, FORMAT_VERSION } from '../../capture/schema';
+import { FORMAT, FORMAT_VERSION, type Manifest } from '../../capture/schema';
 import { usage } from '../../common/problems';
 import { callOf } from '../../kernel-tests/call';
 import type { Kernel } from '../../kernel-tests/kernel';
@@ -55,9 +55,9 @@ function readSweep(folder: string): Stored {
 }
 
 export function sweepAsCapture(folder: string): Capture {
-  const manifest = { format: FORMAT, version: FORMAT_VERSION, command: [], cwd: '' } as const;
+  const manifest: Manifest = { format: FORMAT, version: FORMAT_VERSION, command: [], cwd: '' };
   return {
-    ...emptyCapture(folder, { ...manifest, command: [] }),
+    ...emptyCapture(folder, manifest),
     calls: readSweep(folder).calls as Call[],
   };
 }

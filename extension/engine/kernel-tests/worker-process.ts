@@ -101,7 +101,12 @@ export class WorkerProcess implements Worker {
       unwritten: [],
       ...answer,
     };
-    if (ended !== undefined) return { ...reply, seconds: (performance.now() - began) / 1000, ended: this.endingOf(ended, request) };
+    if (ended !== undefined)
+      return {
+        ...reply,
+        seconds: (performance.now() - began) / 1000,
+        ended: this.endingOf(ended, request),
+      };
     const { raised } = reply;
     if (!raised || !CUDA_FAULT.test(raised.message)) return reply;
     await this.end();
@@ -161,7 +166,9 @@ export class WorkerProcess implements Worker {
     return {
       how: isHang ? 'hang' : 'crash',
       detail: isHang ? `a time limit of ${Math.round(secondsAllowed)} s` : describeEnd(status),
-      phase: frames.some(([, , , name]) => /^(backward|grad|_engine_run_backward)$/.test(name)) ? 'backward' : 'forward',
+      phase: frames.some(([, , , name]) => /^(backward|grad|_engine_run_backward)$/.test(name))
+        ? 'backward'
+        : 'forward',
       stack: frames
         .map(([, file, line]) => ({ file: unescaped(file), line: Number(line), text: '' }))
         .filter(({ file }) => file === own || !isLibrary(file)),

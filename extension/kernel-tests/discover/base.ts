@@ -23,6 +23,8 @@ const ROUND_SHAPES = [
   [32, 16],
   [256, 64],
 ];
+/** A scale may have been written down for one of these. */
+export const HEAD_DIMS = [16, 32, 64, 128, 256];
 /** Each axis order gets this many accepted shapes before any gets more. */
 const FIRST_TRIES = 2;
 const REQUIRED_MASKS = (['bhqk', 'bk', 'b'] as const).flatMap((axes) =>
@@ -173,5 +175,3 @@ export async function fitOn(
   }
   return fit;
 }
-
-export const HEAD_DIMS = [16, 32, 64, 128, 256];

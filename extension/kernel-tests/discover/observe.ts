@@ -2,8 +2,7 @@
 import type { Floats, Head } from '../../../kernels/attention';
 import { replayReference } from '../../../kernels/reference';
 import { CallReader } from '../../analysis/read/call-reader';
-import type { KernelInput } from '../../model/kernel-input';
-import { AXIS_ORDERS } from '../../model/kernel-input';
+import { AXIS_ORDERS, type KernelInput } from '../../model/kernel-input';
 import { difference, normOf } from '../../model/matrix';
 import { callOf, expectedShape } from '../call';
 import type { Kernel } from '../kernel';
@@ -35,7 +34,6 @@ export function observe(runner: Runner, given: Kernel, input: KernelInput): Prom
     const kernel = {
       ...given,
       outAxes: outAxes ?? given.outAxes,
-      isTuple: reply.isTuple,
       triton: reply.triton,
     };
     const call = callOf(kernel, input, reply);

@@ -1,24 +1,20 @@
 /** One finding for each fault. */
 import type { SourceLine } from '../../capture/schema';
 import { type FindingCode, pageOf } from '../../model/finding-codes';
-import { counted, formatError, formatNumber, listed } from '../../model/format';
-import { GRADIENT_ROLES } from '../../model/roles';
 import type { KernelEvidence, ResultName } from '../../protocol/kernel-tests';
-import type { Figure, Finding } from '../../protocol/report';
+import type { Finding } from '../../protocol/report';
 import { describeInput } from '../../text/kernel-inputs';
-import { TENSOR_NAMES } from '../../text/names';
-import { describeRaised } from '../discover/problems';
-import { wrongIn } from '../judge';
+import { RESULTS, wrongIn } from '../judge';
 import { configurationsOf, describeConfiguration } from '../kernel';
 import { type Explorer, isAlike } from '../rules/explorer';
-import { holds, parametersIn } from '../rules/learn';
+import { parametersIn } from '../rules/learn';
 import { costOf } from '../runner';
 import { sourceOf } from '../source';
 import type { Diagnosed } from './diagnosis';
 import { adviceFor } from './advice';
+import { errorFigures, testsOf, wholeErrorOf } from './figures';
 import { describeRules, describeSpread } from './rule-text';
-
-const RESULTS = ['out', ...GRADIENT_ROLES] as const;
+import { explanationOf, namesOf, whatHappens } from './symptom-text';
 
 export function findingsOf(explorer: Explorer, faults: Diagnosed[], seed: number): Finding[] {
   const groups: Diagnosed[][] = [];
@@ -141,80 +137,6 @@ function findingOf(
   };
 }
 
-function namesOf(tensors: ResultName[]): string {
-  // A wrong output spoils its gradients, which need no mention.
-  const names = (tensors.includes('out') ? (['out'] as const) : tensors).map(
-    (each) => TENSOR_NAMES[each],
-  );
-  return `${listed(names).replace(/^the/, 'The')} ${names.length > 1 ? 'are' : 'is'}`;
-}
-
-function whatHappens(
-  { cause, region: { smallest, isFlaky }, accesses }: Diagnosed,
-  tensors: ResultName[],
-): string {
-  const { symptom, reply } = smallest;
-  const pass = `The ${symptom.phase} pass`;
-  const isNaN = Object.values(symptom.wrong).some(({ isNonfinite }) => isNonfinite);
-  switch (cause) {
-    case 'values':
-      return `${namesOf(tensors)} ${isNaN ? 'NaN or Inf' : 'wrong'}`;
-    case 'unwritten':
-      return `${namesOf(tensors)} left with uninitialized memory`;
-    case 'out-of-bounds':
-      if (tensors.length > 0) return `${namesOf(tensors)} wrong`;
-      return `${pass} ${accesses.at(0)?.operation === 'load' ? 'reads' : 'writes'} outside a tensor`;
-    case 'overwritten':
-      return `${pass} overwrites ${listed(reply.changed.map(({ name }) => name.replace('grad_out', 'grad_output')))}`;
-    case 'varies':
-      return `${namesOf(tensors)} wrong, and not the same in each run of one input${isFlaky ? '' : ','}`;
-    case 'shape':
-      return 'The output has the wrong shape';
-    case 'raised':
-      return 'The backward pass raises an error';
-    case 'crash':
-      return `${pass} crashes`;
-    case 'hang':
-      return `${pass} does not end`;
-  }
-}
-
-function explanationOf(
-  { cause, region: { smallest }, accesses }: Diagnosed,
-  tensors: ResultName[],
-): string | undefined {
-  const { reply } = smallest;
-  const access = accesses.at(0);
-  const reach = access && `This ${access.operation} reaches outside ${access.pointer}.`;
-  switch (cause) {
-    case 'out-of-bounds':
-      if (!access)
-        return reply.changed.length > 0
-          ? `It writes outside ${reply.changed[0].name}.`
-          : 'It depends on memory outside its inputs.';
-      return tensors.length > 0 || access.operation === 'store'
-        ? reach
-        : `${reach} The results were right, but on a GPU such a read can crash.`;
-    case 'unwritten':
-      return 'A tensor from torch.empty is used where nothing was written to it.';
-
-    case 'shape':
-      return `It is [${reply.tensors.out?.shape.join(', ') ?? ''}] for a v of [${reply.tensors.v?.shape.join(', ') ?? ''}].`;
-    case 'raised':
-      return (
-        reply.raised &&
-        `The forward pass took the same input. ${describeRaised(reply.raised).replace(/\.?$/, '.')}`
-      );
-    case 'crash':
-    case 'hang':
-      return [reply.ended && `It ended with ${reply.ended.detail}.`, reach]
-        .filter(Boolean)
-        .join(' ');
-    default:
-      return access && `In some inputs this ${access.operation} reaches outside ${access.pointer}.`;
-  }
-}
-
 function codeOf(
   { cause, region: { rule, smallest } }: Diagnosed,
   tensors: ResultName[],
@@ -262,75 +184,4 @@ function placesOf(
       : [],
   );
   return { place, related };
-}
-
-function errorFigures(wrong: Diagnosed['region']['smallest']['symptom']['wrong']): Figure[] {
-  return RESULTS.flatMap((role): Figure[] => {
-    const spread = wrong[role];
-    if (!spread) return [];
-    const { isNonfinite, distance, size } = spread;
-    const name = TENSOR_NAMES[role];
-    if (isNonfinite) return [{ label: `in ${name}`, value: 'NaN or Inf', basis: 'measured' }];
-    return size > 1e-6 * distance
-      ? [
-          {
-            label: `error of ${name} against float64`,
-            value: formatError(distance / size),
-            basis: 'replayed',
-          },
-        ]
-      : [
-          {
-            label: `norm of ${name}, which should be 0`,
-            value: formatNumber(distance),
-            basis: 'replayed',
-          },
-        ];
-  });
-}
-
-/** How the rule did on the inputs that were run after it was stated, and on all. */
-function testsOf(
-  explorer: Explorer,
-  group: Diagnosed[],
-  takesTheRest: boolean,
-): { sentences: string[]; figures: Figure[] } {
-  const regions = group.map(({ region }) => region);
-  if (regions[0].isFlaky) return { sentences: [], figures: [] };
-  const statedAt = Math.max(...regions.map((each) => each.statedAt));
-  const meets = ({ input }: { input: (typeof regions)[number]['smallest']['input'] }): boolean =>
-    regions.some(({ rule }) => holds(rule, input));
-  const { alike, unlike } = explorer.examplesFor(
-    regions.reduce((a, b) => (explorer.faults.indexOf(b) < explorer.faults.indexOf(a) ? b : a)),
-  );
-  const [failing, exceptions] = [alike.filter(meets), unlike.filter(meets)];
-  const passing = unlike.filter((each) => !meets(each));
-  const rest = takesTheRest ? alike.filter((each) => !explorer.regionOf(each)) : [];
-  const fresh = [...failing, ...passing].filter(({ id }) => id >= statedAt).length;
-  const count = (label: string, value: number): Figure => ({ label, value, basis: 'measured' });
-  return {
-    sentences: [
-      exceptions.length > 0
-        ? `The rule is not exact: ${counted(exceptions.length, 'input')} met it and passed, and ${failing.length} failed.`
-        : fresh > 0 && regions.every(({ isComplete }) => isComplete)
-          ? `The rule predicted ${counted(fresh, 'fresh input')}.`
-          : 'The sweep ended before this rule was tested on enough fresh inputs.',
-      ...(rest.length > 0
-        ? [`Outside it, ${counted(rest.length, 'other input')} failed in the same pass.`]
-        : []),
-    ],
-    figures: [
-      count('inputs meet the rule and fail', failing.length),
-      count('inputs do not meet it and pass', passing.length),
-    ],
-  };
-}
-
-/** The worst head's error, as if it were spread over all heads. */
-function wholeErrorOf({ input, symptom }: Diagnosed['region']['smallest']): number | undefined {
-  const heads = input.batch * input.keyHeads * input.group;
-  const errors = Object.values(symptom.wrong).map(
-    ({ distance, size }) => distance / size / Math.sqrt(heads),
-  );
-  return errors.length > 0 && errors.every(Number.isFinite) ? Math.max(...errors) : undefined;
 }

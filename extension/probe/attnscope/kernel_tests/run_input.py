@@ -80,7 +80,6 @@ class InputRunner:
             out = returned[0] if isinstance(returned, (tuple, list)) and returned else returned
             if not (isinstance(out, Tensor) and out.is_floating_point() and out.numel()):
                 raise TypeError(f"it returned {type(out).__name__}, not attention's output")
-            reply["isTuple"] = out is not returned
             results["out"] = _after_kernels(out)
             self._note_accesses(phase, reply)
             if "grad_out" not in scope or out.shape != scope["grad_out"].shape:
