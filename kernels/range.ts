@@ -18,26 +18,29 @@ export function largestSize(values: Floats): number {
   return largest;
 }
 
+/** The largest size in each of a head's matrices. */
+export type Sizes = Record<'q' | 'k' | 'v' | 'gradOut', number>;
+
 /**
  * Whether no step of a float32 replay can meet a NaN or an infinity. Drivers disagree about both,
- * so any other head belongs on the reference.
+ * so any other head belongs on the reference. `isBiasInRange` covers the bias.
  */
-export function staysInFloat32(head: Head): boolean {
+export function staysInFloat32(head: Head, sizes: Sizes): boolean {
   const { queries, keys, softCap = 0, alibiSlope = 0 } = head;
-  const [q, k, v] = [head.q, head.k, head.v].map((values) => Math.max(1, largestSize(values)));
-  const gradOut = Math.max(1, head.gradOut ? largestSize(head.gradOut) : 0);
+  const [q, k, v, gradOut] = [sizes.q, sizes.k, sizes.v, sizes.gradOut].map((size) =>
+    Math.max(1, size),
+  );
   const scale = Math.max(1, Math.abs(head.scale));
   const kept = 1 / (1 - (head.dropout?.probability ?? 0));
   const scoreGradient = 2 * gradOut * v * head.valueDim * kept;
   const score = q * k * head.headDim * scale + Math.abs(alibiSlope) * (queries + keys);
   return (
     Math.max(score, softCap, softCap && score / softCap) < LARGEST_SCORE &&
-    scoreGradient * Math.max(q, k) * scale * Math.max(queries, keys) < LARGEST_SUM &&
-    (!head.bias || isInRange(head.bias.values))
+    scoreGradient * Math.max(q, k) * scale * Math.max(queries, keys) < LARGEST_SUM
   );
 }
 
-function isInRange(bias: Floats): boolean {
+export function isBiasInRange(bias: Floats): boolean {
   for (let i = 0; i < bias.length; i++) {
     if (!(bias[i] < LARGEST_SCORE && (bias[i] >= -FLOAT32_MAX || bias[i] === -Infinity))) {
       return false;

@@ -1,181 +1,70 @@
-/** Heads of one shape on the device: all their keys, and one band of their queries at a time. */
-import type { Head, Range, Replay } from '../attention';
-import type { Buffers } from './buffers';
-import { Layout, QUERY_FLOATS } from './layout';
-import { Masks, overlap } from './masks';
-import type { Pipelines } from './pipelines';
-import type { Pass } from './shaders';
-import { bandsOf, blocksIn, tilesIn, widthFor } from './tiling';
+/** Heads of any shapes on the device, and the passes that a replay and statistics share. */
+import { staysInFloat32 } from '../range';
+import type { DeviceQueue } from './device-queue';
+import { type Job, type Layout, layoutOf, type Placed, ROLES } from './layout';
+import { addDots } from './products';
+import { type Strip, submissionsOf } from './strips';
+import { addTiles, floatsPerTile, type Tile } from './tiles';
+import { bandsOf, type Tiling } from './tiling';
 
-const REGION_BYTES = 48;
-
-interface Band extends Range {
-  inputs: GPUBuffer;
-  results: GPUBuffer;
-}
-
-interface Extras {
-  /** Takes the place of the band's results. */
-  into?: GPUBuffer;
-  run?: number;
-  wantedKeys?: Range;
-}
+/** Floats that one workgroup of range.wgsl reads. */
+const STRETCH = 2 ** 13;
 
 export class Batch {
-  readonly tile: number;
-  private readonly layout: Layout;
-  private readonly masks: Masks;
-  private readonly uniform: GPUBuffer;
-  private readonly masksBuffer: GPUBuffer;
-  private readonly queryFacts: GPUBuffer;
-  private readonly queries: Band;
-  readonly keyBands: Band[];
-  private masksHeld = '';
-  private readonly inFlight: Promise<unknown>[] = [];
-  /** Over all passes. */
+  readonly layout: Layout;
+  readonly tiling: Tiling;
   tilesComputed = 0;
 
+  /** Uploads the inputs and queues their range check. Scratch buffers stay near `room` floats. */
   constructor(
-    private readonly pipelines: Pipelines,
-    readonly buffers: Buffers,
-    private readonly heads: Head[],
-    readonly side: number,
+    readonly queue: DeviceQueue,
+    jobs: Job[],
+    private readonly room: number,
   ) {
-    const [head] = heads;
-    this.tile = pipelines.tiling.tile;
-    const layout = (this.layout = new Layout(head, this.tile));
-    const allocate = (band: Range): Band => {
-      const bytes = 4 * heads.length * layout.resultLength(band);
-      return { ...band, inputs: buffers.storage(2 * bytes), results: buffers.zeros(bytes) };
-    };
-    this.queries = allocate({ start: 0, end: Math.min(side, head.queries) });
-    this.keyBands = bandsOf({ start: 0, end: head.keys }, side).map(allocate);
-    this.masks = new Masks(heads, this.tile, { queries: this.queries, keys: this.keyBands[0] });
-    this.masksBuffer = buffers.storage(this.masks.byteLength);
-    this.queryFacts = buffers.storage(
-      4 * QUERY_FLOATS * heads.length * layout.paddedRows(this.queries),
-    );
-    this.uniform = buffers.uniform(REGION_BYTES);
-    for (const band of this.keyBands) {
-      buffers.write(band.inputs, (packed) => {
-        layout.packInputs(
-          heads.map(({ k, v }) => [k, v]),
-          band,
-          packed,
-        );
-      });
+    const { device, tiling } = queue.pipelines;
+    const layout = (this.layout = layoutOf(jobs));
+    this.tiling = tiling;
+    const inputs = queue.buffers.get('inputs', layout.inputs);
+    queue.buffers.get('results', layout.results);
+    queue.zero(['results', layout.results]);
+    const stretches: number[] = [];
+    for (const placed of layout.placed) {
+      for (const { values, input, largest } of ROLES.map((role) => placed[role])) {
+        if (!values) continue;
+        const floats = values instanceof Float32Array ? values : new Float32Array(values);
+        device.queue.writeBuffer(inputs, 4 * input, floats as Float32Array<ArrayBuffer>);
+        for (const { start, end } of bandsOf({ start: input, end: input + values.length }, STRETCH))
+          stretches.push(queue.table.add([start, end, largest]));
+      }
     }
+    queue.dispatch('range', ['inputs', 'results'], stretches);
   }
 
-  /** Moves on to a band of queries, and runs its forward pass. */
-  async forward(band: Range): Promise<void> {
-    const { heads, layout, buffers } = this;
-    Object.assign(this.queries, band);
-    buffers.write(this.queries.inputs, (packed) => {
-      layout.packInputs(
-        heads.map(({ q, gradOut }) => [q, gradOut]),
-        band,
-        packed,
-      );
-    });
-    buffers.write(this.queryFacts, (packed) => {
-      layout.packQueries(heads, band, packed);
-    });
-    for (const keys of this.keyBands) await this.onRegion(['forward'], keys);
-    await this.submit('finish', this.keyBands[0], {});
+  /** `extraFloats` is what the caller needs for each tile, besides its cells. */
+  submissions(extraFloats = 0): Iterable<Strip[]> {
+    const { tile } = this.tiling;
+    return submissionsOf(this.layout.placed, tile, this.room / (floatsPerTile(tile) + extraFloats));
   }
 
-  /** Returns whether there was anything to compute. */
-  async onRegion(passes: Pass[], keys: Band, extras: Extras = {}): Promise<boolean> {
-    const { wantedKeys = keys } = extras;
-    if (!overlap(keys, wantedKeys)) return false;
-    const wanted = [this.queries.start, keys.start, wantedKeys.start, wantedKeys.end].join();
-    if (this.masksHeld !== wanted) {
-      const packed = this.masks.pack({ queries: this.queries, keys }, wantedKeys);
-      this.pipelines.device.queue.writeBuffer(this.masksBuffer, 0, packed);
-      this.masksHeld = wanted;
+  /** Queues the passes that leave dot products in `cells`, and each query's softmax in `results`. */
+  softmax(strips: Strip[]): Tile[][] {
+    const { queue, tiling } = this;
+    const tiles = addTiles(queue.table, tiling.tile, strips);
+    const records = tiles.flat().map(({ record }) => record);
+    queue.buffers.get('cells', records.length * floatsPerTile(tiling.tile));
+    for (const round of addDots(queue.table, tiling, tiles)) {
+      queue.dispatch('products', ['inputs', 'inputs', 'cells'], round);
     }
-    if (this.masks.liveTiles === 0) return false;
-    for (const pass of passes) await this.submit(pass, keys, extras);
-    this.tilesComputed += passes.length * this.masks.liveTiles;
-    return true;
+    queue.dispatch('tileSums', ['cells', 'results'], records);
+    const firsts = tiles.map(([{ record }]) => record);
+    queue.dispatch('rowSums', ['cells', 'results'], firsts);
+    this.tilesComputed += records.length;
+    return tiles;
   }
+}
 
-  readQueryBand(replays: Replay[]): Promise<void> {
-    const { layout, queries } = this;
-    return this.buffers.drain([
-      [
-        queries.results,
-        (packed) => {
-          layout.unpackResults(
-            packed,
-            queries,
-            replays.map(({ gradients, out }) => [gradients?.dq, out]),
-          );
-        },
-      ],
-      [
-        this.queryFacts,
-        (packed) => {
-          layout.unpackQueries(packed, queries, replays);
-        },
-      ],
-    ]);
-  }
-
-  async readKeyBands(replays: Replay[]): Promise<void> {
-    for (const band of this.keyBands) {
-      const unpack = (packed: Float32Array): void => {
-        this.layout.unpackResults(
-          packed,
-          band,
-          replays.map(({ gradients }) => [gradients?.dk, gradients?.dv]),
-        );
-      };
-      await this.buffers.drain([[band.results, unpack]]);
-    }
-  }
-
-  private async submit(pass: Pass, keys: Band, { into, run = 1 }: Extras): Promise<void> {
-    const { device, bindings } = this.pipelines;
-    const pipeline = await this.pipelines.get(pass, widthFor(this.heads[0]));
-    const [own, other] = pass === 'backwardKeys' ? [keys, this.queries] : [this.queries, keys];
-    const bound = [
-      this.uniform,
-      own.inputs,
-      other.inputs,
-      this.queryFacts,
-      this.masksBuffer,
-      into ?? own.results,
-    ];
-    const entries = bound.map((buffer, binding) => ({ binding, resource: { buffer } }));
-    device.queue.writeBuffer(this.uniform, 0, this.encodeRegion(keys, run));
-    const encoder = device.createCommandEncoder();
-    const compute = encoder.beginComputePass();
-    compute.setPipeline(pipeline);
-    compute.setBindGroup(0, device.createBindGroup({ layout: bindings, entries }));
-    compute.dispatchWorkgroups(tilesIn(own, this.tile), this.heads.length);
-    compute.end();
-    device.queue.submit([encoder.finish()]);
-    // A short queue keeps the device busy, and uploads from piling up behind it.
-    // A failure shows when the results are read.
-    this.inFlight.push(device.queue.onSubmittedWorkDone().catch(() => undefined));
-    if (this.inFlight.length > 4) await this.inFlight.shift();
-  }
-
-  /** The `Region` struct of common.wgsl. */
-  private encodeRegion(keys: Range, run: number): ArrayBuffer {
-    const [{ headDim, valueDim, dropout, scale, softCap = 0 }] = this.heads;
-    const integers = [
-      ...[tilesIn(this.queries, this.tile), tilesIn(keys, this.tile), keys.start],
-      ...[blocksIn(headDim), blocksIn(valueDim), dropout ? 1 : 0, run, 0],
-    ];
-    const bytes = new ArrayBuffer(REGION_BYTES);
-    new Uint32Array(bytes).set(integers);
-    new Float32Array(bytes).set(
-      [scale, softCap, 1 / (1 - (dropout?.probability ?? 0))],
-      integers.length,
-    );
-    return bytes;
-  }
+/** Whether a head's results can be trusted, by the sizes that range.wgsl left in `results`. */
+export function wasInRange(placed: Placed, results: Float32Array): boolean {
+  const [q, k, v, gradOut] = ROLES.map((role) => results[placed[role].largest]);
+  return staysInFloat32(placed.head, { q, k, v, gradOut });
 }

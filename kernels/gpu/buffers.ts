@@ -1,82 +1,36 @@
 /** Most that stays allocated between batches. */
 const KEPT_BYTES = 2 ** 26;
 
-/**
- * Allocates buffers for one batch at a time. The next batch usually has the same shape, and reusing
- * them avoids page faults.
- */
+export type StorageName = 'inputs' | 'cells' | 'results' | 'measures';
+type Name = StorageName | 'table' | 'staging';
+
+/** One buffer for each purpose. Keeping them from batch to batch avoids page faults. */
 export class Buffers {
-  private lent: GPUBuffer[] = [];
-  private spare: GPUBuffer[] = [];
-  private scratch = new Float32Array();
-  private staging: GPUBuffer | undefined;
+  private readonly kept = new Map<Name, GPUBuffer>();
 
   constructor(private readonly device: GPUDevice) {}
 
-  /** The contents are not initialised. */
-  storage(bytes: number): GPUBuffer {
-    const { STORAGE, COPY_SRC, COPY_DST } = GPUBufferUsage;
-    return this.create(bytes, STORAGE | COPY_SRC | COPY_DST);
-  }
-
-  zeros(bytes: number): GPUBuffer {
-    const buffer = this.storage(bytes);
-    const encoder = this.device.createCommandEncoder();
-    encoder.clearBuffer(buffer);
-    this.device.queue.submit([encoder.finish()]);
+  /** A buffer of at least this many floats. One that has to grow loses its contents. */
+  get(name: Name, floats = 1): GPUBuffer {
+    const old = this.kept.get(name);
+    if (old && old.size >= 4 * floats) return old;
+    old?.destroy();
+    const buffer = this.device.createBuffer({ size: 4 * floats, usage: usageOf(name) });
+    this.kept.set(name, buffer);
     return buffer;
   }
 
-  uniform(bytes: number): GPUBuffer {
-    return this.create(bytes, GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST);
+  /** After a failure nothing can be kept, since any buffer may be invalid. */
+  endBatch({ hasFailed }: { hasFailed: boolean }): void {
+    const buffers = [...this.kept.values()];
+    if (!hasFailed && buffers.reduce((sum, { size }) => sum + size, 0) <= KEPT_BYTES) return;
+    for (const buffer of buffers) buffer.destroy();
+    this.kept.clear();
   }
+}
 
-  /** Overwrites the whole buffer with what `fill` makes of an array of zeros. */
-  write(buffer: GPUBuffer, fill: (values: Float32Array) => void): void {
-    const length = buffer.size / 4;
-    if (this.scratch.length < length) this.scratch = new Float32Array(length);
-    const values = this.scratch.subarray(0, length).fill(0);
-    fill(values);
-    this.device.queue.writeBuffer(buffer, 0, values);
-  }
-
-  /** Passes each buffer's contents to its reader, and then zeroes the buffer. */
-  async drain(readers: [GPUBuffer, (values: Float32Array) => void][]): Promise<void> {
-    const bytes = readers.reduce((sum, [{ size }]) => sum + size, 0);
-    if (!this.staging || this.staging.size < bytes) {
-      this.staging = this.create(bytes, GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST);
-    }
-    const encoder = this.device.createCommandEncoder();
-    let offset = 0;
-    for (const [buffer] of readers) {
-      encoder.copyBufferToBuffer(buffer, 0, this.staging, offset, buffer.size);
-      encoder.clearBuffer(buffer);
-      offset += buffer.size;
-    }
-    this.device.queue.submit([encoder.finish()]);
-    await this.staging.mapAsync(GPUMapMode.READ);
-    const mapped = this.staging.getMappedRange();
-    offset = 0;
-    for (const [{ size }, read] of readers) {
-      read(new Float32Array(mapped, offset, size / 4));
-      offset += size;
-    }
-    this.staging.unmap();
-  }
-
-  takeBack({ keep }: { keep: boolean }): void {
-    const isKept = keep && this.lent.reduce((sum, { size }) => sum + size, 0) <= KEPT_BYTES;
-    for (const buffer of [...this.spare, ...(isKept ? [] : this.lent)]) buffer.destroy();
-    this.spare = isKept ? this.lent : [];
-    this.lent = [];
-    this.staging = undefined;
-  }
-
-  private create(size: number, usage: GPUBufferUsageFlags): GPUBuffer {
-    const index = this.spare.findIndex((buffer) => buffer.size === size && buffer.usage === usage);
-    const buffer =
-      index < 0 ? this.device.createBuffer({ size, usage }) : this.spare.splice(index, 1)[0];
-    this.lent.push(buffer);
-    return buffer;
-  }
+function usageOf(name: Name): GPUBufferUsageFlags {
+  const { STORAGE, UNIFORM, COPY_SRC, COPY_DST, MAP_READ } = GPUBufferUsage;
+  if (name === 'staging') return MAP_READ | COPY_DST;
+  return STORAGE | COPY_DST | (name === 'table' ? UNIFORM : COPY_SRC);
 }

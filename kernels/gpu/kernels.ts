@@ -8,16 +8,21 @@ import {
   type Statistics,
   type View,
 } from '../attention';
-import { staysInFloat32 } from '../range';
+import { isBiasInRange } from '../range';
 import { referenceStatistics, replayReference } from '../reference';
 import { Batch } from './batch';
-import { Buffers } from './buffers';
-import { measureBatch, replayBatch } from './passes';
+import { DeviceQueue } from './device-queue';
+import { floatsOf, type Job } from './layout';
+import { measureBatch, type Sink } from './measure';
 import { Pipelines } from './pipelines';
-import { LARGEST_BUFFER, LARGEST_DIM, planFor, type Tiling, tilingFor } from './tiling';
+import { replayBatch } from './replay';
+import { type Tiling, tilingFor } from './tiling';
 
-/** The shaders hold key positions in float32. */
-const LONGEST = 2 ** 24;
+/** The floats that a buffer grows to, unless one head or one strip of tiles needs more. */
+const ROOM = { usual: 2 ** 22, least: 2 ** 12 };
+/** Keeps a strip's work under a display's watchdog, and its loops under llvmpipe's limit. */
+const LARGEST_BUFFER = 2 ** 29;
+const NO_ROOM = 'heads that did not fit in its memory were replayed on the CPU';
 const SCORE_GRADIENT = MEASURES.indexOf('scoreGradient');
 
 /**
@@ -30,7 +35,7 @@ export class GpuKernels implements Kernels {
   tilesComputed = 0;
   /** What went wrong on the device, and what was done about it. */
   readonly incidents = new Set<string>();
-  private readonly buffers: Buffers;
+  private readonly queue: DeviceQueue;
   private turn: Promise<unknown> = Promise.resolve();
 
   constructor(
@@ -38,33 +43,33 @@ export class GpuKernels implements Kernels {
     tiling: Tiling = tilingFor(device),
   ) {
     this.pipelines = new Pipelines(device, tiling);
-    this.buffers = new Buffers(device);
+    this.queue = new DeviceQueue(this.pipelines);
   }
 
-  /** Compiles what a replay of this width needs. Software drivers wait for a dispatch to do it. */
-  async prepare(width: number): Promise<void> {
-    const [one, row] = [Float32Array.of(1), new Float32Array(width)];
-    const sizes = { queries: 1, keys: 1, headDim: width, valueDim: 1 };
-    const head = { ...sizes, scale: 1, causal: false, q: row, k: row, v: one, gradOut: one };
-    if (suitsShaders(head)) await this.inBatches([head], 'replay', replayBatch);
+  /** Compiles what any replay needs. Software drivers wait for a dispatch to do it. */
+  async prepare(): Promise<void> {
+    const one = Float32Array.of(1);
+    const sizes = { queries: 1, keys: 1, headDim: 1, valueDim: 1 };
+    const head = { ...sizes, scale: 1, causal: false, q: one, k: one, v: one, gradOut: one };
+    await this.inBatches([wholeOf(head)], replayBatch);
   }
 
   async replay(heads: Head[]): Promise<Replay[]> {
-    const replays = new Map<Head, Replay>();
-    for (const alike of byShape(heads.filter(suitsShaders))) {
-      const replayed = await this.inBatches(alike, 'replay', replayBatch);
-      for (const [index, replay] of replayed.entries()) {
-        if (await this.addBiasGradient(alike[index], replay)) replays.set(alike[index], replay);
-      }
+    const jobs = heads.map(wholeOf);
+    const replayed = await this.inBatches(jobs, replayBatch);
+    const replays: Replay[] = [];
+    for (const job of jobs) {
+      const replay = replayed.get(job);
+      const isWhole = replay !== undefined && (await this.addBiasGradient(job.head, replay));
+      this.headsOnGpu += Number(isWhole);
+      replays.push(isWhole ? replay : replayReference(job.head));
     }
-    this.headsOnGpu += replays.size;
-    return heads.map((head) => replays.get(head) ?? replayReference(head));
+    return replays;
   }
 
   async statistics(head: Head, view: View): Promise<Statistics> {
-    const accumulator =
-      suitsShaders(head) && (await this.measure(head, view, () => new Accumulator(view)));
-    return accumulator || referenceStatistics(head, view);
+    const accumulator = await this.measure(head, view, () => new Accumulator(view));
+    return accumulator ?? referenceStatistics(head, view);
   }
 
   /** Returns false if the device had no room for it. */
@@ -79,80 +84,84 @@ export class GpuKernels implements Kernels {
     return gradients.dbias !== undefined;
   }
 
-  private async measure<T extends Pick<Accumulator, 'add'>>(
+  private async measure<T extends Sink>(
     head: Head,
-    view: View,
+    { queries, keys }: View,
     start: () => T,
   ): Promise<T | undefined> {
-    const { tile, lanes } = this.pipelines.tiling;
-    const accumulators = await this.inBatches([head], 'statistics', async (batch) => {
-      const accumulator = start();
-      await measureBatch(batch, view, tile / lanes, accumulator);
-      return [accumulator];
+    const job = { head, queries };
+    const measured = await this.inBatches([job], async (batch) => {
+      const sink = start();
+      return [(await measureBatch(batch, keys, sink)) ? sink : undefined];
     });
-    return accumulators.at(0);
+    return measured.get(job);
   }
 
-  /** A result for each head, as far as memory allowed. */
+  /** A result for each job that is in range, as far as memory allowed. */
   private async inBatches<T>(
-    heads: Head[],
-    purpose: 'replay' | 'statistics',
-    work: (batch: Batch, heads: Head[]) => Promise<T[]>,
-  ): Promise<T[]> {
-    const { maxStorageBufferBindingSize, maxComputeWorkgroupsPerDimension } = this.device.limits;
-    const limits = {
-      bufferBytes: Math.min(LARGEST_BUFFER, maxStorageBufferBindingSize),
-      groups: maxComputeWorkgroupsPerDimension,
+    all: Job[],
+    work: (batch: Batch) => Promise<(T | undefined)[]>,
+  ): Promise<Map<Job, T | undefined>> {
+    const results = new Map<Job, T | undefined>();
+    const attempt = async (jobs: Job[], room: number): Promise<void> => {
+      for (const some of batchesOf(jobs, room)) {
+        const done = await this.inTurn(some, room, work);
+        if (done) {
+          some.forEach((job, index) => results.set(job, done[index]));
+        } else if (room > ROOM.least) {
+          this.incidents.add('it ran out of memory, so the replay was retried in smaller parts');
+          await attempt(some, room / 4);
+        } else {
+          this.incidents.add(NO_ROOM);
+        }
+      }
     };
-    let results: T[] = [];
-    while (results.length < heads.length) {
-      const plan = planFor(heads, this.pipelines.tiling, limits, purpose);
-      if (!plan) {
-        this.incidents.add('heads that did not fit in its memory were replayed on the CPU');
-        break;
-      }
-      const some = heads.slice(results.length, results.length + plan.heads);
-      const done = await this.inTurn(some, plan.side, work);
-      if (done) {
-        results = results.concat(done);
-      } else {
-        this.incidents.add('it ran out of memory, so the replay was retried in smaller parts');
-        limits.bufferBytes = plan.bufferBytes / 2;
-      }
-    }
+    const fitting = all.filter((job) => this.fitsBuffers(job));
+    if (fitting.length < all.length) this.incidents.add(NO_ROOM);
+    await attempt(fitting.filter(suitsShaders), ROOM.usual);
     return results;
+  }
+
+  /** A strip's largest buffer has its cells' five measures. */
+  private fitsBuffers(job: Job): boolean {
+    const { tile } = this.pipelines.tiling;
+    const strip = MEASURES.length * tile * (job.head.keys + tile);
+    const { maxStorageBufferBindingSize, maxBufferSize } = this.device.limits;
+    const most = Math.min(LARGEST_BUFFER, maxStorageBufferBindingSize, maxBufferSize);
+    return 4 * Math.max(floatsOf(job), strip) <= most;
   }
 
   /** Error scopes are a stack, so batches must not overlap. */
   private inTurn<T>(
-    heads: Head[],
-    side: number,
-    work: (batch: Batch, heads: Head[]) => Promise<T>,
+    jobs: Job[],
+    room: number,
+    work: (batch: Batch) => Promise<T>,
   ): Promise<T | undefined> {
-    const result = this.turn.then(() => this.checked(heads, side, work));
+    const result = this.turn.then(() => this.checked(jobs, room, work));
     this.turn = result.catch(() => undefined);
     return result;
   }
 
   /** WebGPU skips invalid work silently, which would read back as zeros. Undefined: out of memory. */
   private async checked<T>(
-    heads: Head[],
-    side: number,
-    work: (batch: Batch, heads: Head[]) => Promise<T>,
+    jobs: Job[],
+    room: number,
+    work: (batch: Batch) => Promise<T>,
   ): Promise<T | undefined> {
-    const { device, buffers } = this;
+    const { device, queue } = this;
     const run = async (): Promise<T> => {
-      const batch = new Batch(this.pipelines, buffers, heads, side);
-      const result = await work(batch, heads);
+      const batch = new Batch(queue, jobs, room);
+      const result = await work(batch);
       this.tilesComputed += batch.tilesComputed;
       return result;
     };
     device.pushErrorScope('out-of-memory');
     device.pushErrorScope('validation');
     const outcome = run();
-    await Promise.allSettled([outcome]);
+    const [{ status }] = await Promise.allSettled([outcome]);
     const [invalid, noMemory] = await Promise.all([device.popErrorScope(), device.popErrorScope()]);
-    buffers.takeBack({ keep: !invalid && !noMemory });
+    queue.clear();
+    queue.buffers.endBatch({ hasFailed: status === 'rejected' || Boolean(invalid ?? noMemory) });
     if (noMemory) return undefined;
     if (invalid) throw new Error(invalid.message);
     return outcome;
@@ -171,32 +180,26 @@ class BiasGradient {
   }
 }
 
-function suitsShaders(head: Head): boolean {
-  return (
-    Math.max(head.headDim, head.valueDim) <= LARGEST_DIM &&
-    head.queries + head.keys <= LONGEST &&
-    staysInFloat32(head)
-  );
+/** The sizes of its matrices are checked on the device. */
+function suitsShaders({ head: { headDim, valueDim, bias } }: Job): boolean {
+  return headDim > 0 && valueDim > 0 && (!bias || isBiasInRange(bias.values));
 }
 
-/** Heads that can share a dispatch. */
-function byShape(heads: Head[]): Iterable<Head[]> {
-  const groups = new Map<string, Head[]>();
-  for (const head of heads) {
-    const { queries, keys, headDim, valueDim, scale, softCap, dropout, gradOut } = head;
-    const shape = [
-      queries,
-      keys,
-      headDim,
-      valueDim,
-      scale,
-      softCap,
-      dropout?.probability,
-      !gradOut,
-    ].join();
-    const group = groups.get(shape) ?? [];
-    group.push(head);
-    groups.set(shape, group);
+function wholeOf(head: Head): Job {
+  return { head, queries: { start: 0, end: head.queries } };
+}
+
+/** Groups of at most `room` floats, or else of one job. */
+function batchesOf(jobs: Job[], room: number): Job[][] {
+  const batches: Job[][] = [];
+  let floats = Infinity;
+  for (const job of jobs) {
+    floats += floatsOf(job);
+    if (floats > room) {
+      batches.push([]);
+      floats = floatsOf(job);
+    }
+    batches[batches.length - 1].push(job);
   }
-  return groups.values();
+  return batches;
 }

@@ -1,104 +1,56 @@
-/**
- * A region's `masks` buffer: a table with the `Tile` of scores.wgsl for every head and tile, then
- * the biases and keep-masks of those tiles that need them.
- */
+/** A tile's biases and keep-mask, written into the table key by key. */
 import type { Head, Range } from '../attention';
-import { isInVisibleBlock, keepFactor, spanOf } from '../masking';
+import { isInVisibleBlock } from '../masking';
 import { FLOAT32_MAX } from '../range';
-import { bandsOf, tilesIn } from './tiling';
+import type { Table } from './table';
 
-const EMPTY = 0;
-const UNBIASED = 1;
 /** float32's minimum stands for -Infinity, so a bias of that very value moves up by one step. */
-export const HIDDEN = -FLOAT32_MAX;
-export const LOWEST_VISIBLE = -3.4028232635611926e38;
+const HIDDEN = -FLOAT32_MAX;
+const LOWEST_VISIBLE = -3.4028232635611926e38;
 
 export type Region = Record<'queries' | 'keys', Range>;
 
-export class Masks {
-  private readonly words: Uint32Array<ArrayBuffer>;
-  private readonly floats: Float32Array;
-  private length = 0;
-  /** Tiles of the latest region that have anything to compute. */
-  liveTiles = 0;
-
-  constructor(
-    private readonly heads: Head[],
-    private readonly tile: number,
-    largest: Region,
-  ) {
-    const tiles = tilesIn(largest.queries, tile) * tilesIn(largest.keys, tile);
-    const layers = heads.reduce(
-      (sum, { bias, blocks, dropout }) =>
-        sum + Number(Boolean(bias ?? blocks)) + Number(Boolean(dropout)),
-      0,
-    );
-    this.words = new Uint32Array(tiles * (2 * heads.length + layers * tile ** 2));
-    this.floats = new Float32Array(this.words.buffer);
-  }
-
-  get byteLength(): number {
-    return this.words.byteLength;
-  }
-
-  /** Valid until the next call. Tiles with none of `wantedKeys` count as empty. */
-  pack(region: Region, wantedKeys = region.keys): Uint32Array<ArrayBuffer> {
-    const [queryTiles, keyTiles] = [
-      bandsOf(region.queries, this.tile),
-      bandsOf(region.keys, this.tile),
-    ];
-    this.length = 2 * this.heads.length * queryTiles.length * keyTiles.length;
-    this.liveTiles = 0;
-    let entry = 0;
-    for (const head of this.heads) {
-      for (const queries of queryTiles) {
-        const spans = bandsOf(queries, 1).map(({ start }) => spanOf(head, start));
-        for (const keys of keyTiles) {
-          const isReached = overlap(keys, wantedKeys) && spans.some((span) => overlap(span, keys));
-          const bias = isReached ? this.addBiases(head, { queries, keys }) : EMPTY;
-          this.liveTiles += Number(bias !== EMPTY);
-          this.words[entry++] = bias;
-          this.words[entry++] =
-            bias !== EMPTY && head.dropout ? this.addKeeps(head, { queries, keys }) : 0;
-        }
-      }
-    }
-    return this.words.subarray(0, this.length);
-  }
-
-  private addBiases(head: Head, region: Region): number {
-    const shown = shareOfBlocksShown(head, region);
-    if (shown === 0 || isBiasAll(-Infinity, head, region)) return EMPTY;
-    if (shown === 1 && isBiasAll(0, head, region)) return UNBIASED;
-    const { floats, tile, length: start } = this;
-    const { queries, keys } = region;
-    const { bias } = head;
-    floats.fill(0, start, (this.length += tile ** 2));
-    for (let query = queries.start; query < queries.end; query++) {
-      const row = start + (query - queries.start) * tile - keys.start;
-      for (let key = keys.start; key < keys.end; key++) {
-        const value = bias ? bias.values[query * bias.rowStride + key] : 0;
-        const isHidden = value === -Infinity || (shown < 1 && !isInVisibleBlock(head, query, key));
-        floats[row + key] = isHidden ? HIDDEN : Math.max(value, LOWEST_VISIBLE);
-      }
-    }
-    return start;
-  }
-
-  private addKeeps(head: Head, { queries, keys }: Region): number {
-    const { floats, tile, length: start } = this;
-    floats.fill(0, start, (this.length += tile ** 2));
-    for (let query = queries.start; query < queries.end; query++) {
-      const row = start + (query - queries.start) * tile - keys.start;
-      for (let key = keys.start; key < keys.end; key++)
-        floats[row + key] = keepFactor(head, query, key) ? 1 : 0;
-    }
-    return start;
-  }
+export function restoreLowest(score: number): number {
+  return score === LOWEST_VISIBLE ? HIDDEN : score;
 }
 
-export function overlap(a: Range, b: Range): boolean {
-  return a.start < b.end && b.start < a.end;
+/** Whether the blocks or the bias hide all of it. */
+export function isHidden(head: Head, region: Region): boolean {
+  return shareOfBlocksShown(head, region) === 0 || isBiasAll(-Infinity, head, region);
+}
+
+/** Their address, or 0 where nothing is added or hidden. */
+export function addBiases(table: Table, tile: number, head: Head, region: Region): number {
+  const showsAll = shareOfBlocksShown(head, region) === 1;
+  if (showsAll && isBiasAll(0, head, region)) return 0;
+  const { queries, keys } = region;
+  const start = table.reserve(tile * (keys.end - keys.start));
+  const { floats } = table;
+  const { values, rowStride = 0 } = head.bias ?? {};
+  for (let query = queries.start; query < queries.end; query++) {
+    let at = start + query - queries.start;
+    for (let key = keys.start; key < keys.end; key++, at += tile) {
+      const value = values ? values[query * rowStride + key] : 0;
+      const isShown = value !== -Infinity && (showsAll || isInVisibleBlock(head, query, key));
+      floats[at] = isShown ? Math.max(value, LOWEST_VISIBLE) : HIDDEN;
+    }
+  }
+  return start;
+}
+
+/** Their address, or 0 without dropout. */
+export function addKeeps(table: Table, tile: number, head: Head, region: Region): number {
+  if (!head.dropout) return 0;
+  const { queries, keys } = region;
+  const start = table.reserve(tile * (keys.end - keys.start));
+  const [{ floats }, { keep }] = [table, head.dropout];
+  for (let query = queries.start; query < queries.end; query++) {
+    let at = start + query - queries.start;
+    for (let key = keys.start; key < keys.end; key++, at += tile) {
+      floats[at] = keep[query * head.keys + key] ? 1 : 0;
+    }
+  }
+  return start;
 }
 
 function shareOfBlocksShown(head: Head, { queries, keys }: Region): number {

@@ -1,51 +1,55 @@
 import { type Pass, shaderSource } from './shaders';
 import type { Tiling } from './tiling';
 
-const BINDINGS: GPUBufferBindingType[] = [
-  'uniform',
-  'read-only-storage',
-  'read-only-storage',
-  'storage',
-  'read-only-storage',
-  'storage',
-];
+/** What each pass binds after the two bindings of common.wgsl. */
+const BINDINGS: Record<Pass, GPUBufferBindingType[]> = {
+  range: ['storage', 'storage'],
+  products: ['read-only-storage', 'read-only-storage', 'storage'],
+  tileSums: ['storage', 'storage'],
+  rowSums: ['storage', 'storage'],
+  weights: ['storage', 'storage'],
+  statistics: ['storage', 'storage', 'storage'],
+};
 
-/** Compiles each pass at each width once, when it is first asked for. */
+export interface Pipeline {
+  pipeline: GPUComputePipeline;
+  bindings: GPUBindGroupLayout;
+}
+
+/** Compiles each pass once, when it is first asked for. */
 export class Pipelines {
-  readonly bindings: GPUBindGroupLayout;
-  private readonly compiled = new Map<string, Promise<GPUComputePipeline>>();
+  private readonly compiled = new Map<Pass, Promise<Pipeline>>();
 
   constructor(
     readonly device: GPUDevice,
     readonly tiling: Tiling,
-  ) {
-    this.bindings = device.createBindGroupLayout({
-      entries: BINDINGS.map((type, binding) => ({
-        binding,
-        visibility: GPUShaderStage.COMPUTE,
-        buffer: { type },
-      })),
-    });
-  }
+  ) {}
 
-  get names(): string[] {
+  get names(): Pass[] {
     return [...this.compiled.keys()];
   }
 
-  get(pass: Pass, width: number): Promise<GPUComputePipeline> {
-    const label = pass === 'finish' ? pass : `${pass} ${width}`;
-    const pipeline =
-      this.compiled.get(label) ??
-      this.device.createComputePipelineAsync({
-        layout: this.device.createPipelineLayout({ bindGroupLayouts: [this.bindings] }),
-        compute: {
-          module: this.device.createShaderModule({
-            label,
-            code: shaderSource(pass, this.tiling, width),
-          }),
-        },
-      });
-    this.compiled.set(label, pipeline);
+  get(pass: Pass): Promise<Pipeline> {
+    const pipeline = this.compiled.get(pass) ?? this.compile(pass);
+    this.compiled.set(pass, pipeline);
     return pipeline;
+  }
+
+  private async compile(pass: Pass): Promise<Pipeline> {
+    const { device } = this;
+    const types: GPUBufferBindingType[] = ['uniform', 'read-only-storage', ...BINDINGS[pass]];
+    const bindings = device.createBindGroupLayout({
+      entries: types.map((type, binding) => ({
+        binding,
+        visibility: GPUShaderStage.COMPUTE,
+        buffer: { type, hasDynamicOffset: type === 'uniform' },
+      })),
+    });
+    const code = shaderSource(pass, this.tiling);
+    const pipeline = await device.createComputePipelineAsync({
+      layout: device.createPipelineLayout({ bindGroupLayouts: [bindings] }),
+      compute: { module: device.createShaderModule({ label: pass, code }) },
+    });
+    return { pipeline, bindings };
   }
 }

@@ -1,29 +1,30 @@
-import backwardKeys from '../shaders/backward-keys.wgsl';
-import backwardQueries from '../shaders/backward-queries.wgsl';
 import common from '../shaders/common.wgsl';
-import finish from '../shaders/finish.wgsl';
-import forward from '../shaders/forward.wgsl';
+import products from '../shaders/products.wgsl';
 import privateProducts from '../shaders/products-private.wgsl';
 import sharedProducts from '../shaders/products-shared.wgsl';
+import range from '../shaders/range.wgsl';
+import rowSums from '../shaders/row-sums.wgsl';
 import scores from '../shaders/scores.wgsl';
 import statistics from '../shaders/statistics.wgsl';
+import tileSums from '../shaders/tile-sums.wgsl';
+import weights from '../shaders/weights.wgsl';
 import type { Tiling } from './tiling';
 import { unroll } from './unroll';
 
-const PASSES = { forward, finish, backwardQueries, backwardKeys, statistics };
 const PRODUCTS = { private: privateProducts, shared: sharedProducts };
 
-export type Pass = keyof typeof PASSES;
+export type Pass = 'range' | 'products' | 'tileSums' | 'rowSums' | 'weights' | 'statistics';
 
-export function shaderSource(pass: Pass, tiling: Tiling, width: number): string {
-  const { products, tile, quads, lanes } = tiling;
-  // Past 128, the unrolled loops would take twice as long to compile, and run no faster.
-  const constants = {
-    TILE: tile,
-    QUADS: width > 128 ? 1 : quads,
-    LANES: lanes,
-    WIDTH: width,
+export function shaderSource(pass: Pass, tiling: Tiling): string {
+  const files: Record<Pass, string[]> = {
+    range: [range],
+    products: [products, PRODUCTS[tiling.products]],
+    tileSums: [scores, tileSums],
+    rowSums: [scores, rowSums],
+    weights: [scores, weights],
+    statistics: [scores, statistics],
   };
+  const constants = { TILE: tiling.tile, QUADS: tiling.quads, LANES: tiling.lanes };
   const declared = Object.entries(constants).map(([name, value]) => `const ${name} = ${value}u;`);
-  return unroll([...declared, common, scores, PRODUCTS[products], PASSES[pass]].join('\n'));
+  return unroll([...declared, common, ...files[pass]].join('\n'));
 }

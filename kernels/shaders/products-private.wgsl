@@ -1,88 +1,68 @@
 // The tile products for a driver that runs threads on a CPU's vector lanes. There, a load that
 // differs between lanes costs dozens of instructions, and workgroup memory is no faster than any
-// other. So a thread keeps its own rows in private arrays and reads the other side one value for
-// all lanes. Each product is one short, unrolled loop that fits the CPU's decoded-instruction cache.
+// other. So a thread keeps its columns of the right tile in a private array, for as many products as
+// share that tile, and reads the left tile one value for all lanes.
 
-// The thread's own rows, by dimension.
-alias Held = array<Quads, WIDTH>;
-alias Totals = array<Quads, WIDTH>;
+alias Quads = array<vec4f, QUADS>;
 
-// A dot product is summed in parts of this many blocks, which keeps a wide one accurate.
-const PART_BLOCKS = 8u;
+var<private> held: array<Quads, TILE>;
 
-var<private> cells: array<Quads, TILE>;
-
-fn cell(j: u32) -> Quads {
-  return cells[j];
+fn columns_of(thread: u32, quad: u32) -> vec4u {
+  return (4u * quad + FOUR) * THREADS + thread;
 }
 
-fn set_cell(j: u32, values: Quads) {
-  cells[j] = values;
-}
-
-fn max_across_lanes(values: Quads) -> Quads {
-  return values;
-}
-
-fn sum_across_lanes(values: Quads) -> Quads {
-  return values;
-}
-
-fn hold(held: ptr<function, Held>, mine: Matrix) {
-  for (var d = 0u; d < 4u * mine.blocks; d++) {
+fn hold(product: Product, thread: u32) {
+  for (var i = 0u; i < TILE; i++) {
+    if (i == in_whole_parts(product.depth)) {
+      break;
+    }
     for (var r = 0u; r < QUADS; r++) { // unrolled
-      held[d][r] = own[mine.columns + d * TILE / 4u + quad(r)];
+      held[i][r] = right_values(product, i, columns_of(thread, r));
     }
   }
 }
 
-fn multiply(held: ptr<function, Held>, theirs: Matrix) {}
-
-fn product(held: ptr<function, Held>, theirs: Matrix, j: u32) -> Quads {
-  var total = Quads();
-  let row = theirs.rows + j * theirs.blocks;
-  for (var part = 0u; part < WIDTH / 4u / PART_BLOCKS; part++) { // unrolled
-    // Past the real width `held` is zero, so what is read there does not matter.
-    if (part == 0u || part * PART_BLOCKS < theirs.blocks) {
+fn row_times_held(product: Product, row: u32) -> Quads {
+  // The masks change nothing, but show the compiler that it need not test for a negative address.
+  let start = (product.left.start + row * product.left.row_stride) & 0x7ffffffu;
+  let stride = product.left.column_stride & 0xffu;
+  var totals = Quads();
+  for (var part = 0u; part < TILE / PART; part++) { // unrolled
+    if (part == 0u || part * PART < product.depth) {
       var sums = Quads();
-      for (var block = 0u; block < PART_BLOCKS; block++) { // unrolled
-        let values = other[row + part * PART_BLOCKS + block];
-        for (var i = 0u; i < 4u; i++) { // unrolled
-          for (var r = 0u; r < QUADS; r++) { // unrolled
-            sums[r] = fma(held[4u * (part * PART_BLOCKS + block) + i][r], vec4f(values[i]), sums[r]);
-          }
+      for (var i = 0u; i < PART; i++) { // unrolled
+        // Past the depth `held` is zero, and the other passes leave only finite values there.
+        let value = vec4f(left[start + (part * PART + i) * stride]);
+        for (var r = 0u; r < QUADS; r++) { // unrolled
+          sums[r] = fma(held[part * PART + i][r], value, sums[r]);
         }
       }
       for (var r = 0u; r < QUADS; r++) { // unrolled
-        total[r] += rounded(sums[r]);
+        totals[r] += sums[r];
       }
     }
   }
-  return total;
+  return totals;
 }
 
-fn add_weighted_rows(totals: ptr<function, Totals>, kept: Quads, theirs: Matrix) {
-  for (var d = 0u; d < 4u * theirs.blocks; d++) {
-    var sums = Quads();
-    let column = theirs.columns + d * TILE / 4u;
-    for (var block = 0u; block < TILE / 4u; block++) { // unrolled
-      let values = other[column + block];
-      for (var i = 0u; i < 4u; i++) { // unrolled
-        for (var r = 0u; r < QUADS; r++) { // unrolled
-          sums[r] = fma(cells[4u * block + i][r], vec4f(values[i]), sums[r]);
-        }
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+  let chain = record_of(group);
+  var held_start = 0u;
+  for (var index = 0u; index < table[chain]; index++) {
+    let product = product_of(chain, index);
+    if (index == 0u || product.right.start != held_start) {
+      hold(product, thread);
+      held_start = product.right.start;
+    }
+    for (var row = 0u; row < TILE; row++) {
+      if (row == product.rows) {
+        break;
+      }
+      let sums = row_times_held(product, row);
+      for (var r = 0u; r < QUADS; r++) { // unrolled
+        write(product, row, columns_of(thread, r), sums[r]);
       }
     }
-    for (var r = 0u; r < QUADS; r++) { // unrolled
-      totals[d][r] = fma(totals[d][r], kept[r], sums[r]);
-    }
-  }
-}
-
-fn add_to_result(result: Matrix, kept: Quads, totals: ptr<function, Totals>) {
-  for (var i = 0u; i < QUADS * result.blocks; i++) {
-    let r = i % QUADS;
-    let d = i / QUADS * 4u;
-    add_block(result, quad(r), i / QUADS, kept[r], mat4x4f(totals[d][r], totals[d + 1u][r], totals[d + 2u][r], totals[d + 3u][r]));
   }
 }

@@ -1,61 +1,92 @@
-// From dot products to scores and weights, four cells at a time.
+// From a tile's dot products to scores and weights. A workgroup has one tile, and a thread has QUADS
+// vec4s of its queries. The keys go by one at a time, so that `cells` is read in order.
 
-// Marks a hidden score. The host keeps every other above it, and NaN and Inf out altogether.
+// For each tile, key by key: q . k and then dO . v, which weights.wgsl replaces by P and dS. After
+// those comes the tile's own `Softmax` of each query.
+@group(0) @binding(2) var<storage, read_write> cells: array<vec4f>;
+@group(0) @binding(3) var<storage, read_write> results: array<f32>;
+
+// Lengths in `cells`.
+const PER_KEY = TILE / 4u;
+const PER_LAYER = TILE * PER_KEY;
+const PER_TILE = 2u * PER_LAYER + 3u * PER_KEY;
+
+const THREADS = PER_KEY / QUADS;
+
+// Marks a hidden score. The host keeps every other above it.
 const HIDDEN = vec4f(-0x1.fffffep127f);
 
-const EMPTY = 0u;
-const UNBIASED = 1u;
-
+// gpu/tiles.ts writes these.
 struct Tile {
-  // EMPTY, UNBIASED, or where its biases are in `masks`.
-  bias: u32,
-  // Where dropout's ones and zeros are.
-  keep: u32,
+  // Where it is in `cells`, and how many tiles there are from it to the end of its queries' keys.
+  cells: u32,
+  tiles_left: u32,
+  queries: u32,
+  keys: u32,
   first_key: u32,
+  // Where `table` has its queries' spans, its biases, and dropout's ones and zeros. 0: it has none.
+  spans: u32,
+  bias: u32,
+  keep: u32,
+  // Where `results` has its queries' `Softmax`, and how far apart the three fields are.
+  softmax: u32,
+  softmax_stride: u32,
+  has_gradient: bool,
+  scale: f32,
+  soft_cap: f32,
+  slope: f32,
+  // 1 / (1 - p). It is applied last, so that dP and delta still cancel in a one-hot row.
+  keep_scale: f32,
 }
 
-fn tile_at(group: vec3u, t: u32) -> Tile {
-  let query_tile = select(other_tile(group, t), own_tile(group), OWNS_QUERIES);
-  let key_tile = select(group.x, t, OWNS_QUERIES);
-  let entry = 2u * (query_tile * region.key_tiles + key_tile);
-  return Tile(masks[entry], masks[entry + 1u], region.first_key + TILE * key_tile);
+fn tile_at(at: u32) -> Tile {
+  return Tile(
+    table[at] / 4u, table[at + 1u], table[at + 2u], table[at + 3u], table[at + 4u],
+    table[at + 5u], table[at + 6u], table[at + 7u],
+    table[at + 8u], table[at + 9u], table[at + 10u] != 0u,
+    float_at(at + 11u), float_at(at + 12u), float_at(at + 13u), float_at(at + 14u),
+  );
 }
 
-// The `Query` of each of four cells, with its row in the tile.
+fn table_values(at: vec4u) -> vec4f {
+  return bitcast<vec4f>(vec4u(table[at.x], table[at.y], table[at.z], table[at.w]));
+}
+
+// Four queries. Keys are numbered within the tile, and a row of padding has an empty span.
 struct Queries {
-  row: vec4u,
+  quad: u32,
+  rows: vec4u,
   start: vec4f,
   end: vec4f,
   diagonal: vec4f,
-  slope: vec4f,
+}
+
+fn queries_of(tile: Tile, quad: u32) -> Queries {
+  let rows = 4u * quad + FOUR;
+  let at = tile.spans + rows;
+  let first = f32(tile.first_key);
+  return Queries(quad, rows, table_values(at) - first, table_values(at + TILE) - first, table_values(at + 2u * TILE) - first);
+}
+
+// The largest score, the sum of exp(score - that), and the mean of dP under those weights.
+struct Softmax {
   max: vec4f,
   sum: vec4f,
   delta: vec4f,
 }
 
-fn queries_from(row: vec4u, a: Query, b: Query, c: Query, d: Query) -> Queries {
-  let span = transpose(mat4x4f(a.span, b.span, c.span, d.span));
-  let softmax = transpose(mat4x4f(a.softmax, b.softmax, c.softmax, d.softmax));
-  return Queries(row, span[0], span[1], span[2], span[3], softmax[0], softmax[1], softmax[2]);
+fn result_values(at: vec4u) -> vec4f {
+  return vec4f(results[at.x], results[at.y], results[at.z], results[at.w]);
 }
 
-fn own_queries(group: vec3u) -> array<Queries, QUADS> {
-  var all: array<Queries, QUADS>;
-  for (var r = 0u; r < QUADS; r++) { // unrolled
-    let at = TILE * own_tile(group) + 4u * quad(r);
-    all[r] = queries_from(4u * quad(r) + FOUR, queries[at], queries[at + 1u], queries[at + 2u], queries[at + 3u]);
-  }
-  return all;
+fn softmax_of(tile: Tile, queries: Queries) -> Softmax {
+  let at = tile.softmax + min(queries.rows, vec4u(tile.queries - 1u));
+  return Softmax(result_values(at), result_values(at + tile.softmax_stride), result_values(at + 2u * tile.softmax_stride));
 }
 
-fn other_query(group: vec3u, t: u32, j: u32) -> Queries {
-  let query = queries[TILE * other_tile(group, t) + other_row(j)];
-  return queries_from(vec4u(other_row(j)), query, query, query, query);
-}
-
-fn mask_values(start: u32, rows: vec4u, keys: vec4u) -> vec4f {
-  let at = start + TILE * rows + keys;
-  return bitcast<vec4f>(vec4u(masks[at.x], masks[at.y], masks[at.z], masks[at.w]));
+// Of the first layer.
+fn cell_of(tile: Tile, queries: Queries, key: u32) -> u32 {
+  return tile.cells + key * PER_KEY + queries.quad;
 }
 
 // A driver's tanh may be good to an absolute error only, which the cap would then multiply.
@@ -70,28 +101,29 @@ fn precise_tanh(x: vec4f) -> vec4f {
 
 struct Scores {
   values: vec4f,
+  visible: vec4<bool>,
   // The soft cap's derivative.
   cap_slope: vec4f,
 }
 
-// `keys` are numbered within the tile.
-fn scores_of(products: vec4f, query: Queries, keys: vec4u, tile: Tile) -> Scores {
-  var values = rounded(products * region.scale);
+// Cells outside a span may hold anything that an earlier head left there.
+fn scores_of(tile: Tile, queries: Queries, key: u32) -> Scores {
+  let position = vec4f(f32(key));
+  var visible = (position >= queries.start) & (position < queries.end);
+  var values = rounded(select(vec4f(), cells[cell_of(tile, queries, key)], visible) * tile.scale);
   var cap_slope = vec4f(1.0);
-  if (region.soft_cap != 0.0) {
-    let squashed = rounded(precise_tanh(values / region.soft_cap));
-    values = rounded(squashed * region.soft_cap);
+  if (tile.soft_cap != 0.0) {
+    let squashed = rounded(precise_tanh(values / tile.soft_cap));
+    values = rounded(squashed * tile.soft_cap);
     cap_slope = (1.0 - squashed) * (1.0 + squashed);
   }
-  let position = vec4f(vec4i(tile.first_key + keys));
-  var visible = (position >= query.start) & (position < query.end);
-  values = rounded(values - rounded(query.slope * abs(position - query.diagonal)));
-  if (tile.bias != UNBIASED) {
-    let bias = mask_values(tile.bias, query.row, keys);
+  values = rounded(values - rounded(tile.slope * abs(position - queries.diagonal)));
+  if (tile.bias != 0u) {
+    let bias = select(vec4f(), table_values(tile.bias + key * TILE + queries.rows), visible);
     visible &= bias > HIDDEN;
     values = rounded(values + bias);
   }
-  return Scores(select(HIDDEN, values, visible), cap_slope);
+  return Scores(select(HIDDEN, values, visible), visible, cap_slope);
 }
 
 // exp(score - max), with the range tested first.
@@ -101,19 +133,23 @@ fn relative_weight(score: vec4f, row_max: vec4f) -> vec4f {
 }
 
 // A row that has seen a key has a sum of at least 1.
-fn weight_of(score: vec4f, query: Queries) -> vec4f {
-  return relative_weight(score, query.max) / max(query.sum, vec4f(1.0));
+fn weight_of(scores: Scores, softmax: Softmax) -> vec4f {
+  return relative_weight(scores.values, softmax.max) / max(softmax.sum, vec4f(1.0));
 }
 
-fn after_dropout(x: vec4f, query: Queries, keys: vec4u, tile: Tile) -> vec4f {
-  if (region.has_dropout == 0u) {
-    return x;
+fn kept_of(tile: Tile, queries: Queries, key: u32, scores: Scores) -> vec4<bool> {
+  if (tile.keep == 0u) {
+    return scores.visible;
   }
-  return x * mask_values(tile.keep, query.row, keys);
+  return scores.visible & (table_values(tile.keep + key * TILE + queries.rows) != vec4f());
 }
 
-// dS = P (dP - delta), from dO . v.
-fn score_gradient(weight: vec4f, products: vec4f, query: Queries, keys: vec4u, tile: Tile) -> vec4f {
-  let centred = rounded(rounded(after_dropout(products, query, keys, tile)) - query.delta);
-  return weight * centred * region.keep_scale;
+// dP, but for `keep_scale`.
+fn weight_gradient(tile: Tile, queries: Queries, key: u32, kept: vec4<bool>) -> vec4f {
+  return select(vec4f(), cells[cell_of(tile, queries, key) + PER_LAYER], kept & vec4(tile.has_gradient));
+}
+
+// dS = P (dP - delta).
+fn score_gradient(tile: Tile, weight: vec4f, dp: vec4f, softmax: Softmax) -> vec4f {
+  return weight * rounded(dp - softmax.delta) * tile.keep_scale;
 }

@@ -7,7 +7,7 @@ import { headsOf, tensorsOf } from './inputs';
 const shape = { heads: 1, length: Number(process.argv[2]), dim: 64, causal: false };
 const { device } = await requestDawnDevice();
 const kernels = new GpuKernels(device);
-await withPollDelay(kernels.prepare(shape.dim));
+await withPollDelay(kernels.prepare());
 
 let onDevice = 0;
 const createBuffer = device.createBuffer.bind(device);

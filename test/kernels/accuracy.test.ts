@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { replayReference } from '../../kernels/reference';
 import { randomHead, type Results, resultsOf, worstError } from '../support/heads';
-import { EVERY_TILING, kernelsWith, onGpu, shapesFor } from './adapter';
+import { EVERY_TILING, kernelsWith, onGpu } from './adapter';
 import { againstPyTorch, ROUNDING } from './expectations';
 import { anyShapes, AWKWARD } from './shapes';
 
@@ -13,10 +13,9 @@ test("the reference equals PyTorch's float64", expectExactReference);
 describe.each(EVERY_TILING)(
   "%s errs at most twice as much as PyTorch's plain float32",
   (_, tiling) => {
-    test('at awkward sizes', () => expectAccurate(shapesFor(tiling, AWKWARD), kernelsWith(tiling)));
+    test('at awkward sizes', () => expectAccurate(AWKWARD, kernelsWith(tiling)));
 
-    test('on any combination of forms', () =>
-      expectAccurate(shapesFor(tiling, RANDOM), kernelsWith(tiling)));
+    test('on any combination of forms', () => expectAccurate(RANDOM, kernelsWith(tiling)));
 
     test('and cancels exactly in one-hot rows, with scores of 1e24', async () => {
       const head = randomHead({

@@ -4,14 +4,13 @@ import { withPollDelay } from '../../extension/engine/gpu/poll-delay';
 import type { Head } from '../../kernels/attention';
 import { GpuKernels } from '../../kernels/gpu/kernels';
 import { type Tiling, tilingFor, TILINGS } from '../../kernels/gpu/tiling';
-import type { HeadShape } from '../support/heads';
 
 export const { device, gpu } = await requestDawnDevice();
-export const OWN_TILING = tilingFor(device);
+const OWN_TILING = tilingFor(device);
 
 const compiled = new Map<Tiling, GpuKernels>();
 
-/** Shared between files, since compiling takes seconds. */
+/** Shared between files, so that each tiling compiles once. */
 export function kernelsWith(tiling = OWN_TILING): GpuKernels {
   compiled.set(tiling, compiled.get(tiling) ?? new GpuKernels(device, tiling));
   return compiled.get(tiling)!;
@@ -19,13 +18,6 @@ export function kernelsWith(tiling = OWN_TILING): GpuKernels {
 
 /** A software adapter also runs the tilings of real GPUs, which nothing else would test. */
 export const EVERY_TILING = Object.entries(TILINGS);
-
-/** Each width takes seconds to compile, so another adapter's tiling gets only the narrowest. */
-export function shapesFor(tiling: Tiling, shapes: HeadShape[]): HeadShape[] {
-  return shapes.filter(
-    ({ headDim, valueDim = headDim }) => tiling === OWN_TILING || Math.max(headDim, valueDim) <= 64,
-  );
-}
 
 /** Fails if any head went to the reference. */
 export async function onGpu(heads: Head[], gpu = kernelsWith()) {

@@ -31,13 +31,13 @@ test.each<HeadShape>([
   { queries: 3, keys: 70_001, headDim: 8, valueDim: 12 },
   { queries: 70_001, keys: 3, headDim: 8, valueDim: 12 },
   { queries: 100, keys: 5000, headDim: 8, mask: 'bias', biasGradient: true, dropout: 0.1 },
-])('a head of several regions agrees: %j', async (shape) => {
+])('a head of many tiles agrees: %j', async (shape) => {
   const heads = [randomHead(shape)];
   expectRight(heads, await onGpu(heads));
 });
 
 describe.each(EVERY_TILING)('%s', (_, tiling) => {
-  test('carries its state from region to region, for several heads at once', async () => {
+  test('merges the softmaxes of many tiles, for several heads at once', async () => {
     const shape = { queries: 1030, keys: 1090, headDim: 5, window: { before: 40, after: 40 } };
     const heads = [
       randomHead({ ...shape, mask: 'bias' }),
@@ -74,30 +74,23 @@ test('replays that overlap in time do not disturb each other', async () => {
   expectRight(heads, (await Promise.all(heads.map((head) => kernelsWith().replay([head])))).flat());
 });
 
-test('a replay compiles the passes that it needs, and no others', async () => {
-  const gpu = new GpuKernels(device);
-  await gpu.replay([{ ...randomHead({ queries: 2, keys: 2, headDim: 40 }), gradOut: undefined }]);
-  expect(gpu.pipelines.names).toEqual(['forward 64', 'finish']);
-});
-
 describe('when memory runs out', () => {
+  const gpu = new GpuKernels(device);
   const heads = [1, 2, 3].map((seed) =>
     randomHead({ queries: 201, keys: 333, headDim: 24, mask: 'bias', seed }),
   );
 
   test('the work is retried in smaller parts, and that is reported', async () => {
-    refuseBuffersOver(100_000);
-    expectRight(heads, await onGpu(heads));
-    expect([...kernelsWith().incidents]).toEqual([
-      expect.stringContaining('retried in smaller parts'),
-    ]);
+    // Room for one head's inputs, and for one of its four strips of tiles.
+    refuseBuffersOver(250_000);
+    expectRight(heads, await onGpu(heads, gpu));
+    expect([...gpu.incidents]).toEqual([expect.stringContaining('retried in smaller parts')]);
   });
 
   test('the reference does what no part would fit', async () => {
-    await onGpu([randomHead({ queries: 1, keys: 1, headDim: 1 })]);
     refuseBuffersOver(1000);
-    expect(await kernelsWith().replay(heads)).toEqual(heads.map((head) => replayReference(head)));
-    expect([...kernelsWith().incidents].at(-1)).toContain('replayed on the CPU');
+    expect(await gpu.replay(heads)).toEqual(heads.map((head) => replayReference(head)));
+    expect([...gpu.incidents].at(-1)).toContain('replayed on the CPU');
   });
 });
 
@@ -105,9 +98,7 @@ test('a device lost in mid-replay is reported, and the reference takes over', as
   const opened = await requestDawnDevice();
   const replayer = new Replayer(opened);
   const head = randomHead({ queries: 5, keys: 9, headDim: 3 });
-  vi.spyOn(opened.device.queue, 'onSubmittedWorkDone').mockImplementation(async () =>
-    opened.device.destroy(),
-  );
+  vi.spyOn(opened.device.queue, 'submit').mockImplementation(() => opened.device.destroy());
   expect(await replayer.replay([head])).toEqual([replayReference(head)]);
   expect(replayer.info).toEqual({ kind: 'cpu', reason: expect.stringContaining('Dawn failed') });
 });

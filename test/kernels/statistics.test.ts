@@ -3,7 +3,7 @@ import { withPollDelay } from '../../extension/engine/gpu/poll-delay';
 import { type Head, MEASURES, type View } from '../../kernels/attention';
 import { referenceStatistics } from '../../kernels/reference';
 import { randomHead } from '../support/heads';
-import { EVERY_TILING, kernelsWith, shapesFor } from './adapter';
+import { EVERY_TILING, kernelsWith } from './adapter';
 import { anyShapes, AWKWARD } from './shapes';
 
 function wholeOf({ queries, keys }: Head, queryBin: number, keyBin: number): View {
@@ -70,7 +70,7 @@ describe.each(EVERY_TILING)('%s', (_, tiling) => {
     ];
     const gpu = kernelsWith(tiling);
     const before = gpu.tilesComputed;
-    for (const [index, shape] of shapesFor(tiling, [...AWKWARD, ...anyShapes(10, 3)]).entries()) {
+    for (const [index, shape] of [...AWKWARD, ...anyShapes(10, 3)].entries()) {
       const head = randomHead(shape);
       await expectLikeReference(
         head,

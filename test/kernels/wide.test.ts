@@ -1,8 +1,7 @@
-/** The widest pipelines, in a process of their own, where lavapipe compiles them more quickly. */
+/** Heads that are many tiles wide. */
 import { test } from 'vitest';
-import { TILINGS } from '../../kernels/gpu/tiling';
 import { type HeadShape, randomHead } from '../support/heads';
-import { kernelsWith, onGpu, OWN_TILING } from './adapter';
+import { EVERY_TILING, kernelsWith, onGpu } from './adapter';
 import { againstPyTorch, expectRight } from './expectations';
 
 const WIDE: HeadShape[] = [
@@ -13,12 +12,11 @@ const { expectExactReference, expectAccurate } = againstPyTorch(WIDE);
 
 test("the reference equals PyTorch's float64", expectExactReference);
 
-test.each([...new Set([OWN_TILING, TILINGS.shared64])])(
-  "%j errs at most twice as much as PyTorch's plain float32",
-  (tiling) => expectAccurate(WIDE, kernelsWith(tiling)),
+test.each(EVERY_TILING)("%s errs at most twice as much as PyTorch's plain float32", (_, tiling) =>
+  expectAccurate(WIDE, kernelsWith(tiling)),
 );
 
-test('a head of several regions agrees', async () => {
+test('a head of several submissions agrees', async () => {
   const shape = { queries: 1030, keys: 1024, headDim: 512, window: { before: 1024, after: 0 } };
   const heads = [randomHead({ ...shape, blockSize: [1000, 1] })];
   expectRight(heads, await onGpu(heads));

@@ -7,7 +7,7 @@ test("on a device with WebGPU's default limits, Dawn refuses the tiling that doe
   const device = await (await gpu.requestAdapter())!.requestDevice();
   const { shared64, shared32 } = TILINGS;
   expect([shared64, shared32].map((tiling) => fitsDevice(tiling, device))).toEqual([false, true]);
-  await expect(new Pipelines(device, shared64).get('forward', 64)).rejects.toThrow(
+  await expect(new Pipelines(device, shared64).get('products')).rejects.toThrow(
     `workgroup storage (${workgroupBytes(shared64)} bytes)`,
   );
   device.destroy();

@@ -1,6 +1,14 @@
 /** Dawn crashes if the object behind a device is collected. */
 const instances: GPU[] = [];
 
+/** A device gets WebGPU's defaults, unless it asks for what its adapter has. */
+const RAISED_LIMITS = [
+  'maxComputeWorkgroupStorageSize',
+  'maxComputeInvocationsPerWorkgroup',
+  'maxStorageBufferBindingSize',
+  'maxBufferSize',
+] as const;
+
 export interface DawnDevice {
   gpu: GPU;
   device: GPUDevice;
@@ -14,9 +22,8 @@ export async function requestDawnDevice(): Promise<DawnDevice> {
   instances.push(gpu);
   const adapter = await gpu.requestAdapter({ powerPreference: 'high-performance' });
   if (!adapter) throw new Error('it found no GPU or software Vulkan driver');
-  const { maxComputeWorkgroupStorageSize, maxComputeInvocationsPerWorkgroup } = adapter.limits;
   const device = await adapter.requestDevice({
-    requiredLimits: { maxComputeWorkgroupStorageSize, maxComputeInvocationsPerWorkgroup },
+    requiredLimits: Object.fromEntries(RAISED_LIMITS.map((name) => [name, adapter.limits[name]])),
   });
   // Dawn gives the name as a slug: "nvidia-h100-80gb-hbm3".
   return {

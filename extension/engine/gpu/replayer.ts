@@ -1,6 +1,5 @@
 import type { Head, Kernels, Replay, Statistics, View } from '../../../kernels/attention';
 import { GpuKernels } from '../../../kernels/gpu/kernels';
-import { widthFor } from '../../../kernels/gpu/tiling';
 import { referenceKernels } from '../../../kernels/reference';
 import { messageOf } from '../../model/format';
 import type { EngineInfo } from '../../protocol/report';
@@ -10,7 +9,7 @@ import { withPollDelay } from './poll-delay';
 /** Uses Dawn until it fails, then the CPU reference. `info` says which, and why. */
 export class Replayer implements Kernels {
   private gpu: GpuKernels | undefined;
-  private readonly prepared = new Map<number, Promise<void>>();
+  private prepared: Promise<void> | undefined;
 
   constructor(private opened: OpenedDevice) {
     if ('device' in opened) this.gpu = new GpuKernels(opened.device);
@@ -27,17 +26,11 @@ export class Replayer implements Kernels {
     };
   }
 
-  /** Compiles ahead of a replay of heads this wide. */
-  prepare(dim: number): Promise<void> {
-    const width = widthFor({ headDim: dim, valueDim: dim });
-    const ready =
-      this.prepared.get(width) ??
-      this.onBest((kernels) =>
-        kernels instanceof GpuKernels ? kernels.prepare(width) : Promise.resolve(),
-      );
-    this.prepared.set(width, ready);
-    return ready;
-  }
+  /** Compiles ahead of a replay. One set of pipelines serves every width. */
+  readonly prepare: (width?: number) => Promise<void> = () =>
+    (this.prepared ??= this.onBest((kernels) =>
+      kernels instanceof GpuKernels ? kernels.prepare() : Promise.resolve(),
+    ));
 
   replay(heads: Head[]): Promise<Replay[]> {
     return this.onBest((kernels) => kernels.replay(heads));

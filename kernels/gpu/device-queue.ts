@@ -1,0 +1,108 @@
+/** Collects dispatches and their records, and sends them to the device in one submission. */
+import { Buffers, type StorageName } from './buffers';
+import type { Pipelines } from './pipelines';
+import type { Pass } from './shaders';
+import { Table } from './table';
+
+const DISPATCH_WORDS = 2;
+
+interface Dispatch {
+  pass: Pass;
+  bound: StorageName[];
+  /** The address of its `Dispatch` struct. */
+  at: number;
+  groups: number;
+}
+
+/** The first floats of a buffer. */
+export type Prefix = [name: StorageName, floats: number];
+
+export class DeviceQueue {
+  readonly table = new Table();
+  readonly buffers: Buffers;
+  private dispatches: Dispatch[] = [];
+  private zeroed: Prefix[] = [];
+  private previous: Promise<unknown> | undefined;
+
+  constructor(readonly pipelines: Pipelines) {
+    this.buffers = new Buffers(pipelines.device);
+  }
+
+  /** Takes effect before the submission's dispatches. */
+  zero(prefix: Prefix): void {
+    this.zeroed.push(prefix);
+  }
+
+  /** Runs a workgroup for each record. */
+  dispatch(pass: Pass, bound: StorageName[], records: number[]): void {
+    const { table } = this;
+    const { maxComputeWorkgroupsPerDimension: most, minUniformBufferOffsetAlignment: alignment } =
+      this.pipelines.device.limits;
+    const list = table.add(records);
+    for (let first = 0; first < records.length; first += most) {
+      const at = table.reserve(DISPATCH_WORDS, alignment / 4);
+      table.words.set([list + first, 0], at);
+      this.dispatches.push({ pass, bound, at, groups: Math.min(most, records.length - first) });
+    }
+  }
+
+  /** Waits for the submission before this one, which keeps uploads from piling up. */
+  async submit(): Promise<void> {
+    await this.send([]);
+    const { previous } = this;
+    // A failure shows when the results are read.
+    this.previous = this.pipelines.device.queue.onSubmittedWorkDone().catch(() => undefined);
+    await previous;
+  }
+
+  /** Submits, and passes `read` the prefixes' contents, which are valid only during that call. */
+  async submitAndRead<T>(prefixes: Prefix[], read: (contents: Float32Array[]) => T): Promise<T> {
+    const floats = prefixes.reduce((sum, [, length]) => sum + length, 0);
+    const staging = this.buffers.get('staging', floats);
+    await this.send(prefixes);
+    await staging.mapAsync(GPUMapMode.READ, 0, 4 * floats);
+    const mapped = new Float32Array(staging.getMappedRange(0, 4 * floats));
+    let end = 0;
+    const result = read(prefixes.map(([, length]) => mapped.subarray(end, (end += length))));
+    staging.unmap();
+    return result;
+  }
+
+  /** Forgets what has not been submitted. */
+  clear(): void {
+    this.table.clear();
+    this.dispatches = [];
+    this.zeroed = [];
+  }
+
+  private async send(copied: Prefix[]): Promise<void> {
+    const { table, buffers, dispatches } = this;
+    const { device } = this.pipelines;
+    const pipelines = await Promise.all(dispatches.map(({ pass }) => this.pipelines.get(pass)));
+    const records = buffers.get('table', table.length);
+    device.queue.writeBuffer(records, 0, table.words, 0, table.length);
+
+    const encoder = device.createCommandEncoder();
+    for (const [name, floats] of this.zeroed) encoder.clearBuffer(buffers.get(name), 0, 4 * floats);
+    const compute = encoder.beginComputePass();
+    dispatches.forEach(({ bound, at, groups }, index) => {
+      const { pipeline, bindings } = pipelines[index];
+      const entries = [
+        { buffer: records, size: 4 * DISPATCH_WORDS },
+        { buffer: records },
+        ...bound.map((name) => ({ buffer: buffers.get(name) })),
+      ].map((resource, binding) => ({ binding, resource }));
+      compute.setPipeline(pipeline);
+      compute.setBindGroup(0, device.createBindGroup({ layout: bindings, entries }), [4 * at]);
+      compute.dispatchWorkgroups(groups);
+    });
+    compute.end();
+    let offset = 0;
+    for (const [name, floats] of copied) {
+      encoder.copyBufferToBuffer(buffers.get(name), 0, buffers.get('staging'), offset, 4 * floats);
+      offset += 4 * floats;
+    }
+    device.queue.submit([encoder.finish()]);
+    this.clear();
+  }
+}
