@@ -1,5 +1,6 @@
 /** Collects dispatches and their records, and sends them to the device in one submission. */
 import { Buffers, type StorageName } from './buffers';
+import { ErrorScopes } from './error-scopes';
 import type { Pipelines } from './pipelines';
 import type { Pass } from './shaders';
 import { Table } from './table';
@@ -23,9 +24,24 @@ export class DeviceQueue {
   private dispatches: Dispatch[] = [];
   private zeroed: Prefix[] = [];
   private previous: Promise<unknown> | undefined;
+  private turn: Promise<unknown> = Promise.resolve();
+  private readonly scopes: ErrorScopes;
+  private readonly limits: GPUSupportedLimits;
 
   constructor(readonly pipelines: Pipelines) {
     this.buffers = new Buffers(pipelines.device);
+    this.scopes = new ErrorScopes(pipelines.device);
+    this.limits = pipelines.device.limits;
+  }
+
+  /**
+   * Runs a batch after those before it, since they share the buffers. It must end with a read-back.
+   * Undefined: the device ran out of memory. Its other errors are thrown.
+   */
+  inTurn<T>(batch: () => Promise<T>): Promise<T | undefined> {
+    const result = this.turn.then(() => this.checked(batch));
+    this.turn = result.catch(() => undefined);
+    return result;
   }
 
   /** Takes effect before the submission's dispatches. */
@@ -37,11 +53,11 @@ export class DeviceQueue {
   dispatch(pass: Pass, bound: StorageName[], records: number[]): void {
     const { table } = this;
     const { maxComputeWorkgroupsPerDimension: most, minUniformBufferOffsetAlignment: alignment } =
-      this.pipelines.device.limits;
+      this.limits;
     const list = table.add(records);
     for (let first = 0; first < records.length; first += most) {
-      const at = table.reserve(DISPATCH_WORDS, alignment / 4);
-      table.words.set([list + first, 0], at);
+      table.align(alignment / 4);
+      const at = table.add([list + first, 0]);
       this.dispatches.push({ pass, bound, at, groups: Math.min(most, records.length - first) });
     }
   }
@@ -60,7 +76,9 @@ export class DeviceQueue {
     const floats = prefixes.reduce((sum, [, length]) => sum + length, 0);
     const staging = this.buffers.get('staging', floats);
     await this.send(prefixes);
-    await staging.mapAsync(GPUMapMode.READ, 0, 4 * floats);
+    const mapping = staging.mapAsync(GPUMapMode.READ, 0, 4 * floats);
+    this.scopes.ask();
+    await mapping;
     const mapped = new Float32Array(staging.getMappedRange(0, 4 * floats));
     let end = 0;
     const result = read(prefixes.map(([, length]) => mapped.subarray(end, (end += length))));
@@ -68,8 +86,20 @@ export class DeviceQueue {
     return result;
   }
 
-  /** Forgets what has not been submitted. */
-  clear(): void {
+  private async checked<T>(batch: () => Promise<T>): Promise<T | undefined> {
+    this.scopes.open();
+    const outcome = batch();
+    const hasThrown = (await Promise.allSettled([outcome]))[0].status === 'rejected';
+    if (hasThrown) this.scopes.ask();
+    this.clear();
+    const { invalid, noMemory } = await this.scopes.close();
+    this.buffers.endBatch({ hasFailed: hasThrown || Boolean(invalid ?? noMemory) });
+    if (noMemory) return undefined;
+    if (invalid) throw new Error(invalid.message);
+    return outcome;
+  }
+
+  private clear(): void {
     this.table.clear();
     this.dispatches = [];
     this.zeroed = [];

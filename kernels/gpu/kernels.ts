@@ -36,14 +36,13 @@ export class GpuKernels implements Kernels {
   /** What went wrong on the device, and what was done about it. */
   readonly incidents = new Set<string>();
   private readonly queue: DeviceQueue;
-  private turn: Promise<unknown> = Promise.resolve();
+  private readonly largestBuffer: number;
 
-  constructor(
-    private readonly device: GPUDevice,
-    tiling: Tiling = tilingFor(device),
-  ) {
+  constructor(device: GPUDevice, tiling: Tiling = tilingFor(device)) {
     this.pipelines = new Pipelines(device, tiling);
     this.queue = new DeviceQueue(this.pipelines);
+    const { maxStorageBufferBindingSize, maxBufferSize } = device.limits;
+    this.largestBuffer = Math.min(LARGEST_BUFFER, maxStorageBufferBindingSize, maxBufferSize);
   }
 
   /** Compiles what any replay needs. Software drivers wait for a dispatch to do it. */
@@ -105,7 +104,7 @@ export class GpuKernels implements Kernels {
     const results = new Map<Job, T | undefined>();
     const attempt = async (jobs: Job[], room: number): Promise<void> => {
       for (const some of batchesOf(jobs, room)) {
-        const done = await this.inTurn(some, room, work);
+        const done = await this.inBatch(some, room, work);
         if (done) {
           some.forEach((job, index) => results.set(job, done[index]));
         } else if (room > ROOM.least) {
@@ -126,45 +125,21 @@ export class GpuKernels implements Kernels {
   private fitsBuffers(job: Job): boolean {
     const { tile } = this.pipelines.tiling;
     const strip = MEASURES.length * tile * (job.head.keys + tile);
-    const { maxStorageBufferBindingSize, maxBufferSize } = this.device.limits;
-    const most = Math.min(LARGEST_BUFFER, maxStorageBufferBindingSize, maxBufferSize);
-    return 4 * Math.max(floatsOf(job), strip) <= most;
+    return 4 * Math.max(floatsOf(job), strip) <= this.largestBuffer;
   }
 
-  /** Error scopes are a stack, so batches must not overlap. */
-  private inTurn<T>(
+  /** Undefined: out of memory. */
+  private inBatch<T>(
     jobs: Job[],
     room: number,
     work: (batch: Batch) => Promise<T>,
   ): Promise<T | undefined> {
-    const result = this.turn.then(() => this.checked(jobs, room, work));
-    this.turn = result.catch(() => undefined);
-    return result;
-  }
-
-  /** WebGPU skips invalid work silently, which would read back as zeros. Undefined: out of memory. */
-  private async checked<T>(
-    jobs: Job[],
-    room: number,
-    work: (batch: Batch) => Promise<T>,
-  ): Promise<T | undefined> {
-    const { device, queue } = this;
-    const run = async (): Promise<T> => {
-      const batch = new Batch(queue, jobs, room);
+    return this.queue.inTurn(async () => {
+      const batch = new Batch(this.queue, jobs, room);
       const result = await work(batch);
       this.tilesComputed += batch.tilesComputed;
       return result;
-    };
-    device.pushErrorScope('out-of-memory');
-    device.pushErrorScope('validation');
-    const outcome = run();
-    const [{ status }] = await Promise.allSettled([outcome]);
-    const [invalid, noMemory] = await Promise.all([device.popErrorScope(), device.popErrorScope()]);
-    queue.clear();
-    queue.buffers.endBatch({ hasFailed: status === 'rejected' || Boolean(invalid ?? noMemory) });
-    if (noMemory) return undefined;
-    if (invalid) throw new Error(invalid.message);
-    return outcome;
+    });
   }
 }
 

@@ -122,11 +122,20 @@ class Chains {
 
   matrix(start: number, rowStride: number, columnStride: number): void {
     if (this.table.words[this.chain] === LONGEST_CHAIN) this.begin(this.round + 1);
-    this.table.add([start, rowStride, columnStride]);
+    const at = this.table.reserve(3);
+    const { words } = this.table;
+    words[at] = start;
+    words[at + 1] = rowStride;
+    words[at + 2] = columnStride;
   }
 
   sizes(rows: number, columns: number, depth: number, adds: boolean): void {
-    this.table.add([rows, columns, depth, Number(adds)]);
-    this.table.words[this.chain]++;
+    const at = this.table.reserve(4);
+    const { words } = this.table;
+    words[at] = rows;
+    words[at + 1] = columns;
+    words[at + 2] = depth;
+    words[at + 3] = Number(adds);
+    words[this.chain]++;
   }
 }

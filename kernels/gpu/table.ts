@@ -10,9 +10,9 @@ export class Table {
   }
 
   /** The address of `count` words, which are not initialised. */
-  reserve(count: number, alignment = 1): number {
-    const start = alignment * Math.ceil(this.length / alignment);
-    this.length = start + count;
+  reserve(count: number): number {
+    const start = this.length;
+    this.length += count;
     if (this.length > this.words.length) {
       const words = new Uint32Array(2 * this.length);
       words.set(this.words);
@@ -22,12 +22,16 @@ export class Table {
     return start;
   }
 
+  /** Makes the next address a multiple of `words`. */
+  align(words: number): void {
+    this.reserve(words - 1 - ((this.length - 1) % words));
+  }
+
   /** The address of a record of these integers, followed by these floats. */
   add(integers: readonly number[], floats: readonly number[] = []): number {
     const start = this.reserve(integers.length + floats.length);
-    let at = start;
-    for (const integer of integers) this.words[at++] = integer;
-    for (const float of floats) this.floats[at++] = float;
+    this.words.set(integers, start);
+    this.floats.set(floats, start + integers.length);
     return start;
   }
 }

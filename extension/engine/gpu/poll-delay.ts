@@ -1,5 +1,5 @@
 /** A sleep lasts this share of the wait so far, so it delays short and long work alike. */
-const SHARE = 1 / 16;
+const SHARE = 1 / 32;
 const LONGEST_MS = 1;
 const nothing = new Int32Array(new SharedArrayBuffer(4));
 
