@@ -24,7 +24,12 @@ export function shaderSource(pass: Pass, tiling: Tiling): string {
     weights: [scores, weights],
     statistics: [scores, statistics],
   };
-  const constants = { TILE: tiling.tile, QUADS: tiling.quads, LANES: tiling.lanes };
-  const declared = Object.entries(constants).map(([name, value]) => `const ${name} = ${value}u;`);
+  const constants = {
+    TILE: `${tiling.tile}u`,
+    QUADS: `${tiling.quads}u`,
+    LANES: `${tiling.lanes}u`,
+    IS_ON_CPU: String(tiling.products === 'private'),
+  };
+  const declared = Object.entries(constants).map(([name, value]) => `const ${name} = ${value};`);
   return unroll([...declared, common, ...files[pass]].join('\n'));
 }

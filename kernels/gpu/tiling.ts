@@ -13,7 +13,7 @@ export interface Tiling {
 }
 
 export const TILINGS = {
-  private64: { products: 'private', tile: 64, quads: 2, lanes: 1, outputTiles: 8 },
+  private64: { products: 'private', tile: 64, quads: 2, lanes: 1, outputTiles: 16 },
   shared64: { products: 'shared', tile: 64, quads: 1, lanes: 16, outputTiles: 1 },
   shared32: { products: 'shared', tile: 32, quads: 1, lanes: 8, outputTiles: 1 },
 } as const satisfies Record<string, Tiling>;

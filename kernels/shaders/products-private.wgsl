@@ -23,16 +23,14 @@ fn hold(product: Product, thread: u32) {
 }
 
 fn row_times_held(product: Product, row: u32) -> Quads {
-  // The masks change nothing, but show the compiler that it need not test for a negative address.
-  let start = (product.left.start + row * product.left.row_stride) & 0x7ffffffu;
-  let stride = product.left.column_stride & 0xffu;
+  let start = product.left.start + row * product.left.row_stride;
   var totals = Quads();
   for (var part = 0u; part < TILE / PART; part++) { // unrolled
     if (part == 0u || part * PART < product.depth) {
       var sums = Quads();
       for (var i = 0u; i < PART; i++) { // unrolled
         // Past the depth `held` is zero, and the other passes leave only finite values there.
-        let value = vec4f(left[start + (part * PART + i) * stride]);
+        let value = vec4f(left[start + (part * PART + i) * product.left.column_stride]);
         for (var r = 0u; r < QUADS; r++) { // unrolled
           sums[r] = fma(held[part * PART + i][r], value, sums[r]);
         }

@@ -48,6 +48,21 @@ fn tile_at(at: u32) -> Tile {
   );
 }
 
+// Reads one value from each of a tile's cache lines, and returns 0. A CPU then waits for many lines
+// at once, where the loops over keys would wait for four at a time.
+fn prefetch(tile: Tile, thread: u32) -> u32 {
+  var bits = 0u;
+  if (IS_ON_CPU) {
+    let start = tile.cells + thread % 2u * PER_LAYER + thread / 2u * 4u;
+    for (var first = 0u; first < tile.keys; first += 8u) {
+      for (var i = 0u; i < 8u; i++) { // unrolled
+        bits |= bitcast<u32>(cells[start + (first + i) * PER_KEY].x);
+      }
+    }
+  }
+  return bits & dispatch.zero;
+}
+
 fn table_values(at: vec4u) -> vec4f {
   return bitcast<vec4f>(vec4u(table[at.x], table[at.y], table[at.z], table[at.w]));
 }

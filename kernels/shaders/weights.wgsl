@@ -4,10 +4,11 @@
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
   let tile = tile_at(record_of(group));
+  let first_quad = thread * QUADS + prefetch(tile, thread);
   var queries: array<Queries, QUADS>;
   var softmax: array<Softmax, QUADS>;
   for (var r = 0u; r < QUADS; r++) { // unrolled
-    queries[r] = queries_of(tile, thread * QUADS + r);
+    queries[r] = queries_of(tile, first_quad + r);
     softmax[r] = softmax_of(tile, queries[r]);
   }
   for (var key = 0u; key < TILE; key++) {

@@ -1,5 +1,5 @@
-/** A sleep lasts this share of the wait so far, so it delays short and long work alike. */
-const SHARE = 1 / 32;
+/** About what a turn takes from a software driver, whose threads it interrupts. */
+const TURN_MS = 0.05;
 const LONGEST_MS = 1;
 const nothing = new Int32Array(new SharedArrayBuffer(4));
 
@@ -9,7 +9,8 @@ let next: NodeJS.Immediate | undefined;
 
 function sleep(): void {
   const waited = performance.now() - [...waiting][0].start;
-  Atomics.wait(nothing, 0, 0, Math.min(LONGEST_MS, SHARE * waited));
+  // This length balances the cost of the turns against noticing the end late.
+  Atomics.wait(nothing, 0, 0, Math.min(LONGEST_MS, Math.sqrt(TURN_MS * waited)));
   next = setImmediate(sleep);
 }
 
