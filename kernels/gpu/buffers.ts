@@ -1,5 +1,5 @@
-/** Most that stays allocated between batches. */
-const KEPT_BYTES = 2 ** 26;
+/** Most that stays allocated between batches: enough for a batch of many small heads. */
+const KEPT_BYTES = 96 * 2 ** 20;
 
 export type StorageName = 'inputs' | 'cells' | 'results' | 'measures';
 type Name = StorageName | 'table' | 'staging';

@@ -25,10 +25,6 @@ export class Pipelines {
     readonly tiling: Tiling,
   ) {}
 
-  get names(): Pass[] {
-    return [...this.compiled.keys()];
-  }
-
   get(pass: Pass): Promise<Pipeline> {
     const pipeline = this.compiled.get(pass) ?? this.compile(pass);
     this.compiled.set(pass, pipeline);

@@ -1,6 +1,6 @@
-// Finds the largest size in a stretch of the inputs, and replaces NaN and Inf by zero so that they
-// cannot reach another head. It compares bits, on which drivers agree: NaN is above Inf, and Inf is
-// above every number.
+// Finds the largest size in a stretch of the inputs, by comparing bits, on which drivers agree: NaN
+// is above Inf, and Inf is above every number. A thread that meets either zeroes its values, so that
+// they cannot reach another head. The host drops their own head's results.
 
 @group(0) @binding(2) var<storage, read_write> inputs: array<u32>;
 @group(0) @binding(3) var<storage, read_write> results: array<atomic<u32>>;
