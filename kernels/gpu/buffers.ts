@@ -1,3 +1,7 @@
+import type { Pass } from './shaders';
+
+/** The `Dispatch` struct of common.wgsl. */
+const DISPATCH_BYTES = 8;
 /** Most that stays allocated between batches: enough for a batch of many small heads. */
 const KEPT_BYTES = 96 * 2 ** 20;
 
@@ -7,6 +11,7 @@ type Name = StorageName | 'table' | 'staging';
 /** One buffer for each purpose. Keeping them from batch to batch avoids page faults. */
 export class Buffers {
   private readonly kept = new Map<Name, GPUBuffer>();
+  private readonly groups = new Map<string, GPUBindGroup>();
 
   constructor(private readonly device: GPUDevice) {}
 
@@ -15,9 +20,24 @@ export class Buffers {
     const old = this.kept.get(name);
     if (old && old.size >= 4 * floats) return old;
     old?.destroy();
+    this.groups.clear();
     const buffer = this.device.createBuffer({ size: 4 * floats, usage: usageOf(name) });
     this.kept.set(name, buffer);
     return buffer;
+  }
+
+  /** The two bindings of common.wgsl, and then these buffers. */
+  bindGroup(layout: GPUBindGroupLayout, pass: Pass, bound: StorageName[]): GPUBindGroup {
+    const key = [pass, ...bound].join();
+    const known = this.groups.get(key);
+    if (known) return known;
+    const entries = [
+      { buffer: this.get('table'), size: DISPATCH_BYTES },
+      ...(['table', ...bound] as const).map((name) => ({ buffer: this.get(name) })),
+    ].map((resource, binding) => ({ binding, resource }));
+    const group = this.device.createBindGroup({ layout, entries });
+    this.groups.set(key, group);
+    return group;
   }
 
   /** After a failure nothing can be kept, since any buffer may be invalid. */

@@ -5,8 +5,6 @@ import type { Pipelines } from './pipelines';
 import type { Pass } from './shaders';
 import { Table } from './table';
 
-const DISPATCH_WORDS = 2;
-
 interface Dispatch {
   pass: Pass;
   bound: StorageName[];
@@ -109,21 +107,15 @@ export class DeviceQueue {
     const { table, buffers, dispatches } = this;
     const { device } = this.pipelines;
     const pipelines = await Promise.all(dispatches.map(({ pass }) => this.pipelines.get(pass)));
-    const records = buffers.get('table', table.length);
-    device.queue.writeBuffer(records, 0, table.words, 0, table.length);
+    device.queue.writeBuffer(buffers.get('table', table.length), 0, table.words, 0, table.length);
 
     const encoder = device.createCommandEncoder();
     for (const [name, floats] of this.zeroed) encoder.clearBuffer(buffers.get(name), 0, 4 * floats);
     const compute = encoder.beginComputePass();
-    dispatches.forEach(({ bound, at, groups }, index) => {
+    dispatches.forEach(({ pass, bound, at, groups }, index) => {
       const { pipeline, bindings } = pipelines[index];
-      const entries = [
-        { buffer: records, size: 4 * DISPATCH_WORDS },
-        { buffer: records },
-        ...bound.map((name) => ({ buffer: buffers.get(name) })),
-      ].map((resource, binding) => ({ binding, resource }));
       compute.setPipeline(pipeline);
-      compute.setBindGroup(0, device.createBindGroup({ layout: bindings, entries }), [4 * at]);
+      compute.setBindGroup(0, buffers.bindGroup(bindings, pass, bound), [4 * at]);
       compute.dispatchWorkgroups(groups);
     });
     compute.end();

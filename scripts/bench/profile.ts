@@ -10,24 +10,28 @@ export function quantile(values: number[], share: number): number {
 }
 
 /**
- * For a replay of one submission: the milliseconds from there until the results are mapped, and all
- * the rest. A replay of several also has its earlier waits counted as the host's.
+ * For a replay of one submission: the milliseconds from submitting until the results are mapped, and
+ * all the rest. The call to submit counts as the device's, since a software driver starts within it.
  */
 export async function splitOf(run: () => Promise<unknown>): Promise<Split> {
-  const buffer = GPUBuffer.prototype;
-  const mapAsync = Reflect.get(buffer, 'mapAsync');
-  let device = 0;
+  const [queue, buffer] = [GPUQueue.prototype, GPUBuffer.prototype];
+  const [submit, mapAsync] = [Reflect.get(queue, 'submit'), Reflect.get(buffer, 'mapAsync')];
+  let [submitted, mapped] = [0, 0];
+  queue.submit = function (this: GPUQueue, commands) {
+    submitted = performance.now();
+    submit.call(this, commands);
+    return undefined;
+  };
   buffer.mapAsync = async function (this: GPUBuffer, ...range) {
-    const start = performance.now();
     await mapAsync.apply(this, range);
-    device += performance.now() - start;
+    mapped = performance.now();
     return undefined;
   };
   const start = performance.now();
   await run();
-  const host = performance.now() - start - device;
-  buffer.mapAsync = mapAsync;
-  return { host, device };
+  const total = performance.now() - start;
+  [queue.submit, buffer.mapAsync] = [submit, mapAsync];
+  return { host: total - (mapped - submitted), device: mapped - submitted };
 }
 
 /** The least milliseconds that each dispatch adds to those before it, which are run without the rest. */
