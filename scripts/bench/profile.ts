@@ -30,7 +30,8 @@ export async function splitOf(run: () => Promise<unknown>): Promise<Split> {
   const start = performance.now();
   await run();
   const total = performance.now() - start;
-  [queue.submit, buffer.mapAsync] = [submit, mapAsync];
+  queue.submit = submit;
+  buffer.mapAsync = mapAsync;
   return { host: total - (mapped - submitted), device: mapped - submitted };
 }
 
