@@ -101,11 +101,6 @@ export interface Call extends Pick<
   origin?: Origin;
 }
 
-/** The larger of a call's head dimension and value dimension. */
-export function widthOf({ q, v }: Record<'q' | 'v', TensorFacts>): number {
-  return Math.max(q.shape.at(-1) ?? 1, v.shape.at(-1) ?? 1);
-}
-
 /** `call` is undefined if a kernel raised or was unreadable before its axes were known. */
 export interface CallLayout extends Omit<EventOf<'layout'>, 'site' | 'call'> {
   site: Site;

@@ -2,7 +2,7 @@
 import { diagnose } from '../analysis/diagnose';
 import { isReplayable } from '../analysis/read/head-group';
 import type { CheckOptions } from '../analysis/replay/check-calls';
-import { type Capture, widthOf } from '../capture/capture';
+import type { Capture } from '../capture/capture';
 import { readCapture } from '../capture/folder';
 import type {
   CheckRequest,
@@ -41,8 +41,8 @@ export class Diagnoser {
     // Code that the user has not accepted must not change their files.
     const request = asked.copies ? { ...asked, write: false, watch: false } : asked;
     const { probeFolder, env, send } = this.host;
-    // Most models use the narrowest pipelines, so compile those before the first call.
-    this.compileFor(1);
+    // The shaders compile while the script starts.
+    void this.host.replayer().then((kernels) => kernels.prepare());
     const live = new LiveReports((capture) => this.report(capture, request, true), send);
     const ended = runScript(request, {
       probeFolder,
@@ -50,7 +50,6 @@ export class Diagnoser {
       send,
       onStart: (halt) => (this.haltScript = halt),
       onPoll: (follower) => {
-        for (const width of follower.widths) this.compileFor(width);
         if (request.watch) live.poll(follower);
       },
     });
@@ -80,8 +79,7 @@ export class Diagnoser {
     const options = await this.replayOptions(isInterim);
     const { kernels } = options;
     // Compile first, so that it does not count against the time budget.
-    for (const call of capture.calls.filter(isReplayable))
-      await kernels.prepare(widthOf(call.tensors));
+    if (capture.calls.some(isReplayable)) await kernels.prepare();
     const { report, overview } = await diagnose(capture, { ...options, gpu, backend });
     this.host.captures.noteDiagnosed(capture);
     const source = { capture: capture.path };
@@ -107,9 +105,5 @@ export class Diagnoser {
         if (!isInterim) send({ type: 'progress', progress: { phase: 'replaying', done, total } });
       },
     };
-  }
-
-  private compileFor(width: number): void {
-    void this.host.replayer().then((kernels) => kernels.prepare(width));
   }
 }

@@ -4,7 +4,7 @@ import { dirname, resolve } from 'node:path';
 import { diagnoseTensors, summaryOf } from '../analysis/diagnose-tensors';
 import type { CheckOptions } from '../analysis/replay/check-calls';
 import { replayWholeCall, type Tensors } from '../analysis/replay/whole-call';
-import { type Capture, CaptureError, widthOf } from '../capture/capture';
+import { type Capture, CaptureError } from '../capture/capture';
 import { someOf } from '../capture/named-tensors';
 import { writeFloat32 } from '../capture/safetensors-writer';
 import { readTensorFile } from '../capture/tensor-file';
@@ -42,7 +42,7 @@ export async function replayFile(
   }
   if (save !== undefined) requireDestination(save, capture.path);
 
-  await options.kernels.prepare(widthOf(call.tensors));
+  await options.kernels.prepare();
   const whole = await replayWholeCall(call, capture.source, { ...options, wantsMaskGradient });
   if (save !== undefined) saveTo(save, whole.tensors);
   const notes = unused.length > 0 ? [`The replay did not use ${someOf(unused)}.`] : [];

@@ -26,11 +26,12 @@ export class Replayer implements Kernels {
     };
   }
 
-  /** Compiles ahead of a replay. One set of pipelines serves every width. */
-  readonly prepare: (width?: number) => Promise<void> = () =>
-    (this.prepared ??= this.onBest((kernels) =>
+  /** Compiles ahead of a replay. */
+  prepare(): Promise<void> {
+    return (this.prepared ??= this.onBest((kernels) =>
       kernels instanceof GpuKernels ? kernels.prepare() : Promise.resolve(),
     ));
+  }
 
   replay(heads: Head[]): Promise<Replay[]> {
     return this.onBest((kernels) => kernels.replay(heads));

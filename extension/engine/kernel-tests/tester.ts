@@ -104,7 +104,7 @@ export class KernelTester {
     const { file, name, seed, seconds, inputs = INPUTS_PER_SECOND * seconds } = request;
     const [kernels, worker] = [this.host.replayer(), this.workerFor(folder, request, redirects)];
     // Shaders compile while Python starts.
-    void kernels.then((each) => each.prepare(1));
+    void kernels.then((each) => each.prepare());
     const loaded = await worker.load();
     if (this.isStopped) throw new Stopped();
     if (!loaded.subject) throw loadingProblem(loaded, request);

@@ -1,21 +1,15 @@
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { widthOf } from '../../capture/capture';
 import { processFolders } from '../../capture/folder';
-import { parseJson } from '../../capture/json';
 import { EVENTS_FILE } from '../../capture/names';
-import { eventSchema } from '../../capture/schema';
-import { attempt } from '../attempt';
 import { pidOfFolder } from './running-script';
 
-/** Reads a running capture's logs as they grow, to say how far the script is and what to compile. */
+/** Reads a running capture's logs as they grow, to say how far the script is. */
 export class CaptureFollower {
   private readonly logs = new Map<string, { read: number; settled: number; steps: number }>();
   calls = 0;
   /** The processes that the probe has stopped. */
   readonly stoppedPids: number[] = [];
-  /** The head dimensions seen so far. */
-  readonly widths = new Set<number>();
 
   constructor(readonly capture: string) {}
 
@@ -50,18 +44,11 @@ export class CaptureFollower {
       closeSync(file);
       const whole = fresh.subarray(0, fresh.lastIndexOf('\n') + 1);
       log.read += whole.length;
-      for (const [line, event] of whole.toString().matchAll(/^\{"event": "(\w+)".*/gm)) {
+      for (const [, event] of whole.toString().matchAll(/^\{"event": "(\w+)"/gm)) {
         if (event === 'step') Object.assign(log, { steps: log.steps + 1, settled: log.read });
-        if (event === 'call') this.noteCall(line);
+        if (event === 'call') this.calls++;
         if (event === 'stop') this.stoppedPids.push(pidOfFolder(basename(folder)));
       }
     }
-  }
-
-  private noteCall(line: string): void {
-    this.calls++;
-    // A damaged line is reported when the capture is read.
-    const call = attempt(() => parseJson(eventSchema, line, EVENTS_FILE));
-    if (call?.event === 'call') this.widths.add(widthOf(call.tensors));
   }
 }
