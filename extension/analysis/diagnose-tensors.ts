@@ -2,7 +2,7 @@
 import type { Call, Capture } from '../capture/capture';
 import { counted, formatNumber, formatShape } from '../model/format';
 import { normOf } from '../model/matrix';
-import type { PredictionTarget } from '../protocol/engine-messages';
+import type { PredictionTarget } from '../protocol/check-request';
 import type { ReplaySummary } from '../protocol/report';
 import { conclude, type Conclusion } from './diagnose';
 import type { CheckOptions } from './replay/check-calls';

@@ -1,5 +1,5 @@
 import type { Capture } from '../capture/capture';
-import type { PredictionTarget } from '../protocol/engine-messages';
+import type { PredictionTarget } from '../protocol/check-request';
 import type { Overview } from '../protocol/heatmap';
 import type { Report } from '../protocol/report';
 import { overviewOf } from './pictures/overview';

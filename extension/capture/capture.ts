@@ -2,6 +2,7 @@
 import type { Floats } from '../model/matrix';
 import type { VariantOptions } from '../model/variant';
 import type { Experiment } from './experiment-schema';
+import type { Operation, Traced } from './operation-schema';
 import type { Comparison, Flight, History, Redirection } from './run-schema';
 import type {
   EventOf,
@@ -89,6 +90,7 @@ export interface Call extends Pick<
   hasMeasuredScale?: boolean;
   layout?: CallLayout;
   provenance?: EventOf<'provenance'>;
+  traced?: Traced;
   slopes?: EventOf<'slopes'>['roles'];
   overBudget?: boolean;
   /** Only a part of this call was kept, and that part is listed as another call. */
@@ -140,6 +142,8 @@ export interface Process {
   compiledAs?: 'compiled' | 'stand-ins';
   comparisons: Comparison[];
   experiments: Experiment[];
+  /** Of the first forward passes, by id. A process shares them with its tests. */
+  operations: Map<number, Operation>;
   /** How the latest model or function was handed to Inductor. */
   compilation?: EventOf<'compiled'>['inductor'];
   kernels: EventOf<'triton'>[];

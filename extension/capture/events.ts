@@ -37,6 +37,7 @@ export function newProcess(): Process {
     redirections: [],
     comparisons: [],
     experiments: [],
+    operations: new Map(),
     survivedSteps: new Set(),
     failures: [],
     terminated: [],
@@ -88,8 +89,8 @@ export function foldEvents(
         process.isStartedByTest = event.startedByTest !== undefined;
         break;
       case 'test': {
-        const { python, pythonVersion, isWatched, recordsEnd } = outer;
-        process = { ...newProcess(), python, pythonVersion, isWatched, recordsEnd };
+        const { python, pythonVersion, isWatched, recordsEnd, operations } = outer;
+        process = { ...newProcess(), python, pythonVersion, isWatched, recordsEnd, operations };
         process.test = event.name;
         capture.processes.push(process);
         break;
@@ -117,6 +118,16 @@ export function foldEvents(
         break;
       case 'experiment':
         process.experiments.push(event);
+        break;
+      case 'operations':
+        for (const { line = -1, ...operation } of event.operations)
+          outer.operations.set(operation.id, { ...operation, location: event.lines[line] });
+        break;
+      case 'traced':
+        known(calls, event.call).traced = {
+          ...event,
+          file: event.file && join(folder, event.file),
+        };
         break;
       case 'spoiled':
         process.spoiled ??= event;

@@ -30,5 +30,5 @@ export function isRunFile(name: string): boolean {
 }
 
 export function isProcessFile(name: string): boolean {
-  return PROCESS_FILES.includes(whole(name)) || /^call-\d+-\d+\.safetensors$/.test(name);
+  return PROCESS_FILES.includes(whole(name)) || /^call-\d+-(\d+|steps)\.safetensors$/.test(name);
 }

@@ -5,6 +5,7 @@ import { byAxis, count, event, list, location, name, slopes, text } from './comm
 import { experiment } from './experiment-schema';
 import { declared, provenance, variant, written } from './intent-schema';
 import { environment, layout } from './layout-schema';
+import { operations, traced } from './operation-schema';
 import { compared, cut, FEATURES, REDIRECTIONS, stepCounts } from './run-schema';
 import { compilation, flex, triton } from './tile-schema';
 import { traits } from './traits';
@@ -120,6 +121,8 @@ export const eventSchema = z.discriminatedUnion('event', [
   event('compiled', { inductor: compilation.optional(), standIn: z.boolean().optional() }),
   compared,
   experiment,
+  operations,
+  traced,
   triton,
   event('site', { id: count, name, module: name.optional(), location: location.optional() }),
   event('unreadable', {

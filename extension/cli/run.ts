@@ -5,7 +5,8 @@ import envPaths from 'env-paths';
 import { COMPILE_CHOICES } from '../common/constants';
 import { CheckProblem, usage } from '../common/problems';
 import { type EngineClient, NO_PYTHON, pythonOnPath } from '../engine/client';
-import type { CheckRequest, Diagnosis, Live } from '../protocol/engine-messages';
+import type { CheckRequest } from '../protocol/check-request';
+import type { Diagnosis, Live } from '../protocol/engine-messages';
 import { alertFilter } from '../text/alerts';
 import { formatAlert } from '../text/report';
 import {

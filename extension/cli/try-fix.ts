@@ -5,7 +5,8 @@ import { applied, fixIn } from '../fixes';
 import { type Copy, trialRequest } from '../fixes/trial/copy';
 import { fixAfter, judgeTrial, notTried } from '../fixes/trial/judge';
 import type { Edit } from '../protocol/edits';
-import type { CheckRequest, Diagnosis } from '../protocol/engine-messages';
+import type { CheckRequest } from '../protocol/check-request';
+import type { Diagnosis } from '../protocol/engine-messages';
 import { plain } from '../text/terminal';
 
 /** Tries the first finding that has an edit, and notes the outcome in its `fix`. */

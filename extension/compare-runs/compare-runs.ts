@@ -1,16 +1,20 @@
 /** Walks through two runs in execution order, and finds their first difference. */
 import type { Kernels } from '../../kernels/attention';
 import { precisionOf } from '../analysis/read/head-group';
-import type { Call, Capture } from '../capture/capture';
+import type { Call } from '../capture/capture';
 import { groupBy } from '../model/group-by';
 import { FLOAT_DTYPES, type FloatDtype } from '../model/precision';
-import type { Both, ComparedRuns, FirstDifference, SitePair } from '../protocol/comparison';
+import type { Both, ComparedRuns, SitePair } from '../protocol/comparison';
 import { AlignedCalls, both } from './aligned';
+import { type DifferingPass, firstDifferenceOf, type SiteOf } from './first-difference';
+import { ForwardComparison } from './forward';
 import { missingGradientIn } from './graph';
-import { describeDivergence, type PassContext } from './messages';
-import { type CallPair, MATCH_KEYS, pairCalls } from './pairing';
-import { comparePass, type Divergence, exceptionIn, type Phase } from './passes';
+import { patternsOf } from './layers';
+import { type CallPair, MATCH_KEYS, pairCalls, type Pairing } from './pairing';
+import { comparePass, exceptionIn, type PassOptions, type Phase } from './passes';
 import { drawnTensorsOf } from './picture';
+import type { Runs } from './runs';
+import { type Substitutes, substitutesFor } from './substitutes';
 import { siteNameOf, summarise, type Totals } from './summary';
 
 /** More would not fit a dropdown. The pair with the first difference is always included. */
@@ -30,17 +34,17 @@ interface Pass {
   time: number;
 }
 
-export async function compareRuns(
-  captures: Both<Capture>,
-  { kernels, now, budgetMs }: ComparisonOptions,
-): Promise<ComparedRuns> {
-  const deadline = now() + budgetMs;
-  const hasTime = (): boolean => now() < deadline;
-  const pairing = pairCalls(captures);
+export interface Compared extends ComparedRuns {
+  /** What to give B in a second run, to look past the first difference. */
+  substitutes?: Substitutes;
+}
+
+export async function compareRuns(runs: Runs, options: ComparisonOptions): Promise<Compared> {
+  const { captures } = runs;
+  const { pairing, passes, passOptions, forward } = await compareForward(runs, options);
   const { sites, siteOf } = sitesOf(pairing.pairs);
-  const dtype = coarsestDtype(captures.flatMap(({ calls }) => calls));
   const totals: Totals = {
-    dtype,
+    dtype: passOptions.dtype,
     largest: 0,
     late: 0,
     backwards: 0,
@@ -50,24 +54,27 @@ export async function compareRuns(
   };
   const drawn: ComparedRuns['drawn'] = [];
   const differing = new Set<CallPair>();
-  let first: FirstDifference | undefined;
+  const equivalent = new Map(
+    forward.layers.flatMap((layer) => (layer.isEquivalent ? [[siteOf(layer.pair), layer]] : [])),
+  );
+  let inCalls: DifferingPass | undefined;
   let driftsSince: number | undefined;
 
-  for (const [order, { of, phase, step }] of passesInOrder(pairing.pairs).entries()) {
+  for (const [order, { of, phase, step }] of passes.entries()) {
     if (differing.has(of)) continue;
     const [pair, site] = [new AlignedCalls(of.calls, captures), siteOf(of)];
-    const outcome = await comparePass(pair, phase, { kernels, dtype, hasTime });
+    const layer = forward.layerOf(of.calls);
+    const outcome = await comparePass(pair, phase, passOptions, {
+      ...(layer?.causes.length ? {} : equivalent.get(site)),
+      isRounding: phase === 'forward' && layer?.isRounding,
+    });
     const { divergence } = outcome;
     if (divergence) {
       differing.add(of);
       sites[site].partsAt ??= { step, stage: divergence.stage };
-      first ??= firstDifferenceOf(
-        divergence,
-        { pair, phase, outcome, isFirst: order === 0, driftsSince },
-        site,
-      );
+      inCalls ??= { divergence, pair, phase, outcome, isFirst: order === 0, driftsSince };
     } else if (outcome.largest > 0) driftsSince ??= step;
-    if (!first && !outcome.isByValue) totals.mayDifferEarlier = true;
+    if (!inCalls && !outcome.isByValue) totals.mayDifferEarlier = true;
     totals.largest = Math.max(totals.largest, outcome.largest);
     for (const tensor of outcome.skipped) totals.skipped.add(tensor);
     if (phase === 'backward') {
@@ -82,29 +89,39 @@ export async function compareRuns(
     if (tensors.length > 0)
       drawn.push({ calls, site, step, headsPerSample, heads: pair.heads, tensors });
   }
+  const { first, given, layer, shift } = firstDifferenceOf(inCalls, forward, siteOf, passOptions);
+  if (first && layer) sites[first.site].partsAt = { step: first.step, stage: first.stage };
+  const layers = forward.layers.map(({ pair, errors }) => ({
+    site: siteOf(pair),
+    calls: both(pair.calls, ({ id }) => id),
+    ...errors,
+  }));
   return {
-    comparison: summarise(captures, { pairing, sites, first, totals }),
+    comparison: summarise(runs, { pairing, sites, first, given, layers, forward, totals }),
     drawn: drawn.filter(({ calls }, at) => at < MAX_DRAWN || calls[0] === first?.calls[0]),
+    patterns: layer ? patternsOf(layer) : [],
+    substitutes: layer?.causes.length || shift ? substitutesFor(forward, shift) : undefined,
   };
 }
 
-function firstDifferenceOf(
-  divergence: Divergence,
-  context: PassContext,
-  site: number,
-): FirstDifference {
-  const { stage, mismatch, changes } = divergence;
-  const [call] = context.pair.calls;
-  return {
-    stage,
-    site,
-    calls: both(context.pair.calls, ({ id }) => id),
-    step: (context.phase === 'backward' ? call.backward?.step : undefined) ?? call.step,
-    difference:
-      mismatch && Object.assign({}, mismatch, { flat: undefined, isInReplays: undefined }),
-    changes: [...changes.meaning, ...changes.others],
-    ...describeDivergence(divergence, context),
-  };
+export async function compareForward(
+  runs: Runs,
+  { kernels, now, budgetMs }: ComparisonOptions,
+  solvesAll = false,
+): Promise<{
+  pairing: Pairing;
+  passes: Pass[];
+  passOptions: PassOptions;
+  forward: ForwardComparison;
+}> {
+  const deadline = now() + budgetMs;
+  const pairing = pairCalls(runs.captures);
+  const dtype = coarsestDtype(runs.captures.flatMap(({ calls }) => calls));
+  const passOptions = { kernels, dtype, hasTime: (): boolean => now() < deadline };
+  const passes = passesInOrder(pairing.pairs);
+  const pairs = passes.flatMap(({ of, phase }) => (phase === 'forward' ? [of.calls] : []));
+  const forward = await ForwardComparison.of(pairs, runs, { ...passOptions, solvesAll });
+  return { pairing, passes, passOptions, forward };
 }
 
 /** Orders passes as they ran. Ranks are interleaved, pass by pass. */
@@ -127,8 +144,9 @@ function passesInOrder(pairs: CallPair[]): Pass[] {
     .sort((a, b) => a.step - b.step || a.place - b.place);
 }
 
-function sitesOf(pairs: CallPair[]): { sites: SitePair[]; siteOf: (pair: CallPair) => number } {
-  const keyOf = ({ calls }: CallPair): string => calls.map(({ site }) => site.id).join();
+function sitesOf(pairs: CallPair[]): { sites: SitePair[]; siteOf: SiteOf } {
+  const keyOf = ({ calls }: { calls: Both<Call> }): string =>
+    calls.map(({ site }) => site.id).join();
   const groups = groupBy(
     pairs.toSorted((a, b) => a.calls[0].id - b.calls[0].id),
     keyOf,

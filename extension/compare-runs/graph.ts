@@ -32,5 +32,7 @@ export function missingGradientIn(calls: Both<Call>): string | undefined {
 }
 
 function isFullyRecorded({ process, step, raised }: Call): boolean {
-  return !raised && !process.isWatched && (step < process.steps || !endedEarly(process));
+  // A script that never runs backward has no gradients to lack.
+  const isFinished = step < process.steps || (process.steps > 0 && !endedEarly(process));
+  return !raised && !process.isWatched && isFinished;
 }

@@ -2,7 +2,7 @@
 import type { ScriptException } from '../capture/schema';
 import { formatError, formatShape, truncated } from '../model/format';
 import { RUN_NAMES } from '../model/roles';
-import type { Difference, Stage } from '../protocol/comparison';
+import type { ComparedTensor, Difference, Stage } from '../protocol/comparison';
 import { TENSOR_NAMES } from '../text/names';
 import type { AlignedCalls } from './aligned';
 import { excessOf } from './distance';
@@ -13,7 +13,7 @@ import { type Divergence, exceptionIn, type PassOutcome, type Phase } from './pa
 const MAX_EXCESS_OF_DRIFT = 10;
 const LONGEST_EXCEPTION = 200;
 
-const TITLES: Record<Stage, string> = {
+export const STAGE_TITLES: Record<Stage, string> = {
   inputs: 'the inputs already differ',
   arguments: 'it is called differently',
   output: 'same inputs, different output',
@@ -22,6 +22,8 @@ const TITLES: Record<Stage, string> = {
   amplified: 'it amplifies a rounding difference',
   raised: 'only one of them raises',
   graph: 'a gradient flows in only one of them',
+  'model-output': "the attention calls agree, and the models' outputs do not",
+  loss: 'the outputs agree, and the losses do not',
 };
 
 export interface PassContext {
@@ -31,6 +33,10 @@ export interface PassContext {
   isFirst: boolean;
   /** The step since which the runs have not been identical. */
   driftsSince: number | undefined;
+  /** A cause, or the first result that differs, has been found. */
+  isExplained?: boolean;
+  /** Over all heads. */
+  errors?: Partial<Record<ComparedTensor, number>>;
 }
 
 export function describeDivergence(
@@ -44,12 +50,12 @@ export function describeDivergence(
     stage === 'graph' && missingGradientIn(context.pair.calls),
     mismatch && describeDifference(mismatch, context.pair),
     mismatch?.errors && stage !== 'arguments' && describeErrors(mismatch.errors),
-    meaningOf(divergence, context),
+    !context.isExplained && meaningOf(divergence, context),
   ];
   return {
     title: isUnsure
-      ? TITLES[stage].replace('same inputs', 'inputs of the same size')
-      : TITLES[stage],
+      ? STAGE_TITLES[stage].replace('same inputs', 'inputs of the same size')
+      : STAGE_TITLES[stage],
     message: sentences.filter(Boolean).join(' '),
   };
 }
@@ -81,10 +87,10 @@ function describeDifference(difference: Difference, { calls }: AlignedCalls): st
     const whose = withNan.length === 1 ? `only in ${withNan[0]}` : 'in other places in A than in B';
     return `${name} has NaN or Inf ${whose}${from === 'values' ? `, first at ${where}, row ${row ?? 0}` : ''}.`;
   }
-  const limit = `Rounding explains up to ${formatError(rounding ?? 0)}.`;
+  const limit = rounding ? ` Rounding explains up to ${formatError(rounding)}.` : '';
   return from === 'norms'
-    ? `${name} differs by at least ${formatError(relative)}, judging by its norm: the runs did not both keep these values. ${limit}`
-    : `${name} differs by ${formatError(relative)} in ${where}, and by ${formatError(inRow)} in its row ${row ?? 0}. ${limit}`;
+    ? `${name} differs by at least ${formatError(relative)}, judging by its norm: the runs did not both keep these values.${limit}`
+    : `${name} differs by ${formatError(relative)} in ${where}, and by ${formatError(inRow)} in its row ${row ?? 0}.${limit}`;
 }
 
 function describeErrors(errors: (number | null)[]): string {
@@ -102,6 +108,8 @@ function meaningOf({ stage, mismatch }: Divergence, context: PassContext): strin
   switch (stage) {
     case 'inputs':
       if (mayBeDrift) return drift;
+      if ((context.errors?.v ?? 1) <= (mismatch?.rounding ?? 0))
+        return 'v agrees, so the cause is in how q or k is made.';
       return isFirst
         ? 'This is the first call compared. Unless the change was meant, give both runs the same seed, weights and data.'
         : 'The cause is between the previous compared call and this one.';

@@ -5,6 +5,7 @@
 import type { Call, Capture, Process } from '../capture/capture';
 import { counted } from '../model/format';
 import { groupBy } from '../model/group-by';
+import { sizeOf } from '../model/heads';
 import { RUN_NAMES } from '../model/roles';
 import type { Both, MatchedBy } from '../protocol/comparison';
 
@@ -32,6 +33,11 @@ export const MATCH_KEYS: [MatchedBy, (call: Call) => string | undefined][] = [
   ['order', () => 'any'],
 ];
 const BY_NAME = MATCH_KEYS.filter(([name]) => name !== 'shape' && name !== 'order');
+
+/** For a run that makes more passes, or has more layers. */
+const BY_WHOLE_SHAPE: typeof MATCH_KEYS = [
+  ['order', ({ tensors: { q } }) => [sizeOf(q.shape), q.shape.slice(-2)].join()],
+];
 
 export function pairCalls(captures: Both<Capture>): Pairing {
   const pairing: Pairing = { pairs: [], left: [] };
@@ -90,6 +96,19 @@ function describeUnpaired(name: string, made: number, inPlaceOf: number): string
 
 /** Returns the calls that are left. */
 function pairInStep(made: Call[][], isCutShort: boolean[], pairs: CallPair[]): Call[][] {
+  if (
+    made.some(
+      (own) =>
+        own.length > 0 &&
+        own.every(({ process }) => process.steps === 0 && !process.backwardException),
+    )
+  ) {
+    // In a script that never runs backward, it does not matter whether gradients are on.
+    const rest = pairOn(made, MATCH_KEYS, isCutShort, pairs);
+    return rest[0].length < made[0].length
+      ? rest
+      : pairOn(rest, BY_WHOLE_SHAPE, [true, true], pairs);
+  }
   // Evaluation between two steps must not shift the training calls.
   const [training, others] = [true, false].map((trains) => {
     const alike = made.map((own) => own.filter((call) => isTraining(call) === trains));

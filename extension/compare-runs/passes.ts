@@ -55,19 +55,30 @@ export interface PassOptions {
   hasTime: () => boolean;
 }
 
+/** What solving the call, or the first at its site, has shown. `Layer` describes these. */
+export type KnownOfPass = Partial<Record<'isEquivalent' | 'isReordered' | 'isRounding', boolean>>;
+
 export async function comparePass(
   pair: AlignedCalls,
   phase: Phase,
   options: PassOptions,
+  { isEquivalent, isReordered, isRounding }: KnownOfPass = {},
 ): Promise<PassOutcome> {
-  const { given, made, stages } = PASSES[phase];
+  const { stages } = PASSES[phase];
+  const isCompared = (tensor: ComparedTensor): boolean =>
+    !(isReordered && isEquivalent) && !(isEquivalent && /^d?[qk]$/.test(tensor));
+  const [given, made] = [PASSES[phase].given, PASSES[phase].made].map((own) =>
+    own.filter(isCompared),
+  );
   const outcome: PassOutcome = { inGiven: 0, largest: 0, isByValue: false, skipped: [] };
   const measure = (tensors: ComparedTensor[]): Mismatch[] => {
     const mismatches = worstFirst(tensors.flatMap((tensor) => mismatchesIn(pair, tensor, options)));
     for (const mismatch of mismatches.filter((each) => excessOf(each) <= 1))
       outcome.largest = Math.max(outcome.largest, mismatch.relative ?? 0);
     outcome.isByValue ||= mismatches.some(({ from }) => from === 'values');
-    return mismatches.filter((mismatch) => excessOf(mismatch) > 1);
+    return mismatches
+      .filter(({ kind }) => !(isRounding && kind === 'size'))
+      .filter((mismatch) => excessOf(mismatch) > 1);
   };
   const divergence = (stage: Stage, mismatch?: Mismatch): PassOutcome => ({
     ...outcome,

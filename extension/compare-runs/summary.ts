@@ -3,7 +3,7 @@ import { nameOf, placeOf } from '../analysis/read/places';
 import { stoppedAt } from '../analysis/report/ending';
 import type { Capture, Site } from '../capture/capture';
 import { uncomparedRuns } from '../common/problems';
-import { counted, formatError, listed } from '../model/format';
+import { counted, formatError, listed, shortPlace } from '../model/format';
 import { groupBy } from '../model/group-by';
 import type { FloatDtype } from '../model/precision';
 import { RUN_NAMES } from '../model/roles';
@@ -11,6 +11,8 @@ import type {
   Both,
   ComparedTensor,
   FirstDifference,
+  GivenDifference,
+  LayerErrors,
   RunComparison,
   RunFacts,
   SiteName,
@@ -19,8 +21,10 @@ import type {
 } from '../protocol/comparison';
 import { describeSite } from '../text/comparison';
 import { TENSOR_NAMES } from '../text/names';
+import type { ForwardComparison } from './forward';
 import { describeException } from './messages';
 import type { Pairing } from './pairing';
+import type { Runs } from './runs';
 
 export interface Totals {
   dtype: FloatDtype;
@@ -40,14 +44,33 @@ interface Outcome {
   pairing: Pairing;
   sites: SitePair[];
   first: FirstDifference | undefined;
+  given: GivenDifference[];
+  layers: LayerErrors[];
+  forward: ForwardComparison;
   totals: Totals;
 }
 
-export function summarise(captures: Both<Capture>, outcome: Outcome): RunComparison {
-  const { pairing, sites, first } = outcome;
+export function summarise({ captures }: Runs, outcome: Outcome): RunComparison {
+  const { pairing, sites, first, given, layers, forward } = outcome;
   const runs = captures.map(factsOf);
   const unmatched = [...unmatchedIn(pairing), ...captures.flatMap(unreadableIn)];
-  const details = { runs, first, sites, unmatched, notes: notesOn(outcome) };
+  const outputs = forward.outputs.map(({ kind, names, relative, values, agrees }) => ({
+    kind,
+    names,
+    relative,
+    values,
+    agrees,
+  }));
+  const details = {
+    runs,
+    given,
+    first,
+    outputs,
+    layers,
+    sites,
+    unmatched,
+    notes: notesOn(outcome),
+  };
   if (pairing.pairs.length > 0) {
     const verdict = verdictOn(runs, outcome);
     const unlike = pairing.left.find(({ trainsDifferently }) => trainsDifferently);
@@ -60,13 +83,16 @@ export function summarise(captures: Both<Capture>, outcome: Outcome): RunCompari
     return { ...uncomparedRuns(problem), ...details };
   }
   const empty = RUN_NAMES.filter((_, side) => runs[side].calls === 0);
+  const endings = runs.flatMap(({ endedBy }, side) =>
+    endedBy ? ` ${RUN_NAMES[side]} was ended by “${endedBy}”.` : [],
+  );
   const problem = {
     code: 'not-compared',
     message:
-      empty.length > 0
+      (empty.length > 0
         ? `No attention call was recorded in ${listed(empty)}.`
-        : 'No call of one run could be paired with a call of the other.',
-    nextStep: 'Check the same training twice, with one thing changed.',
+        : 'No call of one run could be paired with a call of the other.') + endings.join(''),
+    nextStep: 'Each run must call its model, on the same input.',
   } as const;
   return { ...uncomparedRuns(problem), ...details, notes: [] };
 }
@@ -77,12 +103,18 @@ export function siteNameOf(site: Site): SiteName {
 
 function verdictOn(
   runs: RunFacts[],
-  { pairing, sites, first, totals }: Outcome,
+  { pairing, sites, first, given, forward, totals }: Outcome,
 ): Pick<RunComparison, 'verdict' | 'title' | 'message'> {
   if (first) {
-    const where = `step ${first.step}, in ${describeSite(sites[first.site].sides[0])}`;
-    const title = `The runs first differ at ${where}: ${first.title}`;
-    return { verdict: 'different', title, message: first.message };
+    const { stage, step, cause } = first;
+    const isInCall = stage !== 'model-output' && stage !== 'loss';
+    const where = `step ${step}${isInCall ? `, in ${describeSite(sites[first.site].sides[0])}` : ''}`;
+    const [title, ...rest] = [
+      ...given.map(({ message }) => message.replace(/\.$/, '')),
+      ...(cause && given.length === 0 ? [`${cause.message}; ${shortPlace(cause)}`] : []),
+      `The runs first differ at ${where}: ${first.title}`,
+    ];
+    return { verdict: 'different', title, message: [...rest, first.message].join('. ') };
   }
   const calls = counted(pairing.pairs.length, 'call');
   const message =
@@ -92,10 +124,14 @@ function verdictOn(
   const failed = runs.flatMap(({ endedBy }, side) =>
     endedBy ? { name: RUN_NAMES[side], endedBy } : [],
   );
+  const kinds = new Set(
+    forward.outputs.map(({ kind }) => (kind === 'loss' ? 'losses' : 'outputs')),
+  );
+  const also = kinds.size > 0 ? `, and in their ${listed([...kinds])}` : '';
   if (failed.length !== 1)
     return {
       verdict: 'same',
-      title: `The runs agree in the ${calls} that could be compared`,
+      title: `The runs agree in the ${calls} that could be compared${also}`,
       message,
     };
   const [{ name, endedBy }] = failed;
@@ -149,7 +185,8 @@ function unreadableIn({ sites }: Capture, side: number): Unmatched[] {
     }));
 }
 
-function notesOn({ pairing: { pairs, left }, sites, first, totals }: Outcome): string[] {
+function notesOn({ pairing: { pairs, left }, sites, first, forward, totals }: Outcome): string[] {
+  const equivalent = forward.layers.filter(({ isEquivalent }) => isEquivalent).length;
   const { late, backwards, folded, skipped, mayDifferEarlier } = totals;
   const byNorms = pairs.length - sites.reduce((sum, { byValue }) => sum + byValue, 0);
   const isScaled = pairs.some(
@@ -163,6 +200,11 @@ function notesOn({ pairing: { pairs, left }, sites, first, totals }: Outcome): s
       ({ call, trainsDifferently }) => trainsDifferently && first && call.step <= first.step,
     ) && 'By then the runs had trained with different calls, so they may differ earlier.',
     late > 0 && `Time ran out before the values of ${counted(late, 'call')} were compared.`,
+    !first &&
+      forward.outputs.length === 0 &&
+      "The models' outputs were not compared, so they may differ after the last attention call.",
+    equivalent > 0 &&
+      `In ${counted(equivalent, 'call')}, q, k or v differ and the result does not, as when weights are permuted to suit another rotary pairing.`,
     !first && backwards === 0 && 'No backward pass was compared.',
     skipped.size > 0 &&
       `${gradients} could not be compared, because the shapes differ. That happens when only one run repeats k and v for grouped heads.`,

@@ -1,5 +1,5 @@
 import * as vscode from 'vscode';
-import { compareCommand } from './captures/compare';
+import { compareCommands } from './captures/compare';
 import { showCapturesInExplorer } from './captures/explorer';
 import { openCommands } from './captures/open';
 import { reproduceCommand } from './captures/reproduce';
@@ -10,6 +10,7 @@ import type { Feature, Services } from './feature';
 import { quickFixes } from './fixes/quick-fixes';
 import { trialCommand } from './fixes/trials';
 import { kernelTests } from './kernel-tests/commands';
+import { showComparisonLenses } from './lenses/comparison-lenses';
 import { showHovers } from './lenses/hovers';
 import { showLenses } from './lenses/lenses';
 import { showTrialLenses } from './lenses/trial-lenses';
@@ -31,13 +32,14 @@ const FEATURES: Feature[] = [
   openCommands,
   showCommands,
   shareCommands,
-  compareCommand,
+  compareCommands,
   reproduceCommand,
   explainCommands,
   doctorCommand,
   showLenses,
   // The editor puts a later provider's lens first, where a long verdict cannot push it out of view.
   showTrialLenses,
+  showComparisonLenses,
   kernelTests,
   showHovers,
   showRunsTree,

@@ -47,6 +47,7 @@ interface Pending {
 interface CaptureParams {
   capture?: string;
   captures?: string[];
+  runs?: unknown[];
   source?: { capture?: string; sweep?: string };
 }
 
@@ -259,8 +260,8 @@ export class EngineClient {
 }
 
 function capturesIn(params: object): string[] {
-  const { capture, captures = [], source } = params as CaptureParams;
-  return [capture, ...captures, source?.capture, source?.sweep].filter(
-    (each) => each !== undefined,
+  const { capture, captures = [], runs = [], source } = params as CaptureParams;
+  return [capture, ...captures, ...runs, source?.capture, source?.sweep].filter(
+    (each) => typeof each === 'string',
   );
 }

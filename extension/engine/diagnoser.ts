@@ -4,12 +4,8 @@ import { isReplayable } from '../analysis/read/head-group';
 import type { CheckOptions } from '../analysis/replay/check-calls';
 import type { Capture } from '../capture/capture';
 import { readCapture } from '../capture/folder';
-import type {
-  CheckRequest,
-  Diagnosis,
-  FromEngine,
-  PredictionTarget,
-} from '../protocol/engine-messages';
+import type { CheckRequest, PredictionTarget } from '../protocol/check-request';
+import type { Diagnosis, FromEngine } from '../protocol/engine-messages';
 import type { Replayer } from './gpu/replayer';
 import { LiveReports } from './script/live';
 import { type Halt, runScript } from './script/run';
@@ -40,29 +36,36 @@ export class Diagnoser {
   async check(asked: CheckRequest): Promise<Diagnosis> {
     // Code that the user has not accepted must not change their files.
     const request = asked.copies ? { ...asked, write: false, watch: false } : asked;
+    const live = new LiveReports((capture) => this.report(capture, request, true), this.host.send);
+    const capture = await this.run(request, live);
+    const diagnosis = await this.report(capture, request);
+    return request.copies
+      ? { ...diagnosis, copiesLoaded: loadedCopiesIn(capture.path) }
+      : diagnosis;
+  }
+
+  async run(request: CheckRequest, live?: LiveReports): Promise<Capture> {
     const { probeFolder, env, send } = this.host;
     // The shaders compile while the script starts.
     void this.host.replayer().then((kernels) => kernels.prepare());
-    const live = new LiveReports((capture) => this.report(capture, request, true), send);
     const ended = runScript(request, {
       probeFolder,
       env,
       send,
       onStart: (halt) => (this.haltScript = halt),
       onPoll: (follower) => {
-        if (request.watch) live.poll(follower);
+        if (request.watch) live?.poll(follower);
       },
     });
     this.scriptEnded = ended;
     const { folder, ending } = await ended.finally(
       () => (this.haltScript = this.scriptEnded = undefined),
     );
-    await live.end();
+    await live?.end();
     const capture = readCapture(folder);
     // On a full disk the manifest may lack the exit status.
     Object.assign(capture.manifest, ending);
-    const diagnosis = await this.report(capture, request);
-    return request.copies ? { ...diagnosis, copiesLoaded: loadedCopiesIn(folder) } : diagnosis;
+    return capture;
   }
 
   /** Resolves once the script has ended. */

@@ -6,12 +6,12 @@ import { matrixPictureOf, rebuiltPictureOf } from '../analysis/pictures/matrix';
 import { backendReportOf } from '../analysis/report/backend-report';
 import { readCapture } from '../capture/folder';
 import { both } from '../compare-runs/aligned';
-import { compareRuns } from '../compare-runs/compare-runs';
 import { differencePictureOf } from '../compare-runs/picture';
 import type { EngineMethods, FromEngine, Method } from '../protocol/engine-messages';
 import type { ReproducerRequest } from '../protocol/reproducer';
 import { type Script, scriptFor } from '../reproducer/script';
 import { subjectOf } from '../reproducer/subject';
+import { compare } from './comparer';
 import { Diagnoser } from './diagnoser';
 import { runDoctor } from './doctor';
 import { openDevice } from './gpu/device';
@@ -73,10 +73,7 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
       saveTest(request, probeFolder);
       return null;
     },
-    async compare({ captures: folders, roots }) {
-      const runs = both(folders, (folder) => captures.read(folder, roots).capture);
-      return compareRuns(runs, await diagnoser.replayOptions());
-    },
+    compare: (request) => compare(request, diagnoser, captures),
     reproducible: async (request) => ({ code: (await reproducerFor(request)).code }),
     reproduce: async (request) => saveReproducer(await reproducerFor(request), request.out),
     stored: ({ store }) => storedRuns(store),

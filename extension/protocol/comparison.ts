@@ -1,5 +1,6 @@
 /** The report of `attnscope compare`. Its fields are a contract: never rename or remove one. */
 import type { COMPARED_TENSORS, RUN_NAMES } from '../model/roles';
+import type { CheckRequest } from './check-request';
 import type { PackedFloats } from './heatmap';
 import type { Place, Problem } from './report';
 
@@ -10,10 +11,19 @@ export type ComparedTensor = (typeof COMPARED_TENSORS)[number];
 /** The mask is drawn as one bias, however it was given. */
 export type DrawnTensor = ComparedTensor | 'mask';
 
+export type ScriptToCompare = Pick<
+  CheckRequest,
+  'target' | 'cwd' | 'env' | 'steps' | 'cpu' | 'budget' | 'destination'
+>;
+
 export interface ComparisonRequest {
-  captures: Both<string>;
+  /** Each a capture's folder, or a script to run. A single run has both models. */
+  runs: (string | ScriptToCompare)[];
   /** The folders in which to find the captures' sources again. */
   roots: string[];
+  /** In a single run: the line that compares the two models, and whether to exchange them. */
+  line?: Place;
+  swap?: boolean;
 }
 
 export interface RunFacts {
@@ -29,7 +39,7 @@ export interface RunFacts {
 /**
  * Where in a call two runs first differ. `arguments`: q, k and v agree, but the mask, scale or
  * dropout does not. `amplified`: the inputs differ only by rounding, and attention amplifies that.
- * `graph`: only one run has a gradient.
+ * `graph`: only one run has a gradient. `model-output` and `loss`: every call until then agrees.
  */
 export type Stage =
   | 'inputs'
@@ -39,7 +49,9 @@ export type Stage =
   | 'gradients'
   | 'amplified'
   | 'raised'
-  | 'graph';
+  | 'graph'
+  | 'model-output'
+  | 'loss';
 
 export interface Difference {
   tensor: ComparedTensor;
@@ -58,9 +70,56 @@ export interface Difference {
   errors?: Both<number | null>;
 }
 
+export type CauseCode =
+  | 'scale'
+  | 'soft-cap'
+  | 'mask'
+  | 'bias'
+  | 'head-grouping'
+  | 'head-layout'
+  | 'qk-norm'
+  | 'rotary-missing'
+  | 'rotary-pairing'
+  | 'rotary-direction'
+  | 'rotary-frequencies'
+  | 'position-offset'
+  | 'precision';
+
+export interface CodeLine extends Place {
+  text: string;
+  module?: string;
+}
+
+/** Its place is in B. */
+export interface Cause extends CodeLine {
+  code: CauseCode;
+  message: string;
+  /** The call agrees once this is undone, together with its other causes. */
+  verified: boolean;
+  /** The error of the call's output, as it is and with its causes undone. */
+  before?: number;
+  after?: number;
+  /** The line of A that does the same job. */
+  reference?: CodeLine;
+}
+
+/** Where each model first computes something that the other does not. */
+export interface FirstModule {
+  message: string;
+  sides: Both<CodeLine | null>;
+}
+
+/** What B's second run showed, in which it was given A's attention outputs. */
+export interface Afterwards {
+  message: string;
+  /** Absent if they could not be compared. */
+  outputsAgree?: boolean;
+  module?: FirstModule;
+}
+
 export interface FirstDifference {
   stage: Stage;
-  /** An index into `sites`. */
+  /** An index into `sites`. If no call differs, it is the last one before the difference. */
   site: number;
   step: number;
   /** The call's number in each run, as in `evidence.call`. */
@@ -70,6 +129,40 @@ export interface FirstDifference {
   changes: string[];
   title: string;
   message: string;
+  /** Null if no known cause fits. */
+  cause: Cause | null;
+  /** In the same call, and then in later ones. */
+  otherCauses: Cause[];
+  module?: FirstModule;
+  afterwards?: Afterwards;
+}
+
+/** A difference in what the two models were given. */
+export interface GivenDifference {
+  kind: 'weights' | 'inputs';
+  message: string;
+  /** A's and B's name for each, of the first few. */
+  names: Both<string>[];
+}
+
+export interface ComparedOutput {
+  kind: 'output' | 'loss';
+  names: Both<string>;
+  /** For an output, this is estimated from a few sums of its values. */
+  relative: number;
+  values?: Both<number>;
+  agrees: boolean;
+}
+
+/** The relative errors of one call of the first forward passes, over all its heads. */
+export interface LayerErrors extends Partial<Record<'q' | 'k' | 'v' | 'out', number>> {
+  site: number;
+  calls: Both<number>;
+}
+
+/** One tensor's relative error, along each of its axes. */
+export interface ErrorPattern extends Record<'byHead' | 'byPosition' | 'byDimension', number[]> {
+  tensor: ComparedTensor;
 }
 
 export type MatchedBy = 'module-and-line' | 'module' | 'line' | 'shape' | 'order';
@@ -115,7 +208,10 @@ export interface RunComparison {
   message: string;
   /** Empty where a capture could not be read. */
   runs: RunFacts[];
+  given?: GivenDifference[];
   first?: FirstDifference;
+  outputs?: ComparedOutput[];
+  layers?: LayerErrors[];
   sites: SitePair[];
   unmatched: Unmatched[];
   notes: string[];
@@ -125,6 +221,8 @@ export interface RunComparison {
 export interface ComparedRuns {
   comparison: RunComparison;
   drawn: DrawnPair[];
+  /** For each of q, k, v and the output that differs in the first call that does. */
+  patterns: ErrorPattern[];
 }
 
 export interface DifferenceRequest {

@@ -1,6 +1,5 @@
-import type { Backend } from '../model/backend-choice';
-import type { Gpu } from '../model/gpus';
 import type { TensorFileOptions } from '../model/variant';
+import type { CheckRequest, PredictionTarget } from './check-request';
 import type { ComparedRuns, ComparisonRequest, StoredRun } from './comparison';
 import type { Overview } from './heatmap';
 import type { KernelTestRequest } from './kernel-tests';
@@ -8,12 +7,6 @@ import type { BackendReport, BackendsRequest } from './layouts';
 import type { Pictures } from './pictures';
 import type { EngineInfo, Finding, Place, Problem, Report } from './report';
 import type { Reproducer, ReproducerRequest } from './reproducer';
-
-/** What to predict for: the backend that a GPU would pick, or one by name. */
-export interface PredictionTarget {
-  gpu?: Gpu;
-  backend?: Backend;
-}
 
 /** A safetensors file, with the call's options. */
 export interface TensorFile extends TensorFileOptions {
@@ -26,33 +19,6 @@ export interface ReplayRequest extends TensorFile, PredictionTarget {
 }
 
 export type Source = { capture: string } | { sweep: string } | TensorFile;
-
-/** What runs in place of code under torch.compile: stand-ins, the code itself, or both. */
-export type CompileChoice = 'eager' | 'keep' | 'compare';
-
-export interface CheckRequest extends PredictionTarget {
-  /** A script with its interpreter, or a whole command. */
-  target: { python: string; script: string; args: string[] } | { command: string[] };
-  cwd: string;
-  /** Added to the engine's own. Null takes a variable away. */
-  env?: Record<string, string | null>;
-  steps?: number;
-  /** Cheap enough for a whole run, with `live` messages on the way. */
-  watch?: boolean;
-  /** Run a CUDA script on the CPU. */
-  cpu?: boolean;
-  compile?: CompileChoice;
-  /** Megabytes of tensors that each process may keep. */
-  budget?: number;
-  /** Let a checked script change files, as a watched one does. */
-  write?: boolean;
-  /** Also record the model's raw inputs. */
-  tokens?: boolean;
-  /** For a trial: by a source file's path, the text to run in its place. Writes are set aside. */
-  copies?: Record<string, string>;
-  /** The capture's own folder, or a store in which only the newest captures stay. */
-  destination: { folder: string } | { store: string };
-}
 
 /** A signal for a watched script, or `console` where Windows has given it Ctrl+C already. */
 export type Interruption = 'SIGINT' | 'SIGTERM' | 'console';

@@ -1,7 +1,12 @@
 /** The words for a comparison that the terminal and the panel share. */
-import { counted, shortPlace } from '../model/format';
+import { counted, formatError, formatNumber, shortPlace } from '../model/format';
 import { RUN_NAMES } from '../model/roles';
 import type {
+  Cause,
+  CodeLine,
+  ComparedOutput,
+  FirstDifference,
+  FirstModule,
   MatchedBy,
   RunComparison,
   RunFacts,
@@ -21,6 +26,8 @@ const STAGES: Record<Stage, string> = {
   amplified: 'it amplifies rounding',
   raised: 'one run raises',
   graph: 'only one run has a gradient',
+  'model-output': "the model's output differs",
+  loss: 'the loss differs',
 };
 
 const GUESSES: Partial<Record<MatchedBy, string>> = {
@@ -61,9 +68,65 @@ export function describeUnmatched({ run, calls, reason }: Unmatched): string {
   return `${counted(calls, 'call')} of ${run} not compared: ${reason}`;
 }
 
+export function causesOf({ cause, otherCauses }: FirstDifference): Cause[] {
+  return cause ? [cause, ...otherCauses] : [];
+}
+
+export function describeProof({ verified, before, after }: Cause): string {
+  const from = before === undefined ? '' : ` from ${formatError(before)}`;
+  if (after === undefined) return 'Not verified: it was not undone.';
+  return verified
+    ? `Verified: with its causes undone, the call's error falls${from} to ${formatError(after)}.`
+    : `Not verified: undoing it takes the call's error only${from} to ${formatError(after)}.`;
+}
+
+/** Only where a cause was looked for. */
+export function describeNoCause({ cause, stage }: FirstDifference): string | undefined {
+  const isForward = ['inputs', 'arguments', 'output', 'model-output'].includes(stage);
+  return !cause && isForward ? 'No known cause fits.' : undefined;
+}
+
+/** The first pass's outputs, and any later one that differs first. */
+export function describeOutputs(outputs: ComparedOutput[] = []): string[] {
+  const [own, losses] = (['output', 'loss'] as const).map((kind) =>
+    outputs.filter((each) => each.kind === kind),
+  );
+  const shown = [
+    own.find(({ agrees }) => !agrees) ?? own.toSorted((a, b) => b.relative - a.relative).at(0),
+    losses.at(0),
+  ];
+  return shown.flatMap((each) => {
+    if (!each) return [];
+    const { names, relative, values, agrees } = each;
+    if (values)
+      return `The loss is ${formatNumber(values[0], 6)} in A, and ${formatNumber(values[1], 6)} in B.`;
+    const name = names.find((own) => own !== 'output');
+    const size =
+      relative === 0
+        ? 'are equal'
+        : `differ by about ${formatError(relative)}${agrees ? ', which is rounding' : ''}`;
+    return `The models' outputs${name ? ` (${name})` : ''} ${size}.`;
+  });
+}
+
+function codeLines(sides: (CodeLine | null | undefined)[]): string[] {
+  return [1, 0].flatMap((side) => {
+    const line = sides[side];
+    return line?.file
+      ? [`  ${RUN_NAMES[side]}: ${line.file}:${line.line}`, `       ${line.text}`]
+      : [];
+  });
+}
+
+function formatModule(module: FirstModule | undefined, lead?: string): string[] {
+  return module
+    ? [[lead, module.message].filter(Boolean).join(' '), ...codeLines(module.sides)]
+    : [lead ?? []].flat();
+}
+
 export function formatComparison(comparison: RunComparison): string {
-  const { title, message, runs, first, sites, unmatched, notes } = comparison;
-  const places = first ? sites[first.site].sides : [];
+  const { title, message, runs, given = [], first, outputs, sites, unmatched, notes } = comparison;
+  const places = first && !first.cause && !first.module ? sites[first.site].sides : [];
   return paragraphs([
     [
       `${title}.`,
@@ -74,6 +137,14 @@ export function formatComparison(comparison: RunComparison): string {
           `  ${RUN_NAMES[side]}: call ${first?.calls[side] ?? ''}${file && `, ${file}:${line}`}`,
       ),
     ],
+    ...(first ? causesOf(first) : []).map((cause) => [
+      `[${cause.code}] ${cause.message}.`,
+      ...codeLines([cause.reference, cause]),
+      `  ${describeProof(cause)}`,
+    ]),
+    formatModule(first?.module, first && given.length === 0 ? describeNoCause(first) : undefined),
+    formatModule(first?.afterwards?.module, first?.afterwards?.message),
+    describeOutputs(outputs),
     [
       ...listSites(sites, (pair) => {
         const names = new Set(pair.sides.map(siteAt));

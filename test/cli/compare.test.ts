@@ -3,6 +3,7 @@ import { describe, expect, test } from 'vitest';
 import type { Capture } from '../../extension/capture/capture';
 import { compareRuns } from '../../extension/compare-runs/compare-runs';
 import { differencePictureOf } from '../../extension/compare-runs/picture';
+import { runsOf as sidesOf } from '../../extension/compare-runs/runs';
 import { referenceKernels } from '../../kernels/reference';
 import { matrixOf } from '../../webview/comparison/difference';
 import { attnscope, project } from '../support/cli';
@@ -22,7 +23,7 @@ function captureOf(name: string): Promise<Capture> {
 async function compare(b: string, a = 'healthy_base', budgetMs = 1) {
   const captures: [Capture, Capture] = [await captureOf(a), await captureOf(b)];
   const options = { kernels: referenceKernels, now: () => 0, budgetMs };
-  const { comparison, drawn } = await compareRuns(captures, options);
+  const { comparison, drawn } = await compareRuns(sidesOf(captures), options);
   return { ...comparison, drawn, captures };
 }
 

@@ -161,7 +161,7 @@ test('a capture stays for as long as a client may read it', async () => {
   });
   const asked = Promise.allSettled([
     client.request('report', { capture: reported, roots: [] }),
-    client.request('compare', { captures: [one, other], roots: [] }),
+    client.request('compare', { runs: [one, other], roots: [] }),
     client.request('layout', { source: { capture: drawn }, layout: 0 }),
   ]);
   fill(store);

@@ -6,7 +6,8 @@
 import { join } from 'node:path';
 import { EXIT_STATUS } from '../../extension/cli/shared';
 import { EngineClient, gpuNamed } from '../../extension/engine/client';
-import type { CheckRequest, ReplayRequest } from '../../extension/protocol/engine-messages';
+import type { CheckRequest } from '../../extension/protocol/check-request';
+import type { ReplayRequest } from '../../extension/protocol/engine-messages';
 import type { KernelTestRequest } from '../../extension/protocol/kernel-tests';
 import { project, PYTHON, QUICK_PYTHON, TEST_ENV } from './cli';
 import { ROOT } from './files';

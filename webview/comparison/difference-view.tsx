@@ -16,7 +16,7 @@ const LAYERS = ['error', 'measured', 'replayed'] as const;
 
 const nameOf = (tensor: DrawnTensor): string => TENSOR_NAMES[tensor].replace(/^the /, '');
 
-interface Props extends ComparedRuns {
+interface Props extends Omit<ComparedRuns, 'patterns'> {
   /** An index into `drawn`. */
   at: number;
   opening: Difference | undefined;

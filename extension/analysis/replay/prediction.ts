@@ -9,7 +9,7 @@ import {
 } from '../../model/backend-choice';
 import { counted, listed } from '../../model/format';
 import { COMMON_GPU, type Gpu } from '../../model/gpus';
-import type { PredictionTarget } from '../../protocol/engine-messages';
+import type { PredictionTarget } from '../../protocol/check-request';
 import { formOf } from '../read/call-form';
 import { CallReader } from '../read/call-reader';
 import { asSeenBy, isReplayable } from '../read/head-group';

@@ -1,6 +1,6 @@
 /** Replays a capture and runs the rules on it. */
 import { type Capture, fatalFailureOf } from '../../capture/capture';
-import type { PredictionTarget } from '../../protocol/engine-messages';
+import type { PredictionTarget } from '../../protocol/check-request';
 import { historiesOf } from '../read/history';
 import { tilingsOf } from '../read/tiles/tilings';
 import { type CallCheck, checkCalls, type CheckOptions } from '../replay/check-calls';

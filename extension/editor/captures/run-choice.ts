@@ -4,7 +4,7 @@ import * as vscode from 'vscode';
 import { usage } from '../../common/problems';
 import type { Both, StoredRun } from '../../protocol/comparison';
 import { shortCommand } from '../../text/comparison';
-import { chooseFolder } from '../dialogs';
+import { chooseFile, chooseFolder } from '../dialogs';
 import type { Services } from '../feature';
 import { plainText } from '../plain-text';
 
@@ -35,6 +35,34 @@ export async function chooseRuns(
     .sort((one, other) => isAlike(other) - isAlike(one));
   const earlier = await pick(others, 'Choose run A, to compare it with: as before the fix');
   return earlier === undefined ? undefined : [earlier, later];
+}
+
+/** A script to run, or the folder of a capture, such as of `script` before an edit. */
+export async function chooseReference(
+  services: Services,
+  script: vscode.Uri,
+  given: vscode.Uri[],
+): Promise<vscode.Uri | string | undefined> {
+  if (given.length > 1)
+    throw usage(`${given.length + 1} scripts are selected.`, 'Select one or two.');
+  if (given.length === 1) return given[0];
+  const { engines } = services;
+  const stored = await engines.warm().request('stored', { store: engines.store });
+  const earlier = stored.filter(({ command }) => command.includes(script.fsPath));
+  const items = itemsFor(earlier, services).filter((item) =>
+    earlier.some(({ capture }) => capture === item.capture),
+  );
+  const other: RunItem = { label: '$(file-code) Another script…' };
+  const chosen =
+    items.length > 0
+      ? await vscode.window.showQuickPick([...items, other], {
+          title: `Compare ${plainText(basename(script.fsPath))}`,
+          placeHolder: 'Choose the reference: an earlier run of it, or another script',
+        })
+      : other;
+  if (chosen !== other) return chosen?.capture;
+  const defaultUri = vscode.Uri.joinPath(script, '..');
+  return chooseFile({ title: 'Choose the reference', filters: { Python: ['py'] }, defaultUri });
 }
 
 /** Maps a script to its latest capture, and a manifest to its folder. */

@@ -1,6 +1,7 @@
 import { basename } from 'node:path';
 import * as vscode from 'vscode';
-import type { CheckRequest, Diagnosis, LoadedSource } from '../../protocol/engine-messages';
+import type { CheckRequest } from '../../protocol/check-request';
+import type { Diagnosis, LoadedSource } from '../../protocol/engine-messages';
 import type { Place } from '../../protocol/report';
 import type { ReplayOptions } from '../captures/replay-options';
 import type { Baseline } from './baseline';

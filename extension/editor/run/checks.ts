@@ -1,12 +1,18 @@
 /** Runs one script at a time, as a check or a watch, with progress and Cancel. */
 import { basename } from 'node:path';
 import * as vscode from 'vscode';
-import { DEFAULT_SWEEP_SECONDS, LONGEST_SWEEP_SECONDS } from '../../common/constants';
-import { uncheckedDiagnosis, usage } from '../../common/problems';
+import {
+  COMPARED_STEPS,
+  DEFAULT_SWEEP_SECONDS,
+  LONGEST_SWEEP_SECONDS,
+} from '../../common/constants';
+import { CheckProblem, uncheckedDiagnosis, usage } from '../../common/problems';
 import { type EngineClient, NO_PYTHON } from '../../engine/client';
 import { counted } from '../../model/format';
 import type { KernelInput } from '../../model/kernel-input';
-import type { CheckRequest, Diagnosis, Live } from '../../protocol/engine-messages';
+import type { CheckRequest } from '../../protocol/check-request';
+import type { Diagnosis, Live } from '../../protocol/engine-messages';
+import type { ScriptToCompare } from '../../protocol/comparison';
 import type { Finding } from '../../protocol/report';
 import { formatReport } from '../../text/report';
 import type { Engines } from '../engines';
@@ -68,6 +74,26 @@ export class Checks implements vscode.Disposable {
       this.output.appendLine(`Running ${describePlan(plan)}, ${length}.\n`);
       return engine.diagnose('check', request);
     });
+  }
+
+  /** How `compare` is to run a script. Undefined if the user declines. */
+  async toCompare(script: vscode.Uri): Promise<ScriptToCompare | undefined> {
+    const settings = vscode.workspace.getConfiguration('attnscope', script);
+    const length = `for up to ${counted(COMPARED_STEPS, 'step')}, and once more if a cause is found`;
+    if (!(await this.hasConsent(script, length))) return undefined;
+    await savePythonFiles();
+    const python = await findInterpreter(script);
+    if (python === undefined) throw new CheckProblem(NO_PYTHON);
+    const { target, cwd, env } = await launchPlanFor(script, python);
+    return {
+      target,
+      cwd,
+      env,
+      steps: COMPARED_STEPS,
+      cpu: settings.get('cpu', false),
+      budget: Math.max(0, settings.get('budget', 0)) || undefined,
+      destination: { store: this.engines.store },
+    };
   }
 
   /** Sweeps one kernel of a file. `first` are the inputs that failed the last time. */

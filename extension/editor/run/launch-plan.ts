@@ -1,7 +1,7 @@
 /** How to start a script, from the settings and launch.json. No word of it passes through a shell. */
 import { posix, win32 } from 'node:path';
 import { layered } from '../../engine/client';
-import type { CheckRequest } from '../../protocol/engine-messages';
+import type { CheckRequest } from '../../protocol/check-request';
 import { chooseConfiguration, launchSettings, readEnvFile } from './launch-settings';
 import { expanded, isAsked, type LaunchVariables, withHome } from './launch-variables';
 

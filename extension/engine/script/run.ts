@@ -9,7 +9,8 @@ import type { Manifest } from '../../capture/schema';
 import { SCRIPT_STDERR } from '../../common/constants';
 import { CheckProblem, usage } from '../../common/problems';
 import { messageOf } from '../../model/format';
-import type { CheckRequest, EngineMethods, FromEngine } from '../../protocol/engine-messages';
+import type { CheckRequest } from '../../protocol/check-request';
+import type { EngineMethods, FromEngine } from '../../protocol/engine-messages';
 import { attempt } from '../attempt';
 import { createCaptureFolder } from '../store/folders';
 import { tidySetAside } from '../store/set-aside-folder';
@@ -149,6 +150,8 @@ function probeSettings(request: CheckRequest, capture: string): Record<string, s
     ATTNSCOPE_STANDALONE: '',
     ATTNSCOPE_WRITE: request.write ? '1' : '',
     ATTNSCOPE_TOKENS: request.tokens ? '1' : '',
+    ATTNSCOPE_COMPARISON: request.comparison ? '1' : '',
+    ATTNSCOPE_SUBSTITUTES: request.comparison?.substitutes ?? '',
   };
 }
 

@@ -6,7 +6,7 @@ import { IGNORE_FILE } from '../../capture/names';
 import { usage } from '../../common/problems';
 import { messageOf } from '../../model/format';
 import type { StoredRun } from '../../protocol/comparison';
-import type { CheckRequest } from '../../protocol/engine-messages';
+import type { CheckRequest } from '../../protocol/check-request';
 import { attempt, codeOf } from '../attempt';
 import { markPrunable, newestFirst, protectParents, prune } from './pruning';
 

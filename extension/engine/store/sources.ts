@@ -75,6 +75,8 @@ function lineNumbersIn(path: string): Map<string, number[]> {
 
 function linesIn({ processes, sites, calls, layouts }: Capture): SourceLine[] {
   const seen = new Set<object>([processes, sites, calls, layouts]);
+  for (const { operations } of processes)
+    for (const { location } of operations.values()) if (location) seen.add(location);
   const lines: SourceLine[] = [];
   for (const value of seen) {
     if ('file' in value && 'line' in value && 'text' in value) lines.push(value as SourceLine);

@@ -1,6 +1,6 @@
 /** A file with an edit made in it, and the request that runs the script with that copy. */
 import { structuredPatch } from 'diff';
-import type { CheckRequest } from '../../protocol/engine-messages';
+import type { CheckRequest } from '../../protocol/check-request';
 import type { Finding, Place } from '../../protocol/report';
 import { lineMap } from '../line-map';
 

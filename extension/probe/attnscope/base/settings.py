@@ -23,6 +23,10 @@ class Settings(NamedTuple):
     is_standalone: bool = False
     may_write: bool = False
     keeps_tokens: bool = False
+    # `compare` runs it: every call of the first passes is kept, and no model is experimented on.
+    is_comparison: bool = False
+    # A folder with another model's attention outputs, to use in place of the script's.
+    substitutes: Path | None = None
 
     @property
     def has_real_writes(self) -> bool:
@@ -42,12 +46,15 @@ class Settings(NamedTuple):
 
 
 # In the order of the fields.
-_NAMES = ("CAPTURE", "WATCH", "STEPS", "COMPILE", "CPU", "BUDGET", "STANDALONE", "WRITE", "TOKENS")
+_NAMES = (
+    *("CAPTURE", "WATCH", "STEPS", "COMPILE", "CPU", "BUDGET", "STANDALONE", "WRITE", "TOKENS"),
+    *("COMPARISON", "SUBSTITUTES"),
+)
 _VARIABLES = tuple(f"ATTNSCOPE_{name}" for name in _NAMES)
 
 
 def settings_in(environment: Mapping[str, str] = os.environ) -> Settings | None:
-    values = map(environment.get, _VARIABLES)
+    *values, comparison, substitutes = map(environment.get, _VARIABLES)
     capture, watch, steps, compiled, cpu, budget, standalone, write, tokens = values
     if not capture:
         return None
@@ -61,4 +68,6 @@ def settings_in(environment: Mapping[str, str] = os.environ) -> Settings | None:
         is_standalone=bool(standalone),
         may_write=bool(write),
         keeps_tokens=bool(tokens),
+        is_comparison=bool(comparison),
+        substitutes=Path(substitutes) if substitutes else None,
     )

@@ -24,7 +24,7 @@ def patch_backward(
     calls: Calls,
     runner: Runner,
     mode: OperationMode,
-    before_backward: Callable[[], None],
+    before_backward: Callable[[object], None],
     after_backward: Callable[[bool], None],
 ) -> None:
     """`after_backward` is told whether every weight's `.grad` was filled."""
@@ -44,13 +44,13 @@ def patch_backward(
         backward = partial(original, *args, **kwargs)
         with mode.suspended():
             if is_outermost:
-                before_backward()
                 is_grad = original.__name__ == "grad"
                 gradient = args[1] if len(args) > 1 and not is_grad else kwargs.get("grad_tensors")
                 with recorder.guarded():
                     # Without float16 there is nothing to scale for, and a factor is a loss weight.
                     may_scale = recorder.tracer.has_seen_float16
                     steps.before_backward(loss_scale_of(outputs, gradient) if may_scale else None)
+                before_backward(outputs)
             is_recorded = torch_api.GRADIENTS.is_on and torch_api.RECORDING.is_on
             result = calls.depth.run_backward(outputs, backward) if is_recorded else backward()
         if is_outermost:

@@ -24,6 +24,7 @@ from attnscope.experiments.model.observed.forward_pass import Contents, ForwardP
 from attnscope.experiments.model.observed.invocation import Invocation
 from attnscope.experiments.model.subject import Subject
 from attnscope.experiments.state.reachable import CannotRestore
+from attnscope.hooks.dataflow import DataflowHook
 from attnscope.hooks.model_methods import ModelMethods, RunningForward, running_forward
 from attnscope.readers.context import Compute, ReaderContext
 from attnscope.tensors.access import is_plain, unobserved
@@ -66,7 +67,8 @@ class _Model:
 class ModelHook:
     """A model is a module that the script calls outside any other module's call."""
 
-    def __init__(self, context: ReaderContext, mode: OperationMode) -> None:
+    def __init__(self, context: ReaderContext, mode: OperationMode, dataflow: DataflowHook) -> None:
+        self._dataflow = dataflow
         self._recorder, self._runner, self._mode = context.recorder, context.runner, mode
         self._thread = threading.get_ident()
         self._contents = Contents()
@@ -133,9 +135,11 @@ class ModelHook:
                 forward = self._begin(module, method, args, kwargs)
         if self._is_in_model:
             return original(module, *args, **kwargs)
+        self._dataflow.before_model(module, method, args, kwargs)
         began = time.perf_counter()
         with self._inside(forward):
             returned = original(module, *args, **kwargs)
+        self._dataflow.after_model(returned)
         if forward is not None:
             forward.seconds = time.perf_counter() - began
             with self._own_work():
@@ -146,11 +150,13 @@ class ModelHook:
         """Follows the rest of this call, and has the later ones go through `_around`."""
         self._follow(type(running.model), "forward")
         forward = self._begin(running.model, "forward", running.args, running.kwargs)
+        self._dataflow.before_model(running.model, "forward", (), {})
         inside, began = ExitStack(), time.perf_counter()
         inside.enter_context(self._inside(forward))
 
         def on_return(returned: object) -> None:
             inside.close()
+            self._dataflow.after_model(returned)
             if forward is not None and returned is not None:
                 forward.call.line, forward.seconds = running.line, time.perf_counter() - began
                 with self._own_work():
@@ -215,7 +221,8 @@ class ModelHook:
         return None
 
     def _model_for(self, module: nn.Module) -> _Model | None:
-        if type(module).__hash__ is None or not self._mode.is_wanted:
+        is_wanted = self._mode.is_wanted and not self._recorder.settings.is_comparison
+        if type(module).__hash__ is None or not is_wanted:
             return None
         if module not in self._models:
             has_layers = (

@@ -11,7 +11,7 @@ from torch import Tensor
 from attnscope import torch_api
 from attnscope.attention_call import AttentionCall, Unreadable
 from attnscope.base.locations import Line
-from attnscope.recording.depth import Depth, OpenCall
+from attnscope.recording.depth import Depth, OpenCall, Returned
 from attnscope.recording.recorder import Recorder
 from attnscope.recording.writer import write_failure
 from attnscope.tensors.access import is_plain
@@ -29,6 +29,7 @@ class Calls:
     def __init__(self, recorder: Recorder, deep: Depth, light: Depth) -> None:
         self._recorder, self._deep, self._light = recorder, deep, light
         self.listeners: list[Callable[[AttentionCall, FrameType], None]] = []
+        self.return_listeners: list[Callable[[AttentionCall, Returned], None]] = []
 
     @property
     def depth(self) -> Depth:
@@ -63,7 +64,7 @@ class Calls:
             if opened:
                 opened.fail(error)
             raise
-        self._finish(opened, returned, first_sequence_number)
+        self._finish(call, opened, returned, first_sequence_number)
         return returned
 
     def run_marked(self, site: int | None, attend: Callable[[], Any]) -> Any:
@@ -81,7 +82,7 @@ class Calls:
         self, call: AttentionCall, caller: FrameType, returned: object, first_sequence_number: int
     ) -> None:
         """For a call that is recognised only once it has returned."""
-        self._finish(self._begin(call, caller), returned, first_sequence_number)
+        self._finish(call, self._begin(call, caller), returned, first_sequence_number)
 
     def _begin(self, call: AttentionCall, caller: FrameType) -> OpenCall | None:
         recorder = self._recorder
@@ -94,12 +95,21 @@ class Calls:
                     listener(call, caller)
         return self.depth.begin(call, caller)
 
-    def _finish(self, opened: OpenCall | None, returned: object, first: int) -> None:
+    def _finish(
+        self, call: AttentionCall, opened: OpenCall | None, returned: object, first: int
+    ) -> None:
         try:
             if opened and (out := output_of(returned)) is not None:
                 opened.finish(out, first)
+                self._tell_listeners(call, opened, out)
         except Exception:
             self._recorder.note_own_failure()
+
+    def _tell_listeners(self, call: AttentionCall, opened: OpenCall, out: Tensor) -> None:
+        if opened.call_id is not None:
+            with self._recorder.guarded():
+                for listener in self.return_listeners:
+                    listener(call, Returned(opened.call_id, opened.is_kept, out))
 
     def after_backward(self) -> None:
         self._light.after_backward()

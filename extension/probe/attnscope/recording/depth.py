@@ -19,6 +19,15 @@ class OpenCall(NamedTuple):
     # Takes the output, and autograd's sequence number from before the call.
     finish: Callable[[Tensor, int], None]
     fail: Callable[[Exception], None]
+    # In a deep step: its id in the log, and whether its tensors are being stored.
+    call_id: int | None = None
+    is_kept: bool = False
+
+
+class Returned(NamedTuple):
+    call_id: int
+    is_kept: bool
+    out: Tensor
 
 
 class Depth(Protocol):

@@ -35,6 +35,7 @@ FIRST_LAYOUTS_PER_SITE = 8
 _LATER_LAYOUTS_SHARE = 2 / 3
 # Later layouts may use this much of the 60 seconds in which kernels are run again.
 _LATER_LAYOUTS_SECONDS = 20
+_STEPS_SHARE = 1 / 2
 NOVELTIES_PER_SITE = 12
 MASKED_CALLS_PER_SITE = 3
 # One batch may happen to have no padding, and so hide a fault in its mask.
@@ -140,6 +141,11 @@ class KeepingPolicy:
         """Limits the exceptions that light steps log."""
         self._failures["exception"] += 1
         return self._failures["exception"] <= _MAX_EXCEPTIONS
+
+    def spend_on_steps(self, byte_count: int) -> bool:
+        """For q and k before their norms and rotary positions, which must leave room for calls."""
+        room = self._budget * _SHARES["routine"][False] * _STEPS_SHARE
+        return self._spent["routine", False] + byte_count <= room and self.spend("", byte_count)
 
     def fits_budget(self, reason: str, byte_count: int, *, is_cut: bool = False) -> bool:
         share = _SHARE_BY_REASON.get(reason, "routine")

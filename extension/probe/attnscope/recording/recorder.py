@@ -51,6 +51,8 @@ class Recorder:
         self.latest_with_backward: tuple[int, SdpaArguments | None] | None = None
         # Hand-written attention and the script's own kernels are recognised by their operations.
         self.needs_operations = False
+        # While `compare` follows the script's forward passes.
+        self.keeps_every_call = False
         self._postponed: list[Callable[[], None]] = []
         self._written: set[str] = set()
         self._own_failures = 0

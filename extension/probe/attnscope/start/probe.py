@@ -17,6 +17,7 @@ from attnscope.capture.log import EventLog
 from attnscope.experiments.runner import Runner
 from attnscope.hooks.backward import patch_backward
 from attnscope.hooks.compile import CompileHook
+from attnscope.hooks.dataflow import DataflowHook
 from attnscope.hooks.models import ModelHook
 from attnscope.hooks.operations import patch_operations
 from attnscope.hooks.optimizers import patch_optimizers
@@ -68,14 +69,13 @@ class Probe:
         context = ReaderContext(recorder, calls, runner, mode)
         self._compiled_sdpa = CompiledSdpa(recorder, calls)
         self._models: ModelHook | None = None
+        self._dataflow: DataflowHook | None = None
 
         report_missing_to(lambda path, feature: log.write("missing", path=path, feature=feature))
         report_failures_to(recorder.note_own_failure)
         suites.divide_runs(self._end_run, self._begin_run)
         # Steps are counted in any case, so that the script stops when it was asked to.
-        patch_backward(
-            recorder, calls, runner, mode, self._compiled_sdpa.before_backward, self._after_backward
-        )
+        patch_backward(recorder, calls, runner, mode, self._before_backward, self._after_backward)
         self._hooks = patch_optimizers(recorder, mode)
         patch_operations(context, mode)
         if torch_api.RECORDING.is_on:
@@ -86,13 +86,22 @@ class Probe:
             TritonKernels(recorder).patch()
             CompileHook(context, mode, self._on_compiled_code).patch()
             if not settings.is_watch and mode.is_available and torch_api.EXPERIMENTS.is_on:
-                self._models = ModelHook(context, mode)
+                self._dataflow = DataflowHook(context)
+                self._models = ModelHook(context, mode, self._dataflow)
                 steps.before_last_step_ends = self._models.finish
                 self._hooks.append(self._models.handle)
+        if settings.is_comparison:
+            # A script with no seed of its own must get the same numbers each time that it is run.
+            torch.manual_seed(0)
         if is_in_block:
             self._find_optimizers_and_compiled_code()
         if mode.is_wanted:
             torch_api.push_mode(mode)
+
+    def _before_backward(self, outputs: object) -> None:
+        self._compiled_sdpa.before_backward()
+        if self._dataflow:
+            self._dataflow.before_backward(outputs)
 
     def _after_backward(self, fills_gradients: bool) -> None:
         if self._models:
@@ -118,6 +127,8 @@ class Probe:
     def finish_run(self) -> None:
         if self._models and not self._recorder.steps.stopper.has_stopped:
             self._models.finish()
+        if self._dataflow:
+            self._dataflow.flush()
         self._recorder.steps.finish_run()
         self._recorder.write_postponed()
 

@@ -64,6 +64,10 @@ class DeepCall:
         limits = limits_passed(record.inputs.values())
         self._keep_if_novel((call.novelty, self.may_fail_in_backward, limits))
 
+    @property
+    def is_kept(self) -> bool:
+        return self._kept_for is not None
+
     def _hold(self, results: dict[str, Tensor]) -> None:
         self._record.results.update((role, each.detach()) for role, each in results.items())
         self._record.note_versions({role: self._record.results[role] for role in results})
@@ -104,6 +108,8 @@ class DeepCall:
         self._kept_for = policy.routine_reason(
             self.site, has_backward, layout, scores, "mask" in self.inputs
         )
+        if self._recorder.keeps_every_call:
+            self._kept_for = self._kept_for or "compared"
         if self._kept_for is None and policy.wants_later_layout(self.site, has_backward, layout):
             # The output is about the size of q, and each tensor may get a gradient.
             held = self._record.inputs

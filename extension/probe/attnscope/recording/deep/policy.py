@@ -48,7 +48,8 @@ class DeepRecording:
             deep = DeepCall(recorder, recorder.sites.identify(caller, call.name, call.line), call)
             recorder.steps.note_deep_call()
             finish = partial(self._finish, deep, call, phase == "forward")
-            return OpenCall(deep.site, finish, partial(self._fail, deep, call))
+            fail = partial(self._fail, deep, call)
+            return OpenCall(deep.site, finish, fail, deep.id, deep.is_kept)
         return None
 
     def _finish(

@@ -1,0 +1,234 @@
+/** Finds the fewest changes to B's call that make it agree with A's, and proves them by a replay. */
+import type { Kernels } from '../../../kernels/attention';
+import { isRepeatable } from '../../analysis/read/head-group';
+import { ERROR_FLOOR, type FloatDtype, PRECISION } from '../../model/precision';
+import type { Both, Cause } from '../../protocol/comparison';
+import { type AlignedCalls, both } from '../aligned';
+import { hasMasks } from '../changes';
+import { coarsest, lineOf, type Trace } from '../trace/trace';
+import { type Order, orderOf } from './arrangement';
+import { blame } from './blame';
+import type { Candidate, Context } from './candidate';
+import { dimensionOrder, headGrouping, headLayout, misgrouped, type Orders } from './head-causes';
+import { errorOf, isInOrder, joinRows, reordered, upTo } from './heads';
+import { maskCauses } from './mask-causes';
+import { qkNorm } from './norm-cause';
+import { coarsestIn, hasCoarseAngles, precision } from './precision-cause';
+import {
+  type Input,
+  INPUTS,
+  type Model,
+  modelOf,
+  outputOf,
+  prepared,
+  rotationIn,
+  type Selection,
+  toleranceFor,
+} from './recipe';
+import { rotaryCauses } from './rotary-causes';
+import { scale, softCap } from './score-causes';
+
+/** Of all heads' scores, and of their q. A larger call is solved on its worst sample, or not at all. */
+const MOST_SCORES = 2 ** 25;
+const MOST_VALUES = 2 ** 22;
+/** A call agrees within this many times its measured rounding. */
+const ROUNDING_MARGIN = 3;
+/** An error in q and k grows about this much on its way to the output. */
+const GROWTH_OF_ERROR = 2;
+
+export interface SolveOptions {
+  kernels: Kernels;
+  traces: Both<Trace>;
+  hasTime: () => boolean;
+  /** Rotary frequencies of earlier calls, which a call of one token cannot show. */
+  frequencies: number[][];
+  /** Whether the layer after the call agrees, as it does if it suits the order of B's heads. */
+  doesNextLayerAgree: () => boolean;
+}
+
+export interface Solution {
+  causes: Cause[];
+  /** It computes the same from other q, k or v. With `isReordered`, its output has another order. */
+  isEquivalent: boolean;
+  isReordered: boolean;
+}
+
+const UNSOLVED: Solution = { causes: [], isEquivalent: false, isReordered: false };
+
+/** Rounding alone stays under this in the output of a first layer. */
+export function roundingIn(dtype: FloatDtype, keys: number): number {
+  // Two right ways to compute a rotary angle differ by more at a later position.
+  return Math.max(2.5e-5, 2 * PRECISION[dtype].epsilon) + keys * 2 ** -22;
+}
+
+export function modelsOf(
+  pair: AlignedCalls,
+  { traces, frequencies }: SolveOptions,
+): Both<Model> | undefined {
+  const isReadable = hasMasks(pair) && pair.sharesEveryHead && pair.hasValues('out');
+  const isAlike = INPUTS.every((role) => pair.hasSameShape(role));
+  const isPlain = pair.calls.every((call) => isRepeatable(call) && !call.written?.alteredBy);
+  const selection = isReadable && isAlike && isPlain && selectionOf(pair);
+  if (!selection) return undefined;
+  const a = modelOf(pair.sides[0], traces[0], selection, frequencies);
+  const own = rotationIn(a.recipe.q.steps)?.frequencies;
+  return [
+    a,
+    modelOf(pair.sides[1], traces[1], selection, own ? [own, ...frequencies] : frequencies),
+  ];
+}
+
+export async function solve(models: Both<Model>, options: SolveOptions): Promise<Solution> {
+  const [a, b] = models;
+  const reduced = models.some(({ call }) => call.reducedMatmul) ? 'float16' : undefined;
+  const dtype = coarsest([coarsestIn(a), b.dtype, reduced]);
+  const context = { models, tolerance: toleranceFor(coarsest([dtype, coarsestIn(b)])) };
+  const arranged = arrangementOf(context, ERROR_FLOOR[dtype], options);
+  if (!arranged) return UNSOLVED;
+  const { orders, headOrder } = arranged;
+
+  const expected = reordered(a.recorded.out, headOrder, orders.v.dims).matrices;
+  const isReordered = !isInOrder(headOrder) || !isInOrder(orders.v.dims);
+  const lowPrecision = precision(context);
+  const [noiseOfA, noiseOfB] = [
+    errorOf(await outputOf(a.recipe, options.kernels), a.recorded.out.matrices),
+    errorOf(await outputOf(b.recipe, options.kernels), b.recorded.out.matrices),
+  ];
+  // A recipe that does not give its own model's output proves nothing about that model.
+  const allowed = both(models, (model) =>
+    Math.max(ERROR_FLOOR[coarsest([dtype, coarsestIn(model)])], 1e-3),
+  );
+  if (noiseOfA > allowed[0] || noiseOfB > 2 * allowed[1]) return UNSOLVED;
+  const inInputs = GROWTH_OF_ERROR * Math.max(...INPUTS.map((role) => orders[role].error));
+  const limit = Math.max(
+    roundingIn(dtype, a.recorded.k.rows),
+    ROUNDING_MARGIN * (noiseOfA + (lowPrecision ? 0 : noiseOfB) + inInputs),
+  );
+  const before = errorOf(b.recorded.out.matrices, expected);
+  if (before <= limit) return { causes: [], isEquivalent: true, isReordered };
+
+  const rotary = rotaryCauses(context, orders).filter(
+    ({ code }) =>
+      !(
+        hasCoarseAngles(context) &&
+        rotationIn(b.recipe.q.steps)?.angles &&
+        code !== 'rotary-pairing'
+      ),
+  );
+  const candidates = [
+    arranged.layout,
+    qkNorm(context, orders),
+    ...rotary,
+    arranged.grouping,
+    scale(context, orders),
+    softCap(context),
+    ...maskCauses(context, headOrder),
+  ].filter((each) => each !== undefined);
+  const errorWith = async (undone: Candidate[]): Promise<number> => {
+    const all = lowPrecision ? [...undone, lowPrecision] : undone;
+    const recipe = all.reduce((own, { undo }) => undo(own), b.recipe);
+    return errorOf(await outputOf(recipe, options.kernels), expected);
+  };
+
+  // Each is left out in turn. One without which the call agrees just as well is no cause.
+  let [needed, after] = [candidates, await errorWith(candidates)];
+  for (const candidate of candidates) {
+    if (!options.hasTime()) return UNSOLVED;
+    const others = needed.filter((each) => each !== candidate);
+    const error = await errorWith(others);
+    if (error <= Math.max(limit, 1.1 * after)) [needed, after] = [others, error];
+  }
+  const verified = after <= limit;
+  if (
+    lowPrecision &&
+    verified &&
+    (needed.length === 0 || noiseOfB > limit || hasCoarseAngles(context))
+  )
+    needed = [...needed, lowPrecision];
+  if (!verified && after > before / 2) return UNSOLVED;
+  const causes = needed.map(({ code, message, suspects }): Cause => {
+    const [reference, line] = blame(both(models, suspects), options.traces);
+    const [inA, inB] = models.map(({ call }) => lineOf(call.site));
+    return {
+      code,
+      message,
+      ...(line ?? inB),
+      verified,
+      before,
+      after,
+      reference: reference ?? inA,
+    };
+  });
+  return { causes, isEquivalent: false, isReordered };
+}
+
+interface Arrangement {
+  orders: Orders;
+  /** A's head for each of B's outputs, once the causes are undone. */
+  headOrder: number[];
+  layout?: Candidate;
+  grouping?: Candidate;
+}
+
+/** Undefined if B's projections have other values than A's, so that the cause is before them. */
+function arrangementOf(
+  context: Context,
+  tolerance: number,
+  options: SolveOptions,
+): Arrangement | undefined {
+  const [a, b] = context.models;
+  const found = INPUTS.map((role) => orderIn(context.models, role, tolerance));
+  const wrong = INPUTS.filter((_, at) => !found[at]);
+  const layout = wrong.length > 0 ? headLayout(context, wrong, tolerance) : undefined;
+  if (wrong.length > 0 && !layout) return undefined;
+  const [q, k, v] = INPUTS.map((role, at): Order => {
+    const { heads, width } = b.recipe[role].projected;
+    return found[at] ?? { heads: upTo(heads), dims: upTo(width), factor: 1, error: 0 };
+  });
+  const orders = { q, k, v };
+  const isMisgrouped =
+    misgrouped(context, orders).length > 0 ||
+    (!isInOrder(q.heads) && !options.doesNextLayerAgree());
+  return {
+    orders,
+    headOrder: isMisgrouped ? upTo(a.recorded.q.heads) : q.heads,
+    layout: layout ?? dimensionOrder(context, orders),
+    grouping: isMisgrouped ? headGrouping(context, orders) : undefined,
+  };
+}
+
+/** A kernel may rotate q or k unseen. Then the other model's projection shows what it did. */
+function orderIn(models: Both<Model>, role: Input, tolerance: number): Order | undefined {
+  const projected = (): Both<Model['recorded']['q']> =>
+    both(models, ({ recipe }) => recipe[role].projected);
+  const [ours, theirs] = projected();
+  const found = ours.rows === theirs.rows ? orderOf(ours, theirs, tolerance) : undefined;
+  const side = models.findIndex(({ recipe }) => recipe[role].steps.length === 0);
+  if (found || side < 0 || role === 'v' || models[1 - side].recipe[role].steps.length === 0)
+    return found;
+  const [blind, other] = [models[side], models[1 - side].recipe[role]];
+  const values = [joinRows(other.cached, other.projected), blind.recorded[role]];
+  const hints = { frequencies: [], position: blind.recorded.k.rows - 1 };
+  const solved = prepared(values, [blind.own.slice(-1)], blind.recorded.q.rows, hints, []);
+  if (!rotationIn(solved.steps)) return undefined;
+  blind.recipe[role] = solved;
+  return orderOf(...projected(), tolerance);
+}
+
+function selectionOf(pair: AlignedCalls): Selection | undefined {
+  const heads = Math.max(...pair.sides.map(({ grid }) => grid.heads));
+  const { q, k } = pair.calls[0].tensors;
+  const [queries, width] = q.shape.slice(-2);
+  const fits = (count: number): boolean =>
+    count * queries * (k.shape.at(-2) ?? 1) <= MOST_SCORES &&
+    count * queries * width <= MOST_VALUES;
+  const all = upTo(pair.heads.count);
+  if (fits(all.length)) return { flats: all, heads };
+  if (!fits(heads)) return undefined;
+  const errors = all.map((flat) => {
+    const [a, b] = pair.matrices('out', flat);
+    return errorOf([a], [b]);
+  });
+  const worst = errors.indexOf(errors.reduce((most, each) => Math.max(most, each)));
+  return { flats: upTo(heads).map((head) => worst - (worst % heads) + head), heads };
+}

@@ -1,0 +1,1 @@
+"""The operations of a run's first forward passes, for comparing it with another run."""
