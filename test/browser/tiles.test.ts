@@ -95,7 +95,7 @@ test('advice can be tried and copied, and the map and the controls follow at onc
   await view.getByText("Attnscope's own kernels").click();
   await expect
     .poll(() => text('.workgroups'))
-    .toMatch(/shared64 64×64 tiles, 256 threads, 24,576 bytes/);
+    .toMatch(/shared64 64×64 tiles, 256 threads, 32,768 bytes/);
 });
 
 test('an example mask is tiled at a real length', async () => {

@@ -5,7 +5,7 @@
 import { mkdirSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Page } from 'playwright-core';
-import { afterEach, test as base } from 'vitest';
+import { afterEach, test as base, vi } from 'vitest';
 import { type Editor, startEditor, VIEWPORT } from './code-server';
 import { fromEnvironment, ROOT, scratchFolder, writeFiles } from './files';
 import { forkingPython } from './forking/interpreter';
@@ -93,16 +93,24 @@ export async function editorWith(files: Files, options: Options = {}) {
     if (isNew) mkdirSync(workspace);
     else await clear(page, workspace);
     writeFiles(workspace, files);
-    editor.configure({
+    const settings = {
       'attnscope.pythonPath': options.forks ? forkingPython(python, scratch.path) : python,
       'workbench.colorTheme': 'Default Dark Modern',
       'window.title': title,
       ...options.settings,
-    });
+    };
+    editor.configure(settings);
     await page.setViewportSize(options.viewport ?? VIEWPORT);
     if (isNew) await editor.open(workspace);
-    // The title shows that the settings have been read.
-    await page.waitForFunction((title) => document.title === title, title);
+    // The title shows that the settings have been read. The editor can miss a write to their file.
+    await vi.waitFor(async () => {
+      await page
+        .waitForFunction((title) => document.title === title, title, { timeout: 10_000 })
+        .catch((error: unknown) => {
+          editor.configure(settings);
+          throw error;
+        });
+    }, 90_000);
   } catch (error) {
     await shoot('failure').finally(closeShared);
     throw error;
