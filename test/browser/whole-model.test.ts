@@ -14,7 +14,7 @@ test('a leak is on its line, with a map of the cells that moved and must not', a
   await openFile(page, 'train.py');
   await lens(page, 'Check backward pass').first().click();
   await agreeToRun(page);
-  await lens(page, 'leak in Writer.local').waitFor();
+  await lens(page, 'leak in Writer.local').first().waitFor();
   // A kernel of 5 reads two tokens ahead: 19 + 18 cells at this length.
   await view.getByText('Of the cells that must stay empty, 37 moved').waitFor();
   expect(await view.locator('.reach .cells rect.leak').count()).toBe(37);
