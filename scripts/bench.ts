@@ -1,6 +1,6 @@
 /**
- * `npm run bench [-- [ADAPTER] [--kernels | --editor | --faults | --sweeps]]`: the editor's response, a
- * check's cost, how many planted faults are named, and the kernels beside jax-js and PyTorch.
+ * `npm run bench [-- [ADAPTER] [--kernels | --editor | --faults | --sweeps | --ports]]`: the
+ * editor's response, a check's cost, how many planted faults are named, and the kernels' speed.
  */
 import { delimiter, join } from 'node:path';
 import { parseArgs } from 'node:util';
@@ -18,6 +18,7 @@ const { positionals, values } = parseArgs({
     editor: { type: 'boolean' },
     faults: { type: 'boolean' },
     sweeps: { type: 'boolean' },
+    ports: { type: 'boolean' },
   },
 });
 if (!process.env.ATTNSCOPE_IS_BUILT) await import('./build');
@@ -29,11 +30,19 @@ const env = adapters.get(name ?? '');
 if (!env)
   throw new Error(`The adapters that work here are: ${[...adapters.keys()].join(', ') || 'none'}.`);
 
-// It takes twenty minutes, so it runs only when it is named.
+// These two take many minutes, so they run only when they are named.
 if (values.sweeps) {
   const PYTHONPATH = [ensureTriton(python), ensureFla(python)].join(delimiter);
   run(process.execPath, ['--import', 'tsx', 'test/bench/kernel-faults.ts'], {
     env: { ...process.env, ...env, ATTNSCOPE_PYTHON: python, PYTHONPATH },
+  });
+  process.exit(0);
+}
+
+if (values.ports) {
+  const needs = { ATTNSCOPE_PYTHON: python, ATTNSCOPE_TRANSFORMERS: ensureTransformers(python) };
+  run(process.execPath, ['--import', 'tsx', 'test/bench/ports.ts'], {
+    env: { ...process.env, ...env, ...needs },
   });
   process.exit(0);
 }

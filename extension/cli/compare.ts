@@ -17,7 +17,7 @@ const EXIT_STATUS: Record<RunComparison['verdict'], number> = {
   unchecked: 2,
 };
 
-type CompareOptions = Options & { steps: number; cpu?: boolean; swap?: boolean };
+type CompareOptions = Options & { steps: number; cpu?: boolean; write?: boolean; swap?: boolean };
 
 export function addCompareCommand(program: Command): void {
   program
@@ -33,6 +33,7 @@ export function addCompareCommand(program: Command): void {
       COMPARED_STEPS,
     )
     .option('--cpu', 'run CUDA scripts on the CPU')
+    .option('--write', 'let the scripts change files, such as weights that A saves for B')
     .option('--swap', 'in a single run, take the other model for the reference')
     .option(...JSON_OPTION)
     .addHelpText('after', '\nExit status: 0 they agree, 1 they differ, 2 could not compare.')
@@ -56,7 +57,7 @@ export function addCompareCommand(program: Command): void {
 
 function requestFor(
   operands: string[],
-  { python, steps, cpu, swap }: CompareOptions,
+  { python, steps, cpu, write, swap }: CompareOptions,
 ): ComparisonRequest {
   const separator = process.argv.indexOf('--');
   const args = separator < 0 ? [] : process.argv.slice(separator + 1);
@@ -75,6 +76,7 @@ function requestFor(
     cwd,
     steps,
     cpu,
+    write,
     destination,
   });
   const runs = named.map((path) => {

@@ -32,7 +32,7 @@ export function firstDifferenceOf(
   siteOf: SiteOf,
   options: PassOptions,
 ): Found {
-  const { layers, outputs } = forward;
+  const { layers, outputs, given } = forward;
   const placeOf = (calls: Both<Call> | undefined): number => {
     const at = layers.findIndex(({ pair }) => pair.calls[0] === calls?.[0]);
     return at < 0 ? Infinity : at;
@@ -53,7 +53,8 @@ export function firstDifferenceOf(
     const pass = inCalls && walked === place ? inCalls : belowTolerance(layer, options);
     if (layer.causes.length === 0 && pass.divergence.stage === 'inputs')
       outside = forward.behindInputs(layer);
-    const isExplained = layer.causes.length > 0 || Boolean(outside.module ?? outside.cause);
+    const isExplained =
+      layer.causes.length + given.length > 0 || Boolean(outside.module ?? outside.cause);
     first = inCall({ ...pass, isExplained, errors: layer.errors }, siteOf);
     first.cause = layer.causes.at(0) ?? null;
     first.otherCauses = layer.causes.slice(1);
@@ -62,8 +63,7 @@ export function firstDifferenceOf(
   if (!first) return { given: [] };
 
   first.cause ??= outside.cause ?? null;
-  first.module = outside.module;
-  const given = [forward.weights, outside.inputs].filter((each) => each !== undefined);
+  if (given.every(({ kind }) => kind !== 'inputs')) first.module = outside.module;
   return { first, given, layer: isInOutput ? undefined : layer, shift: outside.shift };
 }
 
@@ -85,7 +85,7 @@ function inCall(pass: DifferingPass, siteOf: SiteOf): FirstDifference {
 }
 
 function afterCalls(
-  { kind, names, relative, values, after }: OutputPair,
+  { kind, relative, values, after }: OutputPair,
   siteOf: SiteOf,
 ): FirstDifference {
   const stage = kind === 'loss' ? 'loss' : 'model-output';
@@ -99,7 +99,7 @@ function afterCalls(
     title: STAGE_TITLES[stage],
     message: values
       ? `The loss is ${a} in A, and ${b} in B. Look at its targets, their shift and its reduction.`
-      : `B's ${names[1]} ${names[1].endsWith('s') ? 'differ' : 'differs'} by about ${formatError(relative)}.`,
+      : `They differ by about ${formatError(relative)}.`,
     cause: null,
     otherCauses: [],
   };

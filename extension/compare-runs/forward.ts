@@ -6,10 +6,11 @@ import type { Both, ComparedOutput, GivenDifference } from '../protocol/comparis
 import { both } from './aligned';
 import { INPUTS } from './causes/recipe';
 import { type Layer, layersOf } from './layers';
-import { explainOutside, type Outside } from './outside-calls';
+import { explainOutside, otherHeadCount, type Outside } from './outside-calls';
 import type { PassOptions } from './passes';
 import { isIn, type Runs } from './runs';
 import { firstResultsBehind } from './trace/first-result';
+import { differenceInInputs } from './trace/inputs';
 import { errorBetween, Matching, SAME_RESULT } from './trace/matching';
 import { lossesOf, type OutputPair, outputPair, outputsOf } from './trace/outputs';
 import { differenceInWeights, unmatchedWeights } from './trace/weights';
@@ -48,19 +49,21 @@ export class ForwardComparison {
     )
       outputs.push(outputPair(compared, last));
     const loss = last && lossesOf(traces, last);
+    const rounding = layers.map(({ isRounding, errors }) => (isRounding && errors.out) || 0);
+    const floor = Math.max(ERROR_FLOOR[options.dtype], ...rounding.map((each) => 2 * each));
     const judged = [...outputs, ...(loss ? [loss] : [])].map((each) => ({
       ...each,
-      agrees: agrees(each, matching, ERROR_FLOOR[options.dtype]),
+      agrees: agrees(each, matching, floor),
     }));
     return new ForwardComparison(layers, judged, matching, unmatchedWeights(traces));
   }
 
-  get weights(): GivenDifference | undefined {
-    return differenceInWeights(this.unused, this.matching);
-  }
-
-  get hasUnusedWeights(): boolean {
-    return this.unused.some(({ length }) => length > 0);
+  get given(): GivenDifference[] {
+    const found = [
+      differenceInWeights(this.unused, this.matching),
+      differenceInInputs(this.matching),
+    ];
+    return found.filter((each) => each !== undefined);
   }
 
   layerOf([call]: Both<Call>): Layer | undefined {
@@ -73,6 +76,8 @@ export class ForwardComparison {
     const [a, b] = both(pair.calls, ({ traced }, side) =>
       this.matching.traces[side].get(traced?.inputs[role ?? 'q'].operation),
     );
+    const cause = otherHeadCount(pair, this.matching.traces);
+    if (cause) return { cause };
     return a && b ? this.behind([a, b]) : {};
   }
 

@@ -1,20 +1,22 @@
 /** Goes through the first forward passes call by call, and solves each call that differs. */
 import type { Call } from '../capture/capture';
 import type { Operation } from '../capture/operation-schema';
-import { ERROR_FLOOR, type FloatDtype } from '../model/precision';
+import { ERROR_FLOOR, type FloatDtype, PRECISION } from '../model/precision';
 import type { Both, Cause, ErrorPattern, LayerErrors } from '../protocol/comparison';
 import { AlignedCalls } from './aligned';
 import { errorOf, upTo } from './causes/heads';
 import { INPUTS, rotationIn } from './causes/recipe';
-import { modelsOf, roundingIn, solve, type SolveOptions } from './causes/solve';
+import { modelsOf, roundingIn, type Solution, solve, type SolveOptions } from './causes/solve';
 import type { PassOptions } from './passes';
 import type { Runs } from './runs';
 import type { Matching } from './trace/matching';
-import { coarsest } from './trace/trace';
+import { coarsest, isCoarser } from './trace/trace';
 
 export const FORWARD_TENSORS = [...INPUTS, 'out'] as const;
 /** More calls than this are not followed: later ones are compared as any others are. */
 const MOST_CALLS = 512;
+/** Rounding in 16 bits adds up layer by layer, but by less than this factor from one to the next. */
+const GROWTH_OF_ROUNDING = 3;
 
 export interface Layer {
   pair: AlignedCalls;
@@ -24,7 +26,7 @@ export interface Layer {
   isEquivalent: boolean;
   /** So do its v and its output, which have their heads or dimensions in another order. */
   isReordered: boolean;
-  /** It differs only by the rounding of this call and of those before it. */
+  /** In 16 bits: it differs about as much as the calls before it, and they only by rounding. */
   isRounding: boolean;
 }
 
@@ -39,10 +41,10 @@ export async function layersOf(
   runs: Runs,
   options: LayerOptions,
 ): Promise<Layer[]> {
-  const { kernels, hasTime, matching, dtype } = options;
+  const { hasTime, dtype, solvesAll = false } = options;
   const layers: Layer[] = [];
-  const frequencies: number[][] = [];
   let isSolving = true;
+  let rounding = PRECISION[dtype].epsilon;
   for (const calls of pairs.slice(0, MOST_CALLS)) {
     if (!hasTime()) break;
     const pair = new AlignedCalls(calls, runs.captures);
@@ -57,38 +59,56 @@ export async function layersOf(
     };
     layers.push(layer);
     if (!isSolving || errors.out === undefined) continue;
-    const differ = Math.max(...INPUTS.map((role) => errors[role] ?? 0)) > ERROR_FLOOR[dtype];
+
+    const [inInputs, own] = [
+      Math.max(...INPUTS.map((role) => errors[role] ?? 0)),
+      ownDtype(calls, runs),
+    ];
     const keys = calls[0].tensors.k.shape.at(-2) ?? 1;
-    if (errors.out <= roundingIn(ownDtype(calls, runs), keys)) {
-      layer.isEquivalent = differ;
-      continue;
-    }
-    const solveOptions: SolveOptions = {
-      kernels,
-      hasTime,
-      frequencies,
-      traces: runs.traces,
-      doesNextLayerAgree: () => {
-        const next = nextProduct(calls[1], runs);
-        return options.solvesAll === true || (next !== undefined && matching.isMatched(next, 1));
-      },
-    };
-    if (frequencies.length === 0 && calls[0].tensors.q.shape.at(-2) === 1) {
-      const rotation = rotationIn(modelsOf(layers[0].pair, solveOptions)?.[0].recipe.q.steps ?? []);
-      if (rotation && layers[0].pair.calls[0].tensors.q.shape.at(-2) !== 1)
-        frequencies.push(rotation.frequencies);
-    }
-    const models = modelsOf(pair, solveOptions);
-    if (models) Object.assign(layer, await solve(models, solveOptions));
-    layer.isEquivalent &&= differ || layer.isReordered;
-    isSolving =
-      layer.causes.length > 0 ? Boolean(options.solvesAll) : layer.isEquivalent || !differ;
+    const inputsDiffer = inInputs > Math.max(ERROR_FLOOR[dtype], GROWTH_OF_ROUNDING * rounding);
+    if (errors.out <= roundingIn(inputsDiffer ? 'float32' : own, keys))
+      layer.isEquivalent = inputsDiffer;
+    else Object.assign(layer, await solveLayer(layer, layers[0], runs, options));
+    layer.isEquivalent &&= inputsDiffer || layer.isReordered;
+
+    const largest = Math.max(errors.out, layer.isEquivalent ? 0 : inInputs);
+    layer.isRounding =
+      isCoarser(dtype, 'float32') &&
+      layer.causes.length === 0 &&
+      largest <= GROWTH_OF_ROUNDING * rounding;
+    if (layer.isRounding) rounding = Math.max(rounding, largest);
+    isSolving = layer.causes.length > 0 ? solvesAll : layer.isEquivalent || !inputsDiffer;
   }
   return layers;
 }
 
+async function solveLayer(
+  { pair }: Layer,
+  first: Layer,
+  runs: Runs,
+  options: LayerOptions,
+): Promise<Partial<Solution>> {
+  const { kernels, hasTime, matching, solvesAll } = options;
+  const next = nextProduct(pair.calls[1], runs);
+  const solveOptions: SolveOptions = {
+    kernels,
+    hasTime,
+    rotations: [],
+    traces: runs.traces,
+    doesNextLayerAgree: solvesAll === true || (next !== undefined && matching.isMatched(next, 1)),
+  };
+  const isOneToken = ({ calls: [{ tensors }] }: AlignedCalls): boolean =>
+    tensors.q.shape.at(-2) === 1;
+  if (isOneToken(pair) && !isOneToken(first.pair)) {
+    const rotation = rotationIn(modelsOf(first.pair, solveOptions)?.[0].recipe.q.steps ?? []);
+    if (rotation) solveOptions.rotations.push(rotation);
+  }
+  const models = modelsOf(pair, solveOptions);
+  return models ? solve(models, solveOptions) : {};
+}
+
 /** The first projection that reads B's output of a call. */
-export function nextProduct(call: Call, { traces: [, trace] }: Runs): Operation | undefined {
+function nextProduct(call: Call, { traces: [, trace] }: Runs): Operation | undefined {
   const own = trace.of(call);
   return own && trace.descendants(own).find(({ isProduct }) => isProduct);
 }
@@ -114,7 +134,7 @@ function errorsIn(pair: AlignedCalls): Layer['errors'] {
 }
 
 export function patternsOf({ pair, errors }: Layer): ErrorPattern[] {
-  const largest = Math.max(...Object.values(errors));
+  const largest = Math.max(0, ...Object.values(errors));
   const differing = FORWARD_TENSORS.filter((tensor) => (errors[tensor] ?? 0) > largest / 100);
   return differing.map((tensor) => patternOf(pair, tensor));
 }

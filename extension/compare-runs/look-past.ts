@@ -60,7 +60,7 @@ export async function lookPast(
   let outcome = 'its outputs could not be compared';
   if (output) outcome = 'its outputs still differ';
   else if (compared)
-    outcome = "its outputs then agree with A's, so nothing outside attention differs";
+    outcome = `its outputs then agree with A's${open ? '' : ', so nothing else differs'}`;
   const unexplained =
     open &&
     !outside.module &&

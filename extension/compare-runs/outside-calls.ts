@@ -1,14 +1,14 @@
 /** Explains a difference that does not start in an attention call. */
 import type { Operation } from '../capture/operation-schema';
-import { formatShape } from '../model/format';
-import type { Both, Cause, FirstModule, GivenDifference } from '../protocol/comparison';
-import { both } from './aligned';
+import { sizeOf } from '../model/heads';
+import type { Both, Cause, FirstModule } from '../protocol/comparison';
+import { type AlignedCalls, both } from './aligned';
 import { blame } from './causes/blame';
-import { isNear } from './causes/candidate';
+import { isNear, named } from './causes/candidate';
 import { positionSuspects } from './causes/rotary-causes';
 import { describeFirstResults, type FirstResults } from './trace/first-result';
 import { type Matching, normIn } from './trace/matching';
-import { countOf, isCoarser, isConstant, lineOf, type Trace } from './trace/trace';
+import { isCoarser, isConstant, lineOf, type Trace } from './trace/trace';
 import { haveSameValues, weightsReadBy } from './trace/weights';
 
 /** How far to move the rows that one line of B takes from a table. */
@@ -20,7 +20,6 @@ export interface Shift {
 
 export interface Outside {
   module?: FirstModule;
-  inputs?: GivenDifference;
   cause?: Cause;
   shift?: Shift;
 }
@@ -38,17 +37,7 @@ export function explainOutside(
   const hasSameWeights = haveSameValues(...tables);
   if (a.lookup && b.lookup && hasSameWeights) {
     const [ours, theirs] = [a.lookup.firstPosition, b.lookup.firstPosition];
-    if (ours === undefined || theirs === undefined || ours === theirs)
-      return {
-        module,
-        inputs: differenceInInputs(
-          [a, b],
-          both(
-            tables,
-            (each) => `input to ${each?.weight?.replace(/\.weight$/, '') ?? 'its embedding'}`,
-          ),
-        ),
-      };
+    if (ours === undefined || theirs === undefined || ours === theirs) return { module };
     const suspects = both([a, b], (each, side) => [
       ...positionSuspects([...traces[side].constantsOf([each]), each], side ? theirs : ours),
       each,
@@ -60,8 +49,6 @@ export function explainOutside(
       shift: { line: lineOf(b).line, shape: tables[1]?.shape ?? [], by: ours - theirs },
     };
   }
-  if (a.input !== undefined && b.input !== undefined)
-    return { module, inputs: differenceInInputs([a, b], [a.input, b.input]) };
   const merge = b.isMove && isNear(normIn(a), normIn(b), tolerance) && movesAfterCall(b, traces[1]);
   if (merge) {
     const message =
@@ -85,21 +72,6 @@ export function explainOutside(
   return { module };
 }
 
-function differenceInInputs([a, b]: Both<Operation>, names: Both<string>): GivenDifference {
-  const shapes = [a, b].map(({ shape, lookup }) =>
-    formatShape(lookup ? shape.slice(0, -1) : shape),
-  );
-  const how =
-    countOf(a) === countOf(b)
-      ? 'has other values than'
-      : `is ${shapes[1]}, against ${shapes[0]} for`;
-  return {
-    kind: 'inputs',
-    message: `The inputs differ: B's ${names[1]} ${how} A's ${names[0]}.`,
-    names: [names],
-  };
-}
-
 /** Undefined unless only moves lie between an attention call and this result. */
 function movesAfterCall(result: Operation, trace: Trace): Operation[] | undefined {
   const moves = trace.ancestors([result], ({ isMove }) => isMove === true);
@@ -109,4 +81,27 @@ function movesAfterCall(result: Operation, trace: Trace): Operation[] | undefine
   return sources.length > 0 && sources.every(({ name }) => name === 'attention')
     ? moves
     : undefined;
+}
+
+/** The two calls have different shapes, so this cannot be undone in a replay. */
+export function otherHeadCount(
+  { calls, sides }: AlignedCalls,
+  traces: Both<Trace>,
+): Cause | undefined {
+  const [a, b] = calls.map(({ tensors }) => tensors.q.shape);
+  if (sizeOf(a) !== sizeOf(b) || a.at(-2) !== b.at(-2) || a.at(-1) === b.at(-1)) return undefined;
+  const views = both(calls, ({ traced }, side) =>
+    named(traces[side].all(traced?.inputs.q.preparation?.path), /view|reshape|unflatten/),
+  );
+  const [reference, line = lineOf(calls[1].site)] = blame(views, traces);
+  const [inA, inB] = [a, b].map(
+    (shape, side) => `${sides[side].grid.heads} heads of ${sizeOf(shape.slice(-1))}`,
+  );
+  return {
+    code: 'head-layout',
+    message: `B splits q into ${inB} dimensions, and A into ${inA}`,
+    ...line,
+    verified: false,
+    reference,
+  };
 }

@@ -28,6 +28,9 @@ const PASSES = {
   },
 } satisfies Record<Phase, Record<'given' | 'made', ComparedTensor[]> & { stages: Stage[] }>;
 
+/** Where a call as a whole shows only rounding, one head may be this many times over the tolerance. */
+const WORST_HEAD = 8;
+
 export interface Divergence {
   stage: Stage;
   mismatch?: Mismatch;
@@ -71,14 +74,13 @@ export async function comparePass(
     own.filter(isCompared),
   );
   const outcome: PassOutcome = { inGiven: 0, largest: 0, isByValue: false, skipped: [] };
+  const allowed = isRounding ? WORST_HEAD : 1;
   const measure = (tensors: ComparedTensor[]): Mismatch[] => {
     const mismatches = worstFirst(tensors.flatMap((tensor) => mismatchesIn(pair, tensor, options)));
-    for (const mismatch of mismatches.filter((each) => excessOf(each) <= 1))
+    for (const mismatch of mismatches.filter((each) => excessOf(each) <= allowed))
       outcome.largest = Math.max(outcome.largest, mismatch.relative ?? 0);
     outcome.isByValue ||= mismatches.some(({ from }) => from === 'values');
-    return mismatches
-      .filter(({ kind }) => !(isRounding && kind === 'size'))
-      .filter((mismatch) => excessOf(mismatch) > 1);
+    return mismatches.filter((mismatch) => excessOf(mismatch) > allowed);
   };
   const divergence = (stage: Stage, mismatch?: Mismatch): PassOutcome => ({
     ...outcome,

@@ -7,7 +7,7 @@ import { groupBy } from '../model/group-by';
 import type { Both } from '../protocol/comparison';
 import type { Place } from '../protocol/report';
 import { both } from './aligned';
-import { Trace } from './trace/trace';
+import { isInLibrary, Trace } from './trace/trace';
 
 export interface Runs {
   captures: Both<Capture>;
@@ -22,8 +22,9 @@ interface Model {
   result?: Operation;
 }
 
-const COMPARISONS = ['assert_close', 'allclose', 'isclose', 'equal', 'sub', 'mse_loss'];
-const LIBRARY = /[\\/](site|dist)-packages[\\/]/;
+const COMPARISONS = ['assert_close', 'allclose', 'isclose', 'equal'];
+/** A script that has none of those may print a difference. */
+const DIFFERENCES = ['sub', 'mse_loss'];
 
 export function runsOf(captures: Both<Capture>): Runs {
   return { captures, traces: both(captures, traceOf) };
@@ -35,10 +36,26 @@ export function modelsIn(capture: Capture, choice: { line?: Place; swap?: boolea
   const traced = capture.calls.filter((call) => isIn(trace, call) && !call.isRepeat);
   const upstream = callsUpstream(trace, traced);
   const models = comparedModels(trace, traced, upstream, choice.line) ?? unlinked(traced, upstream);
-  const isLibrary = models.map(({ calls }) => LIBRARY.test(fileOf(trace.of(calls[0]))));
+  const isLibrary = models.map(({ calls }) => isInLibrary(trace.of(calls[0])?.location));
   // The reference is the model from a library, if only one is.
   const isSwapped = (isLibrary[1] && !isLibrary[0]) !== Boolean(choice.swap);
-  const [a, b] = isSwapped ? models.toReversed() : models;
+  return runsFrom(capture, isSwapped ? [models[1], models[0]] : models);
+}
+
+/** For a second run of one script, which makes the same calls first but may go on further. */
+export function sameModelsIn(capture: Capture, earlier: Runs): Runs {
+  const trace = traceOf(capture);
+  const models = both(earlier.captures, ({ calls }, side) => ({
+    calls: calls.flatMap(({ id }) => capture.calls.at(id) ?? []),
+    result: trace.get(earlier.compared?.[side].id),
+  }));
+  return runsFrom(capture, models);
+}
+
+function runsFrom(capture: Capture, [a, b]: Both<Model>): Runs {
+  const trace = traceOf(capture);
+  const traced = [...a.calls, ...b.calls];
+  const upstream = callsUpstream(trace, traced);
   const bits = (calls: Call[]): bigint =>
     calls.reduce((all, call) => all | (1n << BigInt(traced.indexOf(call))), 0n);
   const [ofA, ofB] = [bits(a.calls), bits(b.calls)];
@@ -67,10 +84,6 @@ function traceOf({ calls }: Capture): Trace {
   return new Trace(calls.find(({ traced }) => traced)?.process.operations.values() ?? []);
 }
 
-function fileOf(operation: Operation | undefined): string {
-  return operation?.location?.file ?? '';
-}
-
 /** For each operation, a bit for each of the calls that it depends on. */
 function callsUpstream(trace: Trace, calls: Call[]): Map<number, bigint> {
   const own = new Map(calls.map(({ traced }, at) => [traced?.operation, 1n << BigInt(at)]));
@@ -94,7 +107,9 @@ function comparedModels(
   line: Place | undefined,
 ): Both<Model> | undefined {
   const found = trace.operations.flatMap((comparison) => {
-    const results = COMPARISONS.includes(comparison.name) ? trace.parentsOf(comparison) : [];
+    const results = [...COMPARISONS, ...DIFFERENCES].includes(comparison.name)
+      ? trace.parentsOf(comparison)
+      : [];
     if (results.length !== 2) return [];
     const bits = results.map(({ id }) => upstream.get(id) ?? 0n);
     const models = both([0, 1], (side) => ({
@@ -105,7 +120,8 @@ function comparedModels(
   });
   const isOnLine = ({ comparison: { location } }: (typeof found)[number]): boolean =>
     location !== undefined && location.file === line?.file && location.line === line.line;
-  const chosen = found.findLast(isOnLine) ?? found.at(-1);
+  const explicit = found.filter(({ comparison }) => COMPARISONS.includes(comparison.name));
+  const chosen = explicit.findLast(isOnLine) ?? explicit.at(-1) ?? found.at(-1);
   if (!chosen) return undefined;
   const [first, second] = chosen.models;
   // `assert_close` takes the expected value second. Otherwise the reference is what ran first.

@@ -106,12 +106,12 @@ function verdictOn(
   { pairing, sites, first, given, forward, totals }: Outcome,
 ): Pick<RunComparison, 'verdict' | 'title' | 'message'> {
   if (first) {
-    const { stage, step, cause } = first;
+    const { stage, step } = first;
     const isInCall = stage !== 'model-output' && stage !== 'loss';
     const where = `step ${step}${isInCall ? `, in ${describeSite(sites[first.site].sides[0])}` : ''}`;
     const [title, ...rest] = [
       ...given.map(({ message }) => message.replace(/\.$/, '')),
-      ...(cause && given.length === 0 ? [`${cause.message}; ${shortPlace(cause)}`] : []),
+      ...(given.length === 0 ? headlineOf(first) : []),
       `The runs first differ at ${where}: ${first.title}`,
     ];
     return { verdict: 'different', title, message: [...rest, first.message].join('. ') };
@@ -140,6 +140,15 @@ function verdictOn(
     title: `Only ${name} fails, but not in the ${calls} that could be compared`,
     message: `It was ended by “${endedBy}”. ${message}`,
   };
+}
+
+function headlineOf({ cause, module }: FirstDifference): string[] {
+  if (cause) return [`${cause.message}; ${shortPlace(cause.library ?? cause)}`];
+  const [ofA, ofB] = module?.sides ?? [];
+  const line = ofB ?? ofA;
+  if (!line?.file) return [];
+  const where = `${line.module ? `in ${line.module}; ` : 'at '}${shortPlace(line)}`;
+  return [ofB ? `B first differs from A ${where}` : `B leaves out what A computes ${where}`];
 }
 
 function factsOf(capture: Capture): RunFacts {

@@ -66,7 +66,7 @@ export class Engines implements vscode.Disposable {
     const options = { title, location: vscode.ProgressLocation.Notification, cancellable: true };
     return vscode.window.withProgress(options, (progress, token) => {
       const engine = this.create(reporter(progress, undefined));
-      token.onCancellationRequested(() => engine.stop());
+      token.onCancellationRequested(() => engine.halt());
       return work(engine).finally(() => this.park(engine));
     });
   }

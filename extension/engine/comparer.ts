@@ -1,17 +1,19 @@
 /** Runs the scripts of a comparison, compares them, and runs B again to look past a cause. */
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import type { Capture } from '../capture/capture';
-import { usage } from '../common/problems';
+import { CheckProblem, usage } from '../common/problems';
 import { compareRuns } from '../compare-runs/compare-runs';
 import { lookPast } from '../compare-runs/look-past';
-import { modelsIn, type Runs, runsOf } from '../compare-runs/runs';
+import { modelsIn, runsOf, sameModelsIn } from '../compare-runs/runs';
 import type { Substitutes } from '../compare-runs/substitutes';
+import { listed } from '../model/format';
 import type { ComparedRuns, ComparisonRequest, ScriptToCompare } from '../protocol/comparison';
 import type { Diagnoser } from './diagnoser';
 import { holdCaptures } from './store/holders';
 import type { OpenCaptures } from './store/open-captures';
+import { readSetAside } from './store/set-aside';
 
 export async function compare(
   request: ComparisonRequest,
@@ -29,17 +31,15 @@ export async function compare(
   try {
     const captures: Capture[] = [];
     for (const each of stored) {
-      captures.push('target' in each ? await diagnoser.run({ ...each, comparison: {} }) : each);
+      captures.push('target' in each ? await run(each, diagnoser) : each);
       releases.push(holdCaptures([captures[captures.length - 1].path]));
     }
-    const sidesWith = (last: Capture): Runs =>
-      given.length === 1 ? modelsIn(last, request) : runsOf([captures[0], last]);
-    const options = await diagnoser.replayOptions();
-    const { substitutes, ...compared } = await compareRuns(
-      sidesWith(captures[captures.length - 1]),
-      options,
-    );
-    const [{ first, notes }, script] = [compared.comparison, given[given.length - 1]];
+    const last = captures[captures.length - 1];
+    const sides = given.length === 1 ? modelsIn(last, request) : runsOf([captures[0], last]);
+    const { substitutes, ...compared } = await compareRuns(sides, await diagnoser.replayOptions());
+    const [{ verdict, first, notes }, script] = [compared.comparison, given[given.length - 1]];
+    if (verdict !== 'same' && given.length === 2 && typeof given[0] !== 'string')
+      notes.push(...unseenFiles(captures[0]));
     if (!first || !substitutes) return compared;
     if (typeof script === 'string') {
       notes.push(
@@ -49,15 +49,40 @@ export async function compare(
     }
     await withSecondRun(script, substitutes, diagnoser, async (second) => {
       const isShifted = substitutes.shifts.length > 0;
-      if (isRepeated(captures[captures.length - 1], second, isShifted))
-        await lookPast(first, sidesWith(second), { ...options, isShifted });
-      else
+      if (!isRepeated(last, second, isShifted)) {
         notes.push('B did not repeat its first run, so nothing past the first cause was compared.');
+        return;
+      }
+      const again =
+        given.length === 1 ? sameModelsIn(second, sides) : runsOf([captures[0], second]);
+      await lookPast(first, again, { ...(await diagnoser.replayOptions()), isShifted });
     });
     return compared;
   } finally {
     for (const release of releases) release();
   }
+}
+
+async function run(script: ScriptToCompare, diagnoser: Diagnoser): Promise<Capture> {
+  const capture = await diagnoser.run({ ...script, comparison: {} });
+  if (!capture.manifest.halted) return capture;
+  throw new CheckProblem({
+    code: 'cancelled',
+    message: 'The comparison was cancelled.',
+    nextStep: 'Nothing was compared.',
+  });
+}
+
+/** A script may save its weights or its input for the other to load. */
+function unseenFiles({ path }: Capture): string[] {
+  const names =
+    readSetAside(path)
+      ?.written.slice(0, 3)
+      .map((file) => basename(file)) ?? [];
+  if (names.length === 0) return [];
+  return [
+    `What A wrote (${listed(names)}) was set aside, so B could not read it. If B should, use --write or attnscope.write.`,
+  ];
 }
 
 async function withSecondRun(
@@ -76,7 +101,9 @@ async function withSecondRun(
       writeFileSync(join(substitutes, `${call}.float32`), Buffer.concat(heads));
     }
     const destination = { folder: join(folder, 'capture') };
-    await use(await diagnoser.run({ ...script, destination, comparison: { substitutes } }));
+    await use(
+      await diagnoser.run({ ...script, write: false, destination, comparison: { substitutes } }),
+    );
   } finally {
     rmSync(folder, { recursive: true, force: true });
   }

@@ -13,7 +13,7 @@ export type DrawnTensor = ComparedTensor | 'mask';
 
 export type ScriptToCompare = Pick<
   CheckRequest,
-  'target' | 'cwd' | 'env' | 'steps' | 'cpu' | 'budget' | 'destination'
+  'target' | 'cwd' | 'env' | 'steps' | 'cpu' | 'budget' | 'write' | 'destination'
 >;
 
 export interface ComparisonRequest {
@@ -99,6 +99,8 @@ export interface Cause extends CodeLine {
   /** The error of the call's output, as it is and with its causes undone. */
   before?: number;
   after?: number;
+  /** Where the line is in a library. The cause's own place is then the user's call. */
+  library?: CodeLine;
   /** The line of A that does the same job. */
   reference?: CodeLine;
 }

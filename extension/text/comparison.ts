@@ -4,7 +4,6 @@ import { RUN_NAMES } from '../model/roles';
 import type {
   Cause,
   CodeLine,
-  ComparedOutput,
   FirstDifference,
   FirstModule,
   MatchedBy,
@@ -87,7 +86,9 @@ export function describeNoCause({ cause, stage }: FirstDifference): string | und
 }
 
 /** The first pass's outputs, and any later one that differs first. */
-export function describeOutputs(outputs: ComparedOutput[] = []): string[] {
+export function describeOutputs({ outputs = [], first }: RunComparison): string[] {
+  // The first difference has its own sentence.
+  const told = first?.stage === 'model-output' ? 'output' : first?.stage;
   const [own, losses] = (['output', 'loss'] as const).map((kind) =>
     outputs.filter((each) => each.kind === kind),
   );
@@ -96,7 +97,7 @@ export function describeOutputs(outputs: ComparedOutput[] = []): string[] {
     losses.at(0),
   ];
   return shown.flatMap((each) => {
-    if (!each) return [];
+    if (!each || each.kind === told) return [];
     const { names, relative, values, agrees } = each;
     if (values)
       return `The loss is ${formatNumber(values[0], 6)} in A, and ${formatNumber(values[1], 6)} in B.`;
@@ -125,13 +126,14 @@ function formatModule(module: FirstModule | undefined, lead?: string): string[] 
 }
 
 export function formatComparison(comparison: RunComparison): string {
-  const { title, message, runs, given = [], first, outputs, sites, unmatched, notes } = comparison;
-  const places = first && !first.cause && !first.module ? sites[first.site].sides : [];
+  const { title, message, runs, given = [], first, sites, unmatched, notes } = comparison;
+  const isExplained = Boolean(first?.cause ?? first?.module) || given.length > 0;
+  const places = first && !isExplained ? sites[first.site].sides : [];
   return paragraphs([
     [
       `${title}.`,
       `  ${message}`,
-      ...(first?.changes ?? []).map((change) => `  - ${change}`),
+      ...(first && !first.cause ? first.changes : []).map((change) => `  - ${change}`),
       ...places.map(
         ({ file, line }, side) =>
           `  ${RUN_NAMES[side]}: call ${first?.calls[side] ?? ''}${file && `, ${file}:${line}`}`,
@@ -139,14 +141,15 @@ export function formatComparison(comparison: RunComparison): string {
     ],
     ...(first ? causesOf(first) : []).map((cause) => [
       `[${cause.code}] ${cause.message}.`,
-      ...codeLines([cause.reference, cause]),
+      ...codeLines([cause.reference, cause.library ?? cause]),
+      ...(cause.library ? [`  B calls it from ${cause.file}:${cause.line}.`] : []),
       `  ${describeProof(cause)}`,
     ]),
     formatModule(first?.module, first && given.length === 0 ? describeNoCause(first) : undefined),
     formatModule(first?.afterwards?.module, first?.afterwards?.message),
-    describeOutputs(outputs),
+    describeOutputs(comparison),
     [
-      ...listSites(sites, (pair) => {
+      ...listSites(isExplained ? [] : sites, (pair) => {
         const names = new Set(pair.sides.map(siteAt));
         return `${[...names].join(' / ')}: ${describeOutcome(pair)} (${describeExtent(pair)})`;
       }),

@@ -1,4 +1,4 @@
-/** Two captures compared from the Explorer, and a reproducer saved from the panel. */
+/** Two captures compared from the Explorer, two models from a lens, and a reproducer saved from the panel. */
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { extname, join } from 'node:path';
 import { expect } from 'vitest';
@@ -7,7 +7,7 @@ import { readHeader } from '../../extension/capture/safetensors';
 import { overflowOf, seriousFaults } from '../support/accessibility';
 import { ROOT } from '../support/files';
 import { editorWith, test } from '../support/installed';
-import { choose, saveAs } from '../support/workbench';
+import { agreeToRun, choose, lens, openFile, saveAs } from '../support/workbench';
 
 const EXAMPLE = join(ROOT, 'examples/recorded/padded_prompts');
 const copyAs = (name: string) =>
@@ -15,8 +15,11 @@ const copyAs = (name: string) =>
     .filter((path) => extname(path))
     .map((path) => [join(name, path), readFileSync(join(EXAMPLE, path))]);
 const { page, view, workspace, shoot } = await editorWith(
-  Object.fromEntries(['first', 'second'].flatMap(copyAs)),
-  { settings: { 'attnscope.engine': 'cpu' } },
+  {
+    ...Object.fromEntries(['first', 'second'].flatMap(copyAs)),
+    'parity.py': readFileSync(join(ROOT, 'examples/port_parity.py')),
+  },
+  { settings: { 'attnscope.engine': 'cpu' }, forks: true },
 );
 
 /** Adds 4 to one number of the first call's k. */
@@ -56,14 +59,42 @@ test('two captures selected in the Explorer open on the head and number that dif
   await view.locator('.caption', { hasText: 'head 0, k is the same in both runs' }).waitFor();
 });
 
+test("a lens on assert_close names both causes, with A's line beside B's", async () => {
+  await openFile(page, 'parity.py');
+  await page.keyboard.press('Control+End');
+  await lens(page, "Why don't they match?").click();
+  await agreeToRun(page);
+  await view.getByRole('heading', { name: /as neighbours, A as halves; parity.py:44/ }).waitFor();
+  expect(await view.locator('.cause code').allInnerTexts()).toEqual([
+    'a, b = x.chunk(2, dim=-1)',
+    'a, b = x[..., ::2], x[..., 1::2]',
+    expect.stringContaining('is_causal=True'),
+    'visible = visible.triu(-7)',
+  ]);
+  await view.locator('.cause').getByText('parity.py:44').click();
+  await page.getByText(/^Ln 44,/).waitFor();
+  await view.locator('canvas').waitFor();
+  await shoot('two-models');
+  await view
+    .getByRole('img', { name: /by layer/ })
+    .locator('g')
+    .nth(2)
+    .click();
+  await expect
+    .poll(() => view.getByRole('combobox', { name: 'Call' }).innerText())
+    .toContain('call 6');
+  await view.getByRole('img', { name: /^By position/ }).waitFor();
+});
+
 test('the page is accessible, and fits a narrow panel', async () => {
   const body = view.locator('body');
   await page.setViewportSize({ width: 660, height: 1000 });
   await expect.poll(() => body.evaluate(({ clientWidth }) => clientWidth)).toBeLessThan(340);
   await expect.poll(() => overflowOf(body)).toBe(0);
   expect(await seriousFaults(body)).toEqual([]);
+  await shoot('two-models-narrow');
   await page.setViewportSize({ width: 1500, height: 1000 });
-  await page.locator('.tab', { hasText: 'Two runs' }).click({ button: 'middle' });
+  await page.locator('.tab', { hasText: 'Two models' }).click({ button: 'middle' });
 });
 
 test("a result's button saves a reproducer, and opens its script", async () => {

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import type { Capture } from '../../extension/capture/capture';
@@ -6,7 +7,8 @@ import { differencePictureOf } from '../../extension/compare-runs/picture';
 import { runsOf as sidesOf } from '../../extension/compare-runs/runs';
 import { referenceKernels } from '../../kernels/reference';
 import { matrixOf } from '../../webview/comparison/difference';
-import { attnscope, project } from '../support/cli';
+import { attnscope, lineWith, project, QUICK_PYTHON, WITHOUT_DAWN } from '../support/cli';
+import { ROOT } from '../support/files';
 import { runsOf } from '../support/runs';
 
 const run = runsOf(join(import.meta.dirname, 'scripts', 'paired_runs.py'), {
@@ -157,7 +159,7 @@ describe.concurrent('attnscope compare', () => {
     const paths = [await pathOf('healthy_base'), await pathOf('faulty_one_row_of_k')];
     const { status, stdout } = await attnscope(['compare', ...paths], project());
     expect(stdout).toMatch(
-      /^The runs first differ at step 0, in layers.1: the inputs already differ/,
+      /^B first differs from A in layers.1; paired_runs.py:96.\n +The runs first differ at step 0, in layers.1: the inputs already differ/,
     );
     expect(status).toBe(1);
   });
@@ -173,5 +175,78 @@ describe.concurrent('attnscope compare', () => {
     });
     const { report } = outcome;
     expect([outcome.status, report.verdict, report.problem?.code]).toEqual([status, verdict, code]);
+  });
+});
+
+describe.concurrent('attnscope compare, on scripts', () => {
+  const PARITY = readFileSync(join(ROOT, 'examples', 'port_parity.py'), 'utf8');
+  const compareIn = async (files: Record<string, string>, args: string[], env = WITHOUT_DAWN) => {
+    const cwd = project(files);
+    const { stdout, status } = await attnscope(
+      ['compare', '--json', '--python', QUICK_PYTHON, ...args],
+      cwd,
+      env,
+    );
+    return { status, cwd, ...JSON.parse(stdout) };
+  };
+
+  test('a script with both models and no seed: the second run finds a later cause', async ({
+    expect,
+  }) => {
+    const { status, first } = await compareIn({ 'parity.py': PARITY }, ['parity.py'], {} as never);
+    expect([status, first]).toMatchObject([
+      1,
+      {
+        cause: {
+          code: 'rotary-pairing',
+          line: lineWith(PARITY, 'x[..., ::2]'),
+          verified: true,
+          reference: { line: lineWith(PARITY, 'x.chunk(2') },
+        },
+        otherCauses: [{ code: 'mask', line: lineWith(PARITY, 'triu(-7)'), verified: true }],
+        afterwards: { outputsAgree: true },
+      },
+    ]);
+  });
+
+  const model = (start: number, ending: string) => `import sys, torch
+tokens, places, qkv = torch.nn.Embedding(9, 16), torch.nn.Embedding(20, 16), torch.nn.Linear(16, 48)
+model = torch.nn.Sequential(torch.nn.LayerNorm(16), torch.nn.Linear(16, 9))
+ids = torch.randint(9, (2, int(sys.argv[1])))
+positions = torch.arange(${start}, ${start} + ids.size(1))
+x = tokens(ids) + places(positions)
+x = x + torch.nn.functional.scaled_dot_product_attention(*qkv(x).chunk(3, -1))
+${ending}
+open("log.txt", "w").write("new")
+`;
+
+  test('two scripts with arguments: an offset is proved by the second run, which finds a missing norm', async ({
+    expect,
+  }) => {
+    const files = {
+      'a.py': model(0, 'model(x)'),
+      'b.py': model(1, 'model[1:](x)'),
+      'log.txt': 'old',
+    };
+    const { cwd, first, notes } = await compareIn(files, ['a.py', 'b.py', '--', '12']);
+    expect(first).toMatchObject({
+      cause: { code: 'position-offset', line: 5, verified: true },
+      afterwards: {
+        outputsAgree: false,
+        module: { sides: [{ text: 'model(x)' }, { text: 'model[1:](x)' }] },
+      },
+    });
+    expect(readFileSync(join(cwd, 'log.txt'), 'utf8')).toBe('old');
+    expect(notes).toContainEqual(expect.stringMatching(/^What A wrote \(log.txt\) was set aside/));
+  });
+
+  test.for([
+    [['a.py', 'missing.py', '--', '12'], 'There is no script at'],
+    [['a.py', 'a.py', 'a.py'], 'There are 3 runs'],
+    [['a.py', 'a.py'], 'B was ended by “IndexError'],
+    [['a.py', '--', '12'], 'this one has 1 model.'],
+  ] as const)('refuses %s', async ([args, message], { expect }) => {
+    const found = await compareIn({ 'a.py': model(0, '') }, [...args]);
+    expect([found.status, found.message]).toEqual([2, expect.stringContaining(message)]);
   });
 });

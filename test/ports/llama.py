@@ -1,4 +1,4 @@
-"""A plain Llama, as a port of it would be written. Its layers have other names, and fused q, k and v."""
+"""A plain Llama, with other names for its layers, and with fused projections."""
 
 import math
 
@@ -119,5 +119,5 @@ def load(config, weights):
         }
         own |= {f"blocks.{layer}.{name}": each for name, each in block.items() if each is not None}
     model = Llama(config)
-    model.load_state_dict(own)
+    model.load_state_dict(own, assign=True)
     return model

@@ -322,6 +322,7 @@ export function portWith(family: Family, edits: Edit[], file: string): Port {
   );
   let source = `${own}
 
+torch.nn.Linear.reset_parameters = torch.nn.Embedding.reset_parameters = lambda _: None
 config, weights, ids = torch.load(${JSON.stringify(file)}, weights_only=False, mmap=True)
 with torch.no_grad():
     load(config, weights)(ids)
@@ -354,4 +355,24 @@ export function expectedOf(edits: Edit[], { lines }: Port): string[] {
     if (code) return `${code}:${lines[at]}`;
     return differsAt ? `line ${lines[at]}` : [];
   });
+}
+
+export interface Case {
+  family: Family;
+  name: string;
+  edits: Edit[];
+}
+
+export function casesOf(family: Family): Record<'rewrites' | 'faults' | 'pairs', Case[]> {
+  const singles = (all: Record<string, Edit>) =>
+    Object.entries(all).map(([name, each]) => ({ family, name, edits: [each] }));
+  return {
+    rewrites: singles(REWRITES[family]),
+    faults: singles(FAULTS[family]),
+    pairs: PAIRS[family].map((names) => ({
+      family,
+      name: names.join(', and '),
+      edits: names.map((name) => FAULTS[family][name]),
+    })),
+  };
 }

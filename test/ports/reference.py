@@ -1,4 +1,4 @@
-"""Runs transformers' own model, and saves its weights and input for a port: reference.py NAME FILE."""
+"""reference.py NAME FILE runs transformers' model, and saves its weights and input for a port."""
 
 import sys
 from types import SimpleNamespace
@@ -11,7 +11,14 @@ GROUPED = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
 CONFIGS = {
     "llama": {**SMALL, **GROUPED},
     "qwen3": {**SMALL, **GROUPED},
-    "gpt2": {"n_embd": 64, "n_layer": 3, "n_head": 4, "vocab_size": 200, "n_positions": 64},
+    "gpt2": {
+        "n_embd": 64,
+        "n_layer": 3,
+        "n_head": 4,
+        "vocab_size": 200,
+        "eos_token_id": 0,
+        "bos_token_id": 0,
+    },
 }
 TEXT = (
     "The ferry left the harbour at six, and by the time it reached the island the fog had lifted, "

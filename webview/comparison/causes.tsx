@@ -41,7 +41,12 @@ function CauseCard({ cause }: { cause: Cause }): JSX.Element {
       <h2>
         {cause.message} <span class="quiet">{cause.code}</span>
       </h2>
-      <SideBySide sides={[cause.reference, cause]} />
+      <SideBySide sides={[cause.reference, cause.library ?? cause]} />
+      {cause.library && (
+        <p class="quiet">
+          B calls it from <LineLink place={cause} />.
+        </p>
+      )}
       <p class="quiet">{describeProof(cause)}</p>
     </section>
   );

@@ -83,7 +83,7 @@ export function ComparisonPage({ comparison, drawn, patterns }: ComparedRuns): J
 }
 
 function Outcome({ comparison }: { comparison: RunComparison }): JSX.Element {
-  const { verdict, title, message, first, outputs, sites, unmatched } = comparison;
+  const { verdict, title, message, first, sites, unmatched } = comparison;
   const tones = {
     same: unmatched.length > 0 ? 'warning' : 'clean',
     different: 'note',
@@ -92,8 +92,8 @@ function Outcome({ comparison }: { comparison: RunComparison }): JSX.Element {
   return (
     <section class={`card ${tones[verdict]}`} aria-label="Verdict">
       <h1>{title}</h1>
-      <p>{[message, ...describeOutputs(outputs)].join(' ')}</p>
-      {first && first.changes.length > 0 && (
+      <p>{[message, ...describeOutputs(comparison)].join(' ')}</p>
+      {first && !first.cause && first.changes.length > 0 && (
         <ul class="changes">
           {first.changes.map((change) => (
             <li>{change}</li>

@@ -1,7 +1,7 @@
 /** Chooses one line in each model for a cause. */
 import type { Operation } from '../../capture/operation-schema';
 import type { Both, CodeLine } from '../../protocol/comparison';
-import { lineOf, type Trace } from '../trace/trace';
+import { isInLibrary, lineOf, type Trace } from '../trace/trace';
 
 /** Two models share their code if this share of the lines of one are in the other too. */
 const SHARED_LINES = 0.6;
@@ -26,4 +26,9 @@ export function blame(
 
 function textOf({ location }: Operation): string {
   return location?.text ?? '';
+}
+
+/** A line in a library is shown beside the user's own call, which is what they can change. */
+export function placeFor(line: CodeLine, call: CodeLine): CodeLine & { library?: CodeLine } {
+  return isInLibrary(line) && call.file && !isInLibrary(call) ? { ...call, library: line } : line;
 }

@@ -7,8 +7,9 @@ export interface RotaryHints {
   sizes: number[];
   /** Of a result, relative to its norm. */
   tolerance: number;
-  /** One row shows only angles. These may be its frequencies, or else this its position. */
-  frequencies: number[][];
+  /** Where the values leave it open, as at position 0 or in one row, it is taken to be like these. */
+  like: Rotation[];
+  /** Of a single row, if it is like none of those. */
   position: number;
 }
 
@@ -22,13 +23,16 @@ export function fitRotation(before: Heads, after: Heads, hints: RotaryHints): Ro
   const fits = (layout: RotaryLayout, angles: Float64Array, amplitude: number): number =>
     errorOf(rotated(before, layout, angles, amplitude).matrices, after.matrices);
   for (const measure of [anglesByPair, anglesByDimension]) {
-    const best = layoutsFor(before.width, hints.sizes)
+    const likely = hints.like
+      .filter(({ start, size }) => start + size <= before.width)
+      .map(({ start, size, pairing, written }) => ({ start, size, pairing, written }));
+    const best = [...likely, ...layoutsFor(before.width, hints.sizes)]
       .map((layout) => measure(before, after, layout))
       .map((each) => ({ ...each, error: fits(each.layout, each.angles, each.amplitude) }))
       .filter(({ error }) => error <= hints.tolerance)
-      // Of layouts that fit about as well, the first is the smallest.
+      // Of layouts that fit about as well, the first is the likeliest or the smallest.
       .reduce<(Measured & { error: number }) | undefined>(
-        (kept, each) => (kept && kept.error <= 1.5 * each.error ? kept : each),
+        (kept, each) => (kept && kept.error <= 1.5 * each.error + 2 ** -23 ? kept : each),
         undefined,
       );
     if (!best) continue;
@@ -131,10 +135,10 @@ function parametersOf(
   const tokens = upTo(samples * rows);
   if (rows === 1) {
     const fromPosition = upTo(size).map((dim) => angles[dim] / Math.max(1, hints.position));
-    const known = hints.frequencies.filter(({ length }) => 2 * length === size);
-    const hinted = known.map((frequencies) => {
+    const known = hints.like.filter((each) => each.size === size);
+    const hinted = known.map(({ frequencies, direction }) => {
       const forOnePosition = { frequencies, positions: [1], amplitude, table: layout.written };
-      return [...anglesOf({ ...layout, ...forOnePosition, direction: [1, 1] })];
+      return [...anglesOf({ ...layout, ...forOnePosition, direction })];
     });
     return [...hinted, fromPosition].map(rotationWith);
   }

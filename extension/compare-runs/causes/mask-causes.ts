@@ -221,9 +221,10 @@ function describeMasks(terms: [Terms, Terms], sample: number): string {
   const isOfPadding = (at: number): boolean =>
     a.padding.includes(Math.floor(at / keys) + keys - queries);
   const reach = differing.every(isOfPadding) ? ', which changes only the outputs at padding' : '';
+  const padding = new Set([...a.padding, ...b.padding]);
+  if (differing.every((at) => padding.has(at % keys)) && (queries > 1 || sample > 0))
+    return `In sample ${sample}, B hides ${b.padding.length > 0 ? counted(b.padding.length, 'key') : 'no key'} as padding, and A hides ${a.padding.length || 'none'}${reach}`;
   if (ahead(a) !== ahead(b)) return `In B a query sees ${ahead(b)}, and in A ${ahead(a)}`;
-  if (a.padding.length !== b.padding.length && (queries > 1 || sample > 0))
-    return `In sample ${sample}, B hides ${counted(b.padding.length, 'key')} from every query, and A hides ${a.padding.length}${reach}`;
   if (window(a) !== window(b)) return `B has ${window(b)}, and A has ${window(a)}`;
   return `In sample ${sample}, B's mask differs from A's on ${counted(differing.length, 'score')}${reach}`;
 }
@@ -245,7 +246,7 @@ function maskSuspects(
       )
     : [];
   const fills = named(own, /masked_fill|where|add/).filter((each) => !isConstant(each));
-  const isOfPadding = shape.later === other.later && shape.padding.length !== other.padding.length;
+  const isOfPadding = shape.padding.length !== other.padding.length && shape.later >= 0;
   const last = own.at(-1);
   const softmax = own.find(({ location }) => location?.line === call.site.location?.line);
   return [

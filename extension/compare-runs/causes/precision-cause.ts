@@ -1,4 +1,4 @@
-/** A part of B's attention that is computed in a coarser dtype than A's, and than B's weights have. */
+/** A part of attention that one model computes in a coarser dtype than its weights and the other do. */
 import type { Operation } from '../../capture/operation-schema';
 import type { FloatDtype } from '../../model/precision';
 import { coarsest, isCoarser } from '../trace/trace';
@@ -16,34 +16,40 @@ export function coarsestIn(model: Model): FloatDtype {
 /** Angles lose their fractions in 16 bits, even in a model that has 16 bits everywhere else. */
 export function hasCoarseAngles({ models }: Context): boolean {
   const [a, b] = models.map((model) => coarseAngleOperations(model).length > 0);
-  return b && !a;
+  return a !== b;
 }
 
 export function precision(context: Context): Candidate | undefined {
-  const [a, b] = context.models;
+  const { models, tolerance } = context;
+  const [a, b] = models;
+  // A replay rounds nothing. But parameters that were solved from rounded values are a little off.
+  const undo: Candidate['undo'] = (recipe) =>
+    withInputs(recipe, INPUTS, ({ steps }, role) => ({
+      steps: steps.map((step) =>
+        unrounded(step, a.recipe[role].steps, tolerance, hasCoarseAngles(context)),
+      ),
+    }));
+  if (hasCoarseAngles(context)) {
+    const [inA, inB] = models.map(
+      (model) => coarseAngleOperations(model).at(0)?.dtype ?? 'float32',
+    );
+    return {
+      code: 'precision',
+      message: `B computes its rotary angles in ${inB}, and A in ${inA}`,
+      undo,
+      suspects: (model) => [...coarseAngleOperations(model), ...sinesOf(model)],
+    };
+  }
   const usual = coarsest([coarsestIn(a), b.dtype]);
-  const angles = hasCoarseAngles(context) ? coarseAngleOperations(b) : [];
-  const coarse = [...angles, ...operationsOf(b).filter(({ dtype }) => isCoarser(dtype, usual))];
+  const coarse = operationsOf(b).filter(({ dtype }) => isCoarser(dtype, usual));
   const first = coarse.at(0);
   if (!first) return undefined;
-  let part = 'attention';
-  if (angles.length > 0) part = 'its rotary angles';
-  else if (!b.own.includes(first) && !isCoarser(b.call.tensors.q.dtype, usual))
-    part = 'part of q or k';
+  const isOfCall = b.own.includes(first) || isCoarser(b.call.tensors.q.dtype, usual);
   return {
     code: 'precision',
-    message: `B computes ${part} in ${first.dtype}, and A in ${angles.length > 0 ? 'float32' : coarsestIn(a)}`,
-    // A replay rounds nothing. But parameters that were solved from rounded values are a little off.
-    undo: (recipe) =>
-      withInputs(recipe, INPUTS, ({ steps }, role) => ({
-        steps: steps.map((step) =>
-          unrounded(step, a.recipe[role].steps, context.tolerance, angles.length > 0),
-        ),
-      })),
-    suspects: (model, side) => {
-      if (side) return coarse;
-      return angles.length > 0 ? sinesOf(model) : [model.own.at(-1)];
-    },
+    message: `B computes ${isOfCall ? 'attention' : 'part of q or k'} in ${first.dtype}, and A in ${coarsestIn(a)}`,
+    undo,
+    suspects: (model, side) => (side ? coarse : [model.own.at(-1)]),
   };
 }
 
@@ -66,25 +72,16 @@ function unrounded(step: Step, ours: Step[], tolerance: number, hasAngles: boole
   if (step.kind === 'scale' && isNear(step.factor, 1, tolerance)) return { ...step, factor: 1 };
   const exact = rotationIn(ours);
   if (step.kind !== 'rotary' || exact?.size !== step.rotation.size) return step;
-  const { frequencies, amplitude } = exact;
-  const isClose = frequencies.every(
-    (each, at) => Math.abs(each - step.rotation.frequencies[at]) <= tolerance * Math.sqrt(each),
-  );
-  if (hasAngles && step.rotation.angles) {
-    const { positions, direction } = exact;
+  const { frequencies, amplitude, positions, direction, angles } = exact;
+  if (hasAngles && (angles ?? step.rotation.angles)) {
     const table = step.rotation.written;
     return {
       ...step,
-      rotation: {
-        ...step.rotation,
-        frequencies,
-        amplitude,
-        positions,
-        direction,
-        table,
-        angles: undefined,
-      },
+      rotation: { ...step.rotation, frequencies, amplitude, positions, direction, table, angles },
     };
   }
+  const isClose = frequencies.every(
+    (each, at) => Math.abs(each - step.rotation.frequencies[at]) <= tolerance * Math.sqrt(each),
+  );
   return isClose ? { ...step, rotation: { ...step.rotation, frequencies, amplitude } } : step;
 }

@@ -55,13 +55,8 @@ export function toleranceFor(dtype: FloatDtype): number {
   return 1e-5 + 2 * PRECISION[dtype].epsilon;
 }
 
-/** `frequencies` may be those of its rotary positions. */
-export function modelOf(
-  side: Side,
-  trace: Trace,
-  selection: Selection,
-  frequencies: number[][],
-): Model {
+/** Its rotary positions may be `like` these. */
+export function modelOf(side: Side, trace: Trace, selection: Selection, like: Rotation[]): Model {
   const { keptCall: call } = side;
   const read = (role: Input | 'out', from = call): Heads => {
     const reader = new CallReader(from, side.source);
@@ -81,7 +76,7 @@ export function modelOf(
   const [q, k, v] = INPUTS.map((role) => {
     const steps = (file && inputs?.[role].preparation?.steps) || [];
     const values = steps.map((_, at) => read(role, withStepInput(call, role, `${role}${at}`)));
-    const hints = { frequencies, position: recorded.k.rows - 1 };
+    const hints = { trace, like, position: recorded.k.rows - 1 };
     const operations = steps.map((ids) => trace.all(ids));
     return prepared([...values, recorded[role]], operations, recorded.q.rows, hints, known);
   });
@@ -113,13 +108,13 @@ export function prepared(
   values: Heads[],
   operations: Operation[][],
   queries: number,
-  hints: Pick<RotaryHints, 'frequencies' | 'position'>,
+  { trace, ...hints }: Pick<RotaryHints, 'like' | 'position'> & { trace: Trace },
   known: Step[],
 ): Prepared {
   const last = values[values.length - 1];
   const earlier = Math.max(0, last.rows - queries);
   const [before, after] = [values[0], last].map((each) => rowsOf(each, 0, earlier).matrices);
-  const isCached = errorOf(before, after) === 0;
+  const isCached = values.length > 1 && errorOf(before, after) === 0;
   const cached = rowsOf(last, 0, isCached ? earlier : 0);
   const fresh = values.map((each) => rowsOf(each, cached.rows));
   const steps: Step[] = [];
@@ -130,7 +125,8 @@ export function prepared(
       sizeOf(shape.slice(-1)),
       2 * sizeOf(shape.slice(-1)),
     ]);
-    const tolerance = toleranceFor(coarsest(own.map(({ dtype }) => dtype)));
+    const dtypes = [...own, ...trace.constantsOf(own)].map(({ dtype }) => dtype);
+    const tolerance = toleranceFor(coarsest(dtypes));
     const alike = known.filter(
       (each) => rotationIn([each])?.positions.length === fresh[0].samples * fresh[0].rows,
     );

@@ -7,7 +7,7 @@ import { type Candidate, type Context, given, isNear, named } from './candidate'
 import { type Orders, projectionOf } from './head-causes';
 import { errorOf, isInOrder } from './heads';
 import { type Input, INPUTS, type Model, rotationIn, withInputs } from './recipe';
-import { anglesOf, baseOf, type Rotation } from './rotation';
+import { anglesOf, baseOf, measurable, type Rotation } from './rotation';
 
 /** One model's rotary step: its own operations, and those that made its sines and cosines. */
 export interface RotaryCode {
@@ -67,7 +67,13 @@ export function rotaryCauses({ models, tolerance }: Context, orders: Orders): Ca
           })),
         suspects: (model) => {
           const own = rotaryCodeOf(model, roles[0]);
-          return own ? [...first.suspects(own), ...own.step, ...own.tables] : [];
+          return own
+            ? [
+                ...first.suspects(own),
+                ...own.step,
+                ...own.tables.filter(({ name }) => name !== 'to'),
+              ]
+            : [];
         },
       },
     ];
@@ -162,7 +168,7 @@ function direction({ rotations: [a, b] }: Pair): Difference | undefined {
         : 'B gives both sines of a rotary pair the same sign, where A negates one',
     undo: () => ({ direction: a.direction }),
     suspects: ({ step, tables }) => [
-      ...named(tables, /^neg|conj/),
+      ...named(tables, /^neg|conj/).filter(({ shape }) => shape.length > 1),
       ...named(step, /^i?sub$/),
       ...named(step, /^neg/),
       ...named(step, /cat|stack/),
@@ -206,15 +212,18 @@ function frequencies({ rotations: [a, b], tolerance }: Pair): Difference | undef
   };
   if (baseA && baseB && !isNear(baseA, baseB, 0.02 + 10 * tolerance)) {
     const [inA, inB] = [baseA, baseB].map((base) =>
-      Number(base.toPrecision(3)).toLocaleString('en'),
+      Number(base.toPrecision(tolerance > 1e-3 ? 1 : 3)).toLocaleString('en'),
     );
     return { message: `B's rotary base is ${inB}, and A's ${inA}`, undo, suspects };
   }
   const changed = a.frequencies.filter(
     (each, at) => !isNear(each, b.frequencies[at], 0.02 + tolerance),
   );
-  const lowest = b.frequencies[b.frequencies.length - 1] / a.frequencies[a.frequencies.length - 1];
-  let message = `${changed.length} of B's ${b.frequencies.length} rotary frequencies differ from A's, the lowest by a factor of ${formatNumber(lowest, 3)}`;
+  const last = a.frequencies.findLastIndex(
+    (each, at) => Math.min(each, b.frequencies[at]) > measurable(tolerance),
+  );
+  const lowest = b.frequencies[last] / a.frequencies[last];
+  let message = `${changed.length} of B's ${b.frequencies.length} rotary frequencies differ from A's, the low ones by a factor of ${formatNumber(lowest, 3)}`;
   if (isIrregular)
     message = "B's rotary angles differ from A's, and are not positions times frequencies in both";
   else if (baseA && baseB)
@@ -248,7 +257,9 @@ function positions({ rotations: [a, b] }: Pair): Difference | undefined {
 /** `tables` made the positions, and perhaps `frequencies` frequencies. */
 export function positionSuspects(tables: Operation[], first: number, frequencies = 0): Operation[] {
   const shifts = named(tables, /arange|add|sub|getitem/);
-  const counts = named(tables, /arange|cumsum/).filter((each) => countOf(each) !== frequencies);
+  const counts = named(tables, /arange|cumsum|tensor$/).filter(
+    (each) => each.location && countOf(each) !== frequencies,
+  );
   // Positions that start at 0 may come from the top of a table that was made for many more.
   const slices = named(tables, /getitem/).filter((each) => !each.numbers && countOf(each) > 1);
   return [...given(shifts, [first], 0), ...counts.reverse(), ...slices];

@@ -70,14 +70,18 @@ export function rotated(
   });
 }
 
+/** Lower frequencies turn too little to be measured well. */
+export function measurable(tolerance: number): number {
+  return Math.max(1e-4, tolerance);
+}
+
 /** The base of frequencies that are its powers, times any constant. */
 export function baseOf({ frequencies, size }: Rotation, tolerance: number): number | undefined {
-  // The lowest frequencies turn too little to be measured well.
-  const measured = frequencies.filter((each) => each > 30 * tolerance * frequencies[0]);
+  const measured = frequencies.filter((each) => each > measurable(tolerance));
   if (measured.length < 2) return undefined;
   const step = (measured[measured.length - 1] / measured[0]) ** (1 / (measured.length - 1));
   const fits = measured.every(
-    (each, at) => Math.abs(each / (measured[0] * step ** at) - 1) < Math.max(0.01, tolerance),
+    (each, at) => Math.abs(each / (measured[0] * step ** at) - 1) < 0.01 + 3 * tolerance,
   );
   return fits ? step ** (-size / 2) : undefined;
 }

@@ -7,7 +7,7 @@ import { type AlignedCalls, both } from '../aligned';
 import { hasMasks } from '../changes';
 import { coarsest, lineOf, type Trace } from '../trace/trace';
 import { type Order, orderOf } from './arrangement';
-import { blame } from './blame';
+import { blame, placeFor } from './blame';
 import type { Candidate, Context } from './candidate';
 import { dimensionOrder, headGrouping, headLayout, misgrouped, type Orders } from './head-causes';
 import { errorOf, isInOrder, joinRows, reordered, upTo } from './heads';
@@ -26,6 +26,7 @@ import {
   toleranceFor,
 } from './recipe';
 import { rotaryCauses } from './rotary-causes';
+import type { Rotation } from './rotation';
 import { scale, softCap } from './score-causes';
 
 /** Of all heads' scores, and of their q. A larger call is solved on its worst sample, or not at all. */
@@ -36,14 +37,17 @@ const ROUNDING_MARGIN = 3;
 /** An error in q and k grows about this much on its way to the output. */
 const GROWTH_OF_ERROR = 2;
 
+/** An error this many times another is about as large. */
+const NO_BETTER = 1.25;
+
 export interface SolveOptions {
   kernels: Kernels;
   traces: Both<Trace>;
   hasTime: () => boolean;
-  /** Rotary frequencies of earlier calls, which a call of one token cannot show. */
-  frequencies: number[][];
+  /** Of an earlier call, since a call of one token does not show its frequencies. */
+  rotations: Rotation[];
   /** Whether the layer after the call agrees, as it does if it suits the order of B's heads. */
-  doesNextLayerAgree: () => boolean;
+  doesNextLayerAgree: boolean;
 }
 
 export interface Solution {
@@ -63,103 +67,96 @@ export function roundingIn(dtype: FloatDtype, keys: number): number {
 
 export function modelsOf(
   pair: AlignedCalls,
-  { traces, frequencies }: SolveOptions,
+  { traces, rotations }: SolveOptions,
 ): Both<Model> | undefined {
   const isReadable = hasMasks(pair) && pair.sharesEveryHead && pair.hasValues('out');
   const isAlike = INPUTS.every((role) => pair.hasSameShape(role));
   const isPlain = pair.calls.every((call) => isRepeatable(call) && !call.written?.alteredBy);
   const selection = isReadable && isAlike && isPlain && selectionOf(pair);
   if (!selection) return undefined;
-  const a = modelOf(pair.sides[0], traces[0], selection, frequencies);
-  const own = rotationIn(a.recipe.q.steps)?.frequencies;
-  return [
-    a,
-    modelOf(pair.sides[1], traces[1], selection, own ? [own, ...frequencies] : frequencies),
-  ];
+  const a = modelOf(pair.sides[0], traces[0], selection, rotations);
+  const own = rotationIn(a.recipe.q.steps);
+  return [a, modelOf(pair.sides[1], traces[1], selection, own ? [own, ...rotations] : rotations)];
 }
 
 export async function solve(models: Both<Model>, options: SolveOptions): Promise<Solution> {
   const [a, b] = models;
   const reduced = models.some(({ call }) => call.reducedMatmul) ? 'float16' : undefined;
-  const dtype = coarsest([coarsestIn(a), b.dtype, reduced]);
-  const context = { models, tolerance: toleranceFor(coarsest([dtype, coarsestIn(b)])) };
+  const dtype = coarsest([a.call.tensors.q.dtype, a.dtype, b.dtype, reduced]);
+  const ofAnyPart = coarsest([dtype, ...models.map(coarsestIn)]);
+  const context = { models, tolerance: toleranceFor(ofAnyPart) };
   const arranged = arrangementOf(context, ERROR_FLOOR[dtype], options);
   if (!arranged) return UNSOLVED;
   const { orders, headOrder } = arranged;
+  const isReordered = !isInOrder(headOrder) || !isInOrder(orders.v.dims);
+
+  const noise: number[] = [];
+  for (const { recipe, recorded } of models)
+    noise.push(errorOf(await outputOf(recipe, options.kernels), recorded.out.matrices));
+  // A recipe that does not give its own model's output proves nothing about that model.
+  if (Math.max(...noise) > 2 * ERROR_FLOOR[ofAnyPart]) return UNSOLVED;
+  const lowPrecision = precision(context);
+  const inInputs = GROWTH_OF_ERROR * Math.max(...INPUTS.map((role) => orders[role].error));
+  const keys = a.recorded.k.rows;
+  const limit = Math.max(
+    roundingIn(dtype, keys),
+    ROUNDING_MARGIN * (noise[0] + (lowPrecision && dtype === 'float32' ? 0 : noise[1]) + inInputs),
+  );
 
   const expected = reordered(a.recorded.out, headOrder, orders.v.dims).matrices;
-  const isReordered = !isInOrder(headOrder) || !isInOrder(orders.v.dims);
-  const lowPrecision = precision(context);
-  const [noiseOfA, noiseOfB] = [
-    errorOf(await outputOf(a.recipe, options.kernels), a.recorded.out.matrices),
-    errorOf(await outputOf(b.recipe, options.kernels), b.recorded.out.matrices),
-  ];
-  // A recipe that does not give its own model's output proves nothing about that model.
-  const allowed = both(models, (model) =>
-    Math.max(ERROR_FLOOR[coarsest([dtype, coarsestIn(model)])], 1e-3),
-  );
-  if (noiseOfA > allowed[0] || noiseOfB > 2 * allowed[1]) return UNSOLVED;
-  const inInputs = GROWTH_OF_ERROR * Math.max(...INPUTS.map((role) => orders[role].error));
-  const limit = Math.max(
-    roundingIn(dtype, a.recorded.k.rows),
-    ROUNDING_MARGIN * (noiseOfA + (lowPrecision ? 0 : noiseOfB) + inInputs),
-  );
-  const before = errorOf(b.recorded.out.matrices, expected);
-  if (before <= limit) return { causes: [], isEquivalent: true, isReordered };
-
-  const rotary = rotaryCauses(context, orders).filter(
-    ({ code }) =>
-      !(
-        hasCoarseAngles(context) &&
-        rotationIn(b.recipe.q.steps)?.angles &&
-        code !== 'rotary-pairing'
-      ),
-  );
-  const candidates = [
-    arranged.layout,
-    qkNorm(context, orders),
-    ...rotary,
-    arranged.grouping,
-    scale(context, orders),
-    softCap(context),
-    ...maskCauses(context, headOrder),
-  ].filter((each) => each !== undefined);
   const errorWith = async (undone: Candidate[]): Promise<number> => {
-    const all = lowPrecision ? [...undone, lowPrecision] : undone;
-    const recipe = all.reduce((own, { undo }) => undo(own), b.recipe);
+    const recipe = undone.reduce((own, { undo }) => undo(own), b.recipe);
     return errorOf(await outputOf(recipe, options.kernels), expected);
   };
-
-  // Each is left out in turn. One without which the call agrees just as well is no cause.
+  const candidates = candidatesIn(context, arranged, lowPrecision);
+  // Each is left out in turn. One without which the call agrees about as well is no cause.
   let [needed, after] = [candidates, await errorWith(candidates)];
   for (const candidate of candidates) {
     if (!options.hasTime()) return UNSOLVED;
     const others = needed.filter((each) => each !== candidate);
     const error = await errorWith(others);
-    if (error <= Math.max(limit, 1.1 * after)) [needed, after] = [others, error];
+    // A replay leaves B's rounding out in any case.
+    if (candidate === lowPrecision && noise[1] > limit) continue;
+    if (error <= Math.max(roundingIn('float32', keys), NO_BETTER * after))
+      [needed, after] = [others, error];
   }
+  const before = errorOf(b.recorded.out.matrices, expected);
+  if (needed.length === 0 || after > before / 2)
+    return { causes: [], isEquivalent: before <= limit, isReordered };
   const verified = after <= limit;
-  if (
-    lowPrecision &&
-    verified &&
-    (needed.length === 0 || noiseOfB > limit || hasCoarseAngles(context))
-  )
-    needed = [...needed, lowPrecision];
-  if (!verified && after > before / 2) return UNSOLVED;
+
   const causes = needed.map(({ code, message, suspects }): Cause => {
-    const [reference, line] = blame(both(models, suspects), options.traces);
     const [inA, inB] = models.map(({ call }) => lineOf(call.site));
-    return {
-      code,
-      message,
-      ...(line ?? inB),
-      verified,
-      before,
-      after,
-      reference: reference ?? inA,
-    };
+    const [reference = inA, line = inB] = blame(both(models, suspects), options.traces);
+    return { code, message, ...placeFor(line, inB), verified, before, after, reference };
   });
   return { causes, isEquivalent: false, isReordered };
+}
+
+/** In the order in which a model computes them. */
+function candidatesIn(
+  context: Context,
+  arranged: Arrangement,
+  lowPrecision: Candidate | undefined,
+): Candidate[] {
+  const { orders, headOrder, layout, grouping } = arranged;
+  // Rounded angles are no multiples of any frequency, so they show only the pairing.
+  const isRounded =
+    hasCoarseAngles(context) &&
+    context.models.some(({ recipe }) => rotationIn(recipe.q.steps)?.angles);
+  const rotary = rotaryCauses(context, orders).filter(
+    ({ code }) => !isRounded || code === 'rotary-pairing',
+  );
+  return [
+    layout,
+    qkNorm(context, orders),
+    ...rotary,
+    grouping,
+    scale(context, orders),
+    softCap(context),
+    ...maskCauses(context, headOrder),
+    lowPrecision,
+  ].filter((each) => each !== undefined);
 }
 
 interface Arrangement {
@@ -179,7 +176,11 @@ function arrangementOf(
   const [a, b] = context.models;
   const found = INPUTS.map((role) => orderIn(context.models, role, tolerance));
   const wrong = INPUTS.filter((_, at) => !found[at]);
-  const layout = wrong.length > 0 ? headLayout(context, wrong, tolerance) : undefined;
+  const hasSameRows = INPUTS.every(
+    (role) => a.recipe[role].projected.rows === b.recipe[role].projected.rows,
+  );
+  const layout =
+    wrong.length > 0 && hasSameRows ? headLayout(context, wrong, tolerance) : undefined;
   if (wrong.length > 0 && !layout) return undefined;
   const [q, k, v] = INPUTS.map((role, at): Order => {
     const { heads, width } = b.recipe[role].projected;
@@ -187,8 +188,7 @@ function arrangementOf(
   });
   const orders = { q, k, v };
   const isMisgrouped =
-    misgrouped(context, orders).length > 0 ||
-    (!isInOrder(q.heads) && !options.doesNextLayerAgree());
+    misgrouped(context, orders).length > 0 || (!isInOrder(q.heads) && !options.doesNextLayerAgree);
   return {
     orders,
     headOrder: isMisgrouped ? upTo(a.recorded.q.heads) : q.heads,
@@ -208,7 +208,7 @@ function orderIn(models: Both<Model>, role: Input, tolerance: number): Order | u
     return found;
   const [blind, other] = [models[side], models[1 - side].recipe[role]];
   const values = [joinRows(other.cached, other.projected), blind.recorded[role]];
-  const hints = { frequencies: [], position: blind.recorded.k.rows - 1 };
+  const hints = { trace: blind.trace, like: [], position: blind.recorded.k.rows - 1 };
   const solved = prepared(values, [blind.own.slice(-1)], blind.recorded.q.rows, hints, []);
   if (!rotationIn(solved.steps)) return undefined;
   blind.recipe[role] = solved;

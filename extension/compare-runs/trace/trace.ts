@@ -74,3 +74,7 @@ export function coarsest(dtypes: (string | undefined)[]): FloatDtype {
 export function isCoarser(dtype: string, than: FloatDtype): boolean {
   return coarsest([dtype, than, 'float32']) !== coarsest([than, 'float32']);
 }
+
+export function isInLibrary(place: { file: string } | undefined): boolean {
+  return /[\\/](site|dist)-packages[\\/]/.test(place?.file ?? '');
+}

@@ -92,6 +92,7 @@ export class Checks implements vscode.Disposable {
       steps: COMPARED_STEPS,
       cpu: settings.get('cpu', false),
       budget: Math.max(0, settings.get('budget', 0)) || undefined,
+      write: settings.get('write', false),
       destination: { store: this.engines.store },
     };
   }

@@ -71,7 +71,10 @@ class DataflowHook:
             is_call = this_thread.calls_made > calls_before and graph.known(returned) is not None
             if not is_call:
                 graph.after(op, parents, returned)
-            if graph.logged > _MOST_LOGGED[self._purpose] or graph.count > _MOST_SEEN[self._purpose]:
+            if (
+                graph.logged > _MOST_LOGGED[self._purpose]
+                or graph.count > _MOST_SEEN[self._purpose]
+            ):
                 self._stop()
         return returned
 
@@ -122,7 +125,9 @@ class DataflowHook:
             node = self._graph.known(root)
             if node and isinstance(root, Tensor) and root.numel() == 1:
                 loss = float(root) / (steps.loss_scale or 1)
-                node.facts.update({"loss": loss, "isMinimised": True} if math.isfinite(loss) else {})
+                node.facts.update(
+                    {"loss": loss, "isMinimised": True} if math.isfinite(loss) else {}
+                )
             # A script that compares two models may take the gradients of one after the other.
             if self._purpose == "check" or steps.has_optimizer:
                 self._stop()

@@ -115,7 +115,7 @@ def _keep_size(segment: _Segment) -> bool:
 
 
 def _indices_after(result: Node, later: list[_Segment], device: torch.device) -> Tensor | None:
-    """For each element of the call's tensor, which element of `result` the later moves put there."""
+    """For each element of the call's tensor, the element of `result` that is moved there."""
     indices = torch.arange(math.prod(result.shape), device=device).reshape(result.shape)
     for segment in later:
         end = segment.operations[-1]
