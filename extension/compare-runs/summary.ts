@@ -8,7 +8,6 @@ import { groupBy } from '../model/group-by';
 import type { FloatDtype } from '../model/precision';
 import { RUN_NAMES } from '../model/roles';
 import type {
-  Both,
   ComparedTensor,
   FirstDifference,
   GivenDifference,

@@ -64,15 +64,15 @@ test("a lens on assert_close names both causes, with A's line beside B's", async
   await page.keyboard.press('Control+End');
   await lens(page, "Why don't they match?").click();
   await agreeToRun(page);
-  await view.getByRole('heading', { name: /as neighbours, A as halves; parity.py:44/ }).waitFor();
+  await view.getByRole('heading', { name: /as neighbours, A as halves; parity.py:45/ }).waitFor();
   expect(await view.locator('.cause code').allInnerTexts()).toEqual([
     'a, b = x.chunk(2, dim=-1)',
     'a, b = x[..., ::2], x[..., 1::2]',
     expect.stringContaining('is_causal=True'),
     'visible = visible.triu(-7)',
   ]);
-  await view.locator('.cause').getByText('parity.py:44').click();
-  await page.getByText(/^Ln 44,/).waitFor();
+  await view.locator('.cause').getByText('parity.py:45').click();
+  await page.getByText(/^Ln 45,/).waitFor();
   await view.locator('canvas').waitFor();
   await shoot('two-models');
   await view
