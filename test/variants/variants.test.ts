@@ -18,7 +18,10 @@ const here = import.meta.dirname;
 const scratch = scratchFolder();
 afterAll(scratch.remove);
 
-const MODULES = [...FINDING_CODES.map((code) => code.replaceAll('-', '_')), 'forms'];
+/** No script can get these. test/cli/kernel-tests.test.ts has kernels that do. */
+const OF_SWEEPS = ['out-of-bounds', 'kernel-crash'];
+const CODES = FINDING_CODES.filter((code) => !OF_SWEEPS.includes(code));
+const MODULES = [...CODES.map((code) => code.replaceAll('-', '_')), 'forms'];
 let ran: Record<string, Fork> = {};
 let errors = '';
 
