@@ -84,10 +84,13 @@ export function savedTest(parts: TestParts, findings: Finding[]): string {
   return `${blocks.join('\n\n\n')}\n`;
 }
 
-const TRITON_FIXTURE = `@pytest.fixture(scope="module")
+const TRITON_FIXTURE = `# This must be set before Triton is imported, which an earlier test may do.
+if device == "cpu":
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(scope="module")
 def launches():
-    if device == "cpu":
-        os.environ["TRITON_INTERPRET"] = "1"
     launches = TritonLaunches()
     launches.install(interprets=device == "cpu")
     return launches`;

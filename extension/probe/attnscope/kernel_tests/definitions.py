@@ -34,7 +34,12 @@ def load_definition(path: Path, name: str) -> ModuleType:
     sys.modules[module.__name__] = module
     tree = ast.parse(path.read_bytes(), str(path))
     tree.body = _needed_for(name, tree.body, str(path))
-    exec(compile(tree, str(path), "exec", dont_inherit=True), vars(module))
+    # A script that parses its arguments must not get pytest's.
+    arguments, sys.argv = sys.argv, [str(path)]
+    try:
+        exec(compile(tree, str(path), "exec", dont_inherit=True), vars(module))
+    finally:
+        sys.argv = arguments
     return module
 
 
