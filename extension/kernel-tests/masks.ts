@@ -86,3 +86,16 @@ export function hasEmptyRow(kernel: Kernel, input: KernelInput): boolean {
   }
   return false;
 }
+
+/** Whether some query would see more keys without the window. */
+export function windowHidesKey(kernel: Kernel, input: KernelInput): boolean {
+  const [queries, keys] = [rowsOf(input, 'queries'), rowsOf(input, 'keys')];
+  const form = { ...formOf(kernel, input), queries, keys } as Parameters<typeof spanOf>[0];
+  const [narrow, wide] = [form, { ...form, window: undefined }].map((each) =>
+    Array.from({ length: queries }, (_, query) => spanOf(each, query)).reduce(
+      (sum, { start, end }) => sum + end - start,
+      0,
+    ),
+  );
+  return narrow < wide;
+}

@@ -2,6 +2,7 @@
 import type { KernelInput } from '../model/kernel-input';
 import type { Kernel } from './kernel';
 import { Random } from './random';
+import { mergeChanceFaults } from './rules/chance';
 import { Explorer, type Failed, isAlike, type Refused } from './rules/explorer';
 import { investigateFault, investigateRefusal, isSurprise } from './rules/investigate';
 import { holds, parametersIn } from './rules/learn';
@@ -108,4 +109,5 @@ function explainTheRest(explorer: Explorer): void {
     if (!explorer.regions.some(({ typical }) => isAlike(typical, trial)))
       explorer.relearn(explorer.open(trial));
   }
+  mergeChanceFaults(explorer);
 }

@@ -66,12 +66,14 @@ export function describeSpread(
       length > tile(input) && tile(input) >= 8;
     const lastStart = ({ input, length }: Each): number =>
       length - 1 - ((length - 1) % tile(input));
-    if (isAlways(dense, (each) => each.rows[0][0] >= lastStart(each), hasSeveral))
+    const sparesFirst = isAlways(dense, ({ rows, input }) => rows[0][0] >= tile(input), hasSeveral);
+    // Of two tiles, the last is also every tile but the first.
+    const tellsLast = !sparesFirst || dense.some((each) => lastStart(each) > tile(each.input));
+    if (tellsLast && isAlways(dense, (each) => each.rows[0][0] >= lastStart(each), hasSeveral))
       return 'in the last tile only';
     if (isAlways(dense, ({ rows, input }) => (rows.at(-1)?.[1] ?? 0) < tile(input), hasSeveral))
       return 'in the first tile only';
-    if (isAlways(dense, ({ rows, input }) => rows[0][0] >= tile(input), hasSeveral))
-      return 'never in the first tile';
+    if (sparesFirst) return 'never in the first tile';
   }
   if (
     isAlways(

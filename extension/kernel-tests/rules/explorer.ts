@@ -34,7 +34,7 @@ export class Explorer {
   readonly faults: Region<Failed>[] = [];
   readonly refusals: Region<Refused>[] = [];
 
-  private readonly conditions: Condition[];
+  readonly conditions: Condition[];
 
   constructor(
     readonly runner: Runner,

@@ -2,6 +2,7 @@
 import { type KernelInput, type Parameter, sequenceLengths } from '../../../model/kernel-input';
 import { describeValue } from '../../../text/kernel-inputs';
 import { configurationsOf, describeConfiguration, type Kernel } from '../../kernel';
+import { windowHidesKey } from '../../masks';
 import type { Space } from '../../space';
 import { about, type Condition, type Stated } from './condition';
 
@@ -53,7 +54,8 @@ export function configurationConditions(kernel: Kernel): Condition[] {
   );
 }
 
-export function optionConditions({ values, kernel: { base } }: Space): Condition[] {
+export function optionConditions({ values, kernel }: Space): Condition[] {
+  const { base } = kernel;
   const isAny = (parameter: Parameter, cost: number): Stated[] =>
     values[parameter].map((value) => [
       describeValue(parameter, value),
@@ -116,13 +118,7 @@ export function optionConditions({ values, kernel: { base } }: Space): Condition
     ...about(
       'option',
       ['window', 'queries', 'keys'],
-      [
-        [
-          'the window is shorter than the sequence',
-          1,
-          (each) => each.window > 0 && each.window < Math.max(each.queries, each.keys),
-        ],
-      ],
+      [['the window hides a key', 1, (each) => each.window > 0 && windowHidesKey(kernel, each)]],
     ),
     ...about(
       'packing',

@@ -6,7 +6,7 @@ import {
   type Side,
 } from '../../../model/kernel-input';
 import { configurationsOf, type Kernel, tilesOf } from '../../kernel';
-import { about, type Condition, type NumberTest } from './condition';
+import { about, type Condition, type NumberTest, type Stated } from './condition';
 
 const POWERS = [2, 4, 8, 16, 32, 64, 128, 256];
 
@@ -23,10 +23,21 @@ export function sizeConditions(kernel: Kernel): Condition[] {
         ['the query and key lengths are equal', 1.3, ({ queries, keys }) => queries === keys],
         ['there are no more keys than queries', 1.3, ({ queries, keys }) => queries >= keys],
         ['there are no more queries than keys', 1.3, ({ queries, keys }) => queries <= keys],
+        ...tilesOf(kernel).flatMap(tileCountTests),
       ],
     ),
     ...widthConditions(kernel),
     ...countConditions(),
+  ];
+}
+
+/** For a loop or a grid that ends by the other length. */
+function tileCountTests(tile: number): Stated[] {
+  const more = ({ queries, keys }: KernelInput): number =>
+    Math.ceil(keys / tile) - Math.ceil(queries / tile);
+  return [
+    [`the keys take more tiles of ${tile} than the queries`, 1.3, (input) => more(input) > 0],
+    [`the queries take more tiles of ${tile} than the keys`, 1.3, (input) => more(input) < 0],
   ];
 }
 
