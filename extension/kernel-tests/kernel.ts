@@ -32,6 +32,8 @@ export interface Kernel extends Axes {
   /** A round, contiguous input that it takes. */
   base: KernelInput;
   corner: 'top-left' | 'bottom-right';
+  /** Its corner is the bottom-right for a single query alone. */
+  decodes?: boolean;
   /** Without an argument, its scale is factor * headDim ** power. */
   scale: { factor: number; power: number };
   dividesByScale?: boolean;
@@ -77,7 +79,7 @@ export function formOf(kernel: Kernel, input: KernelInput): Form {
     share ? Math.max(0, Math.floor(input.window * share) - less) : NO_LIMIT;
   return {
     causal: input.causal,
-    corner: kernel.corner,
+    corner: kernel.decodes && input.queries === 1 ? 'bottom-right' : kernel.corner,
     window: form ? { before: keysOn(form.before), after: keysOn(form.after) } : kernel.ownWindow,
     softCap: input.softCap || kernel.ownSoftCap,
     packing:

@@ -224,7 +224,8 @@ function valueFor(argument: Argument, kernel: Kernel, input: KernelInput): strin
       if (!isPacked && argument.default) return undefined;
       return String(argument.role === 'longest' ? input.queries : input.keys);
     case 'dropout':
-      return /^0(\.0)?$/.test(argument.default ?? '') ? undefined : '0.0';
+      // One that defaults to None may be a module.
+      return /^(0(\.0)?|None)$/.test(argument.default ?? '') ? undefined : '0.0';
     case 'isGrouped':
       return flag(input.group > 1);
     case 'heads':

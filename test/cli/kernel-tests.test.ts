@@ -91,7 +91,36 @@ describe('right kernels', () => {
   });
 });
 
+test('a single query may see every key, and a dropout of None is left alone', async () => {
+  const decoder = `def decoder(q, k, v, dropout=None):
+    out = attend(q, k, v, is_causal=q.size(2) > 1)
+    return out if dropout is None else dropout(out)`;
+  const { report } = await testedSource(SDPA + decoder, 'decoder', { inputs: 1 });
+  expect(report.kernel!.found).toContain('A single query is the last position, as in decoding');
+});
+
 describe('faulty kernels', () => {
+  test('a mask that is read from the wrong tile is still known by its shape', async () => {
+    const source = `def faulty(q, k, v, mask=None):
+    rows = torch.arange(q.size(2)) % 32
+    return attend(q, k, v, None if mask is None else mask[..., rows % mask.size(-2), :])`;
+    const { report } = await testedSource(SDPA + source, 'faulty', { inputs: 1 });
+    expect(report.kernel!.found.join()).toContain('mask is (batch, head, query, key)');
+  });
+
+  test('a window that is dropped when it is causal', async () => {
+    const source = `# attnscope: kernel[skip=layouts|backward|unequal_lengths]
+def faulty(q, k, v, causal=False, window=None):
+    far = (torch.arange(q.size(2))[:, None] - torch.arange(k.size(2))).abs() > (window or 999)
+    return attend(q, k, v, None if causal else ~far, is_causal=causal)`;
+    const run = (options = {}) => testedSource(SDPA + source, 'faulty', { inputs: 1, ...options });
+    const { base } = (await run()).overview.sweep!;
+    const { report } = await run({ first: [{ ...base, causal: true, window: 7 }] });
+    expect(report.findings).toMatchObject([
+      { evidence: { when: 'it is causal and the window hides a key' } },
+    ]);
+  });
+
   test.for([
     ['fused-bidirectional', 'attention', 'wrong-gradient', /^it is not causal/],
     ['two-branch-kernel', 'Attend', 'stride-mismatch', /^grad_output is not contiguous/],

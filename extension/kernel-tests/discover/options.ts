@@ -1,5 +1,6 @@
 /** Measures what a kernel's options mean: its window, its diagonal, its mask and its bias. */
 import { type KernelInput, MASK_LAYOUTS } from '../../model/kernel-input';
+import { roundedUp } from '../../model/multiples';
 import {
   argumentFor,
   type Kernel,
@@ -17,6 +18,9 @@ const CONVENTIONS: WindowSide[] = [1, 0.5].flatMap((share) =>
   [0, 1].map((less) => ({ share, less })),
 );
 const UNLIMITED: WindowSide = { share: 0, less: 0 };
+const NONE: WindowSide = { share: 1, less: NO_LIMIT };
+/** A mask that is read from the wrong tile is still right at a length within one tile. */
+const SHORT = 8;
 /** A window that is written into the kernel shows only in sequences that are longer. */
 const LONG = { interpreted: 256, compiled: 640 };
 
@@ -32,6 +36,7 @@ export async function findWindow(runner: Runner, kernel: Kernel): Promise<Partia
     return band && band.before < NO_LIMIT ? { ownWindow: band } : {};
   }
   const windows: Kernel['windows'] = {};
+  const ignored = new Set<boolean>();
   for (const causal of argumentFor(kernel, 'causal') ? [false, true] : [base.causal]) {
     for (const window of WINDOWS_TRIED) {
       const { output } = await observe(runner, kernel, {
@@ -45,14 +50,19 @@ export async function findWindow(runner: Runner, kernel: Kernel): Promise<Partia
       if (before < NO_LIMIT) {
         windows[causal ? 'causal' : 'full'] = {
           before: nearest(before, window),
-          after: after === 0 ? { share: 1, less: NO_LIMIT } : nearest(after, window),
+          after: after === 0 ? NONE : nearest(after, window),
         };
-      }
+      } else ignored.add(causal);
       break;
     }
   }
-  const gap = `${argument.name} was refused or had no effect, so windows were not tested.`;
-  return { windows, gaps: (windows.causal ?? windows.full) ? kernel.gaps : [...kernel.gaps, gap] };
+  // Many kernels have a window only when they are causal. One that drops it then has a fault.
+  if (windows.full && ignored.has(true)) windows.causal = { ...windows.full, after: NONE };
+  const gap = !(windows.causal ?? windows.full)
+    ? `${argument.name} was refused or had no effect, so windows were not tested.`
+    : ignored.has(false) &&
+      `${argument.name} had no effect unless it was causal, so other windows were not tested. That may be a fault.`;
+  return { windows, gaps: gap ? [...kernel.gaps, gap] : kernel.gaps };
 }
 
 /** A count that follows no convention is held to the nearest one, and so fails. */
@@ -69,14 +79,14 @@ export async function findCorner(runner: Runner, kernel: Kernel): Promise<Partia
   const causal = base.causal || argumentFor(kernel, 'causal') !== undefined;
   if (!causal && !windows.full && !ownWindow) return {};
   const window = causal ? base.window : WINDOWS_TRIED[1];
-  const { output } = await observe(runner, kernel, {
-    ...base,
-    causal,
-    window,
-    keys: 2 * base.keys,
-  });
-  const isBottomRight = output && misfit(output, { corner: 'bottom-right' }) < misfit(output) / 2;
-  return isBottomRight ? { corner: 'bottom-right' } : {};
+  const isBottomRight = async (queries: number, most: number): Promise<boolean> => {
+    const input = { ...base, causal, window, queries, keys: 2 * base.keys };
+    const { output } = await observe(runner, kernel, input);
+    if (!output) return false;
+    return misfit(output, { corner: 'bottom-right' }) < Math.min(most, misfit(output) / 2);
+  };
+  if (await isBottomRight(base.queries, Infinity)) return { corner: 'bottom-right' };
+  return { decodes: !stated.multiple && (await isBottomRight(1, FITS)) };
 }
 
 export async function findMasks(runner: Runner, start: Kernel): Promise<Partial<Kernel>> {
@@ -92,7 +102,12 @@ export async function findMasks(runner: Runner, start: Kernel): Promise<Partial<
   const firstFitting = async (role: 'mask' | 'bias', forms: MaskForm[]): Promise<boolean> => {
     for (const form of forms.map((each) => ({ ...each, isRequired: start[role]?.isRequired }))) {
       const mask = form.axes.includes('q') ? 'scattered' : 'padding';
-      if (!(await fits({ [role]: form }, role === 'mask' ? { mask } : { bias: true }))) continue;
+      const given: Partial<KernelInput> = role === 'mask' ? { mask } : { bias: true };
+      const short = roundedUp(SHORT, kernel.stated.multiple ?? 1);
+      const isForm =
+        (await fits({ [role]: form }, given)) ||
+        (await fits({ [role]: form }, { ...given, queries: short, keys: short }));
+      if (!isForm) continue;
       kernel[role] = form;
       return true;
     }

@@ -65,14 +65,16 @@ export function foundOf(kernel: Kernel): string[] {
     hide: 'True hides a key',
     add: 'it is added to the scores',
   };
-  const left = kernel.arguments
-    .filter(({ role, value }) => !role && !value)
-    .map(({ name }) => name);
+  // A module may take one option both in its constructor and in its call.
+  const left = [...groupBy(kernel.arguments, ({ name }) => name)]
+    .filter(([, all]) => all.every(({ role, value }) => !role && !value))
+    .map(([name]) => name);
   const configurations = configurationsOf(kernel).length;
   return [
     `Axes ${axesOf(axes)}${outAxes === axes ? '' : `; the output's are ${axesOf(outAxes)}`}`,
     (causal ? `Causal if ${causal} is set` : base.causal ? 'Causal' : 'Not causal') +
       ((causal ?? base.causal) ? `, from the ${corner}` : ''),
+    kernel.decodes && 'A single query is the last position, as in decoding',
     scale
       ? `${kernel.dividesByScale ? 'Scores are divided by' : 'The scale is'} ${scale.name}${scale.default ? `, by default ${describeScale(kernel.scale)}` : ''}`
       : `Scale ${describeScale(kernel.scale)}`,
