@@ -147,8 +147,12 @@ function codeOf(
   const has = (topic: string): boolean => rule.some((each) => each.topic === topic);
   const { input, symptom } = smallest;
   if (has('layout')) return 'stride-mismatch';
+  const isPacked = input.packing !== 'none';
+  // An empty row that is finite is excused, so wrong finite numbers come from the offsets.
+  const isFinite = Object.values(symptom.wrong).every(({ isNonfinite }) => !isNonfinite);
+  if (has('empty row') && isPacked && isFinite) return 'nested-offsets';
   if (has('empty row') || input.mask === 'empty row') return 'masked-row';
-  if (has('packing') && input.packing !== 'none') return 'nested-offsets';
+  if (has('packing') && isPacked) return 'nested-offsets';
   if (input.values !== 'normal')
     return input.dtype === 'float16' && rule.some(({ parameters }) => parameters.includes('dtype'))
       ? 'half-overflow'
