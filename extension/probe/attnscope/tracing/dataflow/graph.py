@@ -21,6 +21,7 @@ from attnscope.tracing.operation import Operation
 
 # A loop that prepares data could otherwise keep every one of its operations in memory.
 _DEEPEST = 64
+_MOST_WRITERS = 4
 _LARGEST_SKETCHED = 2**24
 _HELD = {"count": 128, "elements": 2**22, "bytes": 2**28}
 # The summaries of a smaller input would give its values away.
@@ -33,8 +34,8 @@ class Graph:
         self.count = self.logged = 0
         self.unwritten: list[Node] = []
         self._nodes: TensorTable[Node] = TensorTable()
-        # By storage, the latest operation that wrote to it in place.
-        self._writers: dict[int, Node] = {}
+        # By storage, the latest operations that wrote to it in place.
+        self._writers: dict[int, deque[tuple[Node, moves.Place]]] = {}
         self._held: deque[Node] = deque()
         self._held_bytes = 0
 
@@ -46,12 +47,15 @@ class Graph:
         if isinstance(tensor, nn.Parameter):
             # How a weight was initialised or loaded does not matter.
             return node if node and node.name == "weight" else self._weight(tensor)
-        writer = self._writers.get(_storage_of(tensor))
+        written = self._last_write_to(tensor)
         if node is None:
             node = self.add("tensor", tensor, [], "given")
-        elif writer is not None and writer.id > node.id:
+        elif written is not None and written[0].id > node.id:
+            writer, part = written
+            move = moves.move_through_storage(tensor, node, writer, part)
             node = self.add(writer.name, tensor, [node, writer], _kind_from([node, writer]))
             node.line, node.module = writer.line, writer.module
+            node.move, node.facts["isMove"] = move, move is not None or None
             self._hold(node, tensor)
         return node
 
@@ -95,7 +99,8 @@ class Graph:
             self._note_comparison(op, parents)
         elif target is not None:
             node = self._note_result(op, parents, target, None)
-            self._writers[_storage_of(target)] = node
+            writers = self._writers.setdefault(_storage_of(target), deque(maxlen=_MOST_WRITERS))
+            writers.append((node, moves.Place.of(target)))
         elif isinstance(returned, (tuple, list)):
             for index, each in enumerate(returned):
                 if _is_new(each, op):
@@ -111,6 +116,11 @@ class Graph:
     def release(self) -> None:
         while self._held:
             self._release_oldest()
+
+    def _last_write_to(self, tensor: Tensor) -> tuple[Node, moves.Place] | None:
+        """k and v may be cached in separate parts of one storage."""
+        writers = reversed(self._writers.get(_storage_of(tensor), ()))
+        return next((each for each in writers if each[1].overlaps(moves.Place.of(tensor))), None)
 
     def _note_result(
         self, op: Operation, parents: list[Node], result: Tensor, index: int | None
