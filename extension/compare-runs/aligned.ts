@@ -6,6 +6,7 @@ import { HeadGrid, type HeadIndex, sizeOf } from '../model/heads';
 import type { Floats } from '../model/matrix';
 import type { Both, ComparedTensor } from '../protocol/comparison';
 import { rmsOf } from './norms';
+import { usedKeysOf, withKeys } from './used-keys';
 
 /** Scales this close count as equal. */
 const SAME_SCALE = 1e-6;
@@ -17,8 +18,11 @@ export function both<T, U>([a, b]: Both<T>, map: (item: T, side: number) => U): 
 }
 
 export class Side {
+  readonly call: Call;
   /** The call that has the values: this one, or the part that was cut from it. */
   readonly keptCall: Call;
+  /** The same, with the rows of a cache that no query sees. */
+  readonly storedCall: Call;
   /** The samples and heads of the whole call. */
   readonly grid: HeadGrid;
   /** The kept heads, numbered across all samples of the whole call. */
@@ -26,13 +30,12 @@ export class Side {
   readonly source: TensorSource;
   private readonly keptGrid: HeadGrid;
 
-  constructor(
-    readonly call: Call,
-    capture: Capture,
-  ) {
+  constructor(call: Call, capture: Capture, keys?: number) {
     const isPart = ({ cut, process, time }: Call): boolean =>
       cut !== undefined && process === call.process && time === call.time;
-    this.keptCall = (call.hasCut && capture.calls.find(isPart)) || call;
+    this.storedCall = (call.hasCut && capture.calls.find(isPart)) || call;
+    this.call = keys ? withKeys(call, keys) : call;
+    this.keptCall = keys ? this.call : this.storedCall;
     this.source = capture.source;
     this.grid = call.cut ? new HeadGrid([call.cut.shape]) : gridOf(call);
     this.keptGrid = gridOf(this.keptCall);
@@ -69,7 +72,9 @@ export class AlignedCalls {
 
   constructor(calls: Both<Call>, captures: Both<Capture>) {
     this.calls = calls;
-    this.sides = both(calls, (call, side) => new Side(call, captures[side]));
+    const whole = both(calls, (call, side) => new Side(call, captures[side]));
+    const keys = usedKeysOf(whole);
+    this.sides = keys ? both(calls, (call, side) => new Side(call, captures[side], keys)) : whole;
     const kept = this.sides.map((side) => side.kept);
     const first = Math.max(...kept.map((each) => each.first));
     const end = Math.min(...kept.map((each) => each.first + each.count));
@@ -87,7 +92,7 @@ export class AlignedCalls {
   }
 
   factsOf(tensor: ComparedTensor): Both<TensorFacts> | undefined {
-    const [a, b] = this.calls.map(({ tensors }) => tensors[tensor]);
+    const [a, b] = this.sides.map(({ call }) => call.tensors[tensor]);
     return a && b && [a, b];
   }
 

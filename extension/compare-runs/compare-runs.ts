@@ -3,7 +3,7 @@ import type { Kernels } from '../../kernels/attention';
 import { precisionOf } from '../analysis/read/head-group';
 import type { Call } from '../capture/capture';
 import { groupBy } from '../model/group-by';
-import { FLOAT_DTYPES, type FloatDtype } from '../model/precision';
+import { ERROR_FLOOR, FLOAT_DTYPES, type FloatDtype } from '../model/precision';
 import type { Both, ComparedRuns, SitePair } from '../protocol/comparison';
 import { AlignedCalls, both } from './aligned';
 import { type DifferingPass, firstDifferenceOf, type SiteOf } from './first-difference';
@@ -64,8 +64,13 @@ export async function compareRuns(runs: Runs, options: ComparisonOptions): Promi
     if (differing.has(of)) continue;
     const [pair, site] = [new AlignedCalls(of.calls, captures), siteOf(of)];
     const layer = forward.layerOf(of.calls);
+    const differs =
+      layer &&
+      !layer.isEquivalent &&
+      !layer.isRounding &&
+      (layer.causes.length > 0 || (layer.errors.out ?? Infinity) > ERROR_FLOOR[passOptions.dtype]);
     const outcome = await comparePass(pair, phase, passOptions, {
-      ...(layer?.causes.length ? {} : equivalent.get(site)),
+      ...(differs ? {} : equivalent.get(site)),
       isRounding: phase === 'forward' && layer?.isRounding,
     });
     const { divergence } = outcome;

@@ -1,6 +1,5 @@
 /** Goes through the first forward passes call by call, and solves each call that differs. */
 import type { Call } from '../capture/capture';
-import type { Operation } from '../capture/operation-schema';
 import { ERROR_FLOOR, type FloatDtype, PRECISION } from '../model/precision';
 import type { Both, Cause, ErrorPattern, LayerErrors } from '../protocol/comparison';
 import { AlignedCalls } from './aligned';
@@ -58,7 +57,16 @@ export async function layersOf(
       isRounding: false,
     };
     layers.push(layer);
-    if (!isSolving || errors.out === undefined) continue;
+    if (!isSolving) continue;
+    // Values in other shapes cannot be compared, but what the next layer makes of them can.
+    if (
+      INPUTS.some((role) => !pair.hasSameShape(role)) &&
+      doesNextLayerAgree(pair, runs, options)
+    ) {
+      layer.isEquivalent = layer.isReordered = true;
+      continue;
+    }
+    if (errors.out === undefined) continue;
 
     const [inInputs, own] = [
       Math.max(...INPUTS.map((role) => errors[role] ?? 0)),
@@ -66,7 +74,10 @@ export async function layersOf(
     ];
     const keys = calls[0].tensors.k.shape.at(-2) ?? 1;
     const inputsDiffer = inInputs > Math.max(ERROR_FLOOR[dtype], GROWTH_OF_ROUNDING * rounding);
-    if (errors.out <= roundingIn(inputsDiffer ? 'float32' : own, keys))
+    // Where scores are small, a cause moves the output by less than 16 bits may round it. The first
+    // call has the least rounding in its inputs, so it is solved even then.
+    const isStrict = inputsDiffer || layers.length === 1;
+    if (errors.out <= roundingIn(isStrict ? 'float32' : own, keys))
       layer.isEquivalent = inputsDiffer;
     else Object.assign(layer, await solveLayer(layer, layers[0], runs, options));
     layer.isEquivalent &&= inputsDiffer || layer.isReordered;
@@ -88,29 +99,35 @@ async function solveLayer(
   runs: Runs,
   options: LayerOptions,
 ): Promise<Partial<Solution>> {
-  const { kernels, hasTime, matching, solvesAll } = options;
-  const next = nextProduct(pair.calls[1], runs);
+  const { kernels, hasTime, solvesAll } = options;
   const solveOptions: SolveOptions = {
     kernels,
     hasTime,
-    rotations: [],
+    rotations: [[], []],
     traces: runs.traces,
-    doesNextLayerAgree: solvesAll === true || (next !== undefined && matching.isMatched(next, 1)),
+    doesNextLayerAgree: solvesAll === true || doesNextLayerAgree(pair, runs, options),
   };
   const isOneToken = ({ calls: [{ tensors }] }: AlignedCalls): boolean =>
     tensors.q.shape.at(-2) === 1;
   if (isOneToken(pair) && !isOneToken(first.pair)) {
-    const rotation = rotationIn(modelsOf(first.pair, solveOptions)?.[0].recipe.q.steps ?? []);
-    if (rotation) solveOptions.rotations.push(rotation);
+    modelsOf(first.pair, solveOptions)?.forEach(({ recipe }, side) => {
+      const rotation = rotationIn(recipe.q.steps);
+      if (rotation) solveOptions.rotations[side].push(rotation);
+    });
   }
   const models = modelsOf(pair, solveOptions);
   return models ? solve(models, solveOptions) : {};
 }
 
-/** The first projection that reads B's output of a call. */
-function nextProduct(call: Call, { traces: [, trace] }: Runs): Operation | undefined {
-  const own = trace.of(call);
-  return own && trace.descendants(own).find(({ isProduct }) => isProduct);
+/** Whether A too has the result of the first projection that reads B's output of a call. */
+function doesNextLayerAgree(
+  { calls }: AlignedCalls,
+  { traces: [, trace] }: Runs,
+  { matching }: LayerOptions,
+): boolean {
+  const own = trace.of(calls[1]);
+  const next = own && trace.descendants(own).find(({ isProduct }) => isProduct);
+  return next !== undefined && matching.isMatched(next, 1);
 }
 
 /** B's call may be coarser than its projections, and that is no rounding to allow for. */
@@ -141,7 +158,7 @@ export function patternsOf({ pair, errors }: Layer): ErrorPattern[] {
 
 function patternOf(pair: AlignedCalls, tensor: ErrorPattern['tensor']): ErrorPattern {
   const heads = Math.max(...pair.sides.map(({ grid }) => grid.heads));
-  const [rows, width] = pair.calls[0].tensors[tensor]?.shape.slice(-2) ?? [0, 0];
+  const [rows, width] = pair.factsOf(tensor)?.[0].shape.slice(-2) ?? [0, 0];
   const sums = [heads, rows, width].map((length) => ({
     error: new Float64Array(length),
     size: new Float64Array(length),

@@ -68,15 +68,24 @@ export async function comparePass(
   { isEquivalent, isReordered, isRounding }: KnownOfPass = {},
 ): Promise<PassOutcome> {
   const { stages } = PASSES[phase];
+  // In another layout, the output and its gradient still have the same norms.
+  const isByNorms = Boolean(isReordered && isEquivalent);
   const isCompared = (tensor: ComparedTensor): boolean =>
-    !(isReordered && isEquivalent) && !(isEquivalent && /^d?[qk]$/.test(tensor));
+    isByNorms
+      ? tensor === 'out' || tensor === 'gradOut'
+      : !(isEquivalent && /^d?[qk]$/.test(tensor));
+  const mismatchesOf = (tensor: ComparedTensor): Mismatch[] => {
+    if (!isByNorms) return mismatchesIn(pair, tensor, options);
+    const inNorms = pair.hasWholeFacts && mismatchInNorms(pair, tensor, options.dtype);
+    return inNorms ? [inNorms] : [];
+  };
   const [given, made] = [PASSES[phase].given, PASSES[phase].made].map((own) =>
     own.filter(isCompared),
   );
   const outcome: PassOutcome = { inGiven: 0, largest: 0, isByValue: false, skipped: [] };
   const allowed = isRounding ? WORST_HEAD : 1;
   const measure = (tensors: ComparedTensor[]): Mismatch[] => {
-    const mismatches = worstFirst(tensors.flatMap((tensor) => mismatchesIn(pair, tensor, options)));
+    const mismatches = worstFirst(tensors.flatMap(mismatchesOf));
     for (const mismatch of mismatches.filter((each) => excessOf(each) <= allowed))
       outcome.largest = Math.max(outcome.largest, mismatch.relative ?? 0);
     outcome.isByValue ||= mismatches.some(({ from }) => from === 'values');
@@ -94,8 +103,9 @@ export async function comparePass(
   if (inInputs) return divergence(stages[0], inInputs);
   if (phase === 'backward' && missingGradientIn(pair.calls)) return divergence('graph');
 
-  outcome.skipped = made.filter((tensor) => pair.factsOf(tensor) && !pair.isComparable(tensor));
-  const candidates = measure(made.filter((tensor) => pair.isComparable(tensor)));
+  const comparable = made.filter((tensor) => isByNorms || pair.isComparable(tensor));
+  outcome.skipped = made.filter((tensor) => pair.factsOf(tensor) && !comparable.includes(tensor));
+  const candidates = measure(comparable);
   const mismatch = await firstBeyondRounding(pair, candidates, options);
   if (!mismatch)
     return { ...outcome, largest: Math.max(outcome.largest, candidates.at(0)?.relative ?? 0) };

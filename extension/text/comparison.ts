@@ -105,7 +105,7 @@ export function describeOutputs({ outputs = [], first }: RunComparison): string[
     const size =
       relative === 0
         ? 'are equal'
-        : `differ by about ${formatError(relative)}${agrees ? ', which is rounding' : ''}`;
+        : `differ by about ${formatError(relative)}${agrees ? ', which rounding could explain' : ''}`;
     return `The models' outputs${name ? ` (${name})` : ''} ${size}.`;
   });
 }

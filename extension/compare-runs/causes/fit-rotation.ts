@@ -36,14 +36,24 @@ export function fitRotation(before: Heads, after: Heads, hints: RotaryHints): Ro
         undefined,
       );
     if (!best) continue;
-    const all = parametersOf(best, before, hints);
+    const all = parametersOf(best, before, hints, 0);
     // An angle of hundreds of radians has lost digits, even in float32.
-    const limit = ({ positions }: Rotation): number =>
-      hints.tolerance + 2 ** -22 * positions.reduce((most, each) => Math.max(most, Math.abs(each)));
-    const exact = all.find((each) => fits(each, anglesOf(each), each.amplitude) <= limit(each));
+    const limit = (each: Rotation): number => hints.tolerance + 2 ** -22 * reachOf(each);
+    const isExact = (each: Rotation): boolean =>
+      fits(each, anglesOf(each), each.amplitude) <= limit(each);
+    const exact = all.find(isExact);
+    if (exact && reachOf(exact) <= hints.position) return exact;
+    // A far position with slightly other frequencies can imitate exchanged sines and cosines.
+    const exchanged =
+      before.rows > 1 ? parametersOf(best, before, hints, Math.PI / 2).find(isExact) : undefined;
+    if (exchanged && (!exact || reachOf(exchanged) <= hints.position)) return exchanged;
     return exact ?? { ...all[all.length - 1], angles: best.angles };
   }
   return undefined;
+}
+
+function reachOf({ positions }: Rotation): number {
+  return positions.reduce((most, each) => Math.max(most, Math.abs(each)), 0);
 }
 
 function layoutsFor(width: number, sizes: number[]): RotaryLayout[] {
@@ -129,8 +139,10 @@ function parametersOf(
   measured: Measured,
   { samples, rows }: Heads,
   hints: RotaryHints,
+  phase: number,
 ): Rotation[] {
-  const { layout, angles, amplitude } = measured;
+  const { layout, amplitude } = measured;
+  const angles = measured.angles.map((angle) => wrapped(angle - phase));
   const { size } = layout;
   const tokens = upTo(samples * rows);
   if (rows === 1) {
@@ -138,7 +150,7 @@ function parametersOf(
     const known = hints.like.filter((each) => each.size === size);
     const hinted = known.map(({ frequencies, direction }) => {
       const forOnePosition = { frequencies, positions: [1], amplitude, table: layout.written };
-      return [...anglesOf({ ...layout, ...forOnePosition, direction })];
+      return [...anglesOf({ ...layout, ...forOnePosition, direction, phase: 0 })];
     });
     return [...hinted, fromPosition].map(rotationWith);
   }
@@ -182,6 +194,7 @@ function parametersOf(
       frequencies: sizesOf(table).map(([a, b]) => (a + b) / 2),
       positions,
       amplitude,
+      phase,
     };
   }
 }

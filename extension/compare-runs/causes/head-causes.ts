@@ -30,16 +30,23 @@ export function misgrouped({ models: [a] }: Context, orders: Orders): Input[] {
 export function headGrouping({ models: [a] }: Context, orders: Orders): Candidate {
   const roles = INPUTS.filter((role) => !isInOrder(orders[role].heads));
   const [role] = roles;
-  const { projected } = a.recipe[role];
+  // Query heads that are put into the wrong groups are described by the keys that they then meet.
+  const isRegrouped =
+    roles.join() === 'q' &&
+    !isInOrder(upTo(orders.q.heads.length).map((head) => firstAlike(a.recipe.k.projected, head)));
+  const { projected } = a.recipe[isRegrouped ? 'k' : role];
   const distinct = distinctHeads(projected);
-  const [ours, theirs] = [upTo(projected.heads), orders[role].heads].map((heads) =>
+  const used = isRegrouped
+    ? upTo(projected.heads).map((head) => orders.q.heads.indexOf(head))
+    : orders[role].heads;
+  const [ours, theirs] = [upTo(projected.heads), used].map((heads) =>
     abbreviated(heads.map((head) => distinct.indexOf(firstAlike(projected, head)))),
   );
   return {
     code: 'head-grouping',
     message:
       distinct.length < projected.heads
-        ? `B's query heads use heads ${theirs} of ${listed(roles)}, and A's use ${ours}`
+        ? `B's query heads use heads ${theirs} of ${isRegrouped ? 'k and v' : listed(roles)}, and A's use ${ours}`
         : `B has the heads of ${listed(roles)} in the order ${theirs}, where A has ${ours}`,
     undo: (recipe) =>
       withInputs(recipe, roles, (_, each) => {
@@ -51,8 +58,10 @@ export function headGrouping({ models: [a] }: Context, orders: Orders): Candidat
     suspects: (model) => {
       const path = model.paths[role];
       const reorders = path.filter(({ name }) => /flip|roll|index_select|gather/.test(name));
+      const intoGroups = path.filter(({ shape }) => role === 'q' && shape.length > 4);
       return [
         ...growing(model, role),
+        ...intoGroups,
         ...reorders,
         ...(roles.length < 3 ? [] : path),
         model.own.at(-1),
@@ -151,7 +160,8 @@ function growing({ paths, trace }: Model, role: Input): Operation[] {
     (each) =>
       each.isMove &&
       trace.parentsOf(each).every((parent) => countOf(parent) < countOf(each)) &&
-      !/cat|stack/.test(each.name),
+      // Joining different tensors fills a cache.
+      new Set(each.parents).size === 1,
   );
 }
 

@@ -1,6 +1,7 @@
 /** Differences in which keys a query sees, and in what is added to their scores. */
 import { type Head, HIDING_BIAS } from '../../../kernels/attention';
 import { biasRow } from '../../../kernels/masking';
+import type { Call } from '../../capture/capture';
 import type { Operation } from '../../capture/operation-schema';
 import { counted, formatNumber } from '../../model/format';
 import { countOf, isConstant } from '../trace/trace';
@@ -16,6 +17,13 @@ interface Terms {
 }
 
 const isSeen = (value: number): boolean => value > HIDING_BIAS;
+
+/** A mask that sets scores to a value that does not hide them, such as 0 or -1e-9. */
+export function weakFillIn({
+  written,
+}: Call): NonNullable<Call['written']>['terms'][number] | undefined {
+  return written?.terms.find(({ how, value }) => how === 'fill' && isSeen(value));
+}
 
 /** `order` has A's head for each of B's. */
 export function maskCauses({ models, tolerance }: Context, order: number[]): Candidate[] {
@@ -54,9 +62,13 @@ export function maskCauses({ models, tolerance }: Context, order: number[]): Can
   );
   if (flat >= 0) {
     const shapes = [shapeOf(ours[flat]), shapeOf(theirs[flat])];
+    const fill = weakFillIn(models[1].call);
+    const message = describeMasks([ours[flat], theirs[flat]], Math.floor(flat / heads));
     found.push({
       code: 'mask',
-      message: describeMasks([ours[flat], theirs[flat]], Math.floor(flat / heads)),
+      message: fill
+        ? `${message}: B's mask sets scores to ${formatNumber(fill.value)}, which does not hide them`
+        : message,
       undo: undoing(withMaskOf),
       suspects: (model, side) => maskSuspects(model, shapes[side], shapes[1 - side]),
     });
@@ -187,6 +199,9 @@ interface MaskShape {
   /** Keys that no query sees. */
   padding: number[];
   isWindowed: boolean;
+  /** How many scores it has, and how many of them it does not hide. */
+  cells: number;
+  seen: number;
 }
 
 function shapeOf({ queries, keys, values }: Terms): MaskShape {
@@ -200,7 +215,14 @@ function shapeOf({ queries, keys, values }: Terms): MaskShape {
   });
   const padding = upTo(keys).filter((key) => !seen.has(key));
   const first = upTo(keys).findIndex((key) => seen.has(key));
-  return { later, earlier, padding, isWindowed: earlier < keys - 1 - first };
+  return {
+    later,
+    earlier,
+    padding,
+    isWindowed: earlier < keys - 1 - first,
+    cells: values.length,
+    seen: values.reduce((count, value) => count + Number(isSeen(value)), 0),
+  };
 }
 
 function describeMasks(terms: [Terms, Terms], sample: number): string {
@@ -218,6 +240,17 @@ function describeMasks(terms: [Terms, Terms], sample: number): string {
   );
   if (differing.length === 0)
     return 'B and A fill the scores of a query that sees no key with different values';
+  if (differing.length === queries * keys)
+    return "B's mask is the inverse of A's: it hides the keys that A shows";
+  const isBlind = (query: number): boolean =>
+    !terms[1].values.subarray(query * keys, (query + 1) * keys).some(isSeen);
+  if (
+    queries === keys &&
+    a.padding.length > 0 &&
+    b.padding.length === 0 &&
+    a.padding.every(isBlind)
+  )
+    return `In sample ${sample}, B masks the queries at padding, and A the keys`;
   const isOfPadding = (at: number): boolean =>
     a.padding.includes(Math.floor(at / keys) + keys - queries);
   const reach = differing.every(isOfPadding) ? ', which changes only the outputs at padding' : '';
@@ -230,7 +263,7 @@ function describeMasks(terms: [Terms, Terms], sample: number): string {
 }
 
 function maskSuspects(
-  { own, call }: Model,
+  { own, call, trace }: Model,
   shape: MaskShape,
   other: MaskShape,
 ): (Operation | undefined)[] {
@@ -249,10 +282,21 @@ function maskSuspects(
   const isOfPadding = shape.padding.length !== other.padding.length && shape.later >= 0;
   const last = own.at(-1);
   const softmax = own.find(({ location }) => location?.line === call.site.location?.line);
+  const fill = (weakFillIn(call) ?? call.written?.terms.find(({ how }) => how === 'discarded'))
+    ?.location;
+  const weak = trace.operations.filter(
+    ({ location }) => fill && location?.line === fill.line && location.file === fill.file,
+  );
+  // A triangle that was made before the pass is right, unless it hides other keys than it should.
+  const start = trace.operations.find((each) => !isConstant(each))?.id ?? 0;
+  const isInverse = shape.seen + other.seen === shape.cells && shape.later !== other.later;
+  const isTriangleWrong = shape.later !== other.later && shape.seen < shape.cells;
   return [
+    ...weak,
+    ...(isInverse ? named(constants, /^(invert|logical_not|eq|ne)$/).reverse() : []),
     ...windows,
     ...(isOfPadding ? [...fills, last] : []),
-    ...deciding,
+    ...deciding.filter(({ id }) => id > start || isTriangleWrong),
     ...fills,
     softmax,
     last,

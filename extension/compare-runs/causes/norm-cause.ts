@@ -2,7 +2,7 @@
 import { formatNumber, listed } from '../../model/format';
 import type { Candidate, Context } from './candidate';
 import { type Orders, projectionOf } from './head-causes';
-import { errorOf, type Heads } from './heads';
+import { errorOf, type Heads, sumOfSquares } from './heads';
 import { type Input, INPUTS, type Prepared, withInputs } from './recipe';
 import { applied, type Gain, type Step } from './steps';
 
@@ -75,9 +75,19 @@ function differenceBetween(
   }
   const resultOf = (steps: Step[]): Heads =>
     steps.filter(isOfNorm).reduce((values, step) => applied(step, values), projected);
-  if (errorOf(resultOf(ours).matrices, resultOf(theirs).matrices) <= tolerance) return undefined;
+  const [expected, actual] = [resultOf(ours).matrices, resultOf(theirs).matrices];
+  if (errorOf(expected, actual) <= tolerance) return undefined;
   if (describe(a) !== describe(b))
     return (tensors) => `B normalises ${tensors} by ${describe(b)}, and A by ${describe(a)}`;
+  const ratio = Math.sqrt(sumOfSquares(actual) / sumOfSquares(expected));
+  if (
+    errorOf(
+      expected.map((each) => each.map((value) => ratio * value)),
+      actual,
+    ) <= tolerance
+  )
+    return (tensors) =>
+      `B's norm of ${tensors} gives ${formatNumber(ratio, 3)} times the values of A's`;
   const [inA, inB] = [a, b].map(({ norm }) => formatNumber(norm.epsilon));
   const epsilons = inA === inB ? '' : `, or another epsilon (${inB} against ${inA})`;
   return (tensors) => `B's norm of ${tensors} has other weights than A's${epsilons}`;

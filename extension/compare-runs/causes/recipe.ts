@@ -75,7 +75,7 @@ export function modelOf(side: Side, trace: Trace, selection: Selection, like: Ro
   const known: Step[] = [];
   const [q, k, v] = INPUTS.map((role) => {
     const steps = (file && inputs?.[role].preparation?.steps) || [];
-    const values = steps.map((_, at) => read(role, withStepInput(call, role, `${role}${at}`)));
+    const values = steps.map((_, at) => read(role, withStepInput(side, role, `${role}${at}`)));
     const hints = { trace, like, position: recorded.k.rows - 1 };
     const operations = steps.map((ids) => trace.all(ids));
     return prepared([...values, recorded[role]], operations, recorded.q.rows, hints, known);
@@ -178,9 +178,9 @@ export async function outputOf(recipe: Recipe, kernels: Kernels): Promise<Floats
 }
 
 /** The call, with a step's input in the place of its q, k or v. */
-function withStepInput(call: Call, role: Input, key: string): Call {
-  const { shape } = call.tensors[role];
-  const strides = shape.map((_, axis) => sizeOf(shape.slice(axis + 1)));
+function withStepInput({ keptCall: call, storedCall }: Side, role: Input, key: string): Call {
+  const [{ shape }, stored] = [call.tensors[role], storedCall.tensors[role].shape];
+  const strides = stored.map((_, axis) => sizeOf(stored.slice(axis + 1)));
   return {
     ...call,
     tensors: { ...call.tensors, [role]: { dtype: 'float32', shape, strides, storageOffset: 0 } },

@@ -120,9 +120,9 @@ function missing([a, b]: Both<Model>, orders: Orders): Candidate[] {
       suspects: (model) => {
         const [role] = roles;
         const own = rotaryCodeOf(model, role)?.step.toReversed() ?? [];
-        const repeats = /repeat|expand|tile/;
+        // It belongs before a cache, and before grouped heads are repeated.
         const path = model.paths[role];
-        const end = path.findIndex(({ name }) => repeats.test(name));
+        const end = path.findIndex(({ name }) => /repeat|expand|tile|setitem|copy|put/.test(name));
         return [
           ...own,
           ...path.slice(0, end < 0 ? undefined : end).reverse(),
@@ -154,19 +154,29 @@ function pairing({ rotations: [a, b], isPermuted }: Pair): Difference | undefine
   return {
     message,
     undo: (rotation) => pairedAs(rotation, wanted),
-    suspects: ({ step, tables }) =>
-      b.pairing === wanted ? named(tables, /cat|repeat|stack|tile/).reverse() : step,
+    suspects: ({ rotation, step, tables }) =>
+      b.pairing === wanted
+        ? named(tables, /cat|repeat|stack|tile/).reverse()
+        : step.filter(({ shape }) => shape.at(-1) !== rotation.size),
   };
 }
 
 function direction({ rotations: [a, b] }: Pair): Difference | undefined {
+  const undo = (): Partial<Rotation> => ({ direction: a.direction, phase: a.phase });
+  if (a.phase !== b.phase) {
+    return {
+      message: 'B has its rotary sines where A has the cosines',
+      undo,
+      suspects: ({ step }) => named(step, /mul$/),
+    };
+  }
   if (a.direction.join() === b.direction.join()) return undefined;
   return {
     message:
       b.direction[0] === b.direction[1]
         ? 'B rotates in the opposite direction to A'
         : 'B gives both sines of a rotary pair the same sign, where A negates one',
-    undo: () => ({ direction: a.direction }),
+    undo,
     suspects: ({ step, tables }) => [
       ...named(tables, /^neg|conj/).filter(({ shape }) => shape.length > 1),
       ...named(step, /^i?sub$/),
@@ -262,5 +272,18 @@ export function positionSuspects(tables: Operation[], first: number, frequencies
   );
   // Positions that start at 0 may come from the top of a table that was made for many more.
   const slices = named(tables, /getitem/).filter((each) => !each.numbers && countOf(each) > 1);
-  return [...given(shifts, [first], 0), ...counts.reverse(), ...slices];
+  const isPartOfTable = ({ parents, shape }: Operation): boolean =>
+    tables.some(
+      (table) =>
+        table.id === parents[0] &&
+        table.shape.length > 1 &&
+        table.shape[0] > shape[0] &&
+        parents.length === 1,
+    );
+  return [
+    ...given(shifts, [first], 0),
+    ...slices.filter(isPartOfTable),
+    ...counts.reverse(),
+    ...slices,
+  ];
 }

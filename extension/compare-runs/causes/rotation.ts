@@ -23,6 +23,8 @@ export interface Rotation extends RotaryLayout {
   /** By sample, and then by row. */
   positions: number[];
   amplitude: number;
+  /** Added to every angle. It is a quarter turn where sines and cosines are exchanged. */
+  phase: number;
   /** By sample, row and rotated dimension, where they are not positions times frequencies. */
   angles?: Float64Array;
 }
@@ -32,7 +34,7 @@ export function pairOf(pairing: Pairing, size: number, pair: number): [number, n
 }
 
 export function anglesOf(rotation: Rotation): Float64Array {
-  const { size, written, table, direction, frequencies, positions } = rotation;
+  const { size, written, table, direction, frequencies, positions, phase } = rotation;
   if (rotation.angles) return rotation.angles;
   const byDim = new Float64Array(size);
   for (let pair = 0; pair < size / 2; pair++) {
@@ -42,7 +44,7 @@ export function anglesOf(rotation: Rotation): Float64Array {
     });
   }
   const angles = new Float64Array(positions.length * size);
-  return angles.map((_, at) => positions[Math.floor(at / size)] * byDim[at % size]);
+  return angles.map((_, at) => phase + positions[Math.floor(at / size)] * byDim[at % size]);
 }
 
 export function rotated(

@@ -1,6 +1,7 @@
 /** Finds the fewest changes to B's call that make it agree with A's, and proves them by a replay. */
 import type { Kernels } from '../../../kernels/attention';
 import { isRepeatable } from '../../analysis/read/head-group';
+import type { Floats } from '../../model/matrix';
 import { ERROR_FLOOR, type FloatDtype, PRECISION } from '../../model/precision';
 import type { Both, Cause } from '../../protocol/comparison';
 import { type AlignedCalls, both } from '../aligned';
@@ -11,7 +12,7 @@ import { blame, placeFor } from './blame';
 import type { Candidate, Context } from './candidate';
 import { dimensionOrder, headGrouping, headLayout, misgrouped, type Orders } from './head-causes';
 import { errorOf, isInOrder, joinRows, reordered, upTo } from './heads';
-import { maskCauses } from './mask-causes';
+import { maskCauses, weakFillIn } from './mask-causes';
 import { qkNorm } from './norm-cause';
 import { coarsestIn, hasCoarseAngles, precision } from './precision-cause';
 import {
@@ -44,8 +45,8 @@ export interface SolveOptions {
   kernels: Kernels;
   traces: Both<Trace>;
   hasTime: () => boolean;
-  /** Of an earlier call, since a call of one token does not show its frequencies. */
-  rotations: Rotation[];
+  /** Of each model's earlier call, since one token does not show its frequencies or pairing. */
+  rotations: Both<Rotation[]>;
   /** Whether the layer after the call agrees, as it does if it suits the order of B's heads. */
   doesNextLayerAgree: boolean;
 }
@@ -74,9 +75,12 @@ export function modelsOf(
   const isPlain = pair.calls.every((call) => isRepeatable(call) && !call.written?.alteredBy);
   const selection = isReadable && isAlike && isPlain && selectionOf(pair);
   if (!selection) return undefined;
-  const a = modelOf(pair.sides[0], traces[0], selection, rotations);
+  const a = modelOf(pair.sides[0], traces[0], selection, rotations[0]);
   const own = rotationIn(a.recipe.q.steps);
-  return [a, modelOf(pair.sides[1], traces[1], selection, own ? [own, ...rotations] : rotations)];
+  return [
+    a,
+    modelOf(pair.sides[1], traces[1], selection, [...rotations[1], ...(own ? [own] : [])]),
+  ];
 }
 
 export async function solve(models: Both<Model>, options: SolveOptions): Promise<Solution> {
@@ -91,8 +95,18 @@ export async function solve(models: Both<Model>, options: SolveOptions): Promise
   const isReordered = !isInOrder(headOrder) || !isInOrder(orders.v.dims);
 
   const noise: number[] = [];
-  for (const { recipe, recorded } of models)
-    noise.push(errorOf(await outputOf(recipe, options.kernels), recorded.out.matrices));
+  // A query that sees no key gives NaN in B. That is left to the mask to explain.
+  const hasNan = Boolean(b.call.tensors.out?.nonfinite);
+  for (const model of models) {
+    const replayed = await outputOf(model.recipe, options.kernels);
+    const { matrices } = model.recorded.out;
+    noise.push(
+      errorOf(replayed, hasNan && model === b ? withNansFrom(replayed, matrices) : matrices),
+    );
+  }
+  // A replay adds a fill to the scores that it should replace, so a weak one gives another output.
+  const isOverwritten = weakFillIn(b.call) !== undefined && noise[1] > ERROR_FLOOR[ofAnyPart];
+  if (isOverwritten) noise[1] = 0;
   // A recipe that does not give its own model's output proves nothing about that model.
   if (Math.max(...noise) > 2 * ERROR_FLOOR[ofAnyPart]) return UNSOLVED;
   const lowPrecision = precision(context);
@@ -123,14 +137,29 @@ export async function solve(models: Both<Model>, options: SolveOptions): Promise
   const before = errorOf(b.recorded.out.matrices, expected);
   if (needed.length === 0 || after > before / 2)
     return { causes: [], isEquivalent: before <= limit, isReordered };
+  if ((isOverwritten || hasNan) && needed.every(({ code }) => code !== 'mask')) return UNSOLVED;
   const verified = after <= limit;
 
   const causes = needed.map(({ code, message, suspects }): Cause => {
     const [inA, inB] = models.map(({ call }) => lineOf(call.site));
     const [reference = inA, line = inB] = blame(both(models, suspects), options.traces);
-    return { code, message, ...placeFor(line, inB), verified, before, after, reference };
+    return {
+      code,
+      message,
+      ...placeFor(line, inB),
+      verified,
+      before: hasNan ? undefined : before,
+      after,
+      reference,
+    };
   });
   return { causes, isEquivalent: false, isReordered };
+}
+
+function withNansFrom(others: Floats[], matrices: Floats[]): Floats[] {
+  return matrices.map((matrix, head) =>
+    matrix.map((value, at) => (Number.isNaN(value) ? others[head][at] : value)),
+  );
 }
 
 /** In the order in which a model computes them. */
