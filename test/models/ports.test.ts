@@ -141,6 +141,8 @@ describe('one script with two models', () => {
     ['faulty_padding', /^In sample 1, B hides no key as padding, and A hides 5/],
     ['faulty_base_in_bfloat16', /^B's rotary base is 100, and A's 10,000/],
     ['faulty_decoding_at_position_0', /^B's rotary positions start at 0, and A's at 10/],
+    ['faulty_scale_of_small_scores_in_bfloat16', /^B scales the scores by 0.01\b/],
+    ['faulty_decoding_with_permuted_weights', /^B's rotary positions start at 0, and A's at 10/],
     ['faulty_weights', /^The weights differ: B's model.layers.1.mlp.up_proj.weight has/],
     ['faulty_transposed_weight', /^B first differs from A in model.layers.0.self_attn.o_proj/],
     ['faulty_order_of_tokens', /^The inputs differ: B's input to model.embed_tokens has/],

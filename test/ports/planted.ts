@@ -41,6 +41,17 @@ const PERMUTED: Edit['changes'] = [
     'torch.cat([*(each.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2) for each in (q, k)), v])',
   ],
 ];
+const STATIC_CACHE: Edit['changes'] = [
+  [
+    '        k, v = (each.repeat',
+    `        keys, values = k.new_zeros(2, batch, self.kv_heads, length + 5, self.dim)
+        keys[:, :, torch.arange(length)] = k
+        values[:, :, :length].copy_(v)
+        k, v = keys, values
+        k, v = (each.repeat`,
+  ],
+  ['torch.ones(length, length,', 'torch.ones(length, length + 5,'],
+];
 const SDPA = 'F.scaled_dot_product_attention(q, k, v, is_causal=True)';
 const masked = (mask: string) => `F.scaled_dot_product_attention(q, k, v, attn_mask=${mask})`;
 
@@ -86,6 +97,32 @@ export const FAULTS: Record<Family, Record<string, Edit>> = {
       'repeat_interleave(self.heads // self.kv_heads, dim=1)',
       'repeat(1, self.heads // self.kv_heads, 1, 1)',
     ),
+    'grouped heads are joined to themselves, after a static cache': {
+      code: 'head-grouping',
+      changes: [
+        ...STATIC_CACHE,
+        [
+          'each.repeat_interleave(self.heads // self.kv_heads, dim=1)',
+          'torch.cat([each, each], 1)',
+        ],
+      ],
+      blamed: '[each, each]',
+    },
+    'hidden scores are set to -1e-9': edit('mask', 'hidden, -math.inf', 'hidden, -1e-9'),
+    'the mask is inverted': {
+      code: 'mask',
+      changes: [['hidden, -math.inf', '~hidden, -math.inf']],
+    },
+    'the masked scores are discarded': edit(
+      'mask',
+      'scores = scores.masked_fill',
+      'scores.masked_fill',
+    ),
+    'sines and cosines are exchanged': edit(
+      'rotary-direction',
+      'left * cos - right * sin, right * cos + left * sin',
+      'left * sin - right * cos, right * sin + left * cos',
+    ),
     'k and v are exchanged': edit('head-layout', 'q, k, v = self.qkv', 'q, v, k = self.qkv'),
     'q is viewed with no transpose': edit(
       'head-layout',
@@ -105,6 +142,20 @@ export const FAULTS: Record<Family, Record<string, Edit>> = {
     'k is not rotated': edit('rotary-missing', ROTATE, 'q = rotate(q, cos, sin)', 'k = k.view('),
     'neither is rotated': edit('rotary-missing', ROTATE, 'pass', 'q = q.view('),
     'neighbours are paired': { code: 'rotary-pairing', changes: NEIGHBOURS },
+    'neighbours are paired in a helper': {
+      code: 'rotary-pairing',
+      blamed: 'x[..., 1::2]',
+      changes: [
+        [
+          'left, right = x.chunk(2, dim=-1)',
+          'turned = lambda: torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)',
+        ],
+        [
+          NEIGHBOURS[1][0],
+          'x * cos.repeat_interleave(2, -1) + turned() * sin.repeat_interleave(2, -1)',
+        ],
+      ],
+    },
     'the weights are permuted for neighbours': {
       code: 'rotary-pairing',
       changes: PERMUTED,
@@ -281,6 +332,17 @@ export const REWRITES: Record<Family, Record<string, Edit>> = {
       changes: [
         [SCALE, 'pass'],
         ['torch.cat([q, k, v])', 'torch.cat([q * config.head_dim**-0.5, k, v])'],
+      ],
+    },
+    'with a static cache': { changes: STATIC_CACHE },
+    'the queries of a group share one matrix': {
+      changes: [
+        [
+          'k, v = (each.repeat_interleave(self.heads // self.kv_heads, dim=1) for each in (k, v))',
+          'q = q.reshape(batch, self.kv_heads, -1, self.dim)',
+        ],
+        [HIDDEN, `${HIDDEN}.repeat(self.heads // self.kv_heads, 1)`],
+        ['mixed.transpose(1, 2)', 'mixed.view(batch, self.heads, length, -1).transpose(1, 2)'],
       ],
     },
     'the backend groups the heads': {

@@ -58,15 +58,35 @@ def faulty_base_in_bfloat16():
         made()(IDS).logits - b(IDS).logits
 
 
-def faulty_decoding_at_position_0():
+def faulty_decoding_at_position_0(b=None):
     def decode(model, position_of):
         out = model(IDS[:, :10], use_cache=True)
         positions = torch.full((2, 1), position_of(10))
         return model(IDS[:, 10:11], past_key_values=out.past_key_values, position_ids=positions)
 
     with torch.no_grad():
-        actual, expected = decode(made(), lambda _: 0), decode(made(), lambda own: own)
+        actual, expected = decode(b or made(), lambda _: 0), decode(made(), lambda own: own)
     torch.testing.assert_close(actual.logits, expected.logits, atol=100, rtol=1)
+
+
+def faulty_decoding_with_permuted_weights():
+    """Helium is a Llama that pairs neighbours."""
+    config, weights = made().config, made().state_dict()
+    same = {name: getattr(config, name) for name in ("rope_parameters", "rms_norm_eps")}
+    b = made(transformers.HeliumForCausalLM, **same)
+    for name, each in weights.items():
+        if "q_proj" in name or "k_proj" in name:
+            weights[name] = each.unflatten(0, (-1, 2, 4)).transpose(1, 2).flatten(0, 2)
+    b.load_state_dict(weights)
+    faulty_decoding_at_position_0(b)
+
+
+def faulty_scale_of_small_scores_in_bfloat16():
+    a, b = made().bfloat16(), made().bfloat16()
+    for model, scaling in ((a, 0.02), (b, 0.01)):
+        for layer in model.model.layers:
+            layer.self_attn.scaling = scaling
+    compare(a, b)
 
 
 def faulty_weights():
