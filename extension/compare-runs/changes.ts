@@ -15,9 +15,9 @@ const SAME_BIAS = 2 ** -7;
 type Property = [name: string, describe: (call: Call) => string | undefined];
 
 /** What code does to the scores is measured, and only in calls that are kept. */
-function isFormKnown({ traits, stored, biasClass, isOpaque = false }: Call): boolean {
+function isFormKnown({ traits, stored, biasClass, written, isOpaque = false }: Call): boolean {
   const isMeasured = traits.hasMeasuredMask || biasClass !== undefined;
-  return !isOpaque && (!isMeasured || stored.out !== undefined);
+  return !isOpaque && !written?.alteredBy && (!isMeasured || stored.out !== undefined);
 }
 
 function ifKnown(describe: Property[1]): Property[1] {
@@ -38,6 +38,10 @@ const ARGUMENTS: Property[] = [
   [
     'The soft cap',
     ifKnown(({ variant }) => (variant?.softCap ? formatNumber(variant.softCap) : 'off')),
+  ],
+  [
+    'The softmax of the scores',
+    ({ written }) => (written?.alteredBy ? `changed by ${written.alteredBy}` : 'plain'),
   ],
   ['The softmax', ({ written }) => `over ${written?.over ?? 'keys'}`],
 ];

@@ -110,6 +110,8 @@ function meaningOf({ stage, mismatch }: Divergence, context: PassContext): strin
       if (mayBeDrift) return drift;
       if ((context.errors?.v ?? 1) <= (mismatch?.rounding ?? 0))
         return 'v agrees, so the cause is in how q or k is made.';
+      if (isFirst && pair.calls.every(({ traced }) => traced))
+        return 'The cause is before this call, or in how it lays out q, k and v.';
       return isFirst
         ? 'This is the first call compared. Unless the change was meant, give both runs the same seed, weights and data.'
         : 'The cause is between the previous compared call and this one.';

@@ -119,7 +119,7 @@ function verdictOn(
   const message =
     totals.largest > 0
       ? `The largest difference is ${formatError(totals.largest)}, which is within the rounding of ${totals.dtype}.`
-      : 'Every value and norm that was compared is equal.';
+      : `Every ${forward.layers.some(({ isEquivalent }) => isEquivalent) ? 'other ' : ''}value and norm that was compared is equal.`;
   const failed = runs.flatMap(({ endedBy }, side) =>
     endedBy ? { name: RUN_NAMES[side], endedBy } : [],
   );
@@ -212,7 +212,7 @@ function notesOn({ pairing: { pairs, left }, sites, first, forward, totals }: Ou
       forward.outputs.length === 0 &&
       "The models' outputs were not compared, so they may differ after the last attention call.",
     equivalent > 0 &&
-      `In ${counted(equivalent, 'call')}, q, k or v differ and the result does not, as when weights are permuted to suit another rotary pairing, or heads are laid out differently.`,
+      `In ${counted(equivalent, 'call')}, q, k or v differ and the result does not, as when weights are permuted to suit another rotary pairing, or heads are laid out differently.${backwards > 0 ? ' So dQ and dK were not compared there.' : ''}`,
     !first && backwards === 0 && 'No backward pass was compared.',
     skipped.size > 0 &&
       `${gradients} could not be compared, because the shapes differ. That happens when only one run repeats k and v for grouped heads.`,

@@ -5,7 +5,7 @@ import { expect } from 'vitest';
 import { readCapture } from '../../extension/capture/folder';
 import { readHeader } from '../../extension/capture/safetensors';
 import { overflowOf, seriousFaults } from '../support/accessibility';
-import { ROOT } from '../support/files';
+import { ROOT, writeFiles } from '../support/files';
 import { editorWith, test } from '../support/installed';
 import { agreeToRun, choose, lens, openFile, saveAs } from '../support/workbench';
 
@@ -22,15 +22,15 @@ const { page, view, workspace, shoot } = await editorWith(
   { settings: { 'attnscope.engine': 'cpu' }, forks: true },
 );
 
-/** Adds 4 to one number of the first call's k. */
-function changeK(folder: string, index: number[]) {
+/** Adds to one number of the first call. */
+function change(folder: string, role: 'k' | 'out', index: number[], by: number) {
   const [{ tensors, stored }] = readCapture(folder).calls;
-  const { path, key, start } = stored.k!;
+  const { path, key, start } = stored[role]!;
   const [bytes, { entries, dataBytes }] = [readFileSync(path), readHeader(path)];
-  const { strides, storageOffset } = tensors.k;
+  const { strides, storageOffset } = tensors[role]!;
   const element = index.reduce((sum, at, axis) => sum + at * strides[axis], storageOffset - start);
   const at = bytes.length - dataBytes + entries.get(key)!.data_offsets[0] + 4 * element;
-  bytes.writeFloatLE(bytes.readFloatLE(at) + 4, at);
+  bytes.writeFloatLE(bytes.readFloatLE(at) + by, at);
   writeFileSync(path, bytes);
 }
 
@@ -44,7 +44,8 @@ async function fromMenuOf(name: string, item: string) {
 }
 
 test('two captures selected in the Explorer open on the head and number that differ', async () => {
-  changeK(join(workspace, 'second'), [1, 1, 1, 0]);
+  change(join(workspace, 'second'), 'k', [1, 1, 1, 0], 4);
+  change(join(workspace, 'second'), 'out', [1, 1, 1, 0], 1);
   for (const name of ['first', 'second']) await capture(name).click({ modifiers: ['Control'] });
   await fromMenuOf('second', 'Compare Two Runs');
   await view
@@ -60,7 +61,9 @@ test('two captures selected in the Explorer open on the head and number that dif
 });
 
 test("a lens on assert_close names both causes, with A's line beside B's", async () => {
+  await page.locator('.tab', { hasText: 'Two runs' }).click({ button: 'middle' });
   await openFile(page, 'parity.py');
+  await page.locator('.view-line', { hasText: 'HEADS,' }).first().click();
   await page.keyboard.press('Control+End');
   await lens(page, "Why don't they match?").click();
   await agreeToRun(page);
@@ -81,7 +84,12 @@ test("a lens on assert_close names both causes, with A's line beside B's", async
     .nth(2)
     .click();
   await expect
-    .poll(() => view.getByRole('combobox', { name: 'Call' }).innerText())
+    .poll(() =>
+      view
+        .getByRole('combobox', { name: 'Call' })
+        .locator('.selected-value')
+        .textContent({ timeout: 5000 }),
+    )
     .toContain('call 6');
   await view.getByRole('img', { name: /^By position/ }).waitFor();
 });
@@ -95,6 +103,22 @@ test('the page is accessible, and fits a narrow panel', async () => {
   await shoot('two-models-narrow');
   await page.setViewportSize({ width: 1500, height: 1000 });
   await page.locator('.tab', { hasText: 'Two models' }).click({ button: 'middle' });
+});
+
+test('two scripts selected in the Explorer are run, the first as the reference', async () => {
+  const script = (scale: number) => `import torch
+qkv = torch.nn.Linear(16, 48)(torch.randn(2, 12, 16)).chunk(3, -1)
+torch.nn.functional.scaled_dot_product_attention(*qkv, scale=${scale})`;
+  writeFiles(workspace, { 'a.py': script(0.25), 'b.py': script(1) });
+  const row = (name: string) =>
+    page.locator('.explorer-folders-view .monaco-list-row', { hasText: name });
+  await row('a.py').click();
+  await row('b.py').click({ modifiers: ['Control'] });
+  await row('b.py').click({ button: 'right' });
+  await page.getByRole('menuitem', { name: 'Compare This Script' }).hover();
+  await page.keyboard.press('Enter');
+  await view.getByRole('heading', { name: /^B scales the scores by 1, .* b.py:3$/ }).waitFor();
+  await page.locator('.tab', { hasText: 'Two runs' }).click({ button: 'middle' });
 });
 
 test("a result's button saves a reproducer, and opens its script", async () => {

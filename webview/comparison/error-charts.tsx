@@ -27,14 +27,14 @@ export function ErrorByLayer({ comparison, onChoose }: LayersProps): JSX.Element
   const nameOf = (index: number): string => {
     const layer = measured.at(index);
     return layer
-      ? `call ${index}, ${describeSite(sites[layer.site].sides[1])}`
+      ? `${describeSite(sites[layer.site].sides[0])} (call ${layer.calls[0]})`
       : "the model's output";
   };
   const differing = measured.findIndex(({ calls }) => calls.join() === first?.calls.join());
   return (
     <section aria-label="Error by layer">
       <ErrorBars
-        title="Error of each attention output, by layer"
+        title="Error of attention's output by layer, on a log scale"
         errors={errors}
         nameOf={nameOf}
         isLog

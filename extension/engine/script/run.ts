@@ -62,7 +62,8 @@ export async function runScript(
       : protectedCommand({ program, command, capture: folder, probeFolder, env, cwd });
   const child = spawn(file, args, {
     cwd,
-    stdio: ['inherit', 'inherit', SCRIPT_STDERR],
+    // With another model's outputs a script would print that it passes.
+    stdio: request.comparison?.substitutes ? 'ignore' : ['inherit', 'inherit', SCRIPT_STDERR],
     detached: process.platform !== 'win32',
     windowsHide: true,
     env: {
