@@ -49,7 +49,6 @@ export default defineConfig({
       project('cli', ['test/cli/*.test.ts'], {
         ...slow,
         maxConcurrency: 2,
-        env: QUICK_SHADERS,
         // The files share their engines.
         isolate: false,
       }),

@@ -51,6 +51,8 @@ export function firstDifferenceOf(
     first = afterCalls(output, siteOf);
   } else if (layer) {
     const pass = inCalls && walked === place ? inCalls : belowTolerance(layer, options);
+    if (pass.divergence.stage === 'amplified' && forward.hasFaultBehind(layer))
+      pass.divergence.stage = 'inputs';
     if (layer.causes.length === 0 && pass.divergence.stage === 'inputs')
       outside = forward.behindInputs(layer);
     const isExplained =

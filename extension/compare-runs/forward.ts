@@ -70,15 +70,26 @@ export class ForwardComparison {
     return this.layers.find(({ pair }) => pair.calls[0] === call);
   }
 
-  /** For a call whose inputs differ. v has the fewest steps of its own, so it is tried first. */
-  behindInputs({ pair, errors }: Layer): Outside {
+  behindInputs(layer: Layer): Outside {
+    const cause = otherHeadCount(layer.pair, this.matching.traces);
+    if (cause) return { cause };
+    const targets = this.differingInputs(layer);
+    return targets ? this.behind(targets) : {};
+  }
+
+  /** Whether a small difference in a call's inputs starts in one operation, as rounding does not. */
+  hasFaultBehind(layer: Layer): boolean {
+    const targets = this.differingInputs(layer);
+    return targets !== undefined && startsSuddenly(targets, this.matching, 0);
+  }
+
+  /** v has the fewest steps of its own, so it is tried first. */
+  private differingInputs({ pair, errors }: Layer): Both<Operation> | undefined {
     const role = INPUTS.toReversed().find((each) => (errors[each] ?? 1) > this.matching.tolerance);
     const [a, b] = both(pair.calls, ({ traced }, side) =>
       this.matching.traces[side].get(traced?.inputs[role ?? 'q'].operation),
     );
-    const cause = otherHeadCount(pair, this.matching.traces);
-    if (cause) return { cause };
-    return a && b ? this.behind([a, b]) : {};
+    return a && b && [a, b];
   }
 
   behind(targets: Both<Operation>): Outside {
@@ -93,7 +104,12 @@ function agrees(
 ): boolean {
   if (relative > floor) return false;
   if (kind === 'loss' || relative <= matching.tolerance) return true;
-  const { sides, errorBefore } = firstResultsBehind(operations, matching);
-  const error = sides[1] ? matching.errorOf(sides[1], 1) : relative;
-  return Math.min(error, relative) < SUDDEN_GROWTH * errorBefore;
+  return !startsSuddenly(operations, matching, relative);
+}
+
+/** `known` is the targets' error, for where B has no differing result of its own. */
+function startsSuddenly(targets: Both<Operation>, matching: Matching, known: number): boolean {
+  const { sides, errorBefore } = firstResultsBehind(targets, matching);
+  const error = sides[1] ? matching.errorOf(sides[1], 1) : known;
+  return error > 0 && Math.min(error, known || error) >= SUDDEN_GROWTH * errorBefore;
 }

@@ -103,10 +103,10 @@ export const FAULTS: Record<Family, Record<string, Edit>> = {
         ...STATIC_CACHE,
         [
           'each.repeat_interleave(self.heads // self.kv_heads, dim=1)',
-          'torch.cat([each, each], 1)',
+          'torch.cat([each] * (self.heads // self.kv_heads), 1)',
         ],
       ],
-      blamed: '[each, each]',
+      blamed: 'torch.cat([each]',
     },
     'hidden scores are set to -1e-9': edit('mask', 'hidden, -math.inf', 'hidden, -1e-9'),
     'the mask is inverted': {
