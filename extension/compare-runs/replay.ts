@@ -16,8 +16,9 @@ import { Tolerance } from '../analysis/replay/tolerance';
 import { type Floats, normOf } from '../model/matrix';
 import { ERROR_FLOOR, type FloatDtype } from '../model/precision';
 import type { Both } from '../protocol/comparison';
-import { type AlignedCalls, scaled, type Side } from './aligned';
+import { type AlignedCalls, scaled } from './aligned';
 import { distanceOf, type Mismatch } from './distance';
+import type { Side } from './side';
 
 const ROWS_SAMPLED = 256;
 

@@ -5,7 +5,7 @@ import { CallReader } from '../analysis/read/call-reader';
 import { isReplayable } from '../analysis/read/head-group';
 import type { Call } from '../capture/capture';
 import type { Both } from '../protocol/comparison';
-import type { Side } from './aligned';
+import type { Side } from './side';
 
 const KEY_AXES = { k: -2, v: -2, dk: -2, dv: -2, mask: -1, dbias: -1 } as const;
 

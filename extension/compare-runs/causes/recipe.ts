@@ -7,7 +7,7 @@ import type { Operation } from '../../capture/operation-schema';
 import { sizeOf } from '../../model/heads';
 import type { Floats } from '../../model/matrix';
 import { type FloatDtype, PRECISION } from '../../model/precision';
-import type { Side } from '../aligned';
+import type { Side } from '../side';
 import { coarsest, type Trace } from '../trace/trace';
 import type { RotaryHints } from './fit-rotation';
 import { errorOf, type Heads, joinRows, rowsOf } from './heads';
