@@ -6,7 +6,7 @@ import type { Floats } from '../model/matrix';
 import type { Both, ComparedTensor } from '../protocol/comparison';
 import { rmsOf } from './norms';
 import { Side } from './side';
-import { usedKeysOf, withKeys } from './used-keys';
+import { usedKeysOf } from './used-keys';
 
 /** Scales this close count as equal. */
 const SAME_SCALE = 1e-6;

@@ -5,6 +5,8 @@ import { HeadGrid, type HeadIndex } from '../model/heads';
 import type { Floats } from '../model/matrix';
 import type { ComparedTensor } from '../protocol/comparison';
 
+const KEY_AXES = { k: -2, v: -2, dk: -2, dv: -2, mask: -1, dbias: -1 } as const;
+
 export class Side {
   readonly call: Call;
   /** The call that has the values: this one, or the part that was cut from it. */
@@ -49,4 +51,14 @@ export class Side {
   matrix(tensor: ComparedTensor, head: number): Floats {
     return new CallReader(this.keptCall, this.source).matrix(tensor, this.indexOf(head));
   }
+}
+
+function withKeys(call: Call, keys: number): Call {
+  const tensors = { ...call.tensors };
+  for (const role of Object.keys(KEY_AXES) as (keyof typeof KEY_AXES)[]) {
+    const [facts, axis] = [tensors[role], KEY_AXES[role]];
+    if (facts && (facts.shape.at(axis) ?? 1) > keys)
+      tensors[role] = { ...facts, shape: facts.shape.with(axis, keys) };
+  }
+  return { ...call, tensors };
 }

@@ -3,11 +3,8 @@ import { type Head, HIDING_BIAS } from '../../kernels/attention';
 import { biasRow } from '../../kernels/masking';
 import { CallReader } from '../analysis/read/call-reader';
 import { isReplayable } from '../analysis/read/head-group';
-import type { Call } from '../capture/capture';
 import type { Both } from '../protocol/comparison';
 import type { Side } from './side';
-
-const KEY_AXES = { k: -2, v: -2, dk: -2, dv: -2, mask: -1, dbias: -1 } as const;
 
 /** How many keys the two calls use. Undefined if that is all of them, or if it is not known. */
 export function usedKeysOf(sides: Both<Side>): number | undefined {
@@ -20,16 +17,6 @@ export function usedKeysOf(sides: Both<Side>): number | undefined {
       used = Math.max(used, keysSeenBy(reader.head(side.indexOf(head))));
   }
   return used <= Math.min(...counts) && used < Math.max(...counts) ? used : undefined;
-}
-
-export function withKeys(call: Call, keys: number): Call {
-  const tensors = { ...call.tensors };
-  for (const role of Object.keys(KEY_AXES) as (keyof typeof KEY_AXES)[]) {
-    const [facts, axis] = [tensors[role], KEY_AXES[role]];
-    if (facts && (facts.shape.at(axis) ?? 1) > keys)
-      tensors[role] = { ...facts, shape: facts.shape.with(axis, keys) };
-  }
-  return { ...call, tensors };
 }
 
 function canLeaveOutKeys(side: Side): boolean {
