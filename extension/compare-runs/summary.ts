@@ -68,7 +68,7 @@ export function summarise({ captures }: Runs, outcome: Outcome): RunComparison {
     layers,
     sites,
     unmatched,
-    notes: notesOn(outcome),
+    notes: [...notesOn(outcome), ...captures.flatMap(probeFailuresIn)],
   };
   if (pairing.pairs.length > 0) {
     const verdict = verdictOn(runs, outcome);
@@ -180,6 +180,14 @@ function unmatchedIn({ left }: Pairing): Unmatched[] {
     calls: length,
     reason,
   }));
+}
+
+function probeFailuresIn({ processes }: Capture, side: number): string[] {
+  const error = processes.flatMap(({ probeErrors }) => probeErrors).at(0);
+  const last = error?.trim().split('\n').at(-1);
+  return last
+    ? [`The probe failed in ${RUN_NAMES[side]} (${last}), so its record is incomplete.`]
+    : [];
 }
 
 function unreadableIn({ sites }: Capture, side: number): Unmatched[] {

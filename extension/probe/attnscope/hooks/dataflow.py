@@ -15,6 +15,7 @@ from attnscope.experiments.substitutes import Substitutes
 from attnscope.readers.context import Compute, ReaderContext
 from attnscope.recording.dataflow import DataflowWriter
 from attnscope.recording.depth import Returned
+from attnscope.recording.recorder import Guard
 from attnscope.tensors.access import has_values, is_plain
 from attnscope.tracing.dataflow.graph import Graph
 from attnscope.tracing.dataflow.node import Node
@@ -54,7 +55,7 @@ class DataflowHook:
         if not self._is_following:
             return compute()
         graph, parents = self._graph, None
-        with self._recorder.guarded():
+        with Guard(self._on_failure):
             parents = graph.before(op)
         calls_before, outer = this_thread.calls_made, self._parents
         self._parents = parents or []
@@ -67,7 +68,7 @@ class DataflowHook:
         if self._substitutes.has_shifts:
             shifted = self._substitutes.shifted(op, parents, graph.places.here()[0])
             returned = shifted.function(*shifted.args, **shifted.kwargs) if shifted else returned
-        with self._recorder.guarded():
+        with Guard(self._on_failure):
             is_call = this_thread.calls_made > calls_before and graph.known(returned) is not None
             if not is_call:
                 graph.after(op, parents, returned)
@@ -79,8 +80,11 @@ class DataflowHook:
         return returned
 
     def _on_attention(self, call: AttentionCall, returned: Returned) -> None:
-        if not (self._is_following and is_plain(returned.out)):
-            return
+        with Guard(self._on_failure):
+            if self._is_following and is_plain(returned.out):
+                self._note_call(call, returned)
+
+    def _note_call(self, call: AttentionCall, returned: Returned) -> None:
         graph, out = self._graph, call.arrange_out(returned.out)
         self._substitutes.replace_output(returned.call_id, out)
         sources = [graph.node_of(each.tensor) for each in call.sources if is_plain(each.tensor)]
@@ -95,7 +99,7 @@ class DataflowHook:
     def before_model(self, model: nn.Module, method: str | None, args: Any, kwargs: Any) -> None:
         if not self._is_following:
             return
-        with self._recorder.guarded():
+        with Guard(self._on_failure):
             self._began_after = self._latest_call
             self._graph.places.note_model(model)
             names = parameter_names(getattr(model, method or "forward", None))
@@ -105,7 +109,7 @@ class DataflowHook:
     def after_model(self, returned: object) -> None:
         if not self._is_following or (call := self._latest_call) is None:
             return
-        with self._recorder.guarded():
+        with Guard(self._on_failure):
             for name, tensor in named_tensors(returned):
                 node = self._graph.known(tensor)
                 if node and node.id >= call.id and has_values(tensor) and tensor.dim() > 0:
@@ -120,7 +124,7 @@ class DataflowHook:
         if not self._is_on:
             return
         steps = self._recorder.steps
-        with self._recorder.guarded():
+        with Guard(self._on_failure):
             root = outputs[0] if isinstance(outputs, (tuple, list)) and outputs else outputs
             node = self._graph.known(root)
             if node and isinstance(root, Tensor) and root.numel() == 1:
@@ -134,13 +138,22 @@ class DataflowHook:
             self.flush()
 
     def flush(self) -> None:
-        with self._recorder.guarded():
+        with Guard(self._on_failure):
             self._graph.release()
             self._writer.write_operations()
 
     def _stop(self) -> None:
-        self._is_on = self._recorder.keeps_every_call = False
         self.flush()
+        self._turn_off()
+
+    def _on_failure(self) -> None:
+        """A check's verdict does not depend on the graph, so only a comparison reports this."""
+        if self._purpose == "compare":
+            self._recorder.note_own_failure()
+        self._turn_off()
+
+    def _turn_off(self) -> None:
+        self._is_on = self._recorder.keeps_every_call = False
         self._graph = Graph()
         self._writer = DataflowWriter(self._recorder, self._graph)
         self._latest_call = self._began_after = None

@@ -107,9 +107,8 @@ class Calls:
 
     def _tell_listeners(self, call: AttentionCall, opened: OpenCall, out: Tensor) -> None:
         if opened.call_id is not None:
-            with self._recorder.guarded():
-                for listener in self.return_listeners:
-                    listener(call, Returned(opened.call_id, opened.is_kept, out))
+            for listener in self.return_listeners:
+                listener(call, Returned(opened.call_id, opened.is_kept, out))
 
     def after_backward(self) -> None:
         self._light.after_backward()

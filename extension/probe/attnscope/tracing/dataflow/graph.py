@@ -160,7 +160,8 @@ class Graph:
             is_plain_weight = parent.kind == "given" and not parent.has_weights
             if is_plain_weight and not parent.is_logged and has_values(tensor):
                 base = torch_api.base(tensor)
-                whole = base if base is not None and base.dtype == tensor.dtype else tensor
+                is_part = base is not None and is_plain(base) and base.dtype == tensor.dtype
+                whole = base if base is not None and is_part else tensor
                 if whole.numel() >= _SMALLEST_INPUT:
                     parent.facts["moments"] = moments_of(whole)
 
