@@ -7,7 +7,8 @@ import { groupBy } from '../model/group-by';
 import type { Both } from '../protocol/comparison';
 import type { Place } from '../protocol/report';
 import { both } from './aligned';
-import { isInLibrary, Trace } from './trace/trace';
+import { errorBetween, SAME_RESULT } from './trace/matching';
+import { coarsest, isInLibrary, Trace } from './trace/trace';
 
 export interface Runs {
   captures: Both<Capture>;
@@ -99,7 +100,7 @@ function callsIn(bits: bigint, calls: Call[]): Call[] {
   return calls.filter((_, at) => (bits >> BigInt(at)) & 1n);
 }
 
-/** A script ends at its first failed comparison, so the last one counts unless a line is named. */
+/** Of several comparisons, on the line if one is named, the last whose results differ counts. */
 function comparedModels(
   trace: Trace,
   calls: Call[],
@@ -121,7 +122,10 @@ function comparedModels(
   const isOnLine = ({ comparison: { location } }: (typeof found)[number]): boolean =>
     location !== undefined && location.file === line?.file && location.line === line.line;
   const explicit = found.filter(({ comparison }) => COMPARISONS.includes(comparison.name));
-  const chosen = explicit.findLast(isOnLine) ?? explicit.at(-1) ?? found.at(-1);
+  const eligible = [explicit.filter(isOnLine), explicit].find(({ length }) => length > 0) ?? found;
+  const differs = ({ models: [{ result: a }, { result: b }] }: (typeof found)[number]): boolean =>
+    (errorBetween(a, b, true) ?? 0) > SAME_RESULT[coarsest([a.dtype, b.dtype])];
+  const chosen = eligible.findLast(differs) ?? eligible.at(-1);
   if (!chosen) return undefined;
   const [first, second] = chosen.models;
   // `assert_close` takes the expected value second. Otherwise the reference is what ran first.

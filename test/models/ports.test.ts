@@ -138,6 +138,7 @@ describe('one script with two models', () => {
     ['faulty_soft_cap', /^B does not cap the scores, and A caps them at 0.1/],
     ['faulty_logit_cap', /^B leaves out what A computes in Gemma2ForCausalLM/],
     ['faulty_window', /^B has a window of 5 keys, and A has a window of 4 keys/],
+    ['faulty_before_a_comparison_that_passes', /^B has a window of 5 keys/],
     ['faulty_padding', /^In sample 1, B hides no key as padding, and A hides 5/],
     ['faulty_base_in_bfloat16', /^B's rotary base is 100, and A's 10,000/],
     ['faulty_decoding_at_position_0', /^B's rotary positions start at 0, and A's at 10/],

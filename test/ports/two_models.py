@@ -48,6 +48,11 @@ def faulty_window():
     compare(*(made(MistralForCausalLM, sliding_window=size) for size in (4, 5)))
 
 
+def faulty_before_a_comparison_that_passes():
+    faulty_window()
+    compare(made(), made())
+
+
 def faulty_padding():
     compare(made(BertModel), made(BertModel), **PADDED)
 
