@@ -161,7 +161,8 @@ function patternOf(pair: AlignedCalls, tensor: ErrorPattern['tensor']): ErrorPat
   const [rows, width] = pair.factsOf(tensor)?.[0].shape.slice(-2) ?? [0, 0];
   const sums = [heads, rows, width].map((length) => ({
     error: new Float64Array(length),
-    size: new Float64Array(length),
+    ofA: new Float64Array(length),
+    ofB: new Float64Array(length),
   }));
   for (let flat = pair.heads.first; flat < pair.heads.first + pair.heads.count; flat++) {
     const [a, b] = pair.matrices(tensor, flat);
@@ -170,12 +171,13 @@ function patternOf(pair: AlignedCalls, tensor: ErrorPattern['tensor']): ErrorPat
       const places = [flat % heads, Math.floor(at / width), at % width];
       for (let axis = 0; axis < places.length; axis++) {
         sums[axis].error[places[axis]] += (a[at] - b[at]) ** 2;
-        sums[axis].size[places[axis]] += (a[at] ** 2 + b[at] ** 2) / 2;
+        sums[axis].ofA[places[axis]] += a[at] ** 2;
+        sums[axis].ofB[places[axis]] += b[at] ** 2;
       }
     }
   }
-  const [byHead, byPosition, byDimension] = sums.map(({ error, size }) =>
-    Array.from(error, (each, at) => Math.sqrt(each / size[at]) || 0),
+  const [byHead, byPosition, byDimension] = sums.map(({ error, ofA, ofB }) =>
+    Array.from(error, (each, at) => Math.sqrt(each / Math.max(ofA[at], ofB[at])) || 0),
   );
   return { tensor, byHead, byPosition, byDimension };
 }

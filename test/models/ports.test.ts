@@ -119,6 +119,9 @@ describe('a port', () => {
     );
     expect(comparison.layers!.map(({ out }) => out! > 1e-5)).toEqual([false, false, true]);
     expect(patterns.map(({ tensor }) => tensor)).toEqual(['out']);
+    // The whole call's error is a weighted mean of its heads'.
+    const [{ byHead }, whole] = [patterns[0], comparison.layers![2].out!];
+    expect([Math.min(...byHead) <= whole, whole <= Math.max(...byHead)]).toEqual([true, true]);
     expect(patterns[0].byPosition.findIndex((error) => error > 1e-5)).toBe(8);
     const tiled = (await comparedPort('llama', 'grouped heads are tiled')).patterns[0];
     expect(tiled.byHead.map((error) => error > 1e-5)).toEqual([false, true, true, false]);
