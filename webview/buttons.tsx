@@ -13,8 +13,9 @@ export function Buttons({ buttons }: { buttons: PageButton[] }): JSX.Element | n
           key={name}
           title={title}
           appearance={finding === undefined ? 'secondary' : 'primary'}
-          onClick={() => {
-            send({ type: 'action', name });
+          onClick={({ detail: clicks }) => {
+            // The second click of a double click may land on the button that took this one's place.
+            if (clicks < 2) send({ type: 'action', name });
           }}
         >
           {text}

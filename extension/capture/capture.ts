@@ -157,6 +157,8 @@ export interface Process {
   terminated: number[];
   /** The status that it asked to exit with, if that was seen and is not 0. */
   status?: number;
+  /** What it gave as the reason for that status. */
+  exitReason?: string;
   /** Private names that its PyTorch lacks. */
   missing: EventOf<'missing'>[];
   /** The step at which its calls were last counted, if more steps followed. */

@@ -280,6 +280,7 @@ export function foldEvents(
         process.hasEnded = outer.hasEnded = true;
         outer.exception ??= event.exception;
         outer.status ??= event.status;
+        outer.exitReason ??= event.reason;
         break;
     }
   }

@@ -7,7 +7,14 @@ import { countLines, entryAt, reading, readText } from './files';
 import { parseJson } from './json';
 import { LIMITS, pastLimit } from './limits';
 import { LogReader } from './log-reader';
-import { COUNTS_FILE, EVENTS_FILE, FLIGHT_FILE, HISTORY_FILE, MANIFEST_FILE } from './names';
+import {
+  COUNTS_FILE,
+  EVENTS_FILE,
+  FLIGHT_FILE,
+  HISTORY_FILE,
+  MANIFEST_FILE,
+  STORED_NAME,
+} from './names';
 import { countsSchema, flightSchema, type History, historySchema } from './run-schema';
 import { FORMAT, FORMAT_VERSION, type Manifest, manifestSchema } from './schema';
 import { validateCalls } from './validation';
@@ -128,6 +135,13 @@ function readOverwritten<T>(schema: z.ZodType<T>, file: string): T | undefined {
 
 export function readManifest(path: string): Manifest {
   const file = join(path, MANIFEST_FILE);
+  if (!existsSync(path)) {
+    throw new CaptureError(
+      STORED_NAME.test(basename(path))
+        ? `The capture ${path} has been pruned to make room for newer ones, or deleted.`
+        : `There is no folder at ${path}.`,
+    );
+  }
   const text = existsSync(file) ? readText(file, LIMITS.manifestBytes) : undefined;
   if (text === undefined)
     throw new CaptureError(`${path} is not a capture: there is no ${MANIFEST_FILE} in it.`);

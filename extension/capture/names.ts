@@ -32,3 +32,6 @@ export function isRunFile(name: string): boolean {
 export function isProcessFile(name: string): boolean {
   return PROCESS_FILES.includes(whole(name)) || /^call-\d+-(\d+|steps)\.safetensors$/.test(name);
 }
+
+/** A store names each capture after the time at which it began. */
+export const STORED_NAME = /^\d{8}T\d{9}Z-\w{6}$/;

@@ -226,7 +226,12 @@ export const eventSchema = z.discriminatedUnion('event', [
   event('backward-failed', { exception }),
   event('stop', { reason: z.enum(['steps', 'nonfinite']) }),
   event('probe-error', { message: traceback }),
-  event('end', { exception: exception.optional(), status: z.int().optional() }),
+  event('end', {
+    exception: exception.optional(),
+    status: z.int().optional(),
+    /** What the script gave as the reason for its status. */
+    reason: text.optional(),
+  }),
 ]);
 
 export type Manifest = z.infer<typeof manifestSchema>;

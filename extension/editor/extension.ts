@@ -1,5 +1,6 @@
 import * as vscode from 'vscode';
 import { compareCommands } from './captures/compare';
+import { deleteCommand } from './captures/delete';
 import { showCapturesInExplorer } from './captures/explorer';
 import { openCommands } from './captures/open';
 import { reproduceCommand } from './captures/reproduce';
@@ -19,12 +20,14 @@ import { ResultPanel } from './panel/result-panel';
 import { showCommands } from './results/commands';
 import { showInProblems } from './results/diagnostics';
 import { Results } from './results/results';
+import { savedRuns } from './results/saved-runs';
 import { showEngineInStatusBar } from './results/status';
 import { showRunsTree } from './results/tree';
 import { Checks } from './run/checks';
 import { runCommands } from './run/commands';
 import { doctorCommand } from './run/doctor';
 import { EntryScripts } from './run/entry-scripts';
+import { LaunchAnswers } from './run/launch-answers';
 import { showLive } from './run/live';
 
 const FEATURES: Feature[] = [
@@ -32,6 +35,7 @@ const FEATURES: Feature[] = [
   openCommands,
   showCommands,
   shareCommands,
+  deleteCommand,
   compareCommands,
   reproduceCommand,
   explainCommands,
@@ -49,6 +53,7 @@ const FEATURES: Feature[] = [
   quickFixes,
   trialCommand,
   showEngineInStatusBar,
+  savedRuns,
 ];
 
 export function activate(context: vscode.ExtensionContext): void {
@@ -62,13 +67,15 @@ export function activate(context: vscode.ExtensionContext): void {
   const store = vscode.Uri.joinPath(context.globalStorageUri, 'captures').fsPath;
   const engines = kept(new Engines(vscode.Uri.joinPath(root, 'dist').fsPath, store, output));
   const createPanel = (name: string): Panel => kept(new Panel(`attnscope.${name}`, root, engines));
+  const launchAnswers = new LaunchAnswers(context.workspaceState);
   const services: Services = {
     context,
     output,
     results,
     engines,
     createPanel,
-    checks: kept(new Checks(context, engines, results, output)),
+    launchAnswers,
+    checks: kept(new Checks(context, engines, results, output, launchAnswers)),
     entryScripts: new EntryScripts(context.workspaceState),
     resultPanel: kept(new ResultPanel(createPanel('heatmap'), results)),
   };

@@ -23,6 +23,8 @@ import { replayFile } from './replay';
 import { saveReproducer } from './reproducer';
 import { storedRuns } from './store/folders';
 import { OpenCaptures } from './store/open-captures';
+import { deleteStored } from './store/pruning';
+import { scriptOf } from './store/sources';
 
 export type Methods = {
   [M in Method]: (
@@ -65,7 +67,8 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
     },
     async report(request) {
       const { capture, edited } = captures.read(request.capture, request.roots);
-      return { ...(await diagnoser.report(capture, request)), edited };
+      const script = scriptOf(capture, request.roots);
+      return { ...(await diagnoser.report(capture, request)), edited, script };
     },
     replay: async (request) => replayFile(request, await diagnoser.replayOptions()),
     test: (request) => tester.test(request),
@@ -77,6 +80,7 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
     reproducible: async (request) => ({ code: (await reproducerFor(request)).code }),
     reproduce: async (request) => saveReproducer(await reproducerFor(request), request.out),
     stored: ({ store }) => storedRuns(store),
+    delete: ({ folder }) => ({ kept: deleteStored(folder) }),
     backends: (request) => backendReportOf(readCapture(resolve(request.capture)), request),
     doctor: async ({ python }) => runDoctor(python, await replayer(), env),
 

@@ -37,6 +37,8 @@ export interface Diagnosis {
   /** For an opened capture: the source lines that have changed since the run. */
   edited?: Place[];
   loaded?: LoadedSource[];
+  /** For an opened capture: the script that it ran, and its file if that was found here. */
+  script?: { name: string; file?: string };
   /** For a trial: the files whose copies the script loaded. */
   copiesLoaded?: string[];
 }
@@ -81,6 +83,8 @@ export interface EngineMethods extends PictureMethods {
   reproduce: { params: ReproducerRequest & { out: string }; result: Reproducer };
   /** The captures in a store, the newest first. */
   stored: { params: { store: string }; result: StoredRun[] };
+  /** Deletes a capture in a store. `kept` says why it stays, if it does. */
+  delete: { params: { folder: string }; result: { kept?: string } };
   backends: { params: BackendsRequest; result: BackendReport };
   doctor: { params: { python: string | undefined }; result: DoctorReport };
 }

@@ -216,6 +216,8 @@ export interface Problem extends Partial<Place> {
   code: ProblemCode;
   message: string;
   nextStep: string;
+  /** For `script-failed`: what the script seems to lack, to get as far as its first attention call. */
+  needs?: 'arguments' | 'folder';
 }
 
 export type EngineInfo =

@@ -136,9 +136,11 @@ export function runProblem(capture: Capture): Problem | undefined {
   const how = signal ? `was ended by ${signal}` : `exited with status ${exit.code ?? 'unknown'}`;
   const when = processes.length === 0 ? ' before it had started to record' : '';
   const ending = exit.code === 0 ? hiddenEnding(suspects[0], capture) : `The script ${how}${when}.`;
+  const reason = suspects.findLast(({ exitReason }) => exitReason)?.exitReason?.split('\n')[0];
+  const said = reason ? ` It said: ${reason.replace(/[.!]$/, '')}.` : '';
   return {
     code: 'script-failed',
-    message: `${ending}${inFlight(processes)}`,
+    message: `${ending}${said}${inFlight(processes)}`,
     nextStep:
       signal === 'SIGKILL'
         ? 'It may have run out of memory: try a smaller batch.'

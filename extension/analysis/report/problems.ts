@@ -8,6 +8,7 @@ import type { CallCheck } from '../replay/check-calls';
 import type { Assessment } from './assess';
 import { isHalted, runProblem } from './ending';
 import { exceptionProblem } from './exception-problem';
+import { launchNeedOf } from './launch-needs';
 import { missingNamesProblem } from './missing-names';
 import { UNREADABLE } from './unreadable';
 
@@ -17,7 +18,7 @@ export function problemOf(assessment: Assessment, coverage: Coverage): Problem |
   const unfinished =
     shortLogProblem(capture) ??
     missingNamesProblem(capture) ??
-    (explainsCrash ? undefined : runProblem(capture)) ??
+    (explainsCrash ? undefined : withLaunchNeed(runProblem(capture), capture)) ??
     probeProblem(capture);
   const foundFault = findings.some(({ predicted, severity }) => !predicted && severity !== 'note');
   if (unfinished ?? foundFault) return unfinished;
@@ -29,6 +30,10 @@ export function problemOf(assessment: Assessment, coverage: Coverage): Problem |
     silencedProblem(assessment) ??
     (replayedFile ? undefined : nothingComparedProblem(assessment, coverage))
   );
+}
+
+function withLaunchNeed(problem: Problem | undefined, capture: Capture): Problem | undefined {
+  return problem?.code === 'script-failed' ? { ...problem, ...launchNeedOf(capture) } : problem;
 }
 
 function holdsAlongSequence({ property, outcome }: ExperimentCoverage): boolean {

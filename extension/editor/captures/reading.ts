@@ -1,4 +1,5 @@
 /** Diagnoses a capture or a tensor file. No script runs, so this can happen during a check. */
+import { existsSync } from 'node:fs';
 import { basename } from 'node:path';
 import * as vscode from 'vscode';
 import type { EngineClient } from '../../engine/client';
@@ -31,6 +32,27 @@ export async function readCapture(
   return read(services, folder, { kind: 'capture', gpu, isExample }, (engine) =>
     engine.diagnose('report', request),
   );
+}
+
+/** A restored run whose saved diagnosis is not whole is diagnosed again, and keeps its place. */
+export async function readIfNeeded({ engines, results }: Services, old: Result): Promise<Result> {
+  const { source, subject, origin, baseline, time } = old;
+  if (!old.needsReading || !source || !('capture' in source) || !existsSync(source.capture))
+    return old;
+  const asked = origin.kind === 'script' ? origin.options : origin;
+  const gpu = await gpuSetting(subject, 'gpu' in asked ? asked.gpu : undefined);
+  // With no roots its lines stay as they ran, which is what the baseline starts from.
+  const roots = origin.kind === 'capture' ? workspaceRoots() : [];
+  const diagnosis = await engines.withProgress(`Reading ${plainText(old.name)}`, (engine) =>
+    engine.request('report', { capture: source.capture, gpu, roots }),
+  );
+  const since = origin.kind === 'capture' ? new Baseline(false) : baseline;
+  const result = Object.assign(new Result(diagnosis, subject, origin, since), {
+    time,
+    isRestored: true,
+  });
+  await results.replace(old, result);
+  return result;
 }
 
 export async function readTensors(

@@ -1,4 +1,5 @@
-/** Asks which two runs to compare: this window's results, the store's captures, or any folder. */
+/** Asks which two runs to compare: the listed runs, the store's captures, or any folder. */
+import { existsSync } from 'node:fs';
 import { basename, dirname } from 'node:path';
 import * as vscode from 'vscode';
 import { usage } from '../../common/problems';
@@ -76,12 +77,12 @@ function itemsFor(stored: StoredRun[], { results }: Services): RunItem[] {
     const run = stored.find((each) => each.capture === capture);
     return run && new Date(run.startedMs).toLocaleString(vscode.env.language);
   };
-  const own = [...results.all, ...results.earlier].flatMap(({ subject, source, report }) =>
-    source && 'capture' in source
+  const own = results.listed.flatMap(({ name, source, report }) =>
+    source && 'capture' in source && existsSync(source.capture)
       ? {
-          label: plainText(basename(subject.fsPath)),
+          label: plainText(name),
           description: when(source.capture),
-          detail: `In this window: ${report.findings.at(0)?.code ?? report.verdict}`,
+          detail: report.findings.at(0)?.code ?? report.verdict,
           capture: source.capture,
         }
       : [],

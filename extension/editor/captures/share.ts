@@ -4,12 +4,14 @@ import * as vscode from 'vscode';
 import { usage } from '../../common/problems';
 import { messageOf } from '../../model/format';
 import { chooseDestination } from '../dialogs';
+import { readIfNeeded } from './reading';
 import { type Feature, registerCommands } from '../feature';
 import { gpuChoices } from '../gpus';
 import { plainText } from '../plain-text';
 
-export const shareCommands: Feature = ({ results, engines }) =>
-  registerCommands({
+export const shareCommands: Feature = (services) => {
+  const { results, engines } = services;
+  return registerCommands({
     /** Copies the capture out of the store, where it would eventually be pruned. */
     async saveCapture(uri?: vscode.Uri, to?: vscode.Uri) {
       const { capture } = results.required(uri).report;
@@ -24,10 +26,10 @@ export const shareCommands: Feature = ({ results, engines }) =>
       }
     },
     async exportReport(uri?: vscode.Uri, to?: vscode.Uri) {
-      const result = results.required(uri);
+      const result = await readIfNeeded(services, results.required(uri));
       if (result.origin.kind === 'kernel')
         throw usage("A kernel's sweep has no HTML report.", 'Share it with Save as Test.');
-      const { name, base } = parse(result.subject.fsPath);
+      const { name, base } = parse(result.name);
       const dialog = { saveLabel: 'Export Report', filters: { HTML: ['html'] } };
       const target = to ?? (await chooseDestination(`${name}-report.html`, dialog));
       if (!target) return;
@@ -49,3 +51,4 @@ export const shareCommands: Feature = ({ results, engines }) =>
       );
     },
   });
+};

@@ -44,8 +44,7 @@ export async function prepare(
 ): Promise<Ready | { declined: string }> {
   const edit = kind === 'fix' ? finding.fix.edit : undefined;
   if (kind === 'fix' && !edit) return { declined: 'the fix is not a change to one place' };
-  if (result.origin.kind === 'capture' && result.origin.isExample)
-    return { declined: 'the example is part of the extension' };
+  if (result.isExample) return { declined: 'the example is part of the extension' };
   const place = edit?.at ?? finding;
   const document = await openPython(place, result);
   if (!document) return { declined: 'its file is not here' };

@@ -1,7 +1,7 @@
 /** Offers a finding's edit as a quick fix, and applies it. */
 import * as vscode from 'vscode';
 import { usage } from '../../common/problems';
-import type { Place } from '../../protocol/report';
+import type { Finding, Place } from '../../protocol/report';
 import { type Feature, registerCommands } from '../feature';
 import { plainText } from '../plain-text';
 import type { Result } from '../results/result';
@@ -15,10 +15,17 @@ const COMMANDS = {
 };
 
 export const quickFixes: Feature = ({ results }) => {
+  /** Each edit that was made, with the text that it left. */
+  const made = new WeakMap<
+    Finding,
+    { kind: ActionKind; document: vscode.TextDocument; text: string }
+  >();
   const apply = async (kind: ActionKind, subject?: vscode.Uri, index = 0): Promise<void> => {
     const result = results.required(subject);
     const finding = result.report.findings.at(index);
     if (!finding) throw usage('That finding is no longer there.', 'Check again.');
+    const last = made.get(finding);
+    if (last?.kind === kind && last.document.getText() === last.text) return;
     const prepared = await prepare(kind, result, finding);
     if ('declined' in prepared)
       throw usage(
@@ -26,6 +33,7 @@ export const quickFixes: Feature = ({ results }) => {
         finding.fix.summary,
       );
     await makeEdit(prepared);
+    made.set(finding, { kind, document: prepared.document, text: prepared.document.getText() });
     void offerCheck(result, prepared.title);
   };
   return vscode.Disposable.from(

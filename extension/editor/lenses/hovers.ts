@@ -23,7 +23,8 @@ export function showHovers({ results }: Services): vscode.Disposable {
             const location = result.locate(sites[0]);
             const isHere =
               isSame(location.uri, document.uri) && location.range.start.line === position.line;
-            const text = isHere && sites[0].file && describeSites(sites, result);
+            const text =
+              isHere && sites[0].file && result.marks(sites[0]) && describeSites(sites, result);
             if (text) return new vscode.Hover(text, codeOnLine(location));
           }
         }

@@ -27,7 +27,7 @@ export function verdictsIn(file: vscode.Uri, results: Result[]): Map<number, vsc
   for (const result of results) {
     const add = (place: Place, verdict: () => Verdict): void => {
       const { uri, range } = result.locate(place);
-      if (place.file && isSame(uri, file) && !verdicts.has(range.start.line))
+      if (place.file && result.marks(place) && isSame(uri, file) && !verdicts.has(range.start.line))
         verdicts.set(range.start.line, commandFor(verdict(), result));
     };
     const { findings } = result.report;
@@ -66,7 +66,7 @@ export function commandFor(verdict: Verdict, result: Result): vscode.Command {
   const start = result.isStale ? '$(history) Before your edit:' : `$(${ICONS[mark]})`;
   const title = `${start} ${plainText([text, ...figures].join(' · '))}`;
   const { problem, findings } = result.report;
-  return problem && findings.length === 0 && !opening
+  return problem && findings.length === 0 && !opening && !result.isRestored
     ? { title, tooltip: detail, command: 'attnscope.showOutput' }
     : {
         title,

@@ -1,4 +1,5 @@
 /** The buttons of a result's panel. */
+import { existsSync } from 'node:fs';
 import * as vscode from 'vscode';
 import type { PageButton } from '../../protocol/webview-messages';
 import { applicableFixes } from '../fixes/prepare';
@@ -46,12 +47,12 @@ export async function actionsOn(result: Result, results: Results): Promise<Actio
     return [...(canTry ? [offer('tryFix', 'Try this fix')] : []), offer('applyFix', 'Apply fix')];
   });
   const before = results.before(result);
-  const hasCapture = source !== undefined && 'capture' in source;
+  const hasCapture = source !== undefined && 'capture' in source && existsSync(source.capture);
   const offers = [
-    origin.kind === 'script' &&
+    (origin.kind === 'script' || result.scriptHere !== undefined) &&
       isIdle &&
       action(
-        { name: 'again', text: 'Check again', title: 'Run the script as before' },
+        { name: 'again', text: 'Check again', title: `Run ${result.name} again` },
         'checkAgain',
         uri,
       ),
@@ -66,6 +67,7 @@ export async function actionsOn(result: Result, results: Results): Promise<Actio
         ...(before ? [before.uri, uri] : [uri]),
       ),
     source &&
+      (hasCapture || !('capture' in source)) &&
       action(
         { name: 'export', text: 'Export report…', title: 'One HTML file, with these views' },
         'exportReport',

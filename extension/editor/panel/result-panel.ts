@@ -1,10 +1,11 @@
 /** The panel that shows a run's verdict and its views. */
-import * as vscode from 'vscode';
+import { existsSync } from 'node:fs';
+import type * as vscode from 'vscode';
 import type { Live } from '../../protocol/engine-messages';
 import type { Content, Opening, ResultStatus } from '../../protocol/webview-messages';
 import { gpuChoices } from '../gpus';
-import { nameOf, type Result } from '../results/result';
-import type { Results } from '../results/results';
+import type { Result } from '../results/result';
+import { isSame, type Results } from '../results/results';
 import type { Page, Panel } from './panel';
 import { actionsOn } from './result-actions';
 
@@ -25,6 +26,11 @@ export class ResultPanel implements vscode.Disposable {
     return this.panel.isOpen;
   }
 
+  /** The result that is on show. */
+  get result(): Result | undefined {
+    return this.isOpen ? this.shown?.result : undefined;
+  }
+
   async show(result: Result, opening?: Opening): Promise<void> {
     const { report, overview, subject, source } = result;
     const gpus = await gpuChoices(subject);
@@ -35,7 +41,7 @@ export class ResultPanel implements vscode.Disposable {
     }
     const { status, actions } = await this.statusOf(result);
     const page: ResultPage = {
-      title: nameOf(subject),
+      title: result.name,
       source,
       actions,
       captures: result.folder ? [result.folder] : [],
@@ -88,10 +94,14 @@ export class ResultPanel implements vscode.Disposable {
 }
 
 function noticeOn(result: Result, results: Results): string | undefined {
+  if (result.folder && !existsSync(result.folder))
+    return `This run is from ${result.when}. Its capture has since been pruned or deleted, so it has no pictures.`;
   if (results.earlier.includes(result)) {
-    return results.isRunning(result.subject)
+    const isLastOne =
+      results.earlier.find(({ subject }) => isSame(subject, result.subject)) === result;
+    return isLastOne && results.isRunning(result.subject)
       ? 'The script is running again. This is the run before.'
-      : `This is an earlier run, from ${result.time.toLocaleTimeString(vscode.env.language)}.`;
+      : `This is an earlier run, from ${result.when}.`;
   }
   return result.isStale ? 'This result is from before your edit.' : undefined;
 }

@@ -18,6 +18,12 @@ interface SourceFile {
   map?: ReturnType<typeof lineMap>;
 }
 
+/** By path, the text of each file that a report names, as the run saw it. */
+export interface SavedBaseline {
+  hasRunHere: boolean;
+  texts: [string, string][];
+}
+
 export class Baseline {
   private readonly files = new Map<string, SourceFile>();
 
@@ -27,6 +33,19 @@ export class Baseline {
    */
   constructor(private readonly hasRunHere: boolean) {
     for (const document of vscode.workspace.textDocuments) this.note(document);
+  }
+
+  static from({ hasRunHere, texts }: SavedBaseline): Baseline {
+    const baseline = new Baseline(hasRunHere);
+    for (const [path, then] of texts)
+      baseline.files.set(path, { then, now: baseline.files.get(path)?.now ?? then });
+    return baseline;
+  }
+
+  saved(paths: string[]): SavedBaseline {
+    const wanted = new Set(paths.map(keyOf));
+    const files = [...this.files].filter(([path]) => wanted.has(path));
+    return { hasRunHere: this.hasRunHere, texts: files.map(([path, { then }]) => [path, then]) };
   }
 
   get isEdited(): boolean {

@@ -2,16 +2,18 @@
 import * as vscode from 'vscode';
 import type { Place } from '../../protocol/report';
 import type { Opening } from '../../protocol/webview-messages';
+import { readIfNeeded } from '../captures/reading';
 import { type Feature, registerCommands } from '../feature';
 import { gpuChoices } from '../gpus';
 import { reveal } from '../reveal';
 
-export const showCommands: Feature = ({ results, resultPanel, output, createPanel }) => {
+export const showCommands: Feature = (services) => {
+  const { results, resultPanel, output, createPanel } = services;
   const planner = createPanel('tiles');
   return registerCommands({
     /** With a `place`, the source comes up beside the panel. */
     async showResults(uri?: vscode.Uri, given?: Opening & { place?: Place }) {
-      const result = results.required(uri);
+      const result = await readIfNeeded(services, results.required(uri));
       const { place, ...opening } = given ?? {};
       if (place?.file) await reveal(result.locate(place), true);
       await resultPanel.show(result, given && opening);
@@ -35,7 +37,7 @@ export const showCommands: Feature = ({ results, resultPanel, output, createPane
     },
     clear() {
       results.clear();
-      resultPanel.close();
+      if (!results.listed.some((each) => each === resultPanel.result)) resultPanel.close();
     },
   });
 };

@@ -47,16 +47,18 @@ function diagnosticsOf(result: Result, root: vscode.Uri): [vscode.Uri, vscode.Di
     );
     return [location.uri, [diagnostic]];
   };
-  const entries = findings.map((finding) =>
-    entry(
-      result.locate(finding),
-      `${finding.message}\n${describeFix(finding)}`,
-      finding.severity,
-      { value: finding.code, target: vscode.Uri.joinPath(root, finding.docs) },
-      finding.related,
-    ),
-  );
-  if (problem?.file) {
+  const entries = findings
+    .filter((finding) => result.marks(finding))
+    .map((finding) =>
+      entry(
+        result.locate(finding),
+        `${finding.message}\n${describeFix(finding)}`,
+        finding.severity,
+        { value: finding.code, target: vscode.Uri.joinPath(root, finding.docs) },
+        finding.related,
+      ),
+    );
+  if (problem?.file && result.marks(problem)) {
     entries.push(
       entry(
         result.locate(problem),

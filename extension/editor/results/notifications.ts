@@ -42,7 +42,7 @@ function rerun(title: string, name: string, result?: Result, change?: RunOptions
   ];
 }
 
-function actionsFor({ code }: Problem, result: Result | undefined): Action[] {
+function actionsFor({ code, needs }: Problem, result: Result | undefined): Action[] {
   const { engine, capture, coverage } = result?.report ?? {};
   const undiagnosed = engine?.kind === 'none' && capture;
   const showOutput = command('Show Output', 'attnscope.showOutput');
@@ -61,6 +61,12 @@ function actionsFor({ code }: Problem, result: Result | undefined): Action[] {
       return coverage?.compiled === 'compiled'
         ? rerun('Check Eager Stand-ins', 'check', result, { compile: 'eager', watch: false })
         : [showOutput];
+    case 'script-failed':
+      return [
+        ...(needs === 'arguments' ? rerun('Enter Arguments…', 'setArguments', result) : []),
+        ...(needs === 'folder' ? rerun('Choose Working Folder…', 'setWorkingFolder', result) : []),
+        showOutput,
+      ];
     case 'cancelled':
       return diagnose;
     case 'engine-stopped':

@@ -23,7 +23,14 @@ export class Result implements Diagnosis {
   readonly source: Diagnosis['source'];
   readonly edited: Place[];
   readonly loaded: LoadedSource[];
-  readonly time = new Date();
+  readonly script: Diagnosis['script'];
+  time = new Date();
+  /** It is from before the editor last started. */
+  isRestored = false;
+  /** Its capture must be diagnosed again before it can be shown. */
+  needsReading = false;
+  /** Its baseline has read the files that it names. */
+  isSettled = false;
   /** Identifies this run among those of the same script: its capture, if it has one. */
   readonly uri: vscode.Uri;
 
@@ -37,9 +44,31 @@ export class Result implements Diagnosis {
     readonly request?: CheckRequest,
   ) {
     ({ report: this.report, overview: this.overview, source: this.source } = diagnosis);
+    this.script = diagnosis.script;
     this.edited = diagnosis.edited ?? [];
     this.loaded = diagnosis.loaded ?? [];
     this.uri = this.folder ? vscode.Uri.file(this.folder) : subject;
+  }
+
+  get name(): string {
+    return (this.origin.kind === 'capture' ? this.script?.name : undefined) ?? nameOf(this.subject);
+  }
+
+  /** The script of an opened capture, if this workspace has it. */
+  get scriptHere(): vscode.Uri | undefined {
+    const file = this.origin.kind === 'capture' && !this.isExample && this.script?.file;
+    return file ? vscode.Uri.file(file) : undefined;
+  }
+
+  get isExample(): boolean {
+    return this.origin.kind === 'capture' && this.origin.isExample;
+  }
+
+  /** Such as "14:05" for today, and with the date for another day. */
+  get when(): string {
+    const isToday = this.time.toDateString() === new Date().toDateString();
+    const dateStyle = isToday ? undefined : 'medium';
+    return this.time.toLocaleString(vscode.env.language, { dateStyle, timeStyle: 'short' });
   }
 
   /** Where its tensors are stored. */
@@ -62,6 +91,12 @@ export class Result implements Diagnosis {
     const { calls, findings, problem } = this.report;
     const places = [...calls, ...findings, ...findings.flatMap(({ related }) => related), problem];
     return [this.subject.fsPath, ...places.flatMap((place) => place?.file || [])];
+  }
+
+  /** A restored result says nothing of a line that has changed. */
+  marks(place: Partial<Place>): boolean {
+    const { file, line = 0 } = place;
+    return !this.isRestored || !file || this.lineNow({ file, line }) !== undefined;
   }
 
   /** Undefined if that very line has been edited. */

@@ -4,8 +4,8 @@ import type { Finding } from '../../protocol/report';
 import { Baseline } from './baseline';
 import type { Origin, Result } from './result';
 
-/** The store keeps ten captures. */
-const EARLIER_KEPT = 9;
+const LATEST_KEPT = 30;
+const EARLIER_KEPT = 30;
 /** File watchers miss excluded folders, and a network disk's changes from another machine. */
 const DISK_POLL_MS = 1000;
 
@@ -38,6 +38,10 @@ export class Results implements vscode.Disposable {
 
   private diskPoll: NodeJS.Timeout | undefined;
 
+  get listed(): Result[] {
+    return [...this.all, ...this.earlier];
+  }
+
   get isWatching(): boolean {
     return this.running?.origin.kind === 'script' && Boolean(this.running.origin.options.watch);
   }
@@ -46,7 +50,7 @@ export class Results implements vscode.Disposable {
   of(uri: vscode.Uri): Result | undefined {
     return (
       this.all.find(({ subject }) => isSame(subject, uri)) ??
-      [...this.all, ...this.earlier].find((each) => each.folder && isSame(each.uri, uri))
+      this.listed.find((each) => each.folder && isSame(each.uri, uri))
     );
   }
 
@@ -90,9 +94,29 @@ export class Results implements vscode.Disposable {
 
   /** It replaces what a watch had found so far, or the same capture opened before. */
   async add(result: Result): Promise<void> {
-    this.all = [result, ...this.all.filter(({ subject }) => !isSame(subject, result.subject))];
-    await result.baseline.name(result.files, result.loaded);
-    this.diskPoll ??= setTimeout(() => void this.readDisk(), DISK_POLL_MS);
+    const others = this.all.filter(({ subject }) => !isSame(subject, result.subject));
+    this.all = [result, ...others].slice(0, LATEST_KEPT);
+    await this.settle([result]);
+  }
+
+  async restore(restored: Result[]): Promise<void> {
+    for (const result of restored.toSorted((a, b) => Number(b.time) - Number(a.time))) {
+      const isEarlier = this.all.some(({ subject }) => isSame(subject, result.subject));
+      (isEarlier ? this.earlier : this.all).push(result);
+    }
+    if (restored.length > 0) await this.settle(this.listed);
+  }
+
+  /** Keeps its place in the list. */
+  async replace(old: Result, result: Result): Promise<void> {
+    this.all = this.all.map((each) => (each === old ? result : each));
+    this.earlier = this.earlier.map((each) => (each === old ? result : each));
+    await this.settle([result]);
+  }
+
+  remove(result: Result): void {
+    this.all = this.all.filter((each) => each !== result);
+    this.earlier = this.earlier.filter((each) => each !== result);
     this.changed.fire();
   }
 
@@ -101,16 +125,26 @@ export class Results implements vscode.Disposable {
     this.changed.fire();
   }
 
+  /** A watch that goes on stays. */
   clear(): void {
-    this.all = [];
+    this.all = this.all.filter(({ subject }) => this.isRunning(subject));
     this.earlier = [];
     this.changed.fire();
   }
 
   dispose(): void {
-    this.all = [];
-    clearTimeout(this.diskPoll);
     vscode.Disposable.from(...this.subscriptions).dispose();
+    clearTimeout(this.diskPoll);
+    this.all = [];
+  }
+
+  private async settle(results: Result[]): Promise<void> {
+    for (const result of results) {
+      await result.baseline.name(result.files, this.all.includes(result) ? result.loaded : []);
+      result.isSettled = true;
+    }
+    this.diskPoll ??= setTimeout(() => void this.readDisk(), DISK_POLL_MS);
+    this.changed.fire();
   }
 
   private async readDisk(): Promise<void> {
@@ -123,7 +157,7 @@ export class Results implements vscode.Disposable {
   }
 
   private note(document: vscode.TextDocument): void {
-    const holders = [...this.all, ...this.earlier, ...(this.running ? [this.running] : [])];
+    const holders = [...this.listed, ...(this.running ? [this.running] : [])];
     const baselines = [...new Set(holders.map(({ baseline }) => baseline))];
     if (baselines.filter((baseline) => baseline.note(document)).length > 0) this.changed.fire();
   }

@@ -9,7 +9,7 @@ import { describeOutcome } from '../../text/summary';
 import { describeSites } from '../lenses/hovers';
 import { ICONS, overallVerdict } from '../lenses/verdict-lenses';
 import { plainText } from '../plain-text';
-import { nameOf, type Result } from './result';
+import type { Result } from './result';
 
 type Item = Partial<Omit<vscode.TreeItem, 'id' | 'collapsibleState'>>;
 
@@ -59,22 +59,22 @@ function opens(result: Result, opening?: Opening, place?: Place): vscode.Command
 }
 
 export function runNode(result: Result, isLatest: boolean): TreeNode {
-  const { report, subject, origin, source, uri, time, isStale } = result;
+  const { report, subject, origin, source, uri, when, isStale } = result;
   const { mark, text } = overallVerdict(result);
-  const when = time.toLocaleTimeString(vscode.env.language, { timeStyle: 'short' });
-  const description = `${isStale && isLatest ? 'Before your edit' : when} · ${text}`;
+  const description = `${when}${isStale && isLatest ? ', before your edit' : ''} · ${text}`;
   const traits = [
     origin.kind,
     source && origin.kind !== 'kernel' && 'pictures',
     source && 'capture' in source && 'stored',
     report.findings.length > 0 && 'findings',
+    report.coverage.stoppedAt !== 'running' && 'ended',
   ];
   const { ranks } = report.coverage;
   return {
     key: `${subject.toString()} ${uri.toString()}`,
     uri,
     isExpanded: isLatest,
-    item: itemOf(nameOf(subject), description, mark, {
+    item: itemOf(result.name, description, mark, {
       ...(isStale && isLatest && { iconPath: new vscode.ThemeIcon('history') }),
       contextValue: `run ${traits.filter(Boolean).join(' ')}`,
       command: opens(result),

@@ -23,6 +23,7 @@ import { reporter } from '../progress';
 import { nameOf, type Origin, Result, type RunOptions } from '../results/result';
 import type { Results } from '../results/results';
 import { findInterpreter } from './interpreter';
+import type { LaunchAnswers } from './launch-answers';
 import type { LaunchPlan } from './launch-plan';
 
 const CONSENT = 'toldThatScriptRuns';
@@ -43,6 +44,7 @@ export class Checks implements vscode.Disposable {
     private readonly engines: Engines,
     private readonly results: Results,
     private readonly output: vscode.OutputChannel,
+    private readonly launchAnswers: LaunchAnswers,
   ) {}
 
   async check(script: vscode.Uri, options: RunOptions = {}): Promise<Result | undefined> {
@@ -54,7 +56,8 @@ export class Checks implements vscode.Disposable {
     if (!(await this.hasConsent(script, length))) return undefined;
     await savePythonFiles();
     const python = await findInterpreter(script);
-    const plan = python === undefined ? undefined : await launchPlanFor(script, python);
+    const plan =
+      python === undefined ? undefined : await this.launchAnswers.planFor(script, python);
     const request: CheckRequest | undefined = plan && {
       target: plan.target,
       cwd: plan.cwd,
@@ -84,7 +87,7 @@ export class Checks implements vscode.Disposable {
     await savePythonFiles();
     const python = await findInterpreter(script);
     if (python === undefined) throw new CheckProblem(NO_PYTHON);
-    const { target, cwd, env } = await launchPlanFor(script, python);
+    const { target, cwd, env } = await this.launchAnswers.planFor(script, python);
     return {
       target,
       cwd,
@@ -102,7 +105,7 @@ export class Checks implements vscode.Disposable {
     const settings = vscode.workspace.getConfiguration('attnscope.kernelTests', file);
     await savePythonFiles();
     const python = await findInterpreter(file);
-    const plan = python === undefined ? undefined : await launchPlanFor(file, python);
+    const plan = python === undefined ? undefined : await this.launchAnswers.planFor(file, python);
     return this.run(subjectOf(file, name), { kind: 'kernel' }, undefined, async (engine) => {
       if (!python || !plan) return uncheckedDiagnosis(NO_PYTHON);
       const seconds = settings.get<number>('seconds', 0);
@@ -252,17 +255,6 @@ async function savePythonFiles(): Promise<void> {
     (open) => open.isDirty && !open.isUntitled && open.languageId === 'python',
   );
   await Promise.all(unsaved.map((document) => document.save()));
-}
-
-async function launchPlanFor(script: vscode.Uri, python: string): Promise<LaunchPlan> {
-  const { planLaunch } = await import('./launch-plan');
-  return planLaunch({
-    script: script.fsPath,
-    python,
-    workspace: vscode.workspace.getWorkspaceFolder(script)?.uri.fsPath,
-    settings: vscode.workspace.getConfiguration(undefined, script).get('attnscope'),
-    configurations: vscode.workspace.getConfiguration('launch', script).get('configurations', []),
-  });
 }
 
 function describePlan({ target, cwd, configuration }: LaunchPlan): string {

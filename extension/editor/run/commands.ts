@@ -10,7 +10,7 @@ import { present } from '../results/present';
 import type { RunOptions } from '../results/result';
 
 export const runCommands: Feature = (services) => {
-  const { checks, entryScripts, resultPanel, results } = services;
+  const { checks, entryScripts, launchAnswers, resultPanel, results } = services;
   const run = async (uri?: vscode.Uri, options?: RunOptions): Promise<unknown> => {
     requireTrust();
     return runScript(await entryScripts.scriptFor(pythonFile(uri)), options);
@@ -33,8 +33,10 @@ export const runCommands: Feature = (services) => {
     },
     async checkAgain(uri?: vscode.Uri) {
       requireTrust();
-      const { subject, origin } = results.required(uri);
+      const { subject, origin, scriptHere } = results.required(uri);
       if (origin.kind === 'script') return runScript(subject, origin.options);
+      // It starts as this workspace's settings say. The capture's own command is never run.
+      if (scriptHere) return runScript(scriptHere);
       if (origin.kind === 'kernel')
         return vscode.commands.executeCommand(
           'attnscope.testKernel',
@@ -47,6 +49,18 @@ export const runCommands: Feature = (services) => {
       return present(resultPanel, result, true);
     },
     chooseEntryScript: (uri?: vscode.Uri) => entryScripts.choose(pythonFile(uri)),
+    async setArguments(uri?: vscode.Uri, options?: RunOptions) {
+      const script = await entryScripts.scriptFor(pythonFile(uri));
+      return script && (await launchAnswers.askForArguments(script))
+        ? run(script, options)
+        : undefined;
+    },
+    async setWorkingFolder(uri?: vscode.Uri, options?: RunOptions) {
+      const script = await entryScripts.scriptFor(pythonFile(uri));
+      return script && (await launchAnswers.askForFolder(script))
+        ? run(script, options)
+        : undefined;
+    },
     cancel: () => checks.cancel(),
   });
 };

@@ -15,8 +15,8 @@ export function showLive({ checks, resultPanel: panel }: Services): vscode.Dispo
     const { capture, findings } = result.report;
     const isNewRun = capture !== run.capture;
     if (isNewRun) run = { capture: capture ?? '', isAlert: alertFilter() };
-    // A panel that the user has closed stays closed.
-    if (isNewRun || panel.isOpen) void panel.show(result);
+    // A panel that the user has closed, or turned to another run, stays so.
+    if (isNewRun || panel.result?.report.capture === capture) void panel.show(result);
     for (const { title } of findings.filter(run.isAlert)) void warn(title, result);
   });
 }

@@ -90,6 +90,16 @@ export function prune(store: string): void {
   }
 }
 
+/** At the user's request, so a reader does not hold it. Returns why it stays, if it does. */
+export function deleteStored(folder: string): string | undefined {
+  if (!markerOf(folder)) return 'it was marked to be kept';
+  const own = ownEntriesIn(folder);
+  if (!own || holdsUsersFiles(setAsideFolderOf(folder)))
+    return 'it holds files that were added or changed after the run';
+  remove(folder, own);
+  return undefined;
+}
+
 function markerOf(folder: string): Marker | undefined {
   const marker = attempt(() =>
     markerSchema.parse(JSON.parse(readFileSync(join(folder, PRUNABLE_MARKER), 'utf8'))),

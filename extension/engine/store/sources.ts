@@ -1,11 +1,11 @@
 /** Finds the files that a capture from another machine names, in the user's own folders. */
 import { readFileSync, statSync } from 'node:fs';
-import { join } from 'node:path';
+import { join, posix, win32 } from 'node:path';
 import type { Capture } from '../../capture/capture';
 import { SOURCES_FILE } from '../../capture/names';
 import type { SourceLine } from '../../capture/schema';
 import { groupBy } from '../../model/group-by';
-import type { LoadedSource } from '../../protocol/engine-messages';
+import type { Diagnosis, LoadedSource } from '../../protocol/engine-messages';
 import type { Place } from '../../protocol/report';
 import { attempt } from '../attempt';
 import { entriesIn } from './json-lines';
@@ -48,6 +48,19 @@ export function findSources(capture: Capture, roots: string[]): Place[] {
     const numbers = lines.filter(({ text }) => gone.includes(text)).map(({ line }) => line);
     return [...new Set(numbers)].map((line) => ({ file: best?.path ?? file, line }));
   });
+}
+
+/** The script in a capture's command. Its file is the longest ending of its path under a root. */
+export function scriptOf({ manifest }: Capture, roots: string[]): Diagnosis['script'] {
+  const { command, cwd } = manifest;
+  const given = command.slice(1).find((word) => /\.(py|ipynb)$/.test(word));
+  const module = command.includes('-m') ? command.at(command.lastIndexOf('-m') + 1) : undefined;
+  if (given === undefined) return module === undefined ? undefined : { name: module };
+  const isAbsolute = posix.isAbsolute(given) || win32.isAbsolute(given);
+  const file = candidatesFor(isAbsolute ? given : `${cwd}/${given}`, roots).find((path) =>
+    attempt(() => statSync(path).isFile()),
+  );
+  return { name: win32.basename(given), file };
 }
 
 function moveTo(line: SourceLine, file: string, numbers: Map<string, number[]>): void {
