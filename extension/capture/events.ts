@@ -304,7 +304,7 @@ function foldSideFiles(process: Process, sites: Map<number, Site>, files: SideFi
     const { steps, skippedSteps, lastTakenStep } = counts;
     Object.assign(process, { steps, skippedSteps, lastTakenStep });
   }
-  const [site, { step = 0, phase, lost } = {}] = [sites.get(flight?.site ?? -1), flight];
+  const [site, { step = process.steps, phase, lost } = {}] = [sites.get(flight?.site ?? -1), flight];
   if (site && phase && !process.hasEnded) process.inFlight = { site, step, phase };
   // The history can be a second behind. Steps since then count as not skipped.
   const since = Math.max(0, step - process.steps);

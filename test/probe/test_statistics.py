@@ -20,7 +20,7 @@ def test_the_largest_score_equals_the_whole_matrixs(seed, monkeypatch):
     full = (q @ k.repeat_interleave(2, 1).mT * 0.3).masked_fill(~visible, -math.inf)
     by_head = full.amax(-1).abs().masked_fill(~visible.any(-1), 0).amax(-1).flatten()
 
-    measured = scores.measure_scores(q, k, additive if seed % 3 else keep, 0.3, causal)
+    measured = scores.measure_scores(q, k, additive if seed % 3 else keep, 0.3, causal)[0]
     assert measured["largest"] == pytest.approx(float(by_head.max()), rel=1e-5)
     assert measured["largestIn"] == int(by_head.argmax())
 
@@ -34,12 +34,12 @@ def test_a_large_call_samples_its_queries_and_always_the_last(monkeypatch):
     monkeypatch.setattr(scores, "SCORES_PER_CALL", 100)
     q = torch.arange(40.0).view(40, 1)
     q[38] = 1000
-    assert scores.measure_scores(q, torch.ones(10, 1), None, 1.0, False)["largest"] == 39
+    assert scores.measure_scores(q, torch.ones(10, 1), None, 1.0, False)[0]["largest"] == 39
 
 
 def test_scores_and_norms_past_float32_stay_finite():
     q = torch.full((1, 4), 1e25)
-    assert scores.measure_scores(q, q, None, 1.0, False)["largest"] == pytest.approx(4e50)
+    assert scores.measure_scores(q, q, None, 1.0, False)[0]["largest"] == pytest.approx(4e50)
     assert describe(q)["norm"] == pytest.approx(2e25)
 
 

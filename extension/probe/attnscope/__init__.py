@@ -1,6 +1,7 @@
 """Attnscope's probe: records attention calls inside the user's process. It judges nothing."""
 
+from attnscope.recording.heads.trackers import health
 from attnscope.start.block import watch
 
-__all__ = ["watch"]
+__all__ = ["health", "watch"]
 __version__ = "0.1.0"

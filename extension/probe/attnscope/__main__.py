@@ -52,6 +52,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--cpu", action="store_true", help="run a CUDA script on the CPU")
     add("--write", action="store_true", help="with --check: let the script change files")
     add("--tokens", action="store_true", help="also record the model's raw inputs")
+    add("--tensorboard", metavar="DIR", help="write each head's health there")
+    add("--health-every", metavar="N", type=_positive(int), help="measure heads every N steps")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, as with python -m")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     return parser
@@ -75,6 +77,8 @@ def _recording(asked: argparse.Namespace, command: list[str]) -> dict[str, str]:
         is_standalone=True,
         may_write=asked.write,
         keeps_tokens=asked.tokens,
+        tensorboard=asked.tensorboard and Path(asked.tensorboard).absolute(),
+        health_every=asked.health_every,
     )
     paths = [str(Path(__file__).absolute().with_name("boot")), os.environ.get("PYTHONPATH")]
     return {
@@ -104,6 +108,8 @@ def main() -> None:
         command = [sys.executable, *asked.command] if asked.command else []
         if command and not os.path.exists(command[1]):
             parser.error(f"there is no script at {command[1]}; put -- before a command")
+    if asked.tensorboard and asked.check and not asked.write:
+        parser.error("a check sets files aside, so --tensorboard needs --write")
     if not command:
         parser.error("name a script, a module or a command")
     program = shutil.which(command[0]) or parser.error(f"{command[0]} was not found")

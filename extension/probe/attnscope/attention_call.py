@@ -14,6 +14,7 @@ from attnscope.base.fields import Json
 from attnscope.base.locations import Line
 from attnscope.tensors.access import SAFETENSORS_DTYPES, Arrange, as_it_is, is_plain
 from attnscope.tensors.graph import CallGraph, Edge
+from attnscope.tensors.heads import ModifyScores
 from attnscope.tensors.nested import is_nested, packed
 
 GRADIENT_ROLES = {"q": "dq", "k": "dk", "v": "dv", "mask": "dbias"}
@@ -115,6 +116,8 @@ class AttentionCall:
     # `recover` takes the backend's name. Neither function may hold the script's autograd graph.
     recover: Callable[[str | None], Recovered | None] | None = None
     check_backward: CheckBackward | None = None
+    # A `score_mod` and a mask function together, for some of the queries.
+    modify_scores: ModifyScores | None = None
     # Facts that the rest of the forward pass may still change.
     late_facts: Callable[[], Json] = dict
     # Other tensors that backward reads.

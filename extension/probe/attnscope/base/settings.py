@@ -27,6 +27,10 @@ class Settings(NamedTuple):
     is_comparison: bool = False
     # A folder with another model's attention outputs, to use in place of the script's.
     substitutes: Path | None = None
+    # A folder to which each head's health is written.
+    tensorboard: Path | None = None
+    # Heads are measured at every so many steps, whatever that costs.
+    health_every: int | None = None
 
     @property
     def has_real_writes(self) -> bool:
@@ -48,13 +52,13 @@ class Settings(NamedTuple):
 # In the order of the fields.
 _NAMES = (
     *("CAPTURE", "WATCH", "STEPS", "COMPILE", "CPU", "BUDGET", "STANDALONE", "WRITE", "TOKENS"),
-    *("COMPARISON", "SUBSTITUTES"),
+    *("COMPARISON", "SUBSTITUTES", "TENSORBOARD", "HEALTH_EVERY"),
 )
 _VARIABLES = tuple(f"ATTNSCOPE_{name}" for name in _NAMES)
 
 
 def settings_in(environment: Mapping[str, str] = os.environ) -> Settings | None:
-    *values, comparison, substitutes = map(environment.get, _VARIABLES)
+    *values, comparison, substitutes, tensorboard, every = map(environment.get, _VARIABLES)
     capture, watch, steps, compiled, cpu, budget, standalone, write, tokens = values
     if not capture:
         return None
@@ -70,4 +74,6 @@ def settings_in(environment: Mapping[str, str] = os.environ) -> Settings | None:
         keeps_tokens=bool(tokens),
         is_comparison=bool(comparison),
         substitutes=Path(substitutes) if substitutes else None,
+        tensorboard=Path(tensorboard) if tensorboard else None,
+        health_every=int(every) if every else None,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import os
@@ -17,6 +18,7 @@ from attnscope.base.settings import Settings
 
 TEST_VARIABLE = "ATTNSCOPE_TEST"
 _RUNNING_BYTES = 128
+IDLE_FLIGHT = b"{}".ljust(_RUNNING_BYTES)
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
@@ -108,7 +110,7 @@ class EventLog:
         with suppress(OSError):
             if self._counts is None:
                 self._counts = os.open(self.folder / "counts.json", _NEW_FILE, 0o644)
-            _write_at_start(self._counts, text)
+            _write_at(self._counts, text, 0)
 
     def replace(self, name: str, content: Json) -> None:
         """A reader finds the old file or the new one, whole."""
@@ -120,10 +122,11 @@ class EventLog:
 
     def mark_running(self, site: int, step: int, phase: bytes) -> None:
         """Names the call that is about to run, in case the process does not survive it."""
-        self._overwrite_running(b'{"site":%d,"step":%d,"phase":"%b"}' % (site, step, phase))
+        text = b'{"site":%d,"step":%d,"phase":"%b"}' % (site, step, phase)
+        self.overwrite_flight(text.ljust(_RUNNING_BYTES))
 
     def mark_idle(self, step: int = 0) -> None:
-        self._overwrite_running(b'{"step":%d}' % step)
+        self.overwrite_flight((b'{"step":%d}' % step).ljust(_RUNNING_BYTES))
 
     def close(self) -> None:
         with self._lock:
@@ -133,18 +136,19 @@ class EventLog:
                     os.close(descriptor)
             self._events = self._running = self._counts = None
 
-    def _overwrite_running(self, text: bytes) -> None:
+    def overwrite_flight(self, text: bytes) -> None:
+        """`text` has the file's whole length."""
         if self._running is None or self._has_ended:
             return
         try:
-            _write_at_start(self._running, text.ljust(_RUNNING_BYTES))
+            _write_at(self._running, text, 0)
         except OSError as error:
             self._running = None
             self._give_up(error)
 
     def _give_up(self, error: OSError) -> None:
         reason = (error.strerror or "it could not be written")[:100]
-        self._overwrite_running(json.dumps({"lost": reason}).encode())
+        self.overwrite_flight(json.dumps({"lost": reason}).encode().ljust(_RUNNING_BYTES))
         if not self._has_ended:
             say(f"recording has stopped ({reason}), and the script goes on.")
         self._has_ended = True
@@ -156,12 +160,18 @@ def _is_daemon() -> bool:
     return multiprocessing is not None and bool(multiprocessing.current_process().daemon)
 
 
-def _write_at_start(descriptor: int, text: bytes) -> None:
-    if sys.platform == "win32":
-        os.lseek(descriptor, 0, os.SEEK_SET)
-        os.write(descriptor, text)
-    else:
-        os.pwrite(descriptor, text, 0)
+@functools.cache
+def flight_in(site: int, phase: bytes) -> bytes:
+    """With no step, which `watch` has in `counts.json`, so that it need be made only once."""
+    return (b'{"site":%d,"phase":"%b"}' % (site, phase)).ljust(_RUNNING_BYTES)
+
+
+def _seek_and_write(descriptor: int, text: bytes, position: int) -> int:
+    os.lseek(descriptor, position, os.SEEK_SET)
+    return os.write(descriptor, text)
+
+
+_write_at = _seek_and_write if sys.platform == "win32" else os.pwrite
 
 
 def _new_folder(parent: Path) -> Path:

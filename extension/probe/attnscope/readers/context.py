@@ -18,6 +18,7 @@ from attnscope.base.patching import Function
 from attnscope.experiments.kernel.axis_order import AxisOrder
 from attnscope.experiments.runner import Runner
 from attnscope.recording.calls import Calls
+from attnscope.recording.light.repeated import RepeatedCalls
 from attnscope.recording.recorder import Recorder
 from attnscope.torch_api.wrapping import wrap
 from attnscope.tracing.mode import OperationMode
@@ -49,8 +50,14 @@ class CompileListener(Protocol):
 
 class ReaderContext:
     def __init__(
-        self, recorder: Recorder, calls: Calls, runner: Runner, mode: OperationMode
+        self,
+        recorder: Recorder,
+        calls: Calls,
+        repeated: RepeatedCalls,
+        runner: Runner,
+        mode: OperationMode,
     ) -> None:
+        self._repeated = repeated
         self.recorder, self.calls, self.runner, self._mode = recorder, calls, runner, mode
         # Each is given the script's operations. It calls `compute` once, and returns the result.
         self.operation_readers: list[Callable[[Operation, Compute], Any]] = []
@@ -66,16 +73,23 @@ class ReaderContext:
 
         after_import(module, patch_module)
 
-    def recording(self, name: str, read: Read) -> Function:
-        """An `around` for `wrap`."""
+    def recording(self, name: str, read: Read, *, may_repeat: bool = False) -> Function:
+        """An `around` for `wrap`. `may_repeat` is for the arguments that `RepeatedCalls` takes."""
         calls, mode, stopper = self.calls, self._mode, self.recorder.steps.stopper
+        run_repeated = self._repeated.run
 
         def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
             stopper.stop_again_if_swallowed()
+            caller = sys._getframe(1)
+            is_traced = torch_api.is_any_mode_enabled() and torch_api.current_mode() is mode
+            if may_repeat and not is_traced:
+                out = run_repeated(name, read, original, args, kwargs, caller)
+                if out is not None:
+                    return out
             read_it, attend = partial(read, args, kwargs), partial(original, *args, **kwargs)
-            if torch_api.current_mode() is not mode:  # as in most light steps
-                return calls.run(name, read_it, sys._getframe(1), attend)
+            if torch_api.current_mode() is not mode:
+                return calls.run(name, read_it, caller, attend)
             with mode.suspended():
-                return calls.run(name, read_it, sys._getframe(1), attend)
+                return calls.run(name, read_it, caller, attend)
 
         return around

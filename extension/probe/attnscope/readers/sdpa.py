@@ -40,7 +40,8 @@ def install(context: ReaderContext) -> None:
         return
     # Tensor subclasses recognise the function by identity, some under each of its two names.
     owner = torch_api.sdpa.owner if torch_api.sdpa else torch.nn.functional
-    patched = wrap(owner, NAME, context.recording(NAME, partial(_read, context.runner)))
+    read = partial(_read, context.runner)
+    patched = wrap(owner, NAME, context.recording(NAME, read, may_repeat=True))
     torch.nn.functional.scaled_dot_product_attention = patched
     torch_api.register_builtin(patched, "aten::scaled_dot_product_attention")
 

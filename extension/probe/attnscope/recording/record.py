@@ -25,6 +25,8 @@ class CallRecord:
     backend: str | None = None
     # Set once only the worst head is held.
     cut: Cut | None = None
+    # By sample and head, once `scores` has measured them.
+    largest_scores: Tensor | None = None
     # Light steps set the rest. The outermost module's call, to run again if this one fails:
     model_call: ModelCall | None = None
     # It has no graph, so nothing keeps the script from writing to its tensors.
@@ -38,6 +40,7 @@ class CallRecord:
 
     def __init__(self, site: int, call: AttentionCall, order: int = 0) -> None:
         self.site, self.traits, self.recover = site, call.traits, call.recover
+        self.modify_scores = call.modify_scores
         # Of the calls in forward.
         self.order = order
         # `out`, `gradOut` and the gradients.
@@ -106,16 +109,14 @@ class CallRecord:
             self.cut = worst_cut(tensors, norms or norms_by_head(tensors))
             self.replace_tensors(self.cut.of(self.inputs), self.cut.of(self.results))
 
-    def score_arguments(self) -> tuple[Tensor, Tensor, Tensor | None, float, bool]:
-        """q, k, the mask, the scale, and whether the causal triangle starts at the top left."""
+    def scores(self) -> Json | None:
         inputs, facts = self.inputs, self.facts
         is_top_left = facts["causal"] and "variant" not in facts
-        return inputs["q"], inputs["k"], inputs.get("mask"), facts["scale"], is_top_left
-
-    def scores(self) -> Json | None:
         # If the shapes disagree, the real call raises PyTorch's own error.
         with suppress(RuntimeError, IndexError):
-            return measure_scores(*self.score_arguments())
+            arguments = (inputs["q"], inputs["k"], inputs.get("mask"), facts["scale"], is_top_left)
+            described, self.largest_scores = measure_scores(*arguments)
+            return described
         return None
 
     def first_nonfinite(self) -> str | None:

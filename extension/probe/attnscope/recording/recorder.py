@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 
@@ -13,9 +13,11 @@ from attnscope.attention_call import SdpaArguments
 from attnscope.base.printing import say
 from attnscope.base.settings import Settings
 from attnscope.capture.log import EventLog
+from attnscope.recording.heads.health import HeadHealth
 from attnscope.recording.keeping import KeepingPolicy
 from attnscope.recording.sites import Sites
 from attnscope.recording.steps import Steps
+from attnscope.recording.token_texts import TokenTexts
 from attnscope.tensors.access import unobserved
 from attnscope.torch_api.ranks import own_rank
 from attnscope.tracing.tracer import Tracer
@@ -42,8 +44,11 @@ class Recorder:
         self.log, self.settings, self.steps = log, settings, steps
         self.sites = Sites(log)
         steps.weights.of_models = self.sites.parameters
+        self.heads = HeadHealth(log, settings, steps, self.sites)
+        steps.on_step_end, steps.on_step_start = self._write_heads, self.heads.begin_step
         self.policy = KeepingPolicy(settings.budget_bytes)
         self.tracer = Tracer()
+        self.token_texts = TokenTexts()
         self.call_ids = itertools.count()
         self.call_order = itertools.count()
         self.layout_ids = itertools.count()
@@ -61,10 +66,17 @@ class Recorder:
         """Each test of a suite has its own steps, sites and failures."""
         self.steps.start_over()
         self.sites.start_over()
+        self.heads.start_over()
         self.policy.forget_failure_counts()
         self.latest_with_backward = None
         self._written.clear()
         self.log.mark_idle()
+
+    def _write_heads(self) -> None:
+        if self.heads.has_measurements:
+            # After a CUDA error, which is reported as the script's, nothing can be read.
+            with self.guarded(), suppress(RuntimeError):
+                self.heads.end_step()
 
     def write_once(self, event: str, **fields: object) -> None:
         key = repr((event, fields))

@@ -53,6 +53,8 @@ class Steps:
         # Whether calls are traced and logged one by one.
         self.is_deep = True
         self.before_last_step_ends: Callable[[], None] = lambda: None
+        self.on_step_end: Callable[[], None] = lambda: None
+        self.on_step_start: Callable[[], None] = lambda: None
         self.start_over()
 
     def start_over(self) -> None:
@@ -214,11 +216,13 @@ class Steps:
         if not self._backward_ran:
             return
         self._record_step(skipped)
+        self.on_step_end()
         self._skipped_steps += skipped
         self._last_taken_step = self._last_taken_step if skipped else self.current
         self.current += 1
         self._clear_step()
         self._after_step()
+        self.on_step_start()
         limit = self._settings.steps
         if limit is not None and self.current >= limit:
             self.before_last_step_ends()
@@ -267,6 +271,7 @@ class Steps:
         self._has_finished = True
         with suppress(RuntimeError):
             self.end_step_if_discarded()
+        self.on_step_end()
         self._check_weights_at_end()
 
     def _stop(self, reason: str) -> None:
@@ -276,6 +281,7 @@ class Steps:
         if self._has_finished or self.stopper.has_stopped or suites.is_running():
             return
         self._record_nonfinite_weights()
+        self.on_step_end()
         self._log.write("stop", reason=reason)
         if is_failure and is_standalone:
             capture = self._settings.capture

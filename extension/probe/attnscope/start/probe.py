@@ -32,6 +32,7 @@ from attnscope.recording.first_nonfinite import FirstNonfinite
 from attnscope.recording.light.history import History
 from attnscope.recording.light.measurements import Measurements
 from attnscope.recording.light.policy import LightRecording
+from attnscope.recording.light.repeated import RepeatedCalls
 from attnscope.recording.light.steps import WatchedSteps
 from attnscope.recording.light.watch import Watch
 from attnscope.recording.recorder import Recorder
@@ -66,7 +67,8 @@ class Probe:
                 recorder, steps, light, measurements, first_nonfinite, mode, runner
             )
         calls = Calls(recorder, deep, light)
-        context = ReaderContext(recorder, calls, runner, mode)
+        repeated = RepeatedCalls(recorder, calls, light, history, measurements)
+        context = ReaderContext(recorder, calls, repeated, runner, mode)
         self._compiled_sdpa = CompiledSdpa(recorder, calls)
         self._models: ModelHook | None = None
         self._dataflow: DataflowHook | None = None

@@ -12,6 +12,8 @@ from attnscope import torch_api
 
 def norms_of(tensors: list[Tensor]) -> list[Tensor]:
     """Uses one kernel for all the tensors, where their layouts allow."""
+    if not tensors:
+        return []
     has_doubles = torch.float64 in {each.dtype for each in tensors}
     return list(torch_api.foreach_norm(tensors, 2, torch.float64 if has_doubles else torch.float32))
 

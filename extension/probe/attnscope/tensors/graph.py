@@ -40,11 +40,11 @@ def is_fused_attention(node: Node) -> bool:
 
 
 def fused_backend_of(node: Node) -> str:
-    return _backend_named(type(node).__name__)
+    return backend_named(type(node).__name__)
 
 
 @functools.cache
-def _backend_named(name: str) -> str:
+def backend_named(name: str) -> str:
     return next(
         (backend for part, backend in internals.NODE_BACKENDS.items() if part in name), "fused"
     )

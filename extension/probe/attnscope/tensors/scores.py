@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -16,31 +17,26 @@ SCORES_PER_CALL = 2**26
 SCORES_AT_ONCE = 2**22
 
 
-def measure_scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Json:
-    """`largest` is the greatest magnitude of a row's maximum, which a saved logsumexp must hold."""
-    by_head = largest_by_head(q, k, mask, scale, causal, SCORES_PER_CALL)
+def measure_scores(
+    q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool
+) -> tuple[Json, Tensor]:
+    """The `scores` of a `call` event, and the largest of each sample and head.
+
+    `largest` is the greatest magnitude of a row's maximum, which a saved logsumexp must hold.
+    """
+    by_head = _largest_by_head(q, k, mask, scale, causal)
     if not by_head.isfinite().all():
-        by_head = largest_by_head(q.double(), k, mask, scale, causal, SCORES_PER_CALL)
+        by_head = _largest_by_head(q.double(), k, mask, scale, causal)
         by_head = by_head.nan_to_num(torch.finfo(torch.float64).max)
-    return {"largest": float(by_head.amax()), "largestIn": int(by_head.argmax())}
+    return {"largest": float(by_head.amax()), "largestIn": int(by_head.argmax())}, by_head
 
 
-def largest_by_head(
-    q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool, max_scores: int
+def _largest_by_head(
+    q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool
 ) -> Tensor:
-    """Stays on the device. Past `max_scores`, the queries are sampled evenly."""
-    if q.dim() > 2 and k.dim() > 2 and 1 < k.size(-3) < q.size(-3):
-        k = k.repeat_interleave(q.size(-3) // k.size(-3), dim=-3)
-    queries, keys = q.size(-2), k.size(-2)
-    per_row = math.prod(leading_axes(q.shape, k.shape)) * keys
-    every = min(queries, math.ceil(per_row * queries / max_scores))
-    rows = torch.arange((queries - 1) % every, queries, every, device=q.device)
-    dtype = torch.promote_types(q.dtype, torch.float32)
-    keys_transposed = k.to(dtype).mT
     peaks = []
-    for chunk in rows.split(max(1, SCORES_AT_ONCE // per_row)):
-        scores = (q[..., chunk, :].to(dtype) * scale) @ keys_transposed
-        bias = _bias(mask, causal, chunk, (queries, keys))
+    for rows, scores in sampled_scores(q, k, scale, SCORES_PER_CALL):
+        bias = bias_of_rows(mask, causal, rows, (q.size(-2), k.size(-2)))
         if bias is None:
             peaks.append(scores.amax(-1).abs().amax(-1))
         else:
@@ -49,7 +45,25 @@ def largest_by_head(
     return torch.stack(peaks).amax(0).flatten()
 
 
-def _bias(mask: Tensor | None, causal: bool, rows: Tensor, size: tuple[int, int]) -> Tensor | None:
+def sampled_scores(
+    q: Tensor, k: Tensor, scale: float, max_scores: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Some queries' positions and scores at a time. Past `max_scores`, they are sampled evenly."""
+    if q.dim() > 2 and k.dim() > 2 and 1 < k.size(-3) < q.size(-3):
+        k = k.repeat_interleave(q.size(-3) // k.size(-3), dim=-3)
+    queries, keys = q.size(-2), k.size(-2)
+    per_row = math.prod(leading_axes(q.shape, k.shape)) * keys
+    every = min(queries, math.ceil(per_row * queries / max_scores))
+    rows = torch.arange((queries - 1) % every, queries, every, device=q.device)
+    dtype = torch.promote_types(q.dtype, torch.float32)
+    keys_transposed = k.to(dtype).mT
+    for chunk in rows.split(max(1, SCORES_AT_ONCE // per_row)):
+        yield chunk, (q[..., chunk, :].to(dtype) * scale) @ keys_transposed
+
+
+def bias_of_rows(
+    mask: Tensor | None, causal: bool, rows: Tensor, size: tuple[int, int]
+) -> Tensor | None:
     """The mask and the causal triangle as one additive tensor, for some rows."""
     bias = None
     if mask is not None:

@@ -84,20 +84,31 @@ class Provenance:
 
     def tokens(self, leading: list[int]) -> Tensor | None:
         """A number per sample and key. Two are equal where the model's inputs were: at padding."""
-        k = self._inputs.get("k")
-        if k is None or k.lineage.raw is None or not k.leading or not k.rows:
+        if (found := self._raw_input("k", leading)) is None:
             return None
-        raw, dims = k.lineage.raw
-        samples = k.leading[0][:1]
-        wanted = [dims.index(dim) for dim in (samples, k.rows) if dim in dims]
-        if len(wanted) != 2 or len(dims) != 2 or leading[:1] != [size_of(samples)]:
-            return None
-        if len(leading) > 2:
-            return None
+        raw, order = found
         values = raw.detach().cpu().double()
         if values.dim() > 2:
             values = (values * torch.linspace(1, 2, values.size(-1), device="cpu")).sum(-1)
-        return values.permute(wanted).contiguous().nan_to_num(0, 0, 0)
+        return values.permute(order).contiguous().nan_to_num(0, 0, 0)
+
+    def token_ids(self, role: str, leading: list[int]) -> Tensor | None:
+        """By sample and position, if the rows of q or k were looked up from ids."""
+        found = self._raw_input(role, leading)
+        if found is None or found[0].is_floating_point() or found[0].dim() != 2:
+            return None
+        return found[0].permute(found[1])
+
+    def _raw_input(self, role: str, leading: list[int]) -> tuple[Tensor, list[int]] | None:
+        """The model's input, and which of its dimensions are the samples and the positions."""
+        own = self._inputs.get(role)
+        if own is None or own.lineage.raw is None or not own.leading or not own.rows:
+            return None
+        raw, dims = own.lineage.raw
+        samples = own.leading[0][:1]
+        order = [dims.index(dim) for dim in (samples, own.rows) if dim in dims]
+        is_whole = len(order) == len(dims) == 2 and leading[:1] == [size_of(samples)]
+        return (raw, order) if is_whole and len(leading) <= 2 else None
 
     def describe(self) -> Json:
         axes: dict[int, Json] = {}

@@ -70,7 +70,20 @@ def read_flex(
         autocast_dtype=autocast_dtype_for(q),
         facts={"flex": {**describe_tile_inputs(named, q.device), **facts}},
         recover=partial(_recover, *mods, size, q.device, scale, is_compiled),
+        modify_scores=partial(_modify_scores, *mods),
     )
+
+
+def _modify_scores(
+    score_mod: Callable[..., Tensor] | None, block_mask: Any, scores: Tensor, rows: Tensor
+) -> Tensor:
+    """Both functions work element by element, so indices that broadcast stand in for vmap."""
+    samples, heads, _, keys = (torch.arange(size, device=rows.device) for size in scores.shape)
+    indices = (samples[:, None, None, None], heads[:, None, None], rows[:, None], keys)
+    modified = scores if score_mod is None else score_mod(scores, *indices).expand_as(scores)
+    if block_mask is None:
+        return modified
+    return torch.where(block_mask.mask_mod(*indices), modified, -math.inf)
 
 
 def _recover(

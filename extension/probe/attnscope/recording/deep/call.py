@@ -150,6 +150,7 @@ class DeepCall:
             self._hold({"out": out})
         self._saved = []
         self._record.recover = self._check_backward = self._incoming = None
+        self._record.modify_scores = None
 
     def on_return(self, returned: Tensor, out: Tensor, backend: str | None) -> None:
         """`out` is what was `returned`, arranged."""
@@ -157,6 +158,7 @@ class DeepCall:
         self._provenance.pass_on(returned, out)
         self._layout.on_return(returned)
         self._record.backend, self._has_returned = backend, True
+        self._recorder.heads.measure_weights(self._record, has_backward=self._has_backward)
         if nonfinite_roles(self._writer.write_return()) and self._forward_is_finite:
             self._forward_is_finite = False
             self._keep_failure("output")
@@ -186,6 +188,7 @@ class DeepCall:
     def on_backward(self, gradients: dict[str, Tensor], error: BaseException | None) -> bool:
         """Returns whether a gradient is non-finite in a call that was finite until then."""
         self._hold(gradients)
+        self._recorder.heads.measure_gradients(self.site, gradients)
         masked_head = None
         if (mask := self._readable_inputs().get("mask")) is not None:
             causal, keys = self._record.facts["causal"], self.inputs["k"]["shape"][-2]
@@ -280,6 +283,16 @@ class DeepCall:
             self._provenance,
             self._late_facts,
         )
-        recorder.postpone(
-            lambda: log.write("provenance", call=call, **provenance.describe(), **late_facts())
-        )
+        ids = {}
+        if recorder.settings.keeps_tokens:
+            recorder.token_texts.find_tokenizers()
+            for name, role in (("queryTokens", "q"), ("keyTokens", "k")):
+                found = provenance.token_ids(role, leading)
+                ids[name] = None if found is None else found.to("cpu", copy=True)
+
+        def write() -> None:
+            facts = {**provenance.describe(), **late_facts()}
+            texts = {name: recorder.token_texts.describe(each) for name, each in ids.items()}
+            log.write("provenance", call=call, **facts, **texts)
+
+        recorder.postpone(write)

@@ -104,6 +104,8 @@ class DeepRecording:
         recorder = self._recorder
         with recorder.recording():
             recorder.steps.note_deep_call()
+            recorder.heads.measure_weights(record, has_backward=True)
+            recorder.heads.measure_gradients(record.site, record.results)
             if place := record.first_nonfinite():
                 record.clone_tensors()
                 self._first_nonfinite.consider(record, place)

@@ -42,15 +42,15 @@ class Forward(NamedTuple):
 class LightCall:
     """The graph's hooks hold it, so it is freed with the graph."""
 
+    model_call: ModelCall | None = None
+    is_checkpointed = is_recompute = _has_arrived = False
+
     def __init__(self, forward: Forward, arrange_out: Arrange) -> None:
         self.site, self.order = forward.record.site, forward.record.order
         # None between a checkpoint's two forward passes, and after backward.
         self.forward: Forward | None = forward
         self.backend: str | None = None
         self.arrange_out = arrange_out
-        self.model_call: ModelCall | None = None
-        self.is_checkpointed = self.is_recompute = False
-        self._has_arrived = False
         self._awaited = 0
         self._gradients: list[tuple[str, Arrange, Tensor | None]] = []
 

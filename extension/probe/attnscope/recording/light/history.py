@@ -59,6 +59,9 @@ class SiteHistory:
 
     def note_call(self, q: Tensor, k: Tensor) -> None:
         self.calls += 1
+        self.note_shapes(q, k)
+
+    def note_shapes(self, q: Tensor, k: Tensor) -> None:
         if len(self.shapes) < _MAX_SHAPES:
             self.shapes.add((q.shape, k.size(-2)))
 

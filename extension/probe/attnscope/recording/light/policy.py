@@ -16,6 +16,7 @@ from torch import Tensor
 from attnscope import torch_api
 from attnscope.attention_call import AttentionCall
 from attnscope.base.locations import Line, describe_exception
+from attnscope.capture.log import IDLE_FLIGHT, flight_in
 from attnscope.experiments.model.model_call import ModelCall
 from attnscope.recording.depth import OpenCall
 from attnscope.recording.light.call import FUSED_EXITS, Forward, LightCall, exits_by_node
@@ -53,10 +54,13 @@ class LightRecording:
         self._record_raise = record_raise
         self._routes: dict[Hashable, int] = {}
         # By site, the latest call that no backward has reached: a script may skip a NaN loss.
-        self._awaiting: dict[int, LightCall] = {}
+        self.awaiting: dict[int, LightCall] = {}
+        # By site, the type of the one node that each of its calls has made, or None if they differ.
+        self.fused_nodes: dict[int, type | None] = {}
+        self._nodes_in_pass: dict[int, type | None] = {}
         self._recomputed: defaultdict[int, list[Forward]] = defaultdict(list)
         self._sites_called: set[int] = set()
-        self._in_backward: LightCall | None = None
+        self.in_backward: LightCall | None = None
         self._model_call: ModelCall | None = None
         self.on_new_forward: Callable[[], None] = lambda: None
 
@@ -65,11 +69,10 @@ class LightRecording:
         route: list[object] = [line]
         frame: FrameType | None = caller
         while frame is not None:
-            route.append(frame.f_lasti)
             if (module := module_of(frame)) is not None:
-                route.append(id(module))
+                route += (frame.f_lasti, id(module))
                 break
-            route.append(id(frame.f_code))
+            route += (frame.f_lasti, id(frame.f_code))
             frame = frame.f_back
         key = tuple(route)
         if (site := self._routes.get(key)) is None:
@@ -82,7 +85,7 @@ class LightRecording:
         try:
             site = self.site_of(caller, call.name, call.line)
             given = call.unarranged_inputs()
-            forward = self._forward_of(site, call, given)
+            forward = self.forward_of(site, call, given)
             light = LightCall(forward, call.arrange_out)
             self._note_call(light, forward, caller)
         except Exception:
@@ -94,7 +97,7 @@ class LightRecording:
         finish = partial(self._finish, light, call, may_be_fused)
         return OpenCall(site, finish, partial(self._fail, light, call))
 
-    def _forward_of(
+    def forward_of(
         self, site: int, call: AttentionCall, inputs: dict[str, Tensor] | None
     ) -> Forward:
         record = CallRecord(site, call, next(self._recorder.call_order))
@@ -117,12 +120,16 @@ class LightRecording:
             return
         light.is_checkpointed = phase == "forward"
         self._history.sites[site].note_call(forward.q, forward.k)
-        if site in self._awaiting:
+        self.note_forward(light, forward.q, caller)
+
+    def note_forward(self, light: LightCall, q: Tensor, caller: FrameType) -> None:
+        site = light.site
+        if site in self.awaiting:
             self.measure_awaiting()
+        is_new_pass = site in self._sites_called or not self._sites_called
         # A reentrant checkpoint calls again during backward, from one block and not the model.
-        is_again = self._model_call is not None and torch_api.is_in_backward()
-        if not is_again and (site in self._sites_called or not self._sites_called):
-            self._model_call = ModelCall.around(caller, forward.q, self._model_call)
+        if is_new_pass and not (self._model_call is not None and torch_api.is_in_backward()):
+            self._model_call = ModelCall.around(caller, q, self._model_call)
             if self._sites_called:
                 self._sites_called.clear()
                 self.on_new_forward()
@@ -130,9 +137,12 @@ class LightRecording:
         light.model_call = self._model_call
 
     def _fail(self, light: LightCall, call: AttentionCall, error: Exception) -> None:
-        # A checkpoint ends its recompute with an exception, and a script may catch any number.
-        if not light.is_recompute and self._recorder.policy.wants_raise():
-            self._record_raise(light.site, call, error)
+        if not light.is_recompute:  # which a checkpoint ends with an exception
+            self.note_raise(light.site, call, error)
+
+    def note_raise(self, site: int, call: AttentionCall, error: Exception) -> None:
+        if self._recorder.policy.wants_raise():  # a script may catch any number
+            self._record_raise(site, call, error)
 
     def _finish(
         self, light: LightCall, call: AttentionCall, may_be_fused: bool, out: Tensor, first: int
@@ -145,24 +155,33 @@ class LightRecording:
                 arranged = call.arrange_out(packed(out))
         if light.forward is not None:
             light.forward.record.results["out"] = arranged
+            if self._recorder.heads.is_due and not light.is_recompute:
+                with unobserved():
+                    record = light.forward.record
+                    self._recorder.heads.measure_weights(record, has_backward=node is not None)
         if node is None:
             light.backend = call.backend(None)
             self._finish_without_graph(light, arranged)
             return
         # A fused kernel is a single node, so its graph need not be walked.
-        if may_be_fused and type(node).__name__.startswith(internals.SDPA_NODE):
+        is_fused = may_be_fused and type(node).__name__.startswith(internals.SDPA_NODE)
+        # A view of a weight may have lost its memory by the time that it is measured.
+        is_simple = is_fused and light.forward is not None and not light.forward.record.weights
+        is_simple = is_simple and self._nodes_in_pass.get(light.site, True) is not None
+        self._nodes_in_pass[light.site] = type(node) if is_simple else None
+        if is_fused:
             light.backend, exits = fused_backend_of(node), {node: FUSED_EXITS}
         else:
             graph = CallGraph(node, first)
             light.backend, exits = call.backend(graph), exits_by_node(call, graph)
         if light.is_recompute or not exits:
             return
-        light.hook(node, out.output_nr, exits, self._on_arrival, self._on_gradients)
+        light.hook(node, out.output_nr, exits, self._on_arrival, self.on_gradients)
         if light.is_checkpointed:
             # Holding the tensors would use the memory that checkpointing saves.
             light.forward = None
         else:
-            self._awaiting[light.site] = light
+            self.awaiting[light.site] = light
 
     def _finish_without_graph(self, light: LightCall, out: Tensor) -> None:
         """As in validation, a frozen layer, or a reentrant checkpoint's first pass."""
@@ -179,6 +198,8 @@ class LightRecording:
         with self._recorder.guarded():
             q, k = record.inputs["q"], record.inputs["k"]
             self._history.sites[record.site].note_call(q, k)
+            if self._recorder.heads.is_due:
+                self._recorder.heads.measure_weights(record, has_backward=True)
             self._measurements.add(record, q, k, is_reused=True)
 
     def run_backward(self, outputs: object, backward: Callable[[], Any]) -> Any:
@@ -191,37 +212,37 @@ class LightRecording:
             raise
 
     def _record_backward_failure(self, error: Exception) -> None:
-        recorder, light = self._recorder, self._in_backward
+        recorder, light = self._recorder, self.in_backward
         recorder.write_once("backward-failed", exception=describe_exception(error))
-        if light is not None and (forward := self._take(light)) is not None:
+        if light is not None and (forward := self.take(light)) is not None:
             recorder.log.mark_idle(recorder.steps.current)
             writer = write_finished(recorder, forward.record, "raised")
             writer.write_raise("backward", error)
             write_failure(recorder, light.site, "backward", error, call=writer.id)
 
     def _on_arrival(self, light: LightCall) -> None:
-        self._in_backward = light
-        self._recorder.log.mark_running(light.site, self._recorder.steps.current, b"backward")
+        self.in_backward = light
+        self._recorder.log.overwrite_flight(flight_in(light.site, b"backward"))
 
-    def _on_gradients(self, light: LightCall) -> None:
+    def on_gradients(self, light: LightCall) -> None:
         recorder = self._recorder
-        self._in_backward = None
-        recorder.log.mark_idle(recorder.steps.current)
+        self.in_backward = None
+        recorder.log.overwrite_flight(IDLE_FLIGHT)
         try:
             # With no mode and no grad, making views is invisible to the script anyway.
             is_seen = torch.is_grad_enabled() or torch_api.is_any_mode_enabled()
             with unobserved() if is_seen else _NO_GUARD:
-                if (forward := self._take(light)) is not None:
+                if (forward := self.take(light)) is not None:
                     self._measurements.add(*forward)
         except Exception:
             recorder.note_own_failure()
 
-    def _take(self, light: LightCall) -> Forward | None:
+    def take(self, light: LightCall) -> Forward | None:
         """Takes the call's record, with the gradients that have arrived."""
         forward, light.forward = light.forward, None
         gradients = light.take_gradients()
-        if self._awaiting.get(light.site) is light:
-            del self._awaiting[light.site]
+        if self.awaiting.get(light.site) is light:
+            del self.awaiting[light.site]
         # A checkpoint's calls are recomputed in order, and differentiated in reverse.
         if light.is_checkpointed and self._recomputed[light.site]:
             forward = self._recomputed[light.site].pop()
@@ -235,15 +256,18 @@ class LightRecording:
         return forward
 
     def after_backward(self) -> None:
+        if self._nodes_in_pass:
+            self.fused_nodes.update(self._nodes_in_pass)
+            self._nodes_in_pass = {}
         self._recomputed.clear()
         self._sites_called.clear()
-        self._model_call = self._in_backward = None
+        self._model_call = self.in_backward = None
 
     def measure_awaiting(self) -> None:
         """Measures the forward pass of calls whose backward has not come, and may never."""
-        if not self._awaiting:
+        if not self.awaiting:
             return
-        awaiting, self._awaiting = self._awaiting, {}
+        awaiting, self.awaiting = self.awaiting, {}
         with unobserved():
             for light in awaiting.values():
                 if light.forward is not None and all(map(has_memory, light.forward.record.weights)):
