@@ -27,7 +27,7 @@ export interface MissingDerivative {
   order?: 1 | 2;
 }
 
-export function missingDerivativeIn(text: string): MissingDerivative | undefined {
+export function missingDerivativeIn(text: string, isOnPath = true): MissingDerivative | undefined {
   const parts: Partial<Record<string, string>> | undefined = MISSING_DERIVATIVE.exec(text)?.groups;
   if (!parts) return undefined;
   const { operation, custom, forward, kernel, argument, device } = parts;
@@ -48,7 +48,7 @@ export function missingDerivativeIn(text: string): MissingDerivative | undefined
     );
   if (!isAttention)
     return missing(
-      `${name}, on attention's path, has no ${forward ? 'forward-mode ' : ''}derivative`,
+      `${name}${isOnPath ? ", on attention's path," : ''} has no ${forward ? 'forward-mode ' : ''}derivative`,
       'Replace that operation with differentiable ones, or detach its input if no gradient should pass.',
     );
   if (forward)

@@ -87,24 +87,57 @@ test.each([
   expect(causesIn(explainLog(log).report)).toBe(causes);
 });
 
+const HALF = 'RuntimeError: value cannot be converted to type at::Half without overflow';
+const LLAMA = '/venv/lib/site-packages/transformers/models/llama/modeling_llama.py';
+const MASK_FILL = /^The mask's fill/;
+
 test.each([
-  nan('SoftmaxBackward0'),
-  `${NO_CHOICES}\n  target: aten.mm.default`,
-  `Runtime error during autotuning: ${OVERFLOW} Reducing block sizes may help.. Ignoring this choice.`,
-  traceback('/attention-study/moe.py', 'forward', 'matmul_kernel[grid](a, b)', OVERFLOW),
-  traceback(
-    '/tmp/torchinductor_me/a.py',
-    '<module>',
-    'triton_tem_fused_addmm_0 = compile(',
-    OVERFLOW,
-  ),
-  overflowOf('_chunk_scan_fwd_kernel_0'),
-  traceback('/tmp/torchinductor_me/a.py', 'call', '_chunk_scan_kernel_0.run(buf0)', OVERFLOW),
-  `UserWarning: Error detected in SigmoidBackward0. Traceback of forward call that caused the error:
+  [traceback('m.py', 'forward', 'scores = scores.masked_fill(mask == 0, -1e9)', HALF), MASK_FILL],
+  [
+    traceback(LLAMA, '_make_causal_mask', 'x = torch.full((n, n), torch.finfo(dtype).min)', HALF),
+    MASK_FILL,
+  ],
+  [traceback('m.py', 'forward', 'x = x.clamp(max=1e9)', HALF), /^A number beyond 65504/],
+  [HALF, /^A number beyond 65504/],
+  [nan('SoftmaxBackward0'), /a softmax is 0 \/ 0/],
+  [logOf('ordinary_nan'), /^Either NaN or Inf reached MulBackward0/],
+  [logOf('ordinary_derivative'), /^igamma has no derivative/],
+  [`${NO_CHOICES}\n  target: aten.mm.default`, /kernel for aten\.mm\.default/],
+  [
+    traceback('/attention-study/moe.py', 'forward', 'matmul_kernel[grid](a, b)', OVERFLOW),
+    /131,074/,
+  ],
+  [
+    traceback(
+      '/tmp/torchinductor_me/a.py',
+      '<module>',
+      'triton_tem_fused_addmm_0 = compile(',
+      OVERFLOW,
+    ),
+    /131,074/,
+  ],
+  [overflowOf('_chunk_scan_fwd_kernel_0'), /131,074/],
+  [
+    traceback('/tmp/torchinductor_me/a.py', 'call', '_chunk_scan_kernel_0.run(buf0)', OVERFLOW),
+    /131,074/,
+  ],
+  [
+    `UserWarning: Error detected in SigmoidBackward0. Traceback of forward call that caused the error:
   File "attention.py", line 7, in forward
     h = torch.sigmoid(x)
 ${traceback('t.py', '<module>', 'loss.backward()', logOf('ordinary_overwritten').trim().split('\n').at(-1)!)}`,
-  traceback('m.py', 'forward', 'pool(x, attention_mask)', BAD_LAUNCH),
+    /^A \[3\] output of Exp, which backward needs/,
+  ],
+  [traceback('m.py', 'forward', 'pool(x, attention_mask)', BAD_LAUNCH), /^A size that the kernel/],
+])('explained with its doubt, where nothing names attention: %s', (log, message) => {
+  const { errors, findings } = explainLog(log).report;
+  expect(errors).toMatchObject([{ doubt: expect.stringMatching(/another|no part of attention/) }]);
+  expect(findings[0]).toMatchObject({ certain: false, message: expect.stringMatching(message) });
+  expect(JSON.stringify(findings)).not.toMatch(/flex/i);
+});
+
+test.each([
+  `Runtime error during autotuning: ${OVERFLOW} Reducing block sizes may help.. Ignoring this choice.`,
   'CUDA error: no kernel image is available for execution on the device',
   'No available kernel for op Conv',
   'No operator found for aten::foo',

@@ -32,11 +32,11 @@ export const ON_CPU: Expected = {
   padded_module: [NAN, 'MultiheadAttention('],
   ordinary_split: [''],
   ordinary_split_in_attention: [''],
-  ordinary_derivative: [''],
-  ordinary_nan: [''],
-  ordinary_softmax: [''],
-  ordinary_overwritten: [''],
-  ordinary_fill: [''],
+  ordinary_derivative: ['no-derivative?', '.backward()'],
+  ordinary_nan: ['nonfinite-grad?', 'x * float'],
+  ordinary_softmax: [NAN, '.softmax('],
+  ordinary_overwritten: ['inplace-modified?', '.backward()'],
+  ordinary_fill: ['half-overflow?', 'masked_fill('],
 };
 
 export const RECORDED: Expected = {

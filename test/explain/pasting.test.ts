@@ -119,7 +119,10 @@ test('ranks that fail differently are told apart, in the order of the log', () =
 
 test("a bare error does not take an earlier error's frames", () => {
   const log = `${logOf('ordinary_fill')}RuntimeError: No available kernel. Aborting execution.`;
-  expect(explainLog(log).report.findings).toMatchObject([{ code: 'no-backend', file: '' }]);
+  expect(explainLog(log).report.findings).toMatchObject([
+    { code: 'half-overflow', file: '/project/failures.py' },
+    { code: 'no-backend', file: '' },
+  ]);
 });
 
 test('a Windows path is no escape sequence', () => {

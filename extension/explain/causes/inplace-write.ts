@@ -1,5 +1,5 @@
 import { INPLACE_WRITE } from '../../errors/pytorch';
-import { BY_HAND, type KnownError, notAttention, uncertaintyIfNear } from './known-error';
+import { BY_HAND, doubtOfPlace, type KnownError } from './known-error';
 
 const FUSED = /Attention|Attn/;
 
@@ -14,18 +14,20 @@ export const inplaceWrite: KnownError = {
       FUSED.test(saver) ||
       proximity === 'attention' ||
       (proximity === 'near' && BY_HAND.test(saver));
-    if (!isSaver && !FUSED.test(maker)) return notAttention(occurrence);
+    const tensor = isSaver
+      ? `A ${shape} tensor that attention saved for backward`
+      : `${FUSED.test(maker) ? `Attention's ${shape} output` : `A ${shape} ${maker ? `output of ${maker}` : 'tensor'}`}, which backward needs,`;
     return {
       causes: [
         {
           code: 'inplace-modified',
           title: 'a saved tensor is overwritten before backward',
-          message: `${isSaver ? `A ${shape} tensor that attention saved for backward` : `Attention's ${shape} output, which backward needs,`} was written in place after the call. The error does not say by which line.`,
-          fix: 'Write it out of place (x = x + y for x += y, torch.cat for a slice of a cache), or give attention a clone. If it is a weight, run backward before the optimizer steps.',
+          message: `${tensor} was then written in place. The error does not say by which line.`,
+          fix: 'Write it out of place (x = x + y for x += y, torch.cat for a slice of a cache), or write to a clone. If it is a weight, run backward before the optimizer steps.',
         },
       ],
-      uncertainty: FUSED.test(saver + maker) ? undefined : uncertaintyIfNear(occurrence),
-      check: 'A check finds the line that wrote to it.',
+      uncertainty: FUSED.test(saver + maker) ? undefined : doubtOfPlace(occurrence),
+      check: 'If attention saved or made it, a check finds the line that wrote to it.',
     };
   },
 };

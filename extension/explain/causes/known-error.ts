@@ -24,7 +24,7 @@ export interface Interpretation {
   views?: ErrorView[];
 }
 
-/** A matching message that does not come from attention, or cannot be shown to. */
+/** A matching message whose own words or figures show that it has another cause. */
 export interface Unrelated {
   /** Follows the quoted error, and ends the sentence. */
   because: string;
@@ -46,26 +46,20 @@ export function fixesFor(reasons: Reason[], text: string): string[] {
   return [...new Set(reasons.filter(({ pattern }) => pattern.test(text)).map(({ fix }) => fix))];
 }
 
-const BESIDE = "is near attention, but not in attention's softmax or its products";
-const NOT_ATTENTION: Record<Proximity, string> = {
-  attention: BESIDE,
-  near: BESIDE,
-  elsewhere: 'comes from code that does not look like attention',
-  unknown: 'can come from any operation, and nothing in the log ties it to attention',
-};
-
-export function notAttention({ proximity }: Occurrence): Unrelated {
-  return { because: NOT_ATTENTION[proximity] };
-}
-
 export function mayBeAttention({ proximity }: Occurrence): boolean {
   return proximity === 'attention' || proximity === 'near';
 }
 
-export function uncertaintyIfNear({ proximity }: Occurrence): string | undefined {
-  return proximity === 'near'
-    ? 'The error may come from another layer: only the file name or the caller of the failing line mentions attention.'
-    : undefined;
+const DOUBTS: Record<Proximity, string | undefined> = {
+  attention: undefined,
+  near: 'The error may come from another layer: only the file name or the caller of the failing line mentions attention.',
+  elsewhere: 'The error may come from another layer: the failing line does not mention attention.',
+  unknown: 'The error may come from another layer: the log does not show the failing line.',
+};
+
+/** Attention can have any name, so the place of an error is a reason for doubt and never for silence. */
+export function doubtOfPlace({ proximity }: Occurrence): string | undefined {
+  return DOUBTS[proximity];
 }
 
 /** The autograd nodes of hand-written attention. */

@@ -1,5 +1,5 @@
 import { GRID_TOO_LARGE } from '../../errors/cuda';
-import { type KnownError, mayBeAttention, notAttention } from './known-error';
+import { doubtOfPlace, type KnownError, mayBeAttention } from './known-error';
 
 const SHARED = { code: 'launch-limit', title: 'a grid dimension exceeds 65,535' } as const;
 const SPLIT = 'Split the batch over calls of at most 65,535, and concatenate the outputs.';
@@ -13,13 +13,14 @@ export const launchFailure: KnownError = {
         'The batch is over 65,535, as with attention over windows or pixels. The efficient backend then splits it by itself, but not with dropout.';
       return { causes: [{ ...SHARED, message, fix: `${SPLIT} Or turn attention's dropout off.` }] };
     }
-    if (!mayBeAttention(occurrence)) return notAttention(occurrence);
-    const message =
-      'The batch size or the number of heads is over 65,535, the limit of a CUDA grid dimension. Attention over windows or pixels often exceeds it.';
+    const size = mayBeAttention(occurrence)
+      ? 'The batch size or the number of heads'
+      : 'A size that the kernel spreads over its grid, such as the batch,';
+    const message = `${size} is over 65,535, the limit of a CUDA grid dimension. Attention over windows or pixels often exceeds it.`;
     return {
       causes: [{ ...SHARED, message, fix: SPLIT }],
       uncertainty:
-        'An empty batch gives the same error, and a GPU can report one late, from an earlier operation.',
+        `An empty batch gives the same error, and a GPU can report one late, from an earlier operation. ${doubtOfPlace(occurrence) ?? ''}`.trim(),
       check: "A check decides it, from the call's shapes.",
     };
   },

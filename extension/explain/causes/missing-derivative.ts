@@ -1,5 +1,5 @@
 import { MISSING_DERIVATIVE, missingDerivativeIn } from '../../errors/derivatives';
-import { type Interpretation, type KnownError, notAttention } from './known-error';
+import { doubtOfPlace, type Interpretation, type KnownError } from './known-error';
 import { NEST_A_LIST } from './nested-split';
 
 /** On a dense tensor PyTorch differentiates these, so the error proves a nested one. */
@@ -9,8 +9,8 @@ export const missingDerivative: KnownError = {
   signature: MISSING_DERIVATIVE,
 
   explain(occurrence) {
-    const missing = missingDerivativeIn(occurrence.match[0]);
-    if (!missing) return notAttention(occurrence);
+    const missing = missingDerivativeIn(occurrence.match[0], occurrence.proximity === 'attention');
+    if (!missing) return { because: 'does not name its operation' };
     const { name, isAttention, lacks, fix } = missing;
     if (VIEW.test(name))
       return {
@@ -22,8 +22,8 @@ export const missingDerivative: KnownError = {
         ),
         check: 'A check finds the line that made the view, and draws its offsets.',
       };
-    if (!isAttention && occurrence.proximity !== 'attention') return notAttention(occurrence);
-    return lacking(`${lacks.replace(/^a /, 'A ')}.`, fix);
+    const uncertainty = isAttention ? undefined : doubtOfPlace(occurrence);
+    return { ...lacking(`${lacks.replace(/^a /, 'A ')}.`, fix), uncertainty };
   },
 };
 

@@ -1,7 +1,7 @@
 /** Anomaly mode names the first node whose backward gives a NaN, and nothing about why. */
 import { NAN_IN_BACKWARD } from '../../errors/pytorch';
 import { callIn } from '../log/frames';
-import { BY_HAND, type Cause, type KnownError, mayBeAttention, notAttention } from './known-error';
+import { BY_HAND, type Cause, doubtOfPlace, type KnownError, mayBeAttention } from './known-error';
 
 const FUSED = /Attention|Attn|fMHA/i;
 /** Its weight gradient uses attention's output, so a NaN from forward appears there first. */
@@ -56,6 +56,15 @@ const WRONG_KERNEL: Cause = {
   fix: 'Compare its gradients with those of scaled_dot_product_attention on the same inputs.',
 };
 
+function outsideAttention(node: string): Cause {
+  return {
+    code: 'nonfinite-grad',
+    title: `${node} gives NaN`,
+    message: `Either NaN or Inf reached ${node}, from forward or in the gradient, or its derivative is not finite at its input, as for sqrt, log, a norm or a division at 0.`,
+    fix: 'Check that the loss is finite. If so, look at this operation and those after it, and keep any that divides or takes a root or a logarithm away from 0.',
+  };
+}
+
 export const nanInBackward: KnownError = {
   signature: NAN_IN_BACKWARD,
 
@@ -66,8 +75,16 @@ export const nanInBackward: KnownError = {
     const isProjection =
       /^(?:Add)?mm/i.test(node) &&
       callIn(site).some(({ source }) => OUTPUT_PROJECTION.test(source));
-    if (!isFused && !(mayBeAttention(occurrence) && (BY_HAND.test(node) || isProjection)))
-      return notAttention(occurrence);
+    const isByHand =
+      (node.includes('Softmax') && BY_HAND.test(node)) ||
+      (mayBeAttention(occurrence) && (BY_HAND.test(node) || isProjection));
+    if (!isFused && !isByHand)
+      return {
+        causes: [outsideAttention(node)],
+        uncertainty: `The error says only that the first NaN of backward was in ${node}, which may be no part of attention.`,
+        check: 'A check says whether attention made it, or only passed it on.',
+      };
+    const doubt = isFused ? undefined : doubtOfPlace(occurrence);
     const isScaled = frames.some(({ source }) => /scaler\.scale\(/i.test(source));
     const causes = [
       isScaled && BAD_GRADIENT,
@@ -83,7 +100,8 @@ export const nanInBackward: KnownError = {
       PYTORCHS.test(node) && ['dQ', 'dK', 'dV', "the bias's gradient"][Number(match[2])];
     return {
       causes,
-      uncertainty: `The error says only that the first NaN of backward was in ${gradient || node}. Any of these causes can lead to that.`,
+      uncertainty:
+        `The error says only that the first NaN of backward was in ${gradient || node}. Any of these causes can lead to that. ${doubt ?? ''}`.trim(),
       check:
         'A check decides it: it replays the first call that goes wrong, and names the sample, head and row. If that takes many steps, watch the run instead.',
     };

@@ -3,14 +3,7 @@ import { NESTED_SPLIT } from '../../errors/pytorch';
 import { grouped } from '../../model/format';
 import type { ErrorView } from '../../protocol/explanation';
 import { callIn } from '../log/frames';
-import {
-  type Cause,
-  type KnownError,
-  logged,
-  notAttention,
-  numbersIn,
-  uncertaintyIfNear,
-} from './known-error';
+import { type Cause, doubtOfPlace, type KnownError, logged, numbersIn } from './known-error';
 
 export const NEST_A_LIST =
   'Choose the items before nesting them: torch.nested.as_nested_tensor(items[a:b]) on a Python list, such as list(full.unbind()). .contiguous() and .clone() do not fix it, and nesting a dense tensor in place of a list can give a wrong dK with no error.';
@@ -27,7 +20,7 @@ export const nestedSplit: KnownError = {
   signature: NESTED_SPLIT,
 
   explain(occurrence) {
-    const { match, site, proximity } = occurrence;
+    const { match, site } = occurrence;
     const [, whole, axis, parts] = match as (string | undefined)[];
     const [buffer, sizes] = [Number(whole), numbersIn(parts ?? '')];
     const held = sizes.reduce((sum, size) => sum + size, 0);
@@ -36,8 +29,8 @@ export const nestedSplit: KnownError = {
     );
     if ((parts && (axis !== '0' || held >= buffer)) || isWritten)
       return { because: 'is an ordinary split, whose sizes do not add up to the axis' };
-    if (proximity === 'elsewhere') return notAttention(occurrence);
     const check = 'A check finds the line that made the view.';
+    const doubt = doubtOfPlace(occurrence);
     if (!parts) {
       const uncertainty = 'The text ends before the sizes. An ordinary torch.split says the same.';
       return { causes: [UNFILLED], uncertainty, check };
@@ -53,10 +46,7 @@ export const nestedSplit: KnownError = {
           ],
         },
       ],
-      uncertainty:
-        proximity === 'unknown'
-          ? 'No traceback shows the call. An ordinary torch.split with wrong sizes says the same.'
-          : uncertaintyIfNear(occurrence),
+      uncertainty: doubt && `${doubt} An ordinary torch.split with wrong sizes says the same.`,
       check,
       views: [offsetsOf(buffer, sizes)],
     };

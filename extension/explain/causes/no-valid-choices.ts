@@ -6,7 +6,7 @@ import { describeNeed, describeTiles } from '../../text/tiles/describe';
 import { isAttention } from '../log/frames';
 import type { Setup } from '../log/setup';
 import { loweredIn, loweringView, refusalsOf, type Refused } from '../tiles/lowering';
-import type { Cause, KnownError } from './known-error';
+import type { Cause, Interpretation, KnownError } from './known-error';
 import { overflowCause, SMALLER_FLEX_TILES } from './out-of-resource';
 
 const SHARED = { code: 'no-kernel-config', title: 'the compiler has no kernel to try' } as const;
@@ -37,7 +37,7 @@ export const noValidChoices: KnownError = {
     const target = /target: ([\w.]{1,100})/.exec(message)?.[1];
     const isFlex = target?.startsWith('flex_') ?? site.some(isAttention);
     const isOther = target ?? site.some(({ file }) => /kernel[\\/](?:b?mm|conv)/.test(file));
-    if (!isFlex && isOther) return { because: `is about ${target ?? 'a matmul or a convolution'}` };
+    if (!isFlex && isOther) return otherOperation(target ?? 'a matmul or a convolution');
     const lowered = loweredIn(message, setup);
     const views = lowered ? [loweringView(lowered, setup)] : [];
     const unnamed = isFlex
@@ -70,6 +70,16 @@ export const noValidChoices: KnownError = {
     };
   },
 };
+
+function otherOperation(name: string): Interpretation {
+  const message = `None of the backends that the autotuner may use has a kernel for ${name} on this GPU.`;
+  const fix =
+    'Add ATEN to max_autotune_gemm_backends or max_autotune_conv_backends in torch._inductor.config, or compile without max-autotune.';
+  return {
+    causes: [{ ...SHARED, message, fix }],
+    uncertainty: 'The operation is not flex_attention, and may be no part of attention.',
+  };
+}
 
 /** Other rules have errors of their own. */
 function isSilent({ refusal }: Refused): boolean {

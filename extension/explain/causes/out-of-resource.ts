@@ -15,11 +15,13 @@ import { ATTENTION } from '../log/frames';
 import type { Occurrence } from '../log/occurrences';
 import { callsNeeding, type Match } from '../tiles/by-bytes';
 import { tilesView } from '../tiles/lowering';
-import { type Cause, type KnownError, logged, notAttention } from './known-error';
+import { type Cause, doubtOfPlace, type KnownError, logged } from './known-error';
 
 const SMALLER_TILES =
   'Lower num_stages, since each stage holds another copy of the streamed tiles, or halve a block size.';
 export const SMALLER_FLEX_TILES = `${SMALLER_TILES} flex_attention takes both in kernel_options: BLOCK_M and BLOCK_N for forward, and BLOCK_M1, BLOCK_N1, BLOCK_M2 and BLOCK_N2 for backward. attnscope tiles lists those that fit.`;
+const INDUCTORS_TILES =
+  'Inductor chose the tiles. Compile without max-autotune, or keep that operation out of the graph with torch.compiler.disable.';
 /** Inductor names a kernel after the operations in it. */
 const OTHER_KERNEL =
   /triton_(?:tem_fused\w{0,200}?_(?:addmm|b?mm|convolution)|b?mm|poi|red|per)(?![a-z])/;
@@ -39,11 +41,6 @@ export const outOfResource: KnownError = {
     const isCompiled = /_inductor/.test(site.map(({ file }) => file).join());
     const handWritten = HAND_WRITTEN.map((pattern) => pattern.exec(traced)?.[1]).find(Boolean);
     const isAttention = isFlex || proximity === 'attention' || ATTENTION.test(handWritten ?? '');
-    if (!isFlex && OTHER_KERNEL.test(traced))
-      return { because: 'is about a compiled kernel that is not attention' };
-    if (!isAttention && handWritten)
-      return { because: 'is about a hand-written kernel that does not look like attention' };
-    if (!isAttention && !isCompiled && proximity === 'elsewhere') return notAttention(occurrence);
     const overflow = overflowIn(match[0]);
     if (!overflow && match[0].includes('threads'))
       return { because: 'is about too many warps in a block, and not about memory' };
@@ -55,8 +52,15 @@ export const outOfResource: KnownError = {
       fix: mayBeFlex ? SMALLER_FLEX_TILES : SMALLER_TILES,
       ...(overflow && overflowCause(overflow)),
     };
+    if (!isFlex && OTHER_KERNEL.test(traced))
+      return {
+        causes: [{ ...cause, fix: INDUCTORS_TILES }],
+        uncertainty:
+          'By its name, the kernel is one that Inductor wrote for another operation than attention.',
+      };
+    const uncertainty = isAttention || mayBeFlex ? undefined : doubtOfPlace(occurrence);
     const check = 'A check reads the real call, and gives tiles that fit.';
-    if (overflow?.resource !== 'shared memory') return { causes: [cause], check };
+    if (overflow?.resource !== 'shared memory') return { causes: [cause], uncertainty, check };
     const { required, limit } = overflow;
     const gpu = gpuWith(limit, named);
     const matches =
@@ -64,7 +68,7 @@ export const outOfResource: KnownError = {
     const sentences = [
       cause.message,
       named && named.limits.sharedPerBlock !== limit && `It is not the limit of ${named.name}.`,
-      !isAttention && 'The text does not say which kernel it is.',
+      !isAttention && mayBeFlex && 'The text does not say which kernel it is.',
       matches.length > 0 &&
         `FlexAttention's default tiles need exactly that for ${describeMatches(matches)}.`,
       matches.length > 0 && !isFlex && 'Another kernel can need the same by chance.',
@@ -75,6 +79,7 @@ export const outOfResource: KnownError = {
       const remark = "Both figures come from the error, which does not give the kernel's tiles.";
       return {
         causes: [described],
+        uncertainty,
         check,
         views: [{ kind: 'overflow', bytes: required, limit, remark }],
       };
