@@ -5,7 +5,7 @@ import type { Head } from '../../kernels/attention';
 import { GpuKernels } from '../../kernels/gpu/kernels';
 import { type Tiling, tilingFor, TILINGS } from '../../kernels/gpu/tiling';
 
-export const { device, gpu } = await requestDawnDevice();
+export const { device, gpu, adapter } = await requestDawnDevice();
 const OWN_TILING = tilingFor(device);
 
 const compiled = new Map<Tiling, GpuKernels>();

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { Pipelines } from '../../kernels/gpu/pipelines';
 import { fitsDevice, TILINGS, workgroupBytes } from '../../kernels/gpu/tiling';
-import { gpu } from './adapter';
+import { adapter, gpu } from './adapter';
 
 test("on a device with WebGPU's default limits, Dawn refuses the tiling that does not fit, by the same count", async () => {
   const device = await (await gpu.requestAdapter())!.requestDevice();
@@ -11,4 +11,8 @@ test("on a device with WebGPU's default limits, Dawn refuses the tiling that doe
     `workgroup storage (${workgroupBytes(shared64)} bytes)`,
   );
   device.destroy();
+});
+
+test("Dawn still lists its adapters by their vendors' names, which are no slugs", () => {
+  expect(adapter).toMatch(/[A-Z ]/);
 });

@@ -1,3 +1,6 @@
+import { messageOf } from '../../model/format';
+import { adapterName } from './adapter-name';
+
 /** Dawn crashes if the object behind a device is collected. */
 const instances: GPU[] = [];
 
@@ -25,10 +28,17 @@ export async function requestDawnDevice(): Promise<DawnDevice> {
   const device = await adapter.requestDevice({
     requiredLimits: Object.fromEntries(RAISED_LIMITS.map((name) => [name, adapter.limits[name]])),
   });
-  // Dawn gives the name as a slug: "nvidia-h100-80gb-hbm3".
-  return {
-    gpu,
-    device,
-    adapter: adapter.info.device.replaceAll('-', ' ').trim() || adapter.info.description,
-  };
+  return { gpu, device, adapter: adapterName(adapter.info, await adapterListOf(create)) };
+}
+
+/** Dawn gives the vendors' own names only in its error for a name that no adapter has. */
+async function adapterListOf(create: (flags: string[]) => GPU): Promise<string> {
+  const gpu = create(['adapter=?']);
+  instances.push(gpu);
+  try {
+    await gpu.requestAdapter();
+    return '';
+  } catch (error) {
+    return messageOf(error);
+  }
 }
