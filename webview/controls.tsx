@@ -1,5 +1,6 @@
 import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
+import { grouped } from '../extension/model/format';
 import './toolkit';
 
 type Option<T> = { value: T; text: string; disabled?: boolean };
@@ -109,33 +110,45 @@ export function including(values: number[], value: number): number[] {
 
 interface NumberProps {
   label: string;
-  value: number;
+  value: number | undefined;
   least?: number;
   most: number;
   onChange: (value: number) => void;
+  /** Lets the field be empty. */
+  onClear?: () => void;
 }
 
-/** Takes each valid value as it is typed, and leaves what is half typed alone. */
-export function NumberField({ label, value, least = 1, most, onChange }: NumberProps): JSX.Element {
-  const [draft, setDraft] = useState<string>();
+/**
+ * Takes each valid value as it is typed. Any other stays, with what is allowed, and the style sheet
+ * hides what follows the toolbar, since that answers an earlier value.
+ */
+export function NumberField(props: NumberProps): JSX.Element {
+  const { label, value, least = 1, most, onChange, onClear } = props;
+  const [typed, setTyped] = useState<{ text: string; value: number | undefined }>();
+  // A value that was set from elsewhere replaces the text.
+  if (typed && typed.value !== value) setTyped(undefined);
   return (
-    <label class="field">
+    <div class="field number-field">
       <span class="field-label">{label}</span>
       <input
         type="number"
+        aria-label={label}
         min={least}
         max={most}
-        required={true}
-        value={draft ?? value}
-        onInput={({ currentTarget }) => {
-          setDraft(currentTarget.value);
-          if (currentTarget.validity.valid) onChange(currentTarget.valueAsNumber);
-        }}
-        onBlur={() => {
-          setDraft(undefined);
+        required={!onClear}
+        value={typed?.text ?? value ?? ''}
+        onInput={({ currentTarget: { value: text, valueAsNumber, validity } }) => {
+          const next = validity.valid ? (text ? valueAsNumber : undefined) : value;
+          setTyped({ text, value: next });
+          if (!validity.valid) return;
+          if (next === undefined) onClear?.();
+          else onChange(next);
         }}
       />
-    </label>
+      <span class="allowed" role="alert">
+        Enter a whole number from {grouped(least)} to {grouped(most)}.
+      </span>
+    </div>
   );
 }
 

@@ -28,6 +28,8 @@ export type TilesReport = (FitReport | NoKernel) & {
   release?: { torch: string; triton: string };
   description: string;
   outcome: TilePlan['outcome'];
+  /** The outcome in words, with that of the other direction if it is in trouble. */
+  summary: string;
   /** Present where the direction that was not asked about is in trouble. */
   otherDirection?: string;
   limitBytes: number;

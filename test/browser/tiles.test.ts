@@ -86,7 +86,25 @@ test('advice can be tried and copied, and the map and the controls follow at onc
   await view.getByRole('button', { name: 'KiB for 32×32 tiles, 2 stages, 4 warps: fits' }).click();
   await expect.poll(plan).toContain('"bwd_num_stages": 2');
   await choose(view, 'BLOCK_M1', '64');
-  await expect.poll(plan).toMatch(/gets no usable kernel[^]*multiple/);
+  await expect.poll(plan).toMatch(/gets no usable kernel[^]*multiple[^]*"BLOCK_M1": 64/);
+  expect(await view.locator('.plan').getByRole('button').count()).toBe(0);
+  await press('Default tiles');
+  await view.getByLabel('Head dim').fill('9999');
+  await view.getByLabel('Head dim').blur();
+  await view.locator('.plan').waitFor({ state: 'hidden' });
+  expect(await view.getByRole('alert').allInnerTexts()).toEqual([
+    'Enter a whole number from 1 to 4,096.',
+  ]);
+  await shoot('shared-memory-invalid');
+  await view.getByLabel('Head dim').fill('256');
+  await view.getByRole('button', { name: /KiB for 16×16 tiles, 1 stage.*: fits/ }).click();
+  await expect.poll(plan).toMatch(/^On .* backward fits, but forward does not fit/);
+  await shoot('shared-memory-forward');
+  const mended = await text('.advice code');
+  await press('Copy');
+  await expect.poll(() => page.evaluate(() => navigator.clipboard.readText())).toBe(mended);
+  await press('Try');
+  await expect.poll(() => text('.plan.clean h2')).toMatch(/backward fits$/);
   await press('Default tiles');
   await view.getByLabel('Head dim').fill('64');
   await expect.poll(() => view.locator('.sm span').count()).toBe(2);

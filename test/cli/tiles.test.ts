@@ -62,6 +62,7 @@ describe.concurrent('tiles', () => {
   test('a backward that fits says so if its forward does not', async () => {
     expect(await tiles('--gpu a100 --head-dim 192 --torch 2.10')).toMatchObject({
       fits: true,
+      summary: 'fits, but forward does not fit',
       otherDirection: expect.stringMatching(/forward does not fit.* 172,032 /),
     });
   });

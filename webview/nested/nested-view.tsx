@@ -6,6 +6,7 @@ import { counted, grouped } from '../../extension/model/format';
 import { flawsOf, lengthsOf, type Packing, unitOf } from '../../extension/model/packing';
 import type { LayoutFocus, TracedPacking } from '../../extension/protocol/layouts';
 import { operationName } from '../../extension/text/names';
+import { NumberField } from '../controls';
 import { Hatches, Key } from '../hatches';
 import { useWidth } from '../hooks';
 import { LineLink } from '../links';
@@ -89,23 +90,22 @@ export function NestedView({ packings, form, focus, callChoice }: Props): JSX.El
       <Hatches />
       <div class="toolbar">
         {callChoice}
-        <label class="field">
-          <span class="field-label">Item</span>
-          <input
-            type="number"
-            min={0}
-            max={own.starts.length - 1}
-            onInput={({ currentTarget: { valueAsNumber: item } }) => {
-              const isItem = Number.isInteger(item) && item >= 0 && item < own.starts.length;
-              setChosen(isItem ? item : undefined);
-              if (isItem)
-                moveTo(
-                  own.starts[item] + own.sizes[item] / 2,
-                  Math.max(12 * typical, 3 * own.sizes[item]),
-                );
-            }}
-          />
-        </label>
+        <NumberField
+          label="Item"
+          value={chosen}
+          least={0}
+          most={own.starts.length - 1}
+          onChange={(item) => {
+            setChosen(item);
+            moveTo(
+              own.starts[item] + own.sizes[item] / 2,
+              Math.max(12 * typical, 3 * own.sizes[item]),
+            );
+          }}
+          onClear={() => {
+            setChosen(undefined);
+          }}
+        />
         <Zoom view={view} flaws={flaws} typical={typical} moveTo={moveTo} isWhole={!zoomed} />
       </div>
       <p class="remark">

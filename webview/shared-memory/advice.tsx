@@ -22,7 +22,7 @@ export function Advice({ question, onOptions }: Props): JSX.Element | null {
   if (alternatives.length === 0) return null;
   return (
     <figure class="advice">
-      <h2>What fits</h2>
+      <h2>What fits in {question.direction}</h2>
       <ol>
         {alternatives.map(({ tiles, footprint, options }) => (
           <li>

@@ -1,5 +1,8 @@
 /** Where a kernel's shared memory goes, and what else would fit. */
 import type { JSX } from 'preact';
+import { useMemo } from 'preact/hooks';
+import { opposite } from '../../extension/model/tiles/plan';
+import { troubleOpposite } from '../../extension/text/tiles/describe';
 import { setterFor } from '../controls';
 import type { TileProps } from '../tiles/state';
 import { AcrossGpus, rowsAcross } from './across-gpus';
@@ -13,6 +16,10 @@ export function MemoryView({ state, onChange, question, plan, gpus }: TileProps)
   const { gpu, kernel } = question;
   const set = setterFor(state, onChange);
   const onOptions = setterFor(state.call, set('call'))('options');
+  const failing = useMemo(
+    () => (plan.outcome === 'fits' ? troubleOpposite(question) && opposite(question) : question),
+    [plan, question],
+  );
   return (
     <>
       {fit && (
@@ -24,7 +31,7 @@ export function MemoryView({ state, onChange, question, plan, gpus }: TileProps)
       {fit && fit.fits !== false && (
         <BlocksPerSm bytes={fit.footprint.bytes} occupancy={fit.occupancy} gpu={gpu} />
       )}
-      {plan.outcome !== 'fits' && <Advice question={question} onOptions={onOptions} />}
+      {failing && <Advice question={failing} onOptions={onOptions} />}
       <div class="pair">
         {kernel === 'flex' &&
           tiles &&

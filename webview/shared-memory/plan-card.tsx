@@ -3,10 +3,11 @@ import type { TilePlan, TileQuestion } from '../../extension/model/tiles/plan';
 import {
   describeNeed,
   describeOpposite,
-  describeOutcome,
+  describeOutcomes,
   describeTiles,
   formatOptions,
   KERNEL_NAMES,
+  troubleOpposite,
 } from '../../extension/text/tiles/describe';
 import { describeFallback } from '../../extension/text/tiles/finding';
 import { Copy } from './copy';
@@ -19,6 +20,12 @@ const ACCENTS: Record<TilePlan['outcome'], string> = {
   unknown: 'note',
 };
 
+const WORST_FIRST = ['error', 'warning', 'note', 'clean'];
+
+function accentOf({ outcome, fallback }: TilePlan): string {
+  return fallback?.fits ? 'warning' : ACCENTS[outcome];
+}
+
 interface Props {
   question: TileQuestion;
   plan: TilePlan;
@@ -27,13 +34,16 @@ interface Props {
 
 export function PlanCard({ question, plan, isBrief }: Props): JSX.Element {
   const { kernel, direction, gpu, call } = question;
-  const { outcome, fit, fallback, refusal } = plan;
+  const { fit, fallback, refusal } = plan;
   const other = isBrief ? undefined : describeOpposite(question);
+  const accents = [plan, troubleOpposite(question)].map((each) => each && accentOf(each));
+  const accent = WORST_FIRST.find((each) => accents.includes(each)) ?? 'note';
+  const options = formatOptions(call.options);
   const hasOptions = kernel === 'flex' && Object.keys(call.options).length > 0;
   return (
-    <div class={`card plan ${fallback?.fits ? 'warning' : ACCENTS[outcome]}`} role="status">
+    <div class={`card plan ${accent}`} role="status">
       <h2>
-        On {gpu.name}, {KERNEL_NAMES[kernel]}'s {direction} {describeOutcome(plan)}
+        On {gpu.name}, {KERNEL_NAMES[kernel]}'s {direction} {describeOutcomes(question)}
       </h2>
       {refusal && (
         <p>
@@ -47,7 +57,16 @@ export function PlanCard({ question, plan, isBrief }: Props): JSX.Element {
         </p>
       )}
       {other && <p>{other}</p>}
-      {hasOptions && !isBrief && <Copy text={formatOptions(call.options)} />}
+      {/* Only options that work are offered for pasting. */}
+      {hasOptions &&
+        !isBrief &&
+        (accent === 'clean' ? (
+          <Copy text={options} />
+        ) : (
+          <p>
+            With <code>{options}</code>
+          </p>
+        ))}
     </div>
   );
 }

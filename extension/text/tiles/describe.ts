@@ -99,14 +99,26 @@ export function describeOccupancy(occupancy: Occupancy): string {
     : resident;
 }
 
-/** For a question about one direction, where the other is in trouble. */
+/** The other direction's plan, where it is in trouble for a reason of its own. */
+export function troubleOpposite(question: TileQuestion): TilePlan | undefined {
+  const plan = planTiles(opposite(question));
+  if (plan.outcome === 'fits' || plan.outcome === 'unknown') return undefined;
+  return plan.refusal && plan.refusal.rule === planTiles(question).refusal?.rule ? undefined : plan;
+}
+
+/** As `describeOutcome`, with the other direction's trouble: "fits, but forward does not fit". */
+export function describeOutcomes(question: TileQuestion): string {
+  const [plan, other] = [planTiles(question), troubleOpposite(question)];
+  if (!other) return describeOutcome(plan);
+  return `${describeOutcome(plan)}${plan.outcome === 'fits' ? ', but' : ';'} ${opposite(question).direction} ${describeOutcome(other)}`;
+}
+
 export function describeOpposite(question: TileQuestion): string | undefined {
-  const other = opposite(question);
-  const { outcome, fit, fallback, refusal } = planTiles(other);
-  if (outcome === 'fits' || outcome === 'unknown') return undefined;
-  if (refusal && refusal.rule === planTiles(question).refusal?.rule) return undefined;
-  const why = refusal?.rule ?? `It needs ${fit ? describeNeed(fit, other.gpu) : ''}.`;
-  return `Note that ${other.direction} ${describeOutcome({ outcome, fallback })}. ${why}`;
+  const plan = troubleOpposite(question);
+  if (!plan) return undefined;
+  const { direction, gpu } = opposite(question);
+  const why = plan.refusal?.rule ?? `It needs ${plan.fit ? describeNeed(plan.fit, gpu) : ''}.`;
+  return `Note that ${direction} ${describeOutcome(plan)}. ${why}`;
 }
 
 export function describeRanking(alternatives: Alternative[]): string {

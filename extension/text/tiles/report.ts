@@ -6,7 +6,7 @@ import { opposite, planTiles, type TilePlan, type TileQuestion } from '../../mod
 import { flexRelease } from '../../model/tiles/releases';
 import type { Finding, Problem } from '../../protocol/report';
 import type { FitReport, TilesReport } from '../../protocol/tile-report';
-import { describeOpposite, describeQuestion, describeRanking } from './describe';
+import { describeOpposite, describeOutcomes, describeQuestion, describeRanking } from './describe';
 import { tileFindingOf } from './finding';
 
 function fitReport({ tiles, footprint, fits, occupancy }: Fit): FitReport {
@@ -36,6 +36,7 @@ export function tilesReport(question: TileQuestion): TilesReport {
     release: kernel === 'flex' ? { torch: series, triton } : undefined,
     description: describeQuestion(question),
     outcome: plan.outcome,
+    summary: describeOutcomes(question),
     otherDirection: describeOpposite(question),
     ...(plan.fit
       ? fitReport(plan.fit)

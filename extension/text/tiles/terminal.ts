@@ -8,7 +8,6 @@ import {
   describeBasis,
   describeBriefly,
   describeOccupancy,
-  describeOutcome,
   describeTiles,
   formatOptions,
 } from './describe';
@@ -18,7 +17,7 @@ export function formatTiles(report: TilesReport, root: string): string {
   const target = gpu.name === gpu.target ? '' : ` (${gpu.target})`;
   return paragraphs([
     [
-      `${description}, on ${gpu.name}${target}: ${describeOutcome(report)}.`,
+      `${description}, on ${gpu.name}${target}: ${report.summary}.`,
       ...(report.tiles ? formatFit(report) : []),
     ],
     report.otherDirection ? [report.otherDirection] : [],
