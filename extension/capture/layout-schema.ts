@@ -30,6 +30,8 @@ const step = z
     isView: z.boolean(),
     packing: packing.optional(),
     lacksDerivative: z.boolean().optional(),
+    /** An installed package ran it, within the user's line at `location`. */
+    inLibrary: z.boolean().optional(),
   })
   .refine(({ shape, strides }) => shape.length === strides.length, 'one stride per axis');
 

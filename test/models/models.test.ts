@@ -32,8 +32,10 @@ describe.each([
   test.each(runs.split(' '))('%s', async (name) => {
     const [model, fault] = name.split('_');
     const { report } = await run(`${fault ? 'faulty' : 'healthy'}_${name}`);
-    const alarms = report.findings.filter(({ severity }) => severity !== 'note');
-    expect([report.problem, alarms]).toMatchObject([undefined, fault ? [FAULTS[fault]] : []]);
+    expect([report.problem, report.findings]).toMatchObject([
+      undefined,
+      fault ? [FAULTS[fault]] : [],
+    ]);
     expect(report.coverage.sites.map(({ compared }) => compared)).toEqual(
       Array(SITES[model]).fill('gradients'),
     );

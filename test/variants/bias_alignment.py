@@ -9,6 +9,27 @@ def learned(width, rows=43):
     return nn.Parameter(torch.randn(1, 2, rows, width))
 
 
+def installed(source):
+    return eval(compile(source, "/lib/site-packages/models.py", "eval"))
+
+
+def faulty_own_bias_passed_on_by_a_library():
+    """query stride of 43"""
+    model = installed("lambda bias: attend(*leaves(43), bias.expand(3, -1, -1, -1))")
+    bias = learned(43) * 2
+    learn(model(bias))  # here
+
+
+def faulty_bias_of_a_library_in_own_call():
+    """query stride of 43"""
+    bias = installed("learned(43) * 2")
+    learn(attend(*leaves(43), bias))  # here
+
+
+def healthy_bias_made_and_used_by_a_library():
+    learn(installed("attend(*leaves(43), learned(43) * 2)"))
+
+
 def faulty_learned_bias():
     """the query stride of 43 is 172 bytes of float32"""
     learn(attend(*leaves(43), learned(43)))  # here

@@ -3,6 +3,7 @@ import type { CallLayout } from '../../capture/capture';
 import type { Trial } from '../../capture/layout-schema';
 import { lastOf } from '../../common/layouts';
 import type { TracedPacking, TracedTensor } from '../../protocol/layouts';
+import { isSameLine } from './places';
 
 export function tensorIn({ tensors }: CallLayout, name: string): TracedTensor | undefined {
   return tensors.find((tensor) => tensor.name === name);
@@ -40,4 +41,19 @@ export function onsetIn<Step>(
 ): number | undefined {
   const onset = steps.findLastIndex((step) => !isFaulty(step)) + 1;
   return onset < steps.length ? onset : undefined;
+}
+
+/**
+ * One line of the user's runs the library code that both gives the tensor its strides and makes the
+ * call. The user then has nowhere to change them, so a note about them is of no use.
+ */
+export function isLaidOutByLibrary({ tensors, site }: CallLayout, name: string): boolean {
+  const steps = tensors.find((each) => each.name === name)?.steps ?? [];
+  const lastCopy = steps.findLastIndex(({ isView }) => !isView);
+  const seen = steps.slice(Math.max(0, lastCopy)).filter(({ location }) => location);
+  return (
+    seen.every(({ inLibrary }) => inLibrary) &&
+    seen.length > 0 &&
+    isSameLine(seen.at(-1)?.location, site.location)
+  );
 }

@@ -3,7 +3,7 @@ import type { Call, TensorSource } from '../../../capture/capture';
 import { gpuToPredictFor, ownBackends } from '../../read/backends';
 import { CallReader } from '../../read/call-reader';
 import { isReplayable } from '../../read/head-group';
-import { tensorIn } from '../../read/layouts';
+import { isLaidOutByLibrary, tensorIn } from '../../read/layouts';
 import { forEachLayout } from '../rule';
 import { detectionOf, steppedAxes, undoingOf } from './describe';
 
@@ -13,6 +13,7 @@ export const biasWouldBeCopied = forEachLayout((subject) => {
   if (!call?.traits.usesSdpaBackends || call.raised || !bias || !traced || bias.dtype === 'bool')
     return undefined;
   if (steppedAxes(bias).length === 0 || bias.strides.at(-1) !== 1) return undefined;
+  if (isLaidOutByLibrary(layout, 'mask')) return undefined;
   const gpu = gpuToPredictFor(subject)?.gpu;
   const isCopied =
     call.backend === 'efficient' ||

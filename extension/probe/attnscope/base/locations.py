@@ -32,11 +32,22 @@ def is_user_file(file: str) -> bool:
     return not any(path.startswith(os.path.normcase(folder + os.sep)) for folder in folders)
 
 
+def _package_of(frame: FrameType) -> str:
+    package: str = frame.f_globals.get("__package__") or frame.f_globals.get("__name__") or ""
+    return package.partition(".")[0]
+
+
 def is_user_frame(frame: FrameType) -> bool:
     # A build from source lives outside site-packages, as does the code that Inductor writes.
-    package = frame.f_globals.get("__package__") or frame.f_globals.get("__name__") or ""
-    is_library = package.partition(".")[0] in ("torch", "triton")
+    is_library = _package_of(frame) in ("torch", "triton")
     return not is_library and is_user_file(frame.f_code.co_filename)
+
+
+def is_in_library(innermost: FrameType) -> bool:
+    """Whether the code that called PyTorch is an installed package's, and not the user's."""
+    callers = (f for f in outward(innermost) if _package_of(f) not in ("torch", "attnscope"))
+    caller = next(callers, None)
+    return caller is not None and not is_user_frame(caller)
 
 
 def user_line(innermost: FrameType | None) -> Line | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from attnscope import torch_api
 from attnscope.base.fields import Json, present
-from attnscope.base.locations import Line, describe_line
+from attnscope.base.locations import Line, describe_line, is_in_library
 from attnscope.tensors.access import storage_id
 from attnscope.tensors.nested import (
     JaggedItems,
@@ -69,6 +70,7 @@ class ViewStep(NamedTuple):
     is_view: bool = False
     items: StridedItems | JaggedItems | None = None
     lacks_derivative: bool = False
+    in_library: bool = False
 
     def describe(self) -> Json:
         dtype, shape, strides, offset, storage_size, _ = self.geometry
@@ -84,6 +86,7 @@ class ViewStep(NamedTuple):
                 "isView": self.is_view,
                 "packing": self.items and self.items.describe(),
                 "lacksDerivative": self.lacks_derivative or None,
+                "inLibrary": self.in_library or None,
             }
         )
 
@@ -112,7 +115,8 @@ class ViewHistories(TensorTable[ViewHistory]):
         is_view = bool(before) and before[-1].geometry.storage == geometry.storage
         node = result.grad_fn if items else None
         lacks_derivative = node is not None and node.name() == internals.NOT_IMPLEMENTED_NODE
-        step = ViewStep(op.name, op.line, geometry, is_view, items, lacks_derivative)
+        in_library = is_in_library(sys._getframe())
+        step = ViewStep(op.name, op.line, geometry, is_view, items, lacks_derivative, in_library)
         self.set(result, (*before[1 - STEPS_KEPT :], step))
 
     def _history_behind(self, op: Operation, result: Tensor, geometry: Geometry) -> ViewHistory:
