@@ -1,12 +1,14 @@
 /** A result: its verdict, its buttons, and a tab for each view that applies. */
 import type { JSX } from 'preact';
-import { useState } from 'preact/hooks';
+import { useEffect, useRef, useState } from 'preact/hooks';
 import type { Finding } from '../extension/protocol/report';
 import type { Content } from '../extension/protocol/webview-messages';
 import { Buttons } from './buttons';
 import { useMessages } from './hooks';
+import { send } from './host';
+import { forgetKept } from './kept';
 import { SWEEP_VIEWS } from './kernel-tests/views';
-import { selectionFor } from './selection';
+import { openingOf, selectionFor } from './selection';
 import { Tabs } from './tabs';
 import { Coverage, Verdict } from './verdict/verdict';
 import type { Selection } from './view';
@@ -28,10 +30,18 @@ export function App(props: Content & { type: 'diagnosis' }): JSX.Element {
   const overview = { ...diagnosis.overview, history };
   const all = overview.sweep ? SWEEP_VIEWS : VIEWS;
   const [selection, setSelection] = useState(() => selectionFor(opening, diagnosis, gpus, all));
+  // Each time that a finding is shown, its views start afresh.
+  const [showings, setShowings] = useState(0);
+  const first = useRef(selection);
+  useEffect(() => {
+    if (selection !== first.current) send({ type: 'looking', at: openingOf(selection, report) });
+  }, [selection]);
   const select = (change: Partial<Selection>): void => {
     setSelection((current) => ({ ...current, ...change }));
   };
   const show = (finding: Finding): void => {
+    forgetKept();
+    setShowings(showings + 1);
     select(selectionFor({ finding: report.findings.indexOf(finding) }, diagnosis, gpus, all));
     // The cards can fill the panel, and the view has its height only once it is drawn.
     requestAnimationFrame(() => document.querySelector('.tabs')?.scrollIntoView());
@@ -43,7 +53,12 @@ export function App(props: Content & { type: 'diagnosis' }): JSX.Element {
       <div role="status" class="notice">
         {status.notice && <p class="card warning">{status.notice}</p>}
       </div>
-      <Verdict report={report} buttons={status.buttons} onShow={show} />
+      <Verdict
+        report={report}
+        status={status}
+        hasMap={Boolean(overview.maps?.some(({ length }) => length > 1))}
+        onShow={show}
+      />
       <Buttons buttons={status.buttons.filter(({ finding }) => finding === undefined)} />
       <Tabs
         value={selection.view}
@@ -53,6 +68,7 @@ export function App(props: Content & { type: 'diagnosis' }): JSX.Element {
         }}
       >
         <Component
+          key={showings}
           report={report}
           overview={overview}
           gpus={gpus}

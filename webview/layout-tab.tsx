@@ -4,6 +4,7 @@ import type { LayoutPicture, LayoutView } from '../extension/protocol/layouts';
 import type { Finding } from '../extension/protocol/report';
 import { Dropdown } from './controls';
 import { Failure } from './failure';
+import { KeptScope } from './kept';
 import { usePicture } from './pictures';
 import type { View, ViewProps } from './view';
 
@@ -54,13 +55,14 @@ export function layoutTab(
         <Failure {...answer} />
         {isLoading && !picture && <vscode-progress-ring aria-label="Reading the capture" />}
         {picture && (
-          <Drawing
-            key={key}
-            overview={overview}
-            picture={picture}
-            finding={finding}
-            callChoice={callChoice}
-          />
+          <KeptScope.Provider key={key} value={key}>
+            <Drawing
+              overview={overview}
+              picture={picture}
+              finding={finding}
+              callChoice={callChoice}
+            />
+          </KeptScope.Provider>
         )}
       </section>
     );

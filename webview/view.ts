@@ -2,9 +2,10 @@
 import type { JSX } from 'preact';
 import type { Parameter } from '../extension/model/kernel-input';
 import type { Diagnosis } from '../extension/protocol/engine-messages';
-import type { KeptCall, Overview } from '../extension/protocol/heatmap';
+import type { HeadRequest, KeptCall, Overview } from '../extension/protocol/heatmap';
 import type { Evidence, Finding, Report } from '../extension/protocol/report';
 import type { GpuChoices } from '../extension/protocol/tiles';
+import type { HeadPictureKind, MapCell, MapMeasure } from '../extension/protocol/webview-messages';
 import type { Region } from './matrix/viewport';
 import type { TileState } from './tiles/state';
 
@@ -30,6 +31,13 @@ export interface Selection {
   finding: Finding | undefined;
   site: number;
   call: KeptCall | undefined;
+  /** In the heatmap. It counts only while its call is the chosen one. */
+  head: HeadRequest | undefined;
+  picture: HeadPictureKind | undefined;
+  /** In the map. With no step, it shows the latest. */
+  cell: MapCell | undefined;
+  measure: MapMeasure;
+  step: number | undefined;
   layout: number | undefined;
   tiles: TileState | undefined;
   ownKernel: number;

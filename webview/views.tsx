@@ -1,6 +1,7 @@
 import { BackendsView } from './backends/backends-view';
 import { heatmapTab } from './heatmap/tab';
 import { layoutTab } from './layout-tab';
+import { mapTab } from './map/map-view';
 import { NestedView } from './nested/nested-view';
 import { reachTab } from './reach/reach-view';
 import { OwnKernels } from './shared-memory/own-kernels';
@@ -64,8 +65,9 @@ const kernelsTab: View = {
   Component: OwnKernels,
 };
 
-/** In tab order. The first is the default. */
+/** In tab order. */
 export const VIEWS: View[] = [
+  mapTab,
   heatmapTab,
   reachTab,
   stridesTab,

@@ -3,6 +3,7 @@ import type { PredictionTarget } from '../protocol/check-request';
 import type { Overview } from '../protocol/heatmap';
 import type { Report } from '../protocol/report';
 import { overviewOf } from './pictures/overview';
+import { headSummaryOf } from './read/head-health';
 import type { CheckOptions } from './replay/check-calls';
 import { assess, type Assessment } from './report/assess';
 import { coverageOf, listSites } from './report/coverage';
@@ -35,6 +36,7 @@ export function conclude(assessment: Assessment): Conclusion {
       coverage,
       findings: judgement.findings,
       problem,
+      heads: headSummaryOf(capture, judgement.findings.at(0)?.evidence.rank),
     },
     overview: {
       ...overviewOf(capture, checks, judgement),

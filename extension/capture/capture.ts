@@ -1,4 +1,5 @@
 /** A capture in memory: everything but the tensors' values, which `TensorSource` reads on demand. */
+import type { HeadReading } from '../model/head-health';
 import type { Floats } from '../model/matrix';
 import type { VariantOptions } from '../model/variant';
 import type { Experiment } from './experiment-schema';
@@ -90,6 +91,8 @@ export interface Call extends Pick<
   hasMeasuredScale?: boolean;
   layout?: CallLayout;
   provenance?: EventOf<'provenance'>;
+  /** With `--tokens`: texts by sample and position. */
+  tokens?: Partial<Record<'queries' | 'keys', string[][]>>;
   traced?: Traced;
   slopes?: EventOf<'slopes'>['roles'];
   overBudget?: boolean;
@@ -201,6 +204,13 @@ export interface TensorSource {
   read(stored: StoredTensor, dtype: TensorFacts['dtype'], runs: Runs): Floats;
 }
 
+export interface HeadLog {
+  /** The log's own id of each site. */
+  ids: Map<Site, number>;
+  /** By that id, as the file is now. */
+  read: () => Map<number, HeadReading[]>;
+}
+
 export interface Capture {
   path: string;
   manifest: Manifest;
@@ -211,4 +221,6 @@ export interface Capture {
   calls: Call[];
   layouts: CallLayout[];
   source: TensorSource;
+  /** One for each process that measured its heads. */
+  headLogs?: HeadLog[];
 }

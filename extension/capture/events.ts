@@ -5,6 +5,7 @@ import {
   type CallLayout,
   type Capture,
   CaptureError,
+  type HeadLog,
   type Process,
   type Site,
 } from './capture';
@@ -22,6 +23,7 @@ interface SideFiles {
   history?: History;
   counts?: Counts;
   flight?: Flight;
+  readHeads?: HeadLog['read'];
 }
 
 export function emptyCapture(path: string, manifest: Manifest): Capture {
@@ -67,6 +69,7 @@ export function foldEvents(
   const sites = new Map<number, Site>();
   const calls = new Map<number, Call>();
   const layouts = new Map<number, CallLayout>();
+  const tokenLists: string[][][] = [];
   const known = <T>(items: Map<number, T>, id: number): T => {
     const item = items.get(id);
     if (!item)
@@ -198,9 +201,18 @@ export function foldEvents(
         if (event.softCap) call.variant = { ...call.variant, softCap: event.softCap };
         break;
       }
-      case 'provenance':
-        known(calls, event.call).provenance = event;
+      case 'provenance': {
+        const { queryTokens, keyTokens, ...provenance } = event;
+        const [queries, keys] = [queryTokens, keyTokens].map((given) =>
+          typeof given === 'number'
+            ? tokenLists.at(given)
+            : given && tokenLists[tokenLists.push(given) - 1],
+        );
+        const call = known(calls, event.call);
+        call.provenance = provenance;
+        if (queries ?? keys) call.tokens = { queries, keys };
         break;
+      }
       case 'environment':
         process.environment = { ...process.environment, ...event };
         break;
@@ -285,6 +297,10 @@ export function foldEvents(
     }
   }
   foldSideFiles(process, sites, sideFiles);
+  if (sideFiles.readHeads) {
+    const ids = new Map([...sites].map(([id, site]) => [site, id]));
+    (capture.headLogs ??= []).push({ ids, read: sideFiles.readHeads });
+  }
   for (const [site, { rank }] of owners) site.rank = rank;
   for (const call of calls.values()) call.origin ??= wholeOf(call)?.origin;
 }
@@ -304,7 +320,10 @@ function foldSideFiles(process: Process, sites: Map<number, Site>, files: SideFi
     const { steps, skippedSteps, lastTakenStep } = counts;
     Object.assign(process, { steps, skippedSteps, lastTakenStep });
   }
-  const [site, { step = process.steps, phase, lost } = {}] = [sites.get(flight?.site ?? -1), flight];
+  const [site, { step = process.steps, phase, lost } = {}] = [
+    sites.get(flight?.site ?? -1),
+    flight,
+  ];
   if (site && phase && !process.hasEnded) process.inFlight = { site, step, phase };
   // The history can be a second behind. Steps since then count as not skipped.
   const since = Math.max(0, step - process.steps);

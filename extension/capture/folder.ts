@@ -4,6 +4,7 @@ import * as z from 'zod';
 import { type Capture, CaptureError } from './capture';
 import { emptyCapture, foldEvents } from './events';
 import { countLines, entryAt, reading, readText } from './files';
+import { readHeadLog } from './head-log';
 import { parseJson } from './json';
 import { LIMITS, pastLimit } from './limits';
 import { LogReader } from './log-reader';
@@ -11,6 +12,7 @@ import {
   COUNTS_FILE,
   EVENTS_FILE,
   FLIGHT_FILE,
+  HEADS_FILE,
   HISTORY_FILE,
   MANIFEST_FILE,
   STORED_NAME,
@@ -66,8 +68,10 @@ export function readCapture(path: string): Capture {
   const logs = new LogReader();
   for (const { folder, logBytes } of processes) {
     const [file, firstCall] = [join(folder, EVENTS_FILE), capture.calls.length];
+    const heads = join(folder, HEADS_FILE);
     foldEvents(logs.eventsIn(file, logBytes), folder, capture, {
       history: readHistory(folder),
+      readHeads: entryAt(heads, 'file') && (() => readHeadLog(heads)),
       counts: readOverwritten(countsSchema, join(folder, COUNTS_FILE)),
       flight: readOverwritten(flightSchema, join(folder, FLIGHT_FILE)),
     });

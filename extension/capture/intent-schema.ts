@@ -1,7 +1,7 @@
 /** What the probe records of how a call was written, and of where its tensors came from. */
 import * as z from 'zod';
 import { FLOAT_DTYPES } from '../model/precision';
-import { byAxis, count, event, integer, list, location, name } from './common-schema';
+import { byAxis, count, event, integer, list, location, name, text } from './common-schema';
 
 export const variant = z.object({
   corner: z.enum(['top-left', 'bottom-right']).optional(),
@@ -80,6 +80,9 @@ const input = z.object({
   factor: z.number().optional(),
 });
 
+/** Texts by sample and position, or the index of such a list among the log's earlier ones. */
+const tokens = z.union([count, z.array(z.array(text))]).optional();
+
 export const provenance = event('provenance', {
   call: count,
   inputs: z.partialRecord(z.enum(['q', 'k', 'v']), input),
@@ -87,6 +90,8 @@ export const provenance = event('provenance', {
   axes: list(axis, 4096),
   maskMadeAt: location.optional(),
   sumsOverKeys: z.boolean().optional(),
+  queryTokens: tokens,
+  keyTokens: tokens,
 });
 
 export type Written = z.infer<typeof written>;

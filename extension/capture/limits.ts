@@ -8,6 +8,9 @@ export const LIMITS = {
   manifestBytes: 4 * MIB,
   lineBytes: 16 * MIB,
   historyBytes: 64 * MIB,
+  headBytes: 128 * MIB,
+  headLines: 2 ** 21,
+  heads: 2 ** 16,
   flightBytes: MIB,
   headerBytes: MIB / 16,
   /** For all logs and histories together. */

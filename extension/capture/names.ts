@@ -7,7 +7,10 @@ export const SOURCES_FILE = 'sources.jsonl';
 export const COPIES_FILE = 'copies.json';
 /** The probe polls for this file on Windows. */
 export const INTERRUPT_FILE = '.interrupt';
+/** What a kernel's sweep has in place of calls. */
+export const SWEEP_FILE = 'sweep.json';
 const RUN_FILES = [
+  SWEEP_FILE,
   MANIFEST_FILE,
   IGNORE_FILE,
   JOURNAL_FILE,
@@ -20,13 +23,14 @@ export const EVENTS_FILE = 'events.jsonl';
 export const HISTORY_FILE = 'history.json';
 export const COUNTS_FILE = 'counts.json';
 export const FLIGHT_FILE = 'flight.json';
-const PROCESS_FILES = [EVENTS_FILE, HISTORY_FILE, COUNTS_FILE, FLIGHT_FILE];
+export const HEADS_FILE = 'heads.jsonl';
+const PROCESS_FILES = [HEADS_FILE, EVENTS_FILE, HISTORY_FILE, COUNTS_FILE, FLIGHT_FILE];
 
 /** A file is replaced atomically by first writing it with the suffix `.new`. */
 const whole = (name: string): string => name.replace(/\.new$/, '');
 
 export function isRunFile(name: string): boolean {
-  return RUN_FILES.includes(whole(name));
+  return RUN_FILES.includes(whole(name)) || /^input-\d+\.safetensors$/.test(name);
 }
 
 export function isProcessFile(name: string): boolean {

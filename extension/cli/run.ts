@@ -21,7 +21,10 @@ import {
 import { positiveInteger, positiveNumber } from './values';
 
 type RunOptions = Options &
-  Pick<CheckRequest, 'steps' | 'cpu' | 'compile' | 'budget' | 'write' | 'tokens'> & {
+  Pick<
+    CheckRequest,
+    'steps' | 'cpu' | 'compile' | 'budget' | 'write' | 'tokens' | 'tensorboard' | 'healthEvery'
+  > & {
     out?: string;
     tryFix?: boolean;
   };
@@ -74,6 +77,8 @@ export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS)
         budget,
         write,
         tokens,
+        tensorboard: options.tensorboard,
+        healthEvery: options.healthEvery,
         target: targetOf(operands, options),
         cwd: process.cwd(),
         gpu: await gpuIn(options),
@@ -91,7 +96,15 @@ export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS)
       const script = operands.find((operand) => operand.endsWith('.py')) ?? operands[0];
       await diagnose(options, script, check, watch ? alerter() : undefined);
     });
-  if (!watch)
+  if (watch)
+    command
+      .option('--tensorboard <dir>', "write each head's largest score and entropy there")
+      .option(
+        '--health-every <n>',
+        'measure the heads at every nth step (default: as 1% of the time allows)',
+        positiveInteger,
+      );
+  else
     command.option(
       '--try-fix',
       'then run it again with the first edit made in a copy, and compare',

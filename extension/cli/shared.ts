@@ -56,7 +56,8 @@ export function diagnose(
     if (html === undefined) return;
     const parts = { title: basename(subject), diagnosis, gpus: { custom: [] }, dist: DIST };
     try {
-      await writeHtmlReport(html, { ...parts, engine: () => engine });
+      const { fixDiffsOf } = await import('./fix-diffs');
+      await writeHtmlReport(html, { ...parts, diffs: fixDiffsOf(diagnosis), engine: () => engine });
       if (!json) process.stdout.write(plain(`HTML report: ${resolve(html)}`));
     } catch (error) {
       if (!(error instanceof CheckProblem)) throw error;

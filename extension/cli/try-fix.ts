@@ -1,13 +1,13 @@
 /** `check --try-fix`, which runs the script again with an edit made in a copy. */
-import { readFileSync } from 'node:fs';
 import type { EngineClient } from '../engine/client';
-import { applied, fixIn } from '../fixes';
+import { applied } from '../fixes';
 import { type Copy, trialRequest } from '../fixes/trial/copy';
 import { fixAfter, judgeTrial, notTried } from '../fixes/trial/judge';
 import type { Edit } from '../protocol/edits';
 import type { CheckRequest } from '../protocol/check-request';
 import type { Diagnosis } from '../protocol/engine-messages';
 import { plain } from '../text/terminal';
+import { editOnDisk } from './fix-diffs';
 
 /** Tries the first finding that has an edit, and notes the outcome in its `fix`. */
 export async function tryFirstFix(
@@ -31,14 +31,8 @@ export async function tryFirstFix(
 }
 
 function copyWith(edit: Edit): Copy | { declined: string } {
-  const { file, line } = edit.at;
-  let original: string;
-  try {
-    original = new TextDecoder('utf-8', { fatal: true }).decode(readFileSync(file));
-  } catch {
-    return { declined: `${file} cannot be read as UTF-8` };
-  }
-  const outcome = fixIn({ text: original, line, isStale: false }, edit);
+  const outcome = editOnDisk(edit, false);
   if ('declined' in outcome) return outcome;
-  return { title: outcome.title, file, original, edited: applied(original, outcome.splices) };
+  const { title, original, splices } = outcome;
+  return { title, file: edit.at.file, original, edited: applied(original, splices) };
 }

@@ -27,11 +27,12 @@ export function usage(message: string, nextStep: string): CheckProblem {
   return new CheckProblem({ code: 'usage', message, nextStep });
 }
 
+export function emptyOverview(): Diagnosis['overview'] {
+  return { calls: [], layouts: [], tilings: [], ownKernels: [], history: [], siteTensors: [] };
+}
+
 export function uncheckedDiagnosis(problem: Problem, capture: string | null = null): Diagnosis {
-  return {
-    report: uncheckedReport(problem, capture),
-    overview: { calls: [], layouts: [], tilings: [], ownKernels: [], history: [], siteTensors: [] },
-  };
+  return { report: uncheckedReport(problem, capture), overview: emptyOverview() };
 }
 
 export function uncomparedRuns(problem: Problem): RunComparison {

@@ -1,6 +1,7 @@
 /** What the engine does for each request: one row for each of `EngineMethods`. */
 import { join, resolve } from 'node:path';
 import { pictureOf } from '../analysis/pictures/gradients';
+import { headHistoryOf, mapPictureOf, someReadingsOf } from '../analysis/pictures/heads';
 import { layoutPictureOf } from '../analysis/pictures/layouts';
 import { matrixPictureOf, rebuiltPictureOf } from '../analysis/pictures/matrix';
 import { backendReportOf } from '../analysis/report/backend-report';
@@ -84,6 +85,9 @@ export function createMethods(dist: string, send: (message: FromEngine) => void)
     backends: (request) => backendReportOf(readCapture(resolve(request.capture)), request),
     doctor: async ({ python }) => runDoctor(python, await replayer(), env),
 
+    map: (request) => mapPictureOf(captures.of(request.source), request),
+    history: (request) => headHistoryOf(captures.of(request.source), request),
+    readings: (request) => someReadingsOf(captures.of(request.source), request),
     gradients: async (request) => pictureOf(captures.of(request.source), request, await replayer()),
     matrix: async (request) =>
       matrixPictureOf(captures.of(request.source), request, await replayer()),

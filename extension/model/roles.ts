@@ -20,6 +20,14 @@ export const COMPARED_TENSORS = [
 
 export type NamedTensor = (typeof COMPARED_TENSORS)[number] | 'mask' | 'keep';
 
+/** A place in a call's tensors. */
+export interface Spot {
+  sample: number;
+  head: number;
+  row: number;
+  tensor: NamedTensor;
+}
+
 /** The names that parameters for q, k and v go by, in lower case. */
 export const QKV_NAMES = {
   q: /^(x?q|q_(in|states)|quer(y|ies)(_(states|layer))?)$/,

@@ -29,6 +29,9 @@ export interface CheckRequest extends PredictionTarget {
   write?: boolean;
   /** Also record the model's raw inputs. */
   tokens?: boolean;
+  /** For a watch: a folder for each head's health, and how often that is measured. */
+  tensorboard?: string;
+  healthEvery?: number;
   /** For a trial: by a source file's path, the text to run in its place. Writes are set aside. */
   copies?: Record<string, string>;
   /** For `compare`. `substitutes` is a folder with outputs to use in place of the calls' own. */

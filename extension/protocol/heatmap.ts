@@ -2,7 +2,7 @@
 import type { Backend } from '../model/backend-choice';
 import type { Gpu } from '../model/gpus';
 import type { HeadIndex } from '../model/heads';
-import type { GRADIENT_ROLES } from '../model/roles';
+import type { GRADIENT_ROLES, Spot } from '../model/roles';
 import type { ResultName, Sweep } from './kernel-tests';
 import type { LayoutSummary } from './layouts';
 import type { OwnKernel, TileSubject } from './tiles';
@@ -25,6 +25,11 @@ export interface KeptCall {
   /** If only part of a large call was kept: the first sample and head of that part. */
   cutAt?: HeadIndex;
   hasBackward: boolean;
+  hasOutput: boolean;
+  /** The largest relative error against the replay. Null where a head was not compared. */
+  errorByHead: (number | null)[];
+  /** The place that a finding names in it, or else its own fault's. Counted as `worst` is. */
+  spot?: Spot;
   dtype: string;
   /** Whose rounding to show: the backend that a finding predicts for, else the one that ran. */
   backend: Backend;
@@ -53,6 +58,8 @@ export interface Overview {
   calls: KeptCall[];
   /** The call that shows the first finding at its worst. */
   focus?: number;
+  /** The sites of each map: one for a process, or for a test. */
+  maps?: number[][];
   layouts: LayoutSummary[];
   tilings: TileSubject[];
   ownKernels: OwnKernel[];
@@ -82,12 +89,18 @@ export interface GradientPicture {
   norms?: Record<'replay' | 'error', number>;
 }
 
+/** With `--tokens`: the text at each position of one sample. */
+export type Tokens = Partial<Record<'queries' | 'keys', string[]>>;
+
 export interface HeadPicture {
   request: HeadRequest;
   gradients: Partial<Record<ResultName, GradientPicture>>;
   replayedBy?: 'engine' | 'reference';
   /** The replay lacks the call's dropout, so its difference from PyTorch means nothing. */
   lacksDropout: boolean;
+  /** The call is not the plain attention that the replay computes, as its author may intend. */
+  deviates?: boolean;
+  tokens?: Tokens;
   /** Why there is no replay, or what to know when reading it. */
   remarks: string[];
 }

@@ -1,7 +1,8 @@
 /** What the panel can ask the engine to draw. */
 import type { Backend } from '../model/backend-choice';
+import type { HeadMeasure, HeadPoint, HeadReading, MapFrame } from '../model/head-health';
 import type { DifferencePicture, DifferenceRequest } from './comparison';
-import type { HeadPicture, HeadRequest, PackedFloats } from './heatmap';
+import type { HeadPicture, HeadRequest, PackedFloats, Tokens } from './heatmap';
 import type { LayoutPicture } from './layouts';
 import type { WorkgroupReport } from './tiles';
 
@@ -35,6 +36,7 @@ export interface MatrixPicture {
   /** The largest sizes that a score and dS can have in the call. */
   limits: Record<'score' | 'scoreGradient', number>;
   firstOverflow?: Overflow;
+  tokens?: Tokens;
   remarks: string[];
 }
 
@@ -44,7 +46,15 @@ export interface RebuiltPicture {
   firstOverflow?: Overflow;
 }
 
+/** A running watch asks again with a higher `revision`. */
 export interface Pictures {
+  map: {
+    request: { sites: number[]; measure: HeadMeasure; step?: number; revision?: number };
+    picture: MapFrame;
+  };
+  history: { request: { site: number; head: number; revision?: number }; picture: HeadPoint[] };
+  /** For an HTML report, which draws those two itself. `wanted` are steps. */
+  readings: { request: { sites: number[]; wanted: number[] }; picture: HeadReading[][] };
   gradients: { request: HeadRequest; picture: HeadPicture };
   matrix: { request: HeadRequest & { view: View }; picture: MatrixPicture };
   layout: { request: { layout: number }; picture: LayoutPicture };

@@ -3,14 +3,14 @@ import type { Backend } from '../model/backend-choice';
 import type { KernelId } from '../model/backends/types';
 import type { FindingCode } from '../model/finding-codes';
 import type { LeakKind, Property } from '../model/properties';
-import type { NamedTensor } from '../model/roles';
+import type { Spot } from '../model/roles';
 import type { Direction } from '../model/tiles/types';
 import type { Edit } from './edits';
 import type { KernelEvidence, KernelReport } from './kernel-tests';
 import type { LayoutFocus } from './layouts';
 import type { Trial } from './trial';
 
-export type { FindingCode };
+export type { FindingCode, Spot };
 
 export type Severity = 'error' | 'warning' | 'note';
 
@@ -28,14 +28,6 @@ export interface Figure {
    * `predicted` by a model of a backend that did not run.
    */
   basis: 'measured' | 'replayed' | 'derived' | 'predicted';
-}
-
-/** A place in a call's tensors. */
-export interface Spot {
-  sample: number;
-  head: number;
-  row: number;
-  tensor: NamedTensor;
 }
 
 /** `Spot` is absent for a fault of the whole call, such as an exception. */
@@ -257,6 +249,34 @@ export interface SetAside {
   enforced: boolean;
 }
 
+export interface HeadLevel {
+  step: number;
+  /** The head's largest. */
+  score: number;
+  entropy?: number | undefined;
+}
+
+export interface MovedHead {
+  site: number;
+  head: number;
+  /** The readings between which it moved, and its last. */
+  before: HeadLevel;
+  after: HeadLevel;
+  latest: HeadLevel;
+  /** How many other heads moved between the same steps, how many later, and from which step. */
+  movedWithIt: number;
+  followed: number;
+  followedFrom?: number | undefined;
+}
+
+/** Measurements, and no fault by themselves. */
+export interface HeadSummary {
+  /** At the latest reading: the head with the largest score, and the median head's. */
+  largest: HeadLevel & { site: number; head: number };
+  medianScore: number;
+  movedFirst?: MovedHead;
+}
+
 export interface Report {
   version: 1;
   verdict: 'clean' | 'faulty' | 'unchecked';
@@ -266,6 +286,7 @@ export interface Report {
   coverage: Coverage;
   findings: Finding[];
   problem?: Problem;
+  heads?: HeadSummary;
   /** Absent where the script changed nothing, or was allowed to. */
   setAside?: SetAside;
   /** From `replay` alone: one warm forward and backward of every head, read-back included. */

@@ -1,3 +1,5 @@
+import type { HeadMeasure } from '../model/head-health';
+import type { HeadIndex } from '../model/heads';
 import type { ComparedRuns } from './comparison';
 import type { Diagnosis, Live } from './engine-messages';
 import type { Explanation } from './explanation';
@@ -14,6 +16,28 @@ export interface Opening {
   tiles?: TileFocus;
   /** The id of a view in webview/views.tsx. */
   view?: string;
+  /** In `call`, as the heatmap counts. */
+  head?: HeadIndex;
+  picture?: HeadPictureKind;
+  /** In the map. */
+  cell?: MapCell;
+  measure?: MapMeasure;
+  step?: number;
+}
+
+export type HeadPictureKind = 'gradients' | 'matrix';
+export type MapMeasure = HeadMeasure | 'error';
+
+/** The head is counted as the script does. */
+export interface MapCell {
+  site: number;
+  head: number;
+}
+
+/** A finding's edit, in the unified format. */
+export interface FixDiff {
+  title: string;
+  diff: string;
 }
 
 export interface PageButton {
@@ -30,6 +54,8 @@ export interface ResultStatus {
   /** Why the result may be out of date. */
   notice?: string;
   buttons: PageButton[];
+  /** By the index of a finding. */
+  diffs?: Partial<Record<number, FixDiff>>;
 }
 
 /** What a panel can show. webview/main.tsx has the component for each. */
@@ -62,6 +88,8 @@ export type FromWebview =
       kind: keyof Pictures;
       request: Pictures[keyof Pictures]['request'];
     }
+  /** The user has turned the page to this. */
+  | { type: 'looking'; at: Opening }
   | { type: 'copy'; text: string }
   | { type: 'reveal'; place: Place }
   | { type: 'open-docs'; code: FindingCode }

@@ -10,6 +10,7 @@ import { messageOf } from '../model/format';
 import type { Diagnosis } from '../protocol/engine-messages';
 import type { SharedReport } from '../protocol/shared-report';
 import type { GpuChoices } from '../protocol/tiles';
+import type { Opening, ResultStatus } from '../protocol/webview-messages';
 import { formatReport } from '../text/report';
 import { drawPictures } from './pictures';
 
@@ -17,6 +18,9 @@ export interface ReportParts {
   title: string;
   diagnosis: Diagnosis;
   gpus: GpuChoices;
+  /** What the sender was looking at. */
+  opening?: Opening;
+  diffs?: ResultStatus['diffs'];
   /** Where the page's code is. */
   dist: string;
   /** Called before each picture, since an idle engine is stopped. */
@@ -24,16 +28,17 @@ export interface ReportParts {
 }
 
 export async function writeHtmlReport(file: string, parts: ReportParts): Promise<void> {
-  const { title, diagnosis, gpus, dist, engine } = parts;
+  const { title, diagnosis, gpus, opening, diffs, dist, engine } = parts;
   const { report, overview } = diagnosis;
   const shared: SharedReport = {
     content: {
       type: 'diagnosis',
       diagnosis: { report, overview },
       gpus,
-      status: { buttons: [] },
+      opening,
+      status: { buttons: [], diffs },
     },
-    pictures: await drawPictures(diagnosis, engine),
+    pictures: await drawPictures(diagnosis, engine, opening),
   };
   const [script, style] = await Promise.all(
     ['webview.js', 'webview.css'].map(async (name) =>

@@ -1,4 +1,5 @@
 /** Which pictures go into an HTML report, which has no engine to draw more. */
+import { keptHeadAt } from '../common/kept-heads';
 import { pictureKey } from '../common/shared-report';
 import type { EngineClient } from '../engine/client';
 import { BACKENDS } from '../model/backend-choice';
@@ -7,8 +8,10 @@ import type { Diagnosis } from '../protocol/engine-messages';
 import type { HeadRequest, KeptCall } from '../protocol/heatmap';
 import type { Binned, Pictures } from '../protocol/pictures';
 import type { SharedReport } from '../protocol/shared-report';
+import type { Opening } from '../protocol/webview-messages';
 
 const MAX_HEADS = 24;
+const MAX_MAPS = 16;
 const MAX_LAYOUTS = 200;
 /** The limit on uncompressed JSON. The first head is always included. */
 const MAX_BYTES = 24 * 2 ** 20;
@@ -18,6 +21,7 @@ const TILES_A_SIDE = 256;
 export async function drawPictures(
   { report, overview, source }: Diagnosis,
   engine: () => EngineClient,
+  opening: Opening = {},
 ): Promise<SharedReport['pictures']> {
   const pictures: SharedReport['pictures'] = {};
   let bytes = 0;
@@ -31,10 +35,23 @@ export async function drawPictures(
   };
   const blamed = report.findings.flatMap(({ evidence }) => evidence.layout?.id ?? []);
   const layouts = new Set([...blamed, ...overview.layouts.map(({ id }) => id)]);
-  const heads = headsByInterest({ report, overview }).slice(0, MAX_HEADS);
+  const heads = headsByInterest({ report, overview }, opening).slice(0, MAX_HEADS);
+  const { movedFirst } = report.heads ?? {};
+  const wanted = [
+    ...report.findings.map(({ evidence }) => evidence.step),
+    ...[opening.step, movedFirst?.before.step, movedFirst?.after.step].flatMap(
+      (step) => step ?? [],
+    ),
+  ];
+  const shownSites = [opening.cell?.site, ...heads.map(({ kept }) => kept.site)];
+  const isShown = (sites: number[]): number =>
+    Number(sites.some((site) => shownSites.includes(site)));
+  const maps = (overview.maps ?? []).toSorted((a, b) => isShown(b) - isShown(a));
+  for (const sites of maps.slice(0, MAX_MAPS))
+    if (bytes < MAX_BYTES / 2) await draw('readings', { sites, wanted });
   for (const [at, { kept, request }] of heads.entries()) {
     if (bytes > MAX_BYTES) break;
-    if (kept.hasBackward) await draw('gradients', request);
+    if (kept.hasBackward || kept.hasOutput) await draw('gradients', request);
     await draw('matrix', {
       ...request,
       view: { queries: whole(kept.queries), keys: whole(kept.keys) },
@@ -51,10 +68,10 @@ function whole(end: number): Binned {
 }
 
 /** The heads that the views open on, then every call's worst, then the first call's others. */
-function headsByInterest({
-  report,
-  overview,
-}: Diagnosis): { kept: KeptCall; request: HeadRequest }[] {
+function headsByInterest(
+  { report, overview }: Diagnosis,
+  opening: Opening,
+): { kept: KeptCall; request: HeadRequest }[] {
   const { calls, focus, tilings } = overview;
   const among = (ids: (number | undefined)[]): KeptCall[] =>
     ids.flatMap((id) => calls.find(({ call }) => call === id) ?? []);
@@ -68,8 +85,19 @@ function headsByInterest({
     kept.worst.sample,
     kept.worst.head,
   ];
+  const { movedFirst, largest } = report.heads ?? {};
+  const cell = opening.cell ?? movedFirst ?? largest;
+  const ofCell = cell && keptHeadAt(calls, cell, opening.step);
   const all = [
+    ...among([opening.call]).map((kept) => {
+      const { sample, head } = opening.head ?? kept.worst;
+      return [kept, sample, head] as const;
+    }),
     ...shown.map(worstOf),
+    ...(ofCell ? [[ofCell.call, ofCell.head.sample, ofCell.head.head] as const] : []),
+    ...shown.flatMap((kept) =>
+      kept.spot ? [[kept, kept.spot.sample, kept.spot.head] as const] : [],
+    ),
     ...among(tilings.map(({ kept }) => kept)).map((kept) => [kept, 0, 0] as const),
     ...calls.map(worstOf),
     ...shown

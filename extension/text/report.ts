@@ -12,6 +12,7 @@ import {
   violationsIn,
 } from './backends';
 import { describeExperiments, describeLayer } from './experiments';
+import { describeMovement, describeStandout } from './heads';
 import { describeKernel, describeSweep } from './kernel-tests';
 import { describeSetAside } from './set-aside';
 import { NO_BACKWARD } from './shares';
@@ -37,6 +38,8 @@ export function formatReport(report: Report, root: string): string {
     const place = placePrefix({ file: problem.file ?? '', line: problem.line ?? 0 });
     blocks.push([`${heading}: ${place}${problem.message}`, `  ${problem.nextStep}`]);
   }
+  const heads = describeMovement(report) ?? describeStandout(report);
+  if (heads) blocks.push([heads]);
   if (report.setAside) {
     const [heading, ...lines] = describeSetAside(report.setAside);
     blocks.push([`${heading}.`, ...lines.map((line) => `  ${line}`)]);

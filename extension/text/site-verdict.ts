@@ -3,6 +3,7 @@ import { counted, formatError, formatNumber, listed, shortPlace } from '../model
 import { groupBy } from '../model/group-by';
 import type { Diagnosis } from '../protocol/engine-messages';
 import type { CallSite, Finding, Severity } from '../protocol/report';
+import { nameHead, notableHeadOf } from './heads';
 import { callShare, describeShares, LARGE_ERROR, sharesOf } from './shares';
 
 export interface SiteVerdict {
@@ -33,7 +34,9 @@ export function verdictOn(sites: CallSite[], diagnosis: Diagnosis): SiteVerdict 
     ({ site, state }) =>
       (state === 'nonfinite' || state === 'wrong') && sites.some((each) => each.site === site),
   );
-  const rest = { detail, figures, opening: { site: failed?.site ?? sites[0].site } };
+  const { movedFirst, largest } = diagnosis.report.heads ?? {};
+  const shown = [failed, movedFirst, largest].find((each) => sites.some(({ site }) => site === each?.site));
+  const rest = { detail, figures, opening: { site: (shown ?? sites[0]).site } };
   if (failed) {
     const what = failed.state === 'wrong' ? 'Differs from the replay' : 'NaN or Inf';
     return {
@@ -78,9 +81,14 @@ function concerns(finding: Finding, site: CallSite, { report, overview }: Diagno
   return isOnLine && isInModule && rank === site.rank;
 }
 
-function figuresOf(sites: CallSite[], { overview }: Diagnosis): string[] {
+function figuresOf(sites: CallSite[], { report, overview }: Diagnosis): string[] {
   const largest = sites
     .flatMap(({ site }) => overview.history.at(site) ?? [])
     .reduce((most, { largestScore }) => Math.max(most, largestScore ?? -1), -1);
-  return largest < 0 ? [] : [`largest score ${formatNumber(largest)}`];
+  const notable = notableHeadOf(report);
+  const isHere = notable && sites.some(({ site }) => site === notable.site);
+  return [
+    ...(largest < 0 ? [] : [`largest score ${formatNumber(largest)}`]),
+    ...(isHere ? [`${nameHead(report, notable)} ${report.heads?.movedFirst ? 'moved first' : 'stands out'}`] : []),
+  ];
 }

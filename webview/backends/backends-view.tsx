@@ -1,5 +1,4 @@
 import type { JSX } from 'preact';
-import { useState } from 'preact/hooks';
 import { backendTable } from '../../extension/model/backends/table';
 import type { BackendRow } from '../../extension/model/backends/types';
 import { findGpu, type Gpu, GPUS } from '../../extension/model/gpus';
@@ -14,6 +13,7 @@ import {
 } from '../../extension/text/backends';
 import { Dropdown, optionsOf } from '../controls';
 import { Remarks } from '../remarks';
+import { useKept } from '../kept';
 
 const MARKS = { takes: '✓', refuses: '✗', fails: '✗', unknown: '?' };
 
@@ -29,7 +29,7 @@ interface Props {
 export function BackendsView({ question, gpu, own, callChoice }: Props): JSX.Element {
   const { form, versions, ranOn } = question;
   const first = gpu === 'cpu' ? 'CPU' : (findGpu(gpu ?? ranOn, own)?.name ?? 'A100');
-  const [device, setDevice] = useState(first);
+  const [device, setDevice] = useKept('device', first);
   const names = new Set(['CPU', ...GPUS.map(({ name }) => name), first]);
   const { rows, notes } = backendTable(form, findGpu(device, own) ?? 'cpu', versions);
   return (

@@ -40,6 +40,14 @@ export interface Grid {
   sources: Int32Array;
 }
 
+/** Whole rows and columns of a matrix. */
+export interface Window {
+  top: number;
+  left: number;
+  rows: number;
+  columns: number;
+}
+
 /**
  * With more values than pixels, a cell shows its NaN or its largest value, so one NaN stays
  * visible.
@@ -49,16 +57,20 @@ export function pool(
   matrix: Pick<Matrix, 'rows' | 'columns'>,
   maxRows: number,
   maxColumns: number,
+  window: Window = { top: 0, left: 0, ...matrix },
 ): Grid {
-  const rows = Math.max(1, Math.min(matrix.rows, maxRows));
-  const columns = Math.max(1, Math.min(matrix.columns, maxColumns));
+  const rows = Math.max(1, Math.min(window.rows, maxRows));
+  const columns = Math.max(1, Math.min(window.columns, maxColumns));
   const sources = new Int32Array(rows * columns).fill(-1);
-  values.forEach((value, index) => {
-    const row = Math.floor((Math.floor(index / matrix.columns) * rows) / matrix.rows);
-    const cell = row * columns + Math.floor(((index % matrix.columns) * columns) / matrix.columns);
-    if (sources[cell] < 0 || severityOf(value) > severityOf(values[sources[cell]]))
-      sources[cell] = index;
-  });
+  for (let row = 0; row < window.rows; row++) {
+    const firstCell = Math.floor((row * rows) / window.rows) * columns;
+    for (let column = 0; column < window.columns; column++) {
+      const index = (window.top + row) * matrix.columns + window.left + column;
+      const cell = firstCell + Math.floor((column * columns) / window.columns);
+      if (sources[cell] < 0 || severityOf(values[index]) > severityOf(values[sources[cell]]))
+        sources[cell] = index;
+    }
+  }
   return { rows, columns, sources };
 }
 

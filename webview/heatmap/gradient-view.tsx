@@ -1,5 +1,5 @@
 import type { JSX } from 'preact';
-import { useMemo, useState } from 'preact/hooks';
+import { useMemo } from 'preact/hooks';
 import { formatError, formatNumber } from '../../extension/model/format';
 import { describeHead } from '../../extension/model/heads';
 import { GRADIENT_ROLES, QKV_GRADIENTS } from '../../extension/model/roles';
@@ -16,9 +16,14 @@ import { LogCheckbox, optionsOf, Radios } from '../controls';
 import { Failure } from '../failure';
 import { usePicture } from '../pictures';
 import { Remarks } from '../remarks';
+import { useKept } from '../kept';
 import { type Layer, unpack } from './cells';
 import { Heatmap, LAYER_NAMES } from './heatmap';
+import { markIn } from './marks';
 
+const MAY_DIFFER =
+  'This call is not the plain attention that the replay computes, so a difference is no fault in itself.';
+const WRONG_RESULTS = ['wrong-output', 'wrong-gradient'];
 const LAYERS = ['measured', 'replayed', 'error'] as const;
 
 interface Props {
@@ -31,11 +36,17 @@ interface Props {
 
 export function GradientView(props: Props): JSX.Element {
   const { report, call, request, role: chosenRole, onRole } = props;
-  const [chosenLayer, setLayer] = useState<Layer>(call.state === 'wrong' ? 'error' : 'measured');
-  const [isLog, setIsLog] = useState(false);
+  const isBlamed = report.findings.some(
+    ({ code, evidence }) => WRONG_RESULTS.includes(code) && evidence.call === call.call,
+  );
+  const [chosenLayer, setLayer] = useKept<Layer>(
+    'heatmap layer',
+    call.state === 'wrong' || isBlamed ? 'error' : 'measured',
+  );
+  const [isLog, setIsLog] = useKept('heatmap log', false);
   const { picture, failure, isLoading, retry } = usePicture('gradients', request);
 
-  const output = report.kernel ? (['out'] as const) : [];
+  const output = call.hasOutput ? (['out'] as const) : [];
   const available = [...output, ...GRADIENT_ROLES].filter((each) =>
     picture ? picture.gradients[each] : each !== 'dbias',
   );
@@ -48,12 +59,16 @@ export function GradientView(props: Props): JSX.Element {
   const layers = LAYERS.filter((each) => !matrix || matrix.layers[each]);
   const layer = layers.includes(chosenLayer) ? chosenLayer : layers[0];
   const values = matrix?.layers[layer];
+  const axis = role === 'dk' || role === 'dv' ? 'keys' : 'queries';
+  const mark = picture && markIn(call, picture.request);
+  const isExcused =
+    picture?.deviates && !report.findings.some(({ evidence }) => evidence.call === call.call);
 
   return (
     <div aria-busy={isLoading}>
       <div class="toolbar">
         <Radios
-          label={report.kernel ? 'Result' : 'Gradient'}
+          label="Result"
           value={role}
           options={optionsOf(listed, nameOf, available)}
           onChange={onRole}
@@ -81,15 +96,17 @@ export function GradientView(props: Props): JSX.Element {
                 values={values}
                 isLog={isLog}
                 name={TENSOR_NAMES[role]}
-                rowsAre={role === 'dk' || role === 'dv' ? 'key' : 'query'}
+                rowsAre={axis === 'keys' ? 'key' : 'query'}
+                tokens={picture.tokens?.[axis]}
+                markedRow={mark?.axis === axis ? mark.index : undefined}
                 layerNames={layerNames}
                 columnsAre={role === 'dbias' ? 'key' : 'head dimension'}
               />
             </>
           ) : (
-            <p class="caption">This head has no gradients to show.</p>
+            <p class="caption">This head has no results to show.</p>
           )}
-          <Remarks of={picture.remarks} />
+          <Remarks of={[...(isExcused ? [MAY_DIFFER] : []), ...picture.remarks]} />
         </div>
       )}
     </div>

@@ -1,11 +1,14 @@
 import type { JSX } from 'preact';
-import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
-import { usePalette, useWidth } from '../hooks';
-import { clamp } from '../matrix/viewport';
-import { Axes } from './axes';
-import { exactly, type Layer, type Matrix, pool, summarise } from './cells';
+import { useMemo } from 'preact/hooks';
+import { usePalette } from '../hooks';
+import { useKept } from '../kept';
+import { ZoomButtons } from '../matrix/pan-and-zoom';
+import { deepestZoom, extentOf, type Viewport, viewportOf, wholeOf } from '../matrix/viewport';
+import { type Cell, CellPlot } from './cell-plot';
+import { exactly, type Layer, type Matrix, summarise } from './cells';
 import { colourScale, positionScale } from './colours';
 import { Legend } from './legend';
+import { MarkLink, MarkOutline, quoted, tokenLabels } from './marks';
 
 export const LAYER_NAMES: Record<Layer, string> = {
   measured: 'PyTorch',
@@ -13,13 +16,10 @@ export const LAYER_NAMES: Record<Layer, string> = {
   error: 'Error',
 };
 
-const MARGIN = { left: 52, right: 8, top: 4, bottom: 38 };
-export const ARROWS: Partial<Record<string, [number, number]>> = {
-  ArrowUp: [-1, 0],
-  ArrowDown: [1, 0],
-  ArrowLeft: [0, -1],
-  ArrowRight: [0, 1],
-};
+const TALLEST = 320;
+/** A head's width fits whole, so that zooming goes by rows. */
+const FEWEST = { queries: 24, keys: 128 };
+const LABELLED_ROW = 13;
 
 interface Props {
   matrix: Matrix;
@@ -27,118 +27,75 @@ interface Props {
   values: Float64Array;
   isLog: boolean;
   name: string;
-  rowsAre: 'query' | 'key';
+  rowsAre: string;
   columnsAre: string;
   layerNames?: Record<Layer, string>;
+  /** By row. */
+  tokens?: string[];
+  markedRow?: number;
 }
 
 export function Heatmap(props: Props): JSX.Element {
-  const { matrix, layer, values, isLog, name, rowsAre, columnsAre } = props;
+  const { matrix, layer, values, isLog, name, rowsAre, columnsAre, tokens, markedRow } = props;
   const { layerNames = LAYER_NAMES } = props;
-  const [frame, frameWidth] = useWidth();
-  const canvas = useRef<HTMLCanvasElement>(null);
+  const { rows, columns } = matrix;
   const palette = usePalette();
-  const [cursor, setCursor] = useState<{ row: number; column: number }>();
-  const width = Math.max(1, frameWidth - MARGIN.left - MARGIN.right);
-  const height = matrix.rows <= 64 ? matrix.rows * Math.min(24, Math.ceil(200 / matrix.rows)) : 320;
+  const [moved, onViewport] = useKept<Viewport | undefined>('heatmap zoom', undefined);
+  const viewport = viewportOf(moved, wholeOf({ queries: rows, keys: columns }, FEWEST));
+  const rowHeight = Math.min(24, Math.max(tokens ? LABELLED_ROW : 0, Math.ceil(200 / rows)));
+  const height = rows <= 64 ? Math.min(rows * rowHeight, 32 * LABELLED_ROW) : TALLEST;
   const summary = useMemo(() => summarise(values), [values]);
   const position = useMemo(() => positionScale(summary.largest, isLog), [summary, isLog]);
-  const grid = useMemo(() => pool(values, matrix, height, width), [values, matrix, height, width]);
+  const colourOf = useMemo(() => colourScale(position, palette), [position, palette]);
 
-  useLayoutEffect(() => {
-    const colourOf = colourScale(position, palette);
-    const image = new ImageData(grid.columns, grid.rows);
-    grid.sources.forEach((source, cell) => {
-      const { r, g, b } = colourOf(values[source]);
-      image.data.set([r, g, b, 255], 4 * cell);
-    });
-    canvas.current?.getContext('2d')?.putImageData(image, 0, 0);
-  }, [grid, values, position, palette]);
-
-  const moveTo = (row: number, column: number): void => {
-    const within = (index: number, count: number): number => clamp(Math.floor(index), 0, count - 1);
-    setCursor({ row: within(row, grid.rows), column: within(column, grid.columns) });
-  };
-  const leave = (): void => {
-    setCursor(undefined);
-  };
-  const [cellWidth, cellHeight] = [width / grid.columns, height / grid.rows];
-  const source = cursor && grid.sources.at(cursor.row * grid.columns + cursor.column);
-  const isPooled = grid.sources.length < values.length;
-
+  const readout = ({ row, column }: Cell): JSX.Element => (
+    <>
+      <strong>
+        {name}: {rowsAre} {row}
+        {tokens && ` ${quoted(tokens.at(row) ?? '')}`},{' '}
+        {columnsAre === 'head dimension' ? 'dim' : columnsAre} {column}
+      </strong>
+      <table>
+        {(['measured', 'replayed', 'error'] as const).map(
+          (each) =>
+            matrix.layers[each] && (
+              <tr>
+                <td>{layerNames[each]}</td>
+                <td class="number">{exactly(matrix.layers[each][row * columns + column])}</td>
+              </tr>
+            ),
+        )}
+      </table>
+    </>
+  );
   return (
     <figure class="heatmap">
-      <div ref={frame} class="plot" style={{ height: height + MARGIN.top + MARGIN.bottom }}>
-        <canvas
-          ref={canvas}
-          width={grid.columns}
-          height={grid.rows}
-          style={{ left: MARGIN.left, top: MARGIN.top, width, height }}
-          tabIndex={0}
-          role="img"
-          aria-label={`${name}, ${layerNames[layer]}: ${matrix.rows} by ${matrix.columns}. Arrow keys read its values.`}
-          onPointerMove={({ offsetX, offsetY }) => {
-            moveTo(offsetY / cellHeight, offsetX / cellWidth);
-          }}
-          onPointerLeave={leave}
-          onBlur={leave}
-          onKeyDown={(event) => {
-            const step = ARROWS[event.key];
-            if (!step) return;
-            event.preventDefault();
-            moveTo(cursor ? cursor.row + step[0] : 0, cursor ? cursor.column + step[1] : 0);
-          }}
-        />
-        <svg width="100%" height="100%">
-          <g transform={`translate(${MARGIN.left} ${MARGIN.top})`}>
-            <Axes
-              rows={{ name: rowsAre, start: 0, size: matrix.rows, pixels: height }}
-              columns={{ name: columnsAre, start: 0, size: matrix.columns, pixels: width }}
-            />
-            {cursor && (
-              <rect
-                class="cursor"
-                x={cursor.column * cellWidth}
-                y={cursor.row * cellHeight}
-                width={cellWidth}
-                height={cellHeight}
-              />
-            )}
-          </g>
-        </svg>
-        {cursor && source !== undefined && (
-          <div
-            class="tooltip"
-            role="status"
-            style={{
-              top: MARGIN.top + (cursor.row + 1) * cellHeight + 8,
-              ...(cursor.column < grid.columns / 2
-                ? { left: MARGIN.left + cursor.column * cellWidth }
-                : { right: MARGIN.right + width - (cursor.column + 1) * cellWidth }),
-            }}
-          >
-            <strong>
-              {name}: {rowsAre} {Math.floor(source / matrix.columns)},{' '}
-              {columnsAre === 'key' ? 'key' : 'dim'} {source % matrix.columns}
-            </strong>
-            <table>
-              {(['measured', 'replayed', 'error'] as const).map(
-                (each) =>
-                  matrix.layers[each] && (
-                    <tr>
-                      <td>{layerNames[each]}</td>
-                      <td class="number">{exactly(matrix.layers[each][source])}</td>
-                    </tr>
-                  ),
-              )}
-            </table>
-          </div>
-        )}
-      </div>
+      <CellPlot
+        label={`${name}, ${layerNames[layer]}: ${rows} by ${columns}`}
+        {...{ values, colourOf, viewport, onViewport, height, rowsAre, columnsAre, readout }}
+        margin={tokens ? 112 : 52}
+        labelOfRow={tokenLabels(tokens)}
+        overlay={({ y, cellHeight, width }) =>
+          markedRow !== undefined && (
+            <MarkOutline isRow at={y(markedRow)} size={cellHeight} width={width} height={height} />
+          )
+        }
+      />
       <Legend scale={{ summary, position }} />
-      {isPooled && (
-        <p class="remark">Values outnumber pixels, so each pixel shows its largest, or its NaN.</p>
-      )}
+      <div class="under-plot">
+        {deepestZoom(viewport) > 1 && <ZoomButtons {...{ viewport, onViewport }} />}
+        <p class="remark">
+          {markedRow !== undefined && (
+            <MarkLink
+              name={`${rowsAre} ${markedRow}`}
+              mark={{ axis: 'queries', index: markedRow }}
+              {...{ viewport, onViewport }}
+            />
+          )}{' '}
+          {extentOf(viewport).queries > height &&
+            'Each pixel shows the largest of its rows, or their NaN. Double-click to zoom.'}
+        </p>
+      </div>
     </figure>
   );
 }

@@ -1,14 +1,14 @@
 /** A watch's charts, for any site. Until one is chosen, they follow the largest scores. */
 import type { JSX } from 'preact';
-import { useState } from 'preact/hooks';
 import { describeSite } from '../../extension/text/summary';
 import { Dropdown } from '../controls';
+import { useKept } from '../kept';
 import { History, type SiteProps } from './history';
 
 export function RunCharts(props: SiteProps): JSX.Element {
   const { report } = props;
   const { history } = props.overview;
-  const [chosen, setChosen] = useState<number>();
+  const [chosen, setChosen] = useKept<number | undefined>('charted site', undefined);
   const latest = (site: number): number =>
     history[site].findLast(({ largestScore }) => largestScore)?.largestScore ?? 0;
   const sites = report.calls.filter(({ site }) => history.at(site)?.length);

@@ -5,7 +5,7 @@ import type { Parameter } from '../../extension/model/kernel-input';
 import type { Sweep, SweptInput } from '../../extension/protocol/kernel-tests';
 import { PARAMETER_NAMES } from '../../extension/text/kernel-inputs';
 import { Dropdown, optionsOf } from '../controls';
-import { ARROWS } from '../heatmap/heatmap';
+import { ARROWS } from '../matrix/pan-and-zoom';
 import type { ViewProps } from '../view';
 
 const STATES = ['failed', 'passed', 'refused'] as const;

@@ -12,6 +12,7 @@ import type { Sweep, SweptInput } from '../../extension/protocol/kernel-tests';
 import type { TracedTensor } from '../../extension/protocol/layouts';
 import { AXIS_NAMES, describeInput } from '../../extension/text/kernel-inputs';
 import { HeadView } from '../heatmap/head-view';
+import { KeptScope } from '../kept';
 import { StridesView } from '../strides/strides-view';
 import type { View, ViewProps } from '../view';
 import { InputTiles } from './input-tiles';
@@ -33,7 +34,9 @@ function inputTab(id: string, title: string, Drawing: (props: InputProps) => JSX
             {swept.outcome}
           </span>
         </p>
-        <Drawing {...props} key={at} sweep={sweep} swept={swept} />
+        <KeptScope.Provider key={at} value={`input ${at}`}>
+          <Drawing {...props} sweep={sweep} swept={swept} />
+        </KeptScope.Provider>
       </>
     );
   }

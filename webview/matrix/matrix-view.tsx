@@ -1,19 +1,22 @@
 /** One head's scores, probabilities and dS, from the whole matrix down to single cells. */
 import type { JSX } from 'preact';
-import { useMemo, useState } from 'preact/hooks';
+import { useMemo } from 'preact/hooks';
 import { NOT_MODELLED } from '../../extension/common/constants';
 import { type Backend, BACKEND_NAMES, BACKENDS } from '../../extension/model/backend-choice';
 import { counted, formatNumber } from '../../extension/model/format';
 import { describeHead } from '../../extension/model/heads';
 import type { HeadRequest, KeptCall } from '../../extension/protocol/heatmap';
 import type { Overflow } from '../../extension/protocol/pictures';
-import { Button, Dropdown, LogCheckbox, optionsOf, Radios } from '../controls';
+import { Dropdown, LogCheckbox, optionsOf, Radios } from '../controls';
 import { Failure } from '../failure';
 import { unpackFloats } from '../heatmap/cells';
 import { Legend } from '../heatmap/legend';
+import { markIn, MarkLink } from '../heatmap/marks';
 import { usePalette, useWidth } from '../hooks';
 import { type Answer, usePicture } from '../pictures';
+import { useKept } from '../kept';
 import { paint, type Painting } from './draw';
+import { ZoomButtons } from './pan-and-zoom';
 import { Plot, plotWidth } from './plot';
 import { type Layer, LAYERS, layersFor, Tiles } from './tiles';
 import {
@@ -23,9 +26,8 @@ import {
   placed,
   type Region,
   viewFor,
-  type Viewport,
+  viewportOf,
   wholeOf,
-  zoomedBy,
 } from './viewport';
 
 const OVERFLOWING: Record<Overflow['of'], string> = {
@@ -44,24 +46,28 @@ interface Props {
 export function MatrixView({ call, request, region }: Props): JSX.Element {
   const [frame, frameWidth] = useWidth();
   const palette = usePalette();
-  const [chosenLayer, setLayer] = useState<Layer>('score');
+  const [chosenLayer, setLayer] = useKept<Layer>('matrix layer', 'score');
   const layer = chosenLayer === 'scoreGradient' && !call.hasBackward ? 'score' : chosenLayer;
-  const [isLog, setIsLog] = useState(false);
-  const [chosenBackend, setBackend] = useState<Backend>();
+  const [isLog, setIsLog] = useKept('matrix log', false);
+  const [chosenBackend, setBackend] = useKept<Backend | undefined>('matrix backend', undefined);
   const backend = chosenBackend ?? call.backend;
   // The zoom stays from head to head, and from call to call while the size does.
   const everything = useMemo(
     () => wholeOf({ queries: call.queries, keys: call.keys }),
     [call.queries, call.keys],
   );
-  const [moved, setViewport] = useState(region ? framing(everything, region) : everything);
-  const viewport = moved.size === everything.size ? moved : everything;
+  const [moved, setViewport] = useKept(
+    `matrix zoom ${JSON.stringify(region)}`,
+    region ? framing(everything, region) : everything,
+  );
+  const viewport = viewportOf(moved, everything);
 
-  const width = plotWidth(frameWidth);
-  const most = width < 256 ? 128 : 256;
+  const most = plotWidth(frameWidth, undefined) < 256 ? 128 : 256;
   const [wholeView, view] = [everything, viewport].map((each) => viewFor(each, most));
   const isFiner = view.queries.bin < wholeView.queries.bin || view.keys.bin < wholeView.keys.bin;
   const whole = usePicture('matrix', frameWidth ? { ...request, view: wholeView } : undefined);
+  const tokens = whole.picture?.tokens;
+  const width = plotWidth(frameWidth, tokens);
   const detail = usePicture(
     'matrix',
     isFiner && !whole.isLoading ? { ...request, view } : undefined,
@@ -95,16 +101,7 @@ export function MatrixView({ call, request, region }: Props): JSX.Element {
   const failed = [whole, rebuilt, ...(isFiner ? [detail] : [])].find(({ failure }) => failure);
   const isLoading = whole.isLoading || detail.isLoading || rebuilt.isLoading;
 
-  const zoomButton = (text: string, title: string, to: Viewport): JSX.Element => (
-    <Button
-      title={title}
-      onClick={() => {
-        setViewport(to);
-      }}
-    >
-      {text}
-    </Button>
-  );
+  const mark = markIn(call, request);
   return (
     <div ref={frame} class="matrix" aria-busy={isLoading}>
       <div class="toolbar">
@@ -119,11 +116,7 @@ export function MatrixView({ call, request, region }: Props): JSX.Element {
           onChange={setLayer}
         />
         <LogCheckbox checked={isLog} onChange={setIsLog} />
-        <div class="zoom">
-          {zoomButton('+', 'Zoom in', zoomedBy(viewport, 2))}
-          {zoomButton('−', 'Zoom out', zoomedBy(viewport, 0.5))}
-          {zoomButton('Fit', 'Show the whole matrix', everything)}
-        </div>
+        <ZoomButtons viewport={viewport} onViewport={setViewport} />
         {isLoading && <vscode-progress-ring aria-label="Replaying" />}
       </div>
       {coarse && top && (
@@ -153,6 +146,8 @@ export function MatrixView({ call, request, region }: Props): JSX.Element {
             rebuiltSums={rebuiltSums}
             overflow={overflow}
             region={region}
+            mark={mark}
+            tokens={tokens}
             viewport={viewport}
             onViewport={setViewport}
           />
@@ -173,6 +168,14 @@ export function MatrixView({ call, request, region }: Props): JSX.Element {
             <p>{rebuiltSums && describeRebuilt(rebuiltSums, coarse.tiles, backend)}</p>
           </div>
           <p class="remark">
+            {mark && (
+              <MarkLink
+                name={`${mark.axis === 'keys' ? 'key' : 'query'} ${mark.index}`}
+                mark={mark}
+                viewport={viewport}
+                onViewport={setViewport}
+              />
+            )}{' '}
             Double-click or Ctrl+scroll to zoom, and drag to pan. The bars summarise whole rows:
             hover for their figures. {coarse.tiles.picture.remarks.join(' ')}
           </p>

@@ -1,11 +1,13 @@
 /** The matrix on screen, with its mouse and keyboard. */
 import type { JSX } from 'preact';
 import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
+import type { Tokens } from '../../extension/protocol/heatmap';
 import type { Overflow } from '../../extension/protocol/pictures';
-import { Axes } from '../heatmap/axes';
-import { ARROWS } from '../heatmap/heatmap';
+import { Axes, labelsAll } from '../heatmap/axes';
+import { type Mark, MarkOutline, tokenLabels } from '../heatmap/marks';
 import { usePalette } from '../hooks';
 import { drawMatrix, drawStrips, type Painting, STRIP, stripLeft } from './draw';
+import { ARROWS, usePanAndZoom, zoomedByKey } from './pan-and-zoom';
 import { Readout } from './readout';
 import { stripsOf } from './strips';
 import {
@@ -13,22 +15,19 @@ import {
   byAxis,
   clamp,
   extentOf,
-  placed,
   positionAt,
   type Region,
   revealing,
   type Viewport,
-  wholeOf,
-  zoomedBy,
 } from './viewport';
 
 const MARGIN = { left: 52, top: 4, bottom: 46 };
 const STRIPS_WIDTH = stripLeft(5);
 const TALLEST = 400;
-const ZOOM_KEYS: Partial<Record<string, number>> = { '+': 2, '=': 2, '-': 0.5 };
+const TOKENS_MARGIN = { left: 112, bottom: 86 };
 
-export function plotWidth(frameWidth: number): number {
-  return Math.max(1, frameWidth - MARGIN.left - STRIPS_WIDTH);
+export function plotWidth(frameWidth: number, tokens: Tokens | undefined): number {
+  return Math.max(1, frameWidth - (tokens?.queries ? TOKENS_MARGIN : MARGIN).left - STRIPS_WIDTH);
 }
 
 interface Props {
@@ -39,15 +38,17 @@ interface Props {
   rebuiltSums: Float64Array | undefined;
   overflow: Overflow | undefined;
   region: Region | undefined;
+  mark: Mark | undefined;
+  tokens: Tokens | undefined;
   viewport: Viewport;
   onViewport: (viewport: Viewport) => void;
 }
 
 export function Plot(props: Props): JSX.Element {
   const { label, width, paintings, rebuiltSums, overflow, region, viewport, onViewport } = props;
+  const { mark, tokens } = props;
   const palette = usePalette();
   const canvas = useRef<HTMLCanvasElement>(null);
-  const grabbed = useRef<ByAxis<number>>();
   const [cursor, setCursor] = useState<{ cell: ByAxis<number>; over?: 'matrix' | 'strips' }>();
   const whole = paintings[0].tiles;
   const strips = useMemo(() => stripsOf(whole, rebuiltSums), [whole, rebuiltSums]);
@@ -55,6 +56,15 @@ export function Plot(props: Props): JSX.Element {
   const pixels = { queries: height, keys: width };
   const extent = extentOf(viewport);
   const ratio = window.devicePixelRatio;
+  const [rows, columns] = (['queries', 'keys'] as const).map((axis) => ({
+    name: axis === 'keys' ? 'key' : 'query',
+    start: viewport.start[axis],
+    size: extent[axis],
+    pixels: pixels[axis],
+    labelOf: tokenLabels(tokens?.[axis]),
+  }));
+  const { left } = tokens?.queries ? TOKENS_MARGIN : MARGIN;
+  const { bottom } = labelsAll(columns) ? TOKENS_MARGIN : MARGIN;
 
   useLayoutEffect(() => {
     const context = canvas.current?.getContext('2d');
@@ -65,10 +75,6 @@ export function Plot(props: Props): JSX.Element {
     drawStrips(context, strips, viewport, width, height, palette);
   }, [paintings, strips, viewport, width, height, palette, ratio]);
 
-  const pointOf = ({ offsetX, offsetY }: MouseEvent): ByAxis<number> => ({
-    queries: offsetY / height,
-    keys: offsetX / width,
-  });
   const cellAt = (position: ByAxis<number>): ByAxis<number> =>
     byAxis((axis) => clamp(Math.floor(position[axis]), 0, viewport.size[axis] - 1));
   const onScreen = (axis: 'queries' | 'keys', position: number): number =>
@@ -87,7 +93,11 @@ export function Plot(props: Props): JSX.Element {
 
   const onKeyDown = (event: KeyboardEvent): void => {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
-    const [step, factor] = [ARROWS[event.key], ZOOM_KEYS[event.key]];
+    const step = ARROWS[event.key];
+    const point =
+      cursor &&
+      byAxis((axis) => clamp(onScreen(axis, cursor.cell[axis] + 0.5) / pixels[axis], 0, 1));
+    const zoomed = zoomedByKey(viewport, event.key, point);
     if (step) {
       const from = cursor?.cell ?? viewport.start;
       const { queries, keys } = tilesAt(from).view;
@@ -98,81 +108,40 @@ export function Plot(props: Props): JSX.Element {
       });
       setCursor({ cell });
       onViewport(revealing(viewport, cell));
-    } else if (factor) {
-      const point =
-        cursor &&
-        byAxis((axis) => clamp(onScreen(axis, cursor.cell[axis] + 0.5) / pixels[axis], 0, 1));
-      onViewport(zoomedBy(viewport, factor, point));
-    } else if (event.key === '0') {
-      onViewport(wholeOf(viewport.size));
-    } else {
-      return;
-    }
+    } else if (zoomed) onViewport(zoomed);
+    else return;
     event.preventDefault();
   };
-  const leave = (): void => {
-    setCursor(undefined);
-  };
+  const pointer = usePanAndZoom({
+    viewport,
+    onViewport,
+    pixels,
+    onHover(point) {
+      const over = point && point.keys < 1 ? 'matrix' : 'strips';
+      setCursor(point && { cell: cellAt(positionAt(viewport, point)), over });
+    },
+  });
 
   const tiles = cursor && cursor.over !== 'strips' ? tilesAt(cursor.cell) : undefined;
   const around = cursor && tiles?.around(cursor.cell);
   const at =
     cursor && byAxis((axis) => clamp(onScreen(axis, cursor.cell[axis] + 0.5), 0, pixels[axis]));
   return (
-    <div class="plot" style={{ height: height + MARGIN.top + MARGIN.bottom }}>
+    <div class="plot" style={{ height: height + MARGIN.top + bottom }}>
       <canvas
+        {...pointer}
         ref={canvas}
-        class={viewport.zoom > 1 ? 'pannable' : ''}
         width={Math.round(ratio * (width + STRIPS_WIDTH))}
         height={Math.round(ratio * height)}
-        style={{ left: MARGIN.left, top: MARGIN.top, width: width + STRIPS_WIDTH, height }}
+        style={{ left, top: MARGIN.top, width: width + STRIPS_WIDTH, height }}
         tabIndex={0}
         role="img"
         aria-label={`${label}. Arrow keys read its values; plus and minus zoom, and 0 shows it whole.`}
-        onPointerDown={(event) => {
-          if (event.button !== 0) return;
-          grabbed.current = positionAt(viewport, pointOf(event));
-          event.currentTarget.setPointerCapture(event.pointerId);
-        }}
-        onLostPointerCapture={() => (grabbed.current = undefined)}
-        onPointerMove={(event) => {
-          const point = pointOf(event);
-          if (grabbed.current) onViewport(placed(viewport, viewport.zoom, grabbed.current, point));
-          setCursor(
-            grabbed.current
-              ? undefined
-              : {
-                  cell: cellAt(positionAt(viewport, point)),
-                  over: point.keys < 1 ? 'matrix' : 'strips',
-                },
-          );
-        }}
-        onWheel={(event) => {
-          // A wheel that merely passes over the plot should still scroll the page.
-          if (!event.ctrlKey && !event.metaKey && document.activeElement !== event.currentTarget)
-            return;
-          event.preventDefault();
-          event.stopPropagation();
-          onViewport(zoomedBy(viewport, 2 ** (-event.deltaY / 200), pointOf(event)));
-        }}
-        onDblClick={(event) => {
-          onViewport(zoomedBy(viewport, event.shiftKey ? 0.25 : 4, pointOf(event)));
-        }}
-        onPointerLeave={leave}
-        onBlur={leave}
         onKeyDown={onKeyDown}
       />
       <svg width="100%" height="100%">
-        <g transform={`translate(${MARGIN.left} ${MARGIN.top})`}>
-          <Axes
-            rows={{
-              name: 'query',
-              start: viewport.start.queries,
-              size: extent.queries,
-              pixels: height,
-            }}
-            columns={{ name: 'key', start: viewport.start.keys, size: extent.keys, pixels: width }}
-          />
+        <g transform={`translate(${left} ${MARGIN.top})`}>
+          <Axes rows={rows} columns={columns} margin={left} />
           <g class="axes">
             {strips.map(({ name }, index) => (
               <text
@@ -183,6 +152,15 @@ export function Plot(props: Props): JSX.Element {
               </text>
             ))}
           </g>
+          {mark && (
+            <MarkOutline
+              isRow={mark.axis === 'queries'}
+              at={onScreen(mark.axis, mark.index)}
+              size={pixels[mark.axis] / extent[mark.axis]}
+              width={width}
+              height={height}
+            />
+          )}
           <svg width={width} height={height}>
             {overflow && (
               <circle
@@ -209,7 +187,7 @@ export function Plot(props: Props): JSX.Element {
           style={{
             ...(at.queries < height / 2
               ? { top: at.queries + 16 }
-              : { bottom: MARGIN.bottom + height - at.queries + 12 }),
+              : { bottom: bottom + height - at.queries + 12 }),
             // Shifted by the cursor's share of the width, it stays inside the panel.
             left: `${(100 * at.keys) / width}%`,
             transform: `translateX(${(-100 * at.keys) / width}%)`,
@@ -220,6 +198,7 @@ export function Plot(props: Props): JSX.Element {
             tiles={tiles}
             whole={cursor.over === 'matrix' ? undefined : whole}
             rebuiltSums={rebuiltSums}
+            tokens={tokens}
           />
         </div>
       )}

@@ -2,7 +2,9 @@
 import type { JSX } from 'preact';
 import { NOT_MODELLED } from '../../extension/common/constants';
 import { formatNumber } from '../../extension/model/format';
+import type { Tokens } from '../../extension/protocol/heatmap';
 import { exactly } from '../heatmap/cells';
+import { quoted } from '../heatmap/marks';
 import type { Reading, Tiles } from './tiles';
 import type { ByAxis } from './viewport';
 
@@ -13,6 +15,7 @@ interface Props {
   /** Absent over the matrix. The keyboard gets both. */
   whole: Tiles | undefined;
   rebuiltSums: Float64Array | undefined;
+  tokens: Tokens | undefined;
 }
 
 function figuresOf(reading: Reading, isCell: boolean): [string, string][] {
@@ -49,13 +52,17 @@ function Part({ title, figures }: { title: string; figures: [string, string][] }
   );
 }
 
-export function Readout({ cell, tiles, whole, rebuiltSums }: Props): JSX.Element {
+export function Readout({ cell, tiles, whole, rebuiltSums, tokens }: Props): JSX.Element {
   const around = tiles?.around(cell);
   const span = (
     one: string,
     many: string,
     { start, size }: { start: number; size: number },
-  ): string => (size === 1 ? `${one} ${start}` : `${many} ${start}–${start + size - 1}`);
+    texts: string[] | undefined,
+  ): string =>
+    size === 1
+      ? `${one} ${start}${texts ? ` ${quoted(texts.at(start) ?? '')}` : ''}`
+      : `${many} ${start}–${start + size - 1}`;
   const row = whole && figuresOf(whole.row(cell.queries), false);
   const sum = rebuiltSums?.[cell.queries] ?? NOT_MODELLED;
   if (sum !== NOT_MODELLED) row?.push(['Rebuilt weights add to', formatNumber(sum, 4)]);
@@ -63,7 +70,7 @@ export function Readout({ cell, tiles, whole, rebuiltSums }: Props): JSX.Element
     <table>
       {tiles && around && (
         <Part
-          title={`${span('Query', 'Queries', around.queries)}, ${span('key', 'keys', around.keys)}`}
+          title={`${span('Query', 'Queries', around.queries, tokens?.queries)}, ${span('key', 'keys', around.keys, tokens?.keys)}`}
           figures={figuresOf(tiles.tile(cell), around.queries.size * around.keys.size === 1)}
         />
       )}

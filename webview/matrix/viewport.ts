@@ -9,6 +9,8 @@ export interface Viewport {
   size: ByAxis<number>;
   zoom: number;
   start: ByAxis<number>;
+  /** Zooming in stops at this many cells. */
+  fewest: ByAxis<number>;
 }
 
 /** Part of one head's matrix. */
@@ -17,8 +19,7 @@ export interface Region extends HeadRequest {
   size: ByAxis<number>;
 }
 
-/** Zooming in stops at this many cells. */
-const FEWEST_CELLS = 8;
+const FEWEST_CELLS = { queries: 8, keys: 8 };
 
 export function byAxis<T>(make: (axis: 'queries' | 'keys') => T): ByAxis<T> {
   return { queries: make('queries'), keys: make('keys') };
@@ -28,17 +29,23 @@ export function clamp(value: number, low: number, high: number): number {
   return Math.max(low, Math.min(high, value));
 }
 
-export function wholeOf(size: ByAxis<number>): Viewport {
-  return { size, zoom: 1, start: { queries: 0, keys: 0 } };
+export function wholeOf(size: ByAxis<number>, fewest = FEWEST_CELLS): Viewport {
+  return { size, zoom: 1, start: { queries: 0, keys: 0 }, fewest };
 }
 
-export function deepestZoom({ size }: Viewport): number {
-  return Math.max(1, size.queries / FEWEST_CELLS, size.keys / FEWEST_CELLS);
+/** A zoom holds for as long as the size does. */
+export function viewportOf(moved: Viewport | undefined, whole: Viewport): Viewport {
+  const { queries, keys } = whole.size;
+  return moved?.size.queries === queries && moved.size.keys === keys ? moved : whole;
+}
+
+export function deepestZoom({ size, fewest }: Viewport): number {
+  return Math.max(1, size.queries / fewest.queries, size.keys / fewest.keys);
 }
 
 /** How many cells are on screen. */
-export function extentOf({ size, zoom }: Viewport): ByAxis<number> {
-  return byAxis((axis) => Math.max(size[axis] / zoom, Math.min(size[axis], FEWEST_CELLS)));
+export function extentOf({ size, zoom, fewest }: Viewport): ByAxis<number> {
+  return byAxis((axis) => Math.max(size[axis] / zoom, Math.min(size[axis], fewest[axis])));
 }
 
 /** The position in the matrix under a point on screen, given as shares of the plot. */

@@ -10,6 +10,7 @@ import { NumberField } from '../controls';
 import { Hatches, Key } from '../hatches';
 import { useWidth } from '../hooks';
 import { LineLink } from '../links';
+import { useKept } from '../kept';
 import { Bar, Ruler } from './bar';
 import { Blocks } from './blocks';
 import { around, reachOf, type Span } from './spans';
@@ -55,9 +56,9 @@ export function NestedView({ packings, form, focus, callChoice }: Props): JSX.El
       flaws: [...byStart.values()].sort((a, b) => a.start - b.start),
     };
   }, [packings]);
-  const [zoomed, setZoomed] = useState<Span>();
+  const [zoomed, setZoomed] = useKept<Span | undefined>('nested zoom', undefined);
   const [hovered, onHover] = useState<number>();
-  const [chosen, setChosen] = useState<number>();
+  const [chosen, setChosen] = useKept<number | undefined>('nested item', undefined);
   const view = zoomed ?? reach;
   const moveTo = (middle: number, size: number): void => {
     setZoomed(size >= reach[1] - reach[0] ? undefined : around(middle, size, reach));

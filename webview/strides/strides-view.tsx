@@ -14,6 +14,7 @@ import type { LayoutFocus, TracedTensor } from '../../extension/protocol/layouts
 import { axisName, operationName, titleOf } from '../../extension/text/names';
 import { Dropdown, optionsOf, setterFor } from '../controls';
 import { Hatches, Key } from '../hatches';
+import { useKept } from '../kept';
 import { Chain } from './chain';
 import { StrideTable } from './stride-table';
 import { TensorCard } from './tensor-card';
@@ -85,7 +86,7 @@ function rowAxisOf({ shape }: Shown, offending: number[]): number {
 export function StridesView({ tensors: all, focus, callChoice }: Props): JSX.Element {
   const tensors = all.filter((each) => !lastOf(each).shape.includes(0));
   const hasGradient = tensors.some(({ name }) => name === 'gradOut');
-  const [choice, setChoice] = useState<Choice>({
+  const [choice, setChoice] = useKept<Choice>('strides', {
     name: focus?.tensor ?? (hasGradient ? 'gradOut' : ''),
     beside: focus ? (focus.beside ?? NOTHING) : hasGradient ? 'out' : NOTHING,
   });

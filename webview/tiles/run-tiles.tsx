@@ -19,7 +19,7 @@ export function RunTiles(props: ViewProps & { view: TileView }): JSX.Element | n
         select({ tiles: state });
       }}
       onOpen={(region) => {
-        select({ view: 'heatmap', call: kept, region });
+        select({ view: 'heatmap', picture: 'matrix', call: kept, region });
       }}
     />
   );

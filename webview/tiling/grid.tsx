@@ -11,7 +11,7 @@ import {
   type Window,
 } from '../../extension/model/tiles/schedule';
 import { Axes } from '../heatmap/axes';
-import { ARROWS } from '../heatmap/heatmap';
+import { ARROWS } from '../matrix/pan-and-zoom';
 import { useWidth } from '../hooks';
 import type { Painting } from '../matrix/draw';
 import { type Layer, LAYERS } from '../matrix/tiles';

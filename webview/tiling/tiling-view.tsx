@@ -1,6 +1,6 @@
 /** The query-by-key grid as a kernel tiles it, and the order in which it visits the tiles. */
 import type { JSX } from 'preact';
-import { useMemo, useState } from 'preact/hooks';
+import { useMemo } from 'preact/hooks';
 import {
   type Axis,
   gridOf,
@@ -25,6 +25,7 @@ import { type Layer, LAYERS, layersFor, Tiles as Statistics } from '../matrix/ti
 import { byAxis, type Region } from '../matrix/viewport';
 import { usePicture } from '../pictures';
 import { type TileProps, type TileState, withCall } from '../tiles/state';
+import { useKept } from '../kept';
 import { Grid } from './grid';
 import { Stepper } from './stepper';
 import { TileCounts } from './tile-counts';
@@ -48,21 +49,21 @@ const USUAL_SPAN = 300;
 
 export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX.Element {
   const { call, kernel } = state;
-  const [chosenPhase, setPhase] = useState<Phase>('keys');
+  const [chosenPhase, setPhase] = useKept<Phase>('tiling phase', 'keys');
   const phase = isForward(tiles) ? 'forward' : kernel === 'flex' ? chosenPhase : 'keys';
   const isReal = kept?.queries === call.queries && kept.keys === call.keys;
   const cutAt = kept?.cutAt ?? { sample: 0, head: 0 };
-  const [chosenHead, setHead] = useState({ sample: 0, head: 0 });
+  const [chosenHead, setHead] = useKept('tiling head', { sample: 0, head: 0 });
   const head = {
     sample: Math.min(chosenHead.sample, (kept?.samples ?? 1) - 1),
     head: Math.min(chosenHead.head, (kept?.heads ?? 1) - 1),
   };
-  const [chosenPattern, setPattern] = useState<MaskPattern>('causal');
+  const [chosenPattern, setPattern] = useKept<MaskPattern>('tiling pattern', 'causal');
   const isMasked = kernel === 'flex' ? call.blockSize : call.causal;
   const pattern = isMasked ? chosenPattern : 'none';
-  const [span, setSpan] = useState(USUAL_SPAN);
-  const [overlay, setOverlay] = useState<Layer | 'none'>('none');
-  const [first, setFirst] = useState({ queries: 0, keys: 0 });
+  const [span, setSpan] = useKept('tiling span', USUAL_SPAN);
+  const [overlay, setOverlay] = useKept<Layer | 'none'>('tiling overlay', 'none');
+  const [first, setFirst] = useKept('tiling first', { queries: 0, keys: 0 });
 
   const tile = tileIn(phase, tiles);
   const unit = unitOf(kernel, tile, call.blockSize, Boolean(call.causal));
@@ -81,7 +82,7 @@ export function TilingView({ state, onChange, tiles, kept, onOpen }: Props): JSX
     return visible ? gridOf(window, visible, unit) : [];
   }, [layout, picture]);
   const visits = useMemo(() => visitsOf(grid, phase, kernel), [grid]);
-  const [step, setStep] = useState({ layout, at: 0 });
+  const [step, setStep] = useKept('tiling step', { layout, at: 0 });
   const at = step.layout === layout ? Math.min(step.at, visits.length - 1) : 0;
   const onStep = (to: number): void => {
     setStep({ layout, at: to });

@@ -1,7 +1,7 @@
 import type { JSX } from 'preact';
 import { counted } from '../../extension/model/format';
 import type { Finding, Report, SetAside } from '../../extension/protocol/report';
-import type { PageButton } from '../../extension/protocol/webview-messages';
+import type { ResultStatus } from '../../extension/protocol/webview-messages';
 import { describeExperiments, describeLayer } from '../../extension/text/experiments';
 import { describeSweep } from '../../extension/text/kernel-tests';
 import { describeSetAside, isWhollyProtected } from '../../extension/text/set-aside';
@@ -9,34 +9,31 @@ import {
   describeClean,
   describeEngine,
   describeLength,
-  describeProof,
   describeReplay,
-  describeWhere,
-  figureValue,
   isWhollyClean,
 } from '../../extension/text/summary';
-import { Buttons } from '../buttons';
 import { KernelCard } from '../kernel-tests/kernel-card';
-import { DocsLink, LineLink } from '../links';
-import '../toolkit';
+import { Prose } from '../prose';
+import { FindingCard } from './finding-card';
 import { Lists } from './lists';
-import { TrialSummary } from './trial';
 
 interface Props {
   report: Report;
-  buttons: PageButton[];
+  status: ResultStatus;
+  hasMap: boolean;
   onShow: (finding: Finding) => void;
 }
 
-export function Verdict({ report, buttons, onShow }: Props): JSX.Element {
+export function Verdict({ report, status, hasMap, onShow }: Props): JSX.Element {
   const { findings, problem, verdict } = report;
   return (
     <section aria-label="Verdict">
       {findings.map((finding, at) => (
         <FindingCard
           finding={finding}
-          buttons={buttons.filter((button) => button.finding === at)}
-          onShow={findings.length > 1 ? onShow : undefined}
+          diff={status.diffs?.[at]}
+          buttons={status.buttons.filter((button) => button.finding === at)}
+          onShow={onShow}
         />
       ))}
       {verdict === 'clean' && (
@@ -48,24 +45,32 @@ export function Verdict({ report, buttons, onShow }: Props): JSX.Element {
         <div class="card warning">
           <h1>{verdict === 'faulty' ? 'The check did not finish' : 'Could not check'}</h1>
           <p class="with-lines">
-            {problem.message} {problem.nextStep}
+            <Prose text={`${problem.message} ${problem.nextStep}`} />
           </p>
         </div>
       )}
-      <ModelCard report={report} />
+      <ModelCard
+        report={report}
+        isOpen={verdict === 'clean' && !report.coverage.watched && !hasMap}
+      />
       {report.kernel && <KernelCard kernel={report.kernel} isOpen={verdict === 'clean'} />}
       {report.setAside && <SetAsideCard setAside={report.setAside} />}
     </section>
   );
 }
 
-/** Open where no finding needs the room. */
-function ModelCard({ report: { coverage, verdict } }: { report: Report }): JSX.Element | null {
+function ModelCard({
+  report: { coverage },
+  isOpen,
+}: {
+  report: Report;
+  isOpen: boolean;
+}): JSX.Element | null {
   const layers = (coverage.layers ?? []).map(describeLayer);
   const parts = [{ heading: 'Attention layers', lines: layers }, ...describeExperiments(coverage)];
   if (parts.every(({ lines }) => lines.length === 0)) return null;
   return (
-    <details class="card note" open={verdict === 'clean' && !coverage.watched}>
+    <details class="card note" open={isOpen}>
       <summary>What each attention does{coverage.experiments && ', and what was tested'}</summary>
       <Lists parts={parts} />
     </details>
@@ -82,76 +87,6 @@ function SetAsideCard({ setAside }: { setAside: SetAside }): JSX.Element {
         <p>{line}</p>
       ))}
     </details>
-  );
-}
-
-interface CardProps {
-  finding: Finding;
-  buttons?: PageButton[];
-  onShow?: Props['onShow'];
-}
-
-function FindingCard({ finding, buttons = [], onShow }: CardProps): JSX.Element {
-  const { code, severity, file, message, evidence, related, fix } = finding;
-  return (
-    <div class={`card ${severity}`}>
-      <header>
-        <h1>
-          {code}
-          {finding.predicted && ' (predicted)'}
-        </h1>
-        {file && <LineLink place={finding} />}
-        {onShow &&
-          (evidence.reach ?? evidence.layout ?? evidence.tiles ?? evidence.call) !== undefined && (
-            <vscode-link
-              href="#"
-              onClick={() => {
-                onShow(finding);
-              }}
-            >
-              Show it
-            </vscode-link>
-          )}
-        <DocsLink code={code} />
-      </header>
-      <p>{message}</p>
-      {related.map((place) => (
-        <p class="quiet">
-          <LineLink place={place} /> {place.message}
-        </p>
-      ))}
-      <p>
-        <strong>Fix:</strong> {fix.summary}
-      </p>
-      {fix.proof && fix.trial?.outcome !== 'passed' && (
-        <p class="proof">
-          <strong>Verified.</strong> {describeProof(fix.proof)}
-        </p>
-      )}
-      {fix.trial && <TrialSummary finding={finding} trial={fix.trial} />}
-      <Buttons buttons={buttons} />
-      {evidence.figures.length === 0 ? (
-        !evidence.smallest && <p class="quiet">At {describeWhere(evidence)}.</p>
-      ) : (
-        <details>
-          <summary>
-            {evidence.smallest
-              ? 'Evidence: that input as Python, and its errors'
-              : `Evidence: ${finding.predicted ? 'predicted for' : 'first seen at'} ${describeWhere(evidence)}`}
-          </summary>
-          {evidence.smallest && <code class="with-lines">{evidence.smallest.code}</code>}
-          <table>
-            {evidence.figures.map((figure) => (
-              <tr>
-                <td class="number">{figureValue(figure)}</td>
-                <td>{figure.label}</td>
-                <td class="quiet">{figure.basis}</td>
-              </tr>
-            ))}
-          </table>
-        </details>
-      )}
-    </div>
   );
 }
 

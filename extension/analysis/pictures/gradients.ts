@@ -4,7 +4,7 @@ import { type Call, type Capture, CaptureError } from '../../capture/capture';
 import { GRADIENT_ROLES } from '../../model/roles';
 import type { HeadIndex } from '../../model/heads';
 import type { Floats } from '../../model/matrix';
-import type { HeadPicture, HeadRequest } from '../../protocol/heatmap';
+import type { HeadPicture, HeadRequest, Tokens } from '../../protocol/heatmap';
 import { TENSOR_NAMES } from '../../text/names';
 import { gridOf } from '../read/call-reader';
 import {
@@ -39,6 +39,10 @@ export function callAt(capture: Capture, request: HeadRequest): { call: Call; gr
   return { call, group };
 }
 
+export function tokensOf({ tokens }: Call, { sample }: HeadIndex): Tokens | undefined {
+  return tokens && { queries: tokens.queries?.at(sample), keys: tokens.keys?.at(sample) };
+}
+
 export async function pictureOf(
   capture: Capture,
   request: HeadRequest,
@@ -58,6 +62,7 @@ export async function pictureOf(
     request: { call: call.id, sample: request.sample, head: request.head },
     gradients: {},
     lacksDropout,
+    tokens: tokensOf(call, request),
     remarks: [],
   };
   if (obstacle) picture.remarks.push(obstacle);
@@ -76,9 +81,7 @@ export async function pictureOf(
   const outputDiffers = results.some(({ role, state }) => role === 'out' && state === 'wrong');
   const deviates = results.some(({ role, state }) => state === 'wrong' && mayDiffer(call, role));
   if (deviates) {
-    picture.remarks.push(
-      'This call is not the plain attention that the replay computes, so a difference is no fault in itself.',
-    );
+    picture.deviates = true;
   } else if (call.dropout > 0 && outputDiffers) {
     picture.lacksDropout = true;
     picture.remarks.push(
@@ -86,7 +89,7 @@ export async function pictureOf(
     );
   }
 
-  for (const role of [...(call.isKernelTest ? (['out'] as const) : []), ...GRADIENT_ROLES]) {
+  for (const role of ['out', ...GRADIENT_ROLES] as const) {
     const result = results.find((each) => each.role === role && each.members.includes(member));
     if (!result || (!isMeasured && !result.replayed)) continue;
     const { columns, measured, replayed, members } = result;
@@ -98,8 +101,8 @@ export async function pictureOf(
       size = 0,
       noise = 0,
       plainDistance,
-    } = isComparable && !picture.lacksDropout && !deviates ? result : {};
-    const finiteState = state === 'suspect' ? 'not-compared' : state;
+    } = isComparable && !picture.lacksDropout ? result : {};
+    const finiteState = state === 'suspect' || deviates ? 'not-compared' : state;
     const isFinite = measured.every(Number.isFinite);
     picture.gradients[role] = {
       rows: measured.length / columns,

@@ -24,7 +24,7 @@ import type {
 } from '../../protocol/pictures';
 import { CallReader } from '../read/call-reader';
 import { dtypeOf, isRepeatable } from '../read/head-group';
-import { callAt, pack, WITHOUT_DROPOUT } from './gradients';
+import { callAt, pack, tokensOf, WITHOUT_DROPOUT } from './gradients';
 
 /** Multiply-adds for the rebuilt weights, on the CPU: about half a second. */
 const REBUILD_WORK = 3e8;
@@ -72,6 +72,7 @@ export async function matrixPictureOf(
     firstOverflow: (['score', 'scoreGradient'] as const)
       .map((of) => firstOverflow(head, view, statistics, of, dtypes[of]))
       .find(Boolean),
+    tokens: tokensOf(call, request),
     remarks: [
       ...(isRepeatable(call) ? [] : [WITHOUT_DROPOUT]),
       ...(isApproximated(call)

@@ -3,8 +3,9 @@ import type { Capture } from '../../capture/capture';
 import { lastOf } from '../../common/layouts';
 import { BACKENDS } from '../../model/backend-choice';
 import type { KeptCall, Overview } from '../../protocol/heatmap';
-import type { Finding } from '../../protocol/report';
+import type { Finding, Spot } from '../../protocol/report';
 import { gridOf } from '../read/call-reader';
+import { mapsOf } from '../read/head-health';
 import type { CallCheck } from '../replay/check-calls';
 import { firstNonfinite } from '../replay/fault';
 import type { Judgement } from '../report/findings';
@@ -14,10 +15,11 @@ export function overviewOf(
   capture: Capture,
   checks: CallCheck[],
   { focus, findings }: Judgement,
-): Pick<Overview, 'calls' | 'focus' | 'layouts' | 'siteTensors'> {
+): Pick<Overview, 'calls' | 'focus' | 'maps' | 'layouts' | 'siteTensors'> {
   return {
     calls: checks.map((check) => keptCall(check, findings)),
     focus,
+    maps: mapsOf(capture).map((sites) => sites.map(({ id }) => id)),
     layouts: capture.layouts.map(summaryOf),
     siteTensors: siteTensorsOf(capture),
   };
@@ -43,7 +45,18 @@ function siteTensorsOf({ sites, calls, layouts }: Capture): Overview['siteTensor
   return latest;
 }
 
-function keptCall({ call, compared, fault, worst }: CallCheck, findings: Finding[]): KeptCall {
+/** A finding counts samples and heads as the script does, and a cut call from its own first. */
+function spotIn({ call, fault }: CallCheck, finding: Finding | undefined): Spot | undefined {
+  const { sample = 0, head = 0, row, tensor } = finding?.evidence ?? {};
+  const { sample: firstSample = 0, head: firstHead = 0 } = call.cut ?? {};
+  if (row !== undefined && tensor)
+    return { sample: sample - firstSample, head: head - firstHead, row, tensor };
+  const own = firstNonfinite(call) ?? fault;
+  return own && { sample: own.sample, head: own.head, row: own.row, tensor: own.role };
+}
+
+function keptCall(check: CallCheck, findings: Finding[]): KeptCall {
+  const { call, compared, fault, worst, errorByHead } = check;
   const { samples, heads } = gridOf(call);
   const [queries, keys] = [call.tensors.q, call.tensors.k].map(
     ({ shape }) => shape[shape.length - 2],
@@ -68,6 +81,9 @@ function keptCall({ call, compared, fault, worst }: CallCheck, findings: Finding
     worst: { sample, head, role: worst.role },
     ...(call.cut && { cutAt: { sample: call.cut.sample, head: call.cut.head } }),
     hasBackward: Boolean(call.stored.gradOut),
+    hasOutput: Boolean(call.stored.out),
+    errorByHead: Array.from({ length: heads }, (_, each) => errorByHead.get(each) ?? null),
+    spot: spotIn(check, shown),
     dtype: call.tensors.q.dtype,
     backend: BACKENDS.find((backend) => backend === forecast?.predicted?.backend) ?? ran,
     state: faultState ?? finiteState,

@@ -57,6 +57,8 @@ export interface CallCheck {
   /** Heads that differ from the kernels' replay, and that the reference could not settle. */
   unsettled: number;
   largestError: number;
+  /** Over the samples that were compared. */
+  errorByHead: Map<number, number>;
   /** The budget ended before its last head. */
   isOutOfTime?: boolean;
   worst: KeptCall['worst'];
@@ -88,6 +90,7 @@ export async function checkCalls(capture: Capture, options: CheckOptions): Promi
       headsCompared: 0,
       unsettled: 0,
       largestError: 0,
+      errorByHead: new Map(),
       worst: { sample: 0, head: 0, role: 'dq' },
     };
     checks.push(check);
@@ -236,7 +239,10 @@ class HeadComparer {
     check.compared = screened.measures.some(({ role }) => role !== 'out') ? 'gradients' : 'output';
     check.headsCompared += screened.headGroup.heads.length;
     const isSuspect = hasState(screened, 'suspect');
-    if (isSuspect && check.fault && this.spentOnConfirming > SEARCH_WORK) return;
+    if (isSuspect && check.fault && this.spentOnConfirming > SEARCH_WORK) {
+      for (const measure of screened.measures) this.noteByHead(screened, measure);
+      return;
+    }
     const comparison = isSuspect ? this.settle(screened) : this.sharpened(screened);
     if (comparison) this.noteErrors(comparison);
     else this.isStopped = true;
@@ -272,12 +278,14 @@ class HeadComparer {
       const compared = wrong.role === 'out' ? 'nothing' : 'output';
       const deviation = faultOf(call, comparison, wrong);
       Object.assign(check, { compared, deviation, fault: undefined, largestError: 0 });
+      check.errorByHead.clear();
       check.worst = { sample: deviation.sample, head: deviation.head, role: 'dq' };
       return undefined;
     }
     // The mask was drawn again, not observed, so it is right only if the output agrees.
     if (call.dropout > 0 && wrong?.role === 'out') {
       Object.assign(check, { compared: 'nothing', keepMaskDiffers: true, fault: undefined });
+      check.errorByHead.clear();
       return undefined;
     }
     const known = check.fault?.replay;
@@ -299,13 +307,27 @@ class HeadComparer {
     return isNoisy && workOfGroup(headGroup) <= MODEL_WORK ? confirm(headGroup) : screened;
   }
 
+  private noteByHead(
+    comparison: Comparison,
+    measure: Measure,
+  ): { error: number; isJoint: boolean } {
+    const { headGroup } = comparison;
+    const isJoint =
+      measure.role !== 'out' && isUnderNoise(measure) && isNegligible(headGroup, measure);
+    const error = isJoint ? jointError(comparison) : measure.error;
+    const { errorByHead } = this.check;
+    for (const member of error < Infinity ? measure.members : []) {
+      const { head } = headGroup.heads[member].index;
+      errorByHead.set(head, Math.max(errorByHead.get(head) ?? 0, error));
+    }
+    return { error, isJoint };
+  }
+
   private noteErrors(comparison: Comparison): void {
     const { check } = this;
     for (const measure of comparison.measures) {
       const role = GRADIENT_ROLES.find((gradient) => gradient === measure.role);
-      const isJoint =
-        role !== undefined && isUnderNoise(measure) && isNegligible(comparison.headGroup, measure);
-      const error = isJoint ? jointError(comparison) : measure.error;
+      const { error, isJoint } = this.noteByHead(comparison, measure);
       if (error < Infinity) check.largestError = Math.max(check.largestError, error);
       if (!role || isJoint || error <= this.worstError) continue;
       this.worstError = error;

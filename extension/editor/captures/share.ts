@@ -39,6 +39,7 @@ export const shareCommands: Feature = (services) => {
         writeHtmlReport(target.fsPath, {
           title: base,
           diagnosis: result,
+          ...(await services.resultPanel.sharedViewOf(result)),
           gpus: await gpuChoices(result.subject),
           dist: engines.dist,
           engine: () => engines.warm(result.source),

@@ -4,6 +4,7 @@ import { isDeepStrictEqual } from 'node:util';
 import * as vscode from 'vscode';
 import type { Edit } from '../../protocol/edits';
 import type { Finding, Place } from '../../protocol/report';
+import type { FixDiff } from '../../protocol/webview-messages';
 import type { Result } from '../results/result';
 import type { Outcome, SourceState } from '../../fixes';
 
@@ -27,6 +28,18 @@ export async function applicableFixes(result: Result): Promise<Record<number, st
   return titles;
 }
 
+/** Each finding's edit, as it would change its file now. */
+export async function fixDiffs(result: Result): Promise<Record<number, FixDiff>> {
+  const diffs: Record<number, FixDiff> = {};
+  for (const [index, finding] of result.report.findings.entries()) {
+    const prepared = await outcomeFor('fix', result, finding);
+    if ('declined' in prepared) continue;
+    const { fixDiffOf } = await import('../../fixes/diff');
+    diffs[index] = fixDiffOf(prepared.document.fileName, prepared.document.getText(), prepared);
+  }
+  return diffs;
+}
+
 async function pauseInTyping(): Promise<void> {
   const versions = (): string =>
     vscode.workspace.textDocuments
@@ -42,9 +55,17 @@ export async function prepare(
   result: Result,
   finding: Finding,
 ): Promise<Ready | { declined: string }> {
+  if (result.isExample) return { declined: 'the example is part of the extension' };
+  return outcomeFor(kind, result, finding);
+}
+
+async function outcomeFor(
+  kind: ActionKind,
+  result: Result,
+  finding: Finding,
+): Promise<Ready | { declined: string }> {
   const edit = kind === 'fix' ? finding.fix.edit : undefined;
   if (kind === 'fix' && !edit) return { declined: 'the fix is not a change to one place' };
-  if (result.isExample) return { declined: 'the example is part of the extension' };
   const place = edit?.at ?? finding;
   const document = await openPython(place, result);
   if (!document) return { declined: 'its file is not here' };

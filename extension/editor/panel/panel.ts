@@ -5,7 +5,7 @@ import { FINDING_CODES, pageOf } from '../../model/finding-codes';
 import { messageOf } from '../../model/format';
 import type { Source } from '../../protocol/engine-messages';
 import type { Place } from '../../protocol/report';
-import type { Content, FromWebview, ToWebview } from '../../protocol/webview-messages';
+import type { Content, FromWebview, Opening, ToWebview } from '../../protocol/webview-messages';
 import type { Engines } from '../engines';
 import { locationOf } from '../results/result';
 import { reveal } from '../reveal';
@@ -21,6 +21,8 @@ export interface Page {
   captures?: string[];
   /** What the page's buttons do, by the name that they send. */
   actions?: Record<string, () => unknown>;
+  /** What the user has turned it to. */
+  lookingAt?: Opening;
 }
 
 export class Panel implements vscode.Disposable {
@@ -82,6 +84,9 @@ export class Panel implements vscode.Disposable {
     switch (message.type) {
       case 'ready':
         this.post(page.content);
+        break;
+      case 'looking':
+        page.lookingAt = message.at;
         break;
       case 'copy':
         await vscode.env.clipboard.writeText(message.text);

@@ -1,8 +1,10 @@
 /** The panel that shows a run's verdict and its views. */
 import { existsSync } from 'node:fs';
 import type * as vscode from 'vscode';
+import { emptyOverview } from '../../common/problems';
 import type { Live } from '../../protocol/engine-messages';
 import type { Content, Opening, ResultStatus } from '../../protocol/webview-messages';
+import { fixDiffs } from '../fixes/prepare';
 import { gpuChoices } from '../gpus';
 import type { Result } from '../results/result';
 import { isSame, type Results } from '../results/results';
@@ -31,11 +33,25 @@ export class ResultPanel implements vscode.Disposable {
     return this.isOpen ? this.shown?.result : undefined;
   }
 
-  async show(result: Result, opening?: Opening): Promise<void> {
-    const { report, overview, subject, source } = result;
+  /** How to open a report of this result as the panel has it now. */
+  async sharedViewOf(result: Result): Promise<Pick<ResultStatus, 'diffs'> & { opening?: Opening }> {
+    const { page } = this.result === result && this.shown ? this.shown : {};
+    return { opening: page?.lookingAt ?? page?.content.opening, diffs: await fixDiffs(result) };
+  }
+
+  async show(result: Result, asked?: Opening): Promise<void> {
+    const { report, subject, source, folder } = result;
+    const isPruned = folder !== null && !existsSync(folder);
+    const overview = isPruned ? emptyOverview() : result.overview;
     const gpus = await gpuChoices(subject);
     const last = this.shown;
-    if (last?.result === result && !opening && this.isOpen) {
+    // A watch's next result keeps the user's place, unless it has something new to show.
+    const isUpdate =
+      last?.result.report.coverage.stoppedAt === 'running' &&
+      last.result.folder === folder &&
+      last.result.report.findings.length === report.findings.length;
+    const opening = asked ?? (isUpdate ? last.page.lookingAt : undefined);
+    if (last?.result === result && !asked && this.isOpen) {
       this.panel.show(last.page);
       return;
     }
@@ -44,6 +60,7 @@ export class ResultPanel implements vscode.Disposable {
       title: result.name,
       source,
       actions,
+      lookingAt: asked ? undefined : opening,
       captures: result.folder ? [result.folder] : [],
       locate: (place) => result.locate(place),
       content: { type: 'diagnosis', diagnosis: { report, overview }, gpus, opening, status },
@@ -87,6 +104,7 @@ export class ResultPanel implements vscode.Disposable {
       status: {
         notice: noticeOn(result, this.results),
         buttons: offered.map(({ button }) => button),
+        diffs: await fixDiffs(result),
       },
       actions: Object.fromEntries(offered.map(({ button, run }) => [button.name, run])),
     };

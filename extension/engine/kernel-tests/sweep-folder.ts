@@ -3,6 +3,7 @@ import { readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join, relative, resolve } from 'node:path';
 import { type Call, type Capture, CaptureError } from '../../capture/capture';
 import { emptyCapture } from '../../capture/events';
+import { SWEEP_FILE } from '../../capture/names';
 import { FORMAT, FORMAT_VERSION, type Manifest } from '../../capture/schema';
 import { usage } from '../../common/problems';
 import { callOf } from '../../kernel-tests/call';
@@ -14,7 +15,6 @@ import { messageOf } from '../../model/format';
 import type { Finding } from '../../protocol/report';
 import { attempt, codeOf } from '../attempt';
 
-const SWEEP_FILE = 'sweep.json';
 /** Past the first, only failing inputs are kept. */
 const BYTES_KEPT = { passed: 2 ** 28, failed: 2 ** 29 };
 

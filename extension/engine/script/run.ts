@@ -151,6 +151,8 @@ function probeSettings(request: CheckRequest, capture: string): Record<string, s
     ATTNSCOPE_STANDALONE: '',
     ATTNSCOPE_WRITE: request.write ? '1' : '',
     ATTNSCOPE_TOKENS: request.tokens ? '1' : '',
+    ATTNSCOPE_TENSORBOARD: request.tensorboard ? resolve(request.cwd, request.tensorboard) : '',
+    ATTNSCOPE_HEALTH_EVERY: String(request.healthEvery ?? ''),
     ATTNSCOPE_COMPARISON: request.comparison ? '1' : '',
     ATTNSCOPE_SUBSTITUTES: request.comparison?.substitutes ?? '',
   };

@@ -38,9 +38,9 @@ export function trialRequest(
   };
 }
 
-export function diffOf({ file, original, edited }: Copy): string {
+export function diffOf({ file, original, edited }: Copy, context = CONTEXT_LINES): string {
   const [before, after] = [original, edited].map((text) => text.replaceAll('\r\n', '\n'));
-  const { hunks } = structuredPatch(file, file, before, after, '', '', { context: CONTEXT_LINES });
+  const { hunks } = structuredPatch(file, file, before, after, '', '', { context });
   const lines = hunks.flatMap((hunk) => [
     `@@ -${hunk.oldStart},${hunk.oldLines} +${hunk.newStart},${hunk.newLines} @@`,
     ...hunk.lines,

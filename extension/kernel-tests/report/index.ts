@@ -149,6 +149,8 @@ function keptCall(trial: Trial): KeptCall {
     heads: input.keyHeads * input.group,
     queries: rowsOf(input, 'queries'),
     keys: rowsOf(input, 'keys'),
+    hasOutput: true,
+    errorByHead: [],
     hasBackward: reply.tensors.dq !== undefined,
     dtype: input.dtype,
     backend: 'math',
