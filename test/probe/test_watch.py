@@ -58,7 +58,8 @@ for step in range(1500):
     optimizer.step()
     if step in (100, 1499):
         files = pathlib.Path(os.environ["ATTNSCOPE_CAPTURE"]).rglob("*")
-        kept = sum(f.stat().st_size for f in files if not f.name.startswith(("history", "counts")))
+        bounded = ("history", "counts", "heads")
+        kept = sum(f.stat().st_size for f in files if not f.name.startswith(bounded))
         print(sum(type(each) is torch.Tensor for each in gc.get_objects()), kept)
 """
 
@@ -76,7 +77,7 @@ from attnscope.recording.light.policy import LightRecording
 def broken(*_, **__): raise ValueError("broken on purpose")
 layer = nn.Linear(4, 4)
 optimizer = torch.optim.SGD(layer.parameters(), 0.1)
-parts = [(Measurements, name) for name in ("_note", "send", "add")]
+parts = [(Measurements, name) for name in ("_read", "send", "add")]
 parts += [(LightRecording, name) for name in ("_finish", "site_of")]
 for step in range(60):
     if step >= 5 and parts:
@@ -92,3 +93,45 @@ def test_a_failure_in_any_part_is_said_once_and_training_goes_on(tmp_path):
     run = run_source(BROKEN, tmp_path, ATTNSCOPE_WATCH="1")
     assert (run.status, run.stdout, run.stderr.count("the probe failed")) == (0, "finished\n", 1)
     assert len(run.of("probe-error")) == 5
+
+
+REPEATED = """
+import attnscope.recording.light.repeated as repeated, os
+shortened, on_exit = [], repeated.RepeatedCall.on_exit
+repeated.RepeatedCall.on_exit = lambda *args: (shortened.append(1), on_exit(*args))[1]
+torch.manual_seed(0)
+layer = nn.Linear(8, 24)
+optimizer = torch.optim.SGD(layer.parameters(), 0.01)
+try:
+    for step in range(12):
+        x = torch.randn(2, 2, 5 + step % 3, 8) * (1e20 if step == 10 else 1)
+        q, k, v = layer(x).chunk(3, -1)
+        with torch.autocast("cpu", torch.bfloat16):
+            try:
+                mask = torch.ones(1 if step != 7 else 3, x.size(2)).bool()
+                out = F.scaled_dot_product_attention(q, k, v, mask, scale=0.3)
+            except RuntimeError:
+                continue
+        optimizer.zero_grad()
+        out.sin().sum().backward()
+        optimizer.step()
+finally:
+    print(len(shortened), layer.weight.sum().item())
+"""
+
+
+def test_the_shorter_way_records_what_the_usual_way_does(tmp_path):
+    def record(every):
+        (tmp_path / every).mkdir()
+        settings = {"ATTNSCOPE_WATCH": "1", "ATTNSCOPE_HEALTH_EVERY": every}
+        run = run_source(REPEATED, tmp_path / every, **settings)
+        (site,) = json.loads((run.folder / "history.json").read_text())["sites"]
+        calls = [(each["step"], each["scale"], each["tensors"]) for each in run.of("call")]
+        ends = [run.of(event) for event in ("return", "backward", "stored", "stop", "probe-error")]
+        noted = [site[name] for name in ("calls", "gradients", "shapes")]
+        return run.stdout.split(), (run.status, len(run.of("raise")), calls, ends, noted)
+
+    (usual_count, usual_sum), usual = record("1")
+    (count, weights_sum), shorter = record("1000")
+    assert (usual_count, count, weights_sum) == ("0", "6", usual_sum)
+    assert shorter == usual and usual[:2] == (1, 1)

@@ -11,7 +11,7 @@ export interface Mark {
 }
 
 const BY_KEY = ['k', 'v', 'dk', 'dv'];
-const TOKEN_CHARACTERS = 9;
+const TOKEN_CHARACTERS = 10;
 
 export function markIn({ spot }: KeptCall, { sample, head }: HeadIndex): Mark | undefined {
   if (spot?.sample !== sample || spot.head !== head) return undefined;

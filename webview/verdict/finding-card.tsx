@@ -60,7 +60,7 @@ export function FindingCard({ finding, diff, buttons, onShow }: Props): JSX.Elem
         </p>
       )}
       {!isTried && diff && <Diff diff={diff.diff} />}
-      {fix.proof && fix.trial?.outcome !== 'passed' && <BeforeAndAfter proof={fix.proof} />}
+      {fix.proof && fix.trial?.outcome !== 'passed' && <BeforeAndAfter proof={fix.proof} hasUntriedEdit={diff !== undefined && !isTried} />}
       {fix.trial && <TrialSummary finding={finding} trial={fix.trial} />}
       <Buttons buttons={buttons} />
       <Details finding={finding} isFixShown={!isTried && brief === fix.summary} />
@@ -79,7 +79,7 @@ function partsOfTitle({ title, code }: Finding): { where?: string; headline: str
   };
 }
 
-function BeforeAndAfter({ proof }: { proof: Proof }): JSX.Element {
+function BeforeAndAfter({ proof, hasUntriedEdit }: { proof: Proof; hasUntriedEdit: boolean }): JSX.Element {
   const { change, measure, before, after } = proof;
   return (
     <p class="proof">
@@ -89,6 +89,7 @@ function BeforeAndAfter({ proof }: { proof: Proof }): JSX.Element {
         <span class="before">{before}</span> <span aria-label="becomes">→</span>{' '}
         <span class="after">{after}</span>
       </span>
+      {hasUntriedEdit && <span class="quiet">. The edit itself has not been run.</span>}
     </p>
   );
 }

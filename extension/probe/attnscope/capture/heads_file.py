@@ -49,8 +49,9 @@ class HeadsFile:
     def _thin(self, path: Path) -> None:
         """Keeps the first steps, the latest quarter, and an even spread of as many in between."""
         steps, quarter = self._steps, max(1, len(self._steps) // 4)
-        width = max(each.step for each in steps) // quarter + 1
-        spread = {steps[at].step // width: at for at in range(len(steps) - quarter)}
+        # A power of two, so that each range of steps is a union of earlier ones.
+        width = 1 << (max(each.step for each in steps) // quarter).bit_length()
+        spread = {steps[at].step // width: at for at in reversed(range(len(steps) - quarter))}
         kept = {*range(FIRST_STEPS_KEPT), *spread.values(), *range(len(steps))[-quarter:]}
         partial = path.with_name(f"{path.name}.new")
         with path.open("rb") as old, partial.open("wb") as new:

@@ -142,6 +142,7 @@ class LightRecording:
 
     def note_raise(self, site: int, call: AttentionCall, error: Exception) -> None:
         if self._recorder.policy.wants_raise():  # a script may catch any number
+            self._history.sites[site].calls -= 1  # the log now counts this call
             self._record_raise(site, call, error)
 
     def _finish(

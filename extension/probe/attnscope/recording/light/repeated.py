@@ -143,6 +143,7 @@ class _Site:
         with suppress(Exception):  # such arguments are no attention
             call = self._read(args, kwargs)
         if call is not None:
+            self.history.calls += 1
             self.light.note_raise(self.number, call, error)
 
     def forward_of(self, held: _Held) -> Forward | None:
