@@ -160,9 +160,10 @@ test("a kernel's finding shows its proof, and links to its backward and to its p
   await openFile(page, 'kernel.py');
   await runCommand(page, 'Attnscope: Check Backward Pass');
   await view.locator('.card.error', { hasText: 'dQ and dK are wrong. dV is right.' }).waitFor();
-  expect(await view.locator('.proof').innerText()).toMatch(/^Verified.* from \d+% to [\d.]+e-\d/);
+  expect(await view.locator('.proof').innerText()).toMatch(/^Verified.* \d+% → [\d.]+e-\d/);
   await expect.poll(caption).toMatch(/is wrong/);
-  await view.locator('vscode-link', { hasText: 'kernel.py:25' }).click();
+  await view.getByText('Why, and the evidence').first().click();
+  await view.locator('.finding vscode-link', { hasText: 'kernel.py:25' }).click();
   await page.locator('.statusbar-item', { hasText: 'Ln 25,' }).waitFor();
   await shoot('kernel');
   await view.locator('vscode-link', { hasText: 'What this means' }).click();

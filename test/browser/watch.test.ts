@@ -82,7 +82,7 @@ const { page, view, workspace, shoot } = await editorWith(
 );
 
 const stepShown = async () =>
-  Number(/step (\d+)/.exec(await view.locator('.chart figcaption').last().innerText())?.[1]);
+  Number(/step (\d+)/.exec(await view.locator('.chart figcaption').first().innerText())?.[1]);
 
 test('the lens starts a watch as launch.json says, and the chart moves on', async () => {
   await openFile(page, 'climb.py');
@@ -91,6 +91,9 @@ test('the lens starts a watch as launch.json says, and the chart moves on', asyn
   await view.locator('h1', { hasText: /No fault found in \d+ steps so far/ }).waitFor();
   const first = await stepShown();
   await expect.poll(stepShown).toBeGreaterThan(first);
+  await runCommand(page, 'Attnscope: Clear Results');
+  const second = await stepShown();
+  await expect.poll(stepShown).toBeGreaterThan(second);
   await shoot('watch-running');
 });
 

@@ -142,12 +142,15 @@ table, layer = nn.Embedding(4, 8), nn.MultiheadAttention(8, 2, batch_first=True)
 asked = table(torch.tensor([encode("ab"), encode("ca")]))
 known = table(torch.tensor([encode("c\\nb"), encode("bba")]))
 layer(asked, known, known, need_weights=False)[0].sum().backward()
+one = table(torch.tensor([encode("cab")]))
+layer(one, one, one, need_weights=False)
 """
 
 
 def test_positions_get_their_tokens_only_when_asked(tmp_path):
     (tmp_path / "a").mkdir(), (tmp_path / "b").mkdir()
-    (found,) = run_source(TOKENS, tmp_path / "a", ATTNSCOPE_TOKENS="1").of("provenance")
+    found, single = run_source(TOKENS, tmp_path / "a", ATTNSCOPE_TOKENS="1").of("provenance")
     assert found["queryTokens"] == [["a", "b"], ["c", "a"]]
     assert found["keyTokens"] == [["c", "\n", "b"], ["b", "b", "a"]]
+    assert (single["queryTokens"], single["keyTokens"]) == ([["c", "a", "b"]], 2)
     assert "keyTokens" not in run_source(TOKENS, tmp_path / "b").of("provenance")[0]

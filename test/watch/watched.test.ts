@@ -4,7 +4,8 @@ import { marked, runsOf } from '../support/runs';
 
 const script = (name: string) => join(import.meta.dirname, `${name}.py`);
 
-const run = runsOf(script('watched'), { ATTNSCOPE_WATCH: '1' });
+// As late in a long run. In an early step the heads are measured, and no call takes the shorter way.
+const run = runsOf(script('watched'), { ATTNSCOPE_WATCH: '1', ATTNSCOPE_HEALTH_EVERY: '5' });
 const attends = marked(script('model'), 'attends');
 const inTheMiddle = { module: 'layers.1', step: 12 };
 

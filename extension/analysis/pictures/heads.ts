@@ -44,8 +44,13 @@ export function someReadingsOf(
   const steps = [...new Set(all.flat().map(({ step }) => step))].sort((a, b) => a - b);
   const every = Math.ceil(steps.length / room);
   const shown = [...steps.filter((_, at) => at % every === 0), ...wanted, Infinity];
+  shown.sort((a, b) => a - b);
+  // A step shows each site's latest reading.
   return all.map((own) => {
-    const kept = new Set(shown.map((step) => own.findLast((each) => each.step <= step)));
-    return own.filter((each) => kept.has(each));
+    let next = 0;
+    return own.filter(({ step }, at) => {
+      while (shown[next] < step) next++;
+      return at === own.length - 1 || shown[next] < own[at + 1].step;
+    });
   });
 }

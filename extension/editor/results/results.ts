@@ -66,7 +66,9 @@ export class Results implements vscode.Disposable {
 
   /** The run of the same script that came before it. */
   before({ subject, time }: Result): Result | undefined {
-    return this.earlier.find((each) => each.time < time && isSame(each.subject, subject));
+    return this.earlier.find(
+      (each) => each.time < time && isSame(each.subject, subject) && each.report.calls.length > 0,
+    );
   }
 
   isRunning(subject: vscode.Uri): boolean {

@@ -94,10 +94,15 @@ class Provenance:
 
     def token_ids(self, role: str, leading: list[int]) -> Tensor | None:
         """By sample and position, if the rows of q or k were looked up from ids."""
-        found = self._raw_input(role, leading)
-        if found is None or found[0].is_floating_point() or found[0].dim() != 2:
+        own = self._inputs.get(role)
+        if own is None or own.lineage.raw is None or own.lineage.raw[0].is_floating_point():
             return None
-        return found[0].permute(found[1])
+        raw, dims = own.lineage.raw
+        # A single sample has no axis to follow.
+        if math.prod(leading[:1]) == 1 and own.rows in dims and raw.numel() == size_of(own.rows):
+            return raw.reshape(1, -1)
+        found = self._raw_input(role, leading)
+        return raw.permute(found[1]) if found is not None and raw.dim() == 2 else None
 
     def _raw_input(self, role: str, leading: list[int]) -> tuple[Tensor, list[int]] | None:
         """The model's input, and which of its dimensions are the samples and the positions."""
