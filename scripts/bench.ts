@@ -72,9 +72,13 @@ if (!values.kernels) {
   console.log('\nA check beside the script alone:');
   benchChecks(python, { ...process.env, ...env });
   console.log('\nA step under watch and in anomaly mode, over the same step alone:');
-  run(python, ['scripts/bench/watch.py', 'cpu', 'encoder', 'encoder-no-dropout', 'distilgpt2'], {
-    env: { ...process.env, PYTHONPATH: ensureTransformers(python) },
-  });
+  run(
+    python,
+    ['scripts/bench/watch.py', 'cpu', 'tiny', 'encoder', 'encoder-no-dropout', 'distilgpt2'],
+    {
+      env: { ...process.env, PYTHONPATH: ensureTransformers(python) },
+    },
+  );
   console.log('\nTime, memory and disk at ten times the usual sizes:');
   run(python, ['scripts/bench/scale.py', process.execPath], { env: { ...process.env, ...env } });
 }

@@ -31,13 +31,28 @@ export type HeadPoint = { step: number } & Partial<Record<HeadMeasure, number | 
 export const OUTLIER_RATIO = 10;
 const FEWEST_FOR_OUTLIERS = 4;
 
-export function headCountOf(reading: HeadReading): number {
+function headCountOf(reading: HeadReading): number {
   return Math.max(...HEAD_MEASURES.map((measure) => reading[measure]?.length ?? 0));
 }
 
-function valueOf(reading: HeadReading, measure: HeadMeasure, head: number): HeadPoint[HeadMeasure] {
-  const [values, heads] = [reading[measure], headCountOf(reading)];
-  return values?.[Math.floor((head * values.length) / heads)];
+function byHead(reading: HeadReading, measure: HeadMeasure): (number | null)[] {
+  const [values = [], length] = [reading[measure], headCountOf(reading)];
+  if (values.length === length || values.length === 0) return values;
+  return Array.from({ length }, (_, head) => values[Math.floor((head * values.length) / length)]);
+}
+
+/** The slider asks for the range of all steps at each of its moves. */
+const ranges = new WeakMap<(number | null)[], MapFrame['range']>();
+
+function rangeOf(values: (number | null)[]): MapFrame['range'] {
+  let range = ranges.get(values);
+  if (!range) {
+    range = [Infinity, 0];
+    for (const value of values)
+      if (value) range = [Math.min(range[0], value), Math.max(range[1], value)];
+    ranges.set(values, range);
+  }
+  return range;
 }
 
 /** `sites` has each site's readings in order of step. With no `step`, it is the latest. */
@@ -51,17 +66,11 @@ export function frameOf(sites: HeadReading[][], measure: HeadMeasure, step = Inf
       if (!values) continue;
       steps.add(reading.step);
       if (reading.step <= step) latest = reading;
-      for (const value of values) {
-        if (value === null) continue;
-        if (value > largest) largest = value;
-        if (value > 0 && value < least) least = value;
-      }
+      const range = rangeOf(values);
+      least = Math.min(least, range[0]);
+      largest = Math.max(largest, range[1]);
     }
-    const shown = latest;
-    if (!shown) return null;
-    const length = headCountOf(shown);
-    const values = Array.from({ length }, (_, head) => valueOf(shown, measure, head));
-    return { step: shown.step, values };
+    return latest ? { step: latest.step, values: byHead(latest, measure) } : null;
   });
   return frameAt([...steps], step, rows, [Math.min(least, largest), largest]);
 }
@@ -80,7 +89,7 @@ export function frameAt(
 export function historyOfHead(readings: HeadReading[], head: number): HeadPoint[] {
   return readings.map((reading) => ({
     step: reading.step,
-    ...Object.fromEntries(HEAD_MEASURES.map((each) => [each, valueOf(reading, each, head)])),
+    ...Object.fromEntries(HEAD_MEASURES.map((each) => [each, byHead(reading, each).at(head)])),
   }));
 }
 

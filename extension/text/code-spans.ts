@@ -45,14 +45,3 @@ function pastBrackets(text: string, start: number): number | undefined {
   }
   return undefined;
 }
-
-/** A full stop within code does not end it. */
-export function firstSentenceOf(text: string): string {
-  let length = 0;
-  for (const span of spansOf(text)) {
-    const stop = span.kind === 'text' ? span.text.search(/\.(?=\s)/) : -1;
-    if (stop >= 0) return text.slice(0, length + stop + 1);
-    length += span.text.length;
-  }
-  return text;
-}

@@ -26,6 +26,24 @@ def encoder(dropout: float, width: int, batch: int, length: int) -> tuple[nn.Mod
     return model, lambda: nn.functional.mse_loss(model(x), target)
 
 
+def tiny_layers() -> tuple[nn.Module, Loss]:
+    """So small that the probe's own Python is most of what it adds."""
+    model = nn.Sequential(*(TinyLayer() for _ in range(24))).to(device)
+    x = torch.randn(2, 8, 16, device=device)
+    return model, lambda: model(x).square().mean()
+
+
+class TinyLayer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.projection = nn.Linear(16, 48)
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = self.projection(x).view(2, 8, 3, 2, 8).permute(2, 0, 3, 1, 4)
+        out = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return x + 0.1 * out.transpose(1, 2).flatten(2)
+
+
 def language_model(batch: int, length: int, **options: Any) -> tuple[nn.Module, Loss]:
     transformers = importlib.import_module("transformers")
     if options:  # the same shape with random weights, where nothing can be downloaded
@@ -44,6 +62,7 @@ def language_model(batch: int, length: int, **options: Any) -> tuple[nn.Module, 
 
 
 MODELS: dict[str, Callable[[], tuple[nn.Module, Loss]]] = {
+    "tiny": tiny_layers,
     "encoder": lambda: encoder(0.1, 256, 4, 128),
     "encoder-no-dropout": lambda: encoder(0.0, 256, 4, 128),
     "encoder-wide": lambda: encoder(0.1, 1024, 16, 512),

@@ -9,6 +9,7 @@ import { fromEnvironment, ROOT, scratchFolder, writeFiles } from '../support/fil
 import { withSafetensors } from '../support/tensor-files';
 import { runCommand, webview } from '../support/workbench';
 import type { HostTimes } from './in-host';
+import { sliderTimes } from './map';
 
 const [WINDOWS, LINES, MOVES] = [5, 5000, 40];
 const LONG_CALL = `
@@ -133,6 +134,8 @@ try {
   writeFiles(workspace.path, { 'long.py': longFile(), 'short.py': 'loss.backward()\n' });
   await benchHost(workspace.path);
   await benchPanning(workspace.path);
+  const times = await sliderTimes(workspace.path);
+  console.log(`A step of the map at 128 × 128: ${beside(times[128], times[12], '12 × 12')}`);
 } finally {
   workspace.remove();
 }

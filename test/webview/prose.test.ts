@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { firstSentenceOf, spansOf } from '../../extension/text/code-spans';
+import { spansOf } from '../../extension/text/code-spans';
 
 const marked = (text: string) =>
   spansOf(text)
@@ -14,10 +14,6 @@ test.each([
   'Set `kernel_options={"BLOCK_M": 64}` in `layers.0.attn`, at 0.5 of the steps 1-3.',
 ])('%s', (expected) => {
   expect(marked(expected.replace(/[`<>]/g, ''))).toBe(expected);
-});
-
-test('a first sentence ends outside code', () => {
-  expect(firstSentenceOf('Use f(1. + x). Or not.')).toBe('Use f(1. + x).');
 });
 
 test('no character is lost', () => {

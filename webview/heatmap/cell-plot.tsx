@@ -70,10 +70,12 @@ export function CellPlot(props: Props): JSX.Element {
 
   useLayoutEffect(() => {
     const image = new ImageData(grid.columns, grid.rows);
+    const { data } = image;
     grid.sources.forEach((source, cell) => {
       const { r, g, b, opacity } = colourOf(values[source]);
-      const { data } = image;
-      [data[4 * cell], data[4 * cell + 1], data[4 * cell + 2]] = [r, g, b];
+      data[4 * cell] = r;
+      data[4 * cell + 1] = g;
+      data[4 * cell + 2] = b;
       data[4 * cell + 3] = 255 * opacity;
     });
     canvas.current?.getContext('2d')?.putImageData(image, 0, 0);

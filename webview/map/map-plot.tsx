@@ -65,9 +65,10 @@ export function MapPlot({ sites, measure, frame, findings, cell, onCell }: Props
     const top = largest || 1;
     const low = clamp(least, top / 10 ** DECADES, top / 2);
     const scale = isLinear ? scaleLinear([0, top], [0, 1]) : scaleLog([low, top], [0, 1]);
+    scale.clamp(true);
     // Ordinary heads take the faint colours, so that a large one is seen first.
     const power = isLinear ? 1 : 2;
-    const within = (value: number): number => scale.clamp(true)(value) ** power;
+    const within = (value: number): number => scale(value) ** power;
     return Object.assign(within, { invert: (at: number) => scale.invert(at ** (1 / power)) });
   }, [least, largest, isLinear]);
   const colourOf = useMemo(() => {

@@ -2,7 +2,6 @@
 import type { JSX } from 'preact';
 import type { Finding, Proof } from '../../extension/protocol/report';
 import type { FixDiff, PageButton } from '../../extension/protocol/webview-messages';
-import { firstSentenceOf } from '../../extension/text/code-spans';
 import { describeWhere, figureValue } from '../../extension/text/summary';
 import { Buttons } from '../buttons';
 import { DocsLink, LineLink } from '../links';
@@ -24,7 +23,7 @@ export function FindingCard({ finding, diff, buttons, onShow }: Props): JSX.Elem
   const hasPicture =
     (evidence.reach ?? evidence.layout ?? evidence.tiles ?? evidence.call) !== undefined;
   const isTried = fix.trial?.edit !== undefined;
-  const brief = diff ? `${diff.title}.` : firstSentenceOf(fix.summary);
+  const brief = diff ? `${diff.title}.` : fix.summary;
   return (
     <div class={`card finding ${severity}`}>
       <h1>
@@ -60,7 +59,9 @@ export function FindingCard({ finding, diff, buttons, onShow }: Props): JSX.Elem
         </p>
       )}
       {!isTried && diff && <Diff diff={diff.diff} />}
-      {fix.proof && fix.trial?.outcome !== 'passed' && <BeforeAndAfter proof={fix.proof} hasUntriedEdit={diff !== undefined && !isTried} />}
+      {fix.proof && fix.trial?.outcome !== 'passed' && (
+        <BeforeAndAfter proof={fix.proof} hasUntriedEdit={diff !== undefined && !isTried} />
+      )}
       {fix.trial && <TrialSummary finding={finding} trial={fix.trial} />}
       <Buttons buttons={buttons} />
       <Details finding={finding} isFixShown={!isTried && brief === fix.summary} />
@@ -79,7 +80,13 @@ function partsOfTitle({ title, code }: Finding): { where?: string; headline: str
   };
 }
 
-function BeforeAndAfter({ proof, hasUntriedEdit }: { proof: Proof; hasUntriedEdit: boolean }): JSX.Element {
+function BeforeAndAfter({
+  proof,
+  hasUntriedEdit,
+}: {
+  proof: Proof;
+  hasUntriedEdit: boolean;
+}): JSX.Element {
   const { change, measure, before, after } = proof;
   return (
     <p class="proof">

@@ -47,7 +47,7 @@ export const shareCommands: Feature = (services) => {
       );
       void vscode.window.showInformationMessage(
         plainText(
-          `${basename(target.fsPath)} opens in any browser. It holds gradients, attention scores, paths and lines of your source.`,
+          `${basename(target.fsPath)} opens in any browser. It holds gradients, attention scores, paths and lines of your source, and the text of any tokens that were recorded.`,
         ),
       );
     },

@@ -54,9 +54,10 @@ export class Result implements Diagnosis {
     return (this.origin.kind === 'capture' ? this.script?.name : undefined) ?? nameOf(this.subject);
   }
 
-  /** The script of an opened capture, if this workspace has it. */
+  /** The script of an opened capture, if this workspace has it and that run is not still going. */
   get scriptHere(): vscode.Uri | undefined {
-    const file = this.origin.kind === 'capture' && !this.isExample && this.script?.file;
+    const hasEnded = this.report.problem?.code !== 'cancelled';
+    const file = this.origin.kind === 'capture' && hasEnded && !this.isExample && this.script?.file;
     return file ? vscode.Uri.file(file) : undefined;
   }
 

@@ -73,7 +73,6 @@ export function runNode(result: Result, isLatest: boolean): TreeNode {
   return {
     key: `${subject.toString()} ${uri.toString()}`,
     uri,
-    isExpanded: isLatest,
     item: itemOf(result.name, description, mark, {
       ...(isStale && isLatest && { iconPath: new vscode.ThemeIcon('history') }),
       contextValue: `run ${traits.filter(Boolean).join(' ')}`,

@@ -52,7 +52,10 @@ export function showRunsTree({ results }: Services): vscode.Disposable {
 }
 
 function rootsOf({ all, earlier, running, isWatching }: Results): TreeNode[] {
-  const roots = all.map((result) => runNode(result, true));
+  const roots = all.map((result, at) => ({
+    ...runNode(result, true),
+    isExpanded: at === 0 || !result.isRestored,
+  }));
   if (running) {
     const item = {
       label: plainText(basename(running.subject.fsPath)),
