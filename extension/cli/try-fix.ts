@@ -3,6 +3,7 @@ import type { EngineClient } from '../engine/client';
 import { applied } from '../fixes';
 import { type Copy, trialRequest } from '../fixes/trial/copy';
 import { fixAfter, judgeTrial, notTried } from '../fixes/trial/judge';
+import { cellIn } from '../model/cells';
 import type { Edit } from '../protocol/edits';
 import type { CheckRequest } from '../protocol/check-request';
 import type { Diagnosis } from '../protocol/engine-messages';
@@ -31,6 +32,7 @@ export async function tryFirstFix(
 }
 
 function copyWith(edit: Edit): Copy | { declined: string } {
+  if (cellIn(edit.at.file)) return { declined: "a notebook's cell cannot be run as a copy" };
   const outcome = editOnDisk(edit, false);
   if ('declined' in outcome) return outcome;
   const { title, original, splices } = outcome;

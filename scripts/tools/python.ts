@@ -14,6 +14,7 @@ const TRAINER = { transformers: '5.27.1', accelerate: '1.16.0' };
 const TRITON_VERSION = '3.8.0';
 const FLA_VERSION = '0.6.2';
 const OLDEST_TORCH = '2.5.1';
+const JUPYTER = { ipykernel: '7.4.0', ipython: '9.19.1', debugpy: '1.8.23' };
 const XFORMERS_VERSION = '0.0.34';
 
 /** ATTNSCOPE_PYTHON, else the Python on PATH if it has a recent torch, else one in `.tools`. */
@@ -103,6 +104,15 @@ export function ensureTriton(python: string): string {
   return installOnce(`triton-${TRITON_VERSION}`, (target) => {
     pipInstall(python, target, ['--no-deps', `triton==${TRITON_VERSION}`]);
   });
+}
+
+/** A folder for PYTHONPATH with a Jupyter kernel, its client, and debugpy. */
+export function ensureJupyter(python: string): string {
+  const packages = Object.entries(JUPYTER).map(([name, version]) => `${name}==${version}`);
+  const folder = installOnce(`ipykernel-${JUPYTER.ipykernel}-${tagOf(python)}`, (parent) => {
+    pipInstall(python, join(parent, 'site-packages'), packages);
+  });
+  return join(folder, 'site-packages');
 }
 
 /** A folder for PYTHONPATH with a third party's Triton kernels. */

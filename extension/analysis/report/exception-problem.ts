@@ -21,6 +21,13 @@ export function exceptionProblem(
       nextStep: 'Choose the interpreter that you train with, or install torch in this one.',
     };
   }
+  if (type === 'NotebookError') {
+    return {
+      code: 'no-script',
+      message: `${message}.`,
+      nextStep: 'Give a Python notebook as Jupyter saves it.',
+    };
+  }
   if (['SyntaxError', 'IndentationError', 'TabError'].includes(type)) {
     return {
       code: 'syntax-error',

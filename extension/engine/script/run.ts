@@ -8,6 +8,7 @@ import { COPIES_FILE } from '../../capture/names';
 import type { Manifest } from '../../capture/schema';
 import { SCRIPT_STDERR } from '../../common/constants';
 import { CheckProblem, usage } from '../../common/problems';
+import { isNotebook } from '../../model/cells';
 import { messageOf } from '../../model/format';
 import type { CheckRequest } from '../../protocol/check-request';
 import type { EngineMethods, FromEngine } from '../../protocol/engine-messages';
@@ -158,6 +159,10 @@ function probeSettings(request: CheckRequest, capture: string): Record<string, s
   };
 }
 
+function runnerOf(script: string): string[] {
+  return isNotebook(script) ? ['-m', 'attnscope.notebook'] : [];
+}
+
 function commandOf(
   { target, cwd }: CheckRequest,
   env: NodeJS.ProcessEnv,
@@ -165,7 +170,9 @@ function commandOf(
   if (!statSync(cwd, { throwIfNoEntry: false })?.isDirectory())
     throw usage(`There is no folder at ${cwd} to run in.`, 'Correct the working folder.');
   const command =
-    'command' in target ? target.command : [target.python, target.script, ...target.args];
+    'command' in target
+      ? target.command
+      : [target.python, ...runnerOf(target.script), target.script, ...target.args];
   const program = programFor(command[0], cwd, env);
   if (
     'script' in target &&

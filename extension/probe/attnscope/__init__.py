@@ -5,3 +5,10 @@ from attnscope.start.block import watch
 
 __all__ = ["health", "watch"]
 __version__ = "0.1.0"
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext attnscope` adds the cell magic `%%attnscope`."""
+    from attnscope.notebook.magic import register
+
+    register(shell)

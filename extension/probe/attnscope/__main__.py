@@ -8,10 +8,10 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from attnscope import __version__
+from attnscope.base.options import positive
 from attnscope.base.printing import say
 from attnscope.base.settings import COMPILE_CHOICES, Settings, settings_in
 from attnscope.capture.folder import is_first_rank, new_capture
@@ -23,15 +23,6 @@ from attnscope.start.launch import FIRST_PROCESS
 _USAGE = """python -m attnscope [options] SCRIPT [ARG...]
        python -m attnscope [options] -m MODULE [ARG...]
        python -m attnscope [options] -- COMMAND..."""
-
-
-def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not 0 < kind(text) < float("inf"):
-            raise argparse.ArgumentTypeError("it must be above 0")
-        return kind(text)
-
-    return number
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -46,14 +37,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--version", action="version", version=__version__)
     add("--out", metavar="DIR", help="a new or empty folder (default: in ./attnscope-captures)")
     add("--check", action="store_true", help="trace every step deeply, which is slower")
-    add("--steps", metavar="N", type=_positive(int), help="stop after this many optimizer steps")
-    add("--budget", metavar="MB", type=_positive(float), help="of disk for tensors, per process")
+    add("--steps", metavar="N", type=positive(int), help="stop after this many optimizer steps")
+    add("--budget", metavar="MB", type=positive(float), help="of disk for tensors, per process")
     add("--compile", choices=COMPILE_CHOICES, help="what runs in place of compiled code")
     add("--cpu", action="store_true", help="run a CUDA script on the CPU")
     add("--write", action="store_true", help="with --check: let the script change files")
     add("--tokens", action="store_true", help="also record the model's raw inputs")
     add("--tensorboard", metavar="DIR", help="write each head's health there")
-    add("--health-every", metavar="N", type=_positive(int), help="measure heads every N steps")
+    add("--health-every", metavar="N", type=positive(int), help="measure heads every N steps")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, as with python -m")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     return parser
@@ -108,6 +99,8 @@ def main() -> None:
         command = [sys.executable, *asked.command] if asked.command else []
         if command and not os.path.exists(command[1]):
             parser.error(f"there is no script at {command[1]}; put -- before a command")
+        if command and command[1].lower().endswith(".ipynb"):
+            command[1:1] = ["-m", "attnscope.notebook"]
     if asked.tensorboard and asked.check and not asked.write:
         parser.error("a check sets files aside, so --tensorboard needs --write")
     if not command:

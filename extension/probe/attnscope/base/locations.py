@@ -7,8 +7,10 @@ import os
 import sys
 import sysconfig
 import traceback
+from collections.abc import Callable
 from functools import cache
 from types import FrameType
+from typing import NamedTuple
 
 from attnscope.base.fields import Json
 from attnscope.base.frames import outward
@@ -18,6 +20,22 @@ Line = tuple[str, int]
 _PROBE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _TEXT_LIMIT = 2000
+
+
+class WrittenLine(NamedTuple):
+    """A line as the user knows it, where Python knows it by another file and number."""
+
+    name: str
+    number: int
+    text: str
+
+
+_written: Callable[[Line], WrittenLine | None] | None = None
+
+
+def rename_lines(written: Callable[[Line], WrittenLine | None] | None) -> None:
+    global _written
+    _written = written
 
 
 @cache
@@ -58,6 +76,9 @@ def user_line(innermost: FrameType | None) -> Line | None:
 def describe_line(line: Line | None) -> Json | None:
     if line is None:
         return None
+    if written := _written and _written(line):
+        text = written.text.strip()[:_TEXT_LIMIT]
+        return {"file": written.name, "line": written.number, "text": text}
     file, number = line
     text = linecache.getline(file, number).strip()[:_TEXT_LIMIT]
     return {

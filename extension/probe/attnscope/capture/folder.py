@@ -29,6 +29,11 @@ def new_capture(out: str | os.PathLike[str] | None, command: Sequence[str]) -> P
         raise FileExistsError(f"{folder} is not empty: choose a new folder for each run")
     mark.touch()
     (folder / ".gitignore").write_text("*\n")  # a capture holds the user's data
+    write_manifest(folder, command)
+    return folder
+
+
+def write_manifest(folder: Path, command: Sequence[str]) -> None:
     manifest = {
         "format": "attnscope-capture",
         "version": 2,
@@ -40,7 +45,6 @@ def new_capture(out: str | os.PathLike[str] | None, command: Sequence[str]) -> P
     with os.fdopen(descriptor, "w") as file:
         json.dump(manifest, file, indent=2)
     os.replace(partial, folder / "manifest.json")
-    return folder
 
 
 def _default_folder(job: str | None) -> Path:

@@ -221,7 +221,9 @@ class ModelHook:
         return None
 
     def _model_for(self, module: nn.Module) -> _Model | None:
-        is_wanted = self._mode.is_wanted and not self._recorder.settings.is_comparison
+        # With compiled code the model is still listed, with the reason why it is skipped.
+        is_followed = self._mode.is_wanted or self._has_compiled_code
+        is_wanted = is_followed and not self._recorder.settings.is_comparison
         if type(module).__hash__ is None or not is_wanted:
             return None
         if module not in self._models:

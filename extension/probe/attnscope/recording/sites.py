@@ -29,6 +29,7 @@ class Sites:
     def __init__(self, log: EventLog) -> None:
         self._log = log
         self.lines: list[Json | None] = []
+        self._in_code: list[Line | None] = []
         self.names: list[str] = []
         self._ids: dict[_Key, int] = {}
         self._surroundings: list[set[Line]] = []
@@ -71,6 +72,7 @@ class Sites:
         name, path, _, line = key
         self._ids[key] = len(self.lines)
         self.lines.append(describe_line(line))
+        self._in_code.append(line)
         self.names.append(path or name)
         self._surroundings.append(surroundings)
         self._log.write("site", id=self._ids[key], name=name, module=path, location=self.lines[-1])
@@ -81,8 +83,7 @@ class Sites:
         return next((site for site in sites if line in self._surroundings[site]), None)
 
     def line_of(self, site: int) -> Line | None:
-        described = self.lines[site]
-        return None if described is None else (described["file"], described["line"])
+        return self._in_code[site]
 
     def surround(self, site: int, lines: Iterable[Line]) -> None:
         self._surroundings[site].update(lines)

@@ -40,7 +40,6 @@ def watch(
     # Imported here, since every probed process imports this module as it starts.
     from attnscope.capture.folder import is_first_rank, new_capture
     from attnscope.recording.stopping import Stopped
-    from attnscope.start.probe import Probe
 
     capture = new_capture(out, [sys.executable, *sys.argv])
     settings = Settings(
@@ -52,24 +51,40 @@ def watch(
         is_standalone=True,
         keeps_tokens=tokens,
     )
-    log = EventLog(settings)
-    log.open(is_first=True)
     if is_first_rank():
         say(f"recording into {capture}")
-    probe = Probe(log, settings, is_in_block=True)
-    _active.append(capture)
-    exception = None
     try:
-        yield capture
+        with recording(settings):
+            yield capture
     except Stopped as stop:
         if stop.code:
             raise FloatingPointError(f"NaN or Inf in training. The capture is {capture}") from None
+
+
+def is_recording() -> bool:
+    return bool(_active)
+
+
+@contextmanager
+def recording(settings: Settings) -> Iterator[None]:
+    """Attaches the probe to a process that is already running, and detaches it again."""
+    from attnscope.start.probe import Probe
+
+    log = EventLog(settings)
+    log.open(is_first=True)
+    probe = Probe(log, settings, is_in_block=True)
+    _active.append(settings.capture)
+    exception = None
+    try:
+        yield
     except (Exception, KeyboardInterrupt) as error:
         exception = describe_exception(error)
         raise
     finally:
         _active.clear()
-        probe.finish_run()
-        probe.detach()
+        try:
+            probe.finish_run()
+        finally:  # the last experiments may be interrupted
+            probe.detach()
         log.write("end", exception=exception)
         log.close()

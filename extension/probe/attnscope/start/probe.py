@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import sys
-from types import FunctionType
+import weakref
 
 import torch
 
@@ -22,6 +21,7 @@ from attnscope.hooks.models import ModelHook
 from attnscope.hooks.operations import patch_operations
 from attnscope.hooks.optimizers import patch_optimizers
 from attnscope.hooks.triton import TritonKernels
+from attnscope.readers import sdpa_unpatched
 from attnscope.readers.context import ReaderContext
 from attnscope.readers.registry import READERS
 from attnscope.readers.sdpa_compiled import CompiledSdpa
@@ -37,7 +37,9 @@ from attnscope.recording.light.steps import WatchedSteps
 from attnscope.recording.light.watch import Watch
 from attnscope.recording.recorder import Recorder
 from attnscope.recording.steps import Steps
-from attnscope.torch_api import internals
+from attnscope.start.running import take_over
+from attnscope.tensors.graph import is_leaf, reachable
+from attnscope.tensors.weights import weights_of
 from attnscope.torch_api.features import report_missing_to
 from attnscope.torch_api.releases import INSTALLED, RELEASES
 from attnscope.torch_api.wrapping import switch_off
@@ -72,6 +74,7 @@ class Probe:
         self._compiled_sdpa = CompiledSdpa(recorder, calls)
         self._models: ModelHook | None = None
         self._dataflow: DataflowHook | None = None
+        self._existing_optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
 
         report_missing_to(lambda path, feature: log.write("missing", path=path, feature=feature))
         report_failures_to(recorder.note_own_failure)
@@ -85,6 +88,8 @@ class Probe:
             node_lines.keep_enabled()
             for reader in READERS:
                 reader.install(context)
+            if is_in_block:
+                sdpa_unpatched.install(context)
             TritonKernels(recorder).patch()
             CompileHook(context, mode, self._on_compiled_code).patch()
             if not settings.is_watch and mode.is_available and torch_api.EXPERIMENTS.is_on:
@@ -101,6 +106,9 @@ class Probe:
             torch_api.push_mode(mode)
 
     def _before_backward(self, outputs: object) -> None:
+        if self._existing_optimizers:
+            with self._recorder.guarded():
+                self._note_optimizers_in_use(outputs)
         self._compiled_sdpa.before_backward()
         if self._dataflow:
             self._dataflow.before_backward(outputs)
@@ -116,15 +124,24 @@ class Probe:
 
     def _find_optimizers_and_compiled_code(self) -> None:
         """A `watch` block starts after the script has made its optimizers and compiled code."""
-        for each in gc.get_objects():
-            if issubclass(type(each), torch.optim.Optimizer):
-                self._recorder.steps.note_optimizer(each)
-            elif type(each) is FunctionType and internals.COMPILED_FUNCTION_MARK in vars(each):
-                # This function was not wrapped to suspend the mode, so Dynamo would recompile it.
-                self._mode.is_wanted = False
+        existing = take_over()
+        self._existing_optimizers.update(existing.optimizers)
+        if existing.has_compiled_code:
+            # It was not wrapped to suspend the mode, so Dynamo would recompile it.
+            self._mode.is_wanted = False
         if not self._mode.is_wanted:
             self._recorder.write_once("compiled")
-            self._compiled_sdpa.patch()
+            self._on_compiled_code()
+
+    def _note_optimizers_in_use(self, outputs: object) -> None:
+        """One that is left over from another model says nothing about this run."""
+        existing, self._existing_optimizers = list(self._existing_optimizers), weakref.WeakSet()
+        listed = outputs if isinstance(outputs, (tuple, list)) else [outputs]
+        nodes = reachable(getattr(each, "grad_fn", None) for each in listed)
+        trained = {id(node.variable) for node in nodes if is_leaf(node)}
+        for optimizer in existing:
+            if not trained.isdisjoint(map(id, weights_of(optimizer))):
+                self._recorder.steps.note_optimizer(optimizer)
 
     def finish_run(self) -> None:
         if self._models and not self._recorder.steps.stopper.has_stopped:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -20,7 +21,8 @@ class _Patch:
 
 
 _patches: list[_Patch] = []
-_in_place: dict[tuple[int, str], tuple[_Patch, Function]] = {}
+# The owner is held, or a class that a notebook defines again could be given the same id.
+_in_place: dict[tuple[int, str], tuple[_Patch, Function, object]] = {}
 
 
 def wrap(
@@ -35,9 +37,9 @@ def wrap(
     """Replaces `owner.name` by `around(original, ...)`, except while PyTorch traces it."""
     if (id(owner), name) not in _in_place:
         patched = wrapped(original or getattr(owner, name), around, is_compilable)
-        _in_place[id(owner), name] = (_patches[-1], patched)
+        _in_place[id(owner), name] = (_patches[-1], patched, owner)
         setattr(owner, name, bind(patched))
-    patch, patched = _in_place[id(owner), name]
+    patch, patched, _ = _in_place[id(owner), name]
     patch.around = around
     return patched
 
@@ -64,8 +66,17 @@ def wrapped(original: Function, around: Function, is_compilable: bool = False) -
     return patched
 
 
+def replacements() -> dict[int, Function]:
+    """The patched functions of Python modules, by the id of the original."""
+    return {
+        id(patched.__wrapped__): patched  # type: ignore[attr-defined]
+        for _, patched, owner in _in_place.values()
+        if isinstance(owner, ModuleType)
+    }
+
+
 def switch_off() -> None:
-    for patch in (*_patches, *(patch for patch, _ in _in_place.values())):
+    for patch in (*_patches, *(patch for patch, *_ in _in_place.values())):
         patch.around = None
     _patches.clear()
 

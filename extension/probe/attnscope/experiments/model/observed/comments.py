@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import linecache
 import re
 import sys
@@ -51,3 +52,7 @@ def _files_of(model: nn.Module) -> Iterator[str]:
         file = getattr(sys.modules.get(kind.__module__), "__file__", None)
         if file and kind.__module__.partition(".")[0] != "torch" and is_user_file(file):
             yield file
+        elif not file:  # a class of a notebook's cell
+            methods = (each for each in vars(kind).values() if inspect.isfunction(each))
+            files = (inspect.unwrap(each).__code__.co_filename for each in methods)
+            yield from filter(is_user_file, files)

@@ -1,0 +1,66 @@
+"""What is shown under a checked cell."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from contextlib import suppress
+from html import escape
+from pathlib import Path
+
+from attnscope.base.fields import Json
+from attnscope.notebook.engine import Reports
+
+_FRAME_STYLE = "width:100%;height:640px;border:1px solid #8884;resize:vertical;overflow:auto"
+_SITES_LISTED = 12
+
+
+def bundle_of(reports: Reports) -> dict[str, str]:
+    """By MIME type. Jupyter removes the frame from a notebook that is not trusted."""
+    if reports.html is None:
+        return {"text/plain": reports.text}
+    # With no `allow-same-origin`, the page cannot reach the notebook.
+    frame = (
+        f'<iframe title="Attnscope report" sandbox="allow-scripts" style="{_FRAME_STYLE}" '
+        f'srcdoc="{escape(reports.html)}"></iframe>'
+    )
+    headline = escape(reports.text.partition("\n")[0])
+    text = f'<pre style="white-space:pre-wrap">{escape(reports.text)}</pre>'
+    folded = f"<details><summary>As text: {headline}</summary>{text}</details>"
+    return {"text/plain": reports.text, "text/html": folded + frame}
+
+
+def undiagnosed(capture: Path, why: str) -> Reports:
+    """What was recorded, with no verdict."""
+    events = _events_in(capture)
+    calls = Counter(each.get("site") for each in events if each["event"] == "call")
+    steps = sum(each["event"] == "step" for each in events)
+    sites = [each for each in events if each["event"] == "site"]
+    lines = [
+        f"Not diagnosed, so this is no verdict. {why}",
+        f"  Or open the capture in the editor, or on any machine run: attnscope report {capture}",
+        "",
+        f"Recorded {_counted(steps, 'step')} and {_counted(sum(calls.values()), 'attention call')}.",
+    ]
+    for site in sites[:_SITES_LISTED]:
+        place = " at {file}:{line}".format(**site["location"]) if "location" in site else ""
+        count = _counted(calls[site["id"]], "call")
+        lines.append(f"  {site.get('module', site['name'])}{place}: {count}")
+    if len(sites) > _SITES_LISTED:
+        lines.append(f"  and {len(sites) - _SITES_LISTED} more")
+    return Reports("\n".join(lines), None)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _events_in(capture: Path) -> list[Json]:
+    events = []
+    for log in capture.glob("processes/*/events.jsonl"):
+        with suppress(OSError, ValueError), log.open("rb") as lines:  # a full disk cuts one short
+            for line in lines:
+                event = json.loads(line)
+                if event["event"] in ("site", "call", "step"):
+                    events.append(event)
+    return events
