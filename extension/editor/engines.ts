@@ -38,18 +38,9 @@ export class Engines implements vscode.Disposable {
     onLive?: (live: Live) => void,
     onStopping?: () => void,
   ): EngineClient {
-    requireTrust();
-    this.runtime = chooseRuntime({
-      setting: pathSetting('nodePath', undefined),
-      execPath: process.execPath,
-      isElectron: 'electron' in process.versions,
-      dist: this.dist,
-    });
-    const onlyCpu = vscode.workspace.getConfiguration('attnscope').get('engine') === 'cpu';
     return new EngineClient({
       dist: this.dist,
-      node: this.runtime.executable,
-      env: onlyCpu ? { ATTNSCOPE_ENGINE: 'cpu' } : {},
+      ...this.launch(),
       output: {
         onText: (text) => {
           this.output.append(text);
@@ -59,6 +50,19 @@ export class Engines implements vscode.Disposable {
       onLive,
       onStopping,
     });
+  }
+
+  /** What an engine is started with, here or by a notebook's kernel. */
+  launch(): { node: string; env: Record<string, string> } {
+    requireTrust();
+    this.runtime = chooseRuntime({
+      setting: pathSetting('nodePath', undefined),
+      execPath: process.execPath,
+      isElectron: 'electron' in process.versions,
+      dist: this.dist,
+    });
+    const onlyCpu = vscode.workspace.getConfiguration('attnscope').get('engine') === 'cpu';
+    return { node: this.runtime.executable, env: onlyCpu ? { ATTNSCOPE_ENGINE: 'cpu' } : {} };
   }
 
   /** Runs `work` in a new engine, under a notification whose Cancel button stops that engine. */

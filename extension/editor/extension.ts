@@ -15,8 +15,10 @@ import { showComparisonLenses } from './lenses/comparison-lenses';
 import { showHovers } from './lenses/hovers';
 import { showLenses } from './lenses/lenses';
 import { showTrialLenses } from './lenses/trial-lenses';
+import { notebooks } from './notebooks/commands';
 import { Panel } from './panel/panel';
 import { ResultPanel } from './panel/result-panel';
+import { pausedCommands } from './paused/commands';
 import { showCommands } from './results/commands';
 import { showInProblems } from './results/diagnostics';
 import { Results } from './results/results';
@@ -45,6 +47,8 @@ const FEATURES: Feature[] = [
   showTrialLenses,
   showComparisonLenses,
   kernelTests,
+  notebooks,
+  pausedCommands,
   showHovers,
   showRunsTree,
   showCapturesInExplorer,

@@ -1,4 +1,5 @@
 import * as vscode from 'vscode';
+import { revealCell } from './notebooks/reveal-cell';
 import { plainText } from './plain-text';
 import { isSame } from './results/results';
 
@@ -9,6 +10,7 @@ export async function reveal(
 ): Promise<void> {
   try {
     const viewColumn = columnFor(uri);
+    if (await revealCell(new vscode.Location(uri, range), preserveFocus, viewColumn)) return;
     await vscode.window.showTextDocument(uri, { selection: range, viewColumn, preserveFocus });
   } catch {
     void vscode.window.showWarningMessage(

@@ -20,6 +20,7 @@ import { readSetAside } from './store/set-aside';
 import { tidySetAside } from './store/set-aside-folder';
 
 export { layered } from './script/environment';
+export { createCaptureFolder } from './store/folders';
 export { holdCaptures } from './store/holders';
 export { gpuNamed, localGpu } from './gpu/local-gpu';
 export { NO_PYTHON, pythonOnPath, torchVersionIn } from './script/python';

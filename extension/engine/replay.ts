@@ -31,9 +31,10 @@ export async function replayFile(
   request: ReplayRequest,
   options: CheckOptions & { kernels: Replayer },
 ): Promise<Diagnosis> {
-  const { save, maskGradient: wantsMaskGradient = false, gpu, backend, ...source } = request;
+  const { save, maskGradient: wantsMaskGradient = false, gpu, backend, location, notes: given = [], ...source } = request;
   const { capture, unused } = openTensorFile(source);
   const [call] = capture.calls;
+  call.site.location = location;
   if (wantsMaskGradient && (call.tensors.mask?.dtype ?? 'bool') === 'bool') {
     throw usage(
       'Only an additive mask has a gradient, and the file has no "mask" of floats.',
@@ -50,7 +51,7 @@ export async function replayFile(
     ...options,
     gpu,
     backend,
-    notes,
+    notes: [...given, ...notes],
   });
   const replayed = { file: capture.path, ...summaryOf(call, whole), saved: save && resolve(save) };
   return {

@@ -23,3 +23,7 @@ export function cellIn(file: string): CellPlace | undefined {
 export function isPrompt(file: string): boolean {
   return /^In\[\d+\]$/.test(file);
 }
+
+export function isCell(file: string): boolean {
+  return isPrompt(file) || cellIn(file) !== undefined;
+}

@@ -16,6 +16,9 @@ export interface TensorFile extends TensorFileOptions {
 export interface ReplayRequest extends TensorFile, PredictionTarget {
   save?: string;
   maskGradient?: boolean;
+  /** For tensors taken from a paused program: its line, and what the report should add. */
+  location?: Place & { text: string };
+  notes?: string[];
 }
 
 export type Source = { capture: string } | { sweep: string } | TensorFile;

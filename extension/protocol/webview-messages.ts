@@ -3,6 +3,7 @@ import type { HeadIndex } from '../model/heads';
 import type { ComparedRuns } from './comparison';
 import type { Diagnosis, Live } from './engine-messages';
 import type { Explanation } from './explanation';
+import type { TensorReading } from './paused';
 import type { Pictures } from './pictures';
 import type { FindingCode, Place, TileFocus } from './report';
 import type { GpuChoices, TileSubject } from './tiles';
@@ -70,12 +71,15 @@ export type Content =
   | ({ type: 'comparison' } & ComparedRuns)
   /** `files` pairs the paths in the log with those that were found here. */
   | { type: 'explanation'; explanation: Explanation; files: [string, string][]; gpus: GpuChoices }
+  | { type: 'tensor'; reading: TensorReading }
   /** The tile views alone, with no run behind them. */
   | { type: 'tiles'; subject: TileSubject; gpus: GpuChoices };
 
 export type ToWebview =
   | Content
   | (Live & { type: 'history' })
+  /** Answers `read-tensor`. */
+  | { type: 'tensor-read'; reading?: TensorReading; failure?: string }
   | { type: 'status'; status: ResultStatus }
   | { type: 'picture'; id: number; picture: Pictures[keyof Pictures]['picture'] }
   | { type: 'picture-failed'; id: number; message: string };
@@ -90,6 +94,8 @@ export type FromWebview =
     }
   /** The user has turned the page to this. */
   | { type: 'looking'; at: Opening }
+  /** Reads the page's tensor again, with the matrix that has the index `at`. */
+  | { type: 'read-tensor'; at?: number[] }
   | { type: 'copy'; text: string }
   | { type: 'reveal'; place: Place }
   | { type: 'open-docs'; code: FindingCode }

@@ -44,7 +44,9 @@ function describeItem(name: string, packing: Packing, item: number): string {
 
 export function NestedView({ packings, form, focus, callChoice }: Props): JSX.Element {
   const [element, width] = useWidth();
-  const inputs = packings.filter(({ name }) => ['q', 'k', 'v'].includes(name));
+  // A paused program's tensor belongs to no call, and has any name.
+  const isCall = packings.some(({ steps }) => steps[0].operation);
+  const inputs = packings.filter(({ name }) => !isCall || ['q', 'k', 'v'].includes(name));
   const traced = packings.find(({ name }) => name === focus?.tensor) ?? packings[0];
   const { history, reach, flaws } = useMemo(() => {
     const steps = historyOf(traced, focus?.step);
@@ -122,10 +124,10 @@ export function NestedView({ packings, form, focus, callChoice }: Props): JSX.El
               {caption(traced.steps[at])}
             </Bar>
           ))}
-          <h2>At the call</h2>
+          {isCall && <h2>At the call</h2>}
           {inputs.map((each) => (
             <Bar {...bar} packing={lastOf(each).packing}>
-              <strong>{each.name === 'k' && !packingOf('v') ? 'k and v' : each.name}</strong>{' '}
+              <strong>{isCall && each.name === 'k' && !packingOf('v') ? 'k and v' : each.name}</strong>{' '}
               {history.length === 0 &&
                 caption(each.steps[each === traced ? (focus?.step ?? 0) : 0])}
             </Bar>

@@ -1,5 +1,6 @@
 /** Whether a script that failed before its first attention call was started in the wrong way. */
 import type { Capture, Process } from '../../capture/capture';
+import { isCell, isNotebook } from '../../model/cells';
 import type { Problem } from '../../protocol/report';
 
 /** The status of argparse, click, Fire and tyro for a bad command line. */
@@ -13,6 +14,8 @@ type Need = Pick<Problem, 'needs' | 'nextStep'>;
 
 export function launchNeedOf({ sites, processes, manifest }: Capture): Need | undefined {
   if (sites.length > 0 || processes.some(({ test }) => test !== undefined)) return undefined;
+  // A notebook runs in its own folder, and takes no arguments.
+  if (manifest.command.some((word) => isNotebook(word) || isCell(word))) return undefined;
   const missing = processes
     .flatMap(
       ({ exception, exitReason }) =>

@@ -1,5 +1,6 @@
 /** Why a capture cannot support a clean verdict. */
 import type { Capture } from '../../capture/capture';
+import { isCell } from '../../model/cells';
 import { counted } from '../../model/format';
 import type { Coverage, ExperimentCoverage, Problem } from '../../protocol/report';
 import { describeStuck, stuckSince } from '../read/loss-scale';
@@ -117,6 +118,13 @@ function coverageProblem(capture: Capture, checks: CallCheck[]): Problem | undef
         code: 'cancelled',
         message: 'The script was stopped before any attention was seen.',
         nextStep: 'Watch it again, and let it reach its first steps.',
+      };
+    }
+    if (capture.manifest.command.some(isCell)) {
+      return {
+        code: 'no-attention',
+        message: 'The cell ran, but no attention was seen.',
+        nextStep: 'Check the cell that calls the model, with its backward pass in the same cell.',
       };
     }
     return {

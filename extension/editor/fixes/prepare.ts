@@ -5,6 +5,8 @@ import * as vscode from 'vscode';
 import type { Edit } from '../../protocol/edits';
 import type { Finding, Place } from '../../protocol/report';
 import type { FixDiff } from '../../protocol/webview-messages';
+import { inCell } from '../../fixes/in-cell';
+import { cellOf, sourcesOf } from '../notebooks/documents';
 import type { Result } from '../results/result';
 import type { Outcome, SourceState } from '../../fixes';
 
@@ -71,11 +73,14 @@ async function outcomeFor(
   if (!document) return { declined: 'its file is not here' };
   const { fixIn, ignoreIn } = await import('../../fixes');
   // The code may have changed between a capture's run and now.
-  const isStale = result.isStale || result.origin.kind !== 'script';
+  const isStale = result.isStale || !['script', 'cell'].includes(result.origin.kind);
   const state = { text: document.getText(), line: result.lineNow(place), isStale };
   const last = lastOutcomes.get(edit ?? finding);
   const known = isDeepStrictEqual(last?.state, state) ? last?.outcome : undefined;
-  const outcome = known ?? (edit ? fixIn(state, edit) : ignoreIn(state, finding.code));
+  const make = (given: SourceState): Outcome =>
+    edit ? fixIn(given, edit) : ignoreIn(given, finding.code);
+  const cell = cellOf(document.uri);
+  const outcome = known ?? (cell ? inCell(sourcesOf(cell.notebook), cell.index, state, make) : make(state));
   lastOutcomes.set(edit ?? finding, { state, outcome });
   return { ...outcome, document };
 }

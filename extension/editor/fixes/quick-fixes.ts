@@ -3,9 +3,11 @@ import * as vscode from 'vscode';
 import { usage } from '../../common/problems';
 import type { Finding, Place } from '../../protocol/report';
 import { type Feature, registerCommands } from '../feature';
+import { PYTHON_DOCUMENTS } from '../notebooks/documents';
 import { plainText } from '../plain-text';
 import type { Result } from '../results/result';
-import { columnFor } from '../reveal';
+import { isSame } from '../results/results';
+import { reveal } from '../reveal';
 import { type ActionKind, prepare, type Ready } from './prepare';
 
 const COMMANDS = {
@@ -42,7 +44,7 @@ export const quickFixes: Feature = ({ results }) => {
       ignoreFinding: (subject?: vscode.Uri, index?: number) => apply('ignore', subject, index),
     }),
     vscode.languages.registerCodeActionsProvider(
-      { language: 'python', scheme: 'file' },
+      PYTHON_DOCUMENTS,
       { provideCodeActions: (document, range) => actionsAt(results.all, document, range) },
       { providedCodeActionKinds: [vscode.CodeActionKind.QuickFix] },
     ),
@@ -55,7 +57,7 @@ async function actionsAt(
   { start, end }: vscode.Range,
 ): Promise<vscode.CodeAction[]> {
   const isHere = (result: Result, place: Place | undefined): boolean => {
-    if (!place?.file || result.locate(place).uri.fsPath !== document.uri.fsPath) return false;
+    if (!place?.file || !isSame(result.locate(place).uri, document.uri)) return false;
     const row = (result.lineNow(place) ?? NaN) - 1;
     return row >= start.line && row <= end.line;
   };
@@ -104,16 +106,14 @@ async function makeEdit({ document, splices }: Ready): Promise<void> {
   if (!(await vscode.workspace.applyEdit(edit)))
     throw usage('The editor did not make the edit.', 'Check that the file is not read-only.');
   const cursor = document.positionAt(document.getText().length - fromEnd);
-  await vscode.window.showTextDocument(document, {
-    viewColumn: columnFor(document.uri),
-    selection: new vscode.Range(cursor, cursor),
-  });
+  await reveal(new vscode.Location(document.uri, cursor));
 }
 
 async function offerCheck({ subject, origin }: Result, title: string): Promise<void> {
   // A capture that was opened has no script to run.
   const actions = origin.kind === 'script' ? ['Check Again'] : [];
-  const text = plainText(`Applied: ${title}.`);
+  const rerun = ' The kernel keeps the old code until you run that cell, and those that build on it.';
+  const text = plainText(`Applied: ${title}.${origin.kind === 'cell' ? rerun : ''}`);
   if (await vscode.window.showInformationMessage(text, ...actions))
     await vscode.commands.executeCommand('attnscope.checkAgain', subject);
 }

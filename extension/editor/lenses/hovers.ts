@@ -6,6 +6,7 @@ import { describeLayer } from '../../text/experiments';
 import { sitesByLine } from '../../text/site-verdict';
 import { describeSite, tabulateTensors } from '../../text/summary';
 import type { Services } from '../feature';
+import { PYTHON_DOCUMENTS } from '../notebooks/documents';
 import { plainText } from '../plain-text';
 import { codeOnLine } from '../results/diagnostics';
 import type { Result } from '../results/result';
@@ -15,7 +16,7 @@ const TABLES_SHOWN = 3;
 
 export function showHovers({ results }: Services): vscode.Disposable {
   return vscode.languages.registerHoverProvider(
-    { language: 'python', scheme: 'file' },
+    PYTHON_DOCUMENTS,
     {
       provideHover(document, position) {
         for (const result of results.all) {

@@ -19,6 +19,7 @@ export interface Page {
   source?: Source;
   /** The captures that it draws from, which are not pruned while it is shown. */
   captures?: string[];
+  readTensor?: (at?: number[]) => Promise<ToWebview>;
   /** What the page's buttons do, by the name that they send. */
   actions?: Record<string, () => unknown>;
   /** What the user has turned it to. */
@@ -94,6 +95,11 @@ export class Panel implements vscode.Disposable {
       case 'get-picture':
         await this.sendPicture(message, page);
         break;
+      case 'read-tensor': {
+        const reply = await page.readTensor?.(message.at);
+        if (reply && page === this.page) this.post(reply);
+        break;
+      }
       case 'open-docs':
         if (!FINDING_CODES.includes(message.code)) break;
         await vscode.commands.executeCommand(

@@ -49,7 +49,7 @@ export async function actionsOn(result: Result, results: Results): Promise<Actio
   const before = results.before(result);
   const hasCapture = source !== undefined && 'capture' in source && existsSync(source.capture);
   const offers = [
-    (origin.kind === 'script' || result.scriptHere !== undefined) &&
+    (origin.kind === 'script' || (result.scriptHere ?? result.checkedCell) !== undefined) &&
       isIdle &&
       action(
         { name: 'again', text: 'Check again', title: `Run ${result.name} again` },

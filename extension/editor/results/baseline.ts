@@ -1,8 +1,10 @@
 /** The Python source as a run saw it, and how it differs now. Undoing an edit undoes its effect. */
 import * as vscode from 'vscode';
+import { cellIn, isPrompt } from '../../model/cells';
 import type { LoadedSource } from '../../protocol/engine-messages';
 import type { Place } from '../../protocol/report';
 import { isEntryScript, outlineOf } from '../../python/outline';
+import { TrackedCells } from '../notebooks/tracked-cells';
 import { type DiskFile, normalised, readSource } from './disk-file';
 import { lineMap, type MovedLine } from '../../fixes/line-map';
 
@@ -22,9 +24,11 @@ interface SourceFile {
 export interface SavedBaseline {
   hasRunHere: boolean;
   texts: [string, string][];
+  cells?: [string, string][];
 }
 
 export class Baseline {
+  readonly cells = new TrackedCells();
   private readonly files = new Map<string, SourceFile>();
 
   /**
@@ -35,21 +39,22 @@ export class Baseline {
     for (const document of vscode.workspace.textDocuments) this.note(document);
   }
 
-  static from({ hasRunHere, texts }: SavedBaseline): Baseline {
+  static from({ hasRunHere, texts, cells = [] }: SavedBaseline): Baseline {
     const baseline = new Baseline(hasRunHere);
     for (const [path, then] of texts)
       baseline.files.set(path, { then, now: baseline.files.get(path)?.now ?? then });
+    for (const [name, then] of cells) baseline.cells.name(name, then);
     return baseline;
   }
 
   saved(paths: string[]): SavedBaseline {
     const wanted = new Set(paths.map(keyOf));
     const files = [...this.files].filter(([path]) => wanted.has(path));
-    return { hasRunHere: this.hasRunHere, texts: files.map(([path, { then }]) => [path, then]) };
+    return { hasRunHere: this.hasRunHere, texts: files.map(([path, { then }]) => [path, then]), cells: this.cells.saved() };
   }
 
   get isEdited(): boolean {
-    return [...this.files.values()].some(
+    return this.cells.isEdited || [...this.files.values()].some(
       (file) => (file.now !== file.then || file.unseen) && this.affectsRun(file),
     );
   }
@@ -69,6 +74,7 @@ export class Baseline {
    * Tracks the files that a result depends on: those in its report, and those that its run loaded.
    */
   async name(paths: string[], loaded: LoadedSource[]): Promise<void> {
+    for (const path of paths.filter(cellIn)) this.cells.name(path);
     const digests = new Map(paths.map((path) => [keyOf(path), new Set<string>()]));
     for (const { file, sha256 } of loaded)
       digests.set(keyOf(file), (digests.get(keyOf(file)) ?? new Set<string>()).add(sha256));
@@ -100,6 +106,8 @@ export class Baseline {
   }
 
   moved({ file: path, line }: Place): MovedLine {
+    if (cellIn(path)) return this.cells.moved(path, line);
+    if (isPrompt(path)) return { line, isEdited: true };
     const file = this.files.get(keyOf(path));
     if (!file || file.now === file.then) return { line, isEdited: false };
     return (file.map ??= lineMap(file.then, file.now))(line);

@@ -1,5 +1,6 @@
 import { basename } from 'node:path';
 import * as vscode from 'vscode';
+import { cellIn, isPrompt } from '../../model/cells';
 import type { CheckRequest } from '../../protocol/check-request';
 import type { Diagnosis, LoadedSource } from '../../protocol/engine-messages';
 import type { Place } from '../../protocol/report';
@@ -13,6 +14,8 @@ export type Origin =
   | { kind: 'script'; options: RunOptions }
   /** Its subject is the file, with the kernel's name as the fragment. */
   | { kind: 'kernel' }
+  /** Its subject is the notebook, and `cell` the cell's name as it was then. */
+  | { kind: 'cell'; cell: string; watch: boolean }
   | { kind: 'capture'; gpu?: string; isExample: boolean }
   | { kind: 'tensors'; options: ReplayOptions };
 
@@ -51,6 +54,7 @@ export class Result implements Diagnosis {
   }
 
   get name(): string {
+    if (this.origin.kind === 'cell') return basename(this.origin.cell);
     return (this.origin.kind === 'capture' ? this.script?.name : undefined) ?? nameOf(this.subject);
   }
 
@@ -59,6 +63,11 @@ export class Result implements Diagnosis {
     const hasEnded = this.report.problem?.code !== 'cancelled';
     const file = this.origin.kind === 'capture' && hasEnded && !this.isExample && this.script?.file;
     return file ? vscode.Uri.file(file) : undefined;
+  }
+
+  /** Undefined while its notebook is closed, and once it has been deleted. */
+  get checkedCell(): vscode.NotebookCell | undefined {
+    return this.origin.kind === 'cell' ? this.baseline.cells.cellOf(this.origin.cell) : undefined;
   }
 
   get isExample(): boolean {
@@ -111,14 +120,19 @@ export class Result implements Diagnosis {
    * A place with no file, as when no user code was on the stack, maps to the top of the subject.
    */
   locate({ file, line = 0 }: Partial<Place>): vscode.Location {
-    return file
-      ? locationOf({ file, line: this.baseline.moved({ file, line }).line })
-      : new vscode.Location(this.subject.with({ fragment: '' }), new vscode.Position(0, 0));
+    if (!file || isPrompt(file)) {
+      const top = this.checkedCell?.document.uri ?? this.subject.with({ fragment: '' });
+      return new vscode.Location(top, new vscode.Position(0, 0));
+    }
+    const { uri, range } = locationOf({ file, line: this.baseline.moved({ file, line }).line });
+    return new vscode.Location(this.baseline.cells.cellOf(file)?.document.uri ?? uri, range);
   }
 }
 
 export function locationOf({ file, line }: Place): vscode.Location {
-  return new vscode.Location(vscode.Uri.file(file), new vscode.Position(Math.max(0, line - 1), 0));
+  const cell = cellIn(file);
+  const uri = vscode.Uri.file(cell?.notebook ?? file).with({ fragment: cell && `cell ${cell.index + 1}` });
+  return new vscode.Location(uri, new vscode.Position(Math.max(0, line - 1), 0));
 }
 
 /** "train.py", or "kernels.py:attention". */

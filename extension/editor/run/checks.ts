@@ -35,6 +35,7 @@ const EFFECTS = [
 
 export class Checks implements vscode.Disposable {
   private engine: EngineClient | undefined;
+  private interrupt: (() => Promise<void>) | undefined;
   private readonly live = new vscode.EventEmitter<{ result: Result; live: Live }>();
   /** While a watch goes on. */
   readonly onLive = this.live.event;
@@ -124,6 +125,22 @@ export class Checks implements vscode.Disposable {
     });
   }
 
+  /** A notebook's kernel does the work, and `interrupt` ends it. */
+  async checkInKernel(
+    notebook: vscode.Uri,
+    origin: Origin,
+    work: () => Promise<Diagnosis>,
+    interrupt: () => Promise<void>,
+  ): Promise<Result> {
+    this.requireIdle();
+    this.interrupt = interrupt;
+    try {
+      return await this.run(notebook, origin, undefined, work);
+    } finally {
+      this.interrupt = undefined;
+    }
+  }
+
   /** Runs a script with a finding's edit made in a copy. The results stay as they are. */
   async trial(finding: Finding, edit: string, request: CheckRequest): Promise<Diagnosis> {
     const { results, engines } = this;
@@ -147,7 +164,7 @@ export class Checks implements vscode.Disposable {
 
   /** A script whose writes are real is stopped as by Ctrl+C, and killed when asked again. */
   async cancel(): Promise<void> {
-    await this.engine?.halt();
+    await (this.interrupt ? this.interrupt() : this.engine?.halt());
   }
 
   dispose(): void {

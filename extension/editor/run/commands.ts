@@ -5,6 +5,7 @@ import { readCapture, readTensors } from '../captures/reading';
 import { requireTrust } from '../engines';
 import { type Feature, registerCommands } from '../feature';
 import { askForGpu } from '../gpus';
+import { CELL_SCHEME } from '../notebooks/documents';
 import { offerComparison } from '../results/notifications';
 import { present } from '../results/present';
 import type { RunOptions } from '../results/result';
@@ -13,6 +14,9 @@ export const runCommands: Feature = (services) => {
   const { checks, entryScripts, launchAnswers, resultPanel, results } = services;
   const run = async (uri?: vscode.Uri, options?: RunOptions): Promise<unknown> => {
     requireTrust();
+    const isInCell = !uri && vscode.window.activeTextEditor?.document.uri.scheme === CELL_SCHEME;
+    if (isInCell && !options?.compile)
+      return vscode.commands.executeCommand(`attnscope.${options?.watch ? 'watch' : 'check'}Cell`);
     return runScript(await entryScripts.scriptFor(pythonFile(uri)), options);
   };
   const runScript = async (script?: vscode.Uri, options?: RunOptions): Promise<unknown> => {
@@ -33,8 +37,13 @@ export const runCommands: Feature = (services) => {
     },
     async checkAgain(uri?: vscode.Uri) {
       requireTrust();
-      const { subject, origin, scriptHere } = results.required(uri);
+      const { subject, origin, scriptHere, checkedCell } = results.required(uri);
       if (origin.kind === 'script') return runScript(subject, origin.options);
+      if (origin.kind === 'cell') {
+        if (!checkedCell)
+          throw usage('That cell is deleted, or its notebook is closed.', 'Open the notebook, and check a cell there.');
+        return vscode.commands.executeCommand(`attnscope.${origin.watch ? 'watch' : 'check'}Cell`, checkedCell.document.uri);
+      }
       // It starts as this workspace's settings say. The capture's own command is never run.
       if (scriptHere) return runScript(scriptHere);
       if (origin.kind === 'kernel')

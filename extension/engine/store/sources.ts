@@ -4,10 +4,12 @@ import { join, posix, win32 } from 'node:path';
 import type { Capture } from '../../capture/capture';
 import { SOURCES_FILE } from '../../capture/names';
 import type { SourceLine } from '../../capture/schema';
+import { cellIn, isCell } from '../../model/cells';
 import { groupBy } from '../../model/group-by';
 import type { Diagnosis, LoadedSource } from '../../protocol/engine-messages';
 import type { Place } from '../../protocol/report';
 import { attempt } from '../attempt';
+import { cellLines } from './cell-lines';
 import { entriesIn } from './json-lines';
 
 const LARGEST_SOURCE = 2 ** 22;
@@ -31,7 +33,10 @@ export function loadedCopiesIn(capture: string): string[] {
  */
 export function findSources(capture: Capture, roots: string[]): Place[] {
   const byFile = groupBy(linesIn(capture), ({ file }) => file);
-  return [...byFile].slice(0, MAX_FILES).flatMap(([file, lines]) => {
+  // A kernel ran its cells as they were in the editor, which need not be as they are saved.
+  const isLive = capture.manifest.command.some(isCell);
+  const files = [...byFile].filter(([file]) => !(isLive && isCell(file)));
+  return files.slice(0, MAX_FILES).flatMap(([file, lines]) => {
     const texts = [...new Set(lines.map(({ text }) => text))].filter(Boolean);
     const best = candidatesFor(file, roots)
       .map((path) => ({ path, numbers: lineNumbersIn(path) }))
@@ -53,6 +58,8 @@ export function findSources(capture: Capture, roots: string[]): Place[] {
 /** The script in a capture's command. Its file is the longest ending of its path under a root. */
 export function scriptOf({ manifest }: Capture, roots: string[]): Diagnosis['script'] {
   const { command, cwd } = manifest;
+  const cell = command.find(isCell);
+  if (cell !== undefined) return { name: win32.basename(cell) };
   const given = command.slice(1).find((word) => /\.(py|ipynb)$/.test(word));
   const module = command.includes('-m') ? command.at(command.lastIndexOf('-m') + 1) : undefined;
   if (given === undefined) return module === undefined ? undefined : { name: module };
@@ -80,8 +87,9 @@ function lineNumbersIn(path: string): Map<string, number[]> {
   // Most candidates do not exist, and a capture may name anything.
   const file = attempt(() => statSync(path));
   const isSource = file?.isFile() && file.size <= LARGEST_SOURCE;
+  const cell = cellIn(path);
   const lines =
-    (isSource ? attempt(() => readFileSync(path, 'utf8').split('\n')) : undefined) ?? [];
+    (isSource ? attempt(() => readFileSync(path, 'utf8').split('\n')) : cell && cellLines(cell)) ?? [];
   const numbers = lines.map((_, at) => at + 1);
   return groupBy(numbers, (number) => lines[number - 1].trim());
 }

@@ -4,15 +4,48 @@ from __future__ import annotations
 
 import ctypes
 import json
+import math
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from attnscope.base.fields import Json
 from attnscope.tensors.access import SAFETENSORS_DTYPES, extent_of, without_broadcast
+
+
+class Entry(NamedTuple):
+    dtype: str
+    shape: list[int]
+    element_size: int
+    # Contiguous and on the CPU. Only one entry's are held at a time.
+    elements: Callable[[], Tensor]
+
+    @property
+    def byte_count(self) -> int:
+        return math.prod(self.shape) * self.element_size
+
+
+def write_safetensors(path: Path, entries: dict[str, Entry]) -> None:
+    # Widest first keeps every entry aligned to its element size.
+    ordered = sorted(entries.items(), key=lambda item: -item[1].element_size)
+    header: Json = {}
+    offset = 0
+    for key, entry in ordered:
+        offsets = [offset, offset + entry.byte_count]
+        header[key] = {"dtype": entry.dtype, "shape": entry.shape, "data_offsets": offsets}
+        offset += entry.byte_count
+    encoded = json.dumps(header).encode()
+    encoded += b" " * (-len(encoded) % 8)
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(encoded)) + encoded)
+        for _, entry in ordered:
+            elements = entry.elements()
+            file.write((ctypes.c_char * entry.byte_count).from_address(elements.data_ptr()))
 
 
 @dataclass
@@ -68,24 +101,16 @@ class TensorFile:
 
     def write(self, path: Path) -> Json:
         """Returns, by role, the entry that holds its storage and the element that it starts at."""
-        # Widest first keeps every entry aligned to its element size.
-        spans = sorted(self._spans.items(), key=lambda item: -item[1].tensor.element_size())
-        header: Json = {}
-        offset = 0
-        for key, span in spans:
-            header[key] = {
-                "dtype": SAFETENSORS_DTYPES[span.tensor.dtype],
-                "shape": [span.end - span.start],
-                "data_offsets": [offset, offset + span.byte_count],
-            }
-            offset += span.byte_count
-        encoded = json.dumps(header).encode()
-        encoded += b" " * (-len(encoded) % 8)
-        with path.open("wb") as file:
-            file.write(struct.pack("<Q", len(encoded)) + encoded)
-            for _, span in spans:
-                flat = span.elements()
-                file.write((ctypes.c_char * span.byte_count).from_address(flat.data_ptr()))
+        entries = {
+            key: Entry(
+                SAFETENSORS_DTYPES[span.tensor.dtype],
+                [span.end - span.start],
+                span.tensor.element_size(),
+                span.elements,
+            )
+            for key, span in self._spans.items()
+        }
+        write_safetensors(path, entries)
         return {
             role: {"key": key, "start": self._spans[key].start} for role, key in self._keys.items()
         }

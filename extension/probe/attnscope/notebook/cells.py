@@ -26,12 +26,16 @@ def cell_name(notebook: str, index: int) -> str:
     return f"{notebook}:cell {index + 1}"
 
 
+def running_number(shell: Shell) -> int:
+    """Of the running cell's prompt. Releases of IPython differ on when the shell's count moves."""
+    return getattr(shell.displayhook.exec_result, "execution_count", None) or 0
+
+
 def history_of(shell: Shell) -> list[Cell]:
     """The cells that the kernel has run, the newest first, named by their prompts."""
     typed = shell.history_manager.input_hist_raw[:0:-1] if shell.history_manager else []
     # `%reset` empties the history and keeps the count, so the numbers are counted from the end.
-    running = shell.displayhook.exec_result
-    newest = getattr(running, "execution_count", None) or len(typed)
+    newest = running_number(shell) or len(typed)
     return [Cell(f"In[{newest - age}]", source) for age, source in enumerate(typed)]
 
 
@@ -105,8 +109,8 @@ def _rows_in(typed: list[str], start: int, code: list[str]) -> list[int]:
 class _NamingCompiler:
     """`%%time` compiles every cell as `<timed exec>`, which has no lines to name or to quote."""
 
-    def __init__(self, compiler: Any) -> None:
-        self._compiler, self._parsed = compiler, ""
+    def __init__(self, shell: Shell) -> None:
+        self._shell, self._compiler, self._parsed = shell, shell.compile, ""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._compiler, name)
@@ -118,13 +122,13 @@ class _NamingCompiler:
     def __call__(self, source: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
         # A single line may come from `%time`, whose own line in the cell is the one to name.
         if filename.startswith("<timed ") and len(_filled(self._parsed.splitlines())) > 1:
-            filename = self._compiler.cache(self._parsed)
+            filename = self._compiler.cache(self._parsed, running_number(self._shell))
         return self._compiler(source, filename, *args, **kwargs)
 
 
 @contextmanager
 def naming_lines(shell: Shell, names: CellNames) -> Iterator[None]:
-    compiler, shell.compile = shell.compile, _NamingCompiler(shell.compile)
+    compiler, shell.compile = shell.compile, _NamingCompiler(shell)
     rename_lines(names)
     try:
         yield

@@ -14,7 +14,7 @@ from attnscope.base.options import positive
 from attnscope.base.printing import say
 from attnscope.base.settings import Settings, settings_in
 from attnscope.capture.folder import new_capture, write_manifest
-from attnscope.notebook.cells import Cell, CellNames, Shell, history_of, naming_lines
+from attnscope.notebook.cells import Cell, CellNames, Shell, history_of, naming_lines, running_number
 from attnscope.notebook.editor import Request, take_request
 from attnscope.notebook.engine import NoReport, Reports, diagnose, find_engine
 from attnscope.notebook.errors import shown_errors
@@ -74,8 +74,7 @@ def _check(shell: Shell, line: str, source: str) -> None:
         _refuse(f"{error} in the options. The cell was not run.")
     asked = _parser().parse_args([*(request.options if request else []), *words])
     history = history_of(shell)
-    running = shell.displayhook.exec_result
-    body = compile_body(shell, source, getattr(running, "execution_count", None) or 0)
+    body = compile_body(shell, source, running_number(shell))
     if body.awaits:
         _refuse("A cell with a top-level await cannot be checked. Await in a cell of its own.")
     if settings_in() or is_recording():  # as under `attnscope check`, which reports on it all
