@@ -7,6 +7,7 @@ export async function standInExtension(
   folder: string,
   id: string,
   activate: string,
+  contributes: object = {},
 ): Promise<string> {
   const [publisher, name] = id.split('.');
   const manifest = {
@@ -17,6 +18,7 @@ export async function standInExtension(
     main: 'main.js',
     activationEvents: ['onStartupFinished'],
     files: ['main.js'],
+    contributes,
   };
   const cwd = writeFiles(join(folder, id), {
     'package.json': JSON.stringify(manifest),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import SequenceMatcher
@@ -110,19 +111,23 @@ class _NamingCompiler:
     """`%%time` compiles every cell as `<timed exec>`, which has no lines to name or to quote."""
 
     def __init__(self, shell: Shell) -> None:
-        self._shell, self._compiler, self._parsed = shell, shell.compile, ""
+        self._shell, self._compiler = shell, shell.compile
+        # By the id of the magic's frame, since `%time` may run inside `%%time`.
+        self._parsed: dict[int, str] = {}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._compiler, name)
 
     def ast_parse(self, source: str, *args: Any, **kwargs: Any) -> Any:
-        self._parsed = source
+        self._parsed[id(sys._getframe(1))] = source
         return self._compiler.ast_parse(source, *args, **kwargs)
 
     def __call__(self, source: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
-        # A single line may come from `%time`, whose own line in the cell is the one to name.
-        if filename.startswith("<timed ") and len(_filled(self._parsed.splitlines())) > 1:
-            filename = self._compiler.cache(self._parsed, running_number(self._shell))
+        magic = sys._getframe(1)
+        # For `%time` there is no cell, and its own line is the one to name.
+        is_timed_cell = filename.startswith("<timed ") and magic.f_locals.get("cell")
+        if is_timed_cell and id(magic) in self._parsed:
+            filename = self._compiler.cache(self._parsed[id(magic)], running_number(self._shell))
         return self._compiler(source, filename, *args, **kwargs)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from attnscope import torch_api
 from attnscope.base.fields import Json
 from attnscope.paused.call import save_call
 from attnscope.paused.dense import Refused, shape_of
@@ -18,8 +19,8 @@ from attnscope.tensors.access import autocast_dtype_for, dtype_name, unobserved
 def reply_to(request: Json, values: Sequence[Any]) -> Json:
     try:
         first = values[0]
-        # Read now, since `unobserved` turns autocast off.
-        autocast = autocast_dtype_for(first) if isinstance(first, Tensor) else None
+        with torch_api.DisableTorchFunction():  # `unobserved` also turns autocast off
+            autocast = autocast_dtype_for(first) if isinstance(first, Tensor) else None
         with unobserved():
             if request["about"] == "tensor":
                 return {"answer": describe_tensor(first, request.get("at"))}
@@ -37,5 +38,5 @@ def _tensors_in(variables: Mapping[str, object]) -> list[Json]:
     return [
         {"name": name, "dtype": dtype_name(value), "shape": shape_of(value)}
         for name, value in list(variables.items())
-        if issubclass(type(value), Tensor) and isinstance(value, Tensor) and name.isidentifier()
+        if isinstance(value, Tensor) and name.isidentifier()
     ]
