@@ -1,5 +1,5 @@
 /** A notebook on a real ipykernel, and a script under real debugpy, in the real editor. */
-import { readFileSync } from 'node:fs';
+import { cpSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { buildSync } from 'esbuild';
 import type { FrameLocator } from 'playwright-core';
@@ -52,6 +52,7 @@ const [bundle] = buildSync({
   bundle: true,
   write: false,
   platform: 'node',
+  format: 'iife',
   globalName: 'standIn',
   external: ['vscode'],
   define: { LAUNCH: JSON.stringify(launch) },
@@ -65,10 +66,16 @@ const SETTINGS = {
 const editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX'), standIn], settings: SETTINGS });
 const { page } = editor;
 const shoot = (name: string) => page.screenshot({ path: join(ROOT, '.tools', 'screenshots', `${name}.png`) });
-afterEach(({ task }) => task.result?.state === 'fail' && shoot('failure'));
+afterEach(async ({ task }) => {
+  if (task.result?.state !== 'fail') return;
+  await page.locator('#status\\.notifications').click();
+  if (process.env.QUICK) await page.keyboard.press('Control+Shift+Y').then(() => page.waitForTimeout(800));
+  await shoot('failure');
+  if (process.env.QUICK) cpSync(join(editor.userData, 'logs'), '/tmp/nblogs', { recursive: true });
+});
 afterAll(() => editor.close().finally(scratch.remove));
 await editor.open(workspace);
-if (process.env.QUICK) page.setDefaultTimeout(30_000);
+if (process.env.QUICK) page.setDefaultTimeout(20_000);
 
 /** A notebook's outputs are a webview too. */
 const webviewFor = (purpose: 'panel' | 'outputs'): FrameLocator => {
@@ -117,7 +124,7 @@ test("a click checks the cell in its kernel, and marks the model's cell", async 
   await view.getByText('Of the cells that must stay empty, 37 moved').waitFor();
   await page.locator('.tab', { hasText: 'Attnscope: writer.ipynb:cell 5' }).waitFor();
   await page.locator('.tab', { hasText: /^writer.ipynb/ }).click();
-  await page.locator('.notebook-editor').hover();
+  await page.locator('.notebookOverlay').hover();
   await page.mouse.wheel(0, 2000);
   const inline = webviewFor('outputs').frameLocator('iframe[title="Attnscope report"]');
   await inline.getByText('Of the cells that must stay empty, 37 moved').waitFor();
@@ -157,6 +164,7 @@ test("a paused tensor's menu opens its heatmap and strides", async () => {
   await view.getByText('1 NaN, the first at [1, 2, 5, 7]').waitFor();
   await view.getByText('scores[1, 2, :, :]').waitFor();
   await view.getByText('NaN (1)').waitFor();
+  await view.getByText('when paused at attend.py:14').waitFor();
   expect(await seriousFaults(view.locator('body'))).toEqual([]);
   await shootInThemes('paused-heatmap');
   await view.getByLabel('Axis 1').fill('3');
@@ -177,7 +185,7 @@ test("a watched nested tensor's menu opens its offsets", async () => {
   await page.keyboard.press('Enter');
   await fromMenu('debug-watch', 'ragged', "Show Tensor's Heatmap");
   await view.getByRole('tab', { name: 'Offsets' }).click();
-  await view.getByLabel('Item').fill('1');
+  await view.getByRole('spinbutton', { name: 'Item' }).fill('1');
   await view.getByText('ragged * 2 has 9 tokens, in rows 3 to 11').waitFor();
   await shoot('paused-offsets');
 });

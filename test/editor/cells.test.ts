@@ -33,7 +33,7 @@ test("an edit resolves names through other cells, and stays in its own", () => {
     return 'declined' in outcome ? outcome.declined : applied(cell, outcome.splices);
   };
   expect(edited((given) => ignoreIn(given, 'leak'))).toBe(`${cell}  # attnscope: ignore[leak]`);
-  const edit = { kind: 'KIND', at: { file: '', line: 2, text: line } } as Edit;
+  const edit = { kind: 'causal-lower-right', at: { file: '', line: 2, text: line } } as Edit;
   expect(edited((given) => fixIn(given, edit))).toMatch(/^%%time\nfrom torch.nn.attention.bias import causal_lower_right\nout = .*attn_mask=causal_lower_right/);
 });
 

@@ -11,6 +11,12 @@ interface StackTrace {
   stackFrames: { id: number; line: number; source?: { path?: string } }[];
 }
 
+/** A cell's source comes as a URI, and so does a file's in a remote window. */
+function uriOf(path: string): vscode.Uri {
+  if (path.startsWith(`${CELL_SCHEME}:`)) return vscode.Uri.parse(path);
+  return vscode.Uri.file(path.startsWith('vscode-remote:') ? vscode.Uri.parse(path).path : path);
+}
+
 export class PausedFrame {
   private constructor(
     private readonly frame: vscode.DebugStackFrame,
@@ -29,8 +35,7 @@ export class PausedFrame {
     const own = stackFrames.find(({ id }) => id === frame.frameId);
     if (!own) throw notPaused;
     const path = own.source?.path;
-    const uri = path?.startsWith(`${CELL_SCHEME}:`) ? vscode.Uri.parse(path) : path && vscode.Uri.file(path);
-    return new PausedFrame(frame, uri ? { uri, line: own.line } : undefined);
+    return new PausedFrame(frame, path ? { uri: uriOf(path), line: own.line } : undefined);
   }
 
   /** Resolves to the error's last line, if the expression raises. */
