@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,8 +63,8 @@ class CellNames:
 
     def _lines_of(self, file: str) -> list[WrittenLine]:
         entry: tuple[Any, ...] = linecache.cache.get(file, ())
-        # IPython gives its entries no modification time.
-        if len(entry) < 3 or entry[1] is not None:
+        # A cell has no file, unless a debugger has written one. Since IPython 8 it has no time.
+        if len(entry) < 3 or (entry[1] is not None and os.path.exists(file)):
             return []
         code: list[str] = entry[2]
         plain = [each.strip() for each in code if each.strip() and "get_ipython()" not in each]

@@ -31,12 +31,16 @@ class _ThroughMagic:
 
     def __call__(self, lines: list[str]) -> list[str]:
         source = "".join(lines)
-        if not is_same(source, self.request.cell.source):
+        if not _is_same(source, self.request.cell.source):
             return lines
-        return lines if source.split()[0] == "%%attnscope" else ["%%attnscope\n", *lines]
+        return lines if is_magic(source) else ["%%attnscope\n", *lines]
 
 
-def is_same(one: str, other: str) -> bool:
+def is_magic(source: str) -> bool:
+    return source.split()[:1] == ["%%attnscope"]
+
+
+def _is_same(one: str, other: str) -> bool:
     return one.strip().splitlines() == other.strip().splitlines()
 
 
@@ -60,7 +64,7 @@ def take_request(shell: Shell, body: str) -> Request | None:
     for each in shell.input_transformers_cleanup:
         if isinstance(each, _ThroughMagic):
             source = each.request.cell.source.strip()
-            if source.startswith("%%attnscope"):
+            if is_magic(source):
                 source = source.partition("\n")[2]
             if source.split() == body.split():
                 return withdraw(shell)

@@ -81,4 +81,6 @@ def diagnose(
         if not text or ended.returncode not in (0, 1, 2):
             why = ended.stderr.strip()[-600:] or f"it exited with status {ended.returncode}"
             raise NoReport(f"The attnscope command made no report: {why.rstrip('.')}.")
+        if str(capture) not in text:
+            text += f"\nCapture: {capture}"
         return Reports(text, page.read_text(encoding="utf-8") if page.exists() else None)

@@ -14,8 +14,8 @@ from attnscope.base.options import positive
 from attnscope.base.printing import say
 from attnscope.base.settings import Settings, settings_in
 from attnscope.capture.folder import new_capture, write_manifest
-from attnscope.notebook.cells import Cell, CellNames, Shell, history_of, naming_lines, running_number
-from attnscope.notebook.editor import Request, take_request
+from attnscope.notebook.cells import Cell, CellNames, Shell, history_of, naming_lines
+from attnscope.notebook.editor import Request, is_magic, take_request
 from attnscope.notebook.engine import NoReport, Reports, diagnose, find_engine
 from attnscope.notebook.errors import shown_errors
 from attnscope.notebook.execute import Body, compile_body
@@ -60,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def register(shell: Shell) -> None:
     def attnscope(line: str, cell: str) -> None:
+        __tracebackhide__ = True
         _check(shell, line, cell)
 
     attnscope.__doc__ = _parser().format_help()
@@ -67,6 +68,7 @@ def register(shell: Shell) -> None:
 
 
 def _check(shell: Shell, line: str, source: str) -> None:
+    __tracebackhide__ = True
     request = take_request(shell, source)
     try:
         words = shlex.split(line.replace("\\", "\\\\"), comments=True)
@@ -74,7 +76,11 @@ def _check(shell: Shell, line: str, source: str) -> None:
         _refuse(f"{error} in the options. The cell was not run.")
     asked = _parser().parse_args([*(request.options if request else []), *words])
     history = history_of(shell)
-    body = compile_body(shell, source, running_number(shell))
+    is_typed = request is None or is_magic(request.cell.source)
+    try:
+        body = compile_body(shell, source, int(is_typed))
+    except SyntaxError as error:
+        raise error.with_traceback(None) from None
     if body.awaits:
         _refuse("A cell with a top-level await cannot be checked. Await in a cell of its own.")
     if settings_in() or is_recording():  # as under `attnscope check`, which reports on it all
@@ -114,6 +120,7 @@ def _capture_for(out: str | None, request: Request | None, name: str) -> Path:
 
 def _run(shell: Shell, body: Body, settings: Settings, show_report: Callable[[], None]) -> None:
     """The report comes before a traceback, which ends a cell's output."""
+    __tracebackhide__ = True
     errors: list[BaseException] = []
     try:
         with recording(settings), shown_errors(shell) as errors:

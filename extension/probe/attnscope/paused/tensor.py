@@ -25,7 +25,7 @@ def describe_tensor(value: object, at: Index | None) -> Json:
         "device": str(tensor.device),
         "shape": shape_of(tensor),
         "requiresGrad": tensor.requires_grad,
-        "gradFn": tensor.grad_fn and type(tensor.grad_fn).__name__,
+        "gradFn": _grad_fn_of(tensor),
         "layouts": _layouts(tensor),
         "packing": items_of(tensor).describe() if has_items(tensor) else None,
     }
@@ -35,6 +35,12 @@ def describe_tensor(value: object, at: Index | None) -> Json:
         return present({**described, "unread": str(error)})
     except (RuntimeError, TypeError) as error:  # such as a dtype that PyTorch cannot convert
         return present({**described, "unread": str(error).partition("\n")[0][:300]})
+
+
+def _grad_fn_of(tensor: Tensor) -> str | None:
+    with suppress(RuntimeError):  # for some views, once their base has been written to
+        return None if tensor.grad_fn is None else type(tensor.grad_fn).__name__
+    return None
 
 
 def _layouts(tensor: Tensor) -> list[Json]:

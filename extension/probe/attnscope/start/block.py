@@ -68,6 +68,7 @@ def is_recording() -> bool:
 @contextmanager
 def recording(settings: Settings) -> Iterator[None]:
     """Attaches the probe to a process that is already running, and detaches it again."""
+    from attnscope.recording.stopping import Stopped
     from attnscope.start.probe import Probe
 
     log = EventLog(settings)
@@ -79,6 +80,10 @@ def recording(settings: Settings) -> Iterator[None]:
         yield
     except (Exception, KeyboardInterrupt) as error:
         exception = describe_exception(error)
+        raise
+    except SystemExit as error:
+        is_failure = error.code not in (None, 0) and not isinstance(error, Stopped)
+        exception = describe_exception(error) if is_failure else None
         raise
     finally:
         _active.clear()
