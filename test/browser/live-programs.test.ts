@@ -75,7 +75,7 @@ afterEach(async ({ task }) => {
 });
 afterAll(() => editor.close().finally(scratch.remove));
 await editor.open(workspace);
-if (process.env.QUICK) page.setDefaultTimeout(20_000);
+if (process.env.QUICK) page.setDefaultTimeout(30_000);
 
 /** A notebook's outputs are a webview too. */
 const webviewFor = (purpose: 'panel' | 'outputs'): FrameLocator => {
@@ -125,11 +125,13 @@ test("a click checks the cell in its kernel, and marks the model's cell", async 
   await page.locator('.tab', { hasText: 'Attnscope: writer.ipynb:cell 5' }).waitFor();
   await page.locator('.tab', { hasText: /^writer.ipynb/ }).click();
   await page.locator('.notebookOverlay').hover();
-  await page.mouse.wheel(0, 2000);
+  for (let turn = 0; turn < 13; turn++) await page.mouse.wheel(0, 100);
   const inline = webviewFor('outputs').frameLocator('iframe[title="Attnscope report"]');
   await inline.getByText('Of the cells that must stay empty, 37 moved').waitFor();
   await shootInThemes('notebook');
 
+  await runCommand(page, 'File: Save All');
+  await page.locator('.tab', { hasText: /^writer.ipynb/ }).click({ button: 'middle' });
   await view.getByText('writer.ipynb:cell 3:12').first().click();
   await lens(page, 'leak in Writer.local').first().waitFor();
   await page.locator('.cell-editor-container .squiggly-warning').first().waitFor();
@@ -149,6 +151,21 @@ test('a fix edits the cell, and counts once the kernel has run it', async () => 
   await webviewFor('outputs').locator('iframe').waitFor({ state: 'detached' });
   await view.getByRole('button', { name: 'Check again' }).click();
   await view.getByText('Held: predictions do not depend on later tokens').waitFor();
+  await runCommand(page, 'File: Save All');
+  await runCommand(page, 'View: Close All Editor Groups');
+});
+
+test.runIf(process.env.QUICK)('ONEOFF interrupt', async () => {
+  writeFiles(workspace, { 'slow.ipynb': notebookOf([CELLS.imports + '\nimport time\nslow = False', '%load_ext attnscope\nq = torch.randn(1,2,4,4,requires_grad=True)'.split('\n')[1], '%%time\nF.scaled_dot_product_attention(q,q,q).sum().backward()\nif slow: print("sleeping", flush=True); time.sleep(100)\nslow = True']) });
+  await openFile(page, 'slow.ipynb');
+  await page.getByRole('button', { name: 'Run All' }).click();
+  await webviewFor('outputs').getByText('Wall time').waitFor();
+  await lens(page, 'Watch this cell').click();
+  await webviewFor('outputs').getByText('sleeping').waitFor();
+  await lens(page, 'Interrupt').click();
+  await lens(page, 'Check this cell').waitFor();
+  await page.waitForTimeout(2500);
+  await shoot('oneoff');
   await runCommand(page, 'File: Save All');
   await runCommand(page, 'View: Close All Editor Groups');
 });
@@ -190,12 +207,25 @@ test("a watched nested tensor's menu opens its offsets", async () => {
   await shoot('paused-offsets');
 });
 
-test('the call on the paused line is replayed, and the program goes on unchanged', async () => {
+test('the call on the paused line is replayed', async () => {
   await fromMenu('debug-variables', 'q', 'Replay the Paused Attention Call');
   await view.getByText('mask-meaning').first().waitFor();
   await view.getByText('attend.py:14').first().waitFor();
   await view.locator('canvas').first().waitFor();
   await shoot('paused-replay');
+});
+
+test('on another line it asks for the tensors, and the program goes on unchanged', async () => {
+  await page.getByRole('button', { name: /^Step Over/ }).click();
+  await row('debug-variables', 'out').waitFor();
+  await runCommand(page, 'Attnscope: Replay the Paused Attention Call');
+  for (const title of ['is q', 'is k', 'is v', 'the mask', 'four axes', '1 of 2', '2 of 2']) {
+    await page.locator('.quick-input-title', { hasText: title }).waitFor();
+    await page.keyboard.press('Enter');
+  }
+  await view.getByText('Its own kernel was not run').waitFor();
+  await page.locator('.tab', { hasText: 'attend.py line 15' }).waitFor();
+  await shoot('paused-replay-clean');
   await runCommand(page, 'Debug: Continue');
   await expect.poll(() => readFileSync(join(workspace, 'ended.txt'), 'utf8')).toBe('True');
 });

@@ -4,6 +4,10 @@ import type { Comparison } from '../../capture/run-schema';
 import { counted, shortPlace } from '../../model/format';
 import type { Coverage } from '../../protocol/report';
 import { isWrong } from '../read/compiled';
+import { isCell } from '../../model/cells';
+
+export const WITHOUT_COMPILED_CODE =
+  'For a whole check, restart the kernel and compile nothing, or run attnscope check on the saved notebook.';
 
 const NOT_COMPARED: Record<NonNullable<Comparison['skipped']>, string> = {
   ranks: 'that needs a single process',
@@ -20,14 +24,17 @@ export function compiledCoverage({ processes }: Capture): Coverage['compiled'] {
   return processes.find(({ compiledAs }) => compiledAs)?.compiledAs;
 }
 
-export function compiledNotes({ processes, calls }: Capture): string[] {
+export function compiledNotes({ processes, calls, manifest }: Capture): string[] {
   const ran: Process['compiledAs'] = processes.find(({ compiledAs }) => compiledAs)?.compiledAs;
   const comparisons = processes.flatMap((process) => process.comparisons);
   if (calls.some((call) => call.inCompiledCode) || ran === 'compiled') {
     const seen = calls.some((call) => call.inCompiledCode)
       ? 'Its fused attention kernels were checked, from their backward calls, which do not show their lines. Attention that the compiler fused itself, flex_attention included, was not seen'
       : 'Attention inside it was not seen';
-    return [`torch.compile's own code ran. ${seen}: --compile eager checks eager stand-ins.`];
+    // A kernel may only hold compiled code from an earlier cell, and cannot replace it.
+    return manifest.command.some(isCell)
+      ? [`The kernel holds code from torch.compile. ${seen}. ${WITHOUT_COMPILED_CODE}`]
+      : [`torch.compile's own code ran. ${seen}: --compile eager checks eager stand-ins.`];
   }
   if (ran === undefined) return [];
   if (comparisons.length === 0) {

@@ -7,6 +7,7 @@ import { describeStuck, stuckSince } from '../read/loss-scale';
 import { nameOf } from '../read/places';
 import type { CallCheck } from '../replay/check-calls';
 import type { Assessment } from './assess';
+import { WITHOUT_COMPILED_CODE } from './compiled';
 import { isHalted, runProblem } from './ending';
 import { exceptionProblem } from './exception-problem';
 import { launchNeedOf } from './launch-needs';
@@ -110,7 +111,7 @@ function coverageProblem(capture: Capture, checks: CallCheck[]): Problem | undef
     if (processes.some(({ compiledAs }) => compiledAs === 'compiled')) {
       return notCompared(
         'No attention was seen outside torch.compile, and no fused attention kernel inside it.',
-        'With --compile eager, eager stand-ins run in place of the compiled code, and all their attention is seen.',
+        capture.manifest.command.some(isCell) ? WITHOUT_COMPILED_CODE : 'With --compile eager, eager stand-ins run in place of the compiled code, and all their attention is seen.',
       );
     }
     if (isHalted(capture)) {
