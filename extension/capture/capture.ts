@@ -77,6 +77,8 @@ export interface Call extends Pick<
   process: Process;
   /** A later backward through a retained graph, or a cut of a logged call, listed as a call of its own. */
   isRepeat?: boolean;
+  /** It has no results, but its arguments are a paused program's own. */
+  isAsCalled?: boolean;
   /** The probe made it, to trace the step that ended a watch. */
   isRerun?: boolean;
   /** An input of `attnscope test`, whose output is as much in question as its gradients. */

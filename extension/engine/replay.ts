@@ -31,10 +31,11 @@ export async function replayFile(
   request: ReplayRequest,
   options: CheckOptions & { kernels: Replayer },
 ): Promise<Diagnosis> {
-  const { save, maskGradient: wantsMaskGradient = false, gpu, backend, location, notes: given = [], ...source } = request;
+  const { save, maskGradient: wantsMaskGradient = false, gpu, backend, location, isAsCalled, notes: given = [], ...source } = request;
   const { capture, unused } = openTensorFile(source);
   const [call] = capture.calls;
   call.site.location = location;
+  call.isAsCalled = isAsCalled;
   if (wantsMaskGradient && (call.tensors.mask?.dtype ?? 'bool') === 'bool') {
     throw usage(
       'Only an additive mask has a gradient, and the file has no "mask" of floats.',

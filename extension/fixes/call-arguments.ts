@@ -9,7 +9,7 @@ export interface CallArguments {
   /** By q, k, v, mask, dropout, causal, scale and grouped. */
   expressions: Record<string, string>;
   axes: 'heads-first' | 'sequence-first';
-  corner: 'top-left' | 'bottom-right';
+  corner?: 'bottom-right';
 }
 
 interface Form extends Omit<CallArguments, 'expressions'> {
@@ -21,7 +21,6 @@ interface Form extends Omit<CallArguments, 'expressions'> {
 const FORMS: Record<string, Form> = {
   scaled_dot_product_attention: {
     axes: 'heads-first',
-    corner: 'top-left',
     parameters: { query: 'q', key: 'k', value: 'v', attn_mask: 'mask', dropout_p: 'dropout', is_causal: 'causal', scale: 'scale', enable_gqa: 'grouped' },
     defaults: { grouped: 'False' },
   },

@@ -19,6 +19,8 @@ export interface ReplayRequest extends TensorFile, PredictionTarget {
   /** For tensors taken from a paused program: its line, and what the report should add. */
   location?: Place & { text: string };
   notes?: string[];
+  /** The mask and options are those of that line's call, so their meaning is judged too. */
+  isAsCalled?: boolean;
 }
 
 export type Source = { capture: string } | { sweep: string } | TensorFile;

@@ -1,5 +1,5 @@
 /** A notebook on a real ipykernel, and a script under real debugpy, in the real editor. */
-import { cpSync, readFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { buildSync } from 'esbuild';
 import type { FrameLocator } from 'playwright-core';
@@ -62,20 +62,16 @@ const SETTINGS = {
   'workbench.colorTheme': THEMES.dark[0],
   'debug.internalConsoleOptions': 'neverOpen',
   'notebook.lineNumbers': 'on',
+  'attnscope.engine': 'cpu',
 };
 const editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX'), standIn], settings: SETTINGS });
 const { page } = editor;
 const shoot = (name: string) => page.screenshot({ path: join(ROOT, '.tools', 'screenshots', `${name}.png`) });
-afterEach(async ({ task }) => {
-  if (task.result?.state !== 'fail') return;
-  await page.locator('#status\\.notifications').click();
-  if (process.env.QUICK) await page.keyboard.press('Control+Shift+Y').then(() => page.waitForTimeout(800));
-  await shoot('failure');
-  if (process.env.QUICK) cpSync(join(editor.userData, 'logs'), '/tmp/nblogs', { recursive: true });
-});
+afterEach(({ task }) => task.result?.state === 'fail' && shoot('failure'));
 afterAll(() => editor.close().finally(scratch.remove));
+// Playwright's own colour scheme would override the inline report's.
+await page.emulateMedia({ colorScheme: null });
 await editor.open(workspace);
-if (process.env.QUICK) page.setDefaultTimeout(30_000);
 
 /** A notebook's outputs are a webview too. */
 const webviewFor = (purpose: 'panel' | 'outputs'): FrameLocator => {
@@ -151,21 +147,6 @@ test('a fix edits the cell, and counts once the kernel has run it', async () => 
   await webviewFor('outputs').locator('iframe').waitFor({ state: 'detached' });
   await view.getByRole('button', { name: 'Check again' }).click();
   await view.getByText('Held: predictions do not depend on later tokens').waitFor();
-  await runCommand(page, 'File: Save All');
-  await runCommand(page, 'View: Close All Editor Groups');
-});
-
-test.runIf(process.env.QUICK)('ONEOFF interrupt', async () => {
-  writeFiles(workspace, { 'slow.ipynb': notebookOf([CELLS.imports + '\nimport time\nslow = False', '%load_ext attnscope\nq = torch.randn(1,2,4,4,requires_grad=True)'.split('\n')[1], '%%time\nF.scaled_dot_product_attention(q,q,q).sum().backward()\nif slow: print("sleeping", flush=True); time.sleep(100)\nslow = True']) });
-  await openFile(page, 'slow.ipynb');
-  await page.getByRole('button', { name: 'Run All' }).click();
-  await webviewFor('outputs').getByText('Wall time').waitFor();
-  await lens(page, 'Watch this cell').click();
-  await webviewFor('outputs').getByText('sleeping').waitFor();
-  await lens(page, 'Interrupt').click();
-  await lens(page, 'Check this cell').waitFor();
-  await page.waitForTimeout(2500);
-  await shoot('oneoff');
   await runCommand(page, 'File: Save All');
   await runCommand(page, 'View: Close All Editor Groups');
 });

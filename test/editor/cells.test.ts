@@ -42,7 +42,6 @@ test('the paused call is read from any of its lines', () => {
   for (const line of [1, 3])
     expect(callArgumentsOn(source, line)).toEqual({
       axes: 'heads-first',
-      corner: 'top-left',
       expressions: { q: 'q.transpose(1,   2)', k: 'k', v: 'v', causal: 'mask is None', grouped: 'False' },
     });
   expect(callArgumentsOn('x = q @ k.mT', 1)).toBeUndefined();

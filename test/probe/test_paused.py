@@ -158,7 +158,7 @@ def test_a_call_is_saved_as_pytorch_would_take_it(save):
     mask = torch.ones(5, 7, dtype=torch.bool).tril().expand(2, 4, 5, 7)
     with torch.autocast("cpu", torch.bfloat16):
         options, saved = save("sequence-first", q=q, k=k, v=k, mask=mask, scale=torch.tensor(0.5), dropout=0.1)
-    assert options == {"scale": 0.5, "hasDropout": True, "autocast": "bfloat16"}
+    assert options == {"scale": 0.5, "hasDropout": True, "hasLearnedMask": False, "autocast": "bfloat16"}
     assert torch.equal(saved["q"], q.transpose(1, 2).bfloat16())
     assert torch.equal(saved["mask"], mask[:1, :1])
     assert saved["grad_out"].shape == (2, 4, 5, 8)

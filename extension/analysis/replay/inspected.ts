@@ -82,7 +82,7 @@ export function inspectedCalls({ calls, source }: Capture, checks: CallCheck[]):
 function showsWhatWasMeant(call: Call): boolean {
   const { stored, isRepeat, cut, inCompiledCode } = call;
   return (
-    Boolean(stored.out) &&
+    Boolean(stored.out ?? call.isAsCalled) &&
     !(isRepeat ?? cut ?? inCompiledCode) &&
     firstNonfinite(call)?.kind !== 'input'
   );

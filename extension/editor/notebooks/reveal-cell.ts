@@ -17,7 +17,9 @@ export async function revealCell(
     : cellOf(uri);
   if (!cell) return false;
   const shown = vscode.window.visibleNotebookEditors.find(({ notebook }) => notebook === cell.notebook);
-  const options = { viewColumn: shown?.viewColumn ?? otherwise, preserveFocus, selection: range };
+  // Opened by a cell, its tab would be named after that cell.
+  const { viewColumn } = shown ?? (await vscode.window.showNotebookDocument(cell.notebook, { viewColumn: otherwise, preserveFocus }));
+  const options = { viewColumn, preserveFocus, selection: range };
   await vscode.commands.executeCommand('vscode.open', cell.document.uri, options);
   return true;
 }

@@ -15,6 +15,7 @@ export interface SavedCall {
   corner?: 'top-left' | 'bottom-right';
   scale?: number;
   hasDropout: boolean;
+  hasLearnedMask?: boolean;
   autocast?: string;
 }
 

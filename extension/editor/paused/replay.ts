@@ -20,7 +20,7 @@ export async function replayAt(services: Services, frame: PausedFrame): Promise<
   const folder = newFolderIn(join(services.engines.store, '..', 'paused'));
   const name = line ? `${basename(line.place.file)} line ${line.place.line}` : 'attention';
   const file = join(folder, `${name.replace(/[^\p{L}\p{N}_. -]/gu, ' ')}.safetensors`);
-  const { hasDropout, autocast, ...options } = await questions
+  const { hasDropout, hasLearnedMask, autocast, ...options } = await questions
     .saveCall(file, call.expressions, call.axes)
     .catch((error: unknown) => {
       rmSync(folder, { recursive: true, force: true });
@@ -30,6 +30,8 @@ export async function replayAt(services: Services, frame: PausedFrame): Promise<
     ...call.options,
     ...options,
     location: line?.place,
+    // A file cannot say that a bias is learned, and so it might be taken for a faulty mask.
+    isAsCalled: call.options.isAsCalled && !hasLearnedMask,
     notes: notesOn({ hasDropout, autocast }),
   });
 }
@@ -37,7 +39,7 @@ export async function replayAt(services: Services, frame: PausedFrame): Promise<
 async function callAt(line: PausedLine | undefined, questions: Questions): Promise<ChosenCall | undefined> {
   const { callArgumentsOn } = await import('../../fixes/call-arguments');
   const written = line && callArgumentsOn(line.source, line.place.line);
-  if (written && 'expressions' in written) return { ...written, options: { corner: written.corner } };
+  if (written && 'expressions' in written) return { ...written, options: { corner: written.corner, isAsCalled: true } };
   const why = written
     ? `The line's call was not taken, since ${written.declined}`
     : 'The paused line does not call scaled_dot_product_attention or flash_attn_func';

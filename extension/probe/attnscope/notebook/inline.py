@@ -11,7 +11,13 @@ from pathlib import Path
 from attnscope.base.fields import Json
 from attnscope.notebook.engine import Reports
 
-_FRAME_STYLE = "width:100%;height:640px;border:1px solid #8884;resize:vertical;overflow:auto"
+_FRAME_STYLE = "box-sizing:border-box;width:100%;height:720px;border:1px solid #8884;resize:vertical"
+# The page follows its frame's colour scheme. These are the marks of VS Code, JupyterLab and Colab.
+_THEME = (
+    "<style>.attnscope-report{color-scheme:light}"
+    ":is(.vscode-dark,.vscode-high-contrast:not(.vscode-high-contrast-light),"
+    "[data-jp-theme-light=false],[theme=dark]) .attnscope-report{color-scheme:dark}</style>"
+)
 _SITES_LISTED = 12
 
 
@@ -21,13 +27,12 @@ def bundle_of(reports: Reports) -> dict[str, str]:
         return {"text/plain": reports.text}
     # With no `allow-same-origin`, the page cannot reach the notebook.
     frame = (
-        f'<iframe title="Attnscope report" sandbox="allow-scripts" style="{_FRAME_STYLE}" '
-        f'srcdoc="{escape(reports.html)}"></iframe>'
+        '<iframe class="attnscope-report" title="Attnscope report" sandbox="allow-scripts" '
+        f'style="{_FRAME_STYLE}" srcdoc="{escape(reports.html)}"></iframe>'
     )
-    headline = escape(reports.text.partition("\n")[0])
     text = f'<pre style="white-space:pre-wrap">{escape(reports.text)}</pre>'
-    folded = f"<details><summary>As text: {headline}</summary>{text}</details>"
-    return {"text/plain": reports.text, "text/html": folded + frame}
+    folded = f"<details><summary>Attnscope's report as text</summary>{text}</details>"
+    return {"text/plain": reports.text, "text/html": _THEME + folded + frame}
 
 
 def undiagnosed(capture: Path, why: str) -> Reports:

@@ -39,7 +39,8 @@ def save_call(path: Path, given: dict[str, Any], axes: str, autocast: torch.dtyp
         is_lower_right = given["mask"].variant.name == "LOWER_RIGHT"
         options.update(causal=True, corner="bottom-right" if is_lower_right else "top-left")
     elif mask is not None:
-        tensors["mask"] = without_broadcast(readable(require_tensor(mask, "the mask")))
+        options["hasLearnedMask"] = require_tensor(mask, "the mask").requires_grad
+        tensors["mask"] = without_broadcast(readable(mask))
         if tensors["mask"].dtype not in SAFETENSORS_DTYPES:
             raise Refused(f"the mask is {dtype_name(mask)}, and should be boolean or a float")
     _require_heads(tensors["q"], tensors["k"], given.get("grouped", True))
