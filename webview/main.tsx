@@ -11,7 +11,8 @@ import { Planner } from './tiles/planner';
 const root = document.body.appendChild(document.createElement('main'));
 let shown = 0;
 listen((message) => {
-  if (['diagnosis', 'explanation', 'tiles', 'comparison'].includes(message.type)) forgetKept();
+  if (['diagnosis', 'explanation', 'tiles', 'comparison', 'tensor'].includes(message.type))
+    forgetKept();
   // A new key starts the selection afresh, on the new diagnosis's worst head.
   if (message.type === 'diagnosis') render(<App key={shown++} {...message} />, root);
   if (message.type === 'explanation') render(<ExplanationPage key={shown++} {...message} />, root);

@@ -40,7 +40,10 @@ export function addRunCommand(program: Command, name: keyof typeof DESCRIPTIONS)
     .command(name)
     .description(DESCRIPTIONS[name])
     .usage(`[options] SCRIPT [ARG...]\n       attnscope ${name} [options] -- COMMAND...`)
-    .argument('<script...>', 'a Python file or notebook and its arguments, or a whole command after --')
+    .argument(
+      '<script...>',
+      'a Python file or notebook and its arguments, or a whole command after --',
+    )
     .option(...PYTHON_OPTION)
     .option(
       '--steps <n>',

@@ -54,7 +54,12 @@ export function diagnose(
     const diagnosis = await work(engine);
     print(diagnosis.report, json);
     if (html === undefined) return;
-    const parts = { title: diagnosis.script?.name ?? basename(subject), diagnosis, gpus: { custom: [] }, dist: DIST };
+    const parts = {
+      title: diagnosis.script?.name ?? basename(subject),
+      diagnosis,
+      gpus: { custom: [] },
+      dist: DIST,
+    };
     try {
       const { fixDiffsOf } = await import('./fix-diffs');
       await writeHtmlReport(html, { ...parts, diffs: fixDiffsOf(diagnosis), engine: () => engine });

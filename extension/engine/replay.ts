@@ -31,7 +31,16 @@ export async function replayFile(
   request: ReplayRequest,
   options: CheckOptions & { kernels: Replayer },
 ): Promise<Diagnosis> {
-  const { save, maskGradient: wantsMaskGradient = false, gpu, backend, location, isAsCalled, notes: given = [], ...source } = request;
+  const {
+    save,
+    maskGradient: wantsMaskGradient = false,
+    gpu,
+    backend,
+    location,
+    isAsCalled,
+    notes: given = [],
+    ...source
+  } = request;
   const { capture, unused } = openTensorFile(source);
   const [call] = capture.calls;
   call.site.location = location;

@@ -21,13 +21,32 @@ interface Form extends Omit<CallArguments, 'expressions'> {
 const FORMS: Record<string, Form> = {
   scaled_dot_product_attention: {
     axes: 'heads-first',
-    parameters: { query: 'q', key: 'k', value: 'v', attn_mask: 'mask', dropout_p: 'dropout', is_causal: 'causal', scale: 'scale', enable_gqa: 'grouped' },
+    parameters: {
+      query: 'q',
+      key: 'k',
+      value: 'v',
+      attn_mask: 'mask',
+      dropout_p: 'dropout',
+      is_causal: 'causal',
+      scale: 'scale',
+      enable_gqa: 'grouped',
+    },
     defaults: { grouped: 'False' },
   },
   flash_attn_func: {
     axes: 'sequence-first',
     corner: 'bottom-right',
-    parameters: { q: 'q', k: 'k', v: 'v', dropout_p: 'dropout', softmax_scale: 'scale', causal: 'causal', window_size: null, softcap: null, alibi_slopes: null },
+    parameters: {
+      q: 'q',
+      k: 'k',
+      v: 'v',
+      dropout_p: 'dropout',
+      softmax_scale: 'scale',
+      causal: 'causal',
+      window_size: null,
+      softcap: null,
+      alibi_slopes: null,
+    },
   },
 };
 
@@ -65,7 +84,11 @@ function lastName(dotted = ''): string {
   return dotted.slice(dotted.lastIndexOf('.') + 1);
 }
 
-function expressionsOf(draft: Draft, written: Call, { parameters, defaults }: Form): Record<string, string> {
+function expressionsOf(
+  draft: Draft,
+  written: Call,
+  { parameters, defaults }: Form,
+): Record<string, string> {
   const call = written.taking(...Object.keys(parameters));
   const given = Object.entries(parameters).flatMap(([name, role], at) => {
     const value = at < 3 ? call.required(name) : call.given(name);

@@ -27,7 +27,10 @@ export function joinCells(cells: string[]): JoinedCells {
     const magic = CELL_MAGIC.exec(cell)?.[1];
     text +=
       magic === undefined || PYTHON_MAGICS.includes(magic)
-        ? cell.replace(LINE_MAGIC, (_, start: string, rest: string) => start + '0'.padEnd(rest.length))
+        ? cell.replace(
+            LINE_MAGIC,
+            (_, start: string, rest: string) => start + '0'.padEnd(rest.length),
+          )
         : cell.replace(/[^\r\n]/g, ' ');
     text += '\n';
   }
@@ -49,7 +52,9 @@ export function whatCellsRun(cells: string[]): (Target['kind'] | undefined)[] {
   const kindOfCall = (call: SyntaxNode): Target['kind'] | undefined => {
     const own = targets.find(({ offset }) => offset === call.from)?.kind;
     const [root, ...methods] = source.dottedName(call.firstChild)?.split('.') ?? [''];
-    return own ?? (methods.every((name) => RUNS_MODEL.test(name)) ? callables.get(root) : undefined);
+    return (
+      own ?? (methods.every((name) => RUNS_MODEL.test(name)) ? callables.get(root) : undefined)
+    );
   };
   const makesModel = (call: SyntaxNode): boolean => {
     const name = source.dottedName(call.firstChild) ?? '';

@@ -32,7 +32,13 @@ open("ended.txt", "w").write(str(is_same))
 const scratch = scratchFolder('attnscope-live-');
 const launch = kernelLaunch(scratch.path, { MESA_SHADER_CACHE_DIR: SHADER_CACHE });
 const workspace = writeFiles(join(scratch.path, 'project été'), {
-  'writer.ipynb': notebookOf(['# A next-token model', CELLS.imports, CELLS.model, CELLS.build, CELLS.train]),
+  'writer.ipynb': notebookOf([
+    '# A next-token model',
+    CELLS.imports,
+    CELLS.model,
+    CELLS.build,
+    CELLS.train,
+  ]),
   'attend.py': SCRIPT,
   '.vscode/launch.json': JSON.stringify({
     configurations: [
@@ -57,16 +63,25 @@ const [bundle] = buildSync({
   external: ['vscode'],
   define: { LAUNCH: JSON.stringify(launch) },
 }).outputFiles;
-const standIn = await standInExtension(scratch.path, 'ms-toolsai.jupyter', `${bundle.text} return standIn.activate();`, { debuggers: [{ type: 'debugpy', label: 'debugpy' }] });
+const standIn = await standInExtension(
+  scratch.path,
+  'ms-toolsai.jupyter',
+  `${bundle.text} return standIn.activate();`,
+  { debuggers: [{ type: 'debugpy', label: 'debugpy' }] },
+);
 const SETTINGS = {
   'workbench.colorTheme': THEMES.dark[0],
   'debug.internalConsoleOptions': 'neverOpen',
   'notebook.lineNumbers': 'on',
   'attnscope.engine': 'cpu',
 };
-const editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX'), standIn], settings: SETTINGS });
+const editor = await startEditor({
+  vsix: [fromEnvironment('ATTNSCOPE_VSIX'), standIn],
+  settings: SETTINGS,
+});
 const { page } = editor;
-const shoot = (name: string) => page.screenshot({ path: join(ROOT, '.tools', 'screenshots', `${name}.png`) });
+const shoot = (name: string) =>
+  page.screenshot({ path: join(ROOT, '.tools', 'screenshots', `${name}.png`) });
 afterEach(({ task }) => task.result?.state === 'fail' && shoot('failure'));
 afterAll(() => editor.close().finally(scratch.remove));
 // Playwright's own colour scheme would override the inline report's.
@@ -97,7 +112,9 @@ async function shootInThemes(name: string): Promise<void> {
 }
 
 const row = (list: string, name: string) =>
-  page.locator(`.${list} .monaco-list-row`).filter({ has: page.locator('.name', { hasText: new RegExp(`^${name}\\b`) }) });
+  page
+    .locator(`.${list} .monaco-list-row`)
+    .filter({ has: page.locator('.name', { hasText: new RegExp(`^${name}\\b`) }) });
 
 async function fromMenu(list: string, name: string, item: string): Promise<void> {
   await row(list, name).first().click({ button: 'right' });

@@ -32,21 +32,30 @@ describe('%%attnscope', () => {
 
   beforeAll(async () => {
     const PYTHONPATH = [JUPYTER, join(ROOT, 'dist', 'probe')].join(delimiter);
-    kernel = startKernel(kernelLaunch(folder, { ...TEST_ENV, ...WITHOUT_DAWN, PYTHONPATH }), folder);
-    await run(`${CELLS.imports}\nfrom torch.nn.functional import scaled_dot_product_attention as attend`);
+    kernel = startKernel(
+      kernelLaunch(folder, { ...TEST_ENV, ...WITHOUT_DAWN, PYTHONPATH }),
+      folder,
+    );
+    await run(
+      `${CELLS.imports}\nfrom torch.nn.functional import scaled_dot_product_attention as attend`,
+    );
     await run('%load_ext attnscope');
   });
   afterAll(() => kernel.close());
 
   test('finds a leak in an earlier cell, shows pictures, and changes no number', async () => {
     const { prompt } = await run(CELLS.model);
-    await run(`torch.manual_seed(1)\n${CELLS.build}\n${CELLS.train}\nplain = loss.item(), torch.rand(1).item()`);
+    await run(
+      `torch.manual_seed(1)\n${CELLS.build}\n${CELLS.train}\nplain = loss.item(), torch.rand(1).item()`,
+    );
     await run(`torch.manual_seed(1)\n${CELLS.build}`);
     const checked = await run(`%%attnscope\n${CELLS.train}\nopen("saved.txt", "w").close()\nstep`);
     expect(checked.report).toContain(`${prompt}:12: warning [leak]`);
     expect(checked.report).toContain(`at ${prompt}:14: 3 calls`);
     expect(checked).toMatchObject({ status: 'ok', printed: 'trained 3 steps\n', value: '2' });
-    expect(checked.html).toMatch(/<iframe [^>]*sandbox="allow-scripts"[^>]*srcdoc="&lt;!doctype html/);
+    expect(checked.html).toMatch(
+      /<iframe [^>]*sandbox="allow-scripts"[^>]*srcdoc="&lt;!doctype html/,
+    );
     expect((await run('plain == (loss.item(), torch.rand(1).item())')).value).toBe('True');
     expect(existsSync(join(folder, 'saved.txt'))).toBe(true);
   });
@@ -57,29 +66,40 @@ describe('%%attnscope', () => {
     const { report, printed, status } = await check(CELLS.train, '--steps 2');
     expect(report).toMatch(/^No fault found/);
     expect(report).toContain('Held: predictions do not depend on later tokens');
-    expect(printed).toBe('attnscope: stopped the cell after step 2, so the rest of it did not run.\n');
+    expect(printed).toBe(
+      'attnscope: stopped the cell after step 2, so the rest of it did not run.\n',
+    );
     expect(status).toBe('ok');
   });
 
   test("another model's optimizer is no part of the run", async () => {
     await run('model = Writer()');
-    const { report } = await check('for _ in range(2):\n    text = torch.randint(50, (4, 21))\n    F.cross_entropy(model(text[:, :-1]).mT, text[:, 1:]).backward()');
+    const { report } = await check(
+      'for _ in range(2):\n    text = torch.randint(50, (4, 21))\n    F.cross_entropy(model(text[:, :-1]).mT, text[:, 1:]).backward()',
+    );
     expect(report).toMatch(/^No fault found[^]*Watched 2 steps/);
   });
 
   test('sees functions that were imported or captured before, under %%time', async () => {
-    const made = await run('from torch._C._nn import scaled_dot_product_attention as _s\ndef early(q, f=getattr(_s, "__wrapped__", _s)):\n    return f(q, q, q)');
-    const { report, prompt } = await check('%%time\n\nq = torch.randn(1, 2, 8, 8, requires_grad=True)\n%time x = 1\n(attend(q, q, q) + early(q)).sum().backward()');
+    const made = await run(
+      'from torch._C._nn import scaled_dot_product_attention as _s\ndef early(q, f=getattr(_s, "__wrapped__", _s)):\n    return f(q, q, q)',
+    );
+    const { report, prompt } = await check(
+      '%%time\n\nq = torch.randn(1, 2, 8, 8, requires_grad=True)\n%time x = 1\n(attend(q, q, q) + early(q)).sum().backward()',
+    );
     expect(report).toContain(`at ${prompt}:6: 1 call, gradients of 1 compared`);
     expect(report).toContain(`at ${made.prompt}:3: 1 call, gradients of 1 compared`);
   });
 
   test('stops at the first NaN, before the optimizer takes it', async () => {
-    const { report, prompt, error } = await check(`w = nn.Parameter(torch.randn(1, 4, 8)); sgd = torch.optim.SGD([w], lr=1)
+    const { report, prompt, error } =
+      await check(`w = nn.Parameter(torch.randn(1, 4, 8)); sgd = torch.optim.SGD([w], lr=1)
 scores = (w @ w.mT).masked_fill(torch.ones(4, 4, dtype=torch.bool).triu(), -torch.inf)
 (scores.softmax(-1) @ w).sum().backward()
 sgd.step()`);
-    expect(report).toMatch(new RegExp(`^${prompt.replace(/[[\]]/g, '\\$&')}:[34]: error \\[masked-row\\]`));
+    expect(report).toMatch(
+      new RegExp(`^${prompt.replace(/[[\]]/g, '\\$&')}:[34]: error \\[masked-row\\]`),
+    );
     expect(error).toContain('stopped the cell at its first NaN or Inf');
     expect((await run('bool(w.isfinite().all())')).value).toBe('True');
   });
@@ -94,7 +114,8 @@ sgd.step()`);
   });
 
   test('an interrupt leaves a report, and the kernel as it was', async () => {
-    const body = 'import time\nattend(q, q, q).sum().backward()\nprint("waiting", flush=True)\ntime.sleep(120)';
+    const body =
+      'import time\nattend(q, q, q).sum().backward()\nprint("waiting", flush=True)\ntime.sleep(120)';
     const { report, error } = await run(`%%attnscope --text --watch\n${body}`, ({ type }) => {
       if (type === 'stream') kernel.interrupt();
     });
@@ -107,7 +128,9 @@ sgd.step()`);
   test('with no engine it says what was recorded, and what to do', async () => {
     await run('%env ATTNSCOPE_CLI=missing.js');
     const { report, prompt } = await check('attend(q, q, q).sum().backward()');
-    expect(report).toMatch(/^Not diagnosed, so this is no verdict\. ATTNSCOPE_CLI names missing\.js/);
+    expect(report).toMatch(
+      /^Not diagnosed, so this is no verdict\. ATTNSCOPE_CLI names missing\.js/,
+    );
     expect(report).toMatch(/attnscope report .*attnscope-captures/);
     expect(report).toContain(`at ${prompt}:2: 1 call`);
   });
@@ -140,7 +163,9 @@ describe.concurrent('a saved notebook', () => {
       `%%time\n${CELLS.train}`,
     ];
     const saved = notebookOf(cells.map((cell) => cell.replaceAll('\n', '\r\n')));
-    const { outcome, lab } = await run('check', `\ufeff${saved.replaceAll('\n', '\r\n')}`, { 'lab/beside.py': 'ready = 1' });
+    const { outcome, lab } = await run('check', `\ufeff${saved.replaceAll('\n', '\r\n')}`, {
+      'lab/beside.py': 'ready = 1',
+    });
     const model = `${join(lab, 'my run.ipynb')}:cell 3`;
     expect(outcome.report.problem).toBeUndefined();
     expect(outcome.report.findings).toMatchObject([{ code: 'leak', file: model, line: 12 }]);
@@ -149,17 +174,30 @@ describe.concurrent('a saved notebook', () => {
   });
 
   test('in nbformat 3 is watched, and its exception names the cell', async () => {
-    const cells = ['import torch\nq = torch.randn(1, 1, 4, 4, requires_grad=True)', 'torch.nn.functional.scaled_dot_product_attention(q, q, q).sum().backward()\nmissing', 'print("went on")'];
+    const cells = [
+      'import torch\nq = torch.randn(1, 1, 4, 4, requires_grad=True)',
+      'torch.nn.functional.scaled_dot_product_attention(q, q, q).sum().backward()\nmissing',
+      'print("went on")',
+    ];
     const worksheets = [{ cells: cells.map((input) => ({ cell_type: 'code', input })) }];
-    const { outcome, lab } = await run('watch', JSON.stringify({ nbformat: 3, metadata: {}, worksheets }));
-    expect(outcome.report.problem).toMatchObject({ file: `${join(lab, 'my run.ipynb')}:cell 2`, line: 2 });
+    const { outcome, lab } = await run(
+      'watch',
+      JSON.stringify({ nbformat: 3, metadata: {}, worksheets }),
+    );
+    expect(outcome.report.problem).toMatchObject({
+      file: `${join(lab, 'my run.ipynb')}:cell 2`,
+      line: 2,
+    });
     expect(outcome.report.problem?.message).toContain('at step 1 with NameError');
     expect(outcome.stderr).not.toContain('went on');
     expect(outcome.status).toBe(2);
   });
 
   test('a non-Python one is refused', async () => {
-    const { outcome } = await run('check', notebookOf(['x <- 1'], { kernelspec: { language: 'R' } }));
+    const { outcome } = await run(
+      'check',
+      notebookOf(['x <- 1'], { kernelspec: { language: 'R' } }),
+    );
     expect(outcome.report.problem).toMatchObject({
       code: 'no-script',
       message: 'my run.ipynb is a notebook for R, not for Python.',

@@ -11,7 +11,9 @@ const IMPORTS = '%matplotlib inline\n!pip list\nimport torch.nn.functional as F'
 test('a cell gets a lens where it runs attention, and not where it defines it', () => {
   const cells: [string, string?][] = [
     [IMPORTS],
-    ['class Net(nn.Module):\n    def forward(self, x):\n        return F.scaled_dot_product_attention(x, x, x)'],
+    [
+      'class Net(nn.Module):\n    def forward(self, x):\n        return F.scaled_dot_product_attention(x, x, x)',
+    ],
     ['model = Net().to("cpu")\nmodel.train()'],
     ['def fit_it():\n    model(x).sum().backward()'],
     ['%%time\nfit_it()', 'training'],
@@ -24,7 +26,7 @@ test('a cell gets a lens where it runs attention, and not where it defines it', 
   expect(whatCellsRun(cells.map(([source]) => source))).toEqual(cells.map(([, kind]) => kind));
 });
 
-test("an edit resolves names through other cells, and stays in its own", () => {
+test('an edit resolves names through other cells, and stays in its own', () => {
   const line = 'out = F.scaled_dot_product_attention(q, k, v, is_causal=True)';
   const cell = `%%time\n${line}`;
   const state = { text: cell, line: 2, isStale: false };
@@ -34,18 +36,29 @@ test("an edit resolves names through other cells, and stays in its own", () => {
   };
   expect(edited((given) => ignoreIn(given, 'leak'))).toBe(`${cell}  # attnscope: ignore[leak]`);
   const edit = { kind: 'causal-lower-right', at: { file: '', line: 2, text: line } } as Edit;
-  expect(edited((given) => fixIn(given, edit))).toMatch(/^%%time\nfrom torch.nn.attention.bias import causal_lower_right\nout = .*attn_mask=causal_lower_right/);
+  expect(edited((given) => fixIn(given, edit))).toMatch(
+    /^%%time\nfrom torch.nn.attention.bias import causal_lower_right\nout = .*attn_mask=causal_lower_right/,
+  );
 });
 
 test('the paused call is read from any of its lines', () => {
-  const source = 'y = F.scaled_dot_product_attention(\n    q.transpose(1,  # heads\n 2), k, value=v,\n    is_causal=mask is None, attn_mask=None)';
+  const source =
+    'y = F.scaled_dot_product_attention(\n    q.transpose(1,  # heads\n 2), k, value=v,\n    is_causal=mask is None, attn_mask=None)';
   for (const line of [1, 3])
     expect(callArgumentsOn(source, line)).toEqual({
       axes: 'heads-first',
-      expressions: { q: 'q.transpose(1,   2)', k: 'k', v: 'v', causal: 'mask is None', grouped: 'False' },
+      expressions: {
+        q: 'q.transpose(1,   2)',
+        k: 'k',
+        v: 'v',
+        causal: 'mask is None',
+        grouped: 'False',
+      },
     });
   expect(callArgumentsOn('x = q @ k.mT', 1)).toBeUndefined();
-  expect(callArgumentsOn('from flash_attn import flash_attn_func as f\nf(q, k, v, causal=True)', 2)).toMatchObject({ axes: 'sequence-first', corner: 'bottom-right' });
+  expect(
+    callArgumentsOn('from flash_attn import flash_attn_func as f\nf(q, k, v, causal=True)', 2),
+  ).toMatchObject({ axes: 'sequence-first', corner: 'bottom-right' });
 });
 
 test.each([

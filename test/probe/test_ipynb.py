@@ -14,7 +14,10 @@ def code(source, **metadata):
 def read(tmp_path, content):
     file = tmp_path / "a.ipynb"
     file.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
-    return [(each.cell.name.rpartition(":")[2], each.cell.source, each.may_raise) for each in read_notebook(str(file))]
+    return [
+        (each.cell.name.rpartition(":")[2], each.cell.source, each.may_raise)
+        for each in read_notebook(str(file))
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -27,7 +30,10 @@ def test_cells_of_every_kind_count(tmp_path, encoding):
         code("slow()", tags=["skip-execution"]),
     ]
     content = json.dumps({"cells": cells}, ensure_ascii=False).encode(encoding)
-    assert read(tmp_path, content) == [("cell 2", "a = 'é'\nb = 2", False), ("cell 4", "1 / 0", True)]
+    assert read(tmp_path, content) == [
+        ("cell 2", "a = 'é'\nb = 2", False),
+        ("cell 4", "1 / 0", True),
+    ]
 
 
 @pytest.mark.parametrize("lines", [["a = 1\n", "b = 2"], ["a = 1", "b = 2"]])

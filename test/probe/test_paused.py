@@ -40,7 +40,11 @@ def show(ask):
 def save(ask, tmp_path):
     def save(axes="heads-first", **call):
         options = ask({"about": "call", "axes": axes, "names": list(call)}, *call.values())
-        return options if isinstance(options, str) else (options, load_file(tmp_path / "call.safetensors"))
+        return (
+            options
+            if isinstance(options, str)
+            else (options, load_file(tmp_path / "call.safetensors"))
+        )
 
     return save
 
@@ -57,7 +61,18 @@ def quietly(make):
 
 GRID = torch.tensor([[0.0, 1.0, 2.0], [3.0, 4.0, 6.0]])
 KINDS = {
-    **{str(each): GRID.to(each) for each in (torch.float64, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.int64, torch.uint8, torch.uint16)},
+    **{
+        str(each): GRID.to(each)
+        for each in (
+            torch.float64,
+            torch.float16,
+            torch.bfloat16,
+            torch.float8_e4m3fn,
+            torch.int64,
+            torch.uint8,
+            torch.uint16,
+        )
+    },
     "complex": (GRID * 1j).conj(),
     "negative view": (GRID * -1j).conj().imag,
     "transposed": GRID.T.contiguous().T,
@@ -83,7 +98,9 @@ def test_a_view_opens_on_its_first_nan(show):
     shown = show(view)
     assert shown["summary"]["firstNan"] == shown["matrix"]["index"] == [1, 3, 2, 3]
     assert shown["summary"]["firstInf"] == [0, 1, 1, 1]
-    assert [(each["strides"], each["storageOffset"], each["storageSize"]) for each in shown["layouts"]] == [([60, 20, 5, 1], 0, 120), ([60, 5, 20, 1], 1, 120)]
+    assert [
+        (each["strides"], each["storageOffset"], each["storageSize"]) for each in shown["layouts"]
+    ] == [([60, 20, 5, 1], 0, 120), ([60, 5, 20, 1], 1, 120)]
     assert values_of(show(view, [0, 99])) == view[0, 3].flatten().tolist()
 
 
@@ -92,7 +109,12 @@ def test_a_large_matrix_comes_in_blocks(show):
     large[2050, 1030] = math.nan
     shown = show(large)
     matrix = shown["matrix"]
-    assert (matrix["top"], matrix["left"], matrix["rows"], matrix["columns"]) == (2048, 1024, 52, 1024)
+    assert (matrix["top"], matrix["left"], matrix["rows"], matrix["columns"]) == (
+        2048,
+        1024,
+        52,
+        1024,
+    )
     assert shown["summary"]["firstNan"] == [2050, 1030]
     assert math.isnan(values_of(shown)[2 * 1024 + 6])
     huge = show(torch.ones(1).expand(2**20, 2**20, 2, 2))
@@ -118,7 +140,11 @@ def test_tensors_with_no_values_keep_their_strides(show):
     freed, shrunk = torch.ones(4, 4), torch.ones(4, 4)
     freed.untyped_storage().resize_(0)
     shrunk.untyped_storage().resize_(8)
-    for tensor, why in [(freed, "freed"), (shrunk, "freed"), (torch.ones(4, 4, device="meta"), "meta")]:
+    for tensor, why in [
+        (freed, "freed"),
+        (shrunk, "freed"),
+        (torch.ones(4, 4, device="meta"), "meta"),
+    ]:
         shown = show(tensor)
         assert why in shown["unread"] and shown["layouts"][-1]["strides"] == [4, 1]
     assert show(torch.ones(0, 3))["unread"] == "it has no elements"
@@ -144,7 +170,14 @@ def test_the_program_stays_as_it_was(show, save):
 
     def state():
         probe = {name: each for name, each in sys.modules.items() if name.startswith("attnscope")}
-        return q.tolist(), q._version, torch.get_rng_state().tolist(), list(sys.path), probe, torch.is_grad_enabled()
+        return (
+            q.tolist(),
+            q._version,
+            torch.get_rng_state().tolist(),
+            list(sys.path),
+            probe,
+            torch.is_grad_enabled(),
+        )
 
     before = state()
     with Counting() as mode:
@@ -157,8 +190,15 @@ def test_a_call_is_saved_as_pytorch_would_take_it(save):
     q, k = torch.randn(2, 5, 4, 8), torch.randn(2, 7, 2, 8)
     mask = torch.ones(5, 7, dtype=torch.bool).tril().expand(2, 4, 5, 7)
     with torch.autocast("cpu", torch.bfloat16):
-        options, saved = save("sequence-first", q=q, k=k, v=k, mask=mask, scale=torch.tensor(0.5), dropout=0.1)
-    assert options == {"scale": 0.5, "hasDropout": True, "hasLearnedMask": False, "autocast": "bfloat16"}
+        options, saved = save(
+            "sequence-first", q=q, k=k, v=k, mask=mask, scale=torch.tensor(0.5), dropout=0.1
+        )
+    assert options == {
+        "scale": 0.5,
+        "hasDropout": True,
+        "hasLearnedMask": False,
+        "autocast": "bfloat16",
+    }
     assert torch.equal(saved["q"], q.transpose(1, 2).bfloat16())
     assert torch.equal(saved["mask"], mask[:1, :1])
     assert saved["grad_out"].shape == (2, 4, 5, 8)
@@ -166,8 +206,15 @@ def test_a_call_is_saved_as_pytorch_would_take_it(save):
 
 def test_other_forms_of_call(save):
     five = torch.randn(2, 3, 2, 4, 8)
-    assert save(q=five, k=five, v=five, mask=torch.zeros(3, 1, 4, 4))[1]["mask"].shape == (6, 1, 4, 4)
-    assert save(q=GRID, k=GRID, v=GRID, mask=causal_lower_right(2, 2))[0]["corner"] == "bottom-right"
+    assert save(q=five, k=five, v=five, mask=torch.zeros(3, 1, 4, 4))[1]["mask"].shape == (
+        6,
+        1,
+        4,
+        4,
+    )
+    assert (
+        save(q=GRID, k=GRID, v=GRID, mask=causal_lower_right(2, 2))[0]["corner"] == "bottom-right"
+    )
     items = [torch.randn(length, 2, 8) for length in (3, 5)]
     jagged = torch.nested.nested_tensor(items, layout=torch.jagged).transpose(1, 2)
     saved = save(q=jagged, k=jagged, v=jagged)[1]

@@ -127,7 +127,9 @@ export function NestedView({ packings, form, focus, callChoice }: Props): JSX.El
           {isCall && <h2>At the call</h2>}
           {inputs.map((each) => (
             <Bar {...bar} packing={lastOf(each).packing}>
-              <strong>{isCall && each.name === 'k' && !packingOf('v') ? 'k and v' : each.name}</strong>{' '}
+              <strong>
+                {isCall && each.name === 'k' && !packingOf('v') ? 'k and v' : each.name}
+              </strong>{' '}
               {history.length === 0 &&
                 caption(each.steps[each === traced ? (focus?.step ?? 0) : 0])}
             </Bar>

@@ -10,13 +10,23 @@ interface Props {
 
 export function Summary({ tensor: { summary, dtype }, onIndex }: Props): JSX.Element {
   if (!summary)
-    return <p class="remark">It is too large to search for NaN and Inf. Only the matrix shown was read.</p>;
+    return (
+      <p class="remark">
+        It is too large to search for NaN and Inf. Only the matrix shown was read.
+      </p>
+    );
   const { nan, inf, range, firstNan, firstInf, peak } = summary;
   const at = (index: number[] | undefined, words: string): JSX.Element | null =>
     index?.length ? (
       <>
         , {words} at{' '}
-        <button class="tensor-index" title="Show the matrix that has it" onClick={() => { onIndex(index); }}>
+        <button
+          class="tensor-index"
+          title="Show the matrix that has it"
+          onClick={() => {
+            onIndex(index);
+          }}
+        >
           {formatShape(index)}
         </button>
       </>
@@ -38,7 +48,8 @@ export function Summary({ tensor: { summary, dtype }, onIndex }: Props): JSX.Ele
       {nan + inf === 0 && <li>No NaN or Inf</li>}
       {range && (
         <li>
-          {dtype.startsWith('complex') ? 'Magnitudes' : 'Finite values'} from {formatNumber(range[0], 4)} to {formatNumber(range[1], 4)}
+          {dtype.startsWith('complex') ? 'Magnitudes' : 'Finite values'} from{' '}
+          {formatNumber(range[0], 4)} to {formatNumber(range[1], 4)}
           {at(peak, 'the largest in size')}
         </li>
       )}

@@ -6,6 +6,7 @@ import type { PausedTensor, TensorReading } from '../../extension/protocol/pause
 import { Button } from '../controls';
 import { useMessages } from '../hooks';
 import { send } from '../host';
+import { KeptScope } from '../kept';
 import { LineLink } from '../links';
 import { NestedView } from '../nested/nested-view';
 import { StridesView } from '../strides/strides-view';
@@ -16,9 +17,16 @@ import { ValuesView } from './values-view';
 
 type Tab = 'heatmap' | 'strides' | 'offsets';
 
+interface State {
+  reading: TensorReading;
+  failure?: string;
+  /** What is being read. */
+  pending?: { at?: number[] };
+}
+
 /** Reads one at a time, and then the newest that is wanted. */
-function useReading(first: TensorReading) {
-  const [state, setState] = useState<{ reading: TensorReading; failure?: string; isBusy?: boolean }>({ reading: first });
+function useReading(first: TensorReading): State & { read: (at?: number[]) => void } {
+  const [state, setState] = useState<State>({ reading: first });
   const wanted = useRef<{ at?: number[] }[]>([]);
   useMessages((message) => {
     if (message.type !== 'tensor-read') return;
@@ -26,11 +34,11 @@ function useReading(first: TensorReading) {
     const next = wanted.current.at(0);
     if (next) send({ type: 'read-tensor', ...next });
     const { reading, failure } = message;
-    setState((last) => ({ reading: reading ?? last.reading, failure, isBusy: next !== undefined }));
+    setState((last) => ({ reading: reading ?? last.reading, failure, pending: next }));
   });
   const read = (at?: number[]): void => {
     if (wanted.current.push({ at }) === 1) send({ type: 'read-tensor', at });
-    setState((last) => ({ ...last, isBusy: true }));
+    setState((last) => ({ ...last, pending: { at } }));
   };
   return { ...state, read };
 }
@@ -45,14 +53,20 @@ function tabsOf({ layouts, packing }: PausedTensor): { value: Tab; text: string 
 }
 
 export function TensorPage(props: { reading: TensorReading }): JSX.Element {
-  const { reading, failure, isBusy, read } = useReading(props.reading);
+  const { reading, failure, pending, read } = useReading(props.reading);
   const { expression, place, tensor } = reading;
   const { kind, dtype, shape, device, requiresGrad, gradFn, layouts, packing, matrix } = tensor;
   const [chosen, setChosen] = useState<Tab>(matrix || layouts.length === 0 ? 'heatmap' : 'strides');
   const tabs = tabsOf(tensor);
   const tab = tabs.some(({ value }) => value === chosen) ? chosen : 'heatmap';
   const key = JSON.stringify([layouts, packing]);
-  const name = packing ? (packing.kind === 'jagged' ? 'its values' : 'its first item') : 'the tensor';
+  const name = packing
+    ? packing.kind === 'jagged'
+      ? 'its values'
+      : 'its first item'
+    : 'the tensor';
+  const { firstNan, firstInf, peak } = tensor.summary ?? {};
+  const isMarked = [firstNan, firstInf, peak].some((each) => each?.join() === matrix?.index.join());
   const facts = [
     `${kind}, ${dtype} ${formatShape(shape)} on ${device}`,
     gradFn ? `grad_fn ${gradFn}` : requiresGrad && 'requires grad',
@@ -71,7 +85,12 @@ export function TensorPage(props: { reading: TensorReading }): JSX.Element {
             </p>
           )}
         </div>
-        <Button title="Read it in the frame that is selected now" onClick={() => { read(); }}>
+        <Button
+          title="Read it in the frame that is selected now"
+          onClick={() => {
+            read();
+          }}
+        >
           Read again
         </Button>
       </header>
@@ -80,29 +99,49 @@ export function TensorPage(props: { reading: TensorReading }): JSX.Element {
           {failure} This is the earlier reading.
         </p>
       )}
-      {matrix && <Summary tensor={tensor} onIndex={(at) => { setChosen('heatmap'); read(at); }} />}
+      {matrix && (
+        <Summary
+          tensor={tensor}
+          onIndex={(at) => {
+            setChosen('heatmap');
+            read(at);
+          }}
+        />
+      )}
       {tensor.unread && <p class="remark">Its values are not shown: {tensor.unread}.</p>}
-      <Tabs value={tab} tabs={tabs} onChange={setChosen}>
-        {tab === 'heatmap' && matrix && (
-          <div class={isBusy ? 'stale' : ''} aria-busy={isBusy}>
-            <ValuesView name={expression} matrix={matrix} isNested={packing !== undefined} onIndex={read} />
-          </div>
-        )}
-        {tab === 'strides' && (
-          <section class="layout">
-            <StridesView key={key} tensors={[{ name, steps: layouts }]} focus={undefined} callChoice={<></>} />
-          </section>
-        )}
-        {tab === 'offsets' && packing && (
-          <section class="layout">
-            <NestedView
-              key={key}
-              packings={[{ name: expression, steps: [{ operation: '', packing }] }]}
-              callChoice={<></>}
-            />
-          </section>
-        )}
-      </Tabs>
+      <KeptScope.Provider key={key} value={key}>
+        <Tabs value={tab} tabs={tabs} onChange={setChosen}>
+          {tab === 'heatmap' && matrix && (
+            <div aria-busy={pending !== undefined}>
+              <ValuesView
+                name={expression}
+                matrix={matrix}
+                wanted={pending?.at}
+                isMarked={isMarked}
+                isNested={packing !== undefined}
+                onIndex={read}
+              />
+            </div>
+          )}
+          {tab === 'strides' && (
+            <section class="layout">
+              <StridesView
+                tensors={[{ name, steps: layouts }]}
+                focus={undefined}
+                callChoice={<></>}
+              />
+            </section>
+          )}
+          {tab === 'offsets' && packing && (
+            <section class="layout">
+              <NestedView
+                packings={[{ name: expression, steps: [{ operation: '', packing }] }]}
+                callChoice={<></>}
+              />
+            </section>
+          )}
+        </Tabs>
+      </KeptScope.Provider>
     </>
   );
 }

@@ -111,7 +111,9 @@ function coverageProblem(capture: Capture, checks: CallCheck[]): Problem | undef
     if (processes.some(({ compiledAs }) => compiledAs === 'compiled')) {
       return notCompared(
         'No attention was seen outside torch.compile, and no fused attention kernel inside it.',
-        capture.manifest.command.some(isCell) ? WITHOUT_COMPILED_CODE : 'With --compile eager, eager stand-ins run in place of the compiled code, and all their attention is seen.',
+        capture.manifest.command.some(isCell)
+          ? WITHOUT_COMPILED_CODE
+          : 'With --compile eager, eager stand-ins run in place of the compiled code, and all their attention is seen.',
       );
     }
     if (isHalted(capture)) {

@@ -80,7 +80,8 @@ async function outcomeFor(
   const make = (given: SourceState): Outcome =>
     edit ? fixIn(given, edit) : ignoreIn(given, finding.code);
   const cell = cellOf(document.uri);
-  const outcome = known ?? (cell ? inCell(sourcesOf(cell.notebook), cell.index, state, make) : make(state));
+  const outcome =
+    known ?? (cell ? inCell(sourcesOf(cell.notebook), cell.index, state, make) : make(state));
   lastOutcomes.set(edit ?? finding, { state, outcome });
   return { ...outcome, document };
 }

@@ -112,7 +112,8 @@ async function makeEdit({ document, splices }: Ready): Promise<void> {
 async function offerCheck({ subject, origin }: Result, title: string): Promise<void> {
   // A capture that was opened has no script to run.
   const actions = origin.kind === 'script' ? ['Check Again'] : [];
-  const rerun = ' The kernel keeps the old code until you run that cell, and those that build on it.';
+  const rerun =
+    ' The kernel keeps the old code until you run that cell, and those that build on it.';
   const text = plainText(`Applied: ${title}.${origin.kind === 'cell' ? rerun : ''}`);
   if (await vscode.window.showInformationMessage(text, ...actions))
     await vscode.commands.executeCommand('attnscope.checkAgain', subject);

@@ -15,24 +15,21 @@ import { isSame } from '../results/results';
 const TABLES_SHOWN = 3;
 
 export function showHovers({ results }: Services): vscode.Disposable {
-  return vscode.languages.registerHoverProvider(
-    PYTHON_DOCUMENTS,
-    {
-      provideHover(document, position) {
-        for (const result of results.all) {
-          for (const sites of sitesByLine(result)) {
-            const location = result.locate(sites[0]);
-            const isHere =
-              isSame(location.uri, document.uri) && location.range.start.line === position.line;
-            const text =
-              isHere && sites[0].file && result.marks(sites[0]) && describeSites(sites, result);
-            if (text) return new vscode.Hover(text, codeOnLine(location));
-          }
+  return vscode.languages.registerHoverProvider(PYTHON_DOCUMENTS, {
+    provideHover(document, position) {
+      for (const result of results.all) {
+        for (const sites of sitesByLine(result)) {
+          const location = result.locate(sites[0]);
+          const isHere =
+            isSame(location.uri, document.uri) && location.range.start.line === position.line;
+          const text =
+            isHere && sites[0].file && result.marks(sites[0]) && describeSites(sites, result);
+          if (text) return new vscode.Hover(text, codeOnLine(location));
         }
-        return undefined;
-      },
+      }
+      return undefined;
     },
-  );
+  });
 }
 
 /** Layers with the same tensor layouts share a table. */

@@ -41,7 +41,10 @@ export async function checkCell(
       ...cellsFor(cell),
       capture,
       options: optionsFor(notebook.uri, watch),
-      report_options: [`--diagnosis=${diagnosis}`, ...(gpu ? [`--custom-gpu=${JSON.stringify(gpu)}`] : [])],
+      report_options: [
+        `--diagnosis=${diagnosis}`,
+        ...(gpu ? [`--custom-gpu=${JSON.stringify(gpu)}`] : []),
+      ],
       engine: [node, join(engines.dist, 'cli.js')],
       env: { ...env, ELECTRON_RUN_AS_NODE: '1' },
     };
@@ -86,7 +89,7 @@ function withoutReport(capture: string): Diagnosis {
     : uncheckedDiagnosis({
         code: 'usage',
         message: 'The cell was not checked.',
-        nextStep: "Its output says why, unless it was cancelled or edited before its turn came.",
+        nextStep: 'Its output says why, unless it was cancelled or edited before its turn came.',
       });
 }
 

@@ -43,7 +43,8 @@ export const notebooks: Feature = (services) => {
 function chosenCell(given: Given): vscode.NotebookCell {
   const editor = vscode.window.activeNotebookEditor;
   const selected = editor?.notebook.getCells(editor.selection).at(0);
-  const cell = given instanceof vscode.Uri ? cellOf(given) : given && 'notebook' in given ? given : selected;
+  const cell =
+    given instanceof vscode.Uri ? cellOf(given) : given && 'notebook' in given ? given : selected;
   if (cell && isPython(cell) && cell.document.getText().trim()) return cell;
   throw usage('There is no Python cell to check.', 'Open a notebook, and select a cell with code.');
 }

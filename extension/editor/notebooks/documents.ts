@@ -18,7 +18,9 @@ export function cellOf(uri: vscode.Uri): vscode.NotebookCell | undefined {
 
 export function notebookAt(path: string): vscode.NotebookDocument | undefined {
   const { fsPath } = vscode.Uri.file(path);
-  return vscode.workspace.notebookDocuments.find(({ uri }) => vscode.Uri.file(uri.fsPath).fsPath === fsPath);
+  return vscode.workspace.notebookDocuments.find(
+    ({ uri }) => vscode.Uri.file(uri.fsPath).fsPath === fsPath,
+  );
 }
 
 export function nameOfCell({ notebook, index }: vscode.NotebookCell): string {

@@ -75,7 +75,8 @@ export class Kernel {
   private constructor(private readonly kernel: JupyterKernel) {}
 
   static async of(notebook: vscode.NotebookDocument): Promise<Kernel> {
-    const { kernels } = (await vscode.extensions.getExtension<JupyterApi>(JUPYTER)?.activate()) ?? {};
+    const { kernels } =
+      (await vscode.extensions.getExtension<JupyterApi>(JUPYTER)?.activate()) ?? {};
     if (!kernels)
       throw usage(
         'A cell is checked through the Jupyter extension, which is missing or too old.',
@@ -93,7 +94,11 @@ export class Kernel {
   }
 
   /** The next run of that cell is checked. */
-  requestCheck(probe: string, request: CellRequest, token: vscode.CancellationToken): Promise<void> {
+  requestCheck(
+    probe: string,
+    request: CellRequest,
+    token: vscode.CancellationToken,
+  ): Promise<void> {
     return this.run(REQUEST_CHECK, { folder: probe, request: JSON.stringify(request) }, token);
   }
 
@@ -108,7 +113,9 @@ export class Kernel {
     values: Record<string, string>,
     token: vscode.CancellationToken,
   ): Promise<void> {
-    const names = Object.entries(values).map(([name, value]) => `"${name}": ${pythonString(value)}`);
+    const names = Object.entries(values).map(
+      ([name, value]) => `"${name}": ${pythonString(value)}`,
+    );
     const namespace = ['"shell": get_ipython()', ...names].join(', ');
     const call = `__import__("builtins").exec(${pythonString(code)}, {${namespace}})`;
     let failure: string | undefined;

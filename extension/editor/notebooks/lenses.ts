@@ -22,12 +22,18 @@ export class CellLenses implements vscode.CodeLensProvider {
     const verdicts = [...verdictsIn(document.uri, this.results.all)];
     return [...this.onTop(cell).map((command) => [0, command] as const), ...verdicts]
       .filter(([line]) => line < document.lineCount)
-      .map(([line, command]) => new vscode.CodeLens(new vscode.Range(line, 0, line, 0), withIconSpace(command)));
+      .map(
+        ([line, command]) =>
+          new vscode.CodeLens(new vscode.Range(line, 0, line, 0), withIconSpace(command)),
+      );
   }
 
   private onTop(cell: vscode.NotebookCell): vscode.Command[] {
     const { running } = this.results;
-    if (running?.origin.kind === 'cell' && running.baseline.cells.cellOf(running.origin.cell) === cell)
+    if (
+      running?.origin.kind === 'cell' &&
+      running.baseline.cells.cellOf(running.origin.cell) === cell
+    )
       return [{ title: '$(loading~spin) Checking… Interrupt', command: 'attnscope.cancel' }];
     const result = this.results.all.find(({ checkedCell }) => checkedCell === cell);
     const kind = this.kindOf(cell);
@@ -38,8 +44,10 @@ export class CellLenses implements vscode.CodeLensProvider {
       arguments: [cell.document.uri],
     });
     return [
-      (kind ?? result) && offer('Check this cell', 'checkCell', 'Run it in the kernel, and check its attention'),
-      kind === 'training' && offer('Watch this cell', 'watchCell', 'Run all of it cheaply, until it fails'),
+      (kind ?? result) &&
+        offer('Check this cell', 'checkCell', 'Run it in the kernel, and check its attention'),
+      kind === 'training' &&
+        offer('Watch this cell', 'watchCell', 'Run all of it cheaply, until it fails'),
       result && commandFor(overallVerdict(result), result),
     ].filter((command) => typeof command === 'object');
   }

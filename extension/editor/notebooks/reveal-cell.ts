@@ -16,9 +16,16 @@ export async function revealCell(
     ? (await vscode.workspace.openNotebookDocument(uri.with({ fragment: '' }))).cellAt(named.index)
     : cellOf(uri);
   if (!cell) return false;
-  const shown = vscode.window.visibleNotebookEditors.find(({ notebook }) => notebook === cell.notebook);
+  const shown = vscode.window.visibleNotebookEditors.find(
+    ({ notebook }) => notebook === cell.notebook,
+  );
   // Opened by a cell, its tab would be named after that cell.
-  const { viewColumn } = shown ?? (await vscode.window.showNotebookDocument(cell.notebook, { viewColumn: otherwise, preserveFocus }));
+  const { viewColumn } =
+    shown ??
+    (await vscode.window.showNotebookDocument(cell.notebook, {
+      viewColumn: otherwise,
+      preserveFocus,
+    }));
   const options = { viewColumn, preserveFocus, selection: range };
   await vscode.commands.executeCommand('vscode.open', cell.document.uri, options);
   return true;

@@ -58,7 +58,9 @@ export class TrackedCells {
     const cell = this.cellOf(name);
     if (!cell) return { line, isEdited: notebookOf(name) !== undefined };
     const [then, now] = [this.cells.get(name)?.then, textOf(cell)];
-    return then === undefined || then === now ? { line, isEdited: false } : lineMap(then, now)(line);
+    return then === undefined || then === now
+      ? { line, isEdited: false }
+      : lineMap(then, now)(line);
   }
 }
 
@@ -82,6 +84,8 @@ function findAgain(
       return { cell, kept: lines.filter((line) => now.has(line)).length };
     })
     .filter(({ kept }) => 2 * kept > lines.length)
-    .sort((a, b) => b.kept - a.kept || Math.abs(a.cell.index - index) - Math.abs(b.cell.index - index))
+    .sort(
+      (a, b) => b.kept - a.kept || Math.abs(a.cell.index - index) - Math.abs(b.cell.index - index),
+    )
     .at(0)?.cell;
 }

@@ -27,7 +27,8 @@ export const pausedCommands: Feature = (services) => {
   };
   return registerCommands({
     async showTensor(given?: string | Clicked | Clicked[]) {
-      const expression = typeof given === 'string' ? given : await expressionOf([given].flat().at(0));
+      const expression =
+        typeof given === 'string' ? given : await expressionOf([given].flat().at(0));
       if (!expression?.trim()) return;
       const content = { type: 'tensor' as const, reading: await read(expression) };
       panel.show({
@@ -55,7 +56,10 @@ async function expressionOf(clicked: Clicked | undefined): Promise<string | unde
   if (clicked?.variable) {
     const { name = 'That row', evaluateName } = clicked.variable;
     if (evaluateName) return evaluateName;
-    throw usage(`${name} has no expression that leads to it.`, 'Choose a variable, or add one to Watch.');
+    throw usage(
+      `${name} has no expression that leads to it.`,
+      'Choose a variable, or add one to Watch.',
+    );
   }
   await PausedFrame.selected();
   const editor = vscode.window.activeTextEditor;

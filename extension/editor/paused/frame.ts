@@ -26,12 +26,16 @@ export class PausedFrame {
 
   static async selected(): Promise<PausedFrame> {
     const frame = vscode.debug.activeStackItem;
-    const notPaused = usage('No Python program is paused.', 'Stop at a breakpoint, and select a frame in the Call Stack.');
+    const notPaused = usage(
+      'No Python program is paused.',
+      'Stop at a breakpoint, and select a frame in the Call Stack.',
+    );
     if (!(frame instanceof vscode.DebugStackFrame) || !PYTHON_DEBUGGERS.test(frame.session.type))
       throw notPaused;
-    const { stackFrames } = (await frame.session
-      .customRequest('stackTrace', { threadId: frame.threadId })
-      .then(undefined, () => ({ stackFrames: [] }))) as StackTrace;
+    const asked: Thenable<StackTrace> = frame.session.customRequest('stackTrace', {
+      threadId: frame.threadId,
+    });
+    const { stackFrames } = await asked.then(undefined, (): StackTrace => ({ stackFrames: [] }));
     const own = stackFrames.find(({ id }) => id === frame.frameId);
     if (!own) throw notPaused;
     const path = own.source?.path;

@@ -49,7 +49,10 @@ export class Questions {
     try {
       const reply = join(folder, 'reply.json');
       const entry = pythonString(join(this.dist, 'probe', 'attnscope', 'paused', 'entry.py'));
-      const values = [pythonString(JSON.stringify({ ...request, reply })), ...expressions.map((each) => `(${each})`)];
+      const values = [
+        pythonString(JSON.stringify({ ...request, reply })),
+        ...expressions.map((each) => `(${each})`),
+      ];
       const raised = await this.frame.evaluate(
         `__import__("runpy").run_path(${entry})["answer"](${values.join(', ')})`,
       );
@@ -59,7 +62,9 @@ export class Questions {
           'Open its folder there, with Remote SSH or Dev Containers, and debug it from that window.',
         );
       const text = await readFile(reply, 'utf8').catch(() => undefined);
-      const { answer, refused = raised ?? 'the debugger gave no answer' } = JSON.parse(text ?? '{}') as { answer?: T; refused?: string };
+      const { answer, refused = raised ?? 'the debugger gave no answer' } = JSON.parse(
+        text ?? '{}',
+      ) as { answer?: T; refused?: string };
       if (answer === undefined) throw usage(`${failure}: ${refused.replace(/\.$/, '')}.`, '');
       return answer;
     } finally {

@@ -12,7 +12,10 @@ import { Questions, type SavedCall } from './questions';
 
 const FILES_KEPT = 5;
 
-export async function replayAt(services: Services, frame: PausedFrame): Promise<Result | undefined> {
+export async function replayAt(
+  services: Services,
+  frame: PausedFrame,
+): Promise<Result | undefined> {
   const questions = new Questions(services.engines.dist, frame);
   const line = await pausedLine(frame);
   const call = await callAt(line, questions);
@@ -36,10 +39,14 @@ export async function replayAt(services: Services, frame: PausedFrame): Promise<
   });
 }
 
-async function callAt(line: PausedLine | undefined, questions: Questions): Promise<ChosenCall | undefined> {
+async function callAt(
+  line: PausedLine | undefined,
+  questions: Questions,
+): Promise<ChosenCall | undefined> {
   const { callArgumentsOn } = await import('../../fixes/call-arguments');
   const written = line && callArgumentsOn(line.source, line.place.line);
-  if (written && 'expressions' in written) return { ...written, options: { corner: written.corner, isAsCalled: true } };
+  if (written && 'expressions' in written)
+    return { ...written, options: { corner: written.corner, isAsCalled: true } };
   const why = written
     ? `The line's call was not taken, since ${written.declined}`
     : 'The paused line does not call scaled_dot_product_attention or flash_attn_func';
@@ -57,7 +64,9 @@ function notesOn({ hasDropout, autocast }: SavedCall): string[] {
 /** Removes the oldest, since a call's tensors can be large. */
 function newFolderIn(store: string): string {
   mkdirSync(store, { recursive: true, mode: 0o700 });
-  for (const old of readdirSync(store).sort().slice(0, 1 - FILES_KEPT))
+  for (const old of readdirSync(store)
+    .sort()
+    .slice(0, 1 - FILES_KEPT))
     rmSync(join(store, old), { recursive: true, force: true });
   return mkdtempSync(join(store, `${Date.now()}-`));
 }

@@ -50,12 +50,19 @@ export class Baseline {
   saved(paths: string[]): SavedBaseline {
     const wanted = new Set(paths.map(keyOf));
     const files = [...this.files].filter(([path]) => wanted.has(path));
-    return { hasRunHere: this.hasRunHere, texts: files.map(([path, { then }]) => [path, then]), cells: this.cells.saved() };
+    return {
+      hasRunHere: this.hasRunHere,
+      texts: files.map(([path, { then }]) => [path, then]),
+      cells: this.cells.saved(),
+    };
   }
 
   get isEdited(): boolean {
-    return this.cells.isEdited || [...this.files.values()].some(
-      (file) => (file.now !== file.then || file.unseen) && this.affectsRun(file),
+    return (
+      this.cells.isEdited ||
+      [...this.files.values()].some(
+        (file) => (file.now !== file.then || file.unseen) && this.affectsRun(file),
+      )
     );
   }
 

@@ -131,7 +131,9 @@ export class Result implements Diagnosis {
 
 export function locationOf({ file, line }: Place): vscode.Location {
   const cell = cellIn(file);
-  const uri = vscode.Uri.file(cell?.notebook ?? file).with({ fragment: cell && `cell ${cell.index + 1}` });
+  const uri = vscode.Uri.file(cell?.notebook ?? file).with({
+    fragment: cell && `cell ${cell.index + 1}`,
+  });
   return new vscode.Location(uri, new vscode.Position(Math.max(0, line - 1), 0));
 }
 

@@ -41,8 +41,14 @@ export const runCommands: Feature = (services) => {
       if (origin.kind === 'script') return runScript(subject, origin.options);
       if (origin.kind === 'cell') {
         if (!checkedCell)
-          throw usage('That cell is deleted, or its notebook is closed.', 'Open the notebook, and check a cell there.');
-        return vscode.commands.executeCommand(`attnscope.${origin.watch ? 'watch' : 'check'}Cell`, checkedCell.document.uri);
+          throw usage(
+            'That cell is deleted, or its notebook is closed.',
+            'Open the notebook, and check a cell there.',
+          );
+        return vscode.commands.executeCommand(
+          `attnscope.${origin.watch ? 'watch' : 'check'}Cell`,
+          checkedCell.document.uri,
+        );
       }
       // It starts as this workspace's settings say. The capture's own command is never run.
       if (scriptHere) return runScript(scriptHere);

@@ -89,7 +89,8 @@ function lineNumbersIn(path: string): Map<string, number[]> {
   const isSource = file?.isFile() && file.size <= LARGEST_SOURCE;
   const cell = cellIn(path);
   const lines =
-    (isSource ? attempt(() => readFileSync(path, 'utf8').split('\n')) : cell && cellLines(cell)) ?? [];
+    (isSource ? attempt(() => readFileSync(path, 'utf8').split('\n')) : cell && cellLines(cell)) ??
+    [];
   const numbers = lines.map((_, at) => at + 1);
   return groupBy(numbers, (number) => lines[number - 1].trim());
 }

@@ -37,7 +37,8 @@ export function notebookOf(cells: string[], metadata: object = {}): string {
 
 /** A next-token model whose convolution reads ahead, on line 12 of `model`. */
 export const CELLS = {
-  imports: 'import torch\nimport torch.nn.functional as F\nfrom torch import nn\n\ntorch.manual_seed(0);',
+  imports:
+    'import torch\nimport torch.nn.functional as F\nfrom torch import nn\n\ntorch.manual_seed(0);',
   model: `
 class Writer(nn.Module):
     def __init__(self):

@@ -20,7 +20,11 @@ function itemsOf({ type, content }: Message): vscode.NotebookCellOutputItem[] {
 }
 
 export function activate() {
-  const controller = vscode.notebooks.createNotebookController('real', 'jupyter-notebook', 'ipykernel');
+  const controller = vscode.notebooks.createNotebookController(
+    'real',
+    'jupyter-notebook',
+    'ipykernel',
+  );
   controller.supportsExecutionOrder = true;
   controller.interruptHandler = ({ uri }) => void kernels.get(uri.path)?.interrupt();
   controller.executeHandler = async (cells, { uri }) => {

@@ -7,7 +7,7 @@ import os
 import sys
 import tempfile
 from contextlib import ExitStack
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from attnscope.base.printing import say
 from attnscope.notebook.cells import CellNames, Shell, naming_lines
@@ -61,11 +61,11 @@ def main() -> None:
         cells = read_notebook(path)
     except NotebookError as error:
         say(f"{error}.")
-        return _end_with(error)
+        _end_with(error)
     # A kernel starts in the notebook's folder.
     os.chdir(os.path.dirname(path))
     sys.path[0], sys.argv = os.getcwd(), [path, *sys.argv[2:]]
-    shell: Any = _new_shell()
+    shell = _new_shell()
     names = CellNames(shell, [])
     _until_exit.enter_context(naming_lines(shell, names))
     for cell, may_raise in cells:

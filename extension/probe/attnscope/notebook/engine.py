@@ -10,7 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 COMMAND_VARIABLE = "ATTNSCOPE_CLI"
-_EDITOR_FOLDERS = (".vscode*/extensions", ".cursor*/extensions", ".local/share/code-server/extensions")
+_EDITOR_FOLDERS = (
+    ".vscode*/extensions",
+    ".cursor*/extensions",
+    ".local/share/code-server/extensions",
+)
 
 
 class Reports(NamedTuple):
@@ -31,7 +35,9 @@ def find_engine() -> list[str]:
     installed = [
         each
         for folder in _EDITOR_FOLDERS
-        for each in Path(os.path.expanduser("~")).glob(f"{folder}/attnscope.attnscope-*/dist/cli.js")
+        for each in Path(os.path.expanduser("~")).glob(
+            f"{folder}/attnscope.attnscope-*/dist/cli.js"
+        )
     ]
     on_path = shutil.which("attnscope")
     for file in (

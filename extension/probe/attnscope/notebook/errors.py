@@ -37,4 +37,4 @@ def shown_errors(shell: Shell) -> Iterator[list[BaseException]]:
     finally:
         for name in _METHODS:
             delattr(shell, name)
-        vars(shell).update(own)
+        shell.__dict__.update(own)

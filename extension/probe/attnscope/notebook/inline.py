@@ -11,7 +11,9 @@ from pathlib import Path
 from attnscope.base.fields import Json
 from attnscope.notebook.engine import Reports
 
-_FRAME_STYLE = "box-sizing:border-box;width:100%;height:720px;border:1px solid #8884;resize:vertical"
+_FRAME_STYLE = (
+    "box-sizing:border-box;width:100%;height:720px;border:1px solid #8884;resize:vertical"
+)
 # The page follows its frame's colour scheme. These are the marks of VS Code, JupyterLab and Colab.
 _THEME = (
     "<style>.attnscope-report{color-scheme:light}"
@@ -41,11 +43,12 @@ def undiagnosed(capture: Path, why: str) -> Reports:
     calls = Counter(each.get("site") for each in events if each["event"] == "call")
     steps = sum(each["event"] == "step" for each in events)
     sites = [each for each in events if each["event"] == "site"]
+    total = _counted(sum(calls.values()), "attention call")
     lines = [
         f"Not diagnosed, so this is no verdict. {why}",
         f"  Or open the capture in the editor, or on any machine run: attnscope report {capture}",
         "",
-        f"Recorded {_counted(steps, 'step')} and {_counted(sum(calls.values()), 'attention call')}.",
+        f"Recorded {_counted(steps, 'step')} and {total}.",
     ]
     for site in sites[:_SITES_LISTED]:
         place = " at {file}:{line}".format(**site["location"]) if "location" in site else ""

@@ -29,7 +29,7 @@ def read_notebook(path: str) -> list[SavedCell]:
         language = _language(content.get("metadata") or {})
         if "python" not in language.lower():
             raise NotebookError(f"{name} is a notebook for {language}, not for Python")
-        sheets = content["worksheets"] if "worksheets" in content else [content]
+        sheets = content.get("worksheets", [content])
         listed = [each for sheet in sheets for each in sheet["cells"]]
         cells = [_code_in(each, cell_name(path, at)) for at, each in enumerate(listed)]
     except (AttributeError, KeyError, TypeError):

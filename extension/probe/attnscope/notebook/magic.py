@@ -16,7 +16,7 @@ from attnscope.base.settings import Settings, settings_in
 from attnscope.capture.folder import new_capture, write_manifest
 from attnscope.notebook.cells import Cell, CellNames, Shell, history_of, naming_lines
 from attnscope.notebook.editor import Request, is_magic, take_request
-from attnscope.notebook.engine import NoReport, Reports, diagnose, find_engine
+from attnscope.notebook.engine import NoReport, diagnose, find_engine
 from attnscope.notebook.errors import shown_errors
 from attnscope.notebook.execute import Body, compile_body
 from attnscope.notebook.inline import bundle_of, undiagnosed
@@ -84,7 +84,8 @@ def _check(shell: Shell, line: str, source: str) -> None:
     if body.awaits:
         _refuse("A cell with a top-level await cannot be checked. Await in a cell of its own.")
     if settings_in() or is_recording():  # as under `attnscope check`, which reports on it all
-        return shell.displayhook(body.run(shell))
+        shell.displayhook(body.run(shell))
+        return
     try:
         importlib.import_module("torch")
     except ImportError as error:
@@ -142,8 +143,10 @@ def _run(shell: Shell, body: Body, settings: Settings, show_report: Callable[[],
 
 
 def _show(capture: Path, asked: argparse.Namespace, request: Request | None) -> None:
-    options = [*(request.report_options if request else []), *([f"--gpu={asked.gpu}"] if asked.gpu else [])]
-    reports: Reports
+    options = [
+        *(request.report_options if request else []),
+        *([f"--gpu={asked.gpu}"] if asked.gpu else []),
+    ]
     try:
         command, env = (request.engine, request.env) if request else (find_engine(), {})
         reports = diagnose(command, capture, options, env, pictures=not asked.text)

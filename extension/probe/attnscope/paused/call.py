@@ -25,8 +25,10 @@ def save_call(path: Path, given: dict[str, Any], axes: str, autocast: torch.dtyp
     for name in "qkv":
         tensor = require_tensor(given[name], name)
         if not tensor.is_floating_point() or tensor.dtype not in _DTYPES or tensor.dim() < 2:
-            raise Refused(f"{name} is {dtype_name(tensor)} with {tensor.dim()} axes, and should "
-                          "be a float of 16 bits or more, with 2 axes or more")
+            raise Refused(
+                f"{name} is {dtype_name(tensor)} with {tensor.dim()} axes, and should "
+                "be a float of 16 bits or more, with 2 axes or more"
+            )
         if is_nested(tensor):
             items = [_heads_first(each[None], axes) for each in items_in(tensor)]
             offsets[name] = [0, *itertools.accumulate(each.size(-2) for each in items)]
@@ -52,7 +54,9 @@ def save_call(path: Path, given: dict[str, Any], axes: str, autocast: torch.dtyp
     if offsets:
         if len(offsets) < 3 or offsets["k"] != offsets["v"]:
             raise Refused("q, k and v must all be nested, and k and v must have the same lengths")
-        on_cpu.update({f"cu_seqlens_{each}": torch.tensor(offsets[each], device="cpu") for each in "qk"})
+        on_cpu.update(
+            {f"cu_seqlens_{each}": torch.tensor(offsets[each], device="cpu") for each in "qk"}
+        )
     write_safetensors(path, {name: _entry(each) for name, each in on_cpu.items()})
     return options
 
@@ -88,7 +92,9 @@ def _with_four_axes(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     for name, each in tensors.items():
         if name != "mask" or rank > 4:
             if any(size not in (1, wanted) for size, wanted in zip(each.shape, batch)):
-                raise Refused(f"{name} has a batch of {list(each.shape[:-3])}, and another has {batch}")
+                raise Refused(
+                    f"{name} has a batch of {list(each.shape[:-3])}, and another has {batch}"
+                )
             tensors[name] = each.expand(*batch, *each.shape[-3:])
     if sum(each.numel() for each in tensors.values()) > _LARGEST:
         raise Refused("its tensors have over 2^28 elements. Replay a part, such as q[:1]")

@@ -48,7 +48,7 @@ def _layouts(tensor: Tensor) -> list[Json]:
     if is_jagged_type(type(tensor)):
         named = {"its values": torch_api.jagged_values(tensor)}
     elif tensor.is_nested:
-        named = {"its first item": each for each in tensor.unbind()[:1]}
+        named = dict(zip(["its first item"], tensor.unbind()))
     elif (base := torch_api.base(tensor)) is not None and not is_nested(base):
         named = {"its base": base, "this view": tensor}
     else:
@@ -85,7 +85,11 @@ def _values(tensor: Tensor, at: Index | None) -> Json:
     if count <= LARGEST_SUMMARISED and len(items) <= _ITEMS_SUMMARISED:
         summary = summarise([([number] * has_items, each) for number, each in enumerate(items)])
     if at is None:
-        notable = (summary[name] for name in ("firstNan", "firstInf", "peak") if summary and name in summary)
+        notable = (
+            summary[name]
+            for name in ("firstNan", "firstInf", "peak")
+            if summary and name in summary
+        )
         at = next(notable, [0])
     if not has_items:
         return {"summary": summary, "matrix": matrix_around(items[0], at)}

@@ -68,14 +68,18 @@ def summarise(items: list[tuple[Index, Tensor]]) -> Json:
             sizes = part.abs().masked_fill_(skipped, -1)
             if float(sizes.max()) > peak:
                 peak, first["peak"] = float(sizes.max()), before + _index_of_largest(sizes, start)
-    return present({"nan": nan, "inf": inf, "range": [lowest, highest] if peak >= 0 else None, **first})
+    return present(
+        {"nan": nan, "inf": inf, "range": [lowest, highest] if peak >= 0 else None, **first}
+    )
 
 
 def matrix_around(tensor: Tensor, wanted: Index) -> Json:
     """The last two axes at an index, or the block of them that has it. The index is clamped."""
     padded = [*wanted, *[0] * tensor.dim()]
     index = [max(0, min(at, size - 1)) for at, size in zip(padded, tensor.shape)]
-    matrix = torch.atleast_2d(tensor[tuple(index[:-2])]) if tensor.numel() else tensor.new_empty(0, 0)
+    matrix = (
+        torch.atleast_2d(tensor[tuple(index[:-2])]) if tensor.numel() else tensor.new_empty(0, 0)
+    )
     row, column = [0, 0, *index][-2:]
     width = max(1, min(matrix.size(1), max(_SIDE, _VALUES_SHOWN // max(1, len(matrix)))))
     height = _VALUES_SHOWN // width

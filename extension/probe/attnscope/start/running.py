@@ -32,8 +32,10 @@ def take_over() -> Existing:
         elif type(each) is FunctionType and internals.COMPILED_FUNCTION_MARK in vars(each):
             has_compiled_code = True
     patched = replacements()
-    for names in (*_namespaces(), *map(vars, modules)):
-        names.update({name: patched[id(it)] for name, it in list(names.items()) if id(it) in patched})
+    for names in (*_namespaces(), *(each.__dict__ for each in modules)):
+        names.update(
+            {name: patched[id(it)] for name, it in list(names.items()) if id(it) in patched}
+        )
     return Existing(optimizers, has_compiled_code)
 
 
