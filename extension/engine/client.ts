@@ -150,7 +150,7 @@ export class EngineClient {
         ...encoding,
         ...process.env,
         ELECTRON_RUN_AS_NODE: '1',
-        ATTNSCOPE_HOST: process.execPath,
+        ATTNSCOPE_HOST: process.env.ATTNSCOPE_HOST ?? process.execPath,
         ...env,
       },
     });

@@ -65,8 +65,7 @@ export function TensorPage(props: { reading: TensorReading }): JSX.Element {
       ? 'its values'
       : 'its first item'
     : 'the tensor';
-  const { firstNan, firstInf, peak } = tensor.summary ?? {};
-  const isMarked = [firstNan, firstInf, peak].some((each) => each?.join() === matrix?.index.join());
+  const isMarked = tensor.summary?.firstNan?.join() === matrix?.index.join();
   const facts = [
     `${kind}, ${dtype} ${formatShape(shape)} on ${device}`,
     gradFn ? `grad_fn ${gradFn}` : requiresGrad && 'requires grad',

@@ -13,7 +13,7 @@ interface Props {
   matrix: TensorMatrix;
   /** The index that is being read. */
   wanted: number[] | undefined;
-  /** The matrix's index is one that the summary names. */
+  /** The matrix's index is that of the first NaN. */
   isMarked: boolean;
   isNested: boolean;
   onIndex: (index: number[]) => void;

@@ -46,7 +46,8 @@ export async function checkCell(
         ...(gpu ? [`--custom-gpu=${JSON.stringify(gpu)}`] : []),
       ],
       engine: [node, join(engines.dist, 'cli.js')],
-      env: { ...env, ELECTRON_RUN_AS_NODE: '1' },
+      // The engine looks for a software driver beside the editor.
+      env: { ...env, ELECTRON_RUN_AS_NODE: '1', ATTNSCOPE_HOST: process.execPath },
     };
     try {
       try {
