@@ -32,10 +32,10 @@ export class PausedFrame {
     );
     if (!(frame instanceof vscode.DebugStackFrame) || !PYTHON_DEBUGGERS.test(frame.session.type))
       throw notPaused;
-    const asked: Thenable<StackTrace> = frame.session.customRequest('stackTrace', {
-      threadId: frame.threadId,
-    });
-    const { stackFrames } = await asked.then(undefined, (): StackTrace => ({ stackFrames: [] }));
+    const trace: unknown = await frame.session
+      .customRequest('stackTrace', { threadId: frame.threadId })
+      .then(undefined, () => ({ stackFrames: [] }));
+    const { stackFrames } = trace as StackTrace;
     const own = stackFrames.find(({ id }) => id === frame.frameId);
     if (!own) throw notPaused;
     const path = own.source?.path;
