@@ -97,7 +97,11 @@ function firstCellOf(
 export function openingOf(selection: Selection, { findings }: Diagnosis['report']): Opening {
   const { view, finding, call, head, picture, cell, measure, step } = selection;
   return {
-    ...{ view, picture, cell, measure, step },
+    view,
+    picture,
+    cell,
+    measure,
+    step,
     finding: finding && findings.indexOf(finding),
     call: call?.call,
     head: head && head.call === call?.call ? { sample: head.sample, head: head.head } : undefined,

@@ -33,9 +33,10 @@ function captureOf(
 const healthy = (step: number) => 0.5 + step / 10;
 const from = (onset: number, step: number, rate: number) => Math.max(1, rate ** (step - onset));
 
-test('the head that left the others first is named, though another ends higher', () => {
+test('the head that left the others first is named, despite a dip and a higher head', () => {
   const capture = captureOf((site, head, step) => {
     if (step > 170) return null;
+    if (step === 150) return healthy(step);
     if (site === 2 && head === 1) return healthy(step) * from(60, step, 1.05);
     return healthy(step) * (site === 0 && head === 3 ? from(120, step, 1.3) : 1);
   });

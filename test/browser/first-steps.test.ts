@@ -131,7 +131,7 @@ test('a capture from another machine opens from the Explorer, on its source here
   const row = page.locator('.explorer-folders-view .monaco-list-row', { hasText: 'from-cluster' });
   await row.locator('[aria-label*="An Attnscope capture"]').waitFor();
   await inExplorer('from-cluster', 'Open Capture');
-  await view.locator('vscode-link', { hasText: 'padded_prompts.py:30' }).click();
+  await view.locator('.finding vscode-link', { hasText: 'padded_prompts.py:30' }).click();
   await page.locator('.statusbar-item', { hasText: 'Ln 30,' }).waitFor();
   expect(await body.innerText()).not.toContain('before your edit');
 });
@@ -150,7 +150,7 @@ test('the panel keeps its state while it is hidden', async () => {
   await choose(view, 'Sample', '0');
   await view.locator('.caption', { hasText: 'sample 0' }).waitFor();
   // The workbench hears of a click inside the panel only later.
-  const tab = page.locator('.tab', { hasText: 'Attnscope: from-cluster' });
+  const tab = page.locator('.tab', { hasText: 'Attnscope: padded_prompts.py' });
   await tab.click();
   await runCommand(page, 'File: New Untitled Text File');
   await page.locator('iframe.webview').waitFor({ state: 'hidden' });

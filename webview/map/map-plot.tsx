@@ -103,7 +103,7 @@ export function MapPlot({ sites, measure, frame, findings, cell, onCell }: Props
     );
   };
   const overlay = ({ x, y, cellWidth, cellHeight, width, height }: Geometry): JSX.Element => {
-    const radius = clamp(Math.min(cellWidth, cellHeight) / 5, 1.5, 4);
+    const radius = clamp(Math.min(cellWidth, cellHeight) / 5, 3, 4);
     const dot = (at: number): string =>
       `M${x((at % heads) + 0.5) - radius} ${y(Math.floor(at / heads) + 0.5)}a${radius} ${radius} 0 1 0 0 -0.01z`;
     const box = (kind: string, row: number, head: number | undefined, gap: number): JSX.Element => (
@@ -115,7 +115,7 @@ export function MapPlot({ sites, measure, frame, findings, cell, onCell }: Props
         height={cellHeight + 2 * gap}
       />
     );
-    const gap = cellHeight < 10 ? 2 : 0;
+    const gap = cellHeight < 10 ? 4 : 0;
     return (
       <svg x={-5} y={-5} width={width + 10} height={height + 10}>
         <g transform="translate(5 5)">

@@ -1,5 +1,5 @@
 /** The mouse, keys and buttons that move a viewport. */
-import type { JSX } from 'preact';
+import type { HTMLAttributes, JSX } from 'preact';
 import { useRef } from 'preact/hooks';
 import { Button } from '../controls';
 import { type ByAxis, placed, positionAt, type Viewport, wholeOf, zoomedBy } from './viewport';
@@ -26,7 +26,7 @@ interface Pointer extends Props {
   onPick?: (point: ByAxis<number>) => void;
 }
 
-export function usePanAndZoom(props: Pointer): JSX.HTMLAttributes<HTMLCanvasElement> {
+export function usePanAndZoom(props: Pointer): HTMLAttributes<HTMLCanvasElement> {
   const { viewport, onViewport, pixels, onHover, onPick } = props;
   const grabbed = useRef<{ position: ByAxis<number>; x: number; y: number; isDrag: boolean }>();
   const pointOf = ({ offsetX, offsetY }: MouseEvent): ByAxis<number> => ({

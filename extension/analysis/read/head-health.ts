@@ -2,7 +2,7 @@
 import type { Capture, Site } from '../../capture/capture';
 import { groupBy } from '../../model/group-by';
 import { type HeadReading, medianOf } from '../../model/head-health';
-import type { HeadSummary, MovedHead } from '../../protocol/report';
+import type { HeadLevel, HeadSummary, MovedHead } from '../../protocol/report';
 
 /** A head has moved if its largest score ends this many times where it began, */
 const GROWTH = 4;
@@ -77,7 +77,7 @@ function mediansByStep(all: HeadReading[][]): (step: number) => number {
 
 type Movement = Omit<MovedHead, 'movedWithIt' | 'followed' | 'followedFrom'>;
 
-/** It moved at the reading since which it has stayed far above its start, and above the others. */
+/** It moved at the reading after which high ones most outnumber the rest, so a dip does not count. */
 function movementOf(
   readings: HeadReading[],
   site: number,
@@ -92,10 +92,16 @@ function movementOf(
   });
   const early = levels.slice(0, Math.min(FIRST_READINGS, levels.length - 1));
   const start = medianOf(early.map(({ score }) => score)) ?? Infinity;
-  const lastUsual = levels.findLastIndex(
-    ({ step, score }) =>
-      score <= GROWTH * start || (score < LARGE_SCORE && score <= GROWTH * medianAt(step)),
-  );
-  const [before, after, latest] = [levels[lastUsual], levels.at(lastUsual + 1), levels.at(-1)];
-  return lastUsual >= 0 && after && latest ? { site, head, before, after, latest } : undefined;
+  const isHigh = ({ step, score }: HeadLevel): boolean =>
+    score > GROWTH * start && (score >= LARGE_SCORE || score > GROWTH * medianAt(step));
+  const latest = levels[levels.length - 1];
+  if (!isHigh(latest)) return undefined;
+  let [onset, lead, bestLead] = [0, 0, 0];
+  for (let at = levels.length - 1; at > 0; at--) {
+    lead += isHigh(levels[at]) ? 1 : -1;
+    if (lead > bestLead) [onset, bestLead] = [at, lead];
+  }
+  return onset > 0
+    ? { site, head, before: levels[onset - 1], after: levels[onset], latest }
+    : undefined;
 }

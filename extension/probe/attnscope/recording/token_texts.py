@@ -75,7 +75,7 @@ def _of_libraries() -> list[Decode]:
     # One that Python's collector does not track is found among the script's names.
     held = [*(gc.get_objects() if known else ()), *_values_of_the_script()]
     found: list[Any] = [each for each in held if issubclass(type(each), known)]
-    by_kind = ({id(each): each for each in found if isinstance(each, kind)} for kind in known)
+    by_kind = ({id(each): each for each in found if kind in type(each).__mro__} for kind in known)
     return [each.decode for each in next(filter(None, by_kind), {}).values()]
 
 

@@ -24,19 +24,23 @@ def watch(
     check: bool = False,
     budget_mb: float | None = None,
     tokens: bool = False,
+    tensorboard: str | os.PathLike[str] | None = None,
+    health_every: int | None = None,
 ) -> Iterator[Path]:
     """Records the attention inside the block, and yields the capture's folder.
 
     Raises FloatingPointError where NaN or Inf ends the training. With `steps`, the block is left
     after that many. `check` traces every step deeply, which is slower. `tokens` also records the
-    model's raw inputs.
+    model's raw inputs. Each head's health is measured at every `health_every` steps, and written
+    to the folder `tensorboard`.
     """
     outer = settings_in()
     if outer or _active:  # the whole run is being recorded already
         yield outer.capture if outer else _active[0]
         return
-    if steps is not None and steps < 1:
-        raise ValueError("steps must be 1 or more")
+    for name, count in (("steps", steps), ("health_every", health_every)):
+        if count is not None and count < 1:
+            raise ValueError(f"{name} must be 1 or more")
     # Imported here, since every probed process imports this module as it starts.
     from attnscope.capture.folder import is_first_rank, new_capture
     from attnscope.recording.stopping import Stopped
@@ -50,6 +54,8 @@ def watch(
         budget_mb=budget_mb,
         is_standalone=True,
         keeps_tokens=tokens,
+        tensorboard=None if tensorboard is None else Path(tensorboard).absolute(),
+        health_every=health_every,
     )
     if is_first_rank():
         say(f"recording into {capture}")

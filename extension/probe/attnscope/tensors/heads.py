@@ -59,7 +59,8 @@ def norm_by_head(gradient: Tensor) -> Tensor:
     """Over all samples. Grouped heads have one norm for the group."""
     wide = torch.promote_types(gradient.dtype, torch.float32)
     norms = torch.linalg.vector_norm(gradient, dim=(-2, -1), dtype=wide)
-    return torch.linalg.vector_norm(_by_head(norms), dim=0)
+    by_head: Tensor = torch.linalg.vector_norm(_by_head(norms), dim=0)
+    return by_head
 
 
 def _by_head(by_leading_axes: Tensor) -> Tensor:

@@ -86,7 +86,13 @@ class Measurements:
         def if_intact() -> CallRecord | None:
             return record if record.is_intact else None
 
-        measurement = (record.site, if_intact, len(tensors) - 2, has_backward, q.numel() * k.numel())
+        measurement = (
+            record.site,
+            if_intact,
+            len(tensors) - 2,
+            has_backward,
+            q.numel() * k.numel(),
+        )
         self.add_tensors(measurement, tensors[:2], tensors[2:], size)
 
     def add_tensors(

@@ -28,7 +28,7 @@ from attnscope.recording.light.policy import LightRecording
 from attnscope.recording.record import CallRecord
 from attnscope.recording.recorder import Recorder
 from attnscope.tensors.access import bytes_behind, has_memory
-from attnscope.tensors.graph import Gradients, backend_named
+from attnscope.tensors.graph import Gradients, Node, backend_named
 from attnscope.tracing.inside_call import this_thread
 from attnscope.tracing.stack import checkpoint_phase
 
@@ -97,8 +97,8 @@ class RepeatedCalls:
             this_thread.is_inside_call = False
             mark(IDLE_FLIGHT)
         try:
-            node = out.grad_fn
-            if node is None or type(node) is not node_type:
+            node: Node = out.grad_fn
+            if node.__class__ != node_type:
                 if (other := read(args, kwargs)) is not None:
                     self.calls.add_returned(other, caller, out, first)
                 return out
