@@ -10,7 +10,14 @@ import {
   type View,
 } from './attention';
 import { biasRow, isInVisibleBlock, keepFactor } from './masking';
-import { addRow, dotRows, dotRowsInFloat32 } from './rows';
+import {
+  addEach,
+  addToEach,
+  dotWithEach,
+  dotWithEachInFloat32,
+  type Rows,
+  rowsOf,
+} from './row-blocks';
 
 /**
  * `float32` rounds each score as it is summed, and nothing else. A plain float32 implementation
@@ -24,7 +31,7 @@ export const referenceKernels: Kernels = {
 };
 
 export function replayReference(head: Head, precision: ScorePrecision = 'float64'): Replay {
-  const { queries, headDim, valueDim, scale, q, k, v, bias, gradOut } = head;
+  const { queries, keys, valueDim, scale, q, k, v, bias, gradOut } = head;
   const out = new Float64Array(queries * valueDim);
   const rowMax = new Float64Array(queries);
   const rowSum = new Float64Array(queries);
@@ -35,25 +42,26 @@ export function replayReference(head: Head, precision: ScorePrecision = 'float64
     dbias: bias?.wantsGradient ? new Float64Array(bias.values.length) : undefined,
   };
   const row = new Row(head, precision);
+  const [kept, productGradients] = [new Float64Array(keys), new Float64Array(keys)];
 
   for (let query = 0; query < queries; query++) {
-    const { start, end } = row.moveTo(query);
+    row.moveTo(query);
     if (row.sum === 0) continue;
     rowMax[query] = row.max;
     rowSum[query] = row.sum;
-    for (let key = start; key < end; key++) {
-      if (!isInVisibleBlock(head, query, key)) continue;
-      const weight = row.weights[key] * keepFactor(head, query, key);
-      addRow(out, query, v, key, valueDim, weight);
-      if (!gradOut || !gradients) continue;
-      const productGradient = row.scoreGradients[key] * row.capSlopes[key] * scale;
-      addRow(gradients.dq, query, k, key, headDim, productGradient);
-      addRow(gradients.dk, key, q, query, headDim, productGradient);
-      addRow(gradients.dv, key, gradOut, query, valueDim, weight);
-      if (bias && gradients.dbias) {
-        gradients.dbias[query * bias.rowStride + key] += row.scoreGradients[key];
-      }
+    const { computed, weights, scoreGradients, capSlopes } = row;
+    for (const key of computed) {
+      kept[key] = weights[key] * keepFactor(head, query, key);
+      productGradients[key] = scoreGradients[key] * capSlopes[key] * scale;
     }
+    addEach(out, query, row.v, computed, kept);
+    if (!row.gradOut || !gradients) continue;
+    addEach(gradients.dq, query, row.k, computed, productGradients);
+    addToEach(gradients.dk, computed, row.q, query, productGradients);
+    addToEach(gradients.dv, computed, row.gradOut, query, kept);
+    if (bias && gradients.dbias)
+      for (const key of computed)
+        gradients.dbias[query * bias.rowStride + key] += scoreGradients[key];
   }
   return { out, rowMax, rowSum, gradients };
 }
@@ -82,6 +90,14 @@ export class Row {
   readonly scoreGradients: Float64Array;
   /** The soft cap's derivative. */
   readonly capSlopes: Float64Array;
+  readonly q: Rows;
+  readonly k: Rows;
+  readonly v: Rows;
+  readonly gradOut: Rows | undefined;
+  /** The keys of the span that no block hides. */
+  computed: Int32Array;
+  private readonly keyBuffer: Int32Array;
+  private readonly products: Float64Array;
 
   constructor(
     private readonly head: Head,
@@ -91,14 +107,26 @@ export class Row {
     this.weights = new Float64Array(head.keys);
     this.scoreGradients = new Float64Array(head.keys);
     this.capSlopes = new Float64Array(head.keys).fill(1);
+    this.products = new Float64Array(head.keys);
+    this.computed = this.keyBuffer = new Int32Array(head.keys);
+    this.q = rowsOf(head.q, head.headDim);
+    this.k = rowsOf(head.k, head.headDim);
+    this.v = rowsOf(head.v, head.valueDim);
+    this.gradOut = head.gradOut && rowsOf(head.gradOut, head.valueDim);
   }
 
   moveTo(query: number): Range {
-    const { head, scores, weights } = this;
+    const { head, scores, weights, products, keyBuffer } = this;
     const span = biasRow(head, query, scores);
+    let count = 0;
+    for (let key = span.start; key < span.end; key++)
+      if (isInVisibleBlock(head, query, key)) keyBuffer[count++] = key;
+    this.computed = keyBuffer.subarray(0, count);
+    const dot = this.precision === 'float32' ? dotWithEachInFloat32 : dotWithEach;
+    dot(products, this.q, query, this.k, this.computed);
     let [max, sum] = [-Infinity, 0];
-    for (let key = span.start; key < span.end; key++) {
-      if (isInVisibleBlock(head, query, key)) scores[key] = this.score(query, key, scores[key]);
+    for (const key of this.computed) {
+      scores[key] = this.score(key, scores[key]);
       max = Math.max(max, scores[key]);
     }
     if (max !== -Infinity) {
@@ -112,10 +140,10 @@ export class Row {
     return span;
   }
 
-  private score(query: number, key: number, bias: number): number {
-    const { q, k, headDim, scale, softCap } = this.head;
+  private score(key: number, bias: number): number {
+    const { q, scale, softCap } = this.head;
     const isPlain = this.precision === 'float32';
-    let scaled = (isPlain ? dotRowsInFloat32 : dotRows)(q, query, k, key, headDim) * scale;
+    let scaled = this.products[key] * scale;
     if (softCap) {
       const squashed = Math.tanh(scaled / softCap);
       this.capSlopes[key] = 1 - squashed ** 2;
@@ -130,14 +158,13 @@ export class Row {
   }
 
   private differentiate(query: number, { start, end }: Range): void {
-    const { head, weights, scoreGradients } = this;
-    const { gradOut, v, valueDim } = head;
+    const { head, weights, scoreGradients, gradOut } = this;
     if (!gradOut) return;
+    scoreGradients.fill(0, start, end);
+    dotWithEach(scoreGradients, gradOut, query, this.v, this.computed);
     let expected = 0;
     for (let key = start; key < end; key++) {
-      scoreGradients[key] = isInVisibleBlock(head, query, key)
-        ? dotRows(gradOut, query, v, key, valueDim) * keepFactor(head, query, key)
-        : 0;
+      scoreGradients[key] *= keepFactor(head, query, key);
       expected += weights[key] * scoreGradients[key];
     }
     for (let key = start; key < end; key++) {

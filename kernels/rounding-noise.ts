@@ -6,7 +6,8 @@
 import { type Floats, type Head, HIDING_BIAS, type Replay } from './attention';
 import { keepFactor } from './masking';
 import { Row } from './reference';
-import { addRow, dotRows } from './rows';
+import { addEach, dotWithEach, rowsOf } from './row-blocks';
+import { dotRows } from './rows';
 
 export interface Arithmetic {
   /** The typical relative error of one rounding to fewer bits than float32's, or 0 if there is none. */
@@ -52,84 +53,111 @@ export function roundingNoise(
   mostRows = Infinity,
 ): Noise {
   const variancesOf = rowVariances(head, replay, arithmetic);
-  const [total, largest] = [noVariances(), noVariances()];
+  const cells = TARGETS.length * SOURCES.length;
+  const [total, largest] = [new Float64Array(cells), new Float64Array(cells)];
   for (const [query, count] of sampleRows(head, replay, mostRows)) {
     const own = variancesOf(query);
-    for (const target of TARGETS) {
-      for (const source of SOURCES) {
-        total[target][source] += count * own[target][source];
-        largest[target][source] = Math.max(largest[target][source], own[target][source]);
-      }
-    }
+    SOURCES.forEach((source, at) => {
+      const { out, dq, dk, dv, dbias, dkByWeights } = own[source];
+      [out, dq, dk, dv, dbias, dkByWeights].forEach((variance, target) => {
+        const cell = target * SOURCES.length + at;
+        total[cell] += count * variance;
+        largest[cell] = Math.max(largest[cell], variance);
+      });
+    });
   }
   const alike = coherenceOf(head, head.q, head.headDim);
   const isBiasShared = head.bias?.wantsGradient && head.bias.rowStride === 0;
   const dbias = isBiasShared ? coherenceOf(head, new Float32Array(head.queries).fill(1), 1) : 1;
   return {
-    total,
-    largest,
+    total: named(total),
+    largest: named(largest),
     coherence: { out: 1, dq: 1, dk: alike, dv: alike, dbias, dkByWeights: 1 },
   };
 }
 
-function noVariances(): Variances {
-  const none = (): Record<Source, number> => ({ products: 0, scores: 0, logsumexp: 0, oneHot: 0 });
-  return { out: none(), dq: none(), dk: none(), dv: none(), dbias: none(), dkByWeights: none() };
+/** From a table of `TARGETS` by `SOURCES`. */
+function named(cells: Float64Array): Variances {
+  const [out, dq, dk, dv, dbias, dkByWeights] = TARGETS.map((_, target) => {
+    const [products, scores, logsumexp, oneHot] = cells.subarray(target * SOURCES.length);
+    return { products, scores, logsumexp, oneHot };
+  });
+  return { out, dq, dk, dv, dbias, dkByWeights };
+}
+
+/** One source's variances. The loops over keys name each field, which is far quicker than indexing. */
+type Sums = Record<Target, number>;
+
+function noSums(): Sums {
+  return { out: 0, dq: 0, dk: 0, dv: 0, dbias: 0, dkByWeights: 0 };
 }
 
 function rowVariances(
   head: Head,
   replay: Replay,
   { unit, roundsScores }: Arithmetic,
-): (query: number) => Variances {
+): (query: number) => Record<Source, Sums> {
   const { headDim, valueDim, q, k, v, gradOut } = head;
   const row = new Row({ ...head, gradOut: undefined }, 'float64');
   const [rounding, scaleSquared] = [unit ** 2, head.scale ** 2];
   const coarse = roundsScores ? rounding : 0;
   const [kNorms, vNorms] = [squaredNorms(k, headDim), squaredNorms(v, valueDim)];
-  const [qSquares, kSquares] = [q, k].map((values) => (coarse ? values.map((x) => x * x) : values));
+  const [qSquares, kSquares] = [q, k].map((values) =>
+    rowsOf(coarse ? values.map((x) => x * x) : [], headDim),
+  );
+  const incoming = gradOut && rowsOf(gradOut, valueDim);
   const copies = copiesOf(k, headDim);
-  const weightGradients = new Float64Array(head.keys);
+  const [weightGradients, squares] = [new Float64Array(head.keys), new Float64Array(head.keys)];
+  const keyBuffer = new Int32Array(head.keys);
 
   return (query) => {
-    const variances = noVariances();
-    const { start, end } = row.moveTo(query);
+    const variances = {
+      products: noSums(),
+      scores: noSums(),
+      logsumexp: noSums(),
+      oneHot: noSums(),
+    };
+    row.moveTo(query);
     if (row.sum === 0) return variances;
     const logsumexp = row.max + Math.log(row.sum);
     const gradNorm = gradOut ? dotRows(gradOut, query, gradOut, query, valueDim) : 0;
     const qNorm = scaleSquared * dotRows(q, query, q, query, headDim);
     let [rowTerm, otherWeights, meanValue, squaredWeights] = [0, -1, 0, 0];
     const meanKey = new Float64Array(headDim);
-    for (let key = start; key < end; key++) {
-      const [weight, keep] = [row.weights[key], keepFactor(head, query, key)];
-      if (row.scores[key] === -Infinity) continue;
-      weightGradients[key] = gradOut ? dotRows(gradOut, query, v, key, valueDim) * keep : 0;
+    let count = 0;
+    for (const key of row.computed) if (row.scores[key] !== -Infinity) keyBuffer[count++] = key;
+    const visible = keyBuffer.subarray(0, count);
+    if (incoming) dotWithEach(weightGradients, incoming, query, row.v, visible);
+    addEach(meanKey, 0, row.k, visible, row.weights);
+    for (const key of visible) {
+      const weight = row.weights[key];
+      const keep = keepFactor(head, query, key);
+      weightGradients[key] *= keep;
       rowTerm += weight * weightGradients[key];
       otherWeights += weight * row.sum;
       meanValue += weight * keep ** 2 * vNorms[key];
       squaredWeights += weight ** 2;
-      addRow(meanKey, 0, k, key, headDim, weight);
     }
     const meanKeyNorm = scaleSquared * dotRows(meanKey, 0, meanKey, 0, headDim);
 
-    const inWeight = (source: Source, key: number, variance: number): void => {
+    const inWeight = (sums: Sums, key: number, variance: number): void => {
       const kept = variance * keepFactor(head, query, key) ** 2;
       const inScoreGradient = variance * (weightGradients[key] - rowTerm) ** 2;
-      variances.out[source] += copies[key] * kept * vNorms[key];
-      variances.dv[source] += kept * gradNorm;
-      variances.dkByWeights[source] += inScoreGradient * row.capSlopes[key] ** 2 * qNorm;
-      inScore(source, key, inScoreGradient);
+      sums.out += copies[key] * kept * vNorms[key];
+      sums.dv += kept * gradNorm;
+      sums.dkByWeights += inScoreGradient * row.capSlopes[key] ** 2 * qNorm;
+      inScore(sums, key, inScoreGradient);
     };
-    const inScore = (source: Source, key: number, variance: number): void => {
+    const inScore = (sums: Sums, key: number, variance: number): void => {
       const inProduct = variance * row.capSlopes[key] ** 2;
-      variances.dq[source] += copies[key] * inProduct * scaleSquared * kNorms[key];
-      variances.dk[source] += inProduct * qNorm;
-      variances.dbias[source] += variance;
+      sums.dq += copies[key] * inProduct * scaleSquared * kNorms[key];
+      sums.dk += inProduct * qNorm;
+      sums.dbias += variance;
     };
-    const inRowTerm = (source: Source, variance: number): void => {
-      variances.dq[source] += variance * meanKeyNorm;
-      variances.dk[source] += variance * squaredWeights * qNorm;
-      variances.dbias[source] += variance * squaredWeights;
+    const inRowTerm = (sums: Sums, variance: number): void => {
+      sums.dq += variance * meanKeyNorm;
+      sums.dk += variance * squaredWeights * qNorm;
+      sums.dbias += variance * squaredWeights;
     };
 
     // Rounding in a fully masked row is a fault, so it gets no tolerance.
@@ -140,47 +168,53 @@ function rowVariances(
       scores: 0,
       logsumexp: inLogsumexp * rowTerm ** 2,
     };
-    for (let key = start; key < end && unit > 0; key++) {
-      const [score, weight, gradient] = [row.scores[key], row.weights[key], weightGradients[key]];
-      if (score === -Infinity) continue;
+    if (inScores) dotWithEach(squares, qSquares, query, kSquares, visible);
+    for (let at = 0; at < count && unit > 0; at++) {
+      const key = visible[at];
+      const score = row.scores[key],
+        weight = row.weights[key],
+        gradient = weightGradients[key];
       const ofProduct = gradient ** 2 + (gradNorm * vNorms[key]) / valueDim;
-      inWeight('products', key, rounding * weight ** 2);
+      inWeight(variances.products, key, rounding * weight ** 2);
       inScore(
-        'products',
+        variances.products,
         key,
         weight ** 2 * (rounding * (gradient - rowTerm) ** 2 + coarse * ofProduct),
       );
       rowTerms.products += copies[key] * (weight * gradient) ** 2;
       if (!inScores) continue;
-      const operands = scaleSquared * dotRows(qSquares, query, kSquares, key, headDim);
+      const operands = scaleSquared * squares[key];
       const deviation = Math.sqrt(inScores * 2 * (score ** 2 + operands));
       const raised = Math.min(1, Math.exp(score - logsumexp + REACH * deviation));
       const moved = ((raised - weight) / REACH) ** 2;
       const shifted = weight > 0 ? inScores * (weight * (score - logsumexp)) ** 2 : 0;
-      inWeight('scores', key, moved);
-      inWeight('logsumexp', key, shifted + inLogsumexp * weight ** 2);
+      inWeight(variances.scores, key, moved);
+      inWeight(variances.logsumexp, key, shifted + inLogsumexp * weight ** 2);
       rowTerms.scores += copies[key] * moved * gradient ** 2;
       rowTerms.logsumexp += copies[key] * shifted * gradient ** 2;
     }
     for (let at = query * valueDim; gradOut && at < (query + 1) * valueDim; at++)
       rowTerms.products += (roundsScores ? 2 : 1) * (gradOut[at] * replay.out[at]) ** 2;
-    variances.out.logsumexp +=
+    variances.logsumexp.out +=
       inLogsumexp * dotRows(replay.out, query, replay.out, query, valueDim);
 
     // The output of a one-hot row is a row of v, which needs no rounding unless dropout scales it.
     const shareOf = (relative: number): number =>
       Math.min(1, (REACH * Math.max(0, otherWeights)) / relative) ** 2;
     const isExactIfOneHot = unit > 0 && !roundsScores && !head.dropout;
-    inRowTerm('products', rounding * rowTerms.products * (isExactIfOneHot ? shareOf(unit) : 1));
-    inRowTerm('scores', rowTerms.scores);
-    inRowTerm('logsumexp', rowTerms.logsumexp);
+    inRowTerm(
+      variances.products,
+      rounding * rowTerms.products * (isExactIfOneHot ? shareOf(unit) : 1),
+    );
+    inRowTerm(variances.scores, rowTerms.scores);
+    inRowTerm(variances.logsumexp, rowTerms.logsumexp);
 
     const fine = FLOAT32_UNIT * Math.min(2 ** 10, 1 + Math.abs(row.max) / 16);
     const inFloat32 = fine ** 2 * gradNorm * meanValue;
-    variances.out.products += FLOAT32_UNIT ** 2 * meanValue;
-    variances.dv.products += FLOAT32_UNIT ** 2 * gradNorm * squaredWeights;
-    inRowTerm('products', inFloat32 * shareOf(fine));
-    inRowTerm('oneHot', inFloat32 * (1 - shareOf(fine)));
+    variances.products.out += FLOAT32_UNIT ** 2 * meanValue;
+    variances.products.dv += FLOAT32_UNIT ** 2 * gradNorm * squaredWeights;
+    inRowTerm(variances.products, inFloat32 * shareOf(fine));
+    inRowTerm(variances.oneHot, inFloat32 * (1 - shareOf(fine)));
     return variances;
   };
 }
@@ -205,15 +239,19 @@ function copiesOf(values: Floats, columns: number): number[] {
 /** From 1, where the rows of grad_output or of `values` are unrelated, to their number where equal. */
 function coherenceOf({ gradOut, valueDim, queries }: Head, values: Floats, width: number): number {
   if (!gradOut) return 1;
-  const sum = new Float64Array(valueDim * width);
+  const rows = rowsOf(values, width);
+  const all = Int32Array.from({ length: queries }, (_, query) => query);
+  const [sum, factors] = [new Float64Array(valueDim * width), new Float64Array(queries)];
+  for (let column = 0; column < valueDim; column++) {
+    for (let query = 0; query < queries; query++)
+      factors[query] = gradOut[query * valueDim + column];
+    addEach(sum, column, rows, all, factors);
+  }
   let apart = 0;
-  for (let query = 0; query < queries; query++) {
-    for (let column = 0; column < valueDim; column++)
-      addRow(sum, column, values, query, width, gradOut[query * valueDim + column]);
+  for (let query = 0; query < queries; query++)
     apart +=
       dotRows(gradOut, query, gradOut, query, valueDim) *
       dotRows(values, query, values, query, width);
-  }
   return Math.max(1, dotRows(sum, 0, sum, 0, sum.length) / apart || 1);
 }
 

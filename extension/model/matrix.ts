@@ -19,8 +19,12 @@ export function gather(
 
 export function rowNorms(values: Floats, width: number): Float64Array {
   const norms = new Float64Array(values.length / width);
-  for (let i = 0; i < values.length; i++) norms[Math.floor(i / width)] += values[i] ** 2;
-  return norms.map(Math.sqrt);
+  for (let row = 0, i = 0; row < norms.length; row++) {
+    let sum = 0;
+    for (const end = i + width; i < end; i++) sum += values[i] ** 2;
+    norms[row] = Math.sqrt(sum);
+  }
+  return norms;
 }
 
 export function normOf(values: Floats): number {

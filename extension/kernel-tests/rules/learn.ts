@@ -14,8 +14,9 @@ export interface Examples {
 
 interface Candidate {
   rule: Rule;
-  failing: KernelInput[];
-  passing: KernelInput[];
+  /** The examples that it covers, by their indices. */
+  failing: number[];
+  passing: number[];
   /** For each failing input that it covers. */
   gain: number;
 }
@@ -42,24 +43,35 @@ export function isSameRule(one: Rule, other: Rule): boolean {
 /** The best rule first, then the others that explain as much and are about as short. */
 export function learn(conditions: Condition[], { anchors, failing, passing }: Examples): Rule[] {
   const usable = conditions.filter((each) => anchors.every(each.holds));
+  // The search asks the same of each condition and example thousands of times.
+  const examples = [...failing, ...passing];
+  const answers = new Map(usable.map((each) => [each, examples.map((input) => each.holds(input))]));
+  const ranks = new Map(usable.map((each, at) => [each, at]));
+  const rankOf = (condition: Condition): number => ranks.get(condition) ?? 0;
   const start: Candidate = {
     rule: [],
-    failing,
-    passing,
+    failing: [...failing.keys()],
+    passing: passing.map((_, at) => failing.length + at),
     gain: Math.min(1, MOST_GAIN / failing.length),
   };
-  const narrowed = (from: Candidate, condition: Condition): Candidate => ({
-    rule: usable.filter((each) => each === condition || from.rule.includes(each)),
-    failing: from.failing.filter(condition.holds),
-    passing: from.passing.filter(condition.holds),
-    gain: from.gain,
-  });
+  const narrowed = (from: Candidate, condition: Condition): Candidate => {
+    const answer = answers.get(condition) ?? [];
+    return {
+      rule: [...from.rule, condition].sort((a, b) => rankOf(a) - rankOf(b)),
+      failing: from.failing.filter((at) => answer[at]),
+      passing: from.passing.filter((at) => answer[at]),
+      gain: from.gain,
+    };
+  };
   const found = new Map([['', start]]);
   const add = (from: Candidate): Candidate[] =>
-    usable
-      .filter((condition) => !from.passing.every(condition.holds))
-      .map((condition) => narrowed(from, condition))
-      .filter((each) => !found.has(keyOf(each)) && found.set(keyOf(each), each));
+    [...answers]
+      .filter(([, answer]) => !from.passing.every((at) => answer[at]))
+      .map(([condition]) => narrowed(from, condition))
+      .filter((each) => {
+        const key = each.rule.map(({ text }) => text).join();
+        return !found.has(key) && found.set(key, each);
+      });
   let [open, best] = [[start], start];
   for (let size = 0; size < MOST_CONDITIONS; size++) {
     const next = open.flatMap(add);
@@ -82,10 +94,6 @@ export function learn(conditions: Condition[], { anchors, failing, passing }: Ex
       scoreOf(each) > scoreOf(best) - 0.6,
   );
   return [best, ...rivals.sort((a, b) => scoreOf(b) - scoreOf(a))].map(({ rule }) => rule);
-}
-
-function keyOf({ rule }: Candidate): string {
-  return rule.map(({ text }) => text).join();
 }
 
 function better(one: Candidate, other: Candidate): Candidate {
