@@ -46,8 +46,13 @@ def is_user_file(file: str) -> bool:
     path = os.path.normcase(file)
     if path.startswith("<") or _PACKAGE_FOLDERS.intersection(path.split(os.sep)):
         return False
+    return not path.startswith(_library_folders())
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
     folders = (_PROBE_FOLDER, sysconfig.get_path("stdlib"))
-    return not any(path.startswith(os.path.normcase(folder + os.sep)) for folder in folders)
+    return tuple(os.path.normcase(folder + os.sep) for folder in folders)
 
 
 def _package_of(frame: FrameType) -> str:

@@ -53,11 +53,13 @@ def record_loaded_sources(capture: Path) -> None:
 
     def note_the_rest() -> None:
         """Lists the modules that another loader read, such as pytest's."""
-        for name, module in list(sys.modules.items()):
+        for name in list(sys.modules):
             with suppress(Exception):
-                file = object.__getattribute__(module, "__dict__")["__file__"]
-                is_new = file.endswith(".py") and os.path.isabs(file) and file not in noted
-                if is_new and name.partition(".")[0] not in _LIBRARIES and is_user_file(file):
+                if name.partition(".")[0] in _LIBRARIES:
+                    continue
+                file = object.__getattribute__(sys.modules[name], "__dict__")["__file__"]
+                is_new = file.endswith(".py") and file not in noted
+                if is_new and is_user_file(file) and os.path.isabs(file):
                     note(file)
 
     projects = [os.getcwd(), *(os.path.dirname(os.path.abspath(each)) for each in scripts)]

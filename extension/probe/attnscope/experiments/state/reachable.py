@@ -102,6 +102,7 @@ class ReachableState:
         self._names: set[str] = set()
         self._modules: list[ModuleType] = []
         self._followed: set[tuple[int, str]] = set()
+        self._slots: dict[int, list[MemberDescriptorType]] = {}
         seen: dict[int, object] = {}
         self.objects = seen.values()
         pending = list(roots)
@@ -275,12 +276,19 @@ class ReachableState:
         if is_opaque and not isinstance(value, (nn.Module, Tensor)):
             return [getattr(value, "__dict__", {}).get("__wrapped__")]
         found = [kind, getattr(value, "__dict__", None)]
-        for slot in (each for base in kind.__mro__ for each in vars(base).values()):
-            if isinstance(slot, MemberDescriptorType) and "__slots__" in vars(slot.__objclass__):
-                with suppress(AttributeError):  # it is unset
-                    found.append(slot.__get__(value))
-                    self._undo.append(partial(slot.__set__, value, found[-1]))
+        if id(kind) not in self._slots:
+            self._slots[id(kind)] = _slots_of(kind)
+        for slot in self._slots[id(kind)]:
+            with suppress(AttributeError):  # it is unset
+                found.append(slot.__get__(value))
+                self._undo.append(partial(slot.__set__, value, found[-1]))
         return found
+
+
+def _slots_of(kind: type) -> list[MemberDescriptorType]:
+    bases = (base for base in kind.__mro__ if "__slots__" in vars(base))
+    members = (each for base in bases for each in vars(base).values())
+    return [each for each in members if isinstance(each, MemberDescriptorType)]
 
 
 def _is_table_of_links(value: object) -> bool:
