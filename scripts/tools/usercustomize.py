@@ -1,7 +1,9 @@
-"""Spares the tests' interpreters the garbage collections that are 40% of importing torch."""
+"""Spares the tests' interpreters the garbage collections that are 40% of importing torch, and the
+removal of its operators at exit, which is a third of a short script's time in a fork."""
 
 import gc
 import sys
+import weakref
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
@@ -21,6 +23,9 @@ class PausingLoader(SourceFileLoader):
                 gc.freeze()
             if was_enabled:
                 gc.enable()
+        for finalizer, task in list(vars(weakref.finalize)["_registry"].items()):
+            if getattr(task.func, "__module__", None) == "torch.library":
+                finalizer.atexit = False
 
 
 class Finder:

@@ -38,8 +38,6 @@ test.concurrent(
 
     const onCpu = await reported(report.capture!);
     expect([onCpu.status, onCpu.report.coverage.sites[0].compared]).toEqual([0, 'gradients']);
-    const again = await reported(report.capture!, 'NVIDIA A100');
-    expect(again.report.findings).toEqual(report.findings);
   },
 );
 
@@ -48,6 +46,8 @@ test.concurrent('before its scores are that large, it is only wrong', async ({ e
   expect(report.findings[0].message).toMatch(
     /gives wrong gradients\. .* goes NaN from scores of about 1\.5e9/,
   );
+  const again = await reported(report.capture!, 'NVIDIA A100');
+  expect(again.report.findings).toEqual(report.findings);
 });
 
 test.concurrent.for([
