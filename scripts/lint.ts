@@ -4,15 +4,13 @@ import { announce, npm, run } from './tools/run';
 const python = ensurePython();
 const env = withPythonTools(python);
 
-announce('Prettier, ESLint, tsc and dependency-cruiser');
-for (const command of [
-  ['prettier', '--check', '--log-level', 'warn', '.'],
-  ['eslint', '--max-warnings', '0', '.'],
-  ['tsc'],
-  ['depcruise', 'extension', 'kernels', 'webview'],
-]) {
-  npm(['exec', '--no', '--', ...command]);
-}
+// With Node's small young generation, these spend a fifth of their time collecting garbage.
+process.env.NODE_OPTIONS = `${process.env.NODE_OPTIONS ?? ''} --max-semi-space-size=64`;
+
+announce('Prettier, tsc, ESLint and dependency-cruiser');
+npm(['exec', '--no', '--', 'prettier', '--check', '--log-level', 'warn', '.']);
+run(process.execPath, ['--import', 'tsx', 'scripts/tools/typed-lint.ts']);
+npm(['exec', '--no', '--', 'depcruise', 'extension', 'kernels', 'webview']);
 announce('ruff, mypy and import-linter');
 for (const command of [['ruff', 'check'], ['ruff', 'format', '--check'], ['mypy']]) {
   run(python, ['-m', ...command], { env });
