@@ -78,9 +78,9 @@ const PARTS: Record<string, () => unknown> = {
     const adapters = workingAdapters();
     if (adapters.size === 0)
       throw new Error('Dawn finds no adapter: install a Vulkan driver, or a conda client.');
-    for (const [name, env] of adapters) {
+    for (const [at, [name, env]] of [...adapters].entries()) {
       console.log(`Adapter: ${name}`);
-      vitest('kernels*', env);
+      vitest('kernels*', { ...env, ATTNSCOPE_LATER_ADAPTER: at > 0 ? '1' : '' });
     }
   },
   models() {

@@ -1,3 +1,4 @@
+import { basename } from 'node:path';
 import which from 'which';
 import { run } from './run';
 
@@ -12,6 +13,8 @@ export function condaCreate(client: string, prefix: string, packages: string[]):
     'create',
     '--yes',
     '--quiet',
+    // Few of the modules are ever imported, and Python compiles those then.
+    ...(basename(client).startsWith('micromamba') ? ['--no-pyc'] : []),
     '--prefix',
     prefix,
     '--override-channels',

@@ -16,8 +16,15 @@ export function kernelsWith(tiling = OWN_TILING): GpuKernels {
   return compiled.get(tiling)!;
 }
 
-/** A software adapter also runs the tilings of real GPUs, which nothing else would test. */
-export const EVERY_TILING = Object.entries(TILINGS);
+/**
+ * A software adapter also runs the tilings of real GPUs, which nothing else would test. After the
+ * first adapter, shared32 stands for shared64: it is the same shader, and SwiftShader takes five
+ * times as long over the larger.
+ */
+export const EVERY_TILING = Object.entries(TILINGS).filter(
+  ([, tiling]) =>
+    !process.env.ATTNSCOPE_LATER_ADAPTER || tiling === OWN_TILING || tiling !== TILINGS.shared64,
+);
 
 /** Fails if any head went to the reference. */
 export async function onGpu(heads: Head[], gpu = kernelsWith()) {
