@@ -22,7 +22,7 @@ const GLIBC_TUNABLES = ['hugetlb=1', 'mmap_max=0', 'trim_threshold=4000000000']
 const watching = { ATTNSCOPE_WATCH: '1' };
 
 describe.each([
-  ['check', newest, 'gpt bert t5 bert_forward'],
+  ['check', newest, 'gpt t5 bert_forward'],
   ['watch', { ...newest, ...watching }, 'gpt_backward bert t5_forward'],
   ['check on the oldest torch', oldest, 'gpt_forward'],
   ['watch on the oldest torch', { ...oldest, ...watching }, 'bert_backward t5'],
