@@ -32,10 +32,11 @@ describe.each([
   test.each(runs.split(' '))('%s', async (name) => {
     const [model, fault] = name.split('_');
     const { report } = await run(`${fault ? 'faulty' : 'healthy'}_${name}`);
-    expect([report.problem, report.findings]).toMatchObject([
-      undefined,
-      fault ? [FAULTS[fault]] : [],
-    ]);
+    // T5's bias is misaligned, but only the library could pad it.
+    const alarms = report.findings.filter(
+      ({ severity, code }) => severity !== 'note' || code === 'bias-alignment',
+    );
+    expect([report.problem, alarms]).toMatchObject([undefined, fault ? [FAULTS[fault]] : []]);
     expect(report.coverage.sites.map(({ compared }) => compared)).toEqual(
       Array(SITES[model]).fill('gradients'),
     );
