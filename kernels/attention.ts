@@ -39,6 +39,8 @@ export interface Head extends Form {
   bias?: Bias;
   /** A score loses this much for each key between it and the diagonal. */
   alibiSlope?: number;
+  /** A score with no key or value, which every query that sees a key has in its softmax. */
+  sink?: number;
   /** The size of a block, and a row-major matrix with 0 for each block that is hidden. */
   blocks?: { queries: number; keys: number; visible: ArrayLike<number> };
   /** `keep` is queries by keys, with 0 for each weight that was dropped. */
@@ -57,7 +59,7 @@ export interface Gradients {
 
 /**
  * Row maximum and sum stay apart: their usual merge, a logsumexp, is what large scores break.
- * A row with no visible key has a sum of 0, and zeros for its output and gradients.
+ * Both count a sink. A row with no visible key has a sum of 0, and zeros for its output and gradients.
  */
 export interface Replay {
   out: Floats;

@@ -77,6 +77,7 @@ export function firstOverflowingScore(
 export class BackendRow {
   largestScore = 0;
   sum = 0;
+  sinkWeight = 0;
   /** By key. Only the span that `moveTo` returns is kept up to date. */
   readonly weights: Float64Array;
   readonly rebuilt: Float64Array;
@@ -115,11 +116,13 @@ export class BackendRow {
       largestScore = Math.max(largestScore, scaled(products[key], biases[key], scale));
     }
     this.largestScore = largestScore === -Infinity ? 0 : largestScore;
-    this.sum = 0;
+    this.sum = this.sinkWeight = 0;
     if (max === -Infinity) return { start: 0, end: 0 };
     for (let key = start; key < end; key++)
       sum += weights[key] = rounding.weight(weights[key], max, scale);
-    this.sum = sum = f(sum);
+    const sink = Math.exp((head.sink ?? -Infinity) - largestScore);
+    this.sum = sum = f(sum + sink);
+    this.sinkWeight = sum < Infinity ? sink / sum : 1;
 
     const { saved } = rounding;
     const logsumexp = saved?.logsumexp(max, sum, scale) ?? NaN;

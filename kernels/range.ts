@@ -26,7 +26,7 @@ export type Sizes = Record<'q' | 'k' | 'v' | 'gradOut', number>;
  * so any other head belongs on the reference. `isBiasInRange` covers the bias.
  */
 export function staysInFloat32(head: Head, sizes: Sizes): boolean {
-  const { queries, keys, softCap = 0, alibiSlope = 0 } = head;
+  const { queries, keys, softCap = 0, alibiSlope = 0, sink = 0 } = head;
   const [q, k, v, gradOut] = [sizes.q, sizes.k, sizes.v, sizes.gradOut].map((size) =>
     Math.max(1, size),
   );
@@ -35,7 +35,7 @@ export function staysInFloat32(head: Head, sizes: Sizes): boolean {
   const scoreGradient = 2 * gradOut * v * head.valueDim * kept;
   const score = q * k * head.headDim * scale + Math.abs(alibiSlope) * (queries + keys);
   return (
-    Math.max(score, softCap, softCap && score / softCap) < LARGEST_SCORE &&
+    Math.max(score, sink, softCap, softCap && score / softCap) < LARGEST_SCORE &&
     scoreGradient * Math.max(q, k) * scale * Math.max(queries, keys) < LARGEST_SUM
   );
 }

@@ -85,6 +85,7 @@ export function referenceStatistics(head: Head, view: View): Statistics {
 export class Row {
   max = 0;
   sum = 0;
+  sinkWeight = 0;
   readonly scores: Float64Array;
   readonly weights: Float64Array;
   readonly scoreGradients: Float64Array;
@@ -129,11 +130,16 @@ export class Row {
       scores[key] = this.score(key, scores[key]);
       max = Math.max(max, scores[key]);
     }
+    this.sinkWeight = 0;
     if (max !== -Infinity) {
+      const { sink = -Infinity } = head;
+      max = Math.max(max, sink);
+      sum = Math.exp(sink - max);
       for (let key = span.start; key < span.end; key++) {
         sum += weights[key] = Math.exp(scores[key] - max);
       }
       for (let key = span.start; key < span.end; key++) weights[key] /= sum;
+      this.sinkWeight = Math.exp(sink - max) / sum;
       this.differentiate(query, span);
     }
     [this.max, this.sum] = [max, sum];

@@ -123,6 +123,7 @@ function rowVariances(
     const gradNorm = gradOut ? dotRows(gradOut, query, gradOut, query, valueDim) : 0;
     const qNorm = scaleSquared * dotRows(q, query, q, query, headDim);
     let [rowTerm, otherWeights, meanValue, squaredWeights] = [0, -1, 0, 0];
+    otherWeights += row.sinkWeight * row.sum;
     const meanKey = new Float64Array(headDim);
     let count = 0;
     for (const key of row.computed) if (row.scores[key] !== -Infinity) keyBuffer[count++] = key;

@@ -5,6 +5,7 @@ import { ensureBuilt } from './tools/built';
 import { ensureCodeServer } from './tools/code-server';
 import { inLanes } from './tools/lanes';
 import { OWN_TARGET, targetNamed } from './tools/node';
+import { forProbeTests } from './tools/probe-tests';
 import {
   ensureOldestPython,
   ensurePython,
@@ -100,7 +101,7 @@ const PARTS: Record<string, () => unknown> = {
     editorSuite();
   },
   probe() {
-    run(python, ['-m', 'pytest', '-q'], { env: withPythonTools(python) });
+    run(python, ['-m', 'pytest', '-q'], { env: forProbeTests(python) });
   },
   release() {
     vitest('release');

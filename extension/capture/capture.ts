@@ -30,6 +30,7 @@ export interface Site {
   /** The step of its latest unreadable call. */
   step?: number;
   unreadable?: EventOf<'unreadable'>['reason'];
+  unreadArguments?: string;
   /** What `watch` noted of the calls that it did not log one by one. */
   watched?: Omit<History['sites'][number], 'site'>;
 }

@@ -164,7 +164,11 @@ export function foldEvents(
         break;
       }
       case 'unreadable':
-        Object.assign(known(sites, event.site), { unreadable: event.reason, step: process.steps });
+        Object.assign(known(sites, event.site), {
+          unreadable: event.reason,
+          unreadArguments: event.names,
+          step: process.steps,
+        });
         break;
       case 'call': {
         const site = known(sites, event.site);
@@ -356,6 +360,7 @@ function repeatOf(call: Call, id: number): Call {
     dk: undefined,
     dv: undefined,
     dbias: undefined,
+    dsinks: undefined,
   };
   return {
     ...call,

@@ -44,7 +44,12 @@ export const declared = z.object({
   causal: z.boolean().optional(),
   scale: z.number().optional(),
   innerDtype: z.enum(FLOAT_DTYPES).optional(),
+  takesFunctions: z.boolean().optional(),
   takesTensors: z.boolean(),
+  /** Its inputs require a gradient, and its output does not. */
+  detaches: z.boolean().optional(),
+  /** A score that `attn_mask` hides, and that has weight. */
+  unmasked: z.object({ query: z.number(), key: z.number() }).optional(),
   integers: list(z.number(), 4096),
   forward: location.optional(),
   backward: location.optional(),

@@ -64,6 +64,8 @@ export const ROLES = [
   'dk',
   'dv',
   'dbias',
+  'sinks',
+  'dsinks',
   'tokens',
   'weights',
   'sums',
@@ -79,6 +81,7 @@ export const GRADIENTS_OF = [
   ['dk', 'k'],
   ['dv', 'v'],
   ['dbias', 'mask'],
+  ['dsinks', 'sinks'],
 ] as const;
 
 const write = z.object({
@@ -142,6 +145,8 @@ export const eventSchema = z.discriminatedUnion('event', [
       'callable',
       'turned-off',
     ]),
+    /** For `arguments`: those that the replay lacks. */
+    names: name.optional(),
   }),
   event('call', {
     id: count,
@@ -156,7 +161,7 @@ export const eventSchema = z.discriminatedUnion('event', [
     dropout: z.number(),
     grouped: z.boolean().optional(),
     enabled: list(name).optional(),
-    learned: list(z.enum(['q', 'k', 'v', 'mask'])).optional(),
+    learned: list(z.enum(['q', 'k', 'v', 'mask', 'sinks'])).optional(),
     biasClass: name.optional(),
     deterministic: z.boolean().optional(),
     reducedMatmul: z.boolean(),
@@ -167,7 +172,13 @@ export const eventSchema = z.discriminatedUnion('event', [
     flex: flex.optional(),
     cut: cut.optional(),
     inCompiledCode: z.boolean().optional(),
-    tensors: z.object({ q: tensor, k: tensor, v: tensor, mask: tensor.optional() }),
+    tensors: z.object({
+      q: tensor,
+      k: tensor,
+      v: tensor,
+      mask: tensor.optional(),
+      sinks: tensor.optional(),
+    }),
     scores: z.object({ largest: z.number(), largestIn: count }).optional(),
   }),
   event('return', { call: count, backend: name.optional(), tensors: z.object({ out: tensor }) }),
@@ -205,6 +216,7 @@ export const eventSchema = z.discriminatedUnion('event', [
       dk: tensor.optional(),
       dv: tensor.optional(),
       dbias: tensor.optional(),
+      dsinks: tensor.optional(),
     }),
   }),
   event('raise', { call: count, phase: z.enum(['forward', 'backward']), exception }),

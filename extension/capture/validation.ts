@@ -84,6 +84,7 @@ function flawInShapes({ tensors }: Call): Flaw {
     weights: [queries, keys],
     sums: [queries, 3],
     leaks: [queries, 1],
+    sinks: [1, 1],
   };
   const leading = leadingAxes([q, k, v]);
   for (const role of ROLES) {

@@ -34,6 +34,7 @@ const IMPLEMENTATION: Property[] = [
 ];
 
 const ARGUMENTS: Property[] = [
+  ['The use of sinks', ({ tensors }) => (tensors.sinks ? 'on' : 'off')],
   ['Dropout', ({ dropout }) => String(dropout)],
   [
     'The soft cap',

@@ -25,7 +25,7 @@ export function missingGradientIn(calls: Both<Call>): string | undefined {
         call.tensors[gradient] &&
         other.learned?.includes(role) === false &&
         other.tensors[role],
-    ).map(([gradient]) => TENSOR_NAMES[gradient]);
+    ).map(([gradient]) => (gradient === 'dsinks' ? "the sinks' gradient" : TENSOR_NAMES[gradient]));
     if (cut.length > 0) return `Only ${has} computes ${listed(cut)}.`;
   }
   return undefined;

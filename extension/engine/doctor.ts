@@ -5,6 +5,7 @@ import { formatNumber } from '../model/format';
 import { difference, normOf } from '../model/matrix';
 import type { DoctorCheck, DoctorReport } from '../protocol/engine-messages';
 import { describeEngine } from '../text/summary';
+import { COULD_NOT_START, whatDawnNeeds } from './gpu/dawn-needs';
 import type { Replayer } from './gpu/replayer';
 import { outputOf } from './output-of';
 import { refuseBatchFile } from './script/program';
@@ -88,8 +89,9 @@ async function checkReplay(replayer: Replayer): Promise<DoctorCheck> {
   );
   const detail = describeEngine(replayer.info);
   if (replayer.info.kind === 'cpu') {
-    const nextStep =
-      "Checks work, but compare fewer heads of a large call. For Dawn on Linux, install libvulkan1 and your GPU's Vulkan driver.";
+    const { reason } = replayer.info;
+    const needs = reason.startsWith(COULD_NOT_START) ? ` ${whatDawnNeeds(reason)}` : '';
+    const nextStep = `Checks work, but compare fewer heads of a large call.${needs}`;
     return { name: 'replay', status: 'warning', detail, nextStep };
   }
   const measured = `${detail}; test gradients within ${formatNumber(error)} of float64`;

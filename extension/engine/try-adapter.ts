@@ -7,6 +7,6 @@ try {
   await requestDawnDevice();
   process.exit(0);
 } catch (error) {
-  writeSync(process.stdout.fd, messageOf(error).split('\n')[0]);
+  writeSync(process.stdout.fd, messageOf(error).split(/\r?\n/, 2).join(' '));
   process.exit(1);
 }

@@ -111,6 +111,7 @@ function obstacleIn(call: Call): string | undefined {
   if (flex) return "it runs the script's own score and mask functions, and a capture holds no code";
   if (needsKernel(call) && (variant.packing ?? variant.window ?? variant.alibiSlopes))
     return "a reproducer cannot express a kernel's offsets, window or ALiBi slopes";
+  if (tensors.sinks) return 'a reproducer cannot express attention sinks';
   if (inCompiledCode) return 'it ran within compiled code, which a capture does not hold';
   if (!hasInputs(call)) return 'its tensors were not kept, which a larger budget would change';
   if ([tensors.q, tensors.k, tensors.v, tensors.mask].some((facts) => facts?.nonfinite))

@@ -13,7 +13,15 @@ import { unroll } from './unroll';
 
 const PRODUCTS = { private: privateProducts, shared: sharedProducts };
 
-export type Pass = 'range' | 'products' | 'tileSums' | 'rowSums' | 'weights' | 'statistics';
+export const PASSES = [
+  'range',
+  'products',
+  'tileSums',
+  'rowSums',
+  'weights',
+  'statistics',
+] as const;
+export type Pass = (typeof PASSES)[number];
 
 export function shaderSource(pass: Pass, tiling: Tiling): string {
   const files: Record<Pass, string[]> = {

@@ -11,6 +11,9 @@ export interface Tile extends Region {
   record: number;
 }
 
+/** `HIDDEN` of scores.wgsl. */
+const NO_SINK = -(2 - 2 ** -23) * 2 ** 127;
+
 /** `PER_TILE` of scores.wgsl, in floats. */
 export function floatsPerTile(tile: number): number {
   return 2 * tile ** 2 + 3 * tile;
@@ -22,7 +25,8 @@ export function addTiles(table: Table, tile: number, strips: Strip[]): Tile[][] 
   return strips.map(({ placed, queries, spans, tiles }) => {
     const { head } = placed;
     const { scale, softCap = 0, alibiSlope = 0, dropout } = head;
-    const factors = [scale, softCap, alibiSlope, 1 / (1 - (dropout?.probability ?? 0))];
+    const sink = Math.max(head.sink ?? -Infinity, NO_SINK);
+    const factors = [scale, softCap, alibiSlope, 1 / (1 - (dropout?.probability ?? 0)), sink];
     const spansAt = table.add([], spans);
     return tiles.map((keys, index) => {
       const cells = floatsPerTile(tile) * count++;

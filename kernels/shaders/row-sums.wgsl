@@ -9,7 +9,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) qu
   for (var t = 0u; t < tile.tiles_left; t++) {
     row_max = max(row_max, cells[first + t * PER_TILE]);
   }
-  var sum = vec4f();
+  let sink = select(HIDDEN, vec4f(tile.sink), row_max > HIDDEN);
+  row_max = max(row_max, sink);
+  var sum = relative_weight(sink, row_max);
   var delta = vec4f();
   for (var t = 0u; t < tile.tiles_left; t++) {
     let at = first + t * PER_TILE;

@@ -37,6 +37,8 @@ struct Tile {
   slope: f32,
   // 1 / (1 - p). It is applied last, so that dP and delta still cancel in a one-hot row.
   keep_scale: f32,
+  // HIDDEN if it has none.
+  sink: f32,
 }
 
 fn tile_at(at: u32) -> Tile {
@@ -45,6 +47,7 @@ fn tile_at(at: u32) -> Tile {
     table[at + 5u], table[at + 6u], table[at + 7u],
     table[at + 8u], table[at + 9u], table[at + 10u] != 0u,
     float_at(at + 11u), float_at(at + 12u), float_at(at + 13u), float_at(at + 14u),
+    float_at(at + 15u),
   );
 }
 

@@ -13,8 +13,9 @@ export const TRAINER_FOR_OLDEST = { transformers: '4.57.6', accelerate: '1.10.1'
 const TRAINER = { transformers: '5.27.1', accelerate: '1.16.0' };
 const TRITON_VERSION = '3.8.0';
 const FLA_VERSION = '0.6.2';
-const OLDEST_TORCH = '2.5.1';
+export const OLDEST_TORCH = '2.5.1';
 const JUPYTER = { ipykernel: '7.4.0', ipython: '9.19.1', debugpy: '1.8.23' };
+const TENSORBOARD_VERSION = '2.22.0';
 const XFORMERS_VERSION = '0.0.34';
 
 /** ATTNSCOPE_PYTHON, else the Python on PATH if it has a recent torch, else one in `.tools`. */
@@ -34,6 +35,21 @@ export function ensureOldestPython(): string {
   );
 }
 
+/** A release from PyPI, where new ones appear first. On Linux it brings 6 GB of CUDA libraries. */
+export function ensureWheel(version: string): string {
+  return interpreterIn(
+    installOnce(`wheel-torch-${version}`, (prefix) => {
+      installWheel(ensurePython(), prefix, version);
+    }),
+  );
+}
+
+function installWheel(python: string, prefix: string, version: string): void {
+  run(python, ['-m', 'venv', prefix]);
+  const options = ['--quiet', '--no-compile', '--no-cache-dir'];
+  run(interpreterIn(prefix), ['-m', 'pip', 'install', ...options, `torch==${version}`, 'numpy']);
+}
+
 function installTorch(name: string, version: string, fromConda: string[]): string {
   return interpreterIn(
     installOnce(name, (prefix) => {
@@ -44,8 +60,7 @@ function installTorch(name: string, version: string, fromConda: string[]): strin
       }
       if (!onPath)
         throw new Error('Install Python 3.10 or newer, or a conda client such as micromamba.');
-      run(onPath, ['-m', 'venv', prefix]);
-      run(interpreterIn(prefix), ['-m', 'pip', 'install', '--quiet', `torch==${version}`, 'numpy']);
+      installWheel(onPath, prefix, version);
     }),
   );
 }
@@ -115,6 +130,14 @@ export function ensureJupyter(python: string): string {
   return join(folder, 'site-packages');
 }
 
+/** A folder for PYTHONPATH with TensorBoard's writer and reader of events, without its server. */
+export function ensureTensorboard(python: string): string {
+  return installOnce(`tensorboard-${TENSORBOARD_VERSION}-${tagOf(python)}`, (target) => {
+    const packages = [`tensorboard==${TENSORBOARD_VERSION}`, 'protobuf', 'absl-py'];
+    pipInstall(python, target, ['--no-deps', ...packages]);
+  });
+}
+
 /** A folder for PYTHONPATH with a third party's Triton kernels. */
 export function ensureFla(python: string): string {
   const folder = installOnce(`fla-core-${FLA_VERSION}`, (parent) => {
@@ -136,10 +159,15 @@ export function installXformers(python: string, target: string, version: string)
     rmSync(join(target, 'xformers', library), { force: true });
 }
 
-export function pipInstall(python: string, target: string, args: string[]): void {
+export function pipInstall(
+  python: string,
+  target: string,
+  args: string[],
+  env: NodeJS.ProcessEnv = {},
+): void {
   // Few of the modules are ever imported, and Python compiles those then.
   const options = ['--quiet', '--no-compile', '--root-user-action=ignore', '--target', target];
-  run(python, ['-m', 'pip', 'install', ...options, ...args]);
+  run(python, ['-m', 'pip', 'install', ...options, ...args], { env: { ...process.env, ...env } });
 }
 
 function interpreterIn(prefix: string): string {

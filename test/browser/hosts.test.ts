@@ -1,5 +1,5 @@
 /** The built VSIX in hosts that differ from the usual one. */
-import { cpSync, existsSync, readFileSync } from 'node:fs';
+import { chmodSync, cpSync, existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { type EditorOptions, startEditor } from '../support/code-server';
@@ -20,11 +20,13 @@ afterAll(scratch.remove);
 
 // Its first act is to write down which program started it.
 const SCRIPT = `import os, subprocess; open("parent.txt", "wb").write(subprocess.check_output(["ps", "-ww", "-o", "args=", "-p", str(os.getppid())]))
+import shutil; open("seen.txt", "w").write(" ".join([*sorted(n for n in os.environ if n.startswith("FROM_")), str(shutil.which("ninja"))]))
 ${caseFile('chat-left-padding/bug.py')}`;
 
 async function openWindow(name: string, { vsix = [], ...options }: EditorOptions) {
   const workspace = writeFiles(join(scratch.path, name), {
     'train.py': SCRIPT,
+    '.env': 'FROM_FILE=1',
     '.vscode/settings.json': '{"attnscope.write": true}',
   });
   const editor = await startEditor({
@@ -36,7 +38,15 @@ async function openWindow(name: string, { vsix = [], ...options }: EditorOptions
   return { page: editor.page, parent: join(workspace, 'parent.txt') };
 }
 
-test("posing as Electron, it takes the shipped Node and the Python extension's interpreter", async () => {
+test("posing as Electron, it takes the shipped Node, and activates the Python extension's choice", async () => {
+  const venv = join(scratch.path, 'venv');
+  writeFiles(venv, {
+    'pyvenv.cfg': '',
+    'bin/activate': 'export FROM_ACTIVATE=1',
+    'bin/python': `#!/bin/sh\nexec "${PYTHON}" "$@"`,
+    'bin/ninja': '',
+  });
+  for (const name of ['python', 'ninja']) chmodSync(join(venv, 'bin', name), 0o755);
   const electron = await standInExtension(
     scratch.path,
     'attnscope.electron',
@@ -47,14 +57,17 @@ test("posing as Electron, it takes the shipped Node and the Python extension's i
     scratch.path,
     'ms-python.python',
     `return { environments: {
-       getActiveEnvironmentPath: () => ({ id: 'chosen', path: ${JSON.stringify(PYTHON)} }),
+       getActiveEnvironmentPath: () => ({ id: 'chosen', path: ${JSON.stringify(join(venv, 'bin', 'python'))} }),
        resolveEnvironment: async ({ path }) => ({ executable: { uri: vscode.Uri.file(path) } }),
      } };`,
   );
   const { page, parent } = await openWindow('desktop', {
     vsix: [electron, pythonExtension],
     findsDriver: true,
-    settings: { 'attnscope.pythonPath': '/not/this/one' },
+    settings: {
+      'attnscope.pythonPath': '',
+      'terminal.integrated.env.linux': { FROM_TERMINAL: '1' },
+    },
   });
   await openFile(page, 'train.py');
   await page.locator('.statusbar-item', { hasText: 'posing as Electron' }).waitFor();
@@ -67,6 +80,9 @@ test("posing as Electron, it takes the shipped Node and the Python extension's i
     .waitFor();
   expect(readFileSync(parent, 'utf8')).toMatch(
     /^\S*\/extensions\/attnscope[^/]*\/dist\/runtime\/node /,
+  );
+  expect(readFileSync(join(parent, '..', 'seen.txt'), 'utf8')).toBe(
+    `FROM_ACTIVATE FROM_FILE FROM_TERMINAL ${join(venv, 'bin', 'ninja')}`,
   );
   await webview(page).locator('.caption', { hasText: 'is wrong' }).waitFor();
 });

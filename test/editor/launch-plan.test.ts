@@ -6,7 +6,8 @@ import { scratchFolder, writeFiles } from '../support/files';
 const scratch = scratchFolder();
 afterAll(scratch.remove);
 const workspace = writeFiles(scratch.path, {
-  '.env': '\uFEFFA="from file"\r\n# B=1\r\nexport C=3\r\n',
+  'own.env': '\uFEFFA="from file"\r\n# B=1\r\nexport C=3\r\n',
+  '.env/pyvenv.cfg': '',
   'powershell.env': Buffer.from('\uFEFFA=été\r\n', 'utf16le'),
 });
 const [script, python] = [join(workspace, 'src', 'train.py'), join(workspace, 'venv', 'python')];
@@ -34,7 +35,7 @@ test('an entry of launch.json gives arguments, folder and environment', () => {
     program: '${workspaceFolder}/src/train.py',
     args: '--name "a b; $(c)" out=${fileBasenameNoExtension} lr=${optim.lr}',
     cwd: '${workspaceFolder}/src',
-    envFile: '${workspaceFolder}/.env',
+    envFile: '${workspaceFolder}/own.env',
     env: { C: 4, D: null },
   };
   expect(plan({}, entry)).toEqual({
@@ -69,10 +70,35 @@ test.each([
   expect(plan({}, entry).target).toEqual({ command });
 });
 
-test('a launcher is looked for beside the interpreter', () => {
-  const { target, env } = plan({ launcher: 'torchrun --nproc-per-node=2', args: ['a'] });
+test('a launcher goes before the script', () => {
+  const { target } = plan({ launcher: 'torchrun --nproc-per-node=2', args: ['a'] });
   expect(target).toEqual({ command: ['torchrun', '--nproc-per-node=2', script, 'a'] });
-  expect(env?.PATH?.startsWith(join(workspace, 'venv'))).toBe(true);
+});
+
+test('attnscope.pythonPath wins over the interpreter in launch.json', () => {
+  const entry = { program: script, python: '/other/python' };
+  expect(plan({}, entry).target).toMatchObject({ python: '/other/python' });
+  expect(plan({ pythonPath: python }, entry).target).toMatchObject({ python });
+});
+
+test("the workspace's .env comes after activation, and before the settings", () => {
+  const workspace = writeFiles(join(scratch.path, 'with env'), {
+    '.env': 'A=file\nB=file\nPYTHONPATH=${A}/src:${PYTHONPATH}${UNSET}\nKEY=pa$$word',
+  });
+  const context = {
+    script,
+    python,
+    workspace,
+    configurations: [],
+    settings: { env: { B: 'set' } },
+  };
+  expect(planLaunch(context, { A: 'activated', C: 'activated', PYTHONPATH: 'lib' }).env).toEqual({
+    A: 'file',
+    B: 'set',
+    C: 'activated',
+    PYTHONPATH: 'file/src:lib',
+    KEY: 'pa$$word',
+  });
 });
 
 test.each([
@@ -83,11 +109,6 @@ test.each([
   [{ args: 3 }, {}, 'attnscope.args cannot be used'],
 ])('%j with %j is refused', (settings, entry, message) => {
   expect(() => plan(settings, entry)).toThrow(message);
-});
-
-test("an interpreter's bare name does not put the working folder on PATH", () => {
-  const { env } = plan({}, { module: 'src.train', python: 'python3' });
-  expect(env?.PATH).toBe(process.env.PATH);
 });
 
 describe('on Windows', () => {
@@ -120,7 +141,7 @@ describe('on Windows', () => {
   test("Path is PATH, and a launcher is looked for in conda's Scripts", () => {
     const entry = { program: script, env: { Path: 'D:\\cuda', seed: 1 } };
     expect(plan({ launcher: 'torchrun', env: { Seed: null } }, entry).env).toEqual({
-      PATH: 'C:\\conda;C:\\conda\\Scripts;D:\\cuda',
+      PATH: expect.stringMatching(/^C:\\conda;.*\\Library\\bin;C:\\conda\\Scripts;D:\\cuda$/),
       SEED: null,
     });
   });

@@ -60,7 +60,8 @@ def plain(head, q, k, v, bias, cancels):
     scores = scores.masked_fill(~visible, -torch.inf)
     is_empty = scores.isneginf().all(-1, keepdim=True)
     scores = scores.masked_fill(is_empty, 0)
-    weights = scores.softmax(-1) * ~is_empty
+    sink = torch.full_like(scores[:, :1], head.get("sink", -torch.inf))
+    weights = torch.cat([scores, sink], -1).softmax(-1)[:, :-1] * ~is_empty
     if not cancels:
         weights = weights.detach() * (scores - scores.detach()).nan_to_num(0).exp()
     if dropout := head.get("dropout"):

@@ -26,6 +26,9 @@ export const AWKWARD: HeadShape[] = [
   { queries: 33, keys: 70, headDim: 111, mask: 'holes', biasGradient: true },
   { queries: 70, keys: 33, headDim: 40, mask: 'padding', biasGradient: true },
   { queries: 24, keys: 24, headDim: 40, mask: 'lowest' },
+  { queries: 113, keys: 97, headDim: 40, causal: true, corner: 'bottom-right', sink: 1.5 },
+  { queries: 33, keys: 70, headDim: 16, mask: 'holes', biasGradient: true, dropout: 0.2, sink: 9 },
+  { queries: 40, keys: 40, headDim: 16, window: { before: 7, after: 0 }, softCap: 5, sink: -90 },
   { queries: 200, keys: 200, headDim: 128, window: { before: 17, after: 3 } },
   { queries: 97, keys: 113, headDim: 64, softCap: 50 },
   {

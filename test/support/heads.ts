@@ -20,6 +20,7 @@ export interface HeadShape extends Partial<Form> {
   mask?: 'none' | 'bias' | 'holes' | 'padding' | 'lowest';
   biasGradient?: boolean;
   alibiSlope?: number;
+  sink?: number;
   blockSize?: [number, number];
   dropout?: number;
   seed?: number;

@@ -6,7 +6,6 @@ from torch.nn import functional as F
 from torch.nn.attention import flex_attention as flex
 from torch.utils.checkpoint import checkpoint
 
-import flash_attn
 from kernels import kernel
 from parts import INF, embed, future, learn, leaves, padded_ids
 
@@ -110,30 +109,6 @@ def faulty_flex_mask():
     """mask-meaning: causal mask is transposed"""
     blocks = flex.create_block_mask(lambda b, h, i, j: i <= j, None, None, 12, 12, device="cpu")
     flex.flex_attention(*(x.detach() for x in leaves(dim=16)), None, blocks)  # here
-
-
-def tokens_first(*arguments, **options):
-    return [x.transpose(1, 2) for x in leaves(*arguments, **options)]
-
-
-def healthy_flash_attn():
-    q, (_, k, v) = tokens_first(5, heads=4)[0], tokens_first(9)
-    learn(flash_attn.FlashAttnFunc.apply(q, k, v, 0, 0.2, True, (3, -1), 4.0, torch.rand(4)))
-    learn(flash_attn.FlashAttnKVPackedFunc.apply(q, torch.stack([k, v], 2), 0, None, False))
-    qkv, offsets = torch.randn(12, 3, 2, 8, requires_grad=True), torch.tensor([0, 5, 6, 12])
-    learn(flash_attn.FlashAttnVarlenQKVPackedFunc.apply(qkv, offsets, 6, 0, None, True))
-
-
-def faulty_flash_attn_given_heads_first():
-    """axis-order: the tokens are treated as a batch"""
-    q, k, v = nn.Linear(4, 48)(torch.randn(3, 9, 4)).view(3, 9, 3, 2, 8).permute(2, 0, 3, 1, 4)
-    learn(flash_attn.FlashAttnFunc.apply(q, k, v, 0, None, False, (-1, -1), 0, None))  # here
-
-
-def faulty_flash_attn_with_more_queries():
-    """causal-alignment: the first 4 queries see no key"""
-    form = (0, None, True, (-1, -1), 0, None)
-    learn(flash_attn.FlashAttnFunc.apply(*tokens_first(9, 5), *form))  # here
 
 
 def healthy_kernel_that_relies_on_the_default_device():

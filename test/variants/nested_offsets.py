@@ -58,7 +58,7 @@ def varlen_kernel(allocate=torch.empty_like):
 
 
 def item_attention(q, k, v):
-    return flash_attn.attention(q, k, v, None, False, (-1, -1), 0, None)
+    return flash_attn.attention(q, k, v)
 
 
 def offsets(lengths=LENGTHS):

@@ -21,7 +21,9 @@ afterAll(scratch.remove);
 /** No script can get these. test/cli/kernel-tests.test.ts has kernels that do. */
 const OF_SWEEPS = ['out-of-bounds', 'kernel-crash'];
 const CODES = FINDING_CODES.filter((code) => !OF_SWEEPS.includes(code));
-const MODULES = [...CODES.map((code) => code.replaceAll('-', '_')), 'forms'];
+/** Their scripts differ in how attention is written or where it runs, and not in the fault. */
+const KINDS = ['forms', 'libraries', 'other_device'];
+const MODULES = [...CODES.map((code) => code.replaceAll('-', '_')), ...KINDS];
 let ran: Record<string, Fork> = {};
 let errors = '';
 
@@ -66,7 +68,7 @@ describe.each(MODULES)('%s', (module) => {
         'clean',
         [],
       ]);
-      if (module === 'forms') {
+      if (KINDS.includes(module)) {
         const skipped = coverage.sites.filter(
           ({ compared }) => compared !== (docstring || 'gradients'),
         );

@@ -1,7 +1,7 @@
 """Attention that runs and cannot be read, and NaN that never passes through attention."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from model import Model, attend, batch
 
@@ -15,32 +15,22 @@ def plain(q, k, v):
 
 
 def custom_operator():
-    @torch.library.custom_op("mine::fused", mutates_args=())
-    def fused(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-        return plain(query, key, value)
+    @torch.library.custom_op("mine::fused", mutates_args=["out"])
+    def fused(query: Tensor, key: Tensor, value: Tensor, out: Tensor) -> None:
+        out.copy_(plain(query, key, value))
 
-    fused.register_autograd(lambda _, incoming: (incoming, incoming, incoming))
-    fused(*leaves()).sum().backward()
-    torch.ops.mine.fused(*leaves())
-
-
-def in_flash_attn(module, forward, name="FlashAttnFunc"):
-    methods = {"forward": staticmethod(forward), "__module__": module}
-    return type(name, (torch.autograd.Function,), methods).apply
+    with torch.no_grad():
+        fused(*leaves(), torch.empty(2, 2, 6, 8))
 
 
 def flash_attn_features():
-    def fourth(ctx, q, k, v, softmax_scale, causal, mask_mod=None, of_a_later_release=None):
+    def forward(ctx, q, k, v, softmax_scale, causal, mask_mod=None, of_a_later_release=None):
         return plain(q, k, v)
 
-    def third(ctx, qkv, softmax_scale, causal, num_heads_q):
-        return plain(*qkv.chunk(3, 2))
-
-    apply = in_flash_attn("flash_attn.cute.interface", fourth)
-    apply(*leaves(), None, False, lambda *_: True)
+    methods = {"forward": staticmethod(forward), "__module__": "flash_attn.cute.interface"}
+    apply = type("FlashAttnFunc", (torch.autograd.Function,), methods).apply
     apply(*leaves(), None, False, None, torch.ones(2))
-    packed = in_flash_attn("flash_attn_interface", third, "FlashAttnQKVPackedFunc")
-    packed(torch.cat(leaves(), 2), None, False, 2)
+    apply(*leaves(), None, False, lambda *_: True, 0.5)
 
 
 def functions_that_are_not_run_again():

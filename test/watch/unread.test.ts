@@ -18,22 +18,20 @@ test('attention that could not be read is listed, and the first line says how mu
   const because = (words: string) => [expect.stringContaining(words)];
   expect(listed).toEqual([
     ['scaled_dot_product_attention', []],
-    ['mine.fused.default', because('custom_op')],
-    ['mine.fused', because('custom_op')],
-    ['flash_attn', because('mask or score functions')],
-    ['flash_attn', because('other arguments')],
-    ['flash_attn', because('other arguments')],
+    ['mine::fused', because('writes to none of its arguments')],
+    ['flash_attn', because('replay lacks are not recorded (of_a_later_release)')],
+    ['flash_attn', because('(mask_mod, of_a_later_release)')],
     ['ModuleAttention', because('first argument')],
     ['Float8Attention', because('other dtypes')],
     ['transformer_encoder_layer_fwd', because('fast path')],
   ]);
   expect([report.verdict, isWhollyClean(report)]).toEqual(['clean', false]);
-  expect(describeClean(report)).toContain('gradients compared in 1 of 9 sites');
+  expect(describeClean(report)).toContain('gradients compared in 1 of 7 sites');
 });
 
 test('alone, it leaves the run unchecked', async () => {
   const { verdict, problem } = await reportOf('unexplained_only_a_custom_operator');
-  expect([verdict, problem?.message]).toEqual(['unchecked', expect.stringContaining('custom_op')]);
+  expect([verdict, problem?.message]).toEqual(['unchecked', expect.stringContaining('torch.ops')]);
 });
 
 test('operators that are not attention are not listed', async () => {

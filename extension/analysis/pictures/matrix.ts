@@ -80,6 +80,7 @@ export async function matrixPictureOf(
             'This is a softmax over the keys with every mask added, which is not quite what the call does.',
           ]
         : []),
+      ...(head.sink === undefined ? [] : ['A row lacks the weight of the sink, which has no key.']),
       ...(head.dropout ? ['Probabilities are those before dropout.'] : []),
     ],
   };
@@ -137,7 +138,7 @@ export async function rebuiltPictureOf(
   let overflow: Overflow | undefined;
   for (const query of queries) {
     const { start, end } = row.moveTo(query);
-    sums[query] = 0;
+    sums[query] = row.sinkWeight;
     for (let key = start; key < end; key++) {
       const weight = row.narrow(row.rebuilt[key]);
       sums[query] += weight;

@@ -30,7 +30,7 @@ export function formOf(call: Call): CallForm {
     variant,
     // Only scaled_dot_product_attention has to be told that heads share keys.
     grouped: traits.usesSdpaBackends ? call.grouped : q.shape.at(-3) !== k.shape.at(-3),
-    learned: call.learned ?? ['q', 'k', 'v'],
+    learned: call.learned?.filter((role) => role !== 'sinks') ?? ['q', 'k', 'v'],
     tensors: { q, k, v, mask, out, gradOut },
   };
   return layout ? withItems(form, layout) : form;

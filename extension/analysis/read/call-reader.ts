@@ -52,6 +52,7 @@ export class CallReader {
       gradOut: stored.gradOut && this.matrix('gradOut', index),
       bias: tensors.mask && this.bias(tensors.mask, index, queries, keys),
       alibiSlope: alibiSlopes?.[flat % alibiSlopes.length],
+      sink: tensors.sinks && this.matrix('sinks', index)[0],
       blocks: blocks && {
         queries: blocks.size,
         keys: blocks.size,

@@ -33,6 +33,7 @@ import {
   workOfGroup,
 } from './compare';
 import { type Fault, faultOf, firstNonfinite } from './fault';
+import { type SinkGradient, SinkGradients } from './sink-gradient';
 import { isNegligible, PLAIN_ERROR_RATIO } from './tolerance';
 
 /** Once one head is known to be wrong, how many multiply-adds go into finding a worse one. */
@@ -67,6 +68,7 @@ export interface CallCheck {
   deviation?: Fault;
   /** A gradient that is mostly error, where a plain softmax has none and rounding could explain it. */
   lostInRounding?: Fault | undefined;
+  sinkGradients?: SinkGradient[];
   /** The keep-mask that the probe recovered does not give the call's output. */
   keepMaskDiffers?: boolean;
 }
@@ -168,6 +170,7 @@ async function examineNonfinite(
 /** Compares one call's heads in order of risk, and holds none of their values between turns. */
 class HeadComparer {
   private readonly order: ReturnType<typeof inOrderOfRisk>;
+  private readonly sinks: SinkGradients;
   private next = 0;
   private isStopped = false;
   private atOnce = 1;
@@ -181,6 +184,7 @@ class HeadComparer {
     private readonly kernels: Kernels,
   ) {
     this.order = inOrderOfRisk(check.call);
+    this.sinks = new SinkGradients(check.call);
   }
 
   get isDone(): boolean {
@@ -215,6 +219,7 @@ class HeadComparer {
     const { check } = this;
     const { fault } = check;
     if (!this.isDone) check.isOutOfTime = true;
+    if (check.compared === 'gradients') check.sinkGradients = this.sinks.results(this.source);
     const role = GRADIENT_ROLES.find((gradient) => gradient === fault?.role);
     if (fault) check.worst = { sample: fault.sample, head: fault.head, role: role ?? 'dq' };
   }
@@ -238,6 +243,7 @@ class HeadComparer {
     }
     check.compared = screened.measures.some(({ role }) => role !== 'out') ? 'gradients' : 'output';
     check.headsCompared += screened.headGroup.heads.length;
+    this.sinks.add(screened);
     const isSuspect = hasState(screened, 'suspect');
     if (isSuspect && check.fault && this.spentOnConfirming > SEARCH_WORK) {
       for (const measure of screened.measures) this.noteByHead(screened, measure);

@@ -21,7 +21,7 @@ import { featuresTurnedOff } from './missing-names';
 import { redirectionsIn } from './redirected';
 import { notesOn } from './run-notes';
 import { shapeCoverage } from './shapes';
-import { UNREADABLE } from './unreadable';
+import { whyUnread } from './unreadable';
 
 export function listSites(capture: Capture): CallSite[] {
   return callsBySite(capture).map((calls, id) => {
@@ -126,7 +126,7 @@ function siteCoverage(site: Site, calls: Call[], checks: CallCheck[]): SiteCover
     compared.some((check) => check.compared === 'gradients') || byDifferences.length > 0;
   const differentiated = calls.filter((call) => call.backward);
   const reasons: [boolean, string][] = [
-    [Boolean(site.unreadable), UNREADABLE[site.unreadable ?? 'empty'].reason],
+    [Boolean(site.unreadable), whyUnread(site)],
     [
       deviating !== undefined,
       `it is not the plain attention that the replay computes${deviating?.written?.alteredBy ? `, because of ${deviating.written.alteredBy}` : ''}`,

@@ -12,7 +12,7 @@ import { isHalted, runProblem } from './ending';
 import { exceptionProblem } from './exception-problem';
 import { launchNeedOf } from './launch-needs';
 import { missingNamesProblem } from './missing-names';
-import { UNREADABLE } from './unreadable';
+import { UNREADABLE, whyUnread } from './unreadable';
 
 export function problemOf(assessment: Assessment, coverage: Coverage): Problem | undefined {
   const { capture, checks, judgement, replayedFile } = assessment;
@@ -103,10 +103,10 @@ function probeProblem({ processes, path }: Capture): Problem | undefined {
 function coverageProblem(capture: Capture, checks: CallCheck[]): Problem | undefined {
   const { calls, sites, processes } = capture;
   if (!calls.some((call) => call.tensors.out)) {
-    const unreadable = sites.find((site) => site.unreadable)?.unreadable;
-    if (unreadable) {
-      const { reason, nextStep } = UNREADABLE[unreadable];
-      return notCompared(`Attention was called, but ${reason}.`, nextStep);
+    const unread = sites.find((site) => site.unreadable);
+    if (unread?.unreadable) {
+      const { nextStep } = UNREADABLE[unread.unreadable];
+      return notCompared(`Attention was called, but ${whyUnread(unread)}.`, nextStep);
     }
     if (processes.some(({ compiledAs }) => compiledAs === 'compiled')) {
       return notCompared(

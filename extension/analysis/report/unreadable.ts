@@ -33,13 +33,13 @@ export const UNREADABLE: Record<
     nextStep: WITHOUT,
   },
   arguments: {
-    reason:
-      'flash-attn calls with a cache, sinks, mask or score functions, or other arguments that the replay lacks are not recorded',
+    reason: 'calls with arguments that the replay lacks are not recorded',
     nextStep: WITHOUT,
   },
   operator: {
-    reason: 'calls to an operator in torch.ops, such as a custom_op, are not recorded',
-    nextStep: 'Check a run that calls the kernel through an autograd.Function.',
+    reason:
+      "an operator in torch.ops is recorded only once it has been called with gradients, and if it is not ATen's and writes to none of its arguments",
+    nextStep: 'Check a run that trains through it, or that calls an autograd.Function.',
   },
   'fast-path': {
     reason: "the Transformer layers' fast path for inference is not recorded",
@@ -59,3 +59,7 @@ export const UNREADABLE: Record<
     nextStep: 'Update Attnscope, or use an earlier PyTorch.',
   },
 };
+
+export function whyUnread({ unreadable = 'empty', unreadArguments }: Site): string {
+  return UNREADABLE[unreadable].reason + (unreadArguments ? ` (${unreadArguments})` : '');
+}

@@ -6,6 +6,7 @@ import { biasWouldBeCopied } from './bias-alignment/would-be-copied';
 import { cacheMismatch } from './cache-mismatch';
 import { causalAlignment } from './causal-alignment';
 import { compiledDiffers } from './compiled-differs';
+import { detachedKernel } from './detached-kernel';
 import { dropoutInEval } from './dropout-in-eval';
 import { fileOverflows } from './file-overflows';
 import { fillOutOfRange } from './half-overflow/fill';
@@ -40,6 +41,7 @@ import type { Rule } from './rule';
 import { flexTiles } from './shared-memory/flex';
 import { kernelOverflows } from './shared-memory/own-kernel';
 import { kernelWouldOverflow } from './shared-memory/own-kernel-elsewhere';
+import { sinkGradient } from './sink-gradient';
 import { softmaxAxis } from './softmax-axis';
 import { misreadGradient } from './stride-mismatch/gradient';
 import { misreadInputs } from './stride-mismatch/inputs';
@@ -93,6 +95,7 @@ export const RULES: Rule[][] = [
     lostInExp,
   ],
   [unknownForward],
+  [sinkGradient, detachedKernel],
   [softmaxAxis],
   [dropoutInEval],
   [notOwnDerivative, detachedSoftmax, lostInRoundingRule],

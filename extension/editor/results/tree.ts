@@ -52,7 +52,7 @@ export function showRunsTree({ results }: Services): vscode.Disposable {
 }
 
 function rootsOf({ all, earlier, running, isWatching }: Results): TreeNode[] {
-  const roots = all.map((result, at) => ({
+  const roots = all.map((result, at): TreeNode => ({
     ...runNode(result, true),
     isExpanded: at === 0 || !result.isRestored,
   }));

@@ -1,16 +1,23 @@
 import { resolve } from 'node:path';
+import { EXTENSION_ID, PythonEnvironments } from '@vscode/python-environments';
 import { PVSC_EXTENSION_ID, PythonExtension } from '@vscode/python-extension';
 import * as vscode from 'vscode';
 import { pythonOnPath } from '../../engine/client';
 import { withHome } from './launch-variables';
 
-/** From the Python extension, else the setting, else PATH. */
+/** From the setting, else Microsoft's Python extensions, else PATH. */
 export async function findInterpreter(script: vscode.Uri | undefined): Promise<string | undefined> {
-  return (await fromPythonExtension(script)) ?? pathSetting('pythonPath', script) ?? pythonOnPath();
+  return (
+    pathSetting('pythonPath', script) ??
+    (await fromEnvironmentsExtension(script)) ??
+    (await fromPythonExtension(script)) ??
+    pythonOnPath()
+  );
 }
 
 export async function chooseInterpreter(): Promise<void> {
-  if (vscode.extensions.getExtension(PVSC_EXTENSION_ID))
+  const isSet = pathSetting('pythonPath', vscode.window.activeTextEditor?.document.uri);
+  if (vscode.extensions.getExtension(PVSC_EXTENSION_ID) && !isSet)
     await vscode.commands.executeCommand('python.setInterpreter');
   else
     await vscode.commands.executeCommand('workbench.action.openSettings', 'attnscope.pythonPath');
@@ -35,6 +42,16 @@ export function pathSetting(
     root,
     withHome(typed).replace('${workspaceFolder}', () => root),
   );
+}
+
+/** While it is in use, the Python extension's own answer can be out of date. */
+async function fromEnvironmentsExtension(
+  script: vscode.Uri | undefined,
+): Promise<string | undefined> {
+  const isUsed = vscode.workspace.getConfiguration('python').get('useEnvironmentsExtension', false);
+  if (!isUsed || !vscode.extensions.getExtension(EXTENSION_ID)) return undefined;
+  const environment = await (await PythonEnvironments.api()).getEnvironment(script);
+  return environment?.execInfo.run.executable;
 }
 
 async function fromPythonExtension(script: vscode.Uri | undefined): Promise<string | undefined> {

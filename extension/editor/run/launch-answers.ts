@@ -14,14 +14,16 @@ export class LaunchAnswers {
   constructor(private readonly memory: vscode.Memento) {}
 
   async planFor(script: vscode.Uri, python: string): Promise<LaunchPlan> {
-    const { planLaunch } = await import('./launch-plan');
+    const { interpreterFor, planLaunch, terminalVariables } = await import('./launch-plan');
+    const { activated } = await import('./activation');
     const context = configuredFor(script);
     const answered = (['args', 'cwd'] as const).flatMap((name) => {
       const value = this.answer(script, name);
       return value ? [[name, value] as const] : [];
     });
     const settings = { ...(context.settings as object), ...Object.fromEntries(answered) };
-    return planLaunch({ ...context, python, settings });
+    const whole = { ...context, python, settings };
+    return planLaunch(whole, await activated(interpreterFor(whole), terminalVariables(whole)));
   }
 
   /** Each of these two returns whether the user answered. */
@@ -67,10 +69,14 @@ function keyOf(script: vscode.Uri): string {
 }
 
 function configuredFor(script: vscode.Uri): Omit<LaunchContext, 'python'> {
+  const system = { win32: 'windows', darwin: 'osx' }[process.platform as string] ?? 'linux';
+  const all = vscode.workspace.getConfiguration(undefined, script);
   return {
     script: script.fsPath,
     workspace: vscode.workspace.getWorkspaceFolder(script)?.uri.fsPath,
-    settings: vscode.workspace.getConfiguration(undefined, script).get('attnscope'),
+    settings: all.get('attnscope'),
+    envFile: all.get('python.envFile'),
+    terminalEnv: all.get(`terminal.integrated.env.${system}`),
     configurations: vscode.workspace.getConfiguration('launch', script).get('configurations', []),
   };
 }

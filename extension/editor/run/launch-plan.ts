@@ -1,7 +1,9 @@
 /** How to start a script, from the settings and launch.json. No word of it passes through a shell. */
+import { statSync } from 'node:fs';
 import { posix, win32 } from 'node:path';
 import { layered } from '../../engine/client';
 import type { CheckRequest } from '../../protocol/check-request';
+import { pathWith, type Variables } from './activation';
 import { chooseConfiguration, launchSettings, readEnvFile } from './launch-settings';
 import { expanded, isAsked, type LaunchVariables, withHome } from './launch-variables';
 
@@ -13,6 +15,10 @@ export interface LaunchContext {
   settings: unknown;
   /** The entries of launch.json. */
   configurations: unknown[];
+  /** The setting `python.envFile`. */
+  envFile?: string | undefined;
+  /** The setting `terminal.integrated.env` for this system. */
+  terminalEnv?: Variables | undefined;
   platform?: NodeJS.Platform;
 }
 
@@ -21,38 +27,39 @@ export interface LaunchPlan extends Pick<CheckRequest, 'target' | 'cwd' | 'env'>
   configuration?: string;
 }
 
-export function planLaunch(context: LaunchContext): LaunchPlan {
-  const { script, platform = process.platform } = context;
-  const path = platform === 'win32' ? win32 : posix;
-  const workspace = context.workspace ?? path.dirname(script);
-  const variables = { script, workspace, platform, path };
-  const settings = launchSettings(context.settings);
+/** The setting wins over launch.json, as every other does. */
+export function interpreterFor(context: LaunchContext): string {
+  const { variables, settings, chosen } = resolved(context);
+  const isChosen = chosen?.python && !isAsked(chosen.python) && !settings.pythonPath.trim();
+  return isChosen ? expanded(chosen.python ?? '', variables) : context.python;
+}
+
+/** The variables that the editor adds to its terminals. */
+export function terminalVariables(context: LaunchContext): Variables {
+  return expandedValues(context.terminalEnv ?? {}, resolved(context).variables);
+}
+
+/** `inherited` are the variables of a terminal in which the interpreter has been activated. */
+export function planLaunch(context: LaunchContext, inherited: Variables = {}): LaunchPlan {
+  const { variables, settings, chosen } = resolved(context);
+  const { script, workspace, platform, path } = variables;
   const expand = (text: string): string => expanded(text, variables);
   const asPath = (text: string): string => path.resolve(workspace, withHome(expand(text)));
-  const chosen = chooseConfiguration(
-    settings.launchConfiguration,
-    context.configurations,
-    variables,
-  );
-  const python = chosen?.python && !isAsked(chosen.python) ? expand(chosen.python) : context.python;
+  const python = interpreterFor(context);
   const args = (settings.args.length > 0 ? settings.args : (chosen?.args ?? [])).map(expand);
-  const given = [chosen?.env ?? {}, settings.env].flatMap((each) => Object.entries(each));
-  const env = layered(
-    [
-      chosen?.envFile ? readEnvFile(asPath(chosen.envFile)) : {},
-      Object.fromEntries(given.map(([name, text]) => [name, text && expand(text)])),
-    ],
-    platform,
-  );
+  const envFile = asPath(chosen?.envFile ?? context.envFile ?? '.env');
+  // A virtual environment is often named .env.
+  const hasFile = chosen?.envFile ?? statSync(envFile, { throwIfNoEntry: false })?.isFile();
+  const fromFile = hasFile ? readEnvFile(envFile, { ...process.env, ...inherited }) : {};
+  const given = [chosen?.env ?? {}, settings.env].map((each) => expandedValues(each, variables));
+  const env = layered([inherited, fromFile, ...given], platform);
+  // The user's own PATH would lose the interpreter's programs.
+  if (env.PATH && env.PATH !== inherited.PATH)
+    env.PATH = pathWith(python, env.PATH, false, platform);
   const cwd = asPath(settings.cwd || (chosen?.cwd ?? '.'));
   const command = (...parts: string[]): LaunchPlan => ({
     target: { command: parts },
-    env: {
-      ...env,
-      PATH: [...launcherFolders(python, variables), env.PATH ?? process.env.PATH].join(
-        path.delimiter,
-      ),
-    },
+    env,
     cwd,
     configuration: chosen?.name,
   });
@@ -67,10 +74,22 @@ export function planLaunch(context: LaunchContext): LaunchPlan {
   return { target: { python, script: program, args }, cwd, env, configuration: chosen?.name };
 }
 
-/** Where torchrun and accelerate are, since the interpreter's environment is not activated. */
-function launcherFolders(python: string, { path, platform }: LaunchVariables): string[] {
-  if (!path.isAbsolute(python)) return [];
-  const folder = path.dirname(python);
-  // On Windows only a venv keeps them beside the interpreter.
-  return platform === 'win32' ? [folder, path.join(folder, 'Scripts')] : [folder];
+function resolved({ script, platform = process.platform, ...context }: LaunchContext): {
+  variables: LaunchVariables;
+  settings: ReturnType<typeof launchSettings>;
+  chosen: ReturnType<typeof chooseConfiguration>;
+} {
+  const path = platform === 'win32' ? win32 : posix;
+  const workspace = context.workspace ?? path.dirname(script);
+  const variables = { script, workspace, platform, path };
+  const settings = launchSettings(context.settings);
+  const { configurations } = context;
+  const chosen = chooseConfiguration(settings.launchConfiguration, configurations, variables);
+  return { variables, settings, chosen };
+}
+
+function expandedValues(given: Variables, variables: LaunchVariables): Variables {
+  return Object.fromEntries(
+    Object.entries(given).map(([name, text]) => [name, text && expanded(text, variables)]),
+  );
 }

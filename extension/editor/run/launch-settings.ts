@@ -12,6 +12,7 @@ const words = z.union([z.array(word), z.string().transform((line) => parseArgsSt
 const variables = z.record(z.string(), z.union([z.null(), word, z.boolean().transform(String)]));
 
 const settingsSchema = z.object({
+  pythonPath: z.string().default(''),
   launcher: words.default([]),
   args: words.default([]),
   cwd: z.string().default(''),
@@ -93,13 +94,22 @@ function parsed<T>(schema: z.ZodType<T>, value: unknown, where: string): T {
   throw usage(`${where}.${path.join('.')} cannot be used (${message}).`, 'Correct it.');
 }
 
-export function readEnvFile(path: string): Record<string, string> {
+/** As in the Python extension, `${NAME}` is an earlier line's value, or else an inherited one. */
+export function readEnvFile(
+  path: string,
+  inherited: Record<string, string | null | undefined>,
+): Record<string, string> {
   try {
     const bytes = readFileSync(path);
     // Windows PowerShell's `>` writes UTF-16.
     const isWide = bytes[0] === 0xff && bytes[1] === 0xfe;
-    return parseEnvFile(new TextDecoder(isWide ? 'utf-16le' : 'utf-8').decode(bytes));
+    const lines = parseEnvFile(new TextDecoder(isWide ? 'utf-16le' : 'utf-8').decode(bytes));
+    const values = new Map<string, string>();
+    const valueOf = (_: string, name: string): string => values.get(name) ?? inherited[name] ?? '';
+    for (const [name, text] of Object.entries(lines))
+      values.set(name, text.replace(/\$\{(\w+)\}/g, valueOf));
+    return Object.fromEntries(values);
   } catch (error) {
-    throw usage(`The envFile in launch.json cannot be read: ${messageOf(error)}.`, 'Correct it.');
+    throw usage(`The envFile cannot be read: ${messageOf(error)}.`, 'Correct it.');
   }
 }

@@ -2,6 +2,7 @@ import { execFile } from 'node:child_process';
 import { dirname, join } from 'node:path';
 import { messageOf } from '../../model/format';
 import { type DawnDevice, requestDawnDevice } from './dawn';
+import { COULD_NOT_START } from './dawn-needs';
 import { environmentFor, softwareDrivers } from './drivers';
 
 export type OpenedDevice = DawnDevice | { reason: string };
@@ -14,7 +15,9 @@ export async function openDevice(dist: string): Promise<OpenedDevice> {
   if (process.versions.electron) {
     return { reason: 'Dawn cannot read results back inside Electron, and no plain Node was found' };
   }
-  const driverIsChosen = process.env.VK_ICD_FILENAMES ?? process.env.VK_DRIVER_FILES;
+  // On other systems Dawn does not use Vulkan unless it is told to.
+  const isVulkan = process.platform === 'linux' || process.env.DAWNNODE_BACKEND;
+  const driverIsChosen = isVulkan && (process.env.VK_ICD_FILENAMES ?? process.env.VK_DRIVER_FILES);
   const fallbacks = (driverIsChosen ? [] : softwareDrivers(dirname(dist), process.env)).map(
     environmentFor,
   );
@@ -31,7 +34,7 @@ export async function openDevice(dist: string): Promise<OpenedDevice> {
     }
     firstFailure ??= failure;
   }
-  return { reason: `Dawn could not start: ${firstFailure ?? ''}` };
+  return { reason: `${COULD_NOT_START}: ${firstFailure ?? ''}` };
 }
 
 /** A driver that Dawn rejects may crash, fills the terminal, and leaves libraries that break the next. */

@@ -24,6 +24,11 @@ export function softwareDrivers(packageRoot: string, env: NodeJS.ProcessEnv): st
 }
 
 export function environmentFor(driver: string): NodeJS.ProcessEnv {
-  // Mesa's device-select layer would load the system's libraries ahead of the driver's own.
-  return { VK_ICD_FILENAMES: driver, NODEVICE_SELECT: '1' };
+  return {
+    VK_ICD_FILENAMES: driver,
+    // Otherwise Dawn takes Direct3D on Windows and Metal on macOS, which have no such drivers.
+    DAWNNODE_BACKEND: 'vulkan',
+    // Mesa's device-select layer would load the system's libraries ahead of the driver's own.
+    NODEVICE_SELECT: '1',
+  };
 }

@@ -17,7 +17,7 @@ from attnscope.tensors.graph import CallGraph, Edge
 from attnscope.tensors.heads import ModifyScores
 from attnscope.tensors.nested import is_nested, packed
 
-GRADIENT_ROLES = {"q": "dq", "k": "dk", "v": "dv", "mask": "dbias"}
+GRADIENT_ROLES = {"q": "dq", "k": "dk", "v": "dv", "mask": "dbias", "sinks": "dsinks"}
 
 
 class Traits(NamedTuple):
@@ -56,7 +56,10 @@ class Traits(NamedTuple):
 
 
 class Unreadable(Exception):
-    """Attention that cannot be recorded. The argument is the reason's name in the capture."""
+    """Attention that cannot be recorded. `reason` is its name in the capture."""
+
+    def __init__(self, reason: str, arguments: Sequence[str] = ()) -> None:
+        super().__init__(" ".join([reason, ", ".join(arguments)]).strip())
 
 
 class Source(NamedTuple):
@@ -187,7 +190,7 @@ class AttentionCall:
             for source in self.sources
             for role, arrange in source.views.items()
         }
-        ordered = {role: inputs[role] for role in ("q", "k", "v", "mask") if role in inputs}
+        ordered = {role: inputs[role] for role in GRADIENT_ROLES if role in inputs}
         return ordered if self.mask is None else {**ordered, "mask": self.mask}
 
     def _cast(self, tensor: Tensor) -> Tensor:
@@ -200,6 +203,15 @@ def sources_of(tensors: dict[str, Tensor], arrange: Arrange = as_it_is) -> list[
         Source(tensor, {role: as_it_is if role == "mask" else arrange})
         for role, tensor in tensors.items()
     ]
+
+
+def sink_source(sinks: object, heads: Sequence[int]) -> Source | None:
+    """`heads` are the sizes of q's head axes. None unless there is one sink for each head."""
+    if not (isinstance(sinks, Tensor) and is_plain(sinks) and sinks.dtype in SAFETENSORS_DTYPES):
+        return None
+    if not heads or sinks.numel() != math.prod(heads) or not sinks.is_floating_point():
+        return None
+    return Source(sinks, {"sinks": lambda tensor: tensor.reshape(*heads, 1, 1)})
 
 
 def require_readable(tensors: dict[str, Tensor]) -> None:

@@ -13,6 +13,8 @@ export const unknownForward = forEachCall((subject) => {
   // Unless its mask and scale were measured on these very inputs, a right kernel differs too.
   const isMeasured = call.stored.sums && call.hasMeasuredScale && !call.stored.outIfContiguous;
   if (!call.traits.isCustomKernel || !isMeasured || deviation?.role !== 'out') return undefined;
+  // A function among its arguments may do anything to the scores.
+  if (call.isOpaque && call.declared?.takesFunctions) return undefined;
   if (finiteDifferenceVerdicts(call).wrong.length > 0 || knownMistakeIn(subject)) return undefined;
   const { sample, head, row, replay } = deviation;
   const error = replay?.error ?? NaN;
@@ -26,7 +28,7 @@ export const unknownForward = forEachCall((subject) => {
     severity: 'warning',
     title: 'the output is not softmax attention',
     message: `the kernel's output is not softmax attention: it is off by ${formatError(error)}, with the mask, bias and scale that were measured from the kernel itself.${weights}`,
-    fix: 'Compare the forward pass with softmax(q @ k.mT * scale) @ v. If the difference is meant, as for attention sinks, add "# attnscope: ignore[wrong-output]" to this line or to the def forward line. Its gradients are then compared with finite differences of its own forward pass.',
+    fix: 'Compare the forward pass with softmax(q @ k.mT * scale) @ v. If the difference is meant, add "# attnscope: ignore[wrong-output]" to this line or to the def forward line. Its gradients are then compared with finite differences of its own forward pass.',
     definition: call.declared?.forward,
     related: related(call.declared?.forward, "The kernel's forward pass."),
     spot: { sample, head, row, tensor: 'out' },

@@ -17,11 +17,20 @@ _report: Callable[[], None] = traceback.print_exc
 
 
 def after_import(name: str, callback: Callback, *, on_reload: bool = False) -> None:
+    """A `name` of "*.last" is that submodule of any package."""
     if name in sys.modules:
         _call(callback, sys.modules[name])
         return
+    for loaded in (
+        [each for each in sys.modules if name == _in_any_package(each)] if "*" in name else ()
+    ):
+        _call(callback, sys.modules[loaded])
     _finder.waiting.setdefault(name, []).append((callback, on_reload))
     sys.meta_path[:] = [_finder, *(each for each in sys.meta_path if each is not _finder)]
+
+
+def _in_any_package(name: str) -> str:
+    return "*" + name[name.rfind(".") :] if "." in name else name
 
 
 def stop_waiting() -> None:
@@ -54,7 +63,8 @@ class _Finder:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         # Another finder may ask all the others too, and so come back to this one.
-        if not self.waiting.get(name) or name in self._being_found:
+        is_awaited = self.waiting.get(name) or self.waiting.get(_in_any_package(name))
+        if not is_awaited or name in self._being_found:
             return None
         self._being_found.add(name)
         try:
@@ -68,9 +78,10 @@ class _Finder:
 
     def _execute(self, name: str, execute: Callback, module: ModuleType) -> None:
         execute(module)
-        if module.__name__ == name:  # a loader may serve many modules
-            callbacks = self.waiting.get(name, [])
-            self.waiting[name] = [(each, True) for each, on_reload in callbacks if on_reload]
+        # A loader may serve many modules.
+        for key in {name, _in_any_package(name)} if module.__name__ == name else ():
+            callbacks = self.waiting.get(key, [])
+            self.waiting[key] = [(each, True) for each, on_reload in callbacks if on_reload]
             for callback, _ in callbacks:
                 _call(callback, module)
 

@@ -44,7 +44,9 @@ def is_user_file(file: str) -> bool:
         return True
     # On Windows one folder can be spelt `Lib` or `lib`, and with either slash.
     path = os.path.normcase(file)
-    if path.startswith("<") or _PACKAGE_FOLDERS.intersection(path.split(os.sep)):
+    parts = set(path.split(os.sep))
+    # The second is a kernel's build in the Hugging Face cache.
+    if path.startswith("<") or _PACKAGE_FOLDERS & parts or {"snapshots", "build"} <= parts:
         return False
     return not path.startswith(_library_folders())
 

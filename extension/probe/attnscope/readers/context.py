@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple, Optional, Protocol
 
 from torch import Tensor
@@ -36,6 +36,8 @@ class LibraryKernel(NamedTuple):
     matches: Callable[[type], bool]
     read: Callable[[type, dict[str, Any]], AttentionCall]
     axis_order: Callable[[Tensor], AxisOrder]
+    # Whether these arguments make a mask or a bias that only running it can show.
+    needs_experiments: Callable[[dict[str, Any]], bool]
 
 
 class CompileListener(Protocol):
@@ -58,10 +60,12 @@ class ReaderContext:
         mode: OperationMode,
     ) -> None:
         self._repeated = repeated
-        self.recorder, self.calls, self.runner, self._mode = recorder, calls, runner, mode
+        self.recorder, self.calls, self.runner, self.mode = recorder, calls, runner, mode
         # Each is given the script's operations. It calls `compute` once, and returns the result.
         self.operation_readers: list[Callable[[Operation, Compute], Any]] = []
         self.library_kernels: list[LibraryKernel] = []
+        # Makes a call as the script's own kernel: its class, itself, its arguments and its caller.
+        self.run_kernel: Callable[[type, Function, tuple[Any, ...], dict[str, Any], FrameType], Any]
         self.compile_listeners: list[CompileListener] = []
 
     def read_function(self, module: str, name: str, read: Read) -> None:
@@ -75,7 +79,7 @@ class ReaderContext:
 
     def recording(self, name: str, read: Read, *, may_repeat: bool = False) -> Function:
         """An `around` for `wrap`. `may_repeat` is for the arguments that `RepeatedCalls` takes."""
-        calls, mode, stopper = self.calls, self._mode, self.recorder.steps.stopper
+        calls, mode, stopper = self.calls, self.mode, self.recorder.steps.stopper
         run_repeated = self._repeated.run
 
         def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:

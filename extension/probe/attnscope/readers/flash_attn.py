@@ -1,4 +1,4 @@
-"""The `flash_attn` library. Its autograd functions share their names across versions."""
+"""FlashAttention 2, 3 and 4, and their builds on the Hugging Face hub. Their Functions share names."""
 
 from __future__ import annotations
 
@@ -16,109 +16,109 @@ from attnscope.attention_call import (
     require_readable,
     scale_or_default,
 )
-from attnscope.base.fields import Json, present
 from attnscope.experiments.kernel.axis_order import AxisOrder
+from attnscope.readers import flash_form
 from attnscope.readers.context import LibraryKernel, ReaderContext
 from attnscope.readers.kernel.arguments import parameters_of
 from attnscope.tensors.access import Arrange
 
 _TRAITS = Traits("flash-attn", "flash-attn", library="flash-attn", may_assume_strides=True)
 _INPUTS = ("q", "k", "v", "qkv", "kv")
-_MODULES = (
-    "flash_attn.flash_attn_interface",
-    "flash_attn_interface",
-    "flash_attn_3.flash_attn_interface",
-    "flash_attn.cute.interface",
+MODULES = re.compile(
+    r"(flash_attn(_3)?\.)?flash_attn_interface|flash_attn\.cute\.interface"
+    # The `kernels` package imports a build under an id that ends in a hash.
+    r"|_?(vllm_)?flash_attn\d?_(\w+_)?[\da-f]{7,}\.(flash_attn_)?interface"
 )
 _CLASSES = re.compile(r"FlashAttn(Varlen)?(QKVPacked|KVPacked)?Func")
-_MODELLED = {
-    *_INPUTS,
+KNOWN = {
+    *(*_INPUTS, *flash_form.FORM, *flash_form.HARMLESS, "dropout_p", "num_heads_q"),
     *("cu_seqlens", "cu_seqlens_q", "cu_seqlens_k", "max_seqlen", "max_seqlen_q", "max_seqlen_k"),
-    *("dropout_p", "softmax_scale", "causal", "window_size", "softcap", "alibi_slopes"),
 }
-# These choose a schedule or a second result, and do not change the output.
-_HARMLESS = {
-    *("deterministic", "return_softmax", "return_lse", "is_grad_enabled", "num_splits", "pack_gqa"),
-    *("sm_margin", "min_seqlen_k", "scheduler_metadata", "disable_scheduler_metadata"),
-    "seqlen_k_per_split",
+# FlashAttention 4's functions are CuTe code, which only the kernel can run.
+_MEASURED = {
+    *("mask_mod", "score_mod", "score_mod_bwd", "aux_tensors", "aux_scalars", "attention_chunk"),
+    *("block_sparse_tensors", "block_sparse_tensors_bwd"),
 }
 
 
 def install(context: ReaderContext) -> None:
-    kernel = LibraryKernel("flash_attn", _is_flash_attn, _read, _axis_order_of)
+    kernel = LibraryKernel("flash_attn", _is_flash_attn, _read, _axis_order_of, _needs_experiments)
     context.library_kernels.append(kernel)
-    for module in _MODULES:
-        context.read_function(module, "flash_attn_with_kvcache", _read_with_cache)
 
 
 def _is_flash_attn(function: type) -> bool:
     """Similar names are no proof: the library's own Triton kernel takes other arguments."""
-    is_named = function.__module__ in _MODULES and _CLASSES.fullmatch(function.__name__)
+    is_named = _CLASSES.fullmatch(function.__name__) and MODULES.fullmatch(function.__module__)
     return bool(is_named) and {"softmax_scale", "causal"} <= set(parameters_of(function))
 
 
-def _changes_the_result(name: str, value: object) -> bool:
-    is_unset = value is None or (isinstance(value, (int, float)) and not value)
-    return not (is_unset or name in _MODELLED or name in _HARMLESS)
+def _known_among(named: dict[str, Any]) -> set[str]:
+    return {*KNOWN, *flash_form.sink_names(named)}
+
+
+def _needs_experiments(named: dict[str, Any]) -> bool:
+    others = flash_form.given_among(named) - _known_among(named)
+    return bool(others) and others <= _MEASURED
 
 
 def _axis_order_of(q: Tensor) -> AxisOrder:
     return AxisOrder(q.dim() - 3, q.dim() - 1)
 
 
-def _read_with_cache(*_: object) -> AttentionCall:
-    raise Unreadable("arguments")
-
-
 def _read(function: type, named: dict[str, Any]) -> AttentionCall:
-    if any(_changes_the_result(name, value) for name, value in named.items()):
-        raise Unreadable("arguments")
+    flash_form.require_only(named, _known_among(named))
     tensors = {name: named[name] for name in _INPUTS if isinstance(named.get(name), Tensor)}
     if sorted("".join(tensors)) != ["k", "q", "v"]:
-        raise Unreadable("arguments")
+        raise Unreadable("arguments", list(tensors))
     require_readable(tensors)
-    offsets = [named.get(f"cu_seqlens_{side}", named.get("cu_seqlens")) for side in "qk"]
-    is_packed = offsets[0] is not None
+    starts = [named.get(f"cu_seqlens_{side}", named.get("cu_seqlens")) for side in "qk"]
+    is_packed = starts[0] is not None
+    if is_packed != (starts[1] is not None):
+        raise Unreadable("arguments", ["cu_seqlens_q" if is_packed else "cu_seqlens_k"])
 
     def arrange(tensor: Tensor) -> Tensor:
         return (tensor[None] if is_packed else tensor).transpose(1, 2)
 
-    def part(index: int) -> Arrange:
-        return lambda tensor: arrange(tensor.select(-3, index))
-
-    if any(t.dim() != 4 - is_packed + (len(name) > 1) for name, t in tensors.items()):
-        raise Unreadable("arguments")
     sources = [
-        Source(t, {name: arrange} if len(name) == 1 else {r: part(i) for i, r in enumerate(name)})
-        for name, t in tensors.items()
+        Source(tensor, _views(name, tensor, 4 - is_packed, named.get("num_heads_q"), arrange))
+        for name, tensor in tensors.items()
     ]
+    q = sources[0].views["q"](sources[0].tensor.detach())
+    offsets = (starts[0].tolist(), starts[1].tolist()) if is_packed else None  # type: ignore[union-attr]
     return AttentionCall(
         _TRAITS,
         "flash_attn",
-        sources,
-        scale_or_default(named.get("softmax_scale"), sources[0].tensor),
+        [*sources, *flash_form.sink_sources(named, q.size(1))],
+        scale_or_default(named.get("softmax_scale"), q),
         causal=bool(named.get("causal")),
         dropout=float(named.get("dropout_p") or 0),
         grouped=True,
         arrange_out=arrange,
-        facts={"variant": _variant(function, named, offsets if is_packed else None)},
+        facts={"variant": flash_form.variant_of(named, offsets, _corner_of(function))},
     )
 
 
-def _variant(function: type, named: dict[str, Any], offsets: list[Any] | None) -> Json:
-    package = sys.modules.get(function.__module__.partition(".")[0])
-    version = [int(part) for part in re.findall(r"\d+", getattr(package, "__version__", "3"))]
-    sides = [-1 if side is None else int(side) for side in named.get("window_size") or (-1, -1)]
-    slopes = named.get("alibi_slopes")
-    return present(
-        {
-            "corner": "top-left" if version < [2, 1] else "bottom-right",
-            "window": None
-            if max(sides) < 0
-            else {name: n if n >= 0 else 2**31 for name, n in zip(("before", "after"), sides)},
-            "softCap": float(named["softcap"]) if (named.get("softcap") or 0) > 0 else None,
-            "alibiSlopes": None if slopes is None else slopes.flatten().tolist(),
-            "packing": offsets
-            and {"queryOffsets": offsets[0].tolist(), "keyOffsets": offsets[1].tolist()},
-        }
-    )
+def _views(
+    roles: str, tensor: Tensor, axes: int, query_heads: int | None, arrange: Arrange
+) -> dict[str, Arrange]:
+    def stacked(index: int) -> Arrange:
+        return lambda whole: arrange(whole.select(-3, index))
+
+    def side_by_side(index: int, heads: int) -> Arrange:
+        shared = (tensor.size(-2) - heads) // 2
+        return lambda whole: arrange(whole.split([heads, shared, shared], -2)[index])
+
+    if len(roles) == 1 and tensor.dim() == axes:
+        return {roles: arrange}
+    if len(roles) > 1 and tensor.dim() == axes + 1:
+        return {role: stacked(at) for at, role in enumerate(roles)}
+    if roles == "qkv" and tensor.dim() == axes and query_heads:
+        return {role: side_by_side(at, query_heads) for at, role in enumerate(roles)}
+    raise Unreadable("arguments", [roles])
+
+
+def _corner_of(function: type) -> str:
+    is_second = function.__module__ == "flash_attn.flash_attn_interface"
+    version = getattr(sys.modules.get("flash_attn"), "__version__", "3") if is_second else "3"
+    is_old = [int(part) for part in re.findall(r"\d+", version)] < [2, 1]
+    return "top-left" if is_old else "bottom-right"

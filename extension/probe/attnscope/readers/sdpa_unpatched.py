@@ -12,10 +12,13 @@ from attnscope.tracing.operation import Operation
 
 
 def install(context: ReaderContext) -> None:
+    # The script may go on to replace it, and call the original from its own function.
+    patched = torch.nn.functional.scaled_dot_product_attention
+
     def read(op: Operation, compute: Compute) -> Any:
         """The patched function hides its own call from the readers of operations."""
         if op.name != NAME or op.operator is not None:
             return compute()
-        return torch.nn.functional.scaled_dot_product_attention(*op.args, **op.kwargs)
+        return patched(*op.args, **op.kwargs)
 
     context.operation_readers.append(read)

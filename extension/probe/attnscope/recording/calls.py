@@ -134,7 +134,8 @@ class Calls:
         this_thread.calls_made += 1
         with self._recorder.recording():
             site = self._recorder.sites.identify(caller, name, line)
-            self._recorder.write_once("unreadable", site=site, reason=reason)
+            kind, _, names = reason.partition(" ")
+            self._recorder.write_once("unreadable", site=site, reason=kind, names=names or None)
 
     def note_failure(self, name: str, error: BaseException, caller: FrameType) -> None:
         """For a call that raised and could not be read."""

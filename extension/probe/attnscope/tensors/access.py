@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -50,6 +51,21 @@ class unobserved:
         for guard in reversed(self._guards):
             guard.__exit__(None, None, None)
         return None
+
+
+@cache
+def float64_device(device: torch.device) -> torch.device:
+    """The device itself, or the CPU for one that has no float64, such as Apple's MPS."""
+    try:
+        with unobserved():
+            torch.empty(0, dtype=torch.float64, device=device)
+    except (TypeError, RuntimeError):
+        return torch.device("cpu")
+    return device
+
+
+def in_float64(tensor: Tensor) -> Tensor:
+    return tensor.to(float64_device(tensor.device)).double()
 
 
 def is_plain(value: Any) -> bool:

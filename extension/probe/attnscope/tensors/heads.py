@@ -25,6 +25,7 @@ class ScoreForm(NamedTuple):
     causal: bool
     # As in the `call` event.
     variant: Json
+    sinks: Tensor | None = None
     modify: ModifyScores | None = None
 
 
@@ -40,6 +41,8 @@ def weights_by_head(q: Tensor, k: Tensor, form: ScoreForm, max_scores: int) -> d
         peaks = scores.amax(-1)
         seen = visible.sum(-1).expand_as(peaks)
         largest.append(_by_head(peaks.abs().masked_fill(seen == 0, 0).amax(-1)).amax(0))
+        if form.sinks is not None:  # as one more key
+            scores = torch.cat([scores, form.sinks.to(scores.dtype).expand(*peaks.shape, 1)], -1)
         weights = scores.softmax(-1)
         first = visible.byte().argmax(-1).expand_as(peaks)[..., None]
         entropy = torch.special.entr(weights).sum(-1)

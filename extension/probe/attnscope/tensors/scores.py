@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from attnscope.base.fields import Json
-from attnscope.tensors.access import leading_axes, without_broadcast
+from attnscope.tensors.access import in_float64, leading_axes, without_broadcast
 
 # A bias this low is meant to hide a key. The same value is HIDING_BIAS in kernels/attention.ts.
 HIDING_BIAS = -1000.0
@@ -26,7 +26,9 @@ def measure_scores(
     """
     by_head = _largest_by_head(q, k, mask, scale, causal)
     if not by_head.isfinite().all():
-        by_head = _largest_by_head(q.double(), k, mask, scale, causal)
+        q = in_float64(q)
+        mask = None if mask is None else without_broadcast(mask).to(q.device)
+        by_head = _largest_by_head(q, k.to(q.device), mask, scale, causal)
         by_head = by_head.nan_to_num(torch.finfo(torch.float64).max)
     return {"largest": float(by_head.amax()), "largestIn": int(by_head.argmax())}, by_head
 

@@ -33,7 +33,7 @@ def describe(tensor: Tensor, *, is_mask: bool = False) -> Json:
 
 def describe_all(tensors: dict[str, Tensor]) -> dict[str, Json]:
     return {
-        role: describe(tensor, is_mask=role.startswith(("mask", "term")))
+        role: describe(tensor, is_mask=role.startswith(("mask", "term", "sinks")))
         for role, tensor in tensors.items()
     }
 

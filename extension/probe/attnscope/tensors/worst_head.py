@@ -12,7 +12,10 @@ from attnscope.base.fields import Json
 from attnscope.tensors.access import without_broadcast
 
 # Those with a sample and a head axis, or that broadcast along them.
-_CUTTABLE = ("q", "k", "v", "mask", "keep", "out", "gradOut", "dq", "dk", "dv", "leaks", "term")
+_CUTTABLE = (
+    *("q", "k", "v", "mask", "sinks", "keep", "out"),
+    *("gradOut", "dq", "dk", "dv", "leaks", "term"),
+)
 
 
 class Cut(NamedTuple):

@@ -137,6 +137,10 @@ _operator_schema = private_field("OpOverload#_schema", COMPILED)
 OPERATOR_FUNCTION = "_op"
 _operator_function = private_field(f"OpOverload#{OPERATOR_FUNCTION}", COMPILED)
 
+_custom_ops = private_later("torch._library.custom_ops.OPDEFS", KERNELS)
+_custom_op_forward = private_field("CustomOpDef#_init_fn", KERNELS)
+_custom_op_backward = private_field("CustomOpDef#_backward_fn", KERNELS)
+
 # Tracing and compiling.
 is_jit_tracing: Callable[[], bool] = private(
     "torch._C._is_tracing", SPEED, otherwise=lambda: is_called_from("torch.jit._trace")
@@ -185,6 +189,18 @@ def is_operator(function: object) -> bool:
 def argument_names(operator: Any) -> list[str]:
     schema = _operator_schema(operator) if hasattr(operator, "overloadpacket") else None
     return [argument.name for argument in schema.arguments] if schema else []
+
+
+def is_functional(operator: Any) -> bool:
+    """Whether it writes to none of its arguments."""
+    schema = _operator_schema(operator) if hasattr(operator, "overloadpacket") else None
+    return schema is not None and not schema.is_mutable
+
+
+def functions_of_custom_op(name: str) -> tuple[object, object] | None:
+    """The forward and backward functions that `torch.library.custom_op` was given."""
+    definition = (_custom_ops() or {}).get(name)
+    return definition and (_custom_op_forward(definition), _custom_op_backward(definition))
 
 
 def sequence_number(node: Any) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from attnscope.tensors.access import is_plain
+from attnscope.tensors.access import in_float64, is_plain
 from attnscope.tensors.graph import Node, operation_of
 from attnscope.tensors.nested import is_nested
 from attnscope.torch_api import internals
@@ -56,8 +56,11 @@ class GradientHistories:
     def _compare(self, node: Node, dense: Tensor | None, nested: Tensor | None) -> None:
         if dense is None or nested is None or not is_nested(nested) or nested.is_contiguous():
             return
-        right = nested.contiguous().values().double()
-        if right.shape == dense.shape and (error := (dense - right).norm() / right.norm()) > 0:
+        right = in_float64(nested.contiguous().values())
+        if (
+            right.shape == dense.shape
+            and (error := (in_float64(dense) - right).norm() / right.norm()) > 0
+        ):
             self.misreads.append(Misread(node, geometry_of(nested), float(error)))
 
     def of(self, receiver: Node, index: int, gradient: Tensor) -> ViewHistory:

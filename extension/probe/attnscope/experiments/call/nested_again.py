@@ -12,6 +12,7 @@ from torch import Tensor
 from attnscope import torch_api
 from attnscope.base.fields import Json
 from attnscope.experiments.trials import MAX_SCORES, attempt, gradients_of
+from attnscope.tensors.access import in_float64
 
 _MAX_ITEMS_TRIED = 16
 
@@ -37,7 +38,9 @@ def try_nested_again(
         leaves = [*q, *k, *v]
         nested = gradients_of(attend(nest(q), nest(k), nest(v)).unbind(), leaves)
         dense = gradients_of([attend(*item) for item in zip(q, k, v)], leaves)
-        ours, right = (torch.cat([g.flatten().double() for g in each]) for each in (nested, dense))
+        ours, right = (
+            torch.cat([in_float64(g.flatten()) for g in each]) for each in (nested, dense)
+        )
         error = float((ours - right).norm() / right.norm())
         return {"error": error} if math.isfinite(error) else {"nonfinite": True}
 

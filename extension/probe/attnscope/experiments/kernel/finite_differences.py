@@ -10,6 +10,7 @@ from torch import Tensor
 from attnscope.base.fields import Json
 from attnscope.experiments.kernel.axis_order import AxisOrder
 from attnscope.experiments.kernel.kernel import Kernel
+from attnscope.tensors.access import in_float64
 
 _RANDOM_DIRECTIONS = 4
 _ALIGNED_DIRECTIONS = 2
@@ -24,10 +25,10 @@ def compare_with_finite_differences(
     kernel: Kernel, axes: AxisOrder, gradients: dict[str, Tensor]
 ) -> Json:
     """For each input, its gradient's error against finite differences, and their uncertainty."""
-    differences = _Differences(kernel, axes, gradients["gradOut"].double())
+    differences = _Differences(kernel, axes, in_float64(gradients["gradOut"]))
     errors = {}
     for role in (role for role in "qkv" if f"d{role}" in gradients):
-        gradient = gradients[f"d{role}"].double()
+        gradient = in_float64(gradients[f"d{role}"])
         # Random directions detect any error. Aligned ones measure a wrong factor more precisely.
         anywhere = differences.compare(role, gradient, is_aligned=False)
         along = differences.compare(role, gradient, is_aligned=True)
@@ -43,7 +44,7 @@ def _is_significant(result: Json) -> bool:
 
 
 def _rms(values: Tensor) -> float:
-    return float(values.double().square().mean().sqrt())
+    return float(in_float64(values).square().mean().sqrt())
 
 
 class _Differences:
@@ -55,13 +56,13 @@ class _Differences:
         """The terms of a loss whose gradient at the output is grad_output."""
         out = self._kernel.run(**{role: values})
         arranged = self._axes.arrange_out(self._kernel.out_shape(self._axes), out)
-        return arranged.double() * self._incoming
+        return in_float64(arranged) * self._incoming
 
     def _direction(self, given: Tensor, gradient: Tensor | None) -> Tensor:
         direction = torch.randn(given.shape, generator=self._generator, device="cpu")
         direction = direction.to(given.device)
         if gradient is not None:
-            self._axes.arrange(direction).copysign_(gradient.float())
+            self._axes.arrange(direction).copysign_(gradient.float().to(given.device))
         return direction
 
     def compare(self, role: str, gradient: Tensor, *, is_aligned: bool) -> Json | None:
@@ -80,7 +81,7 @@ class _Differences:
                 up, down = ((given + sign * size * direction).to(given.dtype) for sign in (1, -1))
                 terms = self._terms(role, up)
                 measured = float((terms - self._terms(role, down)).sum()) / size
-                moves = self._axes.arrange(up.double() - down.double()) * gradient
+                moves = self._axes.arrange(in_float64(up) - in_float64(down)) * gradient
                 claimed = float(moves.sum()) / size
                 missed.append(claimed - measured)
             # Richardson extrapolation: the curvature's share grows with the square of the step.

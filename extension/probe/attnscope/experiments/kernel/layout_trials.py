@@ -17,13 +17,14 @@ from attnscope.experiments.kernel.finite_differences import compare_with_finite_
 from attnscope.experiments.kernel.kernel import Kernel, copy_with_storage
 from attnscope.experiments.kernel.offsets import Offsets
 from attnscope.experiments.trials import attempt
+from attnscope.tensors.access import in_float64
 
 # Another layout changes the order of sums, and so the last digits.
 _LEAST_DIFFERENCE = 1e-3
 
 
 def _difference(values: Sequence[Tensor], right: Sequence[Tensor]) -> float:
-    ours, theirs = (torch.cat([t.double().flatten() for t in each]) for each in (values, right))
+    ours, theirs = (torch.cat([in_float64(t).flatten() for t in each]) for each in (values, right))
     difference = float((ours - theirs).norm() / theirs.norm().clamp(min=1e-300))
     return difference if math.isfinite(difference) else 1.0
 

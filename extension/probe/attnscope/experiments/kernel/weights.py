@@ -12,6 +12,7 @@ from attnscope.attention_call import Recovered
 from attnscope.base.fields import Json
 from attnscope.experiments.kernel.axis_order import AxisOrder
 from attnscope.experiments.kernel.kernel import Kernel
+from attnscope.tensors.access import in_float64
 
 _MAX_CELLS = 2**26
 _ROWS_FITTED = 64
@@ -66,11 +67,11 @@ class WeightMeasurement:
             bias = torch.where(base > 0, 0.0, -math.inf)
         if not is_boolean or not base.all():
             tensors["mask"] = base > 0 if is_boolean else bias
-        products = self._q[first].double() @ self._k[first].double().mT
-        logits = weights.double().log() - bias[first]
-        usable = (
-            weights > 1e3 * torch.finfo(self._kernel.inner_dtype or self._q.dtype).tiny
-        ) & logits.isfinite()
+        products = in_float64(self._q[first]) @ in_float64(self._k[first]).mT
+        exact = in_float64(weights)
+        logits = exact.log() - in_float64(bias[first])
+        least = 1e3 * torch.finfo(self._kernel.inner_dtype or self._q.dtype).tiny
+        usable = (exact > least) & logits.isfinite()
         rows = slice(-_ROWS_FITTED, None)
         fit = _Fit(products[rows].cpu(), logits[rows].cpu(), usable[rows].cpu(), self._epsilon)
         numbers = [value for value in self._kernel.named.values() if isinstance(value, float)]

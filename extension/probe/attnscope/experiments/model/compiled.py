@@ -16,7 +16,7 @@ from attnscope.base.patching import Function
 from attnscope.experiments.runner import Experiment, Runner, isolated
 from attnscope.experiments.state.modules import Buffers, saved_values
 from attnscope.experiments.state.random_state import RandomState
-from attnscope.tensors.access import is_plain
+from attnscope.tensors.access import in_float64, is_plain
 from attnscope.tensors.graph import is_leaf, reachable
 
 _DIFFERENCES_KEPT = 8
@@ -165,6 +165,6 @@ def _rounding_of(tensor: Tensor) -> float:
 
 def _distance(got: Tensor, right: Tensor, unless_finite: float | None = None) -> float | None:
     counted = right.isfinite()
-    got, right = got.where(counted, 0).double(), right.where(counted, 0).double()
+    got, right = in_float64(got.where(counted, 0)), in_float64(right.where(counted, 0))
     distance = float((got - right).norm() / right.norm().clamp(min=1e-30))
     return distance if math.isfinite(distance) else unless_finite

@@ -6,31 +6,38 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 
 from attnscope.base.patching import Function
 
+Accessor = tuple[Function, Function]
+
+
+def _accessor_of(device: torch.device) -> Accessor:
+    """Gets and sets the state of the generator that draws numbers for this device."""
+    generator, module = torch.default_generator, getattr(torch, device.type, None)
+    if device.type == "cuda":
+        index = torch.cuda.current_device() if device.index is None else device.index
+        generator = torch.cuda.default_generators[index]
+    elif module is not None and hasattr(module, "get_rng_state"):
+        return partial(module.get_rng_state, device), partial(module.set_rng_state, device=device)
+    return generator.get_state, generator.set_state
+
 
 class RandomState:
-    """Of Python, NumPy, the CPU and the GPUs. Dropout needs only one device's, which is cheap."""
+    """Of Python, NumPy, the CPU and the device. Dropout needs only the device's, which is cheap."""
 
     def __init__(self, device: torch.device, *, only_device: bool = False) -> None:
-        generators = [torch.default_generator]
-        if device.type == "cuda":
-            index = torch.cuda.current_device() if device.index is None else device.index
-            generators.append(torch.cuda.default_generators[index])
-        self._generators = generators[-1:] if only_device else generators
-        self._accessors: list[tuple[Function, Function]] = [
-            (each.get_state, each.set_state) for each in self._generators
-        ]
+        devices = [device] if only_device else dict.fromkeys([torch.device("cpu"), device])
+        self._of_torch = [_accessor_of(each) for each in devices]
+        self._accessors = [*self._of_torch]
         if not only_device:
             # A model may be spread over several GPUs.
             others = torch.cuda.default_generators if device.type == "cuda" else ()
             self._accessors += [(each.get_state, each.set_state) for each in others]
-            if device.type == "mps":
-                self._accessors.append((torch.mps.get_rng_state, torch.mps.set_rng_state))
             self._accessors.append((random.getstate, random.setstate))
             if numpy_random := sys.modules.get("numpy.random"):
                 self._accessors.append((numpy_random.get_state, numpy_random.set_state))
@@ -39,8 +46,8 @@ class RandomState:
     @property
     def has_moved(self) -> bool:
         """Whether PyTorch has drawn a number since."""
-        pairs = zip(self._generators, self._states)
-        return not all(torch.equal(each.get_state(), state) for each, state in pairs)
+        pairs = zip(self._of_torch, self._states)
+        return not all(torch.equal(get(), state) for (get, _), state in pairs)
 
     @contextmanager
     def rewound(self) -> Iterator[None]:

@@ -22,7 +22,12 @@ from attnscope.attention_call import (
 )
 from attnscope.base.fields import Json
 from attnscope.readers.flex.tiles import block_size_of, describe_tile_inputs
-from attnscope.tensors.access import autocast_dtype_for, without_broadcast
+from attnscope.tensors.access import (
+    autocast_dtype_for,
+    float64_device,
+    in_float64,
+    without_broadcast,
+)
 from attnscope.tensors.scores import HIDING_BIAS
 
 NAME = "flex_attention"
@@ -123,10 +128,11 @@ def _read_score_mod(
     score_mod: Callable[..., Tensor], evaluate: Evaluate, device: torch.device, scale: float
 ) -> tuple[Tensor, Json]:
     """Finds `cap * tanh(slope * score / cap) + bias`, or says that the function is not that."""
+    dtype = torch.float64 if float64_device(device) == device else torch.float32
 
     def at(score: float) -> Tensor:
-        given = torch.tensor(score, dtype=torch.float64, device=device)
-        return evaluate(lambda b, h, i, j: score_mod(given, b, h, i, j)).double()
+        given = torch.tensor(score, dtype=dtype, device=device)
+        return in_float64(evaluate(lambda b, h, i, j: score_mod(given, b, h, i, j)))
 
     bias = at(0.0)
     visible = bias > HIDING_BIAS
@@ -134,8 +140,9 @@ def _read_score_mod(
     def rise(score: float) -> Tensor:
         return (at(score) - bias).masked_select(visible)
 
+    stored = bias.float().to(device)
     if not visible.any():
-        return bias.float(), {}
+        return stored, {}
     small = 2.0**-6
     slope, limit = float(rise(small)[0]) / small, float(rise(_HUGE_SCORE)[0])
     cap = limit if 0 < limit < slope * _HUGE_SCORE / 2 else None
@@ -144,9 +151,9 @@ def _read_score_mod(
     for score in _TRIAL_SCORES:
         expected = cap * math.tanh(slope * score / cap) if cap else slope * score
         if not (rise(score) - expected).abs().max() <= 1e-3 * max(1, abs(expected)):
-            return bias.float(), {"isOpaque": True}
+            return stored, {"isOpaque": True}
     is_unscaled = abs(slope - 1) < 1e-3
-    return bias.float(), {
+    return stored, {
         "scale": scale * (1 if is_unscaled else slope),
         **({"softCap": cap} if cap else {}),
     }

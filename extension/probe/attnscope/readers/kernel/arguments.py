@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,6 +15,32 @@ from attnscope.base.locations import describe_line, is_user_file
 from attnscope.experiments.kernel.kernel import Kernel
 
 Result = TypeVar("Result")
+
+SINKS = re.compile(r"(^|_)sinks?$|^s_aux$")
+
+
+class PlainCall:
+    """Stands where a Function's class would, for an operator or an ordinary function."""
+
+    parameters: ClassVar[list[str]]
+    forward: ClassVar[object]
+    backward: ClassVar[object]
+    # It may only pass its arguments on to attention that is read in another way.
+    may_be_wrapper: ClassVar[bool]
+
+    @staticmethod
+    def make(
+        name: str,
+        parameters: list[str],
+        forward: object,
+        backward: object = None,
+        *,
+        may_be_wrapper: bool = False,
+    ) -> type:
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}  # type: ignore[arg-type]
+        facts = {"parameters": parameters, "may_be_wrapper": may_be_wrapper}
+        # Outside the probe's package, so that the state that its functions reach is restored.
+        return type(name, (PlainCall,), {**methods, **facts, "__module__": "__main__"})
 
 
 def argument_like(named: dict[str, Any], pattern: str, kind: type[Result]) -> Result | None:
@@ -31,6 +57,7 @@ def describe_declared(function: Any, kernel: Kernel) -> Json:
             "causal": argument_like(named, r"^(is_)?causal$", bool),
             "scale": argument_like(named, r"scale$", float),
             "innerDtype": kernel.inner_dtype and str(kernel.inner_dtype).removeprefix("torch."),
+            "takesFunctions": any(map(callable, others)) or None,
             "takesTensors": any(isinstance(each, (Tensor, list)) for each in others),
             "integers": [
                 n
@@ -54,6 +81,8 @@ def _first_line(method: Any) -> Json | None:
 
 @cache
 def parameters_of(function: Any) -> list[str]:
+    if issubclass(function, PlainCall):
+        return function.parameters
     names = [
         name
         for name, each in inspect.signature(function.forward).parameters.items()

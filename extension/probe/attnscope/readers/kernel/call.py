@@ -17,8 +17,9 @@ from attnscope.attention_call import (
     Recovered,
     Source,
     Traits,
+    sink_source,
 )
-from attnscope.base.fields import Json
+from attnscope.base.fields import Json, present
 from attnscope.experiments.kernel.axis_order import AxisOrder
 from attnscope.experiments.kernel.find_axes import find_axis_order, fits_axis_order
 from attnscope.experiments.kernel.finite_differences import (
@@ -31,7 +32,8 @@ from attnscope.experiments.kernel.layout_trials import BackwardTrials, inputs_tr
 from attnscope.experiments.kernel.offsets import OffsetFinder, Offsets, reach_outside
 from attnscope.experiments.kernel.weights import WeightMeasurement
 from attnscope.experiments.runner import Runner
-from attnscope.readers.kernel.arguments import argument_like, describe_declared
+from attnscope.readers.kernel.arguments import SINKS, argument_like, describe_declared
+from attnscope.readers.kernel.given_mask import first_unmasked
 from attnscope.tensors.access import Arrange
 from attnscope.tensors.strides import pattern_of
 
@@ -95,6 +97,7 @@ class KernelCalls:
             seconds = self._seconds_for(kernel.run)
         offsets = self._offsets.find(function, kernel, named, axes.sequence)
         weights = WeightMeasurement(kernel, axes)
+        declared = describe_declared(function, kernel)
         arrange_out = partial(axes.arrange_out, kernel.out_shape(axes))
 
         @cache
@@ -108,6 +111,9 @@ class KernelCalls:
             measured = None
             if is_repeatable() and not is_random:
                 measured = self._experiment(seconds * weights.runs, weights.measure)
+            if measured and measured.tensors and getattr(function, "may_be_wrapper", False):
+                unmasked = first_unmasked(named.get("attn_mask"), measured.tensors.get("mask"))
+                declared.update(present({"unmasked": unmasked}))
             if measured and "scale" in measured.facts:
                 self._scales[function] = measured.facts["scale"]
             if (
@@ -142,7 +148,7 @@ class KernelCalls:
             self._scales[function],
             dropout=(argument_like(named, r"drop", float) or 0.0) if is_random else 0.0,
             arrange_out=arrange_out,
-            facts={"declared": describe_declared(function, kernel)},
+            facts={"declared": declared},
             recover=lambda _: measure(),
             check_backward=check_backward,
             saved=[t for t in getattr(node, "__dict__", {}).values() if isinstance(t, Tensor)],
@@ -202,7 +208,10 @@ def _sources(named: dict[str, Any], kernel: Kernel, axes: AxisOrder) -> list[Sou
         return lambda tensor: axes.arrange(pick(tensor))
 
     slots = kernel.slots
-    return [
+    sources = [
         Source(named[name], {role: view(s.pick) for role, s in slots.items() if s.name == name})
         for name in kernel.inputs
     ]
+    sinks = next((value for name, value in named.items() if SINKS.search(name)), None)
+    source = sink_source(sinks, axes.arrange(kernel.given("q")).shape[1:-2])
+    return sources if source is None else [*sources, source]

@@ -6,6 +6,7 @@ import inspect
 import sys
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -43,6 +44,7 @@ def _apply_alike(apply: Callable[..., Any], keywords: list[str], *values: Any) -
 
 def install(context: ReaderContext) -> None:
     reader, stopper = _KernelReader(context), context.recorder.steps.stopper
+    context.run_kernel = reader.run
     unbound = inspect.getattr_static(torch.autograd.Function, "apply")
 
     def apply(function: type, *args: Any, **kwargs: Any) -> Any:
@@ -50,7 +52,10 @@ def install(context: ReaderContext) -> None:
 
     def around(original: Function, function: type, /, *args: Any, **kwargs: Any) -> Any:
         if function.__module__.startswith("torch."):
-            return original(function, *args, **kwargs)
+            # PyTorch has taken the mode off for an operator, whose own operations are wanted.
+            is_collected = context.recorder.tracer.kernel_operations is not None
+            with context.mode.restored() if is_collected else nullcontext():
+                return original(function, *args, **kwargs)
         stopper.stop_again_if_swallowed()
         return reader.run(function, partial(original, function), args, kwargs, sys._getframe())
 
@@ -82,6 +87,9 @@ class _KernelReader:
         if not (self._recorder.steps.is_deep or is_known or library):
             return attend()
         named = {**arguments_by_name(function, args), **kwargs}
+        library = None if library and library.needs_experiments(named) else library
+        may_be_wrapper = getattr(function, "may_be_wrapper", False) and not is_known
+        calls_before = this_thread.calls_made
         with torch_api.DisableTorchFunction():
             slots = find_slots(named)
             refusal = slots and self._refusal(function, named, slots)
@@ -94,7 +102,7 @@ class _KernelReader:
             return self._calls.run(library.name, read, caller, as_one_call)
         is_named = slots is not None and names_attention(function.__name__, slots)
         if refusal and is_named:
-            run = attend if refusal == "callable" else as_one_call
+            run = attend if refusal == "callable" or may_be_wrapper else as_one_call
             return self._calls.run_unreadable(function.__name__, refusal, caller, run)
         # One that takes a function and is not named for attention may wrap a whole layer.
         if kernel is None or (any(map(callable, args)) and not is_named):
@@ -104,20 +112,25 @@ class _KernelReader:
         operations: set[str | torch.dtype] = set()
         began = time.perf_counter()
         site = None
-        if (is_named or is_known) and checkpoint_phase(caller) != "recompute":
+        if (
+            (is_named or is_known)
+            and not may_be_wrapper
+            and checkpoint_phase(caller) != "recompute"
+        ):
             with self._recorder.recording():
                 site = self._recorder.sites.identify(caller, function.__name__)
         try:
-            returned = self._calls.run_marked(
-                site, partial(self._collect_operations, attend, operations)
-            )
+            collect = partial(self._collect_operations, attend, operations)
+            returned = attend() if may_be_wrapper else self._calls.run_marked(site, collect)
         except Exception as error:
-            if is_named and checkpoint_phase(caller) != "recompute":
+            is_own = is_named and this_thread.calls_made == calls_before
+            if is_own and checkpoint_phase(caller) != "recompute":
                 self._note_raise(function, kernel, named, error, caller)
             raise
         seconds = time.perf_counter() - began
         out = output_of(returned)
-        if out is None or not (is_named or operations & _SOFTMAXES):
+        is_wrapper = may_be_wrapper and this_thread.calls_made > calls_before
+        if out is None or is_wrapper or not (is_named or operations & _SOFTMAXES):
             self._failed_attempts[function] = _ATTEMPTS
             return returned
         call = None
@@ -128,6 +141,9 @@ class _KernelReader:
             call = self._kernel_calls.read(function, kernel, named, out, seconds)
         if call is not None:
             call.grad_enabled = grad_enabled
+            is_learned = grad_enabled and any(named[name].requires_grad for name in kernel.inputs)
+            if is_learned and not out.requires_grad:
+                call.facts["declared"]["detaches"] = True
             self._calls.add_returned(call, caller, returned, first_sequence_number)
             return returned
         if not self._kernel_calls.knows(function):

@@ -129,7 +129,8 @@ class HeadHealth:
 def _weights_of(record: CallRecord) -> dict[str, Tensor]:
     inputs, facts = record.inputs, record.facts
     q, k, variant = inputs["q"], inputs["k"], facts.get("variant") or {}
-    form = ScoreForm(inputs.get("mask"), facts["scale"], facts["causal"], variant)
+    mask, sinks = inputs.get("mask"), inputs.get("sinks")
+    form = ScoreForm(mask, facts["scale"], facts["causal"], variant, sinks)
     most = _SCORES_SAMPLED_ON_CPU if q.is_cpu else _SCORES_SAMPLED
     if record.modify_scores is not None:
         with suppress(Exception):  # the script's functions may not take indices that broadcast

@@ -1,0 +1,3 @@
+from .flash_attn_interface import FlashAttnFunc
+
+__all__ = ["FlashAttnFunc"]
