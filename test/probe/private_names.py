@@ -39,6 +39,14 @@ def by_hand(q, k, v):
     return (q @ k.mT).softmax(-1) @ v
 
 
+@torch.library.custom_op("names::attend", mutates_args=())
+def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    return by_hand(q, k, v)
+
+
+attend.register_autograd(lambda _, incoming: (incoming,) * 3)
+
+
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
@@ -46,6 +54,7 @@ class Model(nn.Module):
 
     def forward(self, x):
         x = self.layer(x)[:, None]
+        x = attend(x, x, x)
         return checkpoint(by_hand, x, x, x, use_reentrant=False) + Kernel.apply(x, x, x)
 
 

@@ -37,7 +37,7 @@ def test_captured_tensors_are_told_by_what_indexes_them(score_mod, captured):
 
 def test_the_mask_function_and_the_options_are_read():
     mask = create_block_mask(
-        lambda b, h, i, j: IDS[0, j] == 0, 1, 1, 8, 8, "cpu", BLOCK_SIZE=(4, 2)
+        lambda b, h, i, j: IDS[b, j] == 0, 1, 1, 8, 8, "cpu", BLOCK_SIZE=(4, 2)
     )
     named = {"block_mask": mask, "kernel_options": {"BLOCK_M": 16, "odd": object()}}
     assert describe_tile_inputs(named, CPU) == {

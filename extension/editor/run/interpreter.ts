@@ -2,6 +2,7 @@ import { resolve } from 'node:path';
 import { EXTENSION_ID, PythonEnvironments } from '@vscode/python-environments';
 import { PVSC_EXTENSION_ID, PythonExtension } from '@vscode/python-extension';
 import * as vscode from 'vscode';
+import { usage } from '../../common/problems';
 import { pythonOnPath } from '../../engine/client';
 import { withHome } from './launch-variables';
 
@@ -56,7 +57,14 @@ async function fromEnvironmentsExtension(
 
 async function fromPythonExtension(script: vscode.Uri | undefined): Promise<string | undefined> {
   if (!vscode.extensions.getExtension(PVSC_EXTENSION_ID)) return undefined;
-  const { environments } = await PythonExtension.api();
+  // An extension that failed to start exports nothing.
+  const { environments }: Partial<PythonExtension> = await PythonExtension.api();
+  if (!environments) {
+    throw usage(
+      'The Python extension did not start, so its interpreter is unknown.',
+      'Reload the window, or set attnscope.pythonPath.',
+    );
+  }
   const environment = await environments.resolveEnvironment(
     environments.getActiveEnvironmentPath(script),
   );

@@ -1,4 +1,4 @@
-"""FlashAttention 2, 3 and 4, and their builds on the Hugging Face hub. Their Functions share names."""
+"""FlashAttention 2, 3 and 4, and their builds on the Hugging Face hub."""
 
 from __future__ import annotations
 

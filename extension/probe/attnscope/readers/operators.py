@@ -43,9 +43,10 @@ class _OperatorReader:
         return register(*args, **kwargs)
 
     def run(self, op: Operation, compute: Compute) -> Any:
-        calls, caller = self._context.calls, sys._getframe()
+        # A frame that held itself would keep every tensor in it.
+        calls, here = self._context.calls, sys._getframe
         if op.name in internals.FUSED_LAYERS:
-            calls.note_unreadable(op.name, "fast-path", caller)
+            calls.note_unreadable(op.name, "fast-path", here())
         if op.operator is None:
             return compute()
         # A call through `torch.ops.x.y` has not chosen its overload yet.
@@ -62,9 +63,9 @@ class _OperatorReader:
         is_seen = has_gradients or name in self._kernels
         if is_seen and not name.startswith("aten::") and torch_api.is_functional(overload):
             kernel = self._kernel_for(name, names)
-            return self._context.run_kernel(kernel, op.operator, op.args, op.kwargs, caller)
+            return self._context.run_kernel(kernel, op.operator, op.args, op.kwargs, here())
         if names_attention(name, slots):
-            calls.note_unreadable(name, "operator", caller)
+            calls.note_unreadable(name, "operator", here())
         return compute()
 
     def _kernel_for(self, name: str, parameters: list[str]) -> type:
