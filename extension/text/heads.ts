@@ -1,14 +1,25 @@
 /** What the readings of a model's heads show, in words. */
 import { counted, formatNumber } from '../model/format';
 import { OUTLIER_RATIO } from '../model/head-health';
-import type { HeadLevel, Report } from '../protocol/report';
+import type { CallSite, HeadLevel, Report } from '../protocol/report';
 import { describeSite } from './summary';
 
 export function nameHead(
   { calls }: Report,
   { site, head }: { site: number; head: number },
 ): string {
-  return `${describeSite(calls[site])}, head ${head}`;
+  const name = describeSite(calls[site]);
+  const namesakes = calls.filter((each) => describeSite(each) === name);
+  return `${name}${distinctionOf(calls[site], namesakes)}, head ${head}`;
+}
+
+/** What to add to a name that all of `namesakes` have: its line, or else its place among them. */
+export function distinctionOf(site: CallSite, namesakes: CallSite[]): string {
+  if (namesakes.length < 2) return '';
+  const hasOwnLines = new Set(namesakes.map(({ line }) => line)).size === namesakes.length;
+  return hasOwnLines
+    ? ` (line ${site.line})`
+    : ` (${namesakes.indexOf(site) + 1} of ${namesakes.length})`;
 }
 
 export function describeMovement(report: Report): string | undefined {

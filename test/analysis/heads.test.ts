@@ -6,6 +6,8 @@ import { headSummaryOf } from '../../extension/analysis/read/head-health';
 import type { Capture } from '../../extension/capture/capture';
 import { readHeadLog } from '../../extension/capture/head-log';
 import { frameOf, type HeadReading } from '../../extension/model/head-health';
+import type { CallSite, Report } from '../../extension/protocol/report';
+import { nameHead } from '../../extension/text/heads';
 import { rowLabelsOf } from '../../webview/map/cells';
 import { scratchFolder } from '../support/files';
 
@@ -46,6 +48,14 @@ test('the head that left the others first is named, despite a dip and a higher h
   });
 });
 
+test('a head that has reached NaN still moved before one that has not', () => {
+  const capture = captureOf((site, head, step) => {
+    if (site === 1 && head === 2) return step < 50 ? 2 : step < 190 ? 900 : null;
+    return site === 0 && head === 0 && step >= 150 ? 500 : 2;
+  });
+  expect(headSummaryOf(capture)?.movedFirst).toMatchObject({ site: 1, head: 2, followed: 1 });
+});
+
 test.each([
   ['scores that all grow', (_: number, __: number, step: number) => healthy(step) * 3],
   ['a head that was always large', (_: number, head: number) => (head === 0 ? 900 : 3)],
@@ -57,6 +67,11 @@ test.each([
 test('heads that move together are counted', () => {
   const capture = captureOf((_, head, step) => (step < 100 ? 2 : 500 + head));
   expect(headSummaryOf(capture)?.movedFirst).toMatchObject({ head: 3, movedWithIt: 11 });
+});
+
+test('a head is not first for passing 100 a little before the others of its layer', () => {
+  const capture = captureOf((site, head, step) => 1.04 ** step * (1 + site) * (head ? 1 : 1.5));
+  expect(headSummaryOf(capture)?.movedFirst).toMatchObject({ site: 2, head: 0, movedWithIt: 4 });
 });
 
 test('a frame has one range for all steps, and gives grouped heads their group', () => {
@@ -117,4 +132,13 @@ test.each([
   ],
 ])('the rows of %s are told apart', (modules, labels) => {
   expect(rowLabelsOf(modules.map((module) => ({ module }) as never))).toEqual(labels);
+});
+
+test.each([
+  [[14, 15], 'Multihead (line 15)'],
+  [[14, 14], 'Multihead (2 of 2)'],
+])('layers with one name, on lines %j, are told apart', (lines, name) => {
+  const calls = lines.map((line) => ({ module: 'Multihead', line })) as CallSite[];
+  expect(rowLabelsOf(calls)[1]).toBe(name);
+  expect(nameHead({ calls } as Report, { site: 1, head: 0 })).toBe(`${name}, head 0`);
 });

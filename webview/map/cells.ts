@@ -2,6 +2,7 @@
 import { inScript } from '../../extension/model/heads';
 import type { Diagnosis } from '../../extension/protocol/engine-messages';
 import type { CallSite, Finding } from '../../extension/protocol/report';
+import { distinctionOf } from '../../extension/text/heads';
 
 const LONGEST_LABEL = 22;
 
@@ -23,6 +24,18 @@ export function placeOnMap(
 
 /** What tells the sites apart: "9" of "transformer.h.9.attn". */
 export function rowLabelsOf(sites: CallSite[]): string[] {
+  const names = shortNamesOf(sites);
+  return names.map((name, row) => {
+    const added = distinctionOf(
+      sites[row],
+      sites.filter((_, at) => names[at] === name),
+    );
+    const room = LONGEST_LABEL - added.length;
+    return (name.length > room ? `${name.slice(0, room - 1)}…` : name) + added;
+  });
+}
+
+function shortNamesOf(sites: CallSite[]): string[] {
   const paths = sites.map(({ module, line }) => (module ?? `line ${line}`).split('.'));
   const isShared = (at: number): boolean =>
     paths.length > 1 && paths.every((path) => path.length > 1 && path.at(at) === paths[0].at(at));

@@ -8,6 +8,8 @@ import type { HeadLevel, HeadSummary, MovedHead } from '../../protocol/report';
 const GROWTH = 4;
 /** and at least this large. Scores grow in all healthy training, and trainers clip them near 100. */
 const LARGE_SCORE = 100;
+/** The first head is ahead of another that has grown only if its score is this many times as large. */
+const LEAD = 2;
 /** Its starting level is a median, which one batch does not move. */
 const FIRST_READINGS = 3;
 
@@ -44,18 +46,25 @@ export function headSummaryOf(capture: Capture, rank?: number): HeadSummary | un
   const largest = latest.reduce((most, each) => (each.score > most.score ? each : most));
   const medianScore = medianOf(latest.map(({ score }) => score)) ?? 0;
   const medianAt = mediansByStep(all);
-  const moved = latest
-    .filter(({ score }) => score >= LARGE_SCORE)
-    .flatMap(({ site, head }) => {
-      const readings = all[sites.findIndex(({ id }) => id === site)];
-      return movementOf(readings, site, head, medianAt) ?? [];
-    })
+  // The head that moved first may be the first to reach NaN, and then counts by its last number.
+  const moved = all
+    .flatMap((readings, at) =>
+      (readings.at(-1)?.score ?? []).flatMap((score, head) =>
+        score === null || score >= LARGE_SCORE
+          ? (movementOf(readings, sites[at].id, head, medianAt) ?? [])
+          : [],
+      ),
+    )
     .sort((a, b) => a.after.step - b.after.step || b.after.score - a.after.score);
-  const [first, ...others] = moved;
   if (moved.length === 0) return { largest, medianScore };
-  const followers = others.filter(({ after }) => after.step > first.after.step);
+  const [{ site, head, before, after, latest: last }, ...others] = moved;
+  const followers = others.filter((each) => isBehind(each, after));
   const movedFirst = {
-    ...first,
+    site,
+    head,
+    before,
+    after,
+    latest: last,
     movedWithIt: others.length - followers.length,
     followed: followers.length,
     followedFrom: followers.at(0)?.after.step,
@@ -75,7 +84,16 @@ function mediansByStep(all: HeadReading[][]): (step: number) => number {
   };
 }
 
-type Movement = Omit<MovedHead, 'movedWithIt' | 'followed' | 'followedFrom'>;
+interface Movement extends Omit<MovedHead, 'movedWithIt' | 'followed' | 'followedFrom'> {
+  start: number;
+  levels: HeadLevel[];
+}
+
+/** Not if it went unmeasured in between, or had grown nearly as far: that order would be chance. */
+function isBehind({ before, start, levels }: Movement, first: HeadLevel): boolean {
+  const then = levels.find(({ step }) => step >= first.step)?.score ?? 0;
+  return before.step >= first.step && (then <= GROWTH * start || then * LEAD < first.score);
+}
 
 /** It moved at the reading after which high ones most outnumber the rest, so a dip does not count. */
 function movementOf(
@@ -94,14 +112,14 @@ function movementOf(
   const start = medianOf(early.map(({ score }) => score)) ?? Infinity;
   const isHigh = ({ step, score }: HeadLevel): boolean =>
     score > GROWTH * start && (score >= LARGE_SCORE || score > GROWTH * medianAt(step));
-  const latest = levels[levels.length - 1];
-  if (!isHigh(latest)) return undefined;
+  const latest = levels.at(-1);
+  if (!latest || latest.score < LARGE_SCORE || !isHigh(latest)) return undefined;
   let [onset, lead, bestLead] = [0, 0, 0];
   for (let at = levels.length - 1; at > 0; at--) {
     lead += isHigh(levels[at]) ? 1 : -1;
     if (lead > bestLead) [onset, bestLead] = [at, lead];
   }
   return onset > 0
-    ? { site, head, before: levels[onset - 1], after: levels[onset], latest }
+    ? { site, head, before: levels[onset - 1], after: levels[onset], latest, start, levels }
     : undefined;
 }

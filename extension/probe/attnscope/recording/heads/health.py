@@ -51,6 +51,7 @@ class HeadHealth:
         self._pending: list[_Pending] = []
         self._calls: Counter[tuple[int, str]] = Counter()
         self._readings: dict[tuple[int, bool], Reading] = {}
+        self._has_trained: set[int] = set()
         self._seconds = 0.0
         trackers.start_over()
 
@@ -100,8 +101,7 @@ class HeadHealth:
     def end_step(self) -> None:
         self.read()
         step, began = self._steps.current, time.monotonic()
-        # Validation is left out where the site also trained.
-        by_site = {site: own for (site, _), own in sorted(self._readings.items()) if own}
+        by_site = self._without_validation()
         self._readings = {}
         self._calls.clear()
         if by_site:
@@ -111,6 +111,20 @@ class HeadHealth:
         if self.is_due:
             self.schedule.note_measured(step, self._seconds + time.monotonic() - began)
         self._seconds = 0.0
+
+    def _without_validation(self) -> dict[int, Reading]:
+        """A site that trains counts by its training, unless only its validation has a NaN."""
+        trained = {site: own for (site, trains), own in self._readings.items() if trains and own}
+        self._has_trained.update(trained)
+        # In a step that is measured whole, a site with no backward among others is a frozen one.
+        may_be_frozen = self.is_due and bool(trained)
+        others = {
+            site: own
+            for (site, trains), own in self._readings.items()
+            if own and not trains
+            if may_be_frozen or site not in self._has_trained or not _is_finite(own)
+        }
+        return dict(sorted({**others, **trained}.items()))
 
     def begin_step(self) -> None:
         is_due = self.schedule.is_due(self._steps.current)
@@ -142,6 +156,10 @@ def _weights_of(record: CallRecord) -> dict[str, Tensor]:
     is_softmax = written.get("over", "keys") == "keys" and "alteredBy" not in written
     is_known = is_softmax and not record.traits.has_measured_mask
     return measures if is_known else {"score": measures["score"]}
+
+
+def _is_finite(reading: Reading) -> bool:
+    return all(math.isfinite(each) for by_head in reading.values() for each in by_head)
 
 
 def _to_host(tensors: list[Tensor]) -> list[list[float]]:
