@@ -122,6 +122,25 @@ def test_a_script_and_tensorboard_get_the_same_flat_numbers(tmp_path):
     ]
 
 
+VALIDATED = """
+torch.manual_seed(0)
+layer, x = nn.MultiheadAttention(8, 2), torch.randn(6, 2, 8)
+optimizer = torch.optim.SGD(layer.parameters(), 0)
+def attend(x): return layer(x, x, x, need_weights=False)[0]
+for step in range(10):
+    attend(x).sum().backward(), optimizer.step()
+    if step in (5, 9):
+        with torch.no_grad():
+            attend(9 * x)
+"""
+
+
+def test_validation_is_not_taken_for_a_step_of_training(tmp_path):
+    run = run_source(VALIDATED, tmp_path, ATTNSCOPE_WATCH="1", ATTNSCOPE_HEALTH_EVERY="5")
+    first, *later = readings(run)
+    assert later and all(each["score"] == pytest.approx(first["score"]) for each in later)
+
+
 def test_a_long_file_is_thinned_and_keeps_its_first_and_latest_steps(tmp_path, monkeypatch):
     monkeypatch.setattr(heads_file, "MAX_STEPS", 64)
     file = heads_file.HeadsFile(SimpleNamespace(is_open=True, folder=tmp_path))
@@ -154,3 +173,28 @@ def test_positions_get_their_tokens_only_when_asked(tmp_path):
     assert found["keyTokens"] == [["c", "\n", "b"], ["b", "b", "a"]]
     assert (single["queryTokens"], single["keyTokens"]) == ([["c", "a", "b"]], 2)
     assert "keyTokens" not in run_source(TOKENS, tmp_path / "b").of("provenance")[0]
+
+
+ANOTHER_TOKENIZER = """
+import sys, types
+class Encoding:
+    def decode(self, ids): return "x"
+sys.modules["tiktoken.core"] = types.SimpleNamespace(Encoding=Encoding)
+other = Encoding()
+"""
+AUTOENCODER = """
+def decode(codes):
+    layer.eval()
+    return "x"
+"""
+
+
+def test_tokenizers_of_two_kinds_that_disagree_give_no_labels(tmp_path):
+    run = run_source(ANOTHER_TOKENIZER + TOKENS, tmp_path, ATTNSCOPE_TOKENS="1")
+    assert [each.get("keyTokens") for each in run.of("provenance")] == [None, None]
+
+
+def test_a_decode_that_uses_a_model_is_not_called(tmp_path):
+    source = TOKENS.replace("\ntable,", f"{AUTOENCODER}table,") + "print(layer.training)"
+    run = run_source(source, tmp_path, ATTNSCOPE_TOKENS="1")
+    assert (run.stdout, run.of("provenance")[0].get("keyTokens")) == ("True\n", None)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Callable
-from types import FunctionType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from torch import Tensor
+from torch.nn import Module
 
 from attnscope.base.frames import outward
-from attnscope.base.locations import is_user_frame
+from attnscope.base.locations import is_user_file, is_user_frame
 
 Decode = Callable[[list[int]], Any]
 
@@ -37,7 +38,7 @@ class TokenTexts:
     def find_tokenizers(self) -> None:
         """While the script's frames are on the stack."""
         if self._decoders is None:
-            self._decoders = _of_libraries() or _of_the_script()
+            self._decoders = [*_of_libraries(), *_of_the_script()]
 
     def describe(self, ids: Tensor | None) -> list[list[str]] | int | None:
         """Texts by sample and position, or the index of the same ones earlier in the log."""
@@ -56,6 +57,8 @@ class TokenTexts:
         """None unless all the tokenizers agree, since nothing says which one made the ids."""
         if token not in self._texts:
             texts = {_decoded(decode, token) for decode in self._decoders or ()} - {None}
+            # Some give no text for a special token, or for an id that they do not have.
+            texts = texts - {""} or texts
             self._texts[token] = texts.pop() if len(texts) == 1 else None
         return self._texts[token]
 
@@ -69,14 +72,14 @@ def _decoded(decode: Decode, token: int) -> str | None:
 
 
 def _of_libraries() -> list[Decode]:
-    """The first kind that is in use, since a tokenizer of transformers holds one of the others."""
+    """Not those that are part of another, as in a tokenizer of transformers."""
     kinds = [getattr(sys.modules.get(module), name, None) for module, name in _TOKENIZERS.items()]
     known = tuple(kind for kind in kinds if isinstance(kind, type))
     # One that Python's collector does not track is found among the script's names.
     held = [*(gc.get_objects() if known else ()), *_values_of_the_script()]
-    found: list[Any] = [each for each in held if issubclass(type(each), known)]
-    by_kind = ({id(each): each for each in found if kind in type(each).__mro__} for kind in known)
-    return [each.decode for each in next(filter(None, by_kind), {}).values()]
+    found: dict[int, Any] = {id(each): each for each in held if issubclass(type(each), known)}
+    parts = {id(part) for each in found.values() for part in _attributes_of(each)}
+    return [each.decode for key, each in found.items() if key not in parts]
 
 
 def _of_the_script() -> list[Decode]:
@@ -87,7 +90,34 @@ def _of_the_script() -> list[Decode]:
     for each in _values_of_the_script():
         if "tokeniz" in type(each).__name__.lower() and hasattr(type(each), "decode"):
             decoders.append(each.decode)
-    return decoders
+    return [decode for decode in decoders if not _may_run_a_model(decode, set())]
+
+
+def _may_run_a_model(value: Any, seen: set[int]) -> bool:
+    """An autoencoder or a translator has `decode` too, and calling it may change the training."""
+    if id(value) in seen:
+        return False
+    seen.add(id(value))
+    kind = type(value)
+    if issubclass(kind, ModuleType):
+        return value.__name__.partition(".")[0] in ("torch", "random")
+    if kind is MethodType:
+        held = [value.__func__, value.__self__, *_attributes_of(value.__self__)]
+    elif kind is FunctionType and is_user_file(value.__code__.co_filename):
+        held = [value.__globals__.get(name) for name in _names_in(value.__code__)]
+        held += [*gc.get_referents(*value.__closure__ or ()), *(value.__defaults__ or ())]
+    else:
+        return issubclass(kind, Module)
+    return any(_may_run_a_model(each, seen) for each in held)
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names_in(each))]
+
+
+def _attributes_of(value: object) -> list[Any]:
+    return list(getattr(value, "__dict__", {}).values())
 
 
 def _names_of_the_script() -> list[dict[str, Any]]:
