@@ -9,8 +9,11 @@ export const COPIES_FILE = 'copies.json';
 export const INTERRUPT_FILE = '.interrupt';
 /** What a kernel's sweep has in place of calls. */
 export const SWEEP_FILE = 'sweep.json';
+/** Where a sweep's worker was when it crashed or hung. */
+export const TRACEBACK_FILE = 'traceback.txt';
 const RUN_FILES = [
   SWEEP_FILE,
+  TRACEBACK_FILE,
   MANIFEST_FILE,
   IGNORE_FILE,
   JOURNAL_FILE,

@@ -3,6 +3,7 @@ import { execFile } from 'node:child_process';
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import { deleteStored } from '../../extension/engine/store/pruning';
 import type { Finding } from '../../extension/protocol/report';
 import { FLASH, mistakesIn, plant, PLANTED } from '../kernel-tests/planted';
 import { attnscope, lineWith, project, PYTHON, QUICK_PYTHON } from '../support/cli';
@@ -97,6 +98,16 @@ test('a single query may see every key, and a dropout of None is left alone', as
     return out if dropout is None else dropout(out)`;
   const { report } = await testedSource(SDPA + decoder, 'decoder', { inputs: 1 });
   expect(report.kernel!.found).toContain('A single query is the last position, as in decoding');
+});
+
+test('all that a sweep leaves can be deleted', async () => {
+  const { source } = await testedSource(
+    `${SDPA}def plain(q, k, v): return attend(q, k, v)`,
+    'plain',
+    { inputs: 1 },
+  );
+  const { sweep } = source as { sweep: string };
+  expect([deleteStored(sweep), existsSync(sweep)]).toEqual([undefined, false]);
 });
 
 describe('faulty kernels', () => {

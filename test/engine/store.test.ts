@@ -8,7 +8,7 @@ import { afterAll, afterEach, expect, test, vi } from 'vitest';
 import { writeManifest } from '../../extension/capture/folder';
 import { EngineClient } from '../../extension/engine/client';
 import { createCaptureFolder, storedRuns } from '../../extension/engine/store/folders';
-import { BYTES_KEPT, CAPTURES_KEPT } from '../../extension/engine/store/pruning';
+import { BYTES_KEPT, CAPTURES_KEPT, deleteStored } from '../../extension/engine/store/pruning';
 import { removeOrphansIn } from '../../extension/engine/store/set-aside-folder';
 import { ROOT, scratchFolder, writeFiles } from '../support/files';
 
@@ -126,6 +126,14 @@ test("another machine's capture stays until it has ended, or has been silent for
   vi.advanceTimersByTime(31 * 24 * 3600 * 1000);
   fill(store, 1);
   expect(fs.existsSync(running)).toBe(false);
+});
+
+test('a capture that another process is still writing is not deleted', async () => {
+  const { outcomes } = await checksAtOnce(1, [{ store: newStore() }]);
+  const folder = outcomes[0].folder!;
+  expect(deleteStored(folder)).toMatch(/still be running/);
+  writeManifest(folder, { command: [], cwd: '', exit: { code: 0, signal: null } });
+  expect([deleteStored(folder), fs.existsSync(folder)]).toEqual([undefined, false]);
 });
 
 test('what the user renamed or placed stays, even under a name like those of the store', () => {

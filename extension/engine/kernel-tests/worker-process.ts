@@ -5,6 +5,7 @@ import { readFileSync, truncateSync, writeSync } from 'node:fs';
 import { constants } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { createInterface } from 'node:readline';
+import { TRACEBACK_FILE } from '../../capture/names';
 import { SCRIPT_STDERR } from '../../common/constants';
 import type { Raised, Reply, RunRequest, Subject, Worker } from '../../kernel-tests/worker';
 import { attempt } from '../attempt';
@@ -33,7 +34,6 @@ export interface Loaded {
 type Answer = Partial<Omit<Reply, 'ended'>> & Loaded & { ended?: number | string };
 
 const PREFIX = 'attnscope:';
-const TRACEBACK_FILE = 'traceback.txt';
 const LOAD_SECONDS = 180;
 /** The worker ends itself when its time is up. This is for one that cannot. */
 const GRACE_SECONDS = 10;

@@ -92,7 +92,13 @@ export function prune(store: string): void {
 
 /** At the user's request, so a reader does not hold it. Returns why it stays, if it does. */
 export function deleteStored(folder: string): string | undefined {
-  if (!markerOf(folder)) return 'it was marked to be kept';
+  const marker = markerOf(folder);
+  if (!marker) return 'it was marked to be kept';
+  const hasEnded = attempt(() => readManifest(folder).exit) !== undefined;
+  // The editor that asks is the one that marked a cell's capture, which has no exit.
+  const isAskers = marker.machine === thisProcess().machine && marker.pid === process.ppid;
+  if (!hasEnded && !isAskers && mayBeInUse(folder, marker, contentsOf(folder).changedAt))
+    return 'its script may still be running, from another window';
   const own = ownEntriesIn(folder);
   if (!own || holdsUsersFiles(setAsideFolderOf(folder)))
     return 'it holds files that were added or changed after the run';
