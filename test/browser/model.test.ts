@@ -112,8 +112,22 @@ test('a card has the diff and the proof, and a double click applies the fix once
   await page.locator('.tab.active:not(.dirty)', { hasText: /^padded\.py/ }).waitFor();
 });
 
-test('after a restart the runs are listed, and a finding is back on its line', async () => {
+test('after a restart the runs that are not damaged are listed, and a finding is back on its line', async () => {
   writeFiles(workspace, { 'padded.py': `# One more line.\n${PADDED}` });
+  const storage = join(editor.userData, 'User/workspaceStorage');
+  const runs = readdirSync(storage, { recursive: true, encoding: 'utf8' }).find((path) =>
+    path.endsWith('runs'),
+  )!;
+  const diagnosis = { report: { findings: [], coverage: {} } };
+  writeFiles(join(storage, runs), {
+    'cut.json': '{"build":',
+    'partial.json': JSON.stringify({
+      subject: 'file:///x.py',
+      origin: {},
+      baseline: { texts: [] },
+      diagnosis,
+    }),
+  });
   await editor.open(workspace);
   await runCommand(page, 'View: Show Attnscope');
   await treeRow(page, /padded\.py.*before your edit · masked-row/).waitFor();

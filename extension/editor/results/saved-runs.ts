@@ -10,6 +10,7 @@ import type { Finding, Problem } from '../../protocol/report';
 import type { Feature } from '../feature';
 import { Baseline, type SavedBaseline } from './baseline';
 import { type Origin, Result } from './result';
+import { runNode } from './tree-nodes';
 
 interface SavedRun {
   /** A report is a contract, but an overview holds only for the build that made it. */
@@ -59,6 +60,7 @@ export const savedRuns: Feature = ({ context, engines, output, results }) => {
       attempt(`restore ${name}`, () => {
         const run = JSON.parse(readFileSync(join(folder, name), 'utf8')) as SavedRun;
         const result = resultOf(run, run.build === build());
+        requireWhole(result);
         known.set(join(folder, name), partsOf(result));
         return result;
       }) ?? [],
@@ -86,6 +88,13 @@ export const savedRuns: Feature = ({ context, engines, output, results }) => {
     }
   });
 };
+
+/** One run that cannot be listed would take the whole list with it. */
+function requireWhole(result: Result): void {
+  runNode(result, true).children?.();
+  if (Number.isNaN(result.time.getTime()) || result.files.some((file) => typeof file !== 'string'))
+    throw new Error('it is damaged');
+}
 
 function hashOf(content: string | Buffer): string {
   return createHash('sha256').update(content).digest('hex').slice(0, 32);
