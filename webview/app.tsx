@@ -1,6 +1,6 @@
 /** A result: its verdict, its buttons, and a tab for each view that applies. */
 import type { JSX } from 'preact';
-import { useEffect, useRef, useState } from 'preact/hooks';
+import { useEffect, useMemo, useRef, useState } from 'preact/hooks';
 import type { Finding } from '../extension/protocol/report';
 import type { Content } from '../extension/protocol/webview-messages';
 import { Buttons } from './buttons';
@@ -18,7 +18,8 @@ export function App(props: Content & { type: 'diagnosis' }): JSX.Element {
   const { diagnosis, gpus, opening = {} } = props;
   const [status, setStatus] = useState(props.status);
   // A running watch updates these between diagnoses.
-  const [{ history, steps }, setProgress] = useState({
+  const [{ history, steps, counts }, setProgress] = useState({
+    counts: diagnosis.report.calls.map(({ count }) => count),
     history: diagnosis.overview.history,
     steps: diagnosis.report.coverage.steps,
   });
@@ -26,7 +27,12 @@ export function App(props: Content & { type: 'diagnosis' }): JSX.Element {
     if (message.type === 'history') setProgress(message);
     if (message.type === 'status') setStatus(message.status);
   });
-  const report = { ...diagnosis.report, coverage: { ...diagnosis.report.coverage, steps } };
+  const calls = useMemo(
+    () =>
+      diagnosis.report.calls.map((site, at) => ({ ...site, count: counts.at(at) ?? site.count })),
+    [diagnosis, counts],
+  );
+  const report = { ...diagnosis.report, calls, coverage: { ...diagnosis.report.coverage, steps } };
   const overview = { ...diagnosis.overview, history };
   const all = overview.sweep ? SWEEP_VIEWS : VIEWS;
   const [selection, setSelection] = useState(() => selectionFor(opening, diagnosis, gpus, all));

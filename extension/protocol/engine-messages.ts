@@ -108,7 +108,8 @@ export type Progress =
 /** Updates from a running watch. */
 export type Live =
   | { type: 'interim'; diagnosis: Diagnosis }
-  | { type: 'history'; steps: number; history: Overview['history'] };
+  /** `counts` has each site's number of calls. */
+  | { type: 'history'; steps: number; counts: number[]; history: Overview['history'] };
 
 export type FromEngine =
   | Live

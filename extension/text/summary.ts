@@ -124,6 +124,10 @@ export function describeOutcome(
   { call, state, hasBackward }: KeptCall,
   { findings }: Report,
 ): string {
+  const isNamed = findings.some(
+    ({ code, evidence }) => code === 'wrong-output' && evidence.call === call,
+  );
+  if (isNamed && state === 'not-compared') return 'output differs';
   if (!hasBackward && state === 'not-compared') return 'forward only';
   const isForecast = findings.some(
     ({ predicted, evidence }) => predicted && evidence.call === call,

@@ -91,6 +91,7 @@ test('the lens starts a watch as launch.json says, and the chart moves on', asyn
   await view.locator('h1', { hasText: /No fault found in \d+ steps so far/ }).waitFor();
   const first = await stepShown();
   await expect.poll(stepShown).toBeGreaterThan(first);
+  await view.locator('h1', { hasText: /compared in \d+ of \d{3} calls/ }).waitFor();
   await runCommand(page, 'Attnscope: Clear Results');
   const second = await stepShown();
   await expect.poll(stepShown).toBeGreaterThan(second);

@@ -258,6 +258,7 @@ export class Checks implements vscode.Disposable {
     if (live.type === 'history') {
       result.overview.history = live.history;
       result.report.coverage.steps = live.steps;
+      for (const site of result.report.calls) site.count = live.counts.at(site.site) ?? site.count;
       this.results.touch();
     } else {
       this.engines.watching = { engine: this.engine, capture: result.report.capture };

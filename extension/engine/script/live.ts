@@ -1,6 +1,7 @@
 /** Sends the client a running watch's results so far, rarely enough not to slow the training. */
 import { climbIn } from '../../analysis/read/climbing';
 import { historiesOf } from '../../analysis/read/history';
+import { listSites } from '../../analysis/report/coverage';
 import type { Capture } from '../../capture/capture';
 import { readCapture } from '../../capture/folder';
 import type { Diagnosis, Live } from '../../protocol/engine-messages';
@@ -43,7 +44,7 @@ export class LiveReports {
       this.send({ type, diagnosis: asRunning(await this.diagnose(capture)) });
     } else {
       const steps = Math.max(0, ...capture.processes.map((process) => process.steps));
-      this.send({ type, steps, history });
+      this.send({ type, steps, counts: listSites(capture).map(({ count }) => count), history });
     }
     this.due = performance.now() + IDLE_FACTOR[type] * (performance.now() - began);
   }
