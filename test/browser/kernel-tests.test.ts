@@ -22,7 +22,7 @@ test('the lens sweeps a kernel until it is stopped, and the rule is on the line 
   await notification(page, /: (1[5-9]|[2-9]\d|\d,?\d\d)\d inputs, \d+ failed/).waitFor();
   await lens(page, 'Testing… Stop').click();
   await lens(page, RULE).waitFor();
-  await view.getByText('in the last tile only').waitFor();
+  await view.getByRole('heading', { name: 'in the last tile only' }).waitFor();
   await choose(view, 'Down', 'Query length');
   await view.locator('.sweep button[title^="Key length 64, query length 64"] .passed').waitFor();
   expect(await view.locator('.sweep button[title^="Key length 64,"] .failed').count()).toBe(0);

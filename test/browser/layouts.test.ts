@@ -57,7 +57,7 @@ async function check(script: string, code: string, isFirst = false) {
   await active.locator(lens(page, 'Check backward pass')).last().click();
   if (isFirst) await agreeToRun(page);
   await page.locator('.tab', { hasText: `Attnscope: ${script}` }).waitFor();
-  await view.locator('.card h1', { hasText: code }).waitFor();
+  await view.locator('.card .finding-code', { hasText: code }).waitFor();
   await view.locator('.layout[aria-busy="false"]').waitFor();
 }
 

@@ -26,8 +26,10 @@ test('a leak is on its line, with a map of the cells that moved and must not', a
 test('the hover says what the attention does', async () => {
   await page.locator('.view-line', { hasText: 'is_causal=True' }).getByText('mixed').click();
   await runCommand(page, 'Show or Focus Hover');
-  const text = await page.locator('.monaco-hover', { hasText: 'strides' }).innerText();
-  expect(text.replaceAll('\u00a0', ' ')).toContain('causal; no padding hidden; 4 heads of 8');
+  // An earlier file's hover can still be in the shared window.
+  await page
+    .locator('.monaco-hover', { hasText: /causal;\sno\spadding\shidden;\s4\sheads\sof\s8/ })
+    .waitFor();
   await shoot('layer-hover');
   await page.keyboard.press('Escape');
 });
