@@ -135,3 +135,21 @@ def test_the_shorter_way_records_what_the_usual_way_does(tmp_path):
     (count, weights_sum), shorter = record("1000")
     assert (usual_count, count, weights_sum) == ("0", "6", usual_sum)
     assert shorter == usual and usual[:2] == (1, 1)
+
+
+UNREADABLE_LATER = """
+class Layer(nn.Module):
+    def forward(self, x): return F.scaled_dot_product_attention(x, x, x).sum()
+layer, x = Layer(), torch.randn(2, 2, 5, 8, requires_grad=True)
+for step in range(9):
+    layer(x).backward()
+    if step == 6:
+        torch.func.grad(layer)(x.detach()), torch.vmap(layer)(x[None])
+        layer(x.to("meta")), layer(x[:0])
+"""
+
+
+def test_the_shorter_way_notes_a_call_that_cannot_be_read(tmp_path):
+    run = run_source(UNREADABLE_LATER, tmp_path, ATTNSCOPE_WATCH="1", ATTNSCOPE_HEALTH_EVERY="99")
+    assert run.of("probe-error") == []
+    assert [each["reason"] for each in run.of("unreadable")] == ["tensor-type", "empty"]

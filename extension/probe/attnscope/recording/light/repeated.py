@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from attnscope import torch_api
-from attnscope.attention_call import AttentionCall
+from attnscope.attention_call import AttentionCall, Unreadable
 from attnscope.base.patching import Function
 from attnscope.capture.log import IDLE_FLIGHT, flight_in
 from attnscope.experiments.model.model_call import ModelCall
@@ -98,9 +98,10 @@ class RepeatedCalls:
             mark(IDLE_FLIGHT)
         try:
             node: Node = out.grad_fn
-            if node.__class__ != node_type:
-                if (other := read(args, kwargs)) is not None:
-                    self.calls.add_returned(other, caller, out, first)
+            # Inside torch.func the node is the usual one, but the numbers cannot be read.
+            is_usual = type(node) is node_type and has_memory(out)
+            if not is_usual:
+                self._add_unusual(name, partial(read, args, kwargs), caller, out, first)
                 return out
             this_thread.calls_made += 1
             call = RepeatedCall()
@@ -118,6 +119,23 @@ class RepeatedCalls:
         except Exception:
             recorder.note_own_failure()
         return out
+
+    def _add_unusual(
+        self,
+        name: str,
+        read: Callable[[], AttentionCall | None],
+        caller: FrameType,
+        out: Tensor,
+        first: int,
+    ) -> None:
+        try:
+            with torch_api.DisableTorchFunction():
+                call = read()
+        except Unreadable as reason:
+            self.calls.note_unreadable(name, str(reason), caller)
+            return
+        if call is not None:
+            self.calls.add_returned(call, caller, out, first)
 
 
 class _Site:
