@@ -113,6 +113,8 @@ test('a card has the diff and the proof, and a double click applies the fix once
 });
 
 test('after a restart the runs that are not damaged are listed, and a finding is back on its line', async () => {
+  // With the window open, the last test's save could still write over this edit.
+  await page.goto('about:blank');
   writeFiles(workspace, { 'padded.py': `# One more line.\n${PADDED}` });
   const storage = join(editor.userData, 'User/workspaceStorage');
   const runs = readdirSync(storage, { recursive: true, encoding: 'utf8' }).find((path) =>
