@@ -10,6 +10,7 @@ import json
 import os
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -130,7 +131,10 @@ def main(folder):
         return in_fork(run_without, path, settings)
 
     torch.set_num_threads(1)
-    train()  # imports what it needs, once
+    # Some builds cannot fork after a backward pass, so a fork finds what is to be imported once.
+    for name in in_fork(lambda: train() and list(sys.modules)):
+        with suppress(ImportError):
+            importlib.import_module(name)
     gc.freeze()
     # A fork's last bits are not its parent's, even with no probe.
     alone = in_fork(train)

@@ -275,6 +275,8 @@ SCENARIOS = {
     "swapped": swapped,
     "copied and pickled": copied,
 }
+if not hasattr(torch.jit, "script"):  # gone in 2.16
+    del SCENARIOS["TorchScript"], SCENARIOS["traced"]
 
 if __name__ == "__main__":
     digests = {}

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from torch.nn.attention.flex_attention import create_block_mask
+from torch.nn.attention.flex_attention import BlockMask
 
 from attnscope.readers.flex.tiles import describe_compilation, describe_tile_inputs
 
@@ -36,8 +36,11 @@ def test_captured_tensors_are_told_by_what_indexes_them(score_mod, captured):
 
 
 def test_the_mask_function_and_the_options_are_read():
-    mask = create_block_mask(
-        lambda b, h, i, j: IDS[b, j] == 0, 1, 1, 8, 8, "cpu", BLOCK_SIZE=(4, 2)
+    blocks = torch.ones(1, 1, 2, dtype=torch.int32), torch.zeros(1, 1, 2, 4, dtype=torch.int32)
+    # PyTorch 2.5 takes the keys' size first.
+    size = (4, 2) if torch.__version__ >= (2, 6) else (2, 4)
+    mask = BlockMask.from_kv_blocks(
+        *blocks, BLOCK_SIZE=size, mask_mod=lambda b, h, i, j: IDS[0, j] == 0
     )
     named = {"block_mask": mask, "kernel_options": {"BLOCK_M": 16, "odd": object()}}
     assert describe_tile_inputs(named, CPU) == {

@@ -74,7 +74,8 @@ def test_no_other_module_uses_a_private_name():
 
 def test_a_name_that_is_really_gone_and_a_library_that_has_changed(tmp_path):
     (tmp_path / "site" / "triton" / "runtime").mkdir(parents=True)
-    (tmp_path / "site" / "triton" / "runtime" / "jit.py").write_text("")
+    for name in ("__init__.py", "runtime/jit.py"):
+        (tmp_path / "site" / "triton" / name).write_text("")
     (tmp_path / "site" / "sitecustomize.py").write_text(
         "from attnscope.base.imports import after_import\n"
         "after_import('torch.overrides', lambda module: delattr(module, '_push_mode'))"

@@ -56,7 +56,7 @@ export function pathWith(
 }
 
 function applied(changes: Variables): NodeJS.ProcessEnv {
-  const entries = Object.entries(layered([process.env, changes]));
+  const entries = Object.entries(layered<string | null | undefined>([process.env, changes]));
   return Object.fromEntries(entries.map(([name, value]) => [name, value ?? undefined]));
 }
 

@@ -58,7 +58,7 @@ async function fromEnvironmentsExtension(
 async function fromPythonExtension(script: vscode.Uri | undefined): Promise<string | undefined> {
   if (!vscode.extensions.getExtension(PVSC_EXTENSION_ID)) return undefined;
   // An extension that failed to start exports nothing.
-  const { environments }: Partial<PythonExtension> = await PythonExtension.api();
+  const { environments }: Partial<PythonExtension> = { ...(await PythonExtension.api()) };
   if (!environments) {
     throw usage(
       'The Python extension did not start, so its interpreter is unknown.',

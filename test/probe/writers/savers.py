@@ -31,8 +31,9 @@ assert numpy.load("array.npy")[0] == 7
 new.numpy().tofile("raw.bin")
 torch.from_file("raw.bin", shared=True, size=4)[1] = 9
 assert numpy.fromfile("raw.bin", "float32")[1] == 9
-torch.jit.trace(torch.nn.Linear(4, 1), new).save("traced.pt")
-torch.jit.load("traced.pt")(new)
+if hasattr(torch.jit, "trace"):  # gone in 2.16
+    torch.jit.trace(torch.nn.Linear(4, 1), new).save("traced.pt")
+    torch.jit.load("traced.pt")(new)
 with sqlite3.connect("runs.db") as database:
     database.execute("insert into runs values (2)")
 assert sqlite3.connect("runs.db").execute("select * from runs").fetchall() == [(1,), (2,)]

@@ -37,7 +37,7 @@ class PlainCall:
         *,
         may_be_wrapper: bool = False,
     ) -> type:
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}  # type: ignore[arg-type]
+        methods = {"forward": forward, "backward": backward}
         facts = {"parameters": parameters, "may_be_wrapper": may_be_wrapper}
         # Outside the probe's package, so that the state that its functions reach is restored.
         return type(name, (PlainCall,), {**methods, **facts, "__module__": "__main__"})
@@ -82,7 +82,7 @@ def _first_line(method: Any) -> Json | None:
 @cache
 def parameters_of(function: Any) -> list[str]:
     if issubclass(function, PlainCall):
-        return function.parameters
+        return list(function.parameters)
     names = [
         name
         for name, each in inspect.signature(function.forward).parameters.items()
