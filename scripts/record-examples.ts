@@ -35,5 +35,5 @@ for (const { script, recordedFor, gpu = recordedFor } of EXAMPLES) {
   writeFileSync(log, text.replaceAll(ROOT + sep, '').replace(/(?<![\w.])\/(?:[\w.-]+\/)+/g, ''));
 }
 run(process.execPath, ['--import', 'tsx', 'test/take-pictures.ts'], {
-  env: await forBrowserTests(),
+  env: { ...(await forBrowserTests()), ATTNSCOPE_PYTHON: python },
 });

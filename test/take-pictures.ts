@@ -1,9 +1,18 @@
-/** The walkthrough's pictures and the README's, from the real editor. `npm run record-examples` starts it. */
+/** The pictures of the walkthrough and the manual, from the real editor. `npm run record-examples` starts it. */
 import { join } from 'node:path';
 import { EXAMPLES } from '../extension/editor/captures/examples';
 import { startEditor } from './support/code-server';
 import { fromEnvironment, ROOT, scratchFolder, writeFiles } from './support/files';
-import { openExample, runCommand, useTheme, webview } from './support/workbench';
+import { GROWING_HEAD } from './support/growing-head';
+import {
+  agreeToRun,
+  lens,
+  openExample,
+  openFile,
+  runCommand,
+  useTheme,
+  webview,
+} from './support/workbench';
 
 /** Where each picture starts, and its height. */
 const SUBJECTS: Record<string, [string, number]> = {
@@ -16,7 +25,12 @@ const SUBJECTS: Record<string, [string, number]> = {
 
 const workspace = scratchFolder();
 // These would show the paths of this machine.
-const settings = { 'breadcrumbs.enabled': false, 'window.title': 'examples' };
+const settings = {
+  'breadcrumbs.enabled': false,
+  'window.title': 'examples',
+  'attnscope.pythonPath': fromEnvironment('ATTNSCOPE_PYTHON'),
+  'attnscope.args': ['--layer=3'],
+};
 const editor = await startEditor({ vsix: [fromEnvironment('ATTNSCOPE_VSIX')], settings });
 const { page } = editor;
 const view = webview(page);
@@ -37,7 +51,9 @@ async function inBothThemes(
 
 try {
   await page.setViewportSize({ width: 1300, height: 1500 });
-  await editor.open(writeFiles(workspace.path, { '.vscode/settings.json': '{}' }));
+  await editor.open(
+    writeFiles(workspace.path, { '.vscode/settings.json': '{}', 'train.py': GROWING_HEAD }),
+  );
   await runCommand(page, 'View: Close Primary Side Bar');
   for (const { view: id, label } of EXAMPLES) {
     await openExample(page, label);
@@ -57,6 +73,17 @@ try {
   await page.screenshot({ path: join(ROOT, 'docs', 'screenshot.png') });
   const { x, y } = (await page.locator('.view-line', { hasText: /^\s*mask\s=/ }).boundingBox())!;
   await inBothThemes('lenses', { x, y: y - 4, width: 600, height: 400 });
+  await runCommand(page, 'Attnscope: Clear Results');
+  await runCommand(page, 'View: Close All Editors');
+  await runCommand(page, 'View: Show Explorer');
+  await openFile(page, 'train.py');
+  await lens(page, 'Check backward pass').last().click();
+  await agreeToRun(page);
+  await view.locator('.head-history .chart').first().waitFor({ timeout: 120_000 });
+  await runCommand(page, 'Notifications: Clear All Notifications');
+  await page.waitForTimeout(2000);
+  const clip = (await page.locator('iframe.webview').boundingBox())!;
+  await page.screenshot({ path: join(ROOT, 'docs', 'map.png'), clip });
 } finally {
   await editor.close();
   workspace.remove();

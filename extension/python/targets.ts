@@ -13,7 +13,8 @@ const FLEX = /^torch\.nn\.attention\.flex_attention\.flex_attention$/;
 const ATTENTION_FUNCTIONS = [
   /^torch\.(nn\.functional|_C\._nn)\.(scaled_dot_product_attention|multi_head_attention_forward)$/,
   FLEX,
-  /^flash_attn[\w.]*\.flash_attn_\w*func$/,
+  /^flash_attn[\w.]*\.flash_attn_(\w*func|with_kvcache)$/,
+  /^torch\.nn\.attention\.varlen\.varlen_attn$/,
   /^xformers\.ops\.(fmha\.)?memory_efficient_attention$/,
 ];
 const ATTENTION_MODULE =
@@ -23,7 +24,7 @@ const OTHER_FRAMEWORKS = /^(sklearn|scipy|statsmodels|xgboost|lightgbm|catboost|
 /** The last part of every name above, and the methods that train. */
 const OWN_NAMES = [
   'scaled_dot_product_attention|multi_head_attention_forward|flex_attention',
-  String.raw`flash_attn_\w*func|memory_efficient_attention`,
+  String.raw`flash_attn_(?:\w*func|with_kvcache)|varlen_attn|memory_efficient_attention`,
   'MultiheadAttention|Transformer(?:(?:En|De)coder(?:Layer)?)?',
   'backward|manual_backward|fit|train',
 ];

@@ -78,7 +78,10 @@ test("other libraries' attention", () =>
   check(`
 from torch.nn.attention.flex_attention import flex_attention as flex, create_block_mask
 from flash_attn import flash_attn_varlen_func
-import xformers.ops as xops
+from torch.nn.attention import varlen
+import flash_attn_interface, xformers.ops as xops
+varlen.varlen_attn(q, k, v)  # attention
+flash_attn_interface.flash_attn_with_kvcache(q, k, v)  # attention
 flex(q, k, v, block_mask=create_block_mask(causal, 1, 1, 8, 8))  # attention
 flash_attn_varlen_func(q, k, v)  # attention
 xops.memory_efficient_attention(q, k, v)  # attention
