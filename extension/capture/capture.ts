@@ -142,6 +142,7 @@ export interface Process {
   /** This is the process that the user started. */
   isFirst?: boolean;
   rank?: number;
+  worldSize?: number;
   /** What `--cpu` changed. */
   redirections: Redirection[];
   /** Whether what it gave to torch.compile ran compiled, or as eager stand-ins. */

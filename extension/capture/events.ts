@@ -112,6 +112,7 @@ export function foldEvents(
         break;
       case 'rank':
         process.rank = event.rank;
+        process.worldSize = event.of;
         break;
       case 'redirected':
         process.redirections.push(event.kind);

@@ -28,6 +28,7 @@ export const FEATURES = [
   'loss-scale',
   'rerun',
   'experiments',
+  'ranks',
   'on-cpu',
   'speed',
 ] as const;

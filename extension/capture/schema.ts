@@ -10,6 +10,8 @@ import { compared, cut, FEATURES, REDIRECTIONS, stepCounts } from './run-schema'
 import { compilation, flex, triton } from './tile-schema';
 import { traits } from './traits';
 
+const MOST_RANKS = 2 ** 20;
+
 export const FORMAT = 'attnscope-capture';
 /** Each format has only added to the one before, so one schema reads them all. */
 export const FORMAT_VERSION = 2;
@@ -118,7 +120,7 @@ export const eventSchema = z.discriminatedUnion('event', [
   event('test', { name: text }),
   stepCounts.partial().extend({ event: z.literal('test-end'), exception: exception.optional() }),
   event('terminated', { pid: count }),
-  event('rank', { rank: count }),
+  event('rank', { rank: count, of: count.max(MOST_RANKS).optional() }),
   event('redirected', { kind: z.enum(REDIRECTIONS) }),
   event('torch', { version: name, unsupported: z.boolean().optional() }),
   event('compiled', { inductor: compilation.optional(), standIn: z.boolean().optional() }),
@@ -133,6 +135,7 @@ export const eventSchema = z.discriminatedUnion('event', [
     reason: z.enum([
       'nested',
       'tensor-type',
+      'placements',
       'empty',
       'scores',
       'kernel',

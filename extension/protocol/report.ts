@@ -160,6 +160,8 @@ export interface Coverage {
   /** Most steps were only watched for NaN, Inf and growing scores. */
   watched?: boolean;
   ranks?: number[];
+  /** The job's other ranks, of which the capture has nothing. */
+  unrecordedRanks?: number[];
   /** How many tests of a suite called attention. */
   tests?: number;
   /** The probe's features that this PyTorch lacks a private name for. A note says which name. */

@@ -28,7 +28,7 @@ export function describeEngine(engine: Report['engine']): string {
 /** Describes a clean verdict, with everything that it does not cover. */
 export function describeClean(report: Report): string {
   if (report.kernel) return describeCleanSweep(report.kernel, report.coverage);
-  const { predictionIncomplete, compiled, redirected, sites, turnedOff } = report.coverage;
+  const { predictionIncomplete, compiled, redirected, sites, turnedOff, unrecordedRanks } = report.coverage;
   const error = largestErrorIn(report.coverage);
   return [
     describeRun(report),
@@ -36,6 +36,7 @@ export function describeClean(report: Report): string {
       `rounding leaves errors of up to ${formatError(error)}, which could hide a fault`,
     describeGaps(report.coverage),
     sites.some(({ hasUnreadCalls }) => hasUnreadCalls) && 'some calls could not be read',
+    unrecordedRanks && `${counted(unrecordedRanks.length, 'rank')} not recorded`,
     turnedOff && 'part of the probe was off in this PyTorch',
     redirected && 'run on the CPU in place of CUDA',
     compiled === 'stand-ins' && 'eager stand-ins were checked, not the compiled code',
@@ -165,6 +166,7 @@ export function describeProof({ change, measure, before, after }: Proof): string
 export function isWhollyClean({ coverage, replayed, kernel }: Report): boolean {
   if (kernel) return kernel.caveats.length === 0;
   if (coverage.predictionIncomplete || coverage.compiled === 'stand-ins') return false;
+  if (coverage.unrecordedRanks) return false;
   if (replayed) return isWhollyFinite(replayed);
   if (describeGaps(coverage) ?? coverage.sites.length === 0) return false;
   const { nonfiniteElsewhere, turnedOff, sites } = coverage;

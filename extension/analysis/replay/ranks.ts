@@ -11,6 +11,13 @@ export function ranksOf({ processes }: Capture): number[] {
   return [...ranks].sort((a, b) => a - b);
 }
 
+/** The job's ranks that have no record here, as on a node that does not share the capture's disk. */
+export function unrecordedRanksOf(capture: Capture): number[] {
+  const recorded = new Set(ranksOf(capture));
+  const length = Math.max(0, ...capture.processes.map(({ worldSize = 0 }) => worldSize));
+  return Array.from({ length }, (_, rank) => rank).filter((rank) => !recorded.has(rank));
+}
+
 export function onRank({ rank }: Process): string {
   return rank === undefined ? '' : ` on rank ${rank}`;
 }

@@ -11,7 +11,7 @@ import { comparesBiasGradient, isRepeatable } from '../read/head-group';
 import { callsBySite, placeOf } from '../read/places';
 import type { CallCheck } from '../replay/check-calls';
 import { firstNonfinite } from '../replay/fault';
-import { ranksOf } from '../replay/ranks';
+import { ranksOf, unrecordedRanksOf } from '../replay/ranks';
 import type { Assessment } from './assess';
 import { compiledCoverage } from './compiled';
 import { stoppedAt } from './ending';
@@ -54,6 +54,7 @@ export function coverageOf({
 }: Assessment): Coverage {
   const { processes } = capture;
   const [ranks, redirected] = [ranksOf(capture), redirectionsIn(capture)];
+  const unrecordedRanks = unrecordedRanksOf(capture);
   const turnedOff = featuresTurnedOff(capture);
   const checksBySite = groupBy(checks, ({ call }) => call.site.id);
   const tests = new Set(capture.sites.flatMap(({ test }) => test ?? [])).size;
@@ -75,6 +76,7 @@ export function coverageOf({
     stoppedAt: stoppedAt(capture),
     ...(processes.some(({ isWatched }) => isWatched) && { watched: true }),
     ...(ranks.length > 0 && { ranks }),
+    ...(unrecordedRanks.length > 0 && { unrecordedRanks }),
     ...(redirected.length > 0 && { redirected }),
     compiled: compiledCoverage(capture),
     sites: callsBySite(capture).map((calls, id) => {

@@ -21,6 +21,7 @@ const CONSEQUENCES: Record<Feature, string> = {
   'loss-scale': 'reading the loss scale waited for the device',
   rerun: 'a watch could not run a failing step again to find its line',
   experiments: 'no experiment was made on the whole model',
+  ranks: 'no experiment was made among several ranks',
   'on-cpu': '--cpu had no effect',
   speed: 'the probe was slower',
 };

@@ -3,6 +3,7 @@ import type { Capture } from '../../capture/capture';
 import { formatError } from '../../model/format';
 import { TENSOR_NAMES } from '../../text/names';
 import { nameOf } from '../read/places';
+import { describeRanks, unrecordedRanksOf } from '../replay/ranks';
 import { compiledNotes } from './compiled';
 import { wasKilledWhileStopping } from './ending';
 import type { Judgement } from './findings';
@@ -17,6 +18,12 @@ export function notesOn(capture: Capture, { ignored, excused }: Judgement): stri
   if (capture.calls.length > 0 && processes.some(({ isWatched }) => isWatched)) {
     notes.push(
       'In every step, these sites were watched for NaN, Inf and growing scores. Gradients were compared in the first steps, after scores had doubled, and after five skipped steps.',
+    );
+  }
+  const unrecorded = unrecordedRanksOf(capture);
+  if (unrecorded.length > 0) {
+    notes.push(
+      `The capture has nothing from ${describeRanks(unrecorded)}. Put it on a disk that the nodes share, and start each node with the probe.`,
     );
   }
   if (wasKilledWhileStopping(capture))

@@ -18,13 +18,18 @@ export const UNREADABLE: Record<
       'calls on tensor subclasses, under torch.func transforms or in other dtypes are not recorded',
     nextStep: PADDED,
   },
+  placements: {
+    reason:
+      'DTensors are recorded only if q, k, v and their results are replicated or sharded alike, by sample or head',
+    nextStep: 'Check a run that calls attention on local tensors.',
+  },
   empty: { reason: 'calls on empty tensors are not recorded', nextStep: PADDED },
   scores: {
     reason: 'scores that are joined, sliced or mixed before the softmax are not followed',
     nextStep: WITHOUT,
   },
   kernel: {
-    reason: "the kernel's axes could not be found by experiment, which also needs a single process",
+    reason: "the kernel's axes could not be found by experiment, in which it may not communicate with other ranks",
     nextStep: 'Check a run in one process, with more than one key.',
   },
   unpaired: { reason: 'its einsum does not pair the weights with v', nextStep: WITHOUT },

@@ -18,7 +18,7 @@ from attnscope.base.locations import describe_exception
 from attnscope.experiments.state.output import hidden_output, hidden_warnings
 from attnscope.experiments.state.random_state import RandomState
 from attnscope.torch_api.features import Feature
-from attnscope.torch_api.ranks import own_rank
+from attnscope.torch_api.ranks import RANKS, CollectiveStarted, own_rank, without_collectives
 from attnscope.tracing import node_lines
 from attnscope.tracing.inside_call import inside_call
 from attnscope.tracing.mode import OperationMode
@@ -36,6 +36,8 @@ class Experiment(NamedTuple):
     name: str
     # The script's code may print, or communicate and wait for ever for the other ranks.
     runs_script_code: bool = True
+    # Among ranks, it can be ended where that code communicates, and all that it did be undone.
+    may_run_on_ranks: bool = False
     seconds_for_one: float = math.inf
     seconds_for_all: float = math.inf
     needs: Feature | None = None
@@ -89,10 +91,15 @@ class Runner:
             return Outcome(reason=reason)
         recording = self._mode.restored() if experiment.is_recorded else self._unrecorded()
         output = hidden_output if experiment.runs_script_code else nullcontext()
+        may_communicate = experiment.runs_script_code and own_rank() is not None
+        is_guarded = may_communicate and not self._threads
+        alone = without_collectives(lambda: self.is_running) if is_guarded else nullcontext()
         began = time.perf_counter()
         try:
-            with hidden_warnings, output, isolated(RandomState(device), *saved), recording:
+            with hidden_warnings, output, isolated(RandomState(device), *saved), alone, recording:
                 return Outcome(work())
+        except CollectiveStarted:
+            return Outcome(reason="ranks")
         except _BackwardStarted:
             return Outcome(reason="trains")
         except (torch.cuda.OutOfMemoryError, MemoryError) as error:
@@ -105,7 +112,8 @@ class Runner:
     def _reason_to_skip(self, experiment: Experiment, seconds: float) -> Reason | None:
         if experiment.needs is not None and not experiment.needs.is_on:
             return "turned-off"
-        if experiment.runs_script_code and own_rank() is not None:
+        may_run_on_ranks = experiment.may_run_on_ranks and RANKS.is_on
+        if experiment.runs_script_code and own_rank() is not None and not may_run_on_ranks:
             return "ranks"
         seconds_left = experiment.seconds_for_all - self._seconds_spent[experiment]
         return "time" if seconds > min(experiment.seconds_for_one, seconds_left) else None

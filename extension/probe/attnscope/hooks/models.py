@@ -6,13 +6,13 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from types import FrameType
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from attnscope import torch_api
@@ -22,19 +22,23 @@ from attnscope.base.locations import user_line
 from attnscope.base.patching import Function
 from attnscope.experiments.model.observed.forward_pass import Contents, ForwardPass
 from attnscope.experiments.model.observed.invocation import Invocation
+from attnscope.experiments.model.observed.comments import PROPERTIES
+from attnscope.experiments.model.sharded import gathered
+from attnscope.experiments.model.sharded.agreement import Agreements
 from attnscope.experiments.model.subject import Subject
 from attnscope.experiments.state.reachable import CannotRestore
 from attnscope.hooks.dataflow import DataflowHook
 from attnscope.hooks.model_methods import ModelMethods, RunningForward, running_forward
 from attnscope.readers.context import Compute, ReaderContext
 from attnscope.tensors.access import is_plain, unobserved
+from attnscope.tensors.dtensor import is_dtensor
 from attnscope.torch_api import internals
-from attnscope.torch_api.ranks import own_rank
+from attnscope.torch_api.ranks import collectives_made, own_rank
 from attnscope.torch_api.wrapping import wrap
 from attnscope.tracing.inside_call import this_thread
 from attnscope.tracing.mode import OperationMode
 from attnscope.tracing.operation import Operation
-from attnscope.tracing.stack import module_of
+from attnscope.tracing.stack import is_data_parallel, module_of
 
 _MAX_MODELS = 8
 # Of each model. A later batch may be the first with padding, and generation may follow evaluation.
@@ -46,8 +50,12 @@ _STEPS_FOR_ZERO_WEIGHTS = 2
 
 
 class _Model:
-    def __init__(self, subject: Subject, first_step: int) -> None:
-        self.subject, self.first_step = subject, first_step
+    def __init__(self, subject: Subject, first_step: int, *, is_sharded: bool) -> None:
+        self.subject, self.first_step, self.is_sharded = subject, first_step, is_sharded
+        # Of a sharded model, until one pass has been repeated with its weights gathered.
+        self.outputs: weakref.WeakKeyDictionary[ForwardPass, Tensor] | None = (
+            weakref.WeakKeyDictionary() if is_sharded else None
+        )
         self.is_skipped = False
         self.has_zero_weights: bool | None = None
         self.passes_tested = 0
@@ -72,6 +80,8 @@ class ModelHook:
         self._recorder, self._runner, self._mode = context.recorder, context.runner, mode
         self._thread = threading.get_ident()
         self._contents = Contents()
+        self._agreements = Agreements()
+        self._collectives_before = 0
         self._count = 0
         self._has_compiled_code = self._is_in_model = False
         self._methods = ModelMethods(self._wrap_method)
@@ -200,6 +210,10 @@ class ModelHook:
             return None
         self._test_unread()
         is_training = module.training and torch.is_grad_enabled()
+        if model.is_sharded and not is_training:  # one rank may evaluate longer than another
+            model.subject.note_untested("sharded-inference", PROPERTIES)
+            self._latest = None
+            return None
         if model.passes[is_training] >= (
             _MAX_TRAINING_PASSES if is_training else _MAX_OTHER_PASSES
         ):
@@ -209,6 +223,7 @@ class ModelHook:
         try:
             if reason is None:
                 self._count += 1
+                self._collectives_before = collectives_made()
                 call = Invocation(module, method, args, kwargs)
                 with unobserved():
                     return ForwardPass(
@@ -216,9 +231,14 @@ class ModelHook:
                     )
         except CannotRestore:
             reason = "state"
-        model.is_skipped = True
-        model.subject.skip_all(reason or "state")
+        self._skip(model, reason or "state")
         return None
+
+    def _skip(self, model: _Model, reason: str) -> None:
+        model.is_skipped = True
+        model.subject.skip_all(reason)
+        if model.is_sharded:
+            self._agreements.refuse()
 
     def _model_for(self, module: nn.Module) -> _Model | None:
         # With compiled code the model is still listed, with the reason why it is skipped.
@@ -240,25 +260,29 @@ class ModelHook:
             self._models_seen += 1
             write = partial(self._recorder.write_once, "experiment", modelId=self._models_seen)
             self._models[module] = _Model(
-                Subject(module, self._runner, write), self._recorder.steps.current
+                Subject(module, self._runner, write),
+                self._recorder.steps.current,
+                is_sharded=gathered.is_sharded(module),
             )
         return self._models[module]
 
     def _reason_to_skip(self, module: nn.Module) -> str | None:
-        if own_rank() is not None:
-            return "ranks"
         if self._has_compiled_code or any(
             isinstance(each, torch.jit.ScriptModule) for each in module.modules()
         ):
             return "compiled"
-        is_dense = (
-            type(each) is not nn.Parameter or is_plain(each) for each in module.parameters()
+        # FSDP1 and ZeRO-3 leave flat or empty tensors in the weights' places.
+        is_flattened = any(
+            type(each).__name__ == internals.FSDP1_MODULE for each in module.modules()
         )
-        is_sharded = any(
-            hasattr(each, "device_mesh") or isinstance(each, nn.parameter.UninitializedParameter)
+        is_unusable = any(
+            isinstance(each, nn.parameter.UninitializedParameter)
+            or hasattr(each, "ds_id")
+            or (type(each) is nn.Parameter and not is_plain(each))
+            or (hasattr(each, "device_mesh") and not is_dtensor(each))
             for each in module.parameters()
         )
-        return None if all(is_dense) and not is_sharded else "weights"
+        return "weights" if is_flattened or is_unusable else None
 
     def _end(self, forward: ForwardPass, returned: object) -> None:
         with unobserved():
@@ -266,9 +290,15 @@ class ModelHook:
         model = self._models[forward.call.model]
         model.passes[forward.call.is_training] += 1
         self._latest = forward
+        if not model.is_sharded and collectives_made() != self._collectives_before:
+            self._skip(model, "ranks")
+            return
         if output is None:
             model.subject.note_untested("no-predictions")
             return
+        if model.outputs is not None:
+            with unobserved():
+                model.outputs[forward] = output.detach().clone()
         continues = False
         if not forward.call.is_training:
             continues = model.subject.continues_decoding(forward)
@@ -311,7 +341,9 @@ class ModelHook:
 
     def _test_without_loss(self, forward: ForwardPass) -> None:
         model = self._models[forward.call.model]
-        if forward.output and (
+        if model.is_sharded:
+            model.subject.note_untested("sharded-inference", PROPERTIES)
+        elif forward.output and (
             model.passes_tested < _MAX_TRAINING_PASSES or forward.output.is_last_read
         ):
             model.passes_tested += 1
@@ -326,11 +358,52 @@ class ModelHook:
                 if any(each.gradient is not None for each in forward.predictions):
                     forward.release()
                     self._latest = None
-                    self._test_with_loss(forward, fills_gradients)
+                    self._test_after_backward(forward, fills_gradients)
                 elif forward.step >= self._recorder.steps.current:
                     self._awaiting_backward.append(forward)
 
-    def _test_with_loss(self, forward: ForwardPass, fills_gradients: bool) -> None:
+    def _test_after_backward(self, forward: ForwardPass, fills_gradients: bool) -> None:
+        module = forward.call.model
+        model = self._models[module]
+        groups = [g for each in self._recorder.steps.weights.optimizers for g in each.param_groups]
+        trained = {id(each) for group in groups for each in group["params"]} if groups else None
+        if not model.is_sharded:
+            self._test_with_loss(forward, fills_gradients, trained)
+        elif not model.is_skipped and (whole := self._gather(forward, model)):
+            if trained:
+                trained |= {id(each) for key, each in whole.wholes.items() if key in trained}
+            forward.call.unsharded = whole.in_place
+            try:
+                with whole.in_place():
+                    if self._repeats_when_gathered(forward, model):
+                        self._test_with_loss(forward, fills_gradients, trained)
+            finally:
+                forward.call.unsharded = nullcontext
+
+    def _gather(self, forward: ForwardPass, model: _Model) -> gathered.GatheredModel | None:
+        """What a rank has seen in its own batch must not decide whether it takes part."""
+        module = forward.call.model
+        reason = gathered.reason_not_to_gather(module)
+        if reason is None:
+            if self._agreements.agree((forward.step, gathered.describe_weights(module))):
+                return gathered.GatheredModel(module)
+        self._skip(model, reason or "no-agreement")
+        return None
+
+    def _repeats_when_gathered(self, forward: ForwardPass, model: _Model) -> bool:
+        if model.outputs is None:
+            return True
+        if self._recorder.steps.saw_nonfinite:
+            return False
+        reason = model.subject.reason_to_doubt_gathered(forward, model.outputs[forward])
+        model.outputs = None
+        if reason:
+            self._skip(model, reason)
+        return reason is None
+
+    def _test_with_loss(
+        self, forward: ForwardPass, fills_gradients: bool, trained: set[int] | None
+    ) -> None:
         module, steps = forward.call.model, self._recorder.steps
         model = self._models[module]
         model.subject.stop_decoding()
@@ -341,15 +414,16 @@ class ModelHook:
         ]
         if not scored or steps.saw_nonfinite:
             return
-        if fills_gradients and any(each.grad is not None for each in module.parameters()):
-            groups = [group for each in steps.weights.optimizers for group in each.param_groups]
-            trained = {id(each) for group in groups for each in group["params"]} if groups else None
+        if own_rank() is not None and trained and trained.isdisjoint(map(id, module.parameters())):
+            model.subject.note_untested("master-weights", ["gradients"])
+        elif fills_gradients and any(each.grad is not None for each in module.parameters()):
             model.subject.test_gradients(forward, scored[0], trained)
 
         forward.predictions = scored
         if model.has_zero_weights is None:
             model.has_zero_weights = _has_zero_weights(module)
-        if steps.current < model.first_step + _STEPS_FOR_ZERO_WEIGHTS and model.has_zero_weights:
+        is_early = steps.current < model.first_step + _STEPS_FOR_ZERO_WEIGHTS
+        if is_early and model.has_zero_weights and not model.is_sharded:
             model.postponed = [*model.postponed[:1], forward]
             model.passes[True] -= 1
         else:
@@ -372,7 +446,10 @@ class ModelHook:
 def _is_wrapper(module: nn.Module) -> bool:
     """These call the model itself next."""
     is_compiled = internals.ORIGINAL_MODULE in dict(module.named_children())
-    return is_compiled or isinstance(module, (nn.parallel.DistributedDataParallel, nn.DataParallel))
+    # Under DDP, Lightning redirects one call of `forward` to `training_step`.
+    is_redirected = "forward" in vars(module) and hasattr(type(module), "training_step")
+    is_parallel = is_data_parallel(module) or isinstance(module, nn.DataParallel)
+    return is_compiled or is_redirected or is_parallel
 
 
 def _has_zero_weights(module: nn.Module) -> bool:

@@ -19,9 +19,10 @@ from attnscope.attention_call import (
 )
 from attnscope.experiments.call.dropout import DropoutDraw
 from attnscope.experiments.runner import Runner
-from attnscope.readers import sdpa_nested
+from attnscope.readers import sdpa_dtensor, sdpa_nested
 from attnscope.readers.context import ReaderContext
 from attnscope.tensors.access import autocast_dtype_for
+from attnscope.tensors.dtensor import is_dtensor
 from attnscope.torch_api.wrapping import wrap
 
 NAME = "scaled_dot_product_attention"
@@ -53,11 +54,14 @@ def _read(runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Atte
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
         return None
     tensors = {"q": q, "k": k, "v": v}
-    is_lower_right = mask is not None and _is_fused_lower_right(q, mask)
+    is_lower_right = mask is not None and not is_dtensor(q) and _is_fused_lower_right(q, mask)
     if mask is not None and not is_lower_right:
         if not isinstance(mask, Tensor):
             return None
         tensors["mask"] = mask
+    given, is_distributed = tensors, any(map(is_dtensor, tensors.values()))
+    if is_distributed:
+        tensors = sdpa_dtensor.local_inputs(given)
     has_items = q.is_nested or k.is_nested or v.is_nested
     (sdpa_nested.require_packable if has_items else require_readable)(tensors)
     call = AttentionCall(
@@ -71,7 +75,9 @@ def _read(runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Atte
         autocast_dtype=autocast_dtype_for(q),
         facts={"enabled": _enabled_backends()},
     )
-    if is_lower_right:
+    if is_distributed:  # whose dropout draws from a generator of its own
+        sdpa_dtensor.arrange_locally(call, given)
+    elif is_lower_right:
         call.causal = True
         call.facts["variant"] = {"corner": "bottom-right"}
     elif has_items:

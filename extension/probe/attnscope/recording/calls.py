@@ -15,6 +15,7 @@ from attnscope.recording.depth import Depth, OpenCall, Returned
 from attnscope.recording.recorder import Recorder
 from attnscope.recording.writer import write_failure
 from attnscope.tensors.access import is_plain
+from attnscope.tensors.dtensor import can_arrange, is_dtensor, local_part
 from attnscope.tensors.graph import next_sequence_number
 from attnscope.tensors.nested import has_items
 from attnscope.tracing.inside_call import inside_call, this_thread
@@ -22,7 +23,8 @@ from attnscope.tracing.inside_call import inside_call, this_thread
 
 def output_of(returned: object) -> Tensor | None:
     first = returned[0] if isinstance(returned, tuple) and returned else returned
-    return first if isinstance(first, Tensor) and (is_plain(first) or has_items(first)) else None
+    is_readable = is_plain(first) or has_items(first) or is_dtensor(first)
+    return first if isinstance(first, Tensor) and is_readable else None
 
 
 class Calls:
@@ -99,9 +101,13 @@ class Calls:
         self, call: AttentionCall, opened: OpenCall | None, returned: object, first: int
     ) -> None:
         try:
-            if opened and (out := output_of(returned)) is not None:
+            if not opened or (out := output_of(returned)) is None:
+                return
+            if can_arrange(call.arrange_out, out):
                 opened.finish(out, first)
-                self._tell_listeners(call, opened, out)
+                self._tell_listeners(call, opened, local_part(out))
+            else:
+                self._recorder.write_once("unreadable", site=opened.site, reason="placements")
         except Exception:
             self._recorder.note_own_failure()
 

@@ -102,7 +102,7 @@ class Recorder:
         with self.guarded():
             self.write_once("torch", version=str(torch.__version__))
             if (rank := own_rank()) is not None:
-                self.write_once("rank", rank=rank)
+                self.write_once("rank", rank=rank, of=torch.distributed.get_world_size())
             yield
 
     def guarded(self) -> Guard:

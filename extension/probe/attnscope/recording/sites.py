@@ -15,7 +15,7 @@ from attnscope.base.fields import Json
 from attnscope.base.locations import Line, describe_line, is_user_frame, user_line
 from attnscope.capture.log import EventLog
 from attnscope.torch_api import internals
-from attnscope.tracing.stack import forward_frames, module_of
+from attnscope.tracing.stack import class_name, forward_frames, is_data_parallel, module_of
 
 # The function that was called, a module's path, its id and the line.
 _Key = tuple[str, Optional[str], int, Optional[Line]]
@@ -118,11 +118,11 @@ def _surroundings(frames: list[FrameType]) -> set[Line]:
 
 
 def _readable_path(root: nn.Module, path: str) -> str:
-    # The wrappers of torch.compile and DistributedDataParallel are no part of the model.
+    # The wrappers of torch.compile and of data parallelism are no part of the model.
     path = ".".join(part for part in path.split(".") if part != internals.ORIGINAL_MODULE)
-    if isinstance(root, nn.parallel.DistributedDataParallel):
-        root, path = root.module, path.partition(".")[2]
+    if is_data_parallel(root):
+        root, path = root.get_submodule("module"), path.partition(".")[2]
     root = getattr(root, internals.ORIGINAL_MODULE, root)
     if not path or path[0].isdigit():
-        return ".".join(filter(None, [type(root).__name__, path]))
+        return ".".join(filter(None, [class_name(root), path]))
     return path

@@ -287,4 +287,5 @@ class Steps:
             capture = self._settings.capture
             say(f"stopped for NaN or Inf at step {self.current}. Run: attnscope report {capture}")
         # A launcher ends the other ranks when one fails. The engine gives them time to record.
-        self.stopper.stop(int(is_failure and (is_standalone or own_rank() is None)))
+        status = int(is_failure and (is_standalone or own_rank() is None))
+        self.stopper.stop(status, is_failure=is_failure)

@@ -16,6 +16,8 @@ from attnscope.base.locations import is_user_frame
 class Stopped(SystemExit):
     """Raised in the script once the requested steps are done, or NaN has ended the training."""
 
+    is_failure = False
+
 
 class Stopper:
     def __init__(self, before_exit: Callable[[], None], *, is_real_run: bool) -> None:
@@ -31,8 +33,9 @@ class Stopper:
     def has_stopped(self) -> bool:
         return self._stopped is not None
 
-    def stop(self, status: int) -> None:
+    def stop(self, status: int, *, is_failure: bool) -> None:
         self._stopped, self._thread = Stopped(status), threading.current_thread()
+        self._stopped.is_failure = is_failure
         raise self._stopped
 
     def stop_again_if_swallowed(self) -> None:

@@ -20,6 +20,7 @@ from attnscope.recording import suites
 from attnscope.start.copies import use_copies
 from attnscope.start.exits import record_end
 from attnscope.start.interrupts import allow_orderly_stop
+from attnscope.start.other_nodes import forward_settings
 
 FIRST_PROCESS = "ATTNSCOPE_FIRST_PROCESS"
 
@@ -49,6 +50,7 @@ def _start(settings: Settings) -> None:
         use_copies(settings.capture)
     record_loaded_sources(settings.capture)
     after_import("torch", lambda _: _attach_to_torch(log, settings))
+    forward_settings()
     record_end(log)
     suites.follow(log)
 

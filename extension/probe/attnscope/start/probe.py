@@ -17,6 +17,7 @@ from attnscope.experiments.runner import Runner
 from attnscope.hooks.backward import patch_backward
 from attnscope.hooks.compile import CompileHook
 from attnscope.hooks.dataflow import DataflowHook
+from attnscope.hooks.lightning import patch_lightning
 from attnscope.hooks.models import ModelHook
 from attnscope.hooks.operations import patch_operations
 from attnscope.hooks.optimizers import patch_optimizers
@@ -83,6 +84,7 @@ class Probe:
         patch_backward(recorder, calls, runner, mode, self._before_backward, self._after_backward)
         self._hooks = patch_optimizers(recorder, mode)
         patch_operations(context, mode)
+        patch_lightning()
         if torch_api.RECORDING.is_on:
             node_lines.install()
             node_lines.keep_enabled()

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from attnscope import torch_api
+from attnscope.tensors.dtensor import in_graph
 from attnscope.torch_api import internals
 
 # Autograd's node classes are generated in C++ and share no Python type.
@@ -67,7 +68,7 @@ def _leads_to(node: Node, output: int, tensor: Tensor) -> bool:
 def next_sequence_number(inputs: Iterable[Tensor]) -> int:
     # Reading `grad_fn` can create a node for a modified view, and that node is not the call's.
     for tensor in inputs if torch.is_grad_enabled() else ():
-        _ = tensor.grad_fn
+        _ = in_graph(tensor).grad_fn
     return torch_api.next_sequence_number()
 
 
@@ -100,7 +101,7 @@ class CallGraph:
         """If one tensor is several inputs, the depth-first order of its edges is their order."""
         for edge in self._exits:
             following, output = edge[0].next_functions[edge[1]]
-            if _leads_to(following, output, tensor):
+            if _leads_to(following, output, in_graph(tensor)):
                 self._exits.remove(edge)
                 return edge
         return None

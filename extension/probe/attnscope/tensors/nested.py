@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
 from attnscope import torch_api
 from attnscope.base.fields import Json, present
+from attnscope.tensors.dtensor import is_dtensor
 from attnscope.torch_api import internals
 
 _JAGGED_FIELDS = (
@@ -42,6 +43,8 @@ def has_items(tensor: Any) -> bool:
 
 def packed(tensor: Any) -> Tensor:
     """Detached. A nested tensor's items are concatenated along their second-to-last axis."""
+    if is_dtensor(tensor):  # its call arranges it
+        return cast(Tensor, tensor)
     if is_jagged_type(type(tensor)):
         tensor = torch_api.jagged_values(tensor)
     elif tensor.is_nested:

@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from attnscope.base.fields import Json, present
 from attnscope.tensors.access import dtype_name, has_values, unobserved
+from attnscope.tensors.dtensor import local_part
 from attnscope.tensors.table import TensorTable
 
 
@@ -21,14 +22,9 @@ def weights_of(optimizer: Optimizer) -> Iterator[Tensor]:
     )
 
 
-def _local_part(tensor: Tensor) -> Tensor:
-    """Only this rank's shard of a DTensor, since gathering it would wait for the other ranks."""
-    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
-
-
 def _is_finite(tensor: Tensor | None) -> bool:
     with unobserved():
-        part = None if tensor is None else _local_part(tensor)
+        part = None if tensor is None else local_part(tensor)
         if isinstance(part, nn.Parameter):
             part = part.detach()  # libraries subclass it
         if part is None or not has_values(part):
@@ -60,7 +56,7 @@ class Weights:
         if found is None:
             return None
         with unobserved():
-            has_nan = bool(_local_part(found).isnan().any())
+            has_nan = bool(local_part(found).isnan().any())
         name = next((name for name, each in self.of_models() if each is found), None)
         value = "nan" if has_nan else "inf"
         return present({"parameter": name, "value": value, "dtype": dtype_name(found)})

@@ -16,6 +16,12 @@ SELF_COMPILING = ("torch._higher_order_ops", "torch.nn.attention")
 # Raises the error of a custom operator that has no backward.
 CUSTOM_OP_AUTOGRAD = "torch._library.autograd"
 
+# Their hooks gather and shard weights and activations. FSDP2 moved in PyTorch 2.6.
+FSDP_MODULES = ("torch.distributed.fsdp._fully_shard", "torch.distributed._composable.fsdp")
+TENSOR_PARALLEL_MODULES = ("torch.distributed.tensor",)
+# The namespaces of the operators that communicate. Functional collectives call the first.
+COLLECTIVE_NAMESPACES = ("c10d", "symm_mem")
+
 # Functions, as the stack or a function mode names them.
 RUN_BACKWARD = "_engine_run_backward"
 CHECKPOINT_RECOMPUTE = "recompute_fn"
@@ -35,12 +41,18 @@ FUSED_BACKWARDS = {
 
 # Classes.
 JAGGED_TENSOR = "NestedTensor"
+FSDP_MODULE = "FSDPModule"
+FSDP1_MODULE = "FullyShardedDataParallel"
 
 # Attributes.
 ORIGINAL_MODULE = "_orig_mod"
 COMPILED_FUNCTION_MARK = "get_compiler_config"
 AUTOCAST_ENABLED = "_enabled"
 NODE_TRACEBACK = "traceback_"
+PARAMETERS = "_parameters"
+FORWARD_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
+GET_FSDP_STATE = "_get_fsdp_state"
+FSDP_PRECISION = "_mp_policy"
 
 # How the class names of autograd nodes begin.
 LEAF_NODE = "AccumulateGrad"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from attnscope.base.fields import Json
 from attnscope.base.locations import describe_line
 from attnscope.experiments.model.budget import Budget
 from attnscope.experiments.model.decoding.compare import Decoded, Decoding
+from attnscope.experiments.model.decoding.divergence import relative_error
 from attnscope.experiments.model.decoding.full_pass import token_counts
 from attnscope.experiments.model.gradient_flow import (
     test_gradient_flow,
@@ -26,14 +27,17 @@ from attnscope.experiments.model.observed.predictions import Prediction
 from attnscope.experiments.model.rerun.rerun import Rerun, Unsupported
 from attnscope.experiments.model.rotary.find import test_rotary
 from attnscope.experiments.runner import Experiment, Runner
+from attnscope.tracing.stack import class_name
 
-_ON_MODEL = Experiment("model")
+_ON_MODEL = Experiment("model", may_run_on_ranks=True)
 _LEAKS = ("sample", "future", "padding", "document")
 # After this many calls that read the cache. A fault may begin only when a window is full.
 _DECODING_STEPS = (1, 4, 16, 64)
 # These may not hold for the next batch.
 _PASSING_REASONS = ("no-effect", "inert", "nonfinite", "restarted", "no-prompt")
 _ATTEMPTS = 3
+# Sums that were split among the ranks round differently.
+_LEAST_GATHERED_CHANGE, _GATHERED_ROUNDINGS = 1e-4, 8
 
 Write = Callable[..., None]
 
@@ -48,7 +52,7 @@ def _first_token_of(output: Tensor) -> Tensor:
 class Subject:
     def __init__(self, model: nn.Module, runner: Runner, write: Write) -> None:
         self._runner, self._budget = runner, Budget(next(model.parameters()).is_cpu)
-        self._write = partial(write, model=type(model).__name__)
+        self._write = partial(write, model=class_name(model))
         self._comments = Comments(model)
         # By property, and by whether the model was training.
         self._attempts: dict[tuple[str, bool | None], int] = {}
@@ -70,9 +74,26 @@ class Subject:
                 self._attempts[name, None] = _ATTEMPTS
                 self._write(property=name, skipped=reason)
 
-    def note_untested(self, reason: str) -> None:
+    def note_untested(self, reason: str, names: Iterable[str] = ("sample",)) -> None:
         """Of one pass. A later one may still be tested."""
-        self._write(property="sample", skipped=reason)
+        for name in names:
+            self._write(property=name, skipped=reason)
+
+    def reason_to_doubt_gathered(self, forward: ForwardPass, output: Tensor) -> str | None:
+        """None if it repeats the script's `output`. Its code may assume a part of the heads."""
+        assert forward.output is not None
+        rerun = Rerun(self._runner, forward.call, forward.output.source, lambda: None)
+
+        def repeats() -> bool:
+            again = rerun.run()
+            change = relative_error(again, output) if again.shape == output.shape else None
+            limit = max(_LEAST_GATHERED_CHANGE, _GATHERED_ROUNDINGS * rerun.rounding)
+            return change is not None and change <= limit
+
+        outcome = self._runner.run(_ON_MODEL, repeats, device=forward.call.device)
+        if outcome.value:
+            return None
+        return "gathered" if outcome.reason in (None, "raised") else outcome.reason
 
     def _is_open(self, name: str, is_training: bool | None = None) -> bool:
         attempts = max(self._attempts.get((name, mode), 0) for mode in (None, is_training))

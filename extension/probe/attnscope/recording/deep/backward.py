@@ -16,6 +16,7 @@ from attnscope.recording.deep.call import DeepCall
 from attnscope.recording.deep.failures import record_backward_failure, record_misreads
 from attnscope.recording.recorder import Recorder
 from attnscope.tensors.access import Arrange, has_values, is_plain, unobserved, version_of
+from attnscope.tensors.dtensor import can_arrange, local_part
 from attnscope.tensors.graph import CallGraph, Gradients, Node
 from attnscope.tensors.nested import has_items, packed
 from attnscope.tracing.nonfinite_gradients import BackwardTrace
@@ -66,10 +67,18 @@ class BackwardPasses:
         for views, (node, index) in exits:
             node.register_hook(partial(self._on_exit, collector, views, index))
 
+    def _is_readable(self, collector: _Collector, arrange: Arrange, gradient: Tensor) -> bool:
+        if not (is_readable := can_arrange(arrange, gradient)):
+            self._recorder.write_once("unreadable", site=collector.call.site, reason="placements")
+        return is_readable
+
     def _on_arrival(self, collector: _Collector, index: int, arriving: Gradients) -> None:
         gradient = arriving[index]
         with unobserved():
-            if gradient is None or not (is_plain(gradient) or has_items(gradient)):
+            if gradient is None or not self._is_readable(collector, collector.arrange_out, gradient):
+                return
+            gradient = local_part(gradient)
+            if not (is_plain(gradient) or has_items(gradient)):
                 return
             incoming = packed(gradient)
             # A later pass is recorded only if it has a NaN. Its values cannot be checked: in a
@@ -118,6 +127,8 @@ class BackwardPasses:
             with self._recorder.recording():
                 gradient = packed(gradient)
                 for role, arrange in views.items():
+                    if not self._is_readable(collector, arrange, gradient):
+                        continue
                     # An input that was expanded on its way in has one gradient for all its copies.
                     if (arranged := arrange(gradient)).numel() <= gradient.numel():
                         collector.gradients[GRADIENT_ROLES[role]] = arranged

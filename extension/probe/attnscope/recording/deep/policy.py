@@ -21,6 +21,7 @@ from attnscope.recording.first_nonfinite import FirstNonfinite
 from attnscope.recording.record import CallRecord
 from attnscope.recording.recorder import Recorder
 from attnscope.recording.writer import write_failure, write_finished
+from attnscope.tensors.dtensor import local_part
 from attnscope.tensors.graph import graph_of
 from attnscope.tensors.nested import packed
 from attnscope.tensors.statistics import describe_all
@@ -59,7 +60,7 @@ class DeepRecording:
             self._retry(deep, call)
         with self._recorder.recording():
             graph = graph_of(out, first)
-            deep.on_return(out, call.arrange_out(packed(out)), call.backend(graph))
+            deep.on_return(local_part(out), call.arrange_out(packed(out)), call.backend(graph))
             if graph is not None:
                 self._passes.expect(deep, call, out, graph)
                 if not call.traits.is_plain_autograd:

@@ -13,6 +13,7 @@ from attnscope.attention_call import GRADIENT_ROLES, AttentionCall
 from attnscope.experiments.model.model_call import ModelCall
 from attnscope.recording.record import CallRecord
 from attnscope.tensors.access import Arrange, as_it_is
+from attnscope.tensors.dtensor import can_arrange
 from attnscope.tensors.graph import CallGraph, Gradients, Node
 from attnscope.tensors.nested import packed
 
@@ -67,13 +68,16 @@ class LightCall:
         return {
             role: each if arrange is as_it_is and not each.is_nested else arrange(packed(each))
             for role, arrange, each in held
-            if each is not None
+            if each is not None and can_arrange(arrange, each)
         }
 
     def _on_arrival(self, output: int, then: Listener, given: Gradients) -> None:
-        if given[output] is not None and not self._has_arrived:
+        gradient = given[output]
+        if gradient is None or not can_arrange(self.arrange_out, gradient):
+            return
+        if not self._has_arrived:
             self._has_arrived = True
-            self._gradients.append(("gradOut", self.arrange_out, given[output]))
+            self._gradients.append(("gradOut", self.arrange_out, gradient))
             then(self)
 
     def _on_exit(self, exits: Exits, then: Listener, made: Gradients, _: Gradients) -> None:

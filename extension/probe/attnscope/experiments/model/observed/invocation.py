@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -37,6 +37,8 @@ class Invocation:
         self.is_inference = torch.is_inference_mode_enabled()
         self.is_training = model.training and self.has_gradients
         self.random = RandomState(self.device)
+        # Entered once the model is as it was, to give a sharded one its whole weights.
+        self.unsharded: Callable[[], AbstractContextManager[None]] = nullcontext
         hooks = [hook for each in torch_api.global_module_hooks for hook in each.values()]
         self.state = ModelState([model, *hooks], [args, self.kwargs], list(self.inputs.values()))
 
@@ -51,7 +53,7 @@ class Invocation:
         try:
             self.state.restore()
             _silence_loggers(self.model)
-            with self.random.rewound(), casts:
+            with self.random.rewound(), casts, self.unsharded():
                 yield
         finally:
             now.restore()

@@ -1,0 +1,1 @@
+"""Lets each rank experiment alone on a model whose weights are spread over the ranks."""

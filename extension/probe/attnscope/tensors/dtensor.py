@@ -1,0 +1,60 @@
+"""DTensors, of which a rank reads only its own part: gathering one would wait for the others."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, NamedTuple, cast
+
+import torch
+from torch import Tensor
+
+from attnscope.tensors.access import Arrange, is_plain
+from attnscope.tensors.table import TensorTable
+
+# Weak, since a record must not keep the script's graph.
+_wholes: TensorTable[weakref.ref[Tensor]] = TensorTable()
+
+
+def is_dtensor(value: object) -> bool:
+    kind = type(value)
+    return kind.__name__ == "DTensor" and kind.__module__.startswith("torch.distributed")
+
+
+def local_part(tensor: Any) -> Tensor:
+    """Any other tensor is returned as it is."""
+    if not is_dtensor(tensor):
+        return cast(Tensor, tensor)
+    with torch.no_grad():
+        return cast(Tensor, tensor.to_local())
+
+
+def local_input(tensor: Tensor) -> Tensor:
+    """Its local part, to take its place among a call's inputs."""
+    part = local_part(tensor).detach().requires_grad_(tensor.requires_grad)
+    _wholes.set(part, weakref.ref(tensor))
+    return part
+
+
+def in_graph(tensor: Tensor) -> Tensor:
+    """The tensor that autograd knows: for a `local_input`, its DTensor."""
+    reference = _wholes.get(tensor)
+    whole = reference and reference()
+    return tensor if whole is None else whole
+
+
+class LocalPart(NamedTuple):
+    """Arranges the outputs and gradients of a call on DTensors with these placements."""
+
+    placements: tuple[object, ...]
+
+    def __call__(self, tensor: Tensor) -> Tensor:
+        return local_part(tensor).detach()
+
+
+def can_arrange(arrange: Arrange, tensor: Any) -> bool:
+    """With other placements, the part would hold other heads, or one term of a sum."""
+    return not is_dtensor(tensor) or (
+        isinstance(arrange, LocalPart)
+        and tuple(tensor.placements) == arrange.placements
+        and is_plain(local_part(tensor))
+    )
