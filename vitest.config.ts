@@ -52,6 +52,8 @@ export default defineConfig({
         // The files share their engines.
         isolate: false,
       }),
+      // The first run installs the frameworks.
+      project('stacks', ['test/stacks/*.test.ts'], { ...slow, fileParallelism: false }),
       project('gpu', ['test/gpu/*.test.ts'], { testTimeout: 600_000, hookTimeout: 600_000 }),
       project('browser', ['test/browser/*.test.ts'], {
         ...slow,

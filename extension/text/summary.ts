@@ -28,7 +28,8 @@ export function describeEngine(engine: Report['engine']): string {
 /** Describes a clean verdict, with everything that it does not cover. */
 export function describeClean(report: Report): string {
   if (report.kernel) return describeCleanSweep(report.kernel, report.coverage);
-  const { predictionIncomplete, compiled, redirected, sites, turnedOff, unrecordedRanks } = report.coverage;
+  const { predictionIncomplete, compiled, redirected, sites, turnedOff, unrecordedRanks } =
+    report.coverage;
   const error = largestErrorIn(report.coverage);
   return [
     describeRun(report),

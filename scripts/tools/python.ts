@@ -89,7 +89,7 @@ export function quickenImports(python: string): void {
   cpSync(join(import.meta.dirname, name), join(folder, name));
 }
 
-function tagOf(python: string): string {
+export function tagOf(python: string): string {
   const code = 'import sys; print(sys.implementation.cache_tag)';
   return execFileSync(python, ['-c', code], { encoding: 'utf8' }).trim();
 }

@@ -2,11 +2,18 @@ import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { attnscope, lineWith, project, PYTHON } from '../support/cli';
+import { attnscope, lineWith, project } from '../support/cli';
 import { isRunning } from '../support/processes';
+import {
+  ATTENTION_LINE,
+  expectGradientsCompared,
+  probed,
+  TORCHRUN,
+  weightsAlone,
+  weightsIn,
+} from '../support/two-ranks';
 
 const SCRIPT = readFileSync(join(import.meta.dirname, 'scripts', 'ddp.py'), 'utf8');
-const TORCHRUN = [PYTHON, '-m', 'torch.distributed.run', '--standalone', '--nproc-per-node=2'];
 
 function underTorchrun(command: string, ...args: string[]) {
   const cwd = project({ 'train.py': SCRIPT });
@@ -55,5 +62,16 @@ test.concurrent(
     const { status, report } = await running;
     expect([status, report.coverage.stoppedAt, report.coverage.steps]).toEqual([0, 'halted', 6]);
     expect(pids().map(isRunning)).toEqual([false, false]);
+  },
+);
+
+test.concurrent(
+  'a model of FSDP2 and DTensors is tested whole, and trains as it does alone',
+  async () => {
+    const command = [...TORCHRUN, 'with_torch.py', 'leak', 'mixed'];
+    const { report, stderr } = await probed(['check'], command);
+    expect(report.findings).toMatchObject([{ code: 'leak', line: ATTENTION_LINE }]);
+    expectGradientsCompared(report);
+    expect(weightsIn(stderr)).toEqual(await weightsAlone(command));
   },
 );

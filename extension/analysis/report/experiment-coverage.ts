@@ -17,7 +17,8 @@ const REASONS: Record<SkipReason, string> = {
   'master-weights': "the optimizer trains copies of the model's weights, as ZeRO does",
   'too-large': "the model's sharded weights are too large to gather on each rank",
   'no-agreement': "another rank could not take part in gathering the model's weights",
-  gathered: 'with its weights gathered, the model does not repeat its predictions; check it with one rank',
+  gathered:
+    'with its weights gathered, the model does not repeat its predictions; check it with one rank',
   'sharded-inference': 'a sharded model is tested only on a pass that has a backward pass',
   state: 'the model reaches a file, an iterator or other state that cannot be restored',
   time: 'the budget of forward passes or time was spent',

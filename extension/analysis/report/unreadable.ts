@@ -29,7 +29,8 @@ export const UNREADABLE: Record<
     nextStep: WITHOUT,
   },
   kernel: {
-    reason: "the kernel's axes could not be found by experiment, in which it may not communicate with other ranks",
+    reason:
+      "the kernel's axes could not be found by experiment, in which it may not communicate with other ranks",
     nextStep: 'Check a run in one process, with more than one key.',
   },
   unpaired: { reason: 'its einsum does not pair the weights with v', nextStep: WITHOUT },

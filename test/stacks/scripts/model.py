@@ -40,7 +40,7 @@ class Writer(nn.Module):
         x = self.embed(ids)
         for block in self.blocks:
             x = block(x, gain)
-        return self.head(x).clone()
+        return self.head(x)
 
 
 def loss_of(model, step, share):

@@ -4,6 +4,7 @@ import sys
 
 import deepspeed
 import torch
+
 from model import STEPS, Writer, loss_of, print_weights
 
 stage, dtype = int(sys.argv[2]), sys.argv[3]
@@ -14,6 +15,8 @@ config = {
     # The first steps overflow, and are skipped.
     "fp16": {"enabled": dtype == "fp16", "initial_scale_power": 20, "hysteresis": 1},
 }
+# It serves only inference, and takes a minute to compile.
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 deepspeed.init_distributed("gloo")
 model = Writer()
 optimizer = torch.optim.AdamW(model.parameters(), 1e-3)

@@ -5,6 +5,7 @@ import sys
 import lightning
 import torch
 from lightning.pytorch.loggers import Logger
+
 from model import STEPS, Writer, loss_of, print_weights
 
 

@@ -4,12 +4,14 @@ import sys
 
 import torch
 import torch.distributed as dist
-from model import STEPS, Writer, loss_of, print_weights
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import Replicate
 from torch.distributed.tensor.experimental import implicit_replication
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from model import STEPS, Writer, loss_of, print_weights
 
 layout = sys.argv[2]
 dist.init_process_group("gloo")
@@ -23,9 +25,17 @@ elif layout.startswith("fsdp"):
         fully_shard(part, mesh=mesh, mp_policy=policy)
 else:
     share = 0
-    if layout == "tp-dtensor":
+    if layout != "tp":
         backend = SDPBackend.MATH  # the CPU's fused kernel takes no DTensor
-    for block in model.blocks:
+    if layout == "tp":
+        ends = {
+            "embed": RowwiseParallel(input_layouts=Replicate()),
+            "head": ColwiseParallel(output_layouts=Replicate()),
+        }
+        parallelize_module(model, mesh, ends)
+    if layout == "mixed":
+        fully_shard(model.blocks[1], mesh=mesh)
+    for block in model.blocks[: 1 if layout == "mixed" else None]:
         plan = {name: ColwiseParallel(use_local_output=layout == "tp") for name in "qkv"}
         parallelize_module(block, mesh, {**plan, "out": RowwiseParallel()})
 

@@ -18,7 +18,7 @@ from attnscope.base.locations import describe_exception
 from attnscope.experiments.state.output import hidden_output, hidden_warnings
 from attnscope.experiments.state.random_state import RandomState
 from attnscope.torch_api.features import Feature
-from attnscope.torch_api.ranks import RANKS, CollectiveStarted, own_rank, without_collectives
+from attnscope.torch_api.ranks import CollectiveStarted, own_rank, without_collectives
 from attnscope.tracing import node_lines
 from attnscope.tracing.inside_call import inside_call
 from attnscope.tracing.mode import OperationMode
@@ -112,7 +112,7 @@ class Runner:
     def _reason_to_skip(self, experiment: Experiment, seconds: float) -> Reason | None:
         if experiment.needs is not None and not experiment.needs.is_on:
             return "turned-off"
-        may_run_on_ranks = experiment.may_run_on_ranks and RANKS.is_on
+        may_run_on_ranks = experiment.may_run_on_ranks and torch_api.RANKS.is_on
         if experiment.runs_script_code and own_rank() is not None and not may_run_on_ranks:
             return "ranks"
         seconds_left = experiment.seconds_for_all - self._seconds_spent[experiment]

@@ -20,9 +20,9 @@ from attnscope.attention_call import AttentionCall
 from attnscope.base.frames import outward
 from attnscope.base.locations import user_line
 from attnscope.base.patching import Function
+from attnscope.experiments.model.observed.comments import PROPERTIES
 from attnscope.experiments.model.observed.forward_pass import Contents, ForwardPass
 from attnscope.experiments.model.observed.invocation import Invocation
-from attnscope.experiments.model.observed.comments import PROPERTIES
 from attnscope.experiments.model.sharded import gathered
 from attnscope.experiments.model.sharded.agreement import Agreements
 from attnscope.experiments.model.subject import Subject
@@ -326,6 +326,14 @@ class ModelHook:
             with self._own_work():
                 self._test_unread()
         return returned
+
+    def on_subclass_operation(self, op: Operation) -> None:
+        forward = self._current or self._latest
+        if forward is None or torch_api.is_in_backward() or this_thread.is_inside_call:
+            return
+        if self._models[forward.call.model].is_sharded:
+            with self._recorder.guarded():
+                forward.note_on_subclass(op, is_inside=forward is self._current)
 
     def _on_attention(self, call: AttentionCall, caller: FrameType) -> None:
         if self._current is not None:

@@ -26,8 +26,11 @@ from attnscope.tracing.operation import UNINITIALISED, Operation
 _RESULTS_FOLLOWED = 8
 
 
-def patch_operations(context: ReaderContext, mode: OperationMode) -> None:
-    mode.observe = _Observer(context.recorder, context.operation_readers)
+def patch_operations(
+    context: ReaderContext, mode: OperationMode, on_subclass: Callable[[Operation], None]
+) -> None:
+    """`on_subclass` is given the operations that the readers are not."""
+    mode.observe = _Observer(context.recorder, context.operation_readers, on_subclass)
     wrap(torch.utils, "swap_tensors", _forget_swapped)
     if mode.is_available:
         _hide_from_fast_path(mode)
@@ -35,13 +38,18 @@ def patch_operations(context: ReaderContext, mode: OperationMode) -> None:
 
 class _Observer:
     def __init__(
-        self, recorder: Recorder, readers: list[Callable[[Operation, Compute], Any]]
+        self,
+        recorder: Recorder,
+        readers: list[Callable[[Operation, Compute], Any]],
+        on_subclass: Callable[[Operation], None],
     ) -> None:
+        self._on_subclass = on_subclass
         self._recorder, self._tracer, self._readers = recorder, recorder.tracer, readers
 
     def __call__(self, op: Operation, compute: Compute) -> Any:
         tracer = self._tracer
         if not all(map(is_plain, op.tensors)):
+            self._on_subclass(op)
             return self._on_nested(op, compute())
         if (target := op.written) is not None:
             compute = partial(self._write, op, target, compute)

@@ -46,6 +46,7 @@ from attnscope.torch_api.releases import INSTALLED, RELEASES
 from attnscope.torch_api.wrapping import switch_off
 from attnscope.tracing import node_lines
 from attnscope.tracing.mode import OperationMode
+from attnscope.tracing.operation import Operation
 
 
 class Probe:
@@ -83,7 +84,7 @@ class Probe:
         # Steps are counted in any case, so that the script stops when it was asked to.
         patch_backward(recorder, calls, runner, mode, self._before_backward, self._after_backward)
         self._hooks = patch_optimizers(recorder, mode)
-        patch_operations(context, mode)
+        patch_operations(context, mode, self._on_subclass_operation)
         patch_lightning()
         if torch_api.RECORDING.is_on:
             node_lines.install()
@@ -118,6 +119,10 @@ class Probe:
     def _after_backward(self, fills_gradients: bool) -> None:
         if self._models:
             self._models.after_backward(fills_gradients)
+
+    def _on_subclass_operation(self, op: Operation) -> None:
+        if self._models:
+            self._models.on_subclass_operation(op)
 
     def _on_compiled_code(self) -> None:
         self._compiled_sdpa.patch()

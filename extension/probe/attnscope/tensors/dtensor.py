@@ -12,7 +12,7 @@ from attnscope.tensors.access import Arrange, is_plain
 from attnscope.tensors.table import TensorTable
 
 # Weak, since a record must not keep the script's graph.
-_wholes: TensorTable[weakref.ref[Tensor]] = TensorTable()
+_wrappers: TensorTable[weakref.ref[Tensor]] = TensorTable()
 
 
 def is_dtensor(value: object) -> bool:
@@ -30,16 +30,26 @@ def local_part(tensor: Any) -> Tensor:
 
 def local_input(tensor: Tensor) -> Tensor:
     """Its local part, to take its place among a call's inputs."""
-    part = local_part(tensor).detach().requires_grad_(tensor.requires_grad)
-    _wholes.set(part, weakref.ref(tensor))
-    return part
+    return _in_place_of(tensor, local_part(tensor))
+
+
+def awaited(tensor: Any) -> Tensor:
+    """A collective's result that may still be on its way, as a plain tensor. Others are as given."""
+    is_pending = type(tensor).__name__ == "AsyncCollectiveTensor"
+    return _in_place_of(tensor, tensor.wait()) if is_pending else cast(Tensor, tensor)
+
+
+def _in_place_of(wrapper: Tensor, values: Tensor) -> Tensor:
+    plain = values.detach().requires_grad_(wrapper.requires_grad)
+    _wrappers.set(plain, weakref.ref(wrapper))
+    return plain
 
 
 def in_graph(tensor: Tensor) -> Tensor:
-    """The tensor that autograd knows: for a `local_input`, its DTensor."""
-    reference = _wholes.get(tensor)
-    whole = reference and reference()
-    return tensor if whole is None else whole
+    """The tensor that autograd knows, for one from `local_input` or `awaited`."""
+    reference = _wrappers.get(tensor)
+    wrapper = reference and reference()
+    return tensor if wrapper is None else wrapper
 
 
 class LocalPart(NamedTuple):

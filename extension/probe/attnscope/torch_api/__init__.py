@@ -38,6 +38,7 @@ LINES = Feature("lines")
 LOSS_SCALE = Feature("loss-scale")
 RERUN = Feature("rerun")
 EXPERIMENTS = Feature("experiments")
+RANKS = Feature("ranks")
 ON_CPU = Feature("on-cpu")
 SPEED = Feature("speed")
 
@@ -166,9 +167,9 @@ _is_stream_capturing = private(
 )
 
 # `--cpu`.
-DispatchKeySet = private("torch._C.DispatchKeySet", ON_CPU)
+DispatchKeySet = private("torch._C.DispatchKeySet", ON_CPU, RANKS)
 AUTOCAST_CPU_KEY = private("torch._C.DispatchKey.AutocastCPU", ON_CPU)
-ExcludeDispatchKeys = private("torch._C._ExcludeDispatchKeyGuard", ON_CPU)
+ExcludeDispatchKeys = private("torch._C._ExcludeDispatchKeyGuard", ON_CPU, RANKS)
 has_kernel = private("torch._C._dispatch_has_kernel_for_dispatch_key", ON_CPU)
 get_math_sdp = private_attribute("torch._C._get_math_sdp_enabled", ON_CPU)
 set_math_sdp = private_attribute("torch._C._set_sdp_use_math", ON_CPU)

@@ -11,10 +11,8 @@ import torch
 import torch.distributed as dist
 
 from attnscope.base.patching import Function
-from attnscope.torch_api import DispatchKeySet, ExcludeDispatchKeys, internals
-from attnscope.torch_api.features import Feature, private, private_attribute
-
-RANKS = Feature("ranks")
+from attnscope.torch_api import RANKS, DispatchKeySet, ExcludeDispatchKeys, internals
+from attnscope.torch_api.features import private, private_attribute
 
 if dist.is_available():
     _C10D = "torch.distributed.distributed_c10d"

@@ -18,7 +18,9 @@ from attnscope.experiments.state.random_state import RandomState
 from attnscope.experiments.state.reachable import CannotRestore, saved_reachable_state
 from attnscope.tensors.access import Arrange, autocast_dtype_for, is_plain, version_of
 
-KERNEL_RERUN = Experiment("kernel", may_run_on_ranks=True, seconds_for_one=10, seconds_for_all=60, needs=torch_api.KERNELS)
+KERNEL_RERUN = Experiment(
+    "kernel", may_run_on_ranks=True, seconds_for_one=10, seconds_for_all=60, needs=torch_api.KERNELS
+)
 _MAX_STORAGE_COPY_BYTES = 2**30
 
 

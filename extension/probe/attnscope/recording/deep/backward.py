@@ -75,7 +75,9 @@ class BackwardPasses:
     def _on_arrival(self, collector: _Collector, index: int, arriving: Gradients) -> None:
         gradient = arriving[index]
         with unobserved():
-            if gradient is None or not self._is_readable(collector, collector.arrange_out, gradient):
+            if gradient is None or not self._is_readable(
+                collector, collector.arrange_out, gradient
+            ):
                 return
             gradient = local_part(gradient)
             if not (is_plain(gradient) or has_items(gradient)):

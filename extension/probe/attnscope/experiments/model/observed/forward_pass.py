@@ -14,6 +14,7 @@ from attnscope.base.locations import Line
 from attnscope.experiments.model.observed.invocation import Invocation
 from attnscope.experiments.model.observed.predictions import Candidates, Prediction, is_loss
 from attnscope.tensors.access import is_plain, storage_id
+from attnscope.tensors.dtensor import local_part
 from attnscope.tracing.operation import Operation
 
 _MOST_KEPT = 48
@@ -148,6 +149,13 @@ class ForwardPass:
                 if not result.is_floating_point() and self._may_be_per_token(result):
                     self.discrete.append(Seen(result.clone(), None, op.line))
 
+    def note_on_subclass(self, op: Operation, *, is_inside: bool) -> None:
+        """For an operation on a DTensor, say. Only this rank's plain tensors are read."""
+        if is_inside and (lookup := lookup_in(op)) and is_plain(ids := local_part(lookup[0])):
+            self._note_lookup(op, ids, lookup[1])
+        elif is_loss(op):
+            self._note_loss(op)
+
     def _may_be_per_token(self, tensor: Tensor) -> bool:
         long_axes = sum(size > 1 for size in tensor.shape)
         is_small = tensor.numel() <= max(
@@ -173,7 +181,7 @@ class ForwardPass:
     def _note_loss(self, op: Operation) -> None:
         if is_loss(op):
             self.loss_line = op.line
-        for tensor in op.tensors:
+        for tensor in filter(is_plain, op.tensors):
             is_given = not tensor.requires_grad and not isinstance(tensor, nn.Parameter)
             if is_given and tensor.numel() > 2 and len(self.targets) < _MOST_KEPT:
                 self.targets.append(Seen(tensor.clone(), None, op.line))

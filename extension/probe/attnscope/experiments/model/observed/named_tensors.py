@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from attnscope.tensors.access import is_plain
+from attnscope.tensors.dtensor import awaited
 
 _DEEPEST = 3
 _LONGEST = 256
@@ -16,8 +17,8 @@ _LONGEST = 256
 
 def named_tensors(value: object, name: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
     if isinstance(value, Tensor):
-        if is_plain(value) and not isinstance(value, nn.Parameter):
-            yield name, value
+        if is_plain(plain := awaited(value)) and not isinstance(value, nn.Parameter):
+            yield name, plain
     elif depth < _DEEPEST:
         for key, item in _items_of(value)[:_LONGEST]:
             yield from named_tensors(item, f"{name}.{key}".lstrip("."), depth + 1)

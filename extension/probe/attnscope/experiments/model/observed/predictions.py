@@ -9,6 +9,7 @@ from torch import Tensor
 
 from attnscope.experiments.model.observed.named_tensors import named_tensors
 from attnscope.tensors.access import has_values
+from attnscope.tensors.dtensor import in_graph
 from attnscope.tracing.operation import Operation
 
 _MAX_RETURNED = 8
@@ -62,7 +63,7 @@ class Prediction:
         # The script reads its last position alone, as one that generates does.
         self.is_last_read = False
         # A hook on the tensor itself would be seen when the script saves it.
-        node, self._index = tensor.grad_fn, tensor.output_nr
+        node, self._index = in_graph(tensor).grad_fn, in_graph(tensor).output_nr
         self._hook = None if node is None else node.register_prehook(self._keep)
 
     def _keep(self, gradients: tuple[Tensor | None, ...]) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from attnscope.torch_api import ranks
+from attnscope.torch_api import RANKS, ranks
 
 _SECONDS = 20.0
 _POLL_SECONDS = 0.02
@@ -30,7 +30,7 @@ class Agreements:
         """Whether every rank makes the same proposal in time."""
         if ranks.own_rank() is None:
             return True
-        if self._is_refused or not ranks.RANKS.is_on:
+        if self._is_refused or not RANKS.is_on:
             return False
         self._is_refused = True
         with suppress(RuntimeError):  # the store's host has ended
@@ -40,7 +40,7 @@ class Agreements:
 
     def refuse(self) -> None:
         """So that the others do not wait for this rank."""
-        if ranks.own_rank() is not None and ranks.RANKS.is_on and not self._is_refused:
+        if ranks.own_rank() is not None and RANKS.is_on and not self._is_refused:
             self._is_refused = True
             with suppress(RuntimeError):
                 _decide(self._store(), "no")

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from attnscope import torch_api
 from attnscope.tensors.access import is_plain
-from attnscope.tensors.dtensor import is_dtensor, local_part
+from attnscope.tensors.dtensor import awaited, is_dtensor, local_part
 from attnscope.torch_api import internals
 
 _MOST_BYTES_ON_HOST = 2**31
@@ -102,11 +102,9 @@ def _put(module: nn.Module, name: str, weight: Tensor) -> None:
 
 
 def _whole(tensor: Any, dtype: torch.dtype | None) -> Tensor:
-    whole = tensor.full_tensor() if is_dtensor(tensor) else tensor
-    whole = whole.wait() if hasattr(whole, "wait") else whole
+    whole = awaited(tensor.full_tensor() if is_dtensor(tensor) else tensor)
     # A copy, since a replicated tensor's is the script's own memory.
-    copied: Tensor = whole.to(dtype if whole.is_floating_point() else None, copy=True)
-    return copied
+    return whole.to(dtype=dtype if whole.is_floating_point() else None, copy=True)
 
 
 def _is_fsdp(module: nn.Module) -> bool:

@@ -1,0 +1,52 @@
+"""Ranks that do not act alike in an experiment. Arguments: "none", and how they differ."""
+
+import sys
+import threading
+
+import torch
+import torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
+
+from model import STEPS, Writer, loss_of, print_weights
+
+case = sys.argv[2]
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+
+
+class Uneven(Writer):
+    def forward(self, ids, gain):
+        is_experiment = not torch.is_grad_enabled()
+        if case == "always-communicates" or (case == "one-communicates" and is_experiment and rank):
+            dist.all_reduce(torch.ones(1))
+        if case == "one-raises" and is_experiment and rank:
+            raise ValueError("only on rank 1")
+        if case == "other-thread" and is_experiment:
+            sums = threading.Thread(target=print_sum)
+            sums.start()
+            sums.join()
+        return super().forward(ids, gain)
+
+
+def print_sum():
+    ones = torch.ones(1)
+    dist.all_reduce(ones, group=own_group)
+    assert ones.item() == 1
+    with open(2, "w", closefd=False) as stderr:
+        stderr.write("summed\n")
+
+
+own_group = [dist.new_group([each]) for each in range(2)][rank]
+model = Uneven()
+if case.endswith("communicates") or case == "other-thread":
+    model = torch.nn.parallel.DistributedDataParallel(model)
+else:
+    for part in (*model.blocks, model):
+        fully_shard(part)
+optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
+for step in range(STEPS):
+    optimizer.zero_grad()
+    loss_of(model, step, rank).backward()
+    optimizer.step()
+print_weights(model.parameters())
+dist.destroy_process_group()
