@@ -69,9 +69,10 @@ describe.each([
 
 describe.each([fsdp, torch('tp'), dtensor, lightning, zero2, zero3])(
   '$name',
-  ({ command, env }) => {
+  ({ name, command, env }) => {
     test.each(['check', 'watch'])('%s names the line and rank of a fault', async (mode) => {
-      const { status, report } = await probed([mode], command('scores'), env);
+      const fault = name === dtensor.name ? 'overflow' : 'scores';
+      const { status, report } = await probed([mode], command(fault), env);
       expect([status, report.problem]).toEqual([1, undefined]);
       expect(report.findings).toMatchObject([
         { code: 'logit-range', line: ATTENTION_LINE, evidence: { rank: 1, step: 4 } },

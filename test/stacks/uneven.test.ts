@@ -19,13 +19,20 @@ async function checkedUnchanged(script: string, kind: string) {
 
 test.each([
   ['always-communicates', 'could leave the other ranks waiting'],
+  ['holds-ddp', 'could leave the other ranks waiting'],
   // Rank 0 has tested it.
   ['one-communicates', 'held'],
   ['one-raises', 'held'],
-])('a model that %s in an experiment trains as it does alone', async (kind, outcome) => {
+])('%s: the model trains as it does alone', async (kind, outcome) => {
   const { status, report } = await checkedUnchanged('uneven.py', kind);
   expect([status, report.findings]).toEqual([0, []]);
   expect(experimentsIn(report).future).toContain(outcome);
+});
+
+test('layers whose weights FSDP has freed since their call are not run again', async () => {
+  const { status, report } = await checkedUnchanged('uneven.py', 'runs-layers');
+  expect([status, report.problem, report.findings]).toEqual([0, undefined, []]);
+  expect(report.coverage.experiments?.some(({ reason }) => reason?.includes('sharded'))).toBe(true);
 });
 
 test("another thread's collectives go on during an experiment", async () => {
@@ -58,4 +65,16 @@ test("an own kernel's fault is named with its rank, and its quantizers are left 
 test('a kernel that communicates is named as not checked', async () => {
   const { report } = await checkedUnchanged('own_kernel.py', 'communicates');
   expect(report.problem?.message).toContain('may not communicate with other ranks');
+});
+
+test('attention on DTensors is compared where a rank has whole heads, and else named', async () => {
+  const { report } = await probed(['check'], [...TORCHRUN, 'placements.py']);
+  expect([report.problem, report.findings]).toEqual([undefined, []]);
+  const lines = SCRIPTS['placements.py'].split('\n');
+  expect(report.calls).toHaveLength(14);
+  for (const { site, line } of report.calls) {
+    const { compared, hasUnreadCalls } = report.coverage.sites[site];
+    const outcome = hasUnreadCalls ? 'named' : compared === 'gradients' && 'compared';
+    expect(lines[(line ?? 0) - 1]).toContain(`# ${outcome}`);
+  }
 });

@@ -1,4 +1,4 @@
-"""A small language model. Its first argument names the fault to plant, on rank 1 where it can be."""
+"""A small language model. The first argument names the fault to plant."""
 
 import hashlib
 import sys
@@ -10,6 +10,8 @@ from torch import nn
 
 FAULT = sys.argv[1]
 STEPS, FAULTY_STEP = 6, 4
+# The math backend fails only once the scores overflow.
+GAINS = {"scores": 1e5, "overflow": 1e20}
 
 
 class Block(nn.Module):
@@ -47,8 +49,8 @@ def loss_of(model, step, share):
     """Each share of the data has batches of its own shape."""
     generator = torch.Generator().manual_seed(2 * step + share)
     ids = torch.randint(50, (3 + share, 13 + 2 * share), generator=generator)
-    is_faulty = FAULT == "scores" and step == FAULTY_STEP and dist.get_rank() == 1
-    logits = model(ids[:, :-1], 1e5 if is_faulty else 1.0)
+    is_faulty = step == FAULTY_STEP and dist.get_rank() == 1
+    logits = model(ids[:, :-1], GAINS.get(FAULT, 1.0) if is_faulty else 1.0)
     return F.cross_entropy(logits.flatten(0, 1).float(), ids[:, 1:].flatten())
 
 

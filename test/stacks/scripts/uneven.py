@@ -5,7 +5,7 @@ import threading
 
 import torch
 import torch.distributed as dist
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
 
 from model import STEPS, Writer, loss_of, print_weights
 
@@ -28,6 +28,10 @@ class Uneven(Writer):
         return super().forward(ids, gain)
 
 
+def predict(model, ids, gain):
+    return model.head(model.blocks[1](model.blocks[0](model.embed(ids), gain), gain))
+
+
 def print_sum():
     ones = torch.ones(1)
     dist.all_reduce(ones, group=own_group)
@@ -36,17 +40,31 @@ def print_sum():
         stderr.write("summed\n")
 
 
+class Outer(torch.nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, *args):
+        return self.inner(*args)
+
+
 own_group = [dist.new_group([each]) for each in range(2)][rank]
 model = Uneven()
 if case.endswith("communicates") or case == "other-thread":
     model = torch.nn.parallel.DistributedDataParallel(model)
+elif case == "holds-ddp":
+    model = Outer(torch.nn.parallel.DistributedDataParallel(model))
+elif case == "runs-layers":
+    Uneven.predict = predict
+    register_fsdp_forward_method(fully_shard(model), "predict")
 else:
     for part in (*model.blocks, model):
         fully_shard(part)
 optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
 for step in range(STEPS):
     optimizer.zero_grad()
-    loss_of(model, step, rank).backward()
+    loss_of(model.predict if case == "runs-layers" else model, step, rank).backward()
     optimizer.step()
 print_weights(model.parameters())
 dist.destroy_process_group()

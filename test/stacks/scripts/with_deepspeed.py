@@ -13,10 +13,12 @@ config = {
     "zero_optimization": {"stage": stage, "reduce_bucket_size": 2**16},
     "bf16": {"enabled": dtype == "bf16"},
     # The first steps overflow, and are skipped.
-    "fp16": {"enabled": dtype == "fp16", "initial_scale_power": 20, "hysteresis": 1},
+    "fp16": {"enabled": dtype == "fp16", "initial_scale_power": 19, "hysteresis": 1},
 }
 # It serves only inference, and takes a minute to compile.
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+# DeepSpeed asks for instructions that most CPUs lack, and that PyTorch can do without.
+deepspeed.get_accelerator().is_fp16_supported = lambda: True
 deepspeed.init_distributed("gloo")
 model = Writer()
 optimizer = torch.optim.AdamW(model.parameters(), 1e-3)

@@ -6,13 +6,13 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from types import FrameType
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from attnscope import torch_api
@@ -23,15 +23,17 @@ from attnscope.base.patching import Function
 from attnscope.experiments.model.observed.comments import PROPERTIES
 from attnscope.experiments.model.observed.forward_pass import Contents, ForwardPass
 from attnscope.experiments.model.observed.invocation import Invocation
-from attnscope.experiments.model.sharded import gathered
+from attnscope.experiments.model.rerun.rerun import Unsupported
 from attnscope.experiments.model.sharded.agreement import Agreements
+from attnscope.experiments.model.sharded.gathered import is_sharded
+from attnscope.experiments.model.sharded.refusals import reason_not_to_rerun
+from attnscope.experiments.model.sharded.sharded_model import ShardedModel
 from attnscope.experiments.model.subject import Subject
 from attnscope.experiments.state.reachable import CannotRestore
 from attnscope.hooks.dataflow import DataflowHook
 from attnscope.hooks.model_methods import ModelMethods, RunningForward, running_forward
 from attnscope.readers.context import Compute, ReaderContext
-from attnscope.tensors.access import is_plain, unobserved
-from attnscope.tensors.dtensor import is_dtensor
+from attnscope.tensors.access import unobserved
 from attnscope.torch_api import internals
 from attnscope.torch_api.ranks import collectives_made, own_rank
 from attnscope.torch_api.wrapping import wrap
@@ -50,12 +52,8 @@ _STEPS_FOR_ZERO_WEIGHTS = 2
 
 
 class _Model:
-    def __init__(self, subject: Subject, first_step: int, *, is_sharded: bool) -> None:
-        self.subject, self.first_step, self.is_sharded = subject, first_step, is_sharded
-        # Of a sharded model, until one pass has been repeated with its weights gathered.
-        self.outputs: weakref.WeakKeyDictionary[ForwardPass, Tensor] | None = (
-            weakref.WeakKeyDictionary() if is_sharded else None
-        )
+    def __init__(self, subject: Subject, first_step: int, sharded: ShardedModel | None) -> None:
+        self.subject, self.first_step, self.sharded = subject, first_step, sharded
         self.is_skipped = False
         self.has_zero_weights: bool | None = None
         self.passes_tested = 0
@@ -210,7 +208,7 @@ class ModelHook:
             return None
         self._test_unread()
         is_training = module.training and torch.is_grad_enabled()
-        if model.is_sharded and not is_training:  # one rank may evaluate longer than another
+        if model.sharded and not is_training:  # one rank may evaluate longer than another
             model.subject.note_untested("sharded-inference", PROPERTIES)
             self._latest = None
             return None
@@ -237,7 +235,7 @@ class ModelHook:
     def _skip(self, model: _Model, reason: str) -> None:
         model.is_skipped = True
         model.subject.skip_all(reason)
-        if model.is_sharded:
+        if model.sharded:
             self._agreements.refuse()
 
     def _model_for(self, module: nn.Module) -> _Model | None:
@@ -262,7 +260,7 @@ class ModelHook:
             self._models[module] = _Model(
                 Subject(module, self._runner, write),
                 self._recorder.steps.current,
-                is_sharded=gathered.is_sharded(module),
+                ShardedModel(self._runner, self._agreements) if is_sharded(module) else None,
             )
         return self._models[module]
 
@@ -271,18 +269,7 @@ class ModelHook:
             isinstance(each, torch.jit.ScriptModule) for each in module.modules()
         ):
             return "compiled"
-        # FSDP1 and ZeRO-3 leave flat or empty tensors in the weights' places.
-        is_flattened = any(
-            type(each).__name__ == internals.FSDP1_MODULE for each in module.modules()
-        )
-        is_unusable = any(
-            isinstance(each, nn.parameter.UninitializedParameter)
-            or hasattr(each, "ds_id")
-            or (type(each) is nn.Parameter and not is_plain(each))
-            or (hasattr(each, "device_mesh") and not is_dtensor(each))
-            for each in module.parameters()
-        )
-        return "weights" if is_flattened or is_unusable else None
+        return reason_not_to_rerun(module)
 
     def _end(self, forward: ForwardPass, returned: object) -> None:
         with unobserved():
@@ -290,15 +277,14 @@ class ModelHook:
         model = self._models[forward.call.model]
         model.passes[forward.call.is_training] += 1
         self._latest = forward
-        if not model.is_sharded and collectives_made() != self._collectives_before:
+        if not model.sharded and collectives_made() != self._collectives_before:
             self._skip(model, "ranks")
             return
         if output is None:
             model.subject.note_untested("no-predictions")
             return
-        if model.outputs is not None:
-            with unobserved():
-                model.outputs[forward] = output.detach().clone()
+        if model.sharded:
+            model.sharded.note_output(forward, output)
         continues = False
         if not forward.call.is_training:
             continues = model.subject.continues_decoding(forward)
@@ -331,7 +317,7 @@ class ModelHook:
         forward = self._current or self._latest
         if forward is None or torch_api.is_in_backward() or this_thread.is_inside_call:
             return
-        if self._models[forward.call.model].is_sharded:
+        if self._models[forward.call.model].sharded:
             with self._recorder.guarded():
                 forward.note_on_subclass(op, is_inside=forward is self._current)
 
@@ -349,7 +335,7 @@ class ModelHook:
 
     def _test_without_loss(self, forward: ForwardPass) -> None:
         model = self._models[forward.call.model]
-        if model.is_sharded:
+        if model.sharded:
             model.subject.note_untested("sharded-inference", PROPERTIES)
         elif forward.output and (
             model.passes_tested < _MAX_TRAINING_PASSES or forward.output.is_last_read
@@ -375,39 +361,18 @@ class ModelHook:
         model = self._models[module]
         groups = [g for each in self._recorder.steps.weights.optimizers for g in each.param_groups]
         trained = {id(each) for group in groups for each in group["params"]} if groups else None
-        if not model.is_sharded:
+        if not model.sharded and is_sharded(module):  # an outer module had gathered its weights
+            self._skip(model, "weights")
+        elif not model.sharded:
             self._test_with_loss(forward, fills_gradients, trained)
-        elif not model.is_skipped and (whole := self._gather(forward, model)):
-            if trained:
-                trained |= {id(each) for key, each in whole.wholes.items() if key in trained}
-            forward.call.unsharded = whole.in_place
+        elif not model.is_skipped:
             try:
-                with whole.in_place():
-                    if self._repeats_when_gathered(forward, model):
-                        self._test_with_loss(forward, fills_gradients, trained)
-            finally:
-                forward.call.unsharded = nullcontext
-
-    def _gather(self, forward: ForwardPass, model: _Model) -> gathered.GatheredModel | None:
-        """What a rank has seen in its own batch must not decide whether it takes part."""
-        module = forward.call.model
-        reason = gathered.reason_not_to_gather(module)
-        if reason is None:
-            if self._agreements.agree((forward.step, gathered.describe_weights(module))):
-                return gathered.GatheredModel(module)
-        self._skip(model, reason or "no-agreement")
-        return None
-
-    def _repeats_when_gathered(self, forward: ForwardPass, model: _Model) -> bool:
-        if model.outputs is None:
-            return True
-        if self._recorder.steps.saw_nonfinite:
-            return False
-        reason = model.subject.reason_to_doubt_gathered(forward, model.outputs[forward])
-        model.outputs = None
-        if reason:
-            self._skip(model, reason)
-        return reason is None
+                with model.sharded.gathered(forward) as whole:
+                    self._test_with_loss(
+                        forward, fills_gradients, trained and whole.ids_for(trained)
+                    )
+            except Unsupported as reason:
+                self._skip(model, str(reason))
 
     def _test_with_loss(
         self, forward: ForwardPass, fills_gradients: bool, trained: set[int] | None
@@ -431,7 +396,7 @@ class ModelHook:
         if model.has_zero_weights is None:
             model.has_zero_weights = _has_zero_weights(module)
         is_early = steps.current < model.first_step + _STEPS_FOR_ZERO_WEIGHTS
-        if is_early and model.has_zero_weights and not model.is_sharded:
+        if is_early and model.has_zero_weights and not model.sharded:
             model.postponed = [*model.postponed[:1], forward]
             model.passes[True] -= 1
         else:
@@ -457,7 +422,8 @@ def _is_wrapper(module: nn.Module) -> bool:
     # Under DDP, Lightning redirects one call of `forward` to `training_step`.
     is_redirected = "forward" in vars(module) and hasattr(type(module), "training_step")
     is_parallel = is_data_parallel(module) or isinstance(module, nn.DataParallel)
-    return is_compiled or is_redirected or is_parallel
+    is_fabric = type(module).__name__ == "_FabricModule"
+    return is_compiled or is_redirected or is_parallel or is_fabric
 
 
 def _has_zero_weights(module: nn.Module) -> bool:

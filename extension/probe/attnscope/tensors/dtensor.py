@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any, NamedTuple, cast
+from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -34,7 +35,7 @@ def local_input(tensor: Tensor) -> Tensor:
 
 
 def awaited(tensor: Any) -> Tensor:
-    """A collective's result that may still be on its way, as a plain tensor. Others are as given."""
+    """An asynchronous collective's result as a plain tensor. Any other is returned as it is."""
     is_pending = type(tensor).__name__ == "AsyncCollectiveTensor"
     return _in_place_of(tensor, tensor.wait()) if is_pending else cast(Tensor, tensor)
 
@@ -48,11 +49,12 @@ def _in_place_of(wrapper: Tensor, values: Tensor) -> Tensor:
 def in_graph(tensor: Tensor) -> Tensor:
     """The tensor that autograd knows, for one from `local_input` or `awaited`."""
     reference = _wrappers.get(tensor)
-    wrapper = reference and reference()
+    wrapper = reference() if reference else None
     return tensor if wrapper is None else wrapper
 
 
-class LocalPart(NamedTuple):
+@dataclass(frozen=True)
+class LocalPart:
     """Arranges the outputs and gradients of a call on DTensors with these placements."""
 
     placements: tuple[object, ...]

@@ -18,6 +18,7 @@ CUSTOM_OP_AUTOGRAD = "torch._library.autograd"
 
 # Their hooks gather and shard weights and activations. FSDP2 moved in PyTorch 2.6.
 FSDP_MODULES = ("torch.distributed.fsdp._fully_shard", "torch.distributed._composable.fsdp")
+REPLICATE_MODULE = "torch.distributed._composable.replicate"
 TENSOR_PARALLEL_MODULES = ("torch.distributed.tensor",)
 # The namespaces of the operators that communicate. Functional collectives call the first.
 COLLECTIVE_NAMESPACES = ("c10d", "symm_mem")

@@ -12,7 +12,6 @@ from attnscope.base.fields import Json
 from attnscope.base.locations import describe_line
 from attnscope.experiments.model.budget import Budget
 from attnscope.experiments.model.decoding.compare import Decoded, Decoding
-from attnscope.experiments.model.decoding.divergence import relative_error
 from attnscope.experiments.model.decoding.full_pass import token_counts
 from attnscope.experiments.model.gradient_flow import (
     test_gradient_flow,
@@ -29,15 +28,13 @@ from attnscope.experiments.model.rotary.find import test_rotary
 from attnscope.experiments.runner import Experiment, Runner
 from attnscope.tracing.stack import class_name
 
-_ON_MODEL = Experiment("model", may_run_on_ranks=True)
+ON_MODEL = Experiment("model", may_run_on_ranks=True)
 _LEAKS = ("sample", "future", "padding", "document")
 # After this many calls that read the cache. A fault may begin only when a window is full.
 _DECODING_STEPS = (1, 4, 16, 64)
 # These may not hold for the next batch.
 _PASSING_REASONS = ("no-effect", "inert", "nonfinite", "restarted", "no-prompt")
 _ATTEMPTS = 3
-# Sums that were split among the ranks round differently.
-_LEAST_GATHERED_CHANGE, _GATHERED_ROUNDINGS = 1e-4, 8
 
 Write = Callable[..., None]
 
@@ -79,22 +76,6 @@ class Subject:
         for name in names:
             self._write(property=name, skipped=reason)
 
-    def reason_to_doubt_gathered(self, forward: ForwardPass, output: Tensor) -> str | None:
-        """None if it repeats the script's `output`. Its code may assume a part of the heads."""
-        assert forward.output is not None
-        rerun = Rerun(self._runner, forward.call, forward.output.source, lambda: None)
-
-        def repeats() -> bool:
-            again = rerun.run()
-            change = relative_error(again, output) if again.shape == output.shape else None
-            limit = max(_LEAST_GATHERED_CHANGE, _GATHERED_ROUNDINGS * rerun.rounding)
-            return change is not None and change <= limit
-
-        outcome = self._runner.run(_ON_MODEL, repeats, device=forward.call.device)
-        if outcome.value:
-            return None
-        return "gathered" if outcome.reason in (None, "raised") else outcome.reason
-
     def _is_open(self, name: str, is_training: bool | None = None) -> bool:
         attempts = max(self._attempts.get((name, mode), 0) for mode in (None, is_training))
         return (
@@ -123,7 +104,7 @@ class Subject:
                 return {"skipped": str(reason)}
 
         with self._budget.timed():
-            outcome = self._runner.run(_ON_MODEL, attempt, device=forward.call.device)
+            outcome = self._runner.run(ON_MODEL, attempt, device=forward.call.device)
         facts: Json | None = (
             {"skipped": outcome.reason, "raised": outcome.error}
             if outcome.reason

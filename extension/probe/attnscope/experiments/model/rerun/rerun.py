@@ -16,7 +16,7 @@ from attnscope.experiments.model.observed.invocation import Invocation
 from attnscope.experiments.model.observed.predictions import Candidates, Source
 from attnscope.experiments.runner import Runner
 from attnscope.experiments.state.model import SavedValues
-from attnscope.tensors.access import is_plain, storage_id, unobserved
+from attnscope.tensors.access import has_memory, is_plain, storage_id, unobserved
 from attnscope.tracing.inside_call import this_thread
 from attnscope.tracing.mode import OperationMode
 from attnscope.tracing.operation import Operation
@@ -69,6 +69,8 @@ class Rerun:
             torch.inference_mode(call.is_inference and not has_gradients),
             torch.set_grad_enabled(has_gradients),
         ):
+            if any(map(_is_freed, call.model.parameters())):
+                raise Unsupported("weights")
             with self._runner.forward_only(), _under(chain):
                 returned = call_model(call.function, args, kwargs)
             prediction = candidates.with_returned(returned).get(self._source)
@@ -122,6 +124,11 @@ def _uses_tf32() -> bool:
 def call_model(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """The stack is read up to this frame. Those beyond it belong to the script's backward pass."""
     return model(*args, **kwargs)
+
+
+def _is_freed(weight: Tensor) -> bool:
+    """By FSDP, since the script's call."""
+    return type(weight) is torch.nn.Parameter and not has_memory(weight)
 
 
 def _written_by(op: Operation) -> list[Tensor]:

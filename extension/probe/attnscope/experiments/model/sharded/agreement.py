@@ -48,7 +48,8 @@ class Agreements:
     def _store(self) -> Any:
         # A restarted job may keep its store.
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        return dist.PrefixStore(f"attnscope/{attempt}/{self._made}", ranks.default_store())
+        prefix = f"attnscope/{attempt}/{self._made}"
+        return dist.PrefixStore(prefix, ranks.default_store())  # type: ignore[attr-defined]
 
 
 def _vote(store: Any, proposal: str) -> bool:

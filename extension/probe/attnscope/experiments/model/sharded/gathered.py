@@ -56,7 +56,7 @@ class GatheredModel:
     def __init__(self, model: nn.Module) -> None:
         self._model = model
         # By the id of the script's weight.
-        self.wholes: dict[int, nn.Parameter] = {}
+        self._wholes: dict[int, nn.Parameter] = {}
         self._weights: list[tuple[nn.Module, str, nn.Parameter]] = []
         with torch.no_grad():
             self._gather(model, None)
@@ -67,12 +67,16 @@ class GatheredModel:
         for name, weight in module.named_parameters(recurse=False, remove_duplicate=False):
             if is_dtensor(weight):
                 self._weights.append((module, name, weight))
-                if id(weight) not in self.wholes:
+                if id(weight) not in self._wholes:
                     whole = nn.Parameter(_whole(weight, dtype), weight.requires_grad)
                     whole.grad = None if weight.grad is None else _whole(weight.grad, whole.dtype)
-                    self.wholes[id(weight)] = whole
+                    self._wholes[id(weight)] = whole
         for child in module.children():
             self._gather(child, dtype)
+
+    def ids_for(self, ids: set[int]) -> set[int]:
+        """Given the ids of some of the script's weights, those of the weights in their places."""
+        return {id(self._wholes[each]) if each in self._wholes else each for each in ids}
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
@@ -87,7 +91,7 @@ class GatheredModel:
             for attributes, name, _, local in hooks:
                 attributes[name] = local
             for module, name, weight in self._weights:
-                _put(module, name, self.wholes[id(weight)])
+                _put(module, name, self._wholes[id(weight)])
             yield
         finally:
             for attributes, name, original, _ in hooks:
@@ -116,12 +120,16 @@ def _precision_of(module: nn.Module) -> Any:
     return getattr(state, internals.FSDP_PRECISION, None)
 
 
+def module_of_hook(hook: object) -> str:
+    return getattr(hook, "__module__", None) or ""
+
+
 def _local_hooks(module: nn.Module, name: str) -> dict[int, Any]:
     """Of FSDP's hooks only the casts of its mixed precision remain."""
     hooks = vars(module)[name]
     local = type(hooks)()
     for key, hook in hooks.items():
-        origin = getattr(hook, "__module__", None) or ""
+        origin = module_of_hook(hook)
         if origin.startswith(internals.FSDP_MODULES):
             is_before = name == internals.FORWARD_HOOKS[0]
             local[key] = partial(_cast_inputs if is_before else _cast_output, _precision_of(module))
