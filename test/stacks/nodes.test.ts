@@ -1,27 +1,43 @@
+import { exec } from 'node:child_process';
 import { chmodSync, mkdtempSync, rmSync } from 'node:fs';
-import { type AddressInfo, createServer } from 'node:net';
+import { type AddressInfo, createServer, type Server } from 'node:net';
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
+import { promisify } from 'node:util';
 import { expect, onTestFinished, test } from 'vitest';
 import { ensureDeepSpeed } from '../../scripts/tools/stacks';
-import { attnscope, PYTHON, WITHOUT_DAWN } from '../support/cli';
+import { attnscope, PYTHON, TEST_ENV, WITHOUT_DAWN } from '../support/cli';
 import { writeFiles } from '../support/files';
 import { expectGradientsCompared, SCRIPTS } from '../support/two-ranks';
 
-/** Runs each node's command on this machine, with as little of the environment as ssh gives. */
-const PDSH = `#!/bin/sh
-shift 5
-for node in 0 1; do
-  command=$(printf '%s ' "$@" | sed "s/--node_rank=%n/--node_rank=$node/")
-  env -i PATH=/usr/bin:/bin HOME="$HOME" DS_ACCELERATOR=cpu OMP_NUM_THREADS=1 sh -c "$command" &
-done
-wait
+/** Sends its command to `startNodes`, and waits for that to end. */
+const pdsh = (port: number) => `#!${process.execPath}
+require('node:net').connect(${port}, '127.0.0.1').end(process.argv.slice(7).join(' ')).resume();
 `;
+
+async function listening(server: Server): Promise<number> {
+  await new Promise<void>((resolve) => server.listen(0, '127.0.0.1', resolve));
+  return (server.address() as AddressInfo).port;
+}
+
+/** Runs a command once for each node, outside the launcher's processes and environment, as sshd does. */
+function startNodes(): Promise<number> {
+  const env = { ...TEST_ENV, PATH: '/usr/bin:/bin', HOME: process.env.HOME, DS_ACCELERATOR: 'cpu' };
+  const server = createServer({ allowHalfOpen: true }, (socket) => {
+    let command = '';
+    socket.setEncoding('utf8').on('data', (part) => (command += part));
+    socket.on('end', () => {
+      const run = (node: string) => promisify(exec)(command.replace('%n', node), { env });
+      void Promise.allSettled(['0', '1'].map(run)).then(() => socket.end());
+    });
+  });
+  onTestFinished(() => void server.close());
+  return listening(server);
+}
 
 async function freePort(): Promise<number> {
   const server = createServer();
-  await new Promise<void>((resolve) => server.listen(0, '127.0.0.1', resolve));
-  const { port } = server.address() as AddressInfo;
+  const port = await listening(server);
   await new Promise((resolve) => server.close(resolve));
   return port;
 }
@@ -33,7 +49,7 @@ test.each(['check', 'watch'])(
     const cwd = writeFiles(mkdtempSync(join(tmpdir(), 'nodes-')), {
       ...SCRIPTS,
       hostfile: 'localhost slots=1\n127.0.0.1 slots=1\n',
-      'bin/pdsh': PDSH,
+      'bin/pdsh': pdsh(await startNodes()),
     });
     onTestFinished(() => rmSync(cwd, { recursive: true }));
     chmodSync(join(cwd, 'bin', 'pdsh'), 0o755);

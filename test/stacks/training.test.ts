@@ -53,13 +53,14 @@ const zero3 = deepspeed(3, 'fp32', SHARDED);
 describe.each([
   ...[fsdp, torch('fsdp-bf16'), torch('tp'), dtensor, lightning],
   ...[deepspeed(1, 'bf16', ZERO), zero2, deepspeed(2, 'fp16', ZERO), zero3],
-])('$name', ({ command, env, experiments }) => {
+])('$name', ({ name, command, env, experiments }) => {
   test('a healthy run is clean, and its weights are those of a run with no probe', async () => {
     const alone = await weightsAlone(command('none'), env);
     for (const mode of ['check', 'watch']) {
       const { status, report, stderr } = await probed([mode], command('none'), env);
       expect([status, report.problem, report.findings]).toEqual([0, undefined, []]);
       expect(report.coverage.steps).toBe(6);
+      expect(report.coverage.skippedSteps > 0).toBe(name.includes('fp16'));
       expectGradientsCompared(report);
       expect(weightsIn(stderr)).toEqual(alone);
       if (mode === 'check') expect(experimentsIn(report)).toMatchObject(experiments);

@@ -35,7 +35,7 @@ from attnscope.hooks.model_methods import ModelMethods, RunningForward, running_
 from attnscope.readers.context import Compute, ReaderContext
 from attnscope.tensors.access import unobserved
 from attnscope.torch_api import internals
-from attnscope.torch_api.ranks import collectives_made, own_rank
+from attnscope.torch_api.ranks import collectives_made
 from attnscope.torch_api.wrapping import wrap
 from attnscope.tracing.inside_call import this_thread
 from attnscope.tracing.mode import OperationMode
@@ -387,7 +387,7 @@ class ModelHook:
         ]
         if not scored or steps.saw_nonfinite:
             return
-        if own_rank() is not None and trained and trained.isdisjoint(map(id, module.parameters())):
+        if steps.weights.are_trained_as_flat_copies():
             model.subject.note_untested("master-weights", ["gradients"])
         elif fills_gradients and any(each.grad is not None for each in module.parameters()):
             model.subject.test_gradients(forward, scored[0], trained)

@@ -61,6 +61,12 @@ class Weights:
         value = "nan" if has_nan else "inf"
         return present({"parameter": name, "value": value, "dtype": dtype_name(found)})
 
+    def are_trained_as_flat_copies(self) -> bool:
+        """As ZeRO's optimizers do. Which of the model's weights they train is then not known."""
+        trained = [weight for each in list(self.optimizers) for weight in weights_of(each)]
+        is_flat = all(type(each) is Tensor and each.ndim == 1 for each in trained)
+        return bool(trained) and is_flat
+
     def are_finite(self) -> bool:
         return self.first_nonfinite() is None
 
