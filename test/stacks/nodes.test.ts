@@ -1,6 +1,6 @@
 import { exec } from 'node:child_process';
 import { chmodSync, mkdtempSync, rmSync } from 'node:fs';
-import { type AddressInfo, createServer, type Server } from 'node:net';
+import { type AddressInfo, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { promisify } from 'node:util';
@@ -11,17 +11,12 @@ import { writeFiles } from '../support/files';
 import { expectGradientsCompared, SCRIPTS } from '../support/two-ranks';
 
 /** Sends its command to `startNodes`, and waits for that to end. */
-const pdsh = (port: number) => `#!${process.execPath}
-require('node:net').connect(${port}, '127.0.0.1').end(process.argv.slice(7).join(' ')).resume();
+const PDSH = `#!${process.execPath}
+require('node:net').connect('nodes.socket').end(process.argv.slice(7).join(' ')).resume();
 `;
 
-async function listening(server: Server): Promise<number> {
-  await new Promise<void>((resolve) => server.listen(0, '127.0.0.1', resolve));
-  return (server.address() as AddressInfo).port;
-}
-
 /** Runs a command once for each node, outside the launcher's processes and environment, as sshd does. */
-function startNodes(): Promise<number> {
+function startNodes(folder: string): void {
   const env = { ...TEST_ENV, PATH: '/usr/bin:/bin', HOME: process.env.HOME, DS_ACCELERATOR: 'cpu' };
   const server = createServer({ allowHalfOpen: true }, (socket) => {
     let command = '';
@@ -32,12 +27,13 @@ function startNodes(): Promise<number> {
     });
   });
   onTestFinished(() => void server.close());
-  return listening(server);
+  server.listen(join(folder, 'nodes.socket'));
 }
 
 async function freePort(): Promise<number> {
   const server = createServer();
-  const port = await listening(server);
+  await new Promise<void>((resolve) => server.listen(0, '127.0.0.1', resolve));
+  const { port } = server.address() as AddressInfo;
   await new Promise((resolve) => server.close(resolve));
   return port;
 }
@@ -49,9 +45,10 @@ test.each(['check', 'watch'])(
     const cwd = writeFiles(mkdtempSync(join(tmpdir(), 'nodes-')), {
       ...SCRIPTS,
       hostfile: 'localhost slots=1\n127.0.0.1 slots=1\n',
-      'bin/pdsh': pdsh(await startNodes()),
+      'bin/pdsh': PDSH,
     });
     onTestFinished(() => rmSync(cwd, { recursive: true }));
+    startNodes(cwd);
     chmodSync(join(cwd, 'bin', 'pdsh'), 0o755);
     const launcher = [
       ...[PYTHON, '-c', 'from deepspeed.launcher.runner import main; main()'],
