@@ -116,6 +116,9 @@ const PARTS: Record<string, () => unknown> = {
 
 /** These run only when they are named. */
 const EXTRAS: typeof PARTS = {
+  stacks() {
+    vitest('stacks');
+  },
   async desktop() {
     const { stageOf } = await import('./tools/vsix');
     await ownVsix();

@@ -35,7 +35,9 @@ export function verdictOn(sites: CallSite[], diagnosis: Diagnosis): SiteVerdict 
       (state === 'nonfinite' || state === 'wrong') && sites.some((each) => each.site === site),
   );
   const { movedFirst, largest } = diagnosis.report.heads ?? {};
-  const shown = [failed, movedFirst, largest].find((each) => sites.some(({ site }) => site === each?.site));
+  const shown = [failed, movedFirst, largest].find((each) =>
+    sites.some(({ site }) => site === each?.site),
+  );
   const rest = { detail, figures, opening: { site: (shown ?? sites[0]).site } };
   if (failed) {
     const what = failed.state === 'wrong' ? 'Differs from the replay' : 'NaN or Inf';
@@ -89,6 +91,8 @@ function figuresOf(sites: CallSite[], { report, overview }: Diagnosis): string[]
   const isHere = notable && sites.some(({ site }) => site === notable.site);
   return [
     ...(largest < 0 ? [] : [`largest score ${formatNumber(largest)}`]),
-    ...(isHere ? [`${nameHead(report, notable)} ${report.heads?.movedFirst ? 'moved first' : 'stands out'}`] : []),
+    ...(isHere
+      ? [`${nameHead(report, notable)} ${report.heads?.movedFirst ? 'moved first' : 'stands out'}`]
+      : []),
   ];
 }

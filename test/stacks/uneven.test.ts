@@ -78,3 +78,9 @@ test('attention on DTensors is compared where a rank has whole heads, and else n
     expect(lines[(line ?? 0) - 1]).toContain(`# ${outcome}`);
   }
 });
+
+test('a rank that is slow in the last step is waited for', async () => {
+  const command = [...TORCHRUN, 'uneven.py', 'none', 'slow'];
+  const { status, stderr } = await probed(['check', '--steps', '2'], command);
+  expect([status, stderr]).toEqual([0, expect.stringContaining('finished the step')]);
+});

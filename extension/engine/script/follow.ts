@@ -10,6 +10,8 @@ export class CaptureFollower {
   calls = 0;
   /** The processes that the probe has stopped. */
   readonly stoppedPids: number[] = [];
+  private readonly ranksAtWork = new Set<string>();
+  private hasFailed = false;
 
   constructor(readonly capture: string) {}
 
@@ -20,6 +22,11 @@ export class CaptureFollower {
 
   get stopped(): boolean {
     return this.stoppedPids.length > 0;
+  }
+
+  /** Some ranks have done their steps, and others are still in the last one. */
+  get hasSlowerRanks(): boolean {
+    return !this.hasFailed && this.ranksAtWork.size > 0;
   }
 
   get steps(): number {
@@ -44,7 +51,11 @@ export class CaptureFollower {
       closeSync(file);
       const whole = fresh.subarray(0, fresh.lastIndexOf('\n') + 1);
       log.read += whole.length;
-      for (const [, event] of whole.toString().matchAll(/^\{"event": "(\w+)"/gm)) {
+      const events = whole.toString().matchAll(/^\{"event": "(\w+)"(, "reason": "nonfinite")?/gm);
+      for (const [, event, isFailure] of events) {
+        if (event === 'rank') this.ranksAtWork.add(folder);
+        if (['stop', 'end', 'terminated'].includes(event)) this.ranksAtWork.delete(folder);
+        if (event === 'stop' && isFailure) this.hasFailed = true;
         if (event === 'step') Object.assign(log, { steps: log.steps + 1, settled: log.read });
         if (event === 'call') this.calls++;
         if (event === 'stop') this.stoppedPids.push(pidOfFolder(basename(folder)));

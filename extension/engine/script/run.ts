@@ -26,6 +26,8 @@ const POLL_MS = 200;
 const WATCH_POLL_MS = 1000;
 /** How long a checked script that the probe has stopped may take over its `finally` blocks. */
 const EXIT_GRACE_MS = 15_000;
+/** A rank may spend two minutes explaining a fault, after the others have stopped. */
+const SLOWEST_RANK_MS = 130_000;
 
 export interface ScriptHost {
   probeFolder: string;
@@ -98,6 +100,7 @@ export async function runScript(
     else if (!asked.toHalt) send({ type: 'script-stopping', isOverdue: true });
   };
   let overdue: NodeJS.Timeout | undefined;
+  let stoppedAt: number | undefined;
   const polling = setInterval(
     () => {
       follower.poll();
@@ -107,6 +110,8 @@ export async function runScript(
         progress: { phase: 'running', steps: follower.steps, calls: follower.calls },
       });
       if (!follower.stopped || overdue) return;
+      stoppedAt ??= performance.now();
+      if (follower.hasSlowerRanks && performance.now() - stoppedAt < SLOWEST_RANK_MS) return;
       overdue = setTimeout(onOverdue, EXIT_GRACE_MS);
       void script.noteDescendants();
       send({ type: 'script-stopping', isOverdue: false });

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 
 import torch
 import torch.distributed as dist
@@ -51,7 +52,7 @@ class Outer(torch.nn.Module):
 
 own_group = [dist.new_group([each]) for each in range(2)][rank]
 model = Uneven()
-if case.endswith("communicates") or case == "other-thread":
+if case.endswith("communicates") or case in ("other-thread", "slow"):
     model = torch.nn.parallel.DistributedDataParallel(model)
 elif case == "holds-ddp":
     model = Outer(torch.nn.parallel.DistributedDataParallel(model))
@@ -65,6 +66,9 @@ optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
 for step in range(STEPS):
     optimizer.zero_grad()
     loss_of(model.predict if case == "runs-layers" else model, step, rank).backward()
+    if case == "slow" and rank and step == 1:
+        time.sleep(25)
+        sys.stderr.write("finished the step\n")
     optimizer.step()
 print_weights(model.parameters())
 dist.destroy_process_group()
