@@ -49,7 +49,9 @@ export function pathSetting(
 async function fromEnvironmentsExtension(
   script: vscode.Uri | undefined,
 ): Promise<string | undefined> {
-  const isUsed = vscode.workspace.getConfiguration('python').get('useEnvironmentsExtension', false);
+  const isUsed = vscode.workspace
+    .getConfiguration('python')
+    .get<boolean>('useEnvironmentsExtension');
   if (!isUsed || !vscode.extensions.getExtension(EXTENSION_ID)) return undefined;
   const environment = await (await PythonEnvironments.api()).getEnvironment(script);
   return environment?.execInfo.run.executable;
@@ -58,7 +60,8 @@ async function fromEnvironmentsExtension(
 async function fromPythonExtension(script: vscode.Uri | undefined): Promise<string | undefined> {
   if (!vscode.extensions.getExtension(PVSC_EXTENSION_ID)) return undefined;
   // An extension that failed to start exports nothing.
-  const { environments }: Partial<PythonExtension> = { ...(await PythonExtension.api()) };
+  const api = (await PythonExtension.api()) as Partial<PythonExtension> | undefined;
+  const environments = api?.environments;
   if (!environments) {
     throw usage(
       'The Python extension did not start, so its interpreter is unknown.',
