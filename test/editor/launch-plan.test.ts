@@ -102,6 +102,18 @@ test("the workspace's .env comes after activation, and before the settings", () 
 });
 
 test.each([
+  ['KEY=a#b # note', { KEY: 'a#b' }],
+  ['## note\nexport KEY="a #b"#note\r\n', { KEY: 'a #b' }],
+  ['KEY=${UNSET:-runs}/${PYTHONPATH:-none}', { KEY: 'runs/lib' }],
+  ['PYTHONPATH=src', { PYTHONPATH: 'src:lib' }],
+  ['PATH=$PATH:/cuda', { PATH: expect.stringMatching(/:\/cuda:\/tools$/) as string }],
+])('the .env line %j gives %j', (line, env) => {
+  const workspace = writeFiles(join(scratch.path, 'one line'), { '.env': line });
+  const context = { script, python, workspace, configurations: [], settings: {} };
+  expect(planLaunch(context, { PYTHONPATH: 'lib', PATH: '/tools' }).env).toMatchObject(env);
+});
+
+test.each([
   [{ launchConfiguration: 'Gone' }, {}, 'no such Python entry'],
   [{ launchConfiguration: 'Train' }, { args: '${command:pickArgs}' }, 'cannot fill in'],
   [{ launchConfiguration: 'Train' }, { envFile: 'missing' }, 'envFile'],

@@ -50,7 +50,13 @@ export function planLaunch(context: LaunchContext, inherited: Variables = {}): L
   const envFile = asPath(chosen?.envFile ?? context.envFile ?? '.env');
   // A virtual environment is often named .env.
   const hasFile = chosen?.envFile ?? statSync(envFile, { throwIfNoEntry: false })?.isFile();
-  const fromFile = hasFile ? readEnvFile(envFile, { ...process.env, ...inherited }) : {};
+  const before = layered<string | null | undefined>([process.env, inherited], platform);
+  const fromFile = hasFile ? readEnvFile(envFile, before) : {};
+  // As in the Python extension, the file adds to these lists.
+  for (const name of ['PATH', 'PYTHONPATH']) {
+    const [own, others] = [fromFile[name], before[name]];
+    if (own && others && !own.includes(others)) fromFile[name] = own + path.delimiter + others;
+  }
   const given = [chosen?.env ?? {}, settings.env].map((each) => expandedValues(each, variables));
   const env = layered([inherited, fromFile, ...given], platform);
   // The user's own PATH would lose the interpreter's programs.

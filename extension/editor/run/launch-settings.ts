@@ -94,7 +94,7 @@ function parsed<T>(schema: z.ZodType<T>, value: unknown, where: string): T {
   throw usage(`${where}.${path.join('.')} cannot be used (${message}).`, 'Correct it.');
 }
 
-/** As in the Python extension, `${NAME}` is an earlier line's value, or else an inherited one. */
+/** As in python-dotenv, `${NAME}` is an earlier line's value, or else an inherited one. */
 export function readEnvFile(
   path: string,
   inherited: Record<string, string | null | undefined>,
@@ -103,11 +103,14 @@ export function readEnvFile(
     const bytes = readFileSync(path);
     // Windows PowerShell's `>` writes UTF-16.
     const isWide = bytes[0] === 0xff && bytes[1] === 0xfe;
-    const lines = parseEnvFile(new TextDecoder(isWide ? 'utf-16le' : 'utf-8').decode(bytes));
+    const source = new TextDecoder(isWide ? 'utf-16le' : 'utf-8').decode(bytes);
+    // This parser alone would begin a comment inside a word, as in `KEY=a#b`.
+    const lines = parseEnvFile(source.replace(/(?<=[^\s"'])#/g, '\0'));
     const values = new Map<string, string>();
-    const valueOf = (_: string, name: string): string => values.get(name) ?? inherited[name] ?? '';
+    const valueOf = (_: string, name: string, otherwise?: string): string =>
+      values.get(name) ?? inherited[name] ?? otherwise ?? '';
     for (const [name, text] of Object.entries(lines))
-      values.set(name, text.replace(/\$\{(\w+)\}/g, valueOf));
+      values.set(name, text.replaceAll('\0', '#').replace(/\$\{(\w+)(?::-([^}]*))?\}/g, valueOf));
     return Object.fromEntries(values);
   } catch (error) {
     throw usage(`The envFile cannot be read: ${messageOf(error)}.`, 'Correct it.');
