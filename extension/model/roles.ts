@@ -18,7 +18,7 @@ export const COMPARED_TENSORS = [
   'dbias',
 ] as const;
 
-export type NamedTensor = (typeof COMPARED_TENSORS)[number] | 'mask' | 'keep';
+export type NamedTensor = (typeof COMPARED_TENSORS)[number] | 'mask' | 'sinks' | 'keep';
 
 /** A place in a call's tensors. */
 export interface Spot {

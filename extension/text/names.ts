@@ -7,6 +7,7 @@ export const TENSOR_NAMES: Record<NamedTensor, string> = {
   k: 'k',
   v: 'v',
   mask: 'the mask',
+  sinks: 'the sinks',
   keep: "dropout's keep-mask",
   out: 'the output',
   gradOut: 'grad_output',

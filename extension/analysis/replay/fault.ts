@@ -51,7 +51,7 @@ export interface FaultGroup {
 }
 
 const IN_ORDER: [Fault['kind'], readonly Fault['role'][]][] = [
-  ['input', ['q', 'k', 'v', 'mask']],
+  ['input', ['q', 'k', 'v', 'mask', 'sinks']],
   ['produced', ['out']],
   ['arrived', ['gradOut']],
   ['produced', GRADIENT_ROLES],

@@ -21,7 +21,7 @@ export const nonfiniteInput = forEachFault(
   ({ kind }) => kind === 'input',
   ({ first, capture }) => {
     const { call, role, step } = first;
-    const roles = (['q', 'k', 'v', 'mask'] as const).filter(
+    const roles = (['q', 'k', 'v', 'mask', 'sinks'] as const).filter(
       (each) => call.tensors[each]?.nonfinite,
     );
     const names = listed(roles.map((each) => TENSOR_NAMES[each]));

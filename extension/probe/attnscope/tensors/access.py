@@ -142,3 +142,11 @@ def autocast_dtype_for(tensor: Tensor) -> torch.dtype | None:
     device = tensor.device.type
     casts = _has_autocast(device) and torch.is_autocast_enabled(device)
     return torch.get_autocast_dtype(device) if casts else None
+
+
+def without_repeats(tensor: Tensor, dims: int) -> Tensor:
+    """Of the first `dims` dimensions, each along which no value changes is cut to size 1."""
+    for dim in range(dims):
+        if (tensor == tensor.narrow(dim, 0, 1)).all():
+            tensor = tensor.narrow(dim, 0, 1).clone()
+    return tensor

@@ -100,6 +100,7 @@ def read_written(
             Source(first.left, {"q": views["q"]}, q_exit),
             Source(first.right, {"k": views["k"]}, k_exit),
             Source(second_product.right, {"v": views["v"]}),
+            *([] if scores.sinks is None else [Source(scores.sinks, {"sinks": views["scores"]})]),
         ],
         scores.scale,
         dropout=scores.dropout,

@@ -109,7 +109,7 @@ def normalised(scores: Scores, side: Side | None) -> Scores | None:
         term._replace(how="fill", value=-torch.inf) if term.how == "zero" else term
         for term in scores.terms
     )
-    return scores._replace(stage="weights", normalised=side, terms=terms)
+    return scores._replace(stage="weights", normalised=side, terms=terms, sinks=None)
 
 
 def _multiply(scores: Scores, step: ScoresOp) -> Scores | None:

@@ -105,6 +105,9 @@ class Scores(NamedTuple):
     altered_by: str | None = None
     # An operation changed the shape, so the axes can no longer be matched.
     has_lost_axes: bool = False
+    # They broadcast against the scores. While they are joined, the keys begin at `first_key`.
+    sinks: Tensor | None = None
+    first_key: int | None = None
     shift: Literal["row", "global"] | None = None
     uses_plain_exp: bool = False
     # Where part of the softmax was computed outside autograd.
@@ -146,7 +149,8 @@ class Scores(NamedTuple):
         if move.order is None and self.moves and self.moves[-1].order is None:
             merged = ShapeChange(self.moves[-1].before, move.after)
             moves = (*self.moves[:-1], merged)
-        return self._replace(shape=move.after, moves=moves, terms=terms)
+        sinks = None if self.sinks is None else move.apply(self.sinks)
+        return self._replace(shape=move.after, moves=moves, terms=terms, sinks=sinks)
 
 
 def aligned_with_scores(

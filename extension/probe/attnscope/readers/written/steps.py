@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from attnscope.readers.written import sinks
 from attnscope.readers.written.rules import RULES, ScoresOp, detached_at
 from attnscope.readers.written.state import Reduced, Scores, ShapeChange
 from attnscope.tensors.access import storage_id
@@ -37,6 +38,12 @@ def advance(scores: Scores, step: ScoresOp) -> Scores | Reduced | None:
         return scores._replace(detached_at=op.line)
     if op.name in _HARMLESS:
         return scores if step.is_first else None
+    if scores.first_key is not None:
+        if op.name in ("max", "amax") and len(op.tensors) == 1:
+            return _reduce(scores, step)
+        if advanced := sinks.advance_joined(scores, step):
+            return advanced
+        scores = scores._replace(first_key=None)
     if scores.has_lost_axes:
         return scores._replace(stage="weights", line=op.line) if op.name == "softmax" else scores
     if op.name in _REDUCTIONS and len(op.tensors) == 1:
@@ -45,7 +52,7 @@ def advance(scores: Scores, step: ScoresOp) -> Scores | Reduced | None:
         return moved
     if result.shape != scores.shape:
         if op.name in _LOSE_THE_SHAPE:
-            return scores._replace(has_lost_axes=True)
+            return sinks.joined(scores, step) or scores._replace(has_lost_axes=True)
         if op.name not in RULES or result.dim() < len(scores.shape):
             return None
         # The other operand broadcasts the scores.
