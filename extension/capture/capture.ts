@@ -102,7 +102,10 @@ export interface Call extends Pick<
   /** Only a part of this call was kept, and that part is listed as another call. */
   hasCut?: boolean;
   backend?: string;
-  backward?: Pick<EventOf<'backward'>, 'step' | 'lossScale' | 'maskedRowsIn' | 'overwritten'> & {
+  backward?: Pick<
+    EventOf<'backward'>,
+    'step' | 'lossScale' | 'maskedRowsIn' | 'overwritten' | 'hasOtherGradients'
+  > & {
     time: number;
   };
   raised?: EventOf<'raise'>;

@@ -256,6 +256,7 @@ export function foldEvents(
           lossScale: event.lossScale,
           maskedRowsIn: event.maskedRowsIn,
           overwritten: event.overwritten,
+          hasOtherGradients: event.hasOtherGradients,
         };
         Object.assign(call.tensors, event.tensors);
         break;

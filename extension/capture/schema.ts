@@ -212,6 +212,8 @@ export const eventSchema = z.discriminatedUnion('event', [
     step: count,
     lossScale: z.number().optional(),
     maskedRowsIn: count.optional(),
+    /** A second result, such as the logsumexp, got a gradient too. */
+    hasOtherGradients: z.boolean().optional(),
     overwritten: write.extend({ role: z.union([role, z.literal('saved')]) }).optional(),
     tensors: z.object({
       gradOut: tensor,

@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -293,3 +294,115 @@ def faulty_own_kernel_with_half_the_gradient_of_its_sinks():
 def faulty_own_kernel_that_ignores_its_sinks():
     """wrong-output: without the sinks that it was given"""
     learn(with_sinks(is_used=False).apply(*tokens_first(), nn.Parameter(torch.ones(2))))  # here
+
+
+def healthy_operator_that_only_prepares_its_inputs():
+    @torch.library.custom_op("mine::norm_and_rotate", mutates_args=())
+    def prepare(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return 2 * q, 3 * k, v.clone()
+
+    prepare.register_autograd(lambda _, dq, dk, dv: (2 * dq, 3 * dk, dv))
+    learn(F.scaled_dot_product_attention(*prepare(*leaves())))
+
+
+def healthy_named_overload_that_returns_a_list():
+    library = torch.library.Library("mine", "DEF")
+    library.define("attend.listed(Tensor q, Tensor k, Tensor v) -> Tensor[]")
+    library.impl("attend.listed", lambda *inputs: [plain(*inputs)], "CPU")
+
+    def backward(ctx, incoming):
+        return pull_back(ctx, incoming[0])
+
+    torch.library.register_autograd("mine::attend.listed", backward, setup_context=keep_inputs)
+    learn(torch.ops.mine.attend(*leaves())[0])
+
+
+def healthy_kernel_that_drops_weights_by_its_own_seed():
+    class Attention(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, q, k, v, dropout_p, seed):
+            drawn = torch.rand(3, 2, 12, 12, generator=torch.Generator().manual_seed(seed))
+            kept = (drawn > dropout_p) / (1 - dropout_p)
+            return flash_attn.run(ctx, lambda q, k, v: (q @ k.mT / 3).softmax(-1) * kept @ v, q, k, v)
+
+        @staticmethod
+        def backward(ctx, incoming):
+            return *ctx.pull_back(incoming), None, None
+
+    learn(Attention.apply(*leaves(), 0.2, 7))
+
+
+def healthy_cache_with_packed_queries():
+    """nothing"""
+    third.with_cache = lambda named: named["q"]
+    offsets = {"cu_seqlens_q": torch.tensor([0, 2, 5]), "max_seqlen_q": 3}
+    third.flash_attn_with_kvcache(torch.randn(5, 2, 8), *torch.randn(2, 2, 9, 2, 8), **offsets)
+
+
+def faulty_sdpa_replaced_by_an_object():
+    """no-gradient: no gradient passes through this attention"""
+    replacement = F.scaled_dot_product_attention = partial(opaque(), is_causal=True)
+    q, k, v = projected()
+    F.scaled_dot_product_attention.calls = 1
+    assert replacement.calls == F.scaled_dot_product_attention.calls
+    learn(q + F.scaled_dot_product_attention(q, k, v))  # here
+
+
+def faulty_sdpa_replaced_only_for_calls_without_a_mask():
+    """no-gradient: no gradient passes through this attention"""
+    original, kernel = F.scaled_dot_product_attention, opaque()
+    F.scaled_dot_product_attention = lambda *given: (kernel if len(given) == 3 else original)(*given)
+    q, k, v = projected()
+    masked = F.scaled_dot_product_attention(q, k, v, torch.ones(12, 12).tril().bool())
+    learn(masked + F.scaled_dot_product_attention(q, k, v))  # here
+
+
+def healthy_sinks_by_hand():
+    q, k, v = projected()
+    sinks = nn.Parameter(torch.tensor([2.0, -1.0])).view(1, 2, 1, 1).expand(3, 2, 12, 1)
+    scores = torch.cat([q @ k.mT * 0.3 + torch.full((12, 12), -1e30).triu(1), sinks], -1)
+    weights = (scores - scores.max(-1, keepdim=True).values).softmax(-1)
+    learn(weights[..., :-1] @ v)
+    q, k, v = leaves()
+    learn(torch.cat([torch.zeros(3, 2, 12, 1), q @ k.mT * 0.3], -1).softmax(-1)[..., 1:] @ v)
+
+
+def healthy_sinks_by_hand_that_are_cut_elsewhere():
+    """nothing"""
+    q, k, v = leaves()
+    learn(torch.cat([q @ k.mT * 0.3, torch.zeros(3, 2, 12, 1)], -1).softmax(-1)[..., 1:] @ v)
+
+
+def healthy_sdpa_replaced_by_a_kernel_that_fills_a_whole_row():
+    def filled(q, k, v, attn_mask=None):
+        with torch._C.DisableTorchFunction():
+            return (q @ k.mT / 8**0.5).masked_fill(~attn_mask, -1e9).softmax(-1) @ v
+
+    F.scaled_dot_product_attention = filled
+    q, k, v = projected()
+    is_real = (torch.arange(12) >= torch.tensor([0, 4, 0])[:, None])[:, None, None]
+    learn(F.scaled_dot_product_attention(q, k, v, is_real & torch.ones(12, 12).tril().bool()))
+
+
+def faulty_sink_that_is_nan():
+    """nonfinite-input: NaN is already in the sinks"""
+    rest = (None, None, None, False, (None, None), torch.tensor([1.0, torch.nan]))
+    learn(fourth.FlashAttnFunc.apply(*tokens_first(), *rest)[0])  # here
+
+
+def healthy_operator_whose_logsumexp_is_used():
+    """output"""
+
+    def both(q, k, v):
+        return plain(q, k, v), (q @ k.mT * 8**-0.5).logsumexp(-1, keepdim=True)
+
+    @torch.library.custom_op("mine::attend", mutates_args=())
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        return both(q, k, v)
+
+    def backward(ctx, *incoming):
+        return torch.func.vjp(both, *ctx.saved_tensors)[1](incoming)
+
+    attend.register_autograd(backward, setup_context=keep_inputs)
+    out, logsumexp = attend(*leaves())
+    learn(out * logsumexp.sigmoid())

@@ -73,6 +73,8 @@ describe.each(MODULES)('%s', (module) => {
           ({ compared }) => compared !== (docstring || 'gradients'),
         );
         expect(skipped).toEqual([]);
+        // Whatever was left out has a reason.
+        if (docstring) expect(coverage.sites.map((each) => each.skipped)).not.toContainEqual([]);
       }
       return;
     }

@@ -152,6 +152,10 @@ function siteCoverage(site: Site, calls: Call[], checks: CallCheck[]): SiteCover
       ),
       'its weights are detached, so q and k get no gradient from it',
     ],
+    [
+      differentiated.some(({ backward }) => backward?.hasOtherGradients),
+      'the loss also uses a second result of it, such as the logsumexp, and the replay has no gradients for that',
+    ],
     [calls.length > 0 && differentiated.length === 0, NO_BACKWARD],
     [
       differentiated.length > 0 && differentiated.every(firstNonfinite),

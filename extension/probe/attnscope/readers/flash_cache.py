@@ -56,11 +56,13 @@ def _read(
 ) -> AttentionCall | None:
     """A light step leaves it alone, since reading it copies the cache."""
     named = {**dict(zip(parameters, args)), **kwargs}
-    given = {name: named.get(name) for name in ("q", "k_cache", "v_cache")}
-    tensors = {name: t for name, t in given.items() if isinstance(t, Tensor) and t.dim() == 4}
-    if len(tensors) < 3 or not is_deep():
+    if not is_deep():
         return None
     flash_form.require_only(named, {*KNOWN, *flash_form.sink_names(named)})
+    given = {name: named.get(name) for name in ("q", "k_cache", "v_cache")}
+    tensors = {name: t for name, t in given.items() if isinstance(t, Tensor) and t.dim() == 4}
+    if len(tensors) < 3:
+        return None
     require_readable(tensors)
     q = tensors["q"]
     with unobserved():

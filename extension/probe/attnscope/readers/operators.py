@@ -49,8 +49,7 @@ class _OperatorReader:
             calls.note_unreadable(op.name, "fast-path", here())
         if op.operator is None:
             return compute()
-        # A call through `torch.ops.x.y` has not chosen its overload yet.
-        overload = getattr(op.operator, "default", op.operator)
+        overload = _overload_of(op.operator)
         name, names = _name_of(op.operator), torch_api.argument_names(overload)
         named = {
             names[at] if at < len(names) else f"#{at}": each for at, each in enumerate(op.args)
@@ -74,6 +73,14 @@ class _OperatorReader:
             forward, backward = torch_api.functions_of_custom_op(name) or registered
             self._kernels[name] = PlainCall.make(name, parameters, forward, backward)
         return self._kernels[name]
+
+
+def _overload_of(operator: Any) -> Any:
+    """A call through `torch.ops.x.y` has not chosen its overload yet, so the likeliest is taken."""
+    if hasattr(operator, "overloadpacket") or not hasattr(operator, "overloads"):
+        return operator
+    names = operator.overloads()
+    return getattr(operator, "default" if "default" in names else names[0])
 
 
 def _name_of(operator: object) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,13 +23,16 @@ _PARAMETERS = ["query", "key", "value", "attn_mask", "dropout_p", "is_causal"]
 def install(context: ReaderContext) -> None:
     """It looks at each operation, since the projections of q and k come before the call."""
     functions = vars(torch.nn.functional)
-    seen = [functions[NAME]]
+    # By the id of a function, and of what was put in its place, which holds it.
+    recorded = {id(functions[NAME]): functions[NAME]}
 
     def look(_: Operation, compute: Compute) -> Any:
         current = functions.get(NAME)
-        if current is not seen[-1] and inspect.isroutine(current) and current not in seen:
-            functions[NAME] = _recorded(context, current)
-            seen.append(functions[NAME])
+        if callable(current):
+            if id(current) not in recorded:
+                ours = _recorded(context, current)
+                recorded[id(current)] = recorded[id(ours)] = ours
+            functions[NAME] = recorded[id(current)]
         return compute()
 
     context.operation_readers.append(look)
@@ -40,10 +44,27 @@ def _recorded(context: ReaderContext, replacement: Function) -> Function:
         own = inspect.signature(replacement).parameters.values()
         named = [each.name for each in own if each.kind <= each.POSITIONAL_OR_KEYWORD]
         parameters = named if len(named) >= 3 else parameters
-    name = f"{getattr(replacement, '__name__', 'a function')} as {NAME}"
+    function = replacement.func if isinstance(replacement, partial) else replacement
+    name = f"{getattr(function, '__name__', type(function).__name__)} as {NAME}"
     kernel = PlainCall.make(name, parameters, replacement, may_be_wrapper=True)
 
     def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         return context.run_kernel(kernel, original, args, kwargs, sys._getframe(1))
 
-    return wrapped(replacement, around)
+    patched = wrapped(replacement, around)
+    return patched if inspect.isroutine(replacement) else _with_attributes(patched, replacement)
+
+
+def _with_attributes(function: Function, owner: object) -> Function:
+    """Calls `function`. Its attributes are `owner`'s, which the script may read and set."""
+
+    class Forwarding:
+        __call__ = staticmethod(function)
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(owner, name)
+
+        def __setattr__(self, name: str, value: object) -> None:
+            setattr(owner, name, value)
+
+    return Forwarding()

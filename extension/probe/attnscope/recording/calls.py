@@ -22,7 +22,7 @@ from attnscope.tracing.inside_call import inside_call, this_thread
 
 
 def output_of(returned: object) -> Tensor | None:
-    first = returned[0] if isinstance(returned, tuple) and returned else returned
+    first = returned[0] if isinstance(returned, (tuple, list)) and returned else returned
     is_readable = is_plain(first) or has_items(first) or is_dtensor(first)
     return first if isinstance(first, Tensor) and is_readable else None
 

@@ -190,7 +190,7 @@ class Kernel:
             _on_default_device(),
         ):
             returned = self._apply(*named.values())
-        out: Tensor = returned[0] if isinstance(returned, tuple) else returned
+        out: Tensor = returned[0] if isinstance(returned, (tuple, list)) else returned
         return out
 
     @contextmanager

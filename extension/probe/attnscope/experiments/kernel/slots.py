@@ -46,10 +46,20 @@ def find_slots(named: dict[str, Any]) -> dict[str, Slot] | None:
     return _packed(names[0], tensors[0], "qkv") if is_packed else None
 
 
-def names_attention(name: str, slots: dict[str, Slot]) -> bool:
+def names_attention(name: str, slots: dict[str, Slot] | None = None) -> bool:
     """Rotary embeddings take q and k too, so the arguments' names count only if one is v."""
-    has_roles = slots["q"].name in ("q", "query", "qkv") and "v" in slots["v"].name.lower()
-    return has_roles or bool(_NAMES_ATTENTION.search(name))
+    has_roles = (
+        slots and slots["q"].name in ("q", "query", "qkv") and "v" in slots["v"].name.lower()
+    )
+    return bool(has_roles or _NAMES_ATTENTION.search(name))
+
+
+def returns_its_inputs(inputs: list[Tensor], returned: object) -> bool:
+    """Whether its results are a new q, k and v, as those of a fused norm or rotation are."""
+    if not isinstance(returned, (tuple, list)):
+        return False
+    sizes = [each.numel() if isinstance(each, Tensor) else None for each in returned[:3]]
+    return sizes == [each.numel() for each in inputs]
 
 
 def _packed(name: str, tensor: Tensor, roles: str) -> dict[str, Slot] | None:

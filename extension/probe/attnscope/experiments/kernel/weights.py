@@ -12,7 +12,7 @@ from attnscope.attention_call import Recovered
 from attnscope.base.fields import Json
 from attnscope.experiments.kernel.axis_order import AxisOrder
 from attnscope.experiments.kernel.kernel import Kernel
-from attnscope.tensors.access import in_float64
+from attnscope.tensors.access import in_float64, without_repeats
 
 _MAX_CELLS = 2**26
 _ROWS_FITTED = 64
@@ -26,7 +26,7 @@ class WeightMeasurement:
 
     @property
     def runs(self) -> int:
-        return 2 * math.ceil(self._v.size(-2) / self._v.size(-1)) + 2
+        return 2 * math.ceil(self._v.size(-2) / self._v.size(-1)) + 4
 
     def _run(self, **replaced: Tensor) -> Tensor:
         out = self._kernel.run(**replaced)
@@ -39,6 +39,18 @@ class WeightMeasurement:
             self._axes.arrange(v)[..., first:, :].diagonal(dim1=-2, dim2=-1).fill_(1)
             yield self._run(v=v, **replaced)[..., : keys - first]
 
+    def _has_filled_rows(self, sees_all: Tensor) -> bool:
+        """A query whose scores are all replaced by one finite value seems to see every key."""
+        if self._v.size(-2) < 2 or not sees_all.any():
+            return False
+        generator = torch.Generator().manual_seed(0)
+        q, k, v = (
+            torch.randn(each.shape, generator=generator, device="cpu").to(each)
+            for each in map(self._kernel.given, "qkv")
+        )
+        ignores_q = (self._run(q=q, k=k, v=v) == self._run(q=0 * q, k=k, v=v)).all(-1)
+        return bool((ignores_q & sees_all).any() and not ignores_q.all())
+
     def measure(self) -> Recovered:
         """With q = 0 the weights depend only on the mask, however the kernel builds it."""
         blank, ones = (
@@ -47,11 +59,13 @@ class WeightMeasurement:
         )
         parts: list[Tensor] = []
         for part in self._columns(q=blank):
-            parts.append(_without_repeats(part.nan_to_num(0, 0, 0)))
+            parts.append(without_repeats(part.nan_to_num(0, 0, 0), part.dim() - 2))
             if sum(each.numel() for each in parts) > _MAX_CELLS:
                 return Recovered({}, {"isOpaque": True})
         leading = [max(sizes) for sizes in zip(*(part.shape[:-1] for part in parts))]
         base = torch.cat([part.expand(*leading, -1) for part in parts], -1).clamp(min=0)
+        if self._has_filled_rows((base > 0).all(-1)):
+            return Recovered({}, {"isOpaque": True})
         bias = (base / base.amax(-1, keepdim=True)).log().nan_to_num(-math.inf, neginf=-math.inf)
         first = (0,) * (base.dim() - 2)
         columns, leaks = [], []
@@ -76,13 +90,6 @@ class WeightMeasurement:
         fit = _Fit(products[rows].cpu(), logits[rows].cpu(), usable[rows].cpu(), self._epsilon)
         numbers = [value for value in self._kernel.named.values() if isinstance(value, float)]
         return Recovered(tensors, fit.facts(numbers, self._q.size(-1) ** -0.5))
-
-
-def _without_repeats(tensor: Tensor) -> Tensor:
-    for dim in range(tensor.dim() - 2):
-        if (tensor == tensor.narrow(dim, 0, 1)).all():
-            tensor = tensor.narrow(dim, 0, 1).clone()
-    return tensor
 
 
 class _Fit:

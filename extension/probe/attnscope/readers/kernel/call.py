@@ -85,7 +85,10 @@ class KernelCalls:
             self._offsets.find(function, kernel, named, token_axis)
         ):
             return None
-        is_random, real = kernel.random.has_moved, out.detach()
+        dropout = argument_like(named, r"drop", float) or 0.0
+        # With a seed of its own, it drops weights and draws nothing from PyTorch's generator.
+        is_seeded = dropout > 0 and any("seed" in name.lower() for name in named)
+        is_random, real = kernel.random.has_moved or is_seeded, out.detach()
         stride_trial = None if is_random else self._stride_trial(function, kernel, real)
         if stride_trial:
             kernel = kernel.with_contiguous(kernel.strided_arguments)
@@ -146,7 +149,7 @@ class KernelCalls:
             function.__name__,
             _sources(named, kernel, axes),
             self._scales[function],
-            dropout=(argument_like(named, r"drop", float) or 0.0) if is_random else 0.0,
+            dropout=dropout if is_random else 0.0,
             arrange_out=arrange_out,
             facts={"declared": declared},
             recover=lambda _: measure(),

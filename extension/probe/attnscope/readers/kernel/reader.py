@@ -19,9 +19,9 @@ from attnscope.base.patching import Function
 from attnscope.experiments.kernel.kernel import KERNEL_RERUN, Kernel
 from attnscope.experiments.kernel.layout_trials import trials_after_raise
 from attnscope.experiments.kernel.offsets import OffsetFinder, reach_outside
-from attnscope.experiments.kernel.slots import Slot, find_slots, names_attention
+from attnscope.experiments.kernel.slots import Slot, find_slots, names_attention, returns_its_inputs
 from attnscope.readers.context import LibraryKernel, ReaderContext
-from attnscope.readers.kernel.arguments import arguments_by_name
+from attnscope.readers.kernel.arguments import PlainCall, arguments_by_name
 from attnscope.readers.kernel.call import KernelCalls, with_offsets
 from attnscope.recording.calls import output_of
 from attnscope.recording.layouts import LayoutRecord
@@ -70,6 +70,8 @@ class _KernelReader:
         self._kernel_calls = KernelCalls(context.runner, self._offsets)
         self._failed_attempts: dict[type, int] = {}
         self._reasons: dict[type, str] = {}
+        # Those that take q, k and v, and only prepare them for attention.
+        self._preparations: set[type] = set()
 
     def run(
         self,
@@ -80,7 +82,7 @@ class _KernelReader:
         caller: FrameType,
     ) -> Any:
         attend = partial(apply, *args, **kwargs)
-        if this_thread.is_inside_call:
+        if this_thread.is_inside_call or function in self._preparations:
             return attend()
         is_known = self._kernel_calls.knows(function)
         library = next((each for each in self._libraries if each.matches(function)), None)
@@ -112,8 +114,12 @@ class _KernelReader:
         operations: set[str | torch.dtype] = set()
         began = time.perf_counter()
         site = None
+        # A site is listed, and an operator that takes q, k and v may only prepare them.
+        is_likely = (
+            names_attention(function.__name__) if issubclass(function, PlainCall) else is_named
+        )
         if (
-            (is_named or is_known)
+            (is_likely or is_known)
             and not may_be_wrapper
             and checkpoint_phase(caller) != "recompute"
         ):
@@ -129,8 +135,10 @@ class _KernelReader:
             raise
         seconds = time.perf_counter() - began
         out = output_of(returned)
-        is_wrapper = may_be_wrapper and this_thread.calls_made > calls_before
-        if out is None or is_wrapper or not (is_named or operations & _SOFTMAXES):
+        # With other arguments, it may yet compute attention itself.
+        if may_be_wrapper and this_thread.calls_made > calls_before:
+            return returned
+        if out is None or not (is_named or operations & _SOFTMAXES):
             self._failed_attempts[function] = _ATTEMPTS
             return returned
         call = None
@@ -148,6 +156,9 @@ class _KernelReader:
             return returned
         if not self._kernel_calls.knows(function):
             self._failed_attempts[function] = self._failed_attempts.get(function, 0) + 1
+            if not is_likely and returns_its_inputs([*map(kernel.given, "qkv")], returned):
+                self._preparations.add(function)
+                return returned
         self._reasons[function] = "state" if kernel.has_unrestorable_state else "kernel"
         if not torch_api.KERNELS.is_on:
             self._reasons[function] = "turned-off"

@@ -146,7 +146,9 @@ class BackwardPasses:
         if arrived and version_of(gradients["gradOut"]) != arrived[1]:
             gradients["gradOut"] = arrived[0]
         with self._recorder.recording():
-            if collector.call.on_backward(gradients, error) and self._nonfinite_call is None:
+            has_others = collector.has_other_gradients
+            is_first_nonfinite = collector.call.on_backward(gradients, error, has_others=has_others)
+            if is_first_nonfinite and self._nonfinite_call is None:
                 has_bad_arrival = not gradients["gradOut"].isfinite().all()
                 self._nonfinite_call = _NonfiniteCall(
                     collector.call, arrival, has_bad_arrival, exits

@@ -185,7 +185,9 @@ class DeepCall:
     def note_trials(self, trials: list[Json] | None) -> None:
         self._layout.note_trials(trials)
 
-    def on_backward(self, gradients: dict[str, Tensor], error: BaseException | None) -> bool:
+    def on_backward(
+        self, gradients: dict[str, Tensor], error: BaseException | None, *, has_others: bool
+    ) -> bool:
         """Returns whether a gradient is non-finite in a call that was finite until then."""
         self._hold(gradients)
         self._recorder.heads.measure_gradients(self.site, gradients)
@@ -194,7 +196,10 @@ class DeepCall:
             causal, keys = self._record.facts["causal"], self.inputs["k"]["shape"][-2]
             masked_head = head_with_live_masked_rows(mask, causal, keys, gradients["gradOut"])
         described = self._writer.write_backward(
-            gradients, maskedRowsIn=masked_head, overwritten=self._overwritten
+            gradients,
+            maskedRowsIn=masked_head,
+            overwritten=self._overwritten,
+            hasOtherGradients=has_others or None,
         )
         bad = nonfinite_roles(described)
         if bad and self._forward_is_finite:
