@@ -52,7 +52,7 @@ def faulty_model_that_sees_the_future():
 
         def forward(self, ids):
             q, k, v = self.project(self.embed(ids)).view(3, 9, 3, 2, 8).permute(2, 0, 3, 1, 4)
-            out = F.scaled_dot_product_attention(q, k, v)  # here
+            out = F.scaled_dot_product_attention(q, k, v)  # here, verified
             return self.head(out.transpose(1, 2).flatten(2))
 
     device = without_float64.install()
