@@ -78,7 +78,9 @@ function traitsOf(calls: InspectedCall[]): string[] {
     isCross(first) && 'cross-attention',
     masks.length === 0 ? 'mask unknown' : most > 1 ? order : 'one query',
     window > 0 && `window of ${window}`,
-    masks.length > 0 && (any('hidesKeys') ? 'padding hidden' : 'no padding hidden'),
+    any('hidesKeys')
+      ? 'padding hidden'
+      : masks.length > 0 && masks.length === telling.length && 'no padding hidden',
     any('hasBlocks') && 'documents apart',
     any('isIrregular') && 'other keys hidden',
     describeHeads(first),
