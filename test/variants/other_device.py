@@ -42,7 +42,7 @@ def faulty_scores_past_float32():
 
 
 def faulty_model_that_sees_the_future():
-    """leak: future"""
+    """leak: predictions depend on later tokens"""
 
     class Model(nn.Module):
         def __init__(self):
