@@ -1,8 +1,14 @@
 import { defineConfig } from 'vitest/config';
 
+/** Left to `npm test -- all`, which keeps CI under 20 minutes. The command line's tests cover their data. */
+const LONG = [
+  'test/browser/{compare,kernel-tests,layouts,live-programs,matrix,tiles}.test.ts',
+  'test/models/ports.test.ts',
+];
+
 const project = (name: string, include: string[], options = {}) => ({
   extends: true as const,
-  test: { name, include, ...options },
+  test: { name, include, exclude: process.env.ATTNSCOPE_ALL ? [] : LONG, ...options },
 });
 const slow = { testTimeout: 180_000, hookTimeout: 240_000 };
 /** Leaves out LLVM's optimiser, which is three quarters of the time that lavapipe takes to compile. */

@@ -1,4 +1,7 @@
-/** `npm test [-- PART...]`: sets up what is missing, then runs every check or the parts named. */
+/**
+ * `npm test [-- [all] PART...]`: sets up what is missing, then runs the parts named, or every part.
+ * `all` adds the longest tests.
+ */
 import { SHADER_CACHE } from '../test/support/files';
 import { ensureBrowser } from './tools/browser';
 import { ensureBuilt } from './tools/built';
@@ -25,6 +28,9 @@ process.env.MESA_SHADER_CACHE_DIR = SHADER_CACHE;
 // PyTorch's idle threads would spin on cores that other tests need.
 process.env.OMP_WAIT_POLICY = 'passive';
 
+if (process.argv.includes('all')) process.env.ATTNSCOPE_ALL = '1';
+const isAll = Boolean(process.env.ATTNSCOPE_ALL);
+
 await ensureBuilt();
 const python = (process.env.ATTNSCOPE_PYTHON = ensurePython());
 if (!process.env.ATTNSCOPE_IN_LANES) {
@@ -42,6 +48,15 @@ function withEditor(): NodeJS.ProcessEnv {
     OMP_NUM_THREADS: '1',
     ATTNSCOPE_BROWSER: ensureBrowser(),
     ATTNSCOPE_CODE_SERVER: ensureCodeServer(),
+  };
+}
+
+function withOldestTorch(): NodeJS.ProcessEnv {
+  const oldest = ensureOldestPython();
+  quickenImports(oldest);
+  return {
+    ATTNSCOPE_OLDEST_PYTHON: oldest,
+    ATTNSCOPE_OLDEST_TRANSFORMERS: ensureTransformers(oldest, TRAINER_FOR_OLDEST),
   };
 }
 
@@ -64,10 +79,6 @@ function editorSuite(...args: string[]): void {
 
 /** The longest come first, so that a whole run's lanes end together. Lint is early, to fail early. */
 const PARTS: Record<string, () => unknown> = {
-  async browser() {
-    vitest('browser', { ...withEditor(), ...withTriton(), ATTNSCOPE_VSIX: await ownVsix() });
-  },
-  lint: () => import('./lint'),
   cli() {
     vitest('cli', {
       ...withXformers(),
@@ -75,33 +86,34 @@ const PARTS: Record<string, () => unknown> = {
       ATTNSCOPE_PYTEST: withPythonTools(python).PYTHONPATH,
     });
   },
-  kernels() {
-    const adapters = workingAdapters();
-    if (adapters.size === 0)
-      throw new Error('Dawn finds no adapter: install a Vulkan driver, or a conda client.');
-    for (const [at, [name, env]] of [...adapters].entries()) {
-      console.log(`Adapter: ${name}`);
-      vitest('kernels*', { ...env, ATTNSCOPE_LATER_ADAPTER: at > 0 ? '1' : '' });
-    }
+  async browser() {
+    vitest('browser', { ...withEditor(), ...withTriton(), ATTNSCOPE_VSIX: await ownVsix() });
+  },
+  lint: () => import('./lint'),
+  variants() {
+    vitest('variants', { ...withXformers(), ...withTriton() });
   },
   models() {
-    const oldest = ensureOldestPython();
-    quickenImports(oldest);
     vitest('models', {
       ...withPythonTools(python),
       ATTNSCOPE_TRANSFORMERS: ensureTransformers(python),
-      ATTNSCOPE_OLDEST_PYTHON: oldest,
-      ATTNSCOPE_OLDEST_TRANSFORMERS: ensureTransformers(oldest, TRAINER_FOR_OLDEST),
+      ...(isAll && withOldestTorch()),
     });
   },
-  variants() {
-    vitest('variants', { ...withXformers(), ...withTriton() });
+  probe() {
+    run(python, ['-m', 'pytest', '-q'], { env: forProbeTests(python) });
   },
   editor() {
     editorSuite();
   },
-  probe() {
-    run(python, ['-m', 'pytest', '-q'], { env: forProbeTests(python) });
+  kernels() {
+    const adapters = workingAdapters();
+    if (adapters.size === 0)
+      throw new Error('Dawn finds no adapter: install a Vulkan driver, or a conda client.');
+    for (const [at, [name, env]] of [...adapters].slice(0, isAll ? undefined : 1).entries()) {
+      console.log(`Adapter: ${name}`);
+      vitest('kernels*', { ...env, ATTNSCOPE_LATER_ADAPTER: at > 0 ? '1' : '' });
+    }
   },
   release() {
     vitest('release');
@@ -126,7 +138,7 @@ const EXTRAS: typeof PARTS = {
   },
 };
 
-const asked = process.argv.slice(2);
+const asked = process.argv.slice(2).filter((name) => name !== 'all');
 const known = { ...PARTS, ...EXTRAS };
 const unknown = asked.find((name) => !(name in known));
 if (unknown)
@@ -137,10 +149,9 @@ if (asked.length === 0) {
   await import('./setup');
   ensureBrowser();
   process.env.ATTNSCOPE_IN_LANES = '1';
-  await inLanes(
-    Object.keys(PARTS).map((name) => [name, ['--import', 'tsx', 'scripts/test.ts', name]]),
-  );
-  announce('Every part passed.');
+  const parts = [...(isAll ? ['stacks'] : []), ...Object.keys(PARTS)];
+  await inLanes(parts.map((name) => [name, ['--import', 'tsx', 'scripts/test.ts', name]]));
+  announce(`Every part passed.${isAll ? '' : ' `npm test -- all` adds the longest tests.'}`);
 } else {
   for (const name of asked) {
     announce(name);

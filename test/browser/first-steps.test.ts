@@ -106,7 +106,7 @@ test('the keyboard reaches every tab, and each fits a narrow panel', async () =>
   await expect.poll(() => body.evaluate(({ clientWidth }) => clientWidth)).toBeLessThan(340);
   await view.getByRole('tab', { selected: true }).press('Home');
   const names = await view.getByRole('tab').allInnerTexts();
-  expect(names).toEqual(['Heatmap', 'Strides', 'Backends', 'Tiling', 'Shared memory']);
+  expect(names).toEqual(['Model', 'Heatmap', 'Strides', 'Backends', 'Tiling', 'Shared memory']);
   for (const name of names) {
     await view.getByRole('tabpanel', { name }).waitFor();
     await expect.poll(() => view.locator('[aria-busy="true"]').count()).toBe(0);

@@ -11,21 +11,29 @@ const FAULTS: Record<string, object> = {
 };
 
 const newest = { PYTHONPATH: fromEnvironment('ATTNSCOPE_TRANSFORMERS') };
-const oldest = {
-  ATTNSCOPE_PYTHON: fromEnvironment('ATTNSCOPE_OLDEST_PYTHON'),
-  PYTHONPATH: fromEnvironment('ATTNSCOPE_OLDEST_TRANSFORMERS'),
-};
 /** Otherwise glibc maps every large tensor afresh, and the kernel takes a quarter of the time. */
 const GLIBC_TUNABLES = ['hugetlb=1', 'mmap_max=0', 'trim_threshold=4000000000']
   .map((setting) => `glibc.malloc.${setting}`)
   .join(':');
 const watching = { ATTNSCOPE_WATCH: '1' };
 
-describe.each([
+type Runs = [name: string, settings: Record<string, string>, runs: string];
+
+function onOldestTorch(): Runs[] {
+  const oldest = {
+    ATTNSCOPE_PYTHON: fromEnvironment('ATTNSCOPE_OLDEST_PYTHON'),
+    PYTHONPATH: fromEnvironment('ATTNSCOPE_OLDEST_TRANSFORMERS'),
+  };
+  return [
+    ['check on the oldest torch', oldest, 'gpt_forward'],
+    ['watch on the oldest torch', { ...oldest, ...watching }, 'bert_backward t5'],
+  ];
+}
+
+describe.each<Runs>([
   ['check', newest, 'gpt t5 bert_forward'],
   ['watch', { ...newest, ...watching }, 'gpt_backward bert t5_forward'],
-  ['check on the oldest torch', oldest, 'gpt_forward'],
-  ['watch on the oldest torch', { ...oldest, ...watching }, 'bert_backward t5'],
+  ...(process.env.ATTNSCOPE_ALL ? onOldestTorch() : []),
 ])('%s', (_, settings, runs) => {
   const run = runsOf(FILE, { ...settings, GLIBC_TUNABLES, RUNS: runs });
 

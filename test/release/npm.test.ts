@@ -39,45 +39,50 @@ async function tarball(): Promise<string> {
   return join(clone, `attnscope-${version}.tgz`);
 }
 
-describe.each([
+const SOURCES = [
   ['the tarball', tarball],
   ['a git URL', async () => `git+${pathToFileURL(repository).href}`],
-])('installed from %s', (_, source) => {
-  const cwd = project({ 'package.json': '{}', 'train.py': caseFile('chat-left-padding/bug.py') });
-  const installed = join(cwd, 'node_modules', 'attnscope');
+] as const;
 
-  beforeAll(async () => {
-    await run('npm', ['install', '--prefer-offline', '--no-audit', await source()], cwd);
-  });
+describe.each(process.env.ATTNSCOPE_ALL ? SOURCES : SOURCES.slice(0, 1))(
+  'installed from %s',
+  (_, source) => {
+    const cwd = project({ 'package.json': '{}', 'train.py': caseFile('chat-left-padding/bug.py') });
+    const installed = join(cwd, 'node_modules', 'attnscope');
 
-  test('it finds a fault on Dawn, links to a page that it has, and writes HTML', async () => {
-    const env = { ...process.env, ...TEST_ENV, ...driverInTools() };
-    const { code, stdout } = await promisify(execFile)(
-      join(cwd, 'node_modules', '.bin', 'attnscope'),
-      ['check', '--python', PYTHON, '--out', 'capture', '--html', 'report.html', 'train.py'],
-      { cwd, env },
-    ).catch((failure) => failure);
-    expect([code, stdout]).toEqual([
-      1,
-      expect.stringMatching(/train\.py:24: error \[masked-row\][^]*Engine: Dawn on /),
-    ]);
-    expect(readFileSync(/More: (.*)/.exec(stdout)![1], 'utf8')).toContain('masked-row');
-    const page = readFileSync(join(cwd, 'report.html'), 'utf8');
-    for (const name of ['webview.js', 'webview.css'])
-      expect(page).toContain(readFileSync(join(installed, 'dist', name), 'utf8').slice(0, 500));
-  });
+    beforeAll(async () => {
+      await run('npm', ['install', '--prefer-offline', '--no-audit', await source()], cwd);
+    });
 
-  test('it holds the command, the manual and the licences, and nothing else', () => {
-    const files = readdirSync(installed, { recursive: true, withFileTypes: true })
-      .filter((entry) => entry.isFile())
-      .map(({ parentPath, name }) => relative(installed, join(parentPath, name)))
-      .filter((file) => !file.includes('__pycache__'));
-    const wanted =
-      /^(package\.json|(README|CHANGELOG)\.md|LICENSE|docs\/.*\.md|dist\/[\w-]+\.(js|css|txt)|dist\/probe\/.*)$/;
-    expect(files.filter((file) => !wanted.test(file))).toEqual([]);
-    expect(files).toEqual(expect.arrayContaining(FINDING_CODES.map(pageOf)));
-    const notices = readFileSync(join(installed, 'dist', 'THIRD-PARTY-NOTICES.txt'), 'utf8');
-    expect(notices).toMatch(/^commander \S+ \(cli\.js\)\n\n.*MIT[^]*The Dawn & Tint Authors/m);
-    expect(notices).not.toMatch(/^(vitest|esbuild) /m);
-  });
-});
+    test('it finds a fault on Dawn, links to a page that it has, and writes HTML', async () => {
+      const env = { ...process.env, ...TEST_ENV, ...driverInTools() };
+      const { code, stdout } = await promisify(execFile)(
+        join(cwd, 'node_modules', '.bin', 'attnscope'),
+        ['check', '--python', PYTHON, '--out', 'capture', '--html', 'report.html', 'train.py'],
+        { cwd, env },
+      ).catch((failure) => failure);
+      expect([code, stdout]).toEqual([
+        1,
+        expect.stringMatching(/train\.py:24: error \[masked-row\][^]*Engine: Dawn on /),
+      ]);
+      expect(readFileSync(/More: (.*)/.exec(stdout)![1], 'utf8')).toContain('masked-row');
+      const page = readFileSync(join(cwd, 'report.html'), 'utf8');
+      for (const name of ['webview.js', 'webview.css'])
+        expect(page).toContain(readFileSync(join(installed, 'dist', name), 'utf8').slice(0, 500));
+    });
+
+    test('it holds the command, the manual and the licences, and nothing else', () => {
+      const files = readdirSync(installed, { recursive: true, withFileTypes: true })
+        .filter((entry) => entry.isFile())
+        .map(({ parentPath, name }) => relative(installed, join(parentPath, name)))
+        .filter((file) => !file.includes('__pycache__'));
+      const wanted =
+        /^(package\.json|(README|CHANGELOG)\.md|LICENSE|docs\/.*\.md|dist\/[\w-]+\.(js|css|txt)|dist\/probe\/.*)$/;
+      expect(files.filter((file) => !wanted.test(file))).toEqual([]);
+      expect(files).toEqual(expect.arrayContaining(FINDING_CODES.map(pageOf)));
+      const notices = readFileSync(join(installed, 'dist', 'THIRD-PARTY-NOTICES.txt'), 'utf8');
+      expect(notices).toMatch(/^commander \S+ \(cli\.js\)\n\n.*MIT[^]*The Dawn & Tint Authors/m);
+      expect(notices).not.toMatch(/^(vitest|esbuild) /m);
+    });
+  },
+);

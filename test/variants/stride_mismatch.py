@@ -1,6 +1,5 @@
 import torch
 from torch import nn
-from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import flash_attn
 from parts import attend, learn, leaves
@@ -98,10 +97,13 @@ def faulty_gate_keeps_the_order_of_a_later_transpose():
 def faulty_kernel_that_cannot_be_run_again():
     """backward raises on the layout of grad_output"""
 
-    def insist(grad, _):
-        assert grad.is_contiguous(), "dout must be contiguous"
+    calls = iter(range(9))  # an iterator cannot be restored
 
-    torch.distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    def insist(grad, _):
+        next(calls)
+        assert grad.is_contiguous(), "dout must be contiguous"
+        return grad
+
     out = strided_kernel(insist)(*leaves())
     learn(out.transpose(1, 2).flatten(2))  # here
 
