@@ -72,6 +72,7 @@ class RepeatedCalls:
             or (args[4] if count > 4 else kwargs.get("dropout_p"))
             or this_thread.is_inside_call
             or q.is_nested
+            or not (q.numel() and v.numel())
         ):
             return None
         try:
