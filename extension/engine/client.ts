@@ -19,7 +19,7 @@ import { holdCaptures } from './store/holders';
 import { readSetAside } from './store/set-aside';
 import { tidySetAside } from './store/set-aside-folder';
 
-export { layered } from './script/environment';
+export { layered, withChanges } from './script/environment';
 export { createCaptureFolder } from './store/folders';
 export { holdCaptures } from './store/holders';
 export { gpuNamed, localGpu } from './gpu/local-gpu';

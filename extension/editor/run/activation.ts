@@ -5,7 +5,7 @@ import { basename, join, posix, win32 } from 'node:path';
 import { promisify } from 'node:util';
 import * as z from 'zod';
 import { usage } from '../../common/problems';
-import { layered } from '../../engine/client';
+import { layered, withChanges } from '../../engine/client';
 import { messageOf } from '../../model/format';
 
 export type Variables = Record<string, string | null>;
@@ -18,7 +18,7 @@ const strings = z.record(z.string(), z.string());
 
 /** The changes to the editor's variables, which begin with those in `terminal`. */
 export async function activated(python: string, terminal: Variables): Promise<Variables> {
-  const base = applied(terminal);
+  const base = withChanges(process.env, terminal);
   const prefix = prefixOf(python);
   const isConda = prefix !== undefined && existsSync(join(prefix, 'conda-meta'));
   const PATH = pathWith(python, base.PATH ?? '', prefix !== undefined);
@@ -53,11 +53,6 @@ export function pathWith(
   const hasMore = platform === 'win32' && path.basename(folder) !== 'Scripts';
   const more = hasMore ? [...CONDA_ON_WINDOWS, 'Scripts'] : [];
   return [folder, ...more.map((each) => path.join(folder, each)), current].join(path.delimiter);
-}
-
-function applied(changes: Variables): NodeJS.ProcessEnv {
-  const entries = Object.entries(layered<string | null | undefined>([process.env, changes]));
-  return Object.fromEntries(entries.map(([name, value]) => [name, value ?? undefined]));
 }
 
 /** Links are not followed, since a venv's interpreter is a link to another's. */
@@ -110,7 +105,7 @@ async function afterScripts(
   );
   const steps = files.map((file) => `${isWindows ? 'call' : '.'} ${file}`);
   const line = [...steps, `${program} -I -S -c ${code}`].join(isWindows ? ' & ' : '; ');
-  const env = applied({ ...changes, ...passed });
+  const env = withChanges(process.env, { ...changes, ...passed });
   const shell = isWindows ? 'cmd.exe' : 'bash';
   const running = promisify(execFile)(line, { env, shell, timeout: TIMEOUT_MS, windowsHide: true });
   // A script that asks a question gets no answer.

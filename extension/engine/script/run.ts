@@ -15,7 +15,7 @@ import type { EngineMethods, FromEngine } from '../../protocol/engine-messages';
 import { attempt } from '../attempt';
 import { createCaptureFolder } from '../store/folders';
 import { tidySetAside } from '../store/set-aside-folder';
-import { layered } from './environment';
+import { withChanges } from './environment';
 import { CaptureFollower } from './follow';
 import { protectedCommand } from './launcher';
 import { isRunning } from './process-tree';
@@ -48,8 +48,7 @@ export async function runScript(
   { probeFolder, send, onPoll, onStart, ...host }: ScriptHost,
 ): Promise<{ folder: string; ending: Ending }> {
   const { cwd } = request;
-  const variables = Object.entries(layered([host.env, request.env ?? {}]));
-  const env = Object.fromEntries(variables.map(([name, value]) => [name, value ?? undefined]));
+  const env = withChanges(host.env, request.env ?? {});
   const { program, command } = commandOf(request, env);
   const folder = createCaptureFolder(request.destination);
   try {
