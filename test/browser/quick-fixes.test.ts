@@ -1,14 +1,17 @@
 /** The light bulb and the panel's button, in a file with a BOM, CRLF, tabs and non-ASCII text. */
-import { readFileSync } from 'node:fs';
+import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, vi } from 'vitest';
+import { writeFiles } from '../support/files';
 import { editorWith, test } from '../support/installed';
 import { agreeToRun, lens, notification, openFile } from '../support/workbench';
 
 const FAULTY = [
+  'import os, time',
   'import torch',
   'import torch.nn.functional as F',
   '',
+  'while os.path.exists("wait"): time.sleep(0.1)',
   'q, k, v = (torch.randn(1, 2, 12, 8, requires_grad=True) for _ in "qkv")',
   'if __name__ == "__main__":',
   '\tgröße = {"😀": F.scaled_dot_product_attention(q[:, :, 8:], k, v, is_causal=True)}',
@@ -35,17 +38,23 @@ test('a fix is tried on a copy, and applying it keeps an edit made since', async
   await agreeToRun(page);
   await lens(page, 'causal-alignment').first().waitFor();
   await view.getByRole('button', { name: 'Try this fix' }).waitFor();
+  await line('__main__').click({ position: { x: 20, y: 5 } });
+  await page.keyboard.press('ArrowDown');
+  // The editor cancels a slow request for the menu that comes right after a cursor move, so the
+  // cursor stays where it is between attempts.
   await vi.waitFor(async () => {
-    await line('__main__').click({ position: { x: 20, y: 5 } });
-    for (const key of ['ArrowDown', 'Control+.']) await page.keyboard.press(key);
+    await page.keyboard.press('Control+.');
     await page
       .locator('.action-widget .monaco-list-row', { hasText: `Try this fix: ${TITLE}` })
       .waitFor({ timeout: 10_000 })
       .finally(() => page.keyboard.press('Escape'));
   }, 90_000);
+  // Otherwise the trial may end before it is cancelled.
+  writeFiles(workspace, { wait: '' });
   await lens(page, 'Try this fix').click();
   await notification(page, 'Trying the fix').getByRole('button', { name: 'Cancel' }).click();
   await lens(page, 'Trying the fix').waitFor({ state: 'hidden' });
+  rmSync(join(workspace, 'wait'));
   await view.getByRole('button', { name: 'Try this fix' }).click();
 
   await view.getByText('The fix works: the script was run with it').waitFor();
