@@ -54,13 +54,14 @@ export function writtenCall(
       (terms.some(({ how }) => how === 'fill')
         ? `scores = torch.where(mask <= ${HIDING_BIAS}, ${mask}, scores + ${mask})`
         : `scores = scores + ${mask}`),
+    joinSinks(call),
     isBare
       ? [
           `weights = torch.exp(scores${shift ? shifts[shift] : ''})`,
           'weights = weights / weights.sum(-1, keepdim=True)',
         ]
       : 'weights = scores.softmax(-1)',
-    'return weights.to(v.dtype) @ v',
+    `return weights${cutSinks(call)}.to(v.dtype) @ v`,
   );
 }
 
@@ -72,6 +73,7 @@ export function kernelSlot({ site, layout, causal, tensors }: Call): string[] {
     "Every tensor has the run's strides, as a view that ends in (sequence, dim). So must the output.",
     axes && `The kernel took q as (${axes.join(', ')}).`,
     tensors.mask && 'The mask is what the kernel was given, or was measured to apply.',
+    tensors.sinks && 'There is one sink for each head: a kernel may want sinks.flatten().',
     site.location && `In the run: ${site.location.text}`,
   );
   return [...hints.flatMap(comment), 'print("Call the kernel in attention().")', 'sys.exit(2)'];
@@ -105,8 +107,9 @@ export function plainCall(call: Call): string[] {
           `visible = ${everywhere}.tril(${diagonal})`,
           'scores = scores.masked_fill(~visible, -math.inf)',
         ],
+    joinSinks(call),
     'empty = scores.isneginf().all(-1, keepdim=True)',
-    'return scores.masked_fill(empty, 0).softmax(-1).masked_fill(empty, 0) @ v',
+    `return scores.masked_fill(empty, 0).softmax(-1).masked_fill(empty, 0)${cutSinks(call)} @ v`,
   );
 }
 
@@ -116,4 +119,15 @@ export function definition(name: string, parameters: string[], body: string[]): 
 
 function softCap({ variant: { softCap: cap } = {} }: Call): string | false {
   return cap !== undefined && `scores = ${cap} * torch.tanh(scores / ${cap})`;
+}
+
+function joinSinks({ tensors }: Call): string | undefined {
+  return (
+    tensors.sinks &&
+    'scores = torch.cat([scores, sinks.to(scores.dtype).expand(*scores.shape[:-1], 1)], -1)'
+  );
+}
+
+function cutSinks({ tensors }: Call): string {
+  return tensors.sinks ? '[..., :-1]' : '';
 }

@@ -7,8 +7,7 @@ import { formatNumber } from '../model/format';
 import { sizeOf } from '../model/heads';
 import { ERROR_FLOOR } from '../model/precision';
 import { indented, lines, opening } from './python';
-import type { Derivative, Symptom } from './subject';
-import type { Input } from './tensors';
+import type { Derivative, Input, Symptom } from './subject';
 
 export interface Differentiation {
   /** The variables that `attention` takes. */
@@ -61,6 +60,7 @@ export function numbersCheck(
   const gradients = hasGradOut ? learned : [];
   const heads = sizeOf(call.tensors.q.shape.slice(0, -2));
   const noises = gradients.flatMap((name) => {
+    if (name === 'sinks') return [];
     const noise = typicalNoise(call, name === 'mask' ? 'dbias' : `d${name}`, dtype);
     const inHead = noise / Math.sqrt(heads);
     return inHead > 0 && Number.isFinite(inHead) ? [`"d${name}": ${formatNumber(inHead)}`] : [];
@@ -83,6 +83,15 @@ export function numbersCheck(
   const error = `def norms(values):
     """One for each head."""
     return torch.atleast_2d(values).norm(dim=(-2, -1))`;
+  const otherInputs = inputs
+    .slice(3)
+    .map((name) => `, ${name}`)
+    .join('');
+  const sinkNoise = `
+# A sink's gradient is a sum over all its queries, of terms that cancel.
+weights = 1 - plain(q.double(), k.double(), torch.ones_like(v).double()${otherInputs})
+squares = norms(weights * grad_out * exact["out"]).square()
+NOISE["dsinks"] = TOLERANCE * squares.sum_to_size(sinks.shape[:-2]).sqrt()`;
   const verdict = `LEARNED = [${learned.map((name) => `"${name}"`).join(', ')}]
 TOLERANCE = ${ERROR_FLOOR[dtype]}  # for ${dtype}
 # What a correct kernel may leave in a head whose terms cancel.
@@ -90,7 +99,7 @@ NOISE = {${noises.join(', ')}}
 # In place of those, for the head that was found wrong: what rounding can do to its own values.
 LIMITS = {${limits.join(', ')}}
 
-exact, in_float32 = results(plain, torch.float64), results(plain, torch.float32)
+exact, in_float32 = results(plain, torch.float64), results(plain, torch.float32)${gradients.includes('sinks') ? sinkNoise : ''}
 faults = []
 for name, values in results(attention).items():
     if not values.isfinite().all():

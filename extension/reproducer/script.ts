@@ -11,8 +11,8 @@ import { numbersCheck, raisingCheck } from './checks';
 import { limitsOf } from './limits';
 import { nestingOf } from './nested';
 import { comment, lines } from './python';
-import { needsKernel, type Subject, type Symptom } from './subject';
-import { type Input, type Storage, tensorsOf } from './tensors';
+import { inputsOf, needsKernel, type Subject, type Symptom } from './subject';
+import { type Storage, tensorsOf } from './tensors';
 
 /** Fills the first two lines, so that no captured text can act as Python's encoding comment. */
 const DOCSTRING = `"""One attention call from a training run, with its real tensors and strides. Needs only PyTorch.
@@ -48,7 +48,7 @@ export function scriptFor(subject: Subject): Script {
   const { call, finding, symptom } = subject;
   const { tensors, stored, learned = [] } = call;
   const raises = symptom.kind === 'raises';
-  const inputs: Input[] = tensors.mask ? ['q', 'k', 'v', 'mask'] : ['q', 'k', 'v'];
+  const inputs = inputsOf(call);
   const hasGradOut =
     Boolean(stored.gradOut && !tensors.gradOut?.nonfinite) && !isInForward(symptom);
   const loaded = tensorsOf(subject, hasGradOut ? [...inputs, 'gradOut'] : inputs);

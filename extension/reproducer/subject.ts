@@ -16,6 +16,9 @@ export type Symptom =
 /** How far the call was differentiated when it raised. */
 export type Derivative = 'forward' | 'backward' | 'second-backward' | 'forward-mode';
 
+const INPUTS = ['q', 'k', 'v', 'mask', 'sinks'] as const;
+export type Input = (typeof INPUTS)[number];
+
 export interface Subject {
   call: Call;
   finding: Finding | undefined;
@@ -111,7 +114,6 @@ function obstacleIn(call: Call): string | undefined {
   if (flex) return "it runs the script's own score and mask functions, and a capture holds no code";
   if (needsKernel(call) && (variant.packing ?? variant.window ?? variant.alibiSlopes))
     return "a reproducer cannot express a kernel's offsets, window or ALiBi slopes";
-  if (tensors.sinks) return 'a reproducer cannot express attention sinks';
   if (inCompiledCode) return 'it ran within compiled code, which a capture does not hold';
   if (!hasInputs(call)) return 'its tensors were not kept, which a larger budget would change';
   if ([tensors.q, tensors.k, tensors.v, tensors.mask].some((facts) => facts?.nonfinite))
@@ -174,8 +176,17 @@ function symptomOf(call: Call, finding: Finding | undefined): Symptom {
     : (['out', ...GRADIENT_ROLES] as const);
   const tensor = made.find((role) => tensors[role]?.nonfinite);
   if (tensor) return { kind: 'nonfinite', tensor };
-  const isWrong = finding?.severity === 'error' && WRONG_NUMBERS.includes(finding.code);
+  const isWrong =
+    finding?.severity === 'error' &&
+    (WRONG_NUMBERS.includes(finding.code) ||
+      (finding.code === 'no-gradient' && dropsGradientOfSinks(call)));
   return { kind: isWrong ? 'wrong' : 'none' };
+}
+
+function dropsGradientOfSinks(call: Call): boolean {
+  return (
+    needsKernel(call) && call.learned?.includes('sinks') === true && !call.tensors.dsinks?.norm
+  );
 }
 
 function lacksSecond({ message }: ScriptException): boolean {
@@ -196,8 +207,12 @@ function hasHappened({ predicted, severity }: Finding): boolean {
   return !predicted && severity !== 'note';
 }
 
-function hasInputs({ tensors, stored }: Call): boolean {
-  return Boolean(stored.q && stored.k && stored.v && (!tensors.mask || stored.mask));
+export function inputsOf({ tensors }: Call): Input[] {
+  return INPUTS.filter((name) => tensors[name]);
+}
+
+function hasInputs(call: Call): boolean {
+  return inputsOf(call).every((name) => call.stored[name]);
 }
 
 function keptCallsIn({ calls }: Capture): string {

@@ -5,7 +5,7 @@ import type { StoredTensor } from '../capture/capture';
 import type { TensorFacts } from '../capture/schema';
 import { extentOf, type HeadIndex } from '../model/heads';
 import { numbers } from './python';
-import { needsKernel, type Subject } from './subject';
+import { type Input, needsKernel, type Subject } from './subject';
 
 /** A float64 reference of more would need gigabytes. */
 const MAX_SCORES = 2 ** 24;
@@ -14,8 +14,8 @@ const LARGEST_OFFSET = 2 ** 24;
 /** No kernel needs a coarser alignment. */
 const ALIGNMENT = 4096;
 
-const VARIABLES = { q: 'q', k: 'k', v: 'v', mask: 'mask', gradOut: 'grad_out' } as const;
-export type Input = 'q' | 'k' | 'v' | 'mask';
+const variableFor = (input: Input | 'gradOut'): string =>
+  input === 'gradOut' ? 'grad_out' : input;
 
 /** Elements `start` to `end` of one of the run's storages. */
 export interface Storage {
@@ -45,7 +45,7 @@ export function tensorsOf(subject: Subject, inputs: (Input | 'gradOut')[]): Tens
     const [start, end] = [facts.storageOffset, facts.storageOffset + extentOf(facts)];
     const key = JSON.stringify([stored.path, stored.key]);
     const storage = storages.get(key) ?? { name: '', dtype: facts.dtype, stored, start, end };
-    storage.name = [storage.name, VARIABLES[input]].filter(Boolean).join('_');
+    storage.name = [storage.name, variableFor(input)].filter(Boolean).join('_');
     [storage.start, storage.end] = [Math.min(start, storage.start), Math.max(end, storage.end)];
     storages.set(key, storage);
     return [{ input, facts, storage }];
@@ -60,7 +60,7 @@ export function tensorsOf(subject: Subject, inputs: (Input | 'gradOut')[]): Tens
     '# The shape, the strides and the storage offset.',
     ...views.map(({ input, facts: { shape, strides, storageOffset }, storage }) => {
       const layout = [numbers(shape), numbers(strides), storageOffset - droppedOf(storage)];
-      return `${VARIABLES[input]} = ${storage.name}_storage.as_strided(${layout.join(', ')})`;
+      return `${variableFor(input)} = ${storage.name}_storage.as_strided(${layout.join(', ')})`;
     }),
   ];
   const remarks = [

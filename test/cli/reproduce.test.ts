@@ -28,6 +28,7 @@ const SHOWN: Record<string, RegExp> = {
   healthy_grouped_and_causal_in_bfloat16: /dv: error .*\nOK/,
   healthy_with_dropout_and_a_learned_bias: /dmask: error .*\nOK/,
   healthy_by_hand: /dv: error .*\nOK/,
+  healthy_sinks_by_hand: /dv: error .*\nOK/,
 };
 /** What the user adds to a script for their own kernel, and how it then ends. */
 const COMPLETED: [name: string, call: string, status: number, output: RegExp][] = [
@@ -35,6 +36,9 @@ const COMPLETED: [name: string, call: string, status: number, output: RegExp][] 
   ['faulty_own_kernel', 'attend', 0, /OK/],
   ['faulty_kernel_given_a_strided_gradient', 'ReadsDense.apply', 1, /FAULT in dq, dk, dv/],
   ['faulty_kernel_given_a_strided_gradient', 'attend', 0, /OK/],
+  ['faulty_gradient_of_sinks_in_bfloat16', 'HalvesSinkGradient.apply', 1, /FAULT in dsinks\./],
+  ['faulty_gradient_of_sinks_in_bfloat16', 'with_sinks', 0, /dsinks: error .*\nOK/],
+  ['faulty_kernel_with_no_gradient_for_sinks', 'DropsSinkGradient.apply', 1, /FAULT in dsinks\./],
 ];
 const REFUSED = ['faulty_nan_from_before', 'faulty_kernel_with_another_scale'];
 const CODE = 'import pathlib; pathlib.Path("ran").touch()';
@@ -63,8 +67,11 @@ beforeAll(async () => {
   const kernels = readFileSync(join(scripts, 'reproduced_calls.py'), 'utf8');
   for (const [name, call] of COMPLETED) {
     const { script } = (written[name + call] = write(name));
-    const own = `${kernels}\n\ndef attention(q, k, v):\n    return ${call}(q, k, v)\n`;
-    writeFileSync(script, readFileSync(script, 'utf8').replace('def attention(q, k, v):\n', own));
+    const completed = readFileSync(script, 'utf8').replace(
+      /def attention(\(.*\)):\n/,
+      (header, given: string) => `${kernels}\n\n${header}    return ${call}${given}\n`,
+    );
+    writeFileSync(script, completed);
   }
   written.withoutKernel = write('faulty_own_kernel');
   written.withoutTensors = write('faulty_large_scores');

@@ -138,3 +138,43 @@ class IgnoresItsScale(torch.autograd.Function):
 
 def faulty_kernel_with_another_scale():
     IgnoresItsScale.apply(*projected(), 0.9)
+
+
+def with_sinks(q, k, v, sinks):
+    column = sinks.view(-1, 1, 1).expand(*q.shape[:-1], 1)
+    scores = torch.cat([q.float() @ k.float().mT / 8**0.5, column.float()], -1)
+    return scores.softmax(-1)[..., :-1].to(v.dtype) @ v
+
+
+class HalvesSinkGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, q, k, v, sinks):
+        ctx.save_for_backward(q, k, v, sinks)
+        return with_sinks(q, k, v, sinks)
+
+    @staticmethod
+    def backward(ctx, grad):
+        *others, of_sinks = torch.func.vjp(with_sinks, *ctx.saved_tensors)[1](grad)
+        return *others, of_sinks / 2
+
+
+class DropsSinkGradient(HalvesSinkGradient):
+    @staticmethod
+    def backward(ctx, grad):
+        return *HalvesSinkGradient.backward(ctx, grad)[:3], None
+
+
+def learned_sinks():
+    return torch.tensor([1.0, -2.0], requires_grad=True)
+
+
+def faulty_gradient_of_sinks_in_bfloat16():
+    learn(HalvesSinkGradient.apply(*projected(dtype=torch.bfloat16), learned_sinks()))
+
+
+def faulty_kernel_with_no_gradient_for_sinks():
+    learn(DropsSinkGradient.apply(*projected(), learned_sinks()))
+
+
+def healthy_sinks_by_hand():
+    learn(with_sinks(*projected(), learned_sinks()))
