@@ -40,6 +40,8 @@ const bundles = await Promise.all([
     entryPoints: ['extension/editor/extension.ts'],
     outfile: 'dist/extension.cjs',
     external: ['vscode'],
+    // The editor logs an error whenever a library looks for it.
+    define: { navigator: 'undefined' },
   }),
   build({
     ...shared,
