@@ -47,11 +47,16 @@ const lightning: Stack = {
   env: LIGHTNING,
   experiments: HELD,
 };
+const fabric: Stack = {
+  ...lightning,
+  name: 'Fabric',
+  command: (fault) => [PYTHON, 'with_fabric.py', fault],
+};
 const [fsdp, dtensor, zero2] = [torch('fsdp'), torch('tp-dtensor'), deepspeed(2, 'fp32', ZERO)];
 const zero3 = deepspeed(3, 'fp32', SHARDED);
 
 describe.each([
-  ...[fsdp, torch('fsdp-bf16'), torch('tp'), dtensor, lightning],
+  ...[fsdp, torch('fsdp-bf16'), torch('tp'), dtensor, lightning, fabric],
   ...[deepspeed(1, 'bf16', ZERO), zero2, deepspeed(2, 'fp16', ZERO), zero3],
 ])('$name', ({ name, command, env, experiments }) => {
   test('a healthy run is clean, and its weights are those of a run with no probe', async () => {
@@ -62,13 +67,15 @@ describe.each([
       expect(report.coverage.steps).toBe(6);
       expect(report.coverage.skippedSteps > 0).toBe(name.includes('fp16'));
       expectGradientsCompared(report);
+      // Only the LightningModule's own attribute comes before the layer's name, and no wrapper's.
+      for (const { module } of report.calls) expect(module).toMatch(/^(model\.)?blocks\.[01]$/);
       expect(weightsIn(stderr)).toEqual(alone);
       if (mode === 'check') expect(experimentsIn(report)).toMatchObject(experiments);
     }
   });
 });
 
-describe.each([fsdp, torch('tp'), dtensor, lightning, zero2, zero3])(
+describe.each([fsdp, torch('tp'), dtensor, lightning, fabric, zero2, zero3])(
   '$name',
   ({ name, command, env }) => {
     test.each(['check', 'watch'])('%s names the line and rank of a fault', async (mode) => {

@@ -20,10 +20,8 @@ from attnscope.attention_call import AttentionCall
 from attnscope.base.frames import outward
 from attnscope.base.locations import user_line
 from attnscope.base.patching import Function
-from attnscope.experiments.model.observed.comments import PROPERTIES
 from attnscope.experiments.model.observed.forward_pass import Contents, ForwardPass
 from attnscope.experiments.model.observed.invocation import Invocation
-from attnscope.experiments.model.rerun.rerun import Unsupported
 from attnscope.experiments.model.sharded.agreement import Agreements
 from attnscope.experiments.model.sharded.gathered import is_sharded
 from attnscope.experiments.model.sharded.refusals import reason_not_to_rerun
@@ -31,43 +29,20 @@ from attnscope.experiments.model.sharded.sharded_model import ShardedModel
 from attnscope.experiments.model.subject import Subject
 from attnscope.experiments.state.reachable import CannotRestore
 from attnscope.hooks.dataflow import DataflowHook
+from attnscope.hooks.followed_model import FollowedModel
 from attnscope.hooks.model_methods import ModelMethods, RunningForward, running_forward
 from attnscope.readers.context import Compute, ReaderContext
 from attnscope.tensors.access import unobserved
-from attnscope.torch_api import internals
 from attnscope.torch_api.ranks import collectives_made
 from attnscope.torch_api.wrapping import wrap
 from attnscope.tracing.inside_call import this_thread
 from attnscope.tracing.mode import OperationMode
 from attnscope.tracing.operation import Operation
-from attnscope.tracing.stack import is_data_parallel, module_of
+from attnscope.tracing.stack import module_of
+from attnscope.tracing.wrappers import calls_model_next
 
 _MAX_MODELS = 8
-# Of each model. A later batch may be the first with padding, and generation may follow evaluation.
-_MAX_TRAINING_PASSES = 8
-_MAX_OTHER_PASSES = 400
 _MAX_AWAITING_BACKWARD = 4
-# A projection that starts at zero hides every leak, until the optimizer has moved it.
-_STEPS_FOR_ZERO_WEIGHTS = 2
-
-
-class _Model:
-    def __init__(self, subject: Subject, first_step: int, sharded: ShardedModel | None) -> None:
-        self.subject, self.first_step, self.sharded = subject, first_step, sharded
-        self.is_skipped = False
-        self.has_zero_weights: bool | None = None
-        self.passes_tested = 0
-        self.postponed: list[ForwardPass] = []
-        # By whether it was training.
-        self.passes = {True: 0, False: 0}
-
-    def test_postponed(self) -> None:
-        postponed, self.postponed = self.postponed, []
-        for forward in postponed:
-            may_be_inert = _has_zero_weights(forward.call.model) if self.has_zero_weights else False
-            self.subject.test_pass(
-                forward, forward.predictions, is_main=True, may_be_inert=may_be_inert
-            )
 
 
 class ModelHook:
@@ -95,7 +70,9 @@ class ModelHook:
         return wrap(owner, method or torch_api.MODULE_CALL, around, is_compilable=True)
 
     def _start_over(self) -> None:
-        self._models: weakref.WeakKeyDictionary[nn.Module, _Model] = weakref.WeakKeyDictionary()
+        self._models: weakref.WeakKeyDictionary[nn.Module, FollowedModel] = (
+            weakref.WeakKeyDictionary()
+        )
         self._models_seen = 0
         self._latest: ForwardPass | None = None
         self._awaiting_backward: list[ForwardPass] = []
@@ -130,7 +107,7 @@ class ModelHook:
         if (
             not is_own
             or is_nested
-            or _is_wrapper(module)
+            or calls_model_next(module)
             or (method and self._methods.trains(original))
         ):
             return original(module, *args, **kwargs)
@@ -207,14 +184,7 @@ class ModelHook:
         if model is None or model.is_skipped:
             return None
         self._test_unread()
-        is_training = module.training and torch.is_grad_enabled()
-        if model.sharded and not is_training:  # one rank may evaluate longer than another
-            model.subject.note_untested("sharded-inference", PROPERTIES)
-            self._latest = None
-            return None
-        if model.passes[is_training] >= (
-            _MAX_TRAINING_PASSES if is_training else _MAX_OTHER_PASSES
-        ):
+        if not model.takes_pass(module.training and torch.is_grad_enabled()):
             self._latest = None
             return None
         reason = self._reason_to_skip(module)
@@ -229,16 +199,10 @@ class ModelHook:
                     )
         except CannotRestore:
             reason = "state"
-        self._skip(model, reason or "state")
+        model.skip(reason or "state")
         return None
 
-    def _skip(self, model: _Model, reason: str) -> None:
-        model.is_skipped = True
-        model.subject.skip_all(reason)
-        if model.sharded:
-            self._agreements.refuse()
-
-    def _model_for(self, module: nn.Module) -> _Model | None:
+    def _model_for(self, module: nn.Module) -> FollowedModel | None:
         # With compiled code the model is still listed, with the reason why it is skipped.
         is_followed = self._mode.is_wanted or self._has_compiled_code
         is_wanted = is_followed and not self._recorder.settings.is_comparison
@@ -257,10 +221,11 @@ class ModelHook:
                 return None
             self._models_seen += 1
             write = partial(self._recorder.write_once, "experiment", modelId=self._models_seen)
-            self._models[module] = _Model(
+            self._models[module] = FollowedModel(
                 Subject(module, self._runner, write),
-                self._recorder.steps.current,
+                self._recorder.steps,
                 ShardedModel(self._runner, self._agreements) if is_sharded(module) else None,
+                self._agreements,
             )
         return self._models[module]
 
@@ -278,7 +243,7 @@ class ModelHook:
         model.passes[forward.call.is_training] += 1
         self._latest = forward
         if not model.sharded and collectives_made() != self._collectives_before:
-            self._skip(model, "ranks")
+            model.skip("ranks")
             return
         if output is None:
             model.subject.note_untested("no-predictions")
@@ -331,18 +296,7 @@ class ModelHook:
     def _test_unread(self) -> None:
         forward, self._unread = self._unread, None
         if forward is not None:
-            self._test_without_loss(forward)
-
-    def _test_without_loss(self, forward: ForwardPass) -> None:
-        model = self._models[forward.call.model]
-        if model.sharded:
-            model.subject.note_untested("sharded-inference", PROPERTIES)
-        elif forward.output and (
-            model.passes_tested < _MAX_TRAINING_PASSES or forward.output.is_last_read
-        ):
-            model.passes_tested += 1
-            is_main = not self._recorder.steps.has_optimizer
-            model.subject.test_pass(forward, [forward.output], is_main=is_main)
+            self._models[forward.call.model].test_without_loss(forward)
 
     def after_backward(self, fills_gradients: bool) -> None:
         with self._own_work():
@@ -352,56 +306,9 @@ class ModelHook:
                 if any(each.gradient is not None for each in forward.predictions):
                     forward.release()
                     self._latest = None
-                    self._test_after_backward(forward, fills_gradients)
+                    self._models[forward.call.model].test_after_backward(forward, fills_gradients)
                 elif forward.step >= self._recorder.steps.current:
                     self._awaiting_backward.append(forward)
-
-    def _test_after_backward(self, forward: ForwardPass, fills_gradients: bool) -> None:
-        module = forward.call.model
-        model = self._models[module]
-        groups = [g for each in self._recorder.steps.weights.optimizers for g in each.param_groups]
-        trained = {id(each) for group in groups for each in group["params"]} if groups else None
-        if not model.sharded and is_sharded(module):  # an outer module had gathered its weights
-            self._skip(model, "weights")
-        elif not model.sharded:
-            self._test_with_loss(forward, fills_gradients, trained)
-        elif not model.is_skipped:
-            try:
-                with model.sharded.gathered(forward) as whole:
-                    self._test_with_loss(
-                        forward, fills_gradients, trained and whole.ids_for(trained)
-                    )
-            except Unsupported as reason:
-                self._skip(model, str(reason))
-
-    def _test_with_loss(
-        self, forward: ForwardPass, fills_gradients: bool, trained: set[int] | None
-    ) -> None:
-        module, steps = forward.call.model, self._recorder.steps
-        model = self._models[module]
-        model.subject.stop_decoding()
-        scored = [
-            each
-            for each in forward.predictions
-            if each.gradient is not None and each.gradient.isfinite().all()
-        ]
-        if not scored or steps.saw_nonfinite:
-            return
-        if steps.weights.are_trained_as_flat_copies():
-            model.subject.note_untested("master-weights", ["gradients"])
-        elif fills_gradients and any(each.grad is not None for each in module.parameters()):
-            model.subject.test_gradients(forward, scored[0], trained)
-
-        forward.predictions = scored
-        if model.has_zero_weights is None:
-            model.has_zero_weights = _has_zero_weights(module)
-        is_early = steps.current < model.first_step + _STEPS_FOR_ZERO_WEIGHTS
-        if is_early and model.has_zero_weights and not model.sharded:
-            model.postponed = [*model.postponed[:1], forward]
-            model.passes[True] -= 1
-        else:
-            model.postponed.append(forward)
-            model.test_postponed()
 
     def finish(self) -> None:
         """Tests what was put off, since the script or its test is about to end."""
@@ -412,24 +319,5 @@ class ModelHook:
             for forward in (
                 self._awaiting_backward[-1:] if self._recorder.steps.current == 0 else ()
             ):
-                self._test_without_loss(forward)
+                self._models[forward.call.model].test_without_loss(forward)
         self._start_over()
-
-
-def _is_wrapper(module: nn.Module) -> bool:
-    """These call the model itself next."""
-    is_compiled = internals.ORIGINAL_MODULE in dict(module.named_children())
-    # Under DDP, Lightning redirects one call of `forward` to `training_step`.
-    is_redirected = "forward" in vars(module) and hasattr(type(module), "training_step")
-    is_parallel = is_data_parallel(module) or isinstance(module, nn.DataParallel)
-    is_fabric = type(module).__name__ == "_FabricModule"
-    return is_compiled or is_redirected or is_parallel or is_fabric
-
-
-def _has_zero_weights(module: nn.Module) -> bool:
-    """Biases start at zero too, but only gates and projections can hide a layer."""
-    with unobserved():
-        named = module.named_parameters()
-        return any(
-            each.requires_grad and "bias" not in name and not each.any() for name, each in named
-        )

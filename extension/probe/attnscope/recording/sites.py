@@ -14,8 +14,8 @@ from torch import nn
 from attnscope.base.fields import Json
 from attnscope.base.locations import Line, describe_line, is_user_frame, user_line
 from attnscope.capture.log import EventLog
-from attnscope.torch_api import internals
-from attnscope.tracing.stack import class_name, forward_frames, is_data_parallel, module_of
+from attnscope.tracing.stack import forward_frames, module_of
+from attnscope.tracing.wrappers import readable_path
 
 # The function that was called, a module's path, its id and the line.
 _Key = tuple[str, Optional[str], int, Optional[Line]]
@@ -104,7 +104,7 @@ class Sites:
                 if module is owner
             )
             self._roots[id(root)] = root
-            self._paths[id(owner)] = _readable_path(root, path)
+            self._paths[id(owner)] = readable_path(root, path)
             weakref.finalize(owner, self._paths.pop, id(owner), None)
         return self._paths[id(owner)]
 
@@ -115,14 +115,3 @@ def _surroundings(frames: list[FrameType]) -> set[Line]:
     for code in (frame.f_code for frame in own[:1]):
         lines.update((code.co_filename, line) for _, line in dis.findlinestarts(code) if line)
     return lines
-
-
-def _readable_path(root: nn.Module, path: str) -> str:
-    # The wrappers of torch.compile and of data parallelism are no part of the model.
-    path = ".".join(part for part in path.split(".") if part != internals.ORIGINAL_MODULE)
-    if is_data_parallel(root):
-        root, path = root.get_submodule("module"), path.partition(".")[2]
-    root = getattr(root, internals.ORIGINAL_MODULE, root)
-    if not path or path[0].isdigit():
-        return ".".join(filter(None, [class_name(root), path]))
-    return path

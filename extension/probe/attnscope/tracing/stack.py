@@ -12,8 +12,6 @@ from attnscope import torch_api
 from attnscope.base.frames import outward
 from attnscope.torch_api import internals
 
-_DATA_PARALLEL = ("DistributedDataParallel", "DeepSpeedEngine")
-
 
 def module_of(frame: FrameType) -> nn.Module | None:
     if frame.f_code.co_varnames[:1] != ("self",):
@@ -55,15 +53,3 @@ def checkpoint_phase(caller: FrameType) -> str | None:
 
 def _starts_backward(frame: FrameType) -> bool:
     return frame.f_code.co_name == internals.RUN_BACKWARD
-
-
-def class_name(module: nn.Module) -> str:
-    """FSDP2 gives a module a subclass of its own class, named FSDP and that class's name."""
-    kind = type(module)
-    is_fsdp = kind.__name__ == f"FSDP{kind.__bases__[-1].__name__}"
-    return (kind.__bases__[-1] if is_fsdp else kind).__name__
-
-
-def is_data_parallel(module: nn.Module) -> bool:
-    """A wrapper whose `module` is the model."""
-    return any(each.__name__ in _DATA_PARALLEL for each in type(module).__mro__)

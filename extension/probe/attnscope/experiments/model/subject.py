@@ -26,7 +26,7 @@ from attnscope.experiments.model.observed.predictions import Prediction
 from attnscope.experiments.model.rerun.rerun import Rerun, Unsupported
 from attnscope.experiments.model.rotary.find import test_rotary
 from attnscope.experiments.runner import Experiment, Runner
-from attnscope.tracing.stack import class_name
+from attnscope.tracing.wrappers import class_name
 
 ON_MODEL = Experiment("model", may_run_on_ranks=True)
 _LEAKS = ("sample", "future", "padding", "document")

@@ -8,7 +8,7 @@ from attnscope.experiments.model.sharded.gathered import module_of_hook
 from attnscope.tensors.access import is_plain
 from attnscope.tensors.dtensor import is_dtensor
 from attnscope.torch_api import internals
-from attnscope.tracing.stack import is_data_parallel
+from attnscope.tracing.wrappers import is_data_parallel
 
 
 def reason_not_to_rerun(model: nn.Module) -> str | None:
