@@ -31,11 +31,21 @@ interface Extras {
   env?: NodeJS.ProcessEnv;
 }
 
-/** `args` follow `attnscope check`. `printed` is what the script wrote. */
-export async function checkAs(name: string, args: string[], { files = {}, env }: Extras = {}) {
+/** `args` follow `attnscope check`. */
+export function checkAs(name: string, args: string[], extras: Extras = {}) {
+  return runAs(name, 'check', ['--out', 'capture', ...args], extras);
+}
+
+/** `printed` is what the script wrote. */
+export async function runAs(
+  name: string,
+  command: string,
+  args: string[],
+  { files = {}, env }: Extras = {},
+) {
   const folder = writeFiles(freshFolder(name), files);
   const { status, stdout, stderr } = await attnscope(
-    ['check', '--json', '--python', PYTHON, '--out', 'capture', ...args],
+    [command, '--json', '--python', PYTHON, ...args],
     folder,
     { ...SHARED, ...env },
   );

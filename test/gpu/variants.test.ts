@@ -1,4 +1,7 @@
-/** test/variants/ on CUDA. The messages' figures differ there, but not the codes or the lines. */
+/**
+ * test/variants/ on CUDA, with the faults that experiments on a whole model find. The messages'
+ * figures differ there, but not the codes or the lines.
+ */
 import { readdirSync, readFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { test } from 'vitest';
@@ -8,8 +11,11 @@ import { ROOT, writeFiles } from '../support/files';
 import { captureOfFork } from '../support/forks';
 import { alarmsOf, freshFolder, runVariants } from './runs';
 
-/** These stand in for a GPU's driver, compiler or library, which other files here use for real. */
-const STAND_INS = ['shared_memory', 'no_kernel_config', 'launch_limit', 'bias_alignment'];
+/** These stand in for a device, or for a GPU's driver, compiler or library. */
+const STAND_INS = [
+  ...['shared_memory', 'no_kernel_config', 'launch_limit', 'bias_alignment'],
+  ...['libraries', 'other_device'],
+];
 const CPU_ONLY = [
   'no_backend.faulty_backend_of_another_device',
   // It makes a mask during backward, where the default device does not hold.
