@@ -137,6 +137,53 @@ def test_the_shorter_way_records_what_the_usual_way_does(tmp_path):
     assert shorter == usual and usual[:2] == (1, 1)
 
 
+# No fused kernel on a CPU takes dropout, so this makes the math backend one node, as on a GPU.
+WITH_DROPOUT = """
+import attnscope.recording.light.repeated as repeated, os
+shortened, on_exit = [], repeated.RepeatedCall.on_exit
+repeated.RepeatedCall.on_exit = lambda *args: (shortened.append(1), on_exit(*args))[1]
+class ScaledDotProductInOneNode(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, q, k, v, dropout_p):
+        attend = lambda *qkv: torch.ops.aten.scaled_dot_product_attention(*qkv, None, dropout_p)
+        out, ctx.pull_back = torch.func.vjp(attend, q, k, v)
+        return out.clone()
+    @staticmethod
+    def backward(ctx, grad):
+        return *ctx.pull_back(grad), None
+class Fusing(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function.__name__ == "scaled_dot_product_attention" and step < int(os.environ["FUSED"]):
+            return ScaledDotProductInOneNode.apply(*args, kwargs["dropout_p"])
+        return function(*args, **kwargs or {})
+layer = nn.Linear(8, 24)
+optimizer = torch.optim.SGD(layer.parameters(), 0.01)
+try:
+    for step in range(12):
+        q, k, v = layer(torch.randn(2, 2, 9, 8)).chunk(3, -1)
+        gain, state = 1e30 if step == 10 else 1, torch.get_rng_state()
+        with Fusing():
+            out = F.scaled_dot_product_attention(q * gain, k * gain, v, dropout_p=0.5)
+        optimizer.zero_grad()
+        out.sin().sum().backward()
+        optimizer.step()
+finally:
+    torch.set_rng_state(state)
+    print(len(shortened))
+    print(torch.dropout(torch.ones(2, 2, 9, 9), 0.5, True).bool().tolist())
+"""
+
+
+@pytest.mark.parametrize("fused_steps", [12, 10])
+def test_the_shorter_way_keeps_the_mask_that_dropout_drew(tmp_path, fused_steps):
+    settings = {"ATTNSCOPE_WATCH": "1", "ATTNSCOPE_HEALTH_EVERY": "1000"}
+    run = run_source(WITH_DROPOUT, tmp_path, FUSED=str(fused_steps), **settings)
+    shortened, drawn = run.stdout.splitlines()
+    (failed,) = [at for at, each in enumerate(run.of("call")) if each["step"] == 10]
+    assert int(shortened) >= 6 and run.of("probe-error") == []
+    assert str(run.stored(failed)["keep"].tolist()) == drawn
+
+
 UNREADABLE_LATER = """
 class Layer(nn.Module):
     def forward(self, x): return F.scaled_dot_product_attention(x, x, x).sum()

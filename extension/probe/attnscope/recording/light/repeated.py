@@ -33,8 +33,8 @@ from attnscope.tracing.inside_call import this_thread
 from attnscope.tracing.stack import checkpoint_phase
 
 Read = Callable[[tuple[Any, ...], dict[str, Any]], Optional[AttentionCall]]
-# The arguments, the keywords, the output, and the call's place in forward.
-_Held = tuple[tuple[Any, ...], dict[str, Any], Tensor, int]
+# The arguments, the keywords, the output, the call's place in forward, and its `recover`.
+_Held = tuple[tuple[Any, ...], dict[str, Any], Tensor, int, Any]
 
 
 class RepeatedCalls:
@@ -68,8 +68,6 @@ class RepeatedCalls:
         if (
             not (type(q) is type(k) is type(v) is Tensor and torch.is_grad_enabled())
             or not (mask is None or (type(mask) is Tensor and not mask.requires_grad))
-            # Dropout can be drawn again only from the random state before the call.
-            or (args[4] if count > 4 else kwargs.get("dropout_p"))
             or this_thread.is_inside_call
             or q.is_nested
             or not (q.numel() and v.numel())
@@ -83,6 +81,9 @@ class RepeatedCalls:
             site = self._sites.get(number)
             if site is None or site.node_type is not node_type:
                 site = self._sites[number] = _Site(self, number, node_type, read)
+            # Dropout can be drawn again only from the random state before the call.
+            has_dropout = args[4] if count > 4 else kwargs.get("dropout_p")
+            early = _read_unseen(read, args, kwargs) if has_dropout else None
         except Exception:
             return None  # the usual way reports it
         first, mark = torch_api.next_sequence_number(), recorder.log.overwrite_flight
@@ -102,12 +103,19 @@ class RepeatedCalls:
             # Inside torch.func the node is the usual one, but the numbers cannot be read.
             is_usual = type(node) is node_type and has_memory(out)
             if not is_usual:
-                self._add_unusual(name, partial(read, args, kwargs), caller, out, first)
+                late = partial(_read_unseen, read, args, kwargs)
+                self._add_unusual(name, lambda: early or late(), caller, out, first)
                 return out
             this_thread.calls_made += 1
             call = RepeatedCall()
             call.site, call.of = number, site
-            call.held = (args, kwargs, out.detach(), next(recorder.call_order))
+            call.held = (
+                args,
+                kwargs,
+                out.detach(),
+                next(recorder.call_order),
+                early and early.recover,
+            )
             if site.shapes != (q.shape, k.shape):
                 site.note_shapes(q, k)
             site.history.calls += 1
@@ -130,8 +138,7 @@ class RepeatedCalls:
         first: int,
     ) -> None:
         try:
-            with torch_api.DisableTorchFunction():
-                call = read()
+            call = read()
         except Unreadable as reason:
             self.calls.note_unreadable(name, str(reason), caller)
             return
@@ -166,11 +173,11 @@ class _Site:
             self.light.note_raise(self.number, call, error)
 
     def forward_of(self, held: _Held) -> Forward | None:
-        args, kwargs, out, order = held
+        args, kwargs, out, order, recover = held
         if (call := self._read(args, kwargs)) is None:
             return None
-        # Autocast and `sdpa_kernel` may no longer be as they were during the call.
-        call.autocast_dtype, call.grad_enabled = out.dtype, True
+        # Autocast, `sdpa_kernel` and the random state may no longer be as they were during the call.
+        call.autocast_dtype, call.grad_enabled, call.recover = out.dtype, True, recover
         del call.facts["enabled"]
         forward = self.light.forward_of(self.number, call, call.unarranged_inputs())
         record = forward.record
@@ -241,6 +248,11 @@ class RepeatedCall(LightCall):
             site.measurements.add_tensors(measurement, held[0][:2], made[:3], self.size)  # type: ignore[arg-type]
         except Exception:
             site.recorder.note_own_failure()
+
+
+def _read_unseen(read: Read, args: tuple[Any, ...], kwargs: dict[str, Any]) -> AttentionCall | None:
+    with torch_api.DisableTorchFunction():
+        return read(args, kwargs)
 
 
 def _by_role(gradients: Gradients) -> dict[str, Tensor]:
