@@ -132,6 +132,12 @@ export async function startEditor({
   });
   const page = await browser.newPage({ viewport: VIEWPORT });
   page.setDefaultTimeout(90_000);
+  if (process.env.ATTNSCOPE_SLOWDOWN) {
+    const devTools = await page.context().newCDPSession(page);
+    await devTools.send('Emulation.setCPUThrottlingRate', {
+      rate: Number(process.env.ATTNSCOPE_SLOWDOWN),
+    });
+  }
   return {
     page,
     authority,
