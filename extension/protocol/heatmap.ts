@@ -28,6 +28,8 @@ export interface KeptCall {
   hasOutput: boolean;
   /** The largest relative error against the replay. Null where a head was not compared. */
   errorByHead: (number | null)[];
+  /** By head. A sink's gradient is one number, so it is stated and not drawn. */
+  sinkCaptions?: Partial<Record<number, string>>;
   /** The place that a finding names in it, or else its own fault's. Counted as `worst` is. */
   spot?: Spot;
   dtype: string;

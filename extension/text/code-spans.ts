@@ -7,7 +7,7 @@ export interface Span {
 
 /** A flag, a dotted or underscored name, or a name that is called, indexed or assigned. */
 const CODE =
-  /(?<![\w.-])(?:--[a-z][\w-]*|[~.]?[A-Za-z_]\w*(?:\.\w+)*(?=[([]|=[^\s=])|\.?[A-Za-z_]\w*(?:\.\w+)+|[A-Za-z]*_\w*)/y;
+  /(?<![\w.-])(?:--[a-z][\w-]*|[~.-]?[A-Za-z_]\w*(?:\.\w+)*(?=[([]|=[^\s=])|\.?[A-Za-z_]\w*(?:\.\w+)+|[A-Za-z]*_\w*)/y;
 /** What a browser might break: at the sign of an exponent, or after a minus. */
 const NUMBER = /(?<![\w.])(?:-?\d[\d.]*e[-+]?\d+|-\d+(?:\.\d+)?|-[iI]nf\b)[%×]?/y;
 const VALUE = /=(?:-?[\w.]*\w(?:(?<=\de)-\d+)?|(?=[([{])|"[^"]*"|'[^']*')/y;

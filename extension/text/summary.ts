@@ -6,6 +6,7 @@ import type {
   Evidence,
   Figure,
   Finding,
+  FindingCode,
   Proof,
   ReplaySummary,
   Report,
@@ -126,14 +127,16 @@ export function describeOutcome(
   { call, state, hasBackward }: KeptCall,
   { findings }: Report,
 ): string {
-  const isNamed = findings.some(
-    ({ code, evidence }) => code === 'wrong-output' && evidence.call === call,
-  );
-  if (isNamed && state === 'not-compared') return 'output differs';
+  const own = findings.filter(({ evidence }) => evidence.call === call);
+  const has = (code: FindingCode): boolean =>
+    own.some((each) => each.code === code && !each.predicted);
+  if (state === 'agrees' || state === 'not-compared') {
+    if (has('wrong-output')) return 'output differs';
+    if (has('wrong-gradient')) return 'a gradient differs';
+    if (has('no-gradient')) return 'a gradient is missing';
+  }
   if (!hasBackward && state === 'not-compared') return 'forward only';
-  const isForecast = findings.some(
-    ({ predicted, evidence }) => predicted && evidence.call === call,
-  );
+  const isForecast = own.some(({ predicted }) => predicted);
   return isForecast ? `${STATES[state]} here, predicted to fail` : STATES[state];
 }
 

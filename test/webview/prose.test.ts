@@ -12,6 +12,7 @@ test.each([
   'Scores reach <8.8e6>, the error is <2.8e-7>, and the fill is <-1e9> or <-inf>.',
   'Call `.contiguous()` on it (or `grad_output.clone()`), and run with `--cpu`. Then half-precision is fine.',
   'Set `kernel_options={"BLOCK_M": 64}` in `layers.0.attn`, at 0.5 of the steps 1-3.',
+  'It is `-sum(exp(sink - logsumexp) * (grad_out * out).sum(-1))`, over all queries.',
 ])('%s', (expected) => {
   expect(marked(expected.replace(/[`<>]/g, ''))).toBe(expected);
 });

@@ -61,6 +61,7 @@ export function GradientView(props: Props): JSX.Element {
   const values = matrix?.layers[layer];
   const axis = role === 'dk' || role === 'dv' ? 'keys' : 'queries';
   const mark = picture && markIn(call, picture.request);
+  const sinkCaption = picture && call.sinkCaptions?.[picture.request.head];
   const isExcused =
     picture?.deviates && !report.findings.some(({ evidence }) => evidence.call === call.call);
 
@@ -85,6 +86,7 @@ export function GradientView(props: Props): JSX.Element {
       <Failure failure={failure} retry={retry} />
       {picture && (
         <div class={isLoading ? 'stale' : ''}>
+          {sinkCaption && <p class="caption">{sinkCaption}</p>}
           {gradient && matrix && values ? (
             <>
               <p class={`caption ${gradient.state}`}>

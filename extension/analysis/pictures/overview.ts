@@ -2,12 +2,14 @@
 import type { Capture } from '../../capture/capture';
 import { lastOf } from '../../common/layouts';
 import { BACKENDS } from '../../model/backend-choice';
+import { formatNumber } from '../../model/format';
 import type { KeptCall, Overview } from '../../protocol/heatmap';
 import type { Finding, Spot } from '../../protocol/report';
 import { gridOf } from '../read/call-reader';
 import { mapsOf } from '../read/head-health';
 import type { CallCheck } from '../replay/check-calls';
 import { firstNonfinite } from '../replay/fault';
+import { isWrong, type SinkGradient } from '../replay/sink-gradient';
 import type { Judgement } from '../report/findings';
 import { summaryOf } from './layouts';
 
@@ -55,6 +57,14 @@ function spotIn({ call, fault }: CallCheck, finding: Finding | undefined): Spot 
   return own && { sample: own.sample, head: own.head, row: own.row, tensor: own.role };
 }
 
+function sinkCaption(gradient: SinkGradient): [head: number, caption: string] {
+  const { head, measured, replayed } = gradient;
+  const given =
+    measured === undefined ? 'no gradient' : `a gradient of ${formatNumber(measured, 3)}`;
+  const verdict = isWrong(gradient) ? `and should get ${formatNumber(replayed, 3)}` : 'as replayed';
+  return [head, `The sink of head ${head} gets ${given}, ${verdict}.`];
+}
+
 function keptCall(check: CallCheck, findings: Finding[]): KeptCall {
   const { call, compared, fault, worst, errorByHead } = check;
   const { samples, heads } = gridOf(call);
@@ -83,6 +93,9 @@ function keptCall(check: CallCheck, findings: Finding[]): KeptCall {
     hasBackward: Boolean(call.stored.gradOut),
     hasOutput: Boolean(call.stored.out),
     errorByHead: Array.from({ length: heads }, (_, each) => errorByHead.get(each) ?? null),
+    ...(check.sinkGradients?.length && {
+      sinkCaptions: Object.fromEntries(check.sinkGradients.map(sinkCaption)),
+    }),
     spot: spotIn(check, shown),
     dtype: call.tensors.q.dtype,
     backend: BACKENDS.find((backend) => backend === forecast?.predicted?.backend) ?? ran,

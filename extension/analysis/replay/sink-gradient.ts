@@ -19,6 +19,10 @@ export interface SinkGradient extends HeadIndex {
   allowed: number;
 }
 
+export function isWrong({ measured = 0, replayed, allowed }: SinkGradient): boolean {
+  return !(Math.abs(measured - replayed) <= allowed);
+}
+
 interface Sum {
   index: HeadIndex;
   value: number;

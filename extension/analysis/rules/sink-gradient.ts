@@ -1,5 +1,6 @@
 /** Attention sinks that require a gradient, and get none or a wrong one. */
 import { counted, formatNumber } from '../../model/format';
+import { isWrong } from '../replay/sink-gradient';
 import { forEachCall } from './rule';
 import { figure, related } from './shared/wording';
 
@@ -8,9 +9,7 @@ const FORMULA =
 
 export const sinkGradient = forEachCall(({ call, check }) => {
   const { sinkGradients: all = [], fault } = check;
-  const wrong = all.filter(
-    ({ measured = 0, replayed, allowed }) => !(Math.abs(measured - replayed) <= allowed),
-  );
+  const wrong = all.filter(isWrong);
   // Another result that is wrong has a finding of its own, and this may follow from it.
   if (wrong.length === 0 || fault) return undefined;
   const {
