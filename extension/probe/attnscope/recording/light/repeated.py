@@ -176,7 +176,7 @@ class _Site:
         args, kwargs, out, order, recover = held
         if (call := self._read(args, kwargs)) is None:
             return None
-        # Autocast, `sdpa_kernel` and the random state may no longer be as they were during the call.
+        # Autocast, `sdpa_kernel` and the random state may have changed since the call.
         call.autocast_dtype, call.grad_enabled, call.recover = out.dtype, True, recover
         del call.facts["enabled"]
         forward = self.light.forward_of(self.number, call, call.unarranged_inputs())
