@@ -1,6 +1,14 @@
 /** PyTorch's error messages. Every repeat is bounded, since `explain` searches long logs. */
 
-export const HALF_FILL = /value cannot be converted to type (?:at|c10)::Half without overflow/;
+export const HALF_FILL =
+  /value cannot be converted to type (?:at|c10)::(?:Half|BFloat16) without overflow/;
+
+/** The dtype that a message which matches `HALF_FILL` names, and its largest value. */
+export function overflowedDtypeIn(message: string): { dtype: string; largest: string } {
+  return message.includes('::BFloat16')
+    ? { dtype: 'bfloat16', largest: '3.39e38' }
+    : { dtype: 'float16', largest: '65504' };
+}
 
 /** Captures the tensor's shape, the node that made it, and the two versions. */
 export const INPLACE_WRITE =

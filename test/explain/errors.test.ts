@@ -99,6 +99,7 @@ test.each([
   ],
   [traceback('m.py', 'forward', 'x = x.clamp(max=1e9)', HALF), /^A number beyond 65504/],
   [HALF, /^A number beyond 65504/],
+  [HALF.replace('at::Half', 'c10::BFloat16'), /^A number beyond 3.39e38 .* on bfloat16/],
   [nan('SoftmaxBackward0'), /a softmax is 0 \/ 0/],
   [logOf('ordinary_nan'), /^Either NaN or Inf reached MulBackward0/],
   [logOf('ordinary_derivative'), /^igamma has no derivative/],
