@@ -27,7 +27,7 @@ function captureOf(
     }));
   const log = {
     ids: new Map(sites.map((site) => [site, site.id])),
-    read: () => new Map(sites.map(({ id }) => [id, readings(id)])),
+    read: () => new Map(sites.map((_, id) => [id, readings(id)])),
   };
   return { sites, calls: [], headLogs: [log] } as unknown as Capture;
 }
@@ -63,6 +63,28 @@ test.each([
 ])('no head has moved with %s', (_, scoreAt) => {
   expect(headSummaryOf(captureOf(scoreAt))).not.toHaveProperty('movedFirst');
 });
+
+test.each([
+  [[150, 50], undefined, 1],
+  [[150, 50], 0, 1],
+  [[Infinity, 50], undefined, 1],
+  [[50, 50], 1, 1],
+  [[50, 50], undefined, 0],
+])(
+  'of ranks whose head moves at %j, with a finding on %s, rank %i is named',
+  (onsets, asked, named) => {
+    const headLogs = onsets.flatMap((onset, rank) => {
+      const own = captureOf((site, head, step) => (site + head === 0 && step >= onset ? 500 : 2));
+      for (const site of own.sites) Object.assign(site, { rank, id: site.id + 3 * rank });
+      return own.headLogs!;
+    });
+    const capture = { calls: [], headLogs } as unknown as Capture;
+    expect(headSummaryOf(capture, asked)?.movedFirst).toMatchObject({
+      site: 3 * named,
+      after: { step: 50 },
+    });
+  },
+);
 
 test('heads that move together are counted', () => {
   const capture = captureOf((_, head, step) => (step < 100 ? 2 : 500 + head));

@@ -122,6 +122,35 @@ def test_a_script_and_tensorboard_get_the_same_flat_numbers(tmp_path):
     ]
 
 
+# As Lightning does, it starts the second rank itself, and sets no RANK.
+TWO_RANKS = """
+import os, subprocess, sys, torch.distributed as dist
+rank = len(sys.argv) - 1
+other = None if rank else subprocess.Popen([sys.executable, __file__, "second"])
+store = dist.FileStore(os.environ["STORE"], 2)
+dist.init_process_group("gloo", store=store, rank=rank, world_size=2)
+x = nn.Parameter(torch.full((1, 1, 3, 4), 1.0 + rank))
+optimizer = torch.optim.SGD([x], 0)
+for _ in range(2):
+    F.scaled_dot_product_attention(x, x, x).sum().backward()
+    optimizer.step()
+dist.barrier()
+other and other.wait()
+"""
+
+
+def test_each_rank_has_a_run_of_its_own_in_tensorboard(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    board = tmp_path / "board"
+    settings = {"ATTNSCOPE_TENSORBOARD": str(board), "STORE": str(tmp_path / "store")}
+    settings.update(PYTHONPATH=os.environ.get("PYTHONPATH"), GLOO_SOCKET_IFNAME="lo")
+    assert run_source(TWO_RANKS, tmp_path, ATTNSCOPE_WATCH="1", **settings).status == 0
+    for folder, score in [(board, 2), (board / "rank-1", 8)]:
+        logged = EventAccumulator(str(folder)).Reload().Scalars("attention/largest_score")
+        assert [(each.step, each.value) for each in logged] == [(0, score), (1, score)]
+
+
 VALIDATED = """
 torch.manual_seed(0)
 layer, x = nn.MultiheadAttention(8, 2), torch.randn(6, 2, 8)

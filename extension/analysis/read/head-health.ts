@@ -29,10 +29,25 @@ export function readingsOf({ headLogs = [] }: Capture, sites: Site[]): HeadReadi
   return sites.map((site) => bySite?.get(log?.ids.get(site) ?? -1) ?? []);
 }
 
-/** Of the first map, or that of `rank`. */
+/** Of the rank on which a head moved first, else of `rank`, else of that with the largest score. */
 export function headSummaryOf(capture: Capture, rank?: number): HeadSummary | undefined {
   const maps = mapsOf(capture);
-  const sites = maps.find(([site]) => site.rank === rank) ?? maps.at(0) ?? [];
+  const ranks = maps.filter(([site]) => site.rank !== undefined && site.test === maps[0][0].test);
+  const summaries = (ranks.length > 0 ? ranks : maps.slice(0, 1)).flatMap((sites) => {
+    const summary = summaryOf(capture, sites);
+    const onset = summary?.movedFirst?.after.step ?? Number.MAX_SAFE_INTEGER;
+    return summary ? { summary, onset, isAsked: Number(sites[0].rank === rank) } : [];
+  });
+  summaries.sort(
+    (a, b) =>
+      a.onset - b.onset ||
+      b.isAsked - a.isAsked ||
+      b.summary.largest.score - a.summary.largest.score,
+  );
+  return summaries.at(0)?.summary;
+}
+
+function summaryOf(capture: Capture, sites: Site[]): HeadSummary | undefined {
   const all = readingsOf(capture, sites).map((readings) =>
     readings.filter(({ score }) => score?.some((each) => each !== null)),
   );

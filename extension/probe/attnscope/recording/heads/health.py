@@ -17,6 +17,7 @@ from attnscope.capture.heads_file import HeadsFile
 from attnscope.capture.log import EventLog
 from attnscope.recording.heads import trackers
 from attnscope.recording.heads.schedule import Schedule
+from attnscope.recording.heads.tensorboard import TensorBoard
 from attnscope.recording.heads.trackers import Reading
 from attnscope.recording.record import CallRecord
 from attnscope.recording.sites import Sites
@@ -43,7 +44,7 @@ class HeadHealth:
         self._steps, self._sites = steps, sites
         self._is_wanted = not settings.is_comparison
         self._file = HeadsFile(log)
-        self._tensorboard = trackers.TensorBoard(settings.tensorboard)
+        self._tensorboard = TensorBoard(settings.tensorboard)
         self.schedule = Schedule(settings.health_every)
         self.on_largest_score: Callable[[int, float], None] = lambda *_: None
         # Whether this step's calls are measured.

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import atexit
 import functools
 import math
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 from attnscope.base.printing import say
-from attnscope.capture.folder import is_first_rank
 
 # By the name of a measure, its value for each head.
 Reading = dict[str, list[float]]
 
 _KEYS = {"score": "largest_score", "entropy": "entropy", "first": "first_token"}
-# Beyond this, TensorBoard gets each layer's worst head, since it writes scalars one by one.
-_MAX_HEADS_FOR_TENSORBOARD = 1024
 
 
 class _Latest:
@@ -36,6 +30,10 @@ def start_over() -> None:
 def note(step: int, readings: dict[int, Reading], names: Sequence[str]) -> None:
     _Latest.step, _Latest.names = step, names
     _Latest.readings = {**_Latest.readings, **readings}
+
+
+def count_heads() -> int:
+    return sum(len(each.get("score", ())) for each in _Latest.readings.values())
 
 
 def worst(name: str, values: Sequence[float]) -> float:
@@ -81,31 +79,3 @@ def _logged(reading: Reading) -> Reading:
         by_head = ([each[head * len(each) // heads] for each in norms] for head in range(heads))
         logged["grad_norm"] = [math.hypot(*own) for own in by_head]
     return logged
-
-
-class TensorBoard:
-    """Writes `health()` after each measured step, on the first rank."""
-
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder if is_first_rank() else None
-        self._writer: Any = None
-
-    def write(self, step: int) -> None:
-        if self._folder is None:
-            return
-        folder, self._folder = self._folder, None
-        try:
-            if self._writer is None:
-                from torch.utils.tensorboard import SummaryWriter
-
-                self._writer = SummaryWriter(str(folder))
-                atexit.register(self._writer.close)
-            heads = sum(len(each.get("score", ())) for each in _Latest.readings.values())
-            for key, value in health(per_head=heads <= _MAX_HEADS_FOR_TENSORBOARD).items():
-                self._writer.add_scalar(key, value, step)
-            self._writer.flush()
-            self._folder = folder
-        except ImportError:
-            say("nothing is written for TensorBoard: install the tensorboard package.")
-        except OSError as error:
-            say(f"nothing more is written for TensorBoard ({error}), and the script goes on.")
