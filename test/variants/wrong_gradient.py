@@ -160,3 +160,45 @@ def healthy_dropout():
 def healthy_at_every_size():
     for size in (0.01, 1, 5, 30):
         learn(kernel().apply(*leaves(size=size)))
+
+
+def faulty_backward_without_the_window():
+    """match a backward pass that applies only the causal triangle"""
+
+    class Windowed(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, q, k, v):
+            scores = (q @ k.mT / 8**0.5).masked_fill(future(), -INF)
+            visible = torch.ones(12, 12).triu(-3).bool()
+            logsumexp = scores.masked_fill(~visible, -INF).logsumexp(-1, keepdim=True)
+            weights = (scores - logsumexp).exp()
+            out = (weights * visible) @ v
+            ctx.save_for_backward(q, k, v, weights, out)
+            return out
+
+        @staticmethod
+        def backward(ctx, incoming):
+            q, k, v, weights, out = ctx.saved_tensors
+            ds = weights * (incoming @ v.mT - (incoming * out).sum(-1, keepdim=True)) / 8**0.5
+            return ds @ k, ds.mT @ q, weights.mT @ incoming
+
+    learn(Windowed.apply(*leaves()))  # here, verified
+
+
+def faulty_recomputed_backward_without_the_window():
+    """match a backward pass that applies only the causal triangle"""
+
+    class Windowed(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, q, k, v):
+            ctx.save_for_backward(q, k, v)
+            return F.scaled_dot_product_attention(q, k, v, (~future()).triu(-3))
+
+        @staticmethod
+        def backward(ctx, incoming):
+            def causal(q, k, v):
+                return (q @ k.mT / 8**0.5).masked_fill(future(), -INF).softmax(-1) @ v
+
+            return torch.func.vjp(causal, *ctx.saved_tensors)[1](incoming)
+
+    learn(Windowed.apply(*leaves()))  # here, verified

@@ -14,6 +14,8 @@ export interface Mistake {
   rebuild?: (score: number, bias: number) => number;
   /** What stands for the row's sum of weight × dP: nothing, or the sum over one tile of keys. */
   delta?: 'none' | { tile: number; isNormalised: boolean };
+  /** It takes the softmax anew, over the keys for which this holds, with no bias. */
+  recomputes?: (row: number, key: number) => boolean;
   ignoresCap?: boolean;
   /** It subtracts the row's maximum where the logsumexp belongs. */
   isUnnormalised?: boolean;
@@ -28,11 +30,16 @@ export function mistakesFor({ queries, keys, scale, softCap }: Head, members: nu
   const lastTile = (length: number, tile: number): number => whole(length - 1, tile);
   const roundUp = 'Round the number of tiles up, and mask the last one.';
   const accumulate = 'Add to the gradient in the loop, rather than assigning it.';
+  const isPast = (row: number, key: number): boolean => key <= row + shift;
+  const onlyCausal = {
+    does: 'applies only the causal triangle, without the window, padding or bias that forward adds',
+    fix: SAME_MASK,
+  };
   return [
     {
       does: 'applies the causal triangle, which the forward pass does not',
       fix: `${SAME_MASK} Pass the causal flag on.`,
-      counts: (row, key) => key <= row + shift,
+      counts: isPast,
     },
     {
       does: 'keeps only the upper triangle',
@@ -58,6 +65,13 @@ export function mistakesFor({ queries, keys, scale, softCap }: Head, members: nu
       fix: SAME_MASK,
       rebuild: (score) => score,
     },
+    {
+      does: 'takes the softmax anew, without the mask or bias',
+      fix: SAME_MASK,
+      recomputes: () => true,
+    },
+    { ...onlyCausal, counts: isPast, rebuild: (score) => score },
+    { ...onlyCausal, recomputes: isPast },
     {
       does: 'rebuilds the weights without the softmax scale',
       fix: 'Scale the scores in backward as in forward.',
@@ -172,7 +186,10 @@ export class BackwardModel {
     const [dq, dk, dv] = [q, k, v].map(({ length }) => new Float64Array(length));
     this.rows.forEach(({ scores, bias, max, logsumexp, dp }, row) => {
       if (Number.isNaN(logsumexp)) return;
-      const weights = scores.map((score, key) => Math.exp(score + bias[key] - logsumexp));
+      const { recomputes } = mistake;
+      const weights = recomputes
+        ? softmaxOf(scores.map((score, key) => (recomputes(row, key) ? score : -Infinity)))
+        : scores.map((score, key) => Math.exp(score + bias[key] - logsumexp));
       const { tile = keys, isNormalised = false } =
         typeof mistake.delta === 'object' ? mistake.delta : {};
       for (let start = 0; start < keys; start += tile) {
@@ -199,4 +216,11 @@ export class BackwardModel {
     });
     return { dq, dk, dv };
   }
+}
+
+function softmaxOf(scores: Float64Array): Float64Array {
+  const max = scores.reduce((most, score) => Math.max(most, score));
+  const raised = scores.map((score) => Math.exp(score - max));
+  const sum = raised.reduce((total, each) => total + each);
+  return raised.map((each) => each / sum);
 }

@@ -102,7 +102,7 @@ export class ErrorMap {
     const number = formatNumber(factor, 4);
     return {
       where: `by a constant factor of ${number}`,
-      advice: meaning ?? 'Find where that factor comes in.',
+      advice: meaning ?? `Divide it by ${number}, or remove that factor where it comes in.`,
       factor,
     };
   }
