@@ -171,6 +171,9 @@ export function foldEvents(
           step: process.steps,
         });
         break;
+      case 'ignored-argument':
+        (process.ignoredArguments ??= []).push(event);
+        break;
       case 'call': {
         const site = known(sites, event.site);
         const traits = event.traits ?? traitsInFormat1(event.kind);

@@ -48,8 +48,8 @@ export const declared = z.object({
   takesTensors: z.boolean(),
   /** Its inputs require a gradient, and its output does not. */
   detaches: z.boolean().optional(),
-  /** A score that `attn_mask` hides, and that has weight. */
-  unmasked: z.object({ query: z.number(), key: z.number() }).optional(),
+  /** Other arguments that require a gradient, which is not compared. */
+  otherLearned: name.optional(),
   integers: list(z.number(), 4096),
   forward: location.optional(),
   backward: location.optional(),

@@ -151,6 +151,17 @@ export const eventSchema = z.discriminatedUnion('event', [
     /** For `arguments`: those that the replay lacks. */
     names: name.optional(),
   }),
+  /** A replacement of `scaled_dot_product_attention` does not apply it. */
+  event('ignored-argument', {
+    name,
+    step: count,
+    location: location.optional(),
+    definition: location.optional(),
+    argument: z.enum(['attn_mask', 'is_causal', 'scale', 'dropout_p']),
+    /** A score that it hides, and that has weight. */
+    cell: z.object({ query: count, key: count }).optional(),
+    scale: z.object({ given: z.number(), used: z.number() }).optional(),
+  }),
   event('call', {
     id: count,
     site: count,

@@ -12,6 +12,7 @@ import { fromEnvironment, ROOT, scratchFolder } from '../support/files';
 const VARIANTS = [
   'forms.faulty_flex_mask',
   'half_overflow.faulty_einsum_in_half',
+  'libraries.faulty_wrapper_of_sdpa_that_drops_is_causal',
   'nested_offsets.faulty_flash_attn_past_the_end',
   'nested_offsets.faulty_offsets_without_a_zero',
   'no_backend.faulty_groups_that_math_refuses_too',

@@ -83,6 +83,39 @@ def test_experiments_leave_every_kind_of_state_and_output_as_it_was(is_causal, t
     assert run.stdout == alone
 
 
+BEHIND_PYTORCH = """
+calls, noise = [], torch.Generator().manual_seed(1)
+def jitter(x: torch.Tensor) -> torch.Tensor:
+    calls.append(1)
+    return x + torch.randn(x.shape, generator=noise)
+def unused(x: torch.Tensor) -> torch.Tensor:
+    raise NotImplementedError
+defined = torch.library.custom_op("mine::defined", unused, mutates_args=())
+defined.register_kernel("cpu")(jitter)
+library = torch.library.Library("mine", "FRAGMENT")
+library.define("listed(Tensor x) -> Tensor")
+library.impl("listed", jitter, "CPU")
+held, original = torch.ops.mine.listed.default, F.scaled_dot_product_attention
+class Jittered(Net):
+    def before(self, x):
+        return x + CALL
+if "CALL" == "0":
+    F.scaled_dot_product_attention = lambda q, *rest, **more: original(jitter(q), *rest, **more)
+train(Jittered())
+print(len(calls), torch.rand(1, generator=noise))
+"""
+
+
+@pytest.mark.parametrize("call", ["defined", "torch.ops.mine.defined", "held", None])
+def test_state_behind_an_operator_or_a_replaced_function_is_restored(call, tmp_path):
+    source = MODEL + BEHIND_PYTORCH.replace("CALL", f"{call}(x.detach() * 0)" if call else "0")
+    run = run_source(source, tmp_path)
+    assert results(run)["future"] == "held"
+    assert run.stdout == subprocess.check_output(
+        [sys.executable, "-c", PRELUDE + source], text=True
+    )
+
+
 def test_a_watch_makes_none(tmp_path):
     assert results(run_source(MODEL + "train(Net(False))", tmp_path, ATTNSCOPE_WATCH="1")) == {}
 

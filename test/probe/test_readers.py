@@ -35,3 +35,35 @@ def test_the_logged_traits_are_those_of_the_schema():
     schema = source.partition("z.object({")[2].partition("});")[0]
     every_trait = Traits(*[True] * len(Traits._fields))
     assert list(every_trait.describe()) == re.findall(r"^  (\w+):", schema, re.MULTILINE)
+
+
+NOT_ATTENTION = """
+class Recurrence(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, gate, decay, x):
+        kept, states = (-F.softplus(decay)).exp(), [x[:, :, 0]]
+        for at in range(1, x.size(2)):
+            states.append(torch.lerp(x[:, :, at], states[-1], kept[:, :, at]))
+        return torch.stack(states, 2) * gate.sigmoid()
+class AttnGate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, y, gate):
+        return x + y * gate.sigmoid()
+class Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a, b, c, bias):
+        weights = (a @ b.mT + bias).exp()
+        return weights / weights.sum(-1, keepdim=True) @ c
+
+inputs = torch.randn(3, 2, 2, 9, 4, requires_grad=True).unbind()
+Recurrence.apply(*inputs), AttnGate.apply(*inputs)
+Fused.apply(*inputs, torch.randn(9, 9, requires_grad=True))
+"""
+
+
+def test_of_three_functions_only_attention_is_read_and_its_learned_bias_is_named(tmp_path):
+    run = run_source(NOT_ATTENTION, tmp_path)
+    names = [each["name"] for each in run.of("site")]
+    assert [names[each["site"]] for each in run.of("unreadable")] == ["AttnGate"]
+    (call,) = run.of("call")
+    assert (names[call["site"]], call["declared"]["otherLearned"]) == ("Fused", "bias")

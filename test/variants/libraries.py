@@ -277,6 +277,79 @@ def healthy_sdpa_replaced_by_a_kernel_that_takes_masks():
     learn(F.scaled_dot_product_attention(q, k, v, mask))
 
 
+def wrapping_sdpa(*dropped):
+    original = F.scaled_dot_product_attention
+
+    def wrapper(q, k, v, **options):
+        return original(q, k, v, **{name: options[name] for name in options.keys() - dropped})
+
+    F.scaled_dot_product_attention = wrapper
+    return projected()
+
+
+def faulty_wrapper_of_sdpa_that_drops_the_mask_of_a_later_batch():
+    """wrong-output: query 0 sees key 11, which its attn_mask hides"""
+    q, k, v = wrapping_sdpa("attn_mask")
+    for length in (12, 11):
+        mask = (torch.arange(12) < torch.tensor([12, length, 12])[:, None])[:, None, None]
+        F.scaled_dot_product_attention(q, k, v, attn_mask=mask)  # here
+
+
+def faulty_wrapper_of_sdpa_that_drops_a_bias():
+    """wrong-output: its attn_mask holds a bias"""
+    q, k, v = wrapping_sdpa("attn_mask")
+    learn(F.scaled_dot_product_attention(q, k, v, attn_mask=torch.randn(12, 12)))  # here
+
+
+def faulty_wrapper_of_sdpa_that_drops_is_causal():
+    """wrong-output: query 0 sees key 1, which its is_causal hides"""
+    q, k, v = wrapping_sdpa("is_causal")
+    learn(F.scaled_dot_product_attention(q, k, v, is_causal=True))  # here
+
+
+def faulty_wrapper_of_sdpa_that_drops_the_scale():
+    """wrong-output: given scale=1, and scales the scores by 0.3536"""
+    q, k, v = wrapping_sdpa("scale")
+    learn(F.scaled_dot_product_attention(q, k, v, scale=1.0))  # here
+
+
+def faulty_wrapper_of_sdpa_that_drops_dropout():
+    """wrong-output: drops no weights"""
+    q, k, v = wrapping_sdpa("dropout_p")
+    learn(F.scaled_dot_product_attention(q, k, v, dropout_p=0.1))  # here
+
+
+def healthy_replacement_that_differs_on_purpose():
+    def sharper(q, k, v, mask=None, dropout_p=0.0, is_causal=False, scale=None):
+        return original(3 * q, k, v, None, dropout_p, True, scale=scale)
+
+    original, F.scaled_dot_product_attention = F.scaled_dot_product_attention, sharper
+    q, k, v = projected()
+    learn(F.scaled_dot_product_attention(q, k, v, torch.ones(12, 12).tril().bool(), 0.1, scale=0.2))
+
+
+def operator_with_logsumexp_first(factor):
+    @torch.library.custom_op("mine::lse_first", mutates_args=())
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        return (q @ k.mT * q.size(-1) ** -0.5).logsumexp(-1), plain(q, k, v)
+
+    def backward(ctx, _, incoming):
+        dq, dk, dv = pull_back(ctx, incoming)
+        return dq, dk * factor, dv
+
+    attend.register_autograd(backward, setup_context=keep_inputs)
+    return attend
+
+
+def healthy_operator_with_logsumexp_first():
+    learn(operator_with_logsumexp_first(1)(*leaves())[1])
+
+
+def faulty_operator_with_logsumexp_first():
+    """wrong-gradient: dK is wrong by a constant factor of 3"""
+    learn(operator_with_logsumexp_first(3)(*leaves())[1])  # here, verified
+
+
 def healthy_sdpa_wrapped():
     original = F.scaled_dot_product_attention
     F.scaled_dot_product_attention = lambda q, *rest, **options: original(q * 2, *rest, **options)

@@ -127,6 +127,8 @@ function siteCoverage(site: Site, calls: Call[], checks: CallCheck[]): SiteCover
   const hasGradients =
     compared.some((check) => check.compared === 'gradients') || byDifferences.length > 0;
   const differentiated = calls.filter((call) => call.backward);
+  const otherLearned = differentiated.find(({ declared }) => declared?.otherLearned)?.declared
+    ?.otherLearned;
   const reasons: [boolean, string][] = [
     [Boolean(site.unreadable), whyUnread(site)],
     [
@@ -145,6 +147,10 @@ function siteCoverage(site: Site, calls: Call[], checks: CallCheck[]): SiteCover
     [
       compared.some(({ call }) => call.stored.dbias && !comparesBiasGradient(call)),
       "the bias's gradient was not compared, being too large or the same for every key",
+    ],
+    [
+      otherLearned !== undefined,
+      `the gradient of ${otherLearned} was not compared, since the replay has only those of q, k, v and sinks`,
     ],
     [
       differentiated.some(

@@ -30,8 +30,8 @@ export const UNREADABLE: Record<
   },
   kernel: {
     reason:
-      "the kernel's axes could not be found by experiment, in which it may not communicate with other ranks",
-    nextStep: 'Check a run in one process, with more than one key.',
+      'experiments found no axis along which the kernel averages v, as with a single key, code that is not attention, or a kernel that communicates with other ranks',
+    nextStep: 'Check a run in which it has several keys, and does not communicate.',
   },
   unpaired: { reason: 'its einsum does not pair the weights with v', nextStep: WITHOUT },
   'gradient-edge': {

@@ -53,6 +53,7 @@ import { notOwnDerivative } from './wrong-gradient/finite-differences';
 import { lostInRoundingRule } from './wrong-gradient/lost-in-rounding';
 import { wrongOutput } from './wrong-output/against-replay';
 import { kernelForward } from './wrong-output/kernel-forward';
+import { replacementIgnoresArgument } from './wrong-output/replacement';
 import { unknownForward } from './wrong-output/unknown-forward';
 
 /** A fault that none of these explains is within rounding. */
@@ -69,6 +70,7 @@ export const FAULT_RULES: Rule[] = [
 
 export const RULES: Rule[][] = [
   [unpairedKeys],
+  [replacementIgnoresArgument],
   [
     ignoredSlice,
     nestedTensor,

@@ -5,7 +5,7 @@
 import type { InspectedCall } from '../../replay/inspected';
 import type { Detection } from '../rule';
 import { firstFound } from '../shared/first-found';
-import { ignoresMask, ignoresSinks } from './ignored-arguments';
+import { ignoresSinks } from './ignored-sinks';
 import { contradictsCausalFlag, droppedTile, paddingKeys, wrongScale } from './visible-keys';
 import {
   onlyForwardIsWrong,
@@ -20,7 +20,6 @@ export function knownMistakeIn(subject: InspectedCall): Detection | undefined {
   const { stored } = subject.call;
   if (!stored.sums || !stored.weights) return undefined;
   const tests = [
-    ignoresMask,
     ignoresSinks,
     paddingKeys,
     droppedTile,

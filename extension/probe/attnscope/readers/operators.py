@@ -12,7 +12,7 @@ from attnscope.base.patching import Function
 from attnscope.experiments.kernel.slots import find_slots, names_attention
 from attnscope.readers.context import Compute, ReaderContext
 from attnscope.readers.kernel.arguments import PlainCall
-from attnscope.torch_api import internals
+from attnscope.torch_api import internals, registered
 from attnscope.torch_api.wrapping import wrap
 from attnscope.tracing.operation import Operation
 
@@ -25,21 +25,19 @@ class _OperatorReader:
     def __init__(self, context: ReaderContext) -> None:
         self._context = context
         self._kernels: dict[str, type] = {}
-        # By an operator's name, as "namespace::name", the Python functions that were registered.
-        self._forwards: dict[str, object] = {}
-        self._backwards: dict[str, object] = {}
         wrap(torch.library.Library, "impl", self._note_forward)
         wrap(torch.library, "register_autograd", self._note_backward)
 
     def _note_forward(self, impl: Function, library: Any, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) > 1 and isinstance(args[0], str) and "Autograd" not in args[2:]:
             name = args[0] if "::" in args[0] else f"{library.ns}::{args[0]}"
-            self._forwards.setdefault(name.partition(".")[0], args[1])
+            key = args[2] if len(args) > 2 else kwargs.get("dispatch_key") or library.dispatch_key
+            registered.note_forward(name.partition(".")[0], key, args[1])
         return impl(library, *args, **kwargs)
 
     def _note_backward(self, register: Function, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) > 1:
-            self._backwards[_name_of(args[0])] = args[1]
+            registered.backwards[registered.name_of(args[0])] = args[1]
         return register(*args, **kwargs)
 
     def run(self, op: Operation, compute: Compute) -> Any:
@@ -50,7 +48,7 @@ class _OperatorReader:
         if op.operator is None:
             return compute()
         overload = _overload_of(op.operator)
-        name, names = _name_of(op.operator), torch_api.argument_names(overload)
+        name, names = registered.name_of(op.operator), torch_api.argument_names(overload)
         named = {
             names[at] if at < len(names) else f"#{at}": each for at, each in enumerate(op.args)
         }
@@ -69,8 +67,8 @@ class _OperatorReader:
 
     def _kernel_for(self, name: str, parameters: list[str]) -> type:
         if name not in self._kernels:
-            registered = (self._forwards.get(name), self._backwards.get(name))
-            forward, backward = torch_api.functions_of_custom_op(name) or registered
+            given = (registered.first_forward(name), registered.backwards.get(name))
+            forward, backward = torch_api.functions_of_custom_op(name) or given
             self._kernels[name] = PlainCall.make(name, parameters, forward, backward)
         return self._kernels[name]
 
@@ -81,7 +79,3 @@ def _overload_of(operator: Any) -> Any:
         return operator
     names = operator.overloads()
     return getattr(operator, "default" if "default" in names else names[0])
-
-
-def _name_of(operator: object) -> str:
-    return "::".join(str(operator).replace("::", ".").split(".")[:2])

@@ -13,11 +13,11 @@ import torch
 from attnscope.base.patching import Function
 from attnscope.readers.context import Compute, ReaderContext
 from attnscope.readers.kernel.arguments import PlainCall
+from attnscope.readers.kernel.replacement import PARAMETERS, ReplacementCheck
 from attnscope.readers.sdpa import NAME
+from attnscope.torch_api import registered
 from attnscope.torch_api.wrapping import wrapped
 from attnscope.tracing.operation import Operation
-
-_PARAMETERS = ["query", "key", "value", "attn_mask", "dropout_p", "is_causal"]
 
 
 def install(context: ReaderContext) -> None:
@@ -39,7 +39,7 @@ def install(context: ReaderContext) -> None:
 
 
 def _recorded(context: ReaderContext, replacement: Function) -> Function:
-    parameters = _PARAMETERS
+    parameters = PARAMETERS
     with suppress(TypeError, ValueError):  # an extension's function has no signature
         own = inspect.signature(replacement).parameters.values()
         named = [each.name for each in own if each.kind <= each.POSITIONAL_OR_KEYWORD]
@@ -47,9 +47,13 @@ def _recorded(context: ReaderContext, replacement: Function) -> Function:
     function = replacement.func if isinstance(replacement, partial) else replacement
     name = f"{getattr(function, '__name__', type(function).__name__)} as {NAME}"
     kernel = PlainCall.make(name, parameters, replacement, may_be_wrapper=True)
+    check = ReplacementCheck(context, kernel, replacement)
+    registered.sdpa_replacements.append(replacement)
 
     def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        return context.run_kernel(kernel, original, args, kwargs, sys._getframe(1))
+        returned = context.run_kernel(kernel, original, args, kwargs, sys._getframe(1))
+        check.after_call(args, kwargs, sys._getframe(1))
+        return returned
 
     patched = wrapped(replacement, around)
     return patched if inspect.isroutine(replacement) else _with_attributes(patched, replacement)

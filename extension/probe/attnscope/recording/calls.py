@@ -21,10 +21,10 @@ from attnscope.tensors.nested import has_items
 from attnscope.tracing.inside_call import inside_call, this_thread
 
 
-def output_of(returned: object) -> Tensor | None:
-    first = returned[0] if isinstance(returned, (tuple, list)) and returned else returned
-    is_readable = is_plain(first) or has_items(first) or is_dtensor(first)
-    return first if isinstance(first, Tensor) and is_readable else None
+def output_of(returned: object, place: int = 0) -> Tensor | None:
+    out = returned[place] if isinstance(returned, (tuple, list)) and returned else returned
+    is_readable = is_plain(out) or has_items(out) or is_dtensor(out)
+    return out if isinstance(out, Tensor) and is_readable else None
 
 
 class Calls:

@@ -6,7 +6,7 @@ the `otherwise` value.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -196,6 +196,11 @@ def is_functional(operator: Any) -> bool:
     """Whether it writes to none of its arguments."""
     schema = _operator_schema(operator) if hasattr(operator, "overloadpacket") else None
     return schema is not None and not schema.is_mutable
+
+
+def custom_ops() -> Mapping[str, object]:
+    """By name, what `torch.library.custom_op` has returned."""
+    return _custom_ops() or {}
 
 
 def functions_of_custom_op(name: str) -> tuple[object, object] | None:

@@ -24,6 +24,12 @@ KERNEL_RERUN = Experiment(
 _MAX_STORAGE_COPY_BYTES = 2**30
 
 
+def apply_alike(apply: Callable[..., Any], keywords: list[str], *values: Any) -> Any:
+    """The last values go by keyword, as the script's did."""
+    positional = len(values) - len(keywords)
+    return apply(*values[:positional], **dict(zip(keywords, values[positional:])))
+
+
 def _copy(tensor: Tensor) -> Tensor:
     """A copy with the same strides, since a kernel may require them."""
     if any(step == 0 and size > 1 for size, step in zip(tensor.shape, tensor.stride())):
@@ -98,6 +104,10 @@ class Kernel:
         self.inner_dtype: torch.dtype | None = None
         # Whether the real call may return memory that it never initialised.
         self.allocates_empty = False
+        # Nothing but an `exp` among its operations suggests attention.
+        self.has_only_exp = False
+        # Among several results.
+        self.output_place = 0
 
     @property
     def epsilon(self) -> float:
@@ -190,7 +200,8 @@ class Kernel:
             _on_default_device(),
         ):
             returned = self._apply(*named.values())
-        out: Tensor = returned[0] if isinstance(returned, (tuple, list)) else returned
+        is_several = isinstance(returned, (tuple, list))
+        out: Tensor = returned[self.output_place] if is_several else returned
         return out
 
     @contextmanager

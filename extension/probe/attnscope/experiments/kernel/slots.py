@@ -70,3 +70,11 @@ def _packed(name: str, tensor: Tensor, roles: str) -> dict[str, Slot] | None:
     return {
         role: Slot(name, partial(torch.select, dim=dim, index=at)) for at, role in enumerate(roles)
     }
+
+
+def place_of_output(returned: object, q: Tensor, v: Tensor) -> int:
+    """Among several results, the first of the output's size: the logsumexp may come before it."""
+    results = returned if isinstance(returned, (tuple, list)) else ()
+    sizes = (q.numel(), q.numel() // q.size(-1) * v.size(-1))
+    fits = (isinstance(each, Tensor) and each.numel() in sizes for each in results)
+    return next((at for at, is_fit in enumerate(fits) if is_fit), 0)

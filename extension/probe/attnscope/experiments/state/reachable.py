@@ -33,6 +33,7 @@ from attnscope import torch_api
 from attnscope.base.locations import is_user_file
 from attnscope.experiments.state.output import is_standard_stream
 from attnscope.tensors.access import is_plain, unobserved, without_broadcast
+from attnscope.torch_api import registered
 
 _MAX_OBJECTS = 200_000
 _MAX_BYTES = 2**30
@@ -129,13 +130,18 @@ class ReachableState:
         return _is_library(module_name)
 
     def _newly_named(self) -> list[object]:
-        values = []
+        values = [each for each in registered.functions_named(self._names) if self._is_new(each)]
         for module in self._modules:
             namespace, names = vars(module), self._names
             if self._is_library(module.__name__):
                 names = {name for name in names if _is_patched_in(namespace.get(name))}
             values += self._save_entries(namespace, names)
         return values
+
+    def _is_new(self, value: object) -> bool:
+        is_new = (id(value), "") not in self._followed
+        self._followed.add((id(value), ""))
+        return is_new
 
     def _save_entries(self, namespace: dict[str, Any], names: set[str]) -> list[object]:
         values = []
@@ -274,7 +280,10 @@ class ReachableState:
         kind = type(value)
         is_opaque = kind.__module__.partition(".")[0] in _LIBRARIES or isinstance(value, io.IOBase)
         if is_opaque and not isinstance(value, (nn.Module, Tensor)):
-            return [getattr(value, "__dict__", {}).get("__wrapped__")]
+            return [
+                getattr(value, "__dict__", {}).get("__wrapped__"),
+                *registered.functions_of(value),
+            ]
         found = [kind, getattr(value, "__dict__", None)]
         if id(kind) not in self._slots:
             self._slots[id(kind)] = _slots_of(kind)

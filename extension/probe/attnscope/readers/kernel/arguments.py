@@ -16,7 +16,7 @@ from attnscope.experiments.kernel.kernel import Kernel
 
 Result = TypeVar("Result")
 
-SINKS = re.compile(r"(^|_)sinks?$|^s_aux$")
+SINKS = re.compile(r"(^|_)sinks?(_logits?|_bias|_scores?)?$|^s_aux$")
 
 
 class PlainCall:
@@ -51,7 +51,7 @@ def argument_like(named: dict[str, Any], pattern: str, kind: type[Result]) -> Re
 def describe_declared(function: Any, kernel: Kernel) -> Json:
     named = kernel.named
     others = [value for name, value in named.items() if name not in kernel.inputs]
-    lines = {name: _first_line(getattr(function, name)) for name in ("forward", "backward")}
+    lines = {name: first_line(getattr(function, name)) for name in ("forward", "backward")}
     return present(
         {
             "causal": argument_like(named, r"^(is_)?causal$", bool),
@@ -70,7 +70,7 @@ def describe_declared(function: Any, kernel: Kernel) -> Json:
     )
 
 
-def _first_line(method: Any) -> Json | None:
+def first_line(method: Any) -> Json | None:
     code = getattr(inspect.unwrap(method), "__code__", None)
     if code is None or not is_user_file(code.co_filename):
         return None

@@ -19,9 +19,13 @@ from attnscope.attention_call import (
     Traits,
     sink_source,
 )
-from attnscope.base.fields import Json, present
+from attnscope.base.fields import Json
 from attnscope.experiments.kernel.axis_order import AxisOrder
-from attnscope.experiments.kernel.find_axes import find_axis_order, fits_axis_order
+from attnscope.experiments.kernel.find_axes import (
+    find_axis_order,
+    fits_axis_order,
+    weighs_features_alike,
+)
 from attnscope.experiments.kernel.finite_differences import (
     DIFFERENCE_RUNS,
     compare_with_finite_differences,
@@ -33,7 +37,6 @@ from attnscope.experiments.kernel.offsets import OffsetFinder, Offsets, reach_ou
 from attnscope.experiments.kernel.weights import WeightMeasurement
 from attnscope.experiments.runner import Runner
 from attnscope.readers.kernel.arguments import SINKS, argument_like, describe_declared
-from attnscope.readers.kernel.given_mask import first_unmasked
 from attnscope.tensors.access import Arrange
 from attnscope.tensors.strides import pattern_of
 
@@ -96,6 +99,9 @@ class KernelCalls:
             axes = self._experiment(0, partial(find_axis_order, kernel, out))
             if axes is None:
                 return None
+            is_attention = partial(weighs_features_alike, kernel, axes)
+            if kernel.has_only_exp and not self._experiment(0, is_attention):
+                return None
             self._axis_orders[function, kernel.given("q").dim()] = axes
             seconds = self._seconds_for(kernel.run)
         offsets = self._offsets.find(function, kernel, named, axes.sequence)
@@ -114,9 +120,6 @@ class KernelCalls:
             measured = None
             if is_repeatable() and not is_random:
                 measured = self._experiment(seconds * weights.runs, weights.measure)
-            if measured and measured.tensors and getattr(function, "may_be_wrapper", False):
-                unmasked = first_unmasked(named.get("attn_mask"), measured.tensors.get("mask"))
-                declared.update(present({"unmasked": unmasked}))
             if measured and "scale" in measured.facts:
                 self._scales[function] = measured.facts["scale"]
             if (
@@ -143,11 +146,13 @@ class KernelCalls:
         if function not in self._scales:
             self._scales[function] = axes.arrange(kernel.given("q")).size(-1) ** -0.5
             measure()
-        node = out.grad_fn
+        node, sources = out.grad_fn, _sources(named, kernel, axes)
+        if others := _other_learned(named, sources):
+            declared["otherLearned"] = ", ".join(others)
         call = AttentionCall(
             _TRAITS,
             function.__name__,
-            _sources(named, kernel, axes),
+            sources,
             self._scales[function],
             dropout=dropout if is_random else 0.0,
             arrange_out=arrange_out,
@@ -218,3 +223,9 @@ def _sources(named: dict[str, Any], kernel: Kernel, axes: AxisOrder) -> list[Sou
     sinks = next((value for name, value in named.items() if SINKS.search(name)), None)
     source = sink_source(sinks, axes.arrange(kernel.given("q")).shape[1:-2])
     return sources if source is None else [*sources, source]
+
+
+def _other_learned(named: dict[str, Any], sources: list[Source]) -> list[str]:
+    read = {id(each.tensor) for each in sources}
+    tensors = ((name, each) for name, each in named.items() if isinstance(each, Tensor))
+    return [name for name, each in tensors if each.requires_grad and id(each) not in read]

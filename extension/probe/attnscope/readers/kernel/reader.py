@@ -16,10 +16,16 @@ import torch
 from attnscope import torch_api
 from attnscope.attention_call import AttentionCall, Unreadable, require_readable
 from attnscope.base.patching import Function
-from attnscope.experiments.kernel.kernel import KERNEL_RERUN, Kernel
+from attnscope.experiments.kernel.kernel import KERNEL_RERUN, Kernel, apply_alike
 from attnscope.experiments.kernel.layout_trials import trials_after_raise
 from attnscope.experiments.kernel.offsets import OffsetFinder, reach_outside
-from attnscope.experiments.kernel.slots import Slot, find_slots, names_attention, returns_its_inputs
+from attnscope.experiments.kernel.slots import (
+    Slot,
+    find_slots,
+    names_attention,
+    place_of_output,
+    returns_its_inputs,
+)
 from attnscope.readers.context import LibraryKernel, ReaderContext
 from attnscope.readers.kernel.arguments import PlainCall, arguments_by_name
 from attnscope.readers.kernel.call import KernelCalls, with_offsets
@@ -31,15 +37,10 @@ from attnscope.tracing.inside_call import inside_call, this_thread
 from attnscope.tracing.operation import UNINITIALISED
 from attnscope.tracing.stack import checkpoint_phase
 
-_SOFTMAXES = {"softmax", "log_softmax", "exp", "exp2", "scaled_dot_product_attention"}
+_SOFTMAXES = {"softmax", "log_softmax", "scaled_dot_product_attention"}
+_EXPS = {"exp", "exp2"}
 _ATTEMPTS = 3
 _HALVES = (torch.bfloat16, torch.float16)
-
-
-def _apply_alike(apply: Callable[..., Any], keywords: list[str], *values: Any) -> Any:
-    """The last values go by keyword, as the script's did."""
-    positional = len(values) - len(keywords)
-    return apply(*values[:positional], **dict(zip(keywords, values[positional:])))
 
 
 def install(context: ReaderContext) -> None:
@@ -95,7 +96,7 @@ class _KernelReader:
         with torch_api.DisableTorchFunction():
             slots = find_slots(named)
             refusal = slots and self._refusal(function, named, slots)
-            again = partial(_apply_alike, apply, list(kwargs))
+            again = partial(apply_alike, apply, list(kwargs))
             kernel = Kernel(function, again, named, slots) if slots and not refusal else None
         # Inside one call, so that its operations are not read as hand-written attention.
         as_one_call = partial(self._collect_operations, attend, set())
@@ -134,11 +135,14 @@ class _KernelReader:
                 self._note_raise(function, kernel, named, error, caller)
             raise
         seconds = time.perf_counter() - began
-        out = output_of(returned)
+        with torch_api.DisableTorchFunction():
+            kernel.output_place = place_of_output(returned, kernel.given("q"), kernel.given("v"))
+        out = output_of(returned, kernel.output_place)
         # With other arguments, it may yet compute attention itself.
         if may_be_wrapper and this_thread.calls_made > calls_before:
             return returned
-        if out is None or not (is_named or operations & _SOFTMAXES):
+        kernel.has_only_exp = not (is_named or operations & _SOFTMAXES)
+        if out is None or (kernel.has_only_exp and not operations & _EXPS):
             self._failed_attempts[function] = _ATTEMPTS
             return returned
         call = None
@@ -152,7 +156,7 @@ class _KernelReader:
             is_learned = grad_enabled and any(named[name].requires_grad for name in kernel.inputs)
             if is_learned and not out.requires_grad:
                 call.facts["declared"]["detaches"] = True
-            self._calls.add_returned(call, caller, returned, first_sequence_number)
+            self._calls.add_returned(call, caller, out, first_sequence_number)
             return returned
         if not self._kernel_calls.knows(function):
             self._failed_attempts[function] = self._failed_attempts.get(function, 0) + 1

@@ -17,6 +17,7 @@ from attnscope.experiments.model.observed.named_tensors import named_tensors, pa
 from attnscope.experiments.state.model import ModelState
 from attnscope.experiments.state.random_state import RandomState
 from attnscope.tensors.access import autocast_dtype_for
+from attnscope.torch_api import registered
 
 
 class Invocation:
@@ -40,7 +41,8 @@ class Invocation:
         # Entered once the model is as it was, to give a sharded one its whole weights.
         self.unsharded: Callable[[], AbstractContextManager[None]] = nullcontext
         hooks = [hook for each in torch_api.global_module_hooks for hook in each.values()]
-        self.state = ModelState([model, *hooks], [args, self.kwargs], list(self.inputs.values()))
+        roots = [model, *hooks, *registered.sdpa_replacements]
+        self.state = ModelState(roots, [args, self.kwargs], list(self.inputs.values()))
 
     @contextmanager
     def as_it_was(self) -> Iterator[None]:

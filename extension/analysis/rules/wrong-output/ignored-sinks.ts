@@ -1,4 +1,4 @@
-/** Arguments that a kernel takes, and that its output does not follow. */
+/** Sinks that a kernel takes, and that its output does not follow. */
 import { withQueries } from '../../../../kernels/masking';
 import { replayReference } from '../../../../kernels/reference';
 import { selectRows } from '../../../../kernels/rows';
@@ -8,17 +8,6 @@ import { affordableRows } from '../../read/sampling';
 import type { InspectedCall } from '../../replay/inspected';
 import type { Detection } from '../rule';
 import { floorOf, wrongForward } from './measurements';
-
-export function ignoresMask({ call }: InspectedCall): Detection | undefined {
-  const { query, key } = call.declared?.unmasked ?? {};
-  if (query === undefined || key === undefined) return undefined;
-  return wrongForward({
-    title: 'the kernel does not apply attn_mask',
-    message: `query ${query} sees key ${key}, which its attn_mask hides.`,
-    fix: "Call PyTorch's own scaled_dot_product_attention whenever attn_mask is not None.",
-    row: query,
-  });
-}
 
 export function ignoresSinks(subject: InspectedCall): Detection | undefined {
   const { call, source, check } = subject;

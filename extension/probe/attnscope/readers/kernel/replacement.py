@@ -1,0 +1,91 @@
+"""Tries whether a replacement of `scaled_dot_product_attention` applies its arguments."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Hashable
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attnscope import torch_api
+from attnscope.base.fields import Json
+from attnscope.base.locations import describe_line, user_line
+from attnscope.base.patching import Function
+from attnscope.experiments.kernel.ignored_argument import ReplacementTrial
+from attnscope.experiments.kernel.kernel import KERNEL_RERUN, Kernel, apply_alike
+from attnscope.experiments.kernel.slots import Slot
+from attnscope.readers.context import ReaderContext
+from attnscope.readers.kernel.arguments import first_line
+from attnscope.tensors.access import is_plain
+from attnscope.tensors.scores import HIDING_BIAS
+from attnscope.tracing.inside_call import this_thread
+
+PARAMETERS = ["query", "key", "value", "attn_mask", "dropout_p", "is_causal"]
+_SLOTS = dict(zip("qkv", map(Slot, PARAMETERS)))
+_MAX_TRIALS = 32
+_MAX_MEASUREMENTS = 4
+
+
+class ReplacementCheck:
+    def __init__(self, context: ReaderContext, kernel: type, replacement: Function) -> None:
+        self._recorder, self._runner = context.recorder, context.runner
+        self._kernel, self._replacement = kernel, replacement
+        self._tried: set[Hashable] = set()
+        self._measurements = 0
+
+    def after_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType) -> None:
+        steps = self._recorder.steps
+        is_done = len(self._tried) >= _MAX_TRIALS or self._measurements >= _MAX_MEASUREMENTS
+        if is_done or not steps.is_deep or this_thread.is_inside_call or torch_api.is_in_backward():
+            return
+        # The caller passes PyTorch's arguments, whatever the replacement names them.
+        named = {**dict(zip(PARAMETERS, args)), **kwargs}
+        is_training = torch.is_grad_enabled()
+        with self._recorder.recording():
+            form = _form_of(named) if len(named) == len(args) + len(kwargs) else None
+            if form is None or form in self._tried:
+                return
+            self._tried.add(form)
+            again = partial(apply_alike, self._replacement, list(kwargs))
+            if found := self._try(Kernel(self._kernel, again, named, _SLOTS), is_training):
+                self._measurements = _MAX_MEASUREMENTS
+                self._recorder.log.write(
+                    "ignored-argument",
+                    name=self._kernel.__name__,
+                    step=steps.current,
+                    location=describe_line(user_line(caller)),
+                    definition=first_line(self._replacement),
+                    **found,
+                )
+
+    def _try(self, kernel: Kernel, is_training: bool) -> Json | None:
+        trial, began = ReplacementTrial(kernel), time.perf_counter()
+        run = partial(self._runner.run, KERNEL_RERUN)
+        if run(trial.differs_from_pytorch).value:
+            self._measurements += 1
+            seconds = (time.perf_counter() - began) / 2 * trial.weights.runs
+            if found := run(trial.ignored_argument, seconds=seconds).value:
+                return found
+        has_dropout = is_training and kernel.named.get("dropout_p")
+        if has_dropout and run(trial.ignores_dropout).value:
+            return {"argument": "dropout_p"}
+        return None
+
+
+def _form_of(named: dict[str, Any]) -> Hashable | None:
+    """What tells calls apart. None if there is no argument to apply, or it cannot be tried."""
+    inputs, mask = [named.get(name) for name in PARAMETERS[:3]], named.get("attn_mask")
+    if not all(isinstance(t, Tensor) and is_plain(t) and t.dim() > 1 and t.numel() for t in inputs):
+        return None
+    options = (bool(named.get("is_causal")), named.get("scale"), bool(named.get("dropout_p")))
+    if mask is None:
+        return options if any(options) else None
+    if not is_plain(mask):
+        return None
+    # A later batch may be the first with padding.
+    shown = mask if mask.dtype == torch.bool else mask > HIDING_BIAS
+    return (*options, mask.dtype, mask.shape, int(shown.sum()))
