@@ -61,3 +61,11 @@ def healthy_queries_in_chunks():
     q, k, v = leaves()
     chunks = [attend(q[:, :, at : at + 4], k, v, ~future()[at : at + 4]) for at in (0, 4, 8)]
     learn(torch.cat(chunks, 2))
+
+
+def healthy_chunks_with_rows_of_one_bias():
+    q, k, v = leaves(16)
+    positions = torch.arange(16.0)
+    bias = (positions - positions[:, None]).masked_fill(positions > positions[:, None], -torch.inf)
+    chunks = [attend(q[:, :, at : at + 5], k, v, bias[at : at + 5]) for at in range(0, 16, 5)]
+    learn(torch.cat(chunks, 2))

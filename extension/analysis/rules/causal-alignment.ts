@@ -82,6 +82,16 @@ function isSameForEveryChunk(subject: InspectedCall, offset: number): boolean {
     : kept.length > 1 && isEven && kept.every(({ mask }) => offsetOf(mask) === offset);
 }
 
+/** The other chunks' masks may not have been kept, but their statistics and offsets were. */
+function hasMaskForEachChunk(subject: InspectedCall): boolean {
+  const { mask } = subject.call.tensors;
+  return chunksOf(subject).some(
+    ({ tensors }) =>
+      String(tensors.mask?.shape) === String(mask?.shape) &&
+      JSON.stringify(tensors.mask) !== JSON.stringify(mask),
+  );
+}
+
 function chunksAtOneCorner(subject: InspectedCall, offset: number): Detection {
   return {
     code: 'causal-alignment',
@@ -105,7 +115,8 @@ function stopsShort(subject: InspectedCall, offset: number): Detection | undefin
       other.mask.shape.keys === keys &&
       (offsetOf(other.mask) ?? offset) !== offset,
   );
-  if (isChunk || hasEmptyEnd(subject, queries + offset)) return undefined;
+  if (isChunk || hasMaskForEachChunk(subject) || hasEmptyEnd(subject, queries + offset))
+    return undefined;
   // Cross-attention that waits for some keys, as in simultaneous translation, has chosen its offset.
   if (offset > 0 && isCross(subject)) return undefined;
   const unseen = keys - queries - offset;
