@@ -140,7 +140,7 @@ export interface Process {
   isWatched?: boolean;
   /** When a weight was first seen to hold NaN or Inf. */
   spoiled?: EventOf<'spoiled'>;
-  ignoredArguments?: EventOf<'ignored-argument'>[];
+  replacements?: EventOf<'replacement'>[];
   /** The step that ended a watch was run once more, to trace it. */
   isRetraced?: boolean;
   /** This is the process that the user started. */

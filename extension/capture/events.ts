@@ -171,8 +171,8 @@ export function foldEvents(
           step: process.steps,
         });
         break;
-      case 'ignored-argument':
-        (process.ignoredArguments ??= []).push(event);
+      case 'replacement':
+        (process.replacements ??= []).push(event);
         break;
       case 'call': {
         const site = known(sites, event.site);

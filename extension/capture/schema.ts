@@ -151,13 +151,17 @@ export const eventSchema = z.discriminatedUnion('event', [
     /** For `arguments`: those that the replay lacks. */
     names: name.optional(),
   }),
-  /** A replacement of `scaled_dot_product_attention` does not apply it. */
-  event('ignored-argument', {
+  /** A trial of what the script has put in the place of `scaled_dot_product_attention`. */
+  event('replacement', {
     name,
     step: count,
     location: location.optional(),
     definition: location.optional(),
-    argument: z.enum(['attn_mask', 'is_causal', 'scale', 'dropout_p']),
+    isUntried: z.boolean().optional(),
+    /** From PyTorch's output, if no argument explains it. */
+    difference: z.number().optional(),
+    /** One that it does not apply. */
+    argument: z.enum(['attn_mask', 'is_causal', 'scale', 'dropout_p', 'enable_gqa']).optional(),
     /** A score that it hides, and that has weight. */
     cell: z.object({ query: count, key: count }).optional(),
     scale: z.object({ given: z.number(), used: z.number() }).optional(),

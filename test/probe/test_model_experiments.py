@@ -116,6 +116,20 @@ def test_state_behind_an_operator_or_a_replaced_function_is_restored(call, tmp_p
     )
 
 
+UNCALLED = """
+import itertools
+ids = itertools.count()
+@torch.library.custom_op("debug::unflatten", mutates_args=())
+def tagged(x: torch.Tensor) -> torch.Tensor:
+    return x + next(ids)
+train(Net(False))
+"""
+
+
+def test_an_operator_that_only_shares_a_name_with_a_method_is_not_followed(tmp_path):
+    assert results(run_source(MODEL + UNCALLED, tmp_path))["future"] == "failed"
+
+
 def test_a_watch_makes_none(tmp_path):
     assert results(run_source(MODEL + "train(Net(False))", tmp_path, ATTNSCOPE_WATCH="1")) == {}
 

@@ -53,7 +53,7 @@ class Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx, a, b, c, bias):
         weights = (a @ b.mT + bias).exp()
-        return weights / weights.sum(-1, keepdim=True) @ c
+        return (weights / weights.sum(-1, keepdim=True) @ c).flip(-1)  # a fault
 
 inputs = torch.randn(3, 2, 2, 9, 4, requires_grad=True).unbind()
 Recurrence.apply(*inputs), AttnGate.apply(*inputs)
@@ -67,3 +67,21 @@ def test_of_three_functions_only_attention_is_read_and_its_learned_bias_is_named
     assert [names[each["site"]] for each in run.of("unreadable")] == ["AttnGate"]
     (call,) = run.of("call")
     assert (names[call["site"]], call["declared"]["otherLearned"]) == ("Fused", "bias")
+
+
+REPLACED = """
+import itertools
+original, ids = F.scaled_dot_product_attention, itertools.count()
+def sharper(q, k, v): return original(3 * q, k, v)
+def counting(q, k, v): return next(ids) * 0 + original(q, k, v)
+def same(q, k, v): return original(q, k, v)
+for F.scaled_dot_product_attention in (sharper, counting, same):
+    q, k, v = torch.randn(3, 1, 2, 6, 4)
+    F.scaled_dot_product_attention(q, k, v)
+"""
+
+
+def test_a_replacement_that_differs_or_cannot_be_tried_is_logged(tmp_path):
+    differing, untried = run_source(REPLACED, tmp_path).of("replacement")
+    assert differing["name"].startswith("sharper") and differing["difference"] > 0.3
+    assert untried["name"].startswith("counting") and untried["isUntried"]

@@ -319,6 +319,27 @@ def faulty_wrapper_of_sdpa_that_drops_dropout():
     learn(F.scaled_dot_product_attention(q, k, v, dropout_p=0.1))  # here
 
 
+def faulty_wrapper_of_sdpa_that_repeats_key_heads_in_turn():
+    """wrong-output: to the query heads in turn"""
+
+    def repeating(q, k, v, enable_gqa=False):
+        return original(q, k.repeat(1, 2, 1, 1), v.repeat(1, 2, 1, 1))
+
+    original, F.scaled_dot_product_attention = F.scaled_dot_product_attention, repeating
+    q, k, v = projected()
+    learn(F.scaled_dot_product_attention(torch.cat([q, -q], 1), k, v, enable_gqa=True))  # here
+
+
+def healthy_wrapper_of_sdpa_that_adds_a_prefix():
+    def prefixed(q, k, v, attn_mask):
+        k, v = (torch.cat([prefix, each], -2) for each in (k, v))
+        return original(q, k, v, F.pad(attn_mask, (2, 0), value=True))
+
+    original, F.scaled_dot_product_attention = F.scaled_dot_product_attention, prefixed
+    prefix = torch.randn(3, 2, 2, 8)
+    learn(F.scaled_dot_product_attention(*projected(), torch.ones(12, 12).tril().bool()))
+
+
 def healthy_replacement_that_differs_on_purpose():
     def sharper(q, k, v, mask=None, dropout_p=0.0, is_causal=False, scale=None):
         return original(3 * q, k, v, None, dropout_p, True, scale=scale)

@@ -202,3 +202,15 @@ def faulty_recomputed_backward_without_the_window():
             return torch.func.vjp(causal, *ctx.saved_tensors)[1](incoming)
 
     learn(Windowed.apply(*leaves()))  # here, verified
+
+
+def faulty_kernel_that_scales_v_by_its_maximum():
+    """dK is wrong by a constant factor of 2"""
+
+    class Quantised(kernel(spoil=lambda dq, dk, dv: (dq, 2 * dk, dv))):
+        @staticmethod
+        def forward(ctx, q, k, v):
+            largest = v.abs().amax()
+            return Quantised.__base__.forward(ctx, q, k, v / largest * largest)
+
+    learn(Quantised.apply(*leaves()))  # here, verified

@@ -1,6 +1,7 @@
 /** What the coverage says of the run as a whole. */
 import type { Capture } from '../../capture/capture';
 import { formatError } from '../../model/format';
+import { groupBy } from '../../model/group-by';
 import { TENSOR_NAMES } from '../../text/names';
 import { nameOf } from '../read/places';
 import { describeRanks, unrecordedRanksOf } from '../replay/ranks';
@@ -14,7 +15,11 @@ export function notesOn(capture: Capture, { ignored, excused }: Judgement): stri
   const notes = ignored.map(
     ({ code, line }) => `A ${code} finding on line ${line} is silenced by a comment.`,
   );
-  notes.push(...describeMissingNames(capture), ...compiledNotes(capture));
+  notes.push(
+    ...describeMissingNames(capture),
+    ...compiledNotes(capture),
+    ...replacementNotes(capture),
+  );
   if (capture.calls.length > 0 && processes.some(({ isWatched }) => isWatched)) {
     notes.push(
       'In every step, these sites were watched for NaN, Inf and growing scores. Gradients were compared in the first steps, after scores had doubled, and after five skipped steps.',
@@ -42,4 +47,19 @@ export function notesOn(capture: Capture, { ignored, excused }: Judgement): stri
     );
   }
   return notes;
+}
+
+function replacementNotes({ processes }: Capture): string[] {
+  const trials = processes.flatMap(({ replacements = [] }) => replacements);
+  return [...groupBy(trials, ({ name }) => name)].flatMap(([name, own]) => {
+    if (own.some(({ argument }) => argument)) return [];
+    const difference = own.find((each) => each.difference)?.difference;
+    const untried = own.find(({ isUntried }) => isUntried);
+    return [
+      difference !== undefined &&
+        `${name} differs from PyTorch's by up to ${formatError(difference)} on random inputs. No ignored argument was found to explain that, so it is taken as meant.`,
+      untried !== undefined &&
+        `${name} could not be compared with PyTorch's at step ${untried.step}, so it may ignore an argument.`,
+    ].filter((note) => note !== false);
+  });
 }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -31,7 +33,7 @@ def find_axis_order(kernel: Kernel, out: Tensor) -> AxisOrder | None:
     # With q = 0 the weights are uniform, so v of alternating 0 and 1 averages out along the keys.
     blank = torch.zeros_like(kernel.given("q"))
     # What does not come from v is taken off, so that an elementwise function gives only 0 and 1.
-    rest = kernel.run(q=blank, v=torch.zeros_like(v)).float()
+    rest = kernel.run(q=blank, v=torch.zeros_like(v)).float().nan_to_num(0, 0, 0)
     totals = kernel.run(q=blank, v=torch.ones_like(v)).float() - rest
     for axes in fitting:
         stripes = torch.zeros_like(v)
@@ -42,14 +44,20 @@ def find_axis_order(kernel: Kernel, out: Tensor) -> AxisOrder | None:
     return None
 
 
-def weighs_features_alike(kernel: Kernel, axes: AxisOrder) -> bool:
-    """Attention gives all of a key's features one weight. A gated recurrence gives each its own."""
-    generator = torch.Generator().manual_seed(0)
-    v = kernel.given("v")
-    by_key = torch.rand(axes.arrange(v).shape[:-1], generator=generator, device="cpu") + 1
-    level = torch.empty_like(v)
-    axes.arrange(level).copy_(by_key[..., None])
-    out = axes.arrange_out(kernel.out_shape(axes), kernel.run(v=level)).float()
-    differs = (out - out.median(-1, keepdim=True).values).abs() > 8 * kernel.epsilon * out.abs()
-    # A faulty attention kernel may get some of its features wrong.
-    return bool(differs.float().mean() < 0.6)
+def treats_features_alike(kernel: Kernel, axes: AxisOrder) -> bool:
+    """Attention's weights belong to no one feature. A gated recurrence has a weight for each.
+
+    Either sign of that is enough, since a faulty kernel may mix up the features of some tensors.
+    """
+
+    def are_close(one: Tensor, other: Tensor) -> bool:
+        gap = (one.float() - other.float()).nan_to_num(0, 0, 0).norm()
+        return bool(gap <= 8 * kernel.epsilon * one.float().nan_to_num(0, 0, 0).norm())
+
+    def rolled(role: str) -> Tensor:
+        return kernel.given(role).roll(1, axes.dim)
+
+    out, arrange = kernel.run(), partial(axes.arrange_out, kernel.out_shape(axes))
+    return are_close(out, kernel.run(q=rolled("q"), k=rolled("k"))) or are_close(
+        arrange(out).roll(1, -1), arrange(kernel.run(v=rolled("v")))
+    )

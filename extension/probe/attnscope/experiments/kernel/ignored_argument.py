@@ -39,24 +39,39 @@ class ReplacementTrial:
         self._is_causal = bool(named.get("is_causal"))
         self._scale = float(named["scale"]) if named.get("scale") else None
         last = self._q.dim() - 1
+        self._group = self._q.size(-3) // self._k.size(-3) if last > 1 else 1
         self.weights = WeightMeasurement(self._kernel, AxisOrder(last - 1, last))
 
-    def differs_from_pytorch(self) -> bool:
-        q, k, v, mask = self._q, self._k, self._v, self._mask
+    def difference(self) -> float | None:
+        """From PyTorch's output, for the worst query. None if rounding can explain it."""
+        return self._difference_with(self._k, self._v)
+
+    def _difference_with(self, k: Tensor, v: Tensor) -> float | None:
+        q, mask = self._q, self._mask
         if mask is not None and mask.is_floating_point():
             mask = mask.to(q.dtype)
-        is_grouped = q.dim() > 2 and q.size(-3) != k.size(-3)
         meant = torch.ops.aten.scaled_dot_product_attention(
-            q, k, v, mask, 0.0, self._is_causal, scale=self._scale, enable_gqa=is_grouped
+            q, k, v, mask, 0.0, self._is_causal, scale=self._scale, enable_gqa=self._group > 1
         ).float()
-        gaps = (self._kernel.run().float() - meant).norm(dim=-1)
-        return bool((gaps > max(_DIFFERENCE, 8 * self._kernel.epsilon) * meant.norm(dim=-1)).any())
+        shares = (self._kernel.run().float() - meant).norm(dim=-1) / meant.norm(dim=-1)
+        # Kernels differ on a query that sees no key.
+        if mask is not None:
+            shares = shares.where(_visible(mask).any(-1), 0)
+        worst = float(shares.nan_to_num(0, 0, 0).max())
+        return worst if worst > max(_DIFFERENCE, 8 * self._kernel.epsilon) else None
 
     def ignores_dropout(self) -> bool:
         return self._kernel.with_arguments({"dropout_p": 0.5}).repeats(self._kernel.run())
 
     def ignored_argument(self) -> Json | None:
         """A replacement may differ on purpose, so its weights must contradict the argument."""
+        if self._group > 1:
+            in_turn = (torch.cat([each] * self._group, -3) for each in (self._k, self._v))
+            if self._difference_with(*in_turn) is None:
+                return {"argument": "enable_gqa"}
+        # Values of its own, as in prefix tuning, would be measured as weights.
+        if self._kernel.run(v=torch.zeros_like(self._v)).nan_to_num(0, 0, 0).any():
+            return None
         measured = self.weights.measure()
         if not measured.tensors:
             return None

@@ -49,7 +49,9 @@ def find_slots(named: dict[str, Any]) -> dict[str, Slot] | None:
 def names_attention(name: str, slots: dict[str, Slot] | None = None) -> bool:
     """Rotary embeddings take q and k too, so the arguments' names count only if one is v."""
     has_roles = (
-        slots and slots["q"].name in ("q", "query", "qkv") and "v" in slots["v"].name.lower()
+        slots
+        and slots["q"].name.lower() in ("q", "query", "qkv")
+        and "v" in slots["v"].name.lower()
     )
     return bool(has_roles or _NAMES_ATTENTION.search(name))
 

@@ -14,6 +14,7 @@ from attnscope import torch_api
 from attnscope.base.locations import is_user_file
 from attnscope.experiments.state.reachable import ReachableState, is_consumed
 from attnscope.tensors.access import is_plain, storage_id, without_broadcast
+from attnscope.torch_api import registered
 
 _LARGEST_COPIED = 2**18
 _LONGEST_FOLLOWED = 10_000
@@ -58,7 +59,8 @@ class ModelState(ReachableState):
         super().__init__([*roots, *arguments], follows=follows)
 
     def as_it_is_now(self) -> ModelState:
-        return ModelState(self.objects, (), self._inputs, follows=False)
+        restorable = [each for each in self.objects if not is_consumed(each)]
+        return ModelState(restorable, (), self._inputs, follows=False)
 
     def _is_library(self, module_name: str | None) -> bool:
         return super()._is_library(module_name) or _is_installed(module_name)
@@ -66,7 +68,7 @@ class ModelState(ReachableState):
     def _save(self, value: Any) -> list[object]:
         distance, file = self._routes.get(id(value), _START)
         kind = type(value).__module__
-        if isinstance(value, nn.Module):
+        if isinstance(value, nn.Module) or registered.is_operator(value):
             distance, file = _START
         elif _is_installed(kind) and not isinstance(value, Tensor):
             distance, file = distance + (kind != file), kind

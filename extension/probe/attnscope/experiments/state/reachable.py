@@ -130,7 +130,7 @@ class ReachableState:
         return _is_library(module_name)
 
     def _newly_named(self) -> list[object]:
-        values = [each for each in registered.functions_named(self._names) if self._is_new(each)]
+        values = list(filter(self._is_new, registered.functions_named(self._names, self._modules)))
         for module in self._modules:
             namespace, names = vars(module), self._names
             if self._is_library(module.__name__):

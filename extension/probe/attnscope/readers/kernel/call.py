@@ -24,7 +24,7 @@ from attnscope.experiments.kernel.axis_order import AxisOrder
 from attnscope.experiments.kernel.find_axes import (
     find_axis_order,
     fits_axis_order,
-    weighs_features_alike,
+    treats_features_alike,
 )
 from attnscope.experiments.kernel.finite_differences import (
     DIFFERENCE_RUNS,
@@ -99,7 +99,7 @@ class KernelCalls:
             axes = self._experiment(0, partial(find_axis_order, kernel, out))
             if axes is None:
                 return None
-            is_attention = partial(weighs_features_alike, kernel, axes)
+            is_attention = partial(treats_features_alike, kernel, axes)
             if kernel.has_only_exp and not self._experiment(0, is_attention):
                 return None
             self._axis_orders[function, kernel.given("q").dim()] = axes

@@ -26,8 +26,7 @@ from attnscope.tracing.inside_call import this_thread
 
 PARAMETERS = ["query", "key", "value", "attn_mask", "dropout_p", "is_causal"]
 _SLOTS = dict(zip("qkv", map(Slot, PARAMETERS)))
-_MAX_TRIALS = 32
-_MAX_MEASUREMENTS = 4
+_TRIAL = KERNEL_RERUN._replace(name="replacement", seconds_for_all=20)
 
 
 class ReplacementCheck:
@@ -35,26 +34,29 @@ class ReplacementCheck:
         self._recorder, self._runner = context.recorder, context.runner
         self._kernel, self._replacement = kernel, replacement
         self._tried: set[Hashable] = set()
-        self._measurements = 0
+        self._is_done = False
 
     def after_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType) -> None:
         steps = self._recorder.steps
-        is_done = len(self._tried) >= _MAX_TRIALS or self._measurements >= _MAX_MEASUREMENTS
-        if is_done or not steps.is_deep or this_thread.is_inside_call or torch_api.is_in_backward():
+        is_own = not (this_thread.is_inside_call or torch_api.is_in_backward())
+        if self._is_done or not (steps.is_deep and is_own):
             return
         # The caller passes PyTorch's arguments, whatever the replacement names them.
         named = {**dict(zip(PARAMETERS, args)), **kwargs}
-        is_training = torch.is_grad_enabled()
+        has_dropout = torch.is_grad_enabled() and bool(named.get("dropout_p"))
         with self._recorder.recording():
             form = _form_of(named) if len(named) == len(args) + len(kwargs) else None
-            if form is None or form in self._tried:
+            if (form, has_dropout) in self._tried:
                 return
-            self._tried.add(form)
-            again = partial(apply_alike, self._replacement, list(kwargs))
-            if found := self._try(Kernel(self._kernel, again, named, _SLOTS), is_training):
-                self._measurements = _MAX_MEASUREMENTS
+            self._tried.add((form, has_dropout))
+            found: Json = {"isUntried": True}
+            if form is not None:
+                again = partial(apply_alike, self._replacement, list(kwargs))
+                found = self._try(Kernel(self._kernel, again, named, _SLOTS), has_dropout)
+                self._is_done = "argument" in found or "isUntried" in found
+            if found:
                 self._recorder.log.write(
-                    "ignored-argument",
+                    "replacement",
                     name=self._kernel.__name__,
                     step=steps.current,
                     location=describe_line(user_line(caller)),
@@ -62,28 +64,29 @@ class ReplacementCheck:
                     **found,
                 )
 
-    def _try(self, kernel: Kernel, is_training: bool) -> Json | None:
+    def _try(self, kernel: Kernel, has_dropout: bool) -> Json:
+        """Empty if it agrees with PyTorch."""
         trial, began = ReplacementTrial(kernel), time.perf_counter()
-        run = partial(self._runner.run, KERNEL_RERUN)
-        if run(trial.differs_from_pytorch).value:
-            self._measurements += 1
+        compared = self._runner.run(_TRIAL, trial.difference)
+        if compared.reason:
+            return {"isUntried": True}
+        if compared.value:
             seconds = (time.perf_counter() - began) / 2 * trial.weights.runs
-            if found := run(trial.ignored_argument, seconds=seconds).value:
-                return found
-        has_dropout = is_training and kernel.named.get("dropout_p")
-        if has_dropout and run(trial.ignores_dropout).value:
-            return {"argument": "dropout_p"}
-        return None
+            named = self._runner.run(_TRIAL, trial.ignored_argument, seconds=seconds).value
+            return named or {"difference": compared.value}
+        is_ignored = has_dropout and self._runner.run(_TRIAL, trial.ignores_dropout).value
+        return {"argument": "dropout_p"} if is_ignored else {}
 
 
 def _form_of(named: dict[str, Any]) -> Hashable | None:
-    """What tells calls apart. None if there is no argument to apply, or it cannot be tried."""
+    """What tells calls apart. None if it cannot be tried."""
     inputs, mask = [named.get(name) for name in PARAMETERS[:3]], named.get("attn_mask")
     if not all(isinstance(t, Tensor) and is_plain(t) and t.dim() > 1 and t.numel() for t in inputs):
         return None
-    options = (bool(named.get("is_causal")), named.get("scale"), bool(named.get("dropout_p")))
+    heads = tuple(named[name].shape[-3:-2] for name in PARAMETERS[:2])
+    options = (heads, bool(named.get("is_causal")), named.get("scale"))
     if mask is None:
-        return options if any(options) else None
+        return options
     if not is_plain(mask):
         return None
     # A later batch may be the first with padding.
