@@ -63,9 +63,10 @@ def healthy_queries_in_chunks():
     learn(torch.cat(chunks, 2))
 
 
-def healthy_chunks_with_rows_of_one_bias():
-    q, k, v = leaves(16)
+def healthy_chunks_of_which_only_the_first_is_kept():
     positions = torch.arange(16.0)
-    bias = (positions - positions[:, None]).masked_fill(positions > positions[:, None], -torch.inf)
-    chunks = [attend(q[:, :, at : at + 5], k, v, bias[at : at + 5]) for at in range(0, 16, 5)]
-    learn(torch.cat(chunks, 2))
+    bias = (positions - positions[:, None]).masked_fill(positions > positions[:, None], -INF)
+    for mask in [torch.ones(16, 16).bool()] * 8 + [bias]:
+        q, k, v = leaves(16)
+        chunks = [attend(q[:, :, at : at + 5], k, v, mask[at : at + 5]) for at in range(0, 16, 5)]
+        learn(torch.cat(chunks, 2))

@@ -59,8 +59,7 @@ class ModelState(ReachableState):
         super().__init__([*roots, *arguments], follows=follows)
 
     def as_it_is_now(self) -> ModelState:
-        restorable = [each for each in self.objects if not is_consumed(each)]
-        return ModelState(restorable, (), self._inputs, follows=False)
+        return ModelState(self.objects, (), self._inputs, follows=False)
 
     def _is_library(self, module_name: str | None) -> bool:
         return super()._is_library(module_name) or _is_installed(module_name)
@@ -70,7 +69,8 @@ class ModelState(ReachableState):
         kind = type(value).__module__
         if isinstance(value, nn.Module) or registered.is_operator(value):
             distance, file = _START
-        elif _is_installed(kind) and not isinstance(value, Tensor):
+        # The script's own autograd.Function has a metaclass of PyTorch's.
+        elif _is_installed(kind) and not isinstance(value, (Tensor, type)):
             distance, file = distance + (kind != file), kind
         if distance > _INSTALLED_FILES_IN_A_ROW or (file and is_consumed(value)):
             return []
