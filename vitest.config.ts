@@ -1,8 +1,8 @@
 import { defineConfig } from 'vitest/config';
 
-/** Left to `npm test -- all`, which keeps CI under 20 minutes. The command line's tests cover their data. */
+/** Left to `npm test -- all`, which keeps CI under 20 minutes. */
 const LONG = [
-  'test/browser/{compare,kernel-tests,layouts,live-programs,matrix,tiles}.test.ts',
+  'test/browser/{compare,hosts,kernel-tests,layouts,live-programs,matrix,tiles}.test.ts',
   'test/models/ports.test.ts',
 ];
 
