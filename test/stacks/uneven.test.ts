@@ -64,7 +64,7 @@ test("an own kernel's fault is named with its rank, and its quantizers are left 
 
 test('a kernel that communicates is named as not checked', async () => {
   const { report } = await checkedUnchanged('own_kernel.py', 'communicates');
-  expect(report.problem?.message).toContain('may not communicate with other ranks');
+  expect(report.problem?.message).toContain('a kernel that communicates with other ranks');
 });
 
 test('attention on DTensors is compared where a rank has whole heads, and else named', async () => {
