@@ -12,11 +12,11 @@ import { fromEnvironment, ROOT, scratchFolder } from '../support/files';
 const VARIANTS = [
   'forms.faulty_flex_mask',
   'half_overflow.faulty_einsum_in_half',
-  'libraries.faulty_wrapper_of_sdpa_that_drops_is_causal',
   'nested_offsets.faulty_flash_attn_past_the_end',
   'nested_offsets.faulty_offsets_without_a_zero',
   'no_backend.faulty_groups_that_math_refuses_too',
   'no_backend.faulty_transposed_nested_tensor',
+  'replacements.faulty_wrapper_of_sdpa_that_drops_is_causal',
   'shared_memory.faulty_too_many_stages',
   'stride_mismatch.faulty_gradient_of_a_sum_is_one_number',
 ];

@@ -14,7 +14,7 @@ import { alarmsOf, freshFolder, runVariants } from './runs';
 /** These stand in for a device, or for a GPU's driver, compiler or library. */
 const STAND_INS = [
   ...['shared_memory', 'no_kernel_config', 'launch_limit', 'bias_alignment'],
-  ...['libraries', 'other_device'],
+  ...['libraries', 'replacements', 'other_device'],
 ];
 const CPU_ONLY = [
   'no_backend.faulty_backend_of_another_device',

@@ -33,3 +33,7 @@ def embed(ids, width=16):
 def project(x, heads=2):
     packed = nn.Linear(x.size(-1), 3 * x.size(-1))(x)
     return packed.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+
+
+def projected():
+    return torch.nn.Linear(8, 24)(torch.randn(3, 2, 12, 8)).chunk(3, -1)

@@ -22,7 +22,7 @@ afterAll(scratch.remove);
 const OF_SWEEPS = ['out-of-bounds', 'kernel-crash'];
 const CODES = FINDING_CODES.filter((code) => !OF_SWEEPS.includes(code));
 /** Their scripts differ in how attention is written or where it runs, and not in the fault. */
-const KINDS = ['forms', 'libraries', 'other_device'];
+const KINDS = ['forms', 'libraries', 'replacements', 'other_device'];
 const MODULES = [...CODES.map((code) => code.replaceAll('-', '_')), ...KINDS];
 let ran: Record<string, Fork> = {};
 let errors = '';

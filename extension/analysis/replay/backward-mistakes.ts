@@ -3,7 +3,7 @@ import type { Head } from '../../../kernels/attention';
 import { biasRow } from '../../../kernels/masking';
 import { addRow, dotRows } from '../../../kernels/rows';
 import { cutsOf, TILE_SIZES } from './tile-sizes';
-import { scoresOf } from './weights';
+import { scoresOf, softmax } from './weights';
 
 export interface Mistake {
   /** Follows "a backward pass that". */
@@ -188,7 +188,7 @@ export class BackwardModel {
       if (Number.isNaN(logsumexp)) return;
       const { recomputes } = mistake;
       const weights = recomputes
-        ? softmaxOf(scores.map((score, key) => (recomputes(row, key) ? score : -Infinity)))
+        ? softmax(scores.map((score, key) => (recomputes(row, key) ? score : -Infinity)))
         : scores.map((score, key) => Math.exp(score + bias[key] - logsumexp));
       const { tile = keys, isNormalised = false } =
         typeof mistake.delta === 'object' ? mistake.delta : {};
@@ -216,11 +216,4 @@ export class BackwardModel {
     });
     return { dq, dk, dv };
   }
-}
-
-function softmaxOf(scores: Float64Array): Float64Array {
-  const max = scores.reduce((most, score) => Math.max(most, score));
-  const raised = scores.map((score) => Math.exp(score - max));
-  const sum = raised.reduce((total, each) => total + each);
-  return raised.map((each) => each / sum);
 }

@@ -11,11 +11,11 @@ export const replacementIgnoresArgument: Rule = ({ capture }) =>
       if (!argument) return [];
       // Where it only wraps other attention, the calls that were recorded are those inside it.
       const call = capture.calls.find(
-        ({ site, ...each }) =>
+        (each) =>
           each.process === process &&
           each.step === step &&
-          site.name === name &&
-          site.location?.line === location?.line,
+          each.site.name === name &&
+          each.site.location?.line === location?.line,
       );
       return {
         code: 'wrong-output',

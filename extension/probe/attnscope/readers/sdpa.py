@@ -27,7 +27,7 @@ from attnscope.torch_api.wrapping import wrap
 
 NAME = "scaled_dot_product_attention"
 TRAITS = Traits("sdpa", NAME, library="torch", uses_sdpa_backends=True)
-_POSITIONAL = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+POSITIONAL = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 _SWITCHES: dict[str, Callable[[], bool]] = {
     "flash": torch.backends.cuda.flash_sdp_enabled,
     "efficient": torch.backends.cuda.mem_efficient_sdp_enabled,
@@ -49,8 +49,8 @@ def install(context: ReaderContext) -> None:
 
 def _read(runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> AttentionCall | None:
     """None where PyTorch is about to refuse the arguments with its own TypeError."""
-    named = dict(zip(_POSITIONAL, args), **kwargs)
-    q, k, v, mask = map(named.get, _POSITIONAL[:4])
+    named = dict(zip(POSITIONAL, args), **kwargs)
+    q, k, v, mask = map(named.get, POSITIONAL[:4])
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
         return None
     tensors = {"q": q, "k": k, "v": v}

@@ -13,8 +13,8 @@ import torch
 from attnscope.base.patching import Function
 from attnscope.readers.context import Compute, ReaderContext
 from attnscope.readers.kernel.arguments import PlainCall
-from attnscope.readers.kernel.replacement import PARAMETERS, ReplacementCheck
-from attnscope.readers.sdpa import NAME
+from attnscope.readers.kernel.replacement import ReplacementCheck
+from attnscope.readers.sdpa import NAME, POSITIONAL
 from attnscope.torch_api import registered
 from attnscope.torch_api.wrapping import wrapped
 from attnscope.tracing.operation import Operation
@@ -39,7 +39,7 @@ def install(context: ReaderContext) -> None:
 
 
 def _recorded(context: ReaderContext, replacement: Function) -> Function:
-    parameters = PARAMETERS
+    parameters = list(POSITIONAL)
     with suppress(TypeError, ValueError):  # an extension's function has no signature
         own = inspect.signature(replacement).parameters.values()
         named = [each.name for each in own if each.kind <= each.POSITIONAL_OR_KEYWORD]

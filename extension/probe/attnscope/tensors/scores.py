@@ -84,8 +84,13 @@ def head_with_live_masked_rows(
 ) -> int | None:
     """The head with the most fully masked queries that have a nonzero grad_output."""
     compact = torch.atleast_2d(without_broadcast(mask))
-    visible = compact if compact.dtype == torch.bool else compact > HIDING_BIAS
+    visible = visible_in(compact)
     if causal:
         visible = visible.expand(*visible.shape[:-2], grad_out.size(-2), keys).tril()
     counts = (~visible.any(-1) & grad_out.ne(0).any(-1)).sum(-1).flatten()
     return int(counts.argmax()) if counts.any() else None
+
+
+def visible_in(mask: Tensor) -> Tensor:
+    """Where a boolean or additive mask lets a query see a key."""
+    return mask if mask.dtype == torch.bool else mask > HIDING_BIAS

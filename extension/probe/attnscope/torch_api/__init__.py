@@ -198,14 +198,14 @@ def is_functional(operator: Any) -> bool:
     return schema is not None and not schema.is_mutable
 
 
-def custom_ops() -> Mapping[str, object]:
+def custom_ops() -> Mapping[str, Any]:
     """By name, what `torch.library.custom_op` has returned."""
     return _custom_ops() or {}
 
 
 def functions_of_custom_op(name: str) -> tuple[object, object] | None:
     """The forward and backward functions that `torch.library.custom_op` was given."""
-    definition = (_custom_ops() or {}).get(name)
+    definition = custom_ops().get(name)
     return definition and (_custom_op_forward(definition), _custom_op_backward(definition))
 
 

@@ -11,9 +11,9 @@ from attnscope.base.fields import Json
 from attnscope.experiments.kernel.axis_order import AxisOrder
 from attnscope.experiments.kernel.kernel import Kernel
 from attnscope.experiments.kernel.weights import WeightMeasurement
-from attnscope.tensors.scores import HIDING_BIAS
+from attnscope.tensors.scores import visible_in
 
-# Of one query's output. Kernels that round to 8 bits stay below it.
+# Of one query's output. It leaves room for kernels that round to 8 bits.
 _DIFFERENCE = 0.05
 _LEAST_BIAS = 0.1
 _SCALE_TOLERANCE = 0.02
@@ -56,7 +56,7 @@ class ReplacementTrial:
         shares = (self._kernel.run().float() - meant).norm(dim=-1) / meant.norm(dim=-1)
         # Kernels differ on a query that sees no key.
         if mask is not None:
-            shares = shares.where(_visible(mask).any(-1), 0)
+            shares = shares.where(visible_in(mask).any(-1), 0)
         worst = float(shares.nan_to_num(0, 0, 0).max())
         return worst if worst > max(_DIFFERENCE, 8 * self._kernel.epsilon) else None
 
@@ -95,19 +95,15 @@ class ReplacementTrial:
 
 def _first_unmasked(given: Tensor, applied: Tensor | None) -> Json | None:
     """A query and key that `given` hides and `applied` does not. None hides nothing."""
-    wanted = torch.atleast_2d(_visible(given))  # type: ignore[no-untyped-call]
+    wanted = torch.atleast_2d(visible_in(given))  # type: ignore[no-untyped-call]
     # Kernels differ on a query that sees no key.
     wrong = ~wanted & wanted.any(-1, keepdim=True)
     if applied is not None:
-        wrong = wrong & _visible(applied)
+        wrong = wrong & visible_in(applied)
     if not wrong.any():
         return None
     query, key = wrong.reshape(-1, *wrong.shape[-2:]).any(0).nonzero()[0].tolist()
     return {"cell": {"query": query, "key": key}}
-
-
-def _visible(mask: Tensor) -> Tensor:
-    return mask if mask.dtype == torch.bool else mask > HIDING_BIAS
 
 
 def _has_bias(mask: Tensor | None) -> bool:
@@ -115,4 +111,4 @@ def _has_bias(mask: Tensor | None) -> bool:
     if mask is None or mask.dtype == torch.bool:
         return False
     below_largest = mask.amax(-1, keepdim=True) - mask
-    return bool((_visible(mask) & (below_largest > _LEAST_BIAS)).any())
+    return bool((visible_in(mask) & (below_largest > _LEAST_BIAS)).any())

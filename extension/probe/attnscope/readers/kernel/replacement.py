@@ -20,12 +20,12 @@ from attnscope.experiments.kernel.kernel import KERNEL_RERUN, Kernel, apply_alik
 from attnscope.experiments.kernel.slots import Slot
 from attnscope.readers.context import ReaderContext
 from attnscope.readers.kernel.arguments import first_line
+from attnscope.readers.sdpa import POSITIONAL
 from attnscope.tensors.access import is_plain
-from attnscope.tensors.scores import HIDING_BIAS
+from attnscope.tensors.scores import visible_in
 from attnscope.tracing.inside_call import this_thread
 
-PARAMETERS = ["query", "key", "value", "attn_mask", "dropout_p", "is_causal"]
-_SLOTS = dict(zip("qkv", map(Slot, PARAMETERS)))
+_SLOTS = dict(zip("qkv", map(Slot, POSITIONAL)))
 _TRIAL = KERNEL_RERUN._replace(name="replacement", seconds_for_all=20)
 
 
@@ -42,7 +42,7 @@ class ReplacementCheck:
         if self._is_done or not (steps.is_deep and is_own):
             return
         # The caller passes PyTorch's arguments, whatever the replacement names them.
-        named = {**dict(zip(PARAMETERS, args)), **kwargs}
+        named = {**dict(zip(POSITIONAL, args)), **kwargs}
         has_dropout = torch.is_grad_enabled() and bool(named.get("dropout_p"))
         with self._recorder.recording():
             form = _form_of(named) if len(named) == len(args) + len(kwargs) else None
@@ -80,15 +80,14 @@ class ReplacementCheck:
 
 def _form_of(named: dict[str, Any]) -> Hashable | None:
     """What tells calls apart. None if it cannot be tried."""
-    inputs, mask = [named.get(name) for name in PARAMETERS[:3]], named.get("attn_mask")
+    inputs, mask = [named.get(name) for name in POSITIONAL[:3]], named.get("attn_mask")
     if not all(isinstance(t, Tensor) and is_plain(t) and t.dim() > 1 and t.numel() for t in inputs):
         return None
-    heads = tuple(named[name].shape[-3:-2] for name in PARAMETERS[:2])
+    heads = tuple(named[name].shape[-3:-2] for name in POSITIONAL[:2])
     options = (heads, bool(named.get("is_causal")), named.get("scale"))
     if mask is None:
         return options
     if not is_plain(mask):
         return None
     # A later batch may be the first with padding.
-    shown = mask if mask.dtype == torch.bool else mask > HIDING_BIAS
-    return (*options, mask.dtype, mask.shape, int(shown.sum()))
+    return (*options, mask.dtype, mask.shape, int(visible_in(mask).sum()))
