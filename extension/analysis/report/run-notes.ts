@@ -53,10 +53,10 @@ function replacementNotes({ processes }: Capture): string[] {
   const trials = processes.flatMap(({ replacements = [] }) => replacements);
   return [...groupBy(trials, ({ name }) => name)].flatMap(([name, own]) => {
     if (own.some(({ argument }) => argument)) return [];
-    const difference = own.find((each) => each.difference)?.difference;
+    const difference = own.reduce((most, each) => Math.max(most, each.difference ?? 0), 0);
     const untried = own.find(({ isUntried }) => isUntried);
     return [
-      difference !== undefined &&
+      difference > 0 &&
         `${name} differs from PyTorch's by up to ${formatError(difference)} on random inputs. No ignored argument was found to explain that, so it is taken as meant.`,
       untried !== undefined &&
         `${name} could not be compared with PyTorch's at step ${untried.step}, so it may ignore an argument.`,
